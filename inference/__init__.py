@@ -1,0 +1,1 @@
+"""A mapping, a validator or a sample becomes a schema."""

@@ -1,0 +1,94 @@
+"""Choose the documents that a schema is inferred from. The same data gives the same choice."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import bson
+from bson import Binary, DatetimeMS, Int64, ObjectId
+from pymongo.collection import Collection
+
+from mongosql.scan import elements, wire
+from mongosql.schema import INTEGERS, Tag
+
+MAX_BYTES = 16 * 2**20
+SMALL = 5  # A collection of up to this many times `sample_size` is read whole.
+RUNS = 10  # Of consecutive documents: the two ends of `_id`, and eight places between.
+MAX_SKIP = 20_000
+
+_ASCENDING = {"$sort": {"_id": 1}}
+
+
+def sample(collection: Collection[Any], size: int, stored: bool) -> list[bytes]:
+    if not stored:  # Sorting or counting a view could run all of it.
+        return _take(collection, [], size, MAX_BYTES)
+    count = collection.estimated_document_count()
+    if count <= size * SMALL:
+        head = _take(collection, [_ASCENDING], size * SMALL, MAX_BYTES)
+        if len(head) >= count:
+            return head
+    length, budget = -(-size // RUNS), MAX_BYTES // RUNS
+    head = _take(collection, [_ASCENDING], length, budget)
+    tail = _take(collection, [{"$sort": {"_id": -1}}], length, budget)
+    if not (head and tail):
+        return head
+    middle = [
+        document
+        for start in _starts(_id(head[-1]), _id(tail[-1]), count)
+        for document in _take(collection, start, length, budget)
+    ]
+    return list(dict.fromkeys([*head, *middle, *reversed(tail)]))
+
+
+def _take(
+    collection: Collection[Any], stages: list[wire.Stage], limit: int, budget: int
+) -> list[bytes]:
+    """Up to `limit` documents, ending with the one that spends the budget of bytes."""
+    taken: list[bytes] = []
+    spent = 0
+
+    def next_size() -> int:
+        return max(2, (budget - spent) * len(taken) // spent + 1) if taken else 2
+
+    request = wire.Request([*stages, {"$limit": limit}])
+    with contextlib.closing(wire.documents(collection, request, next_size)) as documents:
+        for document in documents:
+            taken.append(document)
+            spent += len(document)
+            if spent >= budget:
+                break
+    return taken
+
+
+def _id(document: bytes) -> elements.Element | None:
+    return next((e for e in elements.elements(document) if e.key == b"_id"), None)
+
+
+def _starts(
+    low: elements.Element | None, high: elements.Element | None, count: int
+) -> Iterator[list[wire.Stage]]:
+    """Evenly spaced places. `$sample` would be simpler, but gives another schema each time."""
+    for step in range(1, RUNS - 1):
+        point = _between(low, high, step / (RUNS - 1)) if low and high else None
+        if point is None:
+            yield [_ASCENDING, {"$skip": step * min(count // (RUNS - 1), MAX_SKIP)}]
+        else:
+            yield [{"$match": {"_id": {"$gte": point}}}, _ASCENDING]
+
+
+def _between(low: elements.Element, high: elements.Element, share: float) -> object:
+    def part_way(first: int, last: int) -> int:
+        return first + int((last - first) * share)
+
+    def bytes_between(first: bytes, last: bytes) -> bytes:
+        return part_way(int.from_bytes(first), int.from_bytes(last)).to_bytes(len(first))
+
+    tags = {low.tag, high.tag}
+    if tags <= INTEGERS or tags == {Tag.DATE}:
+        point = part_way(elements.integer(low.value), elements.integer(high.value))
+        return DatetimeMS(point) if Tag.DATE in tags else Int64(point)
+    if tags == {Tag.OBJECT_ID}:
+        return ObjectId(bytes_between(low.value, high.value))
+    if tags == {Tag.UUID}:
+        return Binary(bytes_between(low.value[5:], high.value[5:]), bson.UUID_SUBTYPE)
+    return None

@@ -1,0 +1,99 @@
+"""What a collection's `$jsonSchema` says about its documents."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import bson
+
+from mongosql.inference.shape import Shape
+from mongosql.scan.elements import elements
+from mongosql.schema import ANYTHING, BINARIES, INTEGERS, NUMBERS, Tag
+
+Rule = Mapping[str, Any]
+
+_NAMED = {tag.alias: frozenset(t for t in Tag if t.alias == tag.alias) for tag in Tag}
+_NAMED |= {"number": NUMBERS, "boolean": _NAMED["bool"]}
+
+
+def declared_shape(validator: Rule) -> Shape | None:
+    """None unless the validator names fields. A sample fills in what it leaves open."""
+    shape = _shape(_all_of(list(_json_schemas(validator))))
+    if not shape.members:
+        return None
+    shape.members.setdefault("_id", Shape())
+    shape.allowed = ANYTHING
+    return shape
+
+
+def _json_schemas(validator: Rule) -> Iterator[Rule]:
+    if "$jsonSchema" in validator:
+        yield validator["$jsonSchema"]
+    for part in validator.get("$and", ()):
+        yield from _json_schemas(part)
+    if "$or" in validator:
+        yield {"anyOf": [_all_of(list(_json_schemas(part))) for part in validator["$or"]]}
+
+
+def _all_of(rules: Sequence[Rule]) -> Rule:
+    return {"allOf": rules}
+
+
+def _shape(rule: Rule) -> Shape:
+    allowed = _allowed(rule) - {Tag.NULL}
+    shape = Shape(allowed=allowed)
+    if allowed != ANYTHING:
+        # Rare types that a rule merely permits change the column only once they are seen.
+        shape.tags = set(allowed - {Tag.FAR_DATE})
+        if allowed >= NUMBERS:
+            shape.tags.discard(Tag.DECIMAL)
+        if allowed == BINARIES:
+            shape.tags.clear()  # The values tell a UUID from a BLOB.
+    parts = list(_parts(rule))
+    keys = [key for part in parts for key in (*part.get("properties", ()), *part.get("required", ()))]
+    if Tag.OBJECT in allowed and any("properties" in part for part in parts):
+        shape.tags.add(Tag.OBJECT)
+        shape.closed = True
+        for key in dict.fromkeys(keys):
+            shape.members[key] = _shape(_inside(rule, key) or {})
+    if Tag.ARRAY in allowed and (items := _inside(rule, None)):
+        shape.tags.add(Tag.ARRAY)
+        shape.items = _shape(items)
+    return shape
+
+
+def _branches(rule: Rule) -> Iterator[Sequence[Rule]]:
+    yield from (rule[keyword] for keyword in ("anyOf", "oneOf") if keyword in rule)
+
+
+def _parts(rule: Rule) -> Iterator[Rule]:
+    yield rule
+    for group in (rule.get("allOf", ()), *_branches(rule)):
+        for part in group:
+            yield from _parts(part)
+
+
+def _inside(rule: Rule, key: str | None) -> Rule | None:
+    """The rule for a member, or for an array's items, from the alternatives that have one."""
+    own = rule.get("items") if key is None else rule.get("properties", {}).get(key)
+    found = [{"anyOf": own} if isinstance(own, list) else own]
+    found += [_inside(part, key) for part in rule.get("allOf", ())]
+    for branches in _branches(rule):
+        if stated := [inner for branch in branches if (inner := _inside(branch, key))]:
+            found.append({"anyOf": stated})
+    rules = [inner for inner in found if inner]
+    return _all_of(rules) if rules else None
+
+
+def _allowed(rule: Rule) -> frozenset[Tag]:
+    tags = frozenset(Tag)
+    if names := rule.get("bsonType") or rule.get("type"):
+        names = [names] if isinstance(names, str) else names
+        tags = frozenset(tag for name in names for tag in _NAMED[name])
+    if "enum" in rule:
+        listed = {next(elements(bson.encode({"": value}))).tag for value in rule["enum"]}
+        tags &= listed | INTEGERS if listed & INTEGERS else listed
+    for part in rule.get("allOf", ()):
+        tags &= _allowed(part)
+    for branches in _branches(rule):
+        tags &= frozenset().union(*map(_allowed, branches))
+    return tags

@@ -1,0 +1,52 @@
+"""The exception tree of PEP 249."""
+
+import builtins
+import difflib
+from collections.abc import Iterable
+
+
+class Warning(builtins.Warning):
+    """Something worth knowing that did not stop the statement."""
+
+
+class Error(Exception):
+    """The base of every error that the driver raises."""
+
+
+class InterfaceError(Error):
+    """The driver was misused, such as a closed cursor or a malformed URI."""
+
+
+class DatabaseError(Error):
+    """The base of errors about a statement, the data or the server."""
+
+
+class DataError(DatabaseError):
+    """A value does not fit its column, or cannot be converted or computed."""
+
+
+class OperationalError(DatabaseError):
+    """The server is unreachable, refuses the user, or the statement was stopped."""
+
+
+class IntegrityError(DatabaseError):
+    """A constraint was violated."""
+
+
+class InternalError(DatabaseError):
+    """A fault in the driver or in DuckDB."""
+
+
+class ProgrammingError(DatabaseError):
+    """The SQL, a name in it, its parameters or an option is wrong."""
+
+
+class NotSupportedError(DatabaseError):
+    """The statement is valid, but the driver cannot run it."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of an error's sentence: the nearest known name if there is one, else a full stop."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    return f'; did you mean "{by_lower[nearest[0]]}"?' if nearest else "."

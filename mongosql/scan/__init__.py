@@ -1,0 +1,1 @@
+"""From a server's cursor to Arrow batches."""

@@ -1,0 +1,154 @@
+"""Walk the elements of BSON bytes, checking every length."""
+
+import struct
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import NamedTuple
+
+from mongosql.errors import DataError
+from mongosql.schema import Tag
+
+# The milliseconds that a DuckDB TIMESTAMP can hold.
+EARLIEST_DATE = -9_223_372_022_400_000
+LATEST_DATE = 9_223_372_036_854_775
+
+_INT32 = struct.Struct("<i")
+_DOUBLE = struct.Struct("<d")
+_TAGS = {tag.value: tag for tag in Tag if tag <= Tag.DECIMAL}
+_TAGS |= {0xFF: Tag.MIN_KEY, 0x7F: Tag.MAX_KEY}
+_FIXED_SIZES = {
+    **dict.fromkeys([Tag.NULL, Tag.UNDEFINED, Tag.MIN_KEY, Tag.MAX_KEY], 0),
+    **dict.fromkeys([Tag.DOUBLE, Tag.DATE, Tag.TIMESTAMP, Tag.LONG], 8),
+    Tag.BOOL: 1,
+    Tag.INT: 4,
+    Tag.OBJECT_ID: 12,
+    Tag.DECIMAL: 16,
+}
+# For types that start with a length: its least value, and the bytes that it leaves out.
+_PREFIXED_SIZES = {
+    **dict.fromkeys([Tag.STRING, Tag.CODE, Tag.SYMBOL], (1, 4)),
+    **dict.fromkeys([Tag.OBJECT, Tag.ARRAY], (5, 0)),
+    Tag.BINARY: (0, 5),
+    Tag.DB_POINTER: (1, 16),
+    Tag.CODE_WITH_SCOPE: (14, 0),
+}
+
+
+class Element(NamedTuple):
+    key: bytes
+    tag: Tag
+    value: bytes
+
+
+def corrupt(fault: str) -> DataError:
+    return DataError(f"A document is not valid BSON: {fault}.")
+
+
+def elements(document: bytes) -> Iterator[Element]:
+    """The elements of a document or array, in order."""
+    end = len(document) - 1
+    if end < 4 or length(document) != len(document) or document[end]:
+        raise corrupt("a length is wrong")
+    at = 4
+    while at < end:
+        tag = _TAGS.get(document[at])
+        if tag is None:
+            raise corrupt("a type is unknown")
+        start = _after_nul(document, at + 1, end)
+        stop = value_end(document, tag, start, end)
+        value = document[start:stop]
+        if tag is Tag.BINARY and len(value) == 21 and value[4] == 4:
+            tag = Tag.UUID
+        elif tag is Tag.DATE and not EARLIEST_DATE <= integer(value) <= LATEST_DATE:
+            tag = Tag.FAR_DATE
+        yield Element(document[at + 1 : start - 1], tag, value)
+        at = stop
+
+
+def value_end(data: bytes | memoryview, tag: Tag, start: int, end: int) -> int:
+    if tag is Tag.REGEX:
+        data = bytes(data)
+        return _after_nul(data, _after_nul(data, start, end), end)
+    size = _FIXED_SIZES.get(tag)
+    if size is None:
+        least, extra = _PREFIXED_SIZES[tag]
+        if end - start < 4 or (stated := length(data, start)) < least:
+            raise corrupt("a length is wrong")
+        size = stated + extra
+    if size > end - start:
+        raise corrupt("a length is wrong")
+    return start + size
+
+
+def _after_nul(data: bytes, start: int, end: int) -> int:
+    nul = data.find(0, start, end)
+    if nul < 0:
+        raise corrupt("a length is wrong")
+    return nul + 1
+
+
+def length(data: bytes | memoryview, at: int = 0) -> int:
+    return int(_INT32.unpack_from(data, at)[0])
+
+
+def integer(value: bytes) -> int:
+    return int.from_bytes(value, "little", signed=True)
+
+
+def double(value: bytes) -> float:
+    return float(_DOUBLE.unpack(value)[0])
+
+
+def boolean(value: bytes) -> bool:
+    if value[0] > 1:
+        raise corrupt("a boolean is neither 0 nor 1")
+    return value[0] == 1
+
+
+def utf8(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        raise corrupt("a string is not UTF-8") from None
+
+
+def string(value: bytes) -> str:
+    if value[-1]:
+        raise corrupt("a length is wrong")
+    return utf8(value[4:-1])
+
+
+def binary(value: bytes) -> bytes:
+    # Subtype 2 repeats its length in front of the bytes.
+    if value[4] != 2:
+        return value[5:]
+    if len(value) < 9 or length(value, 5) != len(value) - 9:
+        raise corrupt("a length is wrong")
+    return value[9:]
+
+
+def number(tag: Tag, value: bytes) -> Decimal:
+    """Any BSON number. A double gives the shortest digits that identify it."""
+    if tag is Tag.DOUBLE:
+        return Decimal(repr(double(value)))
+    if tag is not Tag.DECIMAL:
+        return Decimal(integer(value))
+    # PyMongo's Decimal128 raises on the non-canonical forms, which the specification reads as zero.
+    bits = int.from_bytes(value, "little")
+    sign = "-" if bits >> 127 else ""
+    if (bits >> 123) & 0xF == 0xF:
+        return Decimal("NaN" if (bits >> 122) & 1 else f"{sign}Infinity")
+    if (bits >> 125) & 3 == 3:
+        exponent, coefficient = (bits >> 111) & 0x3FFF, 0
+    else:
+        exponent, coefficient = (bits >> 113) & 0x3FFF, bits & (2**113 - 1)
+    return Decimal(f"{sign}{coefficient if coefficient < 10**34 else 0}E{exponent - 6176}")
+
+
+def digits(value: Decimal) -> tuple[int, int]:
+    """How many digits a finite number needs before and after the point."""
+    if not value:
+        return 0, 0
+    _, figures, exponent = value.as_tuple()
+    zeros = len(figures) - len(bytes(figures).rstrip(b"\0"))
+    return max(value.adjusted() + 1, 0), max(-int(exponent) - zeros, 0)

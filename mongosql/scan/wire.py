@@ -1,0 +1,125 @@
+"""Server cursors whose batches stay bytes."""
+
+import contextlib
+import re
+import struct
+from collections.abc import Callable, Generator, ItemsView, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import bson
+from bson.codec_options import CodecOptions
+from bson.raw_bson import RawBSONDocument
+from pymongo import MongoClient
+from pymongo.client_session import ClientSession
+from pymongo.collection import Collection
+
+from mongosql.scan import elements
+from mongosql.schema import Tag
+
+Client = MongoClient[dict[str, Any]]
+Stage = Mapping[str, Any]
+
+# The first batch is small so that a query that needs few rows ends early. Later ones stay under
+# the server's 16 MB, or decoding and DuckDB would have little to overlap with.
+FIRST_BATCH = 2_000
+LATER_BATCHES = 65_536
+
+_KEY = re.compile(rb"[^\0]*\0")
+_EMPTY = bson.encode({})
+_ENVELOPE: CodecOptions[dict[str, Any]] = CodecOptions(unicode_decode_error_handler="replace")
+
+
+class Reply(RawBSONDocument):
+    """A reply that shows PyMongo a batch of one item: the bytes of the whole array.
+
+    PyMongo then builds no object per document, and still does all else that a cursor needs: read
+    preference and concern, retries, sending getMore to the server that holds the cursor, closing.
+    """
+
+    __slots__ = ("_fields",)
+
+    def __init__(self, data: bytes, codec_options: CodecOptions[Any] | None = None) -> None:
+        super().__init__(data, codec_options)
+        view = memoryview(data)
+        cursor = _locate(view, 0, (b"cursor",))
+        batch = cursor and _locate(view, cursor[1], (b"firstBatch", b"nextBatch"))
+        if not (cursor and batch):
+            self._fields = bson.decode(view, _ENVELOPE)
+            return
+        key, start, stop = batch
+        envelope = bytearray().join([view[:start], _EMPTY, view[stop:]])
+        removed = len(view) - len(envelope)
+        for at in (0, cursor[1]):
+            struct.pack_into("<i", envelope, at, elements.length(view, at) - removed)
+        self._fields = bson.decode(envelope, _ENVELOPE)
+        if removed:
+            self._fields["cursor"][key.decode()] = [view[start:stop]]
+
+    def __getitem__(self, key: str) -> Any:
+        return self._fields[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._fields
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self._fields.get(key, default)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def items(self) -> ItemsView[str, Any]:
+        return self._fields.items()
+
+
+def _locate(view: memoryview, document: int, keys: Sequence[bytes]) -> tuple[bytes, int, int] | None:
+    """The key, start and end of the first of a document's elements that has one of the keys."""
+    at, end = document + 4, document + elements.length(view, document) - 1
+    while at < end and (found := _KEY.match(view, at + 1)):
+        key, start = bytes(found.group())[:-1], found.end()
+        at = elements.value_end(view, Tag(view[at]), start, end)
+        if key in keys:
+            return key, start, at
+    return None
+
+
+_RAW: CodecOptions[Any] = CodecOptions(document_class=Reply)
+
+
+def raw_collection(client: Client, database: str, name: str) -> Collection[Any]:
+    return client.get_database(database, codec_options=_RAW)[name]
+
+
+@dataclass(frozen=True)
+class Request:
+    """An aggregation, with options of the aggregate command such as `hint` and `collation`."""
+
+    pipeline: Sequence[Stage]
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+def batches(
+    collection: Collection[Any],
+    request: Request,
+    session: ClientSession | None = None,
+    next_size: Callable[[], int] | None = None,
+) -> Generator[tuple[memoryview, bool]]:
+    """Each batch as a BSON array, and whether the server holds more."""
+    first = next_size() if next_size else FIRST_BATCH
+    pipeline = list(request.pipeline)
+    with collection.aggregate(pipeline, session, batchSize=first, **request.options) as cursor:
+        for array in cursor:
+            yield array, bool(cursor.cursor_id)
+            cursor.batch_size(next_size() if next_size else LATER_BATCHES)
+
+
+def documents(
+    collection: Collection[Any], request: Request, next_size: Callable[[], int] | None = None
+) -> Generator[bytes]:
+    with contextlib.closing(batches(collection, request, next_size=next_size)) as arrays:
+        for array, _ in arrays:
+            for element in elements.elements(bytes(array)):
+                yield element.value

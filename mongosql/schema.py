@@ -1,0 +1,196 @@
+"""SQL types, and how the columns of a table lie in BSON documents."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, IntEnum
+from functools import cached_property
+
+from mongosql.sqltext import fold, quote
+
+MAX_PRECISION = 38
+INT64 = (-(2**63), 2**63 - 1)
+
+
+class Tag(IntEnum):
+    """BSON types by their type byte. The last four are ours, and keep the set within 32 bits."""
+
+    DOUBLE = 1
+    STRING = 2
+    OBJECT = 3
+    ARRAY = 4
+    BINARY = 5
+    UNDEFINED = 6
+    OBJECT_ID = 7
+    BOOL = 8
+    DATE = 9
+    NULL = 10
+    REGEX = 11
+    DB_POINTER = 12
+    CODE = 13
+    SYMBOL = 14
+    CODE_WITH_SCOPE = 15
+    INT = 16
+    TIMESTAMP = 17
+    LONG = 18
+    DECIMAL = 19
+    UUID = 20  # binary of subtype 4 and 16 bytes
+    FAR_DATE = 21  # a date that no TIMESTAMP can hold
+    MIN_KEY = 22
+    MAX_KEY = 23
+
+    @property
+    def alias(self) -> str:
+        """The name that `$type` and `$jsonSchema` use."""
+        return _ALIASES.get(self) or self.name.lower()
+
+
+_ALIASES = {
+    Tag.BINARY: "binData",
+    Tag.UUID: "binData",
+    Tag.FAR_DATE: "date",
+    Tag.OBJECT_ID: "objectId",
+    Tag.DB_POINTER: "dbPointer",
+    Tag.CODE: "javascript",
+    Tag.CODE_WITH_SCOPE: "javascriptWithScope",
+    Tag.MIN_KEY: "minKey",
+    Tag.MAX_KEY: "maxKey",
+}
+
+INTEGERS = frozenset({Tag.INT, Tag.LONG})
+NUMBERS = INTEGERS | {Tag.DOUBLE, Tag.DECIMAL}
+BINARIES = frozenset({Tag.BINARY, Tag.UUID})
+SCALARS = NUMBERS | {Tag.STRING, Tag.SYMBOL, Tag.OBJECT_ID, Tag.BOOL, Tag.DATE, Tag.UUID}
+ANYTHING = frozenset(Tag) - {Tag.NULL}
+
+
+def aliases(tags: Iterable[Tag]) -> list[str]:
+    return sorted({tag.alias for tag in tags})
+
+
+class Kind(IntEnum):
+    """How values are decoded. The compiled decoder has the same numbers."""
+
+    BOOLEAN = 0
+    INTEGER = 1
+    DOUBLE = 2
+    DECIMAL = 3
+    TIMESTAMP = 4
+    TEXT = 5
+    BLOB = 6
+    JSON = 7
+    STRUCT = 8
+    LIST = 9
+    MAP = 10
+
+
+@dataclass(frozen=True)
+class Type:
+    """A SQL type, with the BSON types whose values may fit it."""
+
+    kind: Kind
+    name: str
+    holds: frozenset[Tag]
+    fields: tuple[Field, ...] = ()
+    element: Type | None = None
+    precision: int = 0
+    scale: int = 0
+    bounds: tuple[int, int] = INT64
+
+    @cached_property
+    def sql(self) -> str:
+        if self.kind is Kind.STRUCT:
+            return f"STRUCT({', '.join(f'{quote(f.name)} {f.type.sql}' for f in self.fields)})"
+        if self.element:
+            inner = self.element.sql
+            return f"{inner}[]" if self.kind is Kind.LIST else f"MAP(VARCHAR, {inner})"
+        return f"DECIMAL({self.precision},{self.scale})" if self.precision else self.name
+
+    @cached_property
+    def _by_name(self) -> dict[str, Field]:
+        return {fold(field.name): field for field in self.fields}
+
+    def field(self, name: str) -> Field | None:
+        return self._by_name.get(fold(name))
+
+    def holding(self, tags: Iterable[Tag]) -> Type:
+        return replace(self, holds=frozenset(tags))
+
+    def walk(self) -> Iterator[Type]:
+        yield self
+        for inner in [self.element] if self.element else [f.type for f in self.fields]:
+            yield from inner.walk()
+
+    def __repr__(self) -> str:
+        return self.sql
+
+
+@dataclass(frozen=True)
+class Field:
+    """A column or a member of a STRUCT. `path` is the keys that lead to it from its parent."""
+
+    name: str
+    path: tuple[str, ...]
+    type: Type
+
+
+BOOLEAN = Type(Kind.BOOLEAN, "BOOLEAN", frozenset({Tag.BOOL}))
+BIGINT = Type(Kind.INTEGER, "BIGINT", INTEGERS)
+DOUBLE = Type(Kind.DOUBLE, "DOUBLE", INTEGERS | {Tag.DOUBLE})
+TIMESTAMP = Type(Kind.TIMESTAMP, "TIMESTAMP", frozenset({Tag.DATE}))
+VARCHAR = Type(Kind.TEXT, "VARCHAR", frozenset({Tag.STRING}))
+UUID = Type(Kind.TEXT, "UUID", frozenset({Tag.UUID}))
+BLOB = Type(Kind.BLOB, "BLOB", BINARIES)
+JSON = Type(Kind.JSON, "JSON", ANYTHING)
+
+
+def decimal(precision: int, scale: int, holds: Iterable[Tag] = NUMBERS) -> Type:
+    return Type(Kind.DECIMAL, "DECIMAL", frozenset(holds), precision=precision, scale=scale)
+
+
+def struct(fields: Iterable[Field]) -> Type:
+    return Type(Kind.STRUCT, "STRUCT", frozenset({Tag.OBJECT}), fields=tuple(fields))
+
+
+def list_of(element: Type) -> Type:
+    return Type(Kind.LIST, "LIST", frozenset({Tag.ARRAY}), element=element)
+
+
+def map_of(element: Type) -> Type:
+    return Type(Kind.MAP, "MAP", frozenset({Tag.OBJECT}), element=element)
+
+
+def is_position(key: str) -> bool:
+    """Whether a key of a path can also select an element of an array."""
+    return key.isascii() and key.isdigit()
+
+
+def dotted(path: tuple[str, ...]) -> str | None:
+    """The path in MongoDB's dot notation, or None if one of its keys cannot be written in it."""
+    if all(key and "." not in key and not key.startswith("$") for key in path):
+        return ".".join(path)
+    return None
+
+
+class Origin(Enum):
+    MAPPING = "mapping"
+    VALIDATOR = "$jsonSchema"
+    SAMPLE = "sample"
+
+
+@dataclass(frozen=True)
+class Table:
+    """A collection as SQL sees it. `row` is a STRUCT whose fields are the columns."""
+
+    database: str
+    collection: str
+    row: Type
+    origin: Origin
+    stored: bool = True  # False for a view or a time series, which have no _id index
+    collated: bool = False
+    misfits_are_null: bool = False
+
+    @property
+    def namespace(self) -> str:
+        return f"{self.database}.{self.collection}"
