@@ -1,0 +1,1 @@
+"""SQL and schemas become a plan. Nothing here does I/O; `planner.py` lists the passes."""

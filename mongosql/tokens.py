@@ -1,0 +1,126 @@
+"""SQL text as DuckDB's own lexer splits it, and a reader for the statements that are ours."""
+
+import itertools
+import re
+from collections.abc import Callable
+from typing import NamedTuple, NoReturn, TypeVar
+
+import duckdb
+
+from mongosql.errors import ProgrammingError
+
+T = TypeVar("T")
+
+_QUOTED = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*\"""")
+
+
+class Token(NamedTuple):
+    text: str
+    start: int
+    kind: str  # identifier, keyword, operator, string_const or numeric_const
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+
+def tokenize(sql: str) -> list[Token]:
+    """Without comments."""
+    data = sql.encode()
+    starts = [(offset, kind.name) for offset, kind in duckdb.tokenize(sql)]
+    tokens = []
+    position = len(data[: starts[0][0]].decode()) if starts else 0
+    for (offset, kind), (following, _) in itertools.pairwise([*starts, (len(data), "")]):
+        text = data[offset:following].decode()
+        if kind != "comment":
+            tokens.append(Token(text.rstrip(), position, kind))
+        position += len(text)
+    return tokens
+
+
+class Words:
+    """A position in a statement. Keywords are matched by their text, so none is reserved."""
+
+    def __init__(self, sql: str, tokens: list[Token]) -> None:
+        self.sql = sql
+        self._tokens = tokens
+        self._at = 0
+
+    @property
+    def done(self) -> bool:
+        return self._at >= len(self._tokens)
+
+    @property
+    def rest(self) -> str:
+        return "" if self.done else self.sql[self._tokens[self._at].start : self._tokens[-1].end]
+
+    def copy(self) -> "Words":
+        return Words(self.sql, self._tokens[self._at :])
+
+    def sees(self, *phrases: str) -> str | None:
+        for phrase in phrases:
+            wanted = phrase.split()
+            coming = self._tokens[self._at : self._at + len(wanted)]
+            if [token.text.upper() for token in coming] == wanted:
+                return phrase
+        return None
+
+    def take(self, *phrases: str) -> str | None:
+        phrase = self.sees(*phrases)
+        self._at += len(phrase.split()) if phrase else 0
+        return phrase
+
+    def expect(self, *phrases: str) -> str:
+        return self.take(*phrases) or self.fail(" or ".join(phrases))
+
+    def end(self) -> None:
+        if not self.done:
+            self.fail("the end of the statement")
+
+    def fail(self, expected: str) -> NoReturn:
+        if self.done:
+            raise ProgrammingError(f"Syntax error: expected {expected}, but the statement ends.")
+        token = self._tokens[self._at]
+        line = self.sql.count("\n", 0, token.start) + 1
+        # Quoted text may hold a password.
+        found = "quoted text" if {"'", '"'} & set(token.text) else f'"{token.text}"'
+        raise ProgrammingError(
+            f"Syntax error on line {line}: expected {expected}, but found {found}."
+        )
+
+    def name(self, what: str = "a name") -> str:
+        """A word, or text in either kind of quotes."""
+        text = "" if self.done else self._tokens[self._at].text
+        if _QUOTED.fullmatch(text):
+            text = text[1:-1].replace(text[0] * 2, text[0])
+        elif not text or self._tokens[self._at].kind not in ("identifier", "keyword"):
+            self.fail(what)
+        elif text.startswith('"'):
+            self.fail("a closing quote")
+        self._at += 1
+        return text
+
+    def dotted_name(self, what: str = "a name") -> list[str]:
+        parts = [self.name(what)]
+        while self.take("."):
+            parts.append(self.name(what))
+        return parts
+
+    def text_until(self, what: str, *phrases: str) -> str:
+        """The source text up to one of the phrases, outside of any brackets."""
+        first, depth = self._at, 0
+        while not self.done and (depth or not self.sees(*phrases)):
+            depth += bool(self.sees("(", "[", "{", "CASE")) - bool(self.sees(")", "]", "}", "END"))
+            self._at += 1
+        if self._at == first:
+            self.fail(what)
+        return self.sql[self._tokens[first].start : self._tokens[self._at - 1].end]
+
+    def bracketed(self, item: Callable[[], T]) -> list[T]:
+        """A list in round brackets, with commas between its items."""
+        self.expect("(")
+        items = [item()]
+        while self.take(",") and not self.sees(")"):
+            items.append(item())
+        self.expect(")")
+        return items

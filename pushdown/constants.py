@@ -1,0 +1,79 @@
+"""The values of constants, cast as DuckDB would cast them. DuckDB is asked for all but the plain."""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from mongosql.pushdown.facts import Folded
+from mongosql.pushdown.terms import Constant, Opaque, Term, Unpushable
+from mongosql.schema import INT64
+
+EPOCH = datetime(1970, 1, 1)
+MICROSECOND = timedelta(microseconds=1)
+
+_PLAIN: dict[str, Callable[[Any], bool]] = {
+    "VARCHAR": lambda value: type(value) is str,
+    "BOOLEAN": lambda value: type(value) is bool,
+    "BIGINT": lambda value: type(value) is int and INT64[0] <= value <= INT64[1],
+    "DOUBLE": lambda value: type(value) is float or (type(value) is int and abs(value) < 2**53),
+    # Python's extremes become DuckDB's infinities.
+    "TIMESTAMP": lambda value: (
+        type(value) is datetime and value.tzinfo is None and 1 < value.year < 9999
+    ),
+}
+_AS_FOLDED: dict[str, Callable[[Any], Any]] = {
+    "DOUBLE": float,
+    "TIMESTAMP": lambda value: (value - EPOCH) // MICROSECOND,
+}
+
+
+class Constants:
+    def __init__(
+        self, parameters: Mapping[str, Any], evaluate: Callable[[str], Folded | None]
+    ) -> None:
+        self._parameters = parameters
+        self._evaluate = evaluate
+
+    def beside(self, types: Sequence[str], terms: Sequence[Term]) -> Folded:
+        """The terms' values, in the type that they have in common with values of `types`."""
+        constants = [_constant(term) for term in terms]
+        if len(set(types)) == 1 and (plain := self._plain(types[0], constants)):
+            return plain
+        items = [f"NULL::{type}" for type in types]
+        items += [f"({constant.sql})" for constant in constants if not constant.spread]
+        spread = [f"({constant.sql})" for constant in constants if constant.spread]
+        folded = self._evaluate(" || ".join([f"[{', '.join(items)}]", *spread]))
+        if folded is None:
+            raise Unpushable("DuckDB must cast the column, or cannot compute the constant")
+        return Folded(folded.type, folded.values[len(types) :])
+
+    def value(self, type: str, term: Term) -> Any:
+        """The value of a constant that must be of the given type."""
+        folded = self.beside([type], [term])
+        if folded.type != type:
+            raise Unpushable(f"a constant is not {type}")
+        return folded.values[0]
+
+    def _plain(self, type: str, constants: Sequence[Constant]) -> Folded | None:
+        is_plain, convert = _PLAIN.get(type), _AS_FOLDED.get(type)
+        values = []
+        for constant in constants:
+            if constant.parameter is not None:
+                value = self._parameters[constant.parameter]
+            elif constant.literal:
+                value = constant.literal[0]
+            else:
+                return None
+            if constant.spread and not isinstance(value, list):
+                return None
+            for item in value if constant.spread else [value]:
+                if item is not None and not (is_plain and is_plain(item)):
+                    return None
+                values.append(convert(item) if convert and item is not None else item)
+        return Folded(type, values)
+
+
+def _constant(term: Term) -> Constant:
+    if isinstance(term, Constant):
+        return term
+    raise Unpushable(term.why if isinstance(term, Opaque) else "it is not compared with a constant")

@@ -1,0 +1,127 @@
+"""A statement's syntax tree, tied to its text.
+
+sqlglot is used to understand a query and never to write it: its output renames columns and can
+change meaning. A plan edits the user's own text, so it needs to know where each node stands.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from sqlglot import exp
+from sqlglot.dialects.duckdb import DuckDB
+from sqlglot.errors import SqlglotError
+from sqlglot.tokens import TokenType
+
+if TYPE_CHECKING:
+    from sqlglot.expressions import Expr as Node
+else:
+    Node = getattr(exp, "Expr", exp.Expression)  # The base class was renamed in sqlglot 30.
+
+# Stands for the $ of a parameter. sqlglot then reads a name, and records where names stand.
+PARAMETER = "\u01c2"
+
+_DIALECT = DuckDB()
+_REACH = 10  # How many tokens without a position may begin or end a node.
+_BRACKETS = {
+    **dict.fromkeys([TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE], 1),
+    **dict.fromkeys([TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE], -1),
+}
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+
+
+class Edit(NamedTuple):
+    span: Span
+    text: str
+
+
+class Text:
+    def __init__(self, sql: str, parameters: Iterable[int]) -> None:
+        """`parameters` are the offsets of the $ signs. `root` is None if sqlglot gives up."""
+        self.sql = sql
+        self._masked = edited(sql, [Edit(Span(at, at + 1), PARAMETER) for at in parameters])
+        self._spans: dict[int, Span | None] = {}
+        try:
+            self._tokens = _DIALECT.tokenize(self._masked)
+            self.root: Node | None = _DIALECT.parser().parse(self._tokens, self._masked)[0]
+        except Exception:  # Any failure of sqlglot's costs only speed.
+            self._tokens, self.root = [], None
+        self._token_at = {token.start: index for index, token in enumerate(self._tokens)}
+        steps = (_BRACKETS.get(token.token_type, 0) for token in self._tokens)
+        self._depths = list(itertools.accumulate(steps, initial=0))
+
+    def parameter(self, node: Node) -> str | None:
+        """The name or number of the parameter, if the node is one."""
+        start = node.this.meta.get("start") if type(node) is exp.Column else None
+        if start is None or self.sql[start] != "$" or node.args.get("table"):
+            return None
+        return node.name[1:].lower()
+
+    def function_name(self, node: Node) -> str:
+        """As the user wrote it, in lower case."""
+        if isinstance(node, exp.Anonymous):
+            return node.name.lower()
+        if isinstance(node, exp.Func) and "start" in node.meta:
+            return self.sql[node.meta["start"] : node.meta["end"] + 1].strip('"').lower()
+        return node.key
+
+    def of(self, node: Node) -> str:
+        """The node's own text where it can be found, for people to read."""
+        span = self.span(node)
+        return self.sql[span.start : span.end] if span else node.sql(_DIALECT).replace(PARAMETER, "$")
+
+    def exactly(self, node: Node) -> str | None:
+        """Text that is sure to mean what the node's did. Keywords alone are safe to regenerate."""
+        return self.of(node) if self.span(node) or not self._anchors(node) else None
+
+    def span(self, node: Node) -> Span | None:
+        if id(node) not in self._spans:
+            self._spans[id(node)] = self._find(node)
+        return self._spans[id(node)]
+
+    def _anchors(self, node: Node) -> list[int]:
+        starts = (inner.meta.get("start") for inner in node.walk())
+        return [self._token_at[start] for start in starts if start in self._token_at]
+
+    def _find(self, node: Node) -> Span | None:
+        """Only names and literals have positions: widen from them until the tokens parse alike."""
+        anchors = self._anchors(node)
+        if not anchors:
+            return None
+        first, last = min(anchors), max(anchors)
+        for extra in range(2 * _REACH):
+            for before in range(max(extra - _REACH, 0), min(extra, _REACH, first) + 1):
+                start, stop = first - before, last + 1 + extra - before
+                if stop <= len(self._tokens) and self._parses_as(node, start, stop):
+                    return Span(self._tokens[start].start, self._tokens[stop - 1].end + 1)
+        return None
+
+    def _parses_as(self, node: Node, start: int, stop: int) -> bool:
+        if not self._depths[start] == self._depths[stop] == min(self._depths[start:stop]):
+            return False
+        try:
+            tokens = self._tokens[start:stop]
+            return _DIALECT.parser().parse_into(exp.Condition, tokens, self._masked)[0] == node
+        except SqlglotError:
+            return False
+
+
+def name_span(names: Iterable[Node]) -> Span:
+    metas = [name.meta for name in names]
+    return Span(min(meta["start"] for meta in metas), max(meta["end"] for meta in metas) + 1)
+
+
+def edited(sql: str, edits: Iterable[Edit]) -> str:
+    """An edit that lies inside another is covered by it."""
+    pieces, position = [], 0
+    for (start, end), text in sorted(edits, key=lambda edit: (edit.span.start, -edit.span.end)):
+        if start >= position:
+            pieces += [sql[position:start], text]
+            position = end
+    return "".join([*pieces, sql[position:]])
