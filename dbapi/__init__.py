@@ -1,0 +1,1 @@
+"""The faces of the driver: PEP 249, and what is built on it."""

@@ -8,7 +8,14 @@ from mongosql.inference.shape import MAX_DEPTH, Shape
 from mongosql.schema import Field, Tag, Type
 from mongosql.sqltext import fold
 
-_BY_TAGS = (schema.BIGINT, schema.DOUBLE, schema.BOOLEAN, schema.TIMESTAMP, schema.UUID, schema.BLOB)
+_BY_TAGS = (
+    schema.BIGINT,
+    schema.DOUBLE,
+    schema.BOOLEAN,
+    schema.TIMESTAMP,
+    schema.UUID,
+    schema.BLOB,
+)
 
 
 def row_type(shape: Shape) -> Type:

@@ -1,11 +1,7 @@
 """Ask the server for the documents that a shape does not yet describe."""
 
 import re
-from collections.abc import Sequence
 from typing import Any
-
-from pymongo.collection import Collection
-from pymongo.errors import ExecutionTimeout
 
 from mongosql.inference.columns import row_type
 from mongosql.inference.shape import Shape
@@ -15,19 +11,18 @@ from mongosql.scan.layout import Layout
 from mongosql.schema import Kind, Tag, Type, aliases, dotted, struct
 
 STRANGERS_AT_ONCE = 500
-SEARCH_MILLIS = 2_000
 
 
-def learn_everything(collection: Collection[Any], shape: Shape) -> None:
+def learn_everything(channel: wire.Channel, shape: Shape) -> None:
     """Widen the shape until every document fits it."""
     while True:
         before = row_type(shape)
         rule = {"$nor": [{"$jsonSchema": _rule(before, shape, top=True)}]}
         request = wire.Request([{"$match": rule}, {"$limit": STRANGERS_AT_ONCE}])
-        shape.learn(wire.documents(collection, request))
+        shape.learn(channel.documents(request))
         if row_type(shape) == before:
             break
-    _learn_values(collection, shape)
+    _learn_values(channel, shape)
 
 
 def _rule(type: Type, shape: Shape, top: bool = False) -> dict[str, Any]:
@@ -54,7 +49,7 @@ def _rule(type: Type, shape: Shape, top: bool = False) -> dict[str, Any]:
     return rule
 
 
-def _learn_values(collection: Collection[Any], shape: Shape) -> None:
+def _learn_values(channel: wire.Channel, shape: Shape) -> None:
     """`$jsonSchema` cannot test a decimal's digits, a binary's subtype or a date's range."""
     by_value = {Tag.DECIMAL, Tag.UUID, Tag.DATE}
     doubtful = [
@@ -66,30 +61,9 @@ def _learn_values(collection: Collection[Any], shape: Shape) -> None:
         return
     paths = [field.path for field in doubtful]
     stages = [{"$project": {path[0]: 1 for path in paths}}] if all(map(dotted, paths)) else []
-    for array, _ in wire.batches(collection, wire.Request(stages)):
+    for array, _ in channel.batches(wire.Request(stages)):
         known = None
         while (row := struct(f for f in row_type(shape).fields if f.path in paths)) != known:
             known = row
             for decoded in decoder(Layout(row))(array):
                 shape.learn(decoded.culprits)
-
-
-def learn_field(collection: Collection[Any], shape: Shape, path: Sequence[str]) -> None:
-    """Look for documents with a field that the shape lacks, for a limited time."""
-    *parents, name = path
-    if not dotted(tuple(parents) or ("_id",)):
-        return
-    parent = "$" + ".".join(parents) if parents else "$$ROOT"
-    members = {"$objectToArray": {"$cond": [{"$eq": [{"$type": parent}, "object"]}, parent, {}]}}
-    keys = {"$map": {"input": members, "in": {"$toLower": "$$this.k"}}}
-    # The first test is quick and can use an index; the second ignores case, as SQL does.
-    tests = [{whole: {"$exists": True}}] if (whole := dotted(tuple(path))) else []
-    for test in [*tests, {"$expr": {"$in": [{"$toLower": {"$literal": name}}, keys]}}]:
-        request = wire.Request([{"$match": test}, {"$limit": 1}], {"maxTimeMS": SEARCH_MILLIS})
-        try:
-            found = list(wire.documents(collection, request))
-        except ExecutionTimeout:
-            return
-        if found:
-            shape.learn(found)
-            return

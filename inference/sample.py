@@ -2,11 +2,9 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 import bson
 from bson import Binary, DatetimeMS, Int64, ObjectId
-from pymongo.collection import Collection
 
 from mongosql.scan import elements, wire
 from mongosql.schema import INTEGERS, Tag
@@ -19,30 +17,28 @@ MAX_SKIP = 20_000
 _ASCENDING = {"$sort": {"_id": 1}}
 
 
-def sample(collection: Collection[Any], size: int, stored: bool) -> list[bytes]:
+def sample(channel: wire.Channel, size: int, stored: bool) -> list[bytes]:
     if not stored:  # Sorting or counting a view could run all of it.
-        return _take(collection, [], size, MAX_BYTES)
-    count = collection.estimated_document_count()
+        return _take(channel, [], size, MAX_BYTES)
+    count = channel.collection.estimated_document_count()
     if count <= size * SMALL:
-        head = _take(collection, [_ASCENDING], size * SMALL, MAX_BYTES)
+        head = _take(channel, [_ASCENDING], size * SMALL, MAX_BYTES)
         if len(head) >= count:
             return head
     length, budget = -(-size // RUNS), MAX_BYTES // RUNS
-    head = _take(collection, [_ASCENDING], length, budget)
-    tail = _take(collection, [{"$sort": {"_id": -1}}], length, budget)
+    head = _take(channel, [_ASCENDING], length, budget)
+    tail = _take(channel, [{"$sort": {"_id": -1}}], length, budget)
     if not (head and tail):
         return head
     middle = [
         document
         for start in _starts(_id(head[-1]), _id(tail[-1]), count)
-        for document in _take(collection, start, length, budget)
+        for document in _take(channel, start, length, budget)
     ]
     return list(dict.fromkeys([*head, *middle, *reversed(tail)]))
 
 
-def _take(
-    collection: Collection[Any], stages: list[wire.Stage], limit: int, budget: int
-) -> list[bytes]:
+def _take(channel: wire.Channel, stages: list[wire.Stage], limit: int, budget: int) -> list[bytes]:
     """Up to `limit` documents, ending with the one that spends the budget of bytes."""
     taken: list[bytes] = []
     spent = 0
@@ -51,7 +47,7 @@ def _take(
         return max(2, (budget - spent) * len(taken) // spent + 1) if taken else 2
 
     request = wire.Request([*stages, {"$limit": limit}])
-    with contextlib.closing(wire.documents(collection, request, next_size)) as documents:
+    with contextlib.closing(channel.documents(request, next_size)) as documents:
         for document in documents:
             taken.append(document)
             spent += len(document)

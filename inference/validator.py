@@ -49,7 +49,9 @@ def _shape(rule: Rule) -> Shape:
         if allowed == BINARIES:
             shape.tags.clear()  # The values tell a UUID from a BLOB.
     parts = list(_parts(rule))
-    keys = [key for part in parts for key in (*part.get("properties", ()), *part.get("required", ()))]
+    keys = [
+        key for part in parts for key in (*part.get("properties", ()), *part.get("required", ()))
+    ]
     if Tag.OBJECT in allowed and any("properties" in part for part in parts):
         shape.tags.add(Tag.OBJECT)
         shape.closed = True

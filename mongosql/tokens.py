@@ -70,6 +70,9 @@ class Words:
         self._at += len(phrase.split()) if phrase else 0
         return phrase
 
+    def skip(self) -> None:
+        self._at += 1
+
     def expect(self, *phrases: str) -> str:
         return self.take(*phrases) or self.fail(" or ".join(phrases))
 

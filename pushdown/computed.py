@@ -53,27 +53,50 @@ def joined(operator: str, tests: Sequence[Any]) -> Any:
 
 
 class Computation:
-    """Translates terms, and collects the columns that they read and their hazards."""
+    """Translates terms, and collects what the translation counts on."""
 
     def __init__(self, constants: Constants, collated: bool) -> None:
         self._constants = constants
         self._collated = collated
-        self.columns: dict[Column, None] = {}
+        self._expected: dict[str, frozenset[Tag]] = {}  # The BSON types counted on, by path.
+        self._narrower = False  # Some value that fits its column is not of those types.
         self.hazards: list[tuple[Any, str]] = []
+
+    def fault(self, also: Any = False) -> Any:
+        """True of documents that the translation cannot be trusted with."""
+        foreign = [{"$not": [has_type(path, tags)]} for path, tags in self._expected.items()]
+        judged = joined("$or", [*(hazard for hazard, _ in self.hazards), also])
+        if foreign and judged is not False:
+            # $cond, unlike $or, promises not to evaluate what it does not need.
+            return {"$cond": [joined("$or", foreign), True, judged]}
+        return joined("$or", [*foreign, judged])
 
     def as_match(self, test: Any) -> Match:
         """The test as a filter that also passes whatever it cannot judge."""
-        foreign = [
-            {"$not": [has_type(f"${column.key}", NATIVE[column.type.name].holds)]}
-            for column in self.columns
-        ]
         doubts = [why for _, why in self.hazards]
-        if any(column.type.holds - NATIVE[column.type.name].holds for column in self.columns):
+        if self._narrower:
             doubts.append("the field holds types that MongoDB computes with otherwise")
-        # $cond, unlike $or, promises not to evaluate what it does not need.
-        judged = joined("$or", [*(hazard for hazard, _ in self.hazards), test])
-        expression = {"$cond": [joined("$or", foreign), True, judged]}
-        return Match({"$expr": expression}, doubts[0] if doubts else "")
+        return Match({"$expr": self.fault(also=test)}, doubts[0] if doubts else "")
+
+    def stored(self, column: Column, tags: frozenset[Tag]) -> Value:
+        """A field as it is, for a use that is right for these BSON types."""
+        if column.among_others and not column.array:
+            raise Unpushable("an expression's path selects no element of an array")
+        path, field = column.array or column.path, f"${column.key}"
+        for end in range(1, len(path)):
+            self._expect("$" + ".".join(path[:end]), frozenset({Tag.OBJECT}))
+        self._expect("$" + ".".join(path), frozenset({Tag.ARRAY}) if column.array else tags)
+        self._narrower |= bool(column.type.holds - tags)
+        return Value(field, column.type)
+
+    def _expect(self, path: str, tags: frozenset[Tag]) -> None:
+        self._expected[path] = self._expected.get(path, tags) & tags
+
+    def value_or_truth(self, term: Call) -> Value:
+        if term.name in _VALUES:
+            return self.value(term)
+        unless = {"$cond": [self.test(term, False), False, None]}
+        return Value({"$cond": [self.test(term, True), True, unless]}, schema.BOOLEAN)
 
     def value(self, term: Term) -> Value:
         if isinstance(term, Column):
@@ -116,8 +139,7 @@ class Computation:
             raise Unpushable(f"MongoDB does not compute with {column.type.name} as SQL does")
         if not column.type.holds & NATIVE[column.type.name].holds:
             raise Unpushable("the field is not known to hold values of its SQL type")
-        self.columns[column] = None
-        field = f"${column.key}"
+        field = self.stored(column, column.type.holds & NATIVE[column.type.name].holds).expression
         is_double = column.type.kind is Kind.DOUBLE  # It may be stored as an integer.
         return Value({"$toDouble": field} if is_double else field, NATIVE[column.type.name])
 
@@ -275,7 +297,7 @@ def _cast(value: Value, type: Type) -> Value:
 
 
 def _is_positive(value: Value) -> bool:
-    return not value.nullable and value.expression["$literal"] > 0
+    return not value.nullable and bool(value.expression["$literal"] > 0)
 
 
 _PARTS = {part: f"${part}" for part in ("year", "month", "hour", "minute", "second")}

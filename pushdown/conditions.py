@@ -80,7 +80,11 @@ class Conditions:
         if term.name == "any":
             return self._any(term, wanted)
         period = ""
-        if isinstance(subject, Call) and subject.name in periods.NAMES and term.name in _COMPARISONS:
+        if (
+            isinstance(subject, Call)
+            and subject.name in periods.NAMES
+            and term.name in _COMPARISONS
+        ):
             period, subject = subject.name, subject.args[0]
         simple = all(isinstance(other, Constant) for other in term.args[1:])
         if not (isinstance(subject, Column) and simple and term.name in _TESTS):
@@ -101,7 +105,9 @@ class Conditions:
         [items, *others] = columns(term)
         # An equality on some element is just what MongoDB tests; two bounds may meet two elements.
         tests = match.filter.get(items.key, {})
-        whole = not others and items.array == items.path and len(items.path) == len(items.names) == 1
+        whole = (
+            not others and items.array == items.path and len(items.path) == len(items.names) == 1
+        )
         plain = whole and match.doubt == ELEMENTS and tests.keys() & {"$eq", "$in"}
         return Match(match.filter) if plain else match
 

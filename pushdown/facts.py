@@ -1,9 +1,10 @@
 """What the planner may ask of the world. The engine answers, and does the I/O."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+from mongosql.pushdown.selectivity import Sample
 from mongosql.schema import Table
 
 Document = dict[str, Any]
@@ -28,14 +29,12 @@ class Folded(NamedTuple):
 class Index(NamedTuple):
     name: str
     keys: tuple[str, ...]
+    ordered: bool  # It holds every document, in the order of its keys.
 
 
-@dataclass(frozen=True)
-class Statistics:
-    count: int
-    document_bytes: float
-    indexes: tuple[Index, ...]  # Those that order every document by their keys.
-    sample: Sequence[Mapping[str, Any]]
+class Statistics(NamedTuple):
+    documents: int
+    indexes: tuple[Index, ...] | None  # None if they may not be listed.
 
 
 class Link(NamedTuple):
@@ -54,12 +53,14 @@ class Facts(Protocol):
     def evaluate(self, list_sql: str) -> Folded | None:
         """The items of a constant list, or None if DuckDB cannot compute it."""
 
-    def statistics(self, table: Table, unbiased: bool = False) -> Statistics:
-        """`unbiased` is worth a read: the sample that gave the schema comes in runs of `_id`."""
+    def statistics(self, table: Table) -> Statistics: ...
+
+    def sample(self, table: Table, unbiased: bool = False) -> Sample:
+        """`unbiased` costs a read: the sample that gave the schema comes in runs of `_id`."""
 
     def link(self, table: Table) -> Link: ...
 
     def trial(self, table: Table, stages: Sequence[Document]) -> Trial: ...
 
-    def cores(self) -> int:
+    def cores(self, table: Table) -> int:
         """Those that can work on a scan at once."""

@@ -132,7 +132,9 @@ class Lowering:
         if isinstance(node, exp.Identifier):  # A column that sqlglot took for something else.
             return True
         names = self._names
-        return isinstance(node, _NEVER_CONSTANT) or names.is_aggregate(node) or names.is_volatile(node)
+        return (
+            isinstance(node, _NEVER_CONSTANT) or names.is_aggregate(node) or names.is_volatile(node)
+        )
 
     def _is(self, node: Node) -> Term | None:
         value = self.operand(node.this)

@@ -75,7 +75,8 @@ class Names:
 
     def is_volatile(self, node: Node) -> bool:
         return (
-            isinstance(node, exp.Func) and self._text.function_name(node) in self._functions.volatile
+            isinstance(node, exp.Func)
+            and self._text.function_name(node) in self._functions.volatile
         )
 
     def aggregates(self, scope: Scope) -> bool:
@@ -172,7 +173,9 @@ class Names:
                 return found
         return Miss.ABSENT
 
-    def _item_output(self, scope: Scope, item: Node, name: str, renamed: list[str]) -> Column | Miss:
+    def _item_output(
+        self, scope: Scope, item: Node, name: str, renamed: list[str]
+    ) -> Column | Miss:
         if is_plain_star(item) and not renamed:
             qualifier = tuple(part.name for part in getattr(item, "parts", ())[:-1])
             sources = [source for source in scope.reach if is_named(source, qualifier)]

@@ -71,7 +71,9 @@ def regex(pattern: Pattern, ignore_case: bool) -> str:
         return "(?s)" + (rf"{last}\z" if last else "".join(middle))
     # (*COMMIT) fixes a piece at its first place, found by PCRE's quick search for a start.
     start = rf"\A{first}" if first else middle.pop(0) + "(*COMMIT)"
-    return "(?s)" + start + "".join(f"(?>.*?{p})" for p in middle) + (rf".*{last}\z" if last else "")
+    return (
+        "(?s)" + start + "".join(f"(?>.*?{p})" for p in middle) + (rf".*{last}\z" if last else "")
+    )
 
 
 def _literal(character: str, ignore_case: bool) -> str:

@@ -28,14 +28,20 @@ class Source:
     column_names: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Site:
     """A conjunct of WHERE or ON, with the sources that it sees and what it may do to each."""
 
     condition: Node
     scope: Scope
     reach: Mapping[Source, Reach]
-    using: tuple[Source, ...] = ()  # If the condition is a name in USING: the join's right side.
+    # If the condition is a name in USING: the join's right and left sides.
+    using: tuple[Source, ...] = ()
+    joined: tuple[Source, ...] = ()
+
+    @property
+    def in_where(self) -> bool:
+        return self.reach is self.scope.reach
 
 
 @dataclass(eq=False)
@@ -156,7 +162,7 @@ class Scopes:
             reach |= _capped(left, Reach.NONE if keeps_left else Reach.FULL)
             reach |= _capped(right, Reach.NONE if keeps_right else Reach.FULL)
             scope.sites += [Site(node, scope, reach) for node in conjuncts(join.args.get("on"))]
-            scope.sites += [Site(name, scope, reach, tuple(right)) for name in using]
+            scope.sites += [Site(name, scope, reach, tuple(right), tuple(left)) for name in using]
             if keeps_right:
                 left = _capped(left, Reach.NARROW)
             if kind not in ("SEMI", "ANTI"):

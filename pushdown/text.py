@@ -74,7 +74,9 @@ class Text:
     def of(self, node: Node) -> str:
         """The node's own text where it can be found, for people to read."""
         span = self.span(node)
-        return self.sql[span.start : span.end] if span else node.sql(_DIALECT).replace(PARAMETER, "$")
+        return (
+            self.sql[span.start : span.end] if span else node.sql(_DIALECT).replace(PARAMETER, "$")
+        )
 
     def exactly(self, node: Node) -> str | None:
         """Text that is sure to mean what the node's did. Keywords alone are safe to regenerate."""

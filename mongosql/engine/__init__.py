@@ -1,0 +1,1 @@
+"""Runs statements. `select.py` shows the stages of a query: parse, bind, plan, run."""

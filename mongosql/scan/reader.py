@@ -2,102 +2,70 @@
 
 import contextlib
 import threading
-import time
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import replace
 
-import pymongo
-from pymongo.client_session import ClientSession
-from pymongo.collection import Collection
-from pymongo.errors import PyMongoError
-
-from mongosql.errors import OperationalError
 from mongosql.scan import wire
+from mongosql.scan.control import Control
 
 QUEUED_BATCHES = 2
-KILL_PATIENCE = 3.0
 
 
-class Reader:
+def read(
+    channel: wire.Channel, requests: Sequence[wire.Request], threads: int = 1
+) -> Generator[memoryview]:
     """The batches of some requests, in no particular order between requests.
 
-    With `inline`, the first batch is fetched on the calling thread, and a result that ends there
-    starts no thread at all.
+    A lone request's first batch is fetched by the caller, so a small result starts no thread.
     """
-
-    def __init__(
-        self,
-        collection: Collection[Any],
-        requests: Sequence[wire.Request],
-        threads: int = 1,
-        inline: bool = False,
-    ) -> None:
-        self._collection = collection
-        self._waiting = deque(requests)
-        self._width = min(threads, len(requests))
-        self._inline = inline and len(requests) == 1
-        self._changed = threading.Condition()
-        self._queue: deque[memoryview] = deque()
-        self._threads: list[threading.Thread] = []
-        self._running = 0
-        self._error: BaseException | None = None
-        self._closed = False
-        # Held while sessions are killed, so that none returns to the pool and is killed in new use.
-        self._sessions_lock = threading.Lock()
-        self._sessions: set[ClientSession] = set()
-
-    def __iter__(self) -> Iterator[memoryview]:
-        if self._inline:
-            source = self._fetch()
+    control = Control(channel.control)
+    reader = _Reader(replace(channel, control=control), requests)
+    try:
+        if len(requests) == 1:
+            source = reader.fetch()
             array, more = next(source, (None, False))
-            if more:
-                self._start(source)
-            else:
-                source.close()
+            reader.start(source) if more else source.close()
             if array is not None:
                 yield array
         else:
-            for _ in range(self._width):
-                self._start(self._fetch())
-        while (array := self._take()) is not None:
-            yield array
+            for _ in range(min(threads, len(requests))):
+                reader.start(reader.fetch())
+        yield from reader
+    finally:
+        control.close()
 
-    def _fetch(self) -> Generator[tuple[memoryview, bool]]:
-        session = self._collection.database.client.start_session(causal_consistency=False)
-        try:
-            with self._sessions_lock:
-                self._sessions.add(session)
-            while request := self._next_request():
-                yield from wire.batches(self._collection, request, session)
-        finally:
-            with self._sessions_lock:
-                self._sessions.discard(session)
-                session.end_session()
+
+class _Reader:
+    def __init__(self, channel: wire.Channel, requests: Sequence[wire.Request]) -> None:
+        self._channel = channel
+        self._control = channel.control
+        self._waiting = deque(requests)
+        self._changed = threading.Condition()
+        self._queue: deque[memoryview] = deque()
+        self._running = 0
+        self._error: BaseException | None = None
+        self._control.on_stop(self._wake)
+
+    def fetch(self) -> Generator[tuple[memoryview, bool]]:
+        while request := self._next_request():
+            yield from self._channel.batches(request)
 
     def _next_request(self) -> wire.Request | None:
         with self._changed:
-            return self._waiting.popleft() if self._waiting and not self._closed else None
+            return self._waiting.popleft() if self._waiting else None
 
-    def _start(self, source: Generator[tuple[memoryview, bool]]) -> None:
-        thread = threading.Thread(
-            target=self._pump, args=(source,), name="mongosql-reader", daemon=True
-        )
+    def start(self, source: Generator[tuple[memoryview, bool]]) -> None:
         with self._changed:
             self._running += 1
-            self._threads.append(thread)
-            thread.start()
+        self._control.spawn(lambda: self._pump(source))
 
     def _pump(self, source: Generator[tuple[memoryview, bool]]) -> None:
         try:
             with contextlib.closing(source):
                 for array, _ in source:
                     with self._changed:
-                        self._changed.wait_for(
-                            lambda: self._closed or len(self._queue) < QUEUED_BATCHES
-                        )
-                        if self._closed:
-                            return
+                        self._wait(lambda: len(self._queue) < QUEUED_BATCHES)
                         self._queue.append(array)
                         self._changed.notify_all()
         except BaseException as error:
@@ -107,41 +75,23 @@ class Reader:
                 self._running -= 1
                 self._changed.notify_all()
 
-    def _take(self) -> memoryview | None:
-        with self._changed:
-            self._changed.wait_for(
-                lambda: self._closed or self._error or self._queue or not self._running
-            )
-            # Never a quiet end: whoever still reads would take a part for the whole.
-            if self._closed:
-                raise OperationalError("The scan was stopped before its end.")
-            if self._error:
-                raise self._error
-            self._changed.notify_all()
-            return self._queue.popleft() if self._queue else None
+    def __iter__(self) -> Iterator[memoryview]:
+        while True:
+            with self._changed:
+                self._wait(lambda: self._error or self._queue or not self._running)
+                if self._error:
+                    raise self._error
+                if not self._queue:
+                    return
+                array = self._queue.popleft()
+                self._changed.notify_all()
+            yield array
 
-    def stop(self) -> None:
-        """Wake everything that waits on this reader. Returns at once."""
+    def _wait(self, until: Callable[[], object]) -> None:
+        self._changed.wait_for(lambda: self._control.reason or until())
+        self._control.check()  # Never a quiet end: a part would be taken for the whole.
+
+    def _wake(self) -> None:
         with self._changed:
-            self._closed = True
             self._queue.clear()
             self._changed.notify_all()
-
-    def close(self) -> None:
-        """Stop, and end the server's work. Gives up on a server that does not answer."""
-        self.stop()
-        deadline = time.monotonic() + KILL_PATIENCE
-        # Repeated, because a kill can overtake the command that it is meant for.
-        while self._sessions and time.monotonic() < deadline:
-            for thread in self._threads:
-                thread.join(0.02)
-            self._kill_sessions()
-            if not self._threads:
-                time.sleep(0.02)
-
-    def _kill_sessions(self) -> None:
-        client = self._collection.database.client
-        with self._sessions_lock, contextlib.suppress(PyMongoError), pymongo.timeout(1):
-            if self._sessions:
-                ids = [session.session_id for session in self._sessions]
-                client.admin.command("killSessions", ids, read_preference=client.read_preference)

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import bson
-from bson.codec_options import CodecOptions
+from bson.codec_options import CodecOptions, DatetimeConversion
 from bson.raw_bson import RawBSONDocument
 from pymongo import MongoClient
-from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
 
 from mongosql.scan import elements
+from mongosql.scan.control import Control
 from mongosql.schema import Tag
 
 Client = MongoClient[dict[str, Any]]
@@ -28,6 +28,7 @@ LATER_BATCHES = 65_536
 _KEY = re.compile(rb"[^\0]*\0")
 _EMPTY = bson.encode({})
 _ENVELOPE: CodecOptions[dict[str, Any]] = CodecOptions(unicode_decode_error_handler="replace")
+VALUES = _ENVELOPE.with_options(datetime_conversion=DatetimeConversion.DATETIME_MS)
 
 
 class Reply(RawBSONDocument):
@@ -75,7 +76,9 @@ class Reply(RawBSONDocument):
         return self._fields.items()
 
 
-def _locate(view: memoryview, document: int, keys: Sequence[bytes]) -> tuple[bytes, int, int] | None:
+def _locate(
+    view: memoryview, document: int, keys: Sequence[bytes]
+) -> tuple[bytes, int, int] | None:
     """The key, start and end of the first of a document's elements that has one of the keys."""
     at, end = document + 4, document + elements.length(view, document) - 1
     while at < end and (found := _KEY.match(view, at + 1)):
@@ -101,25 +104,79 @@ class Request:
     options: Mapping[str, Any] = field(default_factory=dict)
 
 
-def batches(
-    collection: Collection[Any],
-    request: Request,
-    session: ClientSession | None = None,
-    next_size: Callable[[], int] | None = None,
-) -> Generator[tuple[memoryview, bool]]:
-    """Each batch as a BSON array, and whether the server holds more."""
-    first = next_size() if next_size else FIRST_BATCH
-    pipeline = list(request.pipeline)
-    with collection.aggregate(pipeline, session, batchSize=first, **request.options) as cursor:
-        for array in cursor:
-            yield array, bool(cursor.cursor_id)
-            cursor.batch_size(next_size() if next_size else LATER_BATCHES)
+@dataclass(frozen=True)
+class Channel:
+    """A collection as one statement reads it. `options` go with every request."""
+
+    collection: Collection[Any]
+    control: Control
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def batches(
+        self, request: Request, next_size: Callable[[], int] | None = None
+    ) -> Generator[tuple[memoryview, bool]]:
+        """Each batch as a BSON array, and whether the server holds more."""
+        options = {**self.options, **request.options}
+        options["batchSize"] = next_size() if next_size else FIRST_BATCH
+        with (
+            self.control.session(self.collection.database.client) as session,
+            self.collection.aggregate(list(request.pipeline), session, **options) as cursor,
+        ):
+            for array in cursor:
+                yield array, bool(cursor.cursor_id)
+                self.control.check()
+                cursor.batch_size(next_size() if next_size else LATER_BATCHES)
+
+    def documents(
+        self, request: Request, next_size: Callable[[], int] | None = None
+    ) -> Generator[bytes]:
+        with contextlib.closing(self.batches(request, next_size)) as arrays:
+            for array, _ in arrays:
+                for element in elements.elements(bytes(array)):
+                    yield element.value
+
+    def values(self, *pipeline: Stage, **options: Any) -> list[dict[str, Any]]:
+        """A small result as Python values."""
+        return [as_values(document) for document in self.documents(Request(pipeline, options))]
 
 
-def documents(
-    collection: Collection[Any], request: Request, next_size: Callable[[], int] | None = None
-) -> Generator[bytes]:
-    with contextlib.closing(batches(collection, request, next_size=next_size)) as arrays:
-        for array, _ in arrays:
-            for element in elements.elements(bytes(array)):
-                yield element.value
+def as_values(document: bytes) -> dict[str, Any]:
+    return bson.decode(document, VALUES)
+
+
+class Finder:
+    """A find command with the effect of some `$skip`, `$limit` and `$project` stages."""
+
+    def __init__(
+        self,
+        client: Client,
+        database: str,
+        name: str,
+        stages: Sequence[Stage],
+        options: Mapping[str, Any],
+    ) -> None:
+        self._client = client
+        self._database = client.get_database(database)
+        keys = {"$skip": "skip", "$limit": "limit", "$project": "projection"}
+        self._command = {"find": name, "singleBatch": False, "batchSize": FIRST_BATCH, **options}
+        self._command |= {keys[key]: value for stage in stages for key, value in stage.items()}
+        if client.read_concern.level:
+            self._command["readConcern"] = client.read_concern.document
+
+    def __call__(self, filter: Stage, control: Control) -> memoryview | None:
+        """The documents as a BSON array, or None if they are more than one batch."""
+        with control.session(self._client) as session:
+            reply = self._database.command(
+                {**self._command, "filter": filter},
+                session=session,
+                read_preference=self._client.read_preference,
+                codec_options=_RAW,
+            )
+            cursor = reply["cursor"]
+            if cursor["id"]:
+                kill = {"killCursors": self._command["find"], "cursors": [cursor["id"]]}
+                self._database.command(
+                    kill, session=session, read_preference=self._client.read_preference
+                )
+                return None
+        return cursor["firstBatch"][0] if cursor["firstBatch"] else memoryview(_EMPTY)

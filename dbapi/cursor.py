@@ -1,0 +1,139 @@
+"""The cursor of PEP 249."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+import pyarrow as pa
+
+from mongosql.dbapi import frames
+from mongosql.dbapi.types import Column
+from mongosql.engine.execution import Execution
+from mongosql.engine.result import Heading, Result
+from mongosql.engine.rows import Row, Rows
+from mongosql.engine.statements import Parameters
+from mongosql.errors import InterfaceError, ProgrammingError
+
+if TYPE_CHECKING:
+    import pandas
+    import polars
+
+    from mongosql.dbapi.connection import Connection
+
+
+class Cursor:
+    """Runs statements and hands out their rows. Get one from a `Connection`."""
+
+    lastrowid = None
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.arraysize = 1
+        self.rowcount = -1
+        self._closed = False
+        self._execution: Execution | None = None
+        self._heading: Heading | None = None
+        self._rows: Rows | None = None
+
+    @property
+    def closed(self) -> bool:
+        return self._closed or self.connection.closed
+
+    @property
+    def description(self) -> list[Column] | None:
+        return list(map(Column.of, *self._heading)) if self._heading else None
+
+    def execute(self, sql: str, parameters: Parameters | None = ()) -> Self:
+        """Run a statement with `?`, `$name` or `:name` parameters."""
+        return self._run(
+            lambda execution: self.connection._engine.execute(sql, parameters, execution)
+        )
+
+    def executemany(self, sql: str, parameter_sets: Iterable[Parameters]) -> Self:
+        for parameters in parameter_sets:
+            self.execute(sql, parameters)
+        return self
+
+    def _run(self, start: Callable[[Execution], Result]) -> Self:
+        self._check_open()
+        self._release()
+        self._execution = self.connection._begin_execution()
+        result = start(self._execution)
+        self.rowcount, self._heading = result.rowcount, result.heading
+        if result.heading:
+            self._rows = Rows(result, result.heading, self.connection._engine.context)
+        return self
+
+    def cancel(self) -> None:
+        """Stop the running statement, from any thread. Its caller gets an OperationalError."""
+        if execution := self._execution:
+            execution.cancel()
+
+    def fetchone(self) -> Row | None:
+        return next(iter(self._open_rows().take(1)), None)
+
+    def fetchmany(self, size: int | None = None) -> list[Row]:
+        return self._open_rows().take(self.arraysize if size is None else size)
+
+    def fetchall(self) -> list[Row]:
+        return self._open_rows().take(None)
+
+    def __iter__(self) -> Iterator[Row]:
+        return self
+
+    def __next__(self) -> Row:
+        row = self.fetchone()
+        if row is None:
+            raise StopIteration
+        return row
+
+    def fetch_record_batch(self, rows_per_batch: int = 1_000_000) -> pa.RecordBatchReader:
+        """The remaining rows as a stream, in batches of at most `rows_per_batch`."""
+        if rows_per_batch < 1:
+            raise ProgrammingError("A batch must have at least one row.")
+        rows = self._open_rows()
+        return pa.RecordBatchReader.from_batches(rows.schema, rows.batches(rows_per_batch))
+
+    def fetch_arrow_table(self) -> pa.Table:
+        rows = self._open_rows()
+        return pa.Table.from_batches(list(rows.batches()), rows.schema)
+
+    def df(self) -> pandas.DataFrame:
+        frames.require("pandas", "pandas")
+        return frames.to_pandas(self.fetch_arrow_table(), self._open_rows().heading)
+
+    def pl(self) -> polars.DataFrame:
+        frames.require("polars", "polars")
+        return frames.to_polars(self.fetch_arrow_table(), self._open_rows().heading)
+
+    def setinputsizes(self, sizes: Any) -> None:
+        """Has no effect, as PEP 249 allows."""
+
+    def setoutputsize(self, size: int, column: int | None = None) -> None:
+        """Has no effect, as PEP 249 allows."""
+
+    def close(self) -> None:
+        self._closed = True
+        self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _release(self) -> None:
+        rows, self._rows, self._heading, self.rowcount = self._rows, None, None, -1
+        if rows:
+            rows.close()
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise InterfaceError(f"The {'cursor' if self._closed else 'connection'} is closed.")
+
+    def _open_rows(self) -> Rows:
+        self._check_open()
+        if self._rows is None:
+            raise ProgrammingError("There are no rows to fetch; execute a query first.")
+        return self._rows

@@ -1,0 +1,61 @@
+"""Results as pandas and Polars frames. Neither is imported until it is asked for."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from mongosql.engine.result import Heading
+from mongosql.errors import InterfaceError
+from mongosql.inference.columns import distinct_names
+
+if TYPE_CHECKING:
+    import pandas
+    import polars
+
+
+def require(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InterfaceError(
+            f"This needs {module}; install mongosql-dbapi with its extra [{extra}]."
+        ) from error
+
+
+def to_pandas(table: pa.Table, heading: Heading) -> pandas.DataFrame:
+    """Integers and booleans with NULLs get pandas' nullable types, and decimals stay exact."""
+    pd = require("pandas", "pandas")
+    series = []
+    for column in _with_plain_sums(table, heading).columns:
+        options: dict[str, Any] = {"integer_object_nulls": True, "maps_as_pydicts": "lossy"}
+        if column.null_count and pa.types.is_boolean(column.type):
+            options["types_mapper"] = lambda _: pd.BooleanDtype()
+        elif column.null_count and pa.types.is_integer(column.type):
+            name = str(column.type).replace("uint", "UInt").replace("int", "Int")
+            options["types_mapper"] = {column.type: pd.api.types.pandas_dtype(name)}.get
+        series.append(column.to_pandas(**options))
+    frame: pandas.DataFrame = pd.DataFrame(dict(enumerate(series)), copy=False)
+    frame.columns = pd.Index(heading.names)
+    return frame
+
+
+def to_polars(table: pa.Table, heading: Heading) -> polars.DataFrame:
+    names = list(heading.names)
+    names = names if len(set(names)) == len(names) else distinct_names(names)
+    table = _with_plain_sums(table, heading).rename_columns(names)
+    frame: polars.DataFrame = require("polars", "polars").from_arrow(table, rechunk=False)
+    return frame
+
+
+def _with_plain_sums(table: pa.Table, heading: Heading) -> pa.Table:
+    """The sum of integers is a HUGEINT, which Arrow holds as a decimal."""
+    for at, type in enumerate(heading.types):
+        if type.id == "hugeint":
+            with contextlib.suppress(pa.ArrowInvalid):
+                table = table.set_column(at, heading.names[at], table[at].cast(pa.int64()))
+    return table

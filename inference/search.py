@@ -1,0 +1,64 @@
+"""Look on the server, for a limited time, for fields that a sample has missed."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pymongo.errors import ExecutionTimeout
+
+from mongosql.scan import wire
+from mongosql.schema import Kind, Type, dotted
+from mongosql.sqltext import fold
+
+SEARCH_MILLIS = 2_000
+MAX_PLACES = 50
+
+Path = tuple[str, ...]
+
+
+def with_field(channel: wire.Channel, row: Type, name: str, nested: bool) -> list[bytes]:
+    """Documents that have the name as a column or, if `nested`, as a member inside one."""
+    parents = [
+        path
+        for path, type in _places(row, ())
+        if type.kind is Kind.STRUCT and bool(path) == nested and not type.field(name)
+    ][:MAX_PLACES]
+    # The first test is quick and can use an index; the second ignores case, as SQL does.
+    exact = [{key: {"$exists": True}} for parent in parents if (key := dotted((*parent, name)))]
+    loose = [{"$expr": _has_key(parent, name)} for parent in parents]
+    return _first(channel, exact) or _first(channel, loose)
+
+
+def with_values(channel: wire.Channel, row: Type, names: set[str]) -> list[bytes]:
+    """Documents with a value in a field of one of these folded names that was always null."""
+    tests = [
+        {".".join(path): {"$exists": True, "$nin": [None, []]}}
+        for path, type in _places(row, ())
+        if not type.holds and fold(path[-1]) in names
+    ]
+    return [document for test in tests[:MAX_PLACES] for document in _first(channel, [test])]
+
+
+def _places(type: Type, path: Path) -> Iterator[tuple[Path, Type]]:
+    yield path, type
+    if type.kind is Kind.LIST and type.element:
+        yield from _places(type.element, path)
+    for field in type.fields:
+        if dotted(field.path):
+            yield from _places(field.type, path + field.path)
+
+
+def _has_key(parent: Path, name: str) -> dict[str, Any]:
+    value = "$" + ".".join(parent) if parent else "$$ROOT"
+    members = {"$objectToArray": {"$cond": [{"$eq": [{"$type": value}, "object"]}, value, {}]}}
+    keys = {"$map": {"input": members, "in": {"$toLower": "$$this.k"}}}
+    return {"$in": [{"$literal": fold(name)}, keys]}
+
+
+def _first(channel: wire.Channel, tests: list[dict[str, Any]]) -> list[bytes]:
+    request = wire.Request(
+        [{"$match": {"$or": tests}}, {"$limit": 1}], {"maxTimeMS": SEARCH_MILLIS}
+    )
+    try:
+        return list(channel.documents(request)) if tests else []
+    except ExecutionTimeout:
+        return []

@@ -1,0 +1,194 @@
+"""A MongoDB deployment, and what it says about its collections."""
+
+import re
+import time
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import pymongo
+from bson import Timestamp
+from pymongo import MongoClient, common
+from pymongo.errors import ConfigurationError, InvalidName, OperationFailure
+
+from mongosql.errors import InterfaceError, NotSupportedError, suggestion
+from mongosql.options import Options
+from mongosql.pushdown.facts import Index, Statistics
+from mongosql.scan import wire
+from mongosql.scan.control import Control
+
+T = TypeVar("T")
+
+UNAUTHORIZED = 13
+_ABSENT = (26, 73)  # NamespaceNotFound and InvalidNamespace
+FIRST_CONTACT = 10  # seconds, unless serverSelectionTimeoutMS is given
+# An answer about a collection is kept this many times as long as it took to get.
+KEEP_FACTOR = 1000
+LONGEST_KEEP = 60
+
+_PASSWORD = re.compile(r"^[^/]*//[^:]*:(.+)@|(?:password|token|secret)[=:]([^&,]+)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Description:
+    name: str
+    kind: str = "collection"  # or view, or timeseries
+    options: Mapping[str, Any] | None = None  # None if the user may not see them.
+    identity: object = field(default=None, repr=False)  # Another after a drop and a new start.
+
+    @property
+    def collated(self) -> bool:
+        return self.options is None or "collation" in self.options
+
+
+class Server:
+    def __init__(self, uri: str, options: Mapping[str, Any]) -> None:
+        self.client: wire.Client = _open(uri, options)
+        self._kept: dict[Hashable, tuple[float, Any]] = {}
+        unset = self.client.options.server_selection_timeout == common.SERVER_SELECTION_TIMEOUT
+        try:
+            with pymongo.timeout(FIRST_CONTACT if unset else None):
+                self.hello = self._command("hello")
+        except BaseException:
+            self.client.close()
+            raise
+
+    def _command(self, name: str) -> dict[str, Any]:
+        return self.client.admin.command(name, read_preference=self.client.read_preference)
+
+    @cached_property
+    def default_database(self) -> str | None:
+        try:
+            return self.client.get_default_database().name
+        except ConfigurationError:
+            return None
+
+    @property
+    def sharded(self) -> bool:
+        return self.hello.get("msg") == "isdbgrid"
+
+    @property
+    def standalone(self) -> bool:
+        return not (self.sharded or "setName" in self.hello)
+
+    def cluster_time(self) -> Timestamp:
+        if self.standalone:
+            raise NotSupportedError(
+                "A snapshot needs a replica set, and this server is standalone."
+            )
+        moment: Timestamp = self._command("hello")["operationTime"]
+        return moment
+
+    def channel(self, database: str, name: str, control: Control, **options: Any) -> wire.Channel:
+        return wire.Channel(wire.raw_collection(self.client, database, name), control, options)
+
+    def database_names(self) -> list[str]:
+        listed = self.client.list_databases(nameOnly=True, authorizedDatabases=True)
+        return sorted(database["name"] for database in listed)
+
+    def collections(self, database: str, name: str | None = None) -> list[Description]:
+        """All but the system's own, or the one of the given name."""
+        filter = {"name": name} if name else {}
+        try:
+            try:
+                listed = self._list(database, filter=filter)
+            except OperationFailure as failure:
+                if failure.code != UNAUTHORIZED:
+                    raise
+                listed = self._list(
+                    database, filter=filter, nameOnly=True, authorizedCollections=True
+                )
+        except InvalidName:
+            return []
+        except OperationFailure as failure:
+            if failure.code not in _ABSENT:
+                raise
+            return []
+        return [
+            Description(c["name"], c["type"], c.get("options"), c.get("info", {}).get("uuid"))
+            for c in sorted(listed, key=lambda c: c["name"])
+            if name or not c["name"].startswith("system.")
+        ]
+
+    def _list(self, database: str, **arguments: Any) -> list[dict[str, Any]]:
+        # PyMongo's own method always asks the primary, which may be out of reach.
+        cursor = self.client.get_database(database, wire.VALUES).cursor_command(
+            "listCollections", read_preference=self.client.read_preference, **arguments
+        )
+        with cursor:
+            return list(cursor)
+
+    def indexes(self, database: str, name: str) -> list[dict[str, Any]] | None:
+        """None if they cannot be listed."""
+        try:
+            return list(
+                self.client.get_database(database, wire.VALUES).cursor_command(
+                    "listIndexes", name, read_preference=self.client.read_preference
+                )
+            )
+        except OperationFailure:
+            return None
+
+    def statistics(self, database: str, name: str, stored: bool) -> Statistics:
+        def ask() -> Statistics:
+            listed = self.indexes(database, name)
+            indexes = [_index(index) for index in listed or () if not index.get("hidden")]
+            count = self.client[database][name].estimated_document_count()
+            return Statistics(count, None if listed is None else tuple(indexes))
+
+        # Counting a view runs it.
+        return self.kept(("statistics", database, name), ask) if stored else Statistics(10**5, None)
+
+    def shard_key(self, database: str, name: str) -> str | None:
+        """Its first field, if the collection is sharded by ranges and the user may know."""
+        try:
+            known = self.client.config.collections.find_one({"_id": f"{database}.{name}"})
+        except OperationFailure:
+            return None
+        key, kind = next(iter(known["key"].items())) if known else (None, None)
+        return key if kind == 1 else None
+
+    def kept(self, key: Hashable, ask: Callable[[], T]) -> T:
+        """An answer that is asked for again as often as that costs next to nothing."""
+        started = time.monotonic()
+        until, answer = self._kept.get(key, (0, None))
+        if until <= started:
+            answer = ask()
+            keep = min((time.monotonic() - started) * KEEP_FACTOR, LONGEST_KEEP)
+            self._kept[key] = (started + keep if answer is not None else 0, answer)
+        return answer  # type: ignore[no-any-return]
+
+    def forget(self) -> None:
+        self._kept.clear()
+
+
+def _index(index: Mapping[str, Any]) -> Index:
+    plain = all(isinstance(kind, int | float) for kind in index["key"].values())
+    partial = index.get("sparse") or "partialFilterExpression" in index or "collation" in index
+    wild = any(key.endswith("$**") for key in index["key"])
+    return Index(index["name"], tuple(index["key"]), plain and not partial and not wild)
+
+
+def _open(uri: str, options: Mapping[str, Any]) -> wire.Client:
+    if not isinstance(uri, str):
+        raise InterfaceError("connect() takes a MongoDB URI such as mongodb://localhost/shop.")
+    for name in options:
+        if name.lower() not in common.VALIDATORS and name not in _CLIENT_ARGUMENTS:
+            known = [*Options.__annotations__, *common.VALIDATORS]
+            raise InterfaceError(f'There is no option "{name}"{suggestion(name, known)}')
+    try:
+        return MongoClient(uri, **options)
+    except (ConfigurationError, InvalidName, ValueError, TypeError, OSError) as error:
+        message = str(error)
+    # A password that breaks the URI's syntax comes back in pieces, so no piece may stay.
+    secrets = [a or b for a, b in _PASSWORD.findall(uri)]
+    secrets += [str(value) for name, value in options.items() if "password" in name.lower()]
+    if any(re.search("[:/?#@]", secret) for secret in secrets[:1]) and "@" in uri:
+        message = "a user name or password must be percent-encoded, as by urllib.parse.quote_plus"
+    for secret in secrets:
+        message = message.replace(secret, "***")
+    raise InterfaceError(f"The URI or an option is not valid: {message.rstrip('.')}.")
+
+
+_CLIENT_ARGUMENTS = ("port", "connect")

@@ -1,0 +1,82 @@
+"""A connection's DuckDB: how it is set up, and what it knows about functions and types."""
+
+import functools
+import re
+import tempfile
+from typing import Any
+
+import duckdb
+from duckdb.sqltypes import DuckDBPyType
+
+from mongosql.errors import ProgrammingError
+from mongosql.options import Options
+from mongosql.pushdown.facts import Functions
+
+# Settings that change no query's meaning. After any other, nothing is pushed down.
+_HARMLESS = re.compile(r"threads|memory_limit|max_.*|temp_directory|(s3|http|azure|enable)_.*")
+
+
+class Duck:
+    def __init__(self, options: Options) -> None:
+        self.folder = tempfile.TemporaryDirectory(prefix="mongosql-", ignore_cleanup_errors=True)
+        self._external = options.external_access
+        self._settings: list[str] = []
+        self.means_otherwise = False
+        config: dict[str, Any] = {"python_enable_replacements": False}
+        config["temp_directory"] = self.folder.name
+        if options.memory_limit is not None:
+            config["memory_limit"] = f"{options.memory_limit}B"
+        if not self._external:
+            config |= {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+        self._root = duckdb.connect(config=config)
+        self._root.execute("SET GLOBAL TimeZone = 'UTC'")
+        if not self._external:
+            self._root.execute("SET enable_external_access = false; SET lock_configuration = true")
+
+    def cursor(self) -> duckdb.DuckDBPyConnection:
+        """With views and registered objects of its own."""
+        cursor = self._root.cursor()
+        for statement in self._settings:
+            cursor.execute(statement)
+        return cursor
+
+    def configure(self, sql: str, setting: str | None) -> None:
+        """Run SET, RESET, INSTALL, LOAD or a statement about secrets."""
+        if not self._external:
+            raise ProgrammingError(
+                "DuckDB's settings are locked; connect with external_access=True to change them."
+            )
+        with self.cursor() as cursor:
+            cursor.execute(sql)
+        if setting is not None:
+            self._settings.append(sql)
+            self.means_otherwise |= not _HARMLESS.fullmatch(setting.lower())
+
+    def parse_type(self, text: str) -> DuckDBPyType:
+        with self.cursor() as cursor:
+            return cursor.sqltype(text)
+
+    def close(self) -> None:
+        self._root.close()
+        self.folder.cleanup()
+
+
+@functools.cache
+def functions() -> Functions:
+    with duckdb.connect() as connection:
+        listed = connection.execute(
+            "SELECT DISTINCT function_name, function_type, stability, macro_definition"
+            " FROM duckdb_functions()"
+        ).fetchall()
+    calls = [(name, set(re.findall(r"(\w+)\"?\(", body))) for name, _, _, body in listed if body]
+
+    def with_macros(names: set[str]) -> frozenset[str]:
+        while more := {name for name, called in calls if called & names} - names:
+            names |= more
+        return frozenset(names)
+
+    return Functions(
+        with_macros({name for name, kind, _, _ in listed if kind == "aggregate"}),
+        with_macros({name for name, _, stability, _ in listed if stability == "VOLATILE"}),
+        with_macros({"unnest", "unlist"}),
+    )

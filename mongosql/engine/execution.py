@@ -1,0 +1,95 @@
+"""The life of one statement: its time limit, its cancellation and its clean-up."""
+
+import atexit
+import contextlib
+import contextvars
+import threading
+import time
+import warnings
+import weakref
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from mongosql import errors
+from mongosql.engine.translate import translated
+from mongosql.scan.control import Control
+
+T = TypeVar("T")
+
+CANCELLED = "The statement was cancelled."
+
+_open: weakref.WeakSet["Execution"] = weakref.WeakSet()
+
+
+class Execution:
+    def __init__(self, timeout: float | None) -> None:
+        self.control = Control()
+        self.notices: list[str] = []  # Warnings that the caller's thread has yet to raise.
+        self._timeout = timeout
+        self._spent = 0.0
+        self._cleanups: list[Callable[[], object]] = []
+
+    def call(self, work: Callable[[], T]) -> T:
+        """Do the work on another thread, so that this one is free for Ctrl-C and the clock.
+
+        Only time spent in here counts against the timeout. Any failure ends the statement.
+        """
+        outcome: Future[T] = Future()
+        context = contextvars.copy_context()
+
+        def perform() -> None:
+            try:
+                with translated():
+                    outcome.set_result(context.run(work))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        started, woken = time.monotonic(), threading.Event()
+        outcome.add_done_callback(lambda _: woken.set())
+        waiting = Control(self.control)
+        waiting.on_stop(woken.set)
+        _open.add(self)
+        try:
+            waiting.check()
+            self.control.spawn(perform)
+            if not woken.wait(self._timeout and max(self._timeout - self._spent, 0)):
+                self.control.stop(
+                    f"The statement was stopped after its timeout of {self._timeout:g} s."
+                )
+            self.control.check()
+            result = outcome.result()
+        except BaseException:
+            self.close(CANCELLED)
+            raise
+        finally:
+            waiting.close()
+            self._spent += time.monotonic() - started
+        while self.notices:
+            warnings.warn(self.notices.pop(0), errors.Warning, stacklevel=4)
+        return result
+
+    def on_close(self, cleanup: Callable[[], object]) -> None:
+        self._cleanups.append(cleanup)
+
+    def cancel(self) -> None:
+        """From any thread."""
+        self.control.close(CANCELLED)
+
+    def close(self, reason: str = "The result was closed before its end.") -> None:
+        # What a stuck thread may still be using is left to the garbage collector.
+        if self.control.close(reason):
+            with contextlib.suppress(IndexError):
+                while True:
+                    self._cleanups.pop()()
+
+    def abandon(self) -> None:
+        """For the garbage collector, which may have interrupted a holder of PyMongo's locks."""
+        threading.Thread(target=self.close, name="mongosql", daemon=True).start()
+
+
+@atexit.register
+def _close_all() -> None:
+    """DuckDB's threads must not be inside Python code when the interpreter ends."""
+    for execution in list(_open):
+        execution.close()

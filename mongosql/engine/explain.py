@@ -1,0 +1,143 @@
+"""EXPLAIN: what MongoDB is asked, what stays in DuckDB, and why."""
+
+import json
+import re
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from bson import json_util
+from pymongo.errors import OperationFailure
+
+from mongosql.engine.context import Context
+from mongosql.engine.execution import Execution
+from mongosql.engine.lookup import direct_schema
+from mongosql.engine.prepared import Prepared
+from mongosql.engine.reading import Reading, request, walk_requests
+from mongosql.engine.result import Heading, Result, text_result
+from mongosql.engine.run import Run
+from mongosql.engine.select import attempt
+from mongosql.pushdown.access import Access
+from mongosql.pushdown.plan import Plan, Scan
+from mongosql.scan import wire
+
+SHOWN_ITEMS = 50  # of a list of keys that a scan was sent
+_WHO = {"exact": "MongoDB", "superset": "MongoDB and DuckDB", "no": "DuckDB"}
+
+
+def explain(
+    context: Context,
+    prepared: Prepared,
+    parameters: Mapping[str, Any],
+    execution: Execution,
+    analyze: bool,
+) -> Result:
+    def finish(run: Run, plan: Plan, heading: Heading) -> Result:
+        last = [
+            "nothing: the scan's rows are the result" if direct_schema(plan, heading) else plan.sql
+        ]
+        if analyze:
+            started = time.perf_counter()
+            rows = sum(batch.num_rows for batch in run.open(plan, heading)[1])
+            last.append(f"result: {rows:,} rows in {time.perf_counter() - started:.3f} s")
+        readings = [r for r in run.scans.readings if r.report.access]
+        parts = []
+        for scan in plan.scans:
+            reading = next((r for r in readings if r.scan is scan), None)
+            access = (reading and reading.report.access) or run.scans.access(scan, {})
+            lines = [*_described(scan, plan, access, reading), *_measured(reading)]
+            parts.append((f"scan {scan.table.namespace}", "\n".join(lines)))
+        for table in dict.fromkeys(run.tables[name] for name in run.unplanned(plan)):
+            lines = ["pipeline: []", "note: it is read whole, since the planner cannot see its use"]
+            whole = [
+                r for r in readings if r.scan.table == table and not r.scan.references[0].alias
+            ]
+            lines += [line for reading in whole for line in _measured(reading)]
+            parts.append((f"scan {table.namespace}", "\n".join(lines)))
+        return text_result(["explain_key", "explain_value"], [*parts, ("duckdb", "\n".join(last))])
+
+    return attempt(context, prepared, parameters, execution, finish)
+
+
+def _described(scan: Scan, plan: Plan, access: Access, reading: Reading | None) -> Iterator[str]:
+    if reading and reading.report.requests:
+        requests = reading.report.requests
+    elif scan.walk:
+        requests = walk_requests(scan, scan.walk)
+    else:
+        requests = [request(scan, access.filters[0], access.options)]
+    yield f"view: {scan.view}, with a schema from the {scan.table.origin.value}"
+    for shown in requests if scan.walk else requests[:1]:
+        pipeline = _shortened(shown.pipeline) if reading else shown.pipeline
+        yield f"pipeline: {json_util.dumps(pipeline, ensure_ascii=False)}"
+    if requests[0].options:
+        yield f"options: {json.dumps(requests[0].options)}"
+    aliases = {r.number: r.alias for other in plan.scans for r in other.references}
+    for reference in scan.references:
+        for filter in reference.filters:
+            sql, verdict = re.sub(r"\s*\n\s*", " ", filter.sql), filter.verdict.value
+            why = f" ({filter.why})" if filter.why else ""
+            yield f"filter: {sql} -> {verdict}, tested by {_WHO[verdict]}{why}"
+        for feed in reference.feeds:
+            source = ".".join((aliases[feed.source.ref], *feed.source.names))
+            yield f"keys: {'.'.join(feed.target.names)} from {source}, if sending them pays"
+    if access.readers > 1:
+        yield f"readers: {access.readers}, each with a range of the collection"
+    yield from (f"note: {note}" for note in (*scan.notes, *access.notes))
+
+
+def _shortened(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _shortened(inner) for key, inner in value.items()}
+    if not isinstance(value, list):
+        return value
+    more = [f"... {len(value) - SHOWN_ITEMS:,} more"] * (len(value) > SHOWN_ITEMS)
+    return [*map(_shortened, value[:SHOWN_ITEMS]), *more]
+
+
+def _measured(reading: Reading | None) -> Iterator[str]:
+    if reading is None:
+        return
+    report = reading.report
+    try:
+        stats = [_server_stats(reading, sent) for sent in report.requests]
+    except OperationFailure:
+        yield "index: unknown, since the server does not explain this to the user"
+    else:
+        indexes = dict.fromkeys(
+            name for stat in stats for name in _under("indexName", stat, "winningPlan")
+        )
+        yield f"index: {', '.join(indexes) or 'none'}"
+        yield f"examined: {sum(sum(_under('totalDocsExamined', stat)) for stat in stats):,} documents"
+    yield f"returned: {report.documents:,} documents, {report.bytes:,} bytes, in {report.seconds:.3f} s"
+
+
+def _server_stats(reading: Reading, sent: wire.Request) -> dict[str, Any]:
+    """The server gives its counts only by running the pipeline again."""
+    collection, pipeline = reading.channel.collection, list(sent.pipeline)
+    if reading.scan.walk:  # It was left before its end.
+        pipeline.append({"$limit": max(reading.report.documents, 1)})
+    command = {"aggregate": collection.name, "pipeline": pipeline, "cursor": {}, **sent.options}
+    client = collection.database.client
+    with reading.channel.control.session(client) as session:
+        stats: dict[str, Any] = client[collection.database.name].command(
+            {"explain": command, "verbosity": "executionStats"},
+            read_preference=client.read_preference,
+            codec_options=wire.VALUES,
+            session=session,
+        )
+    return stats
+
+
+def _under(key: str, value: Any, within: str | None = None) -> Iterator[Any]:
+    """The outermost values of a key, wherever the server's version and topology put them."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _under(key, item, within)
+    elif isinstance(value, dict):
+        if key in value and not within:
+            yield value[key]
+            return
+        for name, inner in value.items():
+            if name not in ("command", "rejectedPlans", "parsedQuery"):
+                yield from _under(key, inner, None if name == within else within)

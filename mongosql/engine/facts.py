@@ -1,0 +1,113 @@
+"""Answers to the planner's questions. What was measured is kept for the connection."""
+
+import os
+import secrets
+import time
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+from cachetools import TTLCache
+from pymongo.errors import OperationFailure
+
+from mongosql.catalog.catalog import Catalog
+from mongosql.pushdown.facts import Document, Folded, Link, Statistics, Trial
+from mongosql.pushdown.selectivity import Sample
+from mongosql.scan import wire
+from mongosql.scan.control import Control
+from mongosql.schema import Table
+
+T = TypeVar("T")
+
+SAMPLED = 500
+SAMPLED_BYTES = 4 * 2**20
+TRIED = 8_000
+PROBE_PIECE = 2**15
+PROBE_PIECES = 32
+LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
+
+
+def measurements() -> TTLCache[Hashable, Any]:
+    return TTLCache(maxsize=1000, ttl=600)
+
+
+class ServerFacts:
+    def __init__(
+        self,
+        catalog: Catalog,
+        measured: TTLCache[Hashable, Any],
+        control: Control,
+        evaluate: Callable[[str], Folded | None],
+    ) -> None:
+        self._catalog = catalog
+        self._measured = measured
+        self._control = control
+        self._evaluate = evaluate
+
+    def evaluate(self, list_sql: str) -> Folded | None:
+        return self._evaluate(list_sql)
+
+    def statistics(self, table: Table) -> Statistics:
+        return self._catalog.server.statistics(table.database, table.collection, table.stored)
+
+    def sample(self, table: Table, unbiased: bool = False) -> Sample:
+        learned = self._catalog.learned(table)
+        if learned and not (unbiased and table.stored):
+            return learned.sample
+        return self._once(("sample", table.namespace), lambda: self._draw(table))
+
+    def _draw(self, table: Table) -> Sample:
+        stage = {"$sample": {"size": SAMPLED}} if table.stored else {"$limit": SAMPLED}
+        documents, size = [], 0
+        for document in self._channel(table).documents(wire.Request([stage]), lambda: 100):
+            documents.append(wire.as_values(document))
+            if (size := size + len(document)) > SAMPLED_BYTES:
+                break
+        return Sample(documents)
+
+    def link(self, table: Table) -> Link:
+        return self._once("link", lambda: self._probe(table))
+
+    def _probe(self, table: Table) -> Link:
+        """Time two replies that cost the server next to nothing and differ by a megabyte."""
+        piece = secrets.token_urlsafe(PROBE_PIECE)[:PROBE_PIECE]
+
+        def seconds(pieces: int) -> float:
+            padding = {"$let": {"vars": {"p": piece}, "in": ["$$p"] * pieces}}
+            return self._time(table, [{"$limit": 1}, {"$project": {"_id": 0, "p": padding}}])[0]
+
+        empty = min(seconds(0), seconds(0))
+        full = min(seconds(PROBE_PIECES), seconds(PROBE_PIECES))
+        return Link(empty, PROBE_PIECE * PROBE_PIECES / max(full - empty, 1e-4))
+
+    def trial(self, table: Table, stages: Sequence[Document]) -> Trial:
+        def run(count: int) -> tuple[float, list[dict[str, Any]]]:
+            return self._time(table, [{"$limit": count}, *stages, {"$count": "n"}])
+
+        def measure() -> Trial:
+            try:
+                fixed, _ = run(1)
+                seconds, counted = run(TRIED)
+            except OperationFailure:
+                return Trial(1, 1)
+            return Trial(max(seconds - fixed, 0) / TRIED, counted[0]["n"] / TRIED if counted else 0)
+
+        return self._once(("trial", table.namespace, repr(stages)), measure)
+
+    def cores(self, table: Table) -> int:
+        cores = os.cpu_count() or 1
+        local = all(host in LOCAL_HOSTS for host, _ in self._catalog.server.client.nodes)
+        return cores // 2 if local else cores  # A reader keeps a core busy at either end.
+
+    def _time(self, table: Table, stages: list[Document]) -> tuple[float, list[dict[str, Any]]]:
+        started = time.perf_counter()
+        documents = list(self._channel(table).documents(wire.Request(stages)))
+        return time.perf_counter() - started, list(map(wire.as_values, documents))
+
+    def _channel(self, table: Table) -> wire.Channel:
+        return self._catalog.channel(table, self._control)
+
+    def _once(self, key: Hashable, measure: Callable[[], T]) -> T:
+        known: T | None = self._measured.get(key)
+        if known is None:
+            known = self._measured[key] = measure()
+        return known

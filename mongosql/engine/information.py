@@ -1,0 +1,71 @@
+"""The tables of information_schema, for the connection's database or else for all."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import pyarrow as pa
+
+from mongosql.catalog.catalog import Catalog, Name
+from mongosql.errors import ProgrammingError, suggestion
+from mongosql.scan.control import Control
+from mongosql.sqltext import fold
+
+CATALOG_NAME = "mongodb"
+_INTERNAL = ("admin", "config", "local")
+
+Rows = Iterator[tuple[Any, ...]]
+
+
+def table(name: Name, catalog: Catalog, control: Control) -> pa.Table:
+    if fold(name[-1]) not in _TABLES:
+        missing(name)
+    rows, columns = _TABLES[fold(name[-1])]
+    schema = pa.schema((c, pa.int32() if c in _NUMBERS else pa.string()) for c in columns.split())
+    listed = [
+        dict(zip(schema.names, (CATALOG_NAME, *row), strict=True)) for row in rows(catalog, control)
+    ]
+    return pa.Table.from_pylist(listed, schema)
+
+
+def missing(name: Name) -> NoReturn:
+    raise ProgrammingError(
+        f'There is no table "{name[-1]}" in information_schema{suggestion(name[-1], _TABLES)}'
+    )
+
+
+def _schemata(catalog: Catalog, control: Control) -> Rows:
+    return ((database,) for database in catalog.server.database_names())
+
+
+def _tables(catalog: Catalog, control: Control) -> Rows:
+    databases = [catalog.database] if catalog.database else catalog.server.database_names()
+    for database in databases:
+        if database == catalog.database or database not in _INTERNAL:
+            for name, kind in catalog.table_kinds(database).items():
+                yield database, name, "VIEW" if kind == "view" else "BASE TABLE"
+
+
+def _views(catalog: Catalog, control: Control) -> Rows:
+    return (row[:2] for row in _tables(catalog, control) if row[2] == "VIEW")
+
+
+def _columns(catalog: Catalog, control: Control) -> Rows:
+    for database, name, _ in _tables(catalog, control):
+        found = catalog.table((database, name), control)
+        for position, field in enumerate(found.row.fields if found else (), 1):
+            type = field.type
+            digits = (type.precision, type.scale) if type.precision else (None, None)
+            yield database, name, field.name, position, None, "YES", type.sql, None, *digits
+
+
+_NUMBERS = ("ordinal_position", "character_maximum_length", "numeric_precision", "numeric_scale")
+_TABLES: dict[str, tuple[Callable[[Catalog, Control], Rows], str]] = {
+    "schemata": (_schemata, "catalog_name schema_name"),
+    "tables": (_tables, "table_catalog table_schema table_name table_type"),
+    "views": (_views, "table_catalog table_schema table_name"),
+    "columns": (
+        _columns,
+        "table_catalog table_schema table_name column_name ordinal_position column_default"
+        " is_nullable data_type character_maximum_length numeric_precision numeric_scale",
+    ),
+}

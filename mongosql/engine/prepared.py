@@ -1,0 +1,34 @@
+"""What is remembered of a query between its runs."""
+
+from collections.abc import Mapping
+
+from sqlglot import exp
+
+from mongosql.engine.duck import functions
+from mongosql.engine.lookup import Lookup
+from mongosql.engine.result import Heading
+from mongosql.engine.statements import Statement
+from mongosql.pushdown.query import Query, mentioned_tables
+from mongosql.pushdown.scopes import Name
+from mongosql.pushdown.text import Text
+from mongosql.schema import Table
+
+
+class Prepared:
+    def __init__(self, statement: Statement) -> None:
+        self.statement = statement
+        self.text = Text(statement.sql, statement.parameters)
+        self.names = mentioned_tables(self.text)  # DuckDB adds those that sqlglot misses.
+        self._tables: Mapping[Name, Table] | None = None
+        self._query: Query | None = None
+        self.heading: Heading | None = None  # Kept where only the schemas decide it.
+        self.lookup: Lookup | None = None
+
+    def query(self, tables: Mapping[Name, Table]) -> Query | None:
+        """None if the planner cannot see into the statement."""
+        if tables != self._tables:
+            root, self._query, self.heading, self.lookup = self.text.root, None, None, None
+            if isinstance(root, exp.Query | exp.Pivot) and tables:
+                self._query = Query(self.text, root, tables, functions())
+            self._tables = tables
+        return self._query

@@ -1,0 +1,140 @@
+"""One scan of a plan, read into Arrow batches."""
+
+import contextlib
+import time
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pymongo.errors import OperationFailure
+
+from mongosql.engine.misfits import Misfits
+from mongosql.pushdown.access import Access
+from mongosql.pushdown.facts import Document
+from mongosql.pushdown.match import NEVER, Match, all_of
+from mongosql.pushdown.plan import FAULT, Scan, Walk
+from mongosql.scan import reader, wire
+from mongosql.scan.decoder import decoder
+from mongosql.scan.layout import Layout
+
+KEY_READERS = 2  # for the batches of a long $in
+_NOT_THE_PIPELINE = (13, 43, 50, 237, 239, 246, 11601)  # Refused, lost, timed out or killed.
+
+
+class Fault(Exception):
+    """MongoDB could not be left to compute, so the statement starts again without that."""
+
+
+@dataclass
+class Report:
+    """What a scan has done so far."""
+
+    access: Access | None = None
+    requests: list[wire.Request] = field(default_factory=list)
+    documents: int = 0
+    bytes: int = 0
+    seconds: float = 0
+
+
+def request(scan: Scan, filter: Document, options: Mapping[str, object]) -> wire.Request:
+    return wire.Request([{"$match": filter}] * bool(filter) + list(scan.stages), options)
+
+
+def walk_requests(scan: Scan, walk: Walk) -> list[wire.Request]:
+    """The search for misfits, then each part of the order."""
+    first = {"$sort": {walk.column.key: walk.direction}}
+    last = [] if walk.ties else [{"$limit": walk.rows}]
+    options = {**scan.options, "hint": walk.index}
+    return [
+        wire.Request([{"$match": filter}, first, *last, *scan.stages], options)
+        for part in (walk.strangers, *walk.parts)
+        for filter in [all_of([Match(scan.references[0].match), Match(part)]).filter]
+    ]
+
+
+class Reading:
+    def __init__(self, scan: Scan, channel: wire.Channel, misfits: Misfits) -> None:
+        self.scan = scan
+        self.channel = channel
+        self.layout = Layout(scan.row)
+        self.report = Report()
+        self._misfits = misfits
+        self._computes = scan.row.field(FAULT) is not None and bool(scan.stages)
+
+    def batches(self, access: Access, ranges: list[Document]) -> Generator[pa.RecordBatch]:
+        """`ranges` divide the collection among readers."""
+        scan, started = self.scan, time.perf_counter()
+        self.report.access = access
+        filters = [filter for filter in access.filters if filter != NEVER.filter]
+        options = {k: v for k, v in access.options.items() if k != "hint" or len(ranges) < 2}
+        requests = [
+            request(scan, all_of([Match(filter), Match(part)]).filter, options)
+            for filter in filters
+            for part in ranges
+        ]
+        try:
+            if scan.walk and filters:
+                yield from self._walk(scan.walk)
+            else:
+                self.report.requests = requests
+                threads = max(access.readers, KEY_READERS)
+                yield from self._decoded(reader.read(self.channel, requests, threads))
+        except OperationFailure as failure:
+            computed = self._computes or scan.walk or any(Match(f).computed for f in filters)
+            if computed and self._misfits.may_restart and failure.code not in _NOT_THE_PIPELINE:
+                raise Fault from failure
+            raise
+        finally:
+            self.report.seconds += time.perf_counter() - started
+
+    def _decoded(self, arrays: Generator[memoryview]) -> Generator[pa.RecordBatch]:
+        decode = decoder(self.layout)
+        with contextlib.closing(arrays):
+            for array in arrays:
+                self.report.bytes += len(array)
+                for decoded in decode(array):
+                    batch = decoded.batch
+                    self.report.documents += batch.num_rows
+                    if self._computes and (decoded.misfits or pc.any(batch[FAULT]).as_py()):
+                        raise Fault
+                    if decoded.misfits:
+                        self._misfits.meet(self.scan.table, self.layout, decoded, self.channel)
+                    yield batch
+
+    def _walk(self, walk: Walk) -> Iterator[pa.RecordBatch]:
+        strangers, *parts = walk_requests(self.scan, walk)
+        for _ in self._along(strangers, 1):
+            raise Fault  # They fit the column, but MongoDB orders them otherwise.
+        needed = walk.rows
+        for part in parts:
+            last: pa.Scalar | None = None
+            for batch in self._along(part, needed + 1):
+                keys = member(batch, walk.column.names)
+                if last is None and batch.num_rows >= needed:
+                    last = keys[needed - 1]
+                needed -= batch.num_rows
+                yield batch
+                # NaN and NULL equal nothing, but each has a part of its own, which is all ties.
+                if last is not None and (not walk.ties or _differ(last, keys[-1])):
+                    return
+            if needed <= 0:
+                return
+
+    def _along(self, request: wire.Request, first: int) -> Generator[pa.RecordBatch]:
+        self.report.requests.append(request)
+        sizes = (min(first << doublings, wire.LATER_BATCHES) for doublings in range(2**62))
+        source = self.channel.batches(request, sizes.__next__)
+        with contextlib.closing(source):
+            yield from self._decoded(array for array, _ in source)
+
+
+def _differ(first: pa.Scalar, second: pa.Scalar) -> bool:
+    return bool(pc.or_(pc.less(first, second), pc.greater(first, second)).as_py())
+
+
+def member(batch: pa.RecordBatch, names: tuple[str, ...]) -> pa.Array:
+    array = batch.column(names[0])
+    for name in names[1:]:
+        array = pc.struct_field(array, [array.type.get_field_index(name)])
+    return array

@@ -1,0 +1,204 @@
+"""One attempt at a query, over the schemas as they are now."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from mongosql.engine import binding, information
+from mongosql.engine.context import Context
+from mongosql.engine.facts import ServerFacts
+from mongosql.engine.lookup import direct_batch, direct_schema
+from mongosql.engine.misfits import Misfits
+from mongosql.engine.prepared import Prepared
+from mongosql.engine.result import Heading
+from mongosql.engine.scans import Scans
+from mongosql.engine.statements import INFORMATION_SCHEMA
+from mongosql.engine.translate import as_duckdb_error
+from mongosql.engine.workspace import Workspace
+from mongosql.errors import NotSupportedError
+from mongosql.pushdown import planner
+from mongosql.pushdown.facts import Folded
+from mongosql.pushdown.plan import Plan, whole_scan
+from mongosql.pushdown.projection import select_list
+from mongosql.pushdown.query import Query
+from mongosql.pushdown.scopes import Name
+from mongosql.scan.control import Control
+from mongosql.schema import Table
+from mongosql.sqltext import fold
+
+log = logging.getLogger("mongosql")
+
+BATCH_ROWS = 122_880
+# Arrow has no type that keeps all of these, so they travel as text.
+_AS_TEXT = ("uhugeint", "time with time zone", "bit")
+
+
+class Unplannable(Exception):
+    """The edited text does not mean what the user's did, so the statement starts again unplanned."""
+
+
+class Run:
+    def __init__(
+        self,
+        context: Context,
+        prepared: Prepared,
+        parameters: Mapping[str, Any],
+        parent: Control,
+        may_restart: bool,
+    ) -> None:
+        self._context = context
+        self._prepared = prepared
+        self._parameters = parameters
+        self._control = Control(parent)
+        self.misfits = Misfits(context.catalog, may_restart)
+        self.facts = ServerFacts(context.catalog, context.measured, self._control, self._evaluate)
+        self.scans = Scans(context, self._control, self.facts, self.misfits)
+        self.tables: dict[Name, Table] = {}
+        self._others: dict[Name, object] = {}  # Registered frames, and information_schema.
+        self._exposed: set[Name] = set()
+        self._query: Query | None = None
+        self._reader: pa.RecordBatchReader | None = None
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        return Workspace(self._context.duck, self._control)
+
+    def _evaluate(self, list_sql: str) -> Folded | None:
+        return self.workspace.values(f"SELECT unnest({list_sql})", self._parameters)
+
+    def bind(self) -> Heading:
+        prepared = self._prepared
+        for name in prepared.names:
+            self._resolve(name)
+        self._analyse()
+        if prepared.heading and not self._others:
+            return prepared.heading
+        while (relation := self._bound()) is None:
+            self._analyse()
+        heading = Heading(relation.columns, relation.types)
+        # Parameters have the types of their values, and data decides the columns of a PIVOT.
+        fixed = self._query and self._query.self_contained and not prepared.statement.parameters
+        prepared.heading = heading if fixed and not self._context.duck.means_otherwise else None
+        return heading
+
+    def _analyse(self) -> None:
+        try:
+            self._query = self._prepared.query(dict(self.tables))
+        except RecursionError:
+            self._query = None
+
+    def _bound(self) -> duckdb.DuckDBPyRelation | None:
+        """None if DuckDB has found a table that sqlglot had not."""
+        statement, catalog = self._prepared.statement, self._context.catalog
+        self._expose([*self.tables, *self._others])
+        try:
+            return self.workspace.relation(statement.sql, self._parameters)
+        except duckdb.Error as error:
+            self._raise_scan_failure()
+            if isinstance(error, duckdb.BinderException):
+                binding.explain_failure(error, statement, self.tables, catalog, self._control)
+            name = binding.missing_table(error, statement)
+            if name is None:
+                raise
+            if name in self._exposed or not self._resolve(name):
+                information.missing(name) if name[0] == INFORMATION_SCHEMA else catalog.missing(
+                    name
+                )
+            self._prepared.names.append(name)
+            return None
+
+    def _resolve(self, name: Name) -> bool:
+        catalog = self._context.catalog
+        if len(name) == 1 and fold(name[0]) in self._context.frames:
+            self._others[name] = self._context.frames[fold(name[0])]
+        elif name[0] == INFORMATION_SCHEMA:
+            self._others[name] = information.table(name, catalog, self._control)
+        elif table := catalog.table(name, self._control):
+            for other, known in self.tables.items():
+                if list(map(fold, other)) == list(map(fold, name)) and known != table:
+                    raise NotSupportedError(
+                        f'SQL cannot tell "{known.collection}" from "{table.collection}" in one'
+                        " query; give one of them another name with CREATE TEMPORARY MAPPING."
+                    )
+            self.tables[name] = table
+        return name in self.tables or name in self._others
+
+    def _expose(self, names: list[Name]) -> None:
+        """Views by the user's names. A collection is read whole, if DuckDB does read its view."""
+        for name in names:
+            if name in self._exposed:
+                continue
+            self._exposed.add(name)
+            if table := self.tables.get(name):
+                scan = whole_scan(table, select_list(table.row))
+                self.workspace.define(name, self.scans.stream(scan, {}), scan.columns)
+            else:
+                self.workspace.define(name, self._others[name])
+
+    def plan(self, planned: bool, compute: bool) -> Plan:
+        if self._query and planned:
+            try:
+                mode = self._context.mode
+                return planner.plan(self._query, self._parameters, self.facts, mode, compute)
+            except RecursionError:
+                log.debug("A statement is nested too deeply to be planned.")
+        return Plan(self._prepared.statement.sql)
+
+    def unplanned(self, plan: Plan) -> list[Name]:
+        """The collections that some mention in the query reads whole."""
+        return list(self._query.unplanned if self._query and plan.scans else self.tables)
+
+    def open(self, plan: Plan, heading: Heading) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+        if schema := direct_schema(plan, heading):
+            [scan] = plan.scans
+            batches = self.scans.batches(self.scans.reading(scan), self.scans.access(scan, {}))
+            return schema, (direct_batch(batch, plan, schema) for batch in batches)
+        self._expose(self.unplanned(plan))
+        self.scans.define(plan, self.workspace, self._parameters)
+        relation = self._relation(plan, heading)
+        if any(type.id in _AS_TEXT for type in heading.types):
+            casts = ("::VARCHAR" * (type.id in _AS_TEXT) for type in heading.types)
+            relation = relation.select(", ".join(f"#{n}{cast}" for n, cast in enumerate(casts, 1)))
+        try:
+            self._reader = relation.to_arrow_reader(BATCH_ROWS)
+        except duckdb.Error:
+            self._raise_scan_failure()
+            raise
+        fields = zip(self._reader.schema, heading.names, strict=True)
+        schema = pa.schema(field.with_name(name) for field, name in fields)
+        return schema, self._read(self._reader, heading)
+
+    def _relation(self, plan: Plan, heading: Heading) -> duckdb.DuckDBPyRelation:
+        try:
+            relation = self.workspace.relation(plan.sql, self._parameters)
+        except duckdb.Error as error:
+            self._raise_scan_failure()
+            if plan.scans and isinstance(error, duckdb.ProgrammingError):
+                raise Unplannable(str(error)) from error
+            raise
+        if plan.scans and list(map(str, relation.types)) != list(map(str, heading.types)):
+            raise Unplannable(f"its types are {relation.types}")
+        return relation
+
+    def _read(self, reader: pa.RecordBatchReader, heading: Heading) -> Iterator[pa.RecordBatch]:
+        try:
+            for batch in reader:
+                yield batch.rename_columns(heading.names)
+        except (OSError, pa.ArrowException, duckdb.Error) as error:
+            self._raise_scan_failure()
+            raise as_duckdb_error(error) from None
+
+    def _raise_scan_failure(self) -> None:
+        self._control.check()
+        if self.scans.failure:
+            raise self.scans.failure
+
+    def close(self) -> None:
+        if self._control.close() and "workspace" in vars(self):
+            if self._reader:
+                self._reader.close()
+            vars(self).pop("workspace").close()

@@ -1,0 +1,120 @@
+"""SQL text as statements with numbered or named parameters."""
+
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from bson import UUID_SUBTYPE, Binary, DatetimeMS, Decimal128, Int64, ObjectId
+
+from mongosql.errors import ProgrammingError
+from mongosql.pushdown.text import Edit, Span, edited
+from mongosql.tokens import Token, Words, tokenize
+
+Parameters = Sequence[Any] | Mapping[str, Any]
+
+MAX_LENGTH = 16 * 2**20
+# DuckDB keeps this name for itself, so the tables that describe collections go by another.
+INFORMATION_SCHEMA = "__information"
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    """One statement, in which every parameter is written as `$1` or `$name`."""
+
+    sql: str
+    tokens: list[Token]
+    parameters: dict[int, str]  # The name of each, by the offset of its dollar sign.
+
+    @classmethod
+    def of(cls, sql: str) -> "Statement":
+        tokens = tokenize(sql)
+        pairs = itertools.pairwise(tokens)
+        named = {a.start: b.text.lower() for a, b in pairs if a.text == "$" and a.end == b.start}
+        return cls(sql, tokens, named)
+
+    def words(self) -> Words:
+        return Words(self.sql, self.tokens)
+
+    def used(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: values[name] for name in self.parameters.values()}
+
+
+def split(sql: str, names: Collection[str] = ()) -> list[Statement]:
+    """`:name` is a parameter only if it is among `names`, since DuckDB has other uses for it."""
+    if not isinstance(sql, str):
+        raise ProgrammingError(f"The SQL must be a str, not {type(sql).__name__}.")
+    if len(sql) > MAX_LENGTH:
+        raise ProgrammingError(
+            f"The SQL is longer than {MAX_LENGTH:,} characters; pass its values as parameters."
+        )
+    if "\0" in sql:
+        raise ProgrammingError("The SQL holds a NUL character; pass that text as a parameter.")
+    sql = sql.removeprefix("\ufeff")
+    tokens, statements = tokenize(sql), []
+    ends = [at for at, token in enumerate(tokens) if token.text == ";"]
+    for before, end in itertools.pairwise([-1, *ends, len(tokens)]):
+        if own := tokens[before + 1 : end]:
+            # The lexer stops at a fault such as an open quote, and the parser must see that.
+            start, stop = own[0].start, tokens[end].start if end < len(tokens) else len(sql)
+            edits = [Edit(Span(0, start), ""), *_edits(sql, own, names)]
+            statements.append(Statement.of(edited(sql[:stop], edits).rstrip()))
+    return statements
+
+
+def _edits(sql: str, tokens: list[Token], names: Collection[str]) -> Iterator[Edit]:
+    numbers = itertools.count(1)
+    for token, following in itertools.pairwise([*tokens, Token("", 0, "")]):
+        span, before = Span(token.start, token.end), sql[token.start - 1]
+        joined = before.isalnum() or before == "_"
+        if token.text == "?":
+            after = " " * (following.start == token.end and following.kind != "operator")
+            yield Edit(span, f"{' ' * joined}${next(numbers)}{after}")
+        elif token.text == ":" and following.start == token.end and following.text in names:
+            if not (joined or before in "'\")]"):
+                yield Edit(span, "$")
+        elif token.text.strip('"').lower() == "information_schema" and following.text == ".":
+            yield Edit(span, INFORMATION_SCHEMA)
+
+
+def bind_values(statements: Sequence[Statement], given: Parameters | None) -> dict[str, Any]:
+    """The values by the names of the parameters."""
+    wanted = {name for statement in statements for name in statement.parameters.values()}
+    if len(statements) > 1 and wanted:
+        raise ProgrammingError("Parameters need a single statement.")
+    if isinstance(given, Mapping):
+        values = {str(name).lower(): value for name, value in given.items()}
+        if missing := sorted(wanted - values.keys()):
+            what = "a sequence for ?" if missing[0].isdigit() else f'a value for "{missing[0]}"'
+            raise ProgrammingError(f"The statement needs {what} among its parameters.")
+        return {name: _plain(values[name]) for name in wanted}
+    given = () if given is None else given
+    if isinstance(given, str | bytes) or not hasattr(given, "__getitem__"):
+        raise ProgrammingError(
+            f"Parameters must be a sequence or a mapping, not {type(given).__name__}."
+        )
+    values = {str(number): _plain(value) for number, value in enumerate(given, 1)}
+    if values.keys() != wanted:
+        if not all(map(str.isdigit, wanted)):
+            raise ProgrammingError("Named parameters must be given as a mapping.")
+        raise ProgrammingError(
+            f"The statement has {len(wanted)} parameters, but {len(values)} were given."
+        )
+    return values
+
+
+def _plain(value: Any) -> Any:
+    """PyMongo's values as those of the SQL types that they are read as."""
+    convert = _CONVERSIONS.get(type(value))
+    return convert(value) if convert else value
+
+
+_CONVERSIONS: dict[type, Any] = {
+    ObjectId: str,
+    Int64: int,
+    Decimal128: Decimal128.to_decimal,
+    DatetimeMS: DatetimeMS.as_datetime,
+    Binary: lambda value: value.as_uuid() if value.subtype == UUID_SUBTYPE else bytes(value),
+    **dict.fromkeys([list, tuple], lambda items: list(map(_plain, items))),
+    dict: lambda members: {key: _plain(value) for key, value in members.items()},
+}

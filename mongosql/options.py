@@ -1,0 +1,78 @@
+"""The options of `connect` that are ours and not PyMongo's."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+from mongosql.errors import ProgrammingError
+
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([KMGT])I?)?B?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Options:
+    pushdown: Literal["off", "auto", "max"] = "auto"
+    sample_size: int = 1000
+    schema_ttl: float = 300
+    on_mismatch: Literal["error", "null"] = "error"
+    buffer_size: int = 256 * 2**20
+    readers: int | None = None
+    snapshot: bool = False
+    autocommit: bool = False
+    read_only: bool = False
+    timeout: float | None = None
+    memory_limit: int | None = None
+    external_access: bool = False
+
+    @classmethod
+    def take(cls, given: dict[str, Any]) -> "Options":
+        """Remove ours from `given`. Values may be text, as they are in a URL."""
+        values = {}
+        for name in [field.name for field in fields(cls) if field.name in given]:
+            parse, expected = _PARSERS[name]
+            if (value := given.pop(name)) is not None:
+                try:
+                    values[name] = parse(value)
+                except (ValueError, TypeError, KeyError):
+                    raise ProgrammingError(
+                        f"The option {name} takes {expected}, not {value!r}."
+                    ) from None
+        return cls(**values)
+
+
+Parser = tuple[Callable[[Any], Any], str]
+
+
+def _choice(*choices: str) -> Parser:
+    return {choice: choice for choice in choices}.__getitem__, " or ".join(map(repr, choices))
+
+
+def _at_least(least: float, number: Callable[[str], float]) -> Callable[[Any], float]:
+    def parse(value: Any) -> float:
+        if not number(str(value)) >= least:
+            raise ValueError(value)
+        return number(str(value))
+
+    return parse
+
+
+def _bytes(value: Any) -> int:
+    if not (size := _SIZE.fullmatch(str(value))):
+        raise ValueError(value)
+    return int(float(size[1]) * 1024 ** " KMGT".index((size[2] or " ").upper()))
+
+
+_TRUTHS = {"true": True, "1": True, "false": False, "0": False}
+_FLAG: Parser = (lambda value: _TRUTHS[str(value).lower()], "True or False")
+_COUNT: Parser = (_at_least(1, int), "a whole number from 1")
+_BYTES: Parser = (_bytes, "a number of bytes or a size such as '2GB'")
+_PARSERS: dict[str, Parser] = {
+    "pushdown": _choice("off", "auto", "max"),
+    "on_mismatch": _choice("error", "null"),
+    "schema_ttl": (_at_least(0, float), "a number of seconds"),
+    "timeout": (_at_least(1e-6, float), "a positive number of seconds"),
+    **dict.fromkeys(["sample_size", "readers"], _COUNT),
+    **dict.fromkeys(["buffer_size", "memory_limit"], _BYTES),
+    **dict.fromkeys(["snapshot", "autocommit", "read_only", "external_access"], _FLAG),
+}

@@ -1,0 +1,133 @@
+"""How a scan is read, decided once the keys that earlier scans send are known."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from mongosql.pushdown import cost
+from mongosql.pushdown.conditions import Conditions
+from mongosql.pushdown.constants import Constants
+from mongosql.pushdown.cost import Costs
+from mongosql.pushdown.facts import Document, Facts, Folded
+from mongosql.pushdown.match import Match, all_of, any_of
+from mongosql.pushdown.plan import Feed, Reference, Scan
+from mongosql.pushdown.planning import Mode
+from mongosql.pushdown.terms import Unpushable
+
+MAX_KEYS = 200_000  # More are sent as a range.
+BATCH_BYTES = 2**21  # of one $in; a command holds 16 MB
+SECONDS_A_READER = 0.25
+MAX_READERS = 8
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The distinct values of a feed's source: all of them, or the least and the greatest."""
+
+    values: Folded
+    whole: bool
+
+
+@dataclass(frozen=True)
+class Access:
+    filters: tuple[Document, ...]  # No document passes more than one.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    readers: int = 1
+    notes: tuple[str, ...] = ()
+
+
+def choose_access(
+    scan: Scan, keys: Mapping[Feed, Keys], facts: Facts, mode: Mode, readers: int | None
+) -> Access:
+    filters, notes = [any_of(Match(r.match) for r in scan.references).filter], list[str]()
+    if keys:
+        choices = [_narrowed(scan, r, keys, facts, mode, notes) for r in scan.references]
+        filters = choices[0] if len(choices) == 1 else [any_of(Match(c[0]) for c in choices).filter]
+    if not (scan.divisible and scan.table.stored) or (mode == "off" and not readers):
+        return Access(tuple(filters), scan.options, notes=tuple(notes))
+    costs = Costs(facts, scan.table)
+    if costs.documents <= cost.SMALL and not readers:
+        return Access(tuple(filters), scan.options, notes=tuple(notes))
+    options = dict(scan.options)
+    share = costs.index_share(filters[0])
+    scans_all = share is None and (costs.indexes is not None or not filters[0])
+    if share is not None and _is_unselective(costs, filters[0], share):
+        # MongoDB takes any index that fits, though a fetch costs several times a step of a scan.
+        scans_all = len(filters) == 1
+        if scans_all:
+            options["hint"] = {"$natural": 1}
+            notes.append(f"an index would lead to {share:.0%} of the documents, so none is used")
+    count = 1
+    if scans_all and len(filters) == 1 and not scan.table.collated:
+        wanted = int(costs.documents * (cost.EXAMINE + cost.SEND) / SECONDS_A_READER)
+        count = readers or max(min(wanted, facts.cores(scan.table), MAX_READERS), 1)
+    return Access(tuple(filters), options, count, tuple(notes))
+
+
+def _is_unselective(costs: Costs, filter: Document, share: float) -> bool:
+    def too_many(share: float | None) -> bool:
+        return share is not None and share * cost.FETCH > cost.EXAMINE
+
+    plain = all(index.ordered for index in costs.indexes or ())
+    return plain and too_many(share) and too_many(costs.index_share(filter, unbiased=True))
+
+
+def _narrowed(
+    scan: Scan,
+    reference: Reference,
+    keys: Mapping[Feed, Keys],
+    facts: Facts,
+    mode: Mode,
+    notes: list[str],
+) -> list[Document]:
+    costs = Costs(facts, scan.table)
+    conditions = Conditions(
+        reference.number, scan.table, Constants({}, facts.evaluate), scan.collated
+    )
+    matches, sent = [Match(reference.match)], 0
+    known = [feed for feed in reference.feeds if feed in keys]
+    for feed in sorted(known, key=lambda feed: len(keys[feed].values.values)):
+        may_divide = len(matches) == 1 and len(scan.references) == 1 and scan.divisible
+        choices = [(matches, 0, "")]
+        for parts, count, what in _forms(conditions, feed, keys[feed], may_divide):
+            both = [all_of(pair) for pair in itertools.product(matches, parts)]
+            choices.append((both, count, f"{what} sent for {'.'.join(feed.target.names)}"))
+
+        def seconds(choice: tuple[list[Match], int, str], sent: int = sent) -> float:
+            each = costs.estimate(scan.row, choice[0][0].filter, sent).seconds
+            return each * len(choice[0]) + choice[1] * cost.KEY
+
+        matches, count, note = choices[-1] if mode == "max" else min(choices, key=seconds)
+        sent += count
+        notes += [note] if note else []
+    return [match.filter for match in matches]
+
+
+def _forms(
+    conditions: Conditions, feed: Feed, keys: Keys, may_divide: bool
+) -> list[tuple[list[Match], int, str]]:
+    """Ways to send the keys, the narrowest last. They are sorted."""
+    type, values = keys.values
+
+    def compare(operator: str, values: list[Any]) -> Match:
+        return conditions.compare(feed.target, operator, Folded(type, values))
+
+    forms: list[tuple[list[Match], int, str]] = []
+    try:
+        if len(values) > 1:
+            forms.append(
+                ([all_of([compare(">=", values[:1]), compare("<=", values[-1:])])], 0, "a range")
+            )
+    except Unpushable:
+        pass
+    size = sum(len(value) * 4 + 32 if isinstance(value, str) else 32 for value in values)
+    step = -(-len(values) // (size // BATCH_BYTES + 1)) or 1
+    try:
+        parts = [compare("in", values[at : at + step]) for at in range(0, len(values) or 1, step)]
+    except Unpushable:
+        return forms
+    apart = may_divide and not (feed.target.among_others or any(part.doubt for part in parts))
+    if keys.whole and (len(parts) == 1 or apart):
+        forms.append((parts, len(values), f"{len(values):,} keys"))
+    return forms

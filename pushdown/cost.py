@@ -1,0 +1,87 @@
+"""The cost model: seconds for a read, from documents examined, documents sent and bytes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mongosql.pushdown.facts import Document, Facts, Index
+from mongosql.pushdown.match import NEVER
+from mongosql.schema import Table, Type
+
+# The server's seconds per document. Only their proportions to each other and to the link matter.
+EXAMINE = 0.5e-6  # in a scan of the collection
+FETCH = 3.5e-6  # through an index
+SEND = 0.4e-6
+KEY = 2e-6  # per key of an $in
+SMALL = 20_000  # With fewer documents, no choice is worth a measurement.
+FAST_LINK = 1e9
+
+_BOUNDS = {"$eq", "$in", "$lt", "$lte", "$gt", "$gte"}
+
+
+class Estimate(NamedTuple):
+    seconds: float
+    share: float  # of the collection that passes
+    indexed: bool  # An index is the better way to those documents.
+
+
+class Costs:
+    """For one collection."""
+
+    def __init__(self, facts: Facts, table: Table) -> None:
+        self._facts = facts
+        self._table = table
+        self.documents, self.indexes = facts.statistics(table)
+
+    def share(self, filter: Document, unbiased: bool = False) -> float:
+        if filter in ({}, NEVER.filter):
+            return float(not filter)
+        return self._facts.sample(self._table, unbiased).share(filter)
+
+    def indexes_on(self, key: str) -> list[Index]:
+        return [i for i in self.indexes or () if i.keys[0] == key or i.keys[0].endswith("$**")]
+
+    def index_share(self, filter: Document, unbiased: bool = False) -> float | None:
+        """The part of the collection that the best index leads to, if any serves the filter."""
+        shares = []
+        bounds = {
+            key: kept
+            for key, tests in filter.items()
+            if not key.startswith("$")
+            and (kept := {name: tests[name] for name in tests.keys() & _BOUNDS})
+        }
+        for key in bounds:
+            for index in self.indexes_on(key):
+                used = {k: bounds[k] for k in (key, *index.keys) if k in bounds}
+                shares.append(self.share(used, unbiased))
+        shares += [s for part in filter.get("$and", ()) if (s := self.index_share(part, unbiased))]
+        branches = [self.index_share(part, unbiased) for part in filter.get("$or", ())]
+        if branches and None not in branches:
+            shares.append(sum(share or 0 for share in branches))
+        return min(shares, default=None)
+
+    def sending(self, row: Type) -> float:
+        """Seconds to send one document with the fields of `row`."""
+        size = self._facts.sample(self._table).bytes(field.path for field in row.fields)
+        speed = self._facts.link(self._table).speed if self.documents > SMALL else FAST_LINK
+        return max(SEND, size / speed)
+
+    def read(self, row: Type, share: float, index_share: float | None, keys: int = 0) -> Estimate:
+        finding = min(EXAMINE, FETCH * (1 if index_share is None else index_share))
+        seconds = self.documents * (finding + share * self.sending(row)) + keys * KEY
+        return Estimate(seconds, share, finding < EXAMINE)
+
+    def estimate(self, row: Type, filter: Document, keys: int = 0) -> Estimate:
+        return self.read(row, self.share(filter), self.index_share(filter), keys)
+
+    def worth_computing(self, row: Type, filter: Document, stages: Sequence[Document]) -> str:
+        """Why stages should stay in DuckDB, if they cost more than sending their input would."""
+        if self.documents <= SMALL or self.documents * self.share(filter) <= SMALL:
+            return ""
+        trial, sending = self._facts.trial(self._table, stages), self.sending(row)
+        pushed, plain = trial.seconds + trial.output * sending, EXAMINE + sending
+        if pushed <= plain:
+            return ""
+        return (
+            f"MongoDB would take {pushed * 1e6:.1f} µs a document,"
+            f" and sending one takes {plain * 1e6:.1f} µs"
+        )

@@ -1,0 +1,85 @@
+"""Give each conjunct of WHERE and ON to the scans that it can narrow."""
+
+from dataclasses import replace
+
+from mongosql.pushdown.match import Match
+from mongosql.pushdown.plan import Filter, Verdict
+from mongosql.pushdown.planning import Draft, Planning
+from mongosql.pushdown.scopes import Site
+from mongosql.pushdown.terms import Call, Column, Reach, Term, columns, substitute
+from mongosql.schema import Tag, dotted
+
+
+def choose_collation(planning: Planning) -> None:
+    """SQL compares strings as the simple collation does, but that cannot use a collated index."""
+    for draft in planning.drafts:
+        if not draft.table.collated:
+            continue
+        terms = planning.query.conditions.values()
+        equated = [c for t in terms if _is_equality(t) for c in columns(t) if c.ref == draft.number]
+        equated += [target for _, target in planning.query.links if target.ref == draft.number]
+        keys = [dotted(column.path) for column in equated if Tag.STRING in column.type.holds]
+        draft.collated = not draft.table.stored or any(
+            draft.costs.indexes is None or draft.costs.indexes_on(key) for key in keys if key
+        )
+
+
+def _is_equality(term: Term) -> bool:
+    return isinstance(term, Call) and term.name in ("=", "in", "any")
+
+
+def push_filters(planning: Planning) -> None:
+    for site, term in planning.query.conditions.items():
+        drafts = _concerned(planning, site, term)
+        for draft in drafts:
+            draft.matches[site] = _match(planning, draft, term)
+        if len(drafts) == 1 and not drafts[0].matches[site].doubt:
+            planning.exact.add(site)
+
+
+def _concerned(planning: Planning, site: Site, term: Term) -> list[Draft]:
+    refs = {column.ref for column in columns(term)}
+    own = {source.ref for source in site.reach}
+    if refs:
+        # What a subquery says of an outer table is not about that table's scan.
+        outer = {c.ref for c in columns(term) if c.reach is Reach.NONE and c.ref not in own}
+        refs = refs - outer or refs
+    else:
+        refs = {d.number for d in planning.drafts if site.reach.get(d.source) is Reach.FULL}
+    return [draft for draft in planning.drafts if draft.number in refs]
+
+
+def _match(planning: Planning, draft: Draft, term: Term) -> Match:
+    match = planning.conditions(draft, planning.compute).match(term)
+    if not match.computed or planning.mode == "max":
+        return match
+    # Testing only what needs no computing may well be quicker.
+    why = draft.costs.worth_computing(draft.row, {}, [{"$match": match.filter}])
+    return Match(planning.conditions(draft).match(term).filter, why) if why else match
+
+
+def carry_constants(planning: Planning) -> None:
+    """With `a.x = b.y`, what is asked of `a.x` can be asked of `b.y`."""
+    query = planning.query
+    for site, term in query.conditions.items():
+        subjects = set(columns(term))
+        if len(subjects) != 1:
+            continue
+        [subject] = subjects
+        if subject.array or not planning.drafts[subject.ref].matches.get(site, Match({})).filter:
+            continue
+        reached = [subject]
+        for known in reached:
+            for source, target in query.links:
+                if source == known and target not in reached and source.type == target.type:
+                    reached.append(target)
+                    _carry(planning, site, term, target)
+
+
+def _carry(planning: Planning, site: Site, term: Term, target: Column) -> None:
+    draft = planning.drafts[target.ref]
+    moved = substitute(term, lambda _: replace(target, reach=Reach.FULL))
+    match = planning.conditions(draft).match(moved)
+    if match.filter:
+        sql, why = planning.query.text.of(site.condition), f"carried to {'.'.join(target.names)}"
+        draft.carried.append((Filter(sql, Verdict.SUPERSET, why), match))

@@ -1,0 +1,102 @@
+"""What MongoDB is asked, and the SQL that DuckDB runs on its answers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+from mongosql.pushdown.facts import Document
+from mongosql.pushdown.terms import Column
+from mongosql.schema import Table, Type
+
+# A field that stages add. If it is ever true, MongoDB met a value that it may treat otherwise
+# than SQL does, and the query is run again with nothing computed on the server.
+FAULT = "__fault"
+
+
+class Verdict(Enum):
+    """Who tests a conjunct. A limit, sort or aggregate is pushed only past exact ones."""
+
+    EXACT = "exact"  # Only MongoDB.
+    SUPERSET = "superset"  # MongoDB passes at least the right rows, and DuckDB tests again.
+    NO = "no"  # Only DuckDB.
+
+
+@dataclass(frozen=True)
+class Filter:
+    sql: str
+    verdict: Verdict
+    why: str = ""
+
+
+@dataclass(frozen=True)
+class Feed:
+    """A row is of no use unless its `target` is among the values of `source`, compared as `type`."""
+
+    source: Column
+    target: Column
+    type: str
+
+
+@dataclass(frozen=True)
+class Reference:
+    """One mention of a collection in the query."""
+
+    number: int
+    alias: str
+    match: Document
+    filters: tuple[Filter, ...]
+    own_tests: tuple[str, ...] = ()  # Conjuncts left to DuckDB that need no other table.
+    feeds: tuple[Feed, ...] = ()  # Those whose keys may be sent; their scans come earlier.
+
+
+@dataclass(frozen=True)
+class Walk:
+    """Read along an index, one part of SQL's order after another, until `rows` and their ties."""
+
+    index: str
+    column: Column
+    parts: tuple[Document, ...]
+    direction: int
+    rows: int
+    ties: bool
+    strangers: Document  # Matches misfits, which lie in none of the parts.
+
+
+@dataclass(frozen=True)
+class Scan:
+    """One read of a collection. DuckDB sees it as `SELECT columns` from rows of the type `row`."""
+
+    table: Table
+    references: tuple[Reference, ...]
+    row: Type
+    columns: str
+    stages: tuple[Document, ...] = ()  # After the filter.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    walk: Walk | None = None
+    collated: bool = False  # The server compares strings by the collection's collation.
+    divisible: bool = True  # Its stages may run on parts of the collection.
+    staged: bool = False  # It is read to its end before DuckDB starts.
+    rows: int = 0  # An estimate, for DuckDB's join order.
+
+    @property
+    def view(self) -> str:
+        return view_name(self.references[0].number)
+
+
+def whole_scan(table: Table, columns: str) -> Scan:
+    return Scan(table, (Reference(0, "", {}, ()),), table.row, columns)
+
+
+def view_name(reference: int) -> str:
+    return f"__scan_{reference}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    sql: str
+    scans: tuple[Scan, ...] = ()  # In the order in which they are read.
+    feeds: tuple[Feed, ...] = ()  # All that hold, whether or not their keys are sent.
+    direct: tuple[tuple[str, ...], ...] = ()  # If DuckDB has nothing to do: the result's columns.
+    repeatable: bool = False  # It is an index lookup whose parameters change only its filter.

@@ -1,0 +1,55 @@
+"""The planner's passes, in order."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mongosql.pushdown.assembly import assemble
+from mongosql.pushdown.conditions import Conditions
+from mongosql.pushdown.constants import Constants
+from mongosql.pushdown.facts import Document, Facts
+from mongosql.pushdown.filters import carry_constants, choose_collation, push_filters
+from mongosql.pushdown.grouping import push_grouping
+from mongosql.pushdown.joins import find_feeds, order_reads
+from mongosql.pushdown.limits import push_limits
+from mongosql.pushdown.match import all_of
+from mongosql.pushdown.plan import Plan, Scan
+from mongosql.pushdown.planning import Mode, Planning, Read
+from mongosql.pushdown.projection import read_columns
+from mongosql.pushdown.query import Query
+
+
+def _one_read_each(planning: Planning) -> None:
+    planning.reads = [Read([draft], draft.row) for draft in planning.drafts]
+
+
+PASSES = (
+    read_columns,
+    choose_collation,
+    push_filters,
+    carry_constants,
+    push_limits,
+    push_grouping,
+    _one_read_each,
+    find_feeds,
+    order_reads,
+)
+# With pushdown off MongoDB sends whole documents, and the decoder skips what is not used.
+PASSES_WHEN_OFF = (read_columns, _one_read_each)
+
+
+def plan(
+    query: Query, parameters: Mapping[str, Any], facts: Facts, mode: Mode, compute: bool = True
+) -> Plan:
+    planning = Planning(query, parameters, facts, mode, compute)
+    for step in PASSES_WHEN_OFF if mode == "off" else PASSES:
+        step(planning)
+    return assemble(planning)
+
+
+def refilter(query: Query, scan: Scan, parameters: Mapping[str, Any]) -> Document | None:
+    """The filter of a repeatable plan for other values, unless they call for another plan."""
+    conditions = Conditions(0, scan.table, Constants(parameters, lambda _: None), scan.collated)
+    matches = [conditions.match(term) for term in query.conditions.values()]
+    if any(match.doubt for match in matches):
+        return None
+    return (matches[0] if len(matches) == 1 else all_of(matches)).filter

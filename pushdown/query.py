@@ -1,0 +1,61 @@
+"""All that can be known of a query without its parameters' values. It is worked out once."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+from sqlglot import exp
+
+from mongosql.pushdown import links
+from mongosql.pushdown.demand import demand
+from mongosql.pushdown.facts import Functions
+from mongosql.pushdown.lowering import Lowering
+from mongosql.pushdown.names import Names
+from mongosql.pushdown.scopes import Name, Scope, Scopes, Site, find_cte, table_name
+from mongosql.pushdown.terms import Column, Term
+from mongosql.pushdown.text import Node, Text
+from mongosql.schema import Table
+
+
+def mentioned_tables(text: Text) -> list[Name]:
+    nodes = text.root.find_all(exp.Table) if text.root else ()
+    names = (table_name(node) for node in nodes if not find_cte(node))
+    return list(dict.fromkeys(name for name in names if name))
+
+
+class Query:
+    def __init__(
+        self, text: Text, root: Node, tables: Mapping[Name, Table], functions: Functions
+    ) -> None:
+        self.text = text
+        self.root = root
+        self._tables = tables
+        self.scopes = Scopes(root, tables)
+        self.names = Names(text, self.scopes, functions)
+        self.demands = [demand(source, self.scopes, self.names) for source, _ in self.scopes.refs]
+        self.conditions: dict[Site, Term] = {
+            site: self.lowering(scope, site)(site.condition)
+            for scope in self.scopes
+            for site in scope.sites
+            if not site.using
+        }
+
+    def lowering(self, scope: Scope, site: Site | None = None) -> Lowering:
+        return Lowering(self.text, self.names, scope, site.reach if site else None)
+
+    @cached_property
+    def links(self) -> list[tuple[Column, Column]]:
+        return links.find(self.scopes, self.names, self.conditions)
+
+    @cached_property
+    def unplanned(self) -> set[Name]:
+        """Collections with a mention that is not among the references."""
+        known = {id(source.node) for source, _ in self.scopes.refs}
+        others = (node for node in self.root.find_all(exp.Table) if id(node) not in known)
+        return {name for node in others if (name := table_name(node)) in self._tables and name}
+
+    @cached_property
+    def self_contained(self) -> bool:
+        """Whether the schemas alone decide the result's columns."""
+        tables = self.root.find_all(exp.Table)
+        plain = all(find_cte(node) or table_name(node) in self._tables for node in tables)
+        return plain and not self.root.find(exp.Pivot)
