@@ -10,10 +10,11 @@ import pyarrow as pa
 from mongosql.dbapi import frames
 from mongosql.dbapi.types import Column
 from mongosql.engine.execution import Execution
-from mongosql.engine.result import Heading, Result
-from mongosql.engine.rows import Row, Rows
+from mongosql.engine.result import Heading, Result, Row
+from mongosql.engine.rows import Rows
 from mongosql.engine.statements import Parameters
 from mongosql.errors import InterfaceError, ProgrammingError
+from mongosql.extras import require
 
 if TYPE_CHECKING:
     import pandas
@@ -42,7 +43,8 @@ class Cursor:
 
     @property
     def description(self) -> list[Column] | None:
-        return list(map(Column.of, *self._heading)) if self._heading else None
+        heading = self._heading
+        return list(map(Column.of, heading.names, heading.types)) if heading else None
 
     def execute(self, sql: str, parameters: Parameters | None = ()) -> Self:
         """Run a statement with `?`, `$name` or `:name` parameters."""
@@ -100,11 +102,11 @@ class Cursor:
         return pa.Table.from_batches(list(rows.batches()), rows.schema)
 
     def df(self) -> pandas.DataFrame:
-        frames.require("pandas", "pandas")
+        require("pandas", "pandas")
         return frames.to_pandas(self.fetch_arrow_table(), self._open_rows().heading)
 
     def pl(self) -> polars.DataFrame:
-        frames.require("polars", "polars")
+        require("polars", "polars")
         return frames.to_polars(self.fetch_arrow_table(), self._open_rows().heading)
 
     def setinputsizes(self, sizes: Any) -> None:

@@ -3,28 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from mongosql.engine.result import Heading
-from mongosql.errors import InterfaceError
+from mongosql.extras import require
 from mongosql.inference.columns import distinct_names
 
 if TYPE_CHECKING:
     import pandas
     import polars
-
-
-def require(module: str, extra: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise InterfaceError(
-            f"This needs {module}; install mongosql-dbapi with its extra [{extra}]."
-        ) from error
 
 
 def to_pandas(table: pa.Table, heading: Heading) -> pandas.DataFrame:

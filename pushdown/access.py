@@ -1,5 +1,6 @@
 """How a scan is read, decided once the keys that earlier scans send are known."""
 
+import contextlib
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -58,6 +59,8 @@ def choose_access(
         if scans_all:
             options["hint"] = {"$natural": 1}
             notes.append(f"an index would lead to {share:.0%} of the documents, so none is used")
+    elif index := _clearly_best(costs, filters[0]):
+        options["hint"] = index
     count = 1
     if scans_all and len(filters) == 1 and not scan.table.collated:
         wanted = int(costs.documents * (cost.EXAMINE + cost.SEND) / SECONDS_A_READER)
@@ -71,6 +74,19 @@ def _is_unselective(costs: Costs, filter: Document, share: float) -> bool:
 
     plain = all(index.ordered for index in costs.indexes or ())
     return plain and too_many(share) and too_many(costs.index_share(filter, unbiased=True))
+
+
+def _clearly_best(costs: Costs, filter: Document) -> str | None:
+    """MongoDB chooses by a short trial, which a long $in on one index often loses to a range."""
+    shares = costs.index_shares(filter)
+    ranked = sorted(shares, key=shares.__getitem__)
+    if (
+        len(ranked) < 2
+        or not ranked[0].ordered
+        or len(filter[ranked[0].keys[0]].get("$in", ())) < 100
+    ):
+        return None
+    return ranked[0].name if shares[ranked[0]] * 2 < shares[ranked[1]] else None
 
 
 def _narrowed(
@@ -114,13 +130,10 @@ def _forms(
         return conditions.compare(feed.target, operator, Folded(type, values))
 
     forms: list[tuple[list[Match], int, str]] = []
-    try:
+    with contextlib.suppress(Unpushable):
         if len(values) > 1:
-            forms.append(
-                ([all_of([compare(">=", values[:1]), compare("<=", values[-1:])])], 0, "a range")
-            )
-    except Unpushable:
-        pass
+            ends = compare(">=", values[:1]), compare("<=", values[-1:])
+            forms.append(([all_of(ends)], 0, "a range"))
     size = sum(len(value) * 4 + 32 if isinstance(value, str) else 32 for value in values)
     step = -(-len(values) // (size // BATCH_BYTES + 1)) or 1
     try:
@@ -129,5 +142,5 @@ def _forms(
         return forms
     apart = may_divide and not (feed.target.among_others or any(part.doubt for part in parts))
     if keys.whole and (len(parts) == 1 or apart):
-        forms.append((parts, len(values), f"{len(values):,} keys"))
+        forms.append((parts, len(values), f"{len(values):,} key{'s' * (len(values) != 1)}"))
     return forms

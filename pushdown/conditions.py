@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from mongosql.pushdown import comparisons, patterns, periods
 from mongosql.pushdown.computed import FLIPPED, NEGATED, PATTERNS, Computation
 from mongosql.pushdown.constants import Constants
-from mongosql.pushdown.facts import Folded
+from mongosql.pushdown.facts import Document, Folded
 from mongosql.pushdown.match import ALWAYS, NEVER, Match, all_of, any_of
 from mongosql.pushdown.terms import (
     Call,
@@ -161,9 +161,9 @@ class Conditions:
             return NEVER
         pattern = patterns.parse(term.name, *texts)
         ignore_case = term.name == "ilike"
-        regex = {"$regex": patterns.regex(pattern, ignore_case)}
+        regex: Document = {"$regex": patterns.regex(pattern, ignore_case)}
         if not wanted:
-            test = {"$not": regex, "$ne": None}
+            test: Document = {"$not": regex, "$ne": None}
         elif ignore_case or self.collated:
             test = dict(regex)
         else:

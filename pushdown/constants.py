@@ -1,4 +1,4 @@
-"""The values of constants, cast as DuckDB would cast them. DuckDB is asked for all but the plain."""
+"""The values of constants, cast as DuckDB would. DuckDB is asked for all but the plain."""
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
@@ -11,7 +11,7 @@ from mongosql.schema import INT64
 EPOCH = datetime(1970, 1, 1)
 MICROSECOND = timedelta(microseconds=1)
 
-_PLAIN: dict[str, Callable[[Any], bool]] = {
+PLAIN: dict[str, Callable[[Any], bool]] = {
     "VARCHAR": lambda value: type(value) is str,
     "BOOLEAN": lambda value: type(value) is bool,
     "BIGINT": lambda value: type(value) is int and INT64[0] <= value <= INT64[1],
@@ -55,7 +55,7 @@ class Constants:
         return folded.values[0]
 
     def _plain(self, type: str, constants: Sequence[Constant]) -> Folded | None:
-        is_plain, convert = _PLAIN.get(type), _AS_FOLDED.get(type)
+        is_plain, convert = PLAIN.get(type), _AS_FOLDED.get(type)
         values = []
         for constant in constants:
             if constant.parameter is not None:

@@ -9,7 +9,7 @@ from mongosql.schema import Table, Type
 
 # The server's seconds per document. Only their proportions to each other and to the link matter.
 EXAMINE = 0.5e-6  # in a scan of the collection
-FETCH = 3.5e-6  # through an index
+FETCH = 4e-6  # through an index
 SEND = 0.4e-6
 KEY = 2e-6  # per key of an $in
 SMALL = 20_000  # With fewer documents, no choice is worth a measurement.
@@ -40,19 +40,23 @@ class Costs:
     def indexes_on(self, key: str) -> list[Index]:
         return [i for i in self.indexes or () if i.keys[0] == key or i.keys[0].endswith("$**")]
 
-    def index_share(self, filter: Document, unbiased: bool = False) -> float | None:
-        """The part of the collection that the best index leads to, if any serves the filter."""
-        shares = []
+    def index_shares(self, filter: Document, unbiased: bool = False) -> dict[Index, float]:
+        """The part of the collection that each index leads to, by the filter's plain bounds."""
         bounds = {
             key: kept
             for key, tests in filter.items()
             if not key.startswith("$")
             and (kept := {name: tests[name] for name in tests.keys() & _BOUNDS})
         }
-        for key in bounds:
-            for index in self.indexes_on(key):
-                used = {k: bounds[k] for k in (key, *index.keys) if k in bounds}
-                shares.append(self.share(used, unbiased))
+        return {
+            index: self.share({k: bounds[k] for k in (key, *index.keys) if k in bounds}, unbiased)
+            for key in bounds
+            for index in self.indexes_on(key)
+        }
+
+    def index_share(self, filter: Document, unbiased: bool = False) -> float | None:
+        """That of the best index, or of several for the branches of an `$or`."""
+        shares = list(self.index_shares(filter, unbiased).values())
         shares += [s for part in filter.get("$and", ()) if (s := self.index_share(part, unbiased))]
         branches = [self.index_share(part, unbiased) for part in filter.get("$or", ())]
         if branches and None not in branches:
@@ -75,7 +79,7 @@ class Costs:
 
     def worth_computing(self, row: Type, filter: Document, stages: Sequence[Document]) -> str:
         """Why stages should stay in DuckDB, if they cost more than sending their input would."""
-        if self.documents <= SMALL or self.documents * self.share(filter) <= SMALL:
+        if self.documents <= SMALL or self.documents * self.share(filter) <= SMALL / 4:
             return ""
         trial, sending = self._facts.trial(self._table, stages), self.sending(row)
         pushed, plain = trial.seconds + trial.output * sending, EXAMINE + sending

@@ -43,7 +43,7 @@ class Link(NamedTuple):
 
 
 class Trial(NamedTuple):
-    """Per document that went into some stages: the server's seconds, and documents that came out."""
+    """The server's seconds, and the documents that came out, per document that went in."""
 
     seconds: float
     output: float

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from mongosql.pushdown import cost
 from mongosql.pushdown.match import Match
 from mongosql.pushdown.plan import Filter, Verdict
 from mongosql.pushdown.planning import Draft, Planning
@@ -51,11 +52,15 @@ def _concerned(planning: Planning, site: Site, term: Term) -> list[Draft]:
 
 def _match(planning: Planning, draft: Draft, term: Term) -> Match:
     match = planning.conditions(draft, planning.compute).match(term)
-    if not match.computed or planning.mode == "max":
+    if planning.mode == "max" or not (match.uses("$expr") or match.uses("$regex")):
         return match
-    # Testing only what needs no computing may well be quicker.
-    why = draft.costs.worth_computing(draft.row, {}, [{"$match": match.filter}])
-    return Match(planning.conditions(draft).match(term).filter, why) if why else match
+    costs, computed = draft.costs, match.uses("$expr")
+    # An expression is slow, and so is a pattern for how little it saves when most documents pass.
+    doubtful = computed or (costs.documents > cost.SMALL and costs.share(match.filter) > 0.5)
+    why = doubtful and costs.worth_computing(draft.row, {}, [{"$match": match.filter}])
+    if not why:
+        return match
+    return Match(planning.conditions(draft).match(term).filter if computed else {}, why)
 
 
 def carry_constants(planning: Planning) -> None:

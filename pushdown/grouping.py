@@ -68,9 +68,9 @@ class _Grouping:
             group[FAULT] = {"$max": fault}
         draft, stages = self._draft, [{"$group": group}]
         # A bare count moves nothing, and the server has quick ways to it.
-        if self._planning.mode == "auto" and (self._keys or self._accumulators.computes):
-            if why := draft.costs.worth_computing(draft.row, draft.filter, stages):
-                raise Unpushable(why)
+        weighed = self._planning.mode == "auto" and (self._keys or self._accumulators.computes)
+        if weighed and (why := draft.costs.worth_computing(draft.row, draft.filter, stages)):
+            raise Unpushable(why)
         if having := self._having():
             stages.append({"$match": any_of([having, Match({FAULT: {"$eq": True}})]).filter})
             draft.divisible = False
@@ -218,7 +218,8 @@ class _Grouping:
     def _check_named(self, call: Node) -> None:
         """A column without an alias is named after its text, which is about to change."""
         select = self._scope.select
-        if not select.find_ancestor(exp.From, exp.Join, exp.CTE, exp.Pivot):
+        holder = select.find_ancestor(exp.Select, exp.From, exp.Join, exp.CTE, exp.Pivot)
+        if holder is None or isinstance(holder, exp.Select):
             return
         cte = select.find_ancestor(exp.Subquery, exp.CTE)
         renamed = len(cte.alias_column_names) if cte and cte.this is select else 0

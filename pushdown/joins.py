@@ -56,14 +56,17 @@ def order_reads(planning: Planning) -> None:
 
 
 def _share_scans(planning: Planning, forecast: "_Forecast") -> None:
-    def seconds(read: Read) -> float:
-        return forecast.of(
-            read, [d for d in planning.drafts if d.table != read.drafts[0].table]
-        ).seconds
+    def loss(first: Read, second: Read, merged: Read) -> float:
+        others = [draft for draft in planning.drafts if draft not in merged.drafts]
+        apart = min(
+            forecast.of(a, others).seconds + forecast.of(b, others + a.drafts).seconds
+            for a, b in [(first, second), (second, first)]
+        )
+        return forecast.of(merged, others).seconds - apart
 
     while True:
         choices = [
-            (seconds(merged) - seconds(first) - seconds(second), first, second, merged)
+            (loss(first, second, merged), first, second, merged)
             for first, second in itertools.combinations(planning.reads, 2)
             if (merged := _merged(planning, first, second))
         ]
@@ -91,12 +94,15 @@ class _Forecast:
         self._index_shares = {d: d.costs.index_share(d.filter) for d in planning.drafts}
 
     def of(self, read: Read, known: Sequence[Draft]) -> Estimate:
-        shares, index_shares = [], []
+        shares, index_shares = [], set()  # Equal shares are taken for the same keys.
         for draft in read.drafts:
-            kept = {f: self._kept(f, known) for f in self._into(draft, known)}
-            indexed = [kept[f] for f in kept if draft.costs.indexes_on(f.target.key)]
-            shares.append(self._shares[draft] * math.prod(kept.values()))
-            index_shares.append(min([self._index_shares[draft] or 1.0, *indexed]))
+            kept = {feed: self._kept(feed, known) for feed in self._into(draft, known)}
+            indexed = [kept[feed] for feed in kept if draft.costs.indexes_on(feed.target.key)]
+            by_column = {
+                feed.target: kept[feed] for feed in sorted(kept, key=kept.__getitem__)[::-1]
+            }
+            shares.append(self._shares[draft] * math.prod(by_column.values()))
+            index_shares.add(min([self._index_shares[draft] or 1.0, *indexed]))
         return read.drafts[0].costs.read(read.row, _either(shares), _either(index_shares))
 
     def useful(self, draft: Draft, known: Sequence[Draft], seconds: float) -> list[Feed]:
@@ -126,7 +132,7 @@ class _Forecast:
 
     def _own_share(self, draft: Draft) -> float:
         if draft.limited:
-            return 1 / max(draft.costs.documents, 1) ** 0.5
+            return 1 / math.sqrt(draft.costs.documents + 1)
         conditions = self._planning.query.conditions
         unsent = any(
             not match.filter and {c.ref for c in columns(conditions[site])} == {draft.number}
@@ -135,5 +141,5 @@ class _Forecast:
         return self._shares[draft] * (UNKNOWN_SHARE if unsent else 1)
 
 
-def _either(shares: Sequence[float]) -> float:
+def _either(shares: Iterable[float]) -> float:
     return 1 - math.prod(1 - min(share, 1) for share in shares)

@@ -20,15 +20,19 @@ def find(
         for site in scope.sites
         for pair in _pairs(site, scopes, names, conditions)
     ]
-    return list(
-        dict.fromkeys(
-            (source, target)
-            for left, right in pairs
-            if isinstance(left, Column) and isinstance(right, Column) and left.ref != right.ref
-            for source, target in [(left, right), (right, left)]
-            if target.reach is not Reach.NONE
-        )
-    )
+    direct = [
+        (source, target)
+        for left, right in pairs
+        if isinstance(left, Column) and isinstance(right, Column) and left.ref != right.ref
+        for source, target in [(left, right), (right, left)]
+        if target.reach is not Reach.NONE
+    ]
+    found = list(dict.fromkeys(direct))
+    for source, middle in found:  # It grows: with a = b and b = c, a narrows c.
+        for start, target in direct if source.type == middle.type and not middle.array else ():
+            if start == middle and target.ref != source.ref and (source, target) not in found:
+                found.append((source, target))
+    return found
 
 
 def _pairs(
@@ -41,8 +45,8 @@ def _pairs(
         found = [names.resolve((node.name,), site.scope, side) for side in (left, right)]
         if found[0] and found[1]:
             yield found[0][1], found[1][1]
-    elif pair := equated(conditions[site]):
-        yield pair
+    elif pairs := _implied(conditions[site]):
+        yield from pairs
     elif isinstance(node, exp.In) and only(node, "this", "query"):
         inner = scopes.inside(node.args["query"]) if node.args.get("query") else None
         if inner and len(inner.select.expressions) == 1:
@@ -52,7 +56,17 @@ def _pairs(
         yield from _correlated(site, inner, names, conditions)
 
 
-def equated(term: Term) -> tuple[Column, Column] | None:
+def _implied(term: Term) -> list[tuple[Column, Column]]:
+    """The equalities that hold wherever the term does, such as those in each branch of an OR."""
+    if not (isinstance(term, Call) and term.name in ("and", "or")):
+        return [pair] if (pair := _equated(term)) else []
+    first, *others = map(_implied, term.args)
+    if term.name == "and":
+        return [pair for pairs in (first, *others) for pair in pairs]
+    return [pair for pair in first if all(pair in pairs or pair[::-1] in pairs for pairs in others)]
+
+
+def _equated(term: Term) -> tuple[Column, Column] | None:
     match term:
         case Call("=", (Column() as left, Column() as right)):
             return left, right
@@ -62,11 +76,11 @@ def equated(term: Term) -> tuple[Column, Column] | None:
 def _correlated(
     site: Site, inner: Scope, names: Names, conditions: Mapping[Site, Term]
 ) -> Iterator[Pair]:
-    """EXISTS fails unless the subquery's WHERE holds for some row, so it narrows the outer table."""
+    """EXISTS needs a row that passes the subquery's WHERE, so it narrows the outer table."""
     if names.aggregates(inner) or inner.outer is not site.scope:
         return
     for test in inner.sites:
-        pair = equated(conditions[test]) if test.in_where else None
+        pair = _equated(conditions[test]) if test.in_where else None
         if not (pair and isinstance(test.condition, exp.EQ)):
             continue
         nodes = test.condition.this, test.condition.expression

@@ -22,19 +22,18 @@ class Match(NamedTuple):
     def doubting(self, doubt: str) -> "Match":
         return Match(self.filter, self.doubt or doubt)
 
-    @property
-    def computed(self) -> bool:
-        """Whether the server must evaluate an expression, which is slow and uses no index."""
-        return _computed(self.filter)
+    def uses(self, operator: str) -> bool:
+        return _uses(self.filter, operator)
 
 
 ALWAYS = Match({})
 NEVER = Match({"_id": {"$in": []}})
 
 
-def _computed(filter: Document) -> bool:
+def _uses(filter: Document, operator: str) -> bool:
     parts = [*filter.get("$and", ()), *filter.get("$or", ())]
-    return "$expr" in filter or any(map(_computed, parts))
+    parts += [test for test in filter.values() if isinstance(test, dict)]
+    return operator in filter or any(_uses(part, operator) for part in parts)
 
 
 def all_of(matches: Iterable[Match]) -> Match:
@@ -63,8 +62,10 @@ def any_of(matches: Iterable[Match]) -> Match:
         return ALWAYS
     if not all(match.filter for match in matches):
         return Match({}, doubt)
-    if len(matches) < 2:
-        return matches[0] if matches else NEVER
+    if not matches:
+        return NEVER
+    if all(match.filter == matches[0].filter for match in matches):
+        return Match(matches[0].filter, doubt)
     return Match({"$or": _flattened("$or", [match.filter for match in matches])}, doubt)
 
 

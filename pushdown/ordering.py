@@ -63,12 +63,12 @@ def _selected(scope: Scope, node: Node) -> Node:
         return items[int(node.name) - 1].unalias()
     named = [name[0] for inner in node.walk() if (name := name_of(inner))]
     same = [item for item in items if fold(item.output_name) in map(fold, named)]
-    if isinstance(node, exp.Column) and not node.table and len(same) == 1:
-        if not spreading or not same[0].alias:
-            return same[0].unalias()
-    if any(item.alias or name_of(item) != (item.output_name,) for item in same):
-        if not all(isinstance(c, exp.Column) and c.table for c in node.find_all(exp.Column)):
-            raise Unpushable("a name in its order may mean an item of the select list")
+    bare = isinstance(node, exp.Column) and not node.table
+    if bare and len(same) == 1 and not (spreading and same[0].alias):
+        return same[0].unalias()
+    shadowed = any(item.alias or name_of(item) != (item.output_name,) for item in same)
+    if shadowed and not all(column.table for column in node.find_all(exp.Column)):
+        raise Unpushable("a name in its order may mean an item of the select list")
     return node
 
 
@@ -105,7 +105,7 @@ def _walk(
         if rows / passing * cost.FETCH > max(costs.estimate(draft.row, filter).seconds, 1e-3):
             return None
     numbers = bool(tags & schema.NUMBERS)
-    regular = {"$gte": -math.inf} if numbers else {"$type": aliases(tags)}
+    regular: Document = {"$gte": -math.inf} if numbers else {"$type": aliases(tags)}
     tests = [regular, {"$eq": NAN}] if numbers else [regular]
     tests = tests[::-1] if keys[0].descending else tests
     tests = [{"$eq": None}, *tests] if keys[0].nulls_first else [*tests, {"$eq": None}]

@@ -31,7 +31,7 @@ class Filter:
 
 @dataclass(frozen=True)
 class Feed:
-    """A row is of no use unless its `target` is among the values of `source`, compared as `type`."""
+    """A row is of no use unless its `target`, as a `type`, is among the values of `source`."""
 
     source: Column
     target: Column

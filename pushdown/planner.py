@@ -4,15 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from mongosql.pushdown.assembly import assemble
-from mongosql.pushdown.conditions import Conditions
-from mongosql.pushdown.constants import Constants
-from mongosql.pushdown.facts import Document, Facts
+from mongosql.pushdown.facts import Facts
 from mongosql.pushdown.filters import carry_constants, choose_collation, push_filters
 from mongosql.pushdown.grouping import push_grouping
 from mongosql.pushdown.joins import find_feeds, order_reads
 from mongosql.pushdown.limits import push_limits
-from mongosql.pushdown.match import all_of
-from mongosql.pushdown.plan import Plan, Scan
+from mongosql.pushdown.plan import Plan
 from mongosql.pushdown.planning import Mode, Planning, Read
 from mongosql.pushdown.projection import read_columns
 from mongosql.pushdown.query import Query
@@ -44,12 +41,3 @@ def plan(
     for step in PASSES_WHEN_OFF if mode == "off" else PASSES:
         step(planning)
     return assemble(planning)
-
-
-def refilter(query: Query, scan: Scan, parameters: Mapping[str, Any]) -> Document | None:
-    """The filter of a repeatable plan for other values, unless they call for another plan."""
-    conditions = Conditions(0, scan.table, Constants(parameters, lambda _: None), scan.collated)
-    matches = [conditions.match(term) for term in query.conditions.values()]
-    if any(match.doubt for match in matches):
-        return None
-    return (matches[0] if len(matches) == 1 else all_of(matches)).filter

@@ -17,7 +17,7 @@ Name = tuple[str, ...]
 
 @dataclass(eq=False)
 class Source:
-    """An item of FROM: a collection, a subquery or CTE, an UNNEST, or something we cannot see in."""
+    """An item of FROM: a collection, a subquery or CTE, an UNNEST, or something opaque."""
 
     node: Node
     scope: Scope

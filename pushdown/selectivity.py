@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import bson
@@ -91,7 +91,7 @@ def _hashable(value: Any) -> Any:
     if isinstance(value, bson.Decimal128):
         value = value.to_decimal()
         return float(value) if value.is_finite() else math.nan
-    return value if type(value).__hash__ else ...
+    return value if isinstance(value, Hashable) else ...
 
 
 def _test(name: str, operand: Any) -> Test:

@@ -10,13 +10,12 @@ import itertools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
-from sqlglot import exp
+from sqlglot import TokenType, exp
 from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import SqlglotError
-from sqlglot.tokens import TokenType
 
 if TYPE_CHECKING:
-    from sqlglot.expressions import Expr as Node
+    Node = exp.Expr
 else:
     Node = getattr(exp, "Expr", exp.Expression)  # The base class was renamed in sqlglot 30.
 

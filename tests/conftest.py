@@ -1,4 +1,65 @@
+import itertools
+import logging
+
+import pymongo
+import pytest
 from hypothesis import settings
+
+import mongosql
+from mongosql import localserver
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=300)
 settings.load_profile("seeded")
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def uri():
+    with localserver.replica_set("--setParameter=enableTestCommands=1") as uri:
+        yield uri
+
+
+@pytest.fixture(scope="session")
+def client(uri):
+    with pymongo.MongoClient(uri) as client:
+        yield client
+
+
+@pytest.fixture
+def db(client):
+    database = client[f"test_{next(_numbers)}"]
+    yield database
+    client.drop_database(database)
+
+
+@pytest.fixture
+def connect(uri, db):
+    """Opens connections to the test's database, and closes them."""
+    opened = []
+
+    def connect(**options):
+        opened.append(mongosql.connect(options.pop("uri", uri), **{"database": db.name, **options}))
+        return opened[-1]
+
+    yield connect
+    for connection in opened:
+        connection.close()
+
+
+@pytest.fixture
+def con(connect):
+    return connect()
+
+
+@pytest.fixture(params=["off", "auto", "max"])
+def mode(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def no_plan_fails(caplog):
+    """A plan that fails still gives the right rows, so only the log shows it."""
+    yield
+    records = caplog.get_records("call")
+    assert not [r.message for r in records if r.name == "mongosql" and r.levelno >= logging.WARNING]

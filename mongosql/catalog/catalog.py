@@ -24,6 +24,7 @@ class Catalog:
         self._options = options
         self.mappings: dict[str, Mapping] = {}  # By folded name.
         self._learned: dict[str, Learned] = {}  # By namespace.
+        self.version = 0  # Counts this connection's changes to what names mean.
 
     def channel(self, table: Table, control: Control) -> wire.Channel:
         return self.server.channel(table.database, table.collection, control)
@@ -113,11 +114,17 @@ class Catalog:
         learned = self.learned(table)
         if learned:
             learned.widen(documents)
+            self.version += 1
         return learned is not None and learned.row != table.row
 
     def forget(self, table: Table) -> None:
         self._learned.pop(table.namespace, None)
         self.server.forget()
+        self.version += 1
+
+    def define(self, mapping: Mapping) -> None:
+        self.mappings[fold(mapping.name)] = mapping
+        self.version += 1
 
     def table_kinds(self, database: str) -> dict[str, str]:
         """The names of a database's tables, each with "collection", "view" or "timeseries"."""

@@ -42,7 +42,7 @@ def create_mapping(call: Call) -> Result:
             f'The mapping "{mapping.name}" exists; write CREATE OR REPLACE to change it.'
         )
     catalog.mapped(mapping, call.execution.control)
-    catalog.mappings[fold(mapping.name)] = mapping
+    catalog.define(mapping)
     return Result()
 
 

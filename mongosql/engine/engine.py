@@ -32,9 +32,10 @@ class Engine:
         with translated():
             statements = [prepared.statement] if prepared else split(sql, names)
             parameters = bind_values(statements, given)
-            if prepared and prepared.lookup and not self.context.frames:
+            if prepared and prepared.lookup:
                 if result := prepared.lookup.run(parameters, execution.control):
                     return result
+                prepared.lookup = None
 
         def work() -> Result:
             result = Result()

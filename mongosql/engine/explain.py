@@ -108,8 +108,10 @@ def _measured(reading: Reading | None) -> Iterator[str]:
             name for stat in stats for name in _under("indexName", stat, "winningPlan")
         )
         yield f"index: {', '.join(indexes) or 'none'}"
-        yield f"examined: {sum(sum(_under('totalDocsExamined', stat)) for stat in stats):,} documents"
-    yield f"returned: {report.documents:,} documents, {report.bytes:,} bytes, in {report.seconds:.3f} s"
+        examined = sum(sum(_under("totalDocsExamined", stat)) for stat in stats)
+        yield f"examined: {examined:,} documents"
+    amount = f"{report.documents:,} documents, {report.bytes:,} bytes"
+    yield f"returned: {amount}, in {report.seconds:.3f} s"
 
 
 def _server_stats(reading: Reading, sent: wire.Request) -> dict[str, Any]:

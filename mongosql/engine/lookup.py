@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,12 +12,12 @@ from mongosql.engine.context import Context
 from mongosql.engine.reading import member
 from mongosql.engine.result import Heading, Result
 from mongosql.pushdown.plan import Plan
-from mongosql.pushdown.planner import refilter
 from mongosql.pushdown.query import Query
+from mongosql.pushdown.repeat import refilter
 from mongosql.pushdown.scopes import Name
 from mongosql.scan import wire
 from mongosql.scan.control import Control
-from mongosql.scan.decoder import decoder
+from mongosql.scan.decoder import decoder, row_decoder
 from mongosql.scan.layout import Layout, arrow_type
 from mongosql.schema import Table, Type
 
@@ -95,15 +96,21 @@ class Lookup:
         schema: pa.Schema,
     ) -> None:
         self._catalog = context.catalog
-        self._query = query
         [(self._name, self._table)] = tables.items()
+        self._patience = min(context.options.schema_ttl, 0.1)
         self._plan = plan
         self._heading = heading
         self._schema = schema
         [self._scan] = plan.scans
+        self._refilter = refilter(query, self._scan)
+        self._checked = (0.0, 0)  # Until when, and for which state of the catalog, the table holds.
         layout = Layout(self._scan.row)
-        self._decode = decoder(layout)
-        self._as_decoded = layout.schema == schema and plan.direct == tuple(zip(schema.names))
+        self._layout = layout
+        self._decode_rows = row_decoder(layout)
+        names: list[Name] = [(name,) for name in layout.schema.names]
+        flat = set(names) >= set(plan.direct)
+        self._places = [names.index(column) for column in plan.direct] if flat else []
+        self._in_order = list(plan.direct) == names
         self._find = wire.Finder(
             self._catalog.server.client,
             self._table.database,
@@ -114,17 +121,31 @@ class Lookup:
 
     def run(self, parameters: Mapping[str, Any], control: Control) -> Result | None:
         """None if this run needs the general way."""
-        filter = refilter(self._query, self._scan, parameters)
-        if filter is None or self._catalog.table(self._name, control) != self._table:
-            return None
-        array = self._find(filter, control)
+        until, version = self._checked
+        if until < time.monotonic() or version != self._catalog.version:
+            if self._catalog.table(self._name, control) != self._table:
+                return None
+            self._checked = time.monotonic() + self._patience, self._catalog.version
+        filter = self._refilter(parameters)
+        array = None if filter is None else self._find(filter, control)
         if array is None:
             return None
-        batches = []
-        for batch, misfits, _ in self._decode(array):
-            if misfits:
-                return None
-            batches.append(
-                batch if self._as_decoded else direct_batch(batch, self._plan, self._schema)
+        rows = self._decode_rows(array) if self._places else None
+        if rows is None:
+            batch = self._batch(array)
+            return (
+                None if batch is None else Result(self._heading, self._schema, [batch], len(batch))
             )
-        return Result(self._heading, self._schema, batches, sum(map(len, batches)))
+        result = Result(self._heading, self._schema, (), len(rows))
+        ordered = (
+            rows if self._in_order else [tuple([row[at] for at in self._places]) for row in rows]
+        )
+        result.converted = ordered, lambda: self._batch(array)
+        return result
+
+    def _batch(self, array: memoryview) -> pa.RecordBatch | None:
+        decoded = list(decoder(self._layout)(array))
+        if any(part.misfits for part in decoded) or len(decoded) > 1:
+            return None
+        batch = decoded[0].batch if decoded else pa.RecordBatch.from_pylist([], self._layout.schema)
+        return direct_batch(batch, self._plan, self._schema)

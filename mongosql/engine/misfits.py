@@ -56,7 +56,7 @@ def _error(
         else "a document"
     )
     if widened:
-        cure = f"run the query again, now that the column is wider, or ANALYZE {table.collection} first"
+        cure = "run the query again now that the column is wider, or ANALYZE the table first"
     elif table.origin is Origin.MAPPING:
         cure = 'give the column a wider type in the mapping, or connect with on_mismatch="null"'
     else:

@@ -81,7 +81,8 @@ class Reading:
                 threads = max(access.readers, KEY_READERS)
                 yield from self._decoded(reader.read(self.channel, requests, threads))
         except OperationFailure as failure:
-            computed = self._computes or scan.walk or any(Match(f).computed for f in filters)
+            hinted = scan.walk or isinstance(options.get("hint"), str)  # The index may be gone.
+            computed = self._computes or hinted or any(Match(f).uses("$expr") for f in filters)
             if computed and self._misfits.may_restart and failure.code not in _NOT_THE_PIPELINE:
                 raise Fault from failure
             raise

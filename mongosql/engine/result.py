@@ -2,20 +2,42 @@
 
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import pyarrow as pa
 from duckdb.sqltypes import VARCHAR, DuckDBPyType
 
 from mongosql.engine.execution import Execution
 
+Row = tuple[Any, ...]
 
-class Heading(NamedTuple):
+# Arrow converts these to the same Python values as DuckDB does.
+_ALIKE = {
+    *("boolean", "tinyint", "smallint", "integer", "bigint", "float", "double", "decimal", "null"),
+    *("utinyint", "usmallint", "uinteger", "ubigint", "varchar", "blob", "timestamp", "date"),
+}
+
+
+@dataclass(frozen=True)
+class Heading:
     """The columns of a result, as DuckDB names and types them."""
 
     names: Sequence[str]
     types: Sequence[DuckDBPyType]
+
+    @cached_property
+    def arrow_converts(self) -> bool:
+        return all(map(_is_alike, self.types))
+
+
+def _is_alike(type: object) -> bool:
+    assert isinstance(type, DuckDBPyType)
+    if type.id in ("list", "struct"):
+        return all(_is_alike(inner) for _, inner in type.children)
+    return type.id in _ALIKE
 
 
 class Result:
@@ -29,6 +51,8 @@ class Result:
         self.heading = heading
         self.schema = schema
         self.rowcount = rowcount
+        # In place of batches: the rows as Python values, and a way to their batch.
+        self.converted: tuple[list[Row], Callable[[], pa.RecordBatch]] | None = None
         self._held = deque(batches)
         self._rest: tuple[Execution, Iterator[pa.RecordBatch]] | None = None
 

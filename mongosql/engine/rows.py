@@ -1,33 +1,15 @@
 """A position in a result, from which it is read as Python rows or as Arrow batches."""
 
-from collections.abc import Iterator
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator
 
 import pyarrow as pa
-from duckdb.sqltypes import DuckDBPyType
 
 from mongosql.engine.context import Context
-from mongosql.engine.result import Heading, Result
+from mongosql.engine.result import Heading, Result, Row
 from mongosql.engine.translate import translated
 
-Row = tuple[Any, ...]
-
-# Arrow converts these as DuckDB does, and for few rows much sooner than DuckDB can be asked.
-_ALIKE = {
-    *("boolean", "tinyint", "smallint", "integer", "bigint", "float", "double", "decimal"),
-    *(
-        "utinyint",
-        "usmallint",
-        "uinteger",
-        "ubigint",
-        "varchar",
-        "blob",
-        "timestamp",
-        "date",
-        "null",
-    ),
-}
-FEW_CELLS = 10_000
+FEW_CELLS = 10_000  # Arrow converts so few sooner than DuckDB can be asked.
 CELLS_AT_ONCE = 500_000
 
 
@@ -37,8 +19,8 @@ class Rows:
         self.schema = result.schema
         self._result = result
         self._context = context
-        self._batch: pa.RecordBatch | None = None
-        self._converted: list[Row] = []  # The rows of `_batch`.
+        self._batch: Callable[[], pa.RecordBatch]  # That of the converted rows.
+        self._converted, self._batch = result.converted or ([], lambda: None)
         self._at = 0
 
     def take(self, count: int | None) -> list[Row]:
@@ -51,9 +33,9 @@ class Rows:
 
     def batches(self, most: int | None = None) -> Iterator[pa.RecordBatch]:
         while True:
-            if self._batch is not None and self._at < len(self._converted):
-                self._result.put_back(self._batch.slice(self._at))
-            self._batch, self._converted = None, []
+            if self._at < len(self._converted):
+                self._result.put_back(self._batch().slice(self._at))
+            self._converted = []
             if (batch := self._next(most)) is None:
                 return
             yield batch
@@ -74,7 +56,8 @@ class Rows:
             if batch is None:
                 return False
             try:
-                self._batch, self._converted, self._at = batch, self._convert(batch), 0
+                self._converted, self._at = self._convert(batch), 0
+                self._batch = functools.partial(batch.slice, 0)
             except BaseException:
                 self._result.put_back(batch)
                 raise
@@ -82,7 +65,7 @@ class Rows:
 
     def _convert(self, batch: pa.RecordBatch) -> list[Row]:
         types = self.heading.types
-        if batch.num_rows * len(types) <= FEW_CELLS and all(map(_is_alike, types)):
+        if batch.num_rows * len(types) <= FEW_CELLS and self.heading.arrow_converts:
             try:
                 return list(zip(*[column.to_pylist() for column in batch.columns], strict=True))
             except (OverflowError, ValueError):
@@ -91,11 +74,3 @@ class Rows:
         with translated(), self._context.duck.cursor() as cursor:
             table = pa.table(batch.columns, [f"c{number}" for number in range(len(types))])
             return cursor.from_arrow(table).select(casts).fetchall()
-
-
-def _is_alike(type: DuckDBPyType) -> bool:
-    if type.id in ("list", "struct"):
-        return all(
-            isinstance(inner, DuckDBPyType) and _is_alike(inner) for _, inner in type.children
-        )
-    return type.id in _ALIKE

@@ -38,7 +38,7 @@ _AS_TEXT = ("uhugeint", "time with time zone", "bit")
 
 
 class Unplannable(Exception):
-    """The edited text does not mean what the user's did, so the statement starts again unplanned."""
+    """The edited text does not mean what the user's did, so the statement runs unplanned."""
 
 
 class Run:

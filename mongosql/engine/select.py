@@ -16,6 +16,7 @@ from mongosql.engine.reading import Fault
 from mongosql.engine.result import Heading, Result
 from mongosql.engine.run import Run, Unplannable, log
 from mongosql.pushdown.plan import Plan
+from mongosql.scan.wire import Finder
 
 T = TypeVar("T")
 
@@ -71,9 +72,10 @@ def select(
                 result = Result(heading, schema, held)
                 result.continue_with(execution, batches)
                 return result
-        if plan.repeatable and (query := prepared.query(run.tables)):
+        count, query = sum(map(len, held)), prepared.query(run.tables) if plan.repeatable else None
+        if query and count <= Finder.MOST:
             prepared.lookup = Lookup.of(context, query, run.tables, plan, heading)
-        return Result(heading, schema, held, sum(batch.num_rows for batch in held))
+        return Result(heading, schema, held, count)
 
     return attempt(context, prepared, parameters, execution, finish)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
 
 import bson.errors
 import duckdb
@@ -25,12 +24,10 @@ _DUCKDB: list[tuple[type[Exception], type[errors.Error]]] = [
 ]
 
 
-@contextlib.contextmanager
-def translated() -> Iterator[None]:
-    try:
-        yield
-    except _FOREIGN as error:
-        raise translate(error) from error
+class translated(contextlib.AbstractContextManager[None]):
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, _FOREIGN):
+            raise translate(error) from error
 
 
 def translate(error: Exception) -> errors.Error:
@@ -85,7 +82,7 @@ def _from_pymongo(error: mongo.PyMongoError) -> errors.Error:
     elif error.code in _SNAPSHOT_GONE:
         said = (
             "MongoDB no longer has the snapshot that is being read; it keeps one for"
-            " minSnapshotHistoryWindowInSeconds, 300 by default, and not across a collection's change"
+            " minSnapshotHistoryWindowInSeconds, which is 300 by default"
         )
     else:
         said = f"MongoDB reports: {said}"

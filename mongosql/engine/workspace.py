@@ -34,7 +34,8 @@ class Workspace:
             # DuckDB takes a stream for one row, and would build its hash tables from it. This
             # product adds nothing, costs nothing, and is estimated at the size that we expect.
             self.cursor.register(f"{source}_none", _Nothing(data))
-            query += f" UNION ALL SELECT {columns} FROM {source}_none, (SELECT 1 AS __1 FROM range({rows}))"
+            many = f"(SELECT 1 AS __many FROM range({rows}))"
+            query += f" UNION ALL SELECT {columns} FROM {source}_none, {many}"
         *schema, _ = map(quote, name)
         if schema and not self._catalog:
             # Temporary views cannot be put in a schema.

@@ -1,7 +1,9 @@
 from collections.abc import Iterator
+from typing import Any
 
 from mongosql.scan.layout import Decoded, Layout
 
 class Decoder:
     def __init__(self, layout: Layout, max_culprits: int) -> None: ...
     def decode(self, array: bytes | memoryview) -> Iterator[Decoded]: ...
+    def rows(self, array: bytes | memoryview) -> list[tuple[Any, ...]] | None: ...

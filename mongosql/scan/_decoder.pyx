@@ -9,6 +9,8 @@ from libc.stdlib cimport atoi, calloc, free, realloc, strtod
 from libc.string cimport memchr, memcmp, memcpy, memset, strlen
 
 import sys
+from datetime import timedelta
+from decimal import Decimal
 
 import pyarrow as pa
 
@@ -22,6 +24,7 @@ include "_elements.pxi"
 include "_numbers.pxi"
 include "_text.pxi"
 include "_columns.pxi"
+include "_values.pxi"
 
 
 cdef struct Route:  # layout.Route
@@ -223,12 +226,14 @@ cdef class Decoder:
     cdef Column root
     cdef list blocks
     cdef object schema
+    cdef list types
     cdef int64_t max_rows
     cdef int max_culprits
     cdef Element* culprits
 
     def __cinit__(self, layout, int max_culprits):
         self.blocks = []
+        self.types = [field.type for field in layout.root.type.fields]
         self.schema, self.max_rows, self.max_culprits = layout.schema, layout.max_rows, max_culprits
         self.culprits = <Element*>self.allocate(max_culprits * sizeof(Element))
         self.build_column(&self.root, layout.root)
@@ -295,6 +300,34 @@ cdef class Decoder:
             raise elements.corrupt(FAULTS[BAD_LENGTH])
         while position < array.shape[0] - 1:
             yield self.next_batch(&array[0], array.shape[0] - 1, &position)
+
+    def rows(self, const uint8_t[::1] array not None):
+        """The documents as tuples, or None if anything about them is amiss. No column is a MAP."""
+        cdef const uint8_t* at = &array[0] + 4
+        cdef const uint8_t* end = &array[0] + array.shape[0] - 1
+        cdef int64_t misfits = 0, row
+        cdef int column
+        cdef Element e
+        if array.shape[0] < 5 or not is_document(&array[0], array.shape[0]):
+            return None
+        try:
+            while at < end:
+                if read_element(&e, at, end) or e.tag != T_OBJECT:
+                    return None
+                if append(&self.root, &e, &misfits) or misfits:
+                    return None
+                at = e.value + e.size
+            return [
+                tuple([
+                    python_value(&self.root.children[column], row, self.types[column])
+                    for column in range(self.root.n_children)
+                ])
+                for row in range(self.root.length)
+            ]
+        except OverflowError:  # A date outside Python's calendar.
+            return None
+        finally:
+            clear(&self.root)
 
     cdef next_batch(self, const uint8_t* array, int64_t end, int64_t* position):
         cdef ArrowArray exported

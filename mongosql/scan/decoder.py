@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from mongosql import errors
 from mongosql.scan import reference
@@ -14,6 +15,9 @@ except ImportError:
 else:
     COMPILED = True
 
+_AS_PYTHON = {"BOOLEAN", "INTEGER", "BIGINT", "DOUBLE", "DECIMAL", "TIMESTAMP", "VARCHAR", "JSON"}
+_AS_PYTHON |= {"BLOB", "STRUCT", "LIST"}
+
 Decode = Callable[[bytes | memoryview], Iterator[Decoded]]
 
 
@@ -22,6 +26,12 @@ def decoder(layout: Layout) -> Decode:
     if COMPILED:
         return Decoder(layout, reference.MAX_CULPRITS).decode
     return lambda array: reference.decode(layout, array)
+
+
+def row_decoder(layout: Layout) -> Callable[[memoryview], list[tuple[Any, ...]] | None]:
+    """A function to Python rows, which gives None wherever `decoder` must be used instead."""
+    plain = all(type.name in _AS_PYTHON for type in layout.root.type.walk())
+    return Decoder(layout, 0).rows if COMPILED and plain else lambda _: None
 
 
 def warn_if_slow() -> None:

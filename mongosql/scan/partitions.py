@@ -17,7 +17,7 @@ def split_points(
     channel: wire.Channel, key: str, count: int, within: wire.Stage | None = None
 ) -> list[bytes]:
     """Up to `count` - 1 values in the server's order, about equally far apart."""
-    stages = [
+    stages: list[wire.Stage] = [
         *([{"$match": within}] if within else []),
         {"$sample": {"size": count * SAMPLES_A_RANGE}},
         {"$group": {"_id": {"$ifNull": [f"${key}", None]}}},

@@ -26,6 +26,8 @@ FIRST_BATCH = 2_000
 LATER_BATCHES = 65_536
 
 _KEY = re.compile(rb"[^\0]*\0")
+_USUAL_START = re.compile(rb"(?s).{4}\x03cursor\0(.{4})\x04(firstBatch|nextBatch)\0")
+_LENGTH = struct.Struct("<i")
 _EMPTY = bson.encode({})
 _ENVELOPE: CodecOptions[dict[str, Any]] = CodecOptions(unicode_decode_error_handler="replace")
 VALUES = _ENVELOPE.with_options(datetime_conversion=DatetimeConversion.DATETIME_MS)
@@ -43,16 +45,16 @@ class Reply(RawBSONDocument):
     def __init__(self, data: bytes, codec_options: CodecOptions[Any] | None = None) -> None:
         super().__init__(data, codec_options)
         view = memoryview(data)
-        cursor = _locate(view, 0, (b"cursor",))
-        batch = cursor and _locate(view, cursor[1], (b"firstBatch", b"nextBatch"))
-        if not (cursor and batch):
+        place = _locate_batch(view)
+        if place is None:
             self._fields = bson.decode(view, _ENVELOPE)
             return
-        key, start, stop = batch
+        cursor, key, start = place
+        stop = start + _LENGTH.unpack_from(view, start)[0]
         envelope = bytearray().join([view[:start], _EMPTY, view[stop:]])
         removed = len(view) - len(envelope)
-        for at in (0, cursor[1]):
-            struct.pack_into("<i", envelope, at, elements.length(view, at) - removed)
+        for at in (0, cursor):
+            _LENGTH.pack_into(envelope, at, _LENGTH.unpack_from(view, at)[0] - removed)
         self._fields = bson.decode(envelope, _ENVELOPE)
         if removed:
             self._fields["cursor"][key.decode()] = [view[start:stop]]
@@ -76,16 +78,23 @@ class Reply(RawBSONDocument):
         return self._fields.items()
 
 
-def _locate(
-    view: memoryview, document: int, keys: Sequence[bytes]
-) -> tuple[bytes, int, int] | None:
-    """The key, start and end of the first of a document's elements that has one of the keys."""
+def _locate_batch(reply: memoryview) -> tuple[int, bytes, int] | None:
+    """The start of the cursor document, and the key and start of its batch."""
+    if usual := _USUAL_START.match(reply):
+        return usual.start(1), bytes(usual[2]), usual.end()
+    cursor = _locate(reply, 0, (b"cursor",))
+    batch = cursor and _locate(reply, cursor[1], (b"firstBatch", b"nextBatch"))
+    return (cursor[1], *batch) if cursor and batch else None
+
+
+def _locate(view: memoryview, document: int, keys: Sequence[bytes]) -> tuple[bytes, int] | None:
+    """The key and start of the first of a document's elements that has one of the keys."""
     at, end = document + 4, document + elements.length(view, document) - 1
     while at < end and (found := _KEY.match(view, at + 1)):
         key, start = bytes(found.group())[:-1], found.end()
         at = elements.value_end(view, Tag(view[at]), start, end)
         if key in keys:
-            return key, start, at
+            return key, start
     return None
 
 
@@ -141,11 +150,14 @@ class Channel:
 
 
 def as_values(document: bytes) -> dict[str, Any]:
-    return bson.decode(document, VALUES)
+    values: dict[str, Any] = bson.decode(document, VALUES)
+    return values
 
 
 class Finder:
     """A find command with the effect of some `$skip`, `$limit` and `$project` stages."""
+
+    MOST = 100  # documents; the server's first batch holds one more
 
     def __init__(
         self,
@@ -158,7 +170,7 @@ class Finder:
         self._client = client
         self._database = client.get_database(database)
         keys = {"$skip": "skip", "$limit": "limit", "$project": "projection"}
-        self._command = {"find": name, "singleBatch": False, "batchSize": FIRST_BATCH, **options}
+        self._command = {"find": name, **options}
         self._command |= {keys[key]: value for stage in stages for key, value in stage.items()}
         if client.read_concern.level:
             self._command["readConcern"] = client.read_concern.document

@@ -1,0 +1,3 @@
+from mongosql.cli.main import main
+
+main(prog_name="mongosql")

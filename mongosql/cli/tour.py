@@ -1,0 +1,48 @@
+"""`mongosql demo`."""
+
+import time
+from inspect import cleandoc
+
+import click
+from rich.console import Console
+from rich.syntax import Syntax
+
+import mongosql
+from mongosql import demo as shop
+from mongosql.cli.tables import as_table
+from mongosql.scan.decoder import COMPILED
+
+_ONE_DAY = """
+    SELECT status, count(*) AS orders FROM orders
+    WHERE placed::DATE = DATE '2025-11-28' GROUP BY status ORDER BY orders DESC"""
+_STEPS = {
+    "The schema comes from the documents": "SELECT column_name, column_type FROM (DESCRIBE orders)",
+    "A join through an array, with a window function": """
+        SELECT c.address.city, sum(item.quantity * item.price) AS revenue,
+               rank() OVER (ORDER BY revenue DESC) AS rank
+        FROM orders o JOIN customers c ON c._id = o.customer_id, unnest(o.items) AS u(item)
+        WHERE o.status <> 'returned' GROUP BY 1 ORDER BY rank LIMIT 5""",
+    "One day's orders": _ONE_DAY,
+}
+
+
+@click.command()
+def demo() -> None:
+    """Start a temporary MongoDB with a small shop, and run a few queries on it."""
+    console = Console(highlight=False, markup=False)
+    console.print(
+        f"Starting MongoDB. The decoder is the {'compiled' if COMPILED else 'Python'} one."
+    )
+    with shop.server() as uri, mongosql.connect(uri) as connection:
+        for title, sql in _STEPS.items():
+            console.rule(title, align="left")
+            console.print(Syntax(cleandoc(sql), "sql", background_color="default", word_wrap=True))
+            started = time.perf_counter()
+            cursor = connection.execute(sql)
+            console.print(as_table(cursor.description or [], cursor.fetchall()))
+            console.print(f"{time.perf_counter() - started:.3f} s\n", style="dim")
+        console.rule("What MongoDB was asked for that query", align="left")
+        for key, value in connection.execute(f"EXPLAIN {' '.join(_ONE_DAY.split())}"):
+            console.print(key, style="bold")
+            console.print(value)
+    console.print("\nThe server is stopped and its data is removed.")
