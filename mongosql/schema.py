@@ -85,6 +85,10 @@ class Kind(IntEnum):
     MAP = 10
 
 
+_ARROWS_OWN = {"BOOLEAN", "BIGINT", "DOUBLE", "DECIMAL", "TIMESTAMP", "VARCHAR", "BLOB"}
+_ARROWS_OWN |= {"STRUCT", "LIST", "MAP"}
+
+
 @dataclass(frozen=True)
 class Type:
     """A SQL type, with the BSON types whose values may fit it."""
@@ -106,6 +110,11 @@ class Type:
             inner = self.element.sql
             return f"{inner}[]" if self.kind is Kind.LIST else f"MAP(VARCHAR, {inner})"
         return f"DECIMAL({self.precision},{self.scale})" if self.precision else self.name
+
+    @cached_property
+    def as_decoded(self) -> bool:
+        """Whether DuckDB gives the decoder's Arrow values this type without a cast."""
+        return all(type.name in _ARROWS_OWN for type in self.walk())
 
     @cached_property
     def _by_name(self) -> dict[str, Field]:

@@ -121,7 +121,7 @@ class Lowering:
                 return Constant(sql, (node.this,))
         if parameter := self._text.parameter(node):
             return Constant(f"${parameter}", parameter=parameter)
-        if any(map(self._varies, node.walk(prune=lambda inner: isinstance(inner, exp.Column)))):
+        if any(map(self._varies, node.dfs(prune=lambda inner: isinstance(inner, exp.Column)))):
             return None
         text = self._text.exactly(node)
         return Constant(text) if text else None

@@ -162,7 +162,7 @@ def _sort(planning: Planning, draft: Draft, keys: list[Key], rows: int) -> None:
         raise Unpushable(why)
     draft.stages += stages
     fault = Field(FAULT, (FAULT,), schema.BOOLEAN)
-    draft.output = schema.struct([*draft.row.fields, fault]), select_list(draft.row)
+    draft.output = schema.struct([*draft.row.fields, fault]), select_list(draft.row, True)
     draft.notes.append(f"MongoDB sorts and sends the first {rows} rows")
 
 

@@ -44,9 +44,15 @@ def _members(type: Type, wanted: list[Name]) -> Type:
     return narrowed(type, wanted) if known else type
 
 
-def select_list(row: Type) -> str:
+def select_list(row: Type, beside_others: bool = False) -> str:
     """The decoder's output as the schema's types."""
-    return ", ".join(f"{quote(f.name)}::{f.type.sql} AS {quote(f.name)}" for f in row.fields)
+    if row.as_decoded and not beside_others:
+        return "*"
+    return ", ".join(
+        name if field.type.as_decoded else f"{name}::{field.type.sql} AS {name}"
+        for field in row.fields
+        for name in [quote(field.name)]
+    )
 
 
 def projection(table: Table, row: Type, facts: Facts, mode: Mode) -> list[Document]:

@@ -55,7 +55,7 @@ class Query:
 
     @cached_property
     def self_contained(self) -> bool:
-        """Whether the schemas alone decide the result's columns."""
+        """Whether the schemas alone decide the result's columns. Data decides a PIVOT's."""
         tables = self.root.find_all(exp.Table)
         plain = all(find_cte(node) or table_name(node) in self._tables for node in tables)
         return plain and not self.root.find(exp.Pivot)

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from sqlglot import TokenType, exp
 from sqlglot.dialects.duckdb import DuckDB
-from sqlglot.errors import SqlglotError
 
 if TYPE_CHECKING:
     Node = exp.Expr
@@ -109,7 +108,7 @@ class Text:
         try:
             tokens = self._tokens[start:stop]
             return _DIALECT.parser().parse_into(exp.Condition, tokens, self._masked)[0] == node
-        except SqlglotError:
+        except Exception:  # Not only its own errors: tokens that end too soon give an IndexError.
             return False
 
 

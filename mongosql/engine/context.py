@@ -8,6 +8,7 @@ from mongosql.catalog.catalog import Catalog
 from mongosql.catalog.server import Server
 from mongosql.engine.duck import Duck
 from mongosql.engine.facts import measurements
+from mongosql.engine.workspace import EmptyTables
 from mongosql.options import Options
 from mongosql.pushdown.planning import Mode
 
@@ -25,6 +26,10 @@ class Context:
     @cached_property
     def duck(self) -> Duck:
         return Duck(self.options)
+
+    @cached_property
+    def empty_tables(self) -> EmptyTables:
+        return EmptyTables(self.duck)
 
     @property
     def mode(self) -> Mode:

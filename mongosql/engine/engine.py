@@ -11,20 +11,20 @@ from mongosql.engine.call import Call
 from mongosql.engine.context import Context
 from mongosql.engine.execution import Execution
 from mongosql.engine.explain import explain
-from mongosql.engine.prepared import Prepared
+from mongosql.engine.prepared import CACHED_CHARACTERS, Prepared, weight
 from mongosql.engine.result import Result
 from mongosql.engine.select import select
 from mongosql.engine.statements import Parameters, Statement, bind_values, split
 from mongosql.engine.translate import translated
 from mongosql.errors import NotSupportedError, ProgrammingError
 
-CACHED_CHARACTERS = 2**19  # of SQL; a syntax tree takes a few hundred bytes for each
-
 
 class Engine:
     def __init__(self, context: Context) -> None:
         self.context = context
-        self._queries: LRUCache[Any, Prepared] = LRUCache(CACHED_CHARACTERS, _weight)
+        self._queries: LRUCache[Any, Prepared] = LRUCache(
+            CACHED_CHARACTERS, lambda prepared: weight(prepared.text)
+        )
 
     def execute(self, sql: str, given: Parameters | None, execution: Execution) -> Result:
         names = tuple(given) if isinstance(given, Mapping) else ()
@@ -65,13 +65,9 @@ class Engine:
                 call = Call(self.context, execution, statement, parameters, opening, words)
                 return _HANDLERS[opening](call)
             prepared = _prepare(self.context, statement)
-            if key and _weight(prepared) <= CACHED_CHARACTERS:
+            if key and weight(prepared.text) <= CACHED_CHARACTERS:
                 self._queries[key] = prepared
         return select(self.context, prepared, parameters, execution)
-
-
-def _weight(prepared: Prepared) -> int:
-    return len(prepared.statement.sql) + 500
 
 
 def _prepare(context: Context, statement: Statement) -> Prepared:

@@ -21,19 +21,7 @@ from mongosql.scan.decoder import decoder, row_decoder
 from mongosql.scan.layout import Layout, arrow_type
 from mongosql.schema import Table, Type
 
-# Types that DuckDB's Arrow output has just as the decoder's does.
-_DECODED = {
-    "BOOLEAN",
-    "BIGINT",
-    "DOUBLE",
-    "DECIMAL",
-    "TIMESTAMP",
-    "VARCHAR",
-    "UUID",
-    "BLOB",
-    "JSON",
-}
-_DECODED |= {"STRUCT", "LIST", "MAP"}
+# DuckDB's Arrow output for the types that the decoder has no form of its own for.
 _CAST = {
     "INTEGER": pa.int32(),
     "SMALLINT": pa.int16(),
@@ -53,10 +41,14 @@ def direct_schema(plan: Plan, heading: Heading) -> pa.Schema | None:
         for name in names:
             field = type.field(name) if type else None
             type = field.type if field else None
-        if type is None or not (type.name in _CAST or all(t.name in _DECODED for t in type.walk())):
+        if type is None or not (type.name in _CAST or all(map(_is_unchanged, type.walk()))):
             return None
         types.append(_CAST.get(type.name) or arrow_type(type))
     return pa.schema(zip(heading.names, types, strict=True))
+
+
+def _is_unchanged(type: Type) -> bool:
+    return bool(type.fields or type.element) or type.as_decoded or type.name in ("UUID", "JSON")
 
 
 def direct_batch(batch: pa.RecordBatch, plan: Plan, schema: pa.Schema) -> pa.RecordBatch:

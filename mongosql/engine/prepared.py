@@ -1,7 +1,9 @@
 """What is remembered of a query between its runs."""
 
+import threading
 from collections.abc import Mapping
 
+from cachetools import LRUCache, cached
 from sqlglot import exp
 
 from mongosql.engine.duck import functions
@@ -13,11 +15,23 @@ from mongosql.pushdown.scopes import Name
 from mongosql.pushdown.text import Text
 from mongosql.schema import Table
 
+CACHED_CHARACTERS = 2**19  # of SQL; a syntax tree takes a few hundred bytes for each
+
+
+def weight(text: Text) -> int:
+    return len(text.sql) + 500
+
+
+# For the whole process, since a pool's connections run the same statements.
+@cached(LRUCache(CACHED_CHARACTERS, weight), lock=threading.Lock())
+def _parse(sql: str, parameters: tuple[int, ...]) -> Text:
+    return Text(sql, parameters)
+
 
 class Prepared:
     def __init__(self, statement: Statement) -> None:
         self.statement = statement
-        self.text = Text(statement.sql, statement.parameters)
+        self.text = _parse(statement.sql, tuple(statement.parameters))
         self.names = mentioned_tables(self.text)  # DuckDB adds those that sqlglot misses.
         self._tables: Mapping[Name, Table] | None = None
         self._query: Query | None = None

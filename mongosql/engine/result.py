@@ -30,7 +30,7 @@ class Heading:
 
     @cached_property
     def arrow_converts(self) -> bool:
-        return all(map(_is_alike, self.types))
+        return all(type.id == "hugeint" or _is_alike(type) for type in self.types)
 
 
 def _is_alike(type: object) -> bool:

@@ -2,8 +2,10 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import pyarrow as pa
+from duckdb.sqltypes import DuckDBPyType
 
 from mongosql.engine.context import Context
 from mongosql.engine.result import Heading, Result, Row
@@ -67,10 +69,16 @@ class Rows:
         types = self.heading.types
         if batch.num_rows * len(types) <= FEW_CELLS and self.heading.arrow_converts:
             try:
-                return list(zip(*[column.to_pylist() for column in batch.columns], strict=True))
+                return list(zip(*map(_values, batch.columns, types), strict=True))
             except (OverflowError, ValueError):
                 pass  # A date outside Python's calendar.
         casts = ", ".join(f"c{number}::{type}" for number, type in enumerate(types))
         with translated(), self._context.duck.cursor() as cursor:
             table = pa.table(batch.columns, [f"c{number}" for number in range(len(types))])
             return cursor.from_arrow(table).select(casts).fetchall()
+
+
+def _values(column: pa.Array, type: DuckDBPyType) -> list[Any]:
+    if type.id == "hugeint":
+        return [None if value is None else int(value) for value in column.to_pylist()]
+    return column.to_pylist()  # type: ignore[no-any-return]

@@ -65,7 +65,9 @@ class Run:
 
     @cached_property
     def workspace(self) -> Workspace:
-        return Workspace(self._context.duck, self._control)
+        workspace = Workspace(self._context.duck)
+        self._control.on_stop(workspace.cursor.interrupt)
+        return workspace
 
     def _evaluate(self, list_sql: str) -> Folded | None:
         return self.workspace.values(f"SELECT unnest({list_sql})", self._parameters)
@@ -75,15 +77,18 @@ class Run:
         for name in prepared.names:
             self._resolve(name)
         self._analyse()
-        if prepared.heading and not self._others:
+        if prepared.heading and self._is_self_contained():
             return prepared.heading
         while (relation := self._bound()) is None:
             self._analyse()
         heading = Heading(relation.columns, relation.types)
-        # Parameters have the types of their values, and data decides the columns of a PIVOT.
-        fixed = self._query and self._query.self_contained and not prepared.statement.parameters
-        prepared.heading = heading if fixed and not self._context.duck.means_otherwise else None
+        if self._is_self_contained() and not prepared.statement.parameters:
+            prepared.heading = heading  # Parameters have the types of their values.
         return heading
+
+    def _is_self_contained(self) -> bool:
+        plain = not (self._others or self._context.duck.means_otherwise)
+        return plain and bool(self._query and self._query.self_contained)
 
     def _analyse(self) -> None:
         try:
@@ -94,9 +99,13 @@ class Run:
     def _bound(self) -> duckdb.DuckDBPyRelation | None:
         """None if DuckDB has found a table that sqlglot had not."""
         statement, catalog = self._prepared.statement, self._context.catalog
-        self._expose([*self.tables, *self._others])
+        if self._is_self_contained():
+            workspace = self._context.empty_tables.of({n: t.row for n, t in self.tables.items()})
+        else:
+            workspace = self.workspace
+            self._expose([*self.tables, *self._others])
         try:
-            return self.workspace.relation(statement.sql, self._parameters)
+            return workspace.relation(statement.sql, self._parameters)
         except duckdb.Error as error:
             self._raise_scan_failure()
             if isinstance(error, duckdb.BinderException):
@@ -104,7 +113,7 @@ class Run:
             name = binding.missing_table(error, statement)
             if name is None:
                 raise
-            if name in self._exposed or not self._resolve(name):
+            if name in self.tables or name in self._others or not self._resolve(name):
                 information.missing(name) if name[0] == INFORMATION_SCHEMA else catalog.missing(
                     name
                 )
@@ -157,7 +166,7 @@ class Run:
             [scan] = plan.scans
             batches = self.scans.batches(self.scans.reading(scan), self.scans.access(scan, {}))
             return schema, (direct_batch(batch, plan, schema) for batch in batches)
-        self._expose(self.unplanned(plan))
+        self._expose([*self.unplanned(plan), *self._others])
         self.scans.define(plan, self.workspace, self._parameters)
         relation = self._relation(plan, heading)
         if any(type.id in _AS_TEXT for type in heading.types):

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import tempfile
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
@@ -15,7 +15,7 @@ from mongosql.engine.context import Context
 from mongosql.engine.keys import KeyFinder
 from mongosql.engine.misfits import Misfits
 from mongosql.engine.reading import Reading
-from mongosql.engine.workspace import Workspace
+from mongosql.engine.workspace import Stream, Workspace
 from mongosql.pushdown.access import Access, Keys, choose_access
 from mongosql.pushdown.facts import Facts
 from mongosql.pushdown.plan import Feed, Plan, Scan
@@ -24,20 +24,6 @@ from mongosql.scan.control import Control
 
 STAGED_BYTES = 128 * 2**20  # More of one scan goes to a temporary file.
 SIDE_BY_SIDE = 8
-
-
-class Stream:
-    """A scan that starts when DuckDB reads it, and again if DuckDB reads it twice."""
-
-    def __init__(self, schema: pa.Schema, batches: Callable[[], Iterator[pa.RecordBatch]]) -> None:
-        self._schema = schema
-        self._batches = batches
-
-    def __arrow_c_schema__(self) -> object:
-        return self._schema.__arrow_c_schema__()
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return pa.RecordBatchReader.from_batches(self._schema, self._batches()).__arrow_c_stream__()
 
 
 class Scans:

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import duckdb
@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from mongosql.engine.duck import Duck
 from mongosql.pushdown.facts import Folded
-from mongosql.scan.control import Control
+from mongosql.pushdown.scopes import Name
+from mongosql.schema import Type
 from mongosql.sqltext import quote
 
 _serial = itertools.count()
@@ -18,35 +19,42 @@ _TIMES = re.compile(r"DATE|TIMESTAMP.*")
 
 
 class Workspace:
-    def __init__(self, duck: Duck, control: Control) -> None:
+    def __init__(self, duck: Duck) -> None:
         self.cursor = duck.cursor()
         self._catalog = ""
-        control.on_stop(self.cursor.interrupt)
 
-    def define(
-        self, name: tuple[str, ...], data: object, columns: str = "*", rows: int = 0
-    ) -> None:
+    def define(self, name: Name, data: object, columns: str = "*", rows: int = 0) -> None:
         """Make Arrow data a view. `rows` is how many a stream is thought to have."""
+        if len(name) == 1 and columns == "*" and rows <= 1:
+            self.cursor.register(name[0], data)
+            return
         source = f"__source_{next(_serial)}"
         self.cursor.register(source, data)
         query = f"SELECT {columns} FROM {source}"
         if rows > 1:
             # DuckDB takes a stream for one row, and would build its hash tables from it. This
             # product adds nothing, costs nothing, and is estimated at the size that we expect.
-            self.cursor.register(f"{source}_none", _Nothing(data))
+            self.cursor.register(f"{source}_none", Stream(pa.schema(data), list))
             many = f"(SELECT 1 AS __many FROM range({rows}))"
-            query += f" UNION ALL SELECT {columns} FROM {source}_none, {many}"
-        *schema, _ = map(quote, name)
-        if schema and not self._catalog:
-            # Temporary views cannot be put in a schema.
+            chosen = f"{source}_none.*" if columns == "*" else columns
+            query += f" UNION ALL SELECT {chosen} FROM {source}_none, {many}"
+        self._create("VIEW", name, f"AS {query}")
+
+    def declare(self, name: Name, row: Type) -> None:
+        """Make an empty table."""
+        self._create("TABLE", name, row.sql.removeprefix("STRUCT"))
+
+    def _create(self, kind: str, name: Name, body: str) -> None:
+        if len(name) == 1:
+            self.cursor.execute(f"CREATE OR REPLACE TEMP {kind} {quote(name[0])} {body}")
+            return
+        if not self._catalog:  # What is temporary cannot be put in a schema.
             self._catalog = f"__statement_{next(_serial)}"
             self.cursor.execute(f"ATTACH ':memory:' AS {self._catalog}; USE {self._catalog}")
-        for depth in range(1, len(schema) + 1):
-            self.cursor.execute(
-                f"CREATE SCHEMA IF NOT EXISTS {self._catalog}.{'.'.join(schema[:depth])}"
-            )
-        place = f"VIEW {self._catalog}." if schema else "TEMP VIEW "
-        self.cursor.execute(f"CREATE OR REPLACE {place}{'.'.join(map(quote, name))} AS {query}")
+        parts = [self._catalog, *map(quote, name)]
+        for end in range(2, len(parts)):
+            self.cursor.execute(f"CREATE SCHEMA IF NOT EXISTS {'.'.join(parts[:end])}")
+        self.cursor.execute(f"CREATE OR REPLACE {kind} {'.'.join(parts)} {body}")
 
     def relation(self, sql: str, parameters: Mapping[str, Any]) -> duckdb.DuckDBPyRelation:
         """Bound, but not yet run."""
@@ -75,14 +83,38 @@ class Workspace:
         self.cursor.close()
 
 
-class _Nothing:
-    """An empty stream with the columns of another."""
+class Stream:
+    """Batches that start when DuckDB reads them, and again if DuckDB reads them twice."""
 
-    def __init__(self, like: Any) -> None:
-        self._schema = pa.schema(like)
+    def __init__(self, schema: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]]) -> None:
+        self._schema = schema
+        self._batches = batches
 
     def __arrow_c_schema__(self) -> object:
         return self._schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return pa.RecordBatchReader.from_batches(self._schema, []).__arrow_c_stream__()
+        return pa.RecordBatchReader.from_batches(self._schema, self._batches()).__arrow_c_stream__()
+
+
+class EmptyTables:
+    """Workspaces for binding, kept for the sets of tables that were last used."""
+
+    KEPT = 16
+
+    def __init__(self, duck: Duck) -> None:
+        self._duck = duck
+        self._kept: list[tuple[dict[Name, Type], Workspace]] = []
+
+    def of(self, rows: dict[Name, Type]) -> Workspace:
+        entry = next((entry for entry in self._kept if entry[0] == rows), None)
+        if entry:
+            self._kept.remove(entry)
+        else:
+            entry = rows, Workspace(self._duck)
+            for name, row in rows.items():
+                entry[1].declare(name, row)
+        self._kept.insert(0, entry)
+        if len(self._kept) > self.KEPT:
+            self._kept.pop()[1].close()
+        return entry[1]

@@ -4,6 +4,7 @@ python -m differential.compare FIRST_SEED SEEDS [URI]     (from tests/; 250 quer
 """
 
 import contextlib
+import gc
 import logging
 import random
 import sys
@@ -83,6 +84,7 @@ def run(uri, seed, count, tally):
 
 def main(first, seeds, uri=None):
     logging.basicConfig()
+    gc.set_threshold(50_000)
     tally = Counter(faults=0)
     with contextlib.nullcontext(uri) if uri else localserver.replica_set() as uri:
         for seed in range(int(first), int(first) + int(seeds)):
