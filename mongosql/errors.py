@@ -2,6 +2,10 @@
 
 import builtins
 import difflib
+import inspect
+import itertools
+import traceback
+import warnings
 from collections.abc import Iterable
 
 
@@ -50,3 +54,13 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     by_lower = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(name.lower(), by_lower, n=1)
     return f'; did you mean "{by_lower[nearest[0]]}"?' if nearest else "."
+
+
+def warn(message: str) -> None:
+    """From the nearest line of the user's own code."""
+    modules = (
+        frame.f_globals.get("__name__", "")
+        for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )
+    ours = itertools.takewhile(lambda name: name.partition(".")[0] == "mongosql", modules)
+    warnings.warn(message, Warning, stacklevel=len(list(ours)) + 1)

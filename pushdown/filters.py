@@ -47,6 +47,7 @@ def _concerned(planning: Planning, site: Site, term: Term) -> list[Draft]:
         refs = refs - outer or refs
     else:
         refs = {d.number for d in planning.drafts if site.reach.get(d.source) is Reach.FULL}
+        refs = refs & planning.query.subjects(site) or refs
     return [draft for draft in planning.drafts if draft.number in refs]
 
 

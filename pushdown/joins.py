@@ -9,7 +9,7 @@ from mongosql.pushdown.plan import Feed
 from mongosql.pushdown.planning import Draft, Planning, Read
 from mongosql.pushdown.projection import narrowed
 from mongosql.pushdown.selectivity import UNKNOWN_SHARE
-from mongosql.pushdown.terms import Unpushable, columns
+from mongosql.pushdown.terms import Unpushable
 from mongosql.schema import Kind, dotted
 
 STAGED_ROWS = 200_000  # Scans of up to this many rows are read side by side, ahead of DuckDB.
@@ -133,9 +133,8 @@ class _Forecast:
     def _own_share(self, draft: Draft) -> float:
         if draft.limited:
             return 1 / math.sqrt(draft.costs.documents + 1)
-        conditions = self._planning.query.conditions
         unsent = any(
-            not match.filter and {c.ref for c in columns(conditions[site])} == {draft.number}
+            not match.filter and self._planning.query.subjects(site) == {draft.number}
             for site, match in draft.matches.items()
         )
         return self._shares[draft] * (UNKNOWN_SHARE if unsent else 1)

@@ -101,7 +101,7 @@ def _walk(
     if planning.mode == "auto":
         costs, filter = draft.costs, draft.filter
         prefix = {key: filter[key] for key in index.keys if key in filter}
-        passing = costs.share(filter) / costs.share(prefix)
+        passing = max(costs.share(filter), 1e-9) / max(costs.share(prefix), 1e-9)
         if rows / passing * cost.FETCH > max(costs.estimate(draft.row, filter).seconds, 1e-3):
             return None
     numbers = bool(tags & schema.NUMBERS)

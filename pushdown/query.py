@@ -9,7 +9,7 @@ from mongosql.pushdown import links
 from mongosql.pushdown.demand import demand
 from mongosql.pushdown.facts import Functions
 from mongosql.pushdown.lowering import Lowering
-from mongosql.pushdown.names import Names
+from mongosql.pushdown.names import Names, name_of
 from mongosql.pushdown.scopes import Name, Scope, Scopes, Site, find_cte, table_name
 from mongosql.pushdown.terms import Column, Term
 from mongosql.pushdown.text import Node, Text
@@ -38,6 +38,12 @@ class Query:
             for site in scope.sites
             if not site.using
         }
+
+    def subjects(self, site: Site) -> set[int]:
+        """The references that a conjunct names, also inside what cannot be translated."""
+        nodes = site.condition.walk(prune=lambda n: bool(name_of(n)) or isinstance(n, exp.Query))
+        found = (self.names.column(node, site.scope, site.reach) for node in nodes)
+        return {column.ref for column in found if column}
 
     def lowering(self, scope: Scope, site: Site | None = None) -> Lowering:
         return Lowering(self.text, self.names, scope, site.reach if site else None)

@@ -5,7 +5,6 @@ import contextlib
 import contextvars
 import threading
 import time
-import warnings
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -66,7 +65,7 @@ class Execution:
             waiting.close()
             self._spent += time.monotonic() - started
         while self.notices:
-            warnings.warn(self.notices.pop(0), errors.Warning, stacklevel=4)
+            errors.warn(self.notices.pop(0))
         return result
 
     def on_close(self, cleanup: Callable[[], object]) -> None:

@@ -1,6 +1,5 @@
 """The decoder that scans use: the compiled one where it was built."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -36,9 +35,7 @@ def row_decoder(layout: Layout) -> Callable[[memoryview], list[tuple[Any, ...]] 
 
 def warn_if_slow() -> None:
     if not COMPILED:
-        warnings.warn(
+        errors.warn(
             "mongosql was installed without its compiled decoder, so scans are many times slower;"
-            " install a C compiler and reinstall mongosql-dbapi.",
-            errors.Warning,
-            stacklevel=4,
+            " install a C compiler and reinstall mongosql-dbapi."
         )

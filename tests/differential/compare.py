@@ -56,7 +56,7 @@ class Arena:
                     cursor = connection.execute(sql, parameters)
                     rows = cursor.fetchall()
             except mongosql.DataError as error:
-                # Which rows an expression meets before others are filtered out is the plan's choice.
+                # The plan decides which rows an expression meets before a filter drops them.
                 if isinstance(error.__cause__, duckdb.DataError):
                     return None
                 found.append(f"{mode}: {error!r}")

@@ -1,0 +1,57 @@
+import tomllib
+import warnings
+from pathlib import Path
+
+import duckdb
+import pytest
+from answers import heading, same_rows
+from bson import json_util
+
+import mongosql
+
+CASES = tomllib.loads((Path(__file__).parent / "fixtures" / "answers.toml").read_text("utf-8"))
+
+
+@pytest.fixture(scope="module")
+def duck():
+    with duckdb.connect() as duck:
+        yield duck.execute("SET TimeZone = 'UTC'")
+
+
+def prepare(db, case, connect, mode):
+    db.client.drop_database(db)
+    name = "base" if "view" in case else "t"
+    collection = db.create_collection(name, **json_util.loads(case.get("create", "{}")))
+    collection.insert_many(json_util.loads(case["documents"]))
+    for key in case.get("indexes", ()):
+        collection.create_index(key)
+    if "view" in case:
+        db.create_collection("t", viewOn=name, pipeline=json_util.loads(case["view"]))
+    con = connect(pushdown=mode, **case.get("options", {}))
+    for statement in case.get("before", ()):
+        con.execute(statement)
+    if "later" in case:
+        con.execute("DESCRIBE t")
+        collection.insert_many(json_util.loads(case["later"]))
+    return con
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_answer_is_duckdbs(name, mode, db, connect, duck):
+    case, con = CASES[name], None
+    if "table" in case:
+        duck.execute(f"CREATE OR REPLACE TABLE t AS FROM {case['table']}")
+        if "_id" in duck.table("t").columns:
+            duck.execute("ALTER TABLE t ALTER _id TYPE BIGINT")
+    for sql in case["queries"]:
+        if con is None or "later" in case:
+            con = prepare(db, case, connect, mode)
+        if "error" in case:
+            with pytest.raises(getattr(mongosql, case["error"])):
+                con.execute(sql)
+            continue
+        with warnings.catch_warnings(action="ignore", category=mongosql.Warning):
+            cursor = con.execute(sql)
+        expected = duck.execute(sql).fetchall()
+        assert heading(cursor) == heading(duck), sql
+        assert same_rows(cursor.fetchall(), expected, " ORDER BY" in sql.rpartition(")")[2]), sql
