@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mongosql.pushdown.facts import Document, Facts, Index
+from mongosql.pushdown.facts import Document, Facts, Index, Link, Trial
 from mongosql.pushdown.match import NEVER
 from mongosql.schema import Table, Type
 
 # The server's seconds per document. Only their proportions to each other and to the link matter.
 EXAMINE = 0.5e-6  # in a scan of the collection
 FETCH = 4e-6  # through an index
-SEND = 0.4e-6
+SEND = 0.3e-6
 KEY = 2e-6  # per key of an $in
 SMALL = 20_000  # With fewer documents, no choice is worth a measurement.
-FAST_LINK = 1e9
+FAST_LINK = Link(0, 1e9)
+BATCH = 50_000  # documents for each round trip
+# Documents in a trial. A short one overrates the cost of many groups, so a close call gets another.
+TRIALS = (6_000, 40_000)
 
 _BOUNDS = {"$eq", "$in", "$lt", "$lte", "$gt", "$gte"}
 
@@ -66,8 +69,8 @@ class Costs:
     def sending(self, row: Type) -> float:
         """Seconds to send one document with the fields of `row`."""
         size = self._facts.sample(self._table).bytes(field.path for field in row.fields)
-        speed = self._facts.link(self._table).speed if self.documents > SMALL else FAST_LINK
-        return max(SEND, size / speed)
+        link = self._facts.link(self._table) if self.documents > SMALL else FAST_LINK
+        return SEND + size / link.speed + link.round_trip / BATCH
 
     def read(self, row: Type, share: float, index_share: float | None, keys: int = 0) -> Estimate:
         finding = min(EXAMINE, FETCH * (1 if index_share is None else index_share))
@@ -79,13 +82,28 @@ class Costs:
 
     def worth_computing(self, row: Type, filter: Document, stages: Sequence[Document]) -> str:
         """Why stages should stay in DuckDB, if they cost more than sending their input would."""
-        if self.documents <= SMALL or self.documents * self.share(filter) <= SMALL / 4:
+        passing = self.documents * self.share(filter) if self.documents > SMALL else 0
+        if passing <= SMALL / 4:
             return ""
-        trial, sending = self._facts.trial(self._table, stages), self.sending(row)
-        pushed, plain = trial.seconds + trial.output * sending, EXAMINE + sending
-        if pushed <= plain:
-            return ""
+        sending = self.sending(row)
+        plain = EXAMINE + sending
+        for size in TRIALS:
+            trial = self._facts.trial(self._table, stages, min(size, self.documents))
+            pushed = trial.seconds / trial.documents + _output(trial, passing) / passing * sending
+            if pushed <= plain:
+                return ""
+            if pushed > 2.5 * plain or passing < 3 * TRIALS[-1]:
+                break
         return (
             f"MongoDB would take {pushed * 1e6:.1f} µs a document,"
             f" and sending one takes {plain * 1e6:.1f} µs"
         )
+
+
+def _output(trial: Trial, documents: float) -> float:
+    """How many documents the stages will give. Groups grow more slowly than their input."""
+    if trial.output >= 1.9 * trial.output_of_half:
+        return trial.output * documents / trial.documents
+    # Among g equally likely groups n documents find g(1 - exp(-n/g)), which the two counts solve.
+    unseen = trial.output / trial.output_of_half - 1
+    return trial.output_of_half * (1 - unseen ** (2 * documents / trial.documents)) / (1 - unseen)

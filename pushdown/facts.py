@@ -43,10 +43,12 @@ class Link(NamedTuple):
 
 
 class Trial(NamedTuple):
-    """The server's seconds, and the documents that came out, per document that went in."""
+    """What some stages made of a collection's first documents."""
 
-    seconds: float
-    output: float
+    documents: int
+    seconds: float  # of the server's
+    output: int
+    output_of_half: int  # of the first half of those documents
 
 
 class Facts(Protocol):
@@ -60,7 +62,7 @@ class Facts(Protocol):
 
     def link(self, table: Table) -> Link: ...
 
-    def trial(self, table: Table, stages: Sequence[Document]) -> Trial: ...
+    def trial(self, table: Table, stages: Sequence[Document], documents: int) -> Trial: ...
 
     def cores(self, table: Table) -> int:
         """Those that can work on a scan at once."""

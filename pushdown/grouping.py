@@ -252,7 +252,8 @@ class _Grouping:
 
     def _having(self) -> Match | None:
         having = self._scope.select.args.get("having")
-        if not (having and self._same_groups):
+        # Without keys, SQL makes a group even of no rows.
+        if not (having and self._keys and self._same_groups):
             return None
         totals = set(self._lower.known.values())
         conditions = replace(self._planning.conditions(self._draft), collated=False)

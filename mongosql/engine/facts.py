@@ -1,5 +1,6 @@
 """Answers to the planner's questions. What was measured is kept for the connection."""
 
+import math
 import os
 import secrets
 import time
@@ -20,7 +21,6 @@ T = TypeVar("T")
 
 SAMPLED = 500
 SAMPLED_BYTES = 4 * 2**20
-TRIED = 8_000
 PROBE_PIECE = 2**15
 PROBE_PIECES = 32
 LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
@@ -79,19 +79,21 @@ class ServerFacts:
         full = min(seconds(PROBE_PIECES), seconds(PROBE_PIECES))
         return Link(empty, PROBE_PIECE * PROBE_PIECES / max(full - empty, 1e-4))
 
-    def trial(self, table: Table, stages: Sequence[Document]) -> Trial:
-        def run(count: int) -> tuple[float, list[dict[str, Any]]]:
-            return self._time(table, [{"$limit": count}, *stages, {"$count": "n"}])
+    def trial(self, table: Table, stages: Sequence[Document], documents: int) -> Trial:
+        def run(count: int) -> tuple[float, int]:
+            seconds, counted = self._time(table, [{"$limit": count}, *stages, {"$count": "n"}])
+            return seconds, counted[0]["n"] if counted else 0
 
         def measure() -> Trial:
             try:
                 fixed, _ = run(1)
-                seconds, counted = run(TRIED)
+                (first, half), (second, whole) = run(documents // 2), run(documents)
             except OperationFailure:
-                return Trial(1, 1)
-            return Trial(max(seconds - fixed, 0) / TRIED, counted[0]["n"] / TRIED if counted else 0)
+                return Trial(documents, math.inf, documents, documents // 2)
+            # Whatever disturbs a measurement makes it longer.
+            return Trial(documents, max(min((first - fixed) * 2, second - fixed), 0), whole, half)
 
-        return self._once(("trial", table.namespace, repr(stages)), measure)
+        return self._once(("trial", table.namespace, repr(stages), documents), measure)
 
     def cores(self, table: Table) -> int:
         cores = os.cpu_count() or 1
