@@ -79,15 +79,17 @@ def load_tpch(uri: str, scale: str) -> str:
         return database.name
 
 
-def race(contenders: Mapping[str, Callable[[], object]], runs: int) -> dict[str, float]:
-    """Median seconds. They take turns, after one run each to warm up."""
+def race(
+    contenders: Mapping[str, Callable[[], object]], runs: int, warm_up: int = 1
+) -> dict[str, float]:
+    """Median seconds. They take turns, after some runs each to warm up."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(runs + 1):
+    for _ in range(warm_up + runs):
         for name, contender in contenders.items():
             started = time.perf_counter()
             contender()
             times[name].append(time.perf_counter() - started)
-    return {name: statistics.median(taken[1:]) for name, taken in times.items()}
+    return {name: statistics.median(taken[warm_up:]) for name, taken in times.items()}
 
 
 def report(seconds: Mapping[str, float], ours: str = "mongosql") -> None:

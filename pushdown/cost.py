@@ -12,7 +12,7 @@ EXAMINE = 0.5e-6  # in a scan of the collection
 FETCH = 4e-6  # through an index
 SEND = 0.3e-6
 KEY = 2e-6  # per key of an $in
-SMALL = 20_000  # With fewer documents, no choice is worth a measurement.
+SMALL = 5_000  # With fewer documents, no choice is worth a measurement.
 FAST_LINK = Link(0, 1e9)
 BATCH = 50_000  # documents for each round trip
 # Documents in a trial. A short one overrates the cost of many groups, so a close call gets another.
@@ -83,7 +83,7 @@ class Costs:
     def worth_computing(self, row: Type, filter: Document, stages: Sequence[Document]) -> str:
         """Why stages should stay in DuckDB, if they cost more than sending their input would."""
         passing = self.documents * self.share(filter) if self.documents > SMALL else 0
-        if passing <= SMALL / 4:
+        if passing <= SMALL:
             return ""
         sending = self.sending(row)
         plain = EXAMINE + sending
