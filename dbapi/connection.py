@@ -1,18 +1,22 @@
 """The connection of PEP 249."""
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
-from mongosql import errors
+from mongosql import dispatch, errors
+from mongosql.dbapi import frames
 from mongosql.dbapi.cursor import Cursor
+from mongosql.dbapi.paging import Page, read_page
+from mongosql.dbapi.row_factories import RowFactory
 from mongosql.engine.context import Context
-from mongosql.engine.engine import Engine
 from mongosql.engine.execution import Execution
 from mongosql.engine.statements import Parameters
 from mongosql.engine.translate import translated
+from mongosql.engine.workspace import Frame
 from mongosql.options import Options
 from mongosql.scan.decoder import warn_if_slow
+from mongosql.sqltext import fold
 
 
 class Connection:
@@ -32,13 +36,32 @@ class Connection:
     def __init__(self, uri: str, database: str | None = None, **options: Any) -> None:
         warn_if_slow()
         with translated():
-            self._engine = Engine(Context(uri, database, Options.take(options), options))
+            self._context = Context(uri, database, Options.take(options), options)
         self._executions: weakref.WeakSet[Execution] = weakref.WeakSet()
         self.closed = False
+        self.row_factory: RowFactory | None = self._context.options.row_factory
+        try:
+            if path := self._context.options.mappings:
+                dispatch.load_mappings(self._context, path, self._begin_execution())
+        except BaseException:
+            self.close()
+            raise
 
-    def cursor(self) -> Cursor:
+    @property
+    def autocommit(self) -> bool:
+        return self._context.catalog.transaction.autocommit
+
+    @autocommit.setter
+    def autocommit(self, value: bool) -> None:
+        transaction = self._context.catalog.transaction
+        if not transaction.idle and value != transaction.autocommit:
+            raise errors.ProgrammingError("Commit or roll back before you change autocommit.")
+        transaction.autocommit = value
+
+    def cursor(self, row_factory: RowFactory | None = None) -> Cursor:
+        """Its rows are tuples, or what `row_factory` makes: `dict`, or a class with such fields."""
         self._check_open()
-        return Cursor(self)
+        return Cursor(self, row_factory or self.row_factory)
 
     def execute(self, sql: str, parameters: Parameters | None = ()) -> Cursor:
         return self.cursor().execute(sql, parameters)
@@ -46,18 +69,47 @@ class Connection:
     def executemany(self, sql: str, parameter_sets: Iterable[Parameters]) -> Cursor:
         return self.cursor().executemany(sql, parameter_sets)
 
+    def page(
+        self,
+        sql: str,
+        parameters: Parameters | None = (),
+        *,
+        order_by: str | Sequence[str],
+        size: int = 100,
+        after: str | None = None,
+    ) -> Page:
+        """Some rows of a query, and the token that any connection can pass as `after` for more.
+
+        `order_by` names columns of the result, each perhaps with DESC, that together are unique.
+        """
+        return read_page(self.cursor(), sql, parameters, order_by, size, after)
+
+    def register(self, name: str, frame: Any) -> None:
+        """Let queries read a pandas, Polars or Arrow table by this name."""
+        self._check_open()
+        with translated():
+            self._context.frames[fold(name)] = Frame(frames.as_source(frame))
+        self._context.queries.clear()
+
+    def unregister(self, name: str) -> None:
+        self._context.frames.pop(fold(name), None)
+
     def commit(self) -> None:
         self._check_open()
+        with translated():
+            self._context.catalog.transaction.commit()
 
     def rollback(self) -> None:
         self._check_open()
+        with translated():
+            self._context.catalog.transaction.rollback()
 
     def close(self) -> None:
         if not self.closed:
             self.closed = True
             for execution in list(self._executions):
                 execution.close("The connection is closed.")
-            self._engine.context.close()
+            self._context.close()
 
     def __enter__(self) -> Self:
         return self
@@ -70,10 +122,10 @@ class Connection:
             self.close()
 
     def __repr__(self) -> str:
-        return f"<mongosql.Connection to {self._engine.context.catalog.database!r}>"
+        return f"<mongosql.Connection to {self._context.catalog.names.database!r}>"
 
     def _begin_execution(self) -> Execution:
-        execution = Execution(self._engine.context.options.timeout)
+        execution = Execution(self._context.options.timeout)
         self._executions.add(execution)
         return execution
 

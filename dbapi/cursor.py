@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
+from mongosql import dispatch
 from mongosql.dbapi import frames
+from mongosql.dbapi.row_factories import RowFactory, row_maker
 from mongosql.dbapi.types import Column
 from mongosql.engine.execution import Execution
-from mongosql.engine.result import Heading, Result, Row
+from mongosql.engine.result import Heading, Result
 from mongosql.engine.rows import Rows
 from mongosql.engine.statements import Parameters
 from mongosql.errors import InterfaceError, ProgrammingError
@@ -28,7 +30,8 @@ class Cursor:
 
     lastrowid = None
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, row_factory: RowFactory | None = None) -> None:
+        self.row_factory = row_factory
         self.connection = connection
         self.arraysize = 1
         self.rowcount = -1
@@ -48,14 +51,13 @@ class Cursor:
 
     def execute(self, sql: str, parameters: Parameters | None = ()) -> Self:
         """Run a statement with `?`, `$name` or `:name` parameters."""
-        return self._run(
-            lambda execution: self.connection._engine.execute(sql, parameters, execution)
-        )
+        context = self.connection._context
+        return self._run(lambda execution: dispatch.execute(context, sql, parameters, execution))
 
     def executemany(self, sql: str, parameter_sets: Iterable[Parameters]) -> Self:
-        for parameters in parameter_sets:
-            self.execute(sql, parameters)
-        return self
+        """Run a write for each set of parameters, in bulk."""
+        context = self.connection._context
+        return self._run(lambda run: dispatch.execute_many(context, sql, parameter_sets, run))
 
     def _run(self, start: Callable[[Execution], Result]) -> Self:
         self._check_open()
@@ -64,7 +66,7 @@ class Cursor:
         result = start(self._execution)
         self.rowcount, self._heading = result.rowcount, result.heading
         if result.heading:
-            self._rows = Rows(result, result.heading, self.connection._engine.context)
+            self._rows = Rows(result, result.heading, self.connection._context)
         return self
 
     def cancel(self) -> None:
@@ -72,23 +74,30 @@ class Cursor:
         if execution := self._execution:
             execution.cancel()
 
-    def fetchone(self) -> Row | None:
-        return next(iter(self._open_rows().take(1)), None)
+    def fetchone(self) -> Any:
+        rows = self._take(1)
+        return rows[0] if rows else None
 
-    def fetchmany(self, size: int | None = None) -> list[Row]:
-        return self._open_rows().take(self.arraysize if size is None else size)
+    def fetchmany(self, size: int | None = None) -> list[Any]:
+        return self._take(self.arraysize if size is None else size)
 
-    def fetchall(self) -> list[Row]:
-        return self._open_rows().take(None)
+    def fetchall(self) -> list[Any]:
+        return self._take(None)
 
-    def __iter__(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[Any]:
         return self
 
-    def __next__(self) -> Row:
-        row = self.fetchone()
-        if row is None:
-            raise StopIteration
-        return row
+    def __next__(self) -> Any:
+        for row in self._take(1):
+            return row
+        raise StopIteration
+
+    def _take(self, count: int | None) -> list[Any]:
+        rows = self._open_rows()
+        if self.row_factory is None:
+            return rows.take(count)
+        make = row_maker(self.row_factory, tuple(rows.heading.names))
+        return list(map(make, rows.take(count)))
 
     def fetch_record_batch(self, rows_per_batch: int = 1_000_000) -> pa.RecordBatchReader:
         """The remaining rows as a stream, in batches of at most `rows_per_batch`."""

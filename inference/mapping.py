@@ -1,19 +1,24 @@
 """CREATE MAPPING: a table described by hand."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any
 
+from bson import json_util
+from bson.errors import BSONError
 from duckdb.sqltypes import DuckDBPyType
 
 from mongosql import schema
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
-from mongosql.schema import Field, Kind, Type
-from mongosql.sqltext import fold
+from mongosql.inference.flatten import STEPS
+from mongosql.scan.wire import EXTENDED_JSON
+from mongosql.schema import Field, Kind, Tag, Type
+from mongosql.sqltext import fold, literal, quote
 from mongosql.tokens import Words
 
 ParseType = Callable[[str], DuckDBPyType]
 
-_OPTIONS = {"onMismatch": ("error", "null")}
+_WRITING_STAGES = ("$out", "$merge")
 _INTEGER_BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64, "HUGEINT": 128}
 _SCALARS = {
     "BOOLEAN": schema.BOOLEAN,
@@ -21,10 +26,22 @@ _SCALARS = {
     "UUID": schema.UUID,
     "BLOB": schema.BLOB,
     "JSON": schema.JSON,
+    # BSON has no type for these, so they are stored as the text that DuckDB gives them.
+    **{
+        name: Type(Kind.TEXT, name, schema.VARCHAR.holds)
+        for name in ("TIME", "TIME WITH TIME ZONE", "INTERVAL")
+    },
     **{name: Type(Kind.DOUBLE, name, schema.NUMBERS) for name in ("DOUBLE", "FLOAT")},
     **{
         name: Type(Kind.TIMESTAMP, name, schema.TIMESTAMP.holds)
-        for name in ("TIMESTAMP", "TIMESTAMP WITH TIME ZONE", "TIMESTAMP_MS", "DATE")
+        for name in (
+            "TIMESTAMP",
+            "TIMESTAMP WITH TIME ZONE",
+            "TIMESTAMP_S",
+            "TIMESTAMP_MS",
+            "TIMESTAMP_NS",
+            "DATE",
+        )
     },
     **{
         name: Type(Kind.INTEGER, name, schema.NUMBERS, bounds=(max(low, least), min(high, most)))
@@ -39,12 +56,55 @@ _SCALARS = {
 
 
 @dataclass(frozen=True)
+class Declared:
+    """A column as it was written down."""
+
+    field: Field
+    required: bool = False
+    default: str | None = None  # SQL
+    identity: bool = False  # Its default is the next number of a counter.
+
+
+@dataclass(frozen=True)
 class Mapping:
     name: str
     database: str | None
     collection: str
-    row: Type | None  # None where the columns are left to the validator or a sample
-    options: dict[str, str]
+    columns: tuple[Declared, ...] = ()
+    options: dict[str, str] = field(default_factory=dict)
+    server: str = ""
+    infers: bool = False  # The validator or a sample gives columns too.
+    is_table: bool = False  # It was made by CREATE TABLE, and lasts as long as its collection.
+
+    @property
+    def flatten(self) -> frozenset[Tag]:
+        steps = self.options.get("flatten", "").split(",")
+        return frozenset().union(*(STEPS.get(step, ()) for step in steps))
+
+    @property
+    def key(self) -> list[str]:
+        """The names in `idColumn`."""
+        given = self.options.get("idColumn", "")
+        whole = any(fold(column.field.name) == fold(given) for column in self.columns)
+        return [given] if whole else [name.strip() for name in given.split(",") if name.strip()]
+
+    def sql(self) -> str:
+        """The statement that makes it."""
+        external = ".".join(map(quote, filter(None, [self.database, self.collection])))
+        columns = ", ".join(
+            f"{quote(f.name)} {f.type.sql}"
+            + f" EXTERNAL NAME {quote('.'.join(f.path))}" * (f.path != (f.name,))
+            for f in (column.field for column in self.columns)
+        )
+        options = ", ".join(
+            f"{literal(key)} = {literal(value)}" for key, value in self.options.items()
+        )
+        return (
+            f"CREATE MAPPING {quote(self.name)} EXTERNAL NAME {external}"
+            + f" ({columns})" * bool(columns)
+            + f" DATA CONNECTION {quote(self.server)}" * bool(self.server)
+            + f" OPTIONS ({options})" * bool(options)
+        )
 
 
 def parse_mapping(words: Words, parse_type: ParseType) -> Mapping:
@@ -52,33 +112,47 @@ def parse_mapping(words: Words, parse_type: ParseType) -> Mapping:
     name = words.name("the mapping's name")
     external = words.dotted_name("a collection") if words.take("EXTERNAL NAME") else [name]
     database = external.pop(0) if len(external) > 1 else None
-    row = None
-    if words.sees("("):
-        row = schema.struct(words.bracketed(lambda: _column(words, parse_type)))
-        for field in row.fields:
-            if row.field(field.name) is not field:
-                raise ProgrammingError(f'The mapping "{name}" has two columns "{field.name}".')
+    columns = words.bracketed(lambda: _column(words, parse_type)) if words.sees("(") else []
+    server = fold(words.name("a data connection")) if words.take("DATA CONNECTION") else ""
     if words.take("TYPE"):
-        words.expect("MONGO")
+        words.expect("MONGO", "MONGODB")
     if words.take("OBJECT TYPE"):
         words.expect("COLLECTION")
-    options = dict(words.bracketed(lambda: _option(words))) if words.take("OPTIONS") else {}
+    options = {
+        key: _OPTIONS[key](key, value) for key, value in parse_options(words, _OPTIONS).items()
+    }
     words.end()
-    return Mapping(name, database, ".".join(external), row, options)
+    fields = [
+        Field(column, path or tuple(column.split(".") if "flatten" in options else [column]), type)
+        for column, path, type in columns
+    ]
+    check_names(name, fields)
+    declared = tuple(map(Declared, fields))
+    return Mapping(name, database, ".".join(external), declared, options, server, infers=not fields)
 
 
-def _column(words: Words, parse_type: ParseType) -> Field:
+def check_names(table: str, fields: Iterable[Field]) -> None:
+    seen = set()
+    for name in (column.name for column in fields):
+        if not name:
+            raise ProgrammingError("A column's name cannot be empty.")
+        if fold(name) in seen:
+            raise ProgrammingError(f'"{table}" has two columns "{name}".')
+        seen.add(fold(name))
+
+
+def _column(words: Words, parse_type: ParseType) -> tuple[str, tuple[str, ...], Type]:
     name = words.name("a column's name")
-    if not name:
-        raise ProgrammingError("A column's name cannot be empty.")
     declared = parse_type(words.text_until(f'a type for "{name}"', ",", ")", "EXTERNAL NAME"))
-    path = ".".join(words.dotted_name()).split(".") if words.take("EXTERNAL NAME") else [name]
-    return Field(name, tuple(path), column_type(declared))
+    path = ".".join(words.dotted_name()).split(".") if words.take("EXTERNAL NAME") else []
+    return name, tuple(path), column_type(declared)
 
 
 def column_type(declared: DuckDBPyType) -> Type:
     if scalar := _SCALARS.get(str(declared)):
         return scalar
+    if declared.id == "enum":
+        return Type(Kind.TEXT, str(declared), schema.VARCHAR.holds)
     if declared.id in ("decimal", "list", "struct", "map"):
         parts: dict[str, DuckDBPyType] = dict(declared.children)  # type: ignore[arg-type]
         if declared.id == "decimal":
@@ -94,13 +168,53 @@ def column_type(declared: DuckDBPyType) -> Type:
     )
 
 
-def _option(words: Words) -> tuple[str, str]:
-    given = words.name("an option's name")
-    words.expect("=")
-    value = words.name("the option's value")
-    key = next((known for known in _OPTIONS if fold(known) == fold(given)), None)
-    if key is None:
-        raise ProgrammingError(f'There is no mapping option "{given}"{suggestion(given, _OPTIONS)}')
-    if fold(value) not in _OPTIONS[key]:
-        raise ProgrammingError(f"The option {key} takes one of {', '.join(_OPTIONS[key])}.")
-    return key, fold(value)
+def parse_options(words: Words, known: Collection[str]) -> dict[str, str]:
+    """An OPTIONS clause, if there is one."""
+
+    def option() -> tuple[str, str]:
+        given = words.name("an option's name")
+        key = next((name for name in known if fold(name) == fold(given)), None)
+        if key is None:
+            shown = given if given.isalnum() else "..."  # A misplaced URI may hold a password.
+            raise ProgrammingError(f'There is no option "{shown}"{suggestion(given, known)}')
+        words.expect("=")
+        return key, words.name("the option's value")
+
+    return dict(words.bracketed(option)) if words.take("OPTIONS") else {}
+
+
+def _one_of(*choices: str, several: bool = False) -> Callable[[str, str], str]:
+    def check(key: str, value: str) -> str:
+        chosen = [fold(part).strip() for part in (value.split(",") if several else [value])]
+        if not set(chosen) <= set(choices):
+            raise ProgrammingError(f"The option {key} takes one of {', '.join(choices)}.")
+        return ",".join(chosen)
+
+    return check
+
+
+def parse_pipeline(text: str) -> list[dict[str, Any]]:
+    try:
+        stages = json_util.loads(text, json_options=EXTENDED_JSON)
+    except (ValueError, TypeError, BSONError) as error:
+        raise ProgrammingError(f"The option pipeline is not Extended JSON: {error}.") from error
+    if not (isinstance(stages, list) and all(isinstance(s, dict) and len(s) == 1 for s in stages)):
+        raise ProgrammingError("The option pipeline must be a list of stages.")
+    # MongoDB itself allows these nowhere but at the top.
+    if writing := [name for stage in stages for name in stage if name in _WRITING_STAGES]:
+        raise ProgrammingError(f"A mapping's pipeline may not write, as {writing[0]} does.")
+    return stages
+
+
+def _pipeline(key: str, value: str) -> str:
+    parse_pipeline(value)
+    return value
+
+
+_OPTIONS: dict[str, Callable[[str, str], str]] = {
+    "idColumn": lambda key, value: value,
+    "checkExistence": _one_of("true", "false"),
+    "pipeline": _pipeline,
+    "flatten": _one_of(*STEPS, several=True),
+    "onMismatch": _one_of("error", "null"),
+}

@@ -23,7 +23,13 @@ def with_field(channel: wire.Channel, row: Type, name: str, nested: bool) -> lis
         if type.kind is Kind.STRUCT and bool(path) == nested and not type.field(name)
     ][:MAX_PLACES]
     # The first test is quick and can use an index; the second ignores case, as SQL does.
-    exact = [{key: {"$exists": True}} for parent in parents if (key := dotted((*parent, name)))]
+    exact = [
+        {key: {"$exists": True}}
+        for parent in parents
+        if parent and (key := dotted((*parent, name)))
+    ]
+    if not nested and dotted(tuple(name.split("."))):  # It may be a flattened column.
+        exact.append({name: {"$exists": True}})
     loose = [{"$expr": _has_key(parent, name)} for parent in parents]
     return _first(channel, exact) or _first(channel, loose)
 

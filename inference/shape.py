@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from mongosql.scan import elements as bson
-from mongosql.schema import ANYTHING, INTEGERS, MAX_PRECISION, NUMBERS, Tag
+from mongosql.schema import ANYTHING, INTEGERS, MAX_PRECISION, NUMBERS, Tag, is_position
 
 # Arrow's C interface refuses types nested 64 deep, and a MAP takes two levels. Deeper is JSON.
 MAX_DEPTH = 28
@@ -37,14 +37,15 @@ class Shape:
     # What a validator has settled. Observing changes only the rest.
     allowed: frozenset[Tag] = ANYTHING
     closed: bool = False
+    nullable: bool = True
 
     def learn(self, documents: Iterable[bytes], thorough: bool = True) -> None:
         for document in documents:
-            self._observe(Tag.OBJECT, document, 0, thorough)
+            self.observe(Tag.OBJECT, document, 0, thorough)
         for member in self.members.values():
             member._find_maps()
 
-    def _observe(self, tag: Tag, data: bytes, depth: int, thorough: bool) -> None:
+    def observe(self, tag: Tag, data: bytes, depth: int, thorough: bool) -> None:
         self.seen += 1
         self.size += len(data)
         if tag not in self.allowed:
@@ -57,11 +58,11 @@ class Shape:
         elif tag is Tag.OBJECT:
             for key, inner, value in bson.elements(data):
                 if member := self.values or self._member(bson.utf8(key)):
-                    member._observe(inner, value, depth + 1, thorough)
+                    member.observe(inner, value, depth + 1, thorough)
         elif tag is Tag.ARRAY:
             items = self.items = self.items or Shape()
             for index, (_, inner, value) in enumerate(bson.elements(data)):
-                items._observe(inner, value, depth + 1, thorough)
+                items.observe(inner, value, depth + 1, thorough)
                 plain = len(items.tags) == 1 and inner not in (Tag.OBJECT, Tag.ARRAY, Tag.NULL)
                 if index >= ENOUGH_ITEMS and plain and not thorough:
                     break
@@ -100,6 +101,14 @@ class Shape:
         seen_once = sum(member.seen == 1 for member in members)
         alike = len({frozenset(member.tags) for member in members if member.tags}) == 1
         return sparse and ((count > 50 and seen_once > count / 2) or (count > 200 and alike))
+
+    def at(self, path: Iterable[str]) -> Shape:
+        """What is known of the values at a path."""
+        shape = self
+        for key in path:
+            position = shape.items if is_position(key) else None
+            shape = shape.members.get(key) or shape.values or position or Shape()
+        return shape
 
     def merge(self, other: Shape) -> None:
         self.tags |= other.tags

@@ -40,7 +40,7 @@ def _all_of(rules: Sequence[Rule]) -> Rule:
 
 def _shape(rule: Rule) -> Shape:
     allowed = _allowed(rule) - {Tag.NULL}
-    shape = Shape(allowed=allowed)
+    shape = Shape(allowed=allowed, nullable=Tag.NULL in _allowed(rule))
     if allowed != ANYTHING:
         # Rare types that a rule merely permits change the column only once they are seen.
         shape.tags = set(allowed - {Tag.FAR_DATE})

@@ -1,5 +1,6 @@
 """The options of `connect` that are ours and not PyMongo's."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields
@@ -24,6 +25,8 @@ class Options:
     timeout: float | None = None
     memory_limit: int | None = None
     external_access: bool = False
+    mappings: str | None = None
+    row_factory: Any = None
 
     @classmethod
     def take(cls, given: dict[str, Any]) -> "Options":
@@ -70,6 +73,8 @@ _BYTES: Parser = (_bytes, "a number of bytes or a size such as '2GB'")
 _PARSERS: dict[str, Parser] = {
     "pushdown": _choice("off", "auto", "max"),
     "on_mismatch": _choice("error", "null"),
+    "mappings": (os.fspath, "the path of a file"),
+    "row_factory": (lambda factory: factory, ""),
     "schema_ttl": (_at_least(0, float), "a number of seconds"),
     "timeout": (_at_least(1e-6, float), "a positive number of seconds"),
     **dict.fromkeys(["sample_size", "readers"], _COUNT),

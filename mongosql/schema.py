@@ -101,6 +101,9 @@ class Type:
     precision: int = 0
     scale: int = 0
     bounds: tuple[int, int] = INT64
+    # Containers that flattening has spread over other columns. Here they are NULL, and no misfit;
+    # so is an array on the way to the field, if ARRAY is among them.
+    skips: frozenset[Tag] = frozenset()
 
     @cached_property
     def sql(self) -> str:
@@ -182,6 +185,16 @@ def dotted(path: tuple[str, ...]) -> str | None:
     return None
 
 
+def column_path(row: Type, names: Iterable[str]) -> tuple[tuple[str, ...], Type] | None:
+    """The keys that lead to a column or to a member inside one, and its type."""
+    path: tuple[str, ...] = ()
+    for name in names:
+        if (field := row.field(name)) is None:
+            return None
+        path, row = path + field.path, field.type
+    return path, row
+
+
 class Origin(Enum):
     MAPPING = "mapping"
     VALIDATOR = "$jsonSchema"
@@ -189,17 +202,27 @@ class Origin(Enum):
 
 
 @dataclass(frozen=True)
-class Table:
-    """A collection as SQL sees it. `row` is a STRUCT whose fields are the columns."""
+class Place:
+    """Where a table's documents come from."""
 
     database: str
     collection: str
+    server: str = ""  # The name of a data connection, unless it is the connection's own.
+    pipeline: str = ""  # Stages that come before any other, in Extended JSON.
+    flatten: frozenset[Tag] = frozenset()  # The containers that are spread into columns.
+
+    def __str__(self) -> str:
+        return ".".join(filter(None, [self.server, self.database, self.collection]))
+
+
+@dataclass(frozen=True)
+class Table:
+    """A collection as SQL sees it. `row` is a STRUCT whose fields are the columns."""
+
+    place: Place
     row: Type
     origin: Origin
-    stored: bool = True  # False for a view or a time series, which have no _id index
+    stored: bool = True  # False for a view, a pipeline or a time series: they have no _id index.
     collated: bool = False
     misfits_are_null: bool = False
-
-    @property
-    def namespace(self) -> str:
-        return f"{self.database}.{self.collection}"
+    inferred: Type | None = None  # What was known of the documents when `row` was made from it.

@@ -1,5 +1,6 @@
 """SQL text as DuckDB's own lexer splits it, and a reader for the statements that are ours."""
 
+import copy
 import itertools
 import re
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from mongosql.errors import ProgrammingError
 
 T = TypeVar("T")
 
+_NESTING = dict.fromkeys(["(", "[", "{", "CASE"], 1) | dict.fromkeys([")", "]", "}", "END"], -1)
 _QUOTED = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*\"""")
 
 
@@ -55,14 +57,16 @@ class Words:
         return "" if self.done else self.sql[self._tokens[self._at].start : self._tokens[-1].end]
 
     def copy(self) -> "Words":
-        return Words(self.sql, self._tokens[self._at :])
+        return copy.copy(self)
 
     def sees(self, *phrases: str) -> str | None:
+        first = "" if self.done else self._tokens[self._at].text.upper()
         for phrase in phrases:
-            wanted = phrase.split()
-            coming = self._tokens[self._at : self._at + len(wanted)]
-            if [token.text.upper() for token in coming] == wanted:
-                return phrase
+            if phrase.startswith(first):
+                wanted = phrase.split()
+                coming = self._tokens[self._at : self._at + len(wanted)]
+                if [token.text.upper() for token in coming] == wanted:
+                    return phrase
         return None
 
     def take(self, *phrases: str) -> str | None:
@@ -112,18 +116,32 @@ class Words:
     def text_until(self, what: str, *phrases: str) -> str:
         """The source text up to one of the phrases, outside of any brackets."""
         first, depth = self._at, 0
-        while not self.done and (depth or not self.sees(*phrases)):
-            depth += bool(self.sees("(", "[", "{", "CASE")) - bool(self.sees(")", "]", "}", "END"))
+        while not self.done and (depth or not self._sees_clause(phrases, first)):
+            text = self._tokens[self._at].text.upper()
+            depth += _NESTING.get(text, 0) if text[0] in "([{}])" or not self._after(".") else 0
             self._at += 1
         if self._at == first:
             self.fail(what)
         return self.sql[self._tokens[first].start : self._tokens[self._at - 1].end]
 
+    def _after(self, *texts: str) -> bool:
+        return self._at > 0 and self._tokens[self._at - 1].text.upper() in texts
+
+    def _sees_clause(self, phrases: tuple[str, ...], first: int) -> bool:
+        found = self.sees(*phrases)
+        in_operator = found == "FROM" and self._after("DISTINCT")
+        return bool(found) and not (self._at > first and (in_operator or self._after(".")))
+
+    def listed(self, item: Callable[[], T]) -> list[T]:
+        """Items with commas between them."""
+        items = [item()]
+        while self.take(",") and not (self.done or self.sees(")")):
+            items.append(item())
+        return items
+
     def bracketed(self, item: Callable[[], T]) -> list[T]:
         """A list in round brackets, with commas between its items."""
         self.expect("(")
-        items = [item()]
-        while self.take(",") and not self.sees(")"):
-            items.append(item())
+        items = self.listed(item)
         self.expect(")")
         return items

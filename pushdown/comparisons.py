@@ -145,6 +145,8 @@ def _times(column: Column, operator: str, folded: Folded, period: str) -> Match:
 def _texts(column: Column, operator: str, folded: Folded) -> Match:
     values, holds = folded.values, column.type.holds
     _expect(folded, column.type.name)
+    if column.type.name not in ("VARCHAR", "UUID"):
+        raise Unpushable(f"{column.type.name} is stored as text")
     if column.type.name == "UUID":
         if operator in OPERATORS:
             raise Unpushable("MongoDB orders UUIDs otherwise")
@@ -153,7 +155,7 @@ def _texts(column: Column, operator: str, folded: Folded) -> Match:
         if holds == {Tag.OBJECT_ID} and _OBJECT_ID.fullmatch(values[0]):
             return _plainly(column, operator, [ObjectId(values[0])])
         return among_strings(column, _plainly(column, operator, values))
-    stored = [form for value in values for form in _stored_forms(value, holds)]
+    stored = [form for value in values for form in stored_forms(value, holds)]
     # 5 and 5.0 are one number to MongoDB and two texts to SQL.
     if any(isinstance(form, float | Decimal128) for form in stored):
         if operator == "not in":
@@ -172,7 +174,7 @@ def among_strings(column: Column, match: Match) -> Match:
     return any_of([match, Match({column.key: {"$type": aliases(others)}}, MIXED)])
 
 
-def _stored_forms(text: str, holds: frozenset[Tag]) -> list[Any]:
+def stored_forms(text: str, holds: frozenset[Tag]) -> list[Any]:
     """Every value that is read as this text."""
     forms: list[Any] = [text]
     if Tag.OBJECT_ID in holds and _OBJECT_ID.fullmatch(text):

@@ -23,13 +23,20 @@ PATTERNS = ("like", "ilike", "starts_with", "ends_with", "contains")
 
 _OPERATORS = {"=": "$eq", "<>": "$ne", "<": "$lt", "<=": "$lte", ">": "$gt", ">=": "$gte"}
 _DATE = Type(Kind.TIMESTAMP, "DATE", schema.TIMESTAMP.holds)
-_INTEGER = Type(Kind.INTEGER, "INTEGER", schema.INTEGERS)
+_INTEGER = Type(Kind.INTEGER, "INTEGER", schema.INTEGERS, bounds=(-(2**31), 2**31 - 1))
 # The SQL types that are computed with, and the BSON types that MongoDB treats as SQL does.
 NATIVE = {
     type.name: type
-    for type in (schema.BIGINT, schema.DOUBLE, schema.VARCHAR, schema.TIMESTAMP, schema.BOOLEAN)
+    for type in (
+        _INTEGER,
+        schema.BIGINT,
+        schema.DOUBLE,
+        schema.VARCHAR,
+        schema.TIMESTAMP,
+        schema.BOOLEAN,
+    )
 }
-_RESULTS = NATIVE | {"DATE": _DATE, "INTEGER": _INTEGER}
+_RESULTS = NATIVE | {"DATE": _DATE}
 
 
 class Value(NamedTuple):
@@ -195,7 +202,7 @@ class Computation:
         left, right = self._together(term.args)
         if term.name == "/" and left.type.kind is Kind.INTEGER:
             left, right = _cast(left, schema.DOUBLE), _cast(right, schema.DOUBLE)
-        if left.type not in (schema.BIGINT, schema.DOUBLE):
+        if left.type.kind not in (Kind.INTEGER, Kind.DOUBLE):
             raise Unpushable(f"MongoDB does not compute with {left.type.name} as SQL does")
         if term.name == "%" and (left.type is schema.DOUBLE or not _is_positive(right)):
             raise Unpushable("its divisor is not a positive integer")
@@ -205,8 +212,10 @@ class Computation:
             zero = {"$eq": [right.expression, 0]}
             self.hazards.append((zero, "MongoDB cannot divide by zero"))
             result = {"$cond": [zero, None, result]}
-        elif left.type is schema.BIGINT and term.name != "%":
-            overflow = {"$not": [has_type(result, schema.INTEGERS)]}
+        elif left.type.kind is Kind.INTEGER and term.name != "%":
+            overflow: Any = {"$not": [has_type(result, schema.INTEGERS)]}
+            if left.type is _INTEGER:
+                overflow = {"$gt": [{"$abs": result}, _INTEGER.bounds[1]]}
             self.hazards.append((overflow, "an integer may overflow"))
         return Value(result, left.type)
 

@@ -23,10 +23,11 @@ from mongosql.pushdown.terms import (
     call,
     columns,
 )
-from mongosql.schema import Kind, Table
+from mongosql.schema import Kind, Table, Tag
 
 TRUE = Constant("TRUE", (True,))
 COLLATION = "the collection's collation compares strings otherwise"
+FLATTENED = "flattening reads some of the field's values as NULL"
 ELEMENTS = "MongoDB finds the documents, and DuckDB the elements"
 
 
@@ -48,6 +49,8 @@ class Conditions:
         match = self._match(term, True)
         if reach is Reach.NARROW:
             return match.doubting("an outer join adds rows of NULLs")
+        if any(column.type.skips for column in columns(term)):
+            return match.doubting(FLATTENED)
         if self.table.misfits_are_null:
             return match.doubting("misfits read as NULL")
         return match
@@ -92,7 +95,7 @@ class Conditions:
         if period and subject.type.kind is not Kind.TIMESTAMP:
             raise Unpushable(f"DuckDB casts {subject.type.name} to a time")
         match = _TESTS[term.name](self, term, subject, wanted, period)
-        if subject.among_others:
+        if subject.among_others or Tag.ARRAY in subject.type.skips:
             if not _is_positive(match.filter):
                 raise Unpushable("MongoDB applies a negation to the whole array")
             return match.doubting(ELEMENTS)
@@ -151,6 +154,8 @@ class Conditions:
     def _is_null(self, term: Call, subject: Column, wanted: bool, period: str) -> Match:
         if wanted and self.table.misfits_are_null:
             raise Unpushable("misfits read as NULL")
+        if subject.type.skips:
+            raise Unpushable(FLATTENED)
         return comparisons.is_null(subject, wanted)
 
     def _pattern(self, term: Call, subject: Column, wanted: bool, period: str) -> Match:

@@ -1,5 +1,6 @@
 """The cost model: seconds for a read, from documents examined, documents sent and bytes."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -105,5 +106,9 @@ def _output(trial: Trial, documents: float) -> float:
     if trial.output >= 1.9 * trial.output_of_half:
         return trial.output * documents / trial.documents
     # Among g equally likely groups n documents find g(1 - exp(-n/g)), which the two counts solve.
-    unseen = trial.output / trial.output_of_half - 1
-    return trial.output_of_half * (1 - unseen ** (2 * documents / trial.documents)) / (1 - unseen)
+    unseen = max(trial.output / trial.output_of_half - 1, 0)
+    return (
+        trial.output_of_half
+        * (1 - math.pow(unseen, 2 * documents / trial.documents))
+        / (1 - unseen)
+    )

@@ -86,7 +86,7 @@ def ordered_types(column: Column, collated: bool) -> frozenset[Tag]:
         "BOOLEAN": {Tag.BOOL},
         "DATE": set(),
     }.get(type.name, {Kind.INTEGER: schema.INTEGERS, Kind.TIMESTAMP: {Tag.DATE}}.get(type.kind))
-    if column.among_others or not type.holds & (tags or set()):
+    if column.among_others or type.skips or not type.holds & (tags or set()):
         raise Unpushable(f"MongoDB does not order {type.name} as SQL does")
     return type.holds & (tags or set())
 

@@ -58,7 +58,7 @@ def select_list(row: Type, beside_others: bool = False) -> str:
 def projection(table: Table, row: Type, facts: Facts, mode: Mode) -> list[Document]:
     """A plain inclusion is nearly free, so renaming and converting are left to the decoder."""
     paths = _paths(row, table.row)
-    whole = row == table.row and table.origin is Origin.SAMPLE
+    whole = row == table.inferred and table.origin is Origin.SAMPLE
     if mode == "off" or whole or not all(dotted(path[:1]) for path in paths):
         return []
     fields: Document = {"_id": 0}

@@ -10,10 +10,10 @@ from mongosql.pushdown.demand import demand
 from mongosql.pushdown.facts import Functions
 from mongosql.pushdown.lowering import Lowering
 from mongosql.pushdown.names import Names, name_of
-from mongosql.pushdown.scopes import Name, Scope, Scopes, Site, find_cte, table_name
+from mongosql.pushdown.scopes import Name, Scope, Scopes, Site, Source, find_cte, table_name
 from mongosql.pushdown.terms import Column, Term
 from mongosql.pushdown.text import Node, Text
-from mongosql.schema import Table
+from mongosql.schema import Table, Type
 
 
 def mentioned_tables(text: Text) -> list[Name]:
@@ -44,6 +44,14 @@ class Query:
         nodes = site.condition.walk(prune=lambda n: bool(name_of(n)) or isinstance(n, exp.Query))
         found = (self.names.column(node, site.scope, site.reach) for node in nodes)
         return {column.ref for column in found if column}
+
+    def stored_type(self, output: str) -> Type | None:
+        """The type of the stored field that a column of the result is, if it is one."""
+        scope = self.scopes.by_select.get(id(self.root))
+        found = (
+            self.names.output(Source(self.root, scope, "", inner=scope), output) if scope else None
+        )
+        return found.type if isinstance(found, Column) else None
 
     def lowering(self, scope: Scope, site: Site | None = None) -> Lowering:
         return Lowering(self.text, self.names, scope, site.reach if site else None)

@@ -6,11 +6,12 @@ change meaning. A plan edits the user's own text, so it needs to know where each
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
-from sqlglot import TokenType, exp
+from sqlglot import Token, TokenType, exp
 from sqlglot.dialects.duckdb import DuckDB
 
 if TYPE_CHECKING:
@@ -40,16 +41,17 @@ class Edit(NamedTuple):
 
 
 class Text:
-    def __init__(self, sql: str, parameters: Iterable[int]) -> None:
+    def __init__(self, sql: str, parameters: Iterable[int], parse: bool = True) -> None:
         """`parameters` are the offsets of the $ signs. `root` is None if sqlglot gives up."""
         self.sql = sql
         self._masked = edited(sql, [Edit(Span(at, at + 1), PARAMETER) for at in parameters])
         self._spans: dict[int, Span | None] = {}
-        try:
-            self._tokens = _DIALECT.tokenize(self._masked)
-            self.root: Node | None = _DIALECT.parser().parse(self._tokens, self._masked)[0]
-        except Exception:  # Any failure of sqlglot's costs only speed.
-            self._tokens, self.root = [], None
+        self._tokens: list[Token] = []
+        self.root: Node | None = None
+        if parse:
+            with contextlib.suppress(Exception):  # Any failure of sqlglot's costs only speed.
+                self._tokens = _DIALECT.tokenize(self._masked)
+                self.root = _DIALECT.parser().parse(self._tokens, self._masked)[0]
         self._token_at = {token.start: index for index, token in enumerate(self._tokens)}
         steps = (_BRACKETS.get(token.token_type, 0) for token in self._tokens)
         self._depths = list(itertools.accumulate(steps, initial=0))

@@ -63,3 +63,10 @@ def no_plan_fails(caplog):
     yield
     records = caplog.get_records("call")
     assert not [r.message for r in records if r.name == "mongosql" and r.levelno >= logging.WARNING]
+
+
+@pytest.fixture(scope="session")
+def standalone(tmp_path_factory):
+    """The URI of a second server, which is not in a replica set."""
+    with localserver.Process(localserver.find_mongod(), tmp_path_factory.mktemp("alone")) as server:
+        yield server.uri

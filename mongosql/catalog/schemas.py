@@ -10,13 +10,12 @@ from mongosql.catalog.server import Description
 from mongosql.errors import NotSupportedError
 from mongosql.inference.columns import row_type
 from mongosql.inference.exact import learn_everything
-from mongosql.inference.sample import sample
+from mongosql.inference.flatten import Flattened
 from mongosql.inference.shape import Shape
 from mongosql.inference.validator import declared_shape
-from mongosql.options import Options
 from mongosql.pushdown.selectivity import Sample
 from mongosql.scan import wire
-from mongosql.schema import Origin, Type
+from mongosql.schema import Origin, Place, Type
 
 MAX_COLUMNS = 10_000
 
@@ -24,40 +23,47 @@ MAX_COLUMNS = 10_000
 class Learned:
     """One collection's schema, and the documents that it was learned from."""
 
-    def __init__(self, channel: wire.Channel, description: Description, options: Options) -> None:
+    def __init__(
+        self, place: Place, description: Description, documents: list[bytes], lifetime: float
+    ) -> None:
         self.description = description
-        declared = declared_shape((description.options or {}).get("validator", {}))
+        declared = None if place.flatten else declared_shape(description.validator)
         self.origin = Origin.VALIDATOR if declared else Origin.SAMPLE
-        self._name = channel.collection.full_name
-        self._shape = declared or Shape()
+        self.shape = declared or Shape()
+        self._place = place
+        self._flattened = Flattened(place.flatten) if place.flatten else None
         self._lock = threading.Lock()
-        self._documents = sample(channel, options.sample_size, description.kind == "collection")
-        self._shape.learn(self._documents, thorough=False)
-        self.row = self._row()
+        self._documents = documents
+        self.widen(documents, thorough=False)
         # An empty collection says nothing about the documents to come.
-        self.expires = time.monotonic() + options.schema_ttl * bool(self._documents or declared)
+        self.blank = not (documents or declared)
+        self.expires = time.monotonic() + lifetime * (not self.blank)
 
     @cached_property
     def sample(self) -> Sample:
         return Sample([wire.as_values(document) for document in self._documents])
 
-    def widen(self, documents: Iterable[bytes]) -> None:
+    def widen(self, documents: Iterable[bytes], thorough: bool = True) -> None:
         with self._lock:
-            self._shape.learn(documents)
+            (self._flattened or self.shape).learn(documents, thorough)
             self.row = self._row()
 
     def analyze(self, channel: wire.Channel) -> None:
+        if self._flattened:  # No $jsonSchema describes flattened documents, so all are read.
+            self.widen(channel.documents(wire.Request([])))
+            return
         with self._lock:
-            learn_everything(channel, self._shape)
+            learn_everything(channel, self.shape)
             self.row = self._row()
 
     def keep(self) -> None:
-        self.expires = math.inf
+        if not self.blank:
+            self.expires = math.inf
 
     def _row(self) -> Type:
-        if len(self._shape.members) > MAX_COLUMNS:
+        if len(self.shape.members) > MAX_COLUMNS:
             raise NotSupportedError(
-                f"The documents of {self._name} have more than {MAX_COLUMNS:,} different fields;"
-                " name the ones that you need with CREATE TEMPORARY MAPPING."
+                f"The documents of {self._place} have more than {MAX_COLUMNS:,} different fields;"
+                " name the ones that you need with CREATE MAPPING."
             )
-        return row_type(self._shape)
+        return self._flattened.row() if self._flattened else row_type(self.shape)

@@ -4,7 +4,6 @@ import re
 import time
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypeVar
 
 import pymongo
@@ -16,16 +15,17 @@ from mongosql.errors import InterfaceError, NotSupportedError, suggestion
 from mongosql.options import Options
 from mongosql.pushdown.facts import Index, Statistics
 from mongosql.scan import wire
-from mongosql.scan.control import Control
 
 T = TypeVar("T")
 
+CATALOG = "_mongosql_catalog"  # The collection of a database's stored mappings.
 UNAUTHORIZED = 13
-_ABSENT = (26, 73)  # NamespaceNotFound and InvalidNamespace
+NOT_THERE = (26, 73)  # NamespaceNotFound and InvalidNamespace
 FIRST_CONTACT = 10  # seconds, unless serverSelectionTimeoutMS is given
 # An answer about a collection is kept this many times as long as it took to get.
 KEEP_FACTOR = 1000
 LONGEST_KEEP = 60
+QUICK = 0.01  # seconds
 
 _PASSWORD = re.compile(r"^[^/]*//[^:]*:(.+)@|(?:password|token|secret)[=:]([^&,]+)", re.IGNORECASE)
 
@@ -38,14 +38,21 @@ class Description:
     identity: object = field(default=None, repr=False)  # Another after a drop and a new start.
 
     @property
+    def validator(self) -> dict[str, Any]:
+        return dict((self.options or {}).get("validator", {}))
+
+    @property
     def collated(self) -> bool:
         return self.options is None or "collation" in self.options
 
 
 class Server:
-    def __init__(self, uri: str, options: Mapping[str, Any]) -> None:
+    era = object()
+
+    def __init__(self, uri: str, options: Mapping[str, Any], database: str | None = None) -> None:
         self.client: wire.Client = _open(uri, options)
-        self._kept: dict[Hashable, tuple[float, Any]] = {}
+        self._kept: dict[Hashable, tuple[float, object, Any]] = {}
+        self.database = database or self._default_database()
         unset = self.client.options.server_selection_timeout == common.SERVER_SELECTION_TIMEOUT
         try:
             with pymongo.timeout(FIRST_CONTACT if unset else None):
@@ -57,8 +64,7 @@ class Server:
     def _command(self, name: str) -> dict[str, Any]:
         return self.client.admin.command(name, read_preference=self.client.read_preference)
 
-    @cached_property
-    def default_database(self) -> str | None:
+    def _default_database(self) -> str | None:
         try:
             return self.client.get_default_database().name
         except ConfigurationError:
@@ -80,9 +86,6 @@ class Server:
         moment: Timestamp = self._command("hello")["operationTime"]
         return moment
 
-    def channel(self, database: str, name: str, control: Control, **options: Any) -> wire.Channel:
-        return wire.Channel(wire.raw_collection(self.client, database, name), control, options)
-
     def database_names(self) -> list[str]:
         listed = self.client.list_databases(nameOnly=True, authorizedDatabases=True)
         return sorted(database["name"] for database in listed)
@@ -102,13 +105,13 @@ class Server:
         except InvalidName:
             return []
         except OperationFailure as failure:
-            if failure.code not in _ABSENT:
+            if failure.code not in NOT_THERE:
                 raise
             return []
         return [
             Description(c["name"], c["type"], c.get("options"), c.get("info", {}).get("uuid"))
             for c in sorted(listed, key=lambda c: c["name"])
-            if name or not c["name"].startswith("system.")
+            if name or not (c["name"].startswith("system.") or c["name"] == CATALOG)
         ]
 
     def _list(self, database: str, **arguments: Any) -> list[dict[str, Any]]:
@@ -140,27 +143,35 @@ class Server:
         # Counting a view runs it.
         return self.kept(("statistics", database, name), ask) if stored else Statistics(10**5, None)
 
-    def shard_key(self, database: str, name: str) -> str | None:
-        """Its first field, if the collection is sharded by ranges and the user may know."""
+    def shard_key(self, database: str, name: str) -> str:
+        """Its first field if the collection is known to be sharded by ranges, else `_id`."""
         try:
-            known = self.client.config.collections.find_one({"_id": f"{database}.{name}"})
+            known = self.sharded and self.client.config.collections.find_one(
+                {"_id": f"{database}.{name}"}
+            )
         except OperationFailure:
-            return None
-        key, kind = next(iter(known["key"].items())) if known else (None, None)
-        return key if kind == 1 else None
+            return "_id"
+        key, kind = next(iter(known["key"].items())) if known else ("_id", 1)
+        return str(key) if kind == 1 else "_id"
 
-    def kept(self, key: Hashable, ask: Callable[[], T]) -> T:
-        """An answer that is asked for again as often as that costs next to nothing."""
+    def kept(self, key: Hashable, ask: Callable[[], T], vital: bool = False) -> T:
+        """An answer that is asked for again as often as that costs next to nothing.
+
+        One that decides what a name means is `vital`: over a quick link it is not kept at all.
+        """
         started = time.monotonic()
-        until, answer = self._kept.get(key, (0, None))
-        if until <= started:
-            answer = ask()
-            keep = min((time.monotonic() - started) * KEEP_FACTOR, LONGEST_KEEP)
-            self._kept[key] = (started + keep if answer is not None else 0, answer)
+        until, era, answer = self._kept.get(key, (0, None, None))
+        if until <= started or era is not Server.era:
+            era, answer = Server.era, ask()
+            taken = time.monotonic() - started
+            if answer is not None and not (vital and taken < QUICK):
+                self._kept[key] = (started + min(taken * KEEP_FACTOR, LONGEST_KEEP), era, answer)
         return answer  # type: ignore[no-any-return]
 
-    def forget(self) -> None:
-        self._kept.clear()
+    @staticmethod
+    def forget() -> None:
+        """Drop the kept answers of every connection in this process."""
+        Server.era = object()
 
 
 def _index(index: Mapping[str, Any]) -> Index:

@@ -65,7 +65,7 @@ def explain_failure(
     for table in dict.fromkeys(tables.values()):
         if table.origin is not Origin.SAMPLE:
             continue
-        channel = catalog.channel(table, control)
+        channel = catalog.channel(table.place, control, aside=True)
         if wanted:
             found = search.with_field(channel, table.row, wanted, nested=bool(member))
         else:

@@ -1,12 +1,15 @@
 """One statement as its handler gets it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+from mongosql.catalog.catalog import Catalog
 from mongosql.engine.context import Context
 from mongosql.engine.execution import Execution
 from mongosql.engine.statements import Statement
+from mongosql.errors import ProgrammingError
+from mongosql.scan.control import Control
 from mongosql.tokens import Words
 
 
@@ -15,6 +18,29 @@ class Call:
     context: Context
     execution: Execution
     statement: Statement
-    parameters: Mapping[str, Any]
+    sets: Sequence[Mapping[str, Any]]  # Of parameters: one, unless by executemany.
     opening: str  # The words that chose the handler.
     words: Words  # Those after them.
+
+    @property
+    def parameters(self) -> Mapping[str, Any]:
+        return self.sets[0]
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.context.catalog
+
+    @property
+    def control(self) -> Control:
+        return self.execution.control
+
+    def using(self, parameters: Mapping[str, Any]) -> "Call":
+        return replace(self, sets=[parameters])
+
+    def require_writing(self) -> None:
+        if self.context.options.read_only:
+            raise ProgrammingError("The connection is read-only, so the statement was refused.")
+
+    def require_external_access(self, what: str) -> None:
+        if not self.context.options.external_access:
+            raise ProgrammingError(f"{what} needs a connection with external_access=True.")

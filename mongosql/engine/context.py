@@ -1,14 +1,18 @@
 """What the statements of one connection share."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 from typing import Any
+
+import duckdb
+from cachetools import LRUCache
 
 from mongosql.catalog.catalog import Catalog
 from mongosql.catalog.server import Server
 from mongosql.engine.duck import Duck
 from mongosql.engine.facts import measurements
-from mongosql.engine.workspace import EmptyTables
+from mongosql.engine.prepared import CACHED_CHARACTERS, Prepared, weight
+from mongosql.engine.workspace import EmptyTables, Frame
 from mongosql.options import Options
 from mongosql.pushdown.planning import Mode
 
@@ -17,11 +21,13 @@ class Context:
     def __init__(
         self, uri: str, database: str | None, options: Options, client_options: Mapping[str, Any]
     ) -> None:
-        server = Server(uri, client_options)
         self.options = options
-        self.catalog = Catalog(server, database or server.default_database, options)
+        self.catalog = Catalog(Server(uri, client_options, database), options, duckdb.sqltype)
         self.measured = measurements()
-        self.frames: dict[str, object] = {}  # By folded name.
+        self.frames: dict[str, Frame] = {}  # By folded name.
+        self.queries: LRUCache[Hashable, Prepared] = LRUCache(
+            CACHED_CHARACTERS, lambda prepared: weight(prepared.text)
+        )
 
     @cached_property
     def duck(self) -> Duck:
@@ -36,6 +42,8 @@ class Context:
         return "off" if self.duck.means_otherwise else self.options.pushdown
 
     def close(self) -> None:
-        self.catalog.server.client.close()
+        self.catalog.transaction.fail()
+        for server in self.catalog.names.servers.values():
+            server.client.close()
         if "duck" in vars(self):
             self.duck.close()

@@ -6,7 +6,6 @@ import tempfile
 from typing import Any
 
 import duckdb
-from duckdb.sqltypes import DuckDBPyType
 
 from mongosql.errors import ProgrammingError
 from mongosql.options import Options
@@ -51,10 +50,6 @@ class Duck:
         if setting is not None:
             self._settings.append(sql)
             self.means_otherwise |= not _HARMLESS.fullmatch(setting.lower())
-
-    def parse_type(self, text: str) -> DuckDBPyType:
-        with self.cursor() as cursor:
-            return cursor.sqltype(text)
 
     def close(self) -> None:
         self._root.close()

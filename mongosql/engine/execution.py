@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from mongosql import errors
 from mongosql.engine.translate import translated
-from mongosql.scan.control import Control
+from mongosql.scan.control import CLOSED, Control
 
 T = TypeVar("T")
 
@@ -25,6 +25,7 @@ class Execution:
     def __init__(self, timeout: float | None) -> None:
         self.control = Control()
         self.notices: list[str] = []  # Warnings that the caller's thread has yet to raise.
+        self.written: int | None = None  # Rows that stay written even if the statement fails.
         self._timeout = timeout
         self._spent = 0.0
         self._cleanups: list[Callable[[], object]] = []
@@ -75,7 +76,7 @@ class Execution:
         """From any thread."""
         self.control.close(CANCELLED)
 
-    def close(self, reason: str = "The result was closed before its end.") -> None:
+    def close(self, reason: str = CLOSED) -> None:
         # What a stuck thread may still be using is left to the garbage collector.
         if self.control.close(reason):
             with contextlib.suppress(IndexError):

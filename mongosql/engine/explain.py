@@ -3,20 +3,20 @@
 import json
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from bson import json_util
 from pymongo.errors import OperationFailure
 
-from mongosql.engine.context import Context
-from mongosql.engine.execution import Execution
+from mongosql.engine.call import Call
 from mongosql.engine.lookup import direct_schema
-from mongosql.engine.prepared import Prepared
 from mongosql.engine.reading import Reading, request, walk_requests
 from mongosql.engine.result import Heading, Result, text_result
 from mongosql.engine.run import Run
-from mongosql.engine.select import attempt
+from mongosql.engine.select import attempt, prepare
+from mongosql.engine.statements import Statement
+from mongosql.inference.mapping import parse_pipeline
 from mongosql.pushdown.access import Access
 from mongosql.pushdown.plan import Plan, Scan
 from mongosql.scan import wire
@@ -25,13 +25,10 @@ SHOWN_ITEMS = 50  # of a list of keys that a scan was sent
 _WHO = {"exact": "MongoDB", "superset": "MongoDB and DuckDB", "no": "DuckDB"}
 
 
-def explain(
-    context: Context,
-    prepared: Prepared,
-    parameters: Mapping[str, Any],
-    execution: Execution,
-    analyze: bool,
-) -> Result:
+def explain(call: Call) -> Result:
+    statement = Statement.of(call.words.rest or call.words.fail("a query"))
+    analyze = call.opening != "EXPLAIN"
+
     def finish(run: Run, plan: Plan, heading: Heading) -> Result:
         last = [
             "nothing: the scan's rows are the result" if direct_schema(plan, heading) else plan.sql
@@ -46,17 +43,17 @@ def explain(
             reading = next((r for r in readings if r.scan is scan), None)
             access = (reading and reading.report.access) or run.scans.access(scan, {})
             lines = [*_described(scan, plan, access, reading), *_measured(reading)]
-            parts.append((f"scan {scan.table.namespace}", "\n".join(lines)))
+            parts.append((f"scan {scan.table.place}", "\n".join(lines)))
         for table in dict.fromkeys(run.tables[name] for name in run.unplanned(plan)):
             lines = ["pipeline: []", "note: it is read whole, since the planner cannot see its use"]
             whole = [
                 r for r in readings if r.scan.table == table and not r.scan.references[0].alias
             ]
             lines += [line for reading in whole for line in _measured(reading)]
-            parts.append((f"scan {table.namespace}", "\n".join(lines)))
+            parts.append((f"scan {table.place}", "\n".join(lines)))
         return text_result(["explain_key", "explain_value"], [*parts, ("duckdb", "\n".join(last))])
 
-    return attempt(context, prepared, parameters, execution, finish)
+    return attempt(call, prepare(call.context, statement), finish)
 
 
 def _described(scan: Scan, plan: Plan, access: Access, reading: Reading | None) -> Iterator[str]:
@@ -68,7 +65,8 @@ def _described(scan: Scan, plan: Plan, access: Access, reading: Reading | None) 
         requests = [request(scan, access.filters[0], access.options)]
     yield f"view: {scan.view}, with a schema from the {scan.table.origin.value}"
     for shown in requests if scan.walk else requests[:1]:
-        pipeline = _shortened(shown.pipeline) if reading else shown.pipeline
+        pipeline = [*parse_pipeline(scan.table.place.pipeline or "[]"), *shown.pipeline]
+        pipeline = _shortened(pipeline) if reading else pipeline
         yield f"pipeline: {json_util.dumps(pipeline, ensure_ascii=False)}"
     if requests[0].options:
         yield f"options: {json.dumps(requests[0].options)}"
@@ -116,7 +114,7 @@ def _measured(reading: Reading | None) -> Iterator[str]:
 
 def _server_stats(reading: Reading, sent: wire.Request) -> dict[str, Any]:
     """The server gives its counts only by running the pipeline again."""
-    collection, pipeline = reading.channel.collection, list(sent.pipeline)
+    collection, pipeline = reading.channel.collection, [*reading.channel.prefix, *sent.pipeline]
     if reading.scan.walk:  # It was left before its end.
         pipeline.append({"$limit": max(reading.report.documents, 1)})
     command = {"aggregate": collection.name, "pipeline": pipeline, "cursor": {}, **sent.options}

@@ -47,13 +47,17 @@ class ServerFacts:
         return self._evaluate(list_sql)
 
     def statistics(self, table: Table) -> Statistics:
-        return self._catalog.server.statistics(table.database, table.collection, table.stored)
+        return self._catalog.server(table.place).statistics(
+            table.place.database, table.place.collection, table.stored
+        )
 
     def sample(self, table: Table, unbiased: bool = False) -> Sample:
         learned = self._catalog.learned(table)
+        if not learned and table.stored and self.statistics(table).documents < 100:
+            return Sample([])  # No choice matters for so few.
         if learned and not (unbiased and table.stored):
             return learned.sample
-        return self._once(("sample", table.namespace), lambda: self._draw(table))
+        return self._once(("sample", table.place), lambda: self._draw(table))
 
     def _draw(self, table: Table) -> Sample:
         stage = {"$sample": {"size": SAMPLED}} if table.stored else {"$limit": SAMPLED}
@@ -65,7 +69,7 @@ class ServerFacts:
         return Sample(documents)
 
     def link(self, table: Table) -> Link:
-        return self._once("link", lambda: self._probe(table))
+        return self._once(("link", table.place.server), lambda: self._probe(table))
 
     def _probe(self, table: Table) -> Link:
         """Time two replies that cost the server next to nothing and differ by a megabyte."""
@@ -93,11 +97,13 @@ class ServerFacts:
             # Whatever disturbs a measurement makes it longer.
             return Trial(documents, max(min((first - fixed) * 2, second - fixed), 0), whole, half)
 
-        return self._once(("trial", table.namespace, repr(stages), documents), measure)
+        return self._once(("trial", table.place, repr(stages), documents), measure)
 
     def cores(self, table: Table) -> int:
         cores = os.cpu_count() or 1
-        local = all(host in LOCAL_HOSTS for host, _ in self._catalog.server.client.nodes)
+        local = all(
+            host in LOCAL_HOSTS for host, _ in self._catalog.server(table.place).client.nodes
+        )
         return cores // 2 if local else cores  # A reader keeps a core busy at either end.
 
     def _time(self, table: Table, stages: list[Document]) -> tuple[float, list[dict[str, Any]]]:
@@ -106,7 +112,7 @@ class ServerFacts:
         return time.perf_counter() - started, list(map(wire.as_values, documents))
 
     def _channel(self, table: Table) -> wire.Channel:
-        return self._catalog.channel(table, self._control)
+        return self._catalog.channel(table.place, self._control, aside=True)
 
     def _once(self, key: Hashable, measure: Callable[[], T]) -> T:
         known: T | None = self._measured.get(key)

@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
+import duckdb
 import pyarrow as pa
 
-from mongosql.catalog.catalog import Catalog, Name
+from mongosql.catalog.catalog import Catalog
+from mongosql.catalog.names import Name
 from mongosql.errors import ProgrammingError, suggestion
+from mongosql.inference.mapping import Declared
 from mongosql.scan.control import Control
 from mongosql.sqltext import fold
 
@@ -34,14 +37,18 @@ def missing(name: Name) -> NoReturn:
 
 
 def _schemata(catalog: Catalog, control: Control) -> Rows:
-    return ((database,) for database in catalog.server.database_names())
+    return ((database,) for database in catalog.names.servers[""].database_names())
 
 
 def _tables(catalog: Catalog, control: Control) -> Rows:
-    databases = [catalog.database] if catalog.database else catalog.server.database_names()
+    databases = (
+        [catalog.names.database]
+        if catalog.names.database
+        else catalog.names.servers[""].database_names()
+    )
     for database in databases:
-        if database == catalog.database or database not in _INTERNAL:
-            for name, kind in catalog.table_kinds(database).items():
+        if database == catalog.names.database or database not in _INTERNAL:
+            for name, kind in catalog.names.table_kinds(database).items():
                 yield database, name, "VIEW" if kind == "view" else "BASE TABLE"
 
 
@@ -51,11 +58,20 @@ def _views(catalog: Catalog, control: Control) -> Rows:
 
 def _columns(catalog: Catalog, control: Control) -> Rows:
     for database, name, _ in _tables(catalog, control):
-        found = catalog.table((database, name), control)
-        for position, field in enumerate(found.row.fields if found else (), 1):
-            type = field.type
+        try:
+            located = catalog.require((database, name))
+        except ProgrammingError:
+            continue  # A mapping whose collection or data connection is missing.
+        declared = {c.field.name: c for c in located.mapping.columns} if located.mapping else {}
+        for position, field in enumerate(catalog.table_at(located, control).row.fields, 1):
+            type, column = field.type, declared.get(field.name) or Declared(field)
             digits = (type.precision, type.scale) if type.precision else (None, None)
-            yield database, name, field.name, position, None, "YES", type.sql, None, *digits
+            described = (
+                column.default,
+                "NO" if column.required else "YES",
+                str(duckdb.sqltype(type.sql)),
+            )
+            yield database, name, field.name, position, *described, None, *digits
 
 
 _NUMBERS = ("ordinal_position", "character_maximum_length", "numeric_precision", "numeric_scale")

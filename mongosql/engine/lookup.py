@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from mongosql.catalog.server import Server
 from mongosql.engine.context import Context
 from mongosql.engine.reading import member
 from mongosql.engine.result import Heading, Result
@@ -75,7 +76,11 @@ class Lookup:
         heading: Heading,
     ) -> Lookup | None:
         schema = direct_schema(plan, heading)
-        slow = context.options.snapshot or context.options.timeout
+        slow = (
+            context.options.snapshot
+            or context.options.timeout
+            or plan.scans[0].table.place.pipeline
+        )
         return cls(context, query, tables, plan, heading, schema) if schema and not slow else None
 
     def __init__(
@@ -95,7 +100,10 @@ class Lookup:
         self._schema = schema
         [self._scan] = plan.scans
         self._refilter = refilter(query, self._scan)
-        self._checked = (0.0, 0)  # Until when, and for which state of the catalog, the table holds.
+        self._checked: tuple[float, object] = (
+            0.0,
+            None,
+        )  # Until when, and for which state of the catalog, the table holds.
         layout = Layout(self._scan.row)
         self._layout = layout
         self._decode_rows = row_decoder(layout)
@@ -104,9 +112,9 @@ class Lookup:
         self._places = [names.index(column) for column in plan.direct] if flat else []
         self._in_order = list(plan.direct) == names
         self._find = wire.Finder(
-            self._catalog.server.client,
-            self._table.database,
-            self._table.collection,
+            self._catalog.server(self._table.place).client,
+            self._table.place.database,
+            self._table.place.collection,
             self._scan.stages,
             self._scan.options,
         )
@@ -114,10 +122,10 @@ class Lookup:
     def run(self, parameters: Mapping[str, Any], control: Control) -> Result | None:
         """None if this run needs the general way."""
         until, version = self._checked
-        if until < time.monotonic() or version != self._catalog.version:
+        if until < time.monotonic() or version != (self._catalog.version, Server.era):
             if self._catalog.table(self._name, control) != self._table:
                 return None
-            self._checked = time.monotonic() + self._patience, self._catalog.version
+            self._checked = time.monotonic() + self._patience, (self._catalog.version, Server.era)
         filter = self._refilter(parameters)
         array = None if filter is None else self._find(filter, control)
         if array is None:

@@ -35,7 +35,7 @@ class Misfits:
             raise Widened(table)
         if not table.misfits_are_null:
             raise _error(table, layout, decoded.culprits[0], channel, widened)
-        self._nulled[table.namespace] += decoded.misfits
+        self._nulled[str(table.place)] += decoded.misfits
 
     def notices(self) -> list[str]:
         counts = ", ".join(f"{count:,} in {name}" for name, count in self._nulled.items())
@@ -65,7 +65,7 @@ def _error(
         "a path to a single value" if misfit.expected is layout.root.type else misfit.expected.sql
     )
     return DataError(
-        f'In {table.namespace}, the field "{".".join(path)}" of {identity} holds a value of type'
+        f'In {table.place}, the field "{".".join(path)}" of {identity} holds a value of type'
         f" {misfit.tag.alias} that does not fit {expected}; {cure}."
     )
 

@@ -1,18 +1,19 @@
 """What is remembered of a query between its runs."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from cachetools import LRUCache, cached
 from sqlglot import exp
 
 from mongosql.engine.duck import functions
-from mongosql.engine.lookup import Lookup
-from mongosql.engine.result import Heading
+from mongosql.engine.result import Heading, Result
 from mongosql.engine.statements import Statement
 from mongosql.pushdown.query import Query, mentioned_tables
 from mongosql.pushdown.scopes import Name
 from mongosql.pushdown.text import Text
+from mongosql.scan.control import Control
 from mongosql.schema import Table
 
 CACHED_CHARACTERS = 2**19  # of SQL; a syntax tree takes a few hundred bytes for each
@@ -24,19 +25,23 @@ def weight(text: Text) -> int:
 
 # For the whole process, since a pool's connections run the same statements.
 @cached(LRUCache(CACHED_CHARACTERS, weight), lock=threading.Lock())
-def _parse(sql: str, parameters: tuple[int, ...]) -> Text:
-    return Text(sql, parameters)
+def _parse(sql: str, parameters: tuple[int, ...], parse: bool) -> Text:
+    return Text(sql, parameters, parse)
 
 
 class Prepared:
     def __init__(self, statement: Statement) -> None:
         self.statement = statement
-        self.text = _parse(statement.sql, tuple(statement.parameters))
+        # Without FROM there is nothing to plan, and a long VALUES would take a while to parse.
+        reads = any(
+            token.text.upper() in ("FROM", "PIVOT", "UNPIVOT") for token in statement.tokens
+        )
+        self.text = _parse(statement.sql, tuple(statement.parameters), reads)
         self.names = mentioned_tables(self.text)  # DuckDB adds those that sqlglot misses.
         self._tables: Mapping[Name, Table] | None = None
         self._query: Query | None = None
         self.heading: Heading | None = None  # Kept where only the schemas decide it.
-        self.lookup: Lookup | None = None
+        self.lookup: Callable[[Mapping[str, Any], Control], Result | None] | None = None
 
     def query(self, tables: Mapping[Name, Table]) -> Query | None:
         """None if the planner cannot see into the statement."""

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
-from duckdb.sqltypes import VARCHAR, DuckDBPyType
+from duckdb.sqltypes import BOOLEAN, VARCHAR, DuckDBPyType
 
 from mongosql.engine.execution import Execution
 
@@ -78,6 +78,16 @@ class Result:
             self._rest = None
         return batch
 
+    def drain(self) -> None:
+        """Run to the end on this thread, for a statement whose rows nobody will ask for."""
+        if self._rest:
+            self._finalizer.detach()
+            deque(self._rest[1], maxlen=0)
+
+    def followed_by(self, other: "Result") -> "Result":
+        count = -1 if other.rowcount < 0 else self.rowcount + other.rowcount
+        return Result(other.heading, other.schema, [*self._held, *other._held], count)
+
     def put_back(self, batch: pa.RecordBatch) -> None:
         self._held.appendleft(batch)
 
@@ -88,8 +98,11 @@ class Result:
             self._rest[0].close()
 
 
-def text_result(names: Sequence[str], rows: Sequence[Sequence[str | None]]) -> Result:
-    columns = [pa.array([row[at] for row in rows], pa.string()) for at in range(len(names))]
-    batch = pa.record_batch(columns, names)
-    heading = Heading(names, [VARCHAR] * len(names))
-    return Result(heading, batch.schema, [batch] if rows else [], len(rows))
+def text_result(
+    names: Sequence[str], rows: Sequence[Sequence[object]], flags: Sequence[str] = ()
+) -> Result:
+    """Every column is a VARCHAR, but those among `flags` are BOOLEAN."""
+    schema = pa.schema((name, pa.bool_() if name in flags else pa.string()) for name in names)
+    batch = pa.record_batch([[row[at] for row in rows] for at in range(len(names))], schema=schema)
+    heading = Heading(names, [BOOLEAN if name in flags else VARCHAR for name in names])
+    return Result(heading, schema, [batch] if rows else [], len(rows))

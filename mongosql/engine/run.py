@@ -1,15 +1,14 @@
 """One attempt at a query, over the schemas as they are now."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from mongosql.engine import binding, information
-from mongosql.engine.context import Context
+from mongosql.engine.call import Call
 from mongosql.engine.facts import ServerFacts
 from mongosql.engine.lookup import direct_batch, direct_schema
 from mongosql.engine.misfits import Misfits
@@ -18,7 +17,7 @@ from mongosql.engine.result import Heading
 from mongosql.engine.scans import Scans
 from mongosql.engine.statements import INFORMATION_SCHEMA
 from mongosql.engine.translate import as_duckdb_error
-from mongosql.engine.workspace import Workspace
+from mongosql.engine.workspace import Frame, Workspace
 from mongosql.errors import NotSupportedError
 from mongosql.pushdown import planner
 from mongosql.pushdown.facts import Folded
@@ -37,40 +36,38 @@ BATCH_ROWS = 122_880
 _AS_TEXT = ("uhugeint", "time with time zone", "bit")
 
 
+# Tables that the driver's own queries name: a frame, or a function to a table as it is now.
+Given = Mapping[str, Frame | Callable[[], Table]]
+
+
 class Unplannable(Exception):
     """The edited text does not mean what the user's did, so the statement runs unplanned."""
 
 
 class Run:
-    def __init__(
-        self,
-        context: Context,
-        prepared: Prepared,
-        parameters: Mapping[str, Any],
-        parent: Control,
-        may_restart: bool,
-    ) -> None:
-        self._context = context
+    def __init__(self, call: Call, prepared: Prepared, given: Given, may_restart: bool) -> None:
+        context = self._context = call.context
         self._prepared = prepared
-        self._parameters = parameters
-        self._control = Control(parent)
+        self._given = given
+        self.parameters = call.parameters
+        self._control = Control(call.execution.control)
         self.misfits = Misfits(context.catalog, may_restart)
         self.facts = ServerFacts(context.catalog, context.measured, self._control, self._evaluate)
         self.scans = Scans(context, self._control, self.facts, self.misfits)
         self.tables: dict[Name, Table] = {}
-        self._others: dict[Name, object] = {}  # Registered frames, and information_schema.
+        self._others: dict[Name, Frame] = {}  # Registered frames, and information_schema.
         self._exposed: set[Name] = set()
-        self._query: Query | None = None
+        self.query: Query | None = None
         self._reader: pa.RecordBatchReader | None = None
 
     @cached_property
     def workspace(self) -> Workspace:
         workspace = Workspace(self._context.duck)
-        self._control.on_stop(workspace.cursor.interrupt)
+        self._control.on_stop(workspace.interrupt)
         return workspace
 
     def _evaluate(self, list_sql: str) -> Folded | None:
-        return self.workspace.values(f"SELECT unnest({list_sql})", self._parameters)
+        return self.workspace.values(f"SELECT unnest({list_sql})", self.parameters)
 
     def bind(self) -> Heading:
         prepared = self._prepared
@@ -88,13 +85,13 @@ class Run:
 
     def _is_self_contained(self) -> bool:
         plain = not (self._others or self._context.duck.means_otherwise)
-        return plain and bool(self._query and self._query.self_contained)
+        return plain and bool(self.query and self.query.self_contained)
 
     def _analyse(self) -> None:
         try:
-            self._query = self._prepared.query(dict(self.tables))
+            self.query = self._prepared.query(dict(self.tables))
         except RecursionError:
-            self._query = None
+            self.query = None
 
     def _bound(self) -> duckdb.DuckDBPyRelation | None:
         """None if DuckDB has found a table that sqlglot had not."""
@@ -105,7 +102,7 @@ class Run:
             workspace = self.workspace
             self._expose([*self.tables, *self._others])
         try:
-            return workspace.relation(statement.sql, self._parameters)
+            return workspace.relation(statement.sql, self.parameters)
         except duckdb.Error as error:
             self._raise_scan_failure()
             if isinstance(error, duckdb.BinderException):
@@ -114,24 +111,27 @@ class Run:
             if name is None:
                 raise
             if name in self.tables or name in self._others or not self._resolve(name):
-                information.missing(name) if name[0] == INFORMATION_SCHEMA else catalog.missing(
-                    name
+                missing = (
+                    information.missing if name[0] == INFORMATION_SCHEMA else catalog.names.missing
                 )
+                missing(name)
             self._prepared.names.append(name)
             return None
 
     def _resolve(self, name: Name) -> bool:
         catalog = self._context.catalog
-        if len(name) == 1 and fold(name[0]) in self._context.frames:
-            self._others[name] = self._context.frames[fold(name[0])]
+        own = fold(name[0]) if len(name) == 1 else ""
+        given = self._given.get(own) or self._context.frames.get(own)
+        if isinstance(given, Frame):
+            self._others[name] = given
         elif name[0] == INFORMATION_SCHEMA:
-            self._others[name] = information.table(name, catalog, self._control)
-        elif table := catalog.table(name, self._control):
+            self._others[name] = Frame(information.table(name, catalog, self._control))
+        elif table := given() if given else catalog.table(name, self._control):
             for other, known in self.tables.items():
                 if list(map(fold, other)) == list(map(fold, name)) and known != table:
                     raise NotSupportedError(
-                        f'SQL cannot tell "{known.collection}" from "{table.collection}" in one'
-                        " query; give one of them another name with CREATE TEMPORARY MAPPING."
+                        f'SQL cannot tell "{known.place}" from "{table.place}" in one query;'
+                        " give one of them another name with CREATE TEMPORARY MAPPING."
                     )
             self.tables[name] = table
         return name in self.tables or name in self._others
@@ -146,20 +146,20 @@ class Run:
                 scan = whole_scan(table, select_list(table.row))
                 self.workspace.define(name, self.scans.stream(scan, {}), scan.columns)
             else:
-                self.workspace.define(name, self._others[name])
+                self.workspace.define(name, *self._others[name])
 
     def plan(self, planned: bool, compute: bool) -> Plan:
-        if self._query and planned:
+        if self.query and planned:
             try:
                 mode = self._context.mode
-                return planner.plan(self._query, self._parameters, self.facts, mode, compute)
+                return planner.plan(self.query, self.parameters, self.facts, mode, compute)
             except RecursionError:
                 log.debug("A statement is nested too deeply to be planned.")
         return Plan(self._prepared.statement.sql)
 
     def unplanned(self, plan: Plan) -> list[Name]:
         """The collections that some mention in the query reads whole."""
-        return list(self._query.unplanned if self._query and plan.scans else self.tables)
+        return list(self.query.unplanned if self.query and plan.scans else self.tables)
 
     def open(self, plan: Plan, heading: Heading) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
         if schema := direct_schema(plan, heading):
@@ -167,7 +167,7 @@ class Run:
             batches = self.scans.batches(self.scans.reading(scan), self.scans.access(scan, {}))
             return schema, (direct_batch(batch, plan, schema) for batch in batches)
         self._expose([*self.unplanned(plan), *self._others])
-        self.scans.define(plan, self.workspace, self._parameters)
+        self.scans.define(plan, self.workspace, self.parameters)
         relation = self._relation(plan, heading)
         if any(type.id in _AS_TEXT for type in heading.types):
             casts = ("::VARCHAR" * (type.id in _AS_TEXT) for type in heading.types)
@@ -183,7 +183,7 @@ class Run:
 
     def _relation(self, plan: Plan, heading: Heading) -> duckdb.DuckDBPyRelation:
         try:
-            relation = self.workspace.relation(plan.sql, self._parameters)
+            relation = self.workspace.relation(plan.sql, self.parameters)
         except duckdb.Error as error:
             self._raise_scan_failure()
             if plan.scans and isinstance(error, duckdb.ProgrammingError):

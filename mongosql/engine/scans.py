@@ -1,20 +1,19 @@
 """A plan's scans as views in DuckDB: some read ahead of it, the rest as it asks."""
 
 import contextlib
-import itertools
-import os
-import tempfile
 from collections.abc import Generator, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
+from bson import Timestamp
 
 from mongosql.engine.context import Context
 from mongosql.engine.keys import KeyFinder
 from mongosql.engine.misfits import Misfits
 from mongosql.engine.reading import Reading
+from mongosql.engine.spill import collect
 from mongosql.engine.workspace import Stream, Workspace
 from mongosql.pushdown.access import Access, Keys, choose_access
 from mongosql.pushdown.facts import Facts
@@ -22,7 +21,6 @@ from mongosql.pushdown.plan import Feed, Plan, Scan
 from mongosql.scan import partitions
 from mongosql.scan.control import Control
 
-STAGED_BYTES = 128 * 2**20  # More of one scan goes to a temporary file.
 SIDE_BY_SIDE = 8
 
 
@@ -32,19 +30,20 @@ class Scans:
         self._control = control
         self._facts = facts
         self._misfits = misfits
-        self._options: dict[str, Any] | None = None
+        self._moments: dict[str, Timestamp] = {}  # Of the snapshot, for each server.
         self.readings: list[Reading] = []
         # DuckDB reports a failed stream as text, so the exception itself is kept here.
         self.failure: BaseException | None = None
 
     def reading(self, scan: Scan) -> Reading:
         catalog = self._context.catalog
-        if self._options is None:
-            self._options = {}
-            if self._context.options.snapshot:
-                moment = catalog.server.cluster_time()
-                self._options["readConcern"] = {"level": "snapshot", "atClusterTime": moment}
-        channel = replace(catalog.channel(scan.table, self._control), options=self._options)
+        place = scan.table.place
+        channel = catalog.channel(place, self._control)
+        if self._context.options.snapshot and not channel.shared:
+            if place.server not in self._moments:
+                self._moments[place.server] = catalog.server(place).cluster_time()
+            concern = {"level": "snapshot", "atClusterTime": self._moments[place.server]}
+            channel = replace(channel, options={"readConcern": concern})
         self.readings.append(Reading(scan, channel, self._misfits))
         return self.readings[-1]
 
@@ -55,13 +54,13 @@ class Scans:
 
     def batches(self, reading: Reading, access: Access) -> Generator[pa.RecordBatch]:
         try:
-            table, ranges = reading.scan.table, [dict[str, Any]()]
-            if access.readers > 1:
-                server = self._context.catalog.server
-                key = (
-                    server.sharded and server.shard_key(table.database, table.collection)
-                ) or "_id"
-                channel = replace(reading.channel, options={})
+            ranges = [dict[str, Any]()]
+            if access.readers > 1 and not reading.channel.shared:
+                place = reading.scan.table.place
+                key = self._context.catalog.server(place).shard_key(
+                    place.database, place.collection
+                )
+                channel = replace(reading.channel, options={}, prefix=())
                 ranges = partitions.ranges(
                     key, partitions.split_points(channel, key, access.readers)
                 )
@@ -106,28 +105,11 @@ class Scans:
         def read() -> None:
             try:
                 with contextlib.closing(self.batches(reading, access)) as batches:
-                    staging.set_result(self._collect(batches, reading.layout.schema))
+                    staging.set_result(
+                        collect(batches, reading.layout.schema, self._context.duck.folder.name)
+                    )
             except BaseException as error:
                 staging.set_exception(error)
 
         self._control.spawn(read)
         return staging
-
-    def _collect(self, batches: Iterator[pa.RecordBatch], schema: pa.Schema) -> pa.Table:
-        held, size = [], 0
-        for batch in batches:
-            held.append(batch)
-            if (size := size + batch.get_total_buffer_size()) > STAGED_BYTES:
-                break
-        else:
-            return pa.Table.from_batches(held, schema)
-        handle, path = tempfile.mkstemp(dir=self._context.duck.folder.name)
-        os.close(handle)
-        try:
-            with pa.ipc.new_file(path, schema) as writer:
-                for batch in itertools.chain(held, batches):
-                    writer.write(batch)
-            return pa.ipc.open_file(pa.memory_map(path)).read_all()
-        finally:
-            with contextlib.suppress(PermissionError):  # Windows keeps it until the folder goes.
-                os.unlink(path)

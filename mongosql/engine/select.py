@@ -1,22 +1,31 @@
 """A query from its text to its result."""
 
+import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
+import duckdb
 import pyarrow as pa
 
+from mongosql.engine.call import Call
 from mongosql.engine.context import Context
-from mongosql.engine.execution import Execution
 from mongosql.engine.lookup import Lookup
 from mongosql.engine.misfits import Widened
 from mongosql.engine.prepared import Prepared
 from mongosql.engine.reading import Fault
-from mongosql.engine.result import Heading, Result
-from mongosql.engine.run import Run, Unplannable, log
+from mongosql.engine.result import Heading, Result, Row
+from mongosql.engine.rows import Rows
+from mongosql.engine.run import Given, Run, Unplannable, log
+from mongosql.engine.spill import collect
+from mongosql.engine.statements import Statement
+from mongosql.engine.workspace import Frame
+from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.pushdown.plan import Plan
 from mongosql.scan.wire import Finder
+from mongosql.schema import Place
+from mongosql.sqltext import quote
 
 T = TypeVar("T")
 
@@ -24,32 +33,48 @@ ANALYZE_AFTER = 3  # widenings of one table; one pass on the server then finds a
 MAX_ATTEMPTS = 50
 
 
+def prepare(context: Context, statement: Statement) -> Prepared:
+    if known := context.queries.get(statement.sql):
+        return known
+    with context.duck.cursor() as cursor:
+        parsed = cursor.extract_statements(statement.sql)
+    if len(parsed) != 1:
+        raise ProgrammingError("The text is not one statement.")
+    # A PIVOT is several statements to DuckDB, whatever it is part of.
+    opening = statement.words().sees("SELECT", "WITH", "FROM", "PIVOT", "PIVOT_WIDER", "(")
+    kind = parsed[0].type
+    if kind != duckdb.StatementType.SELECT and not (kind == duckdb.StatementType.MULTI and opening):
+        raise NotSupportedError(f"The driver does not run this {kind.name} statement.")
+    prepared = Prepared(statement)
+    with contextlib.suppress(ValueError):  # It is larger than the whole cache.
+        context.queries[statement.sql] = prepared
+    return prepared
+
+
 def attempt(
-    context: Context,
+    call: Call,
     prepared: Prepared,
-    parameters: Mapping[str, Any],
-    execution: Execution,
     finish: Callable[[Run, Plan, Heading], T],
+    given: Given | None = None,
+    planned: bool = True,
 ) -> T:
     """Bind, plan and run, and start again whenever the data proves a schema or a plan wrong."""
-    planned = compute = True
-    widenings: Counter[str] = Counter()
+    compute = True
+    widenings: Counter[Place] = Counter()
     for number in itertools.count(1):
-        run = Run(context, prepared, parameters, execution.control, number < MAX_ATTEMPTS)
-        execution.on_close(run.close)
+        run = Run(call, prepared, given or {}, number < MAX_ATTEMPTS)
+        call.execution.on_close(run.close)
         try:
             heading = run.bind()
             return finish(run, run.plan(planned, compute), heading)
         except Widened as widened:
-            table = widened.table
-            widenings[table.namespace] += 1
             run.close()
-            if widenings[table.namespace] == ANALYZE_AFTER and (
-                known := context.catalog.learned(table)
-            ):
-                known.analyze(context.catalog.channel(table, execution.control))
+            place, learned = widened.table.place, call.catalog.learned(widened.table)
+            widenings[place] += 1
+            if learned and widenings[place] == ANALYZE_AFTER:
+                learned.analyze(call.catalog.channel(place, call.control, aside=True))
         except Fault:
-            context.catalog.server.forget()  # An index may be gone.
+            call.catalog.names.servers[""].forget()  # An index may be gone.
             compute = False
         except Unplannable as reason:
             log.warning("A query runs over full scans, since its plan failed: %s", reason)
@@ -58,30 +83,71 @@ def attempt(
     raise AssertionError
 
 
-def select(
-    context: Context, prepared: Prepared, parameters: Mapping[str, Any], execution: Execution
-) -> Result:
+def select(call: Call, prepared: Prepared) -> Result:
+    context = call.context
+    if call.catalog.transaction.shared:  # Its cursors would not outlast a commit.
+        return gather(call, prepared).result()
+
     def finish(run: Run, plan: Plan, heading: Heading) -> Result:
-        schema, batches = run.open(plan, heading)
-        batches = _noting(batches, run, execution)
+        schema, batches = _open(call, run, plan, heading)
         held, size = [], 0
         for batch in batches:
             held.append(batch)
             if (size := size + batch.get_total_buffer_size()) > context.options.buffer_size:
                 run.misfits.may_restart = False
                 result = Result(heading, schema, held)
-                result.continue_with(execution, batches)
+                result.continue_with(call.execution, batches)
                 return result
-        count, query = sum(map(len, held)), prepared.query(run.tables) if plan.repeatable else None
-        if query and count <= Finder.MOST:
-            prepared.lookup = Lookup.of(context, query, run.tables, plan, heading)
+        count = sum(map(len, held))
+        if plan.repeatable and run.query and count <= Finder.MOST:
+            lookup = Lookup.of(context, run.query, run.tables, plan, heading)
+            prepared.lookup = lookup.run if lookup else None
         return Result(heading, schema, held, count)
 
-    return attempt(context, prepared, parameters, execution, finish)
+    return attempt(call, prepared, finish)
 
 
-def _noting(
-    batches: Iterator[pa.RecordBatch], run: Run, execution: Execution
-) -> Iterator[pa.RecordBatch]:
-    yield from (batch for batch in batches if batch.num_rows)
-    execution.notices += run.misfits.notices()
+class Gathered(NamedTuple):
+    """A whole result."""
+
+    heading: Heading
+    table: pa.Table
+
+    def result(self) -> Result:
+        batches = [batch for batch in self.table.to_batches() if batch.num_rows]
+        return Result(self.heading, self.table.schema, batches, self.table.num_rows)
+
+    def chunks(self, context: Context, size: int) -> Iterator[list[Row]]:
+        rows = Rows(self.result(), self.heading, context)
+        while chunk := rows.take(size):
+            yield chunk
+
+    def frame(self, names: list[str] | None = None) -> Frame:
+        """With its SQL types, and the names c0, c1 and so on unless others are given."""
+        numbered = [f"c{number}" for number in range(len(self.heading.types))]
+        columns = zip(numbered, self.heading.types, names or numbered, strict=True)
+        casts = ", ".join(f"{column}::{type} AS {quote(name)}" for column, type, name in columns)
+        return Frame(self.table.rename_columns(numbered), casts)
+
+
+def gather(call: Call, query: Prepared | str, given: Given | None = None) -> Gathered:
+    def finish(run: Run, plan: Plan, heading: Heading) -> Gathered:
+        schema, batches = _open(call, run, plan, heading)
+        table = collect(batches, schema, call.context.duck.folder.name)
+        run.close()
+        return Gathered(heading, table)
+
+    prepared = prepare(call.context, Statement.of(query)) if isinstance(query, str) else query
+    return attempt(call, prepared, finish, given)
+
+
+def _open(
+    call: Call, run: Run, plan: Plan, heading: Heading
+) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    schema, batches = run.open(plan, heading)
+
+    def noting() -> Iterator[pa.RecordBatch]:
+        yield from (batch for batch in batches if batch.num_rows)
+        call.execution.notices += run.misfits.notices()
+
+    return schema, noting()

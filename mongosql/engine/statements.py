@@ -7,8 +7,10 @@ from typing import Any
 
 from bson import UUID_SUBTYPE, Binary, DatetimeMS, Decimal128, Int64, ObjectId
 
+from mongosql.catalog.names import COLLECTIONS
 from mongosql.errors import ProgrammingError
 from mongosql.pushdown.text import Edit, Span, edited
+from mongosql.sqltext import quote
 from mongosql.tokens import Token, Words, tokenize
 
 Parameters = Sequence[Any] | Mapping[str, Any]
@@ -64,7 +66,7 @@ def split(sql: str, names: Collection[str] = ()) -> list[Statement]:
 
 def _edits(sql: str, tokens: list[Token], names: Collection[str]) -> Iterator[Edit]:
     numbers = itertools.count(1)
-    for token, following in itertools.pairwise([*tokens, Token("", 0, "")]):
+    for at, (token, following) in enumerate(itertools.pairwise([*tokens, Token("", 0, "")])):
         span, before = Span(token.start, token.end), sql[token.start - 1]
         joined = before.isalnum() or before == "_"
         if token.text == "?":
@@ -75,6 +77,16 @@ def _edits(sql: str, tokens: list[Token], names: Collection[str]) -> Iterator[Ed
                 yield Edit(span, "$")
         elif token.text.strip('"').lower() == "information_schema" and following.text == ".":
             yield Edit(span, INFORMATION_SCHEMA)
+        elif token.text.lower() == "read_collections" and following.text == "(":
+            yield _collections(sql, tokens[at:])
+
+
+def _collections(sql: str, tokens: list[Token]) -> Edit:
+    """A call of read_collections becomes a name that the catalog understands."""
+    words = Words(sql, tokens[1:6])
+    pattern, *source = words.bracketed(lambda: words.name("a pattern or a name in quotes"))
+    name = (COLLECTIONS, source[0] if source else "_collection", pattern)
+    return Edit(Span(tokens[0].start, tokens[3 + 2 * len(source)].end), ".".join(map(quote, name)))
 
 
 def bind_values(statements: Sequence[Statement], given: Parameters | None) -> dict[str, Any]:

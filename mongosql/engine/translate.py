@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Iterator
 
 import bson.errors
 import duckdb
@@ -12,6 +13,10 @@ from mongosql import errors
 
 _UNAUTHORIZED, _AUTHENTICATION_FAILED = 13, 18
 _SNAPSHOT_GONE = (239, 246, 286)  # SnapshotTooOld, SnapshotUnavailable, ChangeStreamHistoryLost
+_DUPLICATE_KEY, _INVALID_DOCUMENT, _IMMUTABLE_FIELD, _WRITE_CONFLICT = 11000, 121, 66, 112
+# Too large for the cache or the oplog, too old, gone, or with something that none may hold.
+_TRANSACTION_LIMITS = (388, 257, 290, 251, 263)
+_URI_WITH_USER = re.compile(r"(?:mongodb(?:\+srv)?://|\.\.\.)\S*(?:@|:[^\d\s])\S*")
 _DUCKDB: list[tuple[type[Exception], type[errors.Error]]] = [
     (duckdb.InvalidInputException, errors.DataError),
     (duckdb.ProgrammingError, errors.ProgrammingError),
@@ -27,7 +32,9 @@ _DUCKDB: list[tuple[type[Exception], type[errors.Error]]] = [
 class translated(contextlib.AbstractContextManager[None]):
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, _FOREIGN):
-            raise translate(error) from error
+            # DuckDB quotes the statement, in which a mistyped data connection has its password.
+            cause = None if _URI_WITH_USER.search(str(error)) else error
+            raise translate(error) from cause
 
 
 def translate(error: Exception) -> errors.Error:
@@ -46,6 +53,7 @@ _FOREIGN = (
     bson.errors.BSONError,
     pa.ArrowException,
     UnicodeError,
+    OverflowError,
     RecursionError,
 )
 
@@ -72,14 +80,39 @@ def _from_pymongo(error: mongo.PyMongoError) -> errors.Error:
         return errors.InterfaceError(_sentence(str(error)))
     if not isinstance(error, mongo.OperationFailure):
         return errors.OperationalError(_sentence(str(error)))
-    said = (error.details or {}).get("errmsg") or str(error)
-    if error.code == _AUTHENTICATION_FAILED:
+    details = error.details or {}
+    if isinstance(error, mongo.BulkWriteError | mongo.WriteConcernError) and not details.get(
+        "writeErrors"
+    ):
+        [concern, *_] = details.get("writeConcernErrors") or [details]
+        return errors.OperationalError(
+            _sentence(f"The write concern was not met: {concern['errmsg']}")
+        )
+    if isinstance(error, mongo.BulkWriteError):
+        details = details["writeErrors"][0]
+    code, said = details.get("code", error.code), details.get("errmsg") or str(error)
+    if code == _DUPLICATE_KEY:
+        place = re.sub(r".*collection: (\S+) index: (\S+).* dup key:", r"in \1 (index \2):", said)
+        return errors.IntegrityError(_sentence(f"Duplicate key {place}"))
+    if code == _INVALID_DOCUMENT:
+        why = "; ".join(dict.fromkeys(_violations(details.get("errInfo"), "")))
+        return errors.IntegrityError(_sentence(f"The collection's validator refuses a row: {why}"))
+    if code == _IMMUTABLE_FIELD:
+        return errors.IntegrityError("MongoDB does not let a document's _id change.")
+    if code in _TRANSACTION_LIMITS or "in a multi-document transaction" in said:
+        said = (
+            f"MongoDB ended the transaction ({said.rstrip('.')}); transactions are limited in time,"
+            " size and kind, so commit sooner or connect with autocommit=True"
+        )
+    elif code == _WRITE_CONFLICT:
+        said = "Another transaction is changing the same document; roll back and try again"
+    elif code == _AUTHENTICATION_FAILED:
         said = "MongoDB refused the login; check the user name, the password and authSource"
-    elif error.code == _UNAUTHORIZED:
+    elif code == _UNAUTHORIZED:
         # The server repeats the whole command, values and all.
         what = re.sub(r"\{ (\w+): (\"[^\"]*\"|1)?.*", r"\1 \2", said, flags=re.DOTALL)
         said = f"MongoDB refused access: {what.strip()}"
-    elif error.code in _SNAPSHOT_GONE:
+    elif code in _SNAPSHOT_GONE:
         said = (
             "MongoDB no longer has the snapshot that is being read; it keeps one for"
             " minSnapshotHistoryWindowInSeconds, which is 300 by default"
@@ -89,8 +122,22 @@ def _from_pymongo(error: mongo.PyMongoError) -> errors.Error:
     return errors.OperationalError(_sentence(said))
 
 
+def _violations(details: object, field: str) -> Iterator[str]:
+    if isinstance(details, list):
+        for item in details:
+            yield from _violations(item, field)
+    elif isinstance(details, dict):
+        field = ".".join(filter(None, [field, details.get("propertyName")]))
+        yield from (f'"{name}" is required' for name in details.get("missingProperties", ()))
+        if "reason" in details and "specifiedAs" in details:
+            yield f"{f'{field}: ' * bool(field)}{details['reason']} {details['specifiedAs']}"
+        for key, inner in details.items():
+            if key not in ("specifiedAs", "consideredValue", "failingDocumentId"):
+                yield from _violations(inner, field)
+
+
 def _sentence(text: str) -> str:
-    text = text.strip()
+    text = _URI_WITH_USER.sub("mongodb://...", text).strip()
     return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?", "!")) else ".")
 
 

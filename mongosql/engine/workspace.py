@@ -1,9 +1,10 @@
 """One statement's place in DuckDB: its views, and the queries that it runs over them."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 import pyarrow as pa
@@ -16,6 +17,13 @@ from mongosql.sqltext import quote
 
 _serial = itertools.count()
 _TIMES = re.compile(r"DATE|TIMESTAMP.*")
+
+
+class Frame(NamedTuple):
+    """Data that is not in MongoDB, and the select list that makes it a table."""
+
+    data: object
+    columns: str = "*"
 
 
 class Workspace:
@@ -75,6 +83,10 @@ class Workspace:
             return None
         infinite = any(value is None and not is_null for value, is_null in rows)
         return None if infinite else Folded(type, [value for value, _ in rows])
+
+    def interrupt(self) -> None:
+        with contextlib.suppress(duckdb.ConnectionException):  # It is closed.
+            self.cursor.interrupt()
 
     def close(self) -> None:
         if self._catalog:

@@ -22,6 +22,7 @@ cdef struct Route
 cdef struct Column:
     int kind
     uint32_t holds
+    uint32_t skips
     int precision
     int scale
     int64_t low

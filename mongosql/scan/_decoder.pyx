@@ -32,7 +32,7 @@ cdef struct Route:  # layout.Route
     int64_t key_size
     int n_fields
     int* fields
-    bint enters_arrays
+    bint refuses_arrays
     uint32_t mask  # `deeper` is a hash table of mask + 1 places, or NULL.
     Route** deeper
     uint64_t visits  # How many documents have been walked under this route,
@@ -94,10 +94,10 @@ cdef int follow(
         for i in range(step.n_fields):
             fault = fault or append(&column.children[step.fields[i]], &e, misfits)
         if step.deeper != NULL:
-            if e.tag == T_OBJECT or (e.tag == T_ARRAY and step.enters_arrays):
-                fault = fault or follow(column, step, &e, misfits)
-            elif e.tag == T_ARRAY:
+            if e.tag == T_ARRAY and step.refuses_arrays:
                 misfits[0] += 1
+            elif e.tag in (T_OBJECT, T_ARRAY):
+                fault = fault or follow(column, step, &e, misfits)
         if fault:
             return fault
     return 0
@@ -185,7 +185,7 @@ cdef int append(Column* column, const Element* e, int64_t* misfits) noexcept nog
     cdef int fault = 0
     cdef Number n
     if not column.holds >> e.tag & 1:
-        misfits[0] += e.tag != T_NULL
+        misfits[0] += not column.skips >> e.tag & 1
         return append_null(column)
     if make_room(column):
         return NO_MEMORY
@@ -257,6 +257,8 @@ cdef class Decoder:
         column.low, column.high = type.bounds
         for tag in type.holds:
             column.holds |= 1U << <int>tag
+        for tag in (T_NULL, *type.skips):
+            column.skips |= 1U << <int>tag
         if column.kind == K_MAP:
             entries = self.add_children(column, 1)
             entries.kind = K_STRUCT
@@ -282,7 +284,7 @@ cdef class Decoder:
         for index, field in enumerate(source.fields):
             route.fields[index] = field
         if source.deeper or is_root:
-            route.enters_arrays = source.enters_arrays
+            route.refuses_arrays = source.refuses_arrays
             route.mask = (4 << int(len(source.deeper)).bit_length()) - 1
             route.deeper = <Route**>self.allocate((route.mask + 1) * sizeof(Route*))
         for inner_key, inner in source.deeper.items():

@@ -15,6 +15,7 @@ from pymongo.errors import PyMongoError
 
 from mongosql.errors import OperationalError
 
+CLOSED = "The result was closed before its end."
 PATIENCE = 3.0  # seconds to wait for a server that does not answer
 
 
@@ -29,7 +30,7 @@ class Control:
         self._threads: list[threading.Thread] = []
         # Held while sessions are killed, so that none returns to the pool and is killed in new use.
         self._lock = threading.Lock()
-        self._sessions: set[ClientSession] = set()
+        self._sessions: dict[object, ClientSession] = {}
         if parent:
             parent._children.add(self)
             self.reason = parent.reason
@@ -48,9 +49,13 @@ class Control:
         thread.start()
 
     @contextlib.contextmanager
-    def session(self, client: MongoClient[Any]) -> Iterator[ClientSession]:
-        session = client.start_session(causal_consistency=False)
-        self._sessions.add(session)
+    def session(
+        self, client: MongoClient[Any], borrowed: ClientSession | None = None
+    ) -> Iterator[ClientSession]:
+        """A new session, or else a transaction's, which an ordinary end of a scan must not kill."""
+        session = borrowed or client.start_session(causal_consistency=False)
+        use = object()
+        self._sessions[use] = session
         try:
             self.check()
             yield session
@@ -59,8 +64,9 @@ class Control:
             raise
         finally:
             with self._lock:
-                self._sessions.discard(session)
-                session.end_session()
+                del self._sessions[use]
+                if not borrowed:
+                    session.end_session()
 
     def stop(self, reason: str) -> None:
         """Returns at once."""
@@ -69,7 +75,7 @@ class Control:
             for wake in list(control._wakers):
                 wake()
 
-    def close(self, reason: str = "The result was closed before its end.") -> bool:
+    def close(self, reason: str = CLOSED) -> bool:
         """Stop and wait, and say whether all has ended."""
         deadline = time.monotonic() + PATIENCE
         self.stop(reason)
@@ -100,7 +106,9 @@ class Control:
 
     def _kill_sessions(self) -> None:
         with self._lock, pymongo.timeout(1):
-            for session in list(self._sessions):
+            for session in list(self._sessions.values()):
+                if session.in_transaction and self.reason == CLOSED:
+                    continue
                 client = session.client
                 with contextlib.suppress(PyMongoError):
                     client.admin.command(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from mongosql.schema import Kind, Type, is_position
+from mongosql.schema import Kind, Tag, Type, is_position
 
 # A batch of many small documents under a wide schema is mostly NULLs, far larger than its BSON.
 MAX_CELLS = 4_000_000
@@ -42,10 +42,7 @@ class Route:
 
     fields: list[int] = field(default_factory=list)
     deeper: dict[bytes, Route] = field(default_factory=dict)
-
-    @property
-    def enters_arrays(self) -> bool:
-        return all(is_position(key.decode()) for key in self.deeper)
+    refuses_arrays: bool = False  # A deeper key needs a document here, so an array is a misfit.
 
 
 @dataclass(frozen=True)
@@ -62,6 +59,7 @@ class Node:
         for index, member in enumerate(type.fields):
             route = root
             for key in member.path:
+                route.refuses_arrays |= not (is_position(key) or Tag.ARRAY in member.type.skips)
                 route = route.deeper.setdefault(key.encode(), Route())
             route.fields.append(index)
         inner = [type.element] if type.element else [member.type for member in type.fields]

@@ -49,7 +49,7 @@ def _value(
     node: Node, tag: Tag, data: bytes, path: tuple[bytes, ...], misfits: list[Misfit]
 ) -> object:
     type = node.type
-    if tag is Tag.NULL:
+    if tag is Tag.NULL or tag in type.skips - type.holds:
         return None
     if tag not in type.holds:
         value: object = None
@@ -91,10 +91,10 @@ def _follow(
             members[index] = _value(node.children[index], tag, data, here, misfits)
         if not step.deeper:
             continue
-        if tag is Tag.OBJECT or (tag is Tag.ARRAY and step.enters_arrays):
-            _follow(node, step, data, members, here, misfits)
-        elif tag is Tag.ARRAY:
+        if tag is Tag.ARRAY and step.refuses_arrays:
             misfits.append(Misfit(here, tag, node.type))
+        elif tag in (Tag.OBJECT, Tag.ARRAY):
+            _follow(node, step, data, members, here, misfits)
 
 
 def _scalar(type: Type, tag: Tag, data: bytes) -> object:

@@ -3,14 +3,17 @@
 import contextlib
 import re
 import struct
-from collections.abc import Callable, Generator, ItemsView, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Generator, ItemsView, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import bson
+from bson import json_util
 from bson.codec_options import CodecOptions, DatetimeConversion
 from bson.raw_bson import RawBSONDocument
 from pymongo import MongoClient
+from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
 
 from mongosql.scan import elements
@@ -31,6 +34,9 @@ _LENGTH = struct.Struct("<i")
 _EMPTY = bson.encode({})
 _ENVELOPE: CodecOptions[dict[str, Any]] = CodecOptions(unicode_decode_error_handler="replace")
 VALUES = _ENVELOPE.with_options(datetime_conversion=DatetimeConversion.DATETIME_MS)
+EXTENDED_JSON = json_util.JSONOptions(
+    json_mode=json_util.JSONMode.RELAXED, datetime_conversion=DatetimeConversion.DATETIME_AUTO
+)
 
 
 class Reply(RawBSONDocument):
@@ -113,13 +119,22 @@ class Request:
     options: Mapping[str, Any] = field(default_factory=dict)
 
 
+class Shared(NamedTuple):
+    """A transaction's session. It serves one command at a time, under its lock."""
+
+    session: ClientSession
+    lock: threading.Lock
+
+
 @dataclass(frozen=True)
 class Channel:
-    """A collection as one statement reads it. `options` go with every request."""
+    """A collection as one statement reads it. `options` and `prefix` go with every request."""
 
     collection: Collection[Any]
     control: Control
     options: Mapping[str, Any] = field(default_factory=dict)
+    prefix: Sequence[Stage] = ()
+    shared: Shared | None = None
 
     def batches(
         self, request: Request, next_size: Callable[[], int] | None = None
@@ -127,14 +142,23 @@ class Channel:
         """Each batch as a BSON array, and whether the server holds more."""
         options = {**self.options, **request.options}
         options["batchSize"] = next_size() if next_size else FIRST_BATCH
-        with (
-            self.control.session(self.collection.database.client) as session,
-            self.collection.aggregate(list(request.pipeline), session, **options) as cursor,
-        ):
-            for array in cursor:
-                yield array, bool(cursor.cursor_id)
-                self.control.check()
-                cursor.batch_size(next_size() if next_size else LATER_BATCHES)
+        borrowed, turn = self.shared or (None, contextlib.nullcontext())
+        with self.control.session(self.collection.database.client, borrowed) as session:
+            with turn:
+                pipeline = [*self.prefix, *request.pipeline]
+                cursor = self.collection.aggregate(pipeline, session, **options)
+            try:
+                while True:
+                    with turn:
+                        array = next(cursor, None)
+                    if array is None:
+                        return
+                    yield array, bool(cursor.cursor_id)
+                    self.control.check()
+                    cursor.batch_size(next_size() if next_size else LATER_BATCHES)
+            finally:
+                with turn:
+                    cursor.close()
 
     def documents(
         self, request: Request, next_size: Callable[[], int] | None = None
@@ -144,14 +168,16 @@ class Channel:
                 for element in elements.elements(bytes(array)):
                     yield element.value
 
-    def values(self, *pipeline: Stage, **options: Any) -> list[dict[str, Any]]:
-        """A small result as Python values."""
-        return [as_values(document) for document in self.documents(Request(pipeline, options))]
-
 
 def as_values(document: bytes) -> dict[str, Any]:
     values: dict[str, Any] = bson.decode(document, VALUES)
     return values
+
+
+def as_array(documents: Iterable[bytes]) -> bytes:
+    """Documents as a batch."""
+    body = b"".join(b"\x03\0" + document for document in documents)
+    return _LENGTH.pack(len(body) + 5) + body + b"\0"
 
 
 class Finder:

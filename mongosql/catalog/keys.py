@@ -1,0 +1,51 @@
+"""A table's key and indexes, in terms of its columns."""
+
+from typing import NamedTuple
+
+from mongosql.catalog.names import Located
+from mongosql.catalog.server import Server
+from mongosql.errors import ProgrammingError, suggestion
+from mongosql.schema import Field, Type, dotted
+
+
+class IndexKey(NamedTuple):
+    name: str  # The column's, or else MongoDB's path.
+    column: Field | None
+    descending: bool
+
+
+class TableIndex(NamedTuple):
+    name: str
+    keys: list[IndexKey]
+    unique: bool
+
+
+def primary_key(located: Located, row: Type) -> list[Field]:
+    """The columns of `idColumn`, else that of `_id`, if there is one."""
+    names = located.mapping.key if located.mapping else []
+    for name in names:
+        if not row.field(name):
+            known = (field.name for field in row.fields)
+            raise ProgrammingError(
+                f'The idColumn "{name}" is not a column{suggestion(name, known)}'
+            )
+    named = [field for name in names if (field := row.field(name))]
+    stored = located.description.kind == "collection"
+    return named or [field for field in row.fields if stored and field.path == ("_id",)][:1]
+
+
+def table_indexes(server: Server, located: Located, row: Type) -> list[TableIndex]:
+    if located.description.kind == "view":
+        return []
+    columns = {dotted(field.path): field for field in reversed(row.fields)}
+    return [
+        TableIndex(
+            index["name"],
+            [
+                IndexKey(columns[key].name if key in columns else key, columns.get(key), kind == -1)
+                for key, kind in index["key"].items()
+            ],
+            bool(index.get("unique")) or index["name"] == "_id_",
+        )
+        for index in server.indexes(located.place.database, located.place.collection) or ()
+    ]

@@ -1,0 +1,193 @@
+"""What a table's name means on one connection: a mapping, else a collection."""
+
+import fnmatch
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+from bson import json_util
+
+from mongosql.catalog.server import Description, Server
+from mongosql.catalog.stored import StoredMappings
+from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
+from mongosql.inference.mapping import Mapping, ParseType
+from mongosql.schema import Place
+from mongosql.sqltext import fold
+
+Name = tuple[str, ...]
+
+# A name of this, a column and a pattern stands for a call of read_collections.
+COLLECTIONS = "__collections"
+MAX_COLLECTIONS = 500  # A pipeline has at most 1,000 stages.
+
+
+@dataclass(frozen=True)
+class Located:
+    place: Place
+    description: Description
+    mapping: Mapping | None = None
+    home: str | None = None  # The database that stores the mapping, unless it is temporary.
+    members: tuple[Description, ...] = ()  # The collections that a pattern matches,
+    source: str = ""  # and the column that tells them apart.
+
+
+class Names:
+    def __init__(self, server: Server, parse_type: ParseType) -> None:
+        self.servers = {"": server}  # With the data connections, by folded name.
+        self.database = server.database
+        self.temporary: dict[str, Mapping] = {}  # By folded name.
+        self.stored = StoredMappings(server, parse_type)
+
+    def server(self, name: str) -> Server:
+        if name not in self.servers:
+            raise ProgrammingError(
+                f'There is no data connection "{name}"; it lasts for one connection, so run CREATE'
+                " DATA CONNECTION or put it in the mappings file."
+            )
+        return self.servers[name]
+
+    def require_database(self) -> str:
+        if self.database is None:
+            raise ProgrammingError(
+                "The connection has no database; name one in the URI or with database=,"
+                " or write tables as database.collection."
+            )
+        return self.database
+
+    def locate(self, name: Name) -> Located | None:
+        if name[0] == COLLECTIONS:
+            return self._matching(name[1], name[2])
+        for place in self._readings(name):
+            if found := self._at(place):
+                return found
+        # SQL ignores case where MongoDB does not.
+        for place in self._readings(name):
+            server = self.servers[place.server]
+            if place.database != server.database:
+                databases = {fold(known): known for known in server.database_names()}
+                place = replace(place, database=databases.get(fold(place.database), place.database))
+            listed = server.collections(place.database)
+            same = [d.name for d in listed if fold(d.name) == fold(place.collection)]
+            if len(same) > 1:
+                choices = " or ".join(f'"{choice}"' for choice in same)
+                raise ProgrammingError(
+                    f'The name "{place.collection}" is ambiguous; write {choices}.'
+                )
+            if found := self._at(replace(place, collection=same[0]) if same else place):
+                return found
+        return None
+
+    def _readings(self, name: Name) -> Iterator[Place]:
+        """`a.b` is collection b of database a, else the collection with a dot in its name."""
+        remote = len(name) > 1 and name[0] and fold(name[0]) in self.servers
+        for server, rest in [(fold(name[0]), name[1:])] * bool(remote) + [("", name)]:
+            if len(rest) > 1:
+                yield Place(rest[0], ".".join(rest[1:]), server)
+            if database := self.servers[server].database:
+                yield Place(database, ".".join(rest), server)
+        if len(name) == 1 and fold(name[0]) in self.temporary and not self.database:
+            yield Place("", name[0])
+
+    def _at(self, place: Place) -> Located | None:
+        name = place.collection
+        if not place.server:
+            own = place.database == (self.database or "")
+            if own and fold(name) in self.temporary:
+                return self.mapped(self.temporary[fold(name)], None)
+            mapping = self.stored.get(place.database, name)
+            # A table is gone with its collection, however that was dropped.
+            own_place = replace(place, collection=mapping.collection) if mapping else place
+            if mapping and (not mapping.is_table or self.describe(own_place)):
+                return self.mapped(mapping, place.database)
+        description = self.describe(place)
+        return Located(place, description) if description else None
+
+    def describe(self, place: Place) -> Description | None:
+        server, database, name = self.server(place.server), place.database, place.collection
+
+        def ask() -> Description | None:
+            return next(iter(server.collections(database, name)), None)
+
+        return server.kept((database, name), ask, vital=True) if name else None
+
+    def mapped(self, mapping: Mapping, home: str | None) -> Located:
+        server = self.server(mapping.server)
+        database = mapping.database or (server.database if mapping.server else home)
+        if mapping.server and not database:
+            raise ProgrammingError(
+                f'The data connection "{mapping.server}" has no database; write'
+                " EXTERNAL NAME database.collection."
+            )
+        pipeline = mapping.options.get("pipeline", "")
+        database = database or self.require_database()
+        place = Place(database, mapping.collection, mapping.server, pipeline, mapping.flatten)
+        description = self.describe(place)
+        if description is None and mapping.options.get("checkExistence") != "false":
+            known = [description.name for description in server.collections(database)]
+            raise ProgrammingError(
+                f'The mapping "{mapping.name}" is of the collection "{place}", which does not'
+                f" exist{suggestion(mapping.collection, known)}"
+            )
+        description = description or Description(mapping.collection, options={})
+        if pipeline:  # Its documents are no longer those that the validator describes.
+            description = _as_view(description, description.collated)
+        return Located(place, description, mapping, home)
+
+    def _matching(self, source: str, pattern: str) -> Located:
+        if not source or "." in source or source.startswith("$"):
+            raise ProgrammingError(f'"{source}" cannot be the name of the source column.')
+        for place in self._readings(tuple(pattern.split("."))):
+            listed = self.servers[place.server].collections(place.database)
+            members = [d for d in listed if fnmatch.fnmatchcase(d.name, place.collection)]
+            if len(members) > MAX_COLLECTIONS:
+                raise NotSupportedError(
+                    f'"{pattern}" matches {len(members):,} collections, and the limit is'
+                    f" {MAX_COLLECTIONS}."
+                )
+            if members:
+                first, *others = (member.name for member in members)
+                stages = [naming(source, first)]
+                stages += [
+                    {"$unionWith": {"coll": n, "pipeline": [naming(source, n)]}} for n in others
+                ]
+                place = replace(place, collection=first, pipeline=json_util.dumps(stages))
+                description = _as_view(members[0], any(member.collated for member in members))
+                return Located(place, description, members=tuple(members), source=source)
+        raise ProgrammingError(f'No collection matches "{pattern}".')
+
+    def mappings(self, database: str | None) -> dict[str, tuple[Mapping, bool]]:
+        """Each by its folded name, with whether it is temporary."""
+        stored = self.stored.all(database) if database else []
+        temporary = self.temporary.values() if database == self.database else ()
+        listed = [(mapping, False) for mapping in stored] + [(m, True) for m in temporary]
+        return {fold(mapping.name): (mapping, kind) for mapping, kind in listed}
+
+    def table_kinds(self, database: str) -> dict[str, str]:
+        """The names of a database's tables, each with "collection", "view" or "timeseries"."""
+        mapped, listed = self.mappings(database), self.servers[""].collections(database)
+        present = {description.name for description in listed}
+        kinds = {d.name: d.kind for d in listed if fold(d.name) not in mapped}
+        for mapping, _ in mapped.values():
+            if not mapping.is_table or mapping.collection in present:
+                kinds[mapping.name] = "view" if "pipeline" in mapping.options else "collection"
+        return dict(sorted(kinds.items()))
+
+    def missing(self, name: Name) -> NoReturn:
+        if len(name) == 1:
+            self.require_database()
+        known = [
+            f"{place.database}.{table}" if place.database == name[0] and len(name) > 1 else table
+            for place in self._readings(name)
+            for table in (() if place.server else self.table_kinds(place.database))
+        ]
+        text = ".".join(name)
+        where = f' in the database "{self.database}"' if len(name) == 1 else ""
+        raise ProgrammingError(f'There is no table "{text}"{where}{suggestion(text, known)}')
+
+
+def naming(source: str, collection: str) -> dict[str, Any]:
+    return {"$set": {source: {"$literal": collection}}}
+
+
+def _as_view(description: Description, collated: bool) -> Description:
+    return replace(description, kind="view", options={"collation": {}} if collated else {})

@@ -1,0 +1,174 @@
+"""The mappings that a database keeps for all its users, one document each."""
+
+from collections.abc import Mapping as Document
+from typing import Any
+
+from pymongo import ReturnDocument
+from pymongo.collection import Collection
+from pymongo.errors import DuplicateKeyError, InvalidName, OperationFailure
+
+from mongosql.catalog.server import CATALOG, NOT_THERE, UNAUTHORIZED, Server
+from mongosql.errors import NotSupportedError, ProgrammingError
+from mongosql.inference.mapping import Declared, Mapping, ParseType, column_type, parse_pipeline
+from mongosql.scan import wire
+from mongosql.schema import Field
+from mongosql.sqltext import fold
+from mongosql.tokens import Words, tokenize
+
+VERSION = 1
+
+
+class StoredMappings:
+    def __init__(self, server: Server, parse_type: ParseType) -> None:
+        self._server = server
+        self._parse_type = parse_type
+        self._parsed: dict[tuple[str, str], tuple[Document[str, Any], Mapping]] = {}
+
+    def _collection(self, database: str) -> Collection[dict[str, Any]]:
+        return self._server.client.get_database(database, wire.VALUES)[CATALOG]
+
+    def _find(self, database: str, filter: dict[str, Any]) -> list[dict[str, Any]]:
+        try:
+            return list(self._collection(database).find(filter, {"counters": False}))
+        except InvalidName:
+            return []
+        except OperationFailure as failure:
+            if failure.code not in (UNAUTHORIZED, *NOT_THERE):
+                raise
+            return []
+
+    def get(self, database: str, name: str) -> Mapping | None:
+        found = self._server.kept(
+            ("mapping", database, fold(name)),
+            lambda: self._find(database, {"_id": fold(name)}),
+            vital=True,
+        )
+        return self._read(database, found[0]) if found else None
+
+    def all(self, database: str) -> list[Mapping]:
+        return [self._read(database, document) for document in self._find(database, {})]
+
+    def put(self, database: str, mapping: Mapping, replace: bool) -> bool:
+        """False if the name is taken and `replace` is not set."""
+        collection, document = self._collection(database), _document(mapping)
+        key = {"_id": fold(mapping.name)}
+        try:
+            if replace:
+                self.get(database, mapping.name)  # One of a later version must stay whole.
+                collection.update_one(key, {"$set": document}, upsert=True)
+            else:
+                collection.insert_one(key | document)
+        except DuplicateKeyError:
+            return False
+        finally:
+            self._server.forget()
+        return True
+
+    def drop(self, database: str, name: str) -> bool:
+        try:
+            return bool(self._collection(database).find_one_and_delete({"_id": fold(name)}))
+        finally:
+            self._server.forget()
+
+    def advance(self, database: str, name: str, least: int, count: int) -> int:
+        """Take `count` numbers above `least` from a table's counter, and give the last."""
+        reached = {"$max": [{"$ifNull": ["$counters.identity", 0]}, least]}
+        document = self._collection(database).find_one_and_update(
+            {"_id": fold(name)},
+            [{"$set": {"counters.identity": {"$add": [reached, count]}}}],
+            return_document=ReturnDocument.AFTER,
+        )
+        if document is None:
+            raise ProgrammingError(f'The table "{name}" has been dropped.')
+        return int(document["counters"]["identity"])
+
+    def _read(self, database: str, document: Document[str, Any]) -> Mapping:
+        key, place = (database, str(document["_id"])), f"{database}.{CATALOG}"
+        if key in self._parsed and self._parsed[key][0] == document:
+            return self._parsed[key][1]
+        if isinstance(document.get("version"), int) and document["version"] > VERSION:
+            raise NotSupportedError(
+                f'The mapping "{key[1]}" in {place} has version {document["version"]}, and this'
+                f" release reads up to {VERSION}; upgrade mongosql-dbapi."
+            )
+        try:
+            mapping = _mapping(document, self._parse_type)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise ProgrammingError(
+                f'The mapping "{key[1]}" in {place} is damaged ({error!r}); drop it.'
+            ) from error
+        self._parsed[key] = document, mapping
+        return mapping
+
+
+def _document(mapping: Mapping) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "name": mapping.name,
+        "database": mapping.database,
+        "collection": mapping.collection,
+        "dataConnection": mapping.server,
+        "infers": mapping.infers,
+        "isTable": mapping.is_table,
+        "options": mapping.options,
+        "columns": [
+            {
+                "name": column.field.name,
+                "path": list(column.field.path),
+                "type": column.field.type.sql,
+                "required": column.required,
+                "default": column.default,
+                "identity": column.identity,
+            }
+            for column in mapping.columns
+        ],
+    }
+
+
+def _mapping(document: Document[str, Any], parse_type: ParseType) -> Mapping:
+    """Whoever can write to the database may have written it, so its SQL and stages are checked."""
+    parse_pipeline(document["options"].get("pipeline", "[]"))
+    return Mapping(
+        document["name"],
+        document["database"],
+        document["collection"],
+        tuple(
+            Declared(
+                Field(
+                    column["name"], tuple(column["path"]), column_type(parse_type(column["type"]))
+                ),
+                column["required"],
+                column["default"] and checked_default(column["default"]),
+                column["identity"],
+            )
+            for column in document["columns"]
+        ),
+        dict(document["options"]),
+        document["dataConnection"],
+        document["infers"],
+        document["isTable"],
+    )
+
+
+def checked_default(sql: str) -> str:
+    """One expression that reads no table, file or parameter."""
+    tokens = tokenize(sql)
+    forbidden = {token.text.upper() for token in tokens} & _NOT_IN_A_DEFAULT
+    if forbidden or Words(sql, tokens).text_until("a default", ")", ",") != sql:
+        raise ProgrammingError(
+            f"A default must be one expression without a subquery, unlike {sql}."
+        )
+    return sql
+
+
+_NOT_IN_A_DEFAULT = {
+    "SELECT",
+    "FROM",
+    "TABLE",
+    "PIVOT",
+    "UNPIVOT",
+    "DESCRIBE",
+    "SUMMARIZE",
+    "$",
+    ";",
+}

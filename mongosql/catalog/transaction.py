@@ -1,0 +1,127 @@
+"""A connection's transaction. It begins with the first write."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+
+from pymongo.errors import PyMongoError
+from pymongo.read_concern import ReadConcern
+from pymongo.read_preferences import ReadPreference
+
+from mongosql.catalog.server import Server
+from mongosql.errors import NotSupportedError, OperationalError
+from mongosql.scan.wire import Shared
+from mongosql.schema import Place
+
+COMMIT_PATIENCE = 120  # seconds, as in PyMongo's own with_transaction
+ABORTED = "The transaction was aborted by an earlier error, and none of its writes remain"
+
+
+class Transaction:
+    def __init__(self, server: Server, autocommit: bool) -> None:
+        self.autocommit = autocommit
+        self.shared: Shared | None = None
+        self.written: set[tuple[str, str]] = set()  # Databases and collections.
+        self.unfinished: Place | None = None  # Where the running statement has sent a write.
+        self._server = server
+        self._begun = False  # By BEGIN, which suspends autocommit.
+        self._aborted = False
+        self._applied = ""  # Why some writes since the last commit can no longer be undone.
+
+    @property
+    def wanted(self) -> bool:
+        return self._begun or not self.autocommit
+
+    @property
+    def idle(self) -> bool:
+        return not (self.shared or self._aborted)
+
+    def has_written(self, place: Place) -> bool:
+        key, running = (place.database, place.collection), self.unfinished
+        return key in self.written or bool(
+            running and key == (running.database, running.collection)
+        )
+
+    def check(self) -> None:
+        if self._aborted:
+            raise OperationalError(f"{ABORTED}; call rollback() to go on.")
+
+    def begin(self) -> None:
+        self._begun = True
+
+    def open(self) -> None:
+        """Before a write."""
+        client = self._server.client
+        if self.wanted and not (self.shared or self._server.standalone):
+            if not client.write_concern.acknowledged:
+                raise NotSupportedError("A transaction needs acknowledged writes; use autocommit.")
+            session = client.start_session()
+            concern = client.read_concern if client.read_concern.level else ReadConcern("snapshot")
+            session.start_transaction(concern, read_preference=ReadPreference.PRIMARY)
+            self.shared = Shared(session, threading.Lock())
+
+    def wrote(self, place: Place) -> None:
+        if self.shared:
+            self.written.add((place.database, place.collection))
+        elif self.wanted and self._server.standalone:
+            self._applied = "a standalone server has no transactions"
+
+    def fail(self) -> bool:
+        """After an error of the server's, which ends a transaction. Whether writes were lost."""
+        self._aborted |= bool(self.written)
+        self._abort()
+        return self._aborted
+
+    def settle(self, statement: str) -> None:
+        """Before a statement that MongoDB cannot run inside a transaction."""
+        if self.written:
+            begun = self._begun
+            self.commit()
+            self._begun, self._applied = begun, f"{statement} committed them"
+        self._abort()
+
+    @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        """For the writes of a statement that has been settled for."""
+        before, self.autocommit, self._begun = (self.autocommit, self._begun), True, False
+        try:
+            yield
+        finally:
+            self.autocommit, self._begun = before
+
+    def commit(self) -> None:
+        aborted, self._aborted, self._begun, self._applied = self._aborted, False, False, ""
+        if aborted:
+            raise OperationalError(f"{ABORTED}, so nothing was committed.")
+        deadline = time.monotonic() + COMMIT_PATIENCE
+        try:
+            while self.shared and self.written:
+                try:
+                    with self.shared.lock:
+                        self.shared.session.commit_transaction()
+                    return
+                except PyMongoError as error:
+                    if not error.has_error_label("UnknownTransactionCommitResult"):
+                        raise
+                    if time.monotonic() > deadline:
+                        raise OperationalError(
+                            "MongoDB has not said whether the transaction was committed;"
+                            " check the data before you repeat it."
+                        ) from error
+                    time.sleep(0.1)
+        finally:
+            self._abort()
+
+    def rollback(self) -> None:
+        applied, self._aborted, self._begun, self._applied = self._applied, False, False, ""
+        self._abort()
+        if applied:
+            raise NotSupportedError(f"The writes cannot be rolled back, since {applied}.")
+
+    def _abort(self) -> None:
+        shared, self.shared, self.written = self.shared, None, set()
+        self.unfinished = None
+        if shared:
+            with contextlib.suppress(PyMongoError):
+                shared.session.end_session()

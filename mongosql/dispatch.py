@@ -1,0 +1,176 @@
+"""Send each statement to its handler."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pymongo.errors import PyMongoError
+
+from mongosql import errors
+from mongosql.engine import commands
+from mongosql.engine.call import Call
+from mongosql.engine.context import Context
+from mongosql.engine.execution import Execution
+from mongosql.engine.explain import explain
+from mongosql.engine.result import Result
+from mongosql.engine.select import prepare, select
+from mongosql.engine.statements import Parameters, Statement, bind_values, split
+from mongosql.engine.translate import translated
+from mongosql.writes import change, copying, indexes, insert, mappings, syntax, tables
+
+Handler = Callable[[Call], Result]
+
+SETS_AT_ONCE = 100_000  # of executemany's parameters
+
+
+def execute(context: Context, sql: str, given: Parameters | None, execution: Execution) -> Result:
+    names = tuple(given) if isinstance(given, Mapping) else ()
+    known = context.queries.get((sql, names)) if isinstance(sql, str) else None
+    with translated():
+        statements = [known.statement] if known else split(sql, names)
+        parameters = bind_values(statements, given)
+        if known and known.lookup and context.catalog.transaction.idle:
+            with contextlib.suppress(PyMongoError):  # The general way retries, or says why not.
+                if result := known.lookup(parameters, execution.control):
+                    return result
+            known.lookup = None
+
+    def work() -> Result:
+        result = Result()
+        for statement in statements:
+            result.drain()
+            result = _handle(context, execution, statement, [parameters])
+        if len(statements) == 1 and (prepared := context.queries.get(statements[0].sql)):
+            context.queries[sql, names] = prepared
+        return result
+
+    return _perform(context, execution, work)
+
+
+def execute_many(
+    context: Context, sql: str, given: Iterable[Parameters], execution: Execution
+) -> Result:
+    """The sets are taken on the caller's thread, to which an iterator over them may be tied."""
+    remaining, total = iter(given), Result(rowcount=0)
+    while chunk := list(itertools.islice(remaining, SETS_AT_ONCE)):
+        with translated():
+            statements = split(sql, tuple(chunk[0]) if isinstance(chunk[0], Mapping) else ())
+            sets = [bind_values(statements, parameters) for parameters in chunk]
+        if (
+            len(statements) != 1
+            or _call(context, execution, statements[0], sets).opening not in _WRITES
+        ):
+            raise errors.ProgrammingError("executemany runs one INSERT, SINK, UPDATE or DELETE.")
+        work = functools.partial(_handle, context, execution, statements[0], sets)
+        total = total.followed_by(_perform(context, execution, work, keep_open=True))
+    execution.close()
+    return total
+
+
+def load_mappings(context: Context, path: str | Path, execution: Execution) -> None:
+    try:
+        text = Path(path).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise errors.InterfaceError(
+            f"Cannot read the mappings file {path} as UTF-8: {error}."
+        ) from None
+
+    def work() -> Result:
+        for number, statement in enumerate(split(text), 1):
+            call = _call(context, execution, statement, [{}])
+            try:
+                if call.opening in _CREATE_MAPPING:
+                    mappings.create(call, temporary=True)
+                elif call.opening in _CREATE_DATA_CONNECTION:
+                    commands.create_data_connection(call, trusted=True)
+                else:
+                    call.words.fail("CREATE MAPPING or CREATE DATA CONNECTION")
+            except errors.Error as error:
+                error.args = (f"In statement {number} of {path}: {error}",)
+                raise
+        return Result()
+
+    _perform(context, execution, work)
+
+
+def _perform(
+    context: Context, execution: Execution, work: Callable[[], Result], keep_open: bool = False
+) -> Result:
+    transaction = context.catalog.transaction
+    try:
+        result = execution.call(work)
+    except BaseException as error:
+        # Any error of the server's ends a transaction, and so does a statement half done.
+        fatal = isinstance(error, errors.OperationalError) or not isinstance(error, errors.Error)
+        outcome = ""
+        if transaction.shared and (fatal or transaction.unfinished or not transaction.written):
+            outcome = " The transaction is aborted; call rollback()." * transaction.fail()
+        elif execution.written is not None:
+            count = f"{'At least ' * fatal}{execution.written:,}"
+            outcome = f" {count} {'row was' if execution.written == 1 else 'rows were'} written."
+        if isinstance(error, errors.Error):
+            error.args = (f"{error}{outcome}",)
+        raise
+    if not (result.running or keep_open):
+        execution.close()
+    return result
+
+
+def _call(
+    context: Context, execution: Execution, statement: Statement, sets: Sequence[Mapping[str, Any]]
+) -> Call:
+    words = statement.words()
+    opening = words.take(*_HANDLERS) or syntax.write_after_with(words) or ""
+    return Call(context, execution, statement, sets, opening, words)
+
+
+def _handle(
+    context: Context, execution: Execution, statement: Statement, sets: Sequence[Mapping[str, Any]]
+) -> Result:
+    call = _call(context, execution, statement, sets)
+    if call.opening not in ("COMMIT", "ROLLBACK"):
+        context.catalog.transaction.check()
+    if call.opening:
+        return _HANDLERS[call.opening](call)
+    return select(call, prepare(context, statement))
+
+
+def _creating(*kinds: str) -> list[str]:
+    return [f"CREATE {replace}{kind}" for replace in ("", "OR REPLACE ") for kind in kinds]
+
+
+_CREATE_MAPPING = _creating("MAPPING", "TEMPORARY MAPPING", "TEMP MAPPING")
+_CREATE_DATA_CONNECTION = _creating("DATA CONNECTION")
+_WRITES: dict[str, Handler] = {
+    **dict.fromkeys(["INSERT", "SINK"], insert.insert),
+    **dict.fromkeys(["UPDATE", "DELETE", "TRUNCATE"], change.change),
+}
+# The first opening that fits counts. A statement with none of them is a query.
+_HANDLERS: dict[str, Handler] = {
+    **_WRITES,
+    **dict.fromkeys(["EXPLAIN ANALYZE", "EXPLAIN ANALYSE", "EXPLAIN"], explain),
+    **dict.fromkeys(
+        ["BEGIN", "START TRANSACTION", "COMMIT", "ROLLBACK"], commands.control_transaction
+    ),
+    **dict.fromkeys(["SHOW DATABASES", "SHOW SCHEMAS"], commands.show_databases),
+    "SHOW TABLES": commands.show_tables,
+    "SHOW MAPPINGS": commands.show_mappings,
+    **dict.fromkeys(["SHOW INDEXES", "SHOW INDEX"], commands.show_indexes),
+    **dict.fromkeys(["DESCRIBE", "DESC"], commands.describe),
+    "ANALYZE": commands.analyze,
+    **dict.fromkeys(_CREATE_MAPPING, mappings.create),
+    **dict.fromkeys(["DROP MAPPING", "DROP TEMPORARY MAPPING"], mappings.drop),
+    **dict.fromkeys(_CREATE_DATA_CONNECTION, commands.create_data_connection),
+    "DROP DATA CONNECTION": commands.drop_data_connection,
+    **dict.fromkeys(_creating("TABLE"), tables.create),
+    "ALTER TABLE": tables.alter,
+    "DROP TABLE": tables.drop,
+    **dict.fromkeys(["CREATE INDEX", "CREATE UNIQUE INDEX"], indexes.create),
+    "DROP INDEX": indexes.drop,
+    "COPY": copying.copy,
+    **dict.fromkeys(["SET", "RESET", "INSTALL", "LOAD"], commands.configure),
+    **dict.fromkeys([*_creating("SECRET"), "DROP SECRET"], commands.configure),
+}

@@ -1,0 +1,1 @@
+"""Statements that change data, collections and stored mappings."""

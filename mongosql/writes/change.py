@@ -1,0 +1,135 @@
+"""UPDATE and DELETE."""
+
+from collections.abc import Sequence
+
+from mongosql.engine.call import Call
+from mongosql.engine.result import Heading, Result
+from mongosql.engine.run import Run
+from mongosql.engine.select import attempt, prepare
+from mongosql.engine.statements import Statement
+from mongosql.errors import NotSupportedError
+from mongosql.pushdown.changes import Command, Destination, as_command
+from mongosql.pushdown.match import Match, all_of, any_of
+from mongosql.pushdown.plan import Plan
+from mongosql.scan import wire
+from mongosql.sqltext import quote
+from mongosql.writes import documents
+from mongosql.writes.picking import TARGET, Picked, assigned_slots
+from mongosql.writes.syntax import Write, parse_change
+from mongosql.writes.target import Slot, Target
+from mongosql.writes.values import conform, for_each_set, rows_of
+from mongosql.writes.writer import Change, Writer, perform
+
+FILTERS_AT_ONCE = 500
+
+
+def change(call: Call) -> Result:
+    write = parse_change(call)
+    rest = f", {write.others}" * bool(write.others) + f" WHERE {write.where}" * bool(write.where)
+
+    def body(writer: Writer) -> None:
+        target = writer.target
+        if target.blank:  # Its columns are unknown, and it has no rows.
+            return
+        if changes := _as_commands(call, target, write, rest):
+            writer.change_all(changes)
+            return
+        if not target.table().stored:
+            raise NotSupportedError(
+                "A time series can be changed only with a filter that is exact."
+            )
+        for parameters in call.sets:
+            picked = Picked(call.using(parameters), target, write, write.assignments, rest)
+            writer.change_each(change for _, change in picked.checked().changes())
+
+    return perform(call, write, body)
+
+
+def _as_commands(call: Call, target: Target, write: Write, rest: str) -> list[Change] | None:
+    """A command for each set of parameters, if MongoDB can be left to it."""
+    if write.returning or write.others or write.ctes or call.context.mode == "off":
+        return None
+    slots = assigned_slots(target, write.alias, write.assignments)
+    texts = [
+        slot.default if sql.upper() == "DEFAULT" else sql
+        for slot, (_, sql) in zip(slots, write.assignments, strict=True)
+    ]
+    destinations = [
+        Destination(s.path, s.type, frozenset(s.shape.tags), s.shape.nullable and not s.required)
+        for s in slots
+    ]
+
+    def plan(run: Run, plan: Plan, heading: Heading) -> list[Command]:
+        commands = []
+        for parameters in call.sets if run.query else ():
+            run.parameters = parameters
+            command = run.query and as_command(run.query, parameters, run.facts, destinations)
+            if not command or (command.hazardous and len(call.sets) > 1):
+                return []
+            commands.append(command)
+        return commands
+
+    sql = f"SELECT {', '.join(texts) or 'NULL'} FROM {TARGET} AS {quote(write.alias)} {rest}"
+    prepared = prepare(call.context, Statement.of(sql))
+    commands = attempt(call, prepared, plan, {TARGET: target.table}, planned=False)
+    if not commands or _may_fail_midway(call, target, slots, commands[0]):
+        return None
+    if _meets_faults(call, target, commands):
+        return None
+    constant = [at for at, value in enumerate(commands[0].values) if value is None]
+    chosen = [slots[at] for at in constant]
+    parts = for_each_set(call, chosen, [texts[at] for at in constant]) if constant else ()
+    rows = list(rows_of(call, [conform(call, chosen, part) for part in parts]))
+    if any(
+        slot.required and value is None
+        for given, row in rows
+        for slot, value in zip(given, row, strict=True)
+    ):
+        return None  # It is an error only if some row is to change.
+    changes = []
+    for number, command in enumerate(commands):
+        values = [
+            (s.path, documents.Computed(v))
+            for s, v in zip(slots, command.values, strict=True)
+            if v is not None
+        ]
+        if rows:
+            values += [
+                pair
+                for slot, value in zip(*rows[number], strict=True)
+                for pair in slot.assigned(value)
+            ]
+        safe = {"$expr": {"$not": [command.fault]}} if command.fault else {}
+        filter = all_of([Match(command.filter), Match(safe)]).filter
+        changes.append(Change(filter, documents.update(values) if slots else None, command.options))
+    return changes
+
+
+def _may_fail_midway(call: Call, target: Target, slots: Sequence[Slot], command: Command) -> bool:
+    """MongoDB does not say how far a failed update of many documents came."""
+    if not slots or call.catalog.transaction.shared or "$eq" in command.filter.get("_id", ()):
+        return False
+    mapping = target.located.mapping
+    if target.located.description.validator and not (mapping and mapping.is_table):
+        return True
+    assigned = {slot.path[0] for slot in slots}
+    keys = [key for index in target.indexes if index.unique for key in index.keys]
+    return any(
+        (key.column.path[0] if key.column else key.name.split(".")[0]) in assigned for key in keys
+    )
+
+
+def _meets_faults(call: Call, target: Target, commands: Sequence[Command]) -> bool:
+    """Whether a filter passes a misfit, or a value that MongoDB would compute otherwise."""
+    if not commands[0].fault:
+        return False
+    channel = call.catalog.channel(target.place, call.control)
+    for at in range(0, len(commands), FILTERS_AT_ONCE):
+        passing = any_of(Match(command.filter) for command in commands[at : at + FILTERS_AT_ONCE])
+        stages = [{"$match": passing.filter}, {"$match": {"$expr": commands[0].fault}}]
+        request = wire.Request(
+            [*stages, {"$limit": 1}, {"$project": {"_id": 1}}], commands[0].options
+        )
+        if list(channel.documents(request)):
+            return True
+    return False

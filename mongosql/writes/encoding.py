@@ -1,0 +1,184 @@
+"""SQL values as the BSON types that a field already holds."""
+
+import contextlib
+import re
+import uuid
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any
+
+from bson import Binary, Decimal128, Int64, json_util
+from duckdb.sqltypes import DuckDBPyType
+
+from mongosql import schema
+from mongosql.errors import DataError
+from mongosql.inference.mapping import column_type
+from mongosql.inference.shape import Shape
+from mongosql.pushdown.comparisons import stored_forms
+from mongosql.scan.wire import EXTENDED_JSON
+from mongosql.schema import INT64, INTEGERS, Field, Kind, Tag, Type
+from mongosql.sqltext import quote
+from mongosql.writes.documents import nest
+
+Encoder = Callable[[Any], Any]  # It is never given None.
+
+_FRACTIONS = ("decimal", "double", "float")
+_WHOLE = re.compile(r"-?(0|[1-9]\d{0,17})")
+
+
+def is_provisional(type: Type) -> bool:
+    """Whether, as an inferred type, it could lose part of a value that the field can well hold."""
+    return any(
+        t.kind in (Kind.INTEGER, Kind.DECIMAL, Kind.STRUCT) or not t.holds for t in type.walk()
+    )
+
+
+def accommodating(type: Type, given: DuckDBPyType) -> Type:
+    """An inferred type only says what was seen so far, so it makes room for what is written."""
+    if not type.holds and given.id != "null":
+        return storable(given)
+    if type.kind in (Kind.INTEGER, Kind.DECIMAL) and given.id in _FRACTIONS:
+        return column_type(given)
+    if type.kind is Kind.DECIMAL and given.id == "varchar":
+        return schema.VARCHAR
+    if type.kind is Kind.LIST and type.element and given.id == "list":
+        return replace(type, element=accommodating(type.element, _members(given)["child"]))
+    if type.kind is Kind.STRUCT and given.id == "struct":
+        return schema.struct(
+            replace(known, type=accommodating(known.type, inner))
+            if (known := type.field(name))
+            else Field(name, (name,), storable(inner))
+            for name, inner in _members(given).items()
+        )
+    return type
+
+
+def storable(given: DuckDBPyType) -> Type:
+    """The type of a new column for such values."""
+    if given.id == "null":
+        return schema.VARCHAR
+    return schema.JSON if '"NULL"' in str(given) else column_type(given)
+
+
+def _members(type: DuckDBPyType) -> dict[str, DuckDBPyType]:
+    return {name: inner for name, inner in type.children if isinstance(inner, DuckDBPyType)}
+
+
+def transport(type: Type) -> str:
+    """The SQL type in which values come to the encoder."""
+    if type.kind is Kind.STRUCT:
+        return f"STRUCT({', '.join(f'{quote(f.name)} {transport(f.type)}' for f in type.fields)})"
+    if type.element:
+        inner = transport(type.element)
+        return f"{inner}[]" if type.kind is Kind.LIST else f"MAP(VARCHAR, {inner})"
+    return "VARCHAR" if type.kind is Kind.TEXT else type.sql
+
+
+def encoder(type: Type, shape: Shape) -> Encoder | None:
+    """None where the value is stored as it is."""
+    if type.kind in (Kind.INTEGER, Kind.DOUBLE, Kind.DECIMAL):
+        return _number(type, shape)
+    if type.kind is Kind.TEXT:
+        return (
+            _uuid if type.name == "UUID" else _text(shape.tags) if type.name == "VARCHAR" else None
+        )
+    if type.kind is Kind.TIMESTAMP:
+        return _moment
+    if type.kind is Kind.JSON:
+        return _json
+    if type.kind is Kind.STRUCT:
+        return _document(type, shape)
+    if type.element is None:
+        return None
+    inner = encoder(
+        type.element, (shape.items if type.kind is Kind.LIST else shape.values) or Shape()
+    )
+    if inner is None:
+        return None
+    if type.kind is Kind.LIST:
+        return lambda items: [None if item is None else inner(item) for item in items]
+    return lambda items: {k: None if item is None else inner(item) for k, item in items.items()}
+
+
+def _document(type: Type, shape: Shape) -> Encoder:
+    members = [(f, shape.at(f.path), encoder(f.type, shape.at(f.path))) for f in type.fields]
+
+    def encode(value: dict[str, Any]) -> dict[str, Any]:
+        return nest(
+            (field.path, item if item is None or not inner else inner(item))
+            for field, known, inner in members
+            if (item := value[field.name]) is not None or known.nullable
+        )
+
+    return encode
+
+
+def _number(type: Type, shape: Shape) -> Encoder | None:
+    tags = shape.tags & schema.NUMBERS
+    if Tag.DECIMAL in tags and not (type.kind is Kind.DOUBLE and Tag.DOUBLE in tags):
+        return _decimal
+    if not tags and type.kind is Kind.DECIMAL:
+        return _decimal
+    if not tags <= INTEGERS and not (tags & INTEGERS and type.kind is Kind.INTEGER):
+        return None if type.kind is Kind.DOUBLE else float
+    if not tags and type.kind is Kind.DOUBLE:
+        return None
+    whole = Int64 if tags == {Tag.LONG} else int
+    if type.kind is Kind.INTEGER and type.name not in ("HUGEINT", "UHUGEINT", "UBIGINT"):
+        return None if whole is int else whole
+
+    def encode(value: float) -> Any:
+        if INT64[0] <= value <= INT64[1] and value == int(value):
+            return whole(int(value))
+        if type.kind is Kind.INTEGER:
+            raise DataError(f"The number {value} does not fit BSON's 64-bit integer.")
+        return float(value)
+
+    return encode
+
+
+def _decimal(value: float | Decimal | str) -> Decimal128:
+    try:
+        number = Decimal(str(value))
+        # DECIMAL(38, s) pads with zeros that BSON may have no room for.
+        crowded = len(number.as_tuple().digits) > 34 and "." in f"{number:f}"
+        return Decimal128(f"{number:f}".rstrip("0") if crowded else number)
+    except ArithmeticError:
+        raise DataError(
+            f"{value} is not a number of at most 34 digits, as BSON's decimal is."
+        ) from None
+
+
+def _uuid(text: str) -> Binary:
+    return Binary.from_uuid(uuid.UUID(text))
+
+
+def _text(tags: set[Tag]) -> Encoder | None:
+    """Text is stored as text, unless it is how a value of a type that the field holds is read."""
+    wanted = tags & {Tag.OBJECT_ID, Tag.UUID} if Tag.STRING in tags else tags & schema.SCALARS
+    if not wanted:
+        return None
+    if wanted - INTEGERS == {Tag.DECIMAL}:
+        return _decimal
+
+    def encode(text: str) -> Any:
+        if wanted & INTEGERS and _WHOLE.fullmatch(text):
+            return int(text)
+        forms = stored_forms(text, frozenset(wanted - INTEGERS))
+        return next((form for form in forms if not isinstance(form, str)), text)
+
+    return encode
+
+
+def _moment(value: date | str) -> datetime:
+    if isinstance(value, str):
+        raise DataError(f"The time {value} lies outside the years 1 to 9999.")
+    return value if isinstance(value, datetime) else datetime.combine(value, time())
+
+
+def _json(text: str) -> Any:
+    with contextlib.suppress(ValueError, TypeError):
+        return json_util.loads(text, json_options=EXTENDED_JSON)
+    raise DataError(f"A JSON value is not valid Extended JSON: {text[:100]}.")

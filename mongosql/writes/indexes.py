@@ -1,0 +1,115 @@
+"""CREATE INDEX and DROP INDEX."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from bson import Binary, DatetimeMS, ObjectId
+from pymongo.collection import Collection
+
+from mongosql.catalog.server import Server
+from mongosql.engine.call import Call
+from mongosql.engine.result import Result
+from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
+from mongosql.inference.mapping import Declared
+from mongosql.schema import INT64, Field, Kind, Tag, Type, dotted
+from mongosql.sqltext import fold
+from mongosql.writes.target import Target
+
+# The least value of each kind. MongoDB sees that an equality lies above it, and so uses the index.
+_LEAST: dict[Kind, Any] = {
+    **dict.fromkeys([Kind.INTEGER, Kind.DOUBLE, Kind.DECIMAL], -math.inf),
+    Kind.BOOLEAN: False,
+    Kind.TIMESTAMP: DatetimeMS(INT64[0]),
+    Kind.BLOB: Binary(b""),
+}
+
+
+def create(call: Call) -> Result:
+    words = call.words
+    if_absent = words.take("IF NOT EXISTS")
+    name = None if words.sees("ON") else words.dotted_name("the index's name")[-1]
+    words.expect("ON")
+    target = Target(call, tuple(words.dotted_name("a table")))
+
+    def part() -> tuple[Declared, int]:
+        slot = target.slot(words.dotted_name("a column"))
+        column = Declared(Field(slot.name, slot.path, slot.type), slot.required)
+        return column, -1 if words.take("ASC", "DESC") == "DESC" else 1
+
+    parts = words.bracketed(part)
+    words.end()
+    if any(index.name == name for index in target.indexes):
+        if if_absent:
+            return Result()
+        raise ProgrammingError(f'"{target.name}" has an index "{name}" already.')
+    call.catalog.transaction.settle("CREATE INDEX")
+    build_index(call, target.collection, name, parts, "UNIQUE" in call.opening)
+    return Result()
+
+
+def build_index(
+    call: Call,
+    collection: Collection[Any],
+    name: str | None,
+    parts: Sequence[tuple[Declared, int]],
+    unique: bool,
+) -> None:
+    keys, present = [], []
+    for column, direction in parts:
+        if not (key := dotted(column.field.path)):
+            raise NotSupportedError(f'MongoDB cannot index the key of "{column.field.name}".')
+        keys.append((key, direction))
+        if unique and not column.required and key != "_id":
+            present.append(_not_null(key, column.field.type))
+    options: dict[str, Any] = {"name": name} if name else {}
+    if unique:
+        # SQL lets any number of rows be NULL, where MongoDB would let only one.
+        options |= {"unique": True} | (
+            {"partialFilterExpression": {"$and": present}} if present else {}
+        )
+    with call.control.session(collection.database.client) as session:
+        collection.create_index(keys, session=session, **options)
+    Server.forget()
+
+
+def _not_null(key: str, type: Type) -> dict[str, Any]:
+    if type.kind is Kind.TEXT and type.name != "UUID":
+        return {"$or": [{key: {"$gte": ""}}, {key: {"$gte": ObjectId(bytes(12))}}]}
+    least = (
+        Binary(b"")
+        if Tag.UUID in type.holds and type.kind is not Kind.JSON
+        else _LEAST.get(type.kind)
+    )
+    if least is None:
+        raise NotSupportedError(f"A unique index cannot be on a column of type {type.name}.")
+    return {key: {"$gte": least}}
+
+
+def drop(call: Call) -> Result:
+    call.require_writing()
+    words, names = call.words, call.catalog.names
+    if_present = words.take("IF EXISTS")
+    *qualifier, name = words.dotted_name("the index's name")
+    if words.take("ON"):
+        collections = [Target(call, tuple(words.dotted_name("a table"))).collection]
+    else:
+        server, database = names.servers[""], ".".join(qualifier) or names.require_database()
+        listed = [d.name for d in server.collections(database) if d.kind != "view"]
+        collections = [server.client[database][collection] for collection in listed]
+    words.end()
+    known = [(c, index) for c in collections for index in c.index_information()]
+    found = [(collection, index) for collection, index in known if fold(index) == fold(name)]
+    if len(found) > 1:
+        raise ProgrammingError(
+            f'Several tables have an index "{name}"; write DROP INDEX ... ON table.'
+        )
+    if not (found or if_present):
+        raise ProgrammingError(
+            f'There is no index "{name}"{suggestion(name, (i for _, i in known))}'
+        )
+    for collection, index in found:
+        call.catalog.transaction.settle("DROP INDEX")
+        collection.drop_index(index)
+    Server.forget()
+    return Result()

@@ -1,0 +1,104 @@
+"""INSERT and SINK INTO."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mongosql.engine.call import Call
+from mongosql.engine.result import Result
+from mongosql.engine.select import Gathered, gather
+from mongosql.errors import ProgrammingError
+from mongosql.writes.new_rows import insert_rows
+from mongosql.writes.syntax import Write, parse_insert
+from mongosql.writes.target import Slot, Target
+from mongosql.writes.upsert import upsert
+from mongosql.writes.values import Conformed, check_not_null, conform, expression, for_each_set
+from mongosql.writes.writer import Writer, perform
+
+
+def insert(call: Call) -> Result:
+    return insert_from(call, parse_insert(call))
+
+
+def insert_from(call: Call, write: Write, source: Gathered | None = None) -> Result:
+    """`source` takes the place of the statement's own rows or query."""
+
+    def body(writer: Writer) -> None:
+        target = writer.target
+        given = (
+            [(_slots(target, write, source.heading.names), source)]
+            if source
+            else _given(call, target, write)
+        )
+        parts = [_completed(call, target, slots, rows) for slots, rows in given]
+        for part, (slots, _) in zip(parts, given, strict=True):
+            if write.conflict:
+                upsert(call, writer, write, write.conflict, part, len(slots))
+        if not write.conflict:
+            insert_rows(call, writer, parts)
+
+    return perform(call, write, body)
+
+
+def _given(call: Call, target: Target, write: Write) -> list[tuple[list[Slot], Gathered]]:
+    if write.query:
+        query = f"{write.ctes}FROM ({write.query})" if write.ctes else write.query
+        results = [gather(call.using(parameters), query) for parameters in call.sets]
+        return [(_slots(target, write, rows.heading.names), rows) for rows in results]
+    if len({len(row) for row in write.rows}) > 1:
+        raise ProgrammingError("The rows after VALUES differ in length.")
+    slots = _slots(target, write, write.rows[0])
+    if len(write.rows) == 1:
+        return [(slots, rows) for rows in for_each_set(call, slots, write.rows[0], write.ctes)]
+    rows = ", ".join(f"({', '.join(map(expression, slots, row))})" for row in write.rows)
+    return [(slots, gather(call.using(given), f"{write.ctes}VALUES {rows}")) for given in call.sets]
+
+
+def _slots(target: Target, write: Write, given: Sequence[str]) -> list[Slot]:
+    """The columns that the given values are for."""
+    if write.by_name and not write.rows:
+        slots = [target.slot([name]) for name in given]
+    elif write.columns is not None:
+        slots = list(map(target.slot, write.columns))
+    elif target.blank and not write.rows:
+        slots = [target.slot([name]) for name in given]
+    elif target.blank:
+        raise ProgrammingError(
+            f'"{target.name}" has no documents and no schema, so name its columns.'
+        )
+    else:
+        slots = target.slots()
+        if len(slots) == len(given) + 1:  # MongoDB makes up an _id.
+            slots = [slot for slot in slots if slot.path != ("_id",)]
+    if len(slots) != len(given):
+        raise ProgrammingError(f"There are {len(given)} values for {len(slots)} columns.")
+    return target.distinct(slots)
+
+
+def _completed(call: Call, target: Target, slots: list[Slot], rows: Gathered) -> Conformed:
+    """With the defaults of the other columns."""
+    names, mapping = {slot.name for slot in slots}, target.located.mapping
+    others = [
+        target.slot([column.field.name])
+        for column in (mapping.columns if mapping else ())
+        if column.field.name not in names and (column.default or column.required or column.identity)
+    ]
+    every, rows = conform(call, slots, rows, others)
+    for at, slot in enumerate(every):
+        if (
+            mapping
+            and slot.declared
+            and slot.declared.identity
+            and target.located.home
+            and len(rows.table)
+        ):
+            column = rows.table[at].combine_chunks()
+            needed, greatest = column.null_count, pc.max(column).as_py() or 0
+            last = call.catalog.names.stored.advance(
+                target.located.home, mapping.name, greatest, needed
+            )
+            numbers = pa.array(range(last - needed + 1, last + 1), column.type)
+            filled = pc.replace_with_mask(column, column.is_null(), numbers)
+            rows = Gathered(rows.heading, rows.table.set_column(at, rows.table.field(at), filled))
+    return check_not_null(Conformed(every, rows))

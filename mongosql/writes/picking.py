@@ -1,0 +1,113 @@
+"""DuckDB picks rows and their values, and each is written by `_id` if it is still as read."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from bson import json_util
+
+from mongosql import schema
+from mongosql.engine.call import Call
+from mongosql.engine.select import gather
+from mongosql.engine.workspace import Frame
+from mongosql.pushdown.facts import Document
+from mongosql.scan.wire import EXTENDED_JSON
+from mongosql.schema import Field, Table, dotted
+from mongosql.sqltext import fold, quote
+from mongosql.tokens import tokenize
+from mongosql.writes import documents
+from mongosql.writes.syntax import Assignment, Write
+from mongosql.writes.target import Slot, Target
+from mongosql.writes.values import Conformed, check_not_null, conform, expression, rows_of
+from mongosql.writes.writer import Change
+
+TARGET = "__target"
+
+
+def assigned_slots(target: Target, alias: str, assignments: Sequence[Assignment]) -> list[Slot]:
+    def own(names: tuple[str, ...]) -> tuple[str, ...]:
+        qualified = len(names) > 1 and fold(names[0]) == fold(alias)
+        return names[1:] if qualified and not target.table().row.field(names[0]) else names
+
+    return target.distinct([target.slot(own(names)) for names, _ in assignments])
+
+
+class Picked:
+    """The rows of `SELECT ... FROM target rest`. `extras` are further expressions to select."""
+
+    def __init__(
+        self,
+        call: Call,
+        target: Target,
+        write: Write,
+        assignments: Sequence[Assignment],
+        rest: str,
+        extras: Sequence[str] = (),
+        frames: Mapping[str, Frame] | None = None,
+    ) -> None:
+        self._call = call
+        self._extras = len(extras)
+        mentioned = _mentioned(" ".join([*(sql for _, sql in assignments), *extras, rest]))
+        known = None
+        while True:
+            slots = assigned_slots(target, write.alias, assignments)
+            if known == (known := target.table().row):
+                break  # Otherwise the query has found fields that are not yet guarded.
+            read = [
+                f.path[0]
+                for f in known.fields
+                if fold(f.name) in mentioned or "columns" in mentioned
+            ]
+            self._guarded = list(dict.fromkeys(["_id", *read]))
+            values = [
+                expression(slot, sql) for slot, (_, sql) in zip(slots, assignments, strict=True)
+            ]
+            stored = [f"{quote(write.alias)}.__stored{n}" for n in range(len(self._guarded))]
+            sql = f"{write.ctes}SELECT {', '.join([*values, *extras, *stored])}"
+            sql += f" FROM {TARGET} AS {quote(write.alias)} {rest}"
+            rows = gather(
+                call, sql, {TARGET: lambda: self._with_stored(target.table()), **(frames or {})}
+            )
+        self.conformed: Conformed = conform(call, slots, rows)
+
+    def _with_stored(self, table: Table) -> Table:
+        stored = [Field(f"__stored{n}", (key,), schema.JSON) for n, key in enumerate(self._guarded)]
+        return replace(table, row=schema.struct([*table.row.fields, *stored]))
+
+    def changes(self) -> Iterator[tuple[tuple[Any, ...], Change]]:
+        """With the extras of each. A row that a join repeats is changed once."""
+        seen = set()
+        for slots, row in rows_of(self._call, [self.conformed]):
+            first = len(slots) + self._extras
+            if row[first] not in seen:
+                seen.add(row[first])
+                pairs = (
+                    pair for slot, v in zip(slots, row, strict=False) for pair in slot.assigned(v)
+                )
+                update = documents.update(list(pairs)) if slots else None
+                yield row[len(slots) : first], Change(self._guard(row[first:]), update, {})
+
+    def checked(self) -> "Picked":
+        check_not_null(self.conformed)
+        return self
+
+    def _guard(self, stored: Sequence[str | None]) -> Document:
+        guard: Document = {}
+        for key, text in zip(self._guarded, stored, strict=True):
+            value = None if text is None else json_util.loads(text, json_options=EXTENDED_JSON)
+            if dotted((key,)):
+                guard[key] = {"$eq": value}
+            else:
+                actual = {"$ifNull": [documents.field_of("$$ROOT", key), None]}
+                guard.setdefault("$and", []).append(
+                    {"$expr": {"$eq": [actual, {"$literal": value}]}}
+                )
+        return guard
+
+
+def _mentioned(sql: str) -> set[str]:
+    """The names in some SQL, but for those of an upsert's new row."""
+    texts = ["", "", *(token.text for token in tokenize(sql))]
+    triples = zip(texts, texts[1:], texts[2:], strict=False)
+    names = {text for owner, dot, text in triples if (owner.lower(), dot) != ("excluded", ".")}
+    return {fold(name[1:-1].replace('""', '"') if name[0] == '"' else name) for name in names}

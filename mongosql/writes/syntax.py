@@ -1,0 +1,155 @@
+"""The clauses of INSERT, UPDATE and DELETE. Expressions and queries stay the user's text."""
+
+from dataclasses import dataclass, field
+
+from mongosql.catalog.names import Name
+from mongosql.engine.call import Call
+from mongosql.errors import ProgrammingError
+from mongosql.tokens import Words
+
+Assignment = tuple[Name, str]
+
+
+@dataclass
+class Conflict:
+    columns: list[str] = field(default_factory=list)
+    replaces: bool = False  # Every given column is assigned.
+    assignments: list[Assignment] = field(default_factory=list)
+    where: str = ""
+    in_turn: bool = False  # Rows with one key apply one after another; else only the first does.
+
+
+@dataclass
+class Write:
+    ctes: str  # A WITH clause in front of the statement.
+    table: Name
+    alias: str
+    returning: str = ""
+    # Of an INSERT, which has either rows or a query.
+    columns: list[Name] | None = None
+    by_name: bool = False
+    rows: list[list[str]] = field(default_factory=list)
+    query: str = ""
+    conflict: Conflict | None = None
+    # Of an UPDATE or a DELETE.
+    assignments: list[Assignment] = field(default_factory=list)
+    others: str = ""  # Tables after FROM or USING.
+    where: str = ""
+
+
+_VERBS = ("INSERT", "SINK", "UPDATE", "DELETE")
+_AFTER_SOURCE = ("ON CONFLICT", "RETURNING")
+_QUERY = ("SELECT", "FROM", "WITH", "VALUES", "TABLE", "(")
+
+
+def write_after_with(words: Words) -> str | None:
+    """Move past a WITH clause and the verb of a write, if that is what follows it."""
+    ahead = words.copy()
+    if not ahead.take("WITH") or ahead.done:
+        return None
+    verbs = ("INSERT INTO", "INSERT OR", "SINK INTO", "UPDATE", "DELETE FROM")
+    ahead.text_until("a query", "SELECT", "FROM", *verbs)
+    if not ahead.sees(*verbs):
+        return None
+    words.text_until("a query", *verbs)
+    return words.take(*_VERBS)
+
+
+def _start(call: Call, *next_words: str) -> Write:
+    words, ctes = call.words, call.statement.words()
+    table = tuple(words.dotted_name("a table"))
+    aliased = words.take("AS") or (next_words and not (words.done or words.sees(*next_words)))
+    prefix = ctes.text_until("a query", call.opening) + " " if ctes.sees("WITH") else ""
+    return Write(prefix, table, words.name("an alias") if aliased else table[-1])
+
+
+def _finish(words: Words, write: Write) -> Write:
+    if words.take("RETURNING"):
+        write.returning = words.text_until("what to return")
+    words.end()
+    return write
+
+
+def parse_insert(call: Call) -> Write:
+    words = call.words
+    short = "OR REPLACE" if call.opening == "SINK" else words.take("OR REPLACE", "OR IGNORE")
+    words.expect("INTO")
+    write = _start(call)
+    write.by_name = words.take("BY NAME", "BY POSITION") == "BY NAME"
+    if words.sees("(") and not words.sees(*(f"( {start}" for start in _QUERY)):
+        write.columns = words.bracketed(lambda: tuple(words.dotted_name("a column")))
+    if words.take("DEFAULT VALUES"):
+        write.columns, write.rows = [], [[]]
+    elif _has_plain_rows(words):
+        words.expect("VALUES")
+        write.rows = words.listed(lambda: _row(words))
+    elif words.sees(*_QUERY):
+        write.query = words.text_until("a query", *_AFTER_SOURCE)
+    else:
+        words.fail("VALUES or a query")
+    if short:
+        write.conflict = Conflict(replaces=short == "OR REPLACE", in_turn=call.opening == "SINK")
+    elif words.take("ON CONFLICT"):
+        write.conflict = _conflict(words)
+    return _finish(words, write)
+
+
+def _row(words: Words) -> list[str]:
+    return words.bracketed(lambda: words.text_until("a value", ",", ")"))
+
+
+def _has_plain_rows(words: Words) -> bool:
+    ahead = words.copy()
+    if not ahead.sees("VALUES"):
+        return False
+    ahead.text_until("values", "UNION", "EXCEPT", "INTERSECT", "ORDER", "LIMIT", *_AFTER_SOURCE)
+    return ahead.done or bool(ahead.sees(*_AFTER_SOURCE))
+
+
+def _conflict(words: Words) -> Conflict:
+    conflict = Conflict(words.bracketed(lambda: words.name("a column")) if words.sees("(") else [])
+    if words.expect("DO NOTHING", "DO UPDATE SET") == "DO UPDATE SET":
+        conflict.assignments = _assignments(words)
+        conflict.where = words.text_until("a condition", "RETURNING") if words.take("WHERE") else ""
+    return conflict
+
+
+def _assignments(words: Words) -> list[Assignment]:
+    def one() -> list[Assignment]:
+        def column() -> Name:
+            return tuple(words.dotted_name("a column"))
+
+        if not words.sees("("):
+            name = column()
+            words.expect("=")
+            return [(name, words.text_until("a value", ",", "FROM", "WHERE", "RETURNING"))]
+        names = words.bracketed(column)
+        words.expect("=")
+        words.take("ROW")
+        values = _row(words)
+        if len(names) != len(values):
+            raise ProgrammingError(f"SET has {len(names)} columns for {len(values)} values.")
+        return list(zip(names, values, strict=True))
+
+    return [assignment for several in words.listed(one) for assignment in several]
+
+
+def parse_change(call: Call) -> Write:
+    words = call.words
+    if call.opening == "TRUNCATE":
+        words.take("TABLE")
+        write = _start(call)
+        words.end()
+        return write
+    if call.opening == "UPDATE":
+        write = _start(call, "SET")
+        words.expect("SET")
+        write.assignments = _assignments(words)
+    else:
+        words.expect("FROM")
+        write = _start(call, "USING", "WHERE", "RETURNING")
+    if words.take("FROM" if write.assignments else "USING"):
+        write.others = words.text_until("a table", "WHERE", "RETURNING")
+    if words.take("WHERE"):
+        write.where = words.text_until("a condition", "RETURNING")
+    return _finish(words, write)

@@ -1,0 +1,155 @@
+"""The table that a statement writes to."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from bson import ObjectId
+from pymongo.errors import OperationFailure
+
+from mongosql import schema
+from mongosql.catalog.keys import TableIndex, primary_key, table_indexes
+from mongosql.catalog.names import Located, Name
+from mongosql.catalog.server import UNAUTHORIZED
+from mongosql.engine.call import Call
+from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
+from mongosql.inference import search
+from mongosql.inference.mapping import Declared
+from mongosql.inference.shape import Shape
+from mongosql.schema import Field, Kind, Origin, Table, Tag, Type, column_path, dotted
+from mongosql.sqltext import fold
+from mongosql.writes.documents import REMOVE, Computed, Path
+from mongosql.writes.encoding import Encoder, encoder
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A column, or a member inside one, that is given values."""
+
+    name: str
+    path: Path
+    type: Type
+    shape: Shape  # Of the values that are stored there.
+    declared: Declared | None = None
+
+    @property
+    def required(self) -> bool:
+        return bool(self.declared and self.declared.required)
+
+    @property
+    def default(self) -> str:
+        return (self.declared and self.declared.default) or "NULL"
+
+    @cached_property
+    def encode(self) -> Encoder | None:
+        return encoder(self.type, self.shape)
+
+    def assigned(self, value: Any) -> Iterator[tuple[Path, Any]]:
+        """What an update sets for a SQL value."""
+        if value is None:
+            yield self.path, None if self.shape.nullable else REMOVE
+        elif self.type.kind is Kind.STRUCT:  # Member by member, so that others survive.
+            for field in self.type.fields:
+                member = Slot(
+                    field.name, self.path + field.path, field.type, self.shape.at(field.path)
+                )
+                yield from member.assigned(value[field.name])
+        else:
+            stored, key = self.encode(value) if self.encode else value, dotted(self.path)
+            if key and isinstance(stored, ObjectId) and Tag.STRING in self.shape.tags:
+                was_text = {"$eq": [{"$type": f"${key}"}, "string"]}
+                stored = Computed({"$cond": [was_text, value, stored]})
+            yield self.path, stored
+
+
+class Target:
+    def __init__(self, call: Call, name: Name) -> None:
+        call.require_writing()
+        if len(name) == 1 and fold(name[0]) in call.context.frames:
+            raise NotSupportedError(f'"{name[0]}" is a registered frame, which cannot be changed.')
+        self._call = call
+        self.name = ".".join(name)
+        self.located: Located = call.catalog.require(name)
+        self.place = self.located.place
+        self.server = call.catalog.server(self.place)
+        if self.located.description.kind == "view":
+            raise NotSupportedError(
+                f'"{self.name}" is a view or a pipeline, which cannot be changed.'
+            )
+        self.collection = self.server.client[self.place.database][self.place.collection]
+        self._table: Table | None = None
+        self._version = 0
+        mapping = self.located.mapping
+        self._declared = {fold(c.field.name): c for c in mapping.columns} if mapping else {}
+
+    def table(self) -> Table:
+        """With its schema as it is now."""
+        catalog = self._call.catalog
+        if self._table is None or self._version != catalog.version:
+            self._table = catalog.table_at(self.located, self._call.control)
+            self._version = catalog.version
+        return self._table
+
+    def notice_documents(self) -> None:
+        """After an insert, which may be the first."""
+        if self.blank:
+            self._table = None
+
+    @property
+    def blank(self) -> bool:
+        """Whether it has neither documents nor a schema, so that any column may be written."""
+        learned = self._call.catalog.learned(self.table())
+        return bool(learned and learned.blank)
+
+    @cached_property
+    def shape(self) -> Shape:
+        """A mapping does not say which BSON types lie behind its columns."""
+        plain = replace(self.located, place=replace(self.place, flatten=frozenset()))
+        try:
+            return self._call.catalog.learn(plain, self._call.control).shape
+        except OperationFailure as failure:
+            if failure.code != UNAUTHORIZED:
+                raise
+            return Shape()
+
+    @property
+    def key(self) -> list[Field]:
+        return primary_key(self.located, self.table().row)
+
+    @cached_property
+    def indexes(self) -> list[TableIndex]:
+        return table_indexes(self.server, self.located, self.table().row)
+
+    def slots(self) -> list[Slot]:
+        return [self.slot((field.name,)) for field in self.table().row.fields]
+
+    def slot(self, names: Sequence[str]) -> Slot:
+        table, text = self.table(), ".".join(names)
+        found = column_path(table.row, names) or column_path(table.row, [text])
+        if found is None and self.blank:
+            found = (
+                tuple(text.split(".") if self.place.flatten else names),
+                schema.VARCHAR.holding(()),
+            )
+        if found is None and table.origin is Origin.SAMPLE:
+            channel = self._call.catalog.channel(self.place, self._call.control, aside=True)
+            documents = search.with_field(channel, table.row, names[-1], nested=len(names) > 1)
+            if self._call.catalog.widen(table, documents):
+                return self.slot(names)
+        if found is None:
+            ending = suggestion(text, (field.name for field in table.row.fields))
+            ending = "; ALTER TABLE ADD COLUMN makes one." if ending == "." else ending
+            raise ProgrammingError(f'"{self.name}" has no column "{text}"{ending}')
+        path, type = found
+        field = table.row.field(text)
+        # What was declared of a column holds for its members too.
+        declared = self._declared.get(fold(text if field else names[0]))
+        declared = declared if field or not declared else Declared(declared.field)
+        return Slot(field.name if field else text, path, type, self.shape.at(path), declared)
+
+    def distinct(self, slots: list[Slot]) -> list[Slot]:
+        names = [fold(slot.name) for slot in slots]
+        if twice := [slot.name for slot in slots if names.count(fold(slot.name)) > 1]:
+            raise ProgrammingError(f'The column "{twice[0]}" is given twice.')
+        return slots

@@ -1,0 +1,121 @@
+"""A statement's values for columns, computed and cast by DuckDB before any is written."""
+
+import contextlib
+import itertools
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import date, datetime
+from typing import Any, NamedTuple
+
+import duckdb
+import pyarrow as pa
+
+from mongosql.engine.call import Call
+from mongosql.engine.select import Gathered, gather
+from mongosql.engine.statements import Statement
+from mongosql.engine.workspace import Frame
+from mongosql.errors import IntegrityError
+from mongosql.pushdown.text import Edit, Span, edited
+from mongosql.schema import Kind
+from mongosql.sqltext import quote
+from mongosql.writes.encoding import accommodating, is_provisional, transport
+from mongosql.writes.target import Slot
+
+_ALIKE_IN_ARROW = (str, int, bool, float, bytes, date, datetime, uuid.UUID)
+
+
+class Conformed(NamedTuple):
+    """Rows whose first columns are for the slots, and have their types."""
+
+    slots: list[Slot]
+    rows: Gathered
+
+
+def expression(slot: Slot, sql: str) -> str:
+    """Cast by itself, since a list of values would first be given a common type."""
+    sql = slot.default if sql.upper() == "DEFAULT" else sql
+    provisional = not slot.declared and is_provisional(slot.type)
+    return f"({sql})" if provisional else f"CAST({sql} AS {slot.type.sql})"
+
+
+def conform(
+    call: Call, slots: Sequence[Slot], rows: Gathered, defaults: Sequence[Slot] = ()
+) -> Conformed:
+    """`rows` has a column for each slot, and then any others."""
+    types = rows.heading.types
+    slots = [
+        slot if slot.declared else replace(slot, type=accommodating(slot.type, type))
+        for slot, type in zip(slots, types, strict=False)
+    ]
+    given = [f"c{number}" for number in range(len(types))]
+    values = [*given[: len(slots)], *(f"({slot.default})" for slot in defaults)]
+    every = [*slots, *defaults]
+    if defaults or any(
+        str(t) != s.type.sql or s.type.sql != transport(s.type)
+        for s, t in zip(slots, types, strict=False)
+    ):
+        casts = [
+            f"{v}::{s.type.sql}::{transport(s.type)}" for v, s in zip(values, every, strict=True)
+        ]
+        sql = f"SELECT {', '.join(casts + given[len(slots) :])} FROM __given"
+        rows = gather(call, sql, {"__given": rows.frame()})
+    return Conformed(every, rows)
+
+
+def check_not_null(conformed: Conformed) -> Conformed:
+    for slot, column in zip(conformed.slots, conformed.rows.table.columns, strict=False):
+        if slot.required and column.null_count:
+            raise IntegrityError(f'The column "{slot.name}" may not be NULL.')
+    return conformed
+
+
+def for_each_set(
+    call: Call, slots: Sequence[Slot], texts: Sequence[str], ctes: str = ""
+) -> Iterator[Gathered]:
+    """A row of the expressions' values for each set of parameters, at once where that is exact."""
+    select = f"{ctes}SELECT {', '.join(map(expression, slots, texts)) or 'NULL'}"
+    statement = Statement.of(select)
+    frame = _as_frame(call, slots, texts) if len(call.sets) > 1 and not ctes else None
+    if frame and not any(
+        token.text.upper() in ("SELECT", "FROM") for token in statement.tokens[1:]
+    ):
+        edits = [
+            Edit(Span(at, at + 1 + len(name)), quote(f"${name}"))
+            for at, name in statement.parameters.items()
+        ]
+        with contextlib.suppress(
+            duckdb.BinderException
+        ):  # A string is cast less freely as a column.
+            yield gather(call, f"{edited(select, edits)} FROM __sets", {"__sets": frame})
+            return
+    for parameters in call.sets:
+        yield gather(call.using(parameters), select)
+
+
+def _as_frame(call: Call, slots: Sequence[Slot], texts: Sequence[str]) -> Frame | None:
+    # Arrow gives a column's values one type, which would show in their text.
+    textual = {
+        name
+        for slot, text in zip(slots, texts, strict=True)
+        if slot.type.kind is Kind.TEXT or {Kind.JSON, Kind.MAP} & {t.kind for t in slot.type.walk()}
+        for name in Statement.of(text).parameters.values()
+    }
+    columns: dict[str, Any] = {"__set": pa.nulls(len(call.sets), pa.int8())}
+    for name in call.parameters:
+        values = [parameters[name] for parameters in call.sets]
+        kinds = set(map(type, values)) - {type(None)}
+        mixed = len(kinds) > 1 and kinds != {int, float}
+        if mixed or (name in textual and (len(kinds) > 1 or not kinds <= set(_ALIKE_IN_ARROW))):
+            return None
+        try:
+            columns[f"${name}"] = pa.array(values)
+        except (pa.ArrowException, OverflowError, TypeError):
+            return None
+    return Frame(pa.table(columns))
+
+
+def rows_of(call: Call, parts: Sequence[Conformed]) -> Iterator[tuple[list[Slot], tuple[Any, ...]]]:
+    for slots, rows in parts:
+        for row in itertools.chain.from_iterable(rows.chunks(call.context, 10_000)):
+            yield slots, row

@@ -1,0 +1,207 @@
+"""Sends a statement's writes, in the transaction if there is one, and counts them."""
+
+import contextlib
+import itertools
+import random
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS, RawBSONDocument
+from pymongo import DeleteMany, DeleteOne, ReturnDocument, UpdateMany, UpdateOne
+from pymongo.client_session import ClientSession
+from pymongo.errors import BulkWriteError, PyMongoError
+
+from mongosql.engine.call import Call
+from mongosql.engine.misfits import Misfits, Widened
+from mongosql.engine.result import Result
+from mongosql.engine.select import gather
+from mongosql.engine.workspace import Frame
+from mongosql.errors import NotSupportedError, OperationalError
+from mongosql.pushdown.facts import Document
+from mongosql.pushdown.projection import select_list
+from mongosql.scan import wire
+from mongosql.scan.decoder import decoder
+from mongosql.scan.layout import Layout
+from mongosql.sqltext import quote
+from mongosql.writes.syntax import Write
+from mongosql.writes.target import Target
+
+BATCH = 5_000
+PATIENCE = 10  # seconds of starting a statement again that other writers get in the way of
+
+
+class Change(NamedTuple):
+    filter: Document
+    update: Document | list[Document] | None  # None deletes.
+    options: Document
+
+
+class Overtaken(OperationalError):
+    """A document changed between the read that picked it and its write."""
+
+
+class Writer:
+    def __init__(self, call: Call, target: Target, returns: bool) -> None:
+        self.target = target
+        self.returns = returns
+        self.count = 0
+        self.returned: list[bytes] = []
+        self._call = call
+        self._transaction = call.catalog.transaction
+        self._collection = target.collection.with_options(DEFAULT_RAW_BSON_OPTIONS)
+        self.acknowledged = self._collection.write_concern.acknowledged
+
+    @contextlib.contextmanager
+    def _session(self) -> Iterator[ClientSession | None]:
+        shared, client = self._transaction.shared, self.target.server.client
+        if shared:
+            self._transaction.unfinished = self.target.place
+        else:
+            self._transaction.wrote(self.target.place)
+            self._counted(0)
+        with self._call.control.session(client, shared.session if shared else None) as session:
+            try:
+                yield session if self.acknowledged else None
+            except BulkWriteError as error:
+                self._counted(
+                    sum(error.details[key] for key in ("nInserted", "nMatched", "nRemoved"))
+                )
+                raise
+
+    def _counted(self, count: int) -> None:
+        self.count += count
+        if not self._transaction.shared:
+            self._call.execution.written = (self._call.execution.written or 0) + count
+
+    def insert(self, chunks: Iterable[list[bytes]]) -> None:
+        """Each chunk is written while the next is made."""
+
+        def send(chunk: list[bytes]) -> None:
+            with self._session() as session:
+                self._collection.insert_many(map(RawBSONDocument, chunk), session=session)
+            self._counted(len(chunk))
+            self.returned += chunk if self.returns else ()
+
+        with ThreadPoolExecutor(1, "mongosql") as sender:
+            sending: Future[None] | None = None
+            try:
+                for chunk in filter(None, chunks):
+                    if sending:
+                        sending.result()
+                    sending = sender.submit(send, chunk)
+            finally:
+                if sending:
+                    sending.result()
+        self.target.notice_documents()
+
+    def change_all(self, changes: Sequence[Change]) -> None:
+        """Each applies to every document that it matches."""
+        self._bulk(
+            [
+                UpdateMany(f, u, **options) if u else DeleteMany(f, **options)
+                for f, u, options in changes
+            ]
+        )
+
+    def change_each(self, changes: Iterable[Change]) -> None:
+        """Each is for one document, and matches only while that is as it was read."""
+        remaining, wanted = iter(changes), self.count
+        while chunk := list(itertools.islice(remaining, 1 if self.returns else BATCH)):
+            wanted += len(chunk)
+            if self.returns:
+                self._change_and_fetch(chunk[0])
+            else:
+                self._bulk([UpdateOne(f, u) if u else DeleteOne(f) for f, u, _ in chunk])
+        if self.count < wanted and self.acknowledged:
+            raise Overtaken(
+                f"Another writer changed {wanted - self.count:,} of the rows after they were read,"
+                " and those were left alone."
+            )
+
+    def _bulk(self, requests: Sequence[Any]) -> None:
+        with self._session() as session:
+            result = self._collection.bulk_write(requests, session=session)
+        self._counted(result.matched_count + result.deleted_count if self.acknowledged else 0)
+
+    def _change_and_fetch(self, change: Change) -> None:
+        with self._session() as session:
+            if change.update:
+                document = self._collection.find_one_and_update(
+                    change.filter,
+                    change.update,
+                    return_document=ReturnDocument.AFTER,
+                    session=session,
+                )
+            else:
+                document = self._collection.find_one_and_delete(change.filter, session=session)
+        if document is not None:
+            self._counted(1)
+            self.returned.append(bytes(document.raw))
+
+
+def perform(call: Call, write: Write, body: Callable[[Writer], None]) -> Result:
+    """Run a write, and again if another writer got in its way before it had any effect."""
+    transaction, deadline = call.catalog.transaction, time.monotonic() + PATIENCE
+    target = Target(call, write.table)
+    if target.place.server and transaction.wanted:
+        raise NotSupportedError(
+            f'"{target.name}" is on another server than the transaction; use autocommit.'
+        )
+    if write.returning and not target.blank:
+        _returning(call, write, target, [])
+    for tries in itertools.count():
+        writer = Writer(call, target, bool(write.returning))
+        try:
+            transaction.open()
+            body(writer)
+            break
+        except (Overtaken, PyMongoError) as error:
+            if transaction.shared:
+                label = isinstance(error, PyMongoError) and error.has_error_label(
+                    "TransientTransactionError"
+                )
+                harmless = (
+                    label
+                    and getattr(error, "code", None) not in _LIMITS
+                    and not transaction.written
+                )
+            else:
+                harmless = isinstance(error, Overtaken) and not writer.count
+            if not harmless or time.monotonic() > deadline:
+                raise
+            transaction.fail()
+            time.sleep(random.uniform(0, min(0.002 * 2**tries, 0.1)))
+            call.control.check()
+    result = _returning(call, write, target, writer.returned) if write.returning else Result()
+    result.rowcount = writer.count if writer.acknowledged else -1
+    if transaction.shared:
+        transaction.wrote(target.place)
+    transaction.unfinished = None
+    return result
+
+
+_LIMITS = (251, 290, 388)  # These are labelled as transient, but would happen again.
+
+
+def _returning(call: Call, write: Write, target: Target, documents: list[bytes]) -> Result:
+    """The documents are read as any others are, so these are the values that a query will give."""
+    if documents and target.table().inferred:
+        call.catalog.widen(target.table(), documents[:100])
+    while True:
+        table, misfits = target.table(), Misfits(call.catalog, may_restart=True)
+        layout, batches = Layout(table.row), []
+        with contextlib.suppress(Widened):
+            for decoded in decoder(layout)(wire.as_array(documents)):
+                if decoded.misfits:
+                    misfits.meet(
+                        table, layout, decoded, call.catalog.channel(table.place, call.control)
+                    )
+                batches.append(decoded.batch)
+            break
+    call.execution.notices += misfits.notices()
+    frame = Frame(pa.Table.from_batches(batches, layout.schema), select_list(table.row))
+    sql = f"SELECT {write.returning} FROM __written AS {quote(write.alias)}"
+    return gather(call, sql, {"__written": frame}).result()

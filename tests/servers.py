@@ -1,0 +1,22 @@
+import contextlib
+import time
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return outcome
+
+
+@contextlib.contextmanager
+def failing(client, commands, times=1, skip=None, **how):
+    """The real server fails these commands, as its test switch failCommand makes it."""
+    mode = {"times": times} if skip is None else {"skip": skip}
+    data = {"failCommands": commands, **how}
+    client.admin.command("configureFailPoint", "failCommand", mode=mode, data=data)
+    try:
+        yield
+    finally:
+        client.admin.command("configureFailPoint", "failCommand", mode="off")
