@@ -1,5 +1,6 @@
 """The connection of PEP 249."""
 
+import contextlib
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
@@ -10,7 +11,7 @@ from mongosql.dbapi.cursor import Cursor
 from mongosql.dbapi.paging import Page, read_page
 from mongosql.dbapi.row_factories import RowFactory
 from mongosql.engine.context import Context
-from mongosql.engine.execution import Execution
+from mongosql.engine.execution import Execution, Watcher
 from mongosql.engine.statements import Parameters
 from mongosql.engine.translate import translated
 from mongosql.engine.workspace import Frame
@@ -38,6 +39,7 @@ class Connection:
         with translated():
             self._context = Context(uri, database, Options.take(options), options)
         self._executions: weakref.WeakSet[Execution] = weakref.WeakSet()
+        self._watcher: Watcher | None = None  # Set by the notebook and the command line.
         self.closed = False
         self.row_factory: RowFactory | None = self._context.options.row_factory
         try:
@@ -105,27 +107,26 @@ class Connection:
             self._context.catalog.transaction.rollback()
 
     def close(self) -> None:
-        if not self.closed:
-            self.closed = True
-            for execution in list(self._executions):
-                execution.close("The connection is closed.")
-            self._context.close()
+        """Rolls back what is not committed. Like any use of a closed connection, a second fails."""
+        self._check_open()
+        self.closed = True
+        for execution in list(self._executions):
+            execution.close("The connection is closed.")
+        self._context.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        try:
-            if not self.closed:
+        if not self.closed:
+            with contextlib.closing(self):
                 self.rollback() if kind else self.commit()
-        finally:
-            self.close()
 
     def __repr__(self) -> str:
         return f"<mongosql.Connection to {self._context.catalog.names.database!r}>"
 
     def _begin_execution(self) -> Execution:
-        execution = Execution(self._context.options.timeout)
+        execution = Execution(self._context.options.timeout, self._watcher)
         self._executions.add(execution)
         return execution
 

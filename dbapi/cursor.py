@@ -28,13 +28,12 @@ if TYPE_CHECKING:
 class Cursor:
     """Runs statements and hands out their rows. Get one from a `Connection`."""
 
-    lastrowid = None
-
     def __init__(self, connection: Connection, row_factory: RowFactory | None = None) -> None:
         self.row_factory = row_factory
         self.connection = connection
         self.arraysize = 1
         self.rowcount = -1
+        self.lastrowid: int | None = None  # The last inserted value of an identity column.
         self._closed = False
         self._execution: Execution | None = None
         self._heading: Heading | None = None
@@ -65,6 +64,7 @@ class Cursor:
         self._execution = self.connection._begin_execution()
         result = start(self._execution)
         self.rowcount, self._heading = result.rowcount, result.heading
+        self.lastrowid = result.lastrowid
         if result.heading:
             self._rows = Rows(result, result.heading, self.connection._context)
         return self

@@ -33,6 +33,14 @@ apilevel = "2.0"
 threadsafety = 1
 paramstyle = "qmark"
 
+
+def load_ipython_extension(shell: object) -> None:
+    """For `%load_ext mongosql`."""
+    from mongosql.dbapi.jupyter import register
+
+    register(shell)
+
+
 __all__ = [
     "BINARY",
     "DATETIME",

@@ -70,6 +70,13 @@ def execute_many(
     return total
 
 
+def insert_documents(
+    context: Context, name: tuple[str, ...], documents: Iterable[bytes], execution: Execution
+) -> Result:
+    call = _call(context, execution, Statement.of(""), [{}])
+    return _perform(context, execution, lambda: insert.insert_documents(call, name, documents))
+
+
 def load_mappings(context: Context, path: str | Path, execution: Execution) -> None:
     try:
         text = Path(path).read_text(encoding="utf-8-sig")

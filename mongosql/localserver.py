@@ -22,6 +22,7 @@ from mongosql.extras import require
 
 SETTING = "MONGOSQL_MONGOD"
 VERSION = "8.0"
+_THROWAWAY = {"writeConcernMajorityJournalDefault": False}  # No write waits for the disk.
 PATIENCE = 60  # seconds for a server to start or stop
 
 
@@ -123,7 +124,7 @@ def initiate(name: str, members: Sequence[Process], **client_options: Any) -> No
     deadline = time.monotonic() + PATIENCE
     with pymongo.MongoClient[dict[str, Any]](members[0].uri, **client_options) as client:
         try:
-            client.admin.command("replSetInitiate", {"_id": name, "members": listed})
+            client.admin.command("replSetInitiate", {"_id": name, "members": listed, **_THROWAWAY})
             while not client.admin.command("hello")["isWritablePrimary"]:
                 if time.monotonic() > deadline:
                     raise OperationalError("The local replica set has elected no primary.")

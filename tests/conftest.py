@@ -11,6 +11,7 @@ from mongosql import localserver
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=300)
 settings.load_profile("seeded")
 
+collect_ignore = ["sqlalchemy_suite"]
 _numbers = itertools.count()
 
 
@@ -44,7 +45,8 @@ def connect(uri, db):
 
     yield connect
     for connection in opened:
-        connection.close()
+        if not connection.closed:
+            connection.close()
 
 
 @pytest.fixture

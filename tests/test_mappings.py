@@ -65,8 +65,8 @@ def test_the_catalog_is_checked(con, db, change, error, message):
     db["_mongosql_catalog"].insert_one(VERSION_1)
     assert con.execute("FROM m").fetchall() == [(2,)]
     db["_mongosql_catalog"].update_one({}, {"$set": change})
+    mongosql.catalog.server.Server.forget()
     with pytest.raises(error, match=message):
-        mongosql.catalog.server.Server.forget()
         con.execute("FROM m")
 
 

@@ -78,6 +78,9 @@ class Server:
     def standalone(self) -> bool:
         return not (self.sharded or "setName" in self.hello)
 
+    def ping(self) -> None:
+        self._command("ping")
+
     def cluster_time(self) -> Timestamp:
         if self.standalone:
             raise NotSupportedError(

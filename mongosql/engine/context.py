@@ -1,7 +1,8 @@
 """What the statements of one connection share."""
 
+import threading
+import weakref
 from collections.abc import Hashable, Mapping
-from functools import cached_property
 from typing import Any
 
 import duckdb
@@ -10,6 +11,7 @@ from cachetools import LRUCache
 from mongosql.catalog.catalog import Catalog
 from mongosql.catalog.server import Server
 from mongosql.engine.duck import Duck
+from mongosql.engine.execution import close_all
 from mongosql.engine.facts import measurements
 from mongosql.engine.prepared import CACHED_CHARACTERS, Prepared, weight
 from mongosql.engine.workspace import EmptyTables, Frame
@@ -29,21 +31,30 @@ class Context:
             CACHED_CHARACTERS, lambda prepared: weight(prepared.text)
         )
 
-    @cached_property
-    def duck(self) -> Duck:
-        return Duck(self.options)
-
-    @cached_property
-    def empty_tables(self) -> EmptyTables:
-        return EmptyTables(self.duck)
+        self.duck = Duck(options)
+        self.empty_tables = EmptyTables(self.duck)
+        self._finalizer = weakref.finalize(self, _abandon, self.catalog, self.duck)
 
     @property
     def mode(self) -> Mode:
         return "off" if self.duck.means_otherwise else self.options.pushdown
 
     def close(self) -> None:
-        self.catalog.transaction.fail()
-        for server in self.catalog.names.servers.values():
-            server.client.close()
-        if "duck" in vars(self):
-            self.duck.close()
+        if self._finalizer.detach():
+            _close(self.catalog, self.duck)
+
+
+def _close(catalog: Catalog, duck: Duck) -> None:
+    catalog.transaction.fail()
+    for server in catalog.names.servers.values():
+        server.client.close()
+    duck.close()
+
+
+def _abandon(catalog: Catalog, duck: Duck) -> None:
+    """The garbage collector may have interrupted a holder of PyMongo's locks."""
+    if threading.main_thread().is_alive():
+        threading.Thread(target=_close, args=(catalog, duck), name="mongosql").start()
+    else:
+        close_all()
+        _close(catalog, duck)

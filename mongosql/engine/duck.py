@@ -2,6 +2,7 @@
 
 import functools
 import re
+import shutil
 import tempfile
 from typing import Any
 
@@ -17,20 +18,31 @@ _HARMLESS = re.compile(r"threads|memory_limit|max_.*|temp_directory|(s3|http|azu
 
 class Duck:
     def __init__(self, options: Options) -> None:
-        self.folder = tempfile.TemporaryDirectory(prefix="mongosql-", ignore_cleanup_errors=True)
+        self._options = options
         self._external = options.external_access
         self._settings: list[str] = []
         self.means_otherwise = False
-        config: dict[str, Any] = {"python_enable_replacements": False}
-        config["temp_directory"] = self.folder.name
-        if options.memory_limit is not None:
-            config["memory_limit"] = f"{options.memory_limit}B"
+
+    @functools.cached_property
+    def folder(self) -> str:
+        """For what does not fit in memory."""
+        return tempfile.mkdtemp(prefix="mongosql-")
+
+    @functools.cached_property
+    def _root(self) -> duckdb.DuckDBPyConnection:
+        config: dict[str, Any] = {
+            "python_enable_replacements": False,
+            "temp_directory": self.folder,
+        }
+        if self._options.memory_limit is not None:
+            config["memory_limit"] = f"{self._options.memory_limit}B"
         if not self._external:
             config |= {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-        self._root = duckdb.connect(config=config)
-        self._root.execute("SET GLOBAL TimeZone = 'UTC'")
+        root = duckdb.connect(config=config)
+        root.execute("SET GLOBAL TimeZone = 'UTC'")
         if not self._external:
-            self._root.execute("SET enable_external_access = false; SET lock_configuration = true")
+            root.execute("SET enable_external_access = false; SET lock_configuration = true")
+        return root
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
         """With views and registered objects of its own."""
@@ -52,8 +64,10 @@ class Duck:
             self.means_otherwise |= not _HARMLESS.fullmatch(setting.lower())
 
     def close(self) -> None:
-        self._root.close()
-        self.folder.cleanup()
+        if "_root" in vars(self):
+            self._root.close()
+        if "folder" in vars(self):
+            shutil.rmtree(self.folder, ignore_errors=True)
 
 
 @functools.cache

@@ -3,12 +3,13 @@
 import atexit
 import contextlib
 import contextvars
+import math
 import threading
 import time
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from mongosql import errors
 from mongosql.engine.translate import translated
@@ -18,14 +19,27 @@ T = TypeVar("T")
 
 CANCELLED = "The statement was cancelled."
 
+TICK = 0.2  # seconds between reports of progress
+
+
+class Progress(NamedTuple):
+    read: int  # documents
+    expected: int  # An estimate of those that will be read, or 0.
+    written: int
+
+
+Watcher = Callable[[Progress], object]
+
 _open: weakref.WeakSet["Execution"] = weakref.WeakSet()
 
 
 class Execution:
-    def __init__(self, timeout: float | None) -> None:
+    def __init__(self, timeout: float | None, watcher: Watcher | None = None) -> None:
         self.control = Control()
         self.notices: list[str] = []  # Warnings that the caller's thread has yet to raise.
         self.written: int | None = None  # Rows that stay written even if the statement fails.
+        self.reading: Callable[[], tuple[int, int]] = lambda: (0, 0)
+        self._watcher = watcher
         self._timeout = timeout
         self._spent = 0.0
         self._cleanups: list[Callable[[], object]] = []
@@ -53,10 +67,14 @@ class Execution:
         try:
             waiting.check()
             self.control.spawn(perform)
-            if not woken.wait(self._timeout and max(self._timeout - self._spent, 0)):
-                self.control.stop(
-                    f"The statement was stopped after its timeout of {self._timeout:g} s."
-                )
+            deadline = started + self._timeout - self._spent if self._timeout else math.inf
+            while not woken.wait(max(min(deadline - time.monotonic(), TICK), 0)):
+                if time.monotonic() >= deadline:
+                    self.control.stop(
+                        f"The statement was stopped after its timeout of {self._timeout:g} s."
+                    )
+                elif self._watcher:
+                    self._watcher(Progress(*self.reading(), self.written or 0))
             self.control.check()
             result = outcome.result()
         except BaseException:
@@ -89,7 +107,7 @@ class Execution:
 
 
 @atexit.register
-def _close_all() -> None:
+def close_all() -> None:
     """DuckDB's threads must not be inside Python code when the interpreter ends."""
     for execution in list(_open):
         execution.close()

@@ -33,6 +33,7 @@ class Report:
     access: Access | None = None
     requests: list[wire.Request] = field(default_factory=list)
     documents: int = 0
+    expected: int = 0
     bytes: int = 0
     seconds: float = 0
 

@@ -51,6 +51,7 @@ class Result:
         self.heading = heading
         self.schema = schema
         self.rowcount = rowcount
+        self.lastrowid: int | None = None
         # In place of batches: the rows as Python values, and a way to their batch.
         self.converted: tuple[list[Row], Callable[[], pa.RecordBatch]] | None = None
         self._held = deque(batches)

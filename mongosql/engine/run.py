@@ -54,6 +54,7 @@ class Run:
         self.misfits = Misfits(context.catalog, may_restart)
         self.facts = ServerFacts(context.catalog, context.measured, self._control, self._evaluate)
         self.scans = Scans(context, self._control, self.facts, self.misfits)
+        call.execution.reading = self.scans.progress
         self.tables: dict[Name, Table] = {}
         self._others: dict[Name, Frame] = {}  # Registered frames, and information_schema.
         self._exposed: set[Name] = set()

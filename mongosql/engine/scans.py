@@ -47,6 +47,12 @@ class Scans:
         self.readings.append(Reading(scan, channel, self._misfits))
         return self.readings[-1]
 
+    def progress(self) -> tuple[int, int]:
+        """Documents read, and expected if the scans so far have no stage that drops any."""
+        started = [reading for reading in self.readings if reading.report.access]
+        expected = [reading.report.expected for reading in started]
+        return sum(r.report.documents for r in started), sum(expected) if all(expected) else 0
+
     def access(self, scan: Scan, keys: Mapping[Feed, Keys]) -> Access:
         return choose_access(
             scan, keys, self._facts, self._context.mode, self._context.options.readers
@@ -64,6 +70,10 @@ class Scans:
                 ranges = partitions.ranges(
                     key, partitions.split_points(channel, key, access.readers)
                 )
+            scan = reading.scan
+            whole = access.filters == ({},) and all("$project" in stage for stage in scan.stages)
+            if whole and scan.table.stored and not scan.walk:
+                reading.report.expected = self._facts.statistics(scan.table).documents
             yield from reading.batches(access, ranges)
         except Exception as error:
             self.failure = self.failure or error
@@ -106,7 +116,7 @@ class Scans:
             try:
                 with contextlib.closing(self.batches(reading, access)) as batches:
                     staging.set_result(
-                        collect(batches, reading.layout.schema, self._context.duck.folder.name)
+                        collect(batches, reading.layout.schema, self._context.duck.folder)
                     )
             except BaseException as error:
                 staging.set_exception(error)

@@ -133,7 +133,7 @@ class Gathered(NamedTuple):
 def gather(call: Call, query: Prepared | str, given: Given | None = None) -> Gathered:
     def finish(run: Run, plan: Plan, heading: Heading) -> Gathered:
         schema, batches = _open(call, run, plan, heading)
-        table = collect(batches, schema, call.context.duck.folder.name)
+        table = collect(batches, schema, call.context.duck.folder)
         run.close()
         return Gathered(heading, table)
 

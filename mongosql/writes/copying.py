@@ -75,7 +75,7 @@ def _import(call: Call, name: Name, columns: list[str]) -> Result:
         _run(call, workspace, "FROM")
         relation = workspace.cursor.table("__rows")
         reader = relation.to_arrow_reader()
-        table = collect(iter(reader), reader.schema, call.context.duck.folder.name)
+        table = collect(iter(reader), reader.schema, call.context.duck.folder)
         rows = Gathered(Heading(relation.columns, relation.types), table)
     return insert_from(call, Write("", name, name[-1], by_name=True), rows)
 

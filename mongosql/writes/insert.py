@@ -1,10 +1,12 @@
 """INSERT and SINK INTO."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mongosql.catalog.names import Name
 from mongosql.engine.call import Call
 from mongosql.engine.result import Result
 from mongosql.engine.select import Gathered, gather
@@ -14,7 +16,7 @@ from mongosql.writes.syntax import Write, parse_insert
 from mongosql.writes.target import Slot, Target
 from mongosql.writes.upsert import upsert
 from mongosql.writes.values import Conformed, check_not_null, conform, expression, for_each_set
-from mongosql.writes.writer import Writer, perform
+from mongosql.writes.writer import BATCH, Writer, perform
 
 
 def insert(call: Call) -> Result:
@@ -37,8 +39,19 @@ def insert_from(call: Call, write: Write, source: Gathered | None = None) -> Res
                 upsert(call, writer, write, write.conflict, part, len(slots))
         if not write.conflict:
             insert_rows(call, writer, parts)
+            last = parts[-1]
+            for slot, column in zip(last.slots, last.rows.table.columns, strict=False):
+                if slot.declared and slot.declared.identity and len(column):
+                    writer.last_identity = column[-1].as_py()
 
     return perform(call, write, body)
+
+
+def insert_documents(call: Call, name: Name, documents: Iterable[bytes]) -> Result:
+    """As they are, whatever the table's columns."""
+    remaining = iter(documents)
+    chunks = iter(lambda: list(itertools.islice(remaining, BATCH)), [])
+    return perform(call, Write("", name, name[-1]), lambda writer: writer.insert(chunks))
 
 
 def _given(call: Call, target: Target, write: Write) -> list[tuple[list[Slot], Gathered]]:

@@ -8,12 +8,14 @@ import bson
 
 from mongosql.engine.call import Call
 from mongosql.engine.result import Row
-from mongosql.errors import IntegrityError
+from mongosql.errors import DataError, IntegrityError
 from mongosql.schema import Tag
 from mongosql.writes.documents import nest
 from mongosql.writes.target import Slot
 from mongosql.writes.values import Conformed
 from mongosql.writes.writer import BATCH, Writer
+
+MAX_BYTES = 16 * 2**20
 
 
 def insert_rows(call: Call, writer: Writer, parts: Sequence[Conformed]) -> None:
@@ -63,6 +65,9 @@ def document_builder(writer: Writer, slots: Sequence[Slot]) -> Callable[[Row], b
             raise IntegrityError(f'The column "{needs_id.name}" is the key, and needs a value.')
         if makes_id:
             document.setdefault("_id", bson.ObjectId())
-        return bson.encode(document)
+        data = bson.encode(document)
+        if len(data) > MAX_BYTES:
+            raise DataError(f"A row of {len(data):,} bytes is too large; MongoDB's limit is 16 MB.")
+        return data
 
     return build

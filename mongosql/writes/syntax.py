@@ -63,10 +63,17 @@ def _start(call: Call, *next_words: str) -> Write:
     return Write(prefix, table, words.name("an alias") if aliased else table[-1])
 
 
-def _finish(words: Words, write: Write) -> Write:
+def _finish(call: Call, write: Write) -> Write:
+    words = call.words
     if words.take("RETURNING"):
         write.returning = words.text_until("what to return")
     words.end()
+    # These clauses are put into a SELECT, which would also take a LIMIT or a UNION after them.
+    where = write.where or (write.conflict and write.conflict.where)
+    clauses = {"USING": write.others, "WHERE": where, "RETURNING": write.returning}
+    if given := " ".join(f"{keyword} {sql}\n" for keyword, sql in clauses.items() if sql):
+        with call.context.duck.cursor() as cursor:
+            cursor.extract_statements(f"DELETE FROM t {given}")
     return write
 
 
@@ -91,7 +98,7 @@ def parse_insert(call: Call) -> Write:
         write.conflict = Conflict(replaces=short == "OR REPLACE", in_turn=call.opening == "SINK")
     elif words.take("ON CONFLICT"):
         write.conflict = _conflict(words)
-    return _finish(words, write)
+    return _finish(call, write)
 
 
 def _row(words: Words) -> list[str]:
@@ -152,4 +159,4 @@ def parse_change(call: Call) -> Write:
         write.others = words.text_until("a table", "WHERE", "RETURNING")
     if words.take("WHERE"):
         write.where = words.text_until("a condition", "RETURNING")
-    return _finish(words, write)
+    return _finish(call, write)

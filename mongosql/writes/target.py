@@ -146,7 +146,10 @@ class Target:
         # What was declared of a column holds for its members too.
         declared = self._declared.get(fold(text if field else names[0]))
         declared = declared if field or not declared else Declared(declared.field)
-        return Slot(field.name if field else text, path, type, self.shape.at(path), declared)
+        shape = self.shape.at(path)
+        if path == ("_id",) and self.blank:  # Such ids were most likely ObjectIds when exported.
+            shape = Shape({Tag.OBJECT_ID, Tag.STRING})
+        return Slot(field.name if field else text, path, type, shape, declared)
 
     def distinct(self, slots: list[Slot]) -> list[Slot]:
         names = [fold(slot.name) for slot in slots]

@@ -49,6 +49,7 @@ class Writer:
         self.returns = returns
         self.count = 0
         self.returned: list[bytes] = []
+        self.last_identity: int | None = None
         self._call = call
         self._transaction = call.catalog.transaction
         self._collection = target.collection.with_options(DEFAULT_RAW_BSON_OPTIONS)
@@ -176,6 +177,7 @@ def perform(call: Call, write: Write, body: Callable[[Writer], None]) -> Result:
             time.sleep(random.uniform(0, min(0.002 * 2**tries, 0.1)))
             call.control.check()
     result = _returning(call, write, target, writer.returned) if write.returning else Result()
+    result.lastrowid = writer.last_identity
     result.rowcount = writer.count if writer.acknowledged else -1
     if transaction.shared:
         transaction.wrote(target.place)

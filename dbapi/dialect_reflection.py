@@ -1,0 +1,165 @@
+"""SQLAlchemy's reflection, answered from the catalog."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from bson import json_util
+from sqlalchemy import exc
+from sqlalchemy.engine import reflection
+
+import mongosql
+from mongosql.catalog.catalog import Catalog
+from mongosql.catalog.keys import TableIndex, primary_key, table_indexes
+from mongosql.catalog.names import Located
+from mongosql.dbapi.dialect_types import reflected
+from mongosql.engine.translate import translated
+from mongosql.inference.mapping import Declared
+from mongosql.scan.control import Control
+from mongosql.schema import Type
+
+_INTERNAL = ("admin", "config", "local")
+
+
+@contextlib.contextmanager
+def _catalog(connection: Any) -> Iterator[Catalog]:
+    try:
+        with translated():
+            yield connection.connection.dbapi_connection._context.catalog
+    except mongosql.Error as error:
+        raise exc.DBAPIError.instance(None, None, error, mongosql.Error) from error
+
+
+def _located(catalog: Catalog, name: str, schema: str | None) -> Located | None:
+    return catalog.names.locate((str(schema), str(name)) if schema else (str(name),))
+
+
+def _table(catalog: Catalog, name: str, schema: str | None) -> tuple[Located, Type]:
+    if (located := _located(catalog, name, schema)) is None:
+        raise exc.NoSuchTableError(f"{schema}.{name}" if schema else name)
+    return located, catalog.table_at(located, Control()).row
+
+
+def _names(connection: Any, schema: str | None, views: bool) -> list[str]:
+    with _catalog(connection) as catalog:
+        database = schema or catalog.names.database
+        kinds = catalog.names.table_kinds(database) if database else {}
+    return [name for name, kind in kinds.items() if (kind == "view") == views]
+
+
+def _indexes(connection: Any, name: str, schema: str | None) -> list[TableIndex]:
+    """Those on columns, but for the primary key's."""
+    with _catalog(connection) as catalog:
+        located, row = _table(catalog, name, schema)
+        key = primary_key(located, row)
+        listed = table_indexes(catalog.server(located.place), located, row)
+    return sorted(
+        index
+        for index in listed
+        if all(columns := [part.column for part in index.keys])
+        and not (index.unique and columns == key)
+    )
+
+
+class Reflection:
+    def _get_default_schema_name(self, connection: Any) -> Any:
+        with _catalog(connection) as catalog:
+            return catalog.names.database
+
+    @reflection.cache
+    def get_schema_names(self, connection: Any, **kw: Any) -> list[str]:
+        with _catalog(connection) as catalog:
+            names = {*catalog.names.servers[""].database_names(), catalog.names.database}
+        return sorted(name for name in names if name and name not in _INTERNAL)
+
+    @reflection.cache
+    def get_table_names(self, connection: Any, schema: str | None = None, **kw: Any) -> list[str]:
+        return _names(connection, schema, views=False)
+
+    @reflection.cache
+    def get_view_names(self, connection: Any, schema: str | None = None, **kw: Any) -> list[str]:
+        return _names(connection, schema, views=True)
+
+    @reflection.cache
+    def has_table(
+        self, connection: Any, table_name: str, schema: str | None = None, **kw: Any
+    ) -> bool:
+        with _catalog(connection) as catalog:
+            return _located(catalog, table_name, schema) is not None
+
+    @reflection.cache
+    def get_view_definition(
+        self, connection: Any, view_name: str, schema: str | None = None, **kw: Any
+    ) -> str:
+        """Its pipeline."""
+        with _catalog(connection) as catalog:
+            located = _located(catalog, view_name, schema)
+        if not located or located.description.kind != "view":
+            raise exc.NoSuchTableError(view_name)
+        return located.place.pipeline or json_util.dumps(
+            (located.description.options or {}).get("pipeline")
+        )
+
+    @reflection.cache
+    def get_columns(
+        self, connection: Any, table_name: str, schema: str | None = None, **kw: Any
+    ) -> list[Any]:
+        with _catalog(connection) as catalog:
+            located, row = _table(catalog, table_name, schema)
+        declared = {c.field.name: c for c in located.mapping.columns} if located.mapping else {}
+        return [
+            {
+                "name": field.name,
+                "type": reflected(field.type),
+                "nullable": not column.required,
+                "default": column.default,
+                "autoincrement": column.identity,
+            }
+            for field in row.fields
+            for column in [declared.get(field.name) or Declared(field)]
+        ]
+
+    @reflection.cache
+    def get_pk_constraint(
+        self, connection: Any, table_name: str, schema: str | None = None, **kw: Any
+    ) -> Any:
+        with _catalog(connection) as catalog:
+            key = primary_key(*_table(catalog, table_name, schema))
+        return {"constrained_columns": [field.name for field in key], "name": None}
+
+    @reflection.cache
+    def get_foreign_keys(
+        self, connection: Any, table_name: str, schema: str | None = None, **kw: Any
+    ) -> list[Any]:
+        with _catalog(connection) as catalog:
+            _table(catalog, table_name, schema)
+        return []
+
+    @reflection.cache
+    def get_indexes(
+        self, connection: Any, table_name: str, schema: str | None = None, **kw: Any
+    ) -> list[Any]:
+        return [
+            {
+                "name": index.name,
+                "column_names": [key.name for key in index.keys],
+                "unique": index.unique,
+            }
+            | ({"column_sorting": sorting} if sorting else {})
+            for index in _indexes(connection, table_name, schema)
+            for sorting in [{key.name: ("desc",) for key in index.keys if key.descending}]
+        ]
+
+    @reflection.cache
+    def get_unique_constraints(
+        self, connection: Any, table_name: str, schema: str | None = None, **kw: Any
+    ) -> list[Any]:
+        return [
+            {
+                "name": index.name,
+                "column_names": [key.name for key in index.keys],
+                "duplicates_index": index.name,
+            }
+            for index in _indexes(connection, table_name, schema)
+            if index.unique
+        ]

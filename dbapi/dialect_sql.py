@@ -1,0 +1,144 @@
+"""Where DuckDB's SQL and the driver's DDL differ from SQLAlchemy's generic ones."""
+
+# mypy: disable-error-code="no-untyped-call"
+
+import functools
+from typing import Any
+
+import duckdb
+from sqlalchemy import types
+from sqlalchemy.sql import compiler, expression
+
+from mongosql.errors import warn
+
+# Words that start a clause of the driver's own statements.
+_OURS = {
+    "external",
+    "generated",
+    "key",
+    "set",
+    "values",
+    "default",
+    "returning",
+    "update",
+    "delete",
+}
+
+
+@functools.cache
+def _keywords() -> set[str]:
+    with duckdb.connect() as duck:
+        sql = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category <> 'unreserved'"
+        return {word for (word,) in duck.execute(sql).fetchall()} | _OURS
+
+
+class Preparer(compiler.IdentifierPreparer):
+    def __init__(self, dialect: Any, **options: Any) -> None:
+        super().__init__(dialect, **options)
+        self.reserved_words = _keywords()
+
+
+class StatementCompiler(compiler.SQLCompiler):
+    def limit_clause(self, select: Any, **kw: Any) -> str:
+        parts = {"LIMIT": select._limit_clause, "OFFSET": select._offset_clause}
+        return "".join(f" {k} {self.process(v, **kw)}" for k, v in parts.items() if v is not None)
+
+    def for_update_clause(self, select: Any, **kw: Any) -> str:
+        warn("MongoDB cannot lock the rows that a query reads, so FOR UPDATE is left out.")
+        return ""
+
+    def visit_empty_set_expr(self, element_types: Any, **kw: Any) -> str:
+        return f"SELECT {', '.join('NULL' for _ in element_types or [None])} WHERE FALSE"
+
+    def _tables(self, keyword: str, tables: Any, hints: Any, **kw: Any) -> str:
+        kw["asfrom"] = True
+        return f"{keyword} " + ", ".join(
+            t._compiler_dispatch(self, fromhints=hints, **kw) for t in tables
+        )
+
+    def update_from_clause(
+        self, update_stmt: Any, from_table: Any, extra_froms: Any, from_hints: Any, **kw: Any
+    ) -> str:
+        return self._tables("FROM", extra_froms, from_hints, **kw)
+
+    def delete_extra_from_clause(
+        self, delete_stmt: Any, from_table: Any, extra_froms: Any, from_hints: Any, **kw: Any
+    ) -> str:
+        return self._tables("USING", extra_froms, from_hints, **kw)
+
+    if not hasattr(compiler, "InsertmanyvaluesSentinelOpts"):  # SQLAlchemy 1.4 has none of its own.
+
+        def returning_clause(self, stmt: Any, returning_cols: Any) -> str:  # type: ignore[override]
+            columns = expression._select_iterables(returning_cols)  # type: ignore[attr-defined]
+            return "RETURNING " + ", ".join(self._label_returning_column(stmt, c) for c in columns)  # type: ignore[call-arg]
+
+    def _call(self, function: str, binary: Any, *more: str, **kw: Any) -> str:
+        operands = [self.process(binary.left, **kw), self.process(binary.right, **kw), *more]
+        return f"{function}({', '.join(operands)})"
+
+    def visit_floordiv_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
+        if all(side.type._type_affinity is types.Integer for side in (binary.left, binary.right)):
+            return self._call("divide", binary, **kw)
+        return f"floor({self._generate_generic_binary(binary, ' / ', **kw)})"
+
+    def visit_bitwise_xor_op_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
+        return self._call("xor", binary, **kw)
+
+    def visit_getitem_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
+        return f"({self.process(binary.left, **kw)})[{self.process(binary.right, **kw)}]"
+
+    def visit_slice(self, element: Any, **kw: Any) -> str:
+        return f"{self.process(element.start, **kw)}:{self.process(element.stop, **kw)}"
+
+    def visit_json_getitem_op_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
+        if binary.type._type_affinity is types.JSON:
+            return self._call("json_extract", binary, **kw)
+        type = self.dialect.type_compiler.process(binary.type)
+        return f"CAST({self._call('json_extract_string', binary, **kw)} AS {type})"
+
+    visit_json_path_getitem_op_binary = visit_json_getitem_op_binary
+
+    def _flags(self, binary: Any, always: str = "") -> list[str]:
+        flags = always + (binary.modifiers["flags"] or "")
+        return [self.render_literal_value(flags, types.String())] * bool(flags)
+
+    def visit_regexp_match_op_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
+        return self._call("regexp_matches", binary, *self._flags(binary), **kw)
+
+    def visit_not_regexp_match_op_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
+        return f"NOT {self.visit_regexp_match_op_binary(binary, operator, **kw)}"
+
+    def visit_regexp_replace_op_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
+        return self._call("regexp_replace", binary, *self._flags(binary), **kw)
+
+    def visit_ilike_op_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
+        escape = binary.modifiers.get("escape")
+        ending = f" ESCAPE {self.render_literal_value(escape, types.String())}" if escape else ""
+        return f"{self._generate_generic_binary(binary, ' ILIKE ', **kw)}{ending}"
+
+    def get_select_precolumns(self, select: Any, **kw: Any) -> str:
+        if columns := select._distinct_on:
+            return f"DISTINCT ON ({', '.join(self.process(c, **kw) for c in columns)}) "
+        return "DISTINCT " if select._distinct else ""
+
+
+class DDLCompiler(compiler.DDLCompiler):
+    def get_column_specification(self, column: Any, **kw: Any) -> str:
+        text: str = super().get_column_specification(column, **kw)
+        counted = column is column.table._autoincrement_column and column.server_default is None
+        plain = column.default is None or column.default.is_sequence
+        return text + " GENERATED BY DEFAULT AS IDENTITY" * (counted and plain)
+
+    def visit_foreign_key_constraint(self, constraint: Any, **kw: Any) -> Any:
+        return None  # The ORM joins by its own metadata.
+
+    def visit_check_constraint(self, constraint: Any, **kw: Any) -> Any:
+        warn("MongoDB cannot evaluate SQL, so a CHECK constraint is left out.")
+
+    def visit_column_check_constraint(self, constraint: Any, **kw: Any) -> str:
+        self.visit_check_constraint(constraint)
+        return ""
+
+    def visit_drop_index(self, drop: Any, **kw: Any) -> str:
+        table = self.preparer.format_table(drop.element.table)
+        return f"DROP INDEX {'IF EXISTS ' * drop.if_exists}{self.preparer.format_index(drop.element)} ON {table}"
