@@ -20,15 +20,15 @@ _LEVELS = ("AUTOCOMMIT", "SNAPSHOT")
 
 class Dialect(Reflection, default.DefaultDialect):
     name = "mongosql"
-    driver = "mongosql"
+    driver = "pymongo"
     scheme = "mongodb"
     default_paramstyle = "qmark"
     supports_statement_cache = True
 
     statement_compiler = dialect_sql.StatementCompiler
     ddl_compiler = dialect_sql.DDLCompiler
-    type_compiler = type_compiler_cls = dialect_types.TypeCompiler  # type: ignore[assignment]
-    preparer = dialect_sql.Preparer
+    type_compiler = type_compiler_cls = dialect_types.TypeCompiler
+    preparer = dialect_sql.Preparer  # type: ignore[assignment]
     colspecs: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
         types.JSON.JSONIndexType: dialect_types.JSONIndex,
         types.JSON.JSONPathType: dialect_types.JSONPath,

@@ -69,7 +69,7 @@ class StatementCompiler(compiler.SQLCompiler):
     if not hasattr(compiler, "InsertmanyvaluesSentinelOpts"):  # SQLAlchemy 1.4 has none of its own.
 
         def returning_clause(self, stmt: Any, returning_cols: Any) -> str:  # type: ignore[override]
-            columns = expression._select_iterables(returning_cols)  # type: ignore[attr-defined]
+            columns = expression._select_iterables(returning_cols)
             return "RETURNING " + ", ".join(self._label_returning_column(stmt, c) for c in columns)  # type: ignore[call-arg]
 
     def _call(self, function: str, binary: Any, *more: str, **kw: Any) -> str:
@@ -141,4 +141,5 @@ class DDLCompiler(compiler.DDLCompiler):
 
     def visit_drop_index(self, drop: Any, **kw: Any) -> str:
         table = self.preparer.format_table(drop.element.table)
-        return f"DROP INDEX {'IF EXISTS ' * drop.if_exists}{self.preparer.format_index(drop.element)} ON {table}"
+        name = self.preparer.format_index(drop.element)
+        return f"DROP INDEX {'IF EXISTS ' * drop.if_exists}{name} ON {table}"

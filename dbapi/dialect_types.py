@@ -78,11 +78,11 @@ class _Number:
         return convert
 
 
-class Numeric(_Number, types.Numeric):  # type: ignore[type-arg,misc]
+class Numeric(_Number, types.Numeric):  # type: ignore[type-arg]
     pass
 
 
-class Float(_Number, types.Float):  # type: ignore[type-arg,misc]
+class Float(_Number, types.Float):  # type: ignore[type-arg]
     pass
 
 

@@ -7,7 +7,13 @@ from typing import Any
 import click
 
 from mongosql import errors
+from mongosql.cli.importing import import_file
+from mongosql.cli.query import query
+from mongosql.cli.shell import shell
+from mongosql.cli.tables import printable
 from mongosql.cli.tour import demo
+
+OPERATIONAL = 3  # The exit code where trying again may help.
 
 
 class _Commands(click.Group):
@@ -17,10 +23,14 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except errors.Error as error:
-            raise click.ClickException(str(error)) from error
+            failure = click.ClickException(printable(str(error)))
+            failure.exit_code = OPERATIONAL if isinstance(error, errors.OperationalError) else 1  # type: ignore[misc]
+            raise failure from error
+        except KeyboardInterrupt:
+            sys.exit(128 + signal.SIGINT)
 
 
-@click.group(cls=_Commands, commands=[demo])
+@click.group(cls=_Commands, commands=[demo, shell, query, import_file])
 @click.version_option(package_name="mongosql-dbapi")
 def main() -> None:
-    """Full SQL on MongoDB."""
+    """Full SQL on MongoDB. The URI may be left out if MONGOSQL_URI is set."""

@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 
 from rich import box
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from mongosql.dbapi.cursor import Cursor
 from mongosql.dbapi.types import NUMBER, Column
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -22,8 +24,25 @@ def as_table(columns: Sequence[Column], rows: Iterable[Sequence[object]]) -> Tab
     return table
 
 
+def show(console: Console, cursor: Cursor, most: int | None = None) -> None:
+    count = cursor.rowcount
+    if columns := cursor.description:
+        rows = cursor.fetchall() if most is None else cursor.fetchmany(most)
+        if [column.name for column in columns] == ["explain_key", "explain_value"]:
+            for key, value in rows:
+                console.print(Text(printable(key), "bold"), _cell(value), sep="\n", soft_wrap=True)
+            return
+        console.print(as_table(columns, rows))
+        if most is not None and cursor.fetchone():
+            console.print(f"Only the first {most:,} rows are shown.", style="dim")
+    if count >= 0:
+        console.print(f"{count:,} row{'s' * (count != 1)}", style="dim", highlight=False)
+
+
+def printable(text: str) -> str:
+    """Stored text is not a command to the terminal."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
 def _cell(value: object) -> Text:
-    """Stored text is neither markup nor a command to the terminal."""
-    if value is None:
-        return Text("NULL", "dim")
-    return Text(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(value)))
+    return Text("NULL", "dim") if value is None else Text(printable(str(value)))

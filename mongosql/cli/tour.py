@@ -9,7 +9,7 @@ from rich.syntax import Syntax
 
 import mongosql
 from mongosql import demo as shop
-from mongosql.cli.tables import as_table
+from mongosql.cli.tables import show
 from mongosql.scan.decoder import COMPILED
 
 _ONE_DAY = """
@@ -38,11 +38,8 @@ def demo() -> None:
             console.rule(title, align="left")
             console.print(Syntax(cleandoc(sql), "sql", background_color="default", word_wrap=True))
             started = time.perf_counter()
-            cursor = connection.execute(sql)
-            console.print(as_table(cursor.description or [], cursor.fetchall()))
+            show(console, connection.execute(sql))
             console.print(f"{time.perf_counter() - started:.3f} s\n", style="dim")
         console.rule("What MongoDB was asked for that query", align="left")
-        for key, value in connection.execute(f"EXPLAIN {' '.join(_ONE_DAY.split())}"):
-            console.print(key, style="bold")
-            console.print(value)
+        show(console, connection.execute(f"EXPLAIN {' '.join(_ONE_DAY.split())}"))
     console.print("\nThe server is stopped and its data is removed.")

@@ -1,0 +1,49 @@
+"""JSON and JSON Lines files as BSON documents. Extended JSON keeps its types."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from typing import IO, Any
+
+import bson
+from bson import json_util
+from bson.errors import BSONError
+
+from mongosql.errors import DataError
+from mongosql.scan.wire import EXTENDED_JSON
+
+_FAULTS = (ValueError, TypeError, ArithmeticError, BSONError, RecursionError)
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=lambda pairs: json_util.object_pairs_hook(pairs, EXTENDED_JSON)
+)
+
+
+def read_documents(file: IO[str]) -> Iterator[bytes]:
+    """One a line, as mongoexport writes them, or an array, or several spread over lines."""
+    lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
+    for number, line in lines:
+        if not (line.startswith("{") and line.rstrip().endswith("}")):
+            yield from _spread(number, "".join(itertools.chain([line], file)))
+            return
+        yield from _spread(number, line)
+
+
+def _spread(first_line: int, text: str) -> Iterator[bytes]:
+    at = 0
+    while (at := json.decoder.WHITESPACE.match(text, at).end()) < len(text):  # type: ignore[attr-defined]
+        try:
+            value, end = _DECODER.raw_decode(text, at)
+            documents = list(map(_encoded, value if isinstance(value, list) else [value]))
+        except _FAULTS as error:
+            line = first_line + text.count("\n", 0, getattr(error, "pos", at))
+            raise DataError(
+                f"Line {line} is not a valid document: {getattr(error, 'msg', error)}."
+            ) from error
+        yield from documents
+        at = end
+
+
+def _encoded(value: Any) -> bytes:
+    if not isinstance(value, dict):
+        raise TypeError(f"it has a {type(value).__name__} in place of an object")
+    return bson.encode(value)

@@ -1,0 +1,83 @@
+"""A result as CSV, JSON Lines or Parquet. Each is written as it streams."""
+
+import base64
+import csv
+import io
+import itertools
+import json
+import math
+from collections.abc import Iterator
+from datetime import date, time
+from decimal import Decimal
+from typing import IO, Any
+
+import pyarrow.parquet as pq
+
+import mongosql
+from mongosql.inference.columns import distinct_names
+
+ROWS_AT_ONCE = 10_000
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def _chunks(cursor: mongosql.Cursor) -> Iterator[list[Any]]:
+    return iter(lambda: cursor.fetchmany(ROWS_AT_ONCE), [])
+
+
+def write_csv(cursor: mongosql.Cursor, out: IO[bytes], for_spreadsheets: bool = False) -> None:
+    def cell(value: Any) -> Any:
+        if isinstance(value, str):
+            risky = for_spreadsheets and (
+                value.startswith(_FORMULA_STARTS) or value.lstrip().startswith(_FORMULA_STARTS)
+            )
+            return f"'{value}" if risky else value
+        if isinstance(value, bytes):
+            return cell(base64.b64encode(value).decode())
+        return _json(value) if isinstance(value, list | tuple | dict | bool) else value
+
+    # Without the byte-order mark, Excel reads UTF-8 as its own code page.
+    out.write("\ufeff".encode() * for_spreadsheets)
+    for rows in itertools.chain(
+        [[[column.name for column in cursor.description or ()]]], _chunks(cursor)
+    ):
+        text = io.StringIO()
+        csv.writer(text).writerows(map(cell, row) for row in rows)
+        out.write(text.getvalue().encode())
+
+
+def write_json_lines(cursor: mongosql.Cursor, out: IO[bytes]) -> None:
+    columns = cursor.description or []
+    keys = list(map(_json, distinct_names([column.name for column in columns])))
+    embedded = [column.type_code == "JSON" for column in columns]
+    for rows in _chunks(cursor):
+        for row in rows:
+            values = (
+                _json(json.loads(value, parse_float=Decimal) if raw and value else value)
+                for value, raw in zip(row, embedded, strict=True)
+            )
+            out.write(("{" + ",".join(map("{}:{}".format, keys, values)) + "}\n").encode())
+
+
+def _json(value: Any) -> str:
+    """The standard encoder would round a Decimal, and write NaN, which is not JSON."""
+    if isinstance(value, dict):
+        return (
+            "{" + ",".join(f"{_json(str(key))}:{_json(item)}" for key, item in value.items()) + "}"
+        )
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_json, value))}]"
+    if isinstance(value, Decimal):
+        return f"{value:f}"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'"{json.dumps(value)}"'
+    if isinstance(value, date | time | bytes):
+        value = base64.b64encode(value).decode() if isinstance(value, bytes) else value.isoformat()
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def write_parquet(cursor: mongosql.Cursor, out: IO[bytes]) -> None:
+    reader = cursor.fetch_record_batch()
+    names = distinct_names(reader.schema.names)
+    with pq.ParquetWriter(out, reader.schema.empty_table().rename_columns(names).schema) as writer:
+        for batch in reader:
+            writer.write_batch(batch.rename_columns(names))

@@ -1,0 +1,134 @@
+"""`mongosql shell`."""
+
+import contextlib
+import re
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+from prompt_toolkit.history import FileHistory
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.lexers import PygmentsLexer
+from pygments.lexers.sql import SqlLexer
+from rich.console import Console
+
+import mongosql
+from mongosql.cli.connecting import connect, connection_options, showing_progress, split_uri
+from mongosql.cli.tables import printable, show
+from mongosql.engine.statements import split
+from mongosql.engine.translate import translated
+from mongosql.scan.control import Control
+from mongosql.sqltext import fold, quote
+from mongosql.tokens import tokenize
+
+SHOWN_ROWS = 1_000
+_LEAVING = ("exit", "quit", "\\q", ".quit", ".exit")
+_SECRET = re.compile(r"mongodb(\+srv)?://|\bSECRET\b", re.IGNORECASE)
+
+
+@click.command()
+@click.argument("arguments", nargs=-1, metavar="[URI]")
+@connection_options
+def shell(arguments: tuple[str, ...], **options: Any) -> None:
+    """Type SQL and see its results. A semicolon runs it, Tab completes, and Ctrl-D leaves."""
+    uri, _ = split_uri(arguments, 0, 0)
+    console = Console(highlight=False, markup=False)
+    with connect(uri, options) as connection:
+        if not sys.stdin.isatty():
+            for statement in split(sys.stdin.read()):
+                if statement.sql.lower() not in _LEAVING:
+                    _run(console, connection, statement.sql)
+            return
+        console.print(
+            "A semicolon runs a statement, Tab completes, and Ctrl-D leaves.", style="dim"
+        )
+        session = _session(connection)
+        with contextlib.suppress(EOFError):
+            while True:
+                try:
+                    text = session.prompt()
+                    if text.strip(" ;").lower() in _LEAVING:
+                        return
+                    if text.strip():
+                        _run(console, connection, text)
+                except KeyboardInterrupt:
+                    console.print("Cancelled.", style="dim")
+                except mongosql.Error as error:
+                    console.print(printable(str(error)), style="red")
+
+
+def _run(console: Console, connection: mongosql.Connection, sql: str) -> None:
+    started = time.perf_counter()
+    with showing_progress(connection):
+        cursor = connection.execute(sql)
+    seconds = time.perf_counter() - started
+    with cursor:
+        show(console, cursor, SHOWN_ROWS)
+    console.print(f"{seconds:.3f} s", style="dim")
+
+
+class _History(FileHistory):
+    def store_string(self, string: str) -> None:
+        if not _SECRET.search(string):
+            super().store_string(string)
+
+
+def _session(connection: mongosql.Connection) -> PromptSession[str]:
+    keys = KeyBindings()
+
+    @keys.add("enter")
+    def run_if_complete(event: KeyPressEvent) -> None:
+        buffer = event.current_buffer
+        tokens = tokenize(buffer.text)
+        ended = not tokens or (tokens[-1].text == ";")
+        if ended or buffer.text.strip().lower() in _LEAVING:
+            buffer.validate_and_handle()
+        else:
+            buffer.insert_text("\n")
+
+    history = Path(click.get_app_dir("mongosql"), "history")
+    history.parent.mkdir(parents=True, exist_ok=True)
+    history.touch(0o600)
+    return PromptSession(
+        f"{connection._context.catalog.names.database or 'mongosql'}> ",
+        multiline=True,
+        key_bindings=keys,
+        history=_History(history),
+        lexer=PygmentsLexer(SqlLexer),
+        completer=NameCompleter(connection),
+        complete_while_typing=False,
+    )
+
+
+class NameCompleter(Completer):
+    """The tables, and the columns and members of those that the statement names."""
+
+    def __init__(self, connection: mongosql.Connection) -> None:
+        self._connection = connection
+
+    def get_completions(
+        self, document: Document, complete_event: CompleteEvent
+    ) -> Iterator[Completion]:
+        begun = re.split(r"[^\w$]", document.text_before_cursor)[-1]
+        with contextlib.suppress(mongosql.Error):
+            for name, what in self._names(fold(document.text)).items():
+                if fold(name).startswith(fold(begun)):
+                    text = name if re.fullmatch(r"[^\W\d]\w*", name) else quote(name)
+                    yield Completion(text, -len(begun), display_meta=what)
+
+    def _names(self, sql: str) -> dict[str, str]:
+        tables = [name for (name,) in self._connection.execute("SHOW TABLES")]
+        names: dict[str, str] = {}
+        for table in tables:
+            if re.search(rf"(?<!\w){re.escape(fold(table))}(?!\w)", sql):
+                with translated():
+                    found = self._connection._context.catalog.table((table,), Control())
+                for type in found.row.walk() if found else ():
+                    names |= {field.name: field.type.name for field in type.fields}
+        return names | dict.fromkeys(tables, "table")

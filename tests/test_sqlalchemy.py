@@ -1,0 +1,199 @@
+import os
+import re
+import subprocess
+import sys
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+
+import pandas as pd
+import polars as pl
+import pytest
+import sqlalchemy as sa
+from bson import Decimal128, ObjectId
+from servers import failing
+from sqlalchemy import orm
+
+from mongosql.dbapi.dialect_types import MAP, STRUCT
+
+ON_2 = not sa.__version__.startswith("1.")
+needs_2 = pytest.mark.skipif(
+    not ON_2 and pd.__version__ >= "2.2", reason="pandas needs SQLAlchemy 2"
+)
+
+
+@pytest.fixture
+def url(uri, db):
+    return uri.replace("mongodb", "mongosql", 1).replace("/?", f"/{db.name}?")
+
+
+@pytest.fixture
+def engine(url):
+    engine = sa.create_engine(url, future=True)
+    yield engine
+    engine.dispose()
+
+
+@pytest.mark.parametrize(
+    ("url", "uri", "options"),
+    [
+        (
+            "mongosql://a:p%40%2F%25@h:1/d?pushdown=off&tls=true",
+            "mongodb://a:p%40%2F%25@h:1/d?tls=true",
+            {"pushdown": "off"},
+        ),
+        ("mongosql://h:1/d?host=i:2&host=j&replicaSet=r", "mongodb://h:1,i:2,j/d?replicaSet=r", {}),
+        ("mongosql://[h:1,i:2]/d", "mongodb://h:1,i:2/d", {}),
+        ("mongosql://[::1]:5", "mongodb://[::1]:5/", {}),
+        ("mongosql+srv://a:b@cluster.test/d", "mongodb+srv://a:b@cluster.test/d", {}),
+    ],
+)
+def test_urls(url, uri, options):
+    url = sa.engine.make_url(url)
+    assert url.get_dialect()().create_connect_args(url) == ([uri], options)
+
+
+def test_reflection_and_core(engine, db):
+    db.t.insert_one(
+        {"n": 1, "box": {"w": 1.5, "tags": ["a"]}, "by_day": {"2024-01-01": 2}, "grid": [[1]]}
+    )
+    db.t.create_index([("n", -1)], name="by_n")
+    db.create_collection("v", viewOn="t", pipeline=[{"$project": {"n": 1}}])
+    inspector = sa.inspect(engine)
+    assert (inspector.get_table_names(), inspector.get_view_names()) == (["t"], ["v"])
+    assert db.name in inspector.get_schema_names()
+    assert "$project" in inspector.get_view_definition("v")
+    table = sa.Table("t", sa.MetaData(), schema=db.name, autoload_with=engine)
+    assert [type(column.type) for column in table.c] == [
+        sa.VARCHAR,
+        sa.BIGINT,
+        STRUCT,
+        MAP,
+        sa.ARRAY,
+    ]
+    assert table.c.box.type.compile(engine.dialect) == 'STRUCT("w" DOUBLE, "tags" VARCHAR[])'
+    assert (table.primary_key.columns.keys(), [index.name for index in table.indexes]) == (
+        ["_id"],
+        ["by_n"],
+    )
+    with engine.begin() as connection:
+        connection.execute(table.update().values(n=table.c.n + 1))
+        query = sa.select(table.c.n, table.c.box, table.c.grid[1][1]).where(table.c.n.in_([2, 3]))
+        results = [connection.execute(query) for _ in range(2)]
+        assert results[1].context.cache_hit == engine.dialect.CACHE_HIT
+        assert results[1].all() == [(2, {"w": 1.5, "tags": ["a"]}, 1)]
+        explained = connection.exec_driver_sql(
+            f"EXPLAIN {query.compile(engine, compile_kwargs={'literal_binds': True})}"
+        )
+        assert '{"n": {"$in": [2, 3]}}' in explained.first()[1]
+
+
+def test_the_orm(engine, db):
+    base = orm.declarative_base()
+
+    class Author(base):
+        __tablename__ = "authors"
+        id = sa.Column(sa.Integer, primary_key=True)
+        name = sa.Column(sa.String(20), unique=True)
+        books = orm.relationship("Book", cascade="all, delete-orphan")
+
+    class Book(base):
+        __tablename__ = "books"
+        id = sa.Column("_id", sa.String, primary_key=True, server_default=sa.FetchedValue())
+        author_id = sa.Column(sa.ForeignKey("authors.id"))
+        price = sa.Column(sa.Numeric(6, 2))
+
+    base.metadata.create_all(engine)
+    with orm.Session(engine) as session:
+        ann, bo = (
+            Author(name="Ann", books=[Book(price=Decimal("1.50"))]),
+            Author(name="Bo", books=[Book()]),
+        )
+        session.add_all([ann, bo])
+        session.commit()
+        ann.books[0].price += 1
+        session.delete(bo)
+        session.commit()
+        stored = {"_id": ObjectId(ann.books[0].id), "author_id": 1, "price": Decimal128("2.50")}
+        assert list(db.books.find()) == [stored]
+        session.add(Author(name="Ann"))
+        with pytest.raises(sa.exc.IntegrityError):
+            session.commit()
+
+
+def test_isolation_levels_and_disconnects(url, db):
+    db.t.insert_one({"_id": 1})
+    engine = sa.create_engine(url, isolation_level="AUTOCOMMIT", pool_pre_ping=True)
+    with engine.connect() as connection:
+        connection.execute(sa.text("INSERT INTO t VALUES (:n)"), {"n": 2})
+        assert db.t.count_documents({}) == 2
+        with (
+            failing(db.client, ["aggregate"], 9, closeConnection=True),
+            pytest.raises(sa.exc.OperationalError) as caught,
+        ):
+            connection.execute(sa.text("SELECT _id FROM t"))
+        assert caught.value.connection_invalidated
+    with engine.connect() as connection:
+        first = connection.connection.dbapi_connection
+    with failing(db.client, ["ping"], closeConnection=True), engine.connect() as connection:
+        assert first.closed
+        assert connection.execute(sa.text("SELECT count(*) FROM t")).scalar() == 2
+    engine.dispose()
+
+
+@needs_2
+def test_pandas(engine):
+    frame = pd.DataFrame(
+        {
+            "n": pd.array([2**60 + 1, None], "Int64"),
+            "p": [Decimal("0.10"), Decimal("12345678901234567.89")],
+            "at": [datetime(2024, 1, 2, 3, 4, 5, 6000), None],
+            "s": ["007", None],
+        }
+    )
+    exact = {"index": False, "dtype": {"p": sa.Numeric(20, 2)}}
+    assert frame.to_sql("t", engine, **exact) == 2
+    with pytest.raises(ValueError, match="already exists"):
+        frame.to_sql("t", engine, if_exists="fail")
+    frame.to_sql("t", engine, if_exists="append", method="multi", **exact)
+    query = sa.text("SELECT s FROM t WHERE p > :least")
+    assert [len(c) for c in pd.read_sql(query, engine, params={"least": 0}, chunksize=3)] == [3, 1]
+    frame.to_sql("t", engine, if_exists="replace", **exact)
+    back = pd.read_sql_table("t", engine, coerce_float=False, dtype_backend="numpy_nullable")
+    assert back.n.tolist() == frame.n.tolist()
+    assert back["at"].tolist() == frame["at"].tolist()
+    assert pd.read_sql("SELECT p FROM t", engine, coerce_float=False).p.tolist() == frame.p.tolist()
+
+
+@needs_2
+def test_pandas_keeps_decimals_without_being_told(engine, con):
+    prices = [Decimal("0.10"), None]
+    pd.DataFrame({"p": prices}).to_sql("t", engine, index=False)
+    assert con.execute("SELECT p::DECIMAL(9, 2) FROM t").df().p.tolist() == prices
+
+
+def test_polars(engine, con, db):
+    db.t.insert_many([{"n": 1, "p": Decimal128("0.5")}, {"n": None}])
+    for source in (con, con.cursor(), *[engine] * ON_2):
+        assert pl.read_database("SELECT n, p FROM t", source).rows() == [
+            (1, Decimal("0.5")),
+            (None, None),
+        ]
+
+
+def test_importing_the_driver_loads_no_integration():
+    program = "import mongosql, sys; print({'boto3', 'pandas', 'sqlalchemy', 'IPython'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+@pytest.mark.skipif(not ON_2, reason="the requirements are written for SQLAlchemy 2's suite")
+def test_sqlalchemys_compliance_suite(url):
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-c", "setup.cfg", "--confcutdir=.", "--dburi", url],
+        cwd=Path(__file__).with_name("sqlalchemy_suite"),
+        env={**os.environ, "PYTEST_ADDOPTS": ""},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[-5000:]
+    assert int(re.findall(r"(\d+) passed", done.stdout)[-1]) > 800
