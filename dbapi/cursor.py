@@ -61,6 +61,7 @@ class Cursor:
     def _run(self, start: Callable[[Execution], Result]) -> Self:
         self._check_open()
         self._release()
+        self.rowcount = -1
         self._execution = self.connection._begin_execution()
         result = start(self._execution)
         self.rowcount, self._heading = result.rowcount, result.heading
@@ -135,7 +136,7 @@ class Cursor:
         self.close()
 
     def _release(self) -> None:
-        rows, self._rows, self._heading, self.rowcount = self._rows, None, None, -1
+        rows, self._rows, self._heading = self._rows, None, None
         if rows:
             rows.close()
 

@@ -15,7 +15,7 @@ from mongosql.dbapi.dialect_reflection import Reflection
 from mongosql.engine.translate import translated
 from mongosql.options import Options
 
-_LEVELS = ("AUTOCOMMIT", "SNAPSHOT")
+_LEVELS = ("SNAPSHOT", "AUTOCOMMIT")
 
 
 class Dialect(Reflection, default.DefaultDialect):
@@ -118,7 +118,7 @@ class Dialect(Reflection, default.DefaultDialect):
         return _LEVELS
 
     def get_isolation_level(self, dbapi_connection: Any) -> Any:
-        return _LEVELS[not dbapi_connection.autocommit]
+        return _LEVELS[dbapi_connection.autocommit]
 
     def detect_autocommit_setting(self, dbapi_conn: Any) -> bool:
         return bool(dbapi_conn.autocommit)

@@ -101,17 +101,26 @@ class Reflection:
         )
 
     @reflection.cache
+    def get_table_options(
+        self, connection: Any, table_name: str, schema: str | None = None, **kw: Any
+    ) -> dict[str, Any]:
+        with _catalog(connection) as catalog:
+            _table(catalog, table_name, schema)
+        return {}
+
+    @reflection.cache
     def get_columns(
         self, connection: Any, table_name: str, schema: str | None = None, **kw: Any
     ) -> list[Any]:
         with _catalog(connection) as catalog:
             located, row = _table(catalog, table_name, schema)
+        stored = located.description.kind == "collection"
         declared = {c.field.name: c for c in located.mapping.columns} if located.mapping else {}
         return [
             {
                 "name": field.name,
                 "type": reflected(field.type),
-                "nullable": not column.required,
+                "nullable": not (column.required or (field.path == ("_id",) and stored)),
                 "default": column.default,
                 "autoincrement": column.identity,
             }

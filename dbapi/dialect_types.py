@@ -73,7 +73,10 @@ class _Number:
         def convert(value: Any) -> Any:
             if value is None or (self.asdecimal and isinstance(value, Decimal)):
                 return value
-            return Decimal(f"{value:.{scale}f}") if self.asdecimal else float(value)
+            if not self.asdecimal:
+                return float(value)
+            sure = Decimal(f"{value:.15g}") if isinstance(value, float) and scale > 15 else value
+            return Decimal(f"{sure:.{scale}f}")
 
         return convert
 

@@ -189,7 +189,7 @@ def test_the_shell(address, db, tmp_path):
             type_and_see("\rSELECT quan\t", "tity")
             type_and_see(" + 2;\r", "1 row")
             type_and_see("", f"{db.name}>")
-            type_and_see("SELECT 'mongodb://a:b@c', nothing;\r", "no column")
+            type_and_see("SELECT 'mongodb://a:b@c', nothing;\r", "was not found")
             os.write(ours, b"exit\r")
             assert shell.wait(30) == 0
         finally:

@@ -27,7 +27,7 @@ from mongosql import DataError, InterfaceError, NotSupportedError, ProgrammingEr
         ("SELECT nosuch(total) FROM orders", ProgrammingError, "nosuch does not exist"),
         ("SELECT ship.city::INTEGER FROM orders", DataError, "Could not convert string 'Oslo'"),
         ("SELECT error('stop') FROM orders", DataError, "Stop"),
-        ("ATTACH 'file.db'", NotSupportedError, "does not run ATTACH"),
+        ("ATTACH 'file.db'", NotSupportedError, "does not run this ATTACH"),
         ("EXPLAIN", ProgrammingError, "expected a query"),
         ("SELECT '\0'", ProgrammingError, "NUL character"),
         ("SELECT '\ud800'", DataError, "surrogates"),
@@ -36,7 +36,7 @@ from mongosql import DataError, InterfaceError, NotSupportedError, ProgrammingEr
         ("CREATE TEMP MAPPING order_", ProgrammingError, 'does not exist; did you mean "orders"'),
         ("CREATE TEMP MAPPING orders (a INT, A INT)", ProgrammingError, "two columns"),
         ("CREATE TEMP MAPPING orders (a WHOLE)", ProgrammingError, "WHOLE"),
-        ("CREATE TEMP MAPPING orders (a INTERVAL)", NotSupportedError, "No BSON type"),
+        ("CREATE TEMP MAPPING orders (a BIT)", NotSupportedError, "No BSON type"),
         (
             "CREATE TEMP MAPPING orders OPTIONS ('onMisMach' = 'null')",
             ProgrammingError,

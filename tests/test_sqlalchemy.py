@@ -166,10 +166,10 @@ def test_pandas(engine):
 
 
 @needs_2
-def test_pandas_keeps_decimals_without_being_told(engine, con):
+def test_decimals_without_a_dtype_keep_their_digits(engine, con):
     prices = [Decimal("0.10"), None]
     pd.DataFrame({"p": prices}).to_sql("t", engine, index=False)
-    assert con.execute("SELECT p::DECIMAL(9, 2) FROM t").df().p.tolist() == prices
+    assert con.execute("SELECT p::DECIMAL(9, 2) AS p FROM t").df().p.tolist() == prices
 
 
 def test_polars(engine, con, db):

@@ -105,9 +105,9 @@ class Definition:
         key = [self.column(name) for name in self.primary]
         self.primary = [column.field.name for column in key]
         self.columns = [
-            replace(column, required=True)
-            if column in key and column.field.name != "_id"
-            else column
+            replace(
+                column, required=(column.required or column in key) and column.field.name != "_id"
+            )
             for column in self.columns
         ]
 

@@ -18,13 +18,14 @@ def create(call: Call, temporary: bool = False) -> Result:
     if_absent = call.words.take("IF NOT EXISTS")
     mapping = parse_mapping(call.words, duckdb.sqltype)
     home = None if temporary else names.require_database()
-    located = names.mapped(mapping, home)
-    if mapping.key and mapping.columns:
-        primary_key(located, call.catalog.table_at(located, call.control).row)
-    if home:
-        created = names.stored.put(home, mapping, replace)
-    elif created := replace or fold(mapping.name) not in names.temporary:
-        names.temporary[fold(mapping.name)] = mapping
+    if created := bool(home) or replace or fold(mapping.name) not in names.temporary:
+        located = names.mapped(mapping, home)
+        if mapping.key and mapping.columns:
+            primary_key(located, call.catalog.table_at(located, call.control).row)
+        if home:
+            created = names.stored.put(home, mapping, replace)
+        else:
+            names.temporary[fold(mapping.name)] = mapping
     if not (created or if_absent):
         raise ProgrammingError(
             f'The mapping "{mapping.name}" exists; write CREATE OR REPLACE to change it.'

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from mongosql.catalog.names import Name
 from mongosql.engine.call import Call
 from mongosql.errors import ProgrammingError
-from mongosql.tokens import Words
+from mongosql.sqltext import fold
+from mongosql.tokens import Words, tokenize
 
 Assignment = tuple[Name, str]
 
@@ -68,6 +69,11 @@ def _finish(call: Call, write: Write) -> Write:
     if words.take("RETURNING"):
         write.returning = words.text_until("what to return")
     words.end()
+    if len(write.table) > 1:
+        write.where, write.returning = (
+            _by_alias(sql, write) for sql in (write.where, write.returning)
+        )
+        write.assignments = [(name, _by_alias(sql, write)) for name, sql in write.assignments]
     # These clauses are put into a SELECT, which would also take a LIMIT or a UNION after them.
     where = write.where or (write.conflict and write.conflict.where)
     clauses = {"USING": write.others, "WHERE": where, "RETURNING": write.returning}
@@ -75,6 +81,18 @@ def _finish(call: Call, write: Write) -> Write:
         with call.context.duck.cursor() as cursor:
             cursor.extract_statements(f"DELETE FROM t {given}")
     return write
+
+
+def _by_alias(sql: str, write: Write) -> str:
+    """`db.t.a` as `t.a`, the only name that the table has in the driver's own queries."""
+    tokens, (database, *_, table) = tokenize(sql), map(fold, write.table)
+    names = ["", "", *(fold(token.text.strip('"')) for token in tokens), ""]
+    mentions = [at for at in range(len(tokens)) if names[at + 2] == table != names[at]]
+    if any(names[at : at + 4] != [database, ".", table, "."] for at in mentions):
+        return sql  # A subquery has a table of that name, which would be taken for this one.
+    for at in reversed(mentions):
+        sql = sql[: tokens[at - 2].start] + sql[tokens[at].start :]
+    return sql
 
 
 def parse_insert(call: Call) -> Write:
