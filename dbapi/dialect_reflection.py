@@ -1,8 +1,8 @@
 """SQLAlchemy's reflection, answered from the catalog."""
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from bson import json_util
 from sqlalchemy import exc
@@ -20,12 +20,20 @@ from mongosql.schema import Type
 
 _INTERNAL = ("admin", "config", "local")
 
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _cached(method: Method) -> Method:
+    method.__annotations__ = {}  # SQLAlchemy 1.4 copies the signature as text, and garbles them.
+    cached: Method = reflection.cache(method)
+    return cached
+
 
 @contextlib.contextmanager
 def _catalog(connection: Any) -> Iterator[Catalog]:
     try:
         with translated():
-            yield connection.connection.dbapi_connection._context.catalog
+            yield connection.connection._context.catalog
     except mongosql.Error as error:
         raise exc.DBAPIError.instance(None, None, error, mongosql.Error) from error
 
@@ -66,28 +74,28 @@ class Reflection:
         with _catalog(connection) as catalog:
             return catalog.names.database
 
-    @reflection.cache
+    @_cached
     def get_schema_names(self, connection: Any, **kw: Any) -> list[str]:
         with _catalog(connection) as catalog:
             names = {*catalog.names.servers[""].database_names(), catalog.names.database}
         return sorted(name for name in names if name and name not in _INTERNAL)
 
-    @reflection.cache
+    @_cached
     def get_table_names(self, connection: Any, schema: str | None = None, **kw: Any) -> list[str]:
         return _names(connection, schema, views=False)
 
-    @reflection.cache
+    @_cached
     def get_view_names(self, connection: Any, schema: str | None = None, **kw: Any) -> list[str]:
         return _names(connection, schema, views=True)
 
-    @reflection.cache
+    @_cached
     def has_table(
         self, connection: Any, table_name: str, schema: str | None = None, **kw: Any
     ) -> bool:
         with _catalog(connection) as catalog:
             return _located(catalog, table_name, schema) is not None
 
-    @reflection.cache
+    @_cached
     def get_view_definition(
         self, connection: Any, view_name: str, schema: str | None = None, **kw: Any
     ) -> str:
@@ -100,7 +108,7 @@ class Reflection:
             (located.description.options or {}).get("pipeline")
         )
 
-    @reflection.cache
+    @_cached
     def get_table_options(
         self, connection: Any, table_name: str, schema: str | None = None, **kw: Any
     ) -> dict[str, Any]:
@@ -108,7 +116,7 @@ class Reflection:
             _table(catalog, table_name, schema)
         return {}
 
-    @reflection.cache
+    @_cached
     def get_columns(
         self, connection: Any, table_name: str, schema: str | None = None, **kw: Any
     ) -> list[Any]:
@@ -128,7 +136,7 @@ class Reflection:
             for column in [declared.get(field.name) or Declared(field)]
         ]
 
-    @reflection.cache
+    @_cached
     def get_pk_constraint(
         self, connection: Any, table_name: str, schema: str | None = None, **kw: Any
     ) -> Any:
@@ -136,7 +144,7 @@ class Reflection:
             key = primary_key(*_table(catalog, table_name, schema))
         return {"constrained_columns": [field.name for field in key], "name": None}
 
-    @reflection.cache
+    @_cached
     def get_foreign_keys(
         self, connection: Any, table_name: str, schema: str | None = None, **kw: Any
     ) -> list[Any]:
@@ -144,7 +152,7 @@ class Reflection:
             _table(catalog, table_name, schema)
         return []
 
-    @reflection.cache
+    @_cached
     def get_indexes(
         self, connection: Any, table_name: str, schema: str | None = None, **kw: Any
     ) -> list[Any]:
@@ -159,7 +167,7 @@ class Reflection:
             for sorting in [{key.name: ("desc",) for key in index.keys if key.descending}]
         ]
 
-    @reflection.cache
+    @_cached
     def get_unique_constraints(
         self, connection: Any, table_name: str, schema: str | None = None, **kw: Any
     ) -> list[Any]:

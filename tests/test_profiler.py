@@ -71,7 +71,7 @@ def profiled(uri, shop):
             *(30, 40, 40),
         ),
         (
-            "SELECT * FROM lines WHERE EXISTS (FROM orders WHERE key = order_key AND customer = 7)",
+            "SELECT * FROM lines WHERE EXISTS (SELECT 1 FROM orders WHERE key = order_key AND customer = 7)",
             *(30, 40, 40),
         ),
         (

@@ -123,7 +123,7 @@ def test_the_orm(engine, db):
 
 def test_isolation_levels_and_disconnects(url, db):
     db.t.insert_one({"_id": 1})
-    engine = sa.create_engine(url, isolation_level="AUTOCOMMIT", pool_pre_ping=True)
+    engine = sa.create_engine(url, isolation_level="AUTOCOMMIT", pool_pre_ping=True, future=True)
     with engine.connect() as connection:
         connection.execute(sa.text("INSERT INTO t VALUES (:n)"), {"n": 2})
         assert db.t.count_documents({}) == 2
@@ -196,4 +196,4 @@ def test_sqlalchemys_compliance_suite(url):
         text=True,
     )
     assert done.returncode == 0, done.stdout[-5000:]
-    assert int(re.findall(r"(\d+) passed", done.stdout)[-1]) > 800
+    assert int(re.findall(r"(\d+) passed", done.stdout)[-1]) > 1000

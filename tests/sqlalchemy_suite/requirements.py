@@ -10,6 +10,7 @@ OPEN = """
     delete_from emulated_lastrowid except_ expression_server_defaults fetch_expression fetch_first
     fetch_no_order_by foreign_key_ddl foreign_keys float_or_double_precision_behaves_generically index_ddl_if_exists
     indexes_check_column_order infinity_floats intersect isolation_level json_type
+    legacy_unconditional_json_extract
     mod_operator_as_percent_sign nullsordering nvarchar_types order_by_label_with_expression
     percent_schema_names precision_numerics_enotation_small precision_numerics_many_significant_digits
     precision_numerics_retains_significant_digits reflect_indexes_with_ascdesc regexp_match
@@ -27,6 +28,7 @@ CLOSED = {
         foreign_key_constraint_option_reflection_ondelete fk_constraint_option_reflection_ondelete_noaction
         foreign_key_constraint_option_reflection_onupdate fk_constraint_option_reflection_ondelete_restrict
         fk_constraint_option_reflection_onupdate_restrict""",
+    "A fraction in JSON is a BSON double": "cast_precision_numerics_many_significant_digits",
     "A BSON date has milliseconds": "datetime_microseconds timestamp_microseconds",
     "MongoDB has no temporary collections": """temporary_tables temp_table_reflection
         temp_table_reflect_indexes temp_table_names has_temp_table temporary_views create_temp_table_as
