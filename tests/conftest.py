@@ -1,5 +1,6 @@
 import itertools
 import logging
+import signal
 
 import pymongo
 import pytest
@@ -10,6 +11,9 @@ from mongosql import localserver
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=300)
 settings.load_profile("seeded")
+
+# A shell starts a background job with Ctrl-C ignored, and tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 collect_ignore = ["sqlalchemy_suite"]
 _numbers = itertools.count()
