@@ -2,14 +2,16 @@
 
 import contextlib
 import weakref
-from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from mongosql import dispatch, errors
 from mongosql.dbapi import frames
 from mongosql.dbapi.cursor import Cursor
+from mongosql.dbapi.dask_frames import lazy_frame
 from mongosql.dbapi.paging import Page, read_page
 from mongosql.dbapi.row_factories import RowFactory
+from mongosql.engine.call import Call
 from mongosql.engine.context import Context
 from mongosql.engine.execution import Execution, Watcher
 from mongosql.engine.statements import Parameters
@@ -17,7 +19,14 @@ from mongosql.engine.translate import translated
 from mongosql.engine.workspace import Frame
 from mongosql.options import Options
 from mongosql.scan.decoder import warn_if_slow
+from mongosql.sharing import division, partition
+from mongosql.sharing.partition import Partition
 from mongosql.sqltext import fold
+
+if TYPE_CHECKING:
+    import dask.dataframe
+
+T = TypeVar("T")
 
 
 class Connection:
@@ -85,6 +94,28 @@ class Connection:
         `order_by` names columns of the result, each perhaps with DESC, that together are unique.
         """
         return read_page(self.cursor(), sql, parameters, order_by, size, after)
+
+    def partitions(
+        self, sql: str, count: int, parameters: Parameters | None = ()
+    ) -> list[Partition]:
+        """Up to `count` parts of a query, which together give each of its rows once."""
+        return self._with_query(sql, parameters, lambda call: division.partitions(call, count))
+
+    def read_partition(self, part: Partition) -> Cursor:
+        """The rows of a part that this connection or any other has made."""
+        return self.cursor()._run(lambda execution: partition.read(self._context, part, execution))
+
+    def dask_frame(
+        self, sql: str, parameters: Parameters | None = (), *, partitions: int | None = None
+    ) -> "dask.dataframe.DataFrame":
+        """A lazy frame, whose partitions the workers read from MongoDB."""
+        return self._with_query(sql, parameters, lambda call: lazy_frame(call, partitions))
+
+    def _with_query(self, sql: str, parameters: Parameters | None, work: Callable[[Call], T]) -> T:
+        self._check_open()
+        with contextlib.closing(self._begin_execution()) as execution:
+            call = partition.query_call(self._context, sql, parameters, execution)
+            return execution.call(lambda: work(call))
 
     def register(self, name: str, frame: Any) -> None:
         """Let queries read a pandas, Polars or Arrow table by this name."""

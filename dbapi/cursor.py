@@ -17,6 +17,9 @@ from mongosql.engine.rows import Rows
 from mongosql.engine.statements import Parameters
 from mongosql.errors import InterfaceError, ProgrammingError
 from mongosql.extras import require
+from mongosql.sharing.joining import LEASE_SECONDS, Terms
+from mongosql.sharing.partition import query_call
+from mongosql.sharing.share import Share
 
 if TYPE_CHECKING:
     import pandas
@@ -58,12 +61,36 @@ class Cursor:
         context = self.connection._context
         return self._run(lambda run: dispatch.execute_many(context, sql, parameter_sets, run))
 
-    def _run(self, start: Callable[[Execution], Result]) -> Self:
+    def execute_shared(
+        self,
+        sql: str,
+        parameters: Parameters | None = (),
+        *,
+        job: str,
+        partitions: int | None = None,
+        lease_seconds: float = LEASE_SECONDS,
+        snapshot: bool = True,
+    ) -> Self:
+        """Fetch this process's share of a query's rows. Among all, each row comes at least once."""
+        terms, execution = Terms(job, partitions, lease_seconds, snapshot), self._begin()
+        try:
+            call = query_call(self.connection._context, sql, parameters, execution)
+            self._rows = Share(call, terms)
+        except BaseException:
+            execution.close()
+            raise
+        self._heading = self._rows.heading
+        return self
+
+    def _begin(self) -> Execution:
         self._check_open()
         self._release()
         self.rowcount = -1
         self._execution = self.connection._begin_execution()
-        result = start(self._execution)
+        return self._execution
+
+    def _run(self, start: Callable[[Execution], Result]) -> Self:
+        result = start(self._begin())
         self.rowcount, self._heading = result.rowcount, result.heading
         self.lastrowid = result.lastrowid
         if result.heading:
@@ -108,8 +135,7 @@ class Cursor:
         return pa.RecordBatchReader.from_batches(rows.schema, rows.batches(rows_per_batch))
 
     def fetch_arrow_table(self) -> pa.Table:
-        rows = self._open_rows()
-        return pa.Table.from_batches(list(rows.batches()), rows.schema)
+        return self._open_rows().table()
 
     def df(self) -> pandas.DataFrame:
         require("pandas", "pandas")

@@ -31,15 +31,19 @@ def as_source(frame: Any) -> object:
     return pa.table(frame)
 
 
-def to_pandas(table: pa.Table, heading: Heading) -> pandas.DataFrame:
-    """Integers and booleans with NULLs get pandas' nullable types, and decimals stay exact."""
+def to_pandas(table: pa.Table, heading: Heading, by_types: bool = False) -> pandas.DataFrame:
+    """Integers and booleans with NULLs get pandas' nullable types, and decimals stay exact.
+
+    `by_types` lets the SQL types alone decide, so that the frames of several parts agree.
+    """
     pd = require("pandas", "pandas")
     series = []
-    for column in _with_plain_sums(table, heading).columns:
+    for column in (table if by_types else _with_plain_sums(table, heading)).columns:
+        nullable = by_types or column.null_count
         options: dict[str, Any] = {"integer_object_nulls": True, "maps_as_pydicts": "lossy"}
-        if column.null_count and pa.types.is_boolean(column.type):
+        if nullable and pa.types.is_boolean(column.type):
             options["types_mapper"] = lambda _: pd.BooleanDtype()
-        elif column.null_count and pa.types.is_integer(column.type):
+        elif nullable and pa.types.is_integer(column.type):
             name = str(column.type).replace("uint", "UInt").replace("int", "Int")
             options["types_mapper"] = {column.type: pd.api.types.pandas_dtype(name)}.get
         series.append(column.to_pandas(**options))

@@ -28,6 +28,7 @@ from mongosql.errors import (
     ProgrammingError,
     Warning,
 )
+from mongosql.options import LeaseTable
 
 apilevel = "2.0"
 threadsafety = 1
@@ -58,6 +59,7 @@ __all__ = [
     "IntegrityError",
     "InterfaceError",
     "InternalError",
+    "LeaseTable",
     "NotSupportedError",
     "OperationalError",
     "ProgrammingError",

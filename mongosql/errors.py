@@ -33,6 +33,10 @@ class OperationalError(DatabaseError):
     """The server is unreachable, refuses the user, or the statement was stopped."""
 
 
+class SnapshotExpired(OperationalError):
+    """The server no longer has the cluster time that is being read. No retry can help."""
+
+
 class IntegrityError(DatabaseError):
     """A constraint was violated."""
 

@@ -2,13 +2,35 @@
 
 import os
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, Literal
 
 from mongosql.errors import ProgrammingError
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([KMGT])I?)?B?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class LeaseTable:
+    """A DynamoDB table's name, and the settings that it gets if it has to be created."""
+
+    name: str
+    _: KW_ONLY
+    kms_key: str | None = None  # Without one, DynamoDB encrypts with a key of its own.
+    keep_days: float | None = None  # After a job's end, until TTL may delete its items.
+    point_in_time_recovery: bool = False
+    tags: Mapping[str, str] | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and re.fullmatch(r"[\w.-]{3,255}", self.name, re.A)):
+            raise ProgrammingError(
+                "A lease table's name is 3 to 255 letters, digits, dots, dashes and underscores,"
+                f" not {self.name!r}."
+            )
+        days = self.keep_days
+        if days is not None and not (isinstance(days, int | float) and 0 < days < 100_000):
+            raise ProgrammingError(f"keep_days takes a positive number of days, not {days!r}.")
 
 
 @dataclass(frozen=True)
@@ -27,6 +49,9 @@ class Options:
     external_access: bool = False
     mappings: str | None = None
     row_factory: Any = None
+    lease_table: LeaseTable | None = None
+    application: str = "mongosql"
+    executor: Any = None
 
     @classmethod
     def take(cls, given: dict[str, Any]) -> "Options":
@@ -66,6 +91,16 @@ def _bytes(value: Any) -> int:
     return int(float(size[1]) * 1024 ** " KMGT".index((size[2] or " ").upper()))
 
 
+def _lease_table(value: Any) -> LeaseTable:
+    return value if isinstance(value, LeaseTable) else LeaseTable(value)
+
+
+def _executor(value: Any) -> Any:
+    if not hasattr(value, "get_executor"):
+        raise TypeError(value)
+    return value
+
+
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 _FLAG: Parser = (lambda value: _TRUTHS[str(value).lower()], "True or False")
 _COUNT: Parser = (_at_least(1, int), "a whole number from 1")
@@ -75,6 +110,9 @@ _PARSERS: dict[str, Parser] = {
     "on_mismatch": _choice("error", "null"),
     "mappings": (os.fspath, "the path of a file"),
     "row_factory": (lambda factory: factory, ""),
+    "lease_table": (_lease_table, "a name or a LeaseTable"),
+    "application": (str, "a name"),
+    "executor": (_executor, "a dask.distributed Client"),
     "schema_ttl": (_at_least(0, float), "a number of seconds"),
     "timeout": (_at_least(1e-6, float), "a positive number of seconds"),
     **dict.fromkeys(["sample_size", "readers"], _COUNT),

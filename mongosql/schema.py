@@ -216,6 +216,15 @@ class Place:
 
 
 @dataclass(frozen=True)
+class Range:
+    """The documents from one `_id` up to another. A bound is the BSON of {"at": value}."""
+
+    low: bytes | None
+    high: bytes | None
+    share: float  # of the collection, roughly
+
+
+@dataclass(frozen=True)
 class Table:
     """A collection as SQL sees it. `row` is a STRUCT whose fields are the columns."""
 
@@ -226,3 +235,9 @@ class Table:
     collated: bool = False
     misfits_are_null: bool = False
     inferred: Type | None = None  # What was known of the documents when `row` was made from it.
+    within: Range | None = None  # Set if only a part of the collection is read.
+
+    @property
+    def keeps_collation(self) -> bool:
+        """A view's cannot be overridden, and the bounds of a range are in its collection's."""
+        return not self.stored or self.within is not None

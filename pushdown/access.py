@@ -45,7 +45,8 @@ def choose_access(
     if keys:
         choices = [_narrowed(scan, r, keys, facts, mode, notes) for r in scan.references]
         filters = choices[0] if len(choices) == 1 else [any_of(Match(c[0]) for c in choices).filter]
-    if not (scan.divisible and scan.table.stored) or (mode == "off" and not readers):
+    whole = scan.table.stored and not scan.table.within
+    if not (scan.divisible and whole) or (mode == "off" and not readers):
         return Access(tuple(filters), scan.options, notes=tuple(notes))
     costs = Costs(facts, scan.table)
     if costs.documents <= cost.SMALL and not readers:

@@ -49,8 +49,9 @@ def _renamings(draft: Draft, view: str) -> Iterator[Edit]:
 def _scan(planning: Planning, read: Read) -> Scan:
     first = read.drafts[0]
     row, select = first.output or (read.row, select_list(read.row))
-    kept = [] if first.output else projection(first.table, row, planning.facts, planning.mode)
-    simple = first.table.collated and not first.collated and first.table.stored
+    grouped = first.output and not first.reduction
+    kept = [] if grouped else projection(first.table, row, planning.facts, planning.mode)
+    simple = first.table.collated and not (first.collated or first.table.keeps_collation)
     shared = [f"one scan serves {len(read.drafts)} references"] if len(read.drafts) > 1 else []
     return Scan(
         first.table,
@@ -66,6 +67,7 @@ def _scan(planning: Planning, read: Read) -> Scan:
         # A fault must show before any row is handed out.
         read.staged or bool(first.output or first.walk),
         read.rows,
+        first.reduction,
     )
 
 

@@ -17,6 +17,7 @@ class Functions:
     aggregate: frozenset[str]
     volatile: frozenset[str]
     unnesting: frozenset[str]
+    momentary: frozenset[str]  # Such as now(): the same within a query, but not between two.
 
 
 class Folded(NamedTuple):
@@ -66,3 +67,6 @@ class Facts(Protocol):
 
     def cores(self, table: Table) -> int:
         """Those that can work on a scan at once."""
+
+    def on_workers(self, table: Table) -> bool:
+        """Whether a scan of all of it would run on a cluster."""

@@ -20,7 +20,7 @@ def choose_collation(planning: Planning) -> None:
         equated = [c for t in terms if _is_equality(t) for c in columns(t) if c.ref == draft.number]
         equated += [target for _, target in planning.query.links if target.ref == draft.number]
         keys = [dotted(column.path) for column in equated if Tag.STRING in column.type.holds]
-        draft.collated = not draft.table.stored or any(
+        draft.collated = draft.table.keeps_collation or any(
             draft.costs.indexes is None or draft.costs.indexes_on(key) for key in keys if key
         )
 

@@ -79,6 +79,10 @@ class Names:
             and self._text.function_name(node) in self._functions.volatile
         )
 
+    def is_momentary(self, node: Node) -> bool:
+        name = self._text.function_name(node)
+        return name in self._functions.momentary or name.startswith(("current", "localtime"))
+
     def aggregates(self, scope: Scope) -> bool:
         # A subquery's aggregate over outer columns belongs to the outer SELECT, so those count.
         items = [*scope.select.expressions, scope.select.args.get("order")]

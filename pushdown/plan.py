@@ -12,6 +12,7 @@ from mongosql.schema import Table, Type
 # A field that stages add. If it is ever true, MongoDB met a value that it may treat otherwise
 # than SQL does, and the query is run again with nothing computed on the server.
 FAULT = "__fault"
+PART = "__part"
 
 
 class Verdict(Enum):
@@ -79,6 +80,8 @@ class Scan:
     divisible: bool = True  # Its stages may run on parts of the collection.
     staged: bool = False  # It is read to its end before DuckDB starts.
     rows: int = 0  # An estimate, for DuckDB's join order.
+    # A query of `SELECT columns` as PART, which workers run. DuckDB then sees its rows instead.
+    reduction: str = ""
 
     @property
     def view(self) -> str:

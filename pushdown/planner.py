@@ -13,6 +13,7 @@ from mongosql.pushdown.plan import Plan
 from mongosql.pushdown.planning import Mode, Planning, Read
 from mongosql.pushdown.projection import read_columns
 from mongosql.pushdown.query import Query
+from mongosql.pushdown.reduction import reduce_on_workers
 
 
 def _one_read_each(planning: Planning) -> None:
@@ -26,6 +27,7 @@ PASSES = (
     carry_constants,
     push_limits,
     push_grouping,
+    reduce_on_workers,
     _one_read_each,
     find_feeds,
     order_reads,

@@ -34,6 +34,7 @@ class Draft:
     stages: list[Document] = field(default_factory=list)
     # Set where the stages give other rows than the table's: their type, and the view's columns.
     output: tuple[Type, str] | None = None
+    reduction: str = ""
     walk: Walk | None = None
     limited: bool = False
     divisible: bool = True

@@ -1,7 +1,9 @@
 import itertools
 import logging
+import os
 import signal
 
+import aws
 import pymongo
 import pytest
 from hypothesis import settings
@@ -14,6 +16,11 @@ settings.load_profile("seeded")
 
 # A shell starts a background job with Ctrl-C ignored, and tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Before any test, so that no boto3 client here or in a child process can reach AWS.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ.update(aws.environment("http://127.0.0.1:9"))
 
 collect_ignore = ["sqlalchemy_suite"]
 _numbers = itertools.count()
@@ -76,3 +83,28 @@ def standalone(tmp_path_factory):
     """The URI of a second server, which is not in a replica set."""
     with localserver.Process(localserver.find_mongod(), tmp_path_factory.mktemp("alone")) as server:
         yield server.uri
+
+
+@pytest.fixture(scope="session")
+def dynalite():
+    with aws.dynalite() as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def lease_table(dynalite, monkeypatch):
+    """The name of a table that does not exist yet."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", dynalite)
+    return f"leases-{next(_numbers)}"
+
+
+@pytest.fixture
+def moto(monkeypatch):
+    """For S3 and a table's settings. Its conditional writes are not atomic."""
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
+    yield
+    server.stop()

@@ -56,9 +56,9 @@ class Learned:
             learn_everything(channel, self.shape)
             self.row = self._row()
 
-    def keep(self) -> None:
+    def keep(self, seconds: float = math.inf) -> None:
         if not self.blank:
-            self.expires = math.inf
+            self.expires = max(self.expires, time.monotonic() + seconds)
 
     def _row(self) -> Type:
         if len(self.shape.members) > MAX_COLUMNS:

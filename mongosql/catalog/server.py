@@ -46,6 +46,14 @@ class Description:
         return self.options is None or "collation" in self.options
 
 
+@dataclass(frozen=True, repr=False)
+class Address:
+    """How another process reaches the deployment. It may hold a password."""
+
+    uri: str
+    options: tuple[tuple[str, Any], ...]
+
+
 class Server:
     era = object()
 

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from mongosql import errors
+from mongosql.cli.export import export
 from mongosql.cli.importing import import_file
 from mongosql.cli.query import query
 from mongosql.cli.shell import shell
@@ -30,7 +31,7 @@ class _Commands(click.Group):
             sys.exit(128 + signal.SIGINT)
 
 
-@click.group(cls=_Commands, commands=[demo, shell, query, import_file])
+@click.group(cls=_Commands, commands=[demo, shell, query, import_file, export])
 @click.version_option(package_name="mongosql-dbapi")
 def main() -> None:
     """Full SQL on MongoDB. The URI may be left out if MONGOSQL_URI is set."""

@@ -6,11 +6,12 @@ import io
 import itertools
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date, time
 from decimal import Decimal
 from typing import IO, Any
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 import mongosql
@@ -77,7 +78,14 @@ def _json(value: Any) -> str:
 
 def write_parquet(cursor: mongosql.Cursor, out: IO[bytes]) -> None:
     reader = cursor.fetch_record_batch()
-    names = distinct_names(reader.schema.names)
-    with pq.ParquetWriter(out, reader.schema.empty_table().rename_columns(names).schema) as writer:
-        for batch in reader:
+    write_batches(reader.schema, reader, out)
+
+
+def write_batches(schema: pa.Schema, batches: Iterable[pa.RecordBatch], out: IO[bytes]) -> int:
+    """As Parquet. Returns the number of rows."""
+    names, rows = distinct_names(schema.names), 0
+    with pq.ParquetWriter(out, schema.empty_table().rename_columns(names).schema) as writer:
+        for batch in batches:
             writer.write_batch(batch.rename_columns(names))
+            rows += batch.num_rows
+    return rows

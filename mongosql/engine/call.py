@@ -4,13 +4,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from bson import Timestamp
+
 from mongosql.catalog.catalog import Catalog
 from mongosql.engine.context import Context
 from mongosql.engine.execution import Execution
 from mongosql.engine.statements import Statement
 from mongosql.errors import ProgrammingError
+from mongosql.pushdown.scopes import Name
 from mongosql.scan.control import Control
+from mongosql.schema import Table
 from mongosql.tokens import Words
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """What all who read parts of one query agree on."""
+
+    tables: Mapping[Name, Table]
+    moment: Timestamp | None  # The snapshot of the connection's own server.
 
 
 @dataclass(frozen=True)
@@ -21,6 +33,7 @@ class Call:
     sets: Sequence[Mapping[str, Any]]  # Of parameters: one, unless by executemany.
     opening: str  # The words that chose the handler.
     words: Words  # Those after them.
+    pinned: Pinned | None = None
 
     @property
     def parameters(self) -> Mapping[str, Any]:

@@ -6,13 +6,12 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 import duckdb
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 
 from mongosql.catalog.catalog import Catalog
-from mongosql.catalog.server import Server
+from mongosql.catalog.server import Address, Server
 from mongosql.engine.duck import Duck
 from mongosql.engine.execution import close_all
-from mongosql.engine.facts import measurements
 from mongosql.engine.prepared import CACHED_CHARACTERS, Prepared, weight
 from mongosql.engine.workspace import EmptyTables, Frame
 from mongosql.options import Options
@@ -24,8 +23,9 @@ class Context:
         self, uri: str, database: str | None, options: Options, client_options: Mapping[str, Any]
     ) -> None:
         self.options = options
+        self.address = Address(uri, tuple(client_options.items()))
         self.catalog = Catalog(Server(uri, client_options, database), options, duckdb.sqltype)
-        self.measured = measurements()
+        self.measured: TTLCache[Hashable, Any] = TTLCache(maxsize=1000, ttl=600)
         self.frames: dict[str, Frame] = {}  # By folded name.
         self.queries: LRUCache[Hashable, Prepared] = LRUCache(
             CACHED_CHARACTERS, lambda prepared: weight(prepared.text)

@@ -88,4 +88,5 @@ def functions() -> Functions:
         with_macros({name for name, kind, _, _ in listed if kind == "aggregate"}),
         with_macros({name for name, _, stability, _ in listed if stability == "VOLATILE"}),
         with_macros({"unnest", "unlist"}),
+        with_macros({name for name, _, kind, _ in listed if kind == "CONSISTENT_WITHIN_QUERY"}),
     )

@@ -34,14 +34,17 @@ _open: weakref.WeakSet["Execution"] = weakref.WeakSet()
 
 
 class Execution:
-    def __init__(self, timeout: float | None, watcher: Watcher | None = None) -> None:
-        self.control = Control()
+    def __init__(
+        self, timeout: float | None, watcher: Watcher | None = None, parent: Control | None = None
+    ) -> None:
+        self.control = Control(parent)
         self.notices: list[str] = []  # Warnings that the caller's thread has yet to raise.
         self.written: int | None = None  # Rows that stay written even if the statement fails.
         self.reading: Callable[[], tuple[int, int]] = lambda: (0, 0)
         self._watcher = watcher
         self._timeout = timeout
         self._spent = 0.0
+        self._parts: weakref.WeakSet[Execution] = weakref.WeakSet()
         self._cleanups: list[Callable[[], object]] = []
 
     def call(self, work: Callable[[], T]) -> T:
@@ -87,6 +90,12 @@ class Execution:
             errors.warn(self.notices.pop(0))
         return result
 
+    def part(self) -> "Execution":
+        """One that stops with this one, but has a time limit of its own and fails alone."""
+        part = Execution(self._timeout, self._watcher, self.control)
+        self._parts.add(part)
+        return part
+
     def on_close(self, cleanup: Callable[[], object]) -> None:
         self._cleanups.append(cleanup)
 
@@ -97,6 +106,8 @@ class Execution:
     def close(self, reason: str = CLOSED) -> None:
         # What a stuck thread may still be using is left to the garbage collector.
         if self.control.close(reason):
+            for part in list(self._parts):
+                part.close(reason)
             with contextlib.suppress(IndexError):
                 while True:
                     self._cleanups.pop()()

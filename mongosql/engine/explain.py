@@ -81,6 +81,8 @@ def _described(scan: Scan, plan: Plan, access: Access, reading: Reading | None) 
             yield f"keys: {'.'.join(feed.target.names)} from {source}, if sending them pays"
     if access.readers > 1:
         yield f"readers: {access.readers}, each with a range of the collection"
+    if scan.reduction:
+        yield f"workers: {scan.reduction}"
     yield from (f"note: {note}" for note in (*scan.notes, *access.notes))
 
 

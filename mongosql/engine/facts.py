@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
-from cachetools import TTLCache
 from pymongo.errors import OperationFailure
 
-from mongosql.catalog.catalog import Catalog
+from mongosql.engine.context import Context
+from mongosql.pushdown.cost import SMALL
 from mongosql.pushdown.facts import Document, Folded, Link, Statistics, Trial
 from mongosql.pushdown.selectivity import Sample
 from mongosql.scan import wire
@@ -26,20 +26,13 @@ PROBE_PIECES = 32
 LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
 
 
-def measurements() -> TTLCache[Hashable, Any]:
-    return TTLCache(maxsize=1000, ttl=600)
-
-
 class ServerFacts:
     def __init__(
-        self,
-        catalog: Catalog,
-        measured: TTLCache[Hashable, Any],
-        control: Control,
-        evaluate: Callable[[str], Folded | None],
+        self, context: Context, control: Control, evaluate: Callable[[str], Folded | None]
     ) -> None:
-        self._catalog = catalog
-        self._measured = measured
+        self._catalog = context.catalog
+        self._measured = context.measured
+        self._options = context.options
         self._control = control
         self._evaluate = evaluate
 
@@ -47,9 +40,10 @@ class ServerFacts:
         return self._evaluate(list_sql)
 
     def statistics(self, table: Table) -> Statistics:
-        return self._catalog.server(table.place).statistics(
+        documents, indexes = self._catalog.server(table.place).statistics(
             table.place.database, table.place.collection, table.stored
         )
+        return Statistics(int(documents * (table.within.share if table.within else 1)), indexes)
 
     def sample(self, table: Table, unbiased: bool = False) -> Sample:
         learned = self._catalog.learned(table)
@@ -105,6 +99,12 @@ class ServerFacts:
             host in LOCAL_HOSTS for host, _ in self._catalog.server(table.place).client.nodes
         )
         return cores // 2 if local else cores  # A reader keeps a core busy at either end.
+
+    def on_workers(self, table: Table) -> bool:
+        if self._options.executor is None or self._catalog.transaction.shared:
+            return False
+        plain = not (table.keeps_collation or table.collated or table.place.server)
+        return plain and bool(self._options.readers or self.statistics(table).documents > SMALL)
 
     def _time(self, table: Table, stages: list[Document]) -> tuple[float, list[dict[str, Any]]]:
         started = time.perf_counter()

@@ -2,8 +2,9 @@
 
 import contextlib
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,7 +17,7 @@ from mongosql.pushdown.match import NEVER, Match, all_of
 from mongosql.pushdown.plan import FAULT, Scan, Walk
 from mongosql.scan import reader, wire
 from mongosql.scan.decoder import decoder
-from mongosql.scan.layout import Layout
+from mongosql.scan.layout import Decoded, Layout
 
 KEY_READERS = 2  # for the batches of a long $in
 _NOT_THE_PIPELINE = (13, 43, 50, 237, 239, 246, 11601)  # Refused, lost, timed out or killed.
@@ -36,6 +37,25 @@ class Report:
     expected: int = 0
     bytes: int = 0
     seconds: float = 0
+
+
+class Piece(NamedTuple):
+    """Rows, and how much MongoDB has sent for them."""
+
+    decoded: Decoded
+    documents: int
+    bytes: int
+
+
+Elsewhere = Callable[[list[wire.Request]], Generator[Piece]]
+
+
+def pieces(layout: Layout, arrays: Generator[memoryview]) -> Generator[Piece]:
+    decode = decoder(layout)
+    with contextlib.closing(arrays):
+        for array in arrays:
+            for number, decoded in enumerate(decode(array)):
+                yield Piece(decoded, decoded.batch.num_rows, 0 if number else len(array))
 
 
 def request(scan: Scan, filter: Document, options: Mapping[str, object]) -> wire.Request:
@@ -63,7 +83,9 @@ class Reading:
         self._misfits = misfits
         self._computes = scan.row.field(FAULT) is not None and bool(scan.stages)
 
-    def batches(self, access: Access, ranges: list[Document]) -> Generator[pa.RecordBatch]:
+    def batches(
+        self, access: Access, ranges: list[Document], elsewhere: Elsewhere | None = None
+    ) -> Generator[pa.RecordBatch]:
         """`ranges` divide the collection among readers."""
         scan, started = self.scan, time.perf_counter()
         self.report.access = access
@@ -77,6 +99,9 @@ class Reading:
         try:
             if scan.walk and filters:
                 yield from self._walk(scan.walk)
+            elif elsewhere:
+                self.report.requests = requests
+                yield from self._checked(elsewhere(requests))
             else:
                 self.report.requests = requests
                 threads = max(access.readers, KEY_READERS)
@@ -91,18 +116,19 @@ class Reading:
             self.report.seconds += time.perf_counter() - started
 
     def _decoded(self, arrays: Generator[memoryview]) -> Generator[pa.RecordBatch]:
-        decode = decoder(self.layout)
-        with contextlib.closing(arrays):
-            for array in arrays:
-                self.report.bytes += len(array)
-                for decoded in decode(array):
-                    batch = decoded.batch
-                    self.report.documents += batch.num_rows
-                    if self._computes and (decoded.misfits or pc.any(batch[FAULT]).as_py()):
-                        raise Fault
-                    if decoded.misfits:
-                        self._misfits.meet(self.scan.table, self.layout, decoded, self.channel)
-                    yield batch
+        return self._checked(pieces(self.layout, arrays))
+
+    def _checked(self, pieces: Generator[Piece]) -> Generator[pa.RecordBatch]:
+        with contextlib.closing(pieces):
+            for decoded, documents, size in pieces:
+                self.report.bytes += size
+                self.report.documents += documents
+                batch = decoded.batch
+                if self._computes and (decoded.misfits or pc.any(batch[FAULT]).as_py()):
+                    raise Fault
+                if decoded.misfits:
+                    self._misfits.meet(self.scan.table, self.layout, decoded, self.channel)
+                yield batch
 
     def _walk(self, walk: Walk) -> Iterator[pa.RecordBatch]:
         strangers, *parts = walk_requests(self.scan, walk)

@@ -42,6 +42,9 @@ class Rows:
                 return
             yield batch
 
+    def table(self) -> pa.Table:
+        return pa.Table.from_batches(list(self.batches()), self.schema)
+
     def close(self) -> None:
         self._result.close()
 

@@ -49,11 +49,12 @@ class Run:
         context = self._context = call.context
         self._prepared = prepared
         self._given = given
+        self._pinned = call.pinned.tables if call.pinned else {}
         self.parameters = call.parameters
         self._control = Control(call.execution.control)
         self.misfits = Misfits(context.catalog, may_restart)
-        self.facts = ServerFacts(context.catalog, context.measured, self._control, self._evaluate)
-        self.scans = Scans(context, self._control, self.facts, self.misfits)
+        self.facts = ServerFacts(context, self._control, self._evaluate)
+        self.scans = Scans(call, self._control, self.facts, self.misfits)
         call.execution.reading = self.scans.progress
         self.tables: dict[Name, Table] = {}
         self._others: dict[Name, Frame] = {}  # Registered frames, and information_schema.
@@ -83,6 +84,10 @@ class Run:
         if self._is_self_contained() and not prepared.statement.parameters:
             prepared.heading = heading  # Parameters have the types of their values.
         return heading
+
+    @property
+    def reads_others(self) -> bool:
+        return bool(self._others)
 
     def _is_self_contained(self) -> bool:
         plain = not (self._others or self._context.duck.means_otherwise)
@@ -123,7 +128,9 @@ class Run:
         catalog = self._context.catalog
         own = fold(name[0]) if len(name) == 1 else ""
         given = self._given.get(own) or self._context.frames.get(own)
-        if isinstance(given, Frame):
+        if name in self._pinned:
+            self.tables[name] = self._pinned[name]
+        elif isinstance(given, Frame):
             self._others[name] = given
         elif name[0] == INFORMATION_SCHEMA:
             self._others[name] = Frame(information.table(name, catalog, self._control))

@@ -9,10 +9,12 @@ from typing import Any
 import pyarrow as pa
 from bson import Timestamp
 
-from mongosql.engine.context import Context
+from mongosql.engine import cluster
+from mongosql.engine.call import Call
 from mongosql.engine.keys import KeyFinder
 from mongosql.engine.misfits import Misfits
 from mongosql.engine.reading import Reading
+from mongosql.engine.reducing import reduced_view
 from mongosql.engine.spill import collect
 from mongosql.engine.workspace import Stream, Workspace
 from mongosql.pushdown.access import Access, Keys, choose_access
@@ -20,13 +22,16 @@ from mongosql.pushdown.facts import Facts
 from mongosql.pushdown.plan import Feed, Plan, Scan
 from mongosql.scan import partitions
 from mongosql.scan.control import Control
+from mongosql.schema import Place
 
 SIDE_BY_SIDE = 8
 
 
 class Scans:
-    def __init__(self, context: Context, control: Control, facts: Facts, misfits: Misfits) -> None:
-        self._context = context
+    def __init__(self, call: Call, control: Control, facts: Facts, misfits: Misfits) -> None:
+        self._context = call.context
+        self._parameters = call.parameters
+        self._pinned = call.pinned
         self._control = control
         self._facts = facts
         self._misfits = misfits
@@ -36,16 +41,24 @@ class Scans:
         self.failure: BaseException | None = None
 
     def reading(self, scan: Scan) -> Reading:
-        catalog = self._context.catalog
-        place = scan.table.place
-        channel = catalog.channel(place, self._control)
-        if self._context.options.snapshot and not channel.shared:
-            if place.server not in self._moments:
-                self._moments[place.server] = catalog.server(place).cluster_time()
-            concern = {"level": "snapshot", "atClusterTime": self._moments[place.server]}
+        channel = self._context.catalog.channel(scan.table.place, self._control)
+        if self._pinned:  # Its other readers are outside this connection's transaction.
+            channel = replace(channel, shared=None)
+        if within := scan.table.within:
+            part = partitions.between("_id", within.low, within.high)
+            channel = replace(channel, prefix=[{"$match": part}])
+        if not channel.shared and (moment := self._moment(scan.table.place)):
+            concern = {"level": "snapshot", "atClusterTime": moment}
             channel = replace(channel, options={"readConcern": concern})
         self.readings.append(Reading(scan, channel, self._misfits))
         return self.readings[-1]
+
+    def _moment(self, place: Place) -> Timestamp | None:
+        if self._pinned and not place.server:
+            return self._pinned.moment
+        if self._context.options.snapshot and place.server not in self._moments:
+            self._moments[place.server] = self._context.catalog.server(place).cluster_time()
+        return self._moments.get(place.server)
 
     def progress(self) -> tuple[int, int]:
         """Documents read, and expected if the scans so far have no stage that drops any."""
@@ -54,9 +67,11 @@ class Scans:
         return sum(r.report.documents for r in started), sum(expected) if all(expected) else 0
 
     def access(self, scan: Scan, keys: Mapping[Feed, Keys]) -> Access:
-        return choose_access(
-            scan, keys, self._facts, self._context.mode, self._context.options.readers
-        )
+        options = self._context.options
+        readers = options.readers
+        if not readers and self._facts.on_workers(scan.table):
+            readers = cluster.task_count(options.executor, scan, self._facts)
+        return choose_access(scan, keys, self._facts, self._context.mode, readers)
 
     def batches(self, reading: Reading, access: Access) -> Generator[pa.RecordBatch]:
         try:
@@ -74,7 +89,10 @@ class Scans:
             whole = access.filters == ({},) and all("$project" in stage for stage in scan.stages)
             if whole and scan.table.stored and not scan.walk:
                 reading.report.expected = self._facts.statistics(scan.table).documents
-            yield from reading.batches(access, ranges)
+            remote = None
+            if scan.reduction or (len(ranges) > 1 and self._facts.on_workers(scan.table)):
+                remote = cluster.Remote(self._context, scan, reading.channel, self._parameters)
+            yield from reading.batches(access, ranges, remote.read if remote else None)
         except Exception as error:
             self.failure = self.failure or error
             raise
@@ -90,12 +108,12 @@ class Scans:
     def define(self, plan: Plan, workspace: Workspace, parameters: Mapping[str, Any]) -> None:
         finder = KeyFinder(plan, workspace, parameters)
         ready: set[int] = set()
-        pending: list[tuple[Scan, Future[pa.Table]]] = []
+        pending: list[tuple[Scan, str, Future[pa.Table]]] = []
 
         def finish() -> None:
             while pending:
-                scan, staging = pending.pop(0)
-                workspace.define((scan.view,), staging.result(), scan.columns)
+                scan, columns, staging = pending.pop(0)
+                workspace.define((scan.view,), staging.result(), columns)
                 ready.update(reference.number for reference in scan.references)
 
         for scan in plan.scans:
@@ -104,20 +122,23 @@ class Scans:
                 finish()
             keys = {feed: found for feed in feeds if (found := finder.keys(feed, ready))}
             if scan.staged:
-                pending.append((scan, self._stage(self.reading(scan), self.access(scan, keys))))
+                reading = self.reading(scan)
+                schema, columns = reading.layout.schema, scan.columns
+                if scan.reduction:
+                    schema, columns = reduced_view(self._context.duck, scan, parameters)
+                staging = self._stage(reading, self.access(scan, keys), schema)
+                pending.append((scan, columns, staging))
             else:
                 workspace.define((scan.view,), self.stream(scan, keys), scan.columns, scan.rows)
         finish()
 
-    def _stage(self, reading: Reading, access: Access) -> Future[pa.Table]:
+    def _stage(self, reading: Reading, access: Access, schema: pa.Schema) -> Future[pa.Table]:
         staging: Future[pa.Table] = Future()
 
         def read() -> None:
             try:
                 with contextlib.closing(self.batches(reading, access)) as batches:
-                    staging.set_result(
-                        collect(batches, reading.layout.schema, self._context.duck.folder)
-                    )
+                    staging.set_result(collect(batches, schema, self._context.duck.folder))
             except BaseException as error:
                 staging.set_exception(error)
 

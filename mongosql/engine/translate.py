@@ -99,6 +99,12 @@ def _from_pymongo(error: mongo.PyMongoError) -> errors.Error:
         return errors.IntegrityError(_sentence(f"The collection's validator refuses a row: {why}"))
     if code == _IMMUTABLE_FIELD:
         return errors.IntegrityError("MongoDB does not let a document's _id change.")
+    if code in _SNAPSHOT_GONE:
+        return errors.SnapshotExpired(
+            "MongoDB no longer has the snapshot that is being read; it keeps one for"
+            " minSnapshotHistoryWindowInSeconds, which is 300 by default, so raise that or read"
+            " without a snapshot."
+        )
     if code in _TRANSACTION_LIMITS or "in a multi-document transaction" in said:
         said = (
             f"MongoDB ended the transaction ({said.rstrip('.')}); transactions are limited in time,"
@@ -112,11 +118,6 @@ def _from_pymongo(error: mongo.PyMongoError) -> errors.Error:
         # The server repeats the whole command, values and all.
         what = re.sub(r"\{ (\w+): (\"[^\"]*\"|1)?.*", r"\1 \2", said, flags=re.DOTALL)
         said = f"MongoDB refused access: {what.strip()}"
-    elif code in _SNAPSHOT_GONE:
-        said = (
-            "MongoDB no longer has the snapshot that is being read; it keeps one for"
-            " minSnapshotHistoryWindowInSeconds, which is 300 by default"
-        )
     else:
         said = f"MongoDB reports: {said}"
     return errors.OperationalError(_sentence(said))

@@ -1,0 +1,121 @@
+"""Scans as tasks of a Dask cluster. Dask places them, and runs again those of a dead worker."""
+
+import contextlib
+import itertools
+import pickle
+import threading
+from collections.abc import Generator, Mapping
+from concurrent import futures
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from cachetools import cached
+
+from mongosql import errors
+from mongosql.catalog.server import Address
+from mongosql.engine.context import Context
+from mongosql.engine.reading import Piece, pieces
+from mongosql.engine.reducing import reduce
+from mongosql.engine.translate import translated
+from mongosql.options import Options
+from mongosql.pushdown.facts import Facts
+from mongosql.pushdown.plan import Scan
+from mongosql.scan import reader, wire
+from mongosql.scan.control import Control
+from mongosql.scan.layout import Decoded, Layout
+
+TASK_BYTES = 32 * 2**20
+TASK_DOCUMENTS = 250_000
+MAX_TASKS = 10_000
+
+
+def threads(client: Any) -> int:
+    if client.status != "running":
+        raise errors.OperationalError(f"The executor's Dask client is {client.status}.")
+    return max(int(sum(client.nthreads().values())), 2)
+
+
+def task_count(client: Any, scan: Scan, facts: Facts) -> int:
+    documents = facts.statistics(scan.table).documents
+    size = facts.sample(scan.table).bytes(field.path for field in scan.row.fields)
+    needed = int(max(documents * size / TASK_BYTES, documents / TASK_DOCUMENTS)) + 1
+    return min(max(needed, 2 * threads(client)), MAX_TASKS)
+
+
+@cached({}, key=pickle.dumps, lock=threading.Lock())
+def worker_context(address: Address) -> Context:
+    """One for each worker process, whose threads share only its client and its DuckDB."""
+    with translated():
+        context = Context(address.uri, None, Options(), dict(address.options))
+        context.duck.cursor().close()  # It is set up at its first use.
+    return context
+
+
+@dataclass(frozen=True, repr=False)
+class _Task:
+    address: Address
+    scan: Scan
+    options: Mapping[str, Any]
+    parameters: Mapping[str, Any]
+    request: wire.Request
+
+
+def scan_range(task: _Task) -> list[Piece]:
+    context, scan = worker_context(task.address), task.scan
+    place, layout = scan.table.place, Layout(scan.row)
+    collection = wire.raw_collection(
+        context.catalog.server(place).client, place.database, place.collection
+    )
+    channel = wire.Channel(collection, Control(), task.options)
+    found = list(pieces(layout, reader.read(channel, [task.request])))
+    if not (scan.reduction and found):
+        return found
+    batches, misfits, culprits = zip(*(piece.decoded for piece in found), strict=True)
+    if any(misfits) and not scan.table.misfits_are_null:
+        return [piece for piece in found if piece.decoded.misfits][:1]  # It ends the attempt.
+    with translated():
+        table = reduce(context.duck, scan, pa.Table.from_batches(batches), task.parameters)
+    batch = pa.record_batch([column.combine_chunks() for column in table.columns], table.schema)
+    decoded = Decoded(batch, sum(misfits), list(itertools.chain(*culprits)))
+    return [Piece(decoded, sum(p.documents for p in found), sum(p.bytes for p in found))]
+
+
+class Remote:
+    def __init__(
+        self, context: Context, scan: Scan, channel: wire.Channel, parameters: Mapping[str, Any]
+    ) -> None:
+        self._client = context.options.executor
+        self._control = channel.control
+        self._common = (context.address, scan, channel.options, parameters)
+
+    def read(self, requests: list[wire.Request]) -> Generator[Piece]:
+        """Only a few tasks are ahead of the consumer, which bounds the memory at both ends."""
+        ahead, waiting = 2 * threads(self._client), iter(requests)
+        executor = self._client.get_executor(pure=False)
+        running: set[futures.Future[list[Piece]]] = set()
+        try:
+            while True:
+                for request in itertools.islice(waiting, ahead - len(running)):
+                    running.add(executor.submit(scan_range, _Task(*self._common, request)))
+                if not running:
+                    return
+                done, running = futures.wait(running, 0.1, futures.FIRST_COMPLETED)
+                self._control.check()
+                if not done and self._client.status != "running":
+                    threads(self._client)
+                for future in done:
+                    yield from _result(future)
+        finally:
+            for future in running:
+                with contextlib.suppress(RuntimeError):  # The client is closed.
+                    future.cancel()
+
+
+def _result(future: futures.Future[list[Piece]]) -> list[Piece]:
+    try:
+        return future.result()
+    except Exception as error:
+        if type(error).__module__.partition(".")[0] in ("mongosql", "pymongo", "bson"):
+            raise
+        raise errors.OperationalError(f"A task on the Dask cluster failed: {error!r}.") from error

@@ -1,0 +1,1 @@
+"""Work shared among processes through a DynamoDB table. Nothing here knows MongoDB."""

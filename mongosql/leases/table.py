@@ -1,0 +1,133 @@
+"""The lease table itself: its keys, its index and its settings."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from mongosql.errors import OperationalError, ProgrammingError
+from mongosql.extras import require
+from mongosql.options import LeaseTable
+
+APPLICATION, KEY, JOB, EXPIRES = "applicationName", "leaseKey", "streamName", "expiresAt"
+INDEX = "applicationName-streamName"
+PATIENCE = 120  # seconds for a new table to become usable
+
+
+class TableError(OperationalError):
+    """DynamoDB failed, after boto3's own retries. A write may have been applied all the same."""
+
+
+@contextlib.contextmanager
+def translated(table: str) -> Iterator[None]:
+    failures = require("botocore.exceptions", "aws")
+    try:
+        yield
+    except (failures.BotoCoreError, failures.ClientError) as error:
+        raise TableError(
+            f'Cannot use the lease table "{table}": {str(error).rstrip(".")}.'
+        ) from error
+
+
+def code(error: Exception) -> str:
+    """DynamoDB's name for the error, if it is one of its own."""
+    return str((getattr(error, "response", None) or {}).get("Error", {}).get("Code", ""))
+
+
+def open_table(table: LeaseTable, create: bool = True) -> Any:
+    """A boto3 client, once the table is there."""
+    # boto3 would wait a minute for a reply, which is longer than a lease.
+    config = require("botocore.config", "aws").Config(connect_timeout=5, read_timeout=5)
+    with translated(table.name):
+        client = require("boto3", "aws").Session().client("dynamodb", config=config)
+        found = _describe(client, table)
+        if found is None and not create:
+            raise ProgrammingError(f'There is no lease table "{table.name}".')
+        if found is None or found["TableStatus"] == "CREATING":
+            found = _create(client, table)
+    if found["KeySchema"] != _keys(KEY):
+        raise ProgrammingError(
+            f'The DynamoDB table "{table.name}" is not a lease table, whose keys are'
+            f" {APPLICATION} and {KEY}; name another."
+        )
+    return client
+
+
+def _keys(sort_key: str) -> list[dict[str, str]]:
+    return [
+        {"AttributeName": APPLICATION, "KeyType": "HASH"},
+        {"AttributeName": sort_key, "KeyType": "RANGE"},
+    ]
+
+
+def _describe(client: Any, table: LeaseTable) -> Any:
+    with contextlib.suppress(client.exceptions.ResourceNotFoundException):
+        return client.describe_table(TableName=table.name)["Table"]
+    return None
+
+
+def _create(client: Any, table: LeaseTable) -> Any:
+    """Every process in the race applies the settings, since the winner may die before it has."""
+    with contextlib.suppress(client.exceptions.ResourceInUseException):
+        client.create_table(**_definition(table))
+    for _ in _attempts(table):
+        # Just after the creation, DescribeTable may not know the table yet.
+        if (found := _describe(client, table)) and found["TableStatus"] != "CREATING":
+            break
+    if table.keep_days is not None:
+        _enable_expiry(client, table)
+    for _ in _attempts(table) if table.point_in_time_recovery else ():
+        with contextlib.suppress(client.exceptions.ContinuousBackupsUnavailableException):
+            client.update_continuous_backups(
+                TableName=table.name,
+                PointInTimeRecoverySpecification={"PointInTimeRecoveryEnabled": True},
+            )
+            break
+    return found
+
+
+def _definition(table: LeaseTable) -> dict[str, Any]:
+    definition: dict[str, Any] = {
+        "TableName": table.name,
+        "BillingMode": "PAY_PER_REQUEST",
+        "KeySchema": _keys(KEY),
+        "AttributeDefinitions": [
+            {"AttributeName": name, "AttributeType": "S"} for name in (APPLICATION, KEY, JOB)
+        ],
+        # With keys only, a renewal costs no write to the index.
+        "GlobalSecondaryIndexes": [
+            {
+                "IndexName": INDEX,
+                "KeySchema": _keys(JOB),
+                "Projection": {"ProjectionType": "KEYS_ONLY"},
+            }
+        ],
+    }
+    if table.kms_key:
+        encryption = {"Enabled": True, "SSEType": "KMS", "KMSMasterKeyId": table.kms_key}
+        definition["SSESpecification"] = encryption
+    if table.tags:
+        definition["Tags"] = [{"Key": key, "Value": value} for key, value in table.tags.items()]
+    return definition
+
+
+def _enable_expiry(client: Any, table: LeaseTable) -> None:
+    try:
+        client.update_time_to_live(
+            TableName=table.name,
+            TimeToLiveSpecification={"Enabled": True, "AttributeName": EXPIRES},
+        )
+    except client.exceptions.ClientError:  # It is an error to enable it twice.
+        described = client.describe_time_to_live(TableName=table.name)["TimeToLiveDescription"]
+        if described["TimeToLiveStatus"] not in ("ENABLING", "ENABLED"):
+            raise
+
+
+def _attempts(table: LeaseTable) -> Iterator[None]:
+    started = time.monotonic()
+    while (waited := time.monotonic() - started) < PATIENCE:
+        yield
+        time.sleep(min(0.1 + waited / 2, 5))
+    raise TableError(f'The lease table "{table.name}" is not ready after {PATIENCE} seconds.')

@@ -1,0 +1,1 @@
+"""One query, read in parts by many processes."""

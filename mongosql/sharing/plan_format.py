@@ -1,0 +1,98 @@
+"""A division as the lease table stores it: compressed JSON, since a pickle could run code."""
+
+import base64
+import json
+import zlib
+from dataclasses import replace
+from typing import Any
+
+from bson import Timestamp
+
+from mongosql.engine.call import Pinned
+from mongosql.errors import NotSupportedError
+from mongosql.schema import Field, Kind, Origin, Place, Table, Tag, Type
+from mongosql.sharing.division import Division
+
+FORMAT = 1
+MAX_BYTES = 380_000  # An item holds 400 KB.
+
+
+def encode(division: Division) -> tuple[bytes, Division]:
+    """With the division as it is stored, which has fewer cells if its bounds are long."""
+    moment = division.pinned.moment
+    plan = {
+        "format": FORMAT,
+        "tables": [[name, _from_table(table)] for name, table in division.pinned.tables.items()],
+        "moment": moment and [moment.time, moment.inc],
+        "split": division.name,
+        "identity": division.identity,
+    }
+    while True:
+        plan["points"] = [base64.b64encode(point).decode() for point in division.points]
+        if len(body := zlib.compress(json.dumps(plan).encode())) <= MAX_BYTES:
+            return body, division
+        if not division.points:
+            raise NotSupportedError(
+                "The schemas are too large for the lease table; name fewer columns in a mapping."
+            )
+        division = replace(division, points=division.points[1::2])
+
+
+def decode(body: bytes) -> Division:
+    plan = json.loads(zlib.decompress(body))
+    if plan["format"] != FORMAT:
+        raise NotSupportedError(
+            f"The job's plan has the format {plan['format']}, and this release knows {FORMAT};"
+            " upgrade mongosql-dbapi."
+        )
+    tables = {tuple(name): _table(table) for name, table in plan["tables"]}
+    pinned = Pinned(tables, plan["moment"] and Timestamp(*plan["moment"]))
+    points = tuple(map(base64.b64decode, plan["points"]))
+    return Division(pinned, tuple(plan["split"]), plan["identity"], points)
+
+
+def _from_table(table: Table) -> dict[str, Any]:
+    place = table.place
+    return {
+        "place": [place.database, place.collection, place.server, place.pipeline],
+        "flatten": _from_tags(place.flatten),
+        "row": _from_type(table.row),
+        "origin": table.origin.name,
+        "flags": [table.stored, table.collated, table.misfits_are_null],
+    }
+
+
+def _table(stored: dict[str, Any]) -> Table:
+    place = replace(Place(*stored["place"]), flatten=_tags(stored["flatten"]))
+    return Table(place, _type(stored["row"]), Origin[stored["origin"]], *stored["flags"])
+
+
+def _from_type(type: Type) -> list[Any]:
+    return [
+        type.kind.name,
+        type.name,
+        _from_tags(type.holds),
+        [[field.name, field.path, _from_type(field.type)] for field in type.fields],
+        type.element and _from_type(type.element),
+        type.precision,
+        type.scale,
+        type.bounds,
+        _from_tags(type.skips),
+    ]
+
+
+def _type(stored: list[Any]) -> Type:
+    kind, name, holds, members, element, precision, scale, (least, most), skips = stored
+    fields = tuple(Field(name, tuple(path), _type(type)) for name, path, type in members)
+    inner = _type(element) if element else None
+    return Type(
+        Kind[kind], name, _tags(holds), fields, inner, precision, scale, (least, most), _tags(skips)
+    )
+
+
+def _from_tags(tags: frozenset[Tag]) -> list[str]:
+    return sorted(tag.name for tag in tags)
+
+
+def _tags(names: list[str]) -> frozenset[Tag]:
+    return frozenset(Tag[name] for name in names)

@@ -1,0 +1,79 @@
+"""Whether a query's rows are those that it gives on the parts of one collection, put together."""
+
+from sqlglot import exp
+
+from mongosql.pushdown.facts import Facts
+from mongosql.pushdown.query import Query
+from mongosql.pushdown.scopes import Name, Scope, Source, find_cte, only, table_name
+from mongosql.pushdown.terms import Reach, Unpushable
+from mongosql.sqltext import fold
+
+_CLAUSES = {
+    "distinct": "DISTINCT",
+    "order": "ORDER BY",
+    "limit": "LIMIT",
+    "offset": "OFFSET",
+    "qualify": "QUALIFY",
+    "sample": "a sample",
+}
+_ROW_BY_ROW = ("expressions", "from_", "joins", "where", "with_")
+
+
+def table_to_split(query: Query, facts: Facts) -> Name:
+    """The largest that will do. Raises Unpushable with the reason if there is none."""
+    scope = query.scopes.inside(query.root)
+    if scope is None:
+        raise Unpushable("it is not a single SELECT")
+    sizes = _candidates(query, scope, facts)
+    return max(sizes, key=sizes.__getitem__)
+
+
+def _candidates(query: Query, scope: Scope, facts: Facts) -> dict[Name, int]:
+    _check_row_by_row(query, scope)
+    sizes: dict[Name, int] = {}
+    reasons = []
+    for source in scope.sources:
+        try:
+            if scope.reach.get(source) is not Reach.FULL:
+                raise Unpushable(f'its join needs all of "{source.alias}" at once')
+            if source.inner:
+                sizes |= _candidates(query, source.inner, facts)
+            else:
+                sizes |= _collection(query, source, facts)
+        except Unpushable as reason:
+            reasons.append(reason)
+    if not sizes:
+        raise reasons[0] if reasons else Unpushable("it reads no collection")
+    return sizes
+
+
+def _check_row_by_row(query: Query, scope: Scope) -> None:
+    if query.names.aggregates(scope):
+        raise Unpushable("an aggregate needs all rows at once")
+    if any(isinstance(node, exp.Window) for node in scope.own_nodes()):
+        raise Unpushable("a window function needs all rows at once")
+    if not only(scope.select, *_ROW_BY_ROW):
+        clause = next((text for key, text in _CLAUSES.items() if scope.has(key)), "a clause")
+        raise Unpushable(f"{clause} needs all rows at once")
+
+
+def _collection(query: Query, source: Source, facts: Facts) -> dict[Name, int]:
+    name = table_name(source.node) if isinstance(source.node, exp.Table) else None
+    if source.ref is None or name is None:
+        raise Unpushable(f'"{source.alias}" is not simply a collection')
+    table = query.scopes.refs[source.ref][1]
+    if not table.stored:
+        raise Unpushable(
+            f"{table.place} is a view, a pipeline or a time series, without _id ranges"
+        )
+    if table.place.server:
+        raise Unpushable(f"{table.place} is on another server")
+    mentions = [node for node in query.root.find_all(exp.Table) if not find_cte(node)]
+    # SQL ignores case, so the tables of two such names must be the same.
+    if sum(_folded(table_name(node) or ()) == _folded(name) for node in mentions) > 1:
+        raise Unpushable(f"it reads {table.place} more than once")
+    return {name: facts.statistics(table).documents}
+
+
+def _folded(name: Name) -> Name:
+    return tuple(map(fold, name))
