@@ -16,8 +16,9 @@ JOB = json_util.loads((Path(__file__).parent / "fixtures" / "job-format-1.json")
 @pytest.fixture
 def resume(client, connect, lease_table):
     # A job knows its collection by UUID, which only this command can choose.
-    create = {"op": "c", "ns": "stored_job.$cmd", "ui": JOB["collection"], "o": {"create": "t"}}
-    client.admin.command("applyOps", [create])
+    create = {"create": "t", "idIndex": {"v": 2, "key": {"_id": 1}, "name": "_id_"}}
+    operation = {"op": "c", "ns": "stored_job.$cmd", "ui": JOB["collection"], "o": create}
+    client.admin.command("applyOps", [operation])
     client.stored_job.t.insert_many(
         {**document, "box": {"sizes": [1.5]}} for document in mixed_ids.documents(200)
     )
