@@ -13,6 +13,8 @@ from mongosql.errors import ProgrammingError
 T = TypeVar("T")
 
 _NESTING = dict.fromkeys(["(", "[", "{", "CASE"], 1) | dict.fromkeys([")", "]", "}", "END"], -1)
+# DuckDB's parser takes these for spaces, but its lexer does not.
+_WIDE_SPACE = re.compile("[\u00a0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]")
 _QUOTED = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*\"""")
 
 
@@ -28,14 +30,15 @@ class Token(NamedTuple):
 
 def tokenize(sql: str) -> list[Token]:
     """Without comments."""
-    data = sql.encode()
-    starts = [(offset, kind.name) for offset, kind in duckdb.tokenize(sql)]
+    spaced = _WIDE_SPACE.sub(" ", sql)
+    data = spaced.encode()
+    starts = [(offset, kind.name) for offset, kind in duckdb.tokenize(spaced)]
     tokens = []
     position = len(data[: starts[0][0]].decode()) if starts else 0
     for (offset, kind), (following, _) in itertools.pairwise([*starts, (len(data), "")]):
         text = data[offset:following].decode()
         if kind != "comment":
-            tokens.append(Token(text.rstrip(), position, kind))
+            tokens.append(Token(sql[position : position + len(text.rstrip())], position, kind))
         position += len(text)
     return tokens
 

@@ -84,6 +84,7 @@ SAVED = {
     "clean": CLEAN.encode(),
     "windows": CLEAN.replace("\n", "\r\n").replace('"\r\nc', '"\nc').encode("utf-8-sig"),
     "semicolons": '\n zip;n ;x;ok;at;note;\n007;1;1,5;TRUE;2024-01-02 03:04:05;"é, ""b""\nc";\n;;;;;;\n\n10;; 2;FALSE;2024-01-03;;\n'.encode(),
+    "typed": 'zip, n, x, ok, at, note\n007, 1, 1.5, true, 2 Jan 2024 3:04:05, "é, ""b""\nc"\n10, , 2, false, 3 Jan 2024, '.encode(),
     "hinted": 'sep=|\nzip|n|x|ok|at|note\n"007"|"1"|1.50|true|2024-01-02T04:04:05+01:00|"é, ""b""\nc"\n10||2|false|2024-01-03|'.encode(),
 }
 
@@ -107,6 +108,31 @@ def test_csv_as_it_is_saved(run, db, tmp_path, form):
 
 
 @pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1,234.75", "2"], [1234.75, 2]),
+        (["1.234,75", "2"], [1234.75, 2]),
+        (["1\u00a0234,75", "-0,5"], [1234.75, -0.5]),
+        (["1,234,567", "1,000"], [1234567, 1000]),
+        (["1.234", "1e3"], [1.234, 1000]),
+        (["1.234"], [1.234]),
+        (["555 123 456"], None),
+        (["192.168.100.200"], None),
+        (["0,123.5"], None),
+        (["12345678901234567890.5"], None),
+        (["14.03.2025", "01.02.2025"], [datetime(2025, 3, 14), datetime(2025, 2, 1)]),
+        (["3/14/2025 1:05 PM", "1/2/2025"], [datetime(2025, 3, 14, 13, 5), datetime(2025, 1, 2)]),
+        (["2025/03/04"], [datetime(2025, 3, 4)]),
+        (["Mar 4, 2025"], [datetime(2025, 3, 4)]),
+    ],
+)
+def test_a_column_that_can_mean_one_thing(run, db, tmp_path, cells, values):
+    (tmp_path / "t.csv").write_text("v\n" + "".join(f'"{cell}"\n' for cell in cells), "utf-8")
+    run("import", tmp_path / "t.csv")
+    assert [document["v"] for document in db.t.find()] == (values or cells)
+
+
+@pytest.mark.parametrize(
     ("name", "content", "message", "cure", "value"),
     [
         ("t.csv", b"v;w\n1.234;a\n", "decimal mark or a thousands", ["--decimal-mark", ","], 1234),
@@ -117,6 +143,7 @@ def test_csv_as_it_is_saved(run, db, tmp_path, form):
             ["--date-format", "%d/%m/%Y"],
             datetime(2024, 2, 1),
         ),
+        ("t.csv", b'v\n"1,234"\n', "decimal mark or a thousands", ["--decimal-mark", ","], 1.234),
         ("t.csv", "v\né\n".encode("cp1252"), "--encoding", ["--encoding", "cp1252"], "é"),
         ("t.csv", b"Sales\nv,w\n1,2\n", "Line 2 has 2 cells", None, None),
         ("t.csv", b'v\n1\n"open\n', "not valid CSV", None, None),

@@ -192,3 +192,11 @@ def test_flattening_refuses(con, db, document, error, message):
     con.execute("CREATE MAPPING u OPTIONS ('flatten' = 'all')")
     with pytest.raises(error, match=message):
         con.execute("FROM u")
+
+
+def test_spaces_pasted_from_a_web_page(con):
+    con.execute(
+        'CREATE\u00a0MAPPING m EXTERNAL\u00a0NAME t ("a\u00a0b"\u2009INT EXTERNAL NAME "_id")'
+    )
+    cursor = con.execute("FROM\u00a0m\u00a0WHERE\u00a0'\u00a0' = ?", ["\u00a0"])
+    assert (cursor.description[0].name, cursor.fetchall()) == ("a\u00a0b", [(1,)])

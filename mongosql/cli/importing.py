@@ -13,11 +13,12 @@ from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS
 import mongosql
 from mongosql import dispatch
 from mongosql.cli.connecting import connect, connection_options, showing_progress, split_uri
-from mongosql.cli.csv_file import has_local_dates, read_csv, typed
+from mongosql.cli.csv_file import read_csv
+from mongosql.cli.csv_types import Spelling, typed
 from mongosql.cli.json_file import read_documents
 from mongosql.engine.spill import collect
 from mongosql.engine.translate import translated
-from mongosql.sqltext import fold, literal, quote
+from mongosql.sqltext import fold, quote
 
 _BY_SUFFIX = {".csv": "csv", ".tsv": "csv", ".txt": "csv", ".parquet": "parquet"}
 _BY_SUFFIX |= dict.fromkeys([".json", ".jsonl", ".ndjson"], "json")
@@ -113,20 +114,12 @@ def _import_csv(
     rows = collect(file.batches, schema, connection._context.duck.folder)
     known = {fold(name): type for name, type, *_ in connection.execute(f"DESCRIBE {quote(table)}")}
     empty = not connection.execute(f"SELECT 1 FROM {quote(table)} LIMIT 1").fetchall()
+    new = empty and list(known) == ["_id"]
+    spelling = Spelling(file.delimiter, mark, date_format)
     columns = []
     for name in file.names:
-        sql = quote(name)
-        if known.get(fold(name)) == "VARCHAR" and not (empty and list(known) == ["_id"]):
-            pass  # 1.50 and true stay as they were written.
-        elif not has_local_dates(rows[name]):
-            sql = typed(name, rows[name], file.delimiter, mark)
-        elif date_format:
-            sql = f"strptime(trim({sql}), {literal(date_format)})"
-        else:
-            raise mongosql.DataError(
-                f'In the column "{name}", {rows[name].drop_null()[0]} may have the day or the month'
-                " first; give --date-format, such as %d/%m/%Y."
-            )
+        as_written = known.get(fold(name)) == "VARCHAR" and not new
+        sql = quote(name) if as_written else typed(name, rows[name], spelling)
         columns.append(f"{sql} AS {quote(name)}")
     return _insert(connection, table, rows, ", ".join(columns))
 
