@@ -12,11 +12,14 @@ from mongosql import schema
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference.flatten import STEPS
 from mongosql.scan.wire import EXTENDED_JSON
-from mongosql.schema import Field, Kind, Tag, Type
+from mongosql.schema import Field, Kind, Ownership, Tag, Type, dotted
 from mongosql.sqltext import fold, literal, quote
 from mongosql.tokens import Words
 
 ParseType = Callable[[str], DuckDBPyType]
+
+# Fields of a document that has an owner.
+READERS, TRANSACTION = "_readers", "_transaction"
 
 _WRITING_STAGES = ("$out", "$merge")
 _INTEGER_BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64, "HUGEINT": 128}
@@ -87,6 +90,21 @@ class Mapping:
         given = self.options.get("idColumn", "")
         whole = any(fold(column.field.name) == fold(given) for column in self.columns)
         return [given] if whole else [name.strip() for name in given.split(",") if name.strip()]
+
+    @property
+    def ownership(self) -> Ownership | None:
+        name, hidden = self.options.get("ownerColumn"), self.options.get("visibility") == "own"
+        if name is None:
+            if hidden:
+                raise ProgrammingError("The visibility 'own' needs the option ownerColumn.")
+            return None
+        paths = {fold(column.field.name): column.field.path for column in self.columns}
+        path = paths.get(fold(name), (name,))
+        if len(path) > 1 or not dotted(path) or path[0] in ("_id", READERS, TRANSACTION):
+            raise ProgrammingError(
+                f'The ownerColumn "{name}" must be a field of its own at the top of the document.'
+            )
+        return Ownership(path[0], hidden)
 
     def sql(self) -> str:
         """The statement that makes it."""
@@ -213,6 +231,8 @@ def _pipeline(key: str, value: str) -> str:
 
 _OPTIONS: dict[str, Callable[[str, str], str]] = {
     "idColumn": lambda key, value: value,
+    "ownerColumn": lambda key, value: value,
+    "visibility": _one_of("all", "own"),
     "checkExistence": _one_of("true", "false"),
     "pipeline": _pipeline,
     "flatten": _one_of(*STEPS, several=True),

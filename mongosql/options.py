@@ -52,6 +52,7 @@ class Options:
     lease_table: LeaseTable | None = None
     application: str = "mongosql"
     executor: Any = None
+    principal: str | None = None
 
     @classmethod
     def take(cls, given: dict[str, Any]) -> "Options":
@@ -101,6 +102,12 @@ def _executor(value: Any) -> Any:
     return value
 
 
+def _principal(value: Any) -> str:
+    if not (isinstance(value, str) and value.isprintable() and 0 < len(value) <= 1000):
+        raise ValueError(value)
+    return value
+
+
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 _FLAG: Parser = (lambda value: _TRUTHS[str(value).lower()], "True or False")
 _COUNT: Parser = (_at_least(1, int), "a whole number from 1")
@@ -111,6 +118,7 @@ _PARSERS: dict[str, Parser] = {
     "mappings": (os.fspath, "the path of a file"),
     "row_factory": (lambda factory: factory, ""),
     "lease_table": (_lease_table, "a name or a LeaseTable"),
+    "principal": (_principal, "a name of 1 to 1,000 printable characters"),
     "application": (str, "a name"),
     "executor": (_executor, "a dask.distributed Client"),
     "schema_ttl": (_at_least(0, float), "a number of seconds"),

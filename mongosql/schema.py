@@ -202,6 +202,12 @@ class Origin(Enum):
 
 
 @dataclass(frozen=True)
+class Ownership:
+    field: str  # At the top of each document. It names the owner.
+    hidden: bool  # Only the owner and the readers see a document.
+
+
+@dataclass(frozen=True)
 class Place:
     """Where a table's documents come from."""
 
@@ -210,6 +216,11 @@ class Place:
     server: str = ""  # The name of a data connection, unless it is the connection's own.
     pipeline: str = ""  # Stages that come before any other, in Extended JSON.
     flatten: frozenset[Tag] = frozenset()  # The containers that are spread into columns.
+    ownership: Ownership | None = None
+
+    @property
+    def hidden(self) -> bool:
+        return bool(self.ownership and self.ownership.hidden)
 
     def __str__(self) -> str:
         return ".".join(filter(None, [self.server, self.database, self.collection]))
@@ -231,7 +242,9 @@ class Table:
     place: Place
     row: Type
     origin: Origin
-    stored: bool = True  # False for a view, a pipeline or a time series: they have no _id index.
+    # False for a view, a pipeline or a time series, which have no _id index, and where documents
+    # are hidden, since counts and samples of the whole collection would tell of them.
+    stored: bool = True
     collated: bool = False
     misfits_are_null: bool = False
     inferred: Type | None = None  # What was known of the documents when `row` was made from it.

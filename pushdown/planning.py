@@ -84,6 +84,8 @@ class Planning:
         self.reads: list[Read] = []
 
     def conditions(self, draft: Draft, compute: bool = False) -> Conditions:
+        # MongoDB might compute before it leaves out hidden documents, and quote one in an error.
+        compute = compute and not draft.table.place.hidden
         return Conditions(draft.number, draft.table, self.constants, draft.collated, compute)
 
     def sole_draft(self, scope: Scope) -> Draft | None:

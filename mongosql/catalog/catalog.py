@@ -7,6 +7,7 @@ from dataclasses import replace
 import bson
 
 from mongosql import schema
+from mongosql.catalog import owners
 from mongosql.catalog.names import Located, Name, Names
 from mongosql.catalog.schemas import Learned
 from mongosql.catalog.server import Server
@@ -40,9 +41,28 @@ class Catalog:
             self.server(place).client, place.database, place.collection
         )
         outside = place.server or (aside and not self.transaction.has_written(place))
-        prefix = parse_pipeline(place.pipeline) if place.pipeline else ()
         return wire.Channel(
-            collection, control, {}, prefix, None if outside else self.transaction.shared
+            collection,
+            control,
+            {},
+            self.prefix(place),
+            None if outside else self.transaction.shared,
+        )
+
+    def prefix(self, place: Place) -> list[wire.Stage]:
+        """The stages that every read of it starts with."""
+        stages: list[wire.Stage] = [*parse_pipeline(place.pipeline)] if place.pipeline else []
+        if place.ownership and place.hidden:
+            stages.insert(
+                0, {"$match": owners.visible(place.ownership.field, self.principal(place))}
+            )
+        return stages
+
+    def principal(self, place: Place) -> str:
+        if name := self._options.principal or self.names.servers[""].user:
+            return name
+        raise ProgrammingError(
+            f"The documents of {place} have owners; connect with principal=, or as a MongoDB user."
         )
 
     def require(self, name: Name) -> Located:
@@ -69,7 +89,7 @@ class Catalog:
             located.place,
             row,
             origin,
-            description.kind == "collection",
+            located.stored,
             description.collated,
             (on_mismatch or self._options.on_mismatch) == "null",
             inferred,
@@ -88,7 +108,7 @@ class Catalog:
         size = self._options.sample_size
         if not located.members:
             channel = self.channel(located.place, control, aside=True)
-            return sample(channel, size, located.description.kind == "collection")
+            return sample(channel, size, located.stored)
         documents, size = [], max(size // len(located.members), LEAST_SAMPLE)
         for member in located.members:
             place = replace(located.place, collection=member.name, pipeline="")

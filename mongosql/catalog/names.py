@@ -7,11 +7,12 @@ from typing import Any, NoReturn
 
 from bson import json_util
 
-from mongosql.catalog.server import Description, Server
+from mongosql.catalog import owners
+from mongosql.catalog.server import CATALOG, Description, Server
 from mongosql.catalog.stored import StoredMappings
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference.mapping import Mapping, ParseType
-from mongosql.schema import Place
+from mongosql.schema import Ownership, Place
 from mongosql.sqltext import fold
 
 Name = tuple[str, ...]
@@ -30,6 +31,10 @@ class Located:
     members: tuple[Description, ...] = ()  # The collections that a pattern matches,
     source: str = ""  # and the column that tells them apart.
 
+    @property
+    def stored(self) -> bool:
+        return self.description.kind == "collection" and not self.place.hidden
+
 
 class Names:
     def __init__(self, server: Server, parse_type: ParseType) -> None:
@@ -37,6 +42,18 @@ class Names:
         self.database = server.database
         self.temporary: dict[str, Mapping] = {}  # By folded name.
         self.stored = StoredMappings(server, parse_type)
+        self.served: list[str] | None = None  # If set, a name reaches only these databases.
+        self._parse_type = parse_type
+
+    def database_names(self) -> list[str]:
+        return self.servers[""].database_names() if self.served is None else self.served
+
+    def _reaches(self, place: Place) -> bool:
+        """Whether a statement may name it. A mapping may lead anywhere."""
+        internal = place.collection == CATALOG or place.collection.startswith("system.")
+        return self.served is None or (
+            place.database in self.served and not (place.server or internal)
+        )
 
     def server(self, name: str) -> Server:
         if name not in self.servers:
@@ -55,6 +72,10 @@ class Names:
         return self.database
 
     def locate(self, name: Name) -> Located | None:
+        located = self._locate(name)
+        return located and self.ruled(located)
+
+    def _locate(self, name: Name) -> Located | None:
         if name[0] == COLLECTIONS:
             return self._matching(name[1], name[2])
         for place in self._readings(name):
@@ -64,9 +85,10 @@ class Names:
         for place in self._readings(name):
             server = self.servers[place.server]
             if place.database != server.database:
-                databases = {fold(known): known for known in server.database_names()}
+                names = server.database_names() if place.server else self.database_names()
+                databases = {fold(known): known for known in names}
                 place = replace(place, database=databases.get(fold(place.database), place.database))
-            listed = server.collections(place.database)
+            listed = self._listed(place)
             same = [d.name for d in listed if fold(d.name) == fold(place.collection)]
             if len(same) > 1:
                 choices = " or ".join(f'"{choice}"' for choice in same)
@@ -76,6 +98,48 @@ class Names:
             if found := self._at(replace(place, collection=same[0]) if same else place):
                 return found
         return None
+
+    def _listed(self, place: Place) -> list[Description]:
+        reached = self._reaches(replace(place, collection=""))
+        return self.servers[place.server].collections(place.database) if reached else []
+
+    def ruled(self, located: Located) -> Located:
+        """With the rule of ownership that any mapping of its collection has."""
+        place, rules = located.place, self._rules(located)
+        if not rules:
+            return located
+
+        def rule(collection: str) -> Ownership | None:
+            return owners.strictest(place, (r for name, r in rules if name == collection))
+
+        if any(ownership.hidden for _, ownership in rules):
+            owners.check_sources(
+                place,
+                [member.name for member in located.members],
+                rule,
+                lambda name: self.describe(replace(place, collection=name)),
+            )
+        return replace(located, place=replace(place, ownership=rule(place.collection)))
+
+    def _rules(self, located: Located) -> list[tuple[str, Ownership]]:
+        """Those of its database, each with its collection."""
+        place, own = located.place, located.mapping
+        stored = self.stored
+        if place.server:
+            stored = StoredMappings(self.server(place.server), self._parse_type)
+        default = self.server(place.server).database if place.server else self.database
+        homes: list[tuple[Mapping, str | None]] = [
+            *((mapping, place.database) for mapping in stored.with_owners(place.database)),
+            *(
+                (mapping, None)
+                for mapping in self.temporary.values()
+                if (mapping.server, mapping.database or default) == (place.server, place.database)
+            ),
+        ]
+        # One that is about to be replaced has no say.
+        key = own and (fold(own.name), located.home)
+        mappings = [mapping for mapping, home in homes if (fold(mapping.name), home) != key]
+        return [(m.collection, m.ownership) for m in [*mappings, own] if m and m.ownership]
 
     def _readings(self, name: Name) -> Iterator[Place]:
         """`a.b` is collection b of database a, else the collection with a dot in its name."""
@@ -90,6 +154,8 @@ class Names:
 
     def _at(self, place: Place) -> Located | None:
         name = place.collection
+        if not self._reaches(place):
+            return None
         if not place.server:
             own = place.database == (self.database or "")
             if own and fold(name) in self.temporary:
@@ -137,8 +203,9 @@ class Names:
         if not source or "." in source or source.startswith("$"):
             raise ProgrammingError(f'"{source}" cannot be the name of the source column.')
         for place in self._readings(tuple(pattern.split("."))):
-            listed = self.servers[place.server].collections(place.database)
-            members = [d for d in listed if fnmatch.fnmatchcase(d.name, place.collection)]
+            members = [
+                d for d in self._listed(place) if fnmatch.fnmatchcase(d.name, place.collection)
+            ]
             if len(members) > MAX_COLLECTIONS:
                 raise NotSupportedError(
                     f'"{pattern}" matches {len(members):,} collections, and the limit is'
@@ -157,14 +224,16 @@ class Names:
 
     def mappings(self, database: str | None) -> dict[str, tuple[Mapping, bool]]:
         """Each by its folded name, with whether it is temporary."""
-        stored = self.stored.all(database) if database else []
+        stored = (
+            self.stored.all(database) if database and self._reaches(Place(database, "")) else []
+        )
         temporary = self.temporary.values() if database == self.database else ()
         listed = [(mapping, False) for mapping in stored] + [(m, True) for m in temporary]
         return {fold(mapping.name): (mapping, kind) for mapping, kind in listed}
 
     def table_kinds(self, database: str) -> dict[str, str]:
         """The names of a database's tables, each with "collection", "view" or "timeseries"."""
-        mapped, listed = self.mappings(database), self.servers[""].collections(database)
+        mapped, listed = self.mappings(database), self._listed(Place(database, ""))
         present = {description.name for description in listed}
         kinds = {d.name: d.kind for d in listed if fold(d.name) not in mapped}
         for mapping, _ in mapped.values():

@@ -1,5 +1,6 @@
 """A MongoDB deployment, and what it says about its collections."""
 
+import functools
 import re
 import time
 from collections.abc import Callable, Hashable, Mapping
@@ -88,6 +89,11 @@ class Server:
 
     def ping(self) -> None:
         self._command("ping")
+
+    @functools.cached_property
+    def user(self) -> str | None:
+        users = self._command("connectionStatus")["authInfo"]["authenticatedUsers"]
+        return str(users[0]["user"]) if users else None
 
     def cluster_time(self) -> Timestamp:
         if self.standalone:

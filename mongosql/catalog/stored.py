@@ -45,6 +45,13 @@ class StoredMappings:
         )
         return self._read(database, found[0]) if found else None
 
+    def with_owners(self, database: str) -> list[Mapping]:
+        filter = {"options.ownerColumn": {"$exists": True}}
+        found = self._server.kept(
+            ("owners", database), lambda: self._find(database, filter), vital=True
+        )
+        return [self._read(database, document) for document in found]
+
     def all(self, database: str) -> list[Mapping]:
         return [self._read(database, document) for document in self._find(database, {})]
 

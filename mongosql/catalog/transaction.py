@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import time
+import uuid
 from collections.abc import Iterator
 
 from pymongo.errors import PyMongoError
@@ -27,6 +28,7 @@ class Transaction:
         self._server = server
         self._begun = False  # By BEGIN, which suspends autocommit.
         self._aborted = False
+        self._id = str(uuid.uuid4())
         self._applied = ""  # Why some writes since the last commit can no longer be undone.
 
     @property
@@ -36,6 +38,10 @@ class Transaction:
     @property
     def idle(self) -> bool:
         return not (self.shared or self._aborted)
+
+    def identify(self) -> str:
+        """The transaction's id, or in autocommit a new one."""
+        return self._id if self.wanted else str(uuid.uuid4())
 
     def has_written(self, place: Place) -> bool:
         key, running = (place.database, place.collection), self.unfinished
@@ -121,7 +127,7 @@ class Transaction:
 
     def _abort(self) -> None:
         shared, self.shared, self.written = self.shared, None, set()
-        self.unfinished = None
+        self.unfinished, self._id = None, str(uuid.uuid4())
         if shared:
             with contextlib.suppress(PyMongoError):
                 shared.session.end_session()

@@ -22,7 +22,7 @@ def _database(call: Call) -> str:
 
 def show_databases(call: Call) -> Result:
     call.words.end()
-    names = call.catalog.names.servers[""].database_names()
+    names = call.catalog.names.database_names()
     return text_result(["database_name"], [(name,) for name in names])
 
 

@@ -16,7 +16,6 @@ from mongosql.engine.result import Heading, Result, text_result
 from mongosql.engine.run import Run
 from mongosql.engine.select import attempt, prepare
 from mongosql.engine.statements import Statement
-from mongosql.inference.mapping import parse_pipeline
 from mongosql.pushdown.access import Access
 from mongosql.pushdown.plan import Plan, Scan
 from mongosql.scan import wire
@@ -42,10 +41,13 @@ def explain(call: Call) -> Result:
         for scan in plan.scans:
             reading = next((r for r in readings if r.scan is scan), None)
             access = (reading and reading.report.access) or run.scans.access(scan, {})
-            lines = [*_described(scan, plan, access, reading), *_measured(reading)]
+            lines = [*_described(call, scan, plan, access, reading), *_measured(reading)]
             parts.append((f"scan {scan.table.place}", "\n".join(lines)))
         for table in dict.fromkeys(run.tables[name] for name in run.unplanned(plan)):
-            lines = ["pipeline: []", "note: it is read whole, since the planner cannot see its use"]
+            lines = [
+                f"pipeline: {json_util.dumps(call.catalog.prefix(table.place))}",
+                "note: it is read whole, since the planner cannot see its use",
+            ]
             whole = [
                 r for r in readings if r.scan.table == table and not r.scan.references[0].alias
             ]
@@ -56,7 +58,9 @@ def explain(call: Call) -> Result:
     return attempt(call, prepare(call.context, statement), finish)
 
 
-def _described(scan: Scan, plan: Plan, access: Access, reading: Reading | None) -> Iterator[str]:
+def _described(
+    call: Call, scan: Scan, plan: Plan, access: Access, reading: Reading | None
+) -> Iterator[str]:
     if reading and reading.report.requests:
         requests = reading.report.requests
     elif scan.walk:
@@ -65,7 +69,7 @@ def _described(scan: Scan, plan: Plan, access: Access, reading: Reading | None) 
         requests = [request(scan, access.filters[0], access.options)]
     yield f"view: {scan.view}, with a schema from the {scan.table.origin.value}"
     for shown in requests if scan.walk else requests[:1]:
-        pipeline = [*parse_pipeline(scan.table.place.pipeline or "[]"), *shown.pipeline]
+        pipeline = [*call.catalog.prefix(scan.table.place), *shown.pipeline]
         pipeline = _shortened(pipeline) if reading else pipeline
         yield f"pipeline: {json_util.dumps(pipeline, ensure_ascii=False)}"
     if requests[0].options:
@@ -99,8 +103,15 @@ def _measured(reading: Reading | None) -> Iterator[str]:
     if reading is None:
         return
     report = reading.report
+    if not reading.scan.table.place.hidden:  # The server's counts would include hidden documents.
+        yield from _examined(reading)
+    amount = f"{report.documents:,} documents, {report.bytes:,} bytes"
+    yield f"returned: {amount}, in {report.seconds:.3f} s"
+
+
+def _examined(reading: Reading) -> Iterator[str]:
     try:
-        stats = [_server_stats(reading, sent) for sent in report.requests]
+        stats = [_server_stats(reading, sent) for sent in reading.report.requests]
     except OperationFailure:
         yield "index: unknown, since the server does not explain this to the user"
     else:
@@ -110,8 +121,6 @@ def _measured(reading: Reading | None) -> Iterator[str]:
         yield f"index: {', '.join(indexes) or 'none'}"
         examined = sum(sum(_under("totalDocsExamined", stat)) for stat in stats)
         yield f"examined: {examined:,} documents"
-    amount = f"{report.documents:,} documents, {report.bytes:,} bytes"
-    yield f"returned: {amount}, in {report.seconds:.3f} s"
 
 
 def _server_stats(reading: Reading, sent: wire.Request) -> dict[str, Any]:

@@ -37,14 +37,12 @@ def missing(name: Name) -> NoReturn:
 
 
 def _schemata(catalog: Catalog, control: Control) -> Rows:
-    return ((database,) for database in catalog.names.servers[""].database_names())
+    return ((database,) for database in catalog.names.database_names())
 
 
 def _tables(catalog: Catalog, control: Control) -> Rows:
     databases = (
-        [catalog.names.database]
-        if catalog.names.database
-        else catalog.names.servers[""].database_names()
+        [catalog.names.database] if catalog.names.database else catalog.names.database_names()
     )
     for database in databases:
         if database == catalog.names.database or database not in _INTERNAL:
@@ -60,10 +58,11 @@ def _columns(catalog: Catalog, control: Control) -> Rows:
     for database, name, _ in _tables(catalog, control):
         try:
             located = catalog.require((database, name))
+            row = catalog.table_at(located, control).row
         except ProgrammingError:
-            continue  # A mapping whose collection or data connection is missing.
+            continue  # Its collection or data connection is missing, or it may not be read.
         declared = {c.field.name: c for c in located.mapping.columns} if located.mapping else {}
-        for position, field in enumerate(catalog.table_at(located, control).row.fields, 1):
+        for position, field in enumerate(row.fields, 1):
             type, column = field.type, declared.get(field.name) or Declared(field)
             digits = (type.precision, type.scale) if type.precision else (None, None)
             described = (

@@ -76,11 +76,8 @@ class Lookup:
         heading: Heading,
     ) -> Lookup | None:
         schema = direct_schema(plan, heading)
-        slow = (
-            context.options.snapshot
-            or context.options.timeout
-            or plan.scans[0].table.place.pipeline
-        )
+        prefix = context.catalog.prefix(plan.scans[0].table.place)
+        slow = context.options.snapshot or context.options.timeout or prefix
         return cls(context, query, tables, plan, heading, schema) if schema and not slow else None
 
     def __init__(

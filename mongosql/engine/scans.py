@@ -46,7 +46,7 @@ class Scans:
             channel = replace(channel, shared=None)
         if within := scan.table.within:
             part = partitions.between("_id", within.low, within.high)
-            channel = replace(channel, prefix=[{"$match": part}])
+            channel = replace(channel, prefix=[{"$match": part}, *channel.prefix])
         if not channel.shared and (moment := self._moment(scan.table.place)):
             concern = {"level": "snapshot", "atClusterTime": moment}
             channel = replace(channel, options={"readConcern": concern})

@@ -77,6 +77,8 @@ def examine(call: Call) -> Division:
         try:
             if run.reads_others or not (run.query and run.query.self_contained):
                 raise Unpushable("it is not a SELECT from collections alone")
+            if any(table.place.hidden for table in run.tables.values()):
+                raise Unpushable("its rows depend on the principal who reads them")
             name = table_to_split(run.query, run.facts)
         except Unpushable as reason:
             raise Unsplittable(reason) from None

@@ -25,24 +25,32 @@ FILTERS_AT_ONCE = 500
 
 def change(call: Call) -> Result:
     write = parse_change(call)
-    rest = f", {write.others}" * bool(write.others) + f" WHERE {write.where}" * bool(write.where)
 
     def body(writer: Writer) -> None:
         target = writer.target
         if target.blank:  # Its columns are unknown, and it has no rows.
             return
-        if changes := _as_commands(call, target, write, rest):
+        if changes := _as_commands(call, target, write, _rest(write, write.where)):
             writer.change_all(changes)
             return
-        if not target.table().stored:
+        if target.located.description.kind != "collection":
             raise NotSupportedError(
                 "A time series can be changed only with a filter that is exact."
             )
+        where = write.where
+        if target.owner:
+            where = f"({where or 'TRUE'}) AND {target.owner.owns(write.alias)}"
         for parameters in call.sets:
-            picked = Picked(call.using(parameters), target, write, write.assignments, rest)
+            picked = Picked(
+                call.using(parameters), target, write, write.assignments, _rest(write, where)
+            )
             writer.change_each(change for _, change in picked.checked().changes())
 
     return perform(call, write, body)
+
+
+def _rest(write: Write, where: str) -> str:
+    return f", {write.others}" * bool(write.others) + f" WHERE {where}" * bool(where)
 
 
 def _as_commands(call: Call, target: Target, write: Write, rest: str) -> list[Change] | None:
@@ -50,6 +58,8 @@ def _as_commands(call: Call, target: Target, write: Write, rest: str) -> list[Ch
     if write.returning or write.others or write.ctes or call.context.mode == "off":
         return None
     slots = assigned_slots(target, write.alias, write.assignments)
+    if target.owner and (target.place.hidden or any(target.owner.type_at(s.path) for s in slots)):
+        return None
     texts = [
         slot.default if sql.upper() == "DEFAULT" else sql
         for slot, (_, sql) in zip(slots, write.assignments, strict=True)
@@ -71,7 +81,7 @@ def _as_commands(call: Call, target: Target, write: Write, rest: str) -> list[Ch
 
     sql = f"SELECT {', '.join(texts) or 'NULL'} FROM {TARGET} AS {quote(write.alias)} {rest}"
     prepared = prepare(call.context, Statement.of(sql))
-    commands = attempt(call, prepared, plan, {TARGET: target.table}, planned=False)
+    commands = attempt(call, prepared, plan, {TARGET: target.readable}, planned=False)
     if not commands or _may_fail_midway(call, target, slots, commands[0]):
         return None
     if _meets_faults(call, target, commands):

@@ -82,6 +82,8 @@ def _slots(target: Target, write: Write, given: Sequence[str]) -> list[Slot]:
         )
     else:
         slots = target.slots()
+        if target.owner and len(slots) != len(given):
+            raise ProgrammingError(f'"{target.name}" has owners, so name the columns to insert.')
         if len(slots) == len(given) + 1:  # MongoDB makes up an _id.
             slots = [slot for slot in slots if slot.path != ("_id",)]
     if len(slots) != len(given):

@@ -19,7 +19,12 @@ def create(call: Call, temporary: bool = False) -> Result:
     mapping = parse_mapping(call.words, duckdb.sqltype)
     home = None if temporary else names.require_database()
     if created := bool(home) or replace or fold(mapping.name) not in names.temporary:
-        located = names.mapped(mapping, home)
+        located = names.ruled(names.mapped(mapping, home))
+        if home and mapping.ownership and (mapping.server or located.place.database != home):
+            raise ProgrammingError(
+                "A mapping with ownerColumn must be stored in its collection's own database, where"
+                " every connection finds it."
+            )
         if mapping.key and mapping.columns:
             primary_key(located, call.catalog.table_at(located, call.control).row)
         if home:

@@ -29,7 +29,10 @@ def assigned_slots(target: Target, alias: str, assignments: Sequence[Assignment]
         qualified = len(names) > 1 and fold(names[0]) == fold(alias)
         return names[1:] if qualified and not target.table().row.field(names[0]) else names
 
-    return target.distinct([target.slot(own(names)) for names, _ in assignments])
+    slots = target.distinct([target.slot(own(names)) for names, _ in assignments])
+    if target.owner:
+        target.owner.check_assignable([slot.path for slot in slots])
+    return slots
 
 
 class Picked:
@@ -46,12 +49,13 @@ class Picked:
         frames: Mapping[str, Frame] | None = None,
     ) -> None:
         self._call = call
+        self._owner = target.owner
         self._extras = len(extras)
         mentioned = _mentioned(" ".join([*(sql for _, sql in assignments), *extras, rest]))
         known = None
         while True:
             slots = assigned_slots(target, write.alias, assignments)
-            if known == (known := target.table().row):
+            if known == (known := target.readable().row):
                 break  # Otherwise the query has found fields that are not yet guarded.
             read = [
                 f.path[0]
@@ -66,7 +70,7 @@ class Picked:
             sql = f"{write.ctes}SELECT {', '.join([*values, *extras, *stored])}"
             sql += f" FROM {TARGET} AS {quote(write.alias)} {rest}"
             rows = gather(
-                call, sql, {TARGET: lambda: self._with_stored(target.table()), **(frames or {})}
+                call, sql, {TARGET: lambda: self._with_stored(target.readable()), **(frames or {})}
             )
         self.conformed: Conformed = conform(call, slots, rows)
 
@@ -88,7 +92,10 @@ class Picked:
                 yield row[len(slots) : first], Change(self._guard(row[first:]), update, {})
 
     def checked(self) -> "Picked":
-        check_not_null(self.conformed)
+        slots, rows = check_not_null(self.conformed)
+        for slot, column in zip(slots, rows.table.columns, strict=False):
+            if self._owner and slot.path == (self._owner.field,):
+                self._owner.check_heirs(column.unique().to_pylist())
         return self
 
     def _guard(self, stored: Sequence[str | None]) -> Document:

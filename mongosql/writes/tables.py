@@ -144,6 +144,7 @@ def _drop(call: Call, name: Name, located: Located) -> None:
     catalog, place, mapping = call.catalog, located.place, located.mapping
     if mapping and (fold(mapping.name) != fold(place.collection) or place.server or place.pipeline):
         raise ProgrammingError(f'"{".".join(name)}" is a mapping of {place}; use DROP MAPPING.')
+    _refuse_owned(place)
     catalog.transaction.settle("DROP TABLE")
     catalog.server(place).client[place.database].drop_collection(place.collection)
     if mapping and located.home:
@@ -153,12 +154,21 @@ def _drop(call: Call, name: Name, located: Located) -> None:
     catalog.forget(place)
 
 
+def _refuse_owned(place: Place) -> None:
+    if place.ownership:
+        raise ProgrammingError(
+            f"The documents of {place} have owners, so it cannot be dropped or altered; first drop"
+            " the mapping that has ownerColumn."
+        )
+
+
 def alter(call: Call) -> Result:
     words = call.words
     if_present = words.take("IF EXISTS")
     name = tuple(words.dotted_name("a table"))
     if if_present and not call.catalog.names.locate(name):
         return Result()
+    _refuse_owned(call.catalog.require(name).place)
     target = Target(call, name)
     action = words.take("ADD", "DROP")
     if not action or words.sees("CONSTRAINT", "PRIMARY KEY", "UNIQUE", "FOREIGN KEY"):

@@ -15,12 +15,13 @@ from mongosql.catalog.server import UNAUTHORIZED
 from mongosql.engine.call import Call
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference import search
-from mongosql.inference.mapping import Declared
+from mongosql.inference.mapping import READERS, Declared
 from mongosql.inference.shape import Shape
 from mongosql.schema import Field, Kind, Origin, Table, Tag, Type, column_path, dotted
-from mongosql.sqltext import fold
+from mongosql.sqltext import fold, literal
 from mongosql.writes.documents import REMOVE, Computed, Path
 from mongosql.writes.encoding import Encoder, encoder
+from mongosql.writes.owning import Owner
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,11 @@ class Target:
         mapping = self.located.mapping
         self._declared = {fold(c.field.name): c for c in mapping.columns} if mapping else {}
 
+    @cached_property
+    def owner(self) -> Owner | None:
+        rule = self.place.ownership
+        return Owner(rule.field, self._call.catalog.principal(self.place)) if rule else None
+
     def table(self) -> Table:
         """With its schema as it is now."""
         catalog = self._call.catalog
@@ -90,6 +96,10 @@ class Target:
             self._table = catalog.table_at(self.located, self._call.control)
             self._version = catalog.version
         return self._table
+
+    def readable(self) -> Table:
+        """As the statement's expressions see it."""
+        return self.owner.with_columns(self.table()) if self.owner else self.table()
 
     def notice_documents(self) -> None:
         """After an insert, which may be the first."""
@@ -127,6 +137,8 @@ class Target:
     def slot(self, names: Sequence[str]) -> Slot:
         table, text = self.table(), ".".join(names)
         found = column_path(table.row, names) or column_path(table.row, [text])
+        if self.place.ownership and (slot := self._ownership_slot(text, found and found[0])):
+            return slot
         if found is None and self.blank:
             found = (
                 tuple(text.split(".") if self.place.flatten else names),
@@ -150,6 +162,17 @@ class Target:
         if path == ("_id",) and self.blank:  # Such ids were most likely ObjectIds when exported.
             shape = Shape({Tag.OBJECT_ID, Tag.STRING})
         return Slot(field.name if field else text, path, type, shape, declared)
+
+    def _ownership_slot(self, name: str, path: Path | None) -> Slot | None:
+        """The owner and the readers can be written even if no document or column has them."""
+        assert self.owner
+        unmapped = {fold(key): (key,) for key in (self.owner.field, READERS)}
+        path = path or unmapped.get(fold(name)) or tuple(name.split("."))
+        if (type := self.owner.type_at(path)) is None:
+            return None
+        name = column.name if (column := self.table().row.field(name)) else name
+        default = literal(self.owner.principal) if path == (self.owner.field,) else None
+        return Slot(name, path, type, Shape(), Declared(Field(name, path, type), default=default))
 
     def distinct(self, slots: list[Slot]) -> list[Slot]:
         names = [fold(slot.name) for slot in slots]

@@ -1,8 +1,9 @@
 """ON CONFLICT, and its short forms SINK INTO, OR REPLACE and OR IGNORE."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 from pymongo.errors import BulkWriteError
@@ -11,12 +12,14 @@ from mongosql.engine.call import Call
 from mongosql.engine.result import Row
 from mongosql.engine.select import Gathered
 from mongosql.engine.workspace import Frame
-from mongosql.errors import ProgrammingError
+from mongosql.errors import IntegrityError, ProgrammingError
+from mongosql.inference.mapping import TRANSACTION
+from mongosql.scan import wire
 from mongosql.sqltext import quote
 from mongosql.writes.new_rows import document_builder
 from mongosql.writes.picking import Picked
 from mongosql.writes.syntax import Assignment, Conflict, Write
-from mongosql.writes.target import Target
+from mongosql.writes.target import Slot, Target
 from mongosql.writes.values import Conformed
 from mongosql.writes.writer import Change, Overtaken, Writer
 
@@ -38,11 +41,12 @@ def upsert(
     ]
     assignments = conflict.assignments
     if conflict.replaces and keys:
+        kept = [("_id",), (TRANSACTION,)] if writer.target.owner else [("_id",)]
         others = [
-            s for at, s in enumerate(part.slots[:given]) if at not in keys[0] and s.path != ("_id",)
+            s for at, s in enumerate(part.slots[:given]) if at not in keys[0] and s.path not in kept
         ]
         others = others or [part.slots[keys[0][0]]]
-        assignments = [((slot.name,), f"excluded.{quote(slot.name)}") for slot in others]
+        assignments = [((slot.name,), _replacement(writer.target, slot)) for slot in others]
     in_turn = bool(assignments) and (conflict.in_turn or len(call.sets) > 1)
     seen: Counter[tuple[int, str]] = Counter()
     for number, chunk in enumerate(part.rows.chunks(call.context, ROWS_AT_ONCE)):
@@ -60,6 +64,12 @@ def upsert(
         for places in turns.values():
             new = Conformed(part.slots, Gathered(part.rows.heading, table.take(places)))
             _apply(call, writer, write, keys, assignments, new, [chunk[at] for at in places])
+
+
+def _replacement(target: Target, slot: Slot) -> str:
+    new = f"excluded.{quote(slot.name)}"
+    is_owner = target.owner and slot.path == (target.owner.field,)
+    return f"coalesce({new}, {slot.default})" if is_owner else new
 
 
 def _key_names(target: Target, conflict: Conflict) -> list[list[str]]:
@@ -108,6 +118,7 @@ def _apply(
     spare = (
         "__keys" if not all(map(str.isdigit, call.parameters)) else str(len(call.parameters) + 1)
     )
+    owns = target.owner.owns(write.alias) if target.owner else "TRUE"
     met: set[int] = set()
     changes: list[Change] = []
     for key in [] if target.blank else keys:
@@ -117,10 +128,12 @@ def _apply(
         rest = f"JOIN __new ON {on} WHERE {keyed}"
         wanted = [row[key[0]] for row in rows if row[key[0]] is not None]
         asking = call.using({**call.parameters, spare: wanted})
-        extras = ["__new.__row", f"({condition}) IS TRUE"]
+        extras = ["__new.__row", f"({condition}) IS TRUE", f"{owns} IS TRUE"]
         frames = {"__new": _excluded(target, new)}
         picked = Picked(asking, target, replace(write, ctes=""), assignments, rest, extras, frames)
-        for (number, chosen), change in picked.checked().changes():
+        for (number, chosen, own), change in picked.checked().changes():
+            if chosen and assignments and not own:
+                raise IntegrityError("A row with that key belongs to someone else.")
             met.add(number)
             changes += [change] if chosen and assignments else []
     writer.change_each(changes)
@@ -130,9 +143,19 @@ def _apply(
     except BulkWriteError as error:
         [first, *_] = error.details["writeErrors"] or [{}]
         raced = [{new.slots[place].path[0] for place in key} for key in keys]
-        if first.get("code") == DUPLICATE_KEY and set(first.get("keyPattern", ())) in raced:
+        same = first.get("code") == DUPLICATE_KEY and set(first.get("keyPattern", ())) in raced
+        if same and not _is_hidden(call, target, first.get("keyValue", {})):
             raise Overtaken("Another writer has just inserted a row with the same key.") from error
         raise
+
+
+def _is_hidden(call: Call, target: Target, key: Mapping[str, Any]) -> bool:
+    """Then another try would not find it either."""
+    if not target.place.hidden:
+        return False
+    channel = replace(call.catalog.channel(target.place, call.control), shared=None)
+    filter = {name: {"$eq": value} for name, value in key.items()}
+    return not list(channel.documents(wire.Request([{"$match": filter}, {"$limit": 1}])))
 
 
 def _excluded(target: Target, new: Conformed) -> Frame:

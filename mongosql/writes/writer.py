@@ -52,6 +52,8 @@ class Writer:
         self.last_identity: int | None = None
         self._call = call
         self._transaction = call.catalog.transaction
+        self._owner = target.owner
+        self._transaction_id = self._transaction.identify() if self._owner else ""
         self._collection = target.collection.with_options(DEFAULT_RAW_BSON_OPTIONS)
         self.acknowledged = self._collection.write_concern.acknowledged
 
@@ -81,6 +83,8 @@ class Writer:
         """Each chunk is written while the next is made."""
 
         def send(chunk: list[bytes]) -> None:
+            if self._owner:
+                chunk = [self._owner.stamped(document, self._transaction_id) for document in chunk]
             with self._session() as session:
                 self._collection.insert_many(map(RawBSONDocument, chunk), session=session)
             self._counted(len(chunk))
@@ -103,13 +107,13 @@ class Writer:
         self._bulk(
             [
                 UpdateMany(f, u, **options) if u else DeleteMany(f, **options)
-                for f, u, options in changes
+                for f, u, options in map(self._own, changes)
             ]
         )
 
     def change_each(self, changes: Iterable[Change]) -> None:
         """Each is for one document, and matches only while that is as it was read."""
-        remaining, wanted = iter(changes), self.count
+        remaining, wanted = map(self._own, changes), self.count
         while chunk := list(itertools.islice(remaining, 1 if self.returns else BATCH)):
             wanted += len(chunk)
             if self.returns:
@@ -121,6 +125,12 @@ class Writer:
                 f"Another writer changed {wanted - self.count:,} of the rows after they were read,"
                 " and those were left alone."
             )
+
+    def _own(self, change: Change) -> Change:
+        """The server tests the owner in the write itself, so no handover can come between."""
+        return (
+            change._replace(filter=self._owner.only_own(change.filter)) if self._owner else change
+        )
 
     def _bulk(self, requests: Sequence[Any]) -> None:
         with self._session() as session:
