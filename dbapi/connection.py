@@ -49,6 +49,7 @@ class Connection:
             self._context = Context(uri, database, Options.take(options), options)
         self._executions: weakref.WeakSet[Execution] = weakref.WeakSet()
         self._watcher: Watcher | None = None  # Set by the notebook and the command line.
+        self._warn: Callable[[str], object] = errors.warn  # The bridge passes warnings on.
         self.closed = False
         self.row_factory: RowFactory | None = self._context.options.row_factory
         try:
@@ -158,6 +159,7 @@ class Connection:
 
     def _begin_execution(self) -> Execution:
         execution = Execution(self._context.options.timeout, self._watcher)
+        execution.warn = self._warn
         self._executions.add(execution)
         return execution
 

@@ -138,6 +138,8 @@ def _handle(
     context: Context, execution: Execution, statement: Statement, sets: Sequence[Mapping[str, Any]]
 ) -> Result:
     call = _call(context, execution, statement, sets)
+    if context.options._served is not None and call.opening not in _FOR_ANYONE:
+        raise errors.ProgrammingError(f"{call.opening} is not allowed through the bridge.")
     if call.opening not in ("COMMIT", "ROLLBACK"):
         context.catalog.transaction.check()
     if call.opening:
@@ -155,6 +157,7 @@ _WRITES: dict[str, Handler] = {
     **dict.fromkeys(["INSERT", "SINK"], insert.insert),
     **dict.fromkeys(["UPDATE", "DELETE", "TRUNCATE"], change.change),
 }
+_FOR_ANYONE = {"", *_WRITES, "EXPLAIN", "EXPLAIN ANALYZE", "DESCRIBE"}
 # The first opening that fits counts. A statement with none of them is a query.
 _HANDLERS: dict[str, Handler] = {
     **_WRITES,

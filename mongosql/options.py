@@ -53,6 +53,7 @@ class Options:
     application: str = "mongosql"
     executor: Any = None
     principal: str | None = None
+    _served: tuple[str, ...] | None = None  # The bridge's databases, for users who are not trusted.
 
     @classmethod
     def take(cls, given: dict[str, Any]) -> "Options":
@@ -86,7 +87,7 @@ def _at_least(least: float, number: Callable[[str], float]) -> Callable[[Any], f
     return parse
 
 
-def _bytes(value: Any) -> int:
+def parse_size(value: Any) -> int:
     if not (size := _SIZE.fullmatch(str(value))):
         raise ValueError(value)
     return int(float(size[1]) * 1024 ** " KMGT".index((size[2] or " ").upper()))
@@ -111,7 +112,7 @@ def _principal(value: Any) -> str:
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 _FLAG: Parser = (lambda value: _TRUTHS[str(value).lower()], "True or False")
 _COUNT: Parser = (_at_least(1, int), "a whole number from 1")
-_BYTES: Parser = (_bytes, "a number of bytes or a size such as '2GB'")
+_BYTES: Parser = (parse_size, "a number of bytes or a size such as '2GB'")
 _PARSERS: dict[str, Parser] = {
     "pushdown": _choice("off", "auto", "max"),
     "on_mismatch": _choice("error", "null"),
@@ -119,6 +120,7 @@ _PARSERS: dict[str, Parser] = {
     "row_factory": (lambda factory: factory, ""),
     "lease_table": (_lease_table, "a name or a LeaseTable"),
     "principal": (_principal, "a name of 1 to 1,000 printable characters"),
+    "_served": (tuple, "names"),
     "application": (str, "a name"),
     "executor": (_executor, "a dask.distributed Client"),
     "schema_ttl": (_at_least(0, float), "a number of seconds"),

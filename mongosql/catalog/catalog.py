@@ -8,12 +8,13 @@ import bson
 
 from mongosql import schema
 from mongosql.catalog import owners
-from mongosql.catalog.names import Located, Name, Names
+from mongosql.catalog.names import NESTED, Located, Name, Names
 from mongosql.catalog.schemas import Learned
 from mongosql.catalog.server import Server
 from mongosql.catalog.transaction import Transaction
 from mongosql.errors import ProgrammingError
 from mongosql.inference.mapping import ParseType, parse_pipeline
+from mongosql.inference.relational import flat_row
 from mongosql.inference.sample import sample
 from mongosql.options import Options
 from mongosql.scan import elements, wire
@@ -26,7 +27,7 @@ LEAST_SAMPLE = 20  # from each collection that a pattern matches
 
 class Catalog:
     def __init__(self, server: Server, options: Options, parse_type: ParseType) -> None:
-        self.names = Names(server, parse_type)
+        self.names = Names(server, parse_type, options._served)
         self.transaction = Transaction(server, options.autocommit)
         self._options = options
         self._learned: dict[Place, Learned] = {}
@@ -69,10 +70,11 @@ class Catalog:
         return self.names.locate(name) or self.names.missing(name)
 
     def table(self, name: Name, control: Control) -> Table | None:
-        located = self.names.locate(name)
-        return self.table_at(located, control) if located else None
+        nested = self.names.served is not None and name[0] == NESTED and len(name) > 1
+        located = self.names.locate(name[nested:])
+        return self.table_at(located, control, nested) if located else None
 
-    def table_at(self, located: Located, control: Control) -> Table:
+    def table_at(self, located: Located, control: Control, nested: bool = False) -> Table:
         mapping, description = located.mapping, located.description
         declared = [column.field for column in mapping.columns] if mapping else []
         row, origin, inferred = schema.struct(declared), Origin.MAPPING, None
@@ -84,6 +86,8 @@ class Catalog:
                 row = schema.struct(
                     [*(f for f in row.fields if fold(f.name) not in names), *declared]
                 )
+        if self.names.served is not None and not nested:
+            row = flat_row(row)
         on_mismatch = (mapping.options if mapping else {}).get("onMismatch")
         return Table(
             located.place,

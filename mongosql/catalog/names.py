@@ -1,7 +1,7 @@
 """What a table's name means on one connection: a mapping, else a collection."""
 
 import fnmatch
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -19,6 +19,8 @@ Name = tuple[str, ...]
 
 # A name of this, a column and a pattern stands for a call of read_collections.
 COLLECTIONS = "__collections"
+# Before a table's name on a connection of the bridge, this gives it with its nesting.
+NESTED = "__nested"
 MAX_COLLECTIONS = 500  # A pipeline has at most 1,000 stages.
 
 
@@ -37,16 +39,16 @@ class Located:
 
 
 class Names:
-    def __init__(self, server: Server, parse_type: ParseType) -> None:
+    def __init__(self, server: Server, parse_type: ParseType, served: Sequence[str] | None) -> None:
         self.servers = {"": server}  # With the data connections, by folded name.
         self.database = server.database
         self.temporary: dict[str, Mapping] = {}  # By folded name.
         self.stored = StoredMappings(server, parse_type)
-        self.served: list[str] | None = None  # If set, a name reaches only these databases.
+        self.served = served  # If set, a name reaches only these databases.
         self._parse_type = parse_type
 
     def database_names(self) -> list[str]:
-        return self.servers[""].database_names() if self.served is None else self.served
+        return self.servers[""].database_names() if self.served is None else list(self.served)
 
     def _reaches(self, place: Place) -> bool:
         """Whether a statement may name it. A mapping may lead anywhere."""

@@ -10,6 +10,7 @@ from mongosql import errors
 from mongosql.cli.export import export
 from mongosql.cli.importing import import_file
 from mongosql.cli.query import query
+from mongosql.cli.serve import serve
 from mongosql.cli.shell import shell
 from mongosql.cli.tables import printable
 from mongosql.cli.tour import demo
@@ -31,7 +32,7 @@ class _Commands(click.Group):
             sys.exit(128 + signal.SIGINT)
 
 
-@click.group(cls=_Commands, commands=[demo, shell, query, import_file, export])
+@click.group(cls=_Commands, commands=[demo, shell, query, import_file, export, serve])
 @click.version_option(package_name="mongosql-dbapi")
 def main() -> None:
     """Full SQL on MongoDB. The URI may be left out if MONGOSQL_URI is set."""

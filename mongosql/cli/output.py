@@ -5,9 +5,7 @@ import csv
 import io
 import itertools
 import json
-import math
 from collections.abc import Iterable, Iterator
-from datetime import date, time
 from decimal import Decimal
 from typing import IO, Any
 
@@ -15,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import mongosql
+from mongosql.dbapi.json_text import as_json
 from mongosql.inference.columns import distinct_names
 
 ROWS_AT_ONCE = 10_000
@@ -34,7 +33,7 @@ def write_csv(cursor: mongosql.Cursor, out: IO[bytes], for_spreadsheets: bool = 
             return f"'{value}" if risky else value
         if isinstance(value, bytes):
             return cell(base64.b64encode(value).decode())
-        return _json(value) if isinstance(value, list | tuple | dict | bool) else value
+        return as_json(value) if isinstance(value, list | tuple | dict | bool) else value
 
     # Without the byte-order mark, Excel reads UTF-8 as its own code page.
     out.write("\ufeff".encode() * for_spreadsheets)
@@ -48,32 +47,15 @@ def write_csv(cursor: mongosql.Cursor, out: IO[bytes], for_spreadsheets: bool = 
 
 def write_json_lines(cursor: mongosql.Cursor, out: IO[bytes]) -> None:
     columns = cursor.description or []
-    keys = list(map(_json, distinct_names([column.name for column in columns])))
+    keys = list(map(as_json, distinct_names([column.name for column in columns])))
     embedded = [column.type_code == "JSON" for column in columns]
     for rows in _chunks(cursor):
         for row in rows:
             values = (
-                _json(json.loads(value, parse_float=Decimal) if raw and value else value)
+                as_json(json.loads(value, parse_float=Decimal) if raw and value else value)
                 for value, raw in zip(row, embedded, strict=True)
             )
             out.write(("{" + ",".join(map("{}:{}".format, keys, values)) + "}\n").encode())
-
-
-def _json(value: Any) -> str:
-    """The standard encoder would round a Decimal, and write NaN, which is not JSON."""
-    if isinstance(value, dict):
-        return (
-            "{" + ",".join(f"{_json(str(key))}:{_json(item)}" for key, item in value.items()) + "}"
-        )
-    if isinstance(value, list | tuple):
-        return f"[{','.join(map(_json, value))}]"
-    if isinstance(value, Decimal):
-        return f"{value:f}"
-    if isinstance(value, float) and not math.isfinite(value):
-        return f'"{json.dumps(value)}"'
-    if isinstance(value, date | time | bytes):
-        value = base64.b64encode(value).decode() if isinstance(value, bytes) else value.isoformat()
-    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def write_parquet(cursor: mongosql.Cursor, out: IO[bytes]) -> None:

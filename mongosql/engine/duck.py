@@ -15,6 +15,8 @@ from mongosql.pushdown.facts import Functions
 # Settings that change no query's meaning. After any other, nothing is pushed down.
 _HARMLESS = re.compile(r"threads|memory_limit|max_.*|temp_directory|(s3|http|azure|enable)_.*")
 
+SPILL_FACTOR = 10  # A user of the bridge may spill so many times the memory limit.
+
 
 class Duck:
     def __init__(self, options: Options) -> None:
@@ -36,6 +38,8 @@ class Duck:
         }
         if self._options.memory_limit is not None:
             config["memory_limit"] = f"{self._options.memory_limit}B"
+        if self._options._served is not None and self._options.memory_limit:
+            config["max_temp_directory_size"] = f"{self._options.memory_limit * SPILL_FACTOR}B"
         if not self._external:
             config |= {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
         root = duckdb.connect(config=config)

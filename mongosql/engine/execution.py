@@ -41,6 +41,7 @@ class Execution:
         self.notices: list[str] = []  # Warnings that the caller's thread has yet to raise.
         self.written: int | None = None  # Rows that stay written even if the statement fails.
         self.reading: Callable[[], tuple[int, int]] = lambda: (0, 0)
+        self.warn: Callable[[str], object] = errors.warn
         self._watcher = watcher
         self._timeout = timeout
         self._spent = 0.0
@@ -87,7 +88,7 @@ class Execution:
             waiting.close()
             self._spent += time.monotonic() - started
         while self.notices:
-            errors.warn(self.notices.pop(0))
+            self.warn(self.notices.pop(0))
         return result
 
     def part(self) -> "Execution":

@@ -14,7 +14,7 @@ from mongosql.scan.control import Control
 from mongosql.sqltext import fold
 
 CATALOG_NAME = "mongodb"
-_INTERNAL = ("admin", "config", "local")
+INTERNAL = ("admin", "config", "local")
 
 Rows = Iterator[tuple[Any, ...]]
 
@@ -45,7 +45,7 @@ def _tables(catalog: Catalog, control: Control) -> Rows:
         [catalog.names.database] if catalog.names.database else catalog.names.database_names()
     )
     for database in databases:
-        if database == catalog.names.database or database not in _INTERNAL:
+        if database == catalog.names.database or database not in INTERNAL:
             for name, kind in catalog.names.table_kinds(database).items():
                 yield database, name, "VIEW" if kind == "view" else "BASE TABLE"
 

@@ -10,6 +10,7 @@ import duckdb
 import pyarrow as pa
 
 from mongosql.engine.call import Call
+from mongosql.engine.confinement import check_functions
 from mongosql.engine.context import Context
 from mongosql.engine.lookup import Lookup
 from mongosql.engine.misfits import Widened
@@ -45,6 +46,8 @@ def prepare(context: Context, statement: Statement) -> Prepared:
     kind = parsed[0].type
     if kind != duckdb.StatementType.SELECT and not (kind == duckdb.StatementType.MULTI and opening):
         raise NotSupportedError(f"The driver does not run this {kind.name} statement.")
+    if context.options._served is not None:
+        check_functions(context.duck, statement.sql)
     prepared = Prepared(statement)
     with contextlib.suppress(ValueError):  # It is larger than the whole cache.
         context.queries[statement.sql] = prepared

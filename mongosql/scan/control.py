@@ -90,6 +90,9 @@ class Control:
             self._wakers.clear()
         return ended
 
+    def has_ended(self) -> bool:
+        return self._ends_within(0)
+
     def _family(self) -> list[Control]:
         return [self, *(member for child in list(self._children) for member in child._family())]
 

@@ -1,0 +1,1 @@
+"""A MySQL server over the driver, for BI tools. Its clients are not trusted."""

@@ -1,0 +1,120 @@
+"""DuckDB's types as MySQL's, and their values on the wire."""
+
+import math
+import re
+from collections.abc import Callable
+from datetime import datetime, time, timedelta
+from typing import Any, NamedTuple
+
+from mysql_mimic import packets
+from mysql_mimic.charset import CharacterSet
+from mysql_mimic.results import ResultColumn
+from mysql_mimic.types import ColumnDefinition, ColumnType
+
+from mongosql.dbapi.json_text import as_json
+
+MAX_TEXT = 16_383  # characters of a varchar. It is only what tools are told.
+FLOATING = 31  # in place of a number of decimals
+
+
+class MysqlType(NamedTuple):
+    sql: str
+    code: ColumnType
+    length: int
+    decimals: int = 0
+    precision: int | None = None
+    convert: Callable[[Any], Any] | None = None  # To a value that mysql-mimic encodes rightly.
+
+    @property
+    def name(self) -> str:
+        return self.sql.partition("(")[0]
+
+    @property
+    def is_text(self) -> bool:
+        return self.code in (ColumnType.VAR_STRING, ColumnType.JSON)
+
+    def encoder(self, name: str) -> ResultColumn:
+        return ResultColumn(name, self.code)
+
+    def definition(self, name: str, table: str = "", listing: bool = False) -> bytes:
+        packet: bytes = packets.make_column_definition_41(
+            CharacterSet.utf8mb4,
+            table=table,
+            name=name,
+            character_set=CharacterSet.utf8mb4 if self.is_text else CharacterSet.binary,
+            column_length=self.length,
+            column_type=self.code,
+            flags=ColumnDefinition(0) if self.is_text else ColumnDefinition.BINARY_FLAG,
+            decimals=self.decimals,
+            is_com_field_list=listing,
+        )
+        return packet
+
+
+class _Real(float):
+    """Spelt so that Java can read it too. MySQL has no such values."""
+
+    def __str__(self) -> str:
+        return "NaN" if math.isnan(self) else "Infinity" if self > 0 else "-Infinity"
+
+
+class _Duration(timedelta):
+    def __str__(self) -> str:
+        hours, seconds = divmod(self.seconds, 3600)
+        fraction = f".{self.microseconds:06}" * bool(self.microseconds)
+        return f"{hours:02}:{seconds // 60:02}:{seconds % 60:02}{fraction}"
+
+
+def _time(value: time) -> _Duration:
+    return _Duration(0, value.hour * 3600 + value.minute * 60 + value.second, value.microsecond)
+
+
+def _moment(value: datetime) -> datetime:
+    return value.replace(tzinfo=None)  # The connection's zone is UTC.
+
+
+def _decimal(precision: int, scale: int) -> MysqlType:
+    sql, length = f"decimal({precision},{scale})", precision + 1 + bool(scale)
+    convert = "{:f}".format if scale else None
+    return MysqlType(sql, ColumnType.NEWDECIMAL, length, scale, precision, convert)
+
+
+TEXT = MysqlType(f"varchar({MAX_TEXT})", ColumnType.VAR_STRING, 4 * MAX_TEXT)
+_JSON = MysqlType("json", ColumnType.JSON, 2**32 - 1)
+_DATETIME = MysqlType("datetime(6)", ColumnType.DATETIME, 26, 6)
+_TYPES = {
+    "BOOLEAN": MysqlType("tinyint(1)", ColumnType.TINY, 1, 0, 3),
+    **dict.fromkeys(
+        ["TINYINT", "UTINYINT", "SMALLINT", "USMALLINT", "INTEGER"],
+        MysqlType("int", ColumnType.LONG, 11, 0, 10),
+    ),
+    **dict.fromkeys(["UINTEGER", "BIGINT"], MysqlType("bigint", ColumnType.LONGLONG, 20, 0, 19)),
+    **dict.fromkeys(["UBIGINT", "HUGEINT", "UHUGEINT"], _decimal(39, 0)),
+    **dict.fromkeys(
+        ["FLOAT", "DOUBLE"],
+        MysqlType(
+            "double",
+            ColumnType.DOUBLE,
+            22,
+            FLOATING,
+            22,
+            lambda x: x if math.isfinite(x) else _Real(x),
+        ),
+    ),
+    "DATE": MysqlType("date", ColumnType.DATE, 10),
+    **dict.fromkeys(["TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"], _DATETIME),
+    "TIMESTAMP WITH TIME ZONE": _DATETIME._replace(convert=_moment),
+    **dict.fromkeys(
+        ["TIME", "TIME WITH TIME ZONE"], MysqlType("time(6)", ColumnType.TIME, 17, 6, None, _time)
+    ),
+    "BLOB": MysqlType("longblob", ColumnType.BLOB, 2**32 - 1),
+    "JSON": _JSON,
+}
+
+
+def mysql_type(sql: str) -> MysqlType:
+    if digits := re.fullmatch(r"DECIMAL\((\d+),(\d+)\)", sql):
+        return _decimal(int(digits[1]), int(digits[2]))
+    if sql.endswith("]") or sql.startswith(("STRUCT", "MAP")):
+        return _JSON._replace(convert=as_json)
+    return _TYPES.get(sql, TEXT)

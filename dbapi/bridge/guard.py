@@ -1,0 +1,82 @@
+"""Ends a client's process when asking it to stop is not enough.
+
+DuckDB neither counts nor interrupts the work on one value, such as a list of a billion numbers.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import threading
+import time
+
+import psutil
+
+from mongosql.dbapi.bridge.refusals import Code, Refusal, error_packet
+from mongosql.dbapi.bridge.seats import Order, Seat
+from mongosql.dbapi.bridge.settings import Settings
+from mongosql.dbapi.bridge.stream import Stream
+
+GRACE = 5  # seconds for a statement to stop by itself
+HEADROOM = 512 * 2**20  # bytes for Python, Arrow and the result, beside twice DuckDB's limit
+
+
+class Guard:
+    def __init__(self, stream: Stream, settings: Settings, seat: Seat) -> None:
+        self._stream = stream
+        self._settings = settings
+        self._seat = seat
+        self._started = threading.Event()
+        self._deadline = 0.0
+        self.abandoned = False  # The client has gone, or the server.
+        threading.Thread(target=self._watch, name="mongosql", daemon=True).start()
+
+    def __enter__(self) -> None:
+        """For the time of a command."""
+        if self._seat.order == Order.STOP_STATEMENT:  # It came too late for the last.
+            self._seat.order = Order.NONE
+        self._deadline = time.monotonic() + self._settings.timeout
+        self._seat.busy = True
+        self._started.set()
+
+    def __exit__(self, *exception: object) -> None:
+        self._seat.busy = False
+        self._started.clear()
+
+    def check(self, progress: object = None) -> None:
+        """On the client's own thread, where a statement can end in good order."""
+        if reason := self._reason():
+            raise reason
+
+    def _reason(self) -> Refusal | None:
+        if self._seat.order or self.abandoned:
+            return Refusal(Code.INTERRUPTED, "The statement was killed.")
+        if time.monotonic() > self._deadline:
+            limit = f"{self._settings.timeout:g} s"
+            return Refusal(Code.TIMEOUT, f"The statement was stopped after the limit of {limit}.")
+        return None
+
+    def _watch(self) -> None:
+        process, server = psutil.Process(), multiprocessing.parent_process()
+        overdue = time.monotonic()
+        while True:
+            time.sleep(0.02) if self._seat.busy else self._started.wait(0.25)
+            memory = process.memory_info()
+            if (
+                memory.rss - getattr(memory, "shared", 0)
+                > 2 * self._settings.memory_limit + HEADROOM
+            ):
+                self._end(Refusal(Code.OUT_OF_MEMORY, "The statement needs too much memory."))
+            self.abandoned |= self._stream.has_hung_up() or not (server and server.is_alive())
+            if not self._seat.busy and (self._seat.order == Order.DISCONNECT or self.abandoned):
+                self._stream.hang_up()
+            if not (reason := self._seat.busy and self._reason()):
+                overdue = time.monotonic() + GRACE
+            elif time.monotonic() > overdue:
+                self._end(reason)
+
+    def _end(self, reason: Refusal) -> None:
+        if self._seat.busy and self._stream.lock.acquire(timeout=0.1):
+            with contextlib.suppress(OSError):
+                self._stream.write(error_packet(reason))
+                self._stream.flush(patience=0.1)
+        os._exit(1)

@@ -1,0 +1,91 @@
+"""The values in COM_STMT_EXECUTE. They stay values: none is ever written into SQL."""
+
+import io
+import struct
+from collections.abc import Callable, Mapping
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+
+from mysql_mimic.types import ColumnType, read_str_len
+
+from mongosql.dbapi.bridge.refusals import Code, Refusal
+
+UNSIGNED = 0x80
+
+_NUMBERS: dict[int, str] = {
+    ColumnType.TINY: "b",
+    ColumnType.SHORT: "h",
+    ColumnType.YEAR: "h",
+    ColumnType.LONG: "i",
+    ColumnType.INT24: "i",
+    ColumnType.LONGLONG: "q",
+    ColumnType.FLOAT: "f",
+    ColumnType.DOUBLE: "d",
+}
+
+
+def read_values(
+    data: io.BytesIO, count: int, types: bytes, sent: Mapping[int, bytes]
+) -> tuple[list[Any], bytes]:
+    """With their types, which a client may leave out if they are those of the last time."""
+    if not count:
+        return [], types
+    nulls = int.from_bytes(data.read((count + 7) // 8), "little")
+    if data.read(1) == b"\1":
+        types = data.read(2 * count)
+    values: list[Any] = []
+    for at, (type, flags) in enumerate(struct.iter_unpack("BB", types)):
+        if at not in sent and (nulls >> at & 1 or type == ColumnType.NULL):
+            values.append(None)
+        elif code := _NUMBERS.get(type):
+            layout = struct.Struct(
+                "<" + (code.upper() if flags & UNSIGNED and code in "bhiq" else code)
+            )
+            values += layout.unpack(data.read(layout.size))
+        else:
+            try:
+                values.append(
+                    _READERS.get(type, _text)(sent[at] if at in sent else read_str_len(data))
+                )
+            except (ValueError, ArithmeticError) as error:
+                raise Refusal(Code.DATA, f"Parameter {at + 1} is not a valid value.") from error
+    if len(values) != count:
+        raise struct.error
+    return values, types
+
+
+def _text(data: bytes) -> str | bytes:
+    """Some clients send bytes as a string."""
+    try:
+        return data.decode()
+    except UnicodeError:
+        return data
+
+
+def _moment(data: bytes) -> datetime:
+    return datetime(*struct.unpack("<H5BI", data.ljust(11, b"\0")))
+
+
+def _date(data: bytes) -> date:
+    return _moment(data).date()
+
+
+def _duration(data: bytes) -> time | timedelta:
+    negative, days, *clock = struct.unpack("<?I3BI", data.ljust(12, b"\0"))
+    if not (negative or days):
+        return time(*clock)
+    hours, minutes, seconds, microseconds = clock
+    length = timedelta(days, seconds, microseconds, 0, minutes, hours)
+    return -length if negative else length
+
+
+_READERS: dict[int, Callable[[bytes], Any]] = {
+    ColumnType.DATE: _date,
+    ColumnType.TIME: _duration,
+    **dict.fromkeys([ColumnType.DATETIME, ColumnType.TIMESTAMP], _moment),
+    **dict.fromkeys(
+        [ColumnType.DECIMAL, ColumnType.NEWDECIMAL], lambda data: Decimal(data.decode())
+    ),
+    **dict.fromkeys(range(ColumnType.TINY_BLOB, ColumnType.BLOB + 1), bytes),
+}

@@ -1,0 +1,117 @@
+"""A client's prepared statements, and their cursors."""
+
+import io
+import itertools
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from mysql_mimic.types import ServerStatus
+
+from mongosql.dbapi.bridge import statements
+from mongosql.dbapi.bridge.parameters import read_values
+from mongosql.dbapi.bridge.parsing import Parsed
+from mongosql.dbapi.bridge.refusals import Code, Fatal, Refusal
+from mongosql.dbapi.bridge.replies import Replies, columns_of
+from mongosql.dbapi.bridge.session import Session
+from mongosql.dbapi.cursor import Cursor
+
+MAX_STATEMENTS = 1000
+MAX_PARAMETERS = 65_535
+WANTS_CURSOR = 1
+
+
+@dataclass
+class _Statement:
+    parsed: Parsed
+    types: bytes = b""
+    sent: dict[int, bytes] = field(default_factory=dict)  # Values that came ahead, in pieces.
+    open: tuple[Cursor, Iterator[bytes]] | None = None
+
+    def close_cursor(self) -> None:
+        if self.open:
+            self.open[0].close()
+        self.open = None
+
+
+class PreparedStatements:
+    def __init__(self, session: Session, replies: Replies) -> None:
+        self._session = session
+        self._replies = replies
+        self._statements: dict[int, _Statement] = {}
+        self._numbers = itertools.count(1)
+
+    def prepare(self, data: bytes) -> None:
+        parsed = Parsed(data)
+        if len(self._statements) >= MAX_STATEMENTS or parsed.parameters > MAX_PARAMETERS:
+            raise Refusal(
+                Code.TOO_MANY_STATEMENTS,
+                f"A connection may have {MAX_STATEMENTS:,} prepared statements, each with"
+                f" {MAX_PARAMETERS:,} parameters.",
+            )
+        columns, number = statements.describe(self._session, parsed), next(self._numbers)
+        self._statements[number] = _Statement(parsed)
+        self._replies.write(struct.pack("<xIHH3x", number, len(columns), parsed.parameters))
+        self._replies.parameters(parsed.parameters)
+        self._replies.definitions(columns)
+
+    def _named(self, data: bytes) -> _Statement:
+        [number] = struct.unpack_from("<I", data)
+        if number not in self._statements:
+            raise Refusal(Code.UNKNOWN_STATEMENT, f"There is no prepared statement {number}.")
+        return self._statements[number]
+
+    def add_data(self, data: bytes) -> None:
+        """It has no answer, so the only way to refuse is to hang up."""
+        number, at = struct.unpack_from("<IH", data)
+        if statement := self._statements.get(number):
+            statement.sent[at] = statement.sent.get(at, b"") + data[6:]
+            if sum(map(len, statement.sent.values())) > (
+                limit := self._session.settings.max_statement
+            ):
+                raise Fatal(Code.TOO_LARGE, f"The parameters pass the limit of {limit:,} bytes.")
+
+    def execute(self, data: bytes) -> None:
+        statement, [flags] = self._named(data), struct.unpack_from("<4xB4x", data)
+        statement.close_cursor()
+        sent, statement.sent, count = statement.sent, {}, statement.parsed.parameters
+        values, statement.types = read_values(io.BytesIO(data[9:]), count, statement.types, sent)
+        cursor = statements.run(self._session, statement.parsed, values)
+        if cursor and cursor.description and flags & WANTS_CURSOR:
+            statement.open = cursor, self._replies.rows(cursor, binary=True)
+            self._replies.heading(columns_of(cursor), opens_cursor=True)
+        else:
+            self._replies.send(cursor, binary=True)
+
+    def fetch(self, data: bytes) -> None:
+        statement, [wanted] = self._named(data), struct.unpack("<4xI", data)
+        if statement.open is None:
+            raise Refusal(Code.UNKNOWN_STATEMENT, "The statement has no open cursor.")
+        try:
+            for row in itertools.islice(statement.open[1], wanted):
+                self._replies.write(row)
+                wanted -= 1
+        except BaseException:
+            statement.close_cursor()  # Another fetch would take it for the end.
+            raise
+        if wanted:
+            statement.close_cursor()
+        more, last = (
+            ServerStatus.SERVER_STATUS_CURSOR_EXISTS,
+            ServerStatus.SERVER_STATUS_LAST_ROW_SENT,
+        )
+        self._replies.end(last if wanted else more)
+
+    def reset(self, data: bytes) -> None:
+        statement = self._named(data)
+        statement.close_cursor()
+        statement.sent = {}
+        self._replies.ok()
+
+    def close(self, data: bytes) -> None:
+        if statement := self._statements.pop(struct.unpack("<I", data)[0], None):
+            statement.close_cursor()
+
+    def close_all(self) -> None:
+        while self._statements:
+            self._statements.popitem()[1].close_cursor()

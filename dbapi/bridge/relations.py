@@ -1,0 +1,107 @@
+"""The tables that a client sees: collections with dotted columns, and their arrays."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from mongosql.catalog.catalog import Catalog
+from mongosql.catalog.keys import primary_key, table_indexes
+from mongosql.errors import DatabaseError, OperationalError
+from mongosql.inference import relational
+from mongosql.inference.columns import distinct_names
+from mongosql.scan.control import Control
+from mongosql.schema import Type
+from mongosql.sqltext import fold
+
+PRIMARY = "PRIMARY"
+
+
+@dataclass(frozen=True)
+class Index:
+    name: str
+    columns: tuple[str, ...]
+    unique: bool
+
+
+@dataclass(frozen=True)
+class Relation:
+    database: str
+    name: str
+    row: Type
+    key: tuple[str, ...]
+    parent: "Relation | None" = None  # With `child`, if it is an array's.
+    child: relational.Child | None = None
+    is_view: bool = False
+    indexes: tuple[Index, ...] = ()  # Its key among them.
+
+    @property
+    def parent_key(self) -> tuple[str, ...]:
+        """The columns by which a child table is joined, under the same names in both."""
+        fields = self.row.fields if self.child else ()
+        return tuple(f.name for f in fields[: len(self.key)] if f.path)
+
+
+class Relations:
+    def __init__(self, catalog: Catalog, control: Control, database: str) -> None:
+        self._catalog = catalog
+        self._control = control
+        self._database = database
+
+    def __iter__(self) -> Iterator[Relation]:
+        """A table that cannot be read is left out, so that a tool can still list the rest."""
+        names = list(self._catalog.names.table_kinds(self._database))
+        taken = set(map(fold, names))
+        for name in names:
+            try:
+                yield from self._family(name, taken)
+            except DatabaseError as error:
+                if isinstance(error, OperationalError):
+                    raise
+
+    def find(self, name: str) -> Relation | None:
+        if self._catalog.names.locate((self._database, name)):
+            return self._family(name, set())[0]
+        names = list(self._catalog.names.table_kinds(self._database))
+        taken = set(map(fold, names))
+        parents = [parent for parent in names if fold(name).startswith(f"{fold(parent)}_")]
+        relations = (relation for parent in parents for relation in self._family(parent, taken))
+        return next((r for r in relations if fold(r.name) == fold(name)), None)
+
+    def _family(self, name: str, taken: set[str]) -> list[Relation]:
+        """A table and its children, whose names are added to those that are `taken`."""
+        catalog = self._catalog
+        located = catalog.require((self._database, name))
+        nested = catalog.table_at(located, self._control, nested=True).row
+        row = relational.flat_row(nested)
+        paths = [field.path for field in primary_key(located, nested)]
+        key = tuple(f.name for path in paths for f in row.fields if f.path[: len(path)] == path)
+        indexes = [
+            Index(index.name, tuple(part.name for part in index.keys), index.unique)
+            for index in table_indexes(catalog.server(located.place), located, row)
+            if all(part.column for part in index.keys)
+        ]
+        others = [index for index in indexes if index.columns != key]
+        is_view = located.description.kind == "view"
+        parent = Relation(
+            self._database, name, row, key, None, None, is_view, (*_primary(key), *others)
+        )
+        family = [parent]
+        for child in relational.children(nested):
+            *_, free = distinct_names([*taken, "_".join((name, *child.names))])
+            taken.add(fold(free))
+            key = tuple(field.name for field in child.row.fields[: child.keys])
+            family.append(
+                replace(
+                    parent,
+                    name=free,
+                    row=child.row,
+                    key=key,
+                    parent=parent,
+                    child=child,
+                    indexes=_primary(key),
+                )
+            )
+        return family
+
+
+def _primary(key: tuple[str, ...]) -> tuple[Index, ...]:
+    return (Index(PRIMARY, key, True),) if key else ()

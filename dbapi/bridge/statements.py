@@ -1,0 +1,158 @@
+"""Sends each statement of a client to its handler. What has none is refused."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mysql_mimic.intercept import TRANSACTION_CHARACTERISTICS
+from sqlglot import exp
+
+from mongosql import errors
+from mongosql.dbapi.bridge import seats
+from mongosql.dbapi.bridge.columns import mysql_type
+from mongosql.dbapi.bridge.parsing import Parsed
+from mongosql.dbapi.bridge.refusals import Code, Refusal
+from mongosql.dbapi.bridge.replies import Columns
+from mongosql.dbapi.bridge.seats import Order
+from mongosql.dbapi.bridge.session import Session
+from mongosql.dbapi.bridge.show import shown
+from mongosql.dbapi.bridge.tables import SHOWN
+from mongosql.dbapi.bridge.translation import Translation
+from mongosql.dbapi.bridge.variables import NO_LIMIT
+from mongosql.dbapi.bridge.writing import WRITES
+from mongosql.dbapi.cursor import Cursor
+from mongosql.pushdown.text import Node
+
+Values = Sequence[Any]
+
+
+def run(session: Session, parsed: Parsed, values: Values) -> Cursor | None:
+    tree = parsed.tree
+    if len(values) != parsed.parameters:
+        raise Refusal(Code.SYNTAX, "A statement with ? must be prepared.")
+    if not (isinstance(tree, exp.Show) and tree.name.upper() == "WARNINGS"):
+        session.warnings.clear()
+    for kind, handler in _HANDLERS:
+        if isinstance(tree, kind):
+            return handler(session, tree, values)
+    raise Refusal(
+        Code.FORBIDDEN,
+        "The bridge runs only queries, SHOW, DESCRIBE, EXPLAIN, USE, SET, KILL, transactions,"
+        " INSERT, REPLACE, UPDATE and DELETE.",
+    )
+
+
+def describe(session: Session, parsed: Parsed) -> Columns:
+    """The result's columns, if they can be told without the parameters."""
+    if isinstance(parsed.tree, exp.Query):
+        query = Translation(session, parsed.tree, [None] * parsed.parameters)
+        with contextlib.suppress(
+            *[errors.ProgrammingError, errors.DataError] * bool(parsed.parameters)
+        ):
+            rows = session.execute(f"DESCRIBE {query.sql}", query.parameters).fetchall()
+            return [(name, mysql_type(type)) for name, type, *_ in rows]
+    return []
+
+
+def _execute(session: Session, tree: Node, values: Values, opening: str = "") -> Cursor:
+    translation = Translation(session, tree, values)
+    return session.execute(opening + translation.sql, translation.parameters)
+
+
+def _query(session: Session, tree: exp.Query, values: Values) -> Cursor:
+    limit = session.variables["sql_select_limit"]
+    if limit < NO_LIMIT // 4 and not tree.args.get("limit"):
+        tree = tree.limit(limit)
+    return _execute(session, tree, values)
+
+
+def _write(session: Session, tree: Node, values: Values) -> Cursor:
+    session.before_write()
+    cursor = _execute(session, tree, values)
+    session.last_identity = cursor.lastrowid or session.last_identity
+    return cursor
+
+
+def _show(session: Session, tree: exp.Show, values: Values) -> Cursor:
+    rows, source = shown(session, tree), exp.table_(SHOWN)
+    session.connection.register(SHOWN, rows)
+    source.meta[SHOWN] = True
+    query = exp.select("*").from_(source)
+    if like := tree.args.get("like"):
+        matches = exp.ILike(
+            this=exp.column(rows.column_names[0], quoted=True), expression=like.copy()
+        )
+        query = query.where(exp.Escape(this=matches, expression=exp.Literal.string("\\")))
+    elif where := tree.args.get("where"):
+        query = query.where(where.this.copy())
+    return _execute(session, query, values)
+
+
+def _explain(session: Session, tree: exp.Describe, values: Values) -> Cursor:
+    subject = tree.this
+    if isinstance(subject, exp.Table):
+        show = exp.Show(this="COLUMNS", target=subject.name, db=subject.db)
+        return _show(session, show, values)
+    if not isinstance(subject, exp.Query):
+        raise Refusal(Code.UNSUPPORTED, "EXPLAIN takes a table or a query.")
+    analyze = tree.text("style").upper() == "ANALYZE"
+    return _execute(session, subject, values, f"EXPLAIN {'ANALYZE ' * analyze}")
+
+
+def _evaluated(session: Session, value: Node, values: Values) -> Any:
+    if isinstance(value, exp.Literal | exp.Var | exp.Column):
+        return value.name
+    if isinstance(value, exp.Null | exp.Boolean):
+        return value.to_py()
+    return _execute(session, exp.select(value.copy()), values).fetchall()[0][0]
+
+
+def _set(session: Session, tree: exp.Set, values: Values) -> None:
+    variables = session.variables
+    for item in tree.expressions:
+        kind, name = item.text("kind").upper(), item.this and item.this.this
+        scope = name.text("kind").upper() if isinstance(name, exp.SessionParameter) else kind
+        if item.args.get("global_") or scope.startswith(("GLOBAL", "PERSIST")):
+            raise Refusal(Code.FORBIDDEN, "Only the bridge's operator can change its settings.")
+        if kind == "TRANSACTION":
+            for mode in item.expressions:
+                variables.set(*TRANSACTION_CHARACTERISTICS.get(mode.name.upper(), (mode.name, 0)))
+        elif kind in ("NAMES", "CHARACTER SET"):
+            variables.set("character_set_client", item.name)
+        elif isinstance(name, exp.Column | exp.SessionParameter):
+            before = variables["autocommit"]
+            variables.set(name.name, _evaluated(session, item.this.expression, values))
+            if variables["autocommit"] > before:
+                session.end_transaction(commit=True)
+        else:
+            raise Refusal(Code.UNSUPPORTED, "The bridge has no user variables.")
+
+
+def _begin(session: Session, tree: exp.Transaction, values: Values) -> None:
+    session.end_transaction(commit=True)
+    session.begun = " ".join(tree.args.get("modes") or ()).upper()
+
+
+def _end(session: Session, tree: exp.Commit | exp.Rollback, values: Values) -> None:
+    if tree.args.get("savepoint") or tree.args.get("chain"):
+        raise Refusal(Code.UNSUPPORTED, "MongoDB has no savepoints or chained transactions.")
+    session.end_transaction(commit=isinstance(tree, exp.Commit))
+
+
+def _kill(session: Session, tree: exp.Kill, values: Values) -> None:
+    number = str(_evaluated(session, tree.this, values))
+    order = Order.STOP_STATEMENT if tree.text("kind").upper() == "QUERY" else Order.DISCONNECT
+    seats.kill(session.seats, session.seat, int(number) if number.isdecimal() else 0, order)
+
+
+_HANDLERS: list[tuple[Any, Callable[[Session, Any, Values], Cursor | None]]] = [
+    (exp.Query, _query),
+    (WRITES, _write),
+    (exp.Show, _show),
+    (exp.Describe, _explain),
+    (exp.Use, lambda session, tree, values: session.use(tree.this.name)),
+    (exp.Set, _set),
+    (exp.Transaction, _begin),
+    (exp.Commit | exp.Rollback, _end),
+    (exp.Kill, _kill),
+]

@@ -1,0 +1,103 @@
+"""A nested row as plain tables: documents become dotted columns, and arrays child tables."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from mongosql import schema
+from mongosql.inference.columns import distinct_names
+from mongosql.schema import Field, Kind, Type
+from mongosql.sqltext import quote
+
+Names = tuple[str, ...]
+
+
+def _leaves(type: Type, names: Names = (), path: Names = ()) -> Iterator[tuple[Names, Field]]:
+    """What is not a document, each with the members that lead to it."""
+    if type.kind is not Kind.STRUCT:
+        yield names, Field(".".join(names), path, type)
+    for field in type.fields:
+        yield from _leaves(field.type, (*names, field.name), path + field.path)
+
+
+def _distinct(fields: list[Field]) -> Type:
+    names = distinct_names([field.name for field in fields])
+    return schema.struct(replace(f, name=name) for f, name in zip(fields, names, strict=True))
+
+
+def _key(row: Type) -> list[tuple[Names, Field]]:
+    return [(names, f) for names, f in _leaves(row) if f.path[0] == "_id" and not f.type.element]
+
+
+def flat_row(row: Type) -> Type:
+    """Without `_id` no child table could be joined to it, so then its arrays stay."""
+    keeps_arrays = not _key(row)
+    return _distinct([f for _, f in _leaves(row) if keeps_arrays or f.type.kind is not Kind.LIST])
+
+
+@dataclass(frozen=True)
+class Child:
+    """A row for each element of one array."""
+
+    names: Names  # The members that lead to the array.
+    row: Type
+    keys: int  # So many columns are its key: `_id`, and a position in each array on the way.
+    selects: tuple[str, ...]  # Each is the select list of a query over the one before.
+
+    def query(self, nested_table: str) -> str:
+        """In brackets."""
+        return functools.reduce("(SELECT {1} FROM {0})".format, self.selects, nested_table)
+
+
+@dataclass(frozen=True)
+class _Level:
+    """The rows that there are after some arrays have been unnested."""
+
+    names: Names
+    type: Type
+    value: str  # SQL for the element, or nothing for the whole row.
+    keys: tuple[tuple[Field, str], ...]  # Each with its SQL.
+    selects: tuple[str, ...] = ()
+
+    def unnested(self, members: Names, array: Type) -> "_Level":
+        assert array.element
+        names, items = self.names + members, _member(self.value, members)
+        position = Field(f"{'.'.join(names)}_idx", (), schema.BIGINT)
+        fields, values = zip(*self.keys, (position, f"unnest(range(len({items})))"), strict=True)
+        aliases = [f"__key{number}" for number in range(len(values))]
+        select = f"{_aliased(values, aliases)}, unnest({items}) AS __item"
+        keys = tuple(zip(fields, aliases, strict=True))
+        level = _Level(names, array.element, "__item", keys, (*self.selects, select))
+        # An array of arrays is one table.
+        return level.unnested((), level.type) if level.type.kind is Kind.LIST else level
+
+    def child(self) -> Child:
+        own = [
+            (replace(field, name=".".join(self.names + members)), _member(self.value, members))
+            for members, field in _leaves(self.type)
+            if field.type.kind is not Kind.LIST
+        ]
+        fields, values = zip(*self.keys, *own, strict=True)
+        row = _distinct(list(fields))
+        select = _aliased(values, (field.name for field in row.fields))
+        return Child(self.names, row, len(self.keys), (*self.selects, select))
+
+    def descendants(self) -> Iterator[Child]:
+        for members, field in _leaves(self.type):
+            if field.type.kind is Kind.LIST:
+                level = self.unnested(members, field.type)
+                yield level.child()
+                yield from level.descendants()
+
+
+def children(row: Type) -> list[Child]:
+    keys = tuple((field, _member("", names)) for names, field in _key(row))
+    return list(_Level((), row, "", keys).descendants()) if keys else []
+
+
+def _member(value: str, names: Names) -> str:
+    return ".".join(filter(None, [value, *map(quote, names)]))
+
+
+def _aliased(values: Iterable[str], names: Iterable[str]) -> str:
+    return ", ".join(f"{value} AS {quote(name)}" for value, name in zip(values, names, strict=True))

@@ -1,0 +1,42 @@
+"""`mongosql serve` in a process of its own, and clients for it."""
+
+import contextlib
+import os
+import subprocess
+import sys
+
+import pymysql
+
+PASSWORD = "a pass:word"
+COMMAND = [sys.executable, "-m", "mongosql", "serve"]
+
+
+class Bridge:
+    def __init__(self, process, port):
+        self.process = process
+        self.port = port
+        self.address = {"host": "127.0.0.1", "port": port, "user": "alice", "password": PASSWORD}
+
+    def connect(self, **arguments):
+        return pymysql.connect(**{**self.address, "autocommit": True, **arguments})
+
+
+@contextlib.contextmanager
+def serving(uri, *arguments):
+    command = [*COMMAND, uri, "--port=0", "--user=alice", *map(str, arguments)]
+    environment = {**os.environ, "MONGOSQL_BRIDGE_PASSWORD": PASSWORD}
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            said = process.stderr.readline()
+            assert said.startswith("Serving"), said + process.stderr.read()
+            yield Bridge(process, int(said.rpartition(":")[2]))
+        finally:
+            process.terminate()
+        logged = process.stderr.read()
+        assert not logged, logged
+
+
+def rows(connection, sql, parameters=None):
+    with connection.cursor() as cursor:
+        cursor.execute(sql, parameters)
+        return list(cursor.fetchall())
