@@ -19,10 +19,10 @@ _TEMPLATES = {
     (
         "WEEK",
         2,
-    ): "CASE :b WHEN 0 THEN strftime(:a::DATE, '%U')::INT WHEN 3 THEN weekofyear(:a::DATE)"
+    ): "CASE (:b) WHEN 0 THEN strftime(:a::DATE, '%U')::INT WHEN 3 THEN weekofyear(:a::DATE)"
     " ELSE error('WEEK takes the mode 0 or 3') END",
     ("YEARWEEK", 1): f"strftime({_SUNDAY}, '%Y%U')::INT",
-    ("YEARWEEK", 2): f"CASE :b WHEN 0 THEN strftime({_SUNDAY}, '%Y%U')::INT WHEN 3 THEN"
+    ("YEARWEEK", 2): f"CASE (:b) WHEN 0 THEN strftime({_SUNDAY}, '%Y%U')::INT WHEN 3 THEN"
     " yearweek(:a::DATE) ELSE error('YEARWEEK takes the mode 0 or 3') END",
     ("MAKEDATE", 2): "make_date(:a, 1, 1) + (:b - 1)::INT",
     ("MICROSECOND", 1): "microsecond(:a::TIMESTAMP) % 1000000",
@@ -35,9 +35,9 @@ _TEMPLATES = {
     (
         "SUBSTRING_INDEX",
         3,
-    ): "array_to_string(CASE WHEN :c < 0 THEN split(:a, :b)[greatest(len(split(:a, :b))"
+    ): "array_to_string(CASE WHEN (:c) < 0 THEN split(:a, :b)[greatest(len(split(:a, :b))"
     " + :c + 1, 1):] ELSE split(:a, :b)[1:(:c)] END, :b)",
-    ("FIND_IN_SET", 2): "CASE WHEN :a || :b IS NOT NULL THEN"
+    ("FIND_IN_SET", 2): "CASE WHEN :a || (:b) IS NOT NULL THEN"
     " coalesce(list_position(split(:b, ','), :a), 0) END",
     ("STRCMP", 2): "(:a > :b)::INT - (:a < :b)::INT",
     ("JSON_UNQUOTE", 1): "json_extract_string(:a, '$')",
