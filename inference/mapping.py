@@ -10,6 +10,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from mongosql import schema
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
+from mongosql.inference.events import WHOLE_DATABASE, stream_options
 from mongosql.inference.flatten import STEPS
 from mongosql.scan.wire import EXTENDED_JSON
 from mongosql.schema import Field, Kind, Ownership, Tag, Type, dotted
@@ -22,6 +23,7 @@ ParseType = Callable[[str], DuckDBPyType]
 READERS, TRANSACTION = "_readers", "_transaction"
 
 _WRITING_STAGES = ("$out", "$merge")
+_NOT_FOR_STREAMS = {"pipeline", "flatten", "ownerColumn", "visibility"}
 _INTEGER_BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64, "HUGEINT": 128}
 _SCALARS = {
     "BOOLEAN": schema.BOOLEAN,
@@ -78,6 +80,7 @@ class Mapping:
     server: str = ""
     infers: bool = False  # The validator or a sample gives columns too.
     is_table: bool = False  # It was made by CREATE TABLE, and lasts as long as its collection.
+    is_stream: bool = False
 
     @property
     def flatten(self) -> frozenset[Tag]:
@@ -121,6 +124,7 @@ class Mapping:
             f"CREATE MAPPING {quote(self.name)} EXTERNAL NAME {external}"
             + f" ({columns})" * bool(columns)
             + f" DATA CONNECTION {quote(self.server)}" * bool(self.server)
+            + " OBJECT TYPE ChangeStream" * self.is_stream
             + f" OPTIONS ({options})" * bool(options)
         )
 
@@ -128,25 +132,39 @@ class Mapping:
 def parse_mapping(words: Words, parse_type: ParseType) -> Mapping:
     """Everything from the mapping's name on."""
     name = words.name("the mapping's name")
-    external = words.dotted_name("a collection") if words.take("EXTERNAL NAME") else [name]
+    external = _external_name(words) if words.take("EXTERNAL NAME") else [name]
     database = external.pop(0) if len(external) > 1 else None
     columns = words.bracketed(lambda: _column(words, parse_type)) if words.sees("(") else []
     server = fold(words.name("a data connection")) if words.take("DATA CONNECTION") else ""
     if words.take("TYPE"):
         words.expect("MONGO", "MONGODB")
-    if words.take("OBJECT TYPE"):
-        words.expect("COLLECTION")
+    kind = words.expect("COLLECTION", "CHANGESTREAM") if words.take("OBJECT TYPE") else ""
+    is_stream = kind == "CHANGESTREAM"
     options = {
         key: _OPTIONS[key](key, value) for key, value in parse_options(words, _OPTIONS).items()
     }
     words.end()
+    for key in options.keys() & (_NOT_FOR_STREAMS if is_stream else {"startAt"}):
+        raise ProgrammingError(
+            f"The option {key} is {'not' if is_stream else 'only'} for OBJECT TYPE ChangeStream."
+        )
     fields = [
         Field(column, path or tuple(column.split(".") if "flatten" in options else [column]), type)
         for column, path, type in columns
     ]
     check_names(name, fields)
     declared = tuple(map(Declared, fields))
-    return Mapping(name, database, ".".join(external), declared, options, server, infers=not fields)
+    collection = ".".join(external)
+    return Mapping(
+        name, database, collection, declared, options, server, not fields, False, is_stream
+    )
+
+
+def _external_name(words: Words) -> list[str]:
+    parts: list[str] = []
+    while not parts or words.take("."):
+        parts.append(words.take(WHOLE_DATABASE) or words.name("a collection"))
+    return parts
 
 
 def check_names(table: str, fields: Iterable[Field]) -> None:
@@ -224,9 +242,12 @@ def parse_pipeline(text: str) -> list[dict[str, Any]]:
     return stages
 
 
-def _pipeline(key: str, value: str) -> str:
-    parse_pipeline(value)
-    return value
+def _taken_by(parse: Callable[[str], object]) -> Callable[[str, str], str]:
+    def check(key: str, value: str) -> str:
+        parse(value)
+        return value
+
+    return check
 
 
 _OPTIONS: dict[str, Callable[[str, str], str]] = {
@@ -234,7 +255,8 @@ _OPTIONS: dict[str, Callable[[str, str], str]] = {
     "ownerColumn": lambda key, value: value,
     "visibility": _one_of("all", "own"),
     "checkExistence": _one_of("true", "false"),
-    "pipeline": _pipeline,
+    "pipeline": _taken_by(parse_pipeline),
+    "startAt": _taken_by(stream_options),
     "flatten": _one_of(*STEPS, several=True),
     "onMismatch": _one_of("error", "null"),
 }

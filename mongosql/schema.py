@@ -217,6 +217,7 @@ class Place:
     pipeline: str = ""  # Stages that come before any other, in Extended JSON.
     flatten: frozenset[Tag] = frozenset()  # The containers that are spread into columns.
     ownership: Ownership | None = None
+    start: str = ""  # If set, they are the events of a change stream, from this startAt on.
 
     @property
     def hidden(self) -> bool:

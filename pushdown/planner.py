@@ -34,12 +34,16 @@ PASSES = (
 )
 # With pushdown off MongoDB sends whole documents, and the decoder skips what is not used.
 PASSES_WHEN_OFF = (read_columns, _one_read_each)
+# A change stream takes no stage but a filter and a projection.
+_NOT_FOR_STREAMS = (push_limits, push_grouping, reduce_on_workers)
 
 
 def plan(
     query: Query, parameters: Mapping[str, Any], facts: Facts, mode: Mode, compute: bool = True
 ) -> Plan:
-    planning = Planning(query, parameters, facts, mode, compute)
+    endless = any(table.place.start for table in query.tables.values())
+    planning = Planning(query, parameters, facts, mode, compute and not endless)
     for step in PASSES_WHEN_OFF if mode == "off" else PASSES:
-        step(planning)
+        if not (endless and step in _NOT_FOR_STREAMS):
+            step(planning)
     return assemble(planning)

@@ -28,7 +28,7 @@ class Query:
     ) -> None:
         self.text = text
         self.root = root
-        self._tables = tables
+        self.tables = tables
         self.scopes = Scopes(root, tables)
         self.names = Names(text, self.scopes, functions)
         self.demands = [demand(source, self.scopes, self.names) for source, _ in self.scopes.refs]
@@ -65,11 +65,11 @@ class Query:
         """Collections with a mention that is not among the references."""
         known = {id(source.node) for source, _ in self.scopes.refs}
         others = (node for node in self.root.find_all(exp.Table) if id(node) not in known)
-        return {name for node in others if (name := table_name(node)) in self._tables and name}
+        return {name for node in others if (name := table_name(node)) in self.tables and name}
 
     @cached_property
     def self_contained(self) -> bool:
         """Whether the schemas alone decide the result's columns. Data decides a PIVOT's."""
         tables = self.root.find_all(exp.Table)
-        plain = all(find_cte(node) or table_name(node) in self._tables for node in tables)
+        plain = all(find_cte(node) or table_name(node) in self.tables for node in tables)
         return plain and not self.root.find(exp.Pivot)

@@ -29,7 +29,7 @@ def table_to_split(query: Query, facts: Facts) -> Name:
 
 
 def _candidates(query: Query, scope: Scope, facts: Facts) -> dict[Name, int]:
-    _check_row_by_row(query, scope)
+    check_row_by_row(query, scope)
     sizes: dict[Name, int] = {}
     reasons = []
     for source in scope.sources:
@@ -47,13 +47,14 @@ def _candidates(query: Query, scope: Scope, facts: Facts) -> dict[Name, int]:
     return sizes
 
 
-def _check_row_by_row(query: Query, scope: Scope) -> None:
-    if query.names.aggregates(scope):
+def check_row_by_row(query: Query, scope: Scope, *allowed: str) -> None:
+    if "group" not in allowed and query.names.aggregates(scope):
         raise Unpushable("an aggregate needs all rows at once")
     if any(isinstance(node, exp.Window) for node in scope.own_nodes()):
         raise Unpushable("a window function needs all rows at once")
-    if not only(scope.select, *_ROW_BY_ROW):
-        clause = next((text for key, text in _CLAUSES.items() if scope.has(key)), "a clause")
+    if not only(scope.select, *_ROW_BY_ROW, *allowed):
+        found = (text for key, text in _CLAUSES.items() if scope.has(key) and key not in allowed)
+        clause = next(found, "a clause")
         raise Unpushable(f"{clause} needs all rows at once")
 
 

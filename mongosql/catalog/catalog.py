@@ -13,6 +13,7 @@ from mongosql.catalog.schemas import Learned
 from mongosql.catalog.server import Server
 from mongosql.catalog.transaction import Transaction
 from mongosql.errors import ProgrammingError
+from mongosql.inference import events
 from mongosql.inference.mapping import ParseType, parse_pipeline
 from mongosql.inference.relational import flat_row
 from mongosql.inference.sample import sample
@@ -81,6 +82,9 @@ class Catalog:
         if mapping is None or mapping.infers:
             learned = self.learn(located, control)
             row, origin, inferred = learned.row, learned.origin, learned.row
+            if located.place.start:
+                whole = located.place.collection == events.WHOLE_DATABASE
+                row = events.event_row(None if learned.blank else row, whole)
             if declared:
                 names = {fold(field.name) for field in declared}
                 row = schema.struct(
@@ -94,7 +98,7 @@ class Catalog:
             row,
             origin,
             located.stored,
-            description.collated,
+            description.collated and not located.place.start,
             (on_mismatch or self._options.on_mismatch) == "null",
             inferred,
         )
@@ -109,7 +113,10 @@ class Catalog:
         return learned
 
     def _sample(self, located: Located, control: Control) -> list[bytes]:
-        size = self._options.sample_size
+        size, place = self._options.sample_size, located.place
+        if place.start:
+            whole = place.collection == events.WHOLE_DATABASE
+            return [] if whole else sample(self.channel(place, control, aside=True), size, True)
         if not located.members:
             channel = self.channel(located.place, control, aside=True)
             return sample(channel, size, located.stored)
@@ -137,7 +144,7 @@ class Catalog:
         """Whether the table's schema is now another."""
         learned = self.learned(table)
         if learned:
-            learned.widen(documents)
+            learned.widen(events.documents_in(documents) if table.place.start else documents)
             self.version += 1
         return learned is not None and learned.row != table.inferred
 

@@ -30,12 +30,12 @@ def primary_key(located: Located, row: Type) -> list[Field]:
                 f'The idColumn "{name}" is not a column{suggestion(name, known)}'
             )
     named = [field for name in names if (field := row.field(name))]
-    stored = located.description.kind == "collection"
+    stored = located.description.kind == "collection" and not located.place.start
     return named or [field for field in row.fields if stored and field.path == ("_id",)][:1]
 
 
 def table_indexes(server: Server, located: Located, row: Type) -> list[TableIndex]:
-    if located.description.kind == "view":
+    if located.description.kind == "view" or located.place.start:
         return []
     columns = {dotted(field.path): field for field in reversed(row.fields)}
     return [

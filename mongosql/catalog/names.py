@@ -11,6 +11,7 @@ from mongosql.catalog import owners
 from mongosql.catalog.server import CATALOG, Description, Server
 from mongosql.catalog.stored import StoredMappings
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
+from mongosql.inference.events import NOW, WHOLE_DATABASE
 from mongosql.inference.mapping import Mapping, ParseType
 from mongosql.schema import Ownership, Place
 from mongosql.sqltext import fold
@@ -35,7 +36,7 @@ class Located:
 
     @property
     def stored(self) -> bool:
-        return self.description.kind == "collection" and not self.place.hidden
+        return self.description.kind == "collection" and not (self.place.hidden or self.place.start)
 
 
 class Names:
@@ -114,7 +115,12 @@ class Names:
         def rule(collection: str) -> Ownership | None:
             return owners.strictest(place, (r for name, r in rules if name == collection))
 
-        if any(ownership.hidden for _, ownership in rules):
+        if hidden := {name for name, ownership in rules if ownership.hidden}:
+            if place.start and place.collection in {*hidden, WHOLE_DATABASE}:
+                raise ProgrammingError(
+                    f"A change stream of {place} would show documents that are hidden from all"
+                    " but their owners."
+                )
             owners.check_sources(
                 place,
                 [member.name for member in located.members],
@@ -189,8 +195,9 @@ class Names:
         pipeline = mapping.options.get("pipeline", "")
         database = database or self.require_database()
         place = Place(database, mapping.collection, mapping.server, pipeline, mapping.flatten)
-        description = self.describe(place)
-        if description is None and mapping.options.get("checkExistence") != "false":
+        whole = mapping.is_stream and mapping.collection == WHOLE_DATABASE
+        description = None if whole else self.describe(place)
+        if not (description or whole) and mapping.options.get("checkExistence") != "false":
             known = [description.name for description in server.collections(database)]
             raise ProgrammingError(
                 f'The mapping "{mapping.name}" is of the collection "{place}", which does not'
@@ -199,6 +206,10 @@ class Names:
         description = description or Description(mapping.collection, options={})
         if pipeline:  # Its documents are no longer those that the validator describes.
             description = _as_view(description, description.collated)
+        if mapping.is_stream:
+            if description.kind != "collection":
+                raise NotSupportedError(f"{place} is a {description.kind}, which has no changes.")
+            place = replace(place, start=mapping.options.get("startAt", NOW))
         return Located(place, description, mapping, home)
 
     def _matching(self, source: str, pattern: str) -> Located:
@@ -240,7 +251,9 @@ class Names:
         kinds = {d.name: d.kind for d in listed if fold(d.name) not in mapped}
         for mapping, _ in mapped.values():
             if not mapping.is_table or mapping.collection in present:
-                kinds[mapping.name] = "view" if "pipeline" in mapping.options else "collection"
+                kinds[mapping.name] = (
+                    "view" if "pipeline" in mapping.options or mapping.is_stream else "collection"
+                )
         return dict(sorted(kinds.items()))
 
     def missing(self, name: Name) -> NoReturn:

@@ -117,6 +117,7 @@ def _document(mapping: Mapping) -> dict[str, Any]:
         "dataConnection": mapping.server,
         "infers": mapping.infers,
         "isTable": mapping.is_table,
+        "isStream": mapping.is_stream,
         "options": mapping.options,
         "columns": [
             {
@@ -154,6 +155,7 @@ def _mapping(document: Document[str, Any], parse_type: ParseType) -> Mapping:
         document["dataConnection"],
         document["infers"],
         document["isTable"],
+        document.get("isStream", False),
     )
 
 

@@ -43,6 +43,7 @@ def write_csv(cursor: mongosql.Cursor, out: IO[bytes], for_spreadsheets: bool = 
         text = io.StringIO()
         csv.writer(text).writerows(map(cell, row) for row in rows)
         out.write(text.getvalue().encode())
+        out.flush()  # The next rows of a change stream may be long in coming.
 
 
 def write_json_lines(cursor: mongosql.Cursor, out: IO[bytes]) -> None:
@@ -56,6 +57,7 @@ def write_json_lines(cursor: mongosql.Cursor, out: IO[bytes]) -> None:
                 for value, raw in zip(row, embedded, strict=True)
             )
             out.write(("{" + ",".join(map("{}:{}".format, keys, values)) + "}\n").encode())
+        out.flush()
 
 
 def write_parquet(cursor: mongosql.Cursor, out: IO[bytes]) -> None:

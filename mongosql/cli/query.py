@@ -61,6 +61,11 @@ def query(
         if not cursor.description:
             show(Console(stderr=True), cursor)
             return
+        if cursor._open_rows().endless:
+            if path or format == "parquet":
+                raise click.UsageError("A change stream would never end its file; add LIMIT.")
+            if format == "table":
+                show(Console(), cursor)
         with _opened(path) as out:
             if format == "table":
                 console = Console(

@@ -1,5 +1,6 @@
 """Rows as a table for the terminal."""
 
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 
@@ -27,7 +28,9 @@ def as_table(columns: Sequence[Column], rows: Iterable[Sequence[object]]) -> Tab
 def show(console: Console, cursor: Cursor, most: int | None = None) -> None:
     count = cursor.rowcount
     if columns := cursor.description:
-        rows = cursor.fetchall() if most is None else cursor.fetchmany(most)
+        while cursor._open_rows().endless:
+            console.print(as_table(columns, cursor.fetchmany(most or 1000)))
+        rows = list(itertools.islice(cursor, most))
         if [column.name for column in columns] == ["explain_key", "explain_value"]:
             for key, value in rows:
                 console.print(Text(printable(key), "bold"), _cell(value), sep="\n", soft_wrap=True)

@@ -63,7 +63,7 @@ def explain_failure(
     wanted = column or member or _name_in(_NO_QUALIFIER, message)
     mentioned = {fold(part) for name in _dotted_names(statement) for part in name}
     for table in dict.fromkeys(tables.values()):
-        if table.origin is not Origin.SAMPLE:
+        if table.origin is not Origin.SAMPLE or table.place.start:
             continue
         channel = catalog.channel(table.place, control, aside=True)
         if wanted:

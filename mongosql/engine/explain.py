@@ -16,7 +16,9 @@ from mongosql.engine.result import Heading, Result, text_result
 from mongosql.engine.run import Run
 from mongosql.engine.select import attempt, prepare
 from mongosql.engine.statements import Statement
+from mongosql.inference.events import stream_options
 from mongosql.pushdown.access import Access
+from mongosql.pushdown.endless import event_stages
 from mongosql.pushdown.plan import Plan, Scan
 from mongosql.scan import wire
 
@@ -70,6 +72,8 @@ def _described(
     yield f"view: {scan.view}, with a schema from the {scan.table.origin.value}"
     for shown in requests if scan.walk else requests[:1]:
         pipeline = [*call.catalog.prefix(scan.table.place), *shown.pipeline]
+        if start := scan.table.place.start:
+            pipeline = [{"$changeStream": stream_options(start)}, *event_stages(plan)]
         pipeline = _shortened(pipeline) if reading else pipeline
         yield f"pipeline: {json_util.dumps(pipeline, ensure_ascii=False)}"
     if requests[0].options:

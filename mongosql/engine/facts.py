@@ -40,12 +40,16 @@ class ServerFacts:
         return self._evaluate(list_sql)
 
     def statistics(self, table: Table) -> Statistics:
+        if table.place.start:  # Each run of the plan has a batch of events, most often a small one.
+            return Statistics(1, None)
         documents, indexes = self._catalog.server(table.place).statistics(
             table.place.database, table.place.collection, table.stored
         )
         return Statistics(int(documents * (table.within.share if table.within else 1)), indexes)
 
     def sample(self, table: Table, unbiased: bool = False) -> Sample:
+        if table.place.start:
+            return Sample([])
         learned = self._catalog.learned(table)
         if not learned and table.stored and self.statistics(table).documents < 100:
             return Sample([])  # No choice matters for so few.

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from pymongo.errors import OperationFailure
 
 from mongosql.engine.misfits import Misfits
+from mongosql.errors import NotSupportedError
 from mongosql.pushdown.access import Access
 from mongosql.pushdown.facts import Document
 from mongosql.pushdown.match import NEVER, Match, all_of
@@ -114,6 +115,14 @@ class Reading:
             raise
         finally:
             self.report.seconds += time.perf_counter() - started
+
+    def of_events(self, array: memoryview | None) -> Generator[pa.RecordBatch]:
+        if array is None:
+            raise NotSupportedError(
+                "A change stream has no end, and this statement would wait for it; only a SELECT"
+                " outside a transaction can follow one."
+            )
+        return self._decoded(item for item in [array])
 
     def _decoded(self, arrays: Generator[memoryview]) -> Generator[pa.RecordBatch]:
         return self._checked(pieces(self.layout, arrays))

@@ -11,6 +11,7 @@ import pyarrow as pa
 from duckdb.sqltypes import BOOLEAN, VARCHAR, DuckDBPyType
 
 from mongosql.engine.execution import Execution
+from mongosql.errors import NotSupportedError
 
 Row = tuple[Any, ...]
 
@@ -52,6 +53,8 @@ class Result:
         self.schema = schema
         self.rowcount = rowcount
         self.lastrowid: int | None = None
+        self.live = False  # Its rows come as they happen,
+        self.endless = False  # and no LIMIT ends them.
         # In place of batches: the rows as Python values, and a way to their batch.
         self.converted: tuple[list[Row], Callable[[], pa.RecordBatch]] | None = None
         self._held = deque(batches)
@@ -81,9 +84,16 @@ class Result:
 
     def drain(self) -> None:
         """Run to the end on this thread, for a statement whose rows nobody will ask for."""
+        self.require_end()
         if self._rest:
             self._finalizer.detach()
             deque(self._rest[1], maxlen=0)
+
+    def require_end(self) -> None:
+        if self.endless:
+            raise NotSupportedError(
+                "A change stream has no end to wait for; fetch its rows as they come, or add LIMIT."
+            )
 
     def followed_by(self, other: "Result") -> "Result":
         count = -1 if other.rowcount < 0 else self.rowcount + other.rowcount

@@ -25,12 +25,20 @@ class Rows:
         self._converted, self._batch = result.converted or ([], lambda: None)
         self._at = 0
 
+    @property
+    def endless(self) -> bool:
+        return self._result.endless
+
     def take(self, count: int | None) -> list[Row]:
+        if count is None:
+            self._result.require_end()
         taken: list[Row] = []
         while (count is None or len(taken) < count) and self._has_row():
             end = len(self._converted) if count is None else self._at + count - len(taken)
             taken += self._converted[self._at : end]
             self._at = end
+            if self._result.live and count is not None:
+                break
         return taken
 
     def batches(self, most: int | None = None) -> Iterator[pa.RecordBatch]:
@@ -43,6 +51,7 @@ class Rows:
             yield batch
 
     def table(self) -> pa.Table:
+        self._result.require_end()
         return pa.Table.from_batches(list(self.batches()), self.schema)
 
     def close(self) -> None:

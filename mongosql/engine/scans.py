@@ -36,6 +36,7 @@ class Scans:
         self._facts = facts
         self._misfits = misfits
         self._moments: dict[str, Timestamp] = {}  # Of the snapshot, for each server.
+        self.events: memoryview | None = None  # What a change stream stands for in this run.
         self.readings: list[Reading] = []
         # DuckDB reports a failed stream as text, so the exception itself is kept here.
         self.failure: BaseException | None = None
@@ -75,6 +76,9 @@ class Scans:
 
     def batches(self, reading: Reading, access: Access) -> Generator[pa.RecordBatch]:
         try:
+            if reading.scan.table.place.start:
+                yield from reading.of_events(self.events)
+                return
             ranges = [dict[str, Any]()]
             if access.readers > 1 and not reading.channel.shared:
                 place = reading.scan.table.place

@@ -12,6 +12,7 @@ import pyarrow as pa
 from mongosql.engine.call import Call
 from mongosql.engine.confinement import check_functions
 from mongosql.engine.context import Context
+from mongosql.engine.following import follow
 from mongosql.engine.lookup import Lookup
 from mongosql.engine.misfits import Widened
 from mongosql.engine.prepared import Prepared
@@ -92,6 +93,8 @@ def select(call: Call, prepared: Prepared) -> Result:
         return gather(call, prepared).result()
 
     def finish(run: Run, plan: Plan, heading: Heading) -> Result:
+        if context.options._served is None and any(t.place.start for t in run.tables.values()):
+            return follow(call, prepared, run, plan, heading)
         schema, batches = _open(call, run, plan, heading)
         held, size = [], 0
         for batch in batches:

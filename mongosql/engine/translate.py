@@ -12,7 +12,7 @@ from pymongo import errors as mongo
 from mongosql import errors
 
 _UNAUTHORIZED, _AUTHENTICATION_FAILED = 13, 18
-_SNAPSHOT_GONE = (239, 246, 286)  # SnapshotTooOld, SnapshotUnavailable, ChangeStreamHistoryLost
+_SNAPSHOT_GONE = (239, 246, 286)  # Too old, unavailable, or before the oplog.
 _DUPLICATE_KEY, _INVALID_DOCUMENT, _IMMUTABLE_FIELD, _WRITE_CONFLICT = 11000, 121, 66, 112
 # Too large for the cache or the oplog, too old, gone, or with something that none may hold.
 _TRANSACTION_LIMITS = (388, 257, 290, 251, 263)

@@ -11,7 +11,7 @@ from typing import Any
 import pymongo
 from pymongo import MongoClient
 from pymongo.client_session import ClientSession
-from pymongo.errors import PyMongoError
+from pymongo.errors import ConnectionFailure, PyMongoError
 
 from mongosql.errors import OperationalError
 
@@ -59,8 +59,10 @@ class Control:
         try:
             self.check()
             yield session
-        except PyMongoError:
+        except PyMongoError as error:
             self.check()  # The server's word for it would be "interrupted".
+            if isinstance(error, ConnectionFailure) and not (borrowed or error.timeout):
+                _kill(session)  # PyMongo leaves the cursor of a broken connection open.
             raise
         finally:
             with self._lock:
@@ -110,10 +112,13 @@ class Control:
     def _kill_sessions(self) -> None:
         with self._lock, pymongo.timeout(1):
             for session in list(self._sessions.values()):
-                if session.in_transaction and self.reason == CLOSED:
-                    continue
-                client = session.client
-                with contextlib.suppress(PyMongoError):
-                    client.admin.command(
-                        "killSessions", [session.session_id], read_preference=client.read_preference
-                    )
+                if not (session.in_transaction and self.reason == CLOSED):
+                    _kill(session)
+
+
+def _kill(session: ClientSession) -> None:
+    client = session.client
+    with contextlib.suppress(PyMongoError), pymongo.timeout(1):
+        client.admin.command(
+            "killSessions", [session.session_id], read_preference=client.read_preference
+        )

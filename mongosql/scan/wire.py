@@ -15,6 +15,7 @@ from bson.raw_bson import RawBSONDocument
 from pymongo import MongoClient
 from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
+from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
 
 from mongosql.scan import elements
 from mongosql.scan.control import Control
@@ -27,6 +28,9 @@ Stage = Mapping[str, Any]
 # the server's 16 MB, or decoding and DuckDB would have little to overlap with.
 FIRST_BATCH = 2_000
 LATER_BATCHES = 65_536
+
+# A cursor that is gone, and the codes after which MongoDB's drivers retry a read.
+_PASSING = {43, 175, 237, 6, 7, 89, 91, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436}
 
 _KEY = re.compile(rb"[^\0]*\0")
 _USUAL_START = re.compile(rb"(?s).{4}\x03cursor\0(.{4})\x04(firstBatch|nextBatch)\0")
@@ -167,6 +171,13 @@ class Channel:
             for array, _ in arrays:
                 for element in elements.elements(bytes(array)):
                     yield element.value
+
+
+def is_passing(error: PyMongoError) -> bool:
+    """Whether the same read may well succeed on a new cursor."""
+    if isinstance(error, OperationFailure):
+        return error.code in _PASSING
+    return isinstance(error, ConnectionFailure) and not error.timeout
 
 
 def as_values(document: bytes) -> dict[str, Any]:

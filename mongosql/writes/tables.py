@@ -142,7 +142,8 @@ def drop(call: Call) -> Result:
 
 def _drop(call: Call, name: Name, located: Located) -> None:
     catalog, place, mapping = call.catalog, located.place, located.mapping
-    if mapping and (fold(mapping.name) != fold(place.collection) or place.server or place.pipeline):
+    derived = place.server or place.pipeline or place.start
+    if mapping and (fold(mapping.name) != fold(place.collection) or derived):
         raise ProgrammingError(f'"{".".join(name)}" is a mapping of {place}; use DROP MAPPING.')
     _refuse_owned(place)
     catalog.transaction.settle("DROP TABLE")

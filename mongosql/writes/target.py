@@ -74,9 +74,9 @@ class Target:
         self.located: Located = call.catalog.require(name)
         self.place = self.located.place
         self.server = call.catalog.server(self.place)
-        if self.located.description.kind == "view":
+        if self.located.description.kind == "view" or self.place.start:
             raise NotSupportedError(
-                f'"{self.name}" is a view or a pipeline, which cannot be changed.'
+                f'"{self.name}" is a view, a pipeline or a change stream, which cannot be changed.'
             )
         self.collection = self.server.client[self.place.database][self.place.collection]
         self._table: Table | None = None

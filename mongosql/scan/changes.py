@@ -1,0 +1,96 @@
+"""A change stream whose batches stay bytes. It outlives its cursors."""
+
+import contextlib
+import time
+from collections.abc import Generator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from bson.codec_options import CodecOptions
+from pymongo.errors import OperationFailure, PyMongoError
+
+from mongosql.errors import HistoryLost, InternalError
+from mongosql.scan import wire
+from mongosql.scan.control import Control
+
+BATCH = 10_000
+MAX_RESUMES = 20  # in a row, without a batch between them
+_HISTORY_LOST = 286
+_STARTS = ("startAfter", "startAtOperationTime")
+# A token starts with a type byte and the cluster time, in hexadecimal digits.
+TIME_DIGITS = slice(2, 18)
+
+
+class Events(NamedTuple):
+    array: memoryview | None
+    token: str  # Where the stream stands after them.
+    exhausted: bool = False  # The server has looked for more, and found none.
+
+
+class _Reply(wire.Reply):
+    """Its one item is there even for an empty batch, whose token shows progress."""
+
+    __slots__ = ()
+
+    def __init__(self, data: bytes, codec_options: CodecOptions[Any] | None = None) -> None:
+        super().__init__(data, codec_options)
+        if (cursor := self.get("cursor")) and (token := cursor.get("postBatchResumeToken")):
+            key = "firstBatch" if "firstBatch" in cursor else "nextBatch"
+            array = cursor[key][0] if cursor[key] else None
+            cursor[key] = [Events(array, token["_data"], array is None and key == "nextBatch")]
+
+
+_RAW: CodecOptions[Any] = CodecOptions(document_class=_Reply)
+
+
+def watch(
+    client: wire.Client,
+    names: Sequence[str],
+    options: Mapping[str, Any],
+    stages: Sequence[wire.Stage],
+    control: Control,
+    wait: float,
+) -> Generator[Events]:
+    """Of a collection, a database or all, as `names` has two parts, one or none.
+
+    The first item comes as soon as the stream is open. It ends if what it watches is dropped.
+    """
+    database = client.get_database(names[0] if names else "admin", _RAW)
+    watched: Any = database[names[1]] if len(names) > 1 else database
+    options = {**options, **({} if names else {"allChangesForCluster": True})}
+    start = {key: options.pop(key) for key in _STARTS if key in options}
+    resumes = 0
+    while True:
+        pipeline = [{"$changeStream": options | start}, *stages]
+        resumed = start.get("startAfter", {}).get("_data")
+        try:
+            with control.session(client) as session:
+                cursor = watched.aggregate(
+                    pipeline, session, batchSize=BATCH, maxAwaitTimeMS=int(wait * 1000)
+                )
+                with contextlib.closing(cursor):
+                    for events in cursor:
+                        start, resumes = {"startAfter": {"_data": events.token}}, 0
+                        # A member that lags may not even have reached where we resumed.
+                        yield (
+                            events._replace(exhausted=False) if events.token == resumed else events
+                        )
+                        control.check()
+            return
+        except PyMongoError as error:
+            code = error.code if isinstance(error, OperationFailure) else None
+            if code == _HISTORY_LOST:
+                raise HistoryLost(
+                    "MongoDB's oplog no longer reaches back to where the change stream stands;"
+                    " start at a later time, and give the oplog more room with replSetResizeOplog."
+                ) from error
+            passing = wire.is_passing(error) or error.has_error_label("ResumableChangeStreamError")
+            if not passing or (resumes := resumes + 1) > MAX_RESUMES:
+                raise
+            time.sleep(0.02 * resumes)
+
+
+def time_of(token: str) -> int:
+    """Seconds in the upper half and the increment in the lower, so that it orders as they do."""
+    if not token.startswith("82"):
+        raise InternalError("This server's resume tokens have a form that the driver cannot read.")
+    return int(token[TIME_DIGITS], 16)
