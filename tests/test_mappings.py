@@ -37,7 +37,7 @@ def one_row(db):
 def test_a_stored_mapping_is_for_every_connection(con, connect, db):
     other = connect()
     con.execute(CREATE)
-    assert db["_mongosql_catalog"].find_one() == VERSION_1
+    assert db["_mongosql_catalog"].find_one() == VERSION_1 | {"isStream": False}
     assert other.execute(f"FROM m UNION ALL FROM {db.name}.m").fetchall() == [(2,), (2,)]
     assert other.execute("SHOW MAPPINGS").fetchall() == [("M", "t", "stored", CREATE)]
     other.execute("CREATE TEMPORARY MAPPING m EXTERNAL NAME t (_id INT)")
