@@ -1,6 +1,8 @@
 """The connection of PEP 249."""
 
 import contextlib
+import os
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -22,6 +24,7 @@ from mongosql.scan.decoder import warn_if_slow
 from mongosql.sharing import division, partition
 from mongosql.sharing.partition import Partition
 from mongosql.sqltext import fold
+from mongosql.sync.loop import Progress, Sync, open_target
 
 if TYPE_CHECKING:
     import dask.dataframe
@@ -111,6 +114,30 @@ class Connection:
     ) -> "dask.dataframe.DataFrame":
         """A lazy frame, whose partitions the workers read from MongoDB."""
         return self._with_query(sql, parameters, lambda call: lazy_frame(call, partitions))
+
+    def sync(
+        self,
+        sql: str,
+        *,
+        into: str | os.PathLike[str],
+        table: str,
+        key: str,
+        once: bool = False,
+        restart: bool = False,
+        on_progress: Callable[[Progress], object] = lambda _: None,
+        stop: threading.Event | None = None,
+    ) -> Progress:
+        """Keep a table of `into` equal to a query, until `stop` is set or, with `once`, till now.
+
+        `into` is a DuckDB file, a MongoDB URI or a SQLAlchemy URL.
+        """
+        self._check_open()
+        with contextlib.closing(self._begin_execution()) as execution, translated():
+            call = partition.query_call(self._context, sql, (), execution)
+            with contextlib.closing(open_target(call, into, table)) as target:
+                return Sync(call, target, key, on_progress, stop or threading.Event()).run(
+                    once, restart
+                )
 
     def _with_query(self, sql: str, parameters: Parameters | None, work: Callable[[Call], T]) -> T:
         self._check_open()

@@ -237,6 +237,14 @@ class Range:
 
 
 @dataclass(frozen=True)
+class Among:
+    """The documents with certain values of `_id`."""
+
+    test: bytes  # The BSON of {"$in": values}.
+    share: float
+
+
+@dataclass(frozen=True)
 class Table:
     """A collection as SQL sees it. `row` is a STRUCT whose fields are the columns."""
 
@@ -249,7 +257,7 @@ class Table:
     collated: bool = False
     misfits_are_null: bool = False
     inferred: Type | None = None  # What was known of the documents when `row` was made from it.
-    within: Range | None = None  # Set if only a part of the collection is read.
+    within: Range | Among | None = None  # Set if only a part of the collection is read.
 
     @property
     def keeps_collation(self) -> bool:

@@ -56,6 +56,10 @@ class Words:
         return self._at >= len(self._tokens)
 
     @property
+    def offset(self) -> int:
+        return len(self.sql) if self.done else self._tokens[self._at].start
+
+    @property
     def rest(self) -> str:
         return "" if self.done else self.sql[self._tokens[self._at].start : self._tokens[-1].end]
 

@@ -137,7 +137,8 @@ class _Forecast:
             not match.filter and self._planning.query.subjects(site) == {draft.number}
             for site, match in draft.matches.items()
         )
-        return self._shares[draft] * (UNKNOWN_SHARE if unsent else 1)
+        part = draft.table.within.share if draft.table.within else 1
+        return part * self._shares[draft] * (UNKNOWN_SHARE if unsent else 1)
 
 
 def _either(shares: Iterable[float]) -> float:

@@ -108,3 +108,11 @@ def moto(monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
     yield
     server.stop()
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    import stores
+
+    with stores.postgresql() as url:
+        yield url

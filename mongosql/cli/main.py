@@ -12,6 +12,7 @@ from mongosql.cli.importing import import_file
 from mongosql.cli.query import query
 from mongosql.cli.serve import serve
 from mongosql.cli.shell import shell
+from mongosql.cli.sync import sync
 from mongosql.cli.tables import printable
 from mongosql.cli.tour import demo
 
@@ -32,7 +33,7 @@ class _Commands(click.Group):
             sys.exit(128 + signal.SIGINT)
 
 
-@click.group(cls=_Commands, commands=[demo, shell, query, import_file, export, serve])
+@click.group(cls=_Commands, commands=[demo, shell, query, import_file, export, serve, sync])
 @click.version_option(package_name="mongosql-dbapi")
 def main() -> None:
     """Full SQL on MongoDB. The URI may be left out if MONGOSQL_URI is set."""

@@ -46,8 +46,9 @@ class Scans:
         if self._pinned:  # Its other readers are outside this connection's transaction.
             channel = replace(channel, shared=None)
         if within := scan.table.within:
-            part = partitions.between("_id", within.low, within.high)
-            channel = replace(channel, prefix=[{"$match": part}, *channel.prefix])
+            channel = replace(
+                channel, prefix=[{"$match": partitions.only(within)}, *channel.prefix]
+            )
         if not channel.shared and (moment := self._moment(scan.table.place)):
             concern = {"level": "snapshot", "atClusterTime": moment}
             channel = replace(channel, options={"readConcern": concern})

@@ -7,6 +7,7 @@ import bson
 from bson.raw_bson import RawBSONDocument
 
 from mongosql.scan import wire
+from mongosql.schema import Among, Range
 
 SAMPLES_A_RANGE = 32
 
@@ -37,6 +38,12 @@ def between(key: str, low: Bound, high: Bound) -> dict[str, Any]:
         if bound
     ]
     return {"$expr": {"$and": tests}} if tests else {}
+
+
+def only(part: Range | Among) -> dict[str, Any]:
+    if isinstance(part, Among):
+        return {"_id": RawBSONDocument(part.test)}
+    return between("_id", part.low, part.high)
 
 
 def ranges(key: str, points: list[bytes]) -> list[dict[str, Any]]:

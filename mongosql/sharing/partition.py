@@ -30,11 +30,11 @@ def query_call(context: Context, sql: str, given: Parameters | None, execution: 
     with translated():
         statements = split(sql, tuple(given) if isinstance(given, Mapping) else ())
         if len(statements) != 1:
-            raise errors.ProgrammingError("Only a single query can be read in parts.")
+            raise errors.ProgrammingError("The SQL must be a single query.")
         parameters = bind_values(statements, given)
     [statement] = statements
     if not statement.words().sees("SELECT", "WITH", "FROM", "("):
-        raise errors.NotSupportedError("The statement cannot be split: it is not a SELECT.")
+        raise errors.NotSupportedError("The statement is not a SELECT.")
     return Call(context, execution, statement, [parameters], "", statement.words())
 
 

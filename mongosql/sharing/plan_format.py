@@ -22,7 +22,7 @@ def encode(division: Division) -> tuple[bytes, Division]:
     moment = division.pinned.moment
     plan = {
         "format": FORMAT,
-        "tables": [[name, _from_table(table)] for name, table in division.pinned.tables.items()],
+        "tables": [[name, from_table(table)] for name, table in division.pinned.tables.items()],
         "moment": moment and [moment.time, moment.inc],
         "split": division.name,
         "identity": division.identity,
@@ -45,13 +45,13 @@ def decode(body: bytes) -> Division:
             f"The job's plan has the format {plan['format']}, and this release knows {FORMAT};"
             " upgrade mongosql-dbapi."
         )
-    tables = {tuple(name): _table(table) for name, table in plan["tables"]}
+    tables = {tuple(name): as_table(table) for name, table in plan["tables"]}
     pinned = Pinned(tables, plan["moment"] and Timestamp(*plan["moment"]))
     points = tuple(map(base64.b64decode, plan["points"]))
     return Division(pinned, tuple(plan["split"]), plan["identity"], points)
 
 
-def _from_table(table: Table) -> dict[str, Any]:
+def from_table(table: Table) -> dict[str, Any]:
     place = table.place
     return {
         "place": [place.database, place.collection, place.server, place.pipeline],
@@ -62,7 +62,7 @@ def _from_table(table: Table) -> dict[str, Any]:
     }
 
 
-def _table(stored: dict[str, Any]) -> Table:
+def as_table(stored: dict[str, Any]) -> Table:
     place = replace(Place(*stored["place"]), flatten=_tags(stored["flatten"]))
     return Table(place, _type(stored["row"]), Origin[stored["origin"]], *stored["flags"])
 

@@ -1,0 +1,1 @@
+"""Keep a table in another store equal to a query."""

@@ -1,0 +1,182 @@
+"""What a target must change to equal the query at one cluster time.
+
+No event's content is used. The rows that changed documents reach are computed again from a
+snapshot, so no document is newer than another, and no transaction is torn.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import bson
+import pyarrow as pa
+import pyarrow.compute as pc
+from bson import json_util
+
+from mongosql import errors, schema
+from mongosql.engine.call import Call, Pinned
+from mongosql.engine.prepared import Prepared
+from mongosql.engine.result import Heading
+from mongosql.engine.select import Gathered, gather
+from mongosql.engine.statements import Statement
+from mongosql.pushdown.terms import Column
+from mongosql.scan import wire
+from mongosql.schema import Among, Field, Kind, Table, Type
+from mongosql.sqltext import quote
+from mongosql.sync.definition import Bound
+from mongosql.sync.feed import as_timestamp
+from mongosql.sync.recipe import ID, PART, Branch
+
+# What the target remembers of a document that may be gone: for part 0, the root, the keys of its
+# rows; for a branch, the value that it was joined by. The id is JSON, and the value is text.
+LINKS = pa.schema([("part", pa.int32()), ("id", pa.string()), ("value", pa.string())])
+CHUNK = 50_000
+CHUNK_BYTES = 4 * 2**20
+
+_ID = Field(ID, ("_id",), Type(Kind.JSON, "VARCHAR", schema.ANYTHING))
+
+Recall = Callable[[int, pa.Array], pa.Table]  # The links of some ids of a part.
+
+
+class TooMany(Exception):
+    """A new load is the better way."""
+
+
+@dataclass(frozen=True)
+class Delta:
+    gone: Gathered  # The keys of the rows that go, before the new ones come.
+    rows: Gathered
+    unlinked: pa.Table
+    linked: pa.Table
+
+
+def duplicate(key: str, value: object) -> errors.IntegrityError:
+    found = "is NULL in a row" if value is None else f'has the value "{value}" in several rows'
+    return errors.IntegrityError(
+        f'The key "{key}" {found}; it must identify a row, and in a grouped query one parent.'
+    )
+
+
+class Snapshot:
+    def __init__(self, call: Call, bound: Bound, moment: int) -> None:
+        self._call = call
+        self._bound = bound
+        self._recipe = bound.recipe
+        self._moment = as_timestamp(moment)
+
+    def everything(self) -> Delta:
+        branches = enumerate(self._recipe.branches, 1)
+        links = [self._links(number, branch, None) for number, branch in branches]
+        return self._delta(None, [], links)
+
+    def since(self, changed: Sequence[pa.Array], recall: Recall, most: int) -> Delta:
+        """`changed` has the ids of the root, and then of each branch."""
+        old, new = [], []
+        reached: dict[int, list[pa.ChunkedArray]] = defaultdict(list)
+        for number, branch in reversed(list(enumerate(self._recipe.branches, 1))):
+            if len(ids := changed[number]):
+                old.append(recall(number, ids))
+                new.append(self._links(number, branch, ids))
+                reached[number] += [old[-1]["value"], new[-1]["value"]]
+            for values in _chunks(_distinct(reached[number])):
+                reached[branch.parent].append(self._above(branch, values))
+                if sum(map(len, reached[branch.parent])) > most:
+                    raise TooMany
+        roots = _distinct([pa.chunked_array([changed[0]]), *reached[0]])
+        if len(roots) > most:
+            raise TooMany
+        return self._delta(roots, [*old, recall(0, roots)], new)
+
+    def probe(self) -> None:
+        """Raises SnapshotExpired where the rest would, but costs nothing."""
+        for table in self._recipe.tables:
+            self._query(f"SELECT {ID} FROM {PART} LIMIT 1", table)
+
+    def _links(self, number: int, branch: Branch, ids: pa.Array | None) -> pa.Table:
+        own = _name(branch.own)
+        sql = f"SELECT {own}::VARCHAR, {ID} FROM {PART} WHERE {own} IS NOT NULL"
+        found = self._of_documents(sql, branch.table, ids).table
+        return _links(number, found.column(1), found.column(0))
+
+    def _above(self, branch: Branch, values: pa.Array) -> pa.ChunkedArray:
+        """The ids of the root that these values join, or the values that lead on towards it."""
+        parent = self._recipe.branches[branch.parent - 1] if branch.parent else None
+        wanted = f"{_name(parent.own)}::VARCHAR" if parent else f"coalesce({ID}, 'null')"
+        test = f"{_name(branch.above)} IN $1::{branch.own.type.sql}[]"
+        table = self._recipe.tables[branch.parent]
+        sql = f"SELECT {wanted} FROM {PART} WHERE {test}"
+        return self._query(sql, table, {"1": values.to_pylist()}).table.column(0)
+
+    def _delta(self, roots: pa.Array | None, old: list[pa.Table], new: list[pa.Table]) -> Delta:
+        heading, key = self._bound.heading, self._bound.key
+        found = self._of_documents(self._recipe.sql, self._recipe.root, roots)
+        hidden = [at for at, name in enumerate(found.heading.names) if name.startswith(ID)]
+        shown = [at for at in range(found.table.num_columns) if at not in hidden]
+        rows, type = Gathered(heading, found.table.select(shown)), heading.types[key]
+        with self._call.context.duck.cursor() as cursor:
+            keys = pa.table({"key": rows.table.column(key), "id": found.table.column(hidden[-1])})
+            cursor.register("keys", keys)
+            twice = "SELECT key FROM keys GROUP BY key HAVING count(*) > 1 OR key IS NULL LIMIT 1"
+            for (value,) in cursor.sql(twice).fetchall():
+                raise duplicate(heading.names[key], value)
+            texts = cursor.sql(f"SELECT id, key::{type}::VARCHAR FROM keys").to_arrow_table()
+            after = pa.concat_tables([*new, _links(0, texts.column(0), texts.column(1))])
+            before = pa.concat_tables([LINKS.empty_table(), *old])
+            cursor.register("before", before)
+            gone = cursor.sql(f"SELECT value::{type} FROM before WHERE part = 0").to_arrow_table()
+        if len(before):
+            names = LINKS.names
+            before, after = (
+                before.join(after, names, join_type="left anti"),
+                after.join(before, names, join_type="left anti"),
+            )
+        return Delta(Gathered(Heading([heading.names[key]], [type]), gone), rows, before, after)
+
+    def _of_documents(self, sql: str, table: Table, ids: pa.Array | None) -> Gathered:
+        if ids is None:
+            return self._query(sql, table)
+        place, parts = table.place, []
+        documents = (
+            self._call.catalog.server(place)
+            .statistics(place.database, place.collection, True)
+            .documents
+        )
+        for chunk in list(_chunks(ids)) or [ids]:
+            values = json_util.loads(
+                f"[{','.join(chunk.to_pylist())}]", json_options=wire.EXTENDED_JSON
+            )
+            among = Among(bson.encode({"$in": values}), min(len(chunk) / max(documents, 1), 1))
+            parts.append(self._query(sql, replace(table, within=among)))
+        return Gathered(parts[0].heading, pa.concat_tables(part.table for part in parts))
+
+    def _query(
+        self, sql: str, table: Table, parameters: Mapping[str, Any] | None = None
+    ) -> Gathered:
+        part = replace(table, row=schema.struct([*table.row.fields, _ID]))
+        pinned = Pinned({**self._bound.tables, (PART,): part}, self._moment)
+        call = replace(self._call.using(parameters or {}), pinned=pinned)
+        return gather(call, Prepared(Statement.of(sql)))
+
+
+def _name(column: Column) -> str:
+    return ".".join(map(quote, (PART, *column.names)))
+
+
+def _links(part: int, ids: pa.ChunkedArray, values: pa.ChunkedArray) -> pa.Table:
+    parts = pa.repeat(pa.scalar(part, pa.int32()), len(ids))
+    return pa.table([parts, ids.fill_null("null"), values], schema=LINKS)
+
+
+def _distinct(columns: Sequence[pa.ChunkedArray]) -> pa.Array:
+    chunks = [chunk for column in columns for chunk in column.chunks]
+    return pc.unique(pa.chunked_array(chunks, pa.string())).drop_null()
+
+
+def _chunks(texts: pa.Array) -> Iterator[pa.Array]:
+    """Each fits in one command."""
+    if len(texts) > CHUNK or (len(texts) > 1 and texts.nbytes > CHUNK_BYTES):
+        yield from _chunks(texts[: len(texts) // 2])
+        yield from _chunks(texts[len(texts) // 2 :])
+    elif len(texts):
+        yield texts

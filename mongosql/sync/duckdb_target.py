@@ -1,0 +1,147 @@
+"""A table in a DuckDB file. Other processes can open the file between writes."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+
+import duckdb
+import pyarrow as pa
+
+from mongosql import errors
+from mongosql.engine.duck import Duck
+from mongosql.engine.select import Gathered
+from mongosql.sqltext import quote
+from mongosql.sync.definition import Bound
+from mongosql.sync.delta import LINKS, Delta, duplicate
+from mongosql.sync.target import STATES, State, Target
+
+PATIENCE = 60  # seconds to wait for a process that has the file open
+_IN_USE = (
+    "Could not set lock",
+    "different configuration",
+    "file handle conflict",
+    "arrow_scan",
+    "another process",
+)
+
+
+class DuckDBTarget(Target):
+    def __init__(self, path: str, table: str, duck: Duck) -> None:
+        super().__init__(table, duck)
+        self._path = path
+        self._name = quote(table)
+        self._opened: duckdb.DuckDBPyConnection | None = None
+
+    @property
+    def _db(self) -> duckdb.DuckDBPyConnection:
+        deadline = time.monotonic() + PATIENCE
+        while self._opened is None:
+            try:
+                # While another thread is opening the file, Arrow cannot be read yet.
+                self._opened = duckdb.connect(self._path).register("__ids", LINKS.empty_table())
+            except duckdb.Error as error:
+                if not any(text in str(error) for text in _IN_USE):
+                    raise
+                if time.monotonic() > deadline:
+                    raise errors.OperationalError(
+                        f"{self._path} has been in use for {PATIENCE} s. DuckDB cannot write to a"
+                        " file that another process has open, so readers must close it."
+                    ) from error
+                time.sleep(0.02)
+        return self._opened
+
+    def _columns(self, table: str) -> list[str] | None:
+        try:
+            return self._db.sql(f"FROM main.{quote(table)}").columns
+        except duckdb.CatalogException:
+            return None
+
+    def state(self) -> State | None:
+        sql = f"SELECT definition, position FROM {STATES} WHERE name = ? AND position IS NOT NULL"
+        found = self._columns(STATES) and self._db.execute(sql, [self.table]).fetchall()
+        if not found and self._columns(self.table):
+            raise self.foreign()
+        return State(*found[0]) if found else None
+
+    def is_intact(self, columns: Sequence[str]) -> bool:
+        return self._columns(self.table) == list(columns) and bool(self._columns(self.links))
+
+    def claim(self) -> None:
+        columns = "name VARCHAR PRIMARY KEY, owner VARCHAR, definition VARCHAR, position VARCHAR"
+        self._db.execute(f"CREATE TABLE IF NOT EXISTS {STATES} ({columns})")
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            try:
+                self._db.execute(
+                    f"INSERT INTO {STATES} (name, owner) VALUES (?, ?)"
+                    " ON CONFLICT DO UPDATE SET owner = excluded.owner",
+                    [self.table, self.owner],
+                ).fetchall()
+                return
+            except duckdb.TransactionException:  # A sync in this process is writing.
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.02)
+
+    def recall(self, part: int, ids: pa.Array) -> pa.Table:
+        self._db.register("__ids", pa.table({"id": ids}))
+        sql = f"FROM {self.links} WHERE part = {part} AND id IN (FROM __ids)"
+        return self._db.sql(sql).to_arrow_table().cast(LINKS)
+
+    @contextlib.contextmanager
+    def _transaction(self, position: str) -> Iterator[duckdb.DuckDBPyConnection]:
+        with self._db.cursor() as cursor:  # Closing it rolls back.
+            cursor.begin()
+            sql = f"UPDATE {STATES} SET position = ?, owner = owner WHERE name = ? AND owner = ?"
+            try:
+                if cursor.execute(sql, [position, self.table, self.owner]).fetchall() != [(1,)]:
+                    raise self.overtaken()
+            except duckdb.TransactionException:
+                raise self.overtaken() from None
+            yield cursor
+            cursor.commit()
+
+    def load(self, bound: Bound, delta: Delta, state: State) -> None:
+        with self._transaction(state.position) as cursor:
+            cursor.register("__linked", delta.linked)
+            cursor.execute(f"CREATE OR REPLACE TABLE {self.links} AS FROM __linked")
+            rows = _query(cursor, "__rows", delta.rows)
+            cursor.execute(f"CREATE OR REPLACE TABLE {self._name} AS {rows}")
+            sql = f"UPDATE {STATES} SET definition = ? WHERE name = ?"
+            cursor.execute(sql, [state.definition, self.table])
+
+    def apply(self, bound: Bound, delta: Delta | None, position: str) -> None:
+        with self._transaction(position) as cursor:
+            if delta is None:
+                return
+            name = bound.heading.names[bound.key]
+            key, rows = quote(name), _query(cursor, "__rows", delta.rows)
+            if len(delta.gone.table):
+                gone = _query(cursor, "__gone", delta.gone)
+                cursor.execute(f"DELETE FROM {self._name} WHERE {key} IN ({gone})")
+            if len(delta.linked):  # An index would have to fit in memory, so a scan tests the key.
+                taken = (
+                    f"SELECT {key} FROM {self._name} WHERE {key} IN (SELECT {key} FROM ({rows}))"
+                )
+                for (value,) in cursor.sql(f"{taken} LIMIT 1").fetchall():
+                    raise duplicate(name, value)
+            cursor.execute(f"INSERT INTO {self._name} {rows}")
+            cursor.register("__unlinked", delta.unlinked).register("__linked", delta.linked)
+            if len(delta.unlinked):
+                same = " AND ".join(f"known.{column} = old.{column}" for column in LINKS.names)
+                cursor.execute(f"DELETE FROM {self.links} known USING __unlinked old WHERE {same}")
+            cursor.execute(f"INSERT INTO {self.links} FROM __linked")
+
+    def rest(self) -> None:
+        opened, self._opened = self._opened, None
+        if opened:
+            opened.close()
+
+    def close(self) -> None:
+        self.rest()
+
+
+def _query(cursor: duckdb.DuckDBPyConnection, name: str, rows: Gathered) -> str:
+    data, columns = rows.frame(list(rows.heading.names))
+    cursor.register(name, data)
+    return f"SELECT {columns} FROM {name}"

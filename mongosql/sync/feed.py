@@ -1,0 +1,162 @@
+"""The documents that have changed, and the time up to which none can be missing."""
+
+import time
+from collections.abc import Generator, Sequence
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from bson import Timestamp
+
+from mongosql import schema
+from mongosql.catalog.server import Server
+from mongosql.scan import changes
+from mongosql.scan.ahead import Ahead
+from mongosql.scan.control import Control
+from mongosql.scan.decoder import decoder
+from mongosql.scan.layout import Layout
+from mongosql.schema import Field, Place
+from mongosql.sync.definition import dropped
+
+ROUND = 50_000  # events; more wait for the next round
+WAIT = 0.1  # seconds of silence that show that a transaction has no more events
+QUEUED_BATCHES = 8
+# A transaction across shards is visible from its decision on, but each shard's events have the time
+# at which the decision arrived. So a copy stays this far behind the events that it knows of.
+SHARD_MARGIN = 2 << 32
+
+_WRITES = pa.array(["insert", "update", "replace", "delete"])
+_EVENT = schema.struct(
+    [
+        Field("token", ("_id", "_data"), schema.VARCHAR),
+        Field("operation", ("operationType",), schema.VARCHAR),
+        Field("database", ("ns", "db"), schema.VARCHAR),
+        Field("collection", ("ns", "coll"), schema.VARCHAR),
+        Field("id", ("documentKey", "_id"), schema.JSON),
+        Field("wall", ("wallTime",), schema.TIMESTAMP),
+    ]
+)
+_PROJECTION = {"$project": {field.path[0]: 1 for field in _EVENT.fields}}
+_DOCUMENT = ["database", "collection", "id"]
+
+
+def as_number(moment: Timestamp) -> int:
+    return moment.time << 32 | moment.inc
+
+
+def as_timestamp(moment: int) -> Timestamp:
+    return Timestamp(*divmod(moment, 2**32))
+
+
+def as_text(moment: int) -> str:
+    """As it stands in a resume token."""
+    return f"{moment:016X}"
+
+
+class _Fetched(NamedTuple):
+    events: list[pa.RecordBatch]
+    complete: int
+
+
+class Feed:
+    def __init__(
+        self, server: Server, places: Sequence[Place], after: int, parent: Control
+    ) -> None:
+        self._places = list(dict.fromkeys(Place(p.database, p.collection) for p in places))
+        self._after = after
+        self._sharded = server.sharded
+        self._control = Control(parent)
+        self._pending = self._noted(pa.RecordBatch.from_pylist([], Layout(_EVENT).schema))
+        self._distinct = 0
+        self.moment = after  # Every document that changed up to this time is known.
+        ahead = self._ahead = Ahead[_Fetched](self._control, QUEUED_BATCHES)
+        ahead.start(self._fetch(server))
+        self._fetched = iter(ahead)
+
+    def _fetch(self, server: Server) -> Generator[_Fetched]:
+        databases = list({place.database for place in self._places})
+        names, stages = [self._places[0].database, self._places[0].collection], [_PROJECTION]
+        if len(self._places) > 1:
+            tests: list[Any] = [
+                {f"{field}.db": place.database, f"{field}.coll": place.collection}
+                for place in self._places
+                for field in ("ns", "to")
+            ]
+            names = databases if len(databases) == 1 else []
+            stages = [{"$match": {"$or": tests}}, _PROJECTION]  # type: ignore[dict-item]
+        # From that very time: a later one need not exist yet, and the stream would claim it.
+        start = {"startAtOperationTime": as_timestamp(self._after)}
+        decode = decoder(Layout(_EVENT))
+        for events in changes.watch(server.client, names, start, stages, self._control, WAIT):
+            batches = [decoded.batch for decoded in decode(events.array)] if events.array else []
+            # A transaction's events share one time, and more of them may be on their way.
+            reached = changes.time_of(events.token)
+            whole = events.exhausted and not self._sharded
+            yield _Fetched(batches, reached if whole else reached - 1)
+            if 0 < sum(map(len, batches)) < 100:
+                time.sleep(0.02)  # Or each write would cost a round trip.
+        raise dropped(self._places[0])
+
+    def _noted(self, batch: pa.RecordBatch) -> pa.Table:
+        digits = changes.TIME_DIGITS
+        table = pa.table(
+            {
+                **{name: batch[name] for name in ("database", "collection", "wall")},
+                "id": batch["id"].fill_null("null"),
+                "time": pc.utf8_slice_codeunits(batch["token"], digits.start, digits.stop),
+            }
+        )
+        new = pc.greater(table["time"], as_text(self._after))
+        others = table.filter(pc.and_(new, pc.invert(pc.is_in(batch["operation"], _WRITES))))
+        if others.num_rows:
+            named = Place(*(others[name][0].as_py() for name in _DOCUMENT[:2]))
+            raise dropped(named if named in self._places else " or ".join(map(str, self._places)))
+        return table.filter(new)
+
+    def pull(self) -> int:
+        """Wait for the server's next word, and take what has come. Gives the number of events."""
+        tables: list[pa.Table] = []
+        for events, complete in self._fetched:
+            tables += map(self._noted, events)
+            self.moment = max(self.moment, complete - SHARD_MARGIN * self._sharded)
+            if not self._ahead.ready or sum(map(len, tables)) >= ROUND:
+                break
+        self._pending = pa.concat_tables([self._pending, *tables]) if tables else self._pending
+        if len(self._pending) > 2 * max(self._distinct, ROUND):
+            merged = self._pending.group_by(_DOCUMENT).aggregate([("wall", "min"), ("time", "max")])
+            merged = merged.rename_columns({"wall_min": "wall", "time_max": "time"})
+            self._pending, self._distinct = merged.select(self._pending.schema.names), len(merged)
+        return sum(map(len, tables))
+
+    def __len__(self) -> int:
+        return len(self._pending)
+
+    @property
+    def due(self) -> bool:
+        """Whether the query's rows at `moment` may differ from those that were last settled."""
+        merged = self._distinct > 0  # Then only each document's last time is known.
+        earliest = pc.min(self._pending["time"]).as_py()
+        return bool(earliest) and (merged or earliest <= as_text(self.moment))
+
+    @property
+    def lag(self) -> float:
+        """Seconds since the oldest change that is not settled."""
+        oldest: datetime | None = pc.min(self._pending["wall"]).as_py()
+        return max(time.time() - oldest.replace(tzinfo=UTC).timestamp(), 0) if oldest else 0
+
+    def ids(self, place: Place) -> pa.Array:
+        """As JSON. Some may have changed only after `moment`, which does no harm."""
+        own = (pc.field("database") == place.database) & (
+            pc.field("collection") == place.collection
+        )
+        return pc.unique(self._pending.filter(own)["id"])
+
+    def settle(self) -> None:
+        self._pending = self._pending.filter(
+            pc.greater(self._pending["time"], as_text(self.moment))
+        )
+        self._distinct = 0
+
+    def close(self) -> None:
+        self._control.close()

@@ -1,0 +1,219 @@
+"""A sync from start to end: a load, then rounds that each take the target to a later time."""
+
+import contextlib
+import functools
+import math
+import os
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+from mongosql import errors
+from mongosql.engine.call import Call
+from mongosql.engine.run import log
+from mongosql.engine.statements import Statement
+from mongosql.engine.translate import translated
+from mongosql.extras import require
+from mongosql.scan.changes import BATCH
+from mongosql.sqltext import fold
+from mongosql.sync import definition
+from mongosql.sync.definition import RESTART, Bound, Definition
+from mongosql.sync.delta import Delta, Snapshot, TooMany
+from mongosql.sync.duckdb_target import DuckDBTarget
+from mongosql.sync.feed import ROUND, Feed, as_number, as_text
+from mongosql.sync.mongo_target import MongoTarget
+from mongosql.sync.target import STATES, State, Target
+
+T = TypeVar("T")
+
+PAUSE = 0.1  # seconds between rounds, unless changes are piling up;
+PAUSE_EVERY = 5  # then only so often. Other processes need them to open a DuckDB file.
+SAVE_EVERY = 10  # seconds without a change, so that the position stays within the oplog
+CHECK_EVERY = 60  # seconds between looks at the source's schemas
+MAX_EXPIRIES = 3
+
+
+class Progress(NamedTuple):
+    changes: int = 0  # Events that this run has read.
+    rows: int = 0  # Rows that it has written.
+    lag: float = 0  # Seconds from the latest round's oldest change to its commit.
+
+
+class _Reload(Exception):
+    """Following cannot go on, but a new load gives the same table."""
+
+
+def open_target(call: Call, into: str | os.PathLike[str], table: str) -> Target:
+    if not table or table.lower().startswith(STATES):
+        raise errors.ProgrammingError(f'"{table}" cannot be the name of the table.')
+    into, duck = os.fspath(into), call.context.duck
+    if into.startswith(("mongodb://", "mongodb+srv://")):
+        return MongoTarget(into, call.catalog.names.database, table, duck)
+    if "://" not in into or into.startswith("duckdb:///"):
+        if into in ("", ":memory:") or "@" in into.partition(":")[2]:
+            raise errors.ProgrammingError("The target must be a URL or the path of a DuckDB file.")
+        return DuckDBTarget(os.path.abspath(into.removeprefix("duckdb:///")), table, duck)
+    require("sqlalchemy", "sqlalchemy")
+    from mongosql.sync.sql_target import SQLTarget
+
+    return SQLTarget(into, table, duck)
+
+
+class Sync:
+    _definition: Definition
+    _bound: Bound
+
+    def __init__(
+        self,
+        call: Call,
+        target: Target,
+        key: str,
+        report: Callable[[Progress], object],
+        stop: threading.Event,
+    ) -> None:
+        self._call = call
+        self._server = call.catalog.names.servers[""]
+        self._target = target
+        self._key = key
+        self._report = report
+        self._stop = stop
+        self._position = 0
+        self._progress = Progress()
+
+    def run(self, once: bool, restart: bool) -> Progress:
+        now = as_number(self._server.cluster_time())
+        goal = now if once else math.inf
+        # Before the claim too, so that a mistaken start does not end a sync that is running.
+        stored = self._stored(restart)
+        self._adopt(stored[0] if stored else self._define())
+        self._target.claim()
+        if stored := self._stored(restart):
+            self._adopt(stored[0])
+            self._position = stored[1]
+        else:
+            self._load()
+        while self._position < goal and not self._stop.is_set():
+            places = [table.place for table in self._bound.recipe.tables]
+            try:
+                with contextlib.closing(
+                    Feed(self._server, places, self._position, self._call.control)
+                ) as feed:
+                    self._follow(feed, goal)
+            except errors.HistoryLost as error:
+                raise errors.HistoryLost(
+                    f"MongoDB's oplog no longer has the changes since the last sync; {RESTART}, and"
+                    " give the oplog more room with replSetResizeOplog."
+                ) from error
+            except _Reload:
+                fresh = self._define()
+                definition.check_columns(self._definition.columns, fresh.columns)
+                self._adopt(fresh)
+                self._load()
+        return self._progress
+
+    def _step(self, work: Callable[[Call], T]) -> T:
+        """With a timeout and a clean-up of its own."""
+        with contextlib.closing(self._call.execution.part()) as part:
+            return part.call(lambda: work(replace(self._call, execution=part)))
+
+    def _define(self) -> Definition:
+        return self._step(lambda call: definition.define(call, self._key))
+
+    def _adopt(self, chosen: Definition) -> None:
+        self._definition = chosen
+        self._bound = self._step(lambda call: definition.bind(call, self._key, chosen.tables))
+
+    def _stored(self, restart: bool) -> tuple[Definition, int] | None:
+        state, table = self._target.state(), self._target.table
+        stored = state and Definition.decode(state.definition)
+        if restart or not (state and stored):
+            return None
+        if _words(Statement.of(stored.sql)) != _words(self._call.statement) or fold(
+            stored.key
+        ) != fold(self._key):
+            raise errors.ProgrammingError(
+                f'The table "{table}" is the copy of another query or key; {RESTART}.'
+            )
+        if not self._target.is_intact(list(stored.columns)):
+            raise definition.changed(f'the target\'s table "{table}" was altered or dropped')
+        self._step(lambda call: definition.check_source(call, stored))
+        return stored, int(state.position, 16)
+
+    def _load(self) -> None:
+        self._target.rest()
+        moment = as_number(self._server.cluster_time())
+        started = time.monotonic()
+        try:
+            delta = self._step(lambda call: Snapshot(call, self._bound, moment).everything())
+        except errors.DataError as error:
+            raise errors.DataError(
+                f"{error} The copy is left as it was. Mend the document and run the sync again, or"
+                f" change the mapping or the query and {RESTART}."
+            ) from error
+        self._target.load(self._bound, delta, State(self._definition.encode(), as_text(moment)))
+        self._committed(moment, delta, time.monotonic() - started)
+        self._target.rest()
+
+    def _follow(self, feed: Feed, goal: float) -> None:
+        saved = rested = checked = time.monotonic()
+        expiries = 0
+        while self._position < goal and not self._stop.is_set():
+            count = feed.pull()
+            self._progress = self._progress._replace(changes=self._progress.changes + count)
+            if len(feed) > 2 * self._target.most + 2 * ROUND:
+                raise _Reload
+            idle = time.monotonic() - saved > SAVE_EVERY or feed.moment >= goal
+            if (feed.due or idle) and feed.moment > self._position:
+                try:
+                    if expiries and not self._is_readable(feed.moment):
+                        continue
+                    self._round(feed)
+                except errors.SnapshotExpired:
+                    # The changes are older than the server's snapshots. Later ones lead to one.
+                    if (expiries := expiries + 1) > MAX_EXPIRIES:
+                        raise
+                    continue
+                saved, expiries = time.monotonic(), 0
+            if count < BATCH or time.monotonic() - rested > PAUSE_EVERY:
+                self._target.rest()
+                if saved > rested and self._position < goal:
+                    self._stop.wait(PAUSE)
+                rested = time.monotonic()
+            if time.monotonic() - checked > CHECK_EVERY:
+                self._step(functools.partial(definition.check_source, definition=self._definition))
+                checked = time.monotonic()
+
+    def _is_readable(self, moment: int) -> bool:
+        with contextlib.suppress(errors.SnapshotExpired):
+            self._step(lambda call: Snapshot(call, self._bound, moment).probe())
+            return True
+        return False
+
+    def _round(self, feed: Feed) -> None:
+        def compute(call: Call) -> Delta:
+            changed = [feed.ids(table.place) for table in self._bound.recipe.tables]
+            snapshot = Snapshot(call, self._bound, feed.moment)
+            return snapshot.since(changed, self._target.recall, self._target.most)
+
+        try:
+            delta = self._step(compute) if feed.due else None
+            with translated():
+                self._target.apply(self._bound, delta, as_text(feed.moment))
+        except (TooMany, errors.DataError, errors.IntegrityError) as error:
+            # The value at fault may be gone by now. If it is not, the load says what is wrong.
+            log.info("A sync loads its table afresh: %r", error)
+            raise _Reload from error
+        self._committed(feed.moment, delta, feed.lag)
+        feed.settle()
+
+    def _committed(self, moment: int, delta: Delta | None, lag: float) -> None:
+        self._position = moment
+        rows = self._progress.rows + (len(delta.rows.table) if delta else 0)
+        self._progress = self._progress._replace(rows=rows, lag=lag)
+        self._report(self._progress)
+
+
+def _words(statement: Statement) -> list[str]:
+    return [token.text for token in statement.tokens]

@@ -1,0 +1,241 @@
+"""A table in a database that SQLAlchemy reaches."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+from duckdb.sqltypes import DuckDBPyType
+
+from mongosql import errors
+from mongosql.engine.duck import Duck
+from mongosql.engine.select import Gathered
+from mongosql.schema import INT64
+from mongosql.sqltext import fold
+from mongosql.sync.definition import Bound, Definition
+from mongosql.sync.delta import LINKS, Delta
+from mongosql.sync.target import ROWS_AT_ONCE, STATES, State, Target
+
+KEYS_AT_ONCE = 900  # Some databases take no more parameters.
+BUSY_PATIENCE = 60  # seconds for which SQLite waits for its readers
+
+_INDEXED_TEXT = sa.Text().with_variant(sa.String(512), "mysql")
+
+
+class _JSON(sa.types.UserDefinedType):  # type: ignore[type-arg]
+    """It takes the text as it is, so that decimals keep their digits."""
+
+    cache_ok = True
+
+    def get_col_spec(self, **_: Any) -> str:
+        return "JSON"
+
+
+_TYPES: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(
+        ["tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger"],
+        (sa.BigInteger(), "{}"),
+    ),
+    **dict.fromkeys(
+        ["hugeint", "ubigint"], (sa.Numeric(38, 0).with_variant(sa.BigInteger(), "sqlite"), "{}")
+    ),
+    **dict.fromkeys(["float", "double"], (sa.Float(53), "{}")),
+    **dict.fromkeys(
+        ["timestamp", "timestamp_s", "timestamp_ms", "timestamp with time zone"],
+        (sa.DateTime(), "{}::TIMESTAMP"),
+    ),
+    **dict.fromkeys(
+        ["list", "array", "struct", "map", "JSON"],
+        (sa.Text().with_variant(_JSON(), "postgresql"), "to_json({})::VARCHAR"),
+    ),
+    "boolean": (sa.Boolean(), "{}"),
+    "date": (sa.Date(), "{}"),
+    "blob": (sa.LargeBinary(), "{}"),
+}
+
+
+def _column_type(type: DuckDBPyType, is_key: bool = False) -> tuple[Any, str]:
+    """With the cast that gives its values."""
+    if type.id == "decimal":
+        precision, scale = (int(str(number)) for _, number in type.children)
+        return sa.Numeric(precision, scale), "{}"
+    text = (_INDEXED_TEXT if is_key else sa.Text(), "{}::VARCHAR")
+    return _TYPES.get(str(type)) or _TYPES.get(type.id, text)
+
+
+class SQLTarget(Target):
+    def __init__(self, url: str, table: str, duck: Duck) -> None:
+        super().__init__(table, duck)
+        try:
+            parsed = sa.engine.make_url(url)
+            self._sqlite = parsed.get_backend_name() == "sqlite"
+            arguments = {"timeout": BUSY_PATIENCE} if self._sqlite else {}
+            self._engine = sa.create_engine(parsed, connect_args=arguments, pool_pre_ping=True)
+        except (ImportError, sa.exc.NoSuchModuleError) as error:
+            raise errors.InterfaceError(f"The target's driver is missing: {error}.") from None
+        except (sa.exc.ArgumentError, ValueError):  # Its text may quote the password.
+            raise errors.InterfaceError("The target is not a valid SQLAlchemy URL.") from None
+        if "@" in (parsed.host or ""):
+            raise errors.InterfaceError("The target's password must be percent-encoded.")
+        self._states = sa.Table(
+            STATES,
+            sa.MetaData(),
+            sa.Column("name", _INDEXED_TEXT, primary_key=True),
+            *(sa.Column(name, sa.Text) for name in ("owner", *State._fields)),
+        )
+        self._own = self._states.c.name == table
+        self._links = sa.Table(
+            self.links,
+            sa.MetaData(),
+            sa.Column("part", sa.Integer),
+            sa.Column("id", _INDEXED_TEXT, index=True),
+            sa.Column("value", sa.Text),
+        )
+
+    @contextlib.contextmanager
+    def _connection(self) -> Iterator[sa.engine.Connection]:
+        try:
+            with self._engine.begin() as connection:
+                yield connection
+        except sa.exc.SQLAlchemyError as error:
+            kinds = [
+                (sa.exc.IntegrityError, errors.IntegrityError),
+                (sa.exc.DataError, errors.DataError),
+            ]
+            kind = next((ours for theirs, ours in kinds if isinstance(error, theirs)), None)
+            said = " ".join(str(getattr(error, "orig", None) or error).split()).rstrip(".")
+            raise (kind or errors.OperationalError)(f"The target reports: {said}.") from None
+
+    def state(self) -> State | None:
+        with self._connection() as connection:
+            has = sa.inspect(connection).has_table
+            exists = has(self.table)  # First, since a load makes the table and the state at once.
+            wanted = sa.select(*(self._states.c[name] for name in State._fields)).where(self._own)
+            found = connection.execute(wanted).first() if has(STATES) else None
+        if found and found.position:
+            return State(*found)
+        if exists:
+            raise self.foreign()
+        return None
+
+    def is_intact(self, columns: Sequence[str]) -> bool:
+        with self._connection() as connection:
+            known = sa.inspect(connection)
+            exist = known.has_table(self.table) and known.has_table(self.links)
+            return exist and [c["name"] for c in known.get_columns(self.table)] == list(columns)
+
+    def claim(self) -> None:
+        with self._connection() as connection:
+            self._states.create(connection, checkfirst=True)
+            taking = self._states.update().where(self._own).values(owner=self.owner)
+            if not connection.execute(taking).rowcount:
+                connection.execute(self._states.insert().values(name=self.table, owner=self.owner))
+
+    def recall(self, part: int, ids: pa.Array) -> pa.Table:
+        links, found = self._links, list[Any]()
+        wanted = links.select().where(links.c.id.in_(sa.bindparam("ids")), links.c.part == part)
+        with self._connection() as connection:
+            for at in range(0, len(ids), KEYS_AT_ONCE):
+                chunk = ids[at : at + KEYS_AT_ONCE].to_pylist()
+                found += connection.execute(wanted, {"ids": chunk}).fetchall()
+        return (
+            pa.table(list(zip(*found, strict=True)), schema=LINKS) if found else LINKS.empty_table()
+        )
+
+    @contextlib.contextmanager
+    def _transaction(self, **state: str) -> Iterator[sa.engine.Connection]:
+        """The state comes first, since its row's lock keeps a claim out until the end."""
+        with self._connection() as connection:
+            ours = self._states.update().where(self._own, self._states.c.owner == self.owner)
+            if not connection.execute(ours.values(**state)).rowcount:
+                raise self.overtaken()
+            yield connection
+
+    def _table(self, bound: Bound) -> sa.Table:
+        columns = [
+            sa.Column(
+                name,
+                _column_type(type, is_key)[0],
+                key=f"c{at}",
+                primary_key=is_key,
+                autoincrement=False,
+            )
+            for at, (name, type) in enumerate(
+                zip(bound.heading.names, bound.heading.types, strict=True)
+            )
+            for is_key in [at == bound.key]
+        ]
+        return sa.Table(self.table, sa.MetaData(), *columns)
+
+    def load(self, bound: Bound, delta: Delta, state: State) -> None:
+        old = self.state()
+        was = old and Definition.decode(old.definition)
+        key, longest = (
+            fold(bound.heading.names[bound.key]),
+            self._engine.dialect.max_identifier_length,
+        )
+        alike = was and (was.columns, fold(was.key)) == (bound.columns, key)
+        for name in (self.table, *bound.heading.names):
+            if len(name.encode()) > longest:
+                raise errors.ProgrammingError(
+                    f'The target takes names of up to {longest} bytes; give "{name}" a shorter one.'
+                )
+        keep = alike and self.is_intact(bound.heading.names)  # With its indexes, views and grants.
+        with self._transaction(**state._asdict()) as connection:
+            for table in (self._table(bound), self._links):
+                if keep:
+                    connection.execute(table.delete())
+                else:
+                    table.drop(connection, checkfirst=True)
+                    table.create(connection)
+            self._write(connection, bound, delta)
+
+    def apply(self, bound: Bound, delta: Delta | None, position: str) -> None:
+        with self._transaction(position=position) as connection:
+            if delta:
+                self._write(connection, bound, delta)
+
+    def _write(self, connection: sa.engine.Connection, bound: Bound, delta: Delta) -> None:
+        table, links = self._table(bound), self._links
+        for chunk in self._values(delta.gone):
+            for at in range(0, len(chunk), KEYS_AT_ONCE):
+                keys = [key for (key,) in chunk[at : at + KEYS_AT_ONCE]]
+                connection.execute(table.delete().where(table.c[f"c{bound.key}"].in_(keys)))
+        names = table.c.keys()
+        for chunk in self._values(delta.rows):
+            connection.execute(
+                table.insert(), [dict(zip(names, row, strict=True)) for row in chunk]
+            )
+        same = [links.c[name] == sa.bindparam(name) for name in LINKS.names]
+        for statement, rows in [
+            (links.delete().where(*same), delta.unlinked),
+            (links.insert(), delta.linked),
+        ]:
+            for batch in filter(len, rows.to_batches(ROWS_AT_ONCE)):
+                connection.execute(statement, batch.to_pylist())
+
+    def _values(self, rows: Gathered) -> Iterator[list[Any]]:
+        names, types = rows.heading.names, rows.heading.types
+        risky = [at for at, type in enumerate(types) if self._sqlite and type.id in _BEYOND_SQLITE]
+        for chunk in self.python_rows(rows, [_column_type(type)[1] for type in types]):
+            for at, row in ((at, row) for at in risky for row in chunk):
+                if not _sqlite_keeps(row[at]):
+                    raise errors.DataError(
+                        f'SQLite cannot keep the number {row[at]}; cast "{names[at]}" to VARCHAR.'
+                    )
+            yield chunk
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+
+_BEYOND_SQLITE = ("decimal", "double", "float", "hugeint", "ubigint")
+
+
+def _sqlite_keeps(number: float | Decimal | None) -> bool:
+    """It would round a decimal to a double, and take NaN for NULL."""
+    if isinstance(number, Decimal):
+        return Decimal(repr(float(number))) == number
+    return INT64[0] <= number <= INT64[1] if isinstance(number, int) else number == number
