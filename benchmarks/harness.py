@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import resource
 import shutil
 import statistics
 import subprocess
@@ -90,6 +91,13 @@ def race(
             contender()
             times[name].append(time.perf_counter() - started)
     return {name: statistics.median(taken[warm_up:]) for name, taken in times.items()}
+
+
+def peak_megabytes():
+    status = Path("/proc/self/status")
+    if status.exists():  # There getrusage also counts the parent's peak.
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
 def report(seconds: Mapping[str, float], ours: str = "mongosql") -> None:

@@ -1,9 +1,7 @@
 """Peak memory while fetch_record_batch streams ten times lineitem. Needs Linux or macOS."""
 
 import multiprocessing
-import resource
 import sys
-from pathlib import Path
 
 import harness
 import pymongo
@@ -11,17 +9,10 @@ import pymongo
 import mongosql
 
 
-def peak_megabytes():
-    status = Path("/proc/self/status")
-    if status.exists():  # There getrusage also counts the parent's peak.
-        return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-
-
 def stream(uri, database, sql):
     with mongosql.connect(uri, database) as connection:
         rows = sum(len(batch) for batch in connection.execute(sql).fetch_record_batch())
-    print(f"{sql}: {rows:,} rows, peak {peak_megabytes():.0f} MB")
+    print(f"{sql}: {rows:,} rows, peak {harness.peak_megabytes():.0f} MB")
 
 
 def main():

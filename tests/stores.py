@@ -126,7 +126,7 @@ class Store:
                     or time.monotonic() > deadline
                 ):
                     raise
-                time.sleep(0.01)
+                time.sleep(0.05)
 
     def rows(self, columns, table=None):
         table = table or self.table

@@ -74,7 +74,10 @@ def survive_kills(bank, uri, stores, kills=KILLS):
     """`stores` has one for each shape."""
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(["stores", "pandas", "mongosql.sync.sql_target"])
-    done = threading.Event()
+    done, reaping = (
+        threading.Event(),
+        threading.Lock(),
+    )  # `start` also reaps other threads' children.
 
     def kill_repeatedly(name):
         chance, store = random.Random(name), stores[name]
@@ -84,13 +87,15 @@ def survive_kills(bank, uri, stores, kills=KILLS):
                 target=keep_in_sync,
                 args=(uri, bank.db.name, SHAPES[name], store.into, store.table, theirs),
             )
-            process.start()
+            with reaping:
+                process.start()
             theirs.close()
             if number % 4 != 1:  # The others die while they start.
                 ours.recv()
             time.sleep(chance.uniform(0, 0.3))
             process.kill()
-            process.join()
+            with reaping:
+                process.join()
             ours.close()
             assert process.exitcode == -9
 

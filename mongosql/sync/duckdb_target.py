@@ -47,7 +47,7 @@ class DuckDBTarget(Target):
                         f"{self._path} has been in use for {PATIENCE} s. DuckDB cannot write to a"
                         " file that another process has open, so readers must close it."
                     ) from error
-                time.sleep(0.02)
+                time.sleep(0.05)
         return self._opened
 
     def _columns(self, table: str) -> list[str] | None:

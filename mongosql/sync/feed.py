@@ -147,9 +147,10 @@ class Feed:
 
     def ids(self, place: Place) -> pa.Array:
         """As JSON. Some may have changed only after `moment`, which does no harm."""
-        own = (pc.field("database") == place.database) & (
-            pc.field("collection") == place.collection
-        )
+        own = pc.field("collection") == place.collection
+        own &= pc.field("database") == place.database
+        if not (self._sharded or self._distinct):
+            own &= pc.field("time") <= as_text(self.moment)
         return pc.unique(self._pending.filter(own)["id"])
 
     def settle(self) -> None:
