@@ -84,7 +84,8 @@ def backlog(uri, orders, path, count, first):
     bare = time.perf_counter() - started
     assert changes == count
     print(
-        f"  {count:>9,} changes: watch {count / bare:7,.0f}/s, sync {count / seconds:7,.0f}/s, {bare / seconds:.2f} x, peak {peak:.0f} MB"
+        f"  {count:>9,} changes: watch {count / bare:7,.0f}/s, sync {count / seconds:7,.0f}/s,"
+        f" {bare / seconds:.2f} x, peak {peak:.0f} MB"
     )
     return first
 
@@ -109,7 +110,8 @@ def lags(uri, orders, path):
             bare.append(-stream.next()["wallTime"].replace(tzinfo=UTC).timestamp() + time.time())
     for name, seconds in [("watch", bare), ("sync", ours)]:
         print(
-            f"  lag of {name} at {STEADY_RATE:,}/s: median {statistics.median(seconds):.3f} s, most {max(seconds):.3f} s"
+            f"  lag of {name} at {STEADY_RATE:,}/s:"
+            f" median {statistics.median(seconds):.3f} s, most {max(seconds):.3f} s"
         )
 
 

@@ -53,6 +53,7 @@ class Connection:
         self._executions: weakref.WeakSet[Execution] = weakref.WeakSet()
         self._watcher: Watcher | None = None  # Set by the notebook and the command line.
         self._warn: Callable[[str], object] = errors.warn  # The bridge passes warnings on.
+        self._dependants: set[Callable[[], object]] = set()  # They are closed first.
         self.closed = False
         self.row_factory: RowFactory | None = self._context.options.row_factory
         try:
@@ -171,7 +172,9 @@ class Connection:
         self.closed = True
         for execution in list(self._executions):
             execution.close("The connection is closed.")
-        self._context.close()
+        with contextlib.closing(self._context), contextlib.ExitStack() as closing:
+            for close in self._dependants:
+                closing.callback(close)
 
     def __enter__(self) -> Self:
         return self

@@ -2,6 +2,7 @@
 
 from mongosql.dbapi.connection import Connection, connect
 from mongosql.dbapi.cursor import Cursor
+from mongosql.dbapi.map_store import MapStore
 from mongosql.dbapi.types import (
     BINARY,
     DATETIME,
@@ -60,6 +61,7 @@ __all__ = [
     "InterfaceError",
     "InternalError",
     "LeaseTable",
+    "MapStore",
     "NotSupportedError",
     "OperationalError",
     "ProgrammingError",

@@ -54,4 +54,4 @@ def sync(
 
 
 def _counts(progress: Progress) -> str:
-    return f"{progress.changes:,} changes read, {progress.rows:,} rows written"
+    return f"{progress.changes:,} changes applied, {progress.rows:,} rows written"

@@ -38,6 +38,7 @@ _EVENT = schema.struct(
     ]
 )
 _PROJECTION = {"$project": {field.path[0]: 1 for field in _EVENT.fields}}
+_MERGED = {"wall": "min", "time": "max", "count": "sum"}
 _DOCUMENT = ["database", "collection", "id"]
 
 
@@ -105,6 +106,7 @@ class Feed:
                 **{name: batch[name] for name in ("database", "collection", "wall")},
                 "id": batch["id"].fill_null("null"),
                 "time": pc.utf8_slice_codeunits(batch["token"], digits.start, digits.stop),
+                "count": pa.repeat(1, len(batch)),
             }
         )
         new = pc.greater(table["time"], as_text(self._after))
@@ -124,8 +126,8 @@ class Feed:
                 break
         self._pending = pa.concat_tables([self._pending, *tables]) if tables else self._pending
         if len(self._pending) > 2 * max(self._distinct, ROUND):
-            merged = self._pending.group_by(_DOCUMENT).aggregate([("wall", "min"), ("time", "max")])
-            merged = merged.rename_columns({"wall_min": "wall", "time_max": "time"})
+            merged = self._pending.group_by(_DOCUMENT).aggregate(list(_MERGED.items()))
+            merged = merged.rename_columns({f"{name}_{how}": name for name, how in _MERGED.items()})
             self._pending, self._distinct = merged.select(self._pending.schema.names), len(merged)
         return sum(map(len, tables))
 
@@ -153,11 +155,12 @@ class Feed:
             own &= pc.field("time") <= as_text(self.moment)
         return pc.unique(self._pending.filter(own)["id"])
 
-    def settle(self) -> None:
-        self._pending = self._pending.filter(
-            pc.greater(self._pending["time"], as_text(self.moment))
-        )
-        self._distinct = 0
+    def settle(self) -> int:
+        """Forget the events up to `moment`, and give their number."""
+        later = pc.field("time") > as_text(self.moment)
+        count: int = pc.sum(self._pending.filter(~later)["count"], min_count=0).as_py()
+        self._pending, self._distinct = self._pending.filter(later), 0
+        return count
 
     def close(self) -> None:
         self._control.close()

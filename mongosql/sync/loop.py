@@ -36,7 +36,7 @@ MAX_EXPIRIES = 3
 
 
 class Progress(NamedTuple):
-    changes: int = 0  # Events that this run has read.
+    changes: int = 0  # Events that this run has applied.
     rows: int = 0  # Rows that it has written.
     lag: float = 0  # Seconds from the latest round's oldest change to its commit.
 
@@ -161,7 +161,6 @@ class Sync:
         expiries = 0
         while self._position < goal and not self._stop.is_set():
             count = feed.pull()
-            self._progress = self._progress._replace(changes=self._progress.changes + count)
             if len(feed) > 2 * self._target.most + 2 * ROUND:
                 raise _Reload
             idle = time.monotonic() - saved > SAVE_EVERY or feed.moment >= goal
@@ -205,13 +204,12 @@ class Sync:
             # The value at fault may be gone by now. If it is not, the load says what is wrong.
             log.info("A sync loads its table afresh: %r", error)
             raise _Reload from error
-        self._committed(feed.moment, delta, feed.lag)
-        feed.settle()
+        self._committed(feed.moment, delta, feed.lag, feed.settle())
 
-    def _committed(self, moment: int, delta: Delta | None, lag: float) -> None:
+    def _committed(self, moment: int, delta: Delta | None, lag: float, changes: int = 0) -> None:
         self._position = moment
         rows = self._progress.rows + (len(delta.rows.table) if delta else 0)
-        self._progress = self._progress._replace(rows=rows, lag=lag)
+        self._progress = Progress(self._progress.changes + changes, rows, lag)
         self._report(self._progress)
 
 
