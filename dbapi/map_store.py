@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, MutableMapping, Sequen
 from typing import Any, Self
 
 from pymongo import ReadPreference
+from pymongo.collection import Collection
 
 from mongosql import errors
 from mongosql.dbapi.connection import Connection
@@ -40,11 +41,7 @@ class MapStore(MutableMapping[Any, Any]):
         catalog = connection._context.catalog
         with translated():
             self._entries = Entries(catalog, table, id_column, columns, value_type)
-            place = self._entries.place
-            database = catalog.server(place).client[place.database]
-            self._collection = database.get_collection(
-                place.collection, CODEC, ReadPreference.PRIMARY
-            )
+        self._server = catalog.server(self._entries.place)
         self._connection = connection
         self._closed = False
         self._behind: WriteBehind | None = None
@@ -53,6 +50,13 @@ class MapStore(MutableMapping[Any, Any]):
                 self._send, self._entries.read, write_behind, max_pending, retry_seconds
             )
             connection._dependants.add(self._behind.close)
+
+    @property
+    def _collection(self) -> Collection[Any]:
+        """Not kept, since a forked child has another client."""
+        place = self._entries.place
+        database = self._server.client[place.database]
+        return database.get_collection(place.collection, CODEC, ReadPreference.PRIMARY)
 
     def __getitem__(self, key: Any) -> Any:
         for value in self.load_many([key] if isinstance(key, KEY_TYPES) else []).values():

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from pymongo.errors import BulkWriteError, PyMongoError
 
-from mongosql import errors
+from mongosql import errors, forks
 from mongosql.engine.translate import translate
-from mongosql.scan.wire import is_passing
+from mongosql.scan.retry import is_passing
 
 BATCH = 1000
 
@@ -35,16 +35,23 @@ class WriteBehind:
     ) -> None:
         self._send, self._read = send, read
         self._delay, self._most, self._patience = delay, most, patience
+        self._closed = False
+        self._start_empty()
+        atexit.register(self.close)
+        forks.renew(self)
+
+    def _start_empty(self) -> None:
         self._changed = threading.Condition()
         self._waiting: Writes = {}
         self._flying: Writes = {}
         self._failed: Writes = {}
         self._cause: Exception | None = None
         self._hurried = 0  # Callers that wait for room or for the end.
-        self._closed = False
         self._thread = threading.Thread(target=self._run, name="mongosql", daemon=True)
-        self._thread.start()
-        atexit.register(self.close)
+
+    def after_fork(self) -> None:
+        """What waits is the parent's to write."""
+        self._start_empty()
 
     def put(self, key: Hashable, write: Write) -> None:
         with self._changed:
@@ -54,6 +61,8 @@ class WriteBehind:
             self._report()
             if self._closed:
                 raise errors.InterfaceError("The store is closed.")
+            if self._thread.ident is None:
+                self._thread.start()
             self._waiting[key] = write
             if len(self._waiting) in (1, BATCH):
                 self._changed.notify_all()
@@ -72,7 +81,8 @@ class WriteBehind:
         with self._changed:
             self._closed = True
             self._changed.notify_all()
-        self._thread.join()
+        if self._thread.ident is not None:
+            self._thread.join()
         self.flush()
 
     def _hurry(self, until: Callable[[], bool]) -> None:

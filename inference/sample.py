@@ -7,6 +7,7 @@ import bson
 from bson import Binary, DatetimeMS, Int64, ObjectId
 
 from mongosql.scan import elements, wire
+from mongosql.scan.retry import retried
 from mongosql.schema import INTEGERS, Tag
 
 MAX_BYTES = 16 * 2**20
@@ -20,7 +21,7 @@ _ASCENDING = {"$sort": {"_id": 1}}
 def sample(channel: wire.Channel, size: int, stored: bool) -> list[bytes]:
     if not stored:  # Sorting or counting a view could run all of it.
         return _take(channel, [], size, MAX_BYTES)
-    count = channel.collection.estimated_document_count()
+    count = retried(channel.collection.estimated_document_count)
     if count <= size * SMALL:
         head = _take(channel, [_ASCENDING], size * SMALL, MAX_BYTES)
         if len(head) >= count:

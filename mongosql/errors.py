@@ -37,6 +37,10 @@ class SnapshotExpired(OperationalError):
     """The server no longer has the cluster time that is being read. No retry can help."""
 
 
+class ScanLost(OperationalError):
+    """A scan's cursor is gone, and no new one can take over where it stood."""
+
+
 class HistoryLost(OperationalError):
     """The oplog no longer has the changes that are asked for."""
 

@@ -101,10 +101,10 @@ class Process:
         last = "\n".join(self._log.read_text(errors="replace").splitlines()[-5:])
         raise OperationalError(f"{self._command[0]} did not start. Its log ends:\n{last}")
 
-    def stop(self) -> None:
-        """Abruptly: a member of a replica set would first wait for its clients to leave."""
+    def stop(self, gently: bool = False) -> None:
+        """A member of a replica set that is stopped gently first waits for its clients to leave."""
         if self._process:
-            self._process.kill()
+            self._process.terminate() if gently else self._process.kill()
             self._process.wait(PATIENCE)
 
     def __enter__(self) -> "Process":
@@ -115,16 +115,13 @@ class Process:
         self.stop()
 
 
-def initiate(name: str, members: Sequence[Process], **client_options: Any) -> None:
-    """Make the members a replica set, and wait until the first is its primary."""
-    listed = [
-        {"_id": number, "host": member.address, "priority": 1 if number else 2}
-        for number, member in enumerate(members)
-    ]
+def initiate(name: str, member: Process, **settings: Any) -> None:
+    """Make it a replica set of one, and wait until it is the primary."""
+    config = {"_id": name, "members": [{"_id": 0, "host": member.address}], **_THROWAWAY}
     deadline = time.monotonic() + PATIENCE
-    with pymongo.MongoClient[dict[str, Any]](members[0].uri, **client_options) as client:
+    with pymongo.MongoClient[dict[str, Any]](member.uri) as client:
         try:
-            client.admin.command("replSetInitiate", {"_id": name, "members": listed, **_THROWAWAY})
+            client.admin.command("replSetInitiate", config | settings)
             while not client.admin.command("hello")["isWritablePrimary"]:
                 if time.monotonic() > deadline:
                     raise OperationalError("The local replica set has elected no primary.")
@@ -140,5 +137,5 @@ def replica_set(*arguments: str, version: str | None = None) -> Iterator[str]:
         tempfile.TemporaryDirectory(prefix="mongosql-server-") as folder,
         Process(find_mongod(version), Path(folder), ["--replSet=local", *arguments]) as member,
     ):
-        initiate("local", [member])
+        initiate("local", member)
         yield member.uri

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum
-from functools import cached_property
 
+from mongosql.lazy import cached_property
 from mongosql.sqltext import fold, quote
 
 MAX_PRECISION = 38

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Literal
 
+from mongosql.lazy import cached_property
 from mongosql.pushdown.conditions import Conditions
 from mongosql.pushdown.constants import Constants
 from mongosql.pushdown.cost import Costs

@@ -1,10 +1,10 @@
 """All that can be known of a query without its parameters' values. It is worked out once."""
 
 from collections.abc import Mapping
-from functools import cached_property
 
 from sqlglot import exp
 
+from mongosql.lazy import cached_property
 from mongosql.pushdown import links
 from mongosql.pushdown.demand import demand
 from mongosql.pushdown.facts import Functions

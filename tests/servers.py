@@ -20,3 +20,16 @@ def failing(client, commands, times=1, skip=None, **how):
         yield
     finally:
         client.admin.command("configureFailPoint", "failCommand", mode="off")
+
+
+def operations(db, idle=False):
+    """What the server is doing in the database, or with `idle` the cursors that wait there."""
+    stages = [
+        {"$currentOp": {"idleCursors": True}},
+        {"$match": {"ns": {"$regex": rf"^{db.name}\."}}},
+    ]
+    return [op for op in db.client.admin.aggregate(stages) if (op["type"] == "idleCursor") == idle]
+
+
+def idle_cursors(db):
+    return operations(db, idle=True)

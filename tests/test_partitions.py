@@ -68,12 +68,16 @@ def test_the_parts_make_the_whole(connect, shop, mode, sql):
         ("FROM orders UNION FROM orders", "not a single SELECT"),
         ("FROM orders, range(3)", "collections alone"),
         ("FROM recent", "view"),
-        ("DELETE FROM orders", "not a SELECT"),
     ],
 )
 def test_a_query_that_cannot_be_split_says_why(con, shop, sql, why):
     with pytest.raises(mongosql.NotSupportedError, match=f"cannot be split: .*{why}"):
         con.partitions(sql, 2)
+
+
+def test_a_write_cannot_be_split(con, shop):
+    with pytest.raises(mongosql.NotSupportedError, match="not a SELECT"):
+        con.partitions("DELETE FROM orders", 2)
 
 
 @pytest.mark.parametrize("count", [0, 10_001, "2"])

@@ -128,7 +128,7 @@ def test_isolation_levels_and_disconnects(url, db):
         connection.execute(sa.text("INSERT INTO t VALUES (:n)"), {"n": 2})
         assert db.t.count_documents({}) == 2
         with (
-            failing(db.client, ["aggregate"], 9, closeConnection=True),
+            failing(db.client, ["aggregate"], 99, closeConnection=True),
             pytest.raises(sa.exc.OperationalError) as caught,
         ):
             connection.execute(sa.text("SELECT _id FROM t"))

@@ -6,19 +6,11 @@ import sys
 import threading
 
 import pytest
-from servers import eventually
+from servers import eventually, idle_cursors, operations
 
 import mongosql
 
 ENDLESS = "SELECT count(*) FROM range(1000000000000) WHERE hash(range) = 1"
-
-
-def on_server(db, idle=False):
-    stages = [
-        {"$currentOp": {"idleCursors": True}},
-        {"$match": {"ns": {"$regex": rf"^{db.name}\."}}},
-    ]
-    return [op for op in db.client.admin.aggregate(stages) if (op["type"] == "idleCursor") == idle]
 
 
 def threads():
@@ -48,7 +40,7 @@ def test_an_unfinished_result_frees_its_server_cursor(connect, db, many, sql, en
     cursor = con.execute(sql)
     assert cursor.fetchone()
     assert cursor.rowcount == -1
-    eventually(lambda: on_server(db, idle=True))  # The queue is bounded, so the scan waits.
+    eventually(lambda: idle_cursors(db))  # The queue is bounded, so the scan waits.
     if ending == "drop":
         del cursor
     else:
@@ -57,7 +49,7 @@ def test_an_unfinished_result_frees_its_server_cursor(connect, db, many, sql, en
             "execute": lambda: cursor.execute("SELECT 1"),
             "connection": con.close,
         }[ending]()
-    eventually(lambda: not on_server(db, idle=True) and not threads())
+    eventually(lambda: not idle_cursors(db) and not threads())
 
 
 def test_two_results_stream_at_once(connect, many):
@@ -82,7 +74,7 @@ def test_timeout_stops_mongodb_and_duckdb(connect, db, slow):
     for sql in (slow, ENDLESS):
         with pytest.raises(mongosql.OperationalError, match=r"timeout of 0\.5 s"):
             con.execute(sql)
-        eventually(lambda: not on_server(db) and not threads(), 5)
+        eventually(lambda: not operations(db) and not threads(), 5)
 
 
 @pytest.mark.parametrize("stage", ["scan", "sample", "duckdb"])
@@ -90,7 +82,7 @@ def test_cancel(con, db, slow, stage):
     cursor = con.cursor()
 
     def cancel():
-        eventually(threads if stage == "duckdb" else lambda: on_server(db))
+        eventually(threads if stage == "duckdb" else lambda: operations(db))
         cursor.cancel()
 
     canceller = threading.Thread(target=cancel)
@@ -98,7 +90,7 @@ def test_cancel(con, db, slow, stage):
     with pytest.raises(mongosql.OperationalError, match="cancelled"):
         cursor.execute({"scan": slow, "sample": "FROM slow", "duckdb": ENDLESS}[stage])
     canceller.join()
-    eventually(lambda: not on_server(db) and not threads(), 5)
+    eventually(lambda: not operations(db) and not threads(), 5)
     assert cursor.execute("SELECT count(*) FROM t").fetchall() == [(1000,)]
 
 
@@ -106,14 +98,14 @@ def test_ctrl_c(con, db, slow):
     main = threading.get_ident()
     presser = threading.Thread(
         target=lambda: (
-            eventually(lambda: on_server(db)) and signal.pthread_kill(main, signal.SIGINT)
+            eventually(lambda: operations(db)) and signal.pthread_kill(main, signal.SIGINT)
         )
     )
     presser.start()
     with pytest.raises(KeyboardInterrupt):
         con.execute(slow)
     presser.join()
-    eventually(lambda: not on_server(db) and not threads(), 5)
+    eventually(lambda: not operations(db) and not threads(), 5)
 
 
 def test_a_program_may_end_with_a_result_open(uri, db, many):

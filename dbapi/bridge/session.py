@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any, TypeVar
 
 from mysql_mimic.types import ServerStatus
@@ -15,6 +14,7 @@ from mongosql.dbapi.bridge.settings import Settings
 from mongosql.dbapi.bridge.variables import Variables
 from mongosql.dbapi.connection import Connection
 from mongosql.dbapi.cursor import Cursor
+from mongosql.lazy import cached_property
 from mongosql.sqltext import fold
 
 T = TypeVar("T")

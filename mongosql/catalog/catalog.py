@@ -159,7 +159,7 @@ class Catalog:
     def disconnect(self, name: str) -> None:
         """Close a data connection, if there is one of that name."""
         if server := self.names.servers.pop(name, None):
-            server.client.close()
+            server.close()
         for place in [place for place in self._learned if place.server == name]:
             self.forget(place)
         Server.forget()

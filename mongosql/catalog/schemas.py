@@ -4,8 +4,8 @@ import math
 import threading
 import time
 from collections.abc import Iterable
-from functools import cached_property
 
+from mongosql import forks
 from mongosql.catalog.server import Description
 from mongosql.errors import NotSupportedError
 from mongosql.inference.columns import row_type
@@ -13,6 +13,7 @@ from mongosql.inference.exact import learn_everything
 from mongosql.inference.flatten import Flattened
 from mongosql.inference.shape import Shape
 from mongosql.inference.validator import declared_shape
+from mongosql.lazy import cached_property
 from mongosql.pushdown.selectivity import Sample
 from mongosql.scan import wire
 from mongosql.schema import Origin, Place, Type
@@ -33,11 +34,16 @@ class Learned:
         self._place = place
         self._flattened = Flattened(place.flatten) if place.flatten else None
         self._lock = threading.Lock()
+        forks.renew(self)
         self._documents = documents
         self.widen(documents, thorough=False)
         # An empty collection says nothing about the documents to come.
         self.blank = not (documents or declared)
         self.expires = time.monotonic() + lifetime * (not self.blank)
+
+    def after_fork(self) -> None:
+        if self._lock.locked():  # It was half widened.
+            self._lock, self.expires = threading.Lock(), 0
 
     @cached_property
     def sample(self) -> Sample:

@@ -1,6 +1,5 @@
 """A MongoDB deployment, and what it says about its collections."""
 
-import functools
 import re
 import time
 from collections.abc import Callable, Hashable, Mapping
@@ -12,10 +11,13 @@ from bson import Timestamp
 from pymongo import MongoClient, common
 from pymongo.errors import ConfigurationError, InvalidName, OperationFailure
 
+from mongosql import forks
 from mongosql.errors import InterfaceError, NotSupportedError, suggestion
+from mongosql.lazy import cached_property
 from mongosql.options import Options
 from mongosql.pushdown.facts import Index, Statistics
 from mongosql.scan import wire
+from mongosql.scan.retry import retried
 
 T = TypeVar("T")
 
@@ -59,7 +61,8 @@ class Server:
     era = object()
 
     def __init__(self, uri: str, options: Mapping[str, Any], database: str | None = None) -> None:
-        self.client: wire.Client = _open(uri, options)
+        self._address = Address(uri, tuple(options.items()))
+        forks.renew(self)
         self._kept: dict[Hashable, tuple[float, object, Any]] = {}
         self.database = database or self._default_database()
         unset = self.client.options.server_selection_timeout == common.SERVER_SELECTION_TIMEOUT
@@ -67,8 +70,19 @@ class Server:
             with pymongo.timeout(FIRST_CONTACT if unset else None):
                 self.hello = self._command("hello")
         except BaseException:
-            self.client.close()
+            self.close()
             raise
+
+    @cached_property
+    def client(self) -> wire.Client:
+        return _open(self._address.uri, dict(self._address.options))
+
+    def after_fork(self) -> None:
+        vars(self).pop("client", None)
+
+    def close(self) -> None:
+        if "client" in vars(self):
+            self.client.close()
 
     def _command(self, name: str) -> dict[str, Any]:
         return self.client.admin.command(name, read_preference=self.client.read_preference)
@@ -90,9 +104,9 @@ class Server:
     def ping(self) -> None:
         self._command("ping")
 
-    @functools.cached_property
+    @cached_property
     def user(self) -> str | None:
-        users = self._command("connectionStatus")["authInfo"]["authenticatedUsers"]
+        users = retried(lambda: self._command("connectionStatus"))["authInfo"]["authenticatedUsers"]
         return str(users[0]["user"]) if users else None
 
     def cluster_time(self) -> Timestamp:
@@ -100,24 +114,35 @@ class Server:
             raise NotSupportedError(
                 "A snapshot needs a replica set, and this server is standalone."
             )
-        moment: Timestamp = self._command("hello")["operationTime"]
+        moment: Timestamp = retried(lambda: self._command("hello"))["operationTime"]
         return moment
 
     def database_names(self) -> list[str]:
-        listed = self.client.list_databases(nameOnly=True, authorizedDatabases=True)
-        return sorted(database["name"] for database in listed)
+        listed = retried(
+            lambda: self.client.admin.command(
+                "listDatabases",
+                nameOnly=True,
+                authorizedDatabases=True,
+                read_preference=self.client.read_preference,
+            )
+        )
+        return sorted(database["name"] for database in listed["databases"])
 
     def collections(self, database: str, name: str | None = None) -> list[Description]:
         """All but the system's own, or the one of the given name."""
         filter = {"name": name} if name else {}
         try:
             try:
-                listed = self._list(database, filter=filter)
+                listed = self._list(database, "listCollections", filter=filter)
             except OperationFailure as failure:
                 if failure.code != UNAUTHORIZED:
                     raise
                 listed = self._list(
-                    database, filter=filter, nameOnly=True, authorizedCollections=True
+                    database,
+                    "listCollections",
+                    filter=filter,
+                    nameOnly=True,
+                    authorizedCollections=True,
                 )
         except InvalidName:
             return []
@@ -131,22 +156,23 @@ class Server:
             if name or not (c["name"].startswith("system.") or c["name"] == CATALOG)
         ]
 
-    def _list(self, database: str, **arguments: Any) -> list[dict[str, Any]]:
-        # PyMongo's own method always asks the primary, which may be out of reach.
-        cursor = self.client.get_database(database, wire.VALUES).cursor_command(
-            "listCollections", read_preference=self.client.read_preference, **arguments
-        )
-        with cursor:
-            return list(cursor)
+    def _list(
+        self, database: str, command: str, value: object = 1, **arguments: Any
+    ) -> list[dict[str, Any]]:
+        """PyMongo's own methods always ask the primary, which may be out of reach."""
+
+        def ask() -> list[dict[str, Any]]:
+            with self.client.get_database(database, wire.VALUES).cursor_command(
+                command, value, read_preference=self.client.read_preference, **arguments
+            ) as cursor:
+                return list(cursor)
+
+        return retried(ask)
 
     def indexes(self, database: str, name: str) -> list[dict[str, Any]] | None:
         """None if they cannot be listed."""
         try:
-            return list(
-                self.client.get_database(database, wire.VALUES).cursor_command(
-                    "listIndexes", name, read_preference=self.client.read_preference
-                )
-            )
+            return self._list(database, "listIndexes", name)
         except OperationFailure:
             return None
 
@@ -154,7 +180,7 @@ class Server:
         def ask() -> Statistics:
             listed = self.indexes(database, name)
             indexes = [_index(index) for index in listed or () if not index.get("hidden")]
-            count = self.client[database][name].estimated_document_count()
+            count = retried(self.client[database][name].estimated_document_count)
             return Statistics(count, None if listed is None else tuple(indexes))
 
         # Counting a view runs it.
@@ -163,8 +189,8 @@ class Server:
     def shard_key(self, database: str, name: str) -> str:
         """Its first field if the collection is known to be sharded by ranges, else `_id`."""
         try:
-            known = self.sharded and self.client.config.collections.find_one(
-                {"_id": f"{database}.{name}"}
+            known = self.sharded and retried(
+                lambda: self.client.config.collections.find_one({"_id": f"{database}.{name}"})
             )
         except OperationFailure:
             return "_id"

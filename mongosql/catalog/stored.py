@@ -11,6 +11,7 @@ from mongosql.catalog.server import CATALOG, NOT_THERE, UNAUTHORIZED, Server
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.inference.mapping import Declared, Mapping, ParseType, column_type, parse_pipeline
 from mongosql.scan import wire
+from mongosql.scan.retry import retried
 from mongosql.schema import Field
 from mongosql.sqltext import fold
 from mongosql.tokens import Words, tokenize
@@ -29,7 +30,9 @@ class StoredMappings:
 
     def _find(self, database: str, filter: dict[str, Any]) -> list[dict[str, Any]]:
         try:
-            return list(self._collection(database).find(filter, {"counters": False}))
+            return retried(
+                lambda: list(self._collection(database).find(filter, {"counters": False}))
+            )
         except InvalidName:
             return []
         except OperationFailure as failure:

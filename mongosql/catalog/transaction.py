@@ -10,6 +10,7 @@ from pymongo.errors import PyMongoError
 from pymongo.read_concern import ReadConcern
 from pymongo.read_preferences import ReadPreference
 
+from mongosql import forks
 from mongosql.catalog.server import Server
 from mongosql.errors import NotSupportedError, OperationalError
 from mongosql.scan.wire import Shared
@@ -30,6 +31,11 @@ class Transaction:
         self._aborted = False
         self._id = str(uuid.uuid4())
         self._applied = ""  # Why some writes since the last commit can no longer be undone.
+        forks.renew(self)
+
+    def after_fork(self) -> None:
+        self.shared, self._begun, self._aborted, self._applied = None, False, False, ""
+        self._abort()
 
     @property
     def wanted(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import duckdb
 from cachetools import LRUCache, TTLCache
 
+from mongosql import forks
 from mongosql.catalog.catalog import Catalog
 from mongosql.catalog.server import Address, Server
 from mongosql.engine.duck import Duck
@@ -27,13 +28,19 @@ class Context:
         self.catalog = Catalog(Server(uri, client_options, database), options, duckdb.sqltype)
         self.measured: TTLCache[Hashable, Any] = TTLCache(maxsize=1000, ttl=600)
         self.frames: dict[str, Frame] = {}  # By folded name.
+        self.duck = Duck(options)
+        self._start_caches()
+        self._finalizer = weakref.finalize(self, _abandon, self.catalog, self.duck)
+        forks.renew(self)
+
+    def _start_caches(self) -> None:
         self.queries: LRUCache[Hashable, Prepared] = LRUCache(
             CACHED_CHARACTERS, lambda prepared: weight(prepared.text)
         )
-
-        self.duck = Duck(options)
         self.empty_tables = EmptyTables(self.duck)
-        self._finalizer = weakref.finalize(self, _abandon, self.catalog, self.duck)
+
+    def after_fork(self) -> None:
+        self._start_caches()
 
     @property
     def mode(self) -> Mode:
@@ -47,7 +54,7 @@ class Context:
 def _close(catalog: Catalog, duck: Duck) -> None:
     catalog.transaction.fail()
     for server in catalog.names.servers.values():
-        server.client.close()
+        server.close()
     duck.close()
 
 

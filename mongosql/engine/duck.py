@@ -1,5 +1,6 @@
 """A connection's DuckDB: how it is set up, and what it knows about functions and types."""
 
+import contextlib
 import functools
 import re
 import shutil
@@ -8,7 +9,9 @@ from typing import Any
 
 import duckdb
 
+from mongosql import forks
 from mongosql.errors import ProgrammingError
+from mongosql.lazy import cached_property
 from mongosql.options import Options
 from mongosql.pushdown.facts import Functions
 
@@ -22,15 +25,21 @@ class Duck:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._external = options.external_access
-        self._settings: list[str] = []
+        self._settings: list[str] = []  # For each cursor,
+        self._setup: list[str] = []  # and for each database: extensions and secrets.
         self.means_otherwise = False
+        forks.renew(self)
 
-    @functools.cached_property
+    def after_fork(self) -> None:
+        vars(self).pop("_root", None)
+        vars(self).pop("folder", None)
+
+    @cached_property
     def folder(self) -> str:
         """For what does not fit in memory."""
         return tempfile.mkdtemp(prefix="mongosql-")
 
-    @functools.cached_property
+    @cached_property
     def _root(self) -> duckdb.DuckDBPyConnection:
         config: dict[str, Any] = {
             "python_enable_replacements": False,
@@ -46,6 +55,9 @@ class Duck:
         root.execute("SET GLOBAL TimeZone = 'UTC'")
         if not self._external:
             root.execute("SET enable_external_access = false; SET lock_configuration = true")
+        for statement in self._setup:
+            with contextlib.suppress(duckdb.InvalidInputException):  # A stored secret is there.
+                root.execute(statement)
         return root
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
@@ -63,7 +75,9 @@ class Duck:
             )
         with self.cursor() as cursor:
             cursor.execute(sql)
-        if setting is not None:
+        if setting is None:
+            self._setup.append(sql)
+        else:
             self._settings.append(sql)
             self.means_otherwise |= not _HARMLESS.fullmatch(setting.lower())
 

@@ -11,13 +11,14 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import NamedTuple, TypeVar
 
-from mongosql import errors
+from mongosql import errors, forks
 from mongosql.engine.translate import translated
 from mongosql.scan.control import CLOSED, Control
 
 T = TypeVar("T")
 
 CANCELLED = "The statement was cancelled."
+INHERITED = "The result belongs to the process that this one was forked from; execute it again."
 
 TICK = 0.2  # seconds between reports of progress
 
@@ -47,6 +48,11 @@ class Execution:
         self._spent = 0.0
         self._parts: weakref.WeakSet[Execution] = weakref.WeakSet()
         self._cleanups: list[Callable[[], object]] = []
+        forks.renew(self)
+
+    def after_fork(self) -> None:
+        self.control, self._parts, self._cleanups = Control(), weakref.WeakSet(), []
+        self.control.stop(INHERITED)
 
     def call(self, work: Callable[[], T]) -> T:
         """Do the work on another thread, so that this one is free for Ctrl-C and the clock.

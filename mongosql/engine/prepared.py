@@ -1,12 +1,12 @@
 """What is remembered of a query between its runs."""
 
-import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from cachetools import LRUCache, cached
 from sqlglot import exp
 
+from mongosql import forks
 from mongosql.engine.duck import functions
 from mongosql.engine.result import Heading, Result
 from mongosql.engine.statements import Statement
@@ -24,7 +24,7 @@ def weight(text: Text) -> int:
 
 
 # For the whole process, since a pool's connections run the same statements.
-@cached(LRUCache(CACHED_CHARACTERS, weight), lock=threading.Lock())
+@cached(LRUCache(CACHED_CHARACTERS, weight), lock=forks.lock())
 def _parse(sql: str, parameters: tuple[int, ...], parse: bool) -> Text:
     return Text(sql, parameters, parse)
 

@@ -19,9 +19,10 @@ from mongosql.pushdown.plan import FAULT, Scan, Walk
 from mongosql.scan import reader, wire
 from mongosql.scan.decoder import decoder
 from mongosql.scan.layout import Decoded, Layout
+from mongosql.scan.retry import is_passing
 
 KEY_READERS = 2  # for the batches of a long $in
-_NOT_THE_PIPELINE = (13, 43, 50, 237, 239, 246, 11601)  # Refused, lost, timed out or killed.
+_NOT_THE_PIPELINE = (13, 50, 239, 246, 11601)  # Refused, timed out, too old or killed.
 
 
 class Fault(Exception):
@@ -63,6 +64,17 @@ def request(scan: Scan, filter: Document, options: Mapping[str, object]) -> wire
     return wire.Request([{"$match": filter}] * bool(filter) + list(scan.stages), options)
 
 
+def _in_order(
+    scan: Scan, filter: Document, options: Mapping[str, object], key: str
+) -> wire.Request:
+    """A range is read along its index anyway, and with that order stated it can be resumed."""
+    stages = list(scan.stages)
+    by_id = key == "_id" and all(stage.get("$project", {}).get("_id") in (0, 1) for stage in stages)
+    if by_id:
+        stages = [{"$project": {**stage["$project"], "_id": 1}} for stage in stages]
+    return wire.Request([{"$match": filter}, {"$sort": {key: 1}}, *stages], options, by_id)
+
+
 def walk_requests(scan: Scan, walk: Walk) -> list[wire.Request]:
     """The search for misfits, then each part of the order."""
     first = {"$sort": {walk.column.key: walk.direction}}
@@ -85,15 +97,17 @@ class Reading:
         self._computes = scan.row.field(FAULT) is not None and bool(scan.stages)
 
     def batches(
-        self, access: Access, ranges: list[Document], elsewhere: Elsewhere | None = None
+        self, access: Access, key: str, ranges: list[Document], elsewhere: Elsewhere | None = None
     ) -> Generator[pa.RecordBatch]:
-        """`ranges` divide the collection among readers."""
+        """`ranges` of the key divide the collection among readers."""
         scan, started = self.scan, time.perf_counter()
         self.report.access = access
         filters = [filter for filter in access.filters if filter != NEVER.filter]
         options = {k: v for k, v in access.options.items() if k != "hint" or len(ranges) < 2}
         requests = [
-            request(scan, all_of([Match(filter), Match(part)]).filter, options)
+            _in_order(scan, all_of([Match(filter), Match(part)]).filter, options, key)
+            if part
+            else request(scan, filter, options)
             for filter in filters
             for part in ranges
         ]
@@ -110,7 +124,8 @@ class Reading:
         except OperationFailure as failure:
             hinted = scan.walk or isinstance(options.get("hint"), str)  # The index may be gone.
             computed = self._computes or hinted or any(Match(f).uses("$expr") for f in filters)
-            if computed and self._misfits.may_restart and failure.code not in _NOT_THE_PIPELINE:
+            ours = computed and not (is_passing(failure) or failure.code in _NOT_THE_PIPELINE)
+            if ours and self._misfits.may_restart:
                 raise Fault from failure
             raise
         finally:

@@ -4,14 +4,15 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 from duckdb.sqltypes import BOOLEAN, VARCHAR, DuckDBPyType
 
+from mongosql import forks
 from mongosql.engine.execution import Execution
 from mongosql.errors import NotSupportedError
+from mongosql.lazy import cached_property
 
 Row = tuple[Any, ...]
 
@@ -66,6 +67,7 @@ class Result:
 
     def continue_with(self, execution: Execution, rest: Iterator[pa.RecordBatch]) -> None:
         self._rest = execution, rest
+        forks.protect(rest)
         self._finalizer = weakref.finalize(self, execution.abandon)
         self._finalizer.atexit = False
 

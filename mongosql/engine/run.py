@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
 
 import duckdb
 import pyarrow as pa
@@ -19,6 +18,7 @@ from mongosql.engine.statements import INFORMATION_SCHEMA
 from mongosql.engine.translate import as_duckdb_error
 from mongosql.engine.workspace import Frame, Workspace
 from mongosql.errors import NotSupportedError
+from mongosql.lazy import cached_property
 from mongosql.pushdown import planner
 from mongosql.pushdown.facts import Folded
 from mongosql.pushdown.plan import Plan, whole_scan

@@ -80,7 +80,7 @@ class Scans:
             if reading.scan.table.place.start:
                 yield from reading.of_events(self.events)
                 return
-            ranges = [dict[str, Any]()]
+            key, ranges = "_id", [dict[str, Any]()]
             if access.readers > 1 and not reading.channel.shared:
                 place = reading.scan.table.place
                 key = self._context.catalog.server(place).shard_key(
@@ -97,7 +97,7 @@ class Scans:
             remote = None
             if scan.reduction or (len(ranges) > 1 and self._facts.on_workers(scan.table)):
                 remote = cluster.Remote(self._context, scan, reading.channel, self._parameters)
-            yield from reading.batches(access, ranges, remote.read if remote else None)
+            yield from reading.batches(access, key, ranges, remote.read if remote else None)
         except Exception as error:
             self.failure = self.failure or error
             raise

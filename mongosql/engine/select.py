@@ -23,7 +23,7 @@ from mongosql.engine.run import Given, Run, Unplannable, log
 from mongosql.engine.spill import collect
 from mongosql.engine.statements import Statement
 from mongosql.engine.workspace import Frame
-from mongosql.errors import NotSupportedError, ProgrammingError
+from mongosql.errors import NotSupportedError, ProgrammingError, ScanLost
 from mongosql.pushdown.plan import Plan
 from mongosql.scan.wire import Finder
 from mongosql.schema import Place
@@ -33,6 +33,7 @@ T = TypeVar("T")
 
 ANALYZE_AFTER = 3  # widenings of one table; one pass on the server then finds all the rest
 MAX_ATTEMPTS = 50
+MAX_LOSSES = 5  # of scans that could not be resumed
 
 
 def prepare(context: Context, statement: Statement) -> Prepared:
@@ -62,8 +63,8 @@ def attempt(
     given: Given | None = None,
     planned: bool = True,
 ) -> T:
-    """Bind, plan and run, and start again whenever the data proves a schema or a plan wrong."""
-    compute = True
+    """Bind, plan and run. Start again if a schema or a plan proves wrong, or a scan is lost."""
+    compute, losses = True, 0
     widenings: Counter[Place] = Counter()
     for number in itertools.count(1):
         run = Run(call, prepared, given or {}, number < MAX_ATTEMPTS)
@@ -80,6 +81,9 @@ def attempt(
         except Fault:
             call.catalog.names.servers[""].forget()  # An index may be gone.
             compute = False
+        except ScanLost:
+            if (losses := losses + 1) >= MAX_LOSSES:
+                raise
         except Unplannable as reason:
             log.warning("A query runs over full scans, since its plan failed: %s", reason)
             planned = False

@@ -1,7 +1,6 @@
 """A change stream whose batches stay bytes. It outlives its cursors."""
 
 import contextlib
-import time
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,9 +10,10 @@ from pymongo.errors import OperationFailure, PyMongoError
 from mongosql.errors import HistoryLost, InternalError
 from mongosql.scan import wire
 from mongosql.scan.control import Control
+from mongosql.scan.reply import Reply
+from mongosql.scan.retry import Patience
 
 BATCH = 10_000
-MAX_RESUMES = 20  # in a row, without a batch between them
 _HISTORY_LOST = 286
 _STARTS = ("startAfter", "startAtOperationTime")
 # A token starts with a type byte and the cluster time, in hexadecimal digits.
@@ -26,7 +26,7 @@ class Events(NamedTuple):
     exhausted: bool = False  # The server has looked for more, and found none.
 
 
-class _Reply(wire.Reply):
+class _Reply(Reply):
     """Its one item is there even for an empty batch, whose token shows progress."""
 
     __slots__ = ()
@@ -58,7 +58,7 @@ def watch(
     watched: Any = database[names[1]] if len(names) > 1 else database
     options = {**options, **({} if names else {"allChangesForCluster": True})}
     start = {key: options.pop(key) for key in _STARTS if key in options}
-    resumes = 0
+    patience = Patience()
     while True:
         pipeline = [{"$changeStream": options | start}, *stages]
         resumed = start.get("startAfter", {}).get("_data")
@@ -69,7 +69,8 @@ def watch(
                 )
                 with contextlib.closing(cursor):
                     for events in cursor:
-                        start, resumes = {"startAfter": {"_data": events.token}}, 0
+                        start = {"startAfter": {"_data": events.token}}
+                        patience.renew()
                         # A member that lags may not even have reached where we resumed.
                         yield (
                             events._replace(exhausted=False) if events.token == resumed else events
@@ -83,10 +84,7 @@ def watch(
                     "MongoDB's oplog no longer reaches back to where the change stream stands;"
                     " start at a later time, and give the oplog more room with replSetResizeOplog."
                 ) from error
-            passing = wire.is_passing(error) or error.has_error_label("ResumableChangeStreamError")
-            if not passing or (resumes := resumes + 1) > MAX_RESUMES:
-                raise
-            time.sleep(0.02 * resumes)
+            patience.bear(error)
 
 
 def time_of(token: str) -> int:

@@ -11,9 +11,10 @@ from typing import Any
 import pymongo
 from pymongo import MongoClient
 from pymongo.client_session import ClientSession
-from pymongo.errors import ConnectionFailure, PyMongoError
+from pymongo.errors import PyMongoError
 
 from mongosql.errors import OperationalError
+from mongosql.scan.retry import is_passing
 
 CLOSED = "The result was closed before its end."
 PATIENCE = 3.0  # seconds to wait for a server that does not answer
@@ -61,8 +62,9 @@ class Control:
             yield session
         except PyMongoError as error:
             self.check()  # The server's word for it would be "interrupted".
-            if isinstance(error, ConnectionFailure) and not (borrowed or error.timeout):
-                _kill(session)  # PyMongo leaves the cursor of a broken connection open.
+            if is_passing(error) and not borrowed:
+                # PyMongo takes the cursor for closed, and picks at random among equal servers.
+                _kill(session, 1 + 4 * max(len(client.nodes) - 1, 0))
             raise
         finally:
             with self._lock:
@@ -116,9 +118,10 @@ class Control:
                     _kill(session)
 
 
-def _kill(session: ClientSession) -> None:
+def _kill(session: ClientSession, times: int = 1) -> None:
     client = session.client
     with contextlib.suppress(PyMongoError), pymongo.timeout(1):
-        client.admin.command(
-            "killSessions", [session.session_id], read_preference=client.read_preference
-        )
+        for _ in range(times):
+            client.admin.command(
+                "killSessions", [session.session_id], read_preference=client.read_preference
+            )

@@ -1,25 +1,27 @@
 """Server cursors whose batches stay bytes."""
 
 import contextlib
-import re
-import struct
+import functools
+import itertools
 import threading
-from collections.abc import Callable, Generator, ItemsView, Iterable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import bson
+import pymongo
 from bson import json_util
 from bson.codec_options import CodecOptions, DatetimeConversion
-from bson.raw_bson import RawBSONDocument
 from pymongo import MongoClient
 from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
-from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
+from pymongo.errors import AutoReconnect
 
-from mongosql.scan import elements
+from mongosql.scan import elements, resume
 from mongosql.scan.control import Control
-from mongosql.schema import Tag
+from mongosql.scan.reply import EMPTY, RAW
+from mongosql.scan.resume import Batches
 
 Client = MongoClient[dict[str, Any]]
 Stage = Mapping[str, Any]
@@ -29,90 +31,18 @@ Stage = Mapping[str, Any]
 FIRST_BATCH = 2_000
 LATER_BATCHES = 65_536
 
-# A cursor that is gone, and the codes after which MongoDB's drivers retry a read.
-_PASSING = {43, 175, 237, 6, 7, 89, 91, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436}
+MEMBER_PATIENCE = 2  # seconds for the server that holds a cursor to be heard from again
 
-_KEY = re.compile(rb"[^\0]*\0")
-_USUAL_START = re.compile(rb"(?s).{4}\x03cursor\0(.{4})\x04(firstBatch|nextBatch)\0")
-_LENGTH = struct.Struct("<i")
-_EMPTY = bson.encode({})
-_ENVELOPE: CodecOptions[dict[str, Any]] = CodecOptions(unicode_decode_error_handler="replace")
-VALUES = _ENVELOPE.with_options(datetime_conversion=DatetimeConversion.DATETIME_MS)
+VALUES: CodecOptions[dict[str, Any]] = CodecOptions(
+    unicode_decode_error_handler="replace", datetime_conversion=DatetimeConversion.DATETIME_MS
+)
 EXTENDED_JSON = json_util.JSONOptions(
     json_mode=json_util.JSONMode.RELAXED, datetime_conversion=DatetimeConversion.DATETIME_AUTO
 )
 
 
-class Reply(RawBSONDocument):
-    """A reply that shows PyMongo a batch of one item: the bytes of the whole array.
-
-    PyMongo then builds no object per document, and still does all else that a cursor needs: read
-    preference and concern, retries, sending getMore to the server that holds the cursor, closing.
-    """
-
-    __slots__ = ("_fields",)
-
-    def __init__(self, data: bytes, codec_options: CodecOptions[Any] | None = None) -> None:
-        super().__init__(data, codec_options)
-        view = memoryview(data)
-        place = _locate_batch(view)
-        if place is None:
-            self._fields = bson.decode(view, _ENVELOPE)
-            return
-        cursor, key, start = place
-        stop = start + _LENGTH.unpack_from(view, start)[0]
-        envelope = bytearray().join([view[:start], _EMPTY, view[stop:]])
-        removed = len(view) - len(envelope)
-        for at in (0, cursor):
-            _LENGTH.pack_into(envelope, at, _LENGTH.unpack_from(view, at)[0] - removed)
-        self._fields = bson.decode(envelope, _ENVELOPE)
-        if removed:
-            self._fields["cursor"][key.decode()] = [view[start:stop]]
-
-    def __getitem__(self, key: str) -> Any:
-        return self._fields[key]
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._fields
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return self._fields.get(key, default)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._fields)
-
-    def __len__(self) -> int:
-        return len(self._fields)
-
-    def items(self) -> ItemsView[str, Any]:
-        return self._fields.items()
-
-
-def _locate_batch(reply: memoryview) -> tuple[int, bytes, int] | None:
-    """The start of the cursor document, and the key and start of its batch."""
-    if usual := _USUAL_START.match(reply):
-        return usual.start(1), bytes(usual[2]), usual.end()
-    cursor = _locate(reply, 0, (b"cursor",))
-    batch = cursor and _locate(reply, cursor[1], (b"firstBatch", b"nextBatch"))
-    return (cursor[1], *batch) if cursor and batch else None
-
-
-def _locate(view: memoryview, document: int, keys: Sequence[bytes]) -> tuple[bytes, int] | None:
-    """The key and start of the first of a document's elements that has one of the keys."""
-    at, end = document + 4, document + elements.length(view, document) - 1
-    while at < end and (found := _KEY.match(view, at + 1)):
-        key, start = bytes(found.group())[:-1], found.end()
-        at = elements.value_end(view, Tag(view[at]), start, end)
-        if key in keys:
-            return key, start
-    return None
-
-
-_RAW: CodecOptions[Any] = CodecOptions(document_class=Reply)
-
-
 def raw_collection(client: Client, database: str, name: str) -> Collection[Any]:
-    return client.get_database(database, codec_options=_RAW)[name]
+    return client.get_database(database, codec_options=RAW)[name]
 
 
 @dataclass(frozen=True)
@@ -121,6 +51,7 @@ class Request:
 
     pipeline: Sequence[Stage]
     options: Mapping[str, Any] = field(default_factory=dict)
+    by_id: bool = False  # It gives stored documents in the order of `_id`, which they keep.
 
 
 class Shared(NamedTuple):
@@ -140,28 +71,41 @@ class Channel:
     prefix: Sequence[Stage] = ()
     shared: Shared | None = None
 
-    def batches(
-        self, request: Request, next_size: Callable[[], int] | None = None
-    ) -> Generator[tuple[memoryview, bool]]:
-        """Each batch as a BSON array, and whether the server holds more."""
-        options = {**self.options, **request.options}
-        options["batchSize"] = next_size() if next_size else FIRST_BATCH
+    def batches(self, request: Request, next_size: Callable[[], int] | None = None) -> Batches:
+        """Each batch as a BSON array, and whether the server holds more. It outlives cursors."""
+
+        def size(number: int) -> int:
+            return next_size() if next_size else LATER_BATCHES if number else FIRST_BATCH
+
+        fetch = functools.partial(self._fetch, {**self.options, **request.options})
+        pipeline = [*self.prefix, *request.pipeline]
+        if self.shared:  # Its transaction ends with the cursor.
+            return fetch(pipeline, size)
+        resumed = resume.after_last_id if request.by_id else resume.by_replay
+        return resumed(fetch, pipeline, size)
+
+    def _fetch(
+        self, options: Mapping[str, Any], pipeline: Sequence[Stage], size: Callable[[int], int]
+    ) -> Batches:
+        client = self.collection.database.client
         borrowed, turn = self.shared or (None, contextlib.nullcontext())
-        with self.control.session(self.collection.database.client, borrowed) as session:
+        with self.control.session(client, borrowed) as session:
             with turn:
-                pipeline = [*self.prefix, *request.pipeline]
-                cursor = self.collection.aggregate(pipeline, session, **options)
+                cursor = self.collection.aggregate(pipeline, session, batchSize=size(0), **options)
             try:
-                while True:
+                for number in itertools.count(1):
                     with turn:
                         array = next(cursor, None)
                     if array is None:
                         return
                     yield array, bool(cursor.cursor_id)
                     self.control.check()
-                    cursor.batch_size(next_size() if next_size else LATER_BATCHES)
+                    if cursor.cursor_id:
+                        cursor.batch_size(size(number))
+                        _await_member(client, cursor.address)
             finally:
-                with turn:
+                gone = cursor.cursor_id and cursor.address not in client.nodes
+                with turn, pymongo.timeout(0.1 if gone else None):
                     cursor.close()
 
     def documents(
@@ -173,11 +117,13 @@ class Channel:
                     yield element.value
 
 
-def is_passing(error: PyMongoError) -> bool:
-    """Whether the same read may well succeed on a new cursor."""
-    if isinstance(error, OperationFailure):
-        return error.code in _PASSING
-    return isinstance(error, ConnectionFailure) and not error.timeout
+def _await_member(client: Client, address: tuple[str, int | None] | None) -> None:
+    """PyMongo would wait for it for all of serverSelectionTimeoutMS, though others can serve."""
+    deadline = time.monotonic() + MEMBER_PATIENCE
+    while address not in client.nodes:
+        if time.monotonic() > deadline:
+            raise AutoReconnect("the server that holds the cursor does not answer")
+        time.sleep(0.05)
 
 
 def as_values(document: bytes) -> dict[str, Any]:
@@ -188,7 +134,7 @@ def as_values(document: bytes) -> dict[str, Any]:
 def as_array(documents: Iterable[bytes]) -> bytes:
     """Documents as a batch."""
     body = b"".join(b"\x03\0" + document for document in documents)
-    return _LENGTH.pack(len(body) + 5) + body + b"\0"
+    return (len(body) + 5).to_bytes(4, "little") + body + b"\0"
 
 
 class Finder:
@@ -219,7 +165,7 @@ class Finder:
                 {**self._command, "filter": filter},
                 session=session,
                 read_preference=self._client.read_preference,
-                codec_options=_RAW,
+                codec_options=RAW,
             )
             cursor = reply["cursor"]
             if cursor["id"]:
@@ -228,4 +174,4 @@ class Finder:
                     kill, session=session, read_preference=self._client.read_preference
                 )
                 return None
-        return cursor["firstBatch"][0] if cursor["firstBatch"] else memoryview(_EMPTY)
+        return cursor["firstBatch"][0] if cursor["firstBatch"] else memoryview(EMPTY)

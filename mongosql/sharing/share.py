@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator
 
 import pyarrow as pa
 
+from mongosql import forks
 from mongosql.engine.call import Call
 from mongosql.engine.result import Result, Row
 from mongosql.engine.rows import Rows
@@ -64,6 +65,11 @@ class _Steps(Result):
         empty.close()
         self._source = source
         self._paused = self._ended = self._broken = False
+        forks.renew(self)
+
+    def after_fork(self) -> None:
+        """The leases stay with the parent."""
+        self._source, self._broken = (None for _ in ()), True
 
     def next_batch(self) -> pa.RecordBatch | None:
         if self._held:

@@ -26,7 +26,7 @@ QUEUED_BATCHES = 8
 # at which the decision arrived. So a copy stays this far behind the events that it knows of.
 SHARD_MARGIN = 2 << 32
 
-_WRITES = pa.array(["insert", "update", "replace", "delete"])
+_WRITES = ["insert", "update", "replace", "delete"]
 _EVENT = schema.struct(
     [
         Field("token", ("_id", "_data"), schema.VARCHAR),
@@ -110,7 +110,9 @@ class Feed:
             }
         )
         new = pc.greater(table["time"], as_text(self._after))
-        others = table.filter(pc.and_(new, pc.invert(pc.is_in(batch["operation"], _WRITES))))
+        others = table.filter(
+            pc.and_(new, pc.invert(pc.is_in(batch["operation"], pa.array(_WRITES))))
+        )
         if others.num_rows:
             named = Place(*(others[name][0].as_py() for name in _DOCUMENT[:2]))
             raise dropped(named if named in self._places else " or ".join(map(str, self._places)))

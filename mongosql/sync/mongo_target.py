@@ -166,7 +166,7 @@ class MongoTarget(Target):
 
     def close(self) -> None:
         self._session.end_session()
-        self._server.client.close()
+        self._server.close()
 
 
 def _key_field(bound: Bound) -> str:

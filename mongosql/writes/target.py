@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 from bson import ObjectId
@@ -17,6 +16,7 @@ from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference import search
 from mongosql.inference.mapping import READERS, Declared
 from mongosql.inference.shape import Shape
+from mongosql.lazy import cached_property
 from mongosql.schema import Field, Kind, Origin, Table, Tag, Type, column_path, dotted
 from mongosql.sqltext import fold, literal
 from mongosql.writes.documents import REMOVE, Computed, Path

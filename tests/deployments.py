@@ -1,0 +1,165 @@
+"""Deployments of several processes, and secured ones, all on loopback."""
+
+import contextlib
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import pymongo
+import trustme
+from pymongo.errors import PyMongoError
+from servers import eventually
+
+from mongosql import localserver
+from mongosql.localserver import Process
+
+SMALL = ["--wiredTigerCacheSizeGB=0.25", "--setParameter=enableTestCommands=1"]
+HASTY = ["--setParameter=shutdownTimeoutMillisForSignaledShutdown=100"]
+
+
+@contextlib.contextmanager
+def _processes():
+    """A function that starts one. All end with the block."""
+    with tempfile.TemporaryDirectory(prefix="mongosql-") as folder, contextlib.ExitStack() as stack:
+
+        def start(*arguments, program="mongod"):
+            path = localserver.find_mongod().resolve().with_name(program)
+            return stack.enter_context(Process(path, Path(folder), arguments))
+
+        start.folder = Path(folder)
+        yield start
+
+
+@contextlib.contextmanager
+def single(*arguments):
+    with _processes() as start:
+        yield start(*SMALL, *arguments)
+
+
+class ReplicaSet(NamedTuple):
+    members: list
+    uri: str
+
+    def states(self):
+        """What each member says of itself, or nothing if it is down."""
+        states = []
+        for member in self.members:
+            with pymongo.MongoClient(member.uri, serverSelectionTimeoutMS=300) as client:
+                try:
+                    states.append(client.admin.command("hello"))
+                except PyMongoError:
+                    states.append({})
+        return states
+
+    def primary(self):
+        def find():
+            return [
+                m
+                for m, s in zip(self.members, self.states(), strict=True)
+                if s.get("isWritablePrimary")
+            ]
+
+        return eventually(find, 60)[0]
+
+    def settle(self):
+        eventually(
+            lambda: all(s.get("isWritablePrimary") or s.get("secondary") for s in self.states()), 60
+        )
+        self.primary()
+
+    def step_down(self):
+        """Returns once another member is the primary."""
+        old = self.primary()
+        with pymongo.MongoClient(old.uri) as client:
+            client.admin.command("replSetStepDown", 11, secondaryCatchUpPeriodSecs=10)
+        assert self.primary() is not old
+
+
+@contextlib.contextmanager
+def three_members(*arguments):
+    with _processes() as start:
+        members = [
+            start("--replSet=three", "--oplogSize=200", *SMALL, *HASTY, *arguments)
+            for _ in range(3)
+        ]
+        localserver.initiate(
+            "three",
+            members[0],
+            members=[{"_id": n, "host": member.address} for n, member in enumerate(members)],
+            settings={"electionTimeoutMillis": 3000, "heartbeatIntervalMillis": 500},
+        )
+        hosts = ",".join(member.address for member in members)
+        deployment = ReplicaSet(members, f"mongodb://{hosts}/?replicaSet=three")
+        deployment.settle()
+        yield deployment
+
+
+class Cluster(NamedTuple):
+    routers: list
+    shards: list
+    uri: str
+
+
+@contextlib.contextmanager
+def two_shards():
+    """Behind two mongos."""
+    with _processes() as start:
+
+        def replica_set(name, role):
+            member = start(role, f"--replSet={name}", "--oplogSize=200", *SMALL)
+            localserver.initiate(name, member, writeConcernMajorityJournalDefault=True)
+            return member
+
+        config = replica_set("config", "--configsvr")
+        shards = [replica_set(name, "--shardsvr") for name in ("left", "right")]
+        routers = [
+            start(f"--configdb=config/{config.address}", SMALL[1], program="mongos")
+            for _ in range(2)
+        ]
+        uri = f"mongodb://{','.join(router.address for router in routers)}/"
+        with pymongo.MongoClient(uri) as client:
+            for name, shard in zip(("left", "right"), shards, strict=True):
+                client.admin.command("addShard", f"{name}/{shard.address}", name=name)
+            client.admin.command("balancerStop")
+        yield Cluster(routers, shards, uri)
+
+
+class Secured(NamedTuple):
+    address: str
+    authority: str  # The paths of certificates.
+    client: str
+    stranger: str  # Of another authority.
+
+
+@contextlib.contextmanager
+def with_tls():
+    with _processes() as start:
+        authority, names = trustme.CA(), ["authority", "server", "client", "stranger"]
+        pems = [
+            authority.cert_pem,
+            authority.issue_cert(
+                "127.0.0.1", organization_name="servers"
+            ).private_key_and_cert_chain_pem,
+            authority.issue_cert("client.test", common_name="ann").private_key_and_cert_chain_pem,
+            trustme.CA().issue_cert("client.test").private_key_and_cert_chain_pem,
+        ]
+        paths = [str(start.folder / f"{name}.pem") for name in names]
+        for pem, path in zip(pems, paths, strict=True):
+            pem.write_to_path(path)
+        server = start(
+            *SMALL,
+            "--tlsMode=requireTLS",
+            f"--tlsCAFile={paths[0]}",
+            f"--tlsCertificateKeyFile={paths[1]}",
+        )
+        yield Secured(server.address, paths[0], *paths[2:])
+
+
+@contextlib.contextmanager
+def with_logins():
+    """The server, and a client that may do anything."""
+    with single("--auth") as server:
+        with pymongo.MongoClient(server.uri) as first:
+            first.admin.command("createUser", "root", pwd="root", roles=["root"])
+        with pymongo.MongoClient(server.uri, username="root", password="root") as root:
+            yield server, root
