@@ -139,7 +139,9 @@ class Dialect(Reflection, default.DefaultDialect):
 class SrvDialect(Dialect):
     driver = "srv"
     scheme = "mongodb+srv"
+    # SQLAlchemy looks for these in the class itself.
     supports_statement_cache = True
+    import_dbapi = vars(Dialect)["import_dbapi"]
 
 
 def _driver(connection: Any) -> mongosql.Connection:

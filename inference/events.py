@@ -11,6 +11,7 @@ from bson import Timestamp, json_util
 from mongosql import schema
 from mongosql.errors import ProgrammingError
 from mongosql.scan import elements
+from mongosql.scan.wire import JSON_FAULTS
 from mongosql.schema import Field, Tag, Type
 
 NOW = "now"
@@ -55,7 +56,7 @@ def _start(start: str) -> dict[str, Any]:
         return {}
     if re.fullmatch(r"82([0-9A-F]{2}){10,}", start, re.IGNORECASE):
         return {"startAfter": {"_data": start.upper()}}
-    with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError):
+    with contextlib.suppress(*JSON_FAULTS):
         if not start.startswith("{"):
             moment = datetime.fromisoformat(start)
             seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

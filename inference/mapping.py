@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bson import json_util
-from bson.errors import BSONError
 from duckdb.sqltypes import DuckDBPyType
 
 from mongosql import schema
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference.events import WHOLE_DATABASE, stream_options
 from mongosql.inference.flatten import STEPS
-from mongosql.scan.wire import EXTENDED_JSON
+from mongosql.scan.wire import EXTENDED_JSON, JSON_FAULTS
 from mongosql.schema import Field, Kind, Ownership, Tag, Type, dotted
 from mongosql.sqltext import fold, literal, quote
 from mongosql.tokens import Words
@@ -133,6 +132,8 @@ def parse_mapping(words: Words, parse_type: ParseType) -> Mapping:
     """Everything from the mapping's name on."""
     name = words.name("the mapping's name")
     external = _external_name(words) if words.take("EXTERNAL NAME") else [name]
+    if not all([name, *external]):
+        raise ProgrammingError("The name of a mapping, a database or a collection cannot be empty.")
     database = external.pop(0) if len(external) > 1 else None
     columns = words.bracketed(lambda: _column(words, parse_type)) if words.sees("(") else []
     server = fold(words.name("a data connection")) if words.take("DATA CONNECTION") else ""
@@ -232,8 +233,8 @@ def _one_of(*choices: str, several: bool = False) -> Callable[[str, str], str]:
 def parse_pipeline(text: str) -> list[dict[str, Any]]:
     try:
         stages = json_util.loads(text, json_options=EXTENDED_JSON)
-    except (ValueError, TypeError, BSONError) as error:
-        raise ProgrammingError(f"The option pipeline is not Extended JSON: {error}.") from error
+    except JSON_FAULTS as error:
+        raise ProgrammingError(f"The option pipeline is not Extended JSON: {error!r}.") from error
     if not (isinstance(stages, list) and all(isinstance(s, dict) and len(s) == 1 for s in stages)):
         raise ProgrammingError("The option pipeline must be a list of stages.")
     # MongoDB itself allows these nowhere but at the top.

@@ -22,6 +22,7 @@ from mongosql.extras import require
 
 SETTING = "MONGOSQL_MONGOD"
 VERSION = "8.0"
+NEWEST = "newest"
 _THROWAWAY = {"writeConcernMajorityJournalDefault": False}  # No write waits for the disk.
 PATIENCE = 60  # seconds for a server to start or stop
 
@@ -33,7 +34,8 @@ def find_mongod(version: str | None = None) -> Path:
             raise OperationalError(f"{SETTING} is {named}, which is not a program.")
         return Path(found)
     found = None if version else shutil.which("mongod")
-    return Path(found) if found else installed("mongod", f"mongodb {version or VERSION}.*")
+    package = "mongodb" if version == NEWEST else f"mongodb {version or VERSION}.*"
+    return Path(found) if found else installed("mongod", package)
 
 
 def installed(program: str, package: str) -> Path:

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import re
+import string
 from collections.abc import Callable
 from typing import NamedTuple, NoReturn, TypeVar
 
@@ -37,8 +38,8 @@ def tokenize(sql: str) -> list[Token]:
     position = len(data[: starts[0][0]].decode()) if starts else 0
     for (offset, kind), (following, _) in itertools.pairwise([*starts, (len(data), "")]):
         text = data[offset:following].decode()
-        if kind != "comment":
-            tokens.append(Token(sql[position : position + len(text.rstrip())], position, kind))
+        if text and kind != "comment":  # The lexer gives a stray dollar sign twice.
+            tokens.append(Token(sql[position : position + len(text.rstrip(string.whitespace))], position, kind))
         position += len(text)
     return tokens
 

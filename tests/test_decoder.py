@@ -12,7 +12,7 @@ import bson
 import pyarrow as pa
 import pytest
 from bson import Binary, Code, DatetimeMS, Decimal128, Int64, ObjectId, json_util
-from hypothesis import given, reject
+from hypothesis import example, given, reject
 from hypothesis import strategies as st
 
 from mongosql import schema
@@ -50,6 +50,11 @@ VALUES = st.recursive(
     max_leaves=8,
 )
 DOCUMENTS = st.lists(st.dictionaries(KEYS, VALUES, max_size=6), min_size=1, max_size=5)
+SAMPLES = [
+    *(1, Int64(2**62), 0.1, 1e300, Decimal128("-1.5E+33"), Decimal128("0.001"), True, None),
+    *("é\n", ObjectId(bytes(12)), datetime(2024, 2, 29), DatetimeMS(2**62), bson.Timestamp(1, 2)),
+    *(b"x", Binary(b"old", 2), Binary(bytes(16), 4), bson.Regex("a", "i"), Code("f", {"x": [1]})),
+]
 LEAVES = [
     schema.BOOLEAN,
     schema.BIGINT,
@@ -138,6 +143,7 @@ def test_decoders_agree(row, documents):
 
 
 @given(st.lists(VALUES, min_size=1, max_size=20))
+@example(SAMPLES)
 def test_decoders_agree_on_every_value_in_every_type(values):
     assert both(EVERY_WAY, as_array({"a": value} for value in values)) != "corrupt"
 

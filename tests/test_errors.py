@@ -36,6 +36,14 @@ from mongosql import DataError, InterfaceError, NotSupportedError, ProgrammingEr
         ("CREATE TEMP MAPPING order_", ProgrammingError, 'does not exist; did you mean "orders"'),
         ("CREATE TEMP MAPPING orders (a INT, A INT)", ProgrammingError, "two columns"),
         ("CREATE TEMP MAPPING orders (a WHOLE)", ProgrammingError, "WHOLE"),
+        ("CREATE TEMP MAPPING orders (a $) b)", ProgrammingError, "(?i)syntax|type"),
+        ("CREATE TEMP MAPPING orders (a \x85 b)", ProgrammingError, "(?i)syntax|type"),
+        (
+            """CREATE TEMP MAPPING orders OPTIONS (pipeline = '[{"$match": {"$binary": {}}}]')""",
+            ProgrammingError,
+            "not Extended JSON",
+        ),
+        ('CREATE TEMP MAPPING "" EXTERNAL NAME orders', ProgrammingError, "cannot be empty"),
         ("CREATE TEMP MAPPING orders (a BIT)", NotSupportedError, "No BSON type"),
         (
             "CREATE TEMP MAPPING orders OPTIONS ('onMisMach' = 'null')",

@@ -108,16 +108,19 @@ def test_waiting_writes_stay_the_parents(run, db):
 def test_a_fork_while_other_threads_run_statements(run):
     lines = run("""
         done = threading.Event()
+        def work():
+            with mongosql.connect(uri, database, sample_size=10) as own:
+                for n in range(3):
+                    own.execute(f"SELECT sum(_id + {n}) FROM t WHERE _id < 50; DESCRIBE t")
         def busy():
             while not done.is_set():
-                with mongosql.connect(uri, database, sample_size=10) as own:
-                    for n in range(3):
-                        own.execute(f"SELECT sum(_id + {n}) FROM t WHERE _id < 50; DESCRIBE t")
+                work()
+        work()  # Python itself cannot fork while another thread imports a module.
         threads = [threading.Thread(target=busy) for _ in range(3)]
         for thread in threads:
             thread.start()
         try:
-            for _ in range(int(os.environ.get("FORKS", 8))):
+            for _ in range(8):
                 in_child(lambda: show("SELECT sum(_id + 1) FROM t WHERE _id < 4"))
         finally:
             done.set()

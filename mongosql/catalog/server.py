@@ -12,7 +12,7 @@ from pymongo import MongoClient, common
 from pymongo.errors import ConfigurationError, InvalidName, OperationFailure
 
 from mongosql import forks
-from mongosql.errors import InterfaceError, NotSupportedError, suggestion
+from mongosql.errors import InterfaceError, NotSupportedError, OperationalError, suggestion
 from mongosql.lazy import cached_property
 from mongosql.options import Options
 from mongosql.pushdown.facts import Index, Statistics
@@ -235,6 +235,8 @@ def _open(uri: str, options: Mapping[str, Any]) -> wire.Client:
         return MongoClient(uri, **options)
     except (ConfigurationError, InvalidName, ValueError, TypeError, OSError) as error:
         message = str(error)
+        if type(error.__context__).__module__.startswith("dns."):
+            raise OperationalError(f"Cannot reach MongoDB: {message.rstrip('.')}.") from None
     # A password that breaks the URI's syntax comes back in pieces, so no piece may stay.
     secrets = [a or b for a, b in _PASSWORD.findall(uri)]
     secrets += [str(value) for name, value in options.items() if "password" in name.lower()]

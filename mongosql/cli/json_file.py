@@ -7,12 +7,11 @@ from typing import IO, Any
 
 import bson
 from bson import json_util
-from bson.errors import BSONError
 
 from mongosql.errors import DataError
-from mongosql.scan.wire import EXTENDED_JSON
+from mongosql.scan.wire import EXTENDED_JSON, JSON_FAULTS
 
-_FAULTS = (ValueError, TypeError, ArithmeticError, BSONError, RecursionError)
+_FAULTS = (*JSON_FAULTS, RecursionError)
 _DECODER = json.JSONDecoder(
     object_pairs_hook=lambda pairs: json_util.object_pairs_hook(pairs, EXTENDED_JSON)
 )

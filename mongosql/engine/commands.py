@@ -1,11 +1,10 @@
 """Statements that show the catalog, or change something for this connection alone."""
 
-import duckdb
-
 from mongosql.catalog.keys import primary_key, table_indexes
 from mongosql.catalog.names import Name
 from mongosql.catalog.server import Server
 from mongosql.engine.call import Call
+from mongosql.engine.duck import parse_type
 from mongosql.engine.result import Result, text_result
 from mongosql.engine.select import prepare, select
 from mongosql.errors import ProgrammingError
@@ -78,7 +77,7 @@ def describe(call: Call) -> Result:
     rows = [
         (
             field.name,
-            str(duckdb.sqltype(field.type.sql)),
+            str(parse_type(field.type.sql)),
             "NO" if column.required else "YES",
             "PRI" if field in key else None,
             column.default,

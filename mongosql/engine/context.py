@@ -5,13 +5,12 @@ import weakref
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-import duckdb
 from cachetools import LRUCache, TTLCache
 
 from mongosql import forks
 from mongosql.catalog.catalog import Catalog
 from mongosql.catalog.server import Address, Server
-from mongosql.engine.duck import Duck
+from mongosql.engine.duck import Duck, parse_type
 from mongosql.engine.execution import close_all
 from mongosql.engine.prepared import CACHED_CHARACTERS, Prepared, weight
 from mongosql.engine.workspace import EmptyTables, Frame
@@ -25,7 +24,7 @@ class Context:
     ) -> None:
         self.options = options
         self.address = Address(uri, tuple(client_options.items()))
-        self.catalog = Catalog(Server(uri, client_options, database), options, duckdb.sqltype)
+        self.catalog = Catalog(Server(uri, client_options, database), options, parse_type)
         self.measured: TTLCache[Hashable, Any] = TTLCache(maxsize=1000, ttl=600)
         self.frames: dict[str, Frame] = {}  # By folded name.
         self.duck = Duck(options)

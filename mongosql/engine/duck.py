@@ -8,6 +8,7 @@ import tempfile
 from typing import Any
 
 import duckdb
+from duckdb.sqltypes import DuckDBPyType
 
 from mongosql import forks
 from mongosql.errors import ProgrammingError
@@ -89,12 +90,30 @@ class Duck:
 
 
 @functools.cache
+def _plain() -> duckdb.DuckDBPyConnection:
+    """DuckDB's default connection has threads, for which a forked child would wait at its exit."""
+    return duckdb.connect(config={"threads": 1, "async_threads": 0})
+
+
+_plain_lock = forks.lock()
+
+
+def parse_type(sql: str) -> DuckDBPyType:
+    with _plain_lock:
+        return _plain().sqltype(sql)
+
+
+@functools.cache
 def functions() -> Functions:
-    with duckdb.connect() as connection:
-        listed = connection.execute(
-            "SELECT DISTINCT function_name, function_type, stability, macro_definition"
-            " FROM duckdb_functions()"
-        ).fetchall()
+    with _plain_lock:
+        listed = (
+            _plain()
+            .execute(
+                "SELECT DISTINCT function_name, function_type, stability, macro_definition"
+                " FROM duckdb_functions()"
+            )
+            .fetchall()
+        )
     calls = [(name, set(re.findall(r"(\w+)\"?\(", body))) for name, _, _, body in listed if body]
 
     def with_macros(names: set[str]) -> frozenset[str]:

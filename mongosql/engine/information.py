@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-import duckdb
 import pyarrow as pa
 
 from mongosql.catalog.catalog import Catalog
 from mongosql.catalog.names import Name
+from mongosql.engine.duck import parse_type
 from mongosql.errors import ProgrammingError, suggestion
 from mongosql.inference.mapping import Declared
 from mongosql.scan.control import Control
@@ -68,7 +68,7 @@ def _columns(catalog: Catalog, control: Control) -> Rows:
             described = (
                 column.default,
                 "NO" if column.required else "YES",
-                str(duckdb.sqltype(type.sql)),
+                str(parse_type(type.sql)),
             )
             yield database, name, field.name, position, *described, None, *digits
 

@@ -13,6 +13,7 @@ import bson
 import pymongo
 from bson import json_util
 from bson.codec_options import CodecOptions, DatetimeConversion
+from bson.errors import BSONError
 from pymongo import MongoClient
 from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
@@ -38,6 +39,11 @@ VALUES: CodecOptions[dict[str, Any]] = CodecOptions(
 )
 EXTENDED_JSON = json_util.JSONOptions(
     json_mode=json_util.JSONMode.RELAXED, datetime_conversion=DatetimeConversion.DATETIME_AUTO
+)
+# PyMongo's reader checks little, so a malformed value may raise any of these.
+JSON_FAULTS = (
+    *(ValueError, TypeError, LookupError, AttributeError),
+    *(ArithmeticError, AssertionError, BSONError),
 )
 
 

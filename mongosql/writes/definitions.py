@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
-import duckdb
-
 from mongosql.catalog.stored import checked_default
+from mongosql.engine.duck import parse_type
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference.mapping import Declared, column_type
 from mongosql.schema import INT64, SCALARS, Field, Kind, Tag, Type, dotted
@@ -57,7 +56,7 @@ class Definition:
     def read_column(self, words: Words) -> None:
         name = words.name("a column's name")
         text = words.text_until(f'a type for "{name}"', "NULL", "DEFAULT", *_AFTER_TYPE)
-        column = Declared(Field(name, (name,), column_type(duckdb.sqltype(text))))
+        column = Declared(Field(name, (name,), column_type(parse_type(text))))
         while not (words.done or words.sees(",", ")")):
             constraint = words.name("a constraint's name") if words.take("CONSTRAINT") else None
             if kind := words.take("PRIMARY KEY", "UNIQUE"):

@@ -17,7 +17,7 @@ from mongosql.errors import DataError
 from mongosql.inference.mapping import column_type
 from mongosql.inference.shape import Shape
 from mongosql.pushdown.comparisons import stored_forms
-from mongosql.scan.wire import EXTENDED_JSON
+from mongosql.scan.wire import EXTENDED_JSON, JSON_FAULTS
 from mongosql.schema import INT64, INTEGERS, Field, Kind, Tag, Type
 from mongosql.sqltext import quote
 from mongosql.writes.documents import nest
@@ -179,6 +179,6 @@ def _moment(value: date | str) -> datetime:
 
 
 def _json(text: str) -> Any:
-    with contextlib.suppress(ValueError, TypeError):
+    with contextlib.suppress(*JSON_FAULTS):
         return json_util.loads(text, json_options=EXTENDED_JSON)
     raise DataError(f"A JSON value is not valid Extended JSON: {text[:100]}.")

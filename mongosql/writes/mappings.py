@@ -1,9 +1,8 @@
 """CREATE MAPPING and DROP MAPPING."""
 
-import duckdb
-
 from mongosql.catalog.keys import primary_key
 from mongosql.engine.call import Call
+from mongosql.engine.duck import parse_type
 from mongosql.engine.result import Result
 from mongosql.errors import ProgrammingError, suggestion
 from mongosql.inference.mapping import parse_mapping
@@ -16,7 +15,7 @@ def create(call: Call, temporary: bool = False) -> Result:
     if not temporary:
         call.require_writing()
     if_absent = call.words.take("IF NOT EXISTS")
-    mapping = parse_mapping(call.words, duckdb.sqltype)
+    mapping = parse_mapping(call.words, parse_type)
     home = None if temporary else names.require_database()
     if created := bool(home) or replace or fold(mapping.name) not in names.temporary:
         located = names.ruled(names.mapped(mapping, home))
