@@ -36,6 +36,7 @@ class Access:
     options: Mapping[str, Any] = field(default_factory=dict)
     readers: int = 1
     notes: tuple[str, ...] = ()
+    resumable: bool = False  # Rows may be handed out before it ends, so it cannot just start again.
 
 
 def choose_access(
@@ -67,6 +68,17 @@ def choose_access(
         wanted = int(costs.documents * (cost.EXAMINE + cost.SEND) / SECONDS_A_READER)
         count = readers or max(min(wanted, facts.cores(scan.table), MAX_READERS), 1)
     return Access(tuple(filters), options, count, tuple(notes))
+
+
+def outgrows(scan: Scan, access: Access, facts: Facts, buffer_size: int) -> bool:
+    """Whether an unordered scan of stored documents is expected to exceed the buffer."""
+    if scan.staged or scan.walk or not (scan.divisible and scan.table.stored):
+        return False
+    costs = Costs(facts, scan.table)
+    if costs.documents <= cost.SMALL < buffer_size // 1000:  # Not worth a sample.
+        return False
+    size = facts.sample(scan.table).bytes(field.path for field in scan.row.fields)
+    return costs.documents * sum(map(costs.share, access.filters)) * size >= buffer_size
 
 
 def _is_unselective(costs: Costs, filter: Document, share: float) -> bool:

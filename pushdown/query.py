@@ -68,6 +68,14 @@ class Query:
         return {name for node in others if (name := table_name(node)) in self.tables and name}
 
     @cached_property
+    def holds_back(self) -> bool:
+        """Whether it is plain to see that its first row comes only after all its input is read."""
+        if self.root.args.get("group") or self.root.args.get("order"):
+            return True
+        items = self.root.expressions if isinstance(self.root, exp.Select) else ()
+        return any(isinstance(item.unalias(), exp.AggFunc) for item in items)
+
+    @cached_property
     def self_contained(self) -> bool:
         """Whether the schemas alone decide the result's columns. Data decides a PIVOT's."""
         tables = self.root.find_all(exp.Table)

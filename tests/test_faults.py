@@ -102,44 +102,58 @@ def test_a_failure_that_lasts_is_raised_again_and_again(connect, db):
         cursor.fetchone()
 
 
-def test_ranges_resume_among_writes_and_ids_of_every_type(connect, db):
+@pytest.mark.parametrize("readers", [1, 2])
+def test_a_scan_resumes_among_writes_and_ids_of_every_type(connect, db, monkeypatch, readers):
+    monkeypatch.setattr("mongosql.scan.ledger.HELD_BYTES", 30_000)
     kinds = [lambda n: n, lambda n: f"${n}", lambda n: {"k": n}, lambda n: ObjectId(f"{n:024}")]
     kinds += [lambda n: n + 0.5, lambda n: datetime.fromtimestamp(n), lambda n: b"%d" % n]
     db.t.insert_many({"_id": kinds[n % len(kinds)](n), "n": n} for n in EVERY)
-    cursor, found = started(connect(buffer_size=0, readers=2), db)
+    cursor, found = started(connect(buffer_size=0, readers=readers), db)
     for _ in range(6):
         db.t.delete_many({"n": {"$in": found[:-300]}})
-        db.t.update_many({"n": {"$in": found}}, {"$set": {"seen": 1}})
+        db.t.update_many({"n": {"$in": found}}, {"$inc": {"n": COUNT}})
         kill_cursors(db)
         found += [n for (n,) in cursor.fetchmany(600)]
     assert sorted(found + rest(cursor)) == EVERY
 
 
+def through_a_view(db):
+    """Its documents need have no key, so it can only be replayed."""
+    fill(db)
+    db.create_collection("v", viewOn="t", pipeline=[{"$unset": "_id"}])
+    return "SELECT n FROM v"
+
+
+def test_a_view_is_resumed_if_it_starts_as_before(connect, db):
+    cursor, found = started(connect(buffer_size=0), db, through_a_view(db))
+    with failing(db.client, ["getMore"], 2, errorCode=43):
+        assert found + rest(cursor) == EVERY
+
+
 @pytest.mark.parametrize(
-    ("readers", "change"),
+    ("table", "readers", "change"),
     [
-        (1, lambda t: t.delete_one({"n": 5})),
-        (1, lambda t: t.update_one({"n": 5}, {"$set": {"n": -1}})),
-        (1, lambda t: t.drop()),
-        (3, lambda t: t.drop()),
+        ("v", 1, lambda t: t.delete_one({"n": 5})),
+        ("v", 1, lambda t: t.update_one({"n": 5}, {"$set": {"n": -1}})),
+        ("t", 1, lambda t: t.drop()),
+        ("t", 3, lambda t: t.drop()),
     ],
 )
-def test_a_scan_that_cannot_be_resumed_says_so(connect, db, readers, change):
-    fill(db)
-    cursor, found = started(connect(buffer_size=0, readers=readers), db)
-    kill_cursors(db)
+def test_a_scan_that_cannot_be_resumed_says_so(connect, db, table, readers, change):
+    through_a_view(db)
+    cursor, found = started(connect(buffer_size=0, readers=readers), db, f"SELECT n FROM {table}")
     change(db.t)
+    db.client.admin.command("killSessions", [{"id": op["lsid"]["id"]} for op in idle_cursors(db)])
     with pytest.raises(mongosql.OperationalError, match="without missing or repeating rows"):
         found.extend(n for (n,) in cursor)
     assert len(found) == len(set(found))
 
 
 def test_a_snapshot_is_resumed_whatever_has_changed(connect, db):
-    fill(db)
-    cursor, found = started(connect(buffer_size=0, snapshot=True), db)
-    kill_cursors(db)
+    cursor, found = started(connect(buffer_size=0, snapshot=True), db, through_a_view(db))
     db.t.delete_many({"n": {"$mod": [2, 0]}})
-    assert sorted(found + rest(cursor)) == EVERY
+    with failing(db.client, ["getMore"], errorCode=43):
+        assert found + rest(cursor) == EVERY
 
 
 def test_a_statement_that_has_handed_out_nothing_starts_again(con, db):

@@ -18,6 +18,7 @@ from mongosql.pushdown.plan import Plan
 from mongosql.pushdown.terms import Unpushable
 from mongosql.scan import changes, wire
 from mongosql.scan.ahead import Ahead
+from mongosql.scan.elements import as_array
 from mongosql.schema import Place
 
 WAIT = 1  # seconds for which the server holds a request while nothing happens
@@ -33,7 +34,7 @@ def follow(call: Call, prepared: Prepared, run: Run, plan: Plan, heading: Headin
             f"A change stream has no end, and the query cannot be run as it goes: {reason}."
         ) from None
     limit = _limit(call, run)
-    run.scans.events = memoryview(wire.as_array([]))
+    run.scans.events = memoryview(as_array([]))
     schema, nothing = run.open(plan, heading)
     list(nothing)
     run.close()

@@ -16,7 +16,7 @@ from mongosql.pushdown.access import Access
 from mongosql.pushdown.facts import Document
 from mongosql.pushdown.match import NEVER, Match, all_of
 from mongosql.pushdown.plan import FAULT, Scan, Walk
-from mongosql.scan import reader, wire
+from mongosql.scan import reader, resume, wire
 from mongosql.scan.decoder import decoder
 from mongosql.scan.layout import Decoded, Layout
 from mongosql.scan.retry import is_passing
@@ -64,15 +64,15 @@ def request(scan: Scan, filter: Document, options: Mapping[str, object]) -> wire
     return wire.Request([{"$match": filter}] * bool(filter) + list(scan.stages), options)
 
 
-def _in_order(
-    scan: Scan, filter: Document, options: Mapping[str, object], key: str
-) -> wire.Request:
-    """A range is read along its index anyway, and with that order stated it can be resumed."""
-    stages = list(scan.stages)
-    by_id = key == "_id" and all(stage.get("$project", {}).get("_id") in (0, 1) for stage in stages)
-    if by_id:
-        stages = [{"$project": {**stage["$project"], "_id": 1}} for stage in stages]
-    return wire.Request([{"$match": filter}, {"$sort": {key: 1}}, *stages], options, by_id)
+def _resumable(plain: wire.Request, scan: Scan, by_id: bool) -> wire.Request:
+    """With `_id`, so that it can go on among writes and on another member."""
+    if not all(stage.get("$project", {}).get("_id") in (0, 1) for stage in scan.stages):
+        return plain
+    match = plain.pipeline[: len(plain.pipeline) - len(scan.stages)]
+    order = [{"$sort": {"_id": 1}}] * by_id  # A range is read along that index anyway.
+    stages = [{"$project": {**stage["$project"], "_id": 1}} for stage in scan.stages]
+    way = resume.after_last_id if by_id else resume.by_ids
+    return wire.Request([*match, *order, *stages], plain.options, way)
 
 
 def walk_requests(scan: Scan, walk: Walk) -> list[wire.Request]:
@@ -105,12 +105,13 @@ class Reading:
         filters = [filter for filter in access.filters if filter != NEVER.filter]
         options = {k: v for k, v in access.options.items() if k != "hint" or len(ranges) < 2}
         requests = [
-            _in_order(scan, all_of([Match(filter), Match(part)]).filter, options, key)
-            if part
-            else request(scan, filter, options)
+            request(scan, all_of([Match(filter), Match(part)]).filter, options)
             for filter in filters
             for part in ranges
         ]
+        if access.resumable:
+            by_id = key == "_id" and len(ranges) > 1
+            requests = [_resumable(plain, scan, by_id) for plain in requests]
         try:
             if scan.walk and filters:
                 yield from self._walk(scan.walk)

@@ -17,7 +17,7 @@ from mongosql.engine.reading import Reading
 from mongosql.engine.reducing import reduced_view
 from mongosql.engine.spill import collect
 from mongosql.engine.workspace import Stream, Workspace
-from mongosql.pushdown.access import Access, Keys, choose_access
+from mongosql.pushdown.access import Access, Keys, choose_access, outgrows
 from mongosql.pushdown.facts import Facts
 from mongosql.pushdown.plan import Feed, Plan, Scan
 from mongosql.scan import partitions
@@ -37,6 +37,7 @@ class Scans:
         self._misfits = misfits
         self._moments: dict[str, Timestamp] = {}  # Of the snapshot, for each server.
         self.events: memoryview | None = None  # What a change stream stands for in this run.
+        self.streams = False  # Whether rows may be handed out while a scan is still read.
         self.readings: list[Reading] = []
         # DuckDB reports a failed stream as text, so the exception itself is kept here.
         self.failure: BaseException | None = None
@@ -73,7 +74,10 @@ class Scans:
         readers = options.readers
         if not readers and self._facts.on_workers(scan.table):
             readers = cluster.task_count(options.executor, scan, self._facts)
-        return choose_access(scan, keys, self._facts, self._context.mode, readers)
+        access = choose_access(scan, keys, self._facts, self._context.mode, readers)
+        if self.streams and outgrows(scan, access, self._facts, options.buffer_size):
+            return replace(access, resumable=True)
+        return access
 
     def batches(self, reading: Reading, access: Access) -> Generator[pa.RecordBatch]:
         try:

@@ -99,6 +99,7 @@ def select(call: Call, prepared: Prepared) -> Result:
     def finish(run: Run, plan: Plan, heading: Heading) -> Result:
         if context.options._served is None and any(t.place.start for t in run.tables.values()):
             return follow(call, prepared, run, plan, heading)
+        run.scans.streams = not (run.query and run.query.holds_back)
         schema, batches = _open(call, run, plan, heading)
         held, size = [], 0
         for batch in batches:

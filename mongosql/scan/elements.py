@@ -1,7 +1,7 @@
 """Walk the elements of BSON bytes, checking every length."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -63,6 +63,12 @@ def elements(document: bytes) -> Iterator[Element]:
             tag = Tag.FAR_DATE
         yield Element(document[at + 1 : start - 1], tag, value)
         at = stop
+
+
+def as_array(documents: Iterable[bytes]) -> bytes:
+    """Documents as a batch."""
+    body = b"".join(b"\x03\0" + document for document in documents)
+    return (len(body) + 5).to_bytes(4, "little") + body + b"\0"
 
 
 def value_end(data: bytes | memoryview, tag: Tag, start: int, end: int) -> int:

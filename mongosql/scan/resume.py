@@ -13,6 +13,7 @@ from xxhash import xxh3_128_digest
 
 from mongosql.errors import ScanLost
 from mongosql.scan import elements
+from mongosql.scan.ledger import Ledger
 from mongosql.scan.reply import EMPTY
 from mongosql.scan.retry import Patience
 
@@ -20,6 +21,7 @@ Batches = Generator[tuple[memoryview, bool]]
 Pipeline = Sequence[Mapping[str, Any]]
 Size = Callable[[int], int]  # Of a cursor's batch, by its number.
 Fetch = Callable[[Pipeline, Size], Batches]
+Way = Callable[[Fetch, Pipeline, Size], Batches]
 
 _LOST = (
     "The scan lost its cursor, and cannot go on without missing or repeating rows, since {};"
@@ -56,8 +58,36 @@ def by_replay(fetch: Fetch, pipeline: Pipeline, size: Size) -> Batches:
             patience.bear(error)
 
 
+def by_ids(fetch: Fetch, pipeline: Pipeline, size: Size) -> Batches:
+    """For stored documents in any order: run it again, and leave out those that have come."""
+    patience = Patience()
+    with contextlib.closing(Ledger()) as ledger:
+        while True:
+            try:
+                batches = fetch(pipeline, size)
+                with contextlib.closing(_unseen(batches, ledger) if ledger else batches) as new:
+                    for array, more in new:
+                        ledger.add(array)
+                        patience.renew()
+                        yield array, more
+                return
+            except PyMongoError as error:
+                patience.bear(error)
+
+
+def _unseen(batches: Batches, ledger: Ledger) -> Batches:
+    with contextlib.closing(batches), contextlib.closing(ledger.checklist()) as checklist:
+        for array, more in batches:
+            if documents := checklist.tick_off(array):
+                yield memoryview(elements.as_array(documents)), more
+        if not checklist.ticked:  # The collection may have been dropped.
+            raise ScanLost(_LOST.format("none of the documents that it read is there now"))
+        if checklist.overdrawn:
+            raise ScanLost(_LOST.format("an _id that it read is not unique"))
+
+
 def after_last_id(fetch: Fetch, pipeline: Pipeline, size: Size) -> Batches:
-    """Nothing is read again, and writes to other documents than the last do no harm."""
+    """For stored documents in the order of `_id`. Nothing is read again."""
     latest: memoryview | None = None
     patience = Patience()
     while True:

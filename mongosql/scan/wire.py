@@ -5,7 +5,7 @@ import functools
 import itertools
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -57,7 +57,7 @@ class Request:
 
     pipeline: Sequence[Stage]
     options: Mapping[str, Any] = field(default_factory=dict)
-    by_id: bool = False  # It gives stored documents in the order of `_id`, which they keep.
+    resumed: resume.Way = resume.by_replay
 
 
 class Shared(NamedTuple):
@@ -87,8 +87,7 @@ class Channel:
         pipeline = [*self.prefix, *request.pipeline]
         if self.shared:  # Its transaction ends with the cursor.
             return fetch(pipeline, size)
-        resumed = resume.after_last_id if request.by_id else resume.by_replay
-        return resumed(fetch, pipeline, size)
+        return request.resumed(fetch, pipeline, size)
 
     def _fetch(
         self, options: Mapping[str, Any], pipeline: Sequence[Stage], size: Callable[[int], int]
@@ -135,12 +134,6 @@ def _await_member(client: Client, address: tuple[str, int | None] | None) -> Non
 def as_values(document: bytes) -> dict[str, Any]:
     values: dict[str, Any] = bson.decode(document, VALUES)
     return values
-
-
-def as_array(documents: Iterable[bytes]) -> bytes:
-    """Documents as a batch."""
-    body = b"".join(b"\x03\0" + document for document in documents)
-    return (len(body) + 5).to_bytes(4, "little") + body + b"\0"
 
 
 class Finder:

@@ -22,8 +22,8 @@ from mongosql.engine.workspace import Frame
 from mongosql.errors import NotSupportedError, OperationalError
 from mongosql.pushdown.facts import Document
 from mongosql.pushdown.projection import select_list
-from mongosql.scan import wire
 from mongosql.scan.decoder import decoder
+from mongosql.scan.elements import as_array
 from mongosql.scan.layout import Layout
 from mongosql.sqltext import quote
 from mongosql.writes.syntax import Write
@@ -206,7 +206,7 @@ def _returning(call: Call, write: Write, target: Target, documents: list[bytes])
         table, misfits = target.table(), Misfits(call.catalog, may_restart=True)
         layout, batches = Layout(table.row), []
         with contextlib.suppress(Widened):
-            for decoded in decoder(layout)(wire.as_array(documents)):
+            for decoded in decoder(layout)(as_array(documents)):
                 if decoded.misfits:
                     misfits.meet(
                         table, layout, decoded, call.catalog.channel(table.place, call.control)

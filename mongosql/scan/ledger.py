@@ -1,0 +1,86 @@
+"""The `_id` of each document that a scan has handed on, kept on disk."""
+
+import io
+import pickle
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from mongosql import schema
+from mongosql.scan import elements
+from mongosql.scan.decoder import decoder
+from mongosql.scan.layout import Layout
+
+HELD_BYTES = 4 * 2**20
+
+_ID = schema.struct([schema.Field("_id", ("_id",), schema.JSON)])  # As JSON, types stay apart.
+
+
+def _ids(array: memoryview) -> Iterator[pa.Array]:
+    return (decoded.batch[0] for decoded in decoder(Layout(_ID))(array))
+
+
+def _texts(ids: pa.Array) -> list[str]:
+    return [text or "null" for text in ids.to_pylist()]
+
+
+class Ledger:
+    """Cheap to write, since it is read only after a fault."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(HELD_BYTES)  # noqa: SIM115
+
+    def __bool__(self) -> bool:
+        return self._file.tell() > 0
+
+    def add(self, array: memoryview) -> None:
+        for ids in _ids(array):
+            pickle.dump(ids, self._file, pickle.HIGHEST_PROTOCOL)
+
+    def checklist(self) -> "Checklist":
+        return Checklist(text for ids in self._read() for text in _texts(ids))
+
+    def _read(self) -> Iterator[pa.Array]:
+        end = self._file.seek(0, io.SEEK_END)
+        self._file.seek(0)
+        while self._file.tell() < end:
+            yield pickle.load(self._file)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class Checklist:
+    """In a temporary SQLite file, so that its memory does not grow with the scan."""
+
+    def __init__(self, ids: Iterator[str]) -> None:
+        self.ticked = 0
+        self._db = sqlite3.connect("", check_same_thread=False)
+        self._db.execute("CREATE TABLE due (id TEXT PRIMARY KEY, times INTEGER) WITHOUT ROWID")
+        self._db.executemany(
+            "INSERT INTO due VALUES (?, 1) ON CONFLICT (id) DO UPDATE SET times = times + 1",
+            zip(ids),
+        )
+
+    def tick_off(self, array: memoryview) -> list[bytes]:
+        """Gives the documents that are not on the list."""
+        texts = [text for ids in _ids(array) for text in _texts(ids)]
+        others = [
+            document.value
+            for document, text in zip(elements.elements(bytes(array)), texts, strict=True)
+            if not self._db.execute(
+                "UPDATE due SET times = times - 1 WHERE id = ?", [text]
+            ).rowcount
+        ]
+        self.ticked += len(texts) - len(others)
+        return others
+
+    @property
+    def overdrawn(self) -> bool:
+        """Whether an `_id` came more often than before, as it can from several shards."""
+        return bool(self._db.execute("SELECT 1 FROM due WHERE times < 0").fetchone())
+
+    def close(self) -> None:
+        self._db.close()
