@@ -11,12 +11,16 @@ from mongosql.scan.layout import Layout
 from mongosql.schema import Kind, Tag, Type, aliases, dotted, struct
 
 STRANGERS_AT_ONCE = 500
+WIDE = 500  # fields; the server's time for $jsonSchema grows with their square
 
 
 def learn_everything(channel: wire.Channel, shape: Shape) -> None:
     """Widen the shape until every document fits it."""
     while True:
         before = row_type(shape)
+        if any(len(type.fields) > WIDE for type in before.walk()):
+            shape.learn(channel.documents(wire.Request([])))
+            return
         rule = {"$nor": [{"$jsonSchema": _rule(before, shape, top=True)}]}
         request = wire.Request([{"$match": rule}, {"$limit": STRANGERS_AT_ONCE}])
         shape.learn(channel.documents(request))

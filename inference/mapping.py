@@ -11,6 +11,7 @@ from mongosql import schema
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference.events import WHOLE_DATABASE, stream_options
 from mongosql.inference.flatten import STEPS
+from mongosql.inference.shape import MAX_DEPTH
 from mongosql.scan.wire import EXTENDED_JSON, JSON_FAULTS
 from mongosql.schema import Field, Kind, Ownership, Tag, Type, dotted
 from mongosql.sqltext import fold, literal, quote
@@ -185,7 +186,11 @@ def _column(words: Words, parse_type: ParseType) -> tuple[str, tuple[str, ...], 
     return name, tuple(path), column_type(declared)
 
 
-def column_type(declared: DuckDBPyType) -> Type:
+def column_type(declared: DuckDBPyType, depth: int = 0) -> Type:
+    if depth > MAX_DEPTH:
+        raise NotSupportedError(
+            f"A column's type is nested more than {MAX_DEPTH} deep; map what lies below as JSON."
+        )
     if scalar := _SCALARS.get(str(declared)):
         return scalar
     if declared.id == "enum":
@@ -195,11 +200,13 @@ def column_type(declared: DuckDBPyType) -> Type:
         if declared.id == "decimal":
             return schema.decimal(int(str(parts["precision"])), int(str(parts["scale"])))
         if declared.id == "list":
-            return schema.list_of(column_type(parts["child"]))
+            return schema.list_of(column_type(parts["child"], depth + 1))
         if declared.id == "struct" and parts:
-            return schema.struct(Field(key, (key,), column_type(t)) for key, t in parts.items())
+            return schema.struct(
+                Field(key, (key,), column_type(t, depth + 1)) for key, t in parts.items()
+            )
         if str(parts.get("key")) == "VARCHAR":
-            return schema.map_of(column_type(parts["value"]))
+            return schema.map_of(column_type(parts["value"], depth + 1))
     raise NotSupportedError(
         f"No BSON type is read as {declared}; map the field as VARCHAR or JSON and cast it."
     )

@@ -11,7 +11,10 @@ from mongosql.schema import ANYTHING, INTEGERS, MAX_PRECISION, NUMBERS, Tag, is_
 
 # Arrow's C interface refuses types nested 64 deep, and a MAP takes two levels. Deeper is JSON.
 MAX_DEPTH = 28
-MAX_MEMBERS = 2_000
+MAX_MEMBERS = 2_000  # A nested document with more is a MAP.
+MAX_COLUMNS = 10_000
+MAX_FIELDS = 50_000
+UNCHECKED_BYTES = 2**20
 # After this many scalars of one type, the rest of an array is left to the scan to check.
 ENOUGH_ITEMS = 32
 
@@ -24,7 +27,11 @@ _DATA_KEY = re.compile(
 )
 
 
-@dataclass
+class TooWide(Exception):
+    """Its text says what the documents have."""
+
+
+@dataclass(slots=True)
 class Shape:
     tags: set[Tag] = field(default_factory=set)
     members: dict[str, Shape] = field(default_factory=dict)
@@ -40,10 +47,23 @@ class Shape:
     nullable: bool = True
 
     def learn(self, documents: Iterable[bytes], thorough: bool = True) -> None:
+        size = 0
         for document in documents:
             self.observe(Tag.OBJECT, document, 0, thorough)
+            if (size := size + len(document)) > UNCHECKED_BYTES and self._fields() > MAX_FIELDS:
+                self._settle()
+            size %= UNCHECKED_BYTES
+        self._settle()
+
+    def _settle(self) -> None:
         for member in self.members.values():
             member._find_maps()
+        if self._fields() > MAX_FIELDS:
+            raise TooWide(f"more than {MAX_FIELDS:,} different fields at all levels")
+
+    def _fields(self) -> int:
+        inner = filter(None, (self.items, self.values, *self.members.values()))
+        return len(self.members) + sum(shape._fields() for shape in inner)
 
     def observe(self, tag: Tag, data: bytes, depth: int, thorough: bool) -> None:
         self.seen += 1
@@ -59,6 +79,10 @@ class Shape:
             for key, inner, value in bson.elements(data):
                 if member := self.values or self._member(bson.utf8(key)):
                     member.observe(inner, value, depth + 1, thorough)
+                if not depth and len(self.members) > MAX_COLUMNS:
+                    raise TooWide(f"more than {MAX_COLUMNS:,} different fields")
+                if depth and len(self.members) > MAX_MEMBERS and not self.closed:
+                    self._find_maps()
         elif tag is Tag.ARRAY:
             items = self.items = self.items or Shape()
             for index, (_, inner, value) in enumerate(bson.elements(data)):

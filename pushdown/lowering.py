@@ -154,6 +154,8 @@ class Lowering:
     def _in(self, node: Node) -> Term | None:
         if container := node.args.get("field"):
             return self._membership(self.operand(container), self.operand(node.this))
+        if items := node.expressions and self._text.long_list(node.expressions[0]):
+            return call("in", self.operand(node.this), *map(_item, items))
         return None
 
     def _contains(self, node: Node) -> Term | None:
@@ -222,6 +224,15 @@ class Lowering:
 def element_of(term: Term) -> Column | None:
     found = element(term) if isinstance(term, Column) else None
     return found if isinstance(found, Column) else None
+
+
+def _item(sql: str) -> Constant:
+    """One of a long list: a parameter, a string or a number."""
+    if sql[0] == "$":
+        return Constant(sql, parameter=sql[1:].lower())
+    if sql[0] == "'":
+        return Constant(sql, (sql[1:-1].replace("''", "'"),))
+    return Constant(sql) if "." in sql or len(sql) > 18 else Constant(sql, (int(sql),))
 
 
 def _same(left: Term, right: Term) -> Term:

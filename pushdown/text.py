@@ -7,7 +7,9 @@ change meaning. A plan edits the user's own text, so it needs to know where each
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import itertools
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -22,8 +24,15 @@ else:
 # Stands for the $ of a parameter. sqlglot then reads a name, and records where names stand.
 PARAMETER = "\u01c2"
 
+LONG = 200  # items of IN
+
 _DIALECT = DuckDB()
 _REACH = 10  # How many tokens without a position may begin or end a node.
+# sqlglot takes a tenth of a millisecond and kilobytes for each item, so it sees one string instead.
+_ITEM = re.compile(r"-?\d++(?:\.\d++)?|'(?:[^']++|'')*+'|\$\w++", re.ASCII)
+_LONG_LIST = re.compile(
+    rf"\s*(?:(?:{_ITEM.pattern})\s*,\s*){{{LONG},}}+(?:{_ITEM.pattern})\s*(?=\))", re.ASCII
+)
 _BRACKETS = {
     **dict.fromkeys([TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE], 1),
     **dict.fromkeys([TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE], -1),
@@ -41,10 +50,17 @@ class Edit(NamedTuple):
 
 
 class Text:
-    def __init__(self, sql: str, parameters: Iterable[int], parse: bool = True) -> None:
-        """`parameters` are the offsets of the $ signs. `root` is None if sqlglot gives up."""
+    def __init__(
+        self, sql: str, parameters: Iterable[int], lists: Iterable[int], parse: bool
+    ) -> None:
+        """With the offsets of $ signs and of IN's lists. `root` is None if sqlglot gives up."""
         self.sql = sql
-        self._masked = edited(sql, [Edit(Span(at, at + 1), PARAMETER) for at in parameters])
+        self._long = {at: found[0] for at in lists if (found := _LONG_LIST.match(sql, at))}
+        edits = [Edit(Span(at, at + 1), PARAMETER) for at in parameters]
+        edits += [
+            Edit(Span(at, at + len(text)), _stand_in(text)) for at, text in self._long.items()
+        ]
+        self._masked = edited(sql, edits)
         self._spans: dict[int, Span | None] = {}
         self._tokens: list[Token] = []
         self.root: Node | None = None
@@ -62,6 +78,11 @@ class Text:
         if start is None or self.sql[start] != "$" or node.args.get("table"):
             return None
         return node.name[1:].lower()
+
+    def long_list(self, node: Node) -> list[str] | None:
+        """The text of each item, if the node stands in for a long list."""
+        text = self._long.get(node.meta.get("start", -1))
+        return _ITEM.findall(text) if text else None
 
     def function_name(self, node: Node) -> str:
         """As the user wrote it, in lower case."""
@@ -112,6 +133,11 @@ class Text:
             return _DIALECT.parser().parse_into(exp.Condition, tokens, self._masked)[0] == node
         except Exception:  # Not only its own errors: tokens that end too soon give an IndexError.
             return False
+
+
+def _stand_in(text: str) -> str:
+    """A string of the same length, which equals another only if their lists do."""
+    return f"'{hashlib.sha256(text.encode()).hexdigest():<{len(text) - 2}}'"
 
 
 def name_span(names: Iterable[Node]) -> Span:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pymongo
+import pytest
 
 import mongosql
 from mongosql import localserver
@@ -181,14 +182,41 @@ def join_bytes(con, size):
     assert one(con, sql) == (size // 1000 - 1, (size // 1000 - 1) * 2000)
 
 
+def load_columns(db, size):
+    db.t.insert_one({f"k{n}": 1 for n in range(size)})
+
+
+@case(1_000_000, load_columns)
+def refused_columns(con, size):
+    with pytest.raises(mongosql.NotSupportedError, match="more than 10,000 different fields"):
+        con.execute("FROM t")
+
+
+@case(8_000_000, lambda db, size: None)
+def refused_values(con, size):
+    with pytest.raises(mongosql.ProgrammingError, match="more than 1,000,000 words"):
+        con.execute(f"SELECT 1 IN ({'1,' * size}1)")
+
+
+@case(40_000_000, lambda db, size: db.t.insert_one({"text": ""}))
+def refused_document(con, size):
+    with pytest.raises(mongosql.DataError, match="16 MB"):
+        con.execute("INSERT INTO t (text) VALUES (?)", ["x" * size])
+
+
 def megabytes(what="VmHWM"):
     return int(re.search(rf"{what}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
-def measure(uri, name, size):
+def measure(uri, database, name, size):
     """Seconds, and the megabytes beyond those of a process that has run one small query."""
-    with mongosql.connect(uri, "sizes", **CASES[name].options) as con:
-        con.execute("SELECT n + 1 FROM warm").df()
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
+        return child.submit(_measured, uri, database, name, size).result()
+
+
+def _measured(uri, database, name, size):
+    with mongosql.connect(uri, database, **CASES[name].options) as con:
+        con.execute("FROM range(3)").df()
         before, started = megabytes("VmRSS"), time.perf_counter()
         CASES[name].check(con, size)
         return time.perf_counter() - started, megabytes() - before
@@ -198,17 +226,13 @@ def main(names):
     with localserver.replica_set(NO_DISK) as uri, pymongo.MongoClient(uri) as client:
         for name in names or CASES:
             figures = []
-            for size in (CASES[name].size // 10, CASES[name].size):
+            for size in [CASES[name].size // 10] * ("refused" not in name) + [CASES[name].size]:
                 client.drop_database("sizes")
-                client.sizes.warm.insert_one({"n": 1})
                 CASES[name].load(client.sizes, size)
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
-                    figures.append(child.submit(measure, uri, name, size).result())
-            (short, less), (long, more) = figures
-            print(
-                f"{name:<22}{size:>12,}{long:7.1f} s{long / short:5.1f} x{more:7.0f} MB{more / less:5.1f} x",
-                flush=True,
-            )
+                figures.append(measure(uri, "sizes", name, size))
+            (short, less), (long, more) = figures[0], figures[-1]
+            growth = f"{long / short:5.1f} x time{more / less:5.1f} x memory" * (len(figures) > 1)
+            print(f"{name:<22}{size:>12,}{long:6.1f} s{more:6.0f} MB{growth}", flush=True)
 
 
 if __name__ == "__main__":

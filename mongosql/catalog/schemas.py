@@ -1,9 +1,10 @@
 """Schemas that come from a validator or a sample: learned, kept for a time, and widened."""
 
+import contextlib
 import math
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from mongosql import forks
 from mongosql.catalog.server import Description
@@ -11,14 +12,12 @@ from mongosql.errors import NotSupportedError
 from mongosql.inference.columns import row_type
 from mongosql.inference.exact import learn_everything
 from mongosql.inference.flatten import Flattened
-from mongosql.inference.shape import Shape
+from mongosql.inference.shape import Shape, TooWide
 from mongosql.inference.validator import declared_shape
 from mongosql.lazy import cached_property
 from mongosql.pushdown.selectivity import Sample
 from mongosql.scan import wire
 from mongosql.schema import Origin, Place, Type
-
-MAX_COLUMNS = 10_000
 
 
 class Learned:
@@ -50,26 +49,29 @@ class Learned:
         return Sample([wire.as_values(document) for document in self._documents])
 
     def widen(self, documents: Iterable[bytes], thorough: bool = True) -> None:
-        with self._lock:
+        with self._changing():
             (self._flattened or self.shape).learn(documents, thorough)
-            self.row = self._row()
 
     def analyze(self, channel: wire.Channel) -> None:
         if self._flattened:  # No $jsonSchema describes flattened documents, so all are read.
             self.widen(channel.documents(wire.Request([])))
             return
-        with self._lock:
+        with self._changing():
             learn_everything(channel, self.shape)
-            self.row = self._row()
 
     def keep(self, seconds: float = math.inf) -> None:
         if not self.blank:
             self.expires = max(self.expires, time.monotonic() + seconds)
 
-    def _row(self) -> Type:
-        if len(self.shape.members) > MAX_COLUMNS:
-            raise NotSupportedError(
-                f"The documents of {self._place} have more than {MAX_COLUMNS:,} different fields;"
-                " name the ones that you need with CREATE MAPPING."
-            )
-        return self._flattened.row() if self._flattened else row_type(self.shape)
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except TooWide as what:
+                self.expires = 0
+                raise NotSupportedError(
+                    f"The documents of {self._place} have {what};"
+                    " name the ones that you need with CREATE MAPPING."
+                ) from None
+            self.row: Type = self._flattened.row() if self._flattened else row_type(self.shape)

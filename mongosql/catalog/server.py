@@ -1,6 +1,5 @@
 """A MongoDB deployment, and what it says about its collections."""
 
-import re
 import time
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
@@ -8,13 +7,13 @@ from typing import Any, TypeVar
 
 import pymongo
 from bson import Timestamp
-from pymongo import MongoClient, common
+from pymongo import common
 from pymongo.errors import ConfigurationError, InvalidName, OperationFailure
 
 from mongosql import forks
-from mongosql.errors import InterfaceError, NotSupportedError, OperationalError, suggestion
+from mongosql.catalog.client import open_client
+from mongosql.errors import NotSupportedError
 from mongosql.lazy import cached_property
-from mongosql.options import Options
 from mongosql.pushdown.facts import Index, Statistics
 from mongosql.scan import wire
 from mongosql.scan.retry import retried
@@ -29,8 +28,6 @@ FIRST_CONTACT = 10  # seconds, unless serverSelectionTimeoutMS is given
 KEEP_FACTOR = 1000
 LONGEST_KEEP = 60
 QUICK = 0.01  # seconds
-
-_PASSWORD = re.compile(r"^[^/]*//[^:]*:(.+)@|(?:password|token|secret)[=:]([^&,]+)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -75,7 +72,7 @@ class Server:
 
     @cached_property
     def client(self) -> wire.Client:
-        return _open(self._address.uri, dict(self._address.options))
+        return open_client(self._address.uri, dict(self._address.options))
 
     def after_fork(self) -> None:
         vars(self).pop("client", None)
@@ -222,29 +219,3 @@ def _index(index: Mapping[str, Any]) -> Index:
     partial = index.get("sparse") or "partialFilterExpression" in index or "collation" in index
     wild = any(key.endswith("$**") for key in index["key"])
     return Index(index["name"], tuple(index["key"]), plain and not partial and not wild)
-
-
-def _open(uri: str, options: Mapping[str, Any]) -> wire.Client:
-    if not isinstance(uri, str):
-        raise InterfaceError("connect() takes a MongoDB URI such as mongodb://localhost/shop.")
-    for name in options:
-        if name.lower() not in common.VALIDATORS and name not in _CLIENT_ARGUMENTS:
-            known = [*Options.__annotations__, *common.VALIDATORS]
-            raise InterfaceError(f'There is no option "{name}"{suggestion(name, known)}')
-    try:
-        return MongoClient(uri, **options)
-    except (ConfigurationError, InvalidName, ValueError, TypeError, OSError) as error:
-        message = str(error)
-        if type(error.__context__).__module__.startswith("dns."):
-            raise OperationalError(f"Cannot reach MongoDB: {message.rstrip('.')}.") from None
-    # A password that breaks the URI's syntax comes back in pieces, so no piece may stay.
-    secrets = [a or b for a, b in _PASSWORD.findall(uri)]
-    secrets += [str(value) for name, value in options.items() if "password" in name.lower()]
-    if any(re.search("[:/?#@]", secret) for secret in secrets[:1]) and "@" in uri:
-        message = "a user name or password must be percent-encoded, as by urllib.parse.quote_plus"
-    for secret in secrets:
-        message = message.replace(secret, "***")
-    raise InterfaceError(f"The URI or an option is not valid: {message.rstrip('.')}.")
-
-
-_CLIENT_ARGUMENTS = ("port", "connect")

@@ -5,6 +5,7 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from pymongo.errors import OperationFailure
@@ -58,7 +59,12 @@ class ServerFacts:
         return self._once(("sample", table.place), lambda: self._draw(table))
 
     def _draw(self, table: Table) -> Sample:
-        stage = {"$sample": {"size": SAMPLED}} if table.stored else {"$limit": SAMPLED}
+        stage: Document = {"$limit": SAMPLED}
+        if table.stored:
+            count = self.statistics(replace(table, within=None)).documents
+            # To draw more than a twentieth, $sample would sort whole documents.
+            rate = {"$match": {"$sampleRate": min(SAMPLED / max(count, 1), 1)}}
+            stage = rate if count <= 100 * SAMPLED else {"$sample": {"size": SAMPLED}}
         documents, size = [], 0
         for document in self._channel(table).documents(wire.Request([stage]), lambda: 100):
             documents.append(wire.as_values(document))

@@ -25,8 +25,8 @@ def weight(text: Text) -> int:
 
 # For the whole process, since a pool's connections run the same statements.
 @cached(LRUCache(CACHED_CHARACTERS, weight), lock=forks.lock())
-def _parse(sql: str, parameters: tuple[int, ...], parse: bool) -> Text:
-    return Text(sql, parameters, parse)
+def _parse(sql: str, parameters: tuple[int, ...], lists: tuple[int, ...], parse: bool) -> Text:
+    return Text(sql, parameters, lists, parse)
 
 
 class Prepared:
@@ -36,7 +36,7 @@ class Prepared:
         reads = any(
             token.text.upper() in ("FROM", "PIVOT", "UNPIVOT") for token in statement.tokens
         )
-        self.text = _parse(statement.sql, tuple(statement.parameters), reads)
+        self.text = _parse(statement.sql, tuple(statement.parameters), statement.lists(), reads)
         self.names = mentioned_tables(self.text)  # DuckDB adds those that sqlglot misses.
         self._tables: Mapping[Name, Table] | None = None
         self._query: Query | None = None

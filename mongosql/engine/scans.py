@@ -15,7 +15,7 @@ from mongosql.engine.keys import KeyFinder
 from mongosql.engine.misfits import Misfits
 from mongosql.engine.reading import Reading
 from mongosql.engine.reducing import reduced_view
-from mongosql.engine.spill import collect
+from mongosql.engine.spill import stage
 from mongosql.engine.workspace import Stream, Workspace
 from mongosql.pushdown.access import Access, Keys, choose_access, outgrows
 from mongosql.pushdown.facts import Facts
@@ -117,12 +117,14 @@ class Scans:
     def define(self, plan: Plan, workspace: Workspace, parameters: Mapping[str, Any]) -> None:
         finder = KeyFinder(plan, workspace, parameters)
         ready: set[int] = set()
-        pending: list[tuple[Scan, str, Future[pa.Table]]] = []
+        pending: list[tuple[Reading, str, Future[pa.Table | Stream]]] = []
 
         def finish() -> None:
             while pending:
-                scan, columns, staging = pending.pop(0)
-                workspace.define((scan.view,), staging.result(), columns)
+                reading, columns, staging = pending.pop(0)
+                scan, data = reading.scan, staging.result()
+                rows = reading.report.documents if isinstance(data, Stream) else 0
+                workspace.define((scan.view,), data, columns, rows)
                 ready.update(reference.number for reference in scan.references)
 
         for scan in plan.scans:
@@ -136,18 +138,21 @@ class Scans:
                 if scan.reduction:
                     schema, columns = reduced_view(self._context.duck, scan, parameters)
                 staging = self._stage(reading, self.access(scan, keys), schema)
-                pending.append((scan, columns, staging))
+                pending.append((reading, columns, staging))
             else:
                 workspace.define((scan.view,), self.stream(scan, keys), scan.columns, scan.rows)
         finish()
 
-    def _stage(self, reading: Reading, access: Access, schema: pa.Schema) -> Future[pa.Table]:
-        staging: Future[pa.Table] = Future()
+    def _stage(
+        self, reading: Reading, access: Access, schema: pa.Schema
+    ) -> Future[pa.Table | Stream]:
+        staging: Future[pa.Table | Stream] = Future()
 
         def read() -> None:
             try:
                 with contextlib.closing(self.batches(reading, access)) as batches:
-                    staging.set_result(collect(batches, schema, self._context.duck.folder))
+                    folder, limit = self._context.duck.folder, self._context.options.memory_limit
+                    staging.set_result(stage(batches, schema, folder, limit))
             except BaseException as error:
                 staging.set_exception(error)
 

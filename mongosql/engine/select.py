@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import duckdb
 import pyarrow as pa
+from pymongo.errors import DocumentTooLarge
 
 from mongosql.engine.call import Call
 from mongosql.engine.confinement import check_functions
@@ -84,6 +85,10 @@ def attempt(
         except ScanLost:
             if (losses := losses + 1) >= MAX_LOSSES:
                 raise
+        except DocumentTooLarge:  # The filter holds more values than a command can.
+            if not planned:
+                raise
+            planned = False
         except Unplannable as reason:
             log.warning("A query runs over full scans, since its plan failed: %s", reason)
             planned = False

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import duckdb
 from bson import UUID_SUBTYPE, Binary, DatetimeMS, Decimal128, Int64, ObjectId
 
 from mongosql.catalog.names import COLLECTIONS
@@ -16,6 +17,7 @@ from mongosql.tokens import Token, Words, tokenize
 Parameters = Sequence[Any] | Mapping[str, Any]
 
 MAX_LENGTH = 16 * 2**20
+MAX_TOKENS = 1_000_000
 # DuckDB keeps this name for itself, so the tables that describe collections go by another.
 INFORMATION_SCHEMA = "__information"
 
@@ -29,11 +31,16 @@ class Statement:
     parameters: dict[int, str]  # The name of each, by the offset of its dollar sign.
 
     @classmethod
-    def of(cls, sql: str) -> "Statement":
-        tokens = tokenize(sql)
+    def of(cls, sql: str, tokens: list[Token] | None = None) -> "Statement":
+        tokens = tokens or tokenize(sql)
         pairs = itertools.pairwise(tokens)
         named = {a.start: b.text.lower() for a, b in pairs if a.text == "$" and a.end == b.start}
         return cls(sql, tokens, named)
+
+    def lists(self) -> tuple[int, ...]:
+        """The offsets that follow each `IN (`."""
+        pairs = itertools.pairwise(self.tokens)
+        return tuple(b.end for a, b in pairs if b.text == "(" and a.text.upper() == "IN")
 
     def words(self) -> Words:
         return Words(self.sql, self.tokens)
@@ -46,10 +53,7 @@ def split(sql: str, names: Collection[str] = ()) -> list[Statement]:
     """`:name` is a parameter only if it is among `names`, since DuckDB has other uses for it."""
     if not isinstance(sql, str):
         raise ProgrammingError(f"The SQL must be a str, not {type(sql).__name__}.")
-    if len(sql) > MAX_LENGTH:
-        raise ProgrammingError(
-            f"The SQL is longer than {MAX_LENGTH:,} characters; pass its values as parameters."
-        )
+    _check_length(sql)
     if "\0" in sql:
         raise ProgrammingError("The SQL holds a NUL character; pass that text as a parameter.")
     sql = sql.removeprefix("\ufeff")
@@ -59,9 +63,29 @@ def split(sql: str, names: Collection[str] = ()) -> list[Statement]:
         if own := tokens[before + 1 : end]:
             # The lexer stops at a fault such as an open quote, and the parser must see that.
             start, stop = own[0].start, tokens[end].start if end < len(tokens) else len(sql)
-            edits = [Edit(Span(0, start), ""), *_edits(sql, own, names)]
-            statements.append(Statement.of(edited(sql[:stop], edits).rstrip()))
+            edits = [
+                Edit(Span(first - start, last - start), text)
+                for (first, last), text in _edits(sql, own, names)
+            ]
+            text = edited(sql[start:stop], edits).rstrip()
+            statements.append(Statement.of(text, None if start or edits else own))
     return statements
+
+
+def _check_length(sql: str) -> None:
+    """By ever longer beginnings, since the tokens of all of it could fill the memory."""
+    if len(sql) > MAX_LENGTH:
+        raise ProgrammingError(
+            f"The SQL is longer than {MAX_LENGTH:,} characters; pass its values as parameters."
+        )
+    length = MAX_TOKENS
+    while length < len(sql):
+        length += length // 2
+        if len(duckdb.tokenize(sql[:length])) > MAX_TOKENS:
+            raise ProgrammingError(
+                f"The SQL has more than {MAX_TOKENS:,} words, values and signs; pass a list as one"
+                " parameter, as in `x IN ?`, or rows to executemany."
+            )
 
 
 def _edits(sql: str, tokens: list[Token], names: Collection[str]) -> Iterator[Edit]:

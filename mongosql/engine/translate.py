@@ -16,6 +16,8 @@ _SNAPSHOT_GONE = (239, 246, 286)  # Too old, unavailable, or before the oplog.
 _DUPLICATE_KEY, _INVALID_DOCUMENT, _IMMUTABLE_FIELD, _WRITE_CONFLICT = 11000, 121, 66, 112
 # Too large for the cache or the oplog, too old, gone, or with something that none may hold.
 _TRANSACTION_LIMITS = (388, 257, 290, 251, 263)
+_OVERSIZED, _OVERFLOW = (10334, 17419, 17420), 15
+_TOO_LARGE = "A document, or a filter with its values, is larger than MongoDB's limit of 16 MB."
 _URI_WITH_USER = re.compile(r"(?:mongodb(?:\+srv)?://|\.\.\.)\S*(?:@|:[^\d\s])\S*")
 _DUCKDB: list[tuple[type[Exception], type[errors.Error]]] = [
     (duckdb.InvalidInputException, errors.DataError),
@@ -42,6 +44,8 @@ def translate(error: Exception) -> errors.Error:
         return _from_duckdb(error)
     if isinstance(error, mongo.PyMongoError):
         return _from_pymongo(error)
+    if isinstance(error, mongo.DocumentTooLarge):
+        return errors.DataError(_TOO_LARGE)
     if isinstance(error, RecursionError):
         return errors.ProgrammingError("The statement or a value is nested too deeply.")
     return errors.DataError(_sentence(str(error)))
@@ -99,6 +103,10 @@ def _from_pymongo(error: mongo.PyMongoError) -> errors.Error:
         return errors.IntegrityError(_sentence(f"The collection's validator refuses a row: {why}"))
     if code == _IMMUTABLE_FIELD:
         return errors.IntegrityError("MongoDB does not let a document's _id change.")
+    if code in _OVERSIZED:
+        return errors.DataError(_TOO_LARGE)
+    if code == _OVERFLOW and re.search("nest|depth", said):
+        return errors.DataError("A document is nested more deeply than MongoDB allows.")
     if code in _SNAPSHOT_GONE:
         return errors.SnapshotExpired(
             "MongoDB no longer has the snapshot that is being read; it keeps one for"

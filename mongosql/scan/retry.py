@@ -12,6 +12,7 @@ TRIES = 10  # in a row, without progress between them
 
 # A cursor that is gone, and the codes after which MongoDB's drivers retry a read.
 _PASSING = {43, 175, 237, 6, 7, 89, 91, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436}
+_PASSING |= {28799}  # By bad luck, $sample has drawn the same documents again and again.
 
 
 def is_passing(error: PyMongoError) -> bool:

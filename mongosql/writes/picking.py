@@ -19,9 +19,11 @@ from mongosql.writes import documents
 from mongosql.writes.syntax import Assignment, Write
 from mongosql.writes.target import Slot, Target
 from mongosql.writes.values import Conformed, check_not_null, conform, expression, rows_of
-from mongosql.writes.writer import Change
+from mongosql.writes.writer import Change, Update
 
 TARGET = "__target"
+# An update and its filter share 16 MB, but the variables of a command have as much to themselves.
+LARGE = 2**20
 
 
 def assigned_slots(target: Target, alias: str, assignments: Sequence[Assignment]) -> list[Slot]:
@@ -89,7 +91,7 @@ class Picked:
                     pair for slot, v in zip(slots, row, strict=False) for pair in slot.assigned(v)
                 )
                 update = documents.update(list(pairs)) if slots else None
-                yield row[len(slots) : first], Change(self._guard(row[first:]), update, {})
+                yield row[len(slots) : first], self._guard(row[first:], update)
 
     def checked(self) -> "Picked":
         slots, rows = check_not_null(self.conformed)
@@ -98,18 +100,20 @@ class Picked:
                 self._owner.check_heirs(column.unique().to_pylist())
         return self
 
-    def _guard(self, stored: Sequence[str | None]) -> Document:
+    def _guard(self, stored: Sequence[str | None], update: Update) -> Change:
         guard: Document = {}
+        large: Document = {}
         for key, text in zip(self._guarded, stored, strict=True):
             value = None if text is None else json_util.loads(text, json_options=EXTENDED_JSON)
-            if dotted((key,)):
+            wanted: Any = {"$literal": value}
+            if text and len(text) > LARGE:
+                large[f"old{len(large)}"], wanted = wanted, f"$$old{len(large)}"
+            elif dotted((key,)):
                 guard[key] = {"$eq": value}
-            else:
-                actual = {"$ifNull": [documents.field_of("$$ROOT", key), None]}
-                guard.setdefault("$and", []).append(
-                    {"$expr": {"$eq": [actual, {"$literal": value}]}}
-                )
-        return guard
+                continue
+            actual = {"$ifNull": [documents.field_of("$$ROOT", key), None]}
+            guard.setdefault("$and", []).append({"$expr": {"$eq": [actual, wanted]}})
+        return Change(guard, update, {"let": large} if large else {})
 
 
 def _mentioned(sql: str) -> set[str]:

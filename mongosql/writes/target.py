@@ -1,5 +1,6 @@
 """The table that a statement writes to."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -175,7 +176,7 @@ class Target:
         return Slot(name, path, type, Shape(), Declared(Field(name, path, type), default=default))
 
     def distinct(self, slots: list[Slot]) -> list[Slot]:
-        names = [fold(slot.name) for slot in slots]
-        if twice := [slot.name for slot in slots if names.count(fold(slot.name)) > 1]:
+        counts = Counter(fold(slot.name) for slot in slots)
+        if twice := [slot.name for slot in slots if counts[fold(slot.name)] > 1]:
             raise ProgrammingError(f'The column "{twice[0]}" is given twice.')
         return slots

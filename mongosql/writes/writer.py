@@ -33,9 +33,12 @@ BATCH = 5_000
 PATIENCE = 10  # seconds of starting a statement again that other writers get in the way of
 
 
+Update = Document | list[Document] | None  # None deletes.
+
+
 class Change(NamedTuple):
     filter: Document
-    update: Document | list[Document] | None  # None deletes.
+    update: Update
     options: Document
 
 
@@ -113,13 +116,16 @@ class Writer:
 
     def change_each(self, changes: Iterable[Change]) -> None:
         """Each is for one document, and matches only while that is as it was read."""
-        remaining, wanted = map(self._own, changes), self.count
-        while chunk := list(itertools.islice(remaining, 1 if self.returns else BATCH)):
-            wanted += len(chunk)
-            if self.returns:
-                self._change_and_fetch(chunk[0])
-            else:
-                self._bulk([UpdateOne(f, u) if u else DeleteOne(f) for f, u, _ in chunk])
+        wanted = self.count
+        for options, run in itertools.groupby(map(self._own, changes), lambda c: c.options):
+            while chunk := list(itertools.islice(run, 1 if self.returns else BATCH)):
+                wanted += len(chunk)
+                if self.returns:
+                    self._change_and_fetch(chunk[0])
+                else:
+                    self._bulk(
+                        [UpdateOne(f, u) if u else DeleteOne(f) for f, u, _ in chunk], **options
+                    )
         if self.count < wanted and self.acknowledged:
             raise Overtaken(
                 f"Another writer changed {wanted - self.count:,} of the rows after they were read,"
@@ -132,9 +138,9 @@ class Writer:
             change._replace(filter=self._owner.only_own(change.filter)) if self._owner else change
         )
 
-    def _bulk(self, requests: Sequence[Any]) -> None:
+    def _bulk(self, requests: Sequence[Any], **options: Any) -> None:
         with self._session() as session:
-            result = self._collection.bulk_write(requests, session=session)
+            result = self._collection.bulk_write(requests, session=session, **options)
         self._counted(result.matched_count + result.deleted_count if self.acknowledged else 0)
 
     def _change_and_fetch(self, change: Change) -> None:
@@ -145,9 +151,12 @@ class Writer:
                     change.update,
                     return_document=ReturnDocument.AFTER,
                     session=session,
+                    **change.options,
                 )
             else:
-                document = self._collection.find_one_and_delete(change.filter, session=session)
+                document = self._collection.find_one_and_delete(
+                    change.filter, session=session, **change.options
+                )
         if document is not None:
             self._counted(1)
             self.returned.append(bytes(document.raw))
