@@ -14,12 +14,15 @@ from mongosql.schema import Kind, dotted
 
 STAGED_ROWS = 200_000  # Scans of up to this many rows are read side by side, ahead of DuckDB.
 NOT_WORTH_WAITING = 300  # documents; a collection of so few is read at once, without keys
+# The searches take a high power of these counts. TPC-H names at most nine tables in a query.
+MAX_MENTIONS = 20  # of tables; with more, no keys are sent and no scan is shared
+MAX_FEEDS = 32  # With more, each mention of a table has its own scan.
 
 _CONTAINERS = (Kind.JSON, Kind.STRUCT, Kind.LIST, Kind.MAP)
 
 
 def find_feeds(planning: Planning) -> None:
-    for source, target in planning.query.links:
+    for source, target in planning.query.links if len(planning.drafts) <= MAX_MENTIONS else ():
         if {source.type.kind, target.type.kind} & set(_CONTAINERS) or not dotted(target.path):
             continue
         try:
@@ -40,7 +43,7 @@ def order_reads(planning: Planning) -> None:
     pending, done = planning.reads, list[Draft]()
     planning.reads = []
     while pending:
-        read = min(pending, key=lambda read: forecast.of(read, done).seconds)
+        read = min(pending[:MAX_MENTIONS], key=lambda read: forecast.of(read, done).seconds)
         pending.remove(read)
         planning.reads.append(read)
         estimate, costs = forecast.of(read, done), read.drafts[0].costs
@@ -64,7 +67,7 @@ def _share_scans(planning: Planning, forecast: "_Forecast") -> None:
         )
         return forecast.of(merged, others).seconds - apart
 
-    while True:
+    while len(planning.drafts) <= MAX_MENTIONS and len(planning.feeds) <= MAX_FEEDS:
         choices = [
             (loss(first, second, merged), first, second, merged)
             for first, second in itertools.combinations(planning.reads, 2)

@@ -8,6 +8,8 @@ from mongosql.pushdown.names import Miss, Names
 from mongosql.pushdown.scopes import Scope, Scopes, Site, only
 from mongosql.pushdown.terms import Call, Column, Reach, Term
 
+MAX_CHAINED = 24  # Following more links through each other would take longer than it saves.
+
 Pair = tuple[Column | Miss | None, Column | Miss | None]
 
 
@@ -28,6 +30,8 @@ def find(
         if target.reach is not Reach.NONE
     ]
     found = list(dict.fromkeys(direct))
+    if len(found) > MAX_CHAINED:
+        return found
     for source, middle in found:  # It grows: with a = b and b = c, a narrows c.
         for start, target in direct if source.type == middle.type and not middle.array else ():
             if start == middle and target.ref != source.ref and (source, target) not in found:

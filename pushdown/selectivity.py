@@ -8,6 +8,8 @@ from typing import Any
 
 import bson
 
+from mongosql.lazy import cached_property
+
 UNKNOWN_SHARE = 0.3
 _WEIGHED = 40  # Documents whose size is taken.
 _ORDERINGS = {"$lt": operator.lt, "$lte": operator.le, "$gt": operator.gt, "$gte": operator.ge}
@@ -29,6 +31,10 @@ class Sample:
         if not (filter and self._documents):
             return UNKNOWN_SHARE if filter else 1.0
         return max(len(self._passing(filter)), 0.3) / len(self._documents)
+
+    @cached_property
+    def whole_bytes(self) -> float:
+        return self.bytes()
 
     def bytes(self, paths: Iterable[Sequence[str]] | None = None) -> float:
         """The mean size of a document that has only these paths."""

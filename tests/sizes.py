@@ -145,6 +145,14 @@ def values_of_in(con, size):
         assert one(con, f"SELECT count(*) FROM t WHERE {sql}", *parameters) == (500,)
 
 
+@case(300, lambda db, size: load_numbers(db, 100))
+def mentions_of_tables(con, size):
+    united = " UNION ALL ".join(f"SELECT _id FROM t WHERE _id <> {n}" for n in range(size))
+    assert one(con, f"SELECT count(*) FROM ({united})") == (size * 100 - min(size, 100),)
+    joins = " ".join(f"JOIN t t{n} ON t{n}._id = t{n - 1}._id" for n in range(1, size // 10))
+    assert one(con, f"SELECT count(*) FROM u t0 {joins}") == (100,)
+
+
 def load_kilobytes(db, size):
     db.t.insert_many({"_id": n, "g": n % 2, "text": f"{n:01000}"} for n in range(size // 1000))
 
@@ -169,6 +177,8 @@ def megabyte_documents(con, size):
     assert one(con, "SELECT count(*) FROM m a JOIN m b USING (n) WHERE a.n > 7") == (0,)
     assert one(con, "SELECT len(text) FROM t ORDER BY n DESC, _id LIMIT 1") == (2**20,)
     assert len(con.partitions("FROM t", 4)) > 1
+    batches = con.execute("SELECT upper(text) FROM t").fetch_record_batch()
+    assert max(batch.nbytes for batch in batches) < 100 * 2**20
 
 
 def load_join(db, size):

@@ -166,7 +166,6 @@ def soak(minutes, period=60):
     # So that a member writes down its sessions, and forgets those that were ended, within a second.
     with deployments.three_members("--setParameter=logicalSessionRefreshMillis=1000") as deployment:
         oracle, done, process = load(deployment.uri), threading.Event(), psutil.Process()
-        threads_before = threading.active_count()
         workers = [Worker(number, deployment.uri, oracle) for number in range(THREADS)]
         threads = [threading.Thread(target=worker.run, args=[done]) for worker in workers]
         for thread in threads:
@@ -192,8 +191,7 @@ def soak(minutes, period=60):
         for worker in workers:
             worker.con.close()
         time.sleep(3)
-        own = {"threads": sum(thread.name == "mongosql" for thread in threading.enumerate())}
-        print([t.name for t in threading.enumerate()], threads_before)
+        own = {"threads": sum("mongo" in thread.name for thread in threading.enumerate())}
         left = {**held(deployment), **own}
         left.update(cursors=while_open["cursors"], transactions=while_open["transactions"])
     faults = [fault for worker in workers for fault in worker.faults]

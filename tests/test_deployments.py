@@ -353,16 +353,13 @@ def test_shards_that_share_an_id(cluster):
     """MongoDB keeps `_id` unique only within a shard."""
     shard(cluster, KEYS[2])
     with pymongo.MongoClient(cluster.uri) as client:
-        client.shop.orders.insert_many([{"_id": -1, "who": who, "total": 1.0} for who in (1, 49)])
+        client.shop.orders.insert_many(
+            [{"_id": -1, "who": who, "total": who**2} for who in (2, 49)]
+        )
     with mongosql.connect(cluster.uri, "shop", readers=3) as con:
         sql = "SELECT who, total FROM orders WHERE _id = -1 ORDER BY who"
-        assert (
-            con.execute(
-                "UPDATE orders SET total = sqrt(4) WHERE _id = -1 AND sign(total) = 1"
-            ).rowcount
-            == 2
-        )
-        assert con.execute(sql).fetchall() == [(1, 2.0), (49, 2.0)]
+        assert con.execute("UPDATE orders SET total = sqrt(total) WHERE _id = -1").rowcount == 2
+        assert con.execute(sql).fetchall() == [(2, 2.0), (49, 49.0)]
 
 
 @pytest.mark.slow

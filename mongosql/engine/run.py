@@ -32,6 +32,7 @@ from mongosql.sqltext import fold
 log = logging.getLogger("mongosql")
 
 BATCH_ROWS = 122_880
+BATCH_BYTES = 64 * 2**20
 # Arrow has no type that keeps all of these, so they travel as text.
 _AS_TEXT = ("uhugeint", "time with time zone", "bit")
 
@@ -181,13 +182,22 @@ class Run:
             casts = ("::VARCHAR" * (type.id in _AS_TEXT) for type in heading.types)
             relation = relation.select(", ".join(f"#{n}{cast}" for n, cast in enumerate(casts, 1)))
         try:
-            self._reader = relation.to_arrow_reader(BATCH_ROWS)
+            self._reader = relation.to_arrow_reader(self._batch_rows())
         except duckdb.Error:
             self._raise_scan_failure()
             raise
         fields = zip(self._reader.schema, heading.names, strict=True)
         schema = pa.schema(field.with_name(name) for field, name in fields)
         return schema, self._read(self._reader, heading)
+
+    def _batch_rows(self) -> int:
+        """Fewer for large documents, since a batch is held whole and its text ends at 2 GB."""
+        size = sum(
+            sample.bytes(field.path for field in scan.row.fields)
+            for scan in (reading.scan for reading in self.scans.readings)
+            if (sample := self.facts.sample(scan.table)).whole_bytes * BATCH_ROWS > BATCH_BYTES
+        )
+        return min(int(BATCH_BYTES / (size + 1)) + 1, BATCH_ROWS)
 
     def _relation(self, plan: Plan, heading: Heading) -> duckdb.DuckDBPyRelation:
         try:

@@ -34,6 +34,7 @@ T = TypeVar("T")
 
 ANALYZE_AFTER = 3  # widenings of one table; one pass on the server then finds all the rest
 MAX_ATTEMPTS = 50
+CHUNK_BYTES = 32 * 2**20
 MAX_LOSSES = 5  # of scans that could not be resumed
 
 
@@ -134,7 +135,9 @@ class Gathered(NamedTuple):
         return Result(self.heading, self.table.schema, batches, self.table.num_rows)
 
     def chunks(self, context: Context, size: int) -> Iterator[list[Row]]:
+        """Of `size` rows, or fewer if they are large."""
         rows = Rows(self.result(), self.heading, context)
+        size = min(size, CHUNK_BYTES * len(self.table) // (self.table.nbytes + 1) + 1)
         while chunk := rows.take(size):
             yield chunk
 

@@ -115,8 +115,9 @@ def _from_pymongo(error: mongo.PyMongoError) -> errors.Error:
         )
     if code in _TRANSACTION_LIMITS or "in a multi-document transaction" in said:
         said = (
-            f"MongoDB ended the transaction ({said.rstrip('.')}); transactions are limited in time,"
-            " size and kind, so commit sooner or connect with autocommit=True"
+            f"MongoDB ended the transaction ({said.rstrip('.')}); transactions end with an"
+            " election and are limited in time, size and kind, so commit sooner or connect with"
+            " autocommit=True"
         )
     elif code == _WRITE_CONFLICT:
         said = "Another transaction is changing the same document; roll back and try again"

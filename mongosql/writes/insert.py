@@ -1,6 +1,5 @@
 """INSERT and SINK INTO."""
 
-import itertools
 from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
@@ -16,7 +15,7 @@ from mongosql.writes.syntax import Write, parse_insert
 from mongosql.writes.target import Slot, Target
 from mongosql.writes.upsert import upsert
 from mongosql.writes.values import Conformed, check_not_null, conform, expression, for_each_set
-from mongosql.writes.writer import BATCH, Writer, perform
+from mongosql.writes.writer import Writer, perform
 
 
 def insert(call: Call) -> Result:
@@ -49,9 +48,7 @@ def insert_from(call: Call, write: Write, source: Gathered | None = None) -> Res
 
 def insert_documents(call: Call, name: Name, documents: Iterable[bytes]) -> Result:
     """As they are, whatever the table's columns."""
-    remaining = iter(documents)
-    chunks = iter(lambda: list(itertools.islice(remaining, BATCH)), [])
-    return perform(call, Write("", name, name[-1]), lambda writer: writer.insert(chunks))
+    return perform(call, Write("", name, name[-1]), lambda writer: writer.insert(documents))
 
 
 def _given(call: Call, target: Target, write: Write) -> list[tuple[list[Slot], Gathered]]:

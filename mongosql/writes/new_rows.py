@@ -1,6 +1,5 @@
 """Rows as new documents."""
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -25,8 +24,7 @@ def insert_rows(call: Call, writer: Writer, parts: Sequence[Conformed]) -> None:
             for chunk in rows.chunks(call.context, BATCH):
                 yield from map(build, chunk)
 
-    documents = encoded()
-    writer.insert(iter(lambda: list(itertools.islice(documents, BATCH)), []))
+    writer.insert(encoded())
 
 
 def document_builder(writer: Writer, slots: Sequence[Slot]) -> Callable[[Row], bytes]:

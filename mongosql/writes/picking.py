@@ -52,6 +52,7 @@ class Picked:
     ) -> None:
         self._call = call
         self._owner = target.owner
+        self._sharded = target.server.sharded
         self._extras = len(extras)
         mentioned = _mentioned(" ".join([*(sql for _, sql in assignments), *extras, rest]))
         known = None
@@ -85,8 +86,10 @@ class Picked:
         seen = set()
         for slots, row in rows_of(self._call, [self.conformed]):
             first = len(slots) + self._extras
-            if row[first] not in seen:
-                seen.add(row[first])
+            # Shards keep `_id` unique only each for itself.
+            identity = row[first:] if self._sharded else row[first]
+            if identity not in seen:
+                seen.add(identity)
                 pairs = (
                     pair for slot, v in zip(slots, row, strict=False) for pair in slot.assigned(v)
                 )

@@ -49,7 +49,8 @@ def upsert(
         assignments = [((slot.name,), _replacement(writer.target, slot)) for slot in others]
     in_turn = bool(assignments) and (conflict.in_turn or len(call.sets) > 1)
     seen: Counter[tuple[int, str]] = Counter()
-    for number, chunk in enumerate(part.rows.chunks(call.context, ROWS_AT_ONCE)):
+    done = 0
+    for chunk in part.rows.chunks(call.context, ROWS_AT_ONCE):
         if in_turn:
             seen.clear()
         turns: dict[int, list[int]] = {}
@@ -60,7 +61,7 @@ def upsert(
             if in_turn or not turn:
                 seen.update(marks)
                 turns.setdefault(turn, []).append(at)
-        table = part.rows.table.slice(number * ROWS_AT_ONCE, len(chunk))
+        table, done = part.rows.table.slice(done, len(chunk)), done + len(chunk)
         for places in turns.values():
             new = Conformed(part.slots, Gathered(part.rows.heading, table.take(places)))
             _apply(call, writer, write, keys, assignments, new, [chunk[at] for at in places])
@@ -139,7 +140,7 @@ def _apply(
     writer.change_each(changes)
     build = document_builder(writer, new.slots)
     try:
-        writer.insert([[build(row) for number, row in enumerate(rows) if number not in met]])
+        writer.insert([build(row) for number, row in enumerate(rows) if number not in met])
     except BulkWriteError as error:
         [first, *_] = error.details["writeErrors"] or [{}]
         raced = [{new.slots[place].path[0] for place in key} for key in keys]

@@ -17,7 +17,7 @@ from pymongo.errors import BulkWriteError, PyMongoError
 from mongosql.engine.call import Call
 from mongosql.engine.misfits import Misfits, Widened
 from mongosql.engine.result import Result
-from mongosql.engine.select import gather
+from mongosql.engine.select import CHUNK_BYTES, gather
 from mongosql.engine.workspace import Frame
 from mongosql.errors import NotSupportedError, OperationalError
 from mongosql.pushdown.facts import Document
@@ -82,8 +82,8 @@ class Writer:
         if not self._transaction.shared:
             self._call.execution.written = (self._call.execution.written or 0) + count
 
-    def insert(self, chunks: Iterable[list[bytes]]) -> None:
-        """Each chunk is written while the next is made."""
+    def insert(self, documents: Iterable[bytes]) -> None:
+        """Each chunk of them is written while the next is made."""
 
         def send(chunk: list[bytes]) -> None:
             if self._owner:
@@ -96,7 +96,7 @@ class Writer:
         with ThreadPoolExecutor(1, "mongosql") as sender:
             sending: Future[None] | None = None
             try:
-                for chunk in filter(None, chunks):
+                for chunk in _chunks(documents):
                     if sending:
                         sending.result()
                     sending = sender.submit(send, chunk)
@@ -160,6 +160,17 @@ class Writer:
         if document is not None:
             self._counted(1)
             self.returned.append(bytes(document.raw))
+
+
+def _chunks(documents: Iterable[bytes]) -> Iterator[list[bytes]]:
+    chunk, size = [], 0
+    for document in documents:
+        chunk.append(document)
+        if (size := size + len(document)) >= CHUNK_BYTES or len(chunk) == BATCH:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
 
 
 def perform(call: Call, write: Write, body: Callable[[Writer], None]) -> Result:
