@@ -7,13 +7,12 @@ from typing import Any
 from bson import json_util
 from duckdb.sqltypes import DuckDBPyType
 
-from mongosql import schema
-from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
+from mongosql.errors import ProgrammingError, suggestion
+from mongosql.inference.declared import column_type
 from mongosql.inference.events import WHOLE_DATABASE, stream_options
 from mongosql.inference.flatten import STEPS
-from mongosql.inference.shape import MAX_DEPTH
 from mongosql.scan.wire import EXTENDED_JSON, JSON_FAULTS
-from mongosql.schema import Field, Kind, Ownership, Tag, Type, dotted
+from mongosql.schema import Field, Ownership, Tag, Type, dotted
 from mongosql.sqltext import fold, literal, quote
 from mongosql.tokens import Words
 
@@ -24,40 +23,6 @@ READERS, TRANSACTION = "_readers", "_transaction"
 
 _WRITING_STAGES = ("$out", "$merge")
 _NOT_FOR_STREAMS = {"pipeline", "flatten", "ownerColumn", "visibility"}
-_INTEGER_BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64, "HUGEINT": 128}
-_SCALARS = {
-    "BOOLEAN": schema.BOOLEAN,
-    "VARCHAR": schema.VARCHAR.holding(schema.SCALARS),
-    "UUID": schema.UUID,
-    "BLOB": schema.BLOB,
-    "JSON": schema.JSON,
-    # BSON has no type for these, so they are stored as the text that DuckDB gives them.
-    **{
-        name: Type(Kind.TEXT, name, schema.VARCHAR.holds)
-        for name in ("TIME", "TIME WITH TIME ZONE", "INTERVAL")
-    },
-    **{name: Type(Kind.DOUBLE, name, schema.NUMBERS) for name in ("DOUBLE", "FLOAT")},
-    **{
-        name: Type(Kind.TIMESTAMP, name, schema.TIMESTAMP.holds)
-        for name in (
-            "TIMESTAMP",
-            "TIMESTAMP WITH TIME ZONE",
-            "TIMESTAMP_S",
-            "TIMESTAMP_MS",
-            "TIMESTAMP_NS",
-            "DATE",
-        )
-    },
-    **{
-        name: Type(Kind.INTEGER, name, schema.NUMBERS, bounds=(max(low, least), min(high, most)))
-        for least, most in [schema.INT64]
-        for signed, bits in _INTEGER_BITS.items()
-        for name, low, high in [
-            (signed, -(2 ** (bits - 1)), 2 ** (bits - 1) - 1),
-            (f"U{signed}", 0, 2**bits - 1),
-        ]
-    },
-}
 
 
 @dataclass(frozen=True)
@@ -184,32 +149,6 @@ def _column(words: Words, parse_type: ParseType) -> tuple[str, tuple[str, ...], 
     declared = parse_type(words.text_until(f'a type for "{name}"', ",", ")", "EXTERNAL NAME"))
     path = ".".join(words.dotted_name()).split(".") if words.take("EXTERNAL NAME") else []
     return name, tuple(path), column_type(declared)
-
-
-def column_type(declared: DuckDBPyType, depth: int = 0) -> Type:
-    if depth > MAX_DEPTH:
-        raise NotSupportedError(
-            f"A column's type is nested more than {MAX_DEPTH} deep; map what lies below as JSON."
-        )
-    if scalar := _SCALARS.get(str(declared)):
-        return scalar
-    if declared.id == "enum":
-        return Type(Kind.TEXT, str(declared), schema.VARCHAR.holds)
-    if declared.id in ("decimal", "list", "struct", "map"):
-        parts: dict[str, DuckDBPyType] = dict(declared.children)  # type: ignore[arg-type]
-        if declared.id == "decimal":
-            return schema.decimal(int(str(parts["precision"])), int(str(parts["scale"])))
-        if declared.id == "list":
-            return schema.list_of(column_type(parts["child"], depth + 1))
-        if declared.id == "struct" and parts:
-            return schema.struct(
-                Field(key, (key,), column_type(t, depth + 1)) for key, t in parts.items()
-            )
-        if str(parts.get("key")) == "VARCHAR":
-            return schema.map_of(column_type(parts["value"], depth + 1))
-    raise NotSupportedError(
-        f"No BSON type is read as {declared}; map the field as VARCHAR or JSON and cast it."
-    )
 
 
 def parse_options(words: Words, known: Collection[str]) -> dict[str, str]:

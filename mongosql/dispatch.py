@@ -19,7 +19,7 @@ from mongosql.engine.result import Result
 from mongosql.engine.select import prepare, select
 from mongosql.engine.statements import Parameters, Statement, bind_values, split
 from mongosql.engine.translate import translated
-from mongosql.writes import change, copying, indexes, insert, mappings, syntax, tables
+from mongosql.writes import altering, change, copying, indexes, insert, mappings, syntax, tables
 
 Handler = Callable[[Call], Result]
 
@@ -176,7 +176,7 @@ _HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(_CREATE_DATA_CONNECTION, commands.create_data_connection),
     "DROP DATA CONNECTION": commands.drop_data_connection,
     **dict.fromkeys(_creating("TABLE"), tables.create),
-    "ALTER TABLE": tables.alter,
+    "ALTER TABLE": altering.alter,
     "DROP TABLE": tables.drop,
     **dict.fromkeys(["CREATE INDEX", "CREATE UNIQUE INDEX"], indexes.create),
     "DROP INDEX": indexes.drop,

@@ -16,7 +16,7 @@ STAGED_ROWS = 200_000  # Scans of up to this many rows are read side by side, ah
 NOT_WORTH_WAITING = 300  # documents; a collection of so few is read at once, without keys
 # The searches take a high power of these counts. TPC-H names at most nine tables in a query.
 MAX_MENTIONS = 20  # of tables; with more, no keys are sent and no scan is shared
-MAX_FEEDS = 32  # With more, each mention of a table has its own scan.
+MAX_EFFORT = 250  # mentions times feeds; past it, each mention has its own scan
 
 _CONTAINERS = (Kind.JSON, Kind.STRUCT, Kind.LIST, Kind.MAP)
 
@@ -67,7 +67,8 @@ def _share_scans(planning: Planning, forecast: "_Forecast") -> None:
         )
         return forecast.of(merged, others).seconds - apart
 
-    while len(planning.drafts) <= MAX_MENTIONS and len(planning.feeds) <= MAX_FEEDS:
+    mentions = len(planning.drafts)
+    while mentions <= MAX_MENTIONS and mentions * len(planning.feeds) <= MAX_EFFORT:
         choices = [
             (loss(first, second, merged), first, second, merged)
             for first, second in itertools.combinations(planning.reads, 2)

@@ -4,10 +4,8 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 
-import bson
-
 from mongosql import schema
-from mongosql.catalog import owners
+from mongosql.catalog import owners, unions
 from mongosql.catalog.names import NESTED, Located, Name, Names
 from mongosql.catalog.schemas import Learned
 from mongosql.catalog.server import Server
@@ -18,7 +16,7 @@ from mongosql.inference.mapping import ParseType, parse_pipeline
 from mongosql.inference.relational import flat_row
 from mongosql.inference.sample import sample
 from mongosql.options import Options
-from mongosql.scan import elements, wire
+from mongosql.scan import wire
 from mongosql.scan.control import Control
 from mongosql.schema import Origin, Place, Table
 from mongosql.sqltext import fold
@@ -123,17 +121,8 @@ class Catalog:
         documents, size = [], max(size // len(located.members), LEAST_SAMPLE)
         for member in located.members:
             place = replace(located.place, collection=member.name, pipeline="")
-            label = bson.encode({located.source: member.name})[4:]
-            for found in sample(
-                self.channel(place, control, True), size, member.kind == "collection"
-            ):
-                if any(e.key == located.source.encode() for e in elements.elements(found)):
-                    raise ProgrammingError(
-                        f'{place} has a field "{located.source}"; give read_collections another'
-                        " name for the source column as its second argument."
-                    )
-                body = found[4:-1] + label
-                documents.append((len(body) + 4).to_bytes(4, "little") + body)
+            found = sample(self.channel(place, control, True), size, member.kind == "collection")
+            documents += [unions.labelled(document, place, located.source) for document in found]
         return documents
 
     def learned(self, table: Table) -> Learned | None:

@@ -3,11 +3,9 @@
 import fnmatch
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from bson import json_util
-
-from mongosql.catalog import owners
+from mongosql.catalog import owners, unions
 from mongosql.catalog.server import CATALOG, Description, Server
 from mongosql.catalog.stored import StoredMappings
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
@@ -22,7 +20,6 @@ Name = tuple[str, ...]
 COLLECTIONS = "__collections"
 # Before a table's name on a connection of the bridge, this gives it with its nesting.
 NESTED = "__nested"
-MAX_COLLECTIONS = 500  # A pipeline has at most 1,000 stages.
 
 
 @dataclass(frozen=True)
@@ -219,18 +216,8 @@ class Names:
             members = [
                 d for d in self._listed(place) if fnmatch.fnmatchcase(d.name, place.collection)
             ]
-            if len(members) > MAX_COLLECTIONS:
-                raise NotSupportedError(
-                    f'"{pattern}" matches {len(members):,} collections, and the limit is'
-                    f" {MAX_COLLECTIONS}."
-                )
             if members:
-                first, *others = (member.name for member in members)
-                stages = [naming(source, first)]
-                stages += [
-                    {"$unionWith": {"coll": n, "pipeline": [naming(source, n)]}} for n in others
-                ]
-                place = replace(place, collection=first, pipeline=json_util.dumps(stages))
+                place = unions.place(place, [member.name for member in members], source)
                 description = _as_view(members[0], any(member.collated for member in members))
                 return Located(place, description, members=tuple(members), source=source)
         raise ProgrammingError(f'No collection matches "{pattern}".')
@@ -267,10 +254,6 @@ class Names:
         text = ".".join(name)
         where = f' in the database "{self.database}"' if len(name) == 1 else ""
         raise ProgrammingError(f'There is no table "{text}"{where}{suggestion(text, known)}')
-
-
-def naming(source: str, collection: str) -> dict[str, Any]:
-    return {"$set": {source: {"$literal": collection}}}
 
 
 def _as_view(description: Description, collated: bool) -> Description:

@@ -9,7 +9,8 @@ from pymongo.errors import DuplicateKeyError, InvalidName, OperationFailure
 
 from mongosql.catalog.server import CATALOG, NOT_THERE, UNAUTHORIZED, Server
 from mongosql.errors import NotSupportedError, ProgrammingError
-from mongosql.inference.mapping import Declared, Mapping, ParseType, column_type, parse_pipeline
+from mongosql.inference.declared import column_type
+from mongosql.inference.mapping import Declared, Mapping, ParseType, parse_pipeline
 from mongosql.scan import wire
 from mongosql.scan.retry import retried
 from mongosql.schema import Field

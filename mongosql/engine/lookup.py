@@ -16,9 +16,9 @@ from mongosql.pushdown.plan import Plan
 from mongosql.pushdown.query import Query
 from mongosql.pushdown.repeat import refilter
 from mongosql.pushdown.scopes import Name
-from mongosql.scan import wire
 from mongosql.scan.control import Control
 from mongosql.scan.decoder import decoder, row_decoder
+from mongosql.scan.finder import Finder
 from mongosql.scan.layout import Layout, arrow_type
 from mongosql.schema import Table, Type
 
@@ -97,10 +97,8 @@ class Lookup:
         self._schema = schema
         [self._scan] = plan.scans
         self._refilter = refilter(query, self._scan)
-        self._checked: tuple[float, object] = (
-            0.0,
-            None,
-        )  # Until when, and for which state of the catalog, the table holds.
+        # Until when, and for which state of the catalog, the table holds.
+        self._checked: tuple[float, object] = (0.0, None)
         layout = Layout(self._scan.row)
         self._layout = layout
         self._decode_rows = row_decoder(layout)
@@ -108,7 +106,7 @@ class Lookup:
         flat = set(names) >= set(plan.direct)
         self._places = [names.index(column) for column in plan.direct] if flat else []
         self._in_order = list(plan.direct) == names
-        self._find = wire.Finder(
+        self._find = Finder(
             self._catalog.server(self._table.place).client,
             self._table.place.database,
             self._table.place.collection,

@@ -26,7 +26,7 @@ from mongosql.engine.statements import Statement
 from mongosql.engine.workspace import Frame
 from mongosql.errors import NotSupportedError, ProgrammingError, ScanLost
 from mongosql.pushdown.plan import Plan
-from mongosql.scan.wire import Finder
+from mongosql.scan.finder import Finder
 from mongosql.schema import Place
 from mongosql.sqltext import quote
 

@@ -6,7 +6,8 @@ from typing import Any, NoReturn
 from mongosql.catalog.stored import checked_default
 from mongosql.engine.duck import parse_type
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
-from mongosql.inference.mapping import Declared, column_type
+from mongosql.inference.declared import column_type
+from mongosql.inference.mapping import Declared
 from mongosql.schema import INT64, SCALARS, Field, Kind, Tag, Type, dotted
 from mongosql.sqltext import fold
 from mongosql.tokens import Words

@@ -14,7 +14,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from mongosql import schema
 from mongosql.errors import DataError
-from mongosql.inference.mapping import column_type
+from mongosql.inference.declared import column_type
 from mongosql.inference.shape import Shape
 from mongosql.pushdown.comparisons import stored_forms
 from mongosql.scan.wire import EXTENDED_JSON, JSON_FAULTS

@@ -1,7 +1,5 @@
-"""CREATE TABLE, ALTER TABLE and DROP TABLE. They take effect at once, outside any transaction."""
+"""CREATE TABLE and DROP TABLE. They take effect at once, outside any transaction."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from pymongo.errors import CollectionInvalid
@@ -13,20 +11,17 @@ from mongosql.engine.result import Heading, Result
 from mongosql.engine.run import Run
 from mongosql.engine.select import Gathered, attempt, gather, prepare
 from mongosql.engine.statements import Statement
-from mongosql.errors import IntegrityError, NotSupportedError, ProgrammingError
+from mongosql.errors import ProgrammingError
 from mongosql.inference.columns import distinct_names
 from mongosql.inference.mapping import Declared, Mapping, check_names
 from mongosql.pushdown.plan import Plan
-from mongosql.schema import Field, Place, Type, dotted
+from mongosql.schema import Field, Place, Type
 from mongosql.sqltext import fold
-from mongosql.writes import documents
-from mongosql.writes.definitions import Definition, extended, reduced
+from mongosql.writes.definitions import Definition, extended
 from mongosql.writes.encoding import storable
 from mongosql.writes.indexes import build_index
 from mongosql.writes.insert import insert_from
 from mongosql.writes.syntax import Write
-from mongosql.writes.target import Slot, Target
-from mongosql.writes.values import conform, expression, rows_of
 
 PRIMARY = "primary_key"  # The name of its index.
 
@@ -145,7 +140,7 @@ def _drop(call: Call, name: Name, located: Located) -> None:
     derived = place.server or place.pipeline or place.start
     if mapping and (fold(mapping.name) != fold(place.collection) or derived):
         raise ProgrammingError(f'"{".".join(name)}" is a mapping of {place}; use DROP MAPPING.')
-    _refuse_owned(place)
+    refuse_owned(place)
     catalog.transaction.settle("DROP TABLE")
     catalog.server(place).client[place.database].drop_collection(place.collection)
     if mapping and located.home:
@@ -155,115 +150,9 @@ def _drop(call: Call, name: Name, located: Located) -> None:
     catalog.forget(place)
 
 
-def _refuse_owned(place: Place) -> None:
+def refuse_owned(place: Place) -> None:
     if place.ownership:
         raise ProgrammingError(
             f"The documents of {place} have owners, so it cannot be dropped or altered; first drop"
             " the mapping that has ownerColumn."
         )
-
-
-def alter(call: Call) -> Result:
-    words = call.words
-    if_present = words.take("IF EXISTS")
-    name = tuple(words.dotted_name("a table"))
-    if if_present and not call.catalog.names.locate(name):
-        return Result()
-    _refuse_owned(call.catalog.require(name).place)
-    target = Target(call, name)
-    action = words.take("ADD", "DROP")
-    if not action or words.sees("CONSTRAINT", "PRIMARY KEY", "UNIQUE", "FOREIGN KEY"):
-        raise NotSupportedError("ALTER TABLE can only ADD or DROP a column.")
-    words.take("COLUMN")
-    try:
-        (_add_column if action == "ADD" else _drop_column)(call, target)
-    finally:
-        call.catalog.forget(target.place)
-    return Result()
-
-
-def _add_column(call: Call, target: Target) -> None:
-    if_absent, definition = call.words.take("IF NOT EXISTS"), Definition()
-    definition.read_column(call.words)
-    call.words.end()
-    [column], mapping = definition.columns, target.located.mapping
-    field = column.field
-    check_names(target.name, [field])
-    if target.table().row.field(field.name):
-        if if_absent:
-            return
-        raise ProgrammingError(f'"{target.name}" has a column "{field.name}" already.')
-    if definition.primary or column.identity or (target.place.server and not mapping):
-        raise NotSupportedError(
-            "A column cannot be added as a key, or on another server without a mapping."
-        )
-    slot = Slot(field.name, field.path, field.type, target.shape.at(field.path), column)
-    [(slots, [default])] = rows_of(
-        call, [conform(call, [slot], gather(call, f"SELECT {expression(slot, 'DEFAULT')}"))]
-    )
-    call.catalog.transaction.settle("ALTER TABLE")
-    lacking = {"$expr": {"$eq": [{"$type": documents.field_of("$$ROOT", field.name)}, "missing"]}}
-    if column.required and default is None and target.collection.find_one(lacking):
-        raise IntegrityError(f'The column "{field.name}" may not be NULL, so it needs a DEFAULT.')
-    _revalidate(target, lambda schema: extended(schema, replace(column, required=False)))
-    if default is not None:
-        with call.control.session(target.server.client) as session:
-            target.collection.update_many(
-                lacking, documents.update(list(slots[0].assigned(default))), session=session
-            )
-    _revalidate(target, lambda schema: extended(schema, column))
-    for index, _ in definition.unique:
-        build_index(call, target.collection, index, [(column, 1)], unique=True)
-    mapping = mapping or Mapping(
-        target.place.collection, None, target.place.collection, infers=True, is_table=True
-    )
-    _remap(call, target, replace(mapping, columns=(*mapping.columns, column)))
-
-
-def _drop_column(call: Call, target: Target) -> None:
-    if_present = call.words.take("IF EXISTS")
-    name = call.words.name("a column")
-    call.words.take("CASCADE", "RESTRICT")
-    call.words.end()
-    if if_present and not target.table().row.field(name):
-        return
-    slot, mapping = target.slot([name]), target.located.mapping
-    if slot.path == ("_id",) or slot.name in (field.name for field in target.key):
-        raise ProgrammingError(f'The column "{slot.name}" is a key, and cannot be dropped.')
-    if len(target.table().row.fields) == 1:
-        raise ProgrammingError("A table must keep one column.")
-    for index in target.indexes:
-        if any(key.column and key.column.name == slot.name for key in index.keys):
-            if len(index.keys) > 1:
-                raise ProgrammingError(
-                    f'The index "{index.name}" needs "{slot.name}"; drop it first.'
-                )
-            call.catalog.transaction.settle("ALTER TABLE")
-            target.collection.drop_index(index.name)
-    call.catalog.transaction.settle("ALTER TABLE")
-    if len(slot.path) == 1:
-        _revalidate(target, lambda schema: reduced(schema, slot.path[0]))
-    key = dotted(slot.path)
-    removal = {"$unset": {key: ""}} if key else documents.update([(slot.path, documents.REMOVE)])
-    with call.control.session(target.server.client) as session:
-        target.collection.update_many(
-            {key: {"$exists": True}} if key else {}, removal, session=session
-        )
-    if mapping:
-        kept = tuple(column for column in mapping.columns if column.field.name != slot.name)
-        _remap(call, target, replace(mapping, columns=kept))
-
-
-def _revalidate(target: Target, change: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
-    validator = target.located.description.validator
-    if "properties" in validator.get("$jsonSchema", ()):
-        validator["$jsonSchema"] = change(validator["$jsonSchema"])
-        target.collection.database.command("collMod", target.collection.name, validator=validator)
-
-
-def _remap(call: Call, target: Target, mapping: Mapping) -> None:
-    names, located = call.catalog.names, target.located
-    if located.mapping and not located.home:
-        names.temporary[fold(mapping.name)] = mapping
-    else:
-        names.stored.put(located.home or target.place.database, mapping, replace=True)
