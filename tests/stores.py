@@ -21,6 +21,11 @@ from mongosql import localserver
 KINDS = ["duckdb", "sqlite", "postgresql", "mongodb"]
 
 
+def kinds(*quick):
+    """As parameters, of which the others are slow tests."""
+    return [kind if kind in quick else pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS]
+
+
 @contextlib.contextmanager
 def postgresql():
     """The URL of a real server."""

@@ -27,7 +27,7 @@ def shop():
         yield uri
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
 def test_the_examples_of_a_page(page, shop, tmp_path, request):
     if page.name == "sharing.md":
         request.getfixturevalue("lease_table")
@@ -36,7 +36,7 @@ def test_the_examples_of_a_page(page, shop, tmp_path, request):
         for written, here in {
             "mongodb://localhost/shop": f"'{shop}'" if language == "sh" else shop,
             "mongosql://localhost/shop": shop.replace("mongodb", "mongosql", 1),
-            '"tcp://scheduler:8786"': "processes=False, dashboard_address=None, host='127.0.0.1'",
+            '"tcp://scheduler:8786"': "n_workers=1, dashboard_address=None, host='127.0.0.1'",
             "s3://lake/": "",
         }.items():
             code = code.replace(written, here)

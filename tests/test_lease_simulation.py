@@ -1,19 +1,19 @@
 from collections import Counter
 
+import pytest
 import simulation
 
 from mongosql.cli import exporting
 from mongosql.leases import worker
 
-SCHEDULES = 1000
 
-
-def test_no_range_is_lost_and_no_stale_write_accepted(monkeypatch, caplog):
+@pytest.mark.parametrize("schedules", [250, pytest.param(1000, marks=pytest.mark.slow)])
+def test_no_range_is_lost_and_no_stale_write_accepted(monkeypatch, caplog, schedules):
     monkeypatch.setattr(exporting, "write_batches", simulation.write_cells)
     monkeypatch.setattr(worker, "MAX_FAILURES", 100)  # Such bad luck would rightly fail a job.
     caplog.set_level("ERROR", "mongosql.leases")
     events = Counter()
-    for seed in range(SCHEDULES):
+    for seed in range(schedules):
         world = simulation.World(seed)
         role = simulation.exports if seed % 4 else simulation.streams
         for _ in range(world.chance.randint(1, 4)):
@@ -28,4 +28,4 @@ def test_no_range_is_lost_and_no_stale_write_accepted(monkeypatch, caplog):
             assert sorted(world.delivered) == [*range(world.cells)], seed
         events += world.events
     assert len(events) == 11
-    assert min(events.values()) > 50, events
+    assert min(events.values()) > schedules / 25, events

@@ -13,7 +13,6 @@ import mongosql
 from mongosql import DataError, NotSupportedError, OperationalError, ProgrammingError, localserver
 
 REFUSALS = {"refused_columns": 200, "refused_values": 300, "refused_document": 400}  # MB
-LONG = {"distinct_field_names", "distinct_values", "join_bytes", "fields", "values_of_in"}
 
 
 @pytest.fixture(scope="module")
@@ -28,13 +27,8 @@ def client(uri):
         yield client
 
 
-@pytest.mark.parametrize(
-    ("name", "part"),
-    [
-        *((name, 10 if name in LONG else 1) for name in sizes.CASES if name not in REFUSALS),
-        *(pytest.param(name, 1, marks=pytest.mark.slow) for name in sorted(LONG)),
-    ],
-)
+@pytest.mark.parametrize("name", [name for name in sizes.CASES if name not in REFUSALS])
+@pytest.mark.parametrize("part", [10, pytest.param(1, marks=pytest.mark.slow)])
 def test_a_size(connect, db, name, part):
     case = sizes.CASES[name]
     case.load(db, case.size // part)

@@ -14,7 +14,7 @@ import pymongo
 import pytest
 from bson import Binary, Decimal128, ObjectId
 from servers import eventually
-from stores import KINDS, Store, ordered
+from stores import Store, kinds, ordered
 
 import mongosql
 from mongosql import localserver
@@ -25,7 +25,7 @@ NESTED = "SELECT u._id, u.name, list(a.city ORDER BY a._id) FILTER (a._id IS NOT
 JOINED = "SELECT a._id, a.city, u.name FROM addresses a JOIN users u ON u._id = a.user_id"
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=kinds("duckdb", "sqlite", "mongodb"))
 def store(request):
     return Store(request.param, request)
 

@@ -92,15 +92,18 @@ class Duck:
 @functools.cache
 def _plain() -> duckdb.DuckDBPyConnection:
     """DuckDB's default connection has threads, for which a forked child would wait at its exit."""
-    return duckdb.connect(config={"threads": 1, "async_threads": 0})
+    return duckdb.connect(
+        config={"threads": 1, "async_threads": 0, "enable_external_access": False}
+    )
 
 
 _plain_lock = forks.lock()
 
 
 def parse_type(sql: str) -> DuckDBPyType:
-    with _plain_lock:
+    with _plain_lock, contextlib.suppress(duckdb.InvalidInputException):
         return _plain().sqltype(sql)
+    raise ProgrammingError(f"{sql!r} is not a type.")
 
 
 @functools.cache
