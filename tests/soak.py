@@ -38,8 +38,8 @@ MOST_GROWTH = 1.1  # of the last quarter's median over the second's
 
 
 class Worker:
-    def __init__(self, number, uri, oracle):
-        self.number, self.uri, self.oracle = number, uri, oracle.cursor()
+    def __init__(self, number, uri, answers, calm):
+        self.number, self.uri, self.answers, self.calm = number, uri, answers, calm
         self.chance = random.Random(number)
         self.tally = Counter()
         self.faults = []
@@ -81,9 +81,9 @@ class Worker:
                 self.con.rollback()
 
     def query(self):
-        sql, value = self.chance.choice(QUERIES), [self.chance.randrange(200)]
-        expected = self.oracle.execute(sql, value).fetchall()
-        assert same_rows(self.con.execute(sql, value).fetchall(), expected), (sql, value)
+        sql, value = self.chance.choice(QUERIES), self.chance.randrange(200)
+        rows = self.con.execute(sql, [value]).fetchall()
+        assert same_rows(rows, self.answers[sql, value]), (sql, value)
 
     def stream(self):
         ids = []
@@ -127,21 +127,26 @@ class Worker:
         self.con.rollback() if self.chance.random() < 0.2 else self.con.commit()
 
     def reconnect(self):
-        old, self.con = self.con, self.connect()
-        old.close()
+        """A former primary may write a session down again after its client has ended it."""
+        if self.calm.is_set():
+            self.con.close()
+            self.con = self.connect()
 
 
 def load(uri):
+    """Gives DuckDB's answers."""
     with pymongo.MongoClient(uri, w=3) as client:
         client.soak.orders.insert_many(ORDERS)
         client.soak.people.insert_many(PEOPLE)
         client.soak.accounts.insert_many({"_id": n, "money": 0} for n in range(ACCOUNTS))
         client.soak.counters.insert_many({"_id": n, "n": 0} for n in range(THREADS))
         client.soak.log.insert_one({"worker": -1, "n": 0})
-    oracle = duckdb.connect()
-    for name, rows in [("orders", ORDERS), ("people", PEOPLE)]:
-        oracle.from_arrow(pa.Table.from_pylist(rows)).create(name)
-    return oracle
+    with duckdb.connect() as oracle:
+        for name, rows in [("orders", ORDERS), ("people", PEOPLE)]:
+            oracle.from_arrow(pa.Table.from_pylist(rows)).create(name)
+        return {
+            (sql, n): oracle.execute(sql, [n]).fetchall() for sql in QUERIES for n in range(200)
+        }
 
 
 def held(deployment):
@@ -155,7 +160,7 @@ def held(deployment):
                 found["cursors"] += op["type"] == "idleCursor" and op["ns"].startswith("soak.")
                 found["transactions"] += "transaction" in op
     with pymongo.MongoClient(deployment.primary().uri) as client, client.start_session() as own:
-        client.admin.command("refreshLogicalSessionCacheNow", session=own)
+        time.sleep(3)  # For the sessions of these very clients.
         others = {"_id.id": {"$ne": own.session_id["id"]}}
         found["sessions"] = client.config.system.sessions.count_documents(others, own)
     return found
@@ -165,14 +170,16 @@ def soak(minutes, period=60):
     """What went wrong."""
     # So that a member writes down its sessions, and forgets those that were ended, within a second.
     with deployments.three_members("--setParameter=logicalSessionRefreshMillis=1000") as deployment:
-        oracle, done, process = load(deployment.uri), threading.Event(), psutil.Process()
-        workers = [Worker(number, deployment.uri, oracle) for number in range(THREADS)]
+        answers, process = load(deployment.uri), psutil.Process()
+        done, calm = threading.Event(), threading.Event()
+        workers = [Worker(number, deployment.uri, answers, calm) for number in range(THREADS)]
         threads = [threading.Thread(target=worker.run, args=[done]) for worker in workers]
         for thread in threads:
             thread.start()
         samples, started, elections = [], time.monotonic(), 0
         try:
             while (now := time.monotonic() - started) < minutes * 60:
+                calm.set() if abs(now % period - period / 2) > period / 6 else calm.clear()
                 if now > (elections + 0.5) * period:
                     deployment.step_down()
                     elections += 1
