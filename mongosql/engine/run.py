@@ -195,6 +195,7 @@ class Run:
         size = sum(
             sample.bytes(field.path for field in scan.row.fields)
             for scan in (reading.scan for reading in self.scans.readings)
+            if scan.table.stored or scan.table.inferred  # A sample of a view would run it.
             if (sample := self.facts.sample(scan.table)).whole_bytes * BATCH_ROWS > BATCH_BYTES
         )
         return min(int(BATCH_BYTES / (size + 1)) + 1, BATCH_ROWS)
