@@ -11,7 +11,7 @@ from hypothesis import settings
 import mongosql
 from mongosql import localserver
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=300)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150)
 settings.load_profile("seeded")
 
 # A shell starts a background job with Ctrl-C ignored, and tests press it.

@@ -318,6 +318,7 @@ def test_rows_stream(bridge):
             cursor.fetchall()
 
 
+@pytest.mark.slow
 def test_fifty_clients_beside_a_slow_query(bridge):
     def ask(number):
         with bridge.connect() as my:

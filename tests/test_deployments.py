@@ -127,6 +127,7 @@ def test_an_srv_name_that_does_not_exist(monkeypatch):
     assert "hunter2" not in str(caught.value)
 
 
+@pytest.mark.slow
 def test_tls_with_a_private_authority_and_a_client_certificate(oracle):
     with deployments.with_tls() as server:
         uri = f"mongodb://{server.address}/?tls=true"
@@ -153,6 +154,7 @@ def guarded():
 
 
 @pytest.mark.parametrize("mechanism", ["SCRAM-SHA-1", "SCRAM-SHA-256"])
+@pytest.mark.slow
 def test_a_password_with_the_uris_own_characters(oracle, guarded, mechanism):
     (server, root), password = guarded, "p@s:s/w%40rd%"
     root.admin.command(

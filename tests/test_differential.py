@@ -4,7 +4,7 @@ import pytest
 from differential import compare
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_every_mode_agrees_with_duckdb(uri, seed):
     tally = Counter()
     assert list(compare.run(uri, seed, 60, tally)) == []

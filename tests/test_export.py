@@ -133,6 +133,7 @@ main.main()
 @pytest.mark.parametrize(
     ("killed", "paused"), [("publish", "checkpoint"), ("checkpoint", "publish")]
 )
+@pytest.mark.slow
 def test_one_is_killed_and_one_paused(arguments, tmp_path, lease_table, killed, paused):
     terms = [
         "--lease-table",

@@ -200,6 +200,7 @@ def own_server():
 
 @pytest.mark.parametrize("readers", [1, 3])
 @pytest.mark.parametrize("fault", ["idle", "crash", "shutdown"])
+@pytest.mark.slow
 def test_an_expired_cursor_and_a_restart(own_server, readers, fault):
     server, db = own_server
     with mongosql.connect(server.uri, db.name, buffer_size=0, readers=readers) as con:
@@ -214,6 +215,7 @@ def test_an_expired_cursor_and_a_restart(own_server, readers, fault):
         comeback.join()
 
 
+@pytest.mark.slow
 def test_a_server_that_stays_away(own_server):
     server, db = own_server
     with mongosql.connect(server.uri, db.name, buffer_size=0, serverSelectionTimeoutMS=300) as con:

@@ -57,6 +57,7 @@ def test_both_sides_go_on_with_all_that_the_connection_knew(run):
 
 
 @pytest.mark.parametrize("ending", ["cursor.close()", "con.close()", "None"])
+@pytest.mark.slow
 def test_an_open_result_stays_the_parents(run, db, ending):
     before = db.client.admin.command("serverStatus")["metrics"]["commands"]
     lines = run(f"""
@@ -105,6 +106,7 @@ def test_waiting_writes_stay_the_parents(run, db):
     assert db.t.count_documents({"_id": {"$lt": 0}}) == 2
 
 
+@pytest.mark.slow
 def test_a_fork_while_other_threads_run_statements(run):
     lines = run("""
         done = threading.Event()

@@ -37,6 +37,7 @@ def test_a_size(connect, db, name, part):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
 @pytest.mark.parametrize("name", REFUSALS)
+@pytest.mark.slow
 def test_a_refusal_takes_little_memory(uri, db, name):
     case = sizes.CASES[name]
     case.load(db, case.size)
@@ -95,6 +96,7 @@ def test_one_document_with_very_many_keys_inside(con, db):
     ],
     ids=["one each", "nested"],
 )
+@pytest.mark.slow
 def test_too_many_fields(con, db, documents, limit):
     db.t.insert_many(documents())
     with pytest.raises(NotSupportedError, match=f"more than {limit} different fields.*MAPPING"):

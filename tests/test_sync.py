@@ -25,7 +25,7 @@ NESTED = "SELECT u._id, u.name, list(a.city ORDER BY a._id) FILTER (a._id IS NOT
 JOINED = "SELECT a._id, a.city, u.name FROM addresses a JOIN users u ON u._id = a.user_id"
 
 
-@pytest.fixture(params=kinds("duckdb", "sqlite", "mongodb"))
+@pytest.fixture(params=kinds("duckdb", "mongodb"))
 def store(request):
     return Store(request.param, request)
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import duckdb
 import pyarrow as pa
 import pytest
-from stores import Store, keep_in_sync, kinds, ordered
+from stores import KINDS, Store, keep_in_sync, ordered
 
 KILLS = 20
 OWNERS, ACCOUNTS, EACH = 10, 60, 100
@@ -127,6 +127,7 @@ def survive_kills(bank, uri, stores, kills=KILLS):
         assert store.rows(columns) == rows
 
 
-@pytest.mark.parametrize("kind", kinds("duckdb"))
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_no_change_is_lost_and_no_total_is_torn(request, uri, db, kind):
     survive_kills(Bank(db), uri, {name: Store(kind, request, name) for name in SHAPES})

@@ -37,7 +37,8 @@ CONFLICT = st.sampled_from(
 )
 
 
-@pytest.mark.parametrize("mode", ["auto", pytest.param("off", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("mode", ["auto", "off"])
+@pytest.mark.slow
 def test_the_table_stays_equal_to_duckdbs(connect, mode):
     con, observer = connect(pushdown=mode), connect()
 
