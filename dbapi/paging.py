@@ -12,7 +12,7 @@ from mongosql.dbapi.row_factories import row_maker
 from mongosql.dbapi.types import Column
 from mongosql.engine.statements import Parameters, Statement, bind_values, split
 from mongosql.errors import ProgrammingError
-from mongosql.pushdown.text import Edit, Span, edited
+from mongosql.pushdown.text import Edit, Span, spliced
 from mongosql.sqltext import quote
 
 VERSION = 1
@@ -73,7 +73,7 @@ def read_page(
 def _with_names(sql: str) -> str:
     """DuckDB does not mix numbered and named parameters."""
     edits = [Edit(Span(at, at + 1), "$p") for at in Statement.of(sql).parameters]
-    return edited(sql, edits)
+    return spliced(sql, edits)
 
 
 def _renamed(parameters: Mapping[str, Any]) -> dict[str, Any]:

@@ -88,18 +88,6 @@ class Aggregation:
             raise Unpushable(f"{self._text.of(node)} is not made of stored fields")
         return own
 
-    def _check_named(self, call: Node) -> None:
-        """A column without an alias is named after its text, which is about to change."""
-        select = self._scope.select
-        holder = select.find_ancestor(exp.Select, exp.From, exp.Join, exp.CTE, exp.Pivot)
-        if holder is None or isinstance(holder, exp.Select):
-            return
-        cte = select.find_ancestor(exp.Subquery, exp.CTE)
-        renamed = len(cte.alias_column_names) if cte and cte.this is select else 0
-        for item in select.expressions[renamed:]:
-            if not item.alias and any(node is call for node in item.walk()):
-                raise Unpushable("an aggregate in a subquery has no alias")
-
 
 def _is_subject(node: Node, of: type[Node]) -> bool:
     return isinstance(node.parent, of) and node.arg_key == "this"

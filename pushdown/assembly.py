@@ -9,8 +9,8 @@ from mongosql.pushdown.plan import Filter, Plan, Reference, Scan, Verdict, view_
 from mongosql.pushdown.planning import Draft, Planning, Read
 from mongosql.pushdown.projection import projection, select_list
 from mongosql.pushdown.scopes import Site
-from mongosql.pushdown.terms import Call, Column, Constant, Reach, Term
-from mongosql.pushdown.text import Edit, Span, edited, name_span
+from mongosql.pushdown.terms import Call, Column, Constant, Reach, Term, Unpushable
+from mongosql.pushdown.text import Edit, Node, Span, edited, name_span
 from mongosql.sqltext import quote
 
 
@@ -25,7 +25,7 @@ def assemble(planning: Planning) -> Plan:
     direct = _direct(planning)
     edits += [Edit(s, "TRUE") for site in planning.exact if (s := text.span(site.condition))]
     return Plan(
-        edited(text.sql, edits),
+        edited(text.sql, [*edits, *_kept_names(planning, edits)]),
         tuple(_scan(planning, read) for read in planning.reads),
         tuple(planning.feeds),
         direct,
@@ -44,6 +44,33 @@ def _renamings(draft: Draft, view: str) -> Iterator[Edit]:
             parts = column.parts
             if len(parts) > 2 and is_named(draft.source, (parts[0].name, parts[1].name)):
                 yield Edit(Span(parts[0].meta["start"], parts[1].meta["start"]), "")
+
+
+def _kept_names(planning: Planning, edits: list[Edit]) -> Iterator[Edit]:
+    """An item without an alias is named after its text, so one that is edited gets that name."""
+    query = planning.query
+    for scope in query.scopes:
+        holder = scope.select.find_ancestor(exp.Select, exp.From, exp.Join, exp.CTE, exp.Pivot)
+        if scope.select is query.root or isinstance(holder, exp.Select):
+            continue  # The user's own text names the result, and a subquery's value has no name.
+        for item in scope.select.expressions:
+            if isinstance(item, exp.Alias) or name_of(item) or _is_several(item):
+                continue
+            span = query.text.span(item)
+            if span and not any(span.start <= edit.span.start < span.end for edit in edits):
+                continue
+            if span and (name := query.text.column_name(item)):
+                yield Edit(Span(span.end, span.end), f" AS {quote(name)}")
+            elif item.find(exp.Query):
+                raise Unpushable("a column's name cannot be kept")
+
+
+def _is_several(item: Node) -> bool:
+    """Whether an item of a select list has a star, which names its columns after the table's."""
+    return any(
+        isinstance(node, exp.Star | exp.Columns) and not isinstance(node.parent, exp.Count)
+        for node in item.walk(prune=lambda inner: isinstance(inner, exp.Query))
+    )
 
 
 def _scan(planning: Planning, read: Read) -> Scan:
@@ -97,7 +124,9 @@ def _reference(planning: Planning, draft: Draft, shared: bool) -> Reference:
 def _is_own(planning: Planning, draft: Draft, site: Site) -> bool:
     """Whether the conjunct's text means the same over this table alone, and may drop its rows."""
     names = planning.query.names
-    if site.reach.get(draft.source) is not Reach.FULL:
+    if site.reach.get(draft.source) is not Reach.FULL or not planning.query.text.conjunct(
+        site.condition
+    ):
         return False
     for node in site.condition.walk(prune=lambda inner: bool(name_of(inner))):
         name = name_of(node)

@@ -12,7 +12,7 @@ from typing import Any
 from bson import Binary, DatetimeMS, Decimal128, ObjectId
 
 from mongosql.pushdown import periods
-from mongosql.pushdown.constants import EPOCH, MICROSECOND
+from mongosql.pushdown.constants import EPOCH, EXACT_NUMBER, MICROSECOND
 from mongosql.pushdown.facts import Folded
 from mongosql.pushdown.match import NEVER, Match, all_of, any_of, or_nan
 from mongosql.pushdown.terms import Column, Unpushable
@@ -23,7 +23,6 @@ MAX_RANGES = 200
 ROUNDING = "the stored number and its SQL value can differ by rounding"
 MIXED = "the field holds other types than strings"
 
-_EXACT_NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|DECIMAL\(.*\)")
 _TIMES = ("DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE")
 _OBJECT_ID = re.compile("[0-9a-f]{24}")
 
@@ -69,7 +68,7 @@ def _booleans(column: Column, operator: str, folded: Folded) -> Match:
 
 def _numbers(column: Column, operator: str, folded: Folded) -> Match:
     type, values = column.type, folded.values
-    if not _EXACT_NUMBER.fullmatch(folded.type):
+    if not EXACT_NUMBER.fullmatch(folded.type):
         _expect(folded, "DOUBLE")
         if any(map(math.isnan, values)):
             raise Unpushable("MongoDB orders NaN otherwise")
@@ -116,7 +115,7 @@ def _roughly(column: Column, operator: str, values: list[float]) -> Match:
 def _times(column: Column, operator: str, folded: Folded, period: str) -> Match:
     """Each is a range of milliseconds, since these functions never decrease as time goes on."""
     if period == "year":
-        if not _EXACT_NUMBER.fullmatch(folded.type):
+        if not EXACT_NUMBER.fullmatch(folded.type):
             _expect(folded)
     else:
         _expect(folded, *_TIMES)

@@ -20,6 +20,10 @@ from mongosql.schema import Kind, Tag, Type, aliases
 FLIPPED = {"=": "=", "<>": "<>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 NEGATED = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 PATTERNS = ("like", "ilike", "starts_with", "ends_with", "contains")
+# Nodes in one value. Some translations repeat an operand, so nesting them multiplies it.
+MAX_SIZE = 10_000
+
+Sizes = dict[int, tuple[object, int]]  # Each expression with its size, by its id.
 
 _OPERATORS = {"=": "$eq", "<>": "$ne", "<": "$lt", "<=": "$lte", ">": "$gt", ">=": "$gte"}
 _DATE = Type(Kind.TIMESTAMP, "DATE", schema.TIMESTAMP.holds)
@@ -67,6 +71,7 @@ class Computation:
         self._collated = collated
         self._expected: dict[str, frozenset[Tag]] = {}  # The BSON types counted on, by path.
         self._narrower = False  # Some value that fits its column is not of those types.
+        self._sizes: Sizes = {}
         self.hazards: list[tuple[Any, str]] = []
 
     def fault(self, also: Any = False) -> Any:
@@ -114,7 +119,10 @@ class Computation:
             raise Unpushable(term.why)
         if term.name not in _VALUES:
             raise Unpushable(f"{term.name} is not computed by MongoDB here")
-        return _VALUES[term.name](self, term)
+        value = _VALUES[term.name](self, term)
+        if _size(value.expression, self._sizes) > MAX_SIZE:
+            raise Unpushable("its translation for MongoDB is too large")
+        return value
 
     def test(self, term: Term, wanted: bool) -> Any:
         """An expression that is true when the term has the wanted outcome, and else false."""
@@ -223,8 +231,15 @@ class Computation:
         return self._arithmetic(call("*", term.args[0], Constant("-1", (-1,))))
 
     def _abs(self, term: Call) -> Value:
-        value, negated = self.value(term.args[0]), self._negate(term)
-        return Value({"$max": [value.expression, negated.expression]}, negated.type)
+        value = self.value(term.args[0])
+        if value.type.kind is Kind.INTEGER:
+            least = {"$eq": [value.expression, value.type.bounds[0]]}
+            self.hazards.append((least, "an integer may overflow"))
+        elif value.type.kind is not Kind.DOUBLE:
+            raise Unpushable(f"MongoDB does not compute with {value.type.name} as SQL does")
+        # $abs would stop the query at the least long.
+        operand = {"$max": ["$$this", {"$multiply": ["$$this", -1]}]}
+        return Value({"$let": {"vars": {"this": value.expression}, "in": operand}}, value.type)
 
     def _double(self, term: Call) -> Value:
         value = self.value(term.args[0])
@@ -287,6 +302,16 @@ class Computation:
         ]
         switch = {"$switch": {"branches": branches, "default": otherwise.expression}}
         return Value(switch, otherwise.type)
+
+
+def _size(expression: object, known: Sizes) -> int:
+    """The number of its nodes as they are sent, found without visiting a shared one twice."""
+    if not isinstance(expression, dict | list):
+        return 1
+    if id(expression) not in known:
+        parts = expression.values() if isinstance(expression, dict) else expression
+        known[id(expression)] = expression, 1 + sum(_size(part, known) for part in parts)
+    return known[id(expression)][1]
 
 
 def _literal(value: Any, type: Type) -> Value:

@@ -125,7 +125,7 @@ class Conditions:
         type = subject.type.sql
         if period:
             type = {"year": "BIGINT", "date": "DATE"}.get(period, "TIMESTAMP")
-        return self.constants.beside([type], constants)
+        return self.constants.compared_with(type, constants)
 
     def compare(self, subject: Column, operator: str, folded: Folded, period: str = "") -> Match:
         match = comparisons.compare(subject, operator, folded, period)

@@ -1,7 +1,9 @@
 """The values of constants, cast as DuckDB would. DuckDB is asked for all but the plain."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
+from decimal import Decimal
 from typing import Any
 
 from mongosql.pushdown.facts import Folded
@@ -10,6 +12,8 @@ from mongosql.schema import INT64
 
 EPOCH = datetime(1970, 1, 1)
 MICROSECOND = timedelta(microseconds=1)
+EXACT_NUMBER = re.compile(r"U?(?:TINY|SMALL|BIG|HUGE)INT|U?INTEGER|DECIMAL\(\d+,(\d+)\)")
+_DESCRIBED = "list_transform({}, lambda item: typeof(item) || ' ' || item::VARCHAR)"
 
 PLAIN: dict[str, Callable[[Any], bool]] = {
     "VARCHAR": lambda value: type(value) is str,
@@ -47,6 +51,34 @@ class Constants:
             raise Unpushable("DuckDB must cast the column, or cannot compute the constant")
         return Folded(folded.type, folded.values[len(types) :])
 
+    def compared_with(self, type: str, terms: Sequence[Term]) -> Folded:
+        """The terms' values as DuckDB compares them with a column of the type.
+
+        A list rounds its items to a common type, where a comparison loses no digit. Text is
+        rounded in both, but to the column's type, which a value that is left out could widen.
+        """
+        constants = [_constant(term) for term in terms]
+        if plain := self._plain(type, constants):
+            return plain
+        folded = self.beside([type], terms)
+        if not EXACT_NUMBER.fullmatch(folded.type):
+            return folded
+        if _scale(folded.type) < _scale(type):
+            raise Unpushable("DuckDB may round the column to the type of the constant")
+        lists = [f"({c.sql})" if c.spread else f"[{c.sql}]" for c in constants]
+        described = self._evaluate(f"flatten([{', '.join(map(_DESCRIBED.format, lists))}])")
+        try:
+            texts = [text and text.split(" ", 1) for text in described.values] if described else []
+            exact = [text and Decimal(text[1]) for text in texts]
+        except ArithmeticError:
+            raise Unpushable("DuckDB casts a constant to a number") from None
+        if exact == folded.values:
+            return folded
+        textual = any(text and text[0] == "VARCHAR" for text in texts)
+        if textual or not described or any(constant.spread for constant in constants):
+            raise Unpushable("DuckDB rounds a constant to the column's type")
+        return Folded(folded.type, exact)
+
     def value(self, type: str, term: Term) -> Any:
         """The value of a constant that must be of the given type."""
         folded = self.beside([type], [term])
@@ -77,3 +109,8 @@ def _constant(term: Term) -> Constant:
     if isinstance(term, Constant):
         return term
     raise Unpushable(term.why if isinstance(term, Opaque) else "it is not compared with a constant")
+
+
+def _scale(type: str) -> int:
+    found = EXACT_NUMBER.fullmatch(type)
+    return int(found[1] or 0) if found else 0

@@ -8,6 +8,16 @@ from mongosql.pushdown.selectivity import Sample
 from mongosql.schema import Table
 
 Document = dict[str, Any]
+Syntax = dict[str, Any]  # An expression in DuckDB's own syntax tree, as its JSON has it.
+
+
+class Parser(Protocol):
+    """DuckDB's parser. Each method gives None where DuckDB refuses."""
+
+    def parse(self, sql: str) -> Syntax | None: ...
+
+    def write(self, expression: Syntax) -> str | None:
+        """The expression as SQL, which is also the name that it gives a column."""
 
 
 @dataclass(frozen=True)

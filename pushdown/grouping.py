@@ -19,9 +19,9 @@ from mongosql.pushdown.match import Match, any_of
 from mongosql.pushdown.names import is_plain_star, name_of
 from mongosql.pushdown.plan import FAULT
 from mongosql.pushdown.planning import Draft, Planning
-from mongosql.pushdown.scopes import Scope, conjuncts, only
+from mongosql.pushdown.scopes import Scope, only
 from mongosql.pushdown.terms import Call, Column, Term, Unpushable, columns
-from mongosql.pushdown.text import Edit, Node
+from mongosql.pushdown.text import Edit, Node, conjuncts
 from mongosql.schema import Field, Kind, Tag, Type
 from mongosql.sqltext import quote
 
@@ -130,12 +130,11 @@ class _Grouping(Aggregation):
         span = self._text.span(node)
         if span is None or not only(call, "this", "big_int") or isinstance(argument, str):
             raise Unpushable(f"{name} is DuckDB's")
-        self._check_named(node)
         term = None if argument is None or is_plain_star(argument) else self._term(argument)
         sql, total = self._accumulators.add(name, term, self._term(test) if test else None)
         self._edits.append(Edit(span, f"({sql})"))
         if total:
-            self._lower.known[id(node)] = total
+            self._lower.known.append((self._text.syntax(node), total))
 
     def _term(self, node: Node) -> Term:
         term = self._lower(node)
@@ -171,11 +170,11 @@ class _Grouping(Aggregation):
         # Without keys, SQL makes a group even of no rows.
         if not (having and self._keys and self._same_groups):
             return None
-        totals = set(self._lower.known.values())
+        totals = {total for _, total in self._lower.known}
         conditions = replace(self._planning.conditions(self._draft), collated=False)
         terms = [
             term
-            for term in map(self._lower, conjuncts(having.this))
+            for term in map(self._lower.of, map(self._text.conjunct, conjuncts(having.this)))
             if totals.issuperset(columns(term)) and not _tests_null(term)
         ]
         match = conditions.match(Call("and", tuple(terms)))

@@ -29,6 +29,9 @@ def find_feeds(planning: Planning) -> None:
             common = planning.constants.beside([source.type.sql, target.type.sql], []).type
         except Unpushable:
             continue
+        scale = max(source.type.scale, target.type.scale)
+        if common.startswith("DECIMAL") and not common.endswith(f",{scale})"):
+            continue  # The common type would round one side.
         # In a list DuckDB would cast a string to the other type, as it does in a comparison.
         if (source.type.kind is Kind.TEXT) == (target.type.kind is Kind.TEXT):
             planning.feeds.append(Feed(source, target, common))

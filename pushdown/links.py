@@ -7,6 +7,7 @@ from sqlglot import exp
 from mongosql.pushdown.names import Miss, Names
 from mongosql.pushdown.scopes import Scope, Scopes, Site, only
 from mongosql.pushdown.terms import Call, Column, Reach, Term
+from mongosql.pushdown.text import Text
 
 MAX_CHAINED = 24  # Following more links through each other would take longer than it saves.
 
@@ -14,13 +15,13 @@ Pair = tuple[Column | Miss | None, Column | Miss | None]
 
 
 def find(
-    scopes: Scopes, names: Names, conditions: Mapping[Site, Term]
+    text: Text, scopes: Scopes, names: Names, conditions: Mapping[Site, Term]
 ) -> list[tuple[Column, Column]]:
     pairs = [
         pair
         for scope in scopes
         for site in scope.sites
-        for pair in _pairs(site, scopes, names, conditions)
+        for pair in _pairs(site, text, scopes, names, conditions)
     ]
     direct = [
         (source, target)
@@ -40,7 +41,7 @@ def find(
 
 
 def _pairs(
-    site: Site, scopes: Scopes, names: Names, conditions: Mapping[Site, Term]
+    site: Site, text: Text, scopes: Scopes, names: Names, conditions: Mapping[Site, Term]
 ) -> Iterator[Pair]:
     node = site.condition
     if site.using:
@@ -51,6 +52,8 @@ def _pairs(
             yield found[0][1], found[1][1]
     elif pairs := _implied(conditions[site]):
         yield from pairs
+    elif (text.conjunct(node) or {}).get("class") != "SUBQUERY":
+        return
     elif isinstance(node, exp.In) and only(node, "this", "query"):
         inner = scopes.inside(node.args["query"]) if node.args.get("query") else None
         if inner and len(inner.select.expressions) == 1:

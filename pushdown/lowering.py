@@ -1,67 +1,82 @@
-"""From sqlglot's tree to terms."""
+"""From DuckDB's own parse of an expression to a term.
 
-from collections.abc import Callable, Mapping
+sqlglot only says where an expression stands. It reads some of them otherwise than DuckDB does,
+such as `a IN [1, NULL]`, so what MongoDB is asked never rests on its reading.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-from sqlglot import exp
-
+from mongosql.pushdown.facts import Syntax
 from mongosql.pushdown.names import Names, element, member, name_of
-from mongosql.pushdown.scopes import Scope, Source, only
-from mongosql.pushdown.terms import Call, Column, Constant, Opaque, Reach, Term, call
+from mongosql.pushdown.scopes import Name, Scope, Source
+from mongosql.pushdown.terms import Call, Column, Constant, Opaque, Reach, Term, call, walk
 from mongosql.pushdown.text import Node, Text
+from mongosql.sqltext import literal
 
-NULL = Constant("NULL", (None,))
 TIME_PARTS = ("year", "month", "day", "hour", "minute", "second")
 TIME_UNITS = (*TIME_PARTS, "quarter", "week")
+MAX_REPEATED = 100  # terms in an operand that the translation uses more than once
 
-_BINARY = ("this", "expression")
-# The name of the term, and the node's arguments in order. Any other argument rules a node out.
-_CALLS: dict[type[Node], tuple[str, tuple[str, ...]]] = {
-    exp.EQ: ("=", _BINARY),
-    exp.NEQ: ("<>", _BINARY),
-    exp.LT: ("<", _BINARY),
-    exp.LTE: ("<=", _BINARY),
-    exp.GT: (">", _BINARY),
-    exp.GTE: (">=", _BINARY),
-    exp.Between: ("between", ("this", "low", "high")),
-    exp.In: ("in", ("this", "expressions")),
-    exp.Like: ("like", _BINARY),
-    exp.ILike: ("ilike", _BINARY),
-    exp.StartsWith: ("starts_with", _BINARY),
-    exp.EndsWith: ("ends_with", _BINARY),
-    exp.Add: ("+", _BINARY),
-    exp.Sub: ("-", _BINARY),
-    exp.Mul: ("*", _BINARY),
-    exp.Div: ("/", _BINARY),
-    exp.Mod: ("%", _BINARY),
-    exp.Neg: ("negate", ("this",)),
-    exp.Abs: ("abs", ("this",)),
-    exp.Length: ("length", ("this",)),
-    exp.Lower: ("lower", ("this",)),
-    exp.Upper: ("upper", ("this",)),
-    exp.Substring: ("substring", ("this", "start", "length")),
-    exp.Left: ("left", _BINARY),
-    exp.DPipe: ("||", _BINARY),
-    exp.Concat: ("concat", ("expressions",)),
-    exp.Coalesce: ("coalesce", ("this", "expressions")),
-    exp.Year: ("year", ("this",)),
-    exp.Month: ("month", ("this",)),
-    exp.Day: ("day", ("this",)),
-    exp.DayOfMonth: ("day", ("this",)),
-    exp.Hour: ("hour", ("this",)),
-    exp.Minute: ("minute", ("this",)),
-    exp.Second: ("second", ("this",)),
-    exp.Date: ("date", ("this",)),
+_OPERATORS = {
+    "COMPARE_EQUAL": "=",
+    "COMPARE_NOTEQUAL": "<>",
+    "COMPARE_LESSTHAN": "<",
+    "COMPARE_LESSTHANOREQUALTO": "<=",
+    "COMPARE_GREATERTHAN": ">",
+    "COMPARE_GREATERTHANOREQUALTO": ">=",
+    "COMPARE_BETWEEN": "between",
+    "COMPARE_IN": "in",
+    "CONJUNCTION_AND": "and",
+    "CONJUNCTION_OR": "or",
+    "OPERATOR_NOT": "not",
+    "OPERATOR_IS_NULL": "is_null",
+    "OPERATOR_COALESCE": "coalesce",
+    "CASE_EXPR": "case",
 }
-_NOTES_TO_OTHER_DIALECTS = ("safe", "coalesce", "negate")
-_CASTS = {exp.DataType.Type.DATE: "date", exp.DataType.Type.DOUBLE: "double"}
-_NEVER_CONSTANT = (
-    *(exp.Query, exp.Star, exp.Columns, exp.PositionalColumn, exp.Window, exp.Collate),
-    *(exp.Explode, exp.Unnest, exp.Any, exp.All, exp.Placeholder, exp.Parameter),
-)
+# The term's name, by the function's name and its number of arguments.
+_FUNCTIONS = {
+    (function, count): name
+    for name, functions, counts in [
+        *((operator, [operator], [2]) for operator in ("+", "-", "*", "/", "||", "left")),
+        *((part, [part], [1]) for part in (*TIME_PARTS, "date", "abs")),
+        ("%", ["%", "mod"], [2]),
+        ("negate", ["-"], [1]),
+        ("day", ["dayofmonth"], [1]),
+        ("length", ["length", "len", "char_length", "character_length"], [1]),
+        ("lower", ["lower", "lcase"], [1]),
+        ("upper", ["upper", "ucase"], [1]),
+        ("substring", ["substring", "substr"], [2, 3]),
+        ("concat", ["concat"], range(1, 100)),
+        ("like", ["~~", "like_escape"], [2, 3]),
+        ("ilike", ["~~*"], [2]),
+        ("starts_with", ["starts_with", "prefix", "^@"], [2]),
+        ("ends_with", ["ends_with", "suffix"], [2]),
+        ("case", ["if"], [3]),
+    ]
+    for function in functions
+    for count in counts
+}
+_NEGATIONS = {
+    "COMPARE_NOT_IN": "COMPARE_IN",
+    "COMPARE_DISTINCT_FROM": "COMPARE_NOT_DISTINCT_FROM",
+    "OPERATOR_IS_NOT_NULL": "OPERATOR_IS_NULL",
+    "!~~": "~~",
+    "!~~*": "~~*",
+    "not_like_escape": "like_escape",
+}
+_CASTS = {"date": "date", "double": "double", "float8": "double"}
+_CONSTANT_CLASSES = {
+    *("CONSTANT", "PARAMETER", "TYPE", "CAST", "FUNCTION", "OPERATOR", "COMPARISON", "BETWEEN"),
+    *("CONJUNCTION", "CASE"),
+}
+# DuckDB parses these as names, and binds them as functions if no column has the name.
+_MOMENTS = ("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp")
 
 
 class Lowering:
+    """Turns the expressions of one SELECT into terms."""
+
     def __init__(
         self, text: Text, names: Names, scope: Scope, visible: Mapping[Source, Reach] | None = None
     ) -> None:
@@ -69,196 +84,204 @@ class Lowering:
         self._names = names
         self._scope = scope
         self._visible = visible
-        self.known: dict[int, Term] = {}  # Terms to use for given nodes, by their id.
+        self.known: list[tuple[Syntax | None, Term]] = []  # Terms to use for given expressions.
 
     def __call__(self, node: Node) -> Term:
-        if id(node) in self.known:
-            return self.known[id(node)]
-        if isinstance(node, exp.Paren):
-            return self(node.this)
-        if isinstance(node, exp.And | exp.Or):
-            return Call(node.key, tuple(map(self, node.flatten(unnest=False))))
-        if isinstance(node, exp.Not):
-            return call("not", self(node.this))
-        if constant := self._constant(node):
-            return constant
-        if name_of(node):
-            column = self._names.column(node, self._scope, self._visible)
-            return column or Opaque(f"{self._text.of(node)} is not a stored field")
-        special = _SPECIAL.get(type(node))
-        term = (special(self, node) if special else None) or self._call(node)
+        if (name := name_of(node)) and not self._text.parameter(node.unnest()):
+            return self._column(name)
+        return self.of(self._text.syntax(node))
+
+    def of(self, syntax: Syntax | None) -> Term:
+        if syntax is None:
+            return Opaque("the planner cannot tell how DuckDB reads it")
+        if known := next((term for other, term in self.known if other == syntax), None):
+            return known
+        if self._is_constant(syntax):
+            return self._constant(syntax)
+        if syntax["class"] == "COLUMN_REF":
+            return self._column(tuple(syntax["column_names"]))
+        name = syntax.get("function_name", "").lower() or syntax["type"]
+        term = self._call(_NEGATIONS.get(name, name), syntax) if _is_plain(syntax) else None
         if term is None:
-            what = self._text.function_name(node)
-            return Opaque("it has a subquery" if node.find(exp.Query) else f"{what} is DuckDB's")
-        return call("not", term) if node.args.get("negate") else term
+            nested = any(inner["class"] == "SUBQUERY" for inner in _descendants(syntax))
+            what = name.lower().removeprefix("operator_")
+            return Opaque("it has a subquery" if nested else f"{what} is DuckDB's")
+        return call("not", term) if name in _NEGATIONS else term
 
-    def operand(self, node: Node) -> Term:
-        # sqlglot and DuckDB disagree on how chains like `a = b IS NULL` group.
-        if isinstance(node, exp.Predicate | exp.Not):
-            return Opaque("its comparisons are chained without brackets")
-        return self(node)
+    def _column(self, name: Name) -> Term:
+        found = self._names.resolve(name, self._scope, self._visible)
+        if found and isinstance(found[1], Column):
+            return found[1]
+        return Opaque(f"{'.'.join(name)} is not a stored field")
 
-    def _call(self, node: Node) -> Term | None:
-        if type(node) not in _CALLS:
+    def _call(self, name: str, syntax: Syntax) -> Term | None:
+        operands = _operands(syntax)
+        if name == "COMPARE_IN" and (items := self._text.long_list(_string(operands[-1]))):
+            return call("in", self.of(operands[0]), *map(_item, items))
+        if known := _OPERATORS.get(name) or _FUNCTIONS.get((name, len(operands))):
+            return Call(known, tuple(map(self.of, operands)))
+        if name == "OPERATOR_CAST":
+            return self._cast(syntax)
+        if name == "SUBQUERY":
+            container = _any_of_list(syntax)
+            return self._contains(container, syntax["child"]) if container else None
+        binary = _BINARY.get(name) if len(operands) == 2 else None
+        return binary(self, *operands) if binary else None
+
+    def _is_constant(self, syntax: Syntax) -> bool:
+        for inner in _descendants(syntax):
+            if inner["class"] == "COLUMN_REF":
+                name = tuple(inner["column_names"])
+                if ".".join(name).lower() not in _MOMENTS or self._names.resolve(name, self._scope):
+                    return False
+            elif (
+                inner["class"] not in _CONSTANT_CLASSES
+                or inner.get("schema")  # It may be the column of a method call.
+                or not self._names.is_pure(inner.get("function_name", "").lower())
+            ):
+                return False
+        return True
+
+    def _constant(self, syntax: Syntax) -> Term:
+        if syntax["class"] == "PARAMETER":
+            return _item(f"${syntax['identifier']}")
+        kind, text = (syntax.get("literal", {}).get(key, "") for key in ("kind", "text"))
+        if kind == "STRING":
+            return Constant(literal(text), (text,))
+        if kind == "BOOLEAN":
+            return Constant(text, (text == "true",))
+        if kind == "NULL_LITERAL":
+            return Constant("NULL", (None,))
+        if kind in ("INTEGER", "NUMERIC"):
+            return _item(text)
+        sql = self._text.written(syntax)
+        return Constant(sql) if sql else Opaque("DuckDB cannot write its constant as SQL")
+
+    def _cast(self, syntax: Syntax) -> Term | None:
+        type, value = syntax["type_expr"].get("type_name", "").lower(), self.of(syntax["child"])
+        if type == "boolean" and isinstance(value, Column) and value.type.name == "BOOLEAN":
+            return value  # As in IS TRUE.
+        return call(_CASTS[type], value) if type in _CASTS else None
+
+    def _not_distinct(self, left: Syntax, right: Syntax) -> Term | None:
+        """IS NOT DISTINCT FROM, which is never NULL."""
+        operands = self.of(left), self.of(right)
+        if sum(1 for operand in operands for _ in walk(operand)) > MAX_REPEATED:
             return None
-        name, keys = _CALLS[type(node)]
-        if not only(node, *keys, *_NOTES_TO_OTHER_DIALECTS):
-            return None
-        given = [node.args[key] for key in keys if node.args.get(key) is not None]
-        operands = [item for arg in given for item in (arg if isinstance(arg, list) else [arg])]
-        return Call(name, tuple(map(self.operand, operands)))
+        nulls = [call("is_null", operand) for operand in operands]
+        equal = call("and", call("=", *operands), *(call("not", null) for null in nulls))
+        return call("or", equal, call("and", *nulls))
 
-    def _constant(self, node: Node) -> Constant | None:
-        if isinstance(node, exp.Null):
-            return NULL
-        if isinstance(node, exp.Boolean):
-            return Constant(str(node.this), (node.this,))
-        if isinstance(node, exp.Literal) and "start" in node.meta:
-            sql = self._text.sql[node.meta["start"] : node.meta["end"] + 1]
-            if sql.isascii() and sql.isdigit() and len(sql) < 20:
-                return Constant(sql, (int(sql),))
-            if node.is_string and sql == "'" + node.this.replace("'", "''") + "'":
-                return Constant(sql, (node.this,))
-        if parameter := self._text.parameter(node):
-            return Constant(f"${parameter}", parameter=parameter)
-        if any(map(self._varies, node.dfs(prune=lambda inner: isinstance(inner, exp.Column)))):
-            return None
-        text = self._text.exactly(node)
-        return Constant(text) if text else None
+    def _contains(self, container: Syntax, item: Syntax) -> Term:
+        whole, part = self.of(container), self.of(item)
+        if isinstance(whole, Constant):
+            return call("in", part, replace(whole, spread=True))
+        if items := _element_of(whole):
+            return call("any", call("=", items, part))
+        return call("contains", whole, part)
 
-    def _varies(self, node: Node) -> bool:
-        if isinstance(node, exp.Column):
-            return not self._text.parameter(node)
-        if isinstance(node, exp.Identifier):  # A column that sqlglot took for something else.
-            return True
-        names = self._names
-        return (
-            isinstance(node, _NEVER_CONSTANT) or names.is_aggregate(node) or names.is_volatile(node)
-        )
-
-    def _is(self, node: Node) -> Term | None:
-        value = self.operand(node.this)
-        if isinstance(node.expression, exp.Null):
-            return call("is_null", value)
-        return _same(value, self(node.expression)) if isinstance(value, Column) else None
-
-    def _not_distinct(self, node: Node) -> Term:
-        same = _same(self.operand(node.this), self.operand(node.expression))
-        return same if isinstance(node, exp.NullSafeEQ) else call("not", same)
-
-    def _equals(self, node: Node) -> Term | None:
-        if isinstance(node.expression, exp.Any):
-            return self._membership(self(node.expression.this), self.operand(node.this))
-        return None
-
-    def _in(self, node: Node) -> Term | None:
-        if container := node.args.get("field"):
-            return self._membership(self.operand(container), self.operand(node.this))
-        if items := node.expressions and self._text.long_list(node.expressions[0]):
-            return call("in", self.operand(node.this), *map(_item, items))
-        return None
-
-    def _contains(self, node: Node) -> Term | None:
-        return self._membership(self(node.this), self(node.expression))
-
-    def _overlaps(self, node: Node) -> Term | None:
-        items, wanted = element_of(self(node.this)), self(node.expression)
+    def _overlaps(self, container: Syntax, others: Syntax) -> Term | None:
+        items, wanted = _element_of(self.of(container)), self.of(others)
         if items and isinstance(wanted, Constant):
             return call("any", call("in", items, replace(wanted, spread=True)))
         return None
 
-    def _membership(self, container: Term, item: Term) -> Term | None:
-        if isinstance(container, Constant):
-            return call("in", item, replace(container, spread=True))
-        if items := element_of(container):
-            return call("any", call("=", items, item))
-        return call("contains", container, item)
-
-    def _escape(self, node: Node) -> Term | None:
-        like = self(node.this)
-        test = like.args[0] if isinstance(like, Call) and like.name == "not" else like
-        if not (isinstance(test, Call) and test.name == "like"):
-            return None
-        escaped = call("like", *test.args, self.operand(node.expression))
-        return escaped if test is like else call("not", escaped)
-
-    def _subscript(self, node: Node) -> Term | None:
-        keys = node.expressions or [node.expression]
-        parent = self(node.this)
-        if not (isinstance(parent, Column) and len(keys) == 1 and keys[0].is_string):
-            return None
-        found = member(parent, (keys[0].name,))
+    def _member(self, container: Syntax, key: Syntax) -> Term | None:
+        parent, name = self.of(container), _string(key)
+        found = member(parent, (name,)) if isinstance(parent, Column) and name else None
         return found if isinstance(found, Column) else None
 
-    def _cast(self, node: Node) -> Term | None:
-        name = _CASTS.get(node.args["to"].this)
-        return call(name, self(node.this)) if name else None
+    def _date_part(self, part: Syntax, moment: Syntax) -> Term | None:
+        name = _string(part).lower()
+        return call(name, self.of(moment)) if name in TIME_PARTS else None
 
-    def _extract(self, node: Node) -> Term | None:
-        part = node.this.name.lower()
-        return call(part, self(node.expression)) if part in TIME_PARTS else None
-
-    def _anonymous(self, node: Node) -> Term | None:
-        args = node.expressions
-        if node.name.lower() in ("date_part", "datepart") and len(args) == 2 and args[0].is_string:
-            part = args[0].name.lower()
-            return call(part, self(args[1])) if part in TIME_PARTS else None
-        return None
-
-    def _truncate(self, node: Node) -> Term | None:
-        unit = node.text("unit").lower()
-        # sqlglot reads a column in the unit's place as the unit of that name.
-        written = f"'{unit}'" in self._text.of(node).lower() and self._text.span(node)
-        return call(f"trunc_{unit}", self(node.this)) if unit in TIME_UNITS and written else None
-
-    def _case(self, node: Node) -> Term:
-        subject = self(node.this) if isinstance(node, exp.Case) and node.this else None
-        parts: list[Term] = []
-        for branch in node.args.get("ifs", [node]):
-            test = self(branch.this)
-            parts += [call("=", subject, test) if subject else test, self(branch.args["true"])]
-        otherwise = node.args.get("default") or node.args.get("false")
-        return call("case", *parts, self(otherwise) if otherwise else NULL)
+    def _date_trunc(self, unit: Syntax, moment: Syntax) -> Term | None:
+        name = _string(unit).lower()
+        return call(f"trunc_{name}", self.of(moment)) if name in TIME_UNITS else None
 
 
-def element_of(term: Term) -> Column | None:
+_BINARY: dict[str, Callable[[Lowering, Syntax, Syntax], Term | None]] = {
+    "COMPARE_NOT_DISTINCT_FROM": Lowering._not_distinct,
+    **dict.fromkeys(
+        ["contains", "list_contains", "array_contains", "list_has", "array_has"], Lowering._contains
+    ),
+    **dict.fromkeys(["list_has_any", "array_has_any", "&&"], Lowering._overlaps),
+    **dict.fromkeys(["ARRAY_EXTRACT", "STRUCT_EXTRACT", "struct_extract"], Lowering._member),
+    **dict.fromkeys(["date_part", "datepart"], Lowering._date_part),
+    **dict.fromkeys(["date_trunc", "datetrunc"], Lowering._date_trunc),
+}
+
+
+def _operands(syntax: Syntax) -> list[Syntax]:
+    keys = ("left", "right", "input", "lower", "upper", "else_expr")
+    return [
+        *syntax.get("children", ()),
+        *(argument["expression"] for argument in syntax.get("arguments", ())),
+        *(
+            when[key]
+            for when in syntax.get("case_checks", ())
+            for key in ("when_expr", "then_expr")
+        ),
+        *(syntax[key] for key in keys if key in syntax),
+    ]
+
+
+def _descendants(syntax: object) -> Iterator[Syntax]:
+    """The expression and all those inside it."""
+    pending = [syntax]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, list):
+            pending += value
+        elif isinstance(value, dict):
+            if "class" in value:
+                yield value
+            pending += value.values()
+
+
+def _is_plain(syntax: Syntax) -> bool:
+    """Whether its name and its operands are all that it means."""
+    named = any(argument.get("name") for argument in syntax.get("arguments", ()))
+    modified = any(syntax.get(key) for key in ("schema", "distinct", "filter", "try_cast"))
+    return not (named or modified or syntax["class"] == "WINDOW")
+
+
+def _any_of_list(subquery: Syntax) -> Syntax | None:
+    """The list in `= ANY(list)`, which DuckDB parses as `= ANY(SELECT unnest(list))`."""
+    match subquery:
+        case {
+            "subquery_type": "ANY",
+            "comparison_type": "COMPARE_EQUAL",
+            "subquery": {
+                "node": {
+                    "select_list": [{"function_name": "unnest", "arguments": [items]}],
+                    "from_table": {"type": "EMPTY"},
+                } as select
+            },
+        }:
+            clauses = ("where_clause", "modifiers", "group_expressions", "having", "qualify")
+            if not any(select.get(clause) for clause in (*clauses, "sample")):
+                found: Syntax = items["expression"]
+                return found
+    return None
+
+
+def _string(syntax: Syntax) -> str:
+    """The text of a string literal, and nothing for any other expression."""
+    value = syntax.get("literal", {})
+    return str(value.get("text", "")) if value.get("kind") == "STRING" else ""
+
+
+def _element_of(term: Term) -> Column | None:
     found = element(term) if isinstance(term, Column) else None
     return found if isinstance(found, Column) else None
 
 
 def _item(sql: str) -> Constant:
-    """One of a long list: a parameter, a string or a number."""
+    """A parameter, a string or a number."""
     if sql[0] == "$":
         return Constant(sql, parameter=sql[1:].lower())
     if sql[0] == "'":
         return Constant(sql, (sql[1:-1].replace("''", "'"),))
-    return Constant(sql) if "." in sql or len(sql) > 18 else Constant(sql, (int(sql),))
-
-
-def _same(left: Term, right: Term) -> Term:
-    """IS NOT DISTINCT FROM, which is never NULL."""
-    nulls = call("is_null", left), call("is_null", right)
-    equal = call("and", call("=", left, right), *(call("not", null) for null in nulls))
-    return call("or", equal, call("and", *nulls))
-
-
-_SPECIAL: dict[type[Node], Callable[[Lowering, Node], Term | None]] = {
-    exp.Is: Lowering._is,
-    exp.NullSafeEQ: Lowering._not_distinct,
-    exp.NullSafeNEQ: Lowering._not_distinct,
-    exp.EQ: Lowering._equals,
-    exp.In: Lowering._in,
-    exp.Contains: Lowering._contains,
-    exp.ArrayContains: Lowering._contains,
-    exp.ArrayOverlaps: Lowering._overlaps,
-    exp.Escape: Lowering._escape,
-    exp.Bracket: Lowering._subscript,
-    exp.StructExtract: Lowering._subscript,
-    exp.Cast: Lowering._cast,
-    exp.Extract: Lowering._extract,
-    exp.Anonymous: Lowering._anonymous,
-    exp.TimestampTrunc: Lowering._truncate,
-    exp.DateTrunc: Lowering._truncate,
-    exp.Case: Lowering._case,
-    exp.If: Lowering._case,
-}
+    whole = sql.removeprefix("-").isdigit() and len(sql) <= 18
+    return Constant(sql, (int(sql),)) if whole else Constant(sql)

@@ -79,6 +79,13 @@ class Names:
             and self._text.function_name(node) in self._functions.volatile
         )
 
+    def is_pure(self, function: str) -> bool:
+        """Whether it makes one value of its arguments, and the same one throughout a query."""
+        known = self._functions
+        return not any(
+            function in kind for kind in (known.aggregate, known.volatile, known.unnesting)
+        )
+
     def is_momentary(self, node: Node) -> bool:
         name = self._text.function_name(node)
         return name in self._functions.momentary or name.startswith(("current", "localtime"))

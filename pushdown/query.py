@@ -33,7 +33,7 @@ class Query:
         self.names = Names(text, self.scopes, functions)
         self.demands = [demand(source, self.scopes, self.names) for source, _ in self.scopes.refs]
         self.conditions: dict[Site, Term] = {
-            site: self.lowering(scope, site)(site.condition)
+            site: self.lowering(scope, site).of(text.conjunct(site.condition))
             for scope in self.scopes
             for site in scope.sites
             if not site.using
@@ -58,7 +58,7 @@ class Query:
 
     @cached_property
     def links(self) -> list[tuple[Column, Column]]:
-        return links.find(self.scopes, self.names, self.conditions)
+        return links.find(self.text, self.scopes, self.names, self.conditions)
 
     @cached_property
     def unplanned(self) -> set[Name]:

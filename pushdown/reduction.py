@@ -81,7 +81,6 @@ class _Reduction(Aggregation):
             test = [node.expression.this] if isinstance(node, exp.Filter) else []
             self._keys += [*call.this.expressions, *test]
             return
-        self._check_named(node)
         self._columns_in(node)
         functions, combination = _PARTS[name]
         columns = [f"{PART}{len(self._partials) + number}" for number in range(len(functions))]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from sqlglot import exp
 
 from mongosql.pushdown.terms import Reach
-from mongosql.pushdown.text import Node
+from mongosql.pushdown.text import Node, conjuncts
 from mongosql.schema import Table
 from mongosql.sqltext import fold
 
@@ -87,19 +87,6 @@ def find_cte(table: exp.Table) -> exp.CTE | None:
             if fold(cte.alias) == fold(table.name):
                 return cte
     return None
-
-
-def conjuncts(condition: Node | None) -> list[Node]:
-    found, pending = [], [condition] if condition else []
-    while pending:
-        node = pending.pop()
-        while isinstance(node, exp.Paren):
-            node = node.this
-        if isinstance(node, exp.And):
-            pending += [node.expression, node.this]
-        else:
-            found.append(node)
-    return found
 
 
 class Scopes:

@@ -74,12 +74,14 @@ def call(name: str, *args: Term) -> Call:
     return Call(name, args)
 
 
+def walk(term: Term) -> Iterator[Term]:
+    yield term
+    for argument in term.args if isinstance(term, Call) else ():
+        yield from walk(argument)
+
+
 def columns(term: Term) -> Iterator[Column]:
-    if isinstance(term, Column):
-        yield term
-    elif isinstance(term, Call):
-        for argument in term.args:
-            yield from columns(argument)
+    return (inner for inner in walk(term) if isinstance(inner, Column))
 
 
 def substitute(term: Term, change: Callable[[Column], Term]) -> Term:

@@ -1,7 +1,8 @@
 """A statement's syntax tree, tied to its text.
 
-sqlglot is used to understand a query and never to write it: its output renames columns and can
-change meaning. A plan edits the user's own text, so it needs to know where each node stands.
+sqlglot is used to find the parts of a query and never to write it: its output renames columns and
+can change meaning. A plan edits the user's own text, so it needs to know where each node stands.
+What an expression means is asked of DuckDB's parser.
 """
 
 from __future__ import annotations
@@ -15,6 +16,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from sqlglot import Token, TokenType, exp
 from sqlglot.dialects.duckdb import DuckDB
+
+from mongosql.pushdown.facts import Parser, Syntax
 
 if TYPE_CHECKING:
     Node = exp.Expr
@@ -33,6 +36,10 @@ _ITEM = re.compile(r"-?\d++(?:\.\d++)?|'(?:[^']++|'')*+'|\$\w++", re.ASCII)
 _LONG_LIST = re.compile(
     rf"\s*(?:(?:{_ITEM.pattern})\s*,\s*){{{LONG},}}+(?:{_ITEM.pattern})\s*(?=\))", re.ASCII
 )
+_JOINED = re.compile(r"""[\w$'"]{2}""")
+_STAND_IN = re.compile("'([0-9a-f]{64} +)'")
+# Nodes that have no position, and that sqlglot writes as it has read them.
+_KEYWORDS = (exp.Boolean, exp.Null, exp.Not, exp.Paren, exp.And, exp.Or, exp.CurrentDate)
 _BRACKETS = {
     **dict.fromkeys([TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE], 1),
     **dict.fromkeys([TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE], -1),
@@ -51,20 +58,28 @@ class Edit(NamedTuple):
 
 class Text:
     def __init__(
-        self, sql: str, parameters: Iterable[int], lists: Iterable[int], parse: bool
+        self, sql: str, parameters: Iterable[int], lists: Iterable[int], parser: Parser | None
     ) -> None:
-        """With the offsets of $ signs and of IN's lists. `root` is None if sqlglot gives up."""
+        """With the offsets of $ signs and of IN's lists.
+
+        `root` is None without a parser, or if sqlglot gives up.
+        """
         self.sql = sql
-        self._long = {at: found[0] for at in lists if (found := _LONG_LIST.match(sql, at))}
-        edits = [Edit(Span(at, at + 1), PARAMETER) for at in parameters]
-        edits += [
-            Edit(Span(at, at + len(text)), _stand_in(text)) for at, text in self._long.items()
+        self._parser = parser
+        long = {at: found[0] for at in lists if (found := _LONG_LIST.match(sql, at))}
+        self._long = {_stand_in(text): text for text in long.values()}  # By their stand-ins.
+        edits = [
+            Edit(Span(at, at + len(text)), f"'{_stand_in(text)}'") for at, text in long.items()
         ]
-        self._masked = edited(sql, edits)
+        self._shortened = spliced(sql, edits)
+        edits += [Edit(Span(at, at + 1), PARAMETER) for at in parameters]
+        self._masked = spliced(sql, edits)
+        self._syntax: dict[int, Syntax | None] = {}
+        self._conjuncts: dict[int, Syntax | None] = {}
         self._spans: dict[int, Span | None] = {}
         self._tokens: list[Token] = []
         self.root: Node | None = None
-        if parse:
+        if parser:
             with contextlib.suppress(Exception):  # Any failure of sqlglot's costs only speed.
                 self._tokens = _DIALECT.tokenize(self._masked)
                 self.root = _DIALECT.parser().parse(self._tokens, self._masked)[0]
@@ -79,10 +94,40 @@ class Text:
             return None
         return node.name[1:].lower()
 
-    def long_list(self, node: Node) -> list[str] | None:
-        """The text of each item, if the node stands in for a long list."""
-        text = self._long.get(node.meta.get("start", -1))
+    def long_list(self, string: str) -> list[str] | None:
+        """The text of each item, if the string stands in for a long list."""
+        text = self._long.get(string)
         return _ITEM.findall(text) if text else None
+
+    def syntax(self, node: Node) -> Syntax | None:
+        """DuckDB's parse of the node's text."""
+        if id(node) not in self._syntax:
+            span = self.span(node)
+            sql = self._shortened[span.start : span.end] if span else self.exactly(node)
+            self._syntax[id(node)] = self._parser.parse(sql) if self._parser and sql else None
+        return self._syntax[id(node)]
+
+    def conjunct(self, node: Node) -> Syntax | None:
+        """DuckDB's parse of a conjunct, if it divides the whole condition as sqlglot does."""
+        if id(node) not in self._conjuncts:
+            clause = node
+            while isinstance(clause.parent, exp.And | exp.Paren):
+                clause = clause.parent
+            nodes, parsed = conjuncts(clause), _divided(self.syntax(clause))
+            alike = parsed if len(parsed) == len(nodes) else [None] * len(nodes)
+            self._conjuncts |= zip(map(id, nodes), alike, strict=True)
+        return self._conjuncts.get(id(node))
+
+    def written(self, expression: Syntax) -> str | None:
+        """A part of what `syntax` gave, as SQL."""
+        sql = self._parser.write(expression) if self._parser else None
+        return sql and _STAND_IN.sub(lambda found: self._long.get(found[1], found[0]), sql)
+
+    def column_name(self, item: Node) -> str | None:
+        """The name that DuckDB gives an item of a select list that has no alias."""
+        sql = self.exactly(item)
+        parsed = self._parser.parse(sql) if self._parser and sql else None
+        return self._parser.write(parsed) if self._parser and parsed else None
 
     def function_name(self, node: Node) -> str:
         """As the user wrote it, in lower case."""
@@ -100,8 +145,9 @@ class Text:
         )
 
     def exactly(self, node: Node) -> str | None:
-        """Text that is sure to mean what the node's did. Keywords alone are safe to regenerate."""
-        return self.of(node) if self.span(node) or not self._anchors(node) else None
+        """Text that is sure to mean what the node's did."""
+        sure = self.span(node) or all(isinstance(inner, _KEYWORDS) for inner in node.walk())
+        return self.of(node) if sure else None
 
     def span(self, node: Node) -> Span | None:
         if id(node) not in self._spans:
@@ -118,6 +164,12 @@ class Text:
         if not anchors:
             return None
         first, last = min(anchors), max(anchors)
+        # The node has both brackets of every pair of which it has one.
+        depth = min(self._depths[first : last + 2])
+        while self._depths[first] > depth:
+            first -= 1
+        while self._depths[last + 1] > depth:
+            last += 1
         for extra in range(2 * _REACH):
             for before in range(max(extra - _REACH, 0), min(extra, _REACH, first) + 1):
                 start, stop = first - before, last + 1 + extra - before
@@ -136,8 +188,27 @@ class Text:
 
 
 def _stand_in(text: str) -> str:
-    """A string of the same length, which equals another only if their lists do."""
-    return f"'{hashlib.sha256(text.encode()).hexdigest():<{len(text) - 2}}'"
+    """A string that is as long in its quotes, and equals another only if their lists do."""
+    return hashlib.sha256(text.encode()).hexdigest().ljust(len(text) - 2)
+
+
+def conjuncts(condition: Node | None) -> list[Node]:
+    found, pending = [], [condition] if condition else []
+    while pending:
+        node = pending.pop()
+        while isinstance(node, exp.Paren):
+            node = node.this
+        if isinstance(node, exp.And):
+            pending += [node.expression, node.this]
+        else:
+            found.append(node)
+    return found
+
+
+def _divided(condition: Syntax | None) -> list[Syntax | None]:
+    if condition and condition["type"] == "CONJUNCTION_AND":
+        return [part for child in condition["children"] for part in _divided(child)]
+    return [condition]
 
 
 def name_span(names: Iterable[Node]) -> Span:
@@ -146,7 +217,19 @@ def name_span(names: Iterable[Node]) -> Span:
 
 
 def edited(sql: str, edits: Iterable[Edit]) -> str:
-    """An edit that lies inside another is covered by it."""
+    """Replace whole tokens, with a space wherever the new text would join its neighbour."""
+
+    def apart(edit: Edit) -> Edit:
+        (start, end), text = edit
+        before = " " if _JOINED.fullmatch(sql[max(start - 1, 0) : start] + text[:1]) else ""
+        after = " " if _JOINED.fullmatch(text[-1:] + sql[end : end + 1]) else ""
+        return Edit(edit.span, before + text + after)
+
+    return spliced(sql, map(apart, edits))
+
+
+def spliced(sql: str, edits: Iterable[Edit]) -> str:
+    """Replace characters. An edit that lies inside another is covered by it."""
     pieces, position = [], 0
     for (start, end), text in sorted(edits, key=lambda edit: (edit.span.start, -edit.span.end)):
         if start >= position:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import re
 import shutil
 import tempfile
@@ -14,7 +15,7 @@ from mongosql import forks
 from mongosql.errors import ProgrammingError
 from mongosql.lazy import cached_property
 from mongosql.options import Options
-from mongosql.pushdown.facts import Functions
+from mongosql.pushdown.facts import Functions, Syntax
 
 # Settings that change no query's meaning. After any other, nothing is pushed down.
 _HARMLESS = re.compile(r"threads|memory_limit|max_.*|temp_directory|(s3|http|azure|enable)_.*")
@@ -104,6 +105,38 @@ def parse_type(sql: str) -> DuckDBPyType:
     with _plain_lock, contextlib.suppress(duckdb.InvalidInputException):
         return _plain().sqltype(sql)
     raise ProgrammingError(f"{sql!r} is not a type.")
+
+
+class DuckDBParser:
+    """Parses expressions for the planner, which may not import DuckDB."""
+
+    def parse(self, sql: str) -> Syntax | None:
+        tree = _scalar("SELECT json_serialize_sql(?, skip_null := true)", f"SELECT {sql}\n")
+        match json.loads(tree or "{}", object_hook=_without_place):
+            case {"statements": [{"node": {"select_list": [dict(item)]}}]} if not item.get("alias"):
+                return item
+        return None
+
+    def write(self, expression: Syntax) -> str | None:
+        select = {"select_list": [expression], "from_table": {"type": "EMPTY"}, "cte_map": {}}
+        select |= {"type": "SELECT_NODE", "aggregate_handling": "STANDARD_HANDLING"}
+        tree = json.dumps({"error": False, "statements": [{"node": select}]})
+        sql = _scalar("SELECT json_deserialize_sql(?)", tree)
+        return sql and sql.removeprefix("SELECT ")
+
+
+def _without_place(node: Syntax) -> Syntax:
+    """So that two expressions of the same meaning are equal."""
+    node.pop("query_location", None)
+    node.pop("query_location_length", None)
+    return node
+
+
+def _scalar(sql: str, argument: str) -> str | None:
+    with _plain_lock, contextlib.suppress(duckdb.Error):
+        [(value,)] = _plain().execute(sql, [argument]).fetchall()
+        return str(value)
+    return None
 
 
 @functools.cache

@@ -7,7 +7,7 @@ from cachetools import LRUCache, cached
 from sqlglot import exp
 
 from mongosql import forks
-from mongosql.engine.duck import functions
+from mongosql.engine.duck import DuckDBParser, functions
 from mongosql.engine.result import Heading, Result
 from mongosql.engine.statements import Statement
 from mongosql.pushdown.query import Query, mentioned_tables
@@ -26,7 +26,7 @@ def weight(text: Text) -> int:
 # For the whole process, since a pool's connections run the same statements.
 @cached(LRUCache(CACHED_CHARACTERS, weight), lock=forks.lock())
 def _parse(sql: str, parameters: tuple[int, ...], lists: tuple[int, ...], parse: bool) -> Text:
-    return Text(sql, parameters, lists, parse)
+    return Text(sql, parameters, lists, DuckDBParser() if parse else None)
 
 
 class Prepared:

@@ -25,6 +25,7 @@ from mongosql.pushdown.plan import Plan, whole_scan
 from mongosql.pushdown.projection import select_list
 from mongosql.pushdown.query import Query
 from mongosql.pushdown.scopes import Name
+from mongosql.pushdown.terms import Unpushable
 from mongosql.scan.control import Control
 from mongosql.schema import Table
 from mongosql.sqltext import fold
@@ -162,8 +163,8 @@ class Run:
             try:
                 mode = self._context.mode
                 return planner.plan(self.query, self.parameters, self.facts, mode, compute)
-            except RecursionError:
-                log.debug("A statement is nested too deeply to be planned.")
+            except (RecursionError, Unpushable) as reason:
+                log.debug("A statement cannot be planned: %r", reason)
         return Plan(self._prepared.statement.sql)
 
     def unplanned(self, plan: Plan) -> list[Name]:

@@ -94,11 +94,10 @@ def _edits(sql: str, tokens: list[Token], names: Collection[str]) -> Iterator[Ed
         span, before = Span(token.start, token.end), sql[token.start - 1]
         joined = before.isalnum() or before == "_"
         if token.text == "?":
-            after = " " * (following.start == token.end and following.kind != "operator")
-            yield Edit(span, f"{' ' * joined}${next(numbers)}{after}")
+            yield Edit(span, f"${next(numbers)}")
         elif token.text == ":" and following.start == token.end and following.text in names:
             if not (joined or before in "'\")]"):
-                yield Edit(span, "$")
+                yield Edit(Span(token.start, following.end), f"${following.text}")
         elif token.text.strip('"').lower() == "information_schema" and following.text == ".":
             yield Edit(span, INFORMATION_SCHEMA)
         elif token.text.lower() == "read_collections" and following.text == "(":
