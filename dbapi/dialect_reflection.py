@@ -12,13 +12,15 @@ import mongosql
 from mongosql.catalog.catalog import Catalog
 from mongosql.catalog.keys import TableIndex, primary_key, table_indexes
 from mongosql.catalog.names import Located
-from mongosql.dbapi.dialect_types import reflected
+from mongosql.dbapi.dialect_types import guessed, reflected
 from mongosql.engine.translate import translated
 from mongosql.inference.mapping import Declared
 from mongosql.scan.control import Control
 from mongosql.schema import Type
 
 _INTERNAL = ("admin", "config", "local")
+# pandas casts a table's values to the reflected types, so those must hold for every document.
+EXACT_DOCUMENTS = 200_000
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -46,6 +48,14 @@ def _table(catalog: Catalog, name: str, schema: str | None) -> tuple[Located, Ty
     if (located := _located(catalog, name, schema)) is None:
         raise exc.NoSuchTableError(f"{schema}.{name}" if schema else name)
     return located, catalog.table_at(located, Control()).row
+
+
+def _is_small(catalog: Catalog, located: Located) -> bool:
+    """Whether its exact schema takes little time to learn."""
+    place, server = located.place, catalog.server(located.place)
+    if not located.stored:  # Counting a view could run all of it.
+        return False
+    return server.statistics(place.database, place.collection, True).documents <= EXACT_DOCUMENTS
 
 
 def _names(connection: Any, schema: str | None, views: bool) -> list[str]:
@@ -122,12 +132,14 @@ class Reflection:
     ) -> list[Any]:
         with _catalog(connection) as catalog:
             located, row = _table(catalog, table_name, schema)
+            if exact := _is_small(catalog, located):
+                row = catalog.exact_table(located, Control()).row
         stored = located.description.kind == "collection"
         declared = {c.field.name: c for c in located.mapping.columns} if located.mapping else {}
         return [
             {
                 "name": field.name,
-                "type": reflected(field.type),
+                "type": reflected(field.type) if exact else guessed(field.type),
                 "nullable": not (column.required or (field.path == ("_id",) and stored)),
                 "default": column.default,
                 "autoincrement": column.identity,

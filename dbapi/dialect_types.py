@@ -71,7 +71,7 @@ class _Number:
         scale = self._effective_decimal_return_scale
 
         def convert(value: Any) -> Any:
-            if value is None or (self.asdecimal and isinstance(value, Decimal)):
+            if isinstance(value, str | None) or (self.asdecimal and isinstance(value, Decimal)):
                 return value
             if not self.asdecimal:
                 return float(value)
@@ -188,3 +188,24 @@ def reflected(type: Type) -> SQLType:
     if isinstance(inner, types.ARRAY):
         return types.ARRAY(inner.item_type, dimensions=(inner.dimensions or 1) + 1)
     return types.ARRAY(inner)
+
+
+class Guessed(types.TypeDecorator):  # type: ignore[type-arg]
+    """A type that a sample suggests. Values come as the driver reads them, never cast to it."""
+
+    impl = types.NullType
+    cache_ok = True
+
+    def __init__(self, guess: SQLType) -> None:
+        self.impl = self.guess = guess  # type: ignore[assignment]
+
+    def result_processor(self, dialect: Any, coltype: Any) -> Any:
+        return None
+
+    @property
+    def python_type(self) -> type:
+        return self.guess.python_type
+
+
+def guessed(type: Type) -> SQLType:
+    return Guessed(reflected(type)) if type.unseen and type.is_castable else reflected(type)

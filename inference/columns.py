@@ -2,29 +2,32 @@
 
 import itertools
 from collections.abc import Collection
+from dataclasses import replace
 
 from mongosql import schema
 from mongosql.inference.shape import MAX_DEPTH, Shape
-from mongosql.schema import Field, Tag, Type
+from mongosql.schema import Field, Kind, Tag, Type
 from mongosql.sqltext import fold
 
-_BY_TAGS = (
-    schema.BIGINT,
-    schema.DOUBLE,
-    schema.BOOLEAN,
-    schema.TIMESTAMP,
-    schema.UUID,
-    schema.BLOB,
-)
+_BY_TAGS = (schema.BIGINT, schema.BOOLEAN, schema.TIMESTAMP, schema.UUID, schema.BLOB)
+# A larger integer may have a double, but would then equal its neighbours too.
+_DOUBLE = replace(schema.DOUBLE, bounds=(-schema.EXACT_IN_DOUBLE, schema.EXACT_IN_DOUBLE))
 
 
 def row_type(shape: Shape) -> Type:
     """A table's columns: `_id` first, then in the order in which they were first seen."""
     members = dict(sorted(shape.members.items(), key=lambda member: member[0] != "_id"))
-    return _struct(members or {"_id": Shape()}, 0)
+    return _struct(members or {"_id": Shape()}, shape.closed, 0)
 
 
 def _type(shape: Shape, depth: int) -> Type:
+    type = _seen_type(shape, depth)
+    # Some numbers of the very types that it holds do not fit it either.
+    partly = {Kind.DOUBLE: {Tag.LONG}, Kind.DECIMAL: schema.NUMBERS}.get(type.kind, set())
+    return replace(type, unseen=shape.allowed - (type.holds - partly))
+
+
+def _seen_type(shape: Shape, depth: int) -> Type:
     tags = shape.tags
     if not tags and shape.allowed == schema.BINARIES:
         return schema.BLOB
@@ -33,7 +36,9 @@ def _type(shape: Shape, depth: int) -> Type:
     for type in _BY_TAGS:
         if tags <= type.holds:
             return type
-    if tags <= schema.NUMBERS and shape.whole_digits + shape.scale <= schema.MAX_PRECISION:
+    if shape.is_double:
+        return _DOUBLE
+    if shape.is_number:
         return schema.decimal(schema.MAX_PRECISION, shape.scale, tags | schema.INTEGERS)
     if tags <= schema.SCALARS and tags != {Tag.SYMBOL}:
         return schema.VARCHAR.holding(tags | schema.INTEGERS if tags & schema.INTEGERS else tags)
@@ -43,15 +48,19 @@ def _type(shape: Shape, depth: int) -> Type:
         if shape.values:
             return schema.map_of(_type(shape.values, depth + 1))
         if shape.members:
-            return _struct(shape.members, depth)
+            return _struct(shape.members, shape.closed, depth)
     return schema.JSON
 
 
-def _struct(members: dict[str, Shape], depth: int) -> Type:
-    return schema.struct(
-        Field(name, (key,), _type(member, depth + 1))
-        for name, (key, member) in zip(distinct_names(members), members.items(), strict=True)
+def _struct(members: dict[str, Shape], closed: bool, depth: int) -> Type:
+    names = distinct_names(
+        [key.encode(errors="surrogateescape").decode(errors="replace") for key in members]
     )
+    type = schema.struct(
+        Field(name, (key,), _type(member, depth + 1))
+        for name, (key, member) in zip(names, members.items(), strict=True)
+    )
+    return type if closed else replace(type, open=frozenset({()}))
 
 
 def distinct_names(keys: Collection[str]) -> list[str]:

@@ -1,9 +1,12 @@
 """How a column whose SQL type was written down is read from BSON."""
 
+from dataclasses import replace
+
 from duckdb.sqltypes import DuckDBPyType
 
 from mongosql import schema
 from mongosql.errors import NotSupportedError
+from mongosql.inference.columns import distinct_names
 from mongosql.inference.shape import MAX_DEPTH
 from mongosql.schema import Field, Kind, Type
 
@@ -67,3 +70,22 @@ def column_type(declared: DuckDBPyType, depth: int = 0) -> Type:
     raise NotSupportedError(
         f"No BSON type is read as {declared}; map the field as VARCHAR or JSON and cast it."
     )
+
+
+def with_declared(inferred: Type, declared: Type) -> Type:
+    """A row of the declared columns, after the inferred ones of all other fields."""
+    if not declared.fields:
+        return inferred
+    paths = {field.path for field in inferred.fields}
+
+    def placed(field: Field) -> Field:
+        """SQL ignores case, so a column's name may stand for a key that is written otherwise."""
+        namesake = inferred.field(field.name)
+        by_name = field.path == (field.name,) and field.path not in paths
+        return replace(field, path=namesake.path) if namesake and by_name else field
+
+    own = list(map(placed, declared.fields))
+    rest = [field for field in inferred.fields if field.path not in {other.path for other in own}]
+    names = distinct_names([field.name for field in (*own, *rest)])[len(own) :]
+    rest = [replace(field, name=name) for field, name in zip(rest, names, strict=True)]
+    return replace(inferred, fields=(*rest, *own))

@@ -1,43 +1,59 @@
 """Ask the server for the documents that a shape does not yet describe."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from mongosql.inference.columns import row_type
-from mongosql.inference.shape import Shape
+from mongosql.inference.shape import Learning, Shape
 from mongosql.scan import wire
 from mongosql.scan.decoder import decoder
 from mongosql.scan.layout import Layout
-from mongosql.schema import Kind, Tag, Type, aliases, dotted, struct
+from mongosql.schema import (
+    ANYTHING,
+    BINARIES,
+    NUMBERS,
+    Kind,
+    Tag,
+    Type,
+    aliases,
+    dotted,
+    is_utf8,
+    struct,
+)
 
 STRANGERS_AT_ONCE = 500
 WIDE = 500  # fields; the server's time for $jsonSchema grows with their square
 
 
-def learn_everything(channel: wire.Channel, shape: Shape) -> None:
-    """Widen the shape until every document fits it."""
+def learn_everything(channel: wire.Channel, shape: Shape, how: Learning) -> list[bytes]:
+    """Widen the shape until every document fits it or is a stray. Gives examples of strays."""
+    strays: list[bytes] = []
     while True:
         before = row_type(shape)
-        if any(len(type.fields) > WIDE for type in before.walk()):
-            shape.learn(channel.documents(wire.Request([])))
-            return
+        keys = [key for type in before.walk() for field in type.fields for key in field.path]
+        if any(len(type.fields) > WIDE for type in before.walk()) or not all(map(is_utf8, keys)):
+            return strays + shape.learn(channel.documents(wire.Request([])), how)
         rule = {"$nor": [{"$jsonSchema": _rule(before, shape, top=True)}]}
         request = wire.Request([{"$match": rule}, {"$limit": STRANGERS_AT_ONCE}])
-        shape.learn(channel.documents(request))
-        if row_type(shape) == before:
-            break
-    _learn_values(channel, shape)
+        strays += (found := shape.learn(channel.documents(request), how))
+        if row_type(shape) == before and not found:
+            return strays + _learn_values(channel, shape, how)
 
 
 def _rule(type: Type, shape: Shape, top: bool = False) -> dict[str, Any]:
     if type.kind is Kind.JSON:
         # An always-empty document is JSON only until it has a member.
         empty = shape.tags == {Tag.OBJECT}
-        return {"bsonType": ["object", "null"], "maxProperties": 0} if empty else {}
+        names = aliases({Tag.OBJECT, Tag.NULL, *shape.strays})
+        return {"bsonType": names, "maxProperties": 0} if empty else {}
     # What a validator forbids stays a misfit, so there is no use in fetching it.
-    tolerated = type.holds | (frozenset(Tag) - shape.allowed)
+    tolerated = type.holds | shape.strays | (frozenset(Tag) - shape.allowed)
     rule: dict[str, Any] = {} if top else {"bsonType": aliases(tolerated)}
-    if type.kind is Kind.STRUCT:
+    if type.kind is Kind.DOUBLE and Tag.LONG not in shape.strays:
+        small = {"minimum": type.bounds[0], "maximum": type.bounds[1]}
+        rule["anyOf"] = [small, {"not": {"bsonType": "long"}}]
+    elif type.kind is Kind.STRUCT:
         for field in type.fields:
             [key] = field.path
             inner = _rule(field.type, shape.members.get(key) or Shape())
@@ -53,7 +69,7 @@ def _rule(type: Type, shape: Shape, top: bool = False) -> dict[str, Any]:
     return rule
 
 
-def _learn_values(channel: wire.Channel, shape: Shape) -> None:
+def _learn_values(channel: wire.Channel, shape: Shape, how: Learning) -> list[bytes]:
     """`$jsonSchema` cannot test a decimal's digits, a binary's subtype or a date's range."""
     by_value = {Tag.DECIMAL, Tag.UUID, Tag.DATE}
     doubtful = [
@@ -62,12 +78,16 @@ def _learn_values(channel: wire.Channel, shape: Shape) -> None:
         if any(t.holds & by_value and t.kind is not Kind.JSON for t in field.type.walk())
     ]
     if not doubtful:
-        return
+        return []
     paths = [field.path for field in doubtful]
-    stages = [{"$project": {path[0]: 1 for path in paths}}] if all(map(dotted, paths)) else []
+    wanted = {"_id": 1} | {path[0]: 1 for path in paths}
+    stages = [{"$project": wanted}] if all(map(dotted, paths)) else []
+    others = ANYTHING - NUMBERS - BINARIES - {Tag.FAR_DATE}  # Their strays are known by now.
+    strays = []
     for array, _ in channel.batches(wire.Request(stages)):
         known = None
         while (row := struct(f for f in row_type(shape).fields if f.path in paths)) != known:
-            known = row
-            for decoded in decoder(Layout(row))(array):
-                shape.learn(decoded.culprits)
+            known, layout = row, Layout(row.changed(lambda _, type: replace(type, nulls=others)))
+            for decoded in decoder(layout)(array):
+                strays += shape.learn(decoded.culprits, how)
+    return strays

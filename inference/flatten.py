@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from mongosql import schema
 from mongosql.errors import DataError, NotSupportedError
 from mongosql.inference.columns import row_type
-from mongosql.inference.shape import Shape
+from mongosql.inference.shape import Learning, Shape
 from mongosql.scan import elements as bson
 from mongosql.schema import Tag, Type
 
@@ -88,16 +88,21 @@ class Flattened:
 
     def __init__(self, spread: frozenset[Tag]) -> None:
         self._spread = spread
-        self._shape = Shape()
+        self.shape = Shape()
         self._paths: dict[str, Path] = {}
         self._containers: dict[Path, set[Tag]] = {}
 
-    def learn(self, documents: Iterable[bytes], thorough: bool = True) -> None:
+    def learn(self, documents: Iterable[bytes], how: Learning) -> list[bytes]:
+        """As `Shape.learn`."""
+        examples = []
         for document in documents:
+            strays = False
             for path, (_, tag, value) in _leaves(_items(document), self._inside, ()):
-                member = self._shape.members.setdefault(_name(path, self._paths), Shape())
-                member.observe(tag, value, 1, thorough)
-        self._shape.learn([])
+                member = self.shape.members.setdefault(_name(path, self._paths), Shape())
+                strays |= member.observe(tag, value, 1, how)
+            examples += [document] if strays else []
+        self.shape.learn([], how)
+        return examples
 
     def _inside(
         self, path: Path, element: bson.Element
@@ -107,12 +112,14 @@ class Flattened:
         return _items(element.value) if element.tag in self._spread else None
 
     def row(self) -> Type:
-        shape = Shape(members=dict(self._shape.members))
-        for name, member in self._shape.members.items():
+        shape = Shape(members=dict(self.shape.members))
+        for name, member in self.shape.members.items():
             # A null in place of a document says nothing that its members' NULLs do not.
             if not member.tags and self._containers.get(self._paths[name], set()) & self._spread:
                 del shape.members[name]
-        return schema.struct(map(self._placed, row_type(shape).fields))
+        spread = [path for path, tags in self._containers.items() if tags & self._spread]
+        row = schema.struct(map(self._placed, row_type(shape).fields))
+        return replace(row, open=frozenset({(), *spread}))
 
     def _placed(self, field: schema.Field) -> schema.Field:
         path = self._paths.get(field.path[0], field.path)
@@ -121,10 +128,13 @@ class Flattened:
         for end in range(1, len(path)):
             if Tag.ARRAY in self._containers[path[:end]] and not schema.is_position(path[end]):
                 skips.add(Tag.ARRAY)
+        unseen = field.type.unseen - skips
         return schema.Field(
-            field.name, path, replace(field.type, holds=holds, skips=frozenset(skips))
+            field.name,
+            path,
+            replace(field.type, holds=holds, skips=frozenset(skips), unseen=unseen),
         )
 
 
 def _items(container: bytes) -> Iterator[tuple[str, bson.Element]]:
-    return ((bson.utf8(element.key), element) for element in bson.elements(container))
+    return ((bson.key(element.key), element) for element in bson.elements(container))

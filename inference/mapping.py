@@ -77,11 +77,12 @@ class Mapping:
     def sql(self) -> str:
         """The statement that makes it."""
         external = ".".join(map(quote, filter(None, [self.database, self.collection])))
-        columns = ", ".join(
+        listed = [
             f"{quote(f.name)} {f.type.sql}"
             + f" EXTERNAL NAME {quote('.'.join(f.path))}" * (f.path != (f.name,))
             for f in (column.field for column in self.columns)
-        )
+        ]
+        columns = ", ".join(["*", *listed] if self.infers and listed else listed)
         options = ", ".join(
             f"{literal(key)} = {literal(value)}" for key, value in self.options.items()
         )
@@ -101,7 +102,8 @@ def parse_mapping(words: Words, parse_type: ParseType) -> Mapping:
     if not all([name, *external]):
         raise ProgrammingError("The name of a mapping, a database or a collection cannot be empty.")
     database = external.pop(0) if len(external) > 1 else None
-    columns = words.bracketed(lambda: _column(words, parse_type)) if words.sees("(") else []
+    listed = words.bracketed(lambda: _column(words, parse_type)) if words.sees("(") else [None]
+    columns, infers = [column for column in listed if column], None in listed
     server = fold(words.name("a data connection")) if words.take("DATA CONNECTION") else ""
     if words.take("TYPE"):
         words.expect("MONGO", "MONGODB")
@@ -122,9 +124,7 @@ def parse_mapping(words: Words, parse_type: ParseType) -> Mapping:
     check_names(name, fields)
     declared = tuple(map(Declared, fields))
     collection = ".".join(external)
-    return Mapping(
-        name, database, collection, declared, options, server, not fields, False, is_stream
-    )
+    return Mapping(name, database, collection, declared, options, server, infers, False, is_stream)
 
 
 def _external_name(words: Words) -> list[str]:
@@ -144,7 +144,10 @@ def check_names(table: str, fields: Iterable[Field]) -> None:
         seen.add(fold(name))
 
 
-def _column(words: Words, parse_type: ParseType) -> tuple[str, tuple[str, ...], Type]:
+def _column(words: Words, parse_type: ParseType) -> tuple[str, tuple[str, ...], Type] | None:
+    """None for the star, which stands for the inferred columns."""
+    if words.take("*"):
+        return None
     name = words.name("a column's name")
     declared = parse_type(words.text_until(f'a type for "{name}"', ",", ")", "EXTERNAL NAME"))
     path = ".".join(words.dotted_name()).split(".") if words.take("EXTERNAL NAME") else []
@@ -205,5 +208,5 @@ _OPTIONS: dict[str, Callable[[str, str], str]] = {
     "pipeline": _taken_by(parse_pipeline),
     "startAt": _taken_by(stream_options),
     "flatten": _one_of(*STEPS, several=True),
-    "onMismatch": _one_of("error", "null"),
+    "onMismatch": _one_of("error", "null", "cast"),
 }

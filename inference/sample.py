@@ -31,9 +31,10 @@ def sample(channel: wire.Channel, size: int, stored: bool) -> list[bytes]:
     tail = _take(channel, [{"$sort": {"_id": -1}}], length, budget)
     if not (head and tail):
         return head
+    low, high = elements.find(head[-1], b"_id"), elements.find(tail[-1], b"_id")
     middle = [
         document
-        for start in _starts(_id(head[-1]), _id(tail[-1]), count)
+        for start in _starts(low, high, count)
         for document in _take(channel, start, length, budget)
     ]
     return list(dict.fromkeys([*head, *middle, *reversed(tail)]))
@@ -55,10 +56,6 @@ def _take(channel: wire.Channel, stages: list[wire.Stage], limit: int, budget: i
             if spent >= budget:
                 break
     return taken
-
-
-def _id(document: bytes) -> elements.Element | None:
-    return next((e for e in elements.elements(document) if e.key == b"_id"), None)
 
 
 def _starts(

@@ -44,6 +44,11 @@ def with_values(channel: wire.Channel, row: Type, names: set[str]) -> list[bytes
     return [document for test in tests[:MAX_PLACES] for document in _first(channel, [test])]
 
 
+def with_string(channel: wire.Channel, key: str) -> list[bytes]:
+    """A document with a string at the path."""
+    return _first(channel, [{key: {"$type": "string"}}])
+
+
 def _places(type: Type, path: Path) -> Iterator[tuple[Path, Type]]:
     yield path, type
     if type.kind is Kind.LIST and type.element:

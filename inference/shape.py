@@ -3,11 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 
 from mongosql.scan import elements as bson
-from mongosql.schema import ANYTHING, INTEGERS, MAX_PRECISION, NUMBERS, Tag, is_position
+from mongosql.schema import (
+    ANYTHING,
+    BINARIES,
+    EXACT_IN_DOUBLE,
+    INTEGERS,
+    MAX_PRECISION,
+    NUMBERS,
+    SCALARS,
+    Tag,
+    is_position,
+)
 
 # Arrow's C interface refuses types nested 64 deep, and a MAP takes two levels. Deeper is JSON.
 MAX_DEPTH = 28
@@ -18,13 +29,28 @@ UNCHECKED_BYTES = 2**20
 # After this many scalars of one type, the rest of an array is left to the scan to check.
 ENOUGH_ITEMS = 32
 
-_DATA_KEY = re.compile(
+DATA_KEY = re.compile(
     r"-?\d+(\.\d+)*"  # numbers, versions and IPv4 addresses
     r"|[0-9a-f]{24,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"  # ids and hashes
     r"|\d{4}[-/]\d\d([-/]\d\d([T ].*)?)?"  # dates
     r"|[^@\s]+@[^@\s]+",
     re.IGNORECASE,
 )
+
+
+# Unless it holds numbers, a place's kind is the first of these that has all its types.
+_KINDS = (
+    *({tag} for tag in (Tag.BOOL, Tag.DATE, Tag.UUID, Tag.ARRAY, Tag.OBJECT)),
+    *(BINARIES, SCALARS, ANYTHING),
+)
+
+
+class Learning(Enum):
+    """How documents change a shape."""
+
+    SAMPLE = auto()  # Every value counts, but a long array is not read to its end.
+    WIDEN = auto()  # A value of another kind than those seen, such as text among numbers, does not.
+    EXACT = auto()  # Every value counts.
 
 
 class TooWide(Exception):
@@ -41,19 +67,29 @@ class Shape:
     size: int = 0
     whole_digits: int = 0
     scale: int = 0
+    large: bool = False  # An integer was too large for a double.
+    strays: set[Tag] = field(default_factory=set)  # Of values that were left out for their kind.
     # What a validator has settled. Observing changes only the rest.
     allowed: frozenset[Tag] = ANYTHING
     closed: bool = False
     nullable: bool = True
 
-    def learn(self, documents: Iterable[bytes], thorough: bool = True) -> None:
-        size = 0
+    def learn(self, documents: Iterable[bytes], how: Learning) -> list[bytes]:
+        """Gives the documents that hold the first stray of a type at some place."""
+        size, examples = 0, []
         for document in documents:
-            self.observe(Tag.OBJECT, document, 0, thorough)
+            if self.observe(Tag.OBJECT, document, 0, how):
+                examples.append(document)
             if (size := size + len(document)) > UNCHECKED_BYTES and self._fields() > MAX_FIELDS:
                 self._settle()
             size %= UNCHECKED_BYTES
         self._settle()
+        return examples
+
+    def walk(self) -> Iterator[Shape]:
+        yield self
+        for inner in filter(None, (self.items, self.values, *self.members.values())):
+            yield from inner.walk()
 
     def _settle(self) -> None:
         for member in self.members.values():
@@ -62,23 +98,38 @@ class Shape:
             raise TooWide(f"more than {MAX_FIELDS:,} different fields at all levels")
 
     def _fields(self) -> int:
-        inner = filter(None, (self.items, self.values, *self.members.values()))
-        return len(self.members) + sum(shape._fields() for shape in inner)
+        return sum(len(shape.members) for shape in self.walk())
 
-    def observe(self, tag: Tag, data: bytes, depth: int, thorough: bool) -> None:
+    @property
+    def is_double(self) -> bool:
+        return self.tags <= INTEGERS | {Tag.DOUBLE} and not self.large
+
+    @property
+    def is_number(self) -> bool:
+        """Whether one SQL type of numbers holds all its values exactly."""
+        decimal = self.tags <= NUMBERS and self.whole_digits + self.scale <= MAX_PRECISION
+        return decimal or self.is_double or self.tags <= INTEGERS
+
+    def observe(self, tag: Tag, data: bytes, depth: int, how: Learning) -> bool:
+        """Whether the value is, or holds, the first stray of a type."""
         self.seen += 1
         self.size += len(data)
         if tag not in self.allowed:
-            return
+            return False
+        if how is Learning.WIDEN and self.tags and self._is_stray(tag, data):
+            first = tag not in self.strays
+            self.strays.add(tag)
+            return first
         self.tags.add(tag)
+        strays = False
         if tag in NUMBERS:
             self._observe_number(tag, data)
         elif depth >= MAX_DEPTH:
-            return
+            return False
         elif tag is Tag.OBJECT:
             for key, inner, value in bson.elements(data):
-                if member := self.values or self._member(bson.utf8(key)):
-                    member.observe(inner, value, depth + 1, thorough)
+                if member := self.values or self._member(bson.key(key)):
+                    strays |= member.observe(inner, value, depth + 1, how)
                 if not depth and len(self.members) > MAX_COLUMNS:
                     raise TooWide(f"more than {MAX_COLUMNS:,} different fields")
                 if depth and len(self.members) > MAX_MEMBERS and not self.closed:
@@ -86,10 +137,20 @@ class Shape:
         elif tag is Tag.ARRAY:
             items = self.items = self.items or Shape()
             for index, (_, inner, value) in enumerate(bson.elements(data)):
-                items.observe(inner, value, depth + 1, thorough)
+                strays |= items.observe(inner, value, depth + 1, how)
                 plain = len(items.tags) == 1 and inner not in (Tag.OBJECT, Tag.ARRAY, Tag.NULL)
-                if index >= ENOUGH_ITEMS and plain and not thorough:
+                if index >= ENOUGH_ITEMS and plain and how is Learning.SAMPLE:
                     break
+        return strays
+
+    def _is_stray(self, tag: Tag, data: bytes) -> bool:
+        if tag in NUMBERS and self.is_number:
+            wider = replace(self, tags=self.tags | {tag})
+            wider._observe_number(tag, data)
+            return not wider.is_number
+        if tag in self.tags:
+            return False
+        return self.is_number or tag not in next(kind for kind in _KINDS if self.tags <= kind)
 
     def _member(self, key: str) -> Shape | None:
         if key not in self.members and not self.closed:
@@ -98,7 +159,9 @@ class Shape:
 
     def _observe_number(self, tag: Tag, data: bytes) -> None:
         if tag in INTEGERS:
-            before, after = len(str(abs(bson.integer(data)))), 0
+            size = abs(bson.integer(data))
+            before, after = len(str(size)), 0
+            self.large |= size > EXACT_IN_DOUBLE
         else:
             number = bson.number(tag, data)
             before, after = bson.digits(number) if number.is_finite() else (MAX_PRECISION + 1, 0)
@@ -117,7 +180,7 @@ class Shape:
 
     def _keys_are_data(self) -> bool:
         count, members = len(self.members), self.members.values()
-        if count > MAX_MEMBERS or all(map(_DATA_KEY.fullmatch, self.members)):
+        if count > MAX_MEMBERS or all(map(DATA_KEY.fullmatch, self.members)):
             return True
         # Many keys that each document has few of are also how events of several kinds look. There
         # the keys repeat and their types differ.
@@ -136,6 +199,7 @@ class Shape:
 
     def merge(self, other: Shape) -> None:
         self.tags |= other.tags
+        self.large |= other.large
         self.seen += other.seen
         self.size += other.size
         self.whole_digits = max(self.whole_digits, other.whole_digits)

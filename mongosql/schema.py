@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum
 
@@ -11,6 +11,10 @@ from mongosql.sqltext import fold, quote
 
 MAX_PRECISION = 38
 INT64 = (-(2**63), 2**63 - 1)
+EXACT_IN_DOUBLE = 2**53  # Up to this size, every integer has a double of its own.
+
+# The way to a type inside another: the names of STRUCT members, and None for a container's element.
+Steps = tuple[str | None, ...]
 
 
 class Tag(IntEnum):
@@ -85,6 +89,14 @@ class Kind(IntEnum):
     MAP = 10
 
 
+class Casts(IntEnum):
+    """Which strings a column of numbers, times, booleans or UUIDs reads as values of its type."""
+
+    NONE = 0
+    SPELLINGS = 1  # Only those that a pushed equality asks for, such as "5" for 5.
+    ALL = 2
+
+
 _ARROWS_OWN = {"BOOLEAN", "BIGINT", "DOUBLE", "DECIMAL", "TIMESTAMP", "VARCHAR", "BLOB"}
 _ARROWS_OWN |= {"STRUCT", "LIST", "MAP"}
 
@@ -104,6 +116,13 @@ class Type:
     # Containers that flattening has spread over other columns. Here they are NULL, and no misfit;
     # so is an array on the way to the field, if ARRAY is among them.
     skips: frozenset[Tag] = frozenset()
+    # Of an inferred type: the BSON types that the sample did not show, and nothing rules out.
+    unseen: frozenset[Tag] = frozenset()
+    # Of an inferred STRUCT: the paths of the documents that may have keys which the sample missed.
+    open: frozenset[tuple[str, ...]] = frozenset()
+    casts: Casts = Casts.NONE
+    nulls: frozenset[Tag] = frozenset()  # Misfits of these types are only counted.
+    was: Type | None = None  # Of numbers that one statement reads as text: their own type.
 
     @cached_property
     def sql(self) -> str:
@@ -133,6 +152,48 @@ class Type:
         yield self
         for inner in [self.element] if self.element else [f.type for f in self.fields]:
             yield from inner.walk()
+
+    def paths(self, steps: Steps = ()) -> Iterator[tuple[Steps, Type]]:
+        """Like `walk`, with the way to each type."""
+        yield steps, self
+        if self.element:
+            yield from self.element.paths((*steps, None))
+        for field in self.fields:
+            yield from field.type.paths((*steps, field.name))
+
+    def keys_of(self, steps: Steps) -> Steps:
+        """The same way in a document: with keys in place of names."""
+        keys: list[str | None] = []
+        type = self
+        for step in steps:
+            field = None if step is None else type.field(step)
+            keys += field.path if field else [None]
+            type = field.type if field else type.element or type
+        return tuple(keys)
+
+    @cached_property
+    def mixed(self) -> list[tuple[Steps, Type]]:
+        """The inferred types in it that are text because some of their values are not."""
+        others = NUMBERS | {Tag.DATE, Tag.BOOL}
+        return [
+            (steps, type)
+            for steps, type in self.paths()
+            if type.name == "VARCHAR" and type.holds & others and type.holds != SCALARS
+        ]
+
+    def changed(self, change: Callable[[Steps, Type], Type], steps: Steps = ()) -> Type:
+        """With `change` applied to every type in it, from the inside out."""
+        fields = tuple(
+            replace(field, type=field.type.changed(change, (*steps, field.name)))
+            for field in self.fields
+        )
+        element = self.element and self.element.changed(change, (*steps, None))
+        return change(steps, replace(self, fields=fields, element=element))
+
+    @property
+    def is_castable(self) -> bool:
+        """Whether its values have a form as text that the decoder can read back."""
+        return self.kind <= Kind.TIMESTAMP or self.name == "UUID"
 
     def __repr__(self) -> str:
         return self.sql
@@ -180,9 +241,14 @@ def is_position(key: str) -> bool:
 
 def dotted(path: tuple[str, ...]) -> str | None:
     """The path in MongoDB's dot notation, or None if one of its keys cannot be written in it."""
-    if all(key and "." not in key and not key.startswith("$") for key in path):
+    if all(key and "." not in key and not key.startswith("$") and is_utf8(key) for key in path):
         return ".".join(path)
     return None
+
+
+def is_utf8(key: str) -> bool:
+    """A key that is not keeps its bytes as surrogates."""
+    return key.isascii() or not any("\udc80" <= character <= "\udcff" for character in key)
 
 
 def column_path(row: Type, names: Iterable[str]) -> tuple[tuple[str, ...], Type] | None:
@@ -258,6 +324,9 @@ class Table:
     misfits_are_null: bool = False
     inferred: Type | None = None  # What was known of the documents when `row` was made from it.
     within: Range | Among | None = None  # Set if only a part of the collection is read.
+    casts: bool = False  # Text in a column of another type is cast to that type where it can be.
+    text_errors: str = "strict"  # What becomes of invalid UTF-8, as in bytes.decode.
+    identity: str = ""  # Of its collection, if known. One that takes its name has another.
 
     @property
     def keeps_collation(self) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from sqlglot import exp
 
 from mongosql.pushdown.names import is_named, is_plain_star, name_of
+from mongosql.pushdown.other_types import OtherTypes
 from mongosql.pushdown.plan import Filter, Plan, Reference, Scan, Verdict, view_name
 from mongosql.pushdown.planning import Draft, Planning, Read
 from mongosql.pushdown.projection import projection, select_list
@@ -95,6 +96,11 @@ def _scan(planning: Planning, read: Read) -> Scan:
         read.staged or bool(first.output or first.walk),
         read.rows,
         first.reduction,
+        OtherTypes(
+            {key: type for draft in read.drafts for key, type in draft.other_types.types.items()},
+            first.table.casts,
+            frozenset().union(*(draft.other_types.unindexed for draft in read.drafts)),
+        ),
     )
 
 
@@ -148,7 +154,7 @@ def _direct(planning: Planning) -> tuple[tuple[str, ...], ...]:
     draft = planning.sole_draft(scope) if scope else None
     if not (scope and draft) or len(planning.drafts) > 1 or planning.mode == "off":
         return ()
-    paged = draft.limited and not scope.has("order")
+    paged = draft.limited and draft.skips and not scope.has("order")
     if not query.names.row_for_row(scope, *(("limit", "offset") if paged else ())):
         return ()
     found: list[tuple[str, ...]] = []

@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from bson import ObjectId
+
 from mongosql.pushdown.computed import Computation, Value, not_null
 from mongosql.pushdown.facts import Document, Facts
-from mongosql.pushdown.filters import choose_collation, push_filters
+from mongosql.pushdown.filters import admit_other_types, choose_collation, push_filters
 from mongosql.pushdown.planning import Planning
 from mongosql.pushdown.query import Query
 from mongosql.pushdown.scopes import only
@@ -28,6 +30,7 @@ class Command(NamedTuple):
     values: list[Any]  # An expression for each destination, or None where a constant is assigned.
     fault: Any  # True of documents that the command must not be left with.
     hazardous: bool  # A document may come to that through the command's own effect.
+    by_id: bool  # It names one `_id`.
 
 
 def as_command(
@@ -43,21 +46,31 @@ def as_command(
         return None
     choose_collation(planning)
     push_filters(planning)
+    admit_other_types(planning)
     if not (draft := planning.sole_draft(scope)):
         return None
-    computation = Computation(planning.constants, draft.collated)
+    computation = Computation(planning.constants, draft.table, draft.collated)
+    filter = draft.other_types.admitted(draft.filter)
     terms = map(query.lowering(scope), scope.select.expressions)
     try:
         values = [_value(computation, *pair) for pair in zip(terms, destinations, strict=False)]
         for term in query.conditions.values():
             for column in columns(term):
-                if column.path != ("_id",):  # It is never an array, so a match of it is a match.
+                if column.path != ("_id",) or not _lists_ids(filter):
                     computation.stored(column, column.type.holds)
     except Unpushable:
         return None
     simple = draft.table.collated and not draft.collated
     options = {"collation": {"locale": "simple"}} if simple else {}
-    return Command(draft.filter, options, values, computation.fault(), bool(computation.hazards))
+    fault, hazardous = computation.fault(), bool(computation.hazards)
+    return Command(filter, options, values, fault, hazardous, "$eq" in draft.filter.get("_id", ()))
+
+
+def _lists_ids(filter: Document) -> bool:
+    """Whether each `_id` that passes is sure to match. It is never an array, and 5 equals "5"."""
+    tests = filter.get("_id", {})
+    values = tests.get("$in", [tests.get("$eq")])
+    return "$eq" in tests or all(type(value) in (int, str, ObjectId) for value in values)
 
 
 def _value(computation: Computation, term: Term, destination: Destination) -> Any:

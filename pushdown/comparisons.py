@@ -6,7 +6,8 @@ import re
 import uuid
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from decimal import Decimal
+from decimal import Context, Decimal
+from fractions import Fraction
 from typing import Any
 
 from bson import Binary, DatetimeMS, Decimal128, ObjectId
@@ -16,7 +17,7 @@ from mongosql.pushdown.constants import EPOCH, EXACT_NUMBER, MICROSECOND
 from mongosql.pushdown.facts import Folded
 from mongosql.pushdown.match import NEVER, Match, all_of, any_of, or_nan
 from mongosql.pushdown.terms import Column, Unpushable
-from mongosql.schema import INT64, NUMBERS, Kind, Tag, aliases
+from mongosql.schema import EXACT_IN_DOUBLE, INT64, NUMBERS, Kind, Tag, Type, aliases
 
 OPERATORS = {"<": "$lt", "<=": "$lte", ">": "$gt", ">=": "$gte"}
 MAX_RANGES = 200
@@ -24,6 +25,8 @@ ROUNDING = "the stored number and its SQL value can differ by rounding"
 MIXED = "the field holds other types than strings"
 
 _TIMES = ("DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE")
+_BSON = Context(prec=34)  # MongoDB compares a double with a decimal by so many digits.
+_MAY_BE_ANOTHER = re.compile(r"[-\d{]|[0-9a-f]{8}|(true|false|Infinity|NaN)\Z")
 _OBJECT_ID = re.compile("[0-9a-f]{24}")
 
 
@@ -76,15 +79,43 @@ def _numbers(column: Column, operator: str, folded: Folded) -> Match:
         raise Unpushable(ROUNDING)
     if folded.type == "DOUBLE":
         # Beyond 2**53 several longs become one double, as do several decimals anywhere.
-        huge = any(2**53 <= abs(value) < 2**64 for value in values)
+        huge = any(EXACT_IN_DOUBLE <= abs(value) < 2**64 for value in values)
         rounded = huge or (Tag.DECIMAL in type.holds and type.kind is not Kind.INTEGER)
     else:
         rounded = type.kind is Kind.DECIMAL and Tag.DOUBLE in type.holds
-    if rounded:
+    if rounded or (type.scale > 15 and Tag.DOUBLE in type.unseen and any(map(_twin, values))):
         return _roughly(column, operator, [float(value) for value in values])
+    if operator in ("<=", ">=") and type.unseen & NUMBERS and _twin(values[0]) is not None:
+        # A double lies a little beside the decimal that it is read as, on either side.
+        operator, values = operator[0], [_neighbour(type, values[0], operator == "<=")]
     if type.kind is Kind.DOUBLE and operator in (">", ">="):
         return or_nan(column.key, {OPERATORS[operator]: values[0]})
-    return _plainly(column, operator, [encode_number(value) for value in values])
+    twins = [_twin(value) for value in values] if operator == "in" and type.unseen & NUMBERS else []
+    others = [twin for twin in twins if twin is not None]
+    match = _plainly(column, operator, list(map(encode_number, [*values, *others])))
+    fits = any(
+        isinstance(twin, float) and -_exponent(_BSON.normalize(Decimal(twin))) <= type.scale
+        for twin in others
+    )
+    return match.doubting(ROUNDING) if fits else match
+
+
+def _twin(value: int | float | Decimal) -> float | Decimal | None:
+    """The decimal of a double or the double of a decimal, if MongoDB takes them for unequal."""
+    twin = Decimal(repr(value)) if isinstance(value, float) else float(value)
+    return twin if twin != value and math.fabs(value) < EXACT_IN_DOUBLE else None
+
+
+def _neighbour(type: Type, value: float | Decimal, above: bool) -> float | Decimal:
+    """The nearest value of the type that lies beyond the given one."""
+    if type.kind is Kind.DOUBLE:
+        return math.nextafter(value, math.inf if above else -math.inf)
+    steps = Fraction(value) * 10**type.scale
+    return Decimal(f"{math.floor(steps) + 1 if above else math.ceil(steps) - 1}E-{type.scale}")
+
+
+def _exponent(number: Decimal) -> int:
+    return int(number.as_tuple().exponent)
 
 
 def encode_number(value: int | float | Decimal) -> int | float | Decimal128:
@@ -176,8 +207,9 @@ def among_strings(column: Column, match: Match) -> Match:
 def stored_forms(text: str, holds: frozenset[Tag]) -> list[Any]:
     """Every value that is read as this text."""
     forms: list[Any] = [text]
+    if not _MAY_BE_ANOTHER.match(text):
+        return forms
     if Tag.OBJECT_ID in holds and _OBJECT_ID.fullmatch(text):
-        # Where only ObjectIds are known, one key makes the quickest lookup.
         forms = [text, ObjectId(text)] if len(holds) > 1 else [ObjectId(text)]
     if Tag.BOOL in holds and text in ("true", "false"):
         forms.append(text == "true")

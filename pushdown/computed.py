@@ -15,11 +15,14 @@ from mongosql.pushdown import patterns
 from mongosql.pushdown.constants import Constants
 from mongosql.pushdown.match import NAN, Match
 from mongosql.pushdown.terms import Call, Column, Constant, Opaque, Term, Unpushable, call
-from mongosql.schema import Kind, Tag, Type, aliases
+from mongosql.schema import EXACT_IN_DOUBLE, Kind, Table, Tag, Type, aliases
 
 FLIPPED = {"=": "=", "<>": "<>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 NEGATED = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 PATTERNS = ("like", "ilike", "starts_with", "ends_with", "contains")
+MISFITS = "misfits read as NULL"
+MENDED = "MongoDB does not mend text that is not UTF-8"
+
 # Nodes in one value. Some translations repeat an operand, so nesting them multiplies it.
 MAX_SIZE = 10_000
 
@@ -53,6 +56,16 @@ def has_type(expression: Any, tags: frozenset[Tag]) -> dict[str, Any]:
     return {"$in": [{"$type": expression}, [*aliases(tags), "null", "missing"]]}
 
 
+def _is_large_long(expression: Any) -> dict[str, Any]:
+    ends = {"$gt": [expression, EXACT_IN_DOUBLE]}, {"$lt": [expression, -EXACT_IN_DOUBLE]}
+    return {"$and": [{"$eq": [{"$type": expression}, "long"]}, {"$or": list(ends)}]}
+
+
+def is_mended(table: Table, type: Type) -> bool:
+    """Whether the driver may read one of its strings as another than MongoDB sees."""
+    return table.text_errors != "strict" and Tag.STRING in type.holds and type.kind is Kind.TEXT
+
+
 def not_null(value: Value) -> Any:
     return {"$gt": [value.expression, None]} if value.nullable else True
 
@@ -66,10 +79,12 @@ def joined(operator: str, tests: Sequence[Any]) -> Any:
 class Computation:
     """Translates terms, and collects what the translation counts on."""
 
-    def __init__(self, constants: Constants, collated: bool) -> None:
+    def __init__(self, constants: Constants, table: Table, collated: bool) -> None:
         self._constants = constants
+        self._table = table
         self._collated = collated
         self._expected: dict[str, frozenset[Tag]] = {}  # The BSON types counted on, by path.
+        self._as_doubles: set[str] = set()  # The paths whose longs are counted on to be exact.
         self._narrower = False  # Some value that fits its column is not of those types.
         self._sizes: Sizes = {}
         self.hazards: list[tuple[Any, str]] = []
@@ -77,6 +92,7 @@ class Computation:
     def fault(self, also: Any = False) -> Any:
         """True of documents that the translation cannot be trusted with."""
         foreign = [{"$not": [has_type(path, tags)]} for path, tags in self._expected.items()]
+        foreign += map(_is_large_long, sorted(self._as_doubles))
         judged = joined("$or", [*(hazard for hazard, _ in self.hazards), also])
         if foreign and judged is not False:
             # $cond, unlike $or, promises not to evaluate what it does not need.
@@ -94,6 +110,11 @@ class Computation:
         """A field as it is, for a use that is right for these BSON types."""
         if column.among_others and not column.array:
             raise Unpushable("an expression's path selects no element of an array")
+        if self._table.misfits_are_null:
+            raise Unpushable(MISFITS)
+        if is_mended(self._table, column.type):
+            raise Unpushable(MENDED)
+        self._narrower |= bool(column.type.casts)
         path, field = column.array or column.path, f"${column.key}"
         for end in range(1, len(path)):
             self._expect("$" + ".".join(path[:end]), frozenset({Tag.OBJECT}))
@@ -156,6 +177,7 @@ class Computation:
             raise Unpushable("the field is not known to hold values of its SQL type")
         field = self.stored(column, column.type.holds & NATIVE[column.type.name].holds).expression
         is_double = column.type.kind is Kind.DOUBLE  # It may be stored as an integer.
+        self._as_doubles |= {field} if is_double else set()
         return Value({"$toDouble": field} if is_double else field, NATIVE[column.type.name])
 
     def _typed(self, term: Term, name: str) -> Value:

@@ -8,7 +8,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from mongosql.pushdown import comparisons, patterns, periods
-from mongosql.pushdown.computed import FLIPPED, NEGATED, PATTERNS, Computation
+from mongosql.pushdown.computed import (
+    FLIPPED,
+    MENDED,
+    MISFITS,
+    NEGATED,
+    PATTERNS,
+    Computation,
+    is_mended,
+)
 from mongosql.pushdown.constants import Constants
 from mongosql.pushdown.facts import Document, Folded
 from mongosql.pushdown.match import ALWAYS, NEVER, Match, all_of, any_of
@@ -28,6 +36,7 @@ from mongosql.schema import Kind, Table, Tag
 TRUE = Constant("TRUE", (True,))
 COLLATION = "the collection's collation compares strings otherwise"
 FLATTENED = "flattening reads some of the field's values as NULL"
+CASTS = "the driver casts text to the column's type"
 ELEMENTS = "MongoDB finds the documents, and DuckDB the elements"
 
 
@@ -52,7 +61,7 @@ class Conditions:
         if any(column.type.skips for column in columns(term)):
             return match.doubting(FLATTENED)
         if self.table.misfits_are_null:
-            return match.doubting("misfits read as NULL")
+            return match.doubting(MISFITS)
         return match
 
     def _match(self, term: Term, wanted: bool) -> Match:
@@ -111,11 +120,16 @@ class Conditions:
         whole = (
             not others and items.array == items.path and len(items.path) == len(items.names) == 1
         )
-        plain = whole and match.doubt == ELEMENTS and tests.keys() & {"$eq", "$in"}
+        plain = (
+            whole
+            and match.doubt == ELEMENTS
+            and not items.type.casts
+            and tests.keys() & {"$eq", "$in"}
+        )
         return Match(match.filter) if plain else match
 
     def _computed(self, term: Call, wanted: bool) -> Match:
-        computation = Computation(self.constants, self.collated)
+        computation = Computation(self.constants, self.table, self.collated)
         test = computation.test(term, wanted)
         if not self.compute:
             raise Unpushable("MongoDB would compute it more slowly than it sends the rows")
@@ -129,6 +143,12 @@ class Conditions:
 
     def compare(self, subject: Column, operator: str, folded: Folded, period: str = "") -> Match:
         match = comparisons.compare(subject, operator, folded, period)
+        if is_mended(self.table, subject.type) and (
+            operator != "in" or any("\ufffd" in str(value) for value in folded.values)
+        ):
+            raise Unpushable(MENDED)
+        if subject.type.casts and match != NEVER:
+            match = match.doubting(CASTS)
         if not (self.collated and subject.type.name == "VARCHAR") or match == NEVER:
             return match
         if operator != "in":
@@ -153,7 +173,7 @@ class Conditions:
 
     def _is_null(self, term: Call, subject: Column, wanted: bool, period: str) -> Match:
         if wanted and self.table.misfits_are_null:
-            raise Unpushable("misfits read as NULL")
+            raise Unpushable(MISFITS)
         if subject.type.skips:
             raise Unpushable(FLATTENED)
         return comparisons.is_null(subject, wanted)
@@ -161,6 +181,8 @@ class Conditions:
     def _pattern(self, term: Call, subject: Column, wanted: bool, period: str) -> Match:
         if subject.type.name != "VARCHAR" or not subject.type.holds:
             raise Unpushable("the field is not known to hold strings")
+        if is_mended(self.table, subject.type):
+            raise Unpushable(MENDED)
         texts = [self.constants.value("VARCHAR", other) for other in term.args[1:]]
         if None in texts:
             return NEVER

@@ -35,6 +35,7 @@ def event_stages(plan: Plan) -> list[Document]:
     stages: list[Document] = []
     for scan in plan.scans:
         if scan.table.place.start:
-            stages += [{"$match": scan.references[0].match}] * bool(scan.references[0].match)
+            if filter := scan.other_types.admitted(scan.references[0].match):
+                stages.append({"$match": filter})
             stages += [{"$project": stage["$project"] | {"_id": 1}} for stage in scan.stages]
     return stages

@@ -41,6 +41,7 @@ class Index(NamedTuple):
     name: str
     keys: tuple[str, ...]
     ordered: bool  # It holds every document, in the order of its keys.
+    partial: frozenset[str] = frozenset()  # It holds only documents with certain values there.
 
 
 class Statistics(NamedTuple):

@@ -1,14 +1,16 @@
 """Give each conjunct of WHERE and ON to the scans that it can narrow."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from mongosql.pushdown import cost
 from mongosql.pushdown.match import Match
+from mongosql.pushdown.other_types import OtherTypes
 from mongosql.pushdown.plan import Filter, Verdict
 from mongosql.pushdown.planning import Draft, Planning
 from mongosql.pushdown.scopes import Site
 from mongosql.pushdown.terms import Call, Column, Reach, Term, columns, substitute
-from mongosql.schema import Tag, dotted
+from mongosql.schema import Tag, Type, dotted
 
 
 def choose_collation(planning: Planning) -> None:
@@ -64,6 +66,36 @@ def _match(planning: Planning, draft: Draft, term: Term) -> Match:
     return Match(planning.conditions(draft).match(term).filter if computed else {}, why)
 
 
+def admit_other_types(planning: Planning) -> None:
+    """Find the tested fields whose types are a guess. Their filters are widened when sent."""
+    query = planning.query
+    tested = [column for term in query.conditions.values() for column in columns(term)]
+    tested += [target for _, target in query.links]
+    for draft in planning.drafts:
+        own = [c for c in tested if c.ref == draft.number and (c.type.unseen or c.type.casts)]
+        # An array and its elements have one path, and it is the elements that are compared.
+        own.sort(key=lambda column: (bool(column.array), column.type.casts))
+        types = {key: column.type for column in own if (key := dotted(column.path))}
+        if not types:
+            continue
+        for key in _fixed_by_partial_indexes(draft, types):
+            del types[key]
+            draft.notes.append(f"other types of {key} are not looked for, to use a partial index")
+        listed = draft.costs.indexes is not None
+        unindexed = frozenset(key for key in types if listed and not draft.costs.indexes_on(key))
+        draft.other_types = OtherTypes(types, draft.table.casts, unindexed)
+
+
+def _fixed_by_partial_indexes(draft: Draft, types: Mapping[str, Type]) -> list[str]:
+    """MongoDB uses a partial index only for a filter that passes nothing outside of it."""
+    needed = [
+        index
+        for index in draft.costs.indexes or ()
+        if index.keys[0] in types and all(i.partial for i in draft.costs.indexes_on(index.keys[0]))
+    ]
+    return [key for key in types if any(key in index.partial for index in needed)]
+
+
 def carry_constants(planning: Planning) -> None:
     """With `a.x = b.y`, what is asked of `a.x` can be asked of `b.y`."""
     query = planning.query
@@ -77,7 +109,7 @@ def carry_constants(planning: Planning) -> None:
         reached = [subject]
         for known in reached:
             for source, target in query.links:
-                if source == known and target not in reached and source.type == target.type:
+                if source == known and target not in reached and source.type.sql == target.type.sql:
                     reached.append(target)
                     _carry(planning, site, term, target)
 

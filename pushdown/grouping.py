@@ -41,7 +41,7 @@ def push_grouping(planning: Planning) -> None:
 class _Grouping(Aggregation):
     def __init__(self, planning: Planning, scope: Scope, draft: Draft) -> None:
         super().__init__(planning, scope, draft)
-        self._computation = Computation(planning.constants, draft.collated)
+        self._computation = Computation(planning.constants, draft.table, draft.collated)
         self._accumulators = Accumulators(self._computation, draft.number, draft.collated)
         self._keys: Document = {}
         self._carried: dict[tuple[str, ...], Field] = {}  # By the names of the table's column.
@@ -89,7 +89,7 @@ class _Grouping(Aggregation):
             self._carry(column, as_key=True)
 
     def _computed_key(self, term: Call) -> Document | None:
-        attempt = Computation(self._planning.constants, self._draft.collated)
+        attempt = Computation(self._planning.constants, self._draft.table, self._draft.collated)
         try:
             value = attempt.value_or_truth(term)
         except Unpushable:

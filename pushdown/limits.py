@@ -42,12 +42,23 @@ def _push(planning: Planning, scope: Scope, draft: Draft) -> None:
         ordering.push_top(planning, scope, draft, skipped + count)
     elif not (offset and skipped):
         draft.stages.append({"$limit": count})
+    elif _may_pass_misfits(draft):
+        draft.stages.append({"$limit": skipped + count})
+        draft.skips = False
+        draft.notes.append("DuckDB applies the offset, since a misfit must not be skipped unseen")
     elif span := planning.query.text.span(offset.expression):
         planning.edits.append(Edit(span, "0"))
         draft.stages += [{"$skip": skipped}, {"$limit": count}]
     else:
         raise Unpushable("its offset cannot be taken out of the query's text")
     draft.limited, draft.divisible = True, False
+
+
+def _may_pass_misfits(draft: Draft) -> bool:
+    """Whether the filter passes more than some listed values, where other types may turn up."""
+    filter, guessed = draft.filter, draft.other_types
+    listed = all(key[0] != "$" and tests.keys() <= {"$eq", "$in"} for key, tests in filter.items())
+    return bool(guessed.types) and not (listed and guessed.admitted(filter) == filter)
 
 
 def _number(planning: Planning, scope: Scope, clause: Node) -> int:

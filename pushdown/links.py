@@ -34,7 +34,9 @@ def find(
     if len(found) > MAX_CHAINED:
         return found
     for source, middle in found:  # It grows: with a = b and b = c, a narrows c.
-        for start, target in direct if source.type == middle.type and not middle.array else ():
+        for start, target in (
+            direct if source.type.sql == middle.type.sql and not middle.array else ()
+        ):
             if start == middle and target.ref != source.ref and (source, target) not in found:
                 found.append((source, target))
     return found

@@ -1,6 +1,7 @@
 """The first rows in SQL's order, where NaN is the greatest number and NULL comes last or first."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from sqlglot import exp
@@ -96,7 +97,8 @@ def _walk(
 ) -> Walk | None:
     tags = ordered_types(column, draft.collated)
     index = _index(draft, column.key)
-    if index is None or (draft.table.collated and Tag.STRING in tags):
+    otherwise = draft.table.collated or draft.table.text_errors != "strict"
+    if index is None or (otherwise and Tag.STRING in tags):
         return None
     if planning.mode == "auto":
         costs, filter = draft.costs, draft.filter
@@ -116,6 +118,7 @@ def _walk(
         index.name,
         column,
         tuple({column.key: test} for test in tests),
+        {column.key: regular},
         -1 if keys[0].descending else 1,
         rows,
         # Several longs can be one DOUBLE, but then any of them is as good as another.
@@ -140,7 +143,7 @@ def _index(draft: Draft, key: str) -> Index | None:
 def _sort(planning: Planning, draft: Draft, keys: list[Key], rows: int) -> None:
     if rows > MAX_SORTED:
         raise Unpushable("it keeps too many rows for MongoDB to sort in memory")
-    computation = Computation(planning.constants, draft.collated)
+    computation = Computation(planning.constants, draft.table, draft.collated)
     added: Document = {}
     order = {FAULT: -1}
     for number, key in enumerate(keys):
@@ -160,9 +163,10 @@ def _sort(planning: Planning, draft: Draft, keys: list[Key], rows: int) -> None:
         why := draft.costs.worth_computing(draft.row, draft.filter, stages)
     ):
         raise Unpushable(why)
-    draft.stages += stages
-    fault = Field(FAULT, (FAULT,), schema.BOOLEAN)
-    draft.output = schema.struct([*draft.row.fields, fault]), select_list(draft.row, True)
+    # The keys of the sort must not be taken for fields that the sample missed.
+    draft.stages += [*stages, {"$unset": list(order)[1:]}] if draft.row.open else stages
+    fields = (*draft.row.fields, Field(FAULT, (FAULT,), schema.BOOLEAN))
+    draft.output = replace(draft.row, fields=fields), select_list(draft.row, True)
     draft.notes.append(f"MongoDB sorts and sends the first {rows} rows")
 
 

@@ -6,6 +6,7 @@ from enum import Enum
 from typing import Any
 
 from mongosql.pushdown.facts import Document
+from mongosql.pushdown.other_types import OtherTypes
 from mongosql.pushdown.terms import Column
 from mongosql.schema import Table, Type
 
@@ -58,6 +59,7 @@ class Walk:
     index: str
     column: Column
     parts: tuple[Document, ...]
+    regular: Document  # The part that has all values but NULL and NaN.
     direction: int
     rows: int
     ties: bool
@@ -82,6 +84,7 @@ class Scan:
     rows: int = 0  # An estimate, for DuckDB's join order.
     # A query of `SELECT columns` as PART, which workers run. DuckDB then sees its rows instead.
     reduction: str = ""
+    other_types: OtherTypes = field(default_factory=OtherTypes)  # It widens each filter.
 
     @property
     def view(self) -> str:

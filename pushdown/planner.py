@@ -5,7 +5,12 @@ from typing import Any
 
 from mongosql.pushdown.assembly import assemble
 from mongosql.pushdown.facts import Facts
-from mongosql.pushdown.filters import carry_constants, choose_collation, push_filters
+from mongosql.pushdown.filters import (
+    admit_other_types,
+    carry_constants,
+    choose_collation,
+    push_filters,
+)
 from mongosql.pushdown.grouping import push_grouping
 from mongosql.pushdown.joins import find_feeds, order_reads
 from mongosql.pushdown.limits import push_limits
@@ -25,6 +30,7 @@ PASSES = (
     choose_collation,
     push_filters,
     carry_constants,
+    admit_other_types,
     push_limits,
     push_grouping,
     reduce_on_workers,

@@ -10,6 +10,7 @@ from mongosql.pushdown.constants import Constants
 from mongosql.pushdown.cost import Costs
 from mongosql.pushdown.facts import Document, Facts
 from mongosql.pushdown.match import Match, all_of
+from mongosql.pushdown.other_types import OtherTypes
 from mongosql.pushdown.plan import Feed, Filter, Walk
 from mongosql.pushdown.query import Query
 from mongosql.pushdown.scopes import Scope, Site, Source
@@ -36,7 +37,9 @@ class Draft:
     output: tuple[Type, str] | None = None
     reduction: str = ""
     walk: Walk | None = None
+    other_types: OtherTypes = field(default_factory=OtherTypes)
     limited: bool = False
+    skips: bool = True  # If it is limited: MongoDB applies the OFFSET too.
     divisible: bool = True
     notes: list[str] = field(default_factory=list)
     feeds: list[Feed] = field(default_factory=list)

@@ -9,7 +9,7 @@ from mongosql.pushdown.demand import EVERYTHING
 from mongosql.pushdown.facts import Document, Facts
 from mongosql.pushdown.planning import Mode, Planning
 from mongosql.pushdown.scopes import Name
-from mongosql.schema import Field, Kind, Origin, Table, Type, dotted, is_position
+from mongosql.schema import Field, Kind, Table, Type, dotted, is_position
 from mongosql.sqltext import fold, quote
 
 # A table needs a column, even if only its rows are counted.
@@ -58,8 +58,9 @@ def select_list(row: Type, beside_others: bool = False) -> str:
 def projection(table: Table, row: Type, facts: Facts, mode: Mode) -> list[Document]:
     """A plain inclusion is nearly free, so renaming and converting are left to the decoder."""
     paths = _paths(row, table.row)
-    whole = row == table.inferred and table.origin is Origin.SAMPLE
-    if mode == "off" or whole or not all(dotted(path[:1]) for path in paths):
+    # Of a sampled schema, all columns are nearly all fields.
+    whole = bool(table.row.open) and row.fields == table.row.fields
+    if mode == "off" or whole or row.open or not all(dotted(path[:1]) for path in paths):
         return []
     fields: Document = {"_id": 0}
     for key, deeper in _by_first_key(paths).items():

@@ -22,11 +22,16 @@ def refilter(query: Query, scan: Scan) -> Refilter:
     def translate(parameters: Mapping[str, Any]) -> Document | None:
         conditions = Conditions(0, scan.table, Constants(parameters, lambda _: None), scan.collated)
         match = all_of(map(conditions.match, terms))
-        return None if match.doubt else match.filter
+        return None if match.doubt else scan.other_types.admitted(match.filter)
 
     match terms:
         case [Call("=", (Column() as column, Constant(parameter=str(name))))]:
-            if column.type in (BIGINT, VARCHAR):  # Their values are stored just as they are given.
-                key, fits = column.key, PLAIN[column.type.name]
-                return lambda given: {key: given[name]} if fits(given[name]) else translate(given)
+            type, equal = column.type, scan.other_types.equal
+            # Their values are stored just as they are given.
+            as_given = (type.name, type.holds) in [(t.name, t.holds) for t in (BIGINT, VARCHAR)]
+            if as_given and not scan.table.casts and scan.table.text_errors == "strict":
+                key, fits = column.key, PLAIN[type.name]
+                return lambda given: (
+                    equal(key, given[name]) if fits(given[name]) else translate(given)
+                )
     return translate

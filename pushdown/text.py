@@ -170,8 +170,10 @@ class Text:
             first -= 1
         while self._depths[last + 1] > depth:
             last += 1
-        for extra in range(2 * _REACH):
-            for before in range(max(extra - _REACH, 0), min(extra, _REACH, first) + 1):
+        keywords = sum(1 for _ in node.find_all(exp.Boolean, exp.Null))  # Each with an operator.
+        reach = min(_REACH + 3 * keywords, 10 * _REACH)
+        for extra in range(2 * reach):
+            for before in range(max(extra - reach, 0), min(extra, reach, first) + 1):
                 start, stop = first - before, last + 1 + extra - before
                 if stop <= len(self._tokens) and self._parses_as(node, start, stop):
                     return Span(self._tokens[start].start, self._tokens[stop - 1].end + 1)

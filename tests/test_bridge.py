@@ -180,7 +180,7 @@ def test_documents_are_columns_and_arrays_are_tables(my):
             "SELECT name FROM customers WHERE `address.city` = 'Quito'",
             '{"address.city": {"$eq": "Quito"}}',
         ),
-        ("SELECT * FROM orders_items WHERE _id = 1", '{"_id": {"$eq": 1}}'),
+        ("SELECT * FROM orders_items WHERE _id = 1", '{"_id": {"$in": [1, "1"]}}'),
     ]:
         assert stage in rows(my, f"EXPLAIN {sql}")[0][1]
 

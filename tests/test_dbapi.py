@@ -125,9 +125,10 @@ def test_a_repeated_lookup_notices_changes(con, db):
     db.t.insert_many(
         [{"_id": 1, "k": 1, "v": "a"}, *({"_id": n, "k": 2, "v": n} for n in range(2, 302))]
     )
-    assert con.execute(sql, [1]).fetchall() == [("a",)]
+    with pytest.warns(mongosql.Warning, match='"v" of the document with _id 1 '):
+        assert con.execute(sql, [1]).fetchall() == [("a",)]
     assert con.execute(sql, [2]).rowcount == 300
-    assert con.execute(sql, [0]).fetchall() == [("1",)]
+    assert con.execute(sql, [0]).fetchall() == [(1,)]
     con.execute('CREATE TEMPORARY MAPPING t (k BIGINT, v BIGINT EXTERNAL NAME "_id")')
     assert con.execute(sql, [0]).fetchall() == [(0,)]
 

@@ -102,7 +102,7 @@ def outcome(decoded):
         batches = list(decoded)
     except DataError:
         return "corrupt"
-    for batch, _, _ in batches:
+    for batch, *_ in batches:
         batch.validate(full=True)
     return [([cells(c) for c in batch.columns], *rest) for batch, *rest in batches]
 

@@ -9,5 +9,5 @@ def test_the_demo_runs_and_cleans_up(tmp_path, monkeypatch):
     ).stdout
     assert "The decoder is the compiled one" in shown
     assert "Lisbon" in shown
-    assert 'pipeline: [{"$match": {"placed":' in shown
+    assert 'pipeline: [{"$match": {"$or": [{"placed":' in shown
     assert list(tmp_path.iterdir()) == []

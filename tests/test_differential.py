@@ -2,10 +2,21 @@ from collections import Counter
 
 import pytest
 from differential import compare
+from differential.oddities import ODDITIES
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_every_mode_agrees_with_duckdb(uri, seed):
+def check(uri, seed, count):
     tally = Counter()
-    assert list(compare.run(uri, seed, 60, tally)) == []
-    assert tally["without an answer"] < 6
+    assert list(compare.run(uri, seed, count, tally)) == []
+    assert tally["without an answer"] < count / 3
+
+
+@pytest.mark.parametrize("seed", [0, 3, 1, 34, 64])
+def test_every_mode_agrees_with_duckdb(uri, seed):
+    check(uri, seed, 20)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", range(len(ODDITIES)))
+def test_every_mode_agrees_on_each_odd_document(uri, number):
+    check(uri, 3 * number + 2, 30)

@@ -42,7 +42,8 @@ def test_two_servers_a_parquet_file_and_a_dataframe(connect, db, far, standalone
     for database, pushed in [(db, {"count": {"$gt": 3}}), (far, {"country": {"$eq": "NO"}})]:
         database.command("profile", 0)
         [read] = database.system.profile.find({"command.aggregate": {"$exists": True}})
-        assert read["command"]["pipeline"][0] == {"$match": pushed}
+        sent = read["command"]["pipeline"][0]["$match"]
+        assert sent.get("$or", [sent])[0] == pushed
     assert standalone not in str(list(db["_mongosql_catalog"].find()))
     with pytest.raises(ProgrammingError, match='no data connection "far"'):
         connect().execute("FROM buyers")

@@ -171,7 +171,7 @@ def test_filters_on_flattened_columns(connect, db, mode):
         )
     assert con.execute('SELECT count(m), sum("m.foo") FROM u').fetchall() == [(1, 1)]
     plan = con.execute("""EXPLAIN FROM u WHERE "a.1" = 'x' AND "m.foo" = 1""").fetchone()[1]
-    assert ('{"a.1": {"$eq": "x"}, "m.foo": {"$eq": 1}}' in plan) == (mode != "off")
+    assert ('{"a.1": {"$eq": "x"}, "m.foo": {"$in": [1, "1"]}}' in plan) == (mode != "off")
     con.execute("""INSERT INTO u (_id, "m.foo", "a.1") VALUES (5, 7, 'y')""")
     assert db.u.find_one({"_id": 5}) == {"_id": 5, "m": {"foo": 7}, "a": [None, "y"]}
     db.u.insert_one({"_id": 6, "a": [[9], "z", None, 4]})

@@ -30,7 +30,9 @@ def explained(con, sql):
 @pytest.mark.parametrize("case", CASES["case"], ids=lambda case: case["sql"][:60])
 def test_plan(con, case):
     text = explained(con, case["sql"])
-    sent = re.findall(r"^pipeline: (.*)", text, re.MULTILINE)
+    sent = re.findall(
+        r"^pipeline: (.*)", re.sub(r'\["binData", .*?]', "OTHERS", text), re.MULTILINE
+    )
     assert len(sent) == len(case["pipelines"])
     for part in case["pipelines"]:
         assert any(part in pipeline for pipeline in sent), text

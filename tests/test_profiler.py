@@ -115,7 +115,9 @@ def test_many_keys_go_in_batches_or_as_a_range(profiled, monkeypatch):
     monkeypatch.setattr("mongosql.engine.keys.MAX_KEYS", 10)
     rows, _, reads = profiled(sql)
     assert rows == [(96 * 3,)]
-    assert reads[-1]["command"]["pipeline"][0] == {"$match": {"order_key": {"$gte": 0, "$lte": 95}}}
+    assert reads[-1]["command"]["pipeline"][0]["$match"]["$or"][0] == {
+        "order_key": {"$gte": 0, "$lte": 95}
+    }
 
 
 def test_a_snapshot_gives_every_scan_one_time(profiled):

@@ -111,7 +111,8 @@ def test_a_misfit_after_rows_were_handed_out(connect, db):
     message = rf'{db.name}.t, the field "n" of the document with _id 7777 .* string .* BIGINT; run'
     with pytest.raises(mongosql.DataError, match=message):
         cursor.fetchall()
-    assert ("many",) in con.execute("SELECT n FROM t").fetchall()
+    with pytest.warns(mongosql.Warning, match="as text"):
+        assert ("many",) in con.execute("SELECT n FROM t").fetchall()
 
 
 def test_misfits_as_null_give_one_warning_with_their_count(con, db):

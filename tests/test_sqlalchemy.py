@@ -85,7 +85,7 @@ def test_reflection_and_core(engine, db):
         explained = connection.exec_driver_sql(
             f"EXPLAIN {query.compile(engine, compile_kwargs={'literal_binds': True})}"
         )
-        assert '{"n": {"$in": [2, 3]}}' in explained.first()[1]
+        assert '{"n": {"$in": [2, 3, "2", "3"]}}' in explained.first()[1]
 
 
 def test_the_orm(engine, db):

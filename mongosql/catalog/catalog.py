@@ -1,6 +1,5 @@
 """The tables of one connection, and the channels to their documents."""
 
-import time
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -12,14 +11,16 @@ from mongosql.catalog.server import Server
 from mongosql.catalog.transaction import Transaction
 from mongosql.errors import ProgrammingError
 from mongosql.inference import events
+from mongosql.inference.declared import with_declared
 from mongosql.inference.mapping import ParseType, parse_pipeline
 from mongosql.inference.relational import flat_row
 from mongosql.inference.sample import sample
+from mongosql.inference.shape import Learning
 from mongosql.options import Options
-from mongosql.scan import wire
+from mongosql.scan import reference, wire
 from mongosql.scan.control import Control
-from mongosql.schema import Origin, Place, Table
-from mongosql.sqltext import fold
+from mongosql.scan.layout import Layout
+from mongosql.schema import Casts, Origin, Place, Steps, Table, Type
 
 LEAST_SAMPLE = 20  # from each collection that a pattern matches
 
@@ -74,37 +75,52 @@ class Catalog:
         return self.table_at(located, control, nested) if located else None
 
     def table_at(self, located: Located, control: Control, nested: bool = False) -> Table:
-        mapping, description = located.mapping, located.description
-        declared = [column.field for column in mapping.columns] if mapping else []
-        row, origin, inferred = schema.struct(declared), Origin.MAPPING, None
-        if mapping is None or mapping.infers:
-            learned = self.learn(located, control)
-            row, origin, inferred = learned.row, learned.origin, learned.row
-            if located.place.start:
-                whole = located.place.collection == events.WHOLE_DATABASE
-                row = events.event_row(None if learned.blank else row, whole)
-            if declared:
-                names = {fold(field.name) for field in declared}
-                row = schema.struct(
-                    [*(f for f in row.fields if fold(f.name) not in names), *declared]
-                )
+        infers = located.mapping is None or located.mapping.infers
+        return self._table(located, self.learn(located, control) if infers else None, nested)
+
+    def exact_table(self, located: Located, control: Control) -> Table:
+        """As ANALYZE would leave it. The connection's own schema stays as it is."""
+        if located.mapping and not located.mapping.infers:
+            return self._table(located, None)
+        learned = Learned(located.place, located.description, self._sample(located, control), 0)
+        learned.analyze(self.channel(located.place, control, aside=True), Learning.EXACT)
+        return self._table(located, learned)
+
+    def _table(self, located: Located, learned: Learned | None, nested: bool = False) -> Table:
+        mapping, description, place = located.mapping, located.description, located.place
+        on_mismatch = (mapping.options if mapping else {}).get("onMismatch")
+        casts = on_mismatch == "cast"
+        if casts or on_mismatch is None:  # What cannot be cast is left to the connection's option.
+            on_mismatch = self._options.on_mismatch
+        declared = schema.struct(column.field for column in (mapping.columns if mapping else ()))
+        row = declared.changed(_casting) if casts else declared
+        if learned and place.start:
+            whole = place.collection == events.WHOLE_DATABASE
+            row = with_declared(
+                events.event_row(None if learned.blank else learned.row, whole), row
+            )
+        elif learned:
+            row = with_declared(learned.row, row)
         if self.names.served is not None and not nested:
             row = flat_row(row)
-        on_mismatch = (mapping.options if mapping else {}).get("onMismatch")
         return Table(
-            located.place,
+            place,
             row,
-            origin,
+            learned.origin if learned else Origin.MAPPING,
             located.stored,
-            description.collated and not located.place.start,
-            (on_mismatch or self._options.on_mismatch) == "null",
-            inferred,
+            description.collated and not place.start,
+            on_mismatch == "null",
+            learned.row if learned else None,
+            casts=casts,
+            text_errors=self.server(place).text_errors,
+            identity=str(description.identity or ""),
         )
 
     def learn(self, located: Located, control: Control) -> Learned:
         place, description = located.place, located.description
         learned = self._learned.get(place)
-        if not learned or learned.expires <= time.monotonic() or learned.description != description:
+        # It does not expire during a statement, which would lose what that has added to it.
+        if not learned or learned.expires < control.started or learned.description != description:
             documents = self._sample(located, control)
             learned = Learned(place, description, documents, self._options.schema_ttl)
             self._learned[place] = learned
@@ -133,9 +149,17 @@ class Catalog:
         """Whether the table's schema is now another."""
         learned = self.learned(table)
         if learned:
+            before = learned.row
             learned.widen(events.documents_in(documents) if table.place.start else documents)
-            self.version += 1
+            self.version += learned.row != before
         return learned is not None and learned.row != table.inferred
+
+    def fits(self, table: Table, document: bytes) -> bool:
+        """Whether the document fits the table's schema as that is now."""
+        learned = self.learned(table)
+        documents = events.documents_in([document]) if table.place.start else [document]
+        layout = Layout(learned.row, table.text_errors) if learned else None
+        return bool(layout and not any(reference.read(layout, d)[1].misfits for d in documents))
 
     def forget(self, place: Place) -> None:
         """After a change to the collection, or to what names mean."""
@@ -152,3 +176,7 @@ class Catalog:
         for place in [place for place in self._learned if place.server == name]:
             self.forget(place)
         Server.forget()
+
+
+def _casting(steps: Steps, type: Type) -> Type:
+    return replace(type, casts=Casts.ALL) if type.is_castable else type

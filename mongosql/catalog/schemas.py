@@ -4,6 +4,7 @@ import contextlib
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
 
 from mongosql import forks
@@ -12,12 +13,15 @@ from mongosql.errors import NotSupportedError
 from mongosql.inference.columns import row_type
 from mongosql.inference.exact import learn_everything
 from mongosql.inference.flatten import Flattened
-from mongosql.inference.shape import Shape, TooWide
+from mongosql.inference.profile import Profile
+from mongosql.inference.shape import Learning, Shape, TooWide
 from mongosql.inference.validator import declared_shape
 from mongosql.lazy import cached_property
 from mongosql.pushdown.selectivity import Sample
 from mongosql.scan import wire
-from mongosql.schema import Origin, Place, Type
+from mongosql.schema import Origin, Place, Tag, Type
+
+KEPT_EXAMPLES = 10
 
 
 class Learned:
@@ -35,10 +39,16 @@ class Learned:
         self._lock = threading.Lock()
         forks.renew(self)
         self._documents = documents
-        self.widen(documents, thorough=False)
+        self._widening: deque[bytes] = deque(maxlen=KEPT_EXAMPLES)  # The latest that widened it.
+        # For each place and type, a document whose value there is of another kind than its column.
+        self.strays: list[bytes] = []
+        with self._changing():
+            (self._flattened or self.shape).learn(documents, Learning.SAMPLE)
+            if time_field := (description.options or {}).get("timeseries", {}).get("timeField"):
+                self.shape.at([time_field]).allowed = frozenset({Tag.DATE, Tag.FAR_DATE})
         # An empty collection says nothing about the documents to come.
         self.blank = not (documents or declared)
-        self.expires = time.monotonic() + lifetime * (not self.blank)
+        self.expires = -math.inf if self.blank else time.monotonic() + lifetime
 
     def after_fork(self) -> None:
         if self._lock.locked():  # It was half widened.
@@ -48,16 +58,31 @@ class Learned:
     def sample(self) -> Sample:
         return Sample([wire.as_values(document) for document in self._documents])
 
-    def widen(self, documents: Iterable[bytes], thorough: bool = True) -> None:
-        with self._changing():
-            (self._flattened or self.shape).learn(documents, thorough)
+    @cached_property
+    def profile(self) -> Profile:
+        """Of the documents that it was learned from."""
+        return Profile([*self._documents, *self._widening])
 
-    def analyze(self, channel: wire.Channel) -> None:
-        if self._flattened:  # No $jsonSchema describes flattened documents, so all are read.
-            self.widen(channel.documents(wire.Request([])))
+    def widen(self, documents: Iterable[bytes]) -> None:
+        """No column changes its kind, so that no answer depends on the statements before it."""
+        documents, before = list(documents), self.row
+        if not documents:
             return
         with self._changing():
-            learn_everything(channel, self.shape)
+            self.strays += (self._flattened or self.shape).learn(documents, Learning.WIDEN)
+        if self.row != before:
+            self._widening += documents[:KEPT_EXAMPLES]
+            vars(self).pop("profile", None)
+
+    def analyze(self, channel: wire.Channel, how: Learning) -> None:
+        """Learn from every document."""
+        with self._changing():
+            for shape in (self._flattened.shape if self._flattened else self.shape).walk():
+                shape.strays.clear()
+            if self._flattened:  # No $jsonSchema describes flattened documents, so all are read.
+                self.strays = self._flattened.learn(channel.documents(wire.Request([])), how)
+            else:
+                self.strays = learn_everything(channel, self.shape, how)
 
     def keep(self, seconds: float = math.inf) -> None:
         if not self.blank:

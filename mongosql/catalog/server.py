@@ -1,7 +1,7 @@
 """A MongoDB deployment, and what it says about its collections."""
 
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -98,6 +98,10 @@ class Server:
     def standalone(self) -> bool:
         return not (self.sharded or "setName" in self.hello)
 
+    @property
+    def text_errors(self) -> str:
+        return self.client.codec_options.unicode_decode_error_handler or "strict"
+
     def ping(self) -> None:
         self._command("ping")
 
@@ -176,7 +180,7 @@ class Server:
     def statistics(self, database: str, name: str, stored: bool) -> Statistics:
         def ask() -> Statistics:
             listed = self.indexes(database, name)
-            indexes = [_index(index) for index in listed or () if not index.get("hidden")]
+            indexes = [as_index(index) for index in listed or () if not index.get("hidden")]
             count = retried(self.client[database][name].estimated_document_count)
             return Statistics(count, None if listed is None else tuple(indexes))
 
@@ -214,8 +218,17 @@ class Server:
         Server.era = object()
 
 
-def _index(index: Mapping[str, Any]) -> Index:
+def as_index(index: Mapping[str, Any]) -> Index:
     plain = all(isinstance(kind, int | float) for kind in index["key"].values())
     partial = index.get("sparse") or "partialFilterExpression" in index or "collation" in index
     wild = any(key.endswith("$**") for key in index["key"])
-    return Index(index["name"], tuple(index["key"]), plain and not partial and not wild)
+    tested = frozenset(_tested_paths(index.get("partialFilterExpression", {})))
+    return Index(index["name"], tuple(index["key"]), plain and not partial and not wild, tested)
+
+
+def _tested_paths(filter: Mapping[str, Any]) -> Iterator[str]:
+    for key, test in filter.items():
+        if key in ("$and", "$or"):
+            yield from (path for part in test for path in _tested_paths(part))
+        elif test != {"$exists": True}:
+            yield key

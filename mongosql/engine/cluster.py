@@ -1,12 +1,12 @@
 """Scans as tasks of a Dask cluster. Dask places them, and runs again those of a dead worker."""
 
 import contextlib
-import itertools
 import pickle
 import threading
 from collections.abc import Generator, Mapping
 from concurrent import futures
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ from mongosql.catalog.server import Address
 from mongosql.engine.context import Context
 from mongosql.engine.reading import Piece, pieces
 from mongosql.engine.reducing import reduce
+from mongosql.engine.source_check import SourceCheck
 from mongosql.engine.translate import translated
 from mongosql.options import Options
 from mongosql.pushdown.facts import Facts
@@ -63,21 +64,21 @@ class _Task:
 
 def scan_range(task: _Task) -> list[Piece]:
     context, scan = worker_context(task.address), task.scan
-    place, layout = scan.table.place, Layout(scan.row)
-    collection = wire.raw_collection(
-        context.catalog.server(place).client, place.database, place.collection
-    )
-    channel = wire.Channel(collection, Control(), task.options)
+    place, layout = scan.table.place, Layout(scan.row, scan.table.text_errors)
+    server = context.catalog.server(place)
+    collection = wire.raw_collection(server.client, place.database, place.collection)
+    check = SourceCheck(server, replace(scan, staged=False), lambda: False)
+    channel = wire.Channel(collection, Control(), task.options, on_open=check.opened)
     found = list(pieces(layout, reader.read(channel, [task.request])))
     if not (scan.reduction and found):
         return found
-    batches, misfits, culprits = zip(*(piece.decoded for piece in found), strict=True)
+    batches, misfits, culprits, nulled, novel = zip(*(p.decoded for p in found), strict=True)
     if any(misfits) and not scan.table.misfits_are_null:
         return [piece for piece in found if piece.decoded.misfits][:1]  # It ends the attempt.
     with translated():
         table = reduce(context.duck, scan, pa.Table.from_batches(batches), task.parameters)
     batch = pa.record_batch([column.combine_chunks() for column in table.columns], table.schema)
-    decoded = Decoded(batch, sum(misfits), list(itertools.chain(*culprits)))
+    decoded = Decoded(batch, sum(misfits), [*chain(*culprits)], sum(nulled), [*chain(*novel)])
     return [Piece(decoded, sum(p.documents for p in found), sum(p.bytes for p in found))]
 
 
@@ -96,7 +97,7 @@ class Remote:
         running: set[futures.Future[list[Piece]]] = set()
         try:
             while True:
-                for request in itertools.islice(waiting, ahead - len(running)):
+                for request in islice(waiting, ahead - len(running)):
                     running.add(executor.submit(scan_range, _Task(*self._common, request)))
                 if not running:
                     return

@@ -9,6 +9,8 @@ from mongosql.engine.result import Result, text_result
 from mongosql.engine.select import prepare, select
 from mongosql.errors import ProgrammingError
 from mongosql.inference.mapping import Declared, parse_options
+from mongosql.inference.shape import Learning
+from mongosql.schema import Type
 from mongosql.sqltext import fold
 
 
@@ -90,14 +92,25 @@ def describe(call: Call) -> Result:
 
 
 def analyze(call: Call) -> Result:
-    catalog = call.catalog
+    """A row for each column whose type is another than the connection had for it."""
+    catalog, rows = call.catalog, list[tuple[str | None, ...]]()
     for name in _tables(call, "TABLE"):
         located = catalog.require(name)
+        before = _column_types(catalog.table_at(located, call.control).row)
         catalog.forget(located.place)
         if learned := catalog.learned(catalog.table_at(located, call.control)):
-            learned.analyze(catalog.channel(located.place, call.control, aside=True))
+            learned.analyze(
+                catalog.channel(located.place, call.control, aside=True), Learning.EXACT
+            )
             learned.keep()
-    return Result()
+        after = _column_types(catalog.table_at(located, call.control).row)
+        changed = (column for column in after | before if before.get(column) != after.get(column))
+        rows += [(name[-1], column, before.get(column), after.get(column)) for column in changed]
+    return text_result(["table_name", "column_name", "old_type", "new_type"], rows)
+
+
+def _column_types(row: Type) -> dict[str, str]:
+    return {field.name: str(parse_type(field.type.sql)) for field in row.fields}
 
 
 def configure(call: Call) -> Result:

@@ -132,6 +132,10 @@ def _without_place(node: Syntax) -> Syntax:
     return node
 
 
+def can_cast(text: str, type: str) -> bool:
+    return _scalar(f"SELECT ?::{type} IS NULL", text) is not None
+
+
 def _scalar(sql: str, argument: str) -> str | None:
     with _plain_lock, contextlib.suppress(duckdb.Error):
         [(value,)] = _plain().execute(sql, [argument]).fetchall()

@@ -39,7 +39,9 @@ class Execution:
         self, timeout: float | None, watcher: Watcher | None = None, parent: Control | None = None
     ) -> None:
         self.control = Control(parent)
-        self.notices: list[str] = []  # Warnings that the caller's thread has yet to raise.
+        self.control.started = time.monotonic()
+        self._notices: list[str] = []  # Warnings that the caller's thread has yet to raise.
+        self._notified: set[str] = set()
         self.written: int | None = None  # Rows that stay written even if the statement fails.
         self.reading: Callable[[], tuple[int, int]] = lambda: (0, 0)
         self.warn: Callable[[str], object] = errors.warn
@@ -93,9 +95,15 @@ class Execution:
         finally:
             waiting.close()
             self._spent += time.monotonic() - started
-        while self.notices:
-            self.warn(self.notices.pop(0))
+        while self._notices:
+            self.warn(self._notices.pop(0))
         return result
+
+    def notify(self, message: str) -> None:
+        """From any thread. A statement gives each warning once."""
+        if message not in self._notified:
+            self._notified.add(message)
+            self._notices.append(message)
 
     def part(self) -> "Execution":
         """One that stops with this one, but has a time limit of its own and fails alone."""

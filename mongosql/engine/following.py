@@ -10,6 +10,7 @@ from sqlglot import exp
 from mongosql.engine.call import Call, Pinned
 from mongosql.engine.prepared import Prepared
 from mongosql.engine.result import Heading, Result
+from mongosql.engine.retyping import Retyping
 from mongosql.engine.run import Run
 from mongosql.errors import NotSupportedError, OperationalError
 from mongosql.inference.events import WHOLE_DATABASE, stream_options
@@ -33,6 +34,7 @@ def follow(call: Call, prepared: Prepared, run: Run, plan: Plan, heading: Headin
         raise NotSupportedError(
             f"A change stream has no end, and the query cannot be run as it goes: {reason}."
         ) from None
+    run.expect_strays()
     limit = _limit(call, run)
     run.scans.events = memoryview(as_array([]))
     schema, nothing = run.open(plan, heading)
@@ -98,9 +100,9 @@ def _rows(
 ) -> list[pa.RecordBatch]:
     if events is None:
         return []
-    with contextlib.closing(Run(call, prepared, {}, may_restart=False)) as run:
+    with contextlib.closing(Run(call, prepared, {}, Retyping(), may_restart=False)) as run:
         run.scans.events = events
         run.bind()
         batches = [batch for batch in run.open(plan, heading)[1] if batch.num_rows]
-        call.execution.notices += run.misfits.notices()
+        run.misfits.finish()
     return batches

@@ -99,7 +99,7 @@ class Lookup:
         self._refilter = refilter(query, self._scan)
         # Until when, and for which state of the catalog, the table holds.
         self._checked: tuple[float, object] = (0.0, None)
-        layout = Layout(self._scan.row)
+        layout = Layout(self._scan.row, self._table.text_errors)
         self._layout = layout
         self._decode_rows = row_decoder(layout)
         names: list[Name] = [(name,) for name in layout.schema.names]
@@ -140,7 +140,7 @@ class Lookup:
 
     def _batch(self, array: memoryview) -> pa.RecordBatch | None:
         decoded = list(decoder(self._layout)(array))
-        if any(part.misfits for part in decoded) or len(decoded) > 1:
+        if not all(part.is_whole for part in decoded) or len(decoded) > 1:
             return None
         batch = decoded[0].batch if decoded else pa.RecordBatch.from_pylist([], self._layout.schema)
         return direct_batch(batch, self._plan, self._schema)

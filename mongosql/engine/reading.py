@@ -3,13 +3,14 @@
 import contextlib
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pymongo.errors import OperationFailure
 
+from mongosql.engine.misfit_reports import DocumentSource
 from mongosql.engine.misfits import Misfits
 from mongosql.errors import NotSupportedError
 from mongosql.pushdown.access import Access
@@ -17,6 +18,7 @@ from mongosql.pushdown.facts import Document
 from mongosql.pushdown.match import NEVER, Match, all_of
 from mongosql.pushdown.plan import FAULT, Scan, Walk
 from mongosql.scan import reader, resume, wire
+from mongosql.scan.control import Control
 from mongosql.scan.decoder import decoder
 from mongosql.scan.layout import Decoded, Layout
 from mongosql.scan.retry import is_passing
@@ -61,6 +63,7 @@ def pieces(layout: Layout, arrays: Generator[memoryview]) -> Generator[Piece]:
 
 
 def request(scan: Scan, filter: Document, options: Mapping[str, object]) -> wire.Request:
+    filter = scan.other_types.admitted(filter)
     return wire.Request([{"$match": filter}] * bool(filter) + list(scan.stages), options)
 
 
@@ -80,20 +83,30 @@ def walk_requests(scan: Scan, walk: Walk) -> list[wire.Request]:
     first = {"$sort": {walk.column.key: walk.direction}}
     last = [] if walk.ties else [{"$limit": walk.rows}]
     options = {**scan.options, "hint": walk.index}
-    return [
-        wire.Request([{"$match": filter}, first, *last, *scan.stages], options)
+    match, admitted = scan.references[0].match, scan.other_types.admitted
+    # The values of the column's own type need no other, and so keep their bounds in the index.
+    filters = [
+        (admitted(match, walk.column.key if part == walk.regular else ""), part)
         for part in (walk.strangers, *walk.parts)
-        for filter in [all_of([Match(scan.references[0].match), Match(part)]).filter]
+    ]
+    return [
+        wire.Request(
+            [{"$match": all_of(map(Match, pair)).filter}, first, *last, *scan.stages], options
+        )
+        for pair in filters
     ]
 
 
 class Reading:
-    def __init__(self, scan: Scan, channel: wire.Channel, misfits: Misfits) -> None:
+    def __init__(
+        self, scan: Scan, channel: wire.Channel, misfits: Misfits, statement: Control
+    ) -> None:
         self.scan = scan
         self.channel = channel
-        self.layout = Layout(scan.row)
+        self.layout = Layout(scan.row, scan.table.text_errors)
         self.report = Report()
         self._misfits = misfits
+        self._lasting = replace(channel, control=statement)  # It outlasts this attempt.
         self._computes = scan.row.field(FAULT) is not None and bool(scan.stages)
 
     def batches(
@@ -149,10 +162,11 @@ class Reading:
                 self.report.bytes += size
                 self.report.documents += documents
                 batch = decoded.batch
-                if self._computes and (decoded.misfits or pc.any(batch[FAULT]).as_py()):
+                if self._computes and (not decoded.is_whole or pc.any(batch[FAULT]).as_py()):
                     raise Fault
-                if decoded.misfits:
-                    self._misfits.meet(self.scan.table, self.layout, decoded, self.channel)
+                if not decoded.is_whole:
+                    source = DocumentSource(self._lasting, self.report.requests)
+                    self._misfits.meet(self.scan.table, self.layout, decoded, source)
                 yield batch
 
     def _walk(self, walk: Walk) -> Iterator[pa.RecordBatch]:

@@ -6,15 +6,17 @@ from collections.abc import Callable, Iterator, Mapping
 import duckdb
 import pyarrow as pa
 
-from mongosql.engine import binding, information
+from mongosql.engine import binding, information, profiling
 from mongosql.engine.call import Call
 from mongosql.engine.facts import ServerFacts
 from mongosql.engine.lookup import direct_batch, direct_schema
 from mongosql.engine.misfits import Misfits
+from mongosql.engine.mixed_columns import MixedColumns
 from mongosql.engine.prepared import Prepared
 from mongosql.engine.result import Heading
+from mongosql.engine.retyping import Retyped, Retyping
 from mongosql.engine.scans import Scans
-from mongosql.engine.statements import INFORMATION_SCHEMA
+from mongosql.engine.statements import INFORMATION_SCHEMA, PROFILE
 from mongosql.engine.translate import as_duckdb_error
 from mongosql.engine.workspace import Frame, Workspace
 from mongosql.errors import NotSupportedError
@@ -47,18 +49,23 @@ class Unplannable(Exception):
 
 
 class Run:
-    def __init__(self, call: Call, prepared: Prepared, given: Given, may_restart: bool) -> None:
+    def __init__(
+        self, call: Call, prepared: Prepared, given: Given, retyping: Retyping, may_restart: bool
+    ) -> None:
         context = self._context = call.context
         self._prepared = prepared
         self._given = given
         self._pinned = call.pinned.tables if call.pinned else {}
         self.parameters = call.parameters
         self._control = Control(call.execution.control)
-        self.misfits = Misfits(context.catalog, may_restart)
+        self._retyping = retyping
+        self.tables: dict[Name, Table] = {}
+        self.mixed = MixedColumns(context.catalog, call.control, self.tables, self.parameters)
+        notify = call.execution.notify
+        self.misfits = Misfits(context.catalog, retyping, self.mixed.uses, notify, may_restart)
         self.facts = ServerFacts(context, self._control, self._evaluate)
         self.scans = Scans(call, self._control, self.facts, self.misfits)
         call.execution.reading = self.scans.progress
-        self.tables: dict[Name, Table] = {}
         self._others: dict[Name, Frame] = {}  # Registered frames, and information_schema.
         self._exposed: set[Name] = set()
         self.query: Query | None = None
@@ -74,6 +81,16 @@ class Run:
         return self.workspace.values(f"SELECT unnest({list_sql})", self.parameters)
 
     def bind(self) -> Heading:
+        heading = self._heading()
+        self.mixed.result_names = heading.names
+        return heading
+
+    def expect_strays(self) -> None:
+        """For a statement that cannot start again later: do so now, for the strays known."""
+        if self.misfits.retype(filter(self.misfits.would_retype, self.mixed.known_strays())):
+            raise Retyped
+
+    def _heading(self) -> Heading:
         prepared = self._prepared
         for name in prepared.names:
             self._resolve(name)
@@ -100,6 +117,7 @@ class Run:
             self.query = self._prepared.query(dict(self.tables))
         except RecursionError:
             self.query = None
+        self.mixed.query = self.query
 
     def _bound(self) -> duckdb.DuckDBPyRelation | None:
         """None if DuckDB has found a table that sqlglot had not."""
@@ -136,7 +154,10 @@ class Run:
             self._others[name] = given
         elif name[0] == INFORMATION_SCHEMA:
             self._others[name] = Frame(information.table(name, catalog, self._control))
+        elif name[0] == PROFILE and len(name) == 3:
+            self._others[name] = Frame(profiling.table(name, catalog, self._control))
         elif table := given() if given else catalog.table(name, self._control):
+            table = self._retyping.applied(table)
             for other, known in self.tables.items():
                 if list(map(fold, other)) == list(map(fold, name)) and known != table:
                     raise NotSupportedError(

@@ -1,6 +1,7 @@
 """A plan's scans as views in DuckDB: some read ahead of it, the rest as it asks."""
 
 import contextlib
+import itertools
 from collections.abc import Generator, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
@@ -15,6 +16,7 @@ from mongosql.engine.keys import KeyFinder
 from mongosql.engine.misfits import Misfits
 from mongosql.engine.reading import Reading
 from mongosql.engine.reducing import reduced_view
+from mongosql.engine.source_check import SourceCheck
 from mongosql.engine.spill import stage
 from mongosql.engine.workspace import Stream, Workspace
 from mongosql.pushdown.access import Access, Keys, choose_access, outgrows
@@ -33,9 +35,11 @@ class Scans:
         self._parameters = call.parameters
         self._pinned = call.pinned
         self._control = control
+        self._statement = call.control
         self._facts = facts
         self._misfits = misfits
         self._moments: dict[str, Timestamp] = {}  # Of the snapshot, for each server.
+        self._cursors: dict[Place, Iterator[int]] = {}  # Counts those opened on each collection.
         self.events: memoryview | None = None  # What a change stream stands for in this run.
         self.streams = False  # Whether rows may be handed out while a scan is still read.
         self.readings: list[Reading] = []
@@ -53,7 +57,7 @@ class Scans:
         if not channel.shared and (moment := self._moment(scan.table.place)):
             concern = {"level": "snapshot", "atClusterTime": moment}
             channel = replace(channel, options={"readConcern": concern})
-        self.readings.append(Reading(scan, channel, self._misfits))
+        self.readings.append(Reading(scan, channel, self._misfits, self._statement))
         return self.readings[-1]
 
     def _moment(self, place: Place) -> Timestamp | None:
@@ -101,10 +105,22 @@ class Scans:
             remote = None
             if scan.reduction or (len(ranges) > 1 and self._facts.on_workers(scan.table)):
                 remote = cluster.Remote(self._context, scan, reading.channel, self._parameters)
-            yield from reading.batches(access, key, ranges, remote.read if remote else None)
+            with self._checking_source(reading):
+                yield from reading.batches(access, key, ranges, remote.read if remote else None)
         except Exception as error:
             self.failure = self.failure or error
             raise
+
+    @contextlib.contextmanager
+    def _checking_source(self, reading: Reading) -> Iterator[None]:
+        scan = reading.scan
+        opened = self._cursors.setdefault(scan.table.place, itertools.count())
+        server = self._context.catalog.server(scan.table.place)
+        check = SourceCheck(server, scan, lambda: not next(opened))
+        reading.channel = replace(reading.channel, on_open=check.opened)
+        yield
+        if scan.staged:
+            check.verify()
 
     def stream(self, scan: Scan, keys: Mapping[Feed, Keys]) -> Stream:
         reading = self.reading(scan)

@@ -19,20 +19,25 @@ from mongosql.engine.misfits import Widened
 from mongosql.engine.prepared import Prepared
 from mongosql.engine.reading import Fault
 from mongosql.engine.result import Heading, Result, Row
+from mongosql.engine.retyping import Retyped, Retyping
 from mongosql.engine.rows import Rows
 from mongosql.engine.run import Given, Run, Unplannable, log
 from mongosql.engine.spill import collect
 from mongosql.engine.statements import Statement
+from mongosql.engine.translate import translate
 from mongosql.engine.workspace import Frame
 from mongosql.errors import NotSupportedError, ProgrammingError, ScanLost
+from mongosql.inference.shape import Learning
 from mongosql.pushdown.plan import Plan
+from mongosql.pushdown.uses import Use
 from mongosql.scan.finder import Finder
-from mongosql.schema import Place
+from mongosql.schema import Place, Table
 from mongosql.sqltext import quote
 
 T = TypeVar("T")
 
-ANALYZE_AFTER = 3  # widenings of one table; one pass on the server then finds all the rest
+ANALYZE_AFTER = 3  # widenings of one table, if the attempts have read a tenth of it
+ANALYZE_AT_LAST = 20
 MAX_ATTEMPTS = 50
 CHUNK_BYTES = 32 * 2**20
 MAX_LOSSES = 5  # of scans that could not be resumed
@@ -66,24 +71,33 @@ def attempt(
     planned: bool = True,
 ) -> T:
     """Bind, plan and run. Start again if a schema or a plan proves wrong, or a scan is lost."""
-    compute, losses = True, 0
+    compute, losses, retyping = True, 0, Retyping()
     widenings: Counter[Place] = Counter()
+    wasted = 0  # documents read by attempts that were given up
     for number in itertools.count(1):
-        run = Run(call, prepared, given or {}, number < MAX_ATTEMPTS)
+        run = Run(call, prepared, given or {}, retyping, number < MAX_ATTEMPTS)
         call.execution.on_close(run.close)
         try:
-            heading = run.bind()
-            return finish(run, run.plan(planned, compute), heading)
+            with _blaming_strays(run, retyping):
+                heading = run.bind()
+                outcome = finish(run, run.plan(planned, compute), heading)
+            for notice in (*retyping.notices(), *run.mixed.ordering_notices()):
+                call.execution.notify(notice)
+            return outcome
         except Widened as widened:
             run.close()
-            place, learned = widened.table.place, call.catalog.learned(widened.table)
-            widenings[place] += 1
-            if learned and widenings[place] == ANALYZE_AFTER:
-                learned.analyze(call.catalog.channel(place, call.control, aside=True))
+            table, wasted = widened.table, wasted + run.scans.progress()[0]
+            widenings[table.place] += 1
+            if _is_worth_analyzing(call, table, widenings[table.place], wasted):
+                widenings[table.place] = -MAX_ATTEMPTS
+                _analyze(call, table)
+        except Retyped:
+            pass
         except Fault:
             call.catalog.names.servers[""].forget()  # An index may be gone.
             compute = False
         except ScanLost:
+            call.catalog.names.servers[""].forget()  # So may the collection.
             if (losses := losses + 1) >= MAX_LOSSES:
                 raise
         except DocumentTooLarge:  # The filter holds more values than a command can.
@@ -97,6 +111,37 @@ def attempt(
     raise AssertionError
 
 
+@contextlib.contextmanager
+def _blaming_strays(run: Run, retyping: Retyping) -> Iterator[None]:
+    """DuckDB's error may be that of a column read as text, or of one that has yet to be."""
+    try:
+        yield
+    except (duckdb.BinderException, duckdb.ConversionException) as error:
+        retyping.give_up_types(error, str(translate(error)))
+        if run.misfits.may_restart and run.misfits.retype(run.mixed.sought_strays(), Use.TEXT):
+            raise Retyped from error
+        if hint := run.mixed.hint():
+            failure = translate(error)
+            raise type(failure)(f"{failure} {hint}") from error
+        raise
+
+
+def _is_worth_analyzing(call: Call, table: Table, widenings: int, wasted: int) -> bool:
+    """Whether one pass on the server, which finds all the rest, costs less than more attempts."""
+    if widenings < ANALYZE_AFTER or table.place.start:
+        return False
+    place = table.place
+    statistics = call.catalog.server(place).statistics(
+        place.database, place.collection, table.stored
+    )
+    return widenings >= ANALYZE_AT_LAST or wasted * 10 >= statistics.documents
+
+
+def _analyze(call: Call, table: Table) -> None:
+    if learned := call.catalog.learned(table):
+        learned.analyze(call.catalog.channel(table.place, call.control, aside=True), Learning.WIDEN)
+
+
 def select(call: Call, prepared: Prepared) -> Result:
     context = call.context
     if call.catalog.transaction.shared:  # Its cursors would not outlast a commit.
@@ -106,12 +151,16 @@ def select(call: Call, prepared: Prepared) -> Result:
         if context.options._served is None and any(t.place.start for t in run.tables.values()):
             return follow(call, prepared, run, plan, heading)
         run.scans.streams = not (run.query and run.query.holds_back)
-        schema, batches = _open(call, run, plan, heading)
+        schema, batches = _open(run, plan, heading)
         held, size = [], 0
         for batch in batches:
             held.append(batch)
             if (size := size + batch.get_total_buffer_size()) > context.options.buffer_size:
-                run.misfits.may_restart = False
+                if any(map(run.misfits.would_retype, run.mixed.known_strays())):
+                    # Its types are not settled until it has met that value or ended.
+                    rest = itertools.chain(held, batches)
+                    return Gathered(heading, collect(rest, schema, context.duck.folder)).result()
+                run.misfits.end_restarts()
                 result = Result(heading, schema, held)
                 result.continue_with(call.execution, batches)
                 return result
@@ -151,7 +200,7 @@ class Gathered(NamedTuple):
 
 def gather(call: Call, query: Prepared | str, given: Given | None = None) -> Gathered:
     def finish(run: Run, plan: Plan, heading: Heading) -> Gathered:
-        schema, batches = _open(call, run, plan, heading)
+        schema, batches = _open(run, plan, heading)
         table = collect(batches, schema, call.context.duck.folder)
         run.close()
         return Gathered(heading, table)
@@ -160,13 +209,11 @@ def gather(call: Call, query: Prepared | str, given: Given | None = None) -> Gat
     return attempt(call, prepared, finish, given)
 
 
-def _open(
-    call: Call, run: Run, plan: Plan, heading: Heading
-) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+def _open(run: Run, plan: Plan, heading: Heading) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     schema, batches = run.open(plan, heading)
 
     def noting() -> Iterator[pa.RecordBatch]:
         yield from (batch for batch in batches if batch.num_rows)
-        call.execution.notices += run.misfits.notices()
+        run.misfits.finish()
 
     return schema, noting()

@@ -20,6 +20,7 @@ MAX_LENGTH = 16 * 2**20
 MAX_TOKENS = 1_000_000
 # DuckDB keeps this name for itself, so the tables that describe collections go by another.
 INFORMATION_SCHEMA = "__information"
+PROFILE = "__profile"  # A name of this, a sample's size and a table stands for a call of profile.
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +103,30 @@ def _edits(sql: str, tokens: list[Token], names: Collection[str]) -> Iterator[Ed
             yield Edit(span, INFORMATION_SCHEMA)
         elif token.text.lower() == "read_collections" and following.text == "(":
             yield _collections(sql, tokens[at:])
+        elif token.text.lower() == "profile" and _is_table_function(tokens, at):
+            yield _profile(Words(sql, tokens[at + 1 :]), token)
+
+
+def _is_table_function(tokens: list[Token], at: int) -> bool:
+    """Rather than a table of that name with a list of columns."""
+    texts = [token.text for token in tokens[at + 1 : at + 3]]
+    is_call = len(texts) == 2 and texts[0] == "("
+    before = tokens[at - 1].text.upper() if at else ""
+    return is_call and (before in ("FROM", "JOIN") or (before == "," and texts[1][0] == "'"))
+
+
+def _profile(words: Words, function: Token) -> Edit:
+    words.expect("(")
+    table, size = words.name("a table's name in quotes"), "all"
+    if words.take(","):
+        if words.take("SAMPLE_SIZE"):
+            words.expect(":=", "=>", "=")
+        size = words.text_until("a sample's size", ")").replace("_", "")
+        if not (size.isascii() and size.isdigit() and len(size) < 19 and int(size)):
+            raise ProgrammingError("The sample size of profile must be a whole number from 1.")
+    end = words.offset + 1
+    words.expect(")")
+    return Edit(Span(function.start, end), ".".join(map(quote, (PROFILE, size, table))))
 
 
 def _collections(sql: str, tokens: list[Token]) -> Edit:

@@ -23,6 +23,9 @@ cdef struct Column:
     int kind
     uint32_t holds
     uint32_t skips
+    uint32_t nulls_of  # Type.nulls
+    int casts
+    int was  # The kind of Type.was, whose scale is then the column's, or -1.
     int precision
     int scale
     int64_t low
@@ -101,7 +104,8 @@ cdef void clear(Column* column) noexcept nogil:
     free(column.data.data)
     column.validity = column.values = NULL
     column.length = column.nulls = column.capacity = 0
-    memset(&column.data, 0, sizeof(Bytes))
+    column.data.data = NULL
+    column.data.size = column.data.capacity = column.data.failed = 0
     for i in range(column.n_children):
         clear(&column.children[i])
 

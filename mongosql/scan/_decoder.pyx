@@ -1,6 +1,7 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 """BSON to Arrow without the GIL. The twin of reference.py, which defines the results."""
 
+from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.float cimport DBL_MIN
 from libc.math cimport INFINITY, NAN, fabs, isfinite, isinf, isnan, rint, signbit
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
@@ -14,7 +15,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 
-from mongosql.scan import elements, text
+from mongosql.scan import casts, elements, text
 from mongosql.scan.layout import Decoded
 
 if sys.byteorder != "little":
@@ -23,7 +24,9 @@ if sys.byteorder != "little":
 include "_elements.pxi"
 include "_numbers.pxi"
 include "_text.pxi"
+include "_casts.pxi"
 include "_columns.pxi"
+include "_scalars.pxi"
 include "_values.pxi"
 
 
@@ -33,12 +36,41 @@ cdef struct Route:  # layout.Route
     int n_fields
     int* fields
     bint refuses_arrays
+    bint open
     uint32_t mask  # `deeper` is a hash table of mask + 1 places, or NULL.
     Route** deeper
     uint64_t visits  # How many documents have been walked under this route,
     uint64_t seen_in  # and in which of its parent's this key was last seen.
     Route* first  # The keys came in this order last time, so these are tried before hashing.
     Route* next
+
+
+cdef struct NewKey:
+    const Route* route
+    const uint8_t* key
+    int64_t size
+
+
+cdef struct Findings:  # Of one batch.
+    int64_t misfits
+    int64_t nulled
+    int n_keys
+    int max_keys
+    NewKey* keys
+
+
+cdef void note_key(Findings* found, const Route* route, const Element* e) noexcept nogil:
+    cdef NewKey* known
+    cdef int i
+    if found.n_keys == found.max_keys:
+        return
+    for i in range(found.n_keys):
+        known = &found.keys[i]
+        if known.route == route and known.size == e.key_size:
+            if memcmp(known.key, e.key, e.key_size) == 0:
+                return
+    found.keys[found.n_keys] = NewKey(route, e.key, e.key_size)
+    found.n_keys += 1
 
 
 cdef inline uint32_t hash_key(const uint8_t* key, int64_t size) noexcept nogil:
@@ -59,7 +91,7 @@ cdef inline Route* look_up(const Route* route, const Element* e) noexcept nogil:
 
 
 cdef int follow(
-    Column* column, Route* route, const Element* document, int64_t* misfits
+    Column* column, Route* route, const Element* document, Findings* found
 ) noexcept nogil:
     """Send the values of a document to the fields of a STRUCT that the route names."""
     if not is_document(document.value, document.size):
@@ -86,57 +118,68 @@ cdef int follow(
         if fault:
             return fault
         at = e.value + e.size
-        if step == NULL or step.seen_in == route.visits:
+        if step == NULL:
+            if route.open:
+                note_key(found, route, &e)
+            continue
+        if step.seen_in == route.visits:
             continue
         step.seen_in = route.visits
         guess[0] = step
         guess = &step.next
         for i in range(step.n_fields):
-            fault = fault or append(&column.children[step.fields[i]], &e, misfits)
+            fault = fault or append(&column.children[step.fields[i]], &e, found)
         if step.deeper != NULL:
             if e.tag == T_ARRAY and step.refuses_arrays:
-                misfits[0] += 1
+                found.misfits += 1
             elif e.tag in (T_OBJECT, T_ARRAY):
-                fault = fault or follow(column, step, &e, misfits)
+                fault = fault or follow(column, step, &e, found)
+            elif step.open and step.n_fields == 0 and e.tag != T_NULL:
+                e.key, e.key_size = step.key, step.key_size
+                note_key(found, route, &e)
         if fault:
             return fault
     return 0
 
 
-cdef int append_struct(Column* column, const Element* e, int64_t* misfits) noexcept nogil:
-    cdef int fault = follow(column, column.route, e, misfits), i
+cdef int append_struct(Column* column, const Element* e, Findings* found) noexcept nogil:
+    cdef int fault = follow(column, column.route, e, found), i
     for i in range(column.n_children):
         if column.children[i].length == column.length:
             fault = fault or append_null(&column.children[i])
     return fault
 
 
-cdef int append_entry(Column* entries, const Element* e, int64_t* misfits) noexcept nogil:
+cdef int append_entry(Column* entries, const Element* e, Findings* found) noexcept nogil:
     cdef Column* keys = &entries.children[0]
-    if not is_utf8(e.key, e.key_size):
-        return BAD_UTF8
-    put(&keys.data, e.key, e.key_size)
-    if keys.data.failed or make_room(entries) or make_room(keys):
+    if put_plain(&keys.data, e.key, e.key_size) or keys.data.failed or make_room(entries) or make_room(keys):
         return NO_MEMORY
     entries.length += 1
     keys.length += 1
     (<int32_t*>keys.values)[keys.length] = keys.data.size
-    return append(&entries.children[1], e, misfits)
+    return append(&entries.children[1], e, found)
 
 
-cdef int append_items(Column* column, const Element* container, int64_t* misfits) noexcept nogil:
+cdef int append_items(Column* column, const Element* container, Findings* found) noexcept nogil:
     if not is_document(container.value, container.size):
         return BAD_LENGTH
     cdef const uint8_t* at = container.value + 4
     cdef const uint8_t* end = container.value + container.size - 1
     cdef Element e
     cdef int fault
+    # Entries cannot be taken back, so a key that makes the whole MAP a misfit is found first.
+    while at < end and column.kind == K_MAP and column.data.errors == NULL:
+        fault = read_element(&e, at, end)
+        if fault or not is_utf8(e.key, e.key_size):
+            return fault or BAD_UTF8
+        at = e.value + e.size
+    at = container.value + 4
     while at < end:
         fault = read_element(&e, at, end)
         if column.kind == K_LIST:
-            fault = fault or append(column.children, &e, misfits)
+            fault = fault or append(column.children, &e, found)
         else:
-            fault = fault or append_entry(column.children, &e, misfits)
+            fault = fault or append_entry(column.children, &e, found)
         if fault:
             return fault
         at = e.value + e.size
@@ -144,82 +187,29 @@ cdef int append_items(Column* column, const Element* container, int64_t* misfits
     return 0
 
 
-cdef inline int append_bytes(Column* column, const Element* e) noexcept nogil:
-    cdef int fault = 0, start
-    if column.kind == K_TEXT:
-        fault = as_text(&column.data, e)
-    elif column.kind == K_JSON:
-        fault = as_json(&column.data, e, 0)
-    else:
-        start = binary_start(e)
-        if start < 0:
-            return start
-        put(&column.data, e.value + start, e.size - start)
-    (<int32_t*>column.values)[column.length + 1] = column.data.size
-    return NO_MEMORY if column.data.failed else fault
-
-
-cdef inline bint to_whole(const Element* e, int64_t* out) noexcept nogil:
-    cdef Number n
-    cdef uint64_t halves[2]
-    cdef double value
-    if e.tag == T_DOUBLE:
-        value = read_double(e.value)
-        if not (-9223372036854775808.0 <= value < 9223372036854775808.0 and value == rint(value)):
-            return False
-        out[0] = <int64_t>value
-    elif e.tag == T_DECIMAL:
-        read_number(&n, e)
-        if not to_scaled(&n, 19, 0, halves) or halves[1] != 0 - (halves[0] >> 63):
-            return False
-        out[0] = <int64_t>halves[0]
-    else:
-        out[0] = read_integer(e)
-    return True
-
-
-cdef int append(Column* column, const Element* e, int64_t* misfits) noexcept nogil:
-    cdef int64_t row = column.length
-    cdef int64_t* whole
-    cdef bint fits = True
-    cdef int fault = 0
-    cdef Number n
-    if not column.holds >> e.tag & 1:
-        misfits[0] += not column.skips >> e.tag & 1
-        return append_null(column)
-    if make_room(column):
-        return NO_MEMORY
-    if column.kind == K_INTEGER:
-        whole = <int64_t*>column.values + row
-        fits = to_whole(e, whole) and column.low <= whole[0] <= column.high
-    elif column.kind == K_DOUBLE:
-        if e.tag == T_DOUBLE:
-            memcpy(column.values + row * 8, e.value, 8)
-        elif e.tag == T_DECIMAL:
-            read_number(&n, e)
-            (<double*>column.values)[row] = to_double(&n)
+cdef int append(Column* column, const Element* e, Findings* found) noexcept nogil:
+    cdef int fault
+    if column.holds >> e.tag & 1:
+        if make_room(column):
+            return NO_MEMORY
+        if column.kind == K_STRUCT:
+            fault = append_struct(column, e, found)
+        elif column.kind in (K_LIST, K_MAP):
+            fault = append_items(column, e, found)
         else:
-            (<double*>column.values)[row] = <double>read_integer(e)
-    elif column.kind == K_TIMESTAMP:
-        (<int64_t*>column.values)[row] = read_int64(e.value) * 1000
-    elif column.kind == K_BOOLEAN:
-        if e.value[0] > 1:
-            return BAD_BOOLEAN
-        column.values[row >> 3] |= e.value[0] << (row & 7)
-    elif column.kind == K_DECIMAL:
-        read_number(&n, e)
-        fits = to_scaled(&n, column.precision, column.scale, <uint64_t*>column.values + row * 2)
-    elif column.kind == K_STRUCT:
-        fault = append_struct(column, e, misfits)
-    elif column.kind in (K_LIST, K_MAP):
-        fault = append_items(column, e, misfits)
-    else:
-        fault = append_bytes(column, e)
-    if not fits:
-        misfits[0] += 1
+            fault = store(column, e)
+    elif column.skips >> e.tag & 1:
         return append_null(column)
-    column.length += 1
-    return fault
+    else:
+        fault = (make_room(column) or store_cast(column, e)) if column.casts else MISFIT
+    if fault not in (MISFIT, BAD_UTF8):
+        column.length += 1
+        return fault
+    if column.nulls_of >> e.tag & 1:
+        found.nulled += 1
+    else:
+        found.misfits += 1
+    return append_null(column)
 
 
 cdef class Decoder:
@@ -230,12 +220,18 @@ cdef class Decoder:
     cdef int64_t max_rows
     cdef int max_culprits
     cdef Element* culprits
+    cdef Element* novel
+    cdef NewKey* new_keys
+    cdef bytes text_errors
 
     def __cinit__(self, layout, int max_culprits):
         self.blocks = []
         self.types = [field.type for field in layout.root.type.fields]
         self.schema, self.max_rows, self.max_culprits = layout.schema, layout.max_rows, max_culprits
         self.culprits = <Element*>self.allocate(max_culprits * sizeof(Element))
+        self.novel = <Element*>self.allocate(max_culprits * sizeof(Element))
+        self.new_keys = <NewKey*>self.allocate((max_culprits + 1) * sizeof(NewKey))
+        self.text_errors = layout.text_errors.encode()
         self.build_column(&self.root, layout.root)
 
     cdef void* allocate(self, size_t size) except NULL:
@@ -259,10 +255,18 @@ cdef class Decoder:
             column.holds |= 1U << <int>tag
         for tag in (T_NULL, *type.skips):
             column.skips |= 1U << <int>tag
+        for tag in type.nulls:
+            column.nulls_of |= 1U << <int>tag
+        column.casts, column.was = type.casts, -1
+        if type.was:
+            column.was, column.scale = type.was.kind, type.was.scale
+        if self.text_errors != b"strict":
+            column.data.errors = self.text_errors
         if column.kind == K_MAP:
             entries = self.add_children(column, 1)
             entries.kind = K_STRUCT
             self.add_children(entries, 2).kind = K_TEXT
+            entries.children[0].data.errors = column.data.errors
             self.build_column(&entries.children[1], node.children[0])
         elif column.kind in (K_STRUCT, K_LIST):
             self.add_children(column, len(node.children))
@@ -283,8 +287,8 @@ cdef class Decoder:
         route.fields = <int*>self.allocate(route.n_fields * sizeof(int))
         for index, field in enumerate(source.fields):
             route.fields[index] = field
-        if source.deeper or is_root:
-            route.refuses_arrays = source.refuses_arrays
+        if source.deeper or source.open or is_root:
+            route.refuses_arrays, route.open = source.refuses_arrays, source.open
             route.mask = (4 << int(len(source.deeper)).bit_length()) - 1
             route.deeper = <Route**>self.allocate((route.mask + 1) * sizeof(Route*))
         for inner_key, inner in source.deeper.items():
@@ -307,7 +311,8 @@ cdef class Decoder:
         """The documents as tuples, or None if anything about them is amiss. No column is a MAP."""
         cdef const uint8_t* at = &array[0] + 4
         cdef const uint8_t* end = &array[0] + array.shape[0] - 1
-        cdef int64_t misfits = 0, row
+        cdef Findings found = Findings(0, 0, 0, 1, self.new_keys)
+        cdef int64_t row
         cdef int column
         cdef Element e
         if array.shape[0] < 5 or not is_document(&array[0], array.shape[0]):
@@ -316,7 +321,7 @@ cdef class Decoder:
             while at < end:
                 if read_element(&e, at, end) or e.tag != T_OBJECT:
                     return None
-                if append(&self.root, &e, &misfits) or misfits:
+                if append(&self.root, &e, &found) or found.misfits or found.nulled or found.n_keys:
                     return None
                 at = e.value + e.size
             return [
@@ -334,21 +339,24 @@ cdef class Decoder:
     cdef next_batch(self, const uint8_t* array, int64_t end, int64_t* position):
         cdef ArrowArray exported
         cdef Element e
-        cdef int64_t misfits = 0, before
-        cdef int fault = 0, n_culprits = 0, i
+        cdef Findings found = Findings(0, 0, 0, self.max_culprits, self.new_keys), before
+        cdef int fault = 0, n_culprits = 0, n_novel = 0, i
         memset(&exported, 0, sizeof(ArrowArray))
         with nogil:
             while position[0] < end and self.root.length < self.max_rows:
-                before = misfits
+                before = found
                 fault = read_element(&e, array + position[0], array + end)
                 if not fault:
-                    fault = append(&self.root, &e, &misfits) if e.tag == T_OBJECT else NOT_A_DOCUMENT
+                    fault = append(&self.root, &e, &found) if e.tag == T_OBJECT else NOT_A_DOCUMENT
                 if fault:
                     break
                 position[0] = e.value + e.size - array
-                if misfits > before and n_culprits < self.max_culprits:
+                if found.misfits > before.misfits and n_culprits < self.max_culprits:
                     self.culprits[n_culprits] = e
                     n_culprits += 1
+                if found.n_keys > before.n_keys:
+                    self.novel[n_novel] = e
+                    n_novel += 1
             fault = fault or hand_over(&self.root, &exported)
             clear(&self.root)
         try:
@@ -359,4 +367,5 @@ cdef class Decoder:
             if exported.release != NULL:
                 exported.release(&exported)
         culprits = [self.culprits[i].value[:self.culprits[i].size] for i in range(n_culprits)]
-        return Decoded(batch, misfits, culprits)
+        novel = [self.novel[i].value[:self.novel[i].size] for i in range(n_novel)]
+        return Decoded(batch, found.misfits, culprits, found.nulled, novel)

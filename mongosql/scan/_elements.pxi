@@ -4,16 +4,16 @@
 cdef enum:
     BAD_LENGTH = -1
     BAD_TYPE = -2
-    BAD_UTF8 = -3
+    BAD_UTF8 = -3  # It makes the value a misfit, and ends nothing.
     BAD_BOOLEAN = -4
     TOO_DEEP = -5
     NOT_A_DOCUMENT = -6
     NO_MEMORY = -7
+    MISFIT = -8  # The value does not fit its column.
 
 FAULTS = {
     BAD_LENGTH: "a length is wrong",
     BAD_TYPE: "a type is unknown",
-    BAD_UTF8: "a string is not UTF-8",
     BAD_BOOLEAN: "a boolean is neither 0 nor 1",
     TOO_DEEP: "it is nested too deeply",
     NOT_A_DOCUMENT: "a batch holds something other than documents",

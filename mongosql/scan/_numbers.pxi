@@ -121,6 +121,16 @@ cdef void read_number(Number* n, const Element* e) noexcept nogil:
         from_integer(n, read_integer(e))
 
 
+cdef void read_exact(Number* n, const Element* e) noexcept nogil:
+    """As elements.number: a double of a long's size gives all its digits."""
+    cdef double value = read_double(e.value) if e.tag == T_DOUBLE else 0
+    if 9007199254740992.0 <= fabs(value) <= 9223372036854775808.0:
+        n.form, n.negative, n.exponent = FINITE, value < 0, 0
+        set_digits(n, <uint64_t>fabs(value))
+    else:
+        read_number(n, e)
+
+
 cdef double to_double(const Number* n) noexcept nogil:
     if n.form == NOT_A_NUMBER:
         return NAN

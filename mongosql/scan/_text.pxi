@@ -11,6 +11,7 @@ cdef struct Bytes:
     int64_t size
     int64_t capacity
     bint failed  # Set once an allocation fails, and looked at after each value.
+    const char* errors  # Python's handler for text that is not UTF-8, or NULL to refuse such text.
 
 
 cdef bint enlarge(Bytes* out, int64_t needed) noexcept nogil:
@@ -123,13 +124,32 @@ cdef void put_base64(Bytes* out, const uint8_t* data, int64_t size) noexcept nog
         size -= 3
 
 
+cdef int put_repaired(
+    Bytes* out, const uint8_t* data, int64_t size, bint quoted
+) noexcept with gil:
+    """Text that is not UTF-8, as the handler mends it."""
+    cdef bytes valid
+    try:
+        valid = PyUnicode_DecodeUTF8(<const char*>data, size, out.errors).encode()
+    except MemoryError:
+        return NO_MEMORY
+    return put_quoted(out, valid, len(valid)) if quoted else put_plain(out, valid, len(valid))
+
+
+cdef inline int put_plain(Bytes* out, const uint8_t* data, int64_t size) noexcept nogil:
+    if not is_utf8(data, size):
+        return BAD_UTF8 if out.errors == NULL else put_repaired(out, data, size, False)
+    put(out, data, size)
+    return 0
+
+
 cdef int put_quoted(Bytes* out, const uint8_t* data, int64_t size) noexcept nogil:
     cdef const char* controls = '"\\\b\f\n\r\t'
     cdef const char* letters = '"\\bfnrt'
     cdef const char* found
     cdef int64_t start = 0, i
     if not is_utf8(data, size):
-        return BAD_UTF8
+        return BAD_UTF8 if out.errors == NULL else put_repaired(out, data, size, True)
     put_char(out, c'"')
     for i in range(size):
         if data[i] >= 0x20 and data[i] != c'"' and data[i] != c'\\':
@@ -156,12 +176,8 @@ cdef int as_text(Bytes* out, const Element* e) noexcept nogil:
     cdef Number n
     cdef int i
     if e.tag in (T_STRING, T_SYMBOL):
-        if e.value[e.size - 1]:
-            return BAD_LENGTH
-        if not is_utf8(e.value + 4, e.size - 5):
-            return BAD_UTF8
-        put(out, e.value + 4, e.size - 5)
-    elif e.tag == T_OBJECT_ID:
+        return BAD_LENGTH if e.value[e.size - 1] else put_plain(out, e.value + 4, e.size - 5)
+    if e.tag == T_OBJECT_ID:
         put_hex(out, e.value, 12)
     elif e.tag == T_UUID:
         for i in range(0, 16, 2):

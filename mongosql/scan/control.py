@@ -25,6 +25,7 @@ class Control:
 
     def __init__(self, parent: Control | None = None) -> None:
         self.reason = ""
+        self.started: float = parent.started if parent else time.monotonic()  # Its statement did.
         self._parent = parent
         self._children: set[Control] = set()
         self._wakers: list[Callable[[], object]] = []

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from mongosql.errors import DataError
-from mongosql.schema import Tag
+from mongosql.schema import EXACT_IN_DOUBLE, INT64, Tag
 
 # The milliseconds that a DuckDB TIMESTAMP can hold.
 EARLIEST_DATE = -9_223_372_022_400_000
@@ -16,6 +16,8 @@ _INT32 = struct.Struct("<i")
 _DOUBLE = struct.Struct("<d")
 _TAGS = {tag.value: tag for tag in Tag if tag <= Tag.DECIMAL}
 _TAGS |= {0xFF: Tag.MIN_KEY, 0x7F: Tag.MAX_KEY}
+_TYPE_BYTES = {tag: byte for byte, tag in _TAGS.items()}
+_TYPE_BYTES |= {Tag.UUID: Tag.BINARY, Tag.FAR_DATE: Tag.DATE}
 _FIXED_SIZES = {
     **dict.fromkeys([Tag.NULL, Tag.UNDEFINED, Tag.MIN_KEY, Tag.MAX_KEY], 0),
     **dict.fromkeys([Tag.DOUBLE, Tag.DATE, Tag.TIMESTAMP, Tag.LONG], 8),
@@ -38,6 +40,10 @@ class Element(NamedTuple):
     key: bytes
     tag: Tag
     value: bytes
+
+
+class InvalidText(DataError):
+    """A string or a key is not UTF-8."""
 
 
 def corrupt(fault: str) -> DataError:
@@ -63,6 +69,16 @@ def elements(document: bytes) -> Iterator[Element]:
             tag = Tag.FAR_DATE
         yield Element(document[at + 1 : start - 1], tag, value)
         at = stop
+
+
+def find(document: bytes, key: bytes) -> Element | None:
+    return next((element for element in elements(document) if element.key == key), None)
+
+
+def as_document(members: Iterable[Element]) -> bytes:
+    """The reverse of `elements`."""
+    body = b"".join(b"%c%b\0%b" % (_TYPE_BYTES[tag], key, value) for key, tag, value in members)
+    return (len(body) + 5).to_bytes(4, "little") + body + b"\0"
 
 
 def as_array(documents: Iterable[bytes]) -> bytes:
@@ -111,17 +127,22 @@ def boolean(value: bytes) -> bool:
     return value[0] == 1
 
 
-def utf8(data: bytes) -> str:
+def utf8(data: bytes, errors: str = "strict") -> str:
     try:
-        return data.decode()
+        return data.decode(errors=errors)
     except UnicodeDecodeError:
-        raise corrupt("a string is not UTF-8") from None
+        raise InvalidText("A document holds text that is not valid UTF-8.") from None
 
 
-def string(value: bytes) -> str:
+def key(data: bytes) -> str:
+    """A key as a part of a path, from which `Layout` gets the same bytes back."""
+    return data.decode(errors="surrogateescape")
+
+
+def string(value: bytes, errors: str = "strict") -> str:
     if value[-1]:
         raise corrupt("a length is wrong")
-    return utf8(value[4:-1])
+    return utf8(value[4:-1], errors)
 
 
 def binary(value: bytes) -> bytes:
@@ -134,9 +155,13 @@ def binary(value: bytes) -> bytes:
 
 
 def number(tag: Tag, value: bytes) -> Decimal:
-    """Any BSON number. A double gives the shortest digits that identify it."""
+    """Any BSON number.
+
+    A double gives the shortest digits that identify it, unless those could be another long.
+    """
     if tag is Tag.DOUBLE:
-        return Decimal(repr(double(value)))
+        given = double(value)
+        return Decimal(given if EXACT_IN_DOUBLE <= abs(given) <= -INT64[0] else repr(given))
     if tag is not Tag.DECIMAL:
         return Decimal(integer(value))
     # PyMongo's Decimal128 raises on the non-canonical forms, which the specification reads as zero.

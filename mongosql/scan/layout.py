@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import functools
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from mongosql.schema import Kind, Tag, Type, is_position
+from mongosql.schema import Casts, Kind, Steps, Tag, Type, is_position, is_utf8
 
 # A batch of many small documents under a wide schema is mostly NULLs, far larger than its BSON.
 MAX_CELLS = 4_000_000
@@ -43,6 +44,10 @@ class Route:
     fields: list[int] = field(default_factory=list)
     deeper: dict[bytes, Route] = field(default_factory=dict)
     refuses_arrays: bool = False  # A deeper key needs a document here, so an array is a misfit.
+    open: bool = False  # A key here that leads nowhere is reported.
+
+    def towards(self, key: str) -> Route:
+        return self.deeper.setdefault(key.encode(errors="surrogateescape"), Route())
 
 
 @dataclass(frozen=True)
@@ -52,30 +57,46 @@ class Node:
     type: Type
     children: tuple[Node, ...]
     route: Route
+    steps: Steps
 
     @classmethod
-    def of(cls, type: Type) -> Node:
+    def of(cls, type: Type, text_errors: str, steps: Steps = ()) -> Node:
         root = Route()
+        children = [cls.of(type.element, text_errors, (*steps, None))] if type.element else []
         for index, member in enumerate(type.fields):
-            route = root
+            route, inner = root, member.type
             for key in member.path:
-                route.refuses_arrays |= not (is_position(key) or Tag.ARRAY in member.type.skips)
-                route = route.deeper.setdefault(key.encode(), Route())
+                route.refuses_arrays |= not (is_position(key) or Tag.ARRAY in inner.skips)
+                route = route.towards(key)
             route.fields.append(index)
-        inner = [type.element] if type.element else [member.type for member in type.fields]
-        return cls(type, tuple(map(cls.of, inner)), root)
+            if text_errors == "strict" and not all(map(is_utf8, member.path)):
+                nothing = frozenset[Tag]()
+                inner = replace(inner, holds=nothing, unseen=nothing, casts=Casts.NONE)
+            children.append(cls.of(inner, text_errors, (*steps, member.name)))
+        for path in type.open:
+            functools.reduce(Route.towards, path, root).open = True
+        return cls(type, tuple(children), root, steps)
 
 
 class Layout:
-    def __init__(self, row: Type) -> None:
-        self.root = Node.of(row)
+    """A row type as the decoders take it. `text_errors` is as in bytes.decode."""
+
+    def __init__(self, row: Type, text_errors: str = "strict") -> None:
+        self.root = Node.of(row, text_errors)
+        self.text_errors = text_errors
         self.schema = pa.schema(arrow_type(row))
         self.max_rows = max(MAX_CELLS // sum(1 for _ in row.walk()), 1)
 
 
 class Decoded(NamedTuple):
-    """Rows in which each misfit is NULL, how many there were, and some documents that held them."""
+    """Rows in which each misfit is NULL, and what they leave out."""
 
     batch: pa.RecordBatch
     misfits: int
-    culprits: list[bytes]
+    culprits: list[bytes]  # Some of the documents that held them.
+    nulled: int  # Further misfits, which their types expect.
+    novel: list[bytes]  # For each of the first keys that the schema lacks, a document that has it.
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.misfits or self.nulled or self.novel)

@@ -2,130 +2,189 @@
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from decimal import Context, Decimal
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from mongosql.scan import elements as bson
+from mongosql.scan.casts import cast
 from mongosql.scan.layout import Decoded, Layout, Node, Route
 from mongosql.scan.text import as_json, as_text
-from mongosql.schema import INTEGERS, MAX_PRECISION, Kind, Tag, Type
+from mongosql.schema import (
+    EXACT_IN_DOUBLE,
+    INTEGERS,
+    MAX_PRECISION,
+    NUMBERS,
+    Kind,
+    Steps,
+    Tag,
+    Type,
+)
 
 MAX_CULPRITS = 200
 _EXACT = Context(prec=MAX_PRECISION)
 
+Keys = tuple[bytes, ...]
+
 
 class Misfit(NamedTuple):
-    path: tuple[bytes, ...]
+    """A value that does not fit its column."""
+
+    path: Keys  # In the document, with the positions in arrays.
     tag: Tag
-    expected: Type
+    expected: Type | None  # None for an array where the path needs a document.
+    steps: Steps  # To `expected`, in the row's type.
+
+
+@dataclass
+class Findings:
+    """What one document holds that its row does not show."""
+
+    misfits: list[Misfit] = field(default_factory=list)
+    nulled: int = 0  # Misfits that their type expects, and so are only counted.
+    new_keys: list[tuple[Route, Keys]] = field(default_factory=list)
 
 
 def decode(layout: Layout, array: bytes | memoryview) -> Iterator[Decoded]:
     """Decode a BSON array of documents."""
     items = bson.elements(bytes(array))
     while chunk := list(itertools.islice(items, layout.max_rows)):
-        rows, count, culprits = [], 0, []
+        rows, count, nulled, culprits, novel = [], 0, 0, [], []
+        reported: set[tuple[int, bytes]] = set()
         for _, tag, document in chunk:
             if tag is not Tag.OBJECT:
                 raise bson.corrupt("a batch holds something other than documents")
-            row, misfits = read(layout.root, document)
+            row, found = read(layout, document)
             rows.append(row)
-            count += len(misfits)
-            if misfits:
+            count, nulled = count + len(found.misfits), nulled + found.nulled
+            if found.misfits:
                 culprits.append(document)
-        columns = pa.array(rows, pa.struct(layout.schema))
-        yield Decoded(pa.RecordBatch.from_struct_array(columns), count, culprits[:MAX_CULPRITS])
+            before = len(reported)
+            for route, path in found.new_keys:
+                if len(reported) < MAX_CULPRITS:
+                    reported.add((id(route), path[-1]))
+            if len(reported) > before:
+                novel.append(document)
+        batch = pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(layout.schema)))
+        yield Decoded(batch, count, culprits[:MAX_CULPRITS], nulled, novel)
 
 
-def read(root: Node, document: bytes) -> tuple[object, list[Misfit]]:
-    """One document as a tuple, and its misfits."""
-    misfits: list[Misfit] = []
-    return _value(root, Tag.OBJECT, document, (), misfits), misfits
+def read(layout: Layout, document: bytes) -> tuple[object, Findings]:
+    """One document as a tuple."""
+    reader = _Reader(layout.text_errors)
+    return reader.value(layout.root, Tag.OBJECT, document, ()), reader.found
 
 
-def _value(
-    node: Node, tag: Tag, data: bytes, path: tuple[bytes, ...], misfits: list[Misfit]
-) -> object:
-    type = node.type
-    if tag is Tag.NULL or tag in type.skips - type.holds:
-        return None
-    if tag not in type.holds:
-        value: object = None
-    elif type.kind is Kind.STRUCT:
-        members: list[object] = [None] * len(node.children)
-        _follow(node, node.route, data, members, path, misfits)
-        value = tuple(members)
-    elif type.element:
-        entries = [
-            (key, _value(node.children[0], inner, item, (*path, key), misfits))
+class _Reader:
+    def __init__(self, text_errors: str) -> None:
+        self._errors = text_errors
+        self.found = Findings()
+
+    def value(self, node: Node, tag: Tag, data: bytes, path: Keys) -> object:
+        type = node.type
+        if tag is Tag.NULL or tag in type.skips - type.holds:
+            return None
+        try:
+            if tag in type.holds:
+                value = self._held(node, tag, data, path)
+            else:
+                value = _cast(type, tag, data) if type.casts else None
+        except bson.InvalidText:
+            value = None
+        if value is None and tag in type.nulls:
+            self.found.nulled += 1
+        elif value is None:
+            self.found.misfits.append(Misfit(path, tag, type, node.steps))
+        return value
+
+    def _held(self, node: Node, tag: Tag, data: bytes, path: Keys) -> object:
+        if node.type.kind is Kind.STRUCT:
+            members: list[object] = [None] * len(node.children)
+            self._follow(node, node.route, data, members, path)
+            return tuple(members)
+        if node.type.element is None:
+            return _scalar(node.type, tag, data, self._errors)
+        is_map = node.type.kind is Kind.MAP
+        keys = [bson.utf8(key, self._errors) for key, _, _ in bson.elements(data)] if is_map else []
+        items = [
+            self.value(node.children[0], inner, item, (*path, key))
             for key, inner, item in bson.elements(data)
         ]
-        if type.kind is Kind.LIST:
-            value = [item for _, item in entries]
-        else:
-            value = [(bson.utf8(key), item) for key, item in entries]
-    else:
-        value = _scalar(type, tag, data)
-    if value is None:
-        misfits.append(Misfit(path, tag, type))
-    return value
+        return list(zip(keys, items, strict=True)) if is_map else items
+
+    def _follow(
+        self, node: Node, route: Route, document: bytes, members: list[object], path: Keys
+    ) -> None:
+        pending = dict(route.deeper)  # Of a repeated key the first counts, as in MongoDB's filters.
+        for key, tag, data in bson.elements(document):
+            here, step = (*path, key), pending.pop(key, None)
+            if step is None:
+                if route.open and key not in route.deeper:
+                    self.found.new_keys.append((route, here))
+                continue
+            for index in step.fields:
+                members[index] = self.value(node.children[index], tag, data, here)
+            if not (step.deeper or step.open):
+                continue
+            if tag is Tag.ARRAY and step.refuses_arrays:
+                self.found.misfits.append(Misfit(here, tag, None, node.steps))
+            elif tag in (Tag.OBJECT, Tag.ARRAY):
+                self._follow(node, step, data, members, here)
+            elif step.open and not step.fields and tag is not Tag.NULL:
+                self.found.new_keys.append((route, here))
 
 
-def _follow(
-    node: Node,
-    route: Route,
-    document: bytes,
-    members: list[object],
-    path: tuple[bytes, ...],
-    misfits: list[Misfit],
-) -> None:
-    pending = dict(route.deeper)  # Of a repeated key the first counts, as in MongoDB's filters.
-    for key, tag, data in bson.elements(document):
-        step = pending.pop(key, None)
-        if step is None:
-            continue
-        here = (*path, key)
-        for index in step.fields:
-            members[index] = _value(node.children[index], tag, data, here, misfits)
-        if not step.deeper:
-            continue
-        if tag is Tag.ARRAY and step.refuses_arrays:
-            misfits.append(Misfit(here, tag, node.type))
-        elif tag in (Tag.OBJECT, Tag.ARRAY):
-            _follow(node, step, data, members, here, misfits)
-
-
-def _scalar(type: Type, tag: Tag, data: bytes) -> object:
+def _scalar(type: Type, tag: Tag, data: bytes, errors: str) -> object:
     """The value, or None if it is a number that the type cannot hold exactly."""
     match type.kind:
+        case Kind.TEXT if type.was and tag in NUMBERS:
+            return _number_text(type.was, tag, data) or as_text(tag, data)
         case Kind.TEXT:
-            return as_text(tag, data)
+            return as_text(tag, data, errors)
         case Kind.JSON:
-            return as_json(tag, data)
+            return as_json(tag, data, errors)
         case Kind.BOOLEAN:
             return bson.boolean(data)
         case Kind.TIMESTAMP:
             return bson.integer(data) * 1000
         case Kind.BLOB:
             return bson.binary(data)
+        case Kind.DOUBLE if tag in INTEGERS:
+            whole = bson.integer(data)
+            return float(whole) if float(whole) == whole and _is_within(type, whole) else None
         case Kind.DOUBLE:
             return bson.double(data) if tag is Tag.DOUBLE else float(bson.number(tag, data))
-        case Kind.INTEGER:
-            whole = _whole(tag, data)
-            low, high = type.bounds
-            return whole if whole is not None and low <= whole <= high else None
-    return _scaled(bson.number(tag, data), type.precision, type.scale)
+    return _exact(type, bson.number(tag, data))
 
 
-def _whole(tag: Tag, data: bytes) -> int | None:
-    if tag in INTEGERS:
-        return bson.integer(data)
-    if tag is Tag.DOUBLE:
-        return int(bson.double(data)) if bson.double(data).is_integer() else None
-    exact = _scaled(bson.number(tag, data), MAX_PRECISION, 0)
-    return None if exact is None else int(exact)
+def _cast(type: Type, tag: Tag, data: bytes) -> object:
+    value = cast(type, tag, data)
+    if isinstance(value, Decimal):
+        return float(value) if type.kind is Kind.DOUBLE else _exact(type, value)
+    return value * 1000 if type.kind is Kind.TIMESTAMP and value is not None else value
+
+
+def _number_text(was: Type, tag: Tag, data: bytes) -> str | None:
+    """Equal numbers give equal text, so that they stay one group. None if `was` cannot hold it."""
+    if was.kind is not Kind.DOUBLE:
+        exact = _scaled(bson.number(tag, data), MAX_PRECISION, was.scale)
+        return None if exact is None else str(exact or abs(exact))
+    if tag in INTEGERS and abs(bson.integer(data)) <= EXACT_IN_DOUBLE:
+        return repr(float(bson.integer(data)))
+    return "0.0" if tag is Tag.DOUBLE and bson.double(data) == 0 else None
+
+
+def _exact(type: Type, number: Decimal) -> int | Decimal | None:
+    if type.kind is Kind.DECIMAL:
+        return _scaled(number, type.precision, type.scale)
+    whole = _scaled(number, MAX_PRECISION, 0)
+    return int(whole) if whole is not None and _is_within(type, int(whole)) else None
+
+
+def _is_within(type: Type, whole: int) -> bool:
+    return type.bounds[0] <= whole <= type.bounds[1]
 
 
 def _scaled(number: Decimal, precision: int, scale: int) -> Decimal | None:

@@ -27,6 +27,10 @@ _LOST = (
     "The scan lost its cursor, and cannot go on without missing or repeating rows, since {};"
     " run the query again, perhaps with snapshot=True."
 )
+REPLACED = (
+    "The scan cannot go on without missing or repeating rows, since {} was dropped or replaced"
+    " while it was read; run the query again."
+)
 _EXACT = DEFAULT_RAW_BSON_OPTIONS.with_options(
     datetime_conversion=bson.DatetimeConversion.DATETIME_MS
 )

@@ -21,10 +21,10 @@ _CONSTANTS = {
 }
 
 
-def as_text(tag: Tag, value: bytes) -> str:
+def as_text(tag: Tag, value: bytes, errors: str = "strict") -> str:
     match tag:
         case Tag.STRING | Tag.SYMBOL:
-            return bson.string(value)
+            return bson.string(value, errors)
         case Tag.OBJECT_ID:
             return value.hex()
         case Tag.UUID:
@@ -38,7 +38,7 @@ def as_text(tag: Tag, value: bytes) -> str:
     return as_json(tag, value)
 
 
-def as_json(tag: Tag, value: bytes, depth: int = 0) -> str:
+def as_json(tag: Tag, value: bytes, errors: str = "strict", depth: int = 0) -> str:
     if depth > MAX_DEPTH:
         raise bson.corrupt("it is nested too deeply")
     if tag in _CONSTANTS:
@@ -48,27 +48,30 @@ def as_json(tag: Tag, value: bytes, depth: int = 0) -> str:
     match tag:
         case Tag.OBJECT:
             members = [
-                f"{_quoted(bson.utf8(key))}:{as_json(inner, data, depth + 1)}"
+                f"{_quoted(bson.utf8(key, errors))}:{as_json(inner, data, errors, depth + 1)}"
                 for key, inner, data in bson.elements(value)
             ]
             return "{" + ",".join(members) + "}"
         case Tag.ARRAY:
-            items = [as_json(inner, data, depth + 1) for _, inner, data in bson.elements(value)]
+            items = [
+                as_json(inner, data, errors, depth + 1) for _, inner, data in bson.elements(value)
+            ]
             return "[" + ",".join(items) + "]"
         case Tag.STRING:
-            return _quoted(bson.string(value))
+            return _quoted(bson.string(value, errors))
         case Tag.BOOL:
             return json.dumps(bson.boolean(value))
         case Tag.DOUBLE if math.isfinite(bson.double(value)):
             return as_text(tag, value)
         case Tag.CODE_WITH_SCOPE:
             middle = bson.value_end(value, Tag.STRING, 4, len(value))
-            scope = as_json(Tag.OBJECT, value[middle:], depth + 1)
-            return f'{{"$code":{_quoted(bson.string(value[4:middle]))},"$scope":{scope}}}'
-    return json.dumps(_wrapped(tag, value), ensure_ascii=False, separators=(",", ":"))
+            code = _quoted(bson.string(value[4:middle], errors))
+            scope = as_json(Tag.OBJECT, value[middle:], errors, depth + 1)
+            return f'{{"$code":{code},"$scope":{scope}}}'
+    return json.dumps(_wrapped(tag, value, errors), ensure_ascii=False, separators=(",", ":"))
 
 
-def _wrapped(tag: Tag, value: bytes) -> dict[str, object]:
+def _wrapped(tag: Tag, value: bytes, errors: str) -> dict[str, object]:
     match tag:
         case Tag.DOUBLE:
             return {"$numberDouble": as_text(tag, value)}
@@ -77,18 +80,18 @@ def _wrapped(tag: Tag, value: bytes) -> dict[str, object]:
         case Tag.OBJECT_ID:
             return {"$oid": value.hex()}
         case Tag.SYMBOL:
-            return {"$symbol": bson.string(value)}
+            return {"$symbol": bson.string(value, errors)}
         case Tag.CODE:
-            return {"$code": bson.string(value)}
+            return {"$code": bson.string(value, errors)}
         case Tag.BINARY | Tag.UUID:
             encoded = base64.b64encode(bson.binary(value)).decode()
             return {"$binary": {"base64": encoded, "subType": f"{value[4]:02x}"}}
         case Tag.REGEX:
-            pattern, options, _ = bson.utf8(value).split("\0")
+            pattern, options, _ = bson.utf8(value, errors).split("\0")
             return {"$regularExpression": {"pattern": pattern, "options": options}}
         case Tag.DB_POINTER:
             target = {"$oid": value[-12:].hex()}
-            return {"$dbPointer": {"$ref": bson.string(value[:-12]), "$id": target}}
+            return {"$dbPointer": {"$ref": bson.string(value[:-12], errors), "$id": target}}
         case Tag.TIMESTAMP:
             seconds, increment = divmod(int.from_bytes(value, "little"), 2**32)
             return {"$timestamp": {"t": seconds, "i": increment}}

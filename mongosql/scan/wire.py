@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import re
 import threading
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -17,8 +18,9 @@ from bson.errors import BSONError
 from pymongo import MongoClient
 from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
-from pymongo.errors import AutoReconnect
+from pymongo.errors import AutoReconnect, OperationFailure
 
+from mongosql.errors import ScanLost
 from mongosql.scan import elements, resume
 from mongosql.scan.control import Control
 from mongosql.scan.reply import RAW
@@ -33,6 +35,8 @@ FIRST_BATCH = 2_000
 LATER_BATCHES = 65_536
 
 MEMBER_PATIENCE = 2  # seconds for the server that holds a cursor to be heard from again
+_PLAN_KILLED = 175
+_GONE = re.compile("collection (dropped|renamed)")
 
 VALUES: CodecOptions[dict[str, Any]] = CodecOptions(
     unicode_decode_error_handler="replace", datetime_conversion=DatetimeConversion.DATETIME_MS
@@ -76,6 +80,7 @@ class Channel:
     options: Mapping[str, Any] = field(default_factory=dict)
     prefix: Sequence[Stage] = ()
     shared: Shared | None = None
+    on_open: Callable[[Mapping[str, Any]], object] | None = None  # With each cursor's options.
 
     def batches(self, request: Request, next_size: Callable[[], int] | None = None) -> Batches:
         """Each batch as a BSON array, and whether the server holds more. It outlives cursors."""
@@ -98,6 +103,8 @@ class Channel:
             with turn:
                 cursor = self.collection.aggregate(pipeline, session, batchSize=size(0), **options)
             try:
+                if self.on_open:
+                    self.on_open(options)
                 for number in itertools.count(1):
                     with turn:
                         array = next(cursor, None)
@@ -108,6 +115,11 @@ class Channel:
                     if cursor.cursor_id:
                         cursor.batch_size(size(number))
                         _await_member(client, cursor.address)
+            except OperationFailure as failure:
+                # A new cursor would read whatever has the name now.
+                if self.on_open and failure.code == _PLAN_KILLED and _GONE.search(str(failure)):
+                    raise ScanLost(resume.REPLACED.format(self.collection.full_name)) from failure
+                raise
             finally:
                 gone = cursor.cursor_id and cursor.address not in client.nodes
                 with turn, pymongo.timeout(0.1 if gone else None):

@@ -10,12 +10,13 @@ from mongosql.engine.call import Call, Pinned
 from mongosql.engine.result import Heading
 from mongosql.engine.run import Run
 from mongosql.engine.select import attempt, prepare
+from mongosql.inference.shape import Learning
 from mongosql.pushdown.plan import Plan
 from mongosql.pushdown.scopes import Name
 from mongosql.pushdown.splitting import table_to_split
 from mongosql.pushdown.terms import Unpushable
 from mongosql.scan.partitions import split_points
-from mongosql.schema import Range, Table
+from mongosql.schema import Range, Steps, Table, Type
 from mongosql.sharing.partition import Partition, identity
 
 MAX_CELLS = 10_000
@@ -82,6 +83,7 @@ def examine(call: Call) -> Division:
             name = table_to_split(run.query, run.facts)
         except Unpushable as reason:
             raise Unsplittable(reason) from None
+        run.expect_strays()
         place = run.tables[name].place
         return Division(Pinned(fixed(run.tables), None), name, identity(call.context, place))
 
@@ -90,7 +92,14 @@ def examine(call: Call) -> Division:
 
 def fixed(tables: Mapping[Name, Table]) -> dict[Name, Table]:
     """As if mapped by hand, so that no reader widens a column for itself."""
-    return {name: replace(table, inferred=None) for name, table in tables.items()}
+
+    def closed(steps: Steps, type: Type) -> Type:
+        return replace(type, open=frozenset())
+
+    return {
+        name: replace(table, row=table.row.changed(closed), inferred=None, identity="")
+        for name, table in tables.items()
+    }
 
 
 def learn_exactly(call: Call) -> None:
@@ -100,7 +109,7 @@ def learn_exactly(call: Call) -> None:
     def finish(run: Run, plan: Plan, heading: Heading) -> None:
         inferred = {t.place: found for t in run.tables.values() if (found := catalog.learned(t))}
         for place, learned in inferred.items():
-            learned.analyze(catalog.channel(place, call.control, aside=True))
+            learned.analyze(catalog.channel(place, call.control, aside=True), Learning.WIDEN)
         for learned in inferred.values():
             learned.keep(KEPT)
 

@@ -58,8 +58,14 @@ def read(context: Context, partition: Partition, execution: Execution) -> Result
                     " since, or this is another deployment."
                 )
         prepare(context, statement)
+        tables = {
+            name: replace(table, identity=partition.identity) if table.within else table
+            for name, table in partition.pinned.tables.items()
+        }
         # Not the connection's own, which would remember this range for the whole query.
-        return select(replace(call, pinned=partition.pinned), Prepared(statement))
+        return select(
+            replace(call, pinned=replace(partition.pinned, tables=tables)), Prepared(statement)
+        )
 
     result = execution.call(work)
     if not result.running:

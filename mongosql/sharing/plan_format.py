@@ -10,7 +10,7 @@ from bson import Timestamp
 
 from mongosql.engine.call import Pinned
 from mongosql.errors import NotSupportedError
-from mongosql.schema import Field, Kind, Origin, Place, Table, Tag, Type
+from mongosql.schema import ANYTHING, Casts, Field, Kind, Origin, Place, Steps, Table, Tag, Type
 from mongosql.sharing.division import Division
 
 FORMAT = 1
@@ -59,12 +59,39 @@ def from_table(table: Table) -> dict[str, Any]:
         "row": _from_type(table.row),
         "origin": table.origin.name,
         "flags": [table.stored, table.collated, table.misfits_are_null],
+        # The first release wrote no "reading", and ignores it.
+        "reading": {
+            "casts": table.casts,
+            "text_errors": table.text_errors,
+            "types": [
+                [_from_tags(type.unseen), type.casts.name, type.was and _from_type(type.was)]
+                for type in table.row.walk()
+            ],
+        },
     }
 
 
 def as_table(stored: dict[str, Any]) -> Table:
     place = replace(Place(*stored["place"]), flatten=_tags(stored["flatten"]))
-    return Table(place, _type(stored["row"]), Origin[stored["origin"]], *stored["flags"])
+    table = Table(place, _type(stored["row"]), Origin[stored["origin"]], *stored["flags"])
+    if (reading := stored.get("reading")) is None:
+        return (
+            replace(table, row=table.row.changed(_guessed))
+            if table.origin is Origin.SAMPLE
+            else table
+        )
+    details = dict(zip((steps for steps, _ in table.row.paths()), reading["types"], strict=True))
+
+    def detailed(steps: Steps, type: Type) -> Type:
+        unseen, casts, was = details[steps]
+        return replace(type, unseen=_tags(unseen), casts=Casts[casts], was=was and _type(was))
+
+    row = table.row.changed(detailed)
+    return replace(table, row=row, casts=reading["casts"], text_errors=reading["text_errors"])
+
+
+def _guessed(steps: Steps, type: Type) -> Type:
+    return replace(type, unseen=ANYTHING - type.holds - type.skips)
 
 
 def _from_type(type: Type) -> list[Any]:

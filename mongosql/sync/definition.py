@@ -75,6 +75,7 @@ def bind(call: Call, key: str, tables: Mapping[Name, Table] | None = None) -> Bo
             found = recipe(run.query, call.statement, key)
         except Unpushable as reason:
             raise errors.NotSupportedError(f"The query cannot be kept in sync: {reason}.") from None
+        run.expect_strays()
         stored = [run.query.stored_type(name) for name in heading.names]
         return Bound(run.tables, heading, place, stored, found)
 

@@ -117,7 +117,7 @@ def _as_commands(call: Call, target: Target, write: Write, rest: str) -> list[Ch
 
 def _may_fail_midway(call: Call, target: Target, slots: Sequence[Slot], command: Command) -> bool:
     """MongoDB does not say how far a failed update of many documents came."""
-    if not slots or call.catalog.transaction.shared or "$eq" in command.filter.get("_id", ()):
+    if not slots or call.catalog.transaction.shared or command.by_id:
         return False
     mapping = target.located.mapping
     if target.located.description.validator and not (mapping and mapping.is_table):
@@ -131,12 +131,12 @@ def _may_fail_midway(call: Call, target: Target, slots: Sequence[Slot], command:
 
 def _meets_faults(call: Call, target: Target, commands: Sequence[Command]) -> bool:
     """Whether a filter passes a misfit, or a value that MongoDB would compute otherwise."""
-    if not commands[0].fault:
+    if not (fault := next((command.fault for command in commands if command.fault), None)):
         return False
     channel = call.catalog.channel(target.place, call.control)
     for at in range(0, len(commands), FILTERS_AT_ONCE):
         passing = any_of(Match(command.filter) for command in commands[at : at + FILTERS_AT_ONCE])
-        stages = [{"$match": passing.filter}, {"$match": {"$expr": commands[0].fault}}]
+        stages = [{"$match": passing.filter}, {"$match": {"$expr": fault}}]
         request = wire.Request(
             [*stages, {"$limit": 1}, {"$project": {"_id": 1}}], commands[0].options
         )

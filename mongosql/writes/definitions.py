@@ -142,7 +142,7 @@ def _rule(type: Type, nullable: bool = True) -> dict[str, Any]:
     if Tag.OBJECT_ID in type.holds and type.holds != SCALARS:  # It is a copy of a stored column.
         names = ["objectId", "string"]
     rule: dict[str, Any] = {"bsonType": names + ["null"] * nullable}
-    if type.bounds != INT64:
+    if type.kind is Kind.INTEGER and type.bounds != INT64:
         rule["minimum"], rule["maximum"] = type.bounds
     if type.kind is Kind.STRUCT:
         rule["properties"] = {f.name: _rule(f.type) for f in type.fields if dotted((f.name,))}

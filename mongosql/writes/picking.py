@@ -14,9 +14,8 @@ from mongosql.pushdown.facts import Document
 from mongosql.scan.wire import EXTENDED_JSON
 from mongosql.schema import Field, Table, dotted
 from mongosql.sqltext import fold, quote
-from mongosql.tokens import tokenize
 from mongosql.writes import documents
-from mongosql.writes.syntax import Assignment, Write
+from mongosql.writes.syntax import Assignment, Write, mentioned_names
 from mongosql.writes.target import Slot, Target
 from mongosql.writes.values import Conformed, check_not_null, conform, expression, rows_of
 from mongosql.writes.writer import Change, Update
@@ -54,7 +53,7 @@ class Picked:
         self._owner = target.owner
         self._sharded = target.server.sharded
         self._extras = len(extras)
-        mentioned = _mentioned(" ".join([*(sql for _, sql in assignments), *extras, rest]))
+        mentioned = mentioned_names(" ".join([*(sql for _, sql in assignments), *extras, rest]))
         known = None
         while True:
             slots = assigned_slots(target, write.alias, assignments)
@@ -117,11 +116,3 @@ class Picked:
             actual = {"$ifNull": [documents.field_of("$$ROOT", key), None]}
             guard.setdefault("$and", []).append({"$expr": {"$eq": [actual, wanted]}})
         return Change(guard, update, {"let": large} if large else {})
-
-
-def _mentioned(sql: str) -> set[str]:
-    """The names in some SQL, but for those of an upsert's new row."""
-    texts = ["", "", *(token.text for token in tokenize(sql))]
-    triples = zip(texts, texts[1:], texts[2:], strict=False)
-    names = {text for owner, dot, text in triples if (owner.lower(), dot) != ("excluded", ".")}
-    return {fold(name[1:-1].replace('""', '"') if name[0] == '"' else name) for name in names}

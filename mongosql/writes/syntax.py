@@ -178,3 +178,11 @@ def parse_change(call: Call) -> Write:
     if words.take("WHERE"):
         write.where = words.text_until("a condition", "RETURNING")
     return _finish(call, write)
+
+
+def mentioned_names(sql: str) -> set[str]:
+    """The names in some SQL, but for those of an upsert's new row."""
+    texts = ["", "", *(token.text for token in tokenize(sql))]
+    triples = zip(texts, texts[1:], texts[2:], strict=False)
+    names = {text for owner, dot, text in triples if (owner.lower(), dot) != ("excluded", ".")}
+    return {fold(name[1:-1].replace('""', '"') if name[0] == '"' else name) for name in names}

@@ -8,24 +8,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-import pyarrow as pa
 from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS, RawBSONDocument
 from pymongo import DeleteMany, DeleteOne, ReturnDocument, UpdateMany, UpdateOne
 from pymongo.client_session import ClientSession
 from pymongo.errors import BulkWriteError, PyMongoError
 
 from mongosql.engine.call import Call
-from mongosql.engine.misfits import Misfits, Widened
 from mongosql.engine.result import Result
-from mongosql.engine.select import CHUNK_BYTES, gather
-from mongosql.engine.workspace import Frame
+from mongosql.engine.select import CHUNK_BYTES
 from mongosql.errors import NotSupportedError, OperationalError
 from mongosql.pushdown.facts import Document
-from mongosql.pushdown.projection import select_list
-from mongosql.scan.decoder import decoder
-from mongosql.scan.elements import as_array
-from mongosql.scan.layout import Layout
-from mongosql.sqltext import quote
+from mongosql.writes.returning import returning
 from mongosql.writes.syntax import Write
 from mongosql.writes.target import Target
 
@@ -182,7 +175,7 @@ def perform(call: Call, write: Write, body: Callable[[Writer], None]) -> Result:
             f'"{target.name}" is on another server than the transaction; use autocommit.'
         )
     if write.returning and not target.blank:
-        _returning(call, write, target, [])
+        returning(call, write, target, [])
     for tries in itertools.count():
         writer = Writer(call, target, bool(write.returning))
         try:
@@ -206,7 +199,7 @@ def perform(call: Call, write: Write, body: Callable[[Writer], None]) -> Result:
             transaction.fail()
             time.sleep(random.uniform(0, min(0.002 * 2**tries, 0.1)))
             call.control.check()
-    result = _returning(call, write, target, writer.returned) if write.returning else Result()
+    result = returning(call, write, target, writer.returned) if write.returning else Result()
     result.lastrowid = writer.last_identity
     result.rowcount = writer.count if writer.acknowledged else -1
     if transaction.shared:
@@ -216,24 +209,3 @@ def perform(call: Call, write: Write, body: Callable[[Writer], None]) -> Result:
 
 
 _LIMITS = (251, 290, 388)  # These are labelled as transient, but would happen again.
-
-
-def _returning(call: Call, write: Write, target: Target, documents: list[bytes]) -> Result:
-    """The documents are read as any others are, so these are the values that a query will give."""
-    if documents and target.table().inferred:
-        call.catalog.widen(target.table(), documents[:100])
-    while True:
-        table, misfits = target.table(), Misfits(call.catalog, may_restart=True)
-        layout, batches = Layout(table.row), []
-        with contextlib.suppress(Widened):
-            for decoded in decoder(layout)(as_array(documents)):
-                if decoded.misfits:
-                    misfits.meet(
-                        table, layout, decoded, call.catalog.channel(table.place, call.control)
-                    )
-                batches.append(decoded.batch)
-            break
-    call.execution.notices += misfits.notices()
-    frame = Frame(pa.Table.from_batches(batches, layout.schema), select_list(table.row))
-    sql = f"SELECT {write.returning} FROM __written AS {quote(write.alias)}"
-    return gather(call, sql, {"__written": frame}).result()

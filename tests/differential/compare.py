@@ -1,71 +1,215 @@
 """Compare the driver in each mode with DuckDB, on random tables and queries.
 
-python -m differential.compare FIRST_SEED SEEDS [URI]     (from tests/; 250 queries a seed)
+python -m differential.compare FIRST_SEED SEEDS [URI]     (from tests/; 50 queries a seed)
 """
 
 import contextlib
 import gc
+import json
 import logging
 import random
 import sys
 import warnings
 from collections import Counter
+from datetime import datetime
+from decimal import Decimal
+from typing import NamedTuple
 
 import duckdb
 import pymongo
 from answers import heading, same_rows
 from differential import queries, tables
+from differential.oddities import ODDITIES
 
 import mongosql
 from mongosql import localserver
 
 MODES = {"off": {}, "auto": {}, "max": {"readers": 2}}
+QUERIES = 50  # for each seed
+
+
+class Answer(NamedTuple):
+    heading: list
+    rows: list
+
+
+def answer(connection, query):
+    """That of a DELETE is the rows that it leaves, and it is undone."""
+    if not query.deletes:
+        cursor = connection.execute(query.sql, query.parameters)
+        return Answer(heading(cursor), cursor.fetchall())
+    connection.execute("BEGIN")
+    try:
+        connection.execute(query.sql, query.parameters)
+        cursor = connection.execute("SELECT _id FROM t")
+        return Answer(heading(cursor), cursor.fetchall())
+    finally:
+        connection.execute("ROLLBACK")
+
+
+def duckdbs(duck, query):
+    with contextlib.suppress(duckdb.Error):
+        return answer(duck, query)
+
+
+def plain(value):
+    """The same for a value, for its text, and for its equal in a wider type."""
+    if isinstance(value, str):
+        for parse in (json.loads, datetime.fromisoformat):
+            with contextlib.suppress(ValueError):
+                return plain(parse({"nan": "NaN"}.get(value, value).replace("inf", "Infinity")))
+    if isinstance(value, int | float | Decimal):
+        return float(value) + 0.0
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return list(map(plain, value))
+    if isinstance(value, datetime):
+        return str(value.replace(tzinfo=None))
+    return value if value is None else str(value)
 
 
 class Arena:
     """The tables of one seed, in DuckDB and behind a connection for each mode."""
 
     def __init__(self, stack, uri, seed):
-        self.chance = random.Random(seed)
+        self.chance = chance = random.Random(seed)
+        self.uri, self.stack, self.seed = uri, stack, seed
         client = stack.enter_context(pymongo.MongoClient(uri))
-        database = client[f"differential_{seed}"]
-        client.drop_database(database)
-        stack.callback(client.drop_database, database)
-        self.duck = stack.enter_context(duckdb.connect(config={"threads": 1}))
-        self.duck.execute("SET TimeZone = 'UTC'")
-        setup = [
-            sql for name in "tu" for sql in tables.load(self.chance, database, self.duck, name)
+        self.database = client[f"differential_{seed}"]
+        client.drop_database(self.database)
+        stack.callback(client.drop_database, self.database)
+        self.oddity = ODDITIES[seed // 3 % len(ODDITIES)] if seed % 3 else None
+        odd = chance.choice("tttu")
+        self.tables = {
+            name: tables.load(chance, self.database, name, self.oddity if name == odd else None)
+            for name in "tu"
+        }
+        self.odd = self.tables[odd]
+        self.usual = self._duck(lambda table: table.usual)
+        self.readings = [
+            self._duck(lambda table, reading=reading: table.read_as(*reading))
+            for reading in (self.oddity.readings if self.oddity else ())
         ]
-        self.connections = {}
-        for mode, options in MODES.items():
-            options = options if seed % 3 == 0 else {}
-            connection = mongosql.connect(uri, database.name, pushdown=mode, **options)
-            self.connections[mode] = stack.enter_context(connection)
-            connection.execute(";".join(setup))
+        if self.oddity and self.oddity.widens:
+            self.widened = self._duck(
+                lambda table: table.read_as(*self.oddity.readings[0], odd_rows=False)
+            )
+        self.used = {mode: stack.enter_context(self.connect(mode)) for mode in MODES}
+        for name in self.tables:  # Or the sample has met an odd document.
+            described = [
+                c.execute(f"DESCRIBE {name}").fetchall() for c in (self.used["off"], self.usual)
+            ]
+            assert len({tuple(sorted(row[:2] for row in rows)) for rows in described}) == 1
 
-    def faults(self, sql, parameters=(), ordered=False):
+    def _duck(self, sql_of):
+        duck = self.stack.enter_context(duckdb.connect(config={"threads": 1}))
+        duck.execute("SET TimeZone = 'UTC'")
+        for name, table in self.tables.items():
+            duck.register("stored", table.rows)
+            duck.execute(f"CREATE TABLE {name} AS {sql_of(table)}")
+        return duck
+
+    def connect(self, mode):
+        options = MODES[mode] if self.seed % 5 == 0 else {}
+        connection = mongosql.connect(
+            self.uri, self.database.name, pushdown=mode, sample_size=tables.SAMPLE, **options
+        )
+        connection.execute(";".join(sql for table in self.tables.values() for sql in table.setup))
+        return connection
+
+    def query(self):
+        focus = self.oddity and (self.oddity.kind, self.oddity.field)
+        return queries.Query(self.chance, focus, may_delete=self.tables["t"].is_stored)
+
+    def faults(self, query, tally):
         """None if DuckDB itself refuses the query or fails on some row."""
-        try:
-            expected = self.duck.execute(sql, parameters).fetchall()
-        except duckdb.Error:
+        usual = duckdbs(self.usual, query)
+        if usual is None:
             return None
-        found = []
-        for mode, connection in self.connections.items():
-            try:
-                with warnings.catch_warnings(action="ignore", category=mongosql.Warning):
-                    cursor = connection.execute(sql, parameters)
-                    rows = cursor.fetchall()
-            except mongosql.DataError as error:
-                # The plan decides which rows an expression meets before a filter drops them.
-                if isinstance(error.__cause__, duckdb.DataError):
-                    return None
-                found.append(f"{mode}: {error!r}")
-            except Exception as error:
-                found.append(f"{mode}: {error!r}")
-            else:
-                if heading(cursor) != heading(self.duck) or not same_rows(rows, expected, ordered):
-                    found.append(f"{mode}: {str(rows)[:200]} in place of {str(expected)[:200]}")
+        right = self._right_answers(query, usual)
+        if not right:
+            return None
+        found, answers, mode = [], {}, self.chance.choice(list(MODES))
+        with self.connect(mode) as new, warnings.catch_warnings(action="ignore"):
+            for name, connection in {**self.used, f"new {mode}": new}.items():
+                try:
+                    answers[name] = answer(connection, query)
+                except Exception as error:
+                    if why := self._excuse(error, query):
+                        tally[why] += 1
+                    else:
+                        found.append(f"{name}: {error!r}")
+        for name, given in answers.items():
+            if not any(self._agree(given, other, usual, query) for other in right):
+                found.append(
+                    f"{name}: {str(given.rows)[:200]} in place of {str(right[0].rows)[:200]}"
+                )
+            elif not self._agree(given, next(iter(answers.values())), usual, query):
+                found.append(f"{name}: {str(given.rows)[:200]} differs from {next(iter(answers))}")
         return found
+
+    def _right_answers(self, query, usual):
+        if not self.oddity:
+            return [usual]
+        right = [found for duck in self.readings if (found := duckdbs(duck, query))]
+        if self.oddity.widens and right:
+            # The column keeps its type as long as no odd document counts.
+            without = duckdbs(self.widened, query)
+            if without and same_rows(without.rows, right[0].rows, query.ordered):
+                return [*right, usual]
+        return right
+
+    def _agree(self, left, right, usual, query):
+        """Only an odd document may change a column's type, or add a column."""
+        if not self.oddity:
+            return left.heading == right.heading and same_rows(left.rows, right.rows, query.ordered)
+        exact = left.heading == right.heading == usual.heading
+        if exact:
+            return same_rows(left.rows, right.rows, query.ordered)
+        return same_rows(_loosely(left), _loosely(right), query.ordered)
+
+    def _excuse(self, error, query):
+        """Why a mode may raise where another gives rows."""
+        if not isinstance(error, mongosql.DataError):
+            return None
+        if self.oddity and not self.oddity.widens:
+            named = [
+                f'"{self.oddity.field}" of the document with _id {n} ' for n in self.odd.odd_ids
+            ]
+            if any(name in str(error) for name in named):
+                return "refused for an odd document"
+        # The plan decides which rows an expression meets before a filter drops them.
+        if isinstance(error.__cause__, duckdb.DataError) and self._can_fail(query):
+            return "failed on a row that another plan drops"
+        return None
+
+    def _can_fail(self, query):
+        """Whether DuckDB fails to compute some part of the query on some row of the tables."""
+        return any(
+            _fails(duck, f"SELECT count({part}) FROM {source}", query.parameters)
+            for duck in [self.usual, *self.readings]
+            for part, source in query.parts()
+        )
+
+
+def _fails(duck, sql, parameters):
+    every = ", ".join(f"${number}" for number in range(1, len(parameters) + 1))
+    try:
+        duck.execute(f"SELECT {every + ',' if every else ''} * FROM ({sql})", parameters).fetchall()
+    except duckdb.DataError:
+        return True
+    except duckdb.Error:
+        pass
+    return False
+
+
+def _loosely(given):
+    """With the column of a rare field last, whether or not the answer has it."""
+    names = [name for name, _ in given.heading]
+    rows = [dict(enumerate(map(plain, row))) for row in given.rows]
+    rare = names.index("rare") if "rare" in names else None
+    return [(last, *row.values()) for row in rows for last in [row.pop(rare, None)]]
 
 
 def run(uri, seed, count, tally):
@@ -74,12 +218,13 @@ def run(uri, seed, count, tally):
         arena = Arena(stack, uri, seed)
         goal = tally["compared"] + count
         while tally["compared"] < goal:
-            query = queries.Query(arena.chance)
-            faults = arena.faults(query.sql, query.parameters, query.ordered)
+            query = arena.query()
+            faults = arena.faults(query, tally)
             tally["without an answer" if faults is None else "compared"] += 1
             if faults:
                 tally["faults"] += 1
-                yield "\n  ".join([f"seed {seed}: {query.sql!r} {query.parameters}", *faults])
+                odd = arena.oddity and (arena.oddity.field, arena.oddity.stored)
+                yield "\n  ".join([f"seed {seed} {odd}: {query.sql!r} {query.parameters}", *faults])
 
 
 def main(first, seeds, uri=None):
@@ -88,7 +233,7 @@ def main(first, seeds, uri=None):
     tally = Counter(faults=0)
     with contextlib.nullcontext(uri) if uri else localserver.replica_set() as uri:
         for seed in range(int(first), int(first) + int(seeds)):
-            for report in run(uri, seed, 250, tally):
+            for report in run(uri, seed, QUERIES, tally):
                 print(report, flush=True)
             print(f"after seed {seed}: {dict(tally)}", file=sys.stderr, flush=True)
     return tally["faults"]

@@ -1,5 +1,6 @@
 """Random queries over the tables t and u. Each has one right answer, up to the order of rows."""
 
+import itertools
 import math
 from datetime import date, datetime
 from decimal import Decimal
@@ -8,8 +9,8 @@ from differential import tables
 
 COLUMNS = {
     "int": ["n", "n", "i", "st.p", "_id"],
-    "double": ["x"],
-    "decimal": ["d"],
+    "double": ["x", "x", "y"],
+    "decimal": ["d", "d", "e"],
     "text": ["s", "s", "w", "w", "st.q", "m"],
     "id": ["o", "os"],
     "bool": ["b"],
@@ -18,10 +19,13 @@ COLUMNS = {
 }
 NUMBERS = ["int", "int", "double", "decimal"]
 KINDS = [*NUMBERS, "text", "text", "id", "bool", "time", "time", "uuid"]
+FINER = ["1.255", "1.245", "2.495", "2.504", "0.5", "-1.005", "2.9999"]  # than any column
 VALUES = {
     "int": [*tables.SMALL * 4, *tables.HUGE, 2**70],
     "double": [*tables.DOUBLES, 2.0**53, 2.0**63],
-    "decimal": [*map(Decimal, ["1.25", "0.1", "2.5", "2.500", "0.005", "-1.01", "3.0", "0.0"])],
+    "decimal": [
+        *map(Decimal, ["1.25", "0.1", "2.5", "2.500", "0.005", "-1.01", "3.0", "0.0", *FINER])
+    ],
     "text": [*tables.STRINGS, "2.5", "B"],
     "id": [*map(str, tables.IDS), "a", "0", str(tables.IDS[3]).upper()],
     "bool": [True, False],
@@ -57,15 +61,32 @@ COMPARISONS = ["=", "=", "<>", "<", "<=", ">", ">="]
 
 
 class Query:
-    def __init__(self, chance):
+    def __init__(self, chance, focus=None, may_delete=False):
+        """`focus` is a kind and a column of that kind, which half of all choices fall on."""
         self.chance = chance
         self.pick = chance.choice
+        self.focus = focus or (None, None)
+        self.kinds = KINDS + [focus[0]] * len(KINDS) if focus else KINDS
         self.parameters = []
-        self.ordered = False
+        self.computed = []  # Each expression, with the prefixes of its tables.
+        self.ordered = self.deletes = False
         shapes = [self.plain] * 3 + [self.grouped] * 3 + [self.joined] * 3 + [self.top] * 2
+        shapes += [self.delete] * 2 * may_delete
         self.sql = self.pick(
             [*shapes, self.subquery, self.subquery, self.derived, self.unnested, self.distinct]
         )()
+
+    def parts(self):
+        """Each expression, with a FROM that has every pair of rows that it may meet."""
+        for sql, scope in self.computed:
+            aliases = [p[:-1] or "t" for p in dict.fromkeys(scope) if p in sql]
+            for names in itertools.product("tu", repeat=len(aliases)):
+                pairs = zip(names, aliases, strict=True)
+                yield sql, ", ".join(f"{name} AS {alias}" for name, alias in pairs) or "t"
+
+    def noted(self, sql, scope):
+        self.computed.append((sql, scope))
+        return sql
 
     def one_of(self, *choices):
         return self.pick(choices)()
@@ -77,6 +98,8 @@ class Query:
         if self.chance.random() < 0.04:
             return "NULL"
         kind = self.pick(NUMBERS) if kind in NUMBERS and self.chance.random() < 0.3 else kind
+        if kind == "decimal" and self.chance.random() < 0.15:
+            return self.pick(["(2.78 * 0.9)", "(1.39 * 0.9)", "'2.5'", "'1.255'"])
         return self.literal(self.pick(VALUES[kind]))
 
     def literal(self, value):
@@ -91,7 +114,9 @@ class Query:
         return prefix + "'" + str(value).replace("'", "''") + "'"
 
     def column(self, kind, scope):
-        return f"{self.pick(scope)}{self.pick(COLUMNS[kind])}"
+        names, (_, favoured) = COLUMNS[kind], self.focus
+        names = names + [favoured] * len(names) if favoured in names else names
+        return f"{self.pick(scope)}{self.pick(names)}"
 
     def value(self, kind, scope, depth=2):
         if depth == 0 or self.chance.random() < 0.65:
@@ -133,7 +158,7 @@ class Query:
             "time": [lambda: f"date_trunc('{self.pick(UNITS)}', {v()})", lambda: f"{v()}::DATE"]
             * 4,
         }.get(kind, [])
-        return self.pick(forms)()
+        return self.noted(self.pick(forms)(), scope)
 
     def test(self, scope, depth=2):
         if depth and self.chance.random() < 0.35:
@@ -143,7 +168,7 @@ class Query:
                 lambda: f"({self.test(scope, depth - 1)} OR {self.test(scope, depth - 1)})",
                 lambda: f"({self.test(scope, depth - 1)} AND {self.test(scope, depth - 1)})",
             )
-        kind, no, p = self.pick(KINDS), self.pick(["", "", "NOT "]), self.pick(scope)
+        kind, no, p = self.pick(self.kinds), self.pick(["", "", "NOT "]), self.pick(scope)
 
         def v(of=kind):
             return self.value(of, scope, min(depth, 1))
@@ -154,7 +179,7 @@ class Query:
         def op():
             return self.pick(COMPARISONS)
 
-        return self.one_of(
+        condition = self.one_of(
             *[lambda: f"{v()} {op()} {c()}"] * 6,
             lambda: f"{c()} {op()} {v()}",
             lambda: f"{v()} {op()} {v()}",
@@ -180,8 +205,11 @@ class Query:
             lambda: f"{c('text')} {self.pick([f'= ANY({p}tags)', f'{no}IN {p}tags'])}",
             lambda: f"{no}list_has_any({p}ns, [{self.some(lambda: c('int'), 3)}])",
             lambda: f"{v('int')} {no}IN {self.literal_list()}",
+            lambda: f"{v()} {no}IN [{self.some(c, 3)}]",
+            lambda: f"{v()} {self.pick(['= ANY', '<> ALL'])}([{self.some(c, 3)}])",
             lambda: f"{c()} {op()} {c()}",
         )
+        return self.noted(condition, scope)
 
     def literal_list(self):
         self.parameters.append(self.chance.sample([*tables.SMALL, None], self.chance.randrange(4)))
@@ -195,7 +223,7 @@ class Query:
         containers = ["st", "items", "j", "tags"]
         return self.some(
             lambda: self.one_of(
-                *[lambda: self.column(self.pick(KINDS), scope)] * 3,
+                *[lambda: self.column(self.pick(self.kinds), scope)] * 3,
                 lambda: self.pick(scope) + self.pick(containers),
             ),
             3,
@@ -210,7 +238,7 @@ class Query:
 
     def top(self):
         self.ordered = True
-        keys = [self.value(self.pick(KINDS), [""], 1) for _ in range(self.pick([1, 1, 2]))]
+        keys = [self.value(self.pick(self.kinds), [""], 1) for _ in range(self.pick([1, 1, 2]))]
         ways = ["", " DESC", " NULLS FIRST", " DESC NULLS FIRST", " DESC NULLS LAST"]
         paging = f"LIMIT {self.pick([1, 3, 10, 50])}{self.pick(['', '', ' OFFSET 2'])}"
         if self.chance.random() < 0.4:  # Ties do not show if only the keys are selected.
@@ -224,7 +252,7 @@ class Query:
         return f"SELECT {items} FROM t{self.where([''], 0.5)} ORDER BY {order} {paging}"
 
     def aggregate(self, scope):
-        kind = self.pick(KINDS)
+        kind = self.pick(self.kinds)
         call = self.one_of(
             lambda: "count(*)",
             lambda: f"count({self.pick(['', 'DISTINCT '])}{self.value(kind, scope, 1)})",
@@ -245,7 +273,7 @@ class Query:
     def grouped(self):
         keys = [
             self.one_of(
-                *[lambda: self.value(self.pick(KINDS), [""], 1)] * 5,
+                *[lambda: self.value(self.pick(self.kinds), [""], 1)] * 5,
                 lambda: f"({self.test([''], 0)})",
             )
             for _ in range(self.pick([0, 1, 1, 1, 2]))
@@ -268,11 +296,11 @@ class Query:
         return sql
 
     def distinct(self):
-        items = self.some(lambda: self.value(self.pick(KINDS), [""], 1), 2)
+        items = self.some(lambda: self.value(self.pick(self.kinds), [""], 1), 2)
         return f"SELECT DISTINCT {items} FROM t{self.where([''], 0.5)}"
 
     def equality(self, left, right):
-        kind = self.pick(KINDS)
+        kind = self.pick(self.kinds)
         other = self.pick(NUMBERS) if kind in NUMBERS and self.chance.random() < 0.2 else kind
         return f"{self.column(kind, [left])} = {self.column(other, [right])}"
 
@@ -290,8 +318,16 @@ class Query:
         ids = ", ".join(f"{prefix}_id" for prefix in scope)
         return f"SELECT count(*), sum(hash({ids})) FROM {sql}{self.where(scope)}"
 
+    def delete(self):
+        self.deletes = True
+        test = self.one_of(self.nested_test, lambda: self.test(["a."]), lambda: self.test([""], 0))
+        return f"DELETE FROM t AS a WHERE {test}"
+
     def subquery(self):
-        no, kind, table = self.pick(["", "", "NOT "]), self.pick(KINDS), self.pick("tu")
+        return f"SELECT a._id FROM t a WHERE {self.nested_test()}"
+
+    def nested_test(self):
+        no, kind, table = self.pick(["", "", "NOT "]), self.pick(self.kinds), self.pick("tu")
 
         def inner():
             more = f" AND {self.test(['a.', 'b.', 'b.'], 1)}" if self.chance.random() < 0.7 else ""
@@ -316,10 +352,10 @@ class Query:
             if self.chance.random() < 0.6
             else ""
         )
-        return f"SELECT a._id FROM t a WHERE {test}{more}"
+        return test + more
 
     def derived(self):
-        kind = self.pick(KINDS)
+        kind = self.pick(self.kinds)
         if self.chance.random() < 0.35:
             key, where = self.column(kind, [""]), self.where([""], 0.4)
             inner = f"SELECT {key} AS k, count(*) AS c FROM t{where} GROUP BY {self.pick(['k', 'ROLLUP (k)'])}"

@@ -14,6 +14,9 @@ import pyarrow as pa
 from bson import Binary, Decimal128, Int64, ObjectId
 
 MISSING = object()
+SAMPLE = 30
+# A sample of so many takes three documents at each of ten evenly spaced values of _id.
+SAMPLED_IDS = [0, 1, 2, *(1000 * place + n for place in range(1, 10) for n in (2, 3, 4))]
 SMALL = [0, 1, 2, 3, 5, -1, -2, 10]
 HUGE = [2**53, 2**53 + 1, 2**63 - 1, -(2**63) + 1, 2**31, -(2**31) - 1, 2**62]
 DOUBLES = [0.5, 0.0, -0.0, 1.0, 2.5, -1.5, 0.1, 3.0, 1e18, math.nan, math.inf, -math.inf]
@@ -104,14 +107,15 @@ def same(values):
     return [(value, value) for value in values]
 
 
-def row_kind(chance):
+def row_kind(chance, wild=False):
     """Half of the tables are tame, so that the server is also seen to finish what it starts."""
-    wild = chance.random() < 0.5
+    wild = chance.random() < 0.5 or wild
     small = Scalar("BIGINT", pa.int64(), [*same(SMALL), (Int64(2), 2)])
     words = STRINGS if wild else [s for s in STRINGS if s.isascii()]
     text = Scalar("VARCHAR", pa.string(), same(words))
-    doubles = [*same(DOUBLES if wild else DOUBLES[:8]), (2, 2.0)] + [(2**53 + 1, 2.0**53)] * wild
+    doubles = [*same(DOUBLES if wild else DOUBLES[:8]), (2, 2.0)] + [(2**53, 2.0**53)] * wild
     decimals = [*((Decimal128(d), Decimal(d)) for d in DECIMALS), (2, Decimal(2))]
+    whole = [(Decimal128(str(n)), Decimal(n)) for n in (0, 1, 2, 3, -1)]
     ids = [(value, str(value)) for value in IDS]
     mixed = [(1, "1"), (1.0, "1.0"), (2.5, "2.5"), (True, "true"), *same(["1", "a", "true", "1.0"])]
     anything = [1, "a", [1, 2], [], [None], {"k": 1}, [[1]], True]
@@ -121,6 +125,8 @@ def row_kind(chance):
             "n": small,
             "i": Scalar("BIGINT", pa.int64(), same(SMALL + HUGE * wild)),
             "x": Scalar("DOUBLE", pa.float64(), doubles),
+            "y": Scalar("DOUBLE", pa.float64(), [*same([0.1, 2.5, -1.5, 1.25]), (2, 2.0)]),
+            "e": Scalar("DECIMAL(38,0)", pa.decimal128(38, 0), whole),
             "d": Scalar("DECIMAL(38,2)", pa.decimal128(38, 2), decimals),
             "s": text,
             "w": Scalar("VARCHAR", pa.string(), same(["a", "A", "á", "b", "ab"])),
@@ -163,12 +169,39 @@ def with_misfits(members):
     return members
 
 
-def load(chance, database, duck, name):
-    """Fill a collection and a DuckDB table alike. Gives the statements that a connection needs."""
-    kind, setup = row_kind(chance), []
-    flavour = chance.choice(
-        ["plain"] * 5 + ["collated", "view", "collated view", "mapped", "misfits"]
-    )
+class Loaded(NamedTuple):
+    """A collection, with the SQL that makes its table of `rows` under the name "stored"."""
+
+    rows: pa.Table
+    columns: str
+    setup: list  # The statements that a connection needs.
+    is_stored: bool
+    odd_field: str | None
+    odd_ids: list
+
+    @property
+    def usual(self):
+        return f"SELECT {self.columns} FROM stored WHERE NOT {self._is_odd}"
+
+    def read_as(self, odd, other, odd_rows=True):
+        if not self.odd_ids:
+            return self.usual
+        value = f"CASE WHEN {self._is_odd} THEN {odd} ELSE {other} END AS {self.odd_field}"
+        known = self.odd_field in self.rows.column_names
+        columns = f"* REPLACE ({value})" if known else f"*, {value}"
+        where = "" if odd_rows else f" WHERE NOT {self._is_odd}"
+        return f"SELECT {columns} FROM (SELECT {self.columns} FROM stored){where}"
+
+    @property
+    def _is_odd(self):
+        return f"list_contains({self.odd_ids}::BIGINT[], _id)"
+
+
+def load(chance, database, name, oddity=None):
+    """Fill a collection. With an oddity it is larger than the sample, which misses that."""
+    kind, setup = row_kind(chance, bool(oddity) and oddity.field == "i"), []
+    others = ["collated"] if oddity else ["collated", "view", "collated view", "mapped", "misfits"]
+    flavour = chance.choice(["plain"] * 5 + others)
     if flavour in ("mapped", "misfits"):
         members = mapped(kind)
         kind = Document(with_misfits(members) if flavour == "misfits" else members)
@@ -176,18 +209,28 @@ def load(chance, database, duck, name):
         options = " OPTIONS ('onMismatch' = 'null')" * (flavour == "misfits")
         setup.append(f"CREATE TEMPORARY MAPPING {name} (_id BIGINT, {columns}){options}")
     pairs = [*kind.anchors(), *(kind.draw(chance) for _ in range(30))]
+    ids, odd_ids = list(range(len(pairs))), []
+    if oddity:
+        odd_ids = [4998, 4999][: chance.randint(1, 2)]
+        odd = [kind.draw(chance) for _ in odd_ids]
+        odd = [(stored | {oddity.field: oddity.stored}, value) for stored, value in odd]
+        pairs += [({}, {})] * (5 * SAMPLE + 1 - len(pairs))
+        ids = [*SAMPLED_IDS, *range(5, 5 + len(pairs) - SAMPLE), *odd_ids]
+        pairs += odd
     collation = {"collation": {"locale": "en", "strength": 1}} if "collated" in flavour else {}
     collection = database.create_collection(
         f"{name}_base" if "view" in flavour else name, **collation
     )
-    collection.insert_many({"_id": number, **stored} for number, (stored, _) in enumerate(pairs))
+    collection.insert_many({"_id": n, **stored} for n, (stored, _) in zip(ids, pairs, strict=True))
     if "view" in flavour:
         database.create_collection(name, viewOn=collection.name, pipeline=[], **collation)
     keys = ["n", "i", "x", "d", "s", "w", "o", "os", "ts", "b", "ns", "st.p", [("w", 1), ("x", -1)]]
     for key in chance.sample(keys, chance.choice([0, 2, 5])):
         collection.create_index(key)
+    if oddity and chance.random() < 0.4:
+        collection.create_index(oddity.field)
     rows = pa.Table.from_struct_array(pa.array([value for _, value in pairs], kind.arrow))
     casts = ", ".join(f"{column}::{type.sql} AS {column}" for column, type in kind.members.items())
-    numbered = rows.add_column(0, "_id", pa.array(range(len(pairs))))
-    duck.from_arrow(numbered).select(f"_id, {casts}").create(name)
-    return setup
+    numbered = rows.add_column(0, "_id", pa.array(ids))
+    is_stored = "view" not in flavour
+    return Loaded(numbered, f"_id, {casts}", setup, is_stored, oddity and oddity.field, odd_ids)

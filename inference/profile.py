@@ -1,0 +1,117 @@
+"""Which BSON types lie at each path of some documents, and how often."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from mongosql.inference.shape import DATA_KEY, MAX_FIELDS, MAX_MEMBERS, TooWide
+from mongosql.scan import elements as bson
+from mongosql.scan.text import as_text
+from mongosql.schema import Steps, Tag, is_position
+
+_CONTAINERS = (Tag.OBJECT, Tag.ARRAY)
+
+
+class PathCounts(NamedTuple):
+    """A row of `profile`."""
+
+    path: str
+    present: int  # Nulls among them.
+    missing: int | None  # Parents without it. None for the elements of arrays and maps.
+    nulls: int
+    types: dict[str, int]
+    examples: dict[str, str | None]  # An `_id` for each type that at most half of the values have.
+
+
+@dataclass(slots=True)
+class _Place:
+    counts: Counter[Tag] = field(default_factory=Counter)
+    examples: dict[Tag, str | None] = field(default_factory=dict)
+    members: dict[bytes, _Place] = field(default_factory=dict)
+    items: _Place | None = None  # of arrays
+    values: _Place | None = None  # under keys that are data, such as ids
+
+
+class Profile:
+    def __init__(self, documents: Iterable[bytes]) -> None:
+        self._root = _Place()
+        self._paths = 0
+        for document in documents:
+            self._document = document
+            self._count(self._root, Tag.OBJECT, document)
+
+    def _count(self, place: _Place, tag: Tag, data: bytes) -> None:
+        place.counts[tag] += 1
+        if tag not in place.examples:
+            place.examples[tag] = _id_text(self._document)
+        if tag in _CONTAINERS:
+            for key, inner, value in bson.elements(data):
+                known = place.members.get(key) if tag is Tag.OBJECT else place.items
+                self._count(known or self._inside(place, tag, key), inner, value)
+
+    def _inside(self, place: _Place, tag: Tag, key: bytes) -> _Place:
+        if tag is Tag.ARRAY:
+            place.items = _Place()
+            return place.items
+        is_data = len(place.members) >= MAX_MEMBERS or DATA_KEY.fullmatch(bson.key(key))
+        if is_data and place is not self._root:
+            place.values = place.values or _Place()
+            return place.values
+        self._paths += 1
+        if self._paths > MAX_FIELDS:
+            raise TooWide(f"more than {MAX_FIELDS:,} different fields at all levels")
+        return place.members.setdefault(key, _Place())
+
+    def rows(self) -> Iterator[PathCounts]:
+        return _rows_inside(self._root, "")
+
+    def rarest(self, keys: Steps) -> tuple[str, str] | None:
+        """The type that is rarest at a path, and the `_id` of a document that has it there."""
+        place = self._root
+        for key in keys:
+            named = place.members.get(key.encode(errors="surrogateescape")) if key else None
+            inner = named or (place.items if key is None or is_position(key) else None)
+            place = inner or place.values or _Place()
+        for tag, _ in reversed(place.counts.most_common()):
+            if tag is not Tag.NULL and (example := place.examples[tag]):
+                return tag.alias, example
+        return None
+
+
+def _rows_inside(parent: _Place, path: str) -> Iterator[PathCounts]:
+    prefix, documents = f"{path}." if path else "", parent.counts[Tag.OBJECT]
+    inside: list[tuple[str, _Place | None, int | None]] = [
+        *(
+            (prefix + key.decode(errors="replace"), p, documents)
+            for key, p in parent.members.items()
+        ),
+        (f"{prefix}*", parent.values, None),
+        (f"{path}[]", parent.items, None),
+    ]
+    for name, place, parents in inside:
+        if place:
+            yield _row(name, place, parents)
+            yield from _rows_inside(place, name)
+
+
+def _row(path: str, place: _Place, parents: int | None) -> PathCounts:
+    present, types = place.counts.total(), Counter[str]()
+    for tag, count in place.counts.most_common():
+        if tag is not Tag.NULL:
+            types[tag.alias] += count
+    examples = {
+        tag.alias: example
+        for tag, example in place.examples.items()
+        if tag is not Tag.NULL and place.counts[tag] * 2 <= (parents or present)
+    }
+    missing = None if parents is None else max(parents - present, 0)
+    return PathCounts(path, present, missing, place.counts[Tag.NULL], dict(types), examples)
+
+
+def _id_text(document: bytes) -> str | None:
+    """As a VARCHAR column would read it."""
+    found = bson.find(document, b"_id")
+    return as_text(found.tag, found.value, "replace") if found else None

@@ -1,0 +1,138 @@
+# One value written to the next row of a column that is no container. The twin of reference._scalar.
+# Each function gives MISFIT for a value that the column cannot hold exactly.
+
+cdef inline int store(Column* column, const Element* e) noexcept nogil:
+    cdef Number n
+    if column.kind == K_INTEGER and e.tag in (T_INT, T_LONG):
+        return store_integer(column, read_integer(e))
+    if column.kind == K_DOUBLE:
+        return store_double(column, e)
+    if column.kind == K_TIMESTAMP:
+        (<int64_t*>column.values)[column.length] = read_int64(e.value) * 1000
+        return 0
+    if column.kind == K_BOOLEAN:
+        return BAD_BOOLEAN if e.value[0] > 1 else store_boolean(column, e.value[0])
+    if column.kind in (K_INTEGER, K_DECIMAL):
+        read_exact(&n, e)
+        return store_exact(column, &n)
+    return store_bytes(column, e)
+
+
+cdef int store_cast(Column* column, const Element* e) noexcept nogil:
+    cdef bint strict = column.casts == CAST_SPELLINGS
+    cdef int64_t millis
+    cdef uint8_t uuid[36]
+    cdef Number n
+    if column.kind == K_BOOLEAN and e.tag in (T_INT, T_LONG):
+        return store_boolean(column, read_integer(e))
+    if e.tag != T_STRING:
+        return MISFIT
+    cdef Text t = text_of(e, not strict)
+    if column.kind == K_BOOLEAN:
+        return store_boolean(column, parse_boolean(t, strict))
+    if column.kind == K_DOUBLE:
+        return 0 if parse_double(t, strict, <double*>column.values + column.length) else MISFIT
+    if column.kind == K_TIMESTAMP:
+        if not parse_moment(t, strict, &millis):
+            return MISFIT
+        (<int64_t*>column.values)[column.length] = millis * 1000
+        return 0
+    if column.kind != K_TEXT:
+        return store_exact(column, &n) if parse_number(t, strict, &n) else MISFIT
+    if not parse_uuid(t, strict, uuid):
+        return MISFIT
+    put(&column.data, uuid, sizeof(uuid))
+    return end_bytes(column, 0)
+
+
+cdef inline int store_boolean(Column* column, int64_t value) noexcept nogil:
+    if value not in (0, 1):
+        return MISFIT
+    column.values[column.length >> 3] |= value << (column.length & 7)
+    return 0
+
+
+cdef inline int store_integer(Column* column, int64_t value) noexcept nogil:
+    (<int64_t*>column.values)[column.length] = value
+    return 0 if column.low <= value <= column.high else MISFIT
+
+
+cdef inline int store_double(Column* column, const Element* e) noexcept nogil:
+    cdef double* cell = <double*>column.values + column.length
+    cdef int64_t whole
+    cdef Number n
+    if e.tag == T_DOUBLE:
+        cell[0] = read_double(e.value)
+    elif e.tag == T_DECIMAL:
+        read_number(&n, e)
+        cell[0] = to_double(&n)
+    else:
+        whole = read_integer(e)
+        cell[0] = <double>whole
+        if cell[0] >= 9223372036854775808.0 or <int64_t>cell[0] != whole:
+            return MISFIT
+        return 0 if column.low <= whole <= column.high else MISFIT
+    return 0
+
+
+cdef int store_exact(Column* column, Number* n) noexcept nogil:
+    cdef uint64_t halves[2]
+    if column.kind == K_DECIMAL:
+        if not to_scaled(n, column.precision, column.scale, halves):
+            return MISFIT
+        memcpy(column.values + column.length * 16, halves, 16)
+        return 0
+    if not to_scaled(n, 19, 0, halves) or halves[1] != 0 - (halves[0] >> 63):
+        return MISFIT
+    return store_integer(column, <int64_t>halves[0])
+
+
+cdef inline int store_bytes(Column* column, const Element* e) noexcept nogil:
+    cdef int fault = 0, start
+    if column.kind == K_TEXT:
+        if not (column.was >= 0 and put_as_it_was(column, e)):
+            fault = as_text(&column.data, e)
+    elif column.kind == K_JSON:
+        fault = as_json(&column.data, e, 0)
+    else:
+        start = binary_start(e)
+        if start < 0:
+            return start
+        put(&column.data, e.value + start, e.size - start)
+    return end_bytes(column, fault)
+
+
+cdef inline int end_bytes(Column* column, int fault) noexcept nogil:
+    cdef int32_t* offsets = <int32_t*>column.values + column.length
+    if fault:
+        column.data.size = offsets[0]
+    offsets[1] = column.data.size
+    return NO_MEMORY if column.data.failed else fault
+
+
+cdef bint put_as_it_was(Column* column, const Element* e) noexcept nogil:
+    """As reference._number_text. False if it has written nothing."""
+    cdef uint64_t halves[2]
+    cdef Number n
+    if e.tag not in (T_INT, T_LONG, T_DOUBLE, T_DECIMAL):
+        return False
+    if column.was == K_DOUBLE:
+        if e.tag in (T_INT, T_LONG) and -EXACT_IN_DOUBLE <= read_integer(e) <= EXACT_IN_DOUBLE:
+            from_double(&n, read_integer(e))
+        elif e.tag == T_DOUBLE and read_double(e.value) == 0:
+            from_double(&n, 0)
+        else:
+            return False
+        put_number(&column.data, &n, True)
+        return True
+    read_exact(&n, e)
+    if not to_scaled(&n, MAX_PRECISION, column.scale, halves):
+        return False
+    if n.digits[0] == c'0':
+        n.negative, n.exponent = False, -column.scale
+    while n.exponent > -column.scale:
+        n.digits[n.count] = c'0'
+        n.count += 1
+        n.exponent -= 1
+    put_number(&column.data, &n, False)
+    return True
