@@ -46,7 +46,7 @@ class Profile:
     def _count(self, place: _Place, tag: Tag, data: bytes) -> None:
         place.counts[tag] += 1
         if tag not in place.examples:
-            place.examples[tag] = _id_text(self._document)
+            place.examples[tag] = id_text(self._document)
         if tag in _CONTAINERS:
             for key, inner, value in bson.elements(data):
                 known = place.members.get(key) if tag is Tag.OBJECT else place.items
@@ -68,17 +68,15 @@ class Profile:
     def rows(self) -> Iterator[PathCounts]:
         return _rows_inside(self._root, "")
 
-    def rarest(self, keys: Steps) -> tuple[str, str] | None:
+    def rarest(self, keys: Steps) -> tuple[Tag, str | None] | None:
         """The type that is rarest at a path, and the `_id` of a document that has it there."""
         place = self._root
         for key in keys:
             named = place.members.get(key.encode(errors="surrogateescape")) if key else None
             inner = named or (place.items if key is None or is_position(key) else None)
             place = inner or place.values or _Place()
-        for tag, _ in reversed(place.counts.most_common()):
-            if tag is not Tag.NULL and (example := place.examples[tag]):
-                return tag.alias, example
-        return None
+        tags = [tag for tag, _ in place.counts.most_common() if tag is not Tag.NULL]
+        return (tags[-1], place.examples[tags[-1]]) if tags else None
 
 
 def _rows_inside(parent: _Place, path: str) -> Iterator[PathCounts]:
@@ -111,7 +109,7 @@ def _row(path: str, place: _Place, parents: int | None) -> PathCounts:
     return PathCounts(path, present, missing, place.counts[Tag.NULL], dict(types), examples)
 
 
-def _id_text(document: bytes) -> str | None:
+def id_text(document: bytes) -> str | None:
     """As a VARCHAR column would read it."""
     found = bson.find(document, b"_id")
     return as_text(found.tag, found.value, "replace") if found else None

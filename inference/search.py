@@ -6,7 +6,7 @@ from typing import Any
 from pymongo.errors import ExecutionTimeout
 
 from mongosql.scan import wire
-from mongosql.schema import Kind, Type, dotted
+from mongosql.schema import Kind, Tag, Type, dotted
 from mongosql.sqltext import fold
 
 SEARCH_MILLIS = 2_000
@@ -44,9 +44,9 @@ def with_values(channel: wire.Channel, row: Type, names: set[str]) -> list[bytes
     return [document for test in tests[:MAX_PLACES] for document in _first(channel, [test])]
 
 
-def with_string(channel: wire.Channel, key: str) -> list[bytes]:
-    """A document with a string at the path."""
-    return _first(channel, [{key: {"$type": "string"}}])
+def with_type(channel: wire.Channel, key: str, tag: Tag) -> list[bytes]:
+    """A document with a value of the type at the path."""
+    return _first(channel, [{key: {"$type": tag.alias}}])
 
 
 def _places(type: Type, path: Path) -> Iterator[tuple[Path, Type]]:

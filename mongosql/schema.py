@@ -190,6 +190,10 @@ class Type:
         element = self.element and self.element.changed(change, (*steps, None))
         return change(steps, replace(self, fields=fields, element=element))
 
+    def casting(self) -> Type:
+        """With every type in it casting all the text that it can."""
+        return self.changed(lambda _, t: replace(t, casts=Casts.ALL) if t.is_castable else t)
+
     @property
     def is_castable(self) -> bool:
         """Whether its values have a form as text that the decoder can read back."""

@@ -259,9 +259,8 @@ class Computation:
             self.hazards.append((least, "an integer may overflow"))
         elif value.type.kind is not Kind.DOUBLE:
             raise Unpushable(f"MongoDB does not compute with {value.type.name} as SQL does")
-        # $abs would stop the query at the least long.
-        operand = {"$max": ["$$this", {"$multiply": ["$$this", -1]}]}
-        return Value({"$let": {"vars": {"this": value.expression}, "in": operand}}, value.type)
+        # $abs would stop the query at the least long, which this product makes a double.
+        return Value({"$abs": {"$multiply": [value.expression, -1]}}, value.type)
 
     def _double(self, term: Call) -> Value:
         value = self.value(term.args[0])

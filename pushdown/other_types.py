@@ -18,8 +18,9 @@ from mongosql.pushdown.facts import Document
 from mongosql.pushdown.match import NAN, NEVER, Match, all_of, any_of
 from mongosql.schema import MAX_PRECISION, NUMBERS, SCALARS, Casts, Kind, Tag, Type, aliases
 
-# Each is a range of an index. An array is not, since it is indexed by its elements.
-_BRACKETS = SCALARS | {Tag.BINARY, Tag.TIMESTAMP, Tag.OBJECT}
+# Each is a range of an index. An array is not, since it is indexed by its elements, and a
+# symbol lies among the strings.
+_BRACKETS = SCALARS - {Tag.SYMBOL} | {Tag.BINARY, Tag.TIMESTAMP, Tag.OBJECT}
 _LOWER, _UPPER = {"$gt", "$gte"}, {"$lt", "$lte"}
 
 

@@ -36,7 +36,7 @@ def narrowed(row: Type, wanted: Iterable[Name]) -> Type:
         for field in row.fields
         if fold(field.name) in inside
     ]
-    return schema.struct(fields or [NO_COLUMN])
+    return replace(row, fields=tuple(fields or [NO_COLUMN]), open=frozenset())
 
 
 def _members(type: Type, wanted: list[Name]) -> Type:

@@ -30,10 +30,10 @@ class Use(Enum):
 
 
 def _names(*groups: str) -> frozenset[str]:
-    return frozenset(" ".join(groups).split())
+    return frozenset(" ".join(groups).replace("_", "").split())
 
 
-# By the name of the function as it is written, or else of sqlglot's node.
+# By the name of the function as it is written, or else of sqlglot's node, without underscores.
 _PASSING = _names(
     "paren alias distinct filter ignorenulls respectnulls any all kwarg",
     "if case coalesce ifnull first last any_value arbitrary",
@@ -44,36 +44,41 @@ _BY_NAME = {
     **dict.fromkeys(
         _names(
             "count approx_count_distinct group rollup cube groupingsets grouping grouping_id",
-            "typeof to_json json_type json_extract json_extract_string jsonextract",
-            "jsonextractscalar json_keys json_valid json_array_length",
+            "typeof to_json json_type json_extract json_extract_string",
+            "json_extract_scalar json_keys json_valid json_array_length",
         ),
         Use.RETURNED,
     ),
-    **dict.fromkeys(_names("cast trycast try_cast dpipe concat concat_ws string_agg"), Use.CAST),
+    **dict.fromkeys(
+        _names("cast try_cast dpipe concat concat_ws string_agg group_concat"), Use.CAST
+    ),
     **dict.fromkeys(
         _names(
-            "like ilike similarto glob regexplike regexpfullmatch regexp_matches regexp_replace",
+            "like ilike similar_to glob regexp_like regexp_matches regexp_replace",
             "regexp_full_match regexp_extract lower upper trim ltrim rtrim length len replace",
             "substring substr left right starts_with ends_with split_part strptime try_strptime",
         ),
         Use.TEXT,
     ),
     **dict.fromkeys(
-        _names("eq neq nullsafeeq nullsafeneq in is list_contains list_has_any"), Use.EQUALITY
+        _names(
+            "eq neq nullsafeeq nullsafeneq in is nullif list_contains array_contains list_has_any"
+        ),
+        Use.EQUALITY,
     ),
     # Here the value is a condition, which is to say equal to TRUE.
     **dict.fromkeys(_names("where having qualify join not and or"), Use.EQUALITY),
     **dict.fromkeys(
         _names(
-            "order ordered lt lte gt gte between min max greatest least arg_min arg_max argmin",
-            "argmax min_by max_by median quantile quantile_cont quantile_disc approx_quantile",
+            "order ordered lt lte gt gte between min max greatest least arg_min arg_max",
+            "min_by max_by median quantile quantile_cont quantile_disc approx_quantile",
             "reservoir_quantile list_sort array_sort list_reverse_sort list_grade_up list_min",
             "list_max",
         ),
         Use.ORDERED,
     ),
 }
-_PICKING = _names("arg_min arg_max argmin argmax min_by max_by")
+_PICKING = _names("arg_min arg_max min_by max_by")
 _COUNTING_ITEMS = _names("len length array_length cardinality")
 
 
@@ -113,10 +118,17 @@ class _Flow:
         holder = node.find_ancestor(exp.Select, exp.Pivot)
         if not self._is_new(node, steps):
             return
-        if holder is None or node.args.get("pivots") or isinstance(holder, exp.Pivot):
+        steps, alias = _renamed(node, steps, position), fold(node.alias_or_name)
+        pivots = [holder] if isinstance(holder, exp.Pivot) else node.args.get("pivots") or []
+        if holder is None or any(_mentions(pivot, node, steps[0]) for pivot in pivots):
             self.found.add(Use.COMPUTED)
             return
-        steps, alias = _renamed(node, steps, position), fold(node.alias_or_name)
+        if any(pivot.args.get("group") for pivot in pivots):
+            return  # Else the columns that it does not mention are its groups.
+        if isinstance(holder, exp.Pivot):
+            self._result(holder, steps, None)
+            return
+        alias = fold(pivots[-1].alias) if pivots else alias
         for inner in holder.walk(prune=lambda n: n is node or n is holder.args.get("with_")):
             own = inner.find_ancestor(exp.Select) is holder
             if isinstance(inner, exp.Column):
@@ -142,13 +154,12 @@ class _Flow:
         parts = tuple(fold(part.name) for part in column.parts if part is not star)
         scope = self._query.scopes.of(column)
         owner = self._query.names.resolve(parts, scope) if scope and not star else None
-        if (owner and owner[0].node is not source) or _means_an_item(column):
-            return
-        if self._query.text.parameter(column):
+        if _means_an_item(column) or self._query.text.parameter(column):
             return
         for start in range(min(len(parts), 2) + 1):
-            whole_row = start == len(parts)
-            if (start and parts[start - 1] != alias) or (whole_row and owner):
+            if start and (parts[start - 1] != alias or (start == len(parts) and owner)):
+                continue  # It is neither qualified by the source, nor the source's whole row.
+            if not start and owner and owner[0].node is not source:
                 continue
             if (rest := _entered(steps, parts[start:])) is None:
                 continue
@@ -167,7 +178,7 @@ class _Flow:
         parent = node.parent
         if parent is None or not self._is_new(node, steps):
             return
-        kind = self._query.text.function_name(parent)
+        kind = self._kind(parent)
         is_subject = node.arg_key == "this"
         if isinstance(parent, exp.Select) and node.arg_key == "expressions":
             self._item(parent, node, steps, name)
@@ -178,7 +189,7 @@ class _Flow:
         elif isinstance(parent, exp.PropertyEQ) and isinstance(parent.parent, exp.Struct):
             self._value(parent.parent, (fold(parent.name), *steps))
         elif isinstance(parent, exp.Lambda) and parent.parent:
-            if self._query.text.function_name(parent.parent) in _KEEPING_ITEMS:
+            if self._kind(parent.parent) in _KEEPING_ITEMS:
                 self.found.add(Use.EQUALITY)
             else:
                 self._value(parent.parent, (None, *steps))
@@ -194,10 +205,15 @@ class _Flow:
             self._value(parent, (None, *steps))
         elif kind in _PASSING or (is_subject and (kind in _PICKING or kind in ("order", "window"))):
             self._value(parent, steps)
-        elif _BY_NAME.get(kind) is Use.EQUALITY and not steps and self._is_beside_text(node):
-            self.found.add(Use.TEXT)
         else:
-            self.found.add(_BY_NAME.get(kind, Use.COMPUTED))
+            use = _BY_NAME.get(kind, Use.COMPUTED)
+            as_text = use is Use.EQUALITY and not steps and self._is_beside_text(node)
+            self.found.add(Use.TEXT if as_text else use)
+            if kind == "nullif" and is_subject:
+                self._value(parent, steps)
+
+    def _kind(self, node: Node) -> str:
+        return self._query.text.function_name(node).replace("_", "")
 
     def _is_beside_text(self, node: Node) -> bool:
         assert node.parent
@@ -298,6 +314,15 @@ def _renamed(node: Node, steps: Steps, position: int | None) -> Steps:
     if not names or (position is not None and position >= len(names)):
         return steps
     return (ANY_NAME if position is None else fold(names[position]), *steps[1:])
+
+
+def _mentions(pivot: Node, source: Node, name: str | None) -> bool:
+    return name == ANY_NAME or any(
+        isinstance(node, exp.Columns)
+        or (isinstance(node, exp.Star) and not isinstance(node.parent, exp.Count))
+        or (isinstance(node, exp.Identifier) and fold(node.name) == name)
+        for node in pivot.walk(prune=lambda inner: inner is source)
+    )
 
 
 def _means_an_item(column: exp.Column) -> bool:

@@ -1,9 +1,11 @@
+import functools
 import itertools
 import logging
 import os
 import signal
 
 import aws
+import odd_documents
 import pymongo
 import pytest
 from hypothesis import settings
@@ -116,3 +118,9 @@ def postgresql():
 
     with stores.postgresql() as url:
         yield url
+
+
+@pytest.fixture
+def sampling(connect):
+    """Opens connections whose sample misses the odd documents of `odd_documents.fill`."""
+    return functools.partial(connect, sample_size=odd_documents.SAMPLE, autocommit=True)

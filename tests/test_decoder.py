@@ -5,10 +5,12 @@ import math
 import re
 import struct
 import uuid
+from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
 
 import bson
+import duckdb
 import pyarrow as pa
 import pytest
 from bson import Binary, Code, DatetimeMS, Decimal128, Int64, ObjectId, json_util
@@ -19,8 +21,9 @@ from mongosql import schema
 from mongosql.errors import DataError
 from mongosql.scan import decoder, reference
 from mongosql.scan.layout import Layout
-from mongosql.schema import Field
+from mongosql.schema import Casts, Field, Tag
 
+DUCK = duckdb.connect(config={"threads": 1}).execute("SET TimeZone = 'UTC'")
 KEYS = st.sampled_from(["a", "b", "A", "", "a.b", "$x", "0", "1", "é"])
 NUMBERS = st.one_of(
     st.integers(-(2**31), 2**31 - 1),
@@ -70,13 +73,29 @@ LEAVES = [
     schema.BLOB,
     schema.JSON,
 ]
+CASTABLE = [type for type in (*LEAVES[:2], schema.DOUBLE, *LEAVES[5:]) if type.is_castable]
+LEAVES += [
+    replace(type, casts=casts) for type in CASTABLE for casts in (Casts.SPELLINGS, Casts.ALL)
+]
+LEAVES += [replace(LEAVES[9], was=type) for type in (schema.BIGINT, schema.DOUBLE, LEAVES[5])]
+LEAVES += [replace(schema.DOUBLE, bounds=(-(2**53), 2**53), nulls=frozenset({Tag.STRING}))]
+SPELLINGS = st.one_of(
+    st.from_regex(r" ?[-+]?[0159]{0,19}\.?[0159]{0,21}([eE][-+]?[0-3]{1,5})? ?", fullmatch=True),
+    st.from_regex(
+        r"(0000|0001|1900|2024|9999)-[01][0-3]-[0-3][0189]([T ][02][034]:[056]9(:[056]0(\.[05]{0,7})?)?)?(Z|[-+][02][34](:?[56]0)?)?",
+        fullmatch=True,
+    ),
+    st.sampled_from(["true", "False", " TRUE", "0", "1", "-0", "", "tru"]),
+    st.uuids().map(str).flatmap(lambda text: st.sampled_from([text, text.upper(), text[1:]])),
+)
 
 
 def structs(inner):
     members = st.lists(st.tuples(st.lists(KEYS, min_size=1, max_size=2), inner), min_size=1)
-    return members.map(
+    rows = members.map(
         lambda pairs: schema.struct(Field(f"c{i}", tuple(p), t) for i, (p, t) in enumerate(pairs))
     )
+    return st.builds(replace, rows, open=st.frozensets(st.lists(KEYS, max_size=1).map(tuple)))
 
 
 ROWS = structs(
@@ -118,8 +137,8 @@ def cells(array):
     return repr((array.cast("int64") if pa.types.is_timestamp(array.type) else array).to_pylist())
 
 
-def both(row, array):
-    layout = Layout(row)
+def both(row, array, errors="strict"):
+    layout = Layout(row, errors)
     compiled = outcome(decoder.decoder(layout)(array))
     assert compiled == outcome(reference.decode(layout, array))
     return compiled
@@ -154,6 +173,25 @@ def test_damaged_bytes_give_both_decoders_the_same_outcome(value, damage):
     for position, byte in damage:
         array[position % len(array)] = byte
     both(EVERY_WAY, bytes(array))
+    both(EVERY_WAY, bytes(array), "replace")
+
+
+@given(st.lists(SPELLINGS, min_size=10, max_size=20))
+def test_decoders_cast_the_same_text(texts):
+    assert both(EVERY_WAY, as_array({"a": text} for text in texts)) != "corrupt"
+
+
+@given(SPELLINGS)
+def test_text_is_cast_as_duckdb_casts_it(text):
+    for type in CASTABLE:
+        value = read(replace(type, casts=Casts.ALL), text)
+        if value != "misfit" and not (
+            type is schema.TIMESTAMP and re.search(r"\.\d{4}|T..:..[-+Z]| ..:..[-+Z]", text)
+        ):
+            cast = (
+                "::TIMESTAMPTZ AT TIME ZONE 'UTC'" if type is schema.TIMESTAMP else f"::{type.sql}"
+            )
+            assert DUCK.execute(f"SELECT trim(?){cast} = ?", [text, value]).fetchone() == (True,)
 
 
 def test_every_truncation_is_an_error():
@@ -166,9 +204,22 @@ def test_every_truncation_is_an_error():
 
 
 @pytest.mark.parametrize("text", [b"\xff", b"\xc0\x80", b"\xed\xa0\x80", b"\xf4\x90\x80\x80"])
-def test_invalid_utf8_is_an_error(text):
-    array = as_array([{"a": "?" * len(text)}]).replace(b"?" * len(text), text)
-    assert both(EVERY_WAY, array) == "corrupt"
+def test_invalid_utf8_is_a_misfit_unless_a_handler_mends_it(text):
+    stand_in = "?" * len(text)
+    types = {"s": schema.VARCHAR, "j": schema.JSON, "m": schema.map_of(schema.BIGINT)}
+    row = schema.struct(Field(key, (key,), type) for key, type in types.items())
+    documents = [{"s": stand_in, "j": [stand_in], "m": {"k": 1, stand_in: 1}}, {"s": "a", "j": 1}]
+    array = as_array(documents).replace(stand_in.encode(), text)
+    for errors in ("strict", "replace", "ignore"):
+        both(row, array, errors)
+        [decoded] = decoder.decoder(Layout(row, errors))(array)
+        first, second = decoded.batch.to_pylist()
+        assert second == {"s": "a", "j": "1", "m": None}
+        if errors == "strict":
+            assert (first, decoded.misfits) == (dict.fromkeys(types), 3)
+        else:
+            mended = text.decode(errors=errors)
+            assert first == {"s": mended, "j": f'["{mended}"]', "m": [("k", 1), (mended, 1)]}
 
 
 def test_nesting_beyond_any_server_is_an_error_not_a_stack_overflow():
@@ -214,6 +265,15 @@ def test_json_is_what_pymongo_writes_as_relaxed(value):
         (schema.decimal(38, 3), Decimal128("0.0001"), "misfit"),
         (schema.decimal(38, 3), Decimal128("NaN"), "misfit"),
         (schema.decimal(38, 3), 0.1, Decimal("0.1")),
+        (schema.decimal(38, 3), 2.0**60, Decimal(2**60)),
+        (schema.DOUBLE, 2**60, 2.0**60),
+        (schema.DOUBLE, 2**60 + 1, "misfit"),
+        (schema.DOUBLE, 2**63 - 1, "misfit"),
+        (replace(schema.DOUBLE, casts=Casts.ALL), " 12.50", 12.5),
+        (replace(schema.DOUBLE, casts=Casts.ALL), str(2**60 + 1), "misfit"),
+        (replace(schema.DOUBLE, casts=Casts.SPELLINGS), "12.50", "misfit"),
+        (replace(schema.BIGINT, casts=Casts.ALL), "12.5", "misfit"),
+        (replace(schema.TIMESTAMP, casts=Casts.ALL), "2023-02-29", "misfit"),
         (schema.TIMESTAMP, DatetimeMS(2**62), "misfit"),
         (schema.UUID, Binary.from_uuid(uuid.UUID(int=255)), str(uuid.UUID(int=255))),
         (schema.UUID, Binary(bytes(16), 3), "misfit"),

@@ -11,9 +11,11 @@ import polars as pl
 import pytest
 import sqlalchemy as sa
 from bson import Decimal128, ObjectId
+from odd_documents import RARE, SAMPLE, fill
 from servers import failing
 from sqlalchemy import orm
 
+import mongosql
 from mongosql.dbapi.dialect_types import MAP, STRUCT
 
 ON_2 = not sa.__version__.startswith("1.")
@@ -197,3 +199,26 @@ def test_sqlalchemys_compliance_suite(url):
     )
     assert done.returncode == 0, done.stdout[-5000:]
     assert int(re.findall(r"(\d+) passed", done.stdout)[-1]) > 1000
+
+
+@pytest.mark.parametrize("small", [True, False], ids=["learned exactly", "too large for that"])
+def test_reflected_types_change_no_rare_value(uri, db, monkeypatch, small):
+    if not small:
+        monkeypatch.setattr("mongosql.dbapi.dialect_reflection.EXACT_DOCUMENTS", 10)
+    usual = {"price": 20, "paid": True, "seen": datetime(2024, 1, 1), "x": 0.5}
+    rare = {"price": 19.99, "paid": "no", "seen": "unknown", "x": "12.50"}
+    fill(db.t, usual, rare)
+    url = uri.replace("mongodb", "mongosql", 1).replace("/?", f"/{db.name}?sample_size={SAMPLE}&")
+    engine = sa.create_engine(url, poolclass=sa.pool.NullPool)
+    table = sa.Table("t", sa.MetaData(), autoload_with=engine)
+    assert table.c._id.type.python_type is int
+    assert isinstance(table.c._id.type, sa.BIGINT) or not small
+    assert str(table.c._id.type.compile(engine.dialect)) == "BIGINT"
+    with engine.connect() as connection, pytest.warns(mongosql.Warning):
+        assert connection.execute(table.select().where(table.c._id == RARE)).one() == (
+            RARE,
+            *rare.values(),
+        )
+    if ON_2:
+        with pytest.warns(mongosql.Warning):
+            assert pd.read_sql_table("t", engine, index_col="_id").loc[RARE].to_dict() == rare

@@ -20,7 +20,7 @@ from mongosql.options import Options
 from mongosql.scan import reference, wire
 from mongosql.scan.control import Control
 from mongosql.scan.layout import Layout
-from mongosql.schema import Casts, Origin, Place, Steps, Table, Type
+from mongosql.schema import Origin, Place, Table
 
 LEAST_SAMPLE = 20  # from each collection that a pattern matches
 
@@ -93,7 +93,7 @@ class Catalog:
         if casts or on_mismatch is None:  # What cannot be cast is left to the connection's option.
             on_mismatch = self._options.on_mismatch
         declared = schema.struct(column.field for column in (mapping.columns if mapping else ()))
-        row = declared.changed(_casting) if casts else declared
+        row = declared.casting() if casts else declared
         if learned and place.start:
             whole = place.collection == events.WHOLE_DATABASE
             row = with_declared(
@@ -176,7 +176,3 @@ class Catalog:
         for place in [place for place in self._learned if place.server == name]:
             self.forget(place)
         Server.forget()
-
-
-def _casting(steps: Steps, type: Type) -> Type:
-    return replace(type, casts=Casts.ALL) if type.is_castable else type

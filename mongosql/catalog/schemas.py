@@ -10,16 +10,17 @@ from collections.abc import Iterable, Iterator
 from mongosql import forks
 from mongosql.catalog.server import Description
 from mongosql.errors import NotSupportedError
+from mongosql.inference import search
 from mongosql.inference.columns import row_type
 from mongosql.inference.exact import learn_everything
 from mongosql.inference.flatten import Flattened
-from mongosql.inference.profile import Profile
+from mongosql.inference.profile import Profile, id_text
 from mongosql.inference.shape import Learning, Shape, TooWide
 from mongosql.inference.validator import declared_shape
 from mongosql.lazy import cached_property
 from mongosql.pushdown.selectivity import Sample
 from mongosql.scan import wire
-from mongosql.schema import Origin, Place, Tag, Type
+from mongosql.schema import Origin, Place, Steps, Tag, Type, dotted
 
 KEPT_EXAMPLES = 10
 
@@ -40,6 +41,7 @@ class Learned:
         forks.renew(self)
         self._documents = documents
         self._widening: deque[bytes] = deque(maxlen=KEPT_EXAMPLES)  # The latest that widened it.
+        self._examples: dict[Steps, tuple[str, str] | None] = {}
         # For each place and type, a document whose value there is of another kind than its column.
         self.strays: list[bytes] = []
         with self._changing():
@@ -59,9 +61,18 @@ class Learned:
         return Sample([wire.as_values(document) for document in self._documents])
 
     @cached_property
-    def profile(self) -> Profile:
+    def _profile(self) -> Profile:
         """Of the documents that it was learned from."""
         return Profile([*self._documents, *self._widening])
+
+    def example(self, keys: Steps, channel: wire.Channel) -> tuple[str, str] | None:
+        """The rarest type at a path, and the `_id` of a document that has it there."""
+        if keys not in self._examples and (rarest := self._profile.rarest(keys)):
+            (tag, example), key = rarest, dotted(tuple(filter(None, keys)))
+            if example is None and key:  # The scan that met it did not read `_id`.
+                example = next(map(id_text, search.with_type(channel, key, tag)), None)
+            self._examples[keys] = (tag.alias, example) if example else None
+        return self._examples.get(keys)
 
     def widen(self, documents: Iterable[bytes]) -> None:
         """No column changes its kind, so that no answer depends on the statements before it."""
@@ -72,7 +83,7 @@ class Learned:
             self.strays += (self._flattened or self.shape).learn(documents, Learning.WIDEN)
         if self.row != before:
             self._widening += documents[:KEPT_EXAMPLES]
-            vars(self).pop("profile", None)
+            vars(self).pop("_profile", None)
 
     def analyze(self, channel: wire.Channel, how: Learning) -> None:
         """Learn from every document."""

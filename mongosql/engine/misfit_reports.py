@@ -64,25 +64,23 @@ class MisfitReport:
     @property
     def cure(self) -> str:
         """What to do, apart from reading the value as NULL."""
-        expected = self.misfit.expected
         if self._is_bad_text:
             return 'mend the document, or connect with unicode_decode_error_handler="replace"'
-        if self.is_stray and expected and expected.is_castable and not self._is_number:
-            return declaration(self.table, self.misfit.steps)
-        if self.table.origin is Origin.MAPPING:
-            return "give the column a wider type in the mapping"
-        return "name another type with CREATE TEMPORARY MAPPING"
-
-    @property
-    def _is_number(self) -> bool:
-        expected = self.misfit.expected
-        return bool(expected and self.misfit.tag in expected.holds)
+        castable = self._fits(Layout(self.layout.root.type.casting(), "replace"))
+        if self.is_stray:
+            return declaration(self.table, self.misfit.steps, "cast" if castable else "null")
+        if self.table.origin is Origin.VALIDATOR:
+            return "name a wider type with CREATE TEMPORARY MAPPING"
+        wider = "give the column a wider type in the mapping"
+        return f"{wider}, or add the option 'onMismatch' = 'cast'" if castable else wider
 
     @cached_property
     def _is_bad_text(self) -> bool:
-        mending = Layout(self.layout.root.type, "replace")
-        others = reference.read(mending, self.document)[1].misfits
-        return all(other.path != self.misfit.path for other in others)
+        return self._fits(Layout(self.layout.root.type, "replace"))
+
+    def _fits(self, layout: Layout) -> bool:
+        found = reference.read(layout, self.document)[1]
+        return all(other.path != self.misfit.path for other in found.misfits)
 
     def _identity(self) -> str | None:
         values = wire.as_values(self.document)
@@ -110,7 +108,7 @@ class MisfitReport:
         return {}
 
 
-def declaration(table: Table, steps: Steps, type: str | None = None) -> str:
+def declaration(table: Table, steps: Steps, rule: str, type: str | None = None) -> str:
     """How to declare the column that `steps` lead into, as it is unless a type is given."""
     column = table.row.field(steps[0] or "")
     assert column
@@ -118,5 +116,5 @@ def declaration(table: Table, steps: Steps, type: str | None = None) -> str:
     mapping = f"{quote(table.place.collection)} (*, {quote(column.name)} {type})"
     return (
         f"declare the column, as in CREATE TEMPORARY MAPPING {mapping}"
-        " OPTIONS ('onMismatch' = 'cast')"
+        f" OPTIONS ('onMismatch' = '{rule}')"
     )

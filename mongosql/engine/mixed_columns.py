@@ -74,12 +74,15 @@ class MixedColumns:
                 named = next(filter(None, reversed(steps)), "").lower() in mentioned
                 guessed = type.is_castable and Tag.STRING in type.unseen
                 if key and named and guessed and Use.TEXT in self.uses(table, steps, type):
-                    channel = self._catalog.channel(table.place, self._control, aside=True)
-                    yield from self._reports(table, search.with_string(channel, key))
+                    found = search.with_type(self._aside(table), key, Tag.STRING)
+                    yield from self._reports(table, found)
+
+    def _aside(self, table: Table) -> wire.Channel:
+        return self._catalog.channel(table.place, self._control, aside=True)
 
     def _reports(self, table: Table, documents: list[bytes]) -> Iterator[MisfitReport]:
         if documents:
-            channel = self._catalog.channel(table.place, self._control, aside=True)
+            channel = self._aside(table)
             source = DocumentSource(
                 channel, [wire.Request([], {"maxTimeMS": search.SEARCH_MILLIS})]
             )
@@ -100,8 +103,8 @@ class MixedColumns:
                 if learned and wanted & self.uses(table, steps, type):
                     keys = table.row.keys_of(steps)
                     intended = next(name for tag, name in _INTENDED.items() if tag in type.holds)
-                    cure = declaration(table, steps, intended if len(steps) == 1 else "...")
-                    kinds = _described(type, learned.profile.rarest(keys))
+                    cure = declaration(table, steps, "cast", intended if len(steps) == 1 else "...")
+                    kinds = _described(type, learned.example(keys, self._aside(table)))
                     yield (
                         f'In {table.place}, the field "{".".join(filter(None, keys))}" holds'
                         f" {kinds}, so it {effect}; cast it, or {cure}."

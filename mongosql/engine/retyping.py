@@ -50,7 +50,7 @@ def _casting_spellings(type: Type) -> Type:
 
 
 def _casting_all(type: Type) -> Type:
-    return replace(type, casts=Casts.ALL)
+    return type.casting()
 
 
 # What the warning says of each. The mapping itself has asked for every cast.

@@ -95,6 +95,7 @@ class Arena:
             self.widened = self._duck(
                 lambda table: table.read_as(*self.oddity.readings[0], odd_rows=False)
             )
+        self.engine = stack.enter_context(mongosql.connect(uri))._context.duck
         self.used = {mode: stack.enter_context(self.connect(mode)) for mode in MODES}
         for name in self.tables:  # Or the sample has met an odd document.
             described = [
@@ -115,6 +116,8 @@ class Arena:
         connection = mongosql.connect(
             self.uri, self.database.name, pushdown=mode, sample_size=tables.SAMPLE, **options
         )
+        # Starting a DuckDB takes longer than a query, and it keeps nothing of the documents.
+        vars(connection._context.duck)["_root"] = self.engine.cursor()
         connection.execute(";".join(sql for table in self.tables.values() for sql in table.setup))
         return connection
 
@@ -123,7 +126,10 @@ class Arena:
         return queries.Query(self.chance, focus, may_delete=self.tables["t"].is_stored)
 
     def faults(self, query, tally):
-        """None if DuckDB itself refuses the query or fails on some row."""
+        """None if DuckDB itself refuses the query or fails on some row.
+
+        One mode runs it on a new connection, and the others on those that ran the earlier queries.
+        """
         usual = duckdbs(self.usual, query)
         if usual is None:
             return None
@@ -132,7 +138,8 @@ class Arena:
             return None
         found, answers, mode = [], {}, self.chance.choice(list(MODES))
         with self.connect(mode) as new, warnings.catch_warnings(action="ignore"):
-            for name, connection in {**self.used, f"new {mode}": new}.items():
+            for name, connection in {**self.used, mode: new}.items():
+                name = f"new {name}" if connection is new else name
                 try:
                     answers[name] = answer(connection, query)
                 except Exception as error:
@@ -140,12 +147,18 @@ class Arena:
                         tally[why] += 1
                     else:
                         found.append(f"{name}: {error!r}")
+        # As where DuckDB rounds a list's items to the column. Only a mode that widens sees that.
+        by_type = right[-1] is usual and not self._agree(usual, right[0], usual, query)
+        tally["changed by the wider type alone"] += by_type
+        first = next(iter(answers.values()), None)
         for name, given in answers.items():
+            if given is not first and repr(given) == repr(first):
+                continue
             if not any(self._agree(given, other, usual, query) for other in right):
                 found.append(
                     f"{name}: {str(given.rows)[:200]} in place of {str(right[0].rows)[:200]}"
                 )
-            elif not self._agree(given, next(iter(answers.values())), usual, query):
+            elif not (by_type or self._agree(given, first, usual, query)):
                 found.append(f"{name}: {str(given.rows)[:200]} differs from {next(iter(answers))}")
         return found
 
@@ -162,12 +175,10 @@ class Arena:
 
     def _agree(self, left, right, usual, query):
         """Only an odd document may change a column's type, or add a column."""
-        if not self.oddity:
-            return left.heading == right.heading and same_rows(left.rows, right.rows, query.ordered)
-        exact = left.heading == right.heading == usual.heading
-        if exact:
-            return same_rows(left.rows, right.rows, query.ordered)
-        return same_rows(_loosely(left), _loosely(right), query.ordered)
+        if left.heading == right.heading and same_rows(left.rows, right.rows, query.ordered):
+            return True
+        retyped = self.oddity and not left.heading == right.heading == usual.heading
+        return bool(retyped) and same_rows(_loosely(left), _loosely(right), query.ordered)
 
     def _excuse(self, error, query):
         """Why a mode may raise where another gives rows."""

@@ -23,7 +23,8 @@ def wider(field, kind, stored, value, type):
 
 def stray(field, kind, stored, cast="NULL"):
     """It is text if the column is only returned. Else it is cast, an error, or of no account."""
-    return Oddity(field, kind, stored, [(f"'{stored}'", f"{field}::VARCHAR"), (cast, field)])
+    text = f"({field} + 0)::VARCHAR" if kind == "double" else f"{field}::VARCHAR"  # -0.0 is 0.0.
+    return Oddity(field, kind, stored, [(f"'{stored}'", text), (cast, field)])
 
 
 def container(field, kind, stored, json):
