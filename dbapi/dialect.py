@@ -15,7 +15,7 @@ from mongosql.dbapi.dialect_reflection import Reflection
 from mongosql.engine.translate import translated
 from mongosql.options import Options
 
-_LEVELS = ("SNAPSHOT", "AUTOCOMMIT")
+_LEVELS = ("READ COMMITTED", "SNAPSHOT", "AUTOCOMMIT")
 
 
 class Dialect(Reflection, default.DefaultDialect):
@@ -118,13 +118,18 @@ class Dialect(Reflection, default.DefaultDialect):
         return _LEVELS
 
     def get_isolation_level(self, dbapi_connection: Any) -> Any:
-        return _LEVELS[dbapi_connection.autocommit]
+        transaction = _driver(dbapi_connection)._context.catalog.transaction
+        if transaction.autocommit:
+            return "AUTOCOMMIT"
+        return "SNAPSHOT" if transaction.isolated else "READ COMMITTED"
 
     def detect_autocommit_setting(self, dbapi_conn: Any) -> bool:
         return bool(dbapi_conn.autocommit)
 
     def set_isolation_level(self, dbapi_connection: Any, level: str) -> None:
-        _driver(dbapi_connection).autocommit = level == "AUTOCOMMIT"
+        connection = _driver(dbapi_connection)
+        connection.autocommit = level == "AUTOCOMMIT"
+        connection._context.catalog.transaction.isolated = level == "SNAPSHOT"
 
     def on_connect(self) -> Any:
         if self._level not in (None, *_LEVELS):

@@ -43,10 +43,6 @@ class StatementCompiler(compiler.SQLCompiler):
         parts = {"LIMIT": select._limit_clause, "OFFSET": select._offset_clause}
         return "".join(f" {k} {self.process(v, **kw)}" for k, v in parts.items() if v is not None)
 
-    def for_update_clause(self, select: Any, **kw: Any) -> str:
-        warn("MongoDB cannot lock the rows that a query reads, so FOR UPDATE is left out.")
-        return ""
-
     def visit_empty_set_expr(self, element_types: Any, **kw: Any) -> str:
         return f"SELECT {', '.join('NULL' for _ in element_types or [None])} WHERE FALSE"
 

@@ -1,5 +1,6 @@
 """Look on the server, for a limited time, for fields that a sample has missed."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -49,6 +50,13 @@ def with_type(channel: wire.Channel, key: str, tag: Tag) -> list[bytes]:
     return _first(channel, [{key: {"$type": tag.alias}}])
 
 
+def is_absent(channel: wire.Channel, key: str) -> bool:
+    """Whether no document has the path. False if the search takes too long to tell."""
+    with contextlib.suppress(ExecutionTimeout):
+        return not _found(channel, [{key: {"$exists": True}}])
+    return False
+
+
 def _places(type: Type, path: Path) -> Iterator[tuple[Path, Type]]:
     yield path, type
     if type.kind is Kind.LIST and type.element:
@@ -66,10 +74,11 @@ def _has_key(parent: Path, name: str) -> dict[str, Any]:
 
 
 def _first(channel: wire.Channel, tests: list[dict[str, Any]]) -> list[bytes]:
-    request = wire.Request(
-        [{"$match": {"$or": tests}}, {"$limit": 1}], {"maxTimeMS": SEARCH_MILLIS}
-    )
-    try:
-        return list(channel.documents(request)) if tests else []
-    except ExecutionTimeout:
-        return []
+    with contextlib.suppress(ExecutionTimeout):
+        return _found(channel, tests) if tests else []
+    return []
+
+
+def _found(channel: wire.Channel, tests: list[dict[str, Any]]) -> list[bytes]:
+    stages: list[wire.Stage] = [{"$match": {"$or": tests}}, {"$limit": 1}]
+    return list(channel.documents(wire.Request(stages, {"maxTimeMS": SEARCH_MILLIS})))

@@ -101,6 +101,11 @@ class Shape:
         return sum(len(shape.members) for shape in self.walk())
 
     @property
+    def is_ruled(self) -> bool:
+        """Whether a validator says anything of it."""
+        return self.closed or self.allowed != ANYTHING
+
+    @property
     def is_double(self) -> bool:
         return self.tags <= INTEGERS | {Tag.DOUBLE} and not self.large
 

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,8 @@ def execute(context: Context, sql: str, given: Parameters | None, execution: Exe
     with translated():
         statements = [known.statement] if known else split(sql, names)
         parameters = bind_values(statements, given)
-        if known and known.lookup and context.catalog.transaction.idle:
+        transaction = context.catalog.transaction
+        if known and known.lookup and transaction.idle and not transaction.covers_reads:
             with contextlib.suppress(PyMongoError):  # The general way retries, or says why not.
                 if result := known.lookup(parameters, execution.control):
                     return result
@@ -54,20 +55,40 @@ def execute_many(
     context: Context, sql: str, given: Iterable[Parameters], execution: Execution
 ) -> Result:
     """The sets are taken on the caller's thread, to which an iterator over them may be tied."""
-    remaining, total = iter(given), Result(rowcount=0)
-    while chunk := list(itertools.islice(remaining, SETS_AT_ONCE)):
-        with translated():
-            statements = split(sql, tuple(chunk[0]) if isinstance(chunk[0], Mapping) else ())
-            sets = [bind_values(statements, parameters) for parameters in chunk]
-        if (
-            len(statements) != 1
-            or _call(context, execution, statements[0], sets).opening not in _WRITES
-        ):
-            raise errors.ProgrammingError("executemany runs one INSERT, SINK, UPDATE or DELETE.")
-        work = functools.partial(_handle, context, execution, statements[0], sets)
+    transaction, total = context.catalog.transaction, Result(rowcount=0)
+    remaining = iter(given)
+    while True:
+        try:
+            with translated():
+                statement, sets = _next_sets(context, execution, sql, remaining)
+        except BaseException as error:
+            if transaction.is_midway or execution.written is not None:
+                _report_failure(context, execution, error)
+            raise
+        if not sets:
+            break
+        work = functools.partial(_handle, context, execution, statement, sets)
         total = total.followed_by(_perform(context, execution, work, keep_open=True))
+        transaction.is_midway = bool(transaction.shared)
+    transaction.is_midway = False
     execution.close()
     return total
+
+
+def _next_sets(
+    context: Context, execution: Execution, sql: str, remaining: Iterator[Parameters]
+) -> tuple[Statement, list[dict[str, Any]]]:
+    chunk = list(itertools.islice(remaining, SETS_AT_ONCE))
+    if not chunk:
+        return Statement.of(""), []
+    statements = split(sql, tuple(chunk[0]) if isinstance(chunk[0], Mapping) else ())
+    sets = [bind_values(statements, parameters) for parameters in chunk]
+    if (
+        len(statements) != 1
+        or _call(context, execution, statements[0], sets).opening not in _WRITES
+    ):
+        raise errors.ProgrammingError("executemany runs one INSERT, SINK, UPDATE or DELETE.")
+    return statements[0], sets
 
 
 def insert_documents(
@@ -106,24 +127,30 @@ def load_mappings(context: Context, path: str | Path, execution: Execution) -> N
 def _perform(
     context: Context, execution: Execution, work: Callable[[], Result], keep_open: bool = False
 ) -> Result:
-    transaction = context.catalog.transaction
     try:
         result = execution.call(work)
     except BaseException as error:
-        # Any error of the server's ends a transaction, and so does a statement half done.
-        fatal = isinstance(error, errors.OperationalError) or not isinstance(error, errors.Error)
-        outcome = ""
-        if transaction.shared and (fatal or transaction.unfinished or not transaction.written):
-            outcome = " The transaction is aborted; call rollback()." * transaction.fail()
-        elif execution.written is not None:
-            count = f"{'At least ' * fatal}{execution.written:,}"
-            outcome = f" {count} {'row was' if execution.written == 1 else 'rows were'} written."
-        if isinstance(error, errors.Error):
-            error.args = (f"{error}{outcome}",)
+        _report_failure(context, execution, error)
         raise
     if not (result.running or keep_open):
         execution.close()
     return result
+
+
+def _report_failure(context: Context, execution: Execution, error: BaseException) -> None:
+    """End the transaction if need be, and add to the error what became of the writes."""
+    transaction = context.catalog.transaction
+    # Any error of the server's ends a transaction, and so does a statement half done.
+    fatal = isinstance(error, errors.OperationalError) or not isinstance(error, errors.Error)
+    half_done = transaction.unfinished or transaction.is_midway
+    outcome = ""
+    if transaction.shared and (fatal or half_done or not transaction.is_at_stake):
+        outcome = " The transaction is aborted; call rollback()." * transaction.fail()
+    elif execution.written is not None:
+        count = f"{'At least ' * fatal}{execution.written:,}"
+        outcome = f" {count} {'row was' if execution.written == 1 else 'rows were'} written."
+    if isinstance(error, errors.Error):
+        error.args = (f"{error}{outcome}",)
 
 
 def _call(
@@ -140,11 +167,17 @@ def _handle(
     call = _call(context, execution, statement, sets)
     if context.options._served is not None and call.opening not in _FOR_ANYONE:
         raise errors.ProgrammingError(f"{call.opening} is not allowed through the bridge.")
+    transaction = context.catalog.transaction
     if call.opening not in ("COMMIT", "ROLLBACK"):
-        context.catalog.transaction.check()
+        transaction.check()
     if call.opening:
         return _HANDLERS[call.opening](call)
-    return select(call, prepare(context, statement))
+    prepared = prepare(context, statement)
+    if transaction.covers_reads:
+        transaction.open()
+    result = select(call, prepared)
+    transaction.has_read |= bool(transaction.shared and transaction.covers_reads)
+    return result
 
 
 def _creating(*kinds: str) -> list[str]:

@@ -87,6 +87,7 @@ class Kind(IntEnum):
     STRUCT = 8
     LIST = 9
     MAP = 10
+    STORED = 11  # The value's tag and its bytes, for the driver's own use.
 
 
 class Casts(IntEnum):
@@ -205,7 +206,10 @@ class Type:
 
 @dataclass(frozen=True)
 class Field:
-    """A column or a member of a STRUCT. `path` is the keys that lead to it from its parent."""
+    """A column or a member of a STRUCT. `path` is the keys that lead to it from its parent.
+
+    A STORED column without keys is the whole document.
+    """
 
     name: str
     path: tuple[str, ...]
@@ -220,6 +224,7 @@ VARCHAR = Type(Kind.TEXT, "VARCHAR", frozenset({Tag.STRING}))
 UUID = Type(Kind.TEXT, "UUID", frozenset({Tag.UUID}))
 BLOB = Type(Kind.BLOB, "BLOB", BINARIES)
 JSON = Type(Kind.JSON, "JSON", ANYTHING)
+STORED = Type(Kind.STORED, "BLOB", frozenset(Tag))
 
 
 def decimal(precision: int, scale: int, holds: Iterable[Tag] = NUMBERS) -> Type:

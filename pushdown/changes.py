@@ -1,6 +1,6 @@
 """An UPDATE or DELETE as one command, where MongoDB alone can pick the rows and their values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from bson import ObjectId
@@ -11,7 +11,7 @@ from mongosql.pushdown.filters import admit_other_types, choose_collation, push_
 from mongosql.pushdown.planning import Planning
 from mongosql.pushdown.query import Query
 from mongosql.pushdown.scopes import only
-from mongosql.pushdown.terms import Column, Constant, Term, Unpushable, columns
+from mongosql.pushdown.terms import Call, Column, Constant, Term, Unpushable, columns
 from mongosql.schema import Kind, Tag, Type
 
 
@@ -63,7 +63,8 @@ def as_command(
     simple = draft.table.collated and not draft.collated
     options = {"collation": {"locale": "simple"}} if simple else {}
     fault, hazardous = computation.fault(), bool(computation.hazards)
-    return Command(filter, options, values, fault, hazardous, "$eq" in draft.filter.get("_id", ()))
+    by_id = "$eq" in draft.filter.get("_id", ()) and "_id" in filter
+    return Command(filter, options, values, fault, hazardous, by_id)
 
 
 def _lists_ids(filter: Document) -> bool:
@@ -80,9 +81,23 @@ def _value(computation: Computation, term: Term, destination: Destination) -> An
     if isinstance(term, Constant):
         return None
     value = computation.value(term)
+    for column in _moved(term):
+        if type.kind in (Kind.INTEGER, Kind.DOUBLE):  # Others would change their BSON type.
+            computation.stored(
+                column, frozenset({Tag.DOUBLE}) if type.kind is Kind.DOUBLE else stored
+            )
     if not nullable:
         computation.hazards.append(({"$not": [not_null(value)]}, "the field may not be null"))
     return {"$ifNull": [_converted(computation, value, type, stored), None]}
+
+
+def _moved(term: Term) -> Iterator[Column]:
+    """The columns that the term may give as they are."""
+    if isinstance(term, Column):
+        yield term
+    elif isinstance(term, Call) and term.name in ("coalesce", "case"):
+        results = term.args if term.name == "coalesce" else (*term.args[1::2], term.args[-1])
+        yield from (column for result in results for column in _moved(result))
 
 
 def _converted(computation: Computation, value: Value, type: Type, stored: frozenset[Tag]) -> Any:

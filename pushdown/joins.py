@@ -18,7 +18,7 @@ NOT_WORTH_WAITING = 300  # documents; a collection of so few is read at once, wi
 MAX_MENTIONS = 20  # of tables; with more, no keys are sent and no scan is shared
 MAX_EFFORT = 250  # mentions times feeds; past it, each mention has its own scan
 
-_CONTAINERS = (Kind.JSON, Kind.STRUCT, Kind.LIST, Kind.MAP)
+_CONTAINERS = (Kind.JSON, Kind.STRUCT, Kind.LIST, Kind.MAP, Kind.STORED)
 
 
 def find_feeds(planning: Planning) -> None:

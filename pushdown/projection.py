@@ -57,7 +57,7 @@ def select_list(row: Type, beside_others: bool = False) -> str:
 
 def projection(table: Table, row: Type, facts: Facts, mode: Mode) -> list[Document]:
     """A plain inclusion is nearly free, so renaming and converting are left to the decoder."""
-    paths = _paths(row, table.row)
+    paths = [path for path in _paths(row, table.row) if path]
     # Of a sampled schema, all columns are nearly all fields.
     whole = bool(table.row.open) and row.fields == table.row.fields
     if mode == "off" or whole or row.open or not all(dotted(path[:1]) for path in paths):

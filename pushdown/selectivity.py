@@ -40,7 +40,7 @@ class Sample:
         """The mean size of a document that has only these paths."""
         chosen = self._documents[:: len(self._documents) // _WEIGHED + 1]
         if paths is not None:
-            paths = list(paths)
+            paths = [path for path in paths if path]
             chosen = [{path[-1]: _at(document, path) for path in paths} for document in chosen]
         return sum(len(bson.encode(document)) for document in chosen) / max(len(chosen), 1)
 

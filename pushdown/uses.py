@@ -29,31 +29,35 @@ class Use(Enum):
     ORDERED = auto()
 
 
-def _names(*groups: str) -> frozenset[str]:
+def function_names(*groups: str) -> frozenset[str]:
     return frozenset(" ".join(groups).replace("_", "").split())
 
 
 # By the name of the function as it is written, or else of sqlglot's node, without underscores.
-_PASSING = _names(
+PASSING = function_names(
     "paren alias distinct filter ignorenulls respectnulls any all kwarg",
     "if case coalesce ifnull first last any_value arbitrary",
 )
-_LISTING = _names("array list array_agg list_value list_pack")
-_KEEPING_ITEMS = _names("list_filter array_filter filter list_concat list_distinct list_reverse")
+LISTING = function_names("array list array_agg list_value list_pack")
+_KEEPING_ITEMS = function_names(
+    "list_filter array_filter filter list_concat list_distinct list_reverse"
+)
+_COUNTING = function_names("count approx_count_distinct")
 _BY_NAME = {
     **dict.fromkeys(
-        _names(
-            "count approx_count_distinct group rollup cube groupingsets grouping grouping_id",
+        function_names(
+            *_COUNTING,
+            "group rollup cube groupingsets grouping grouping_id",
             "typeof to_json json_type json_extract json_extract_string",
             "json_extract_scalar json_keys json_valid json_array_length",
         ),
         Use.RETURNED,
     ),
     **dict.fromkeys(
-        _names("cast try_cast dpipe concat concat_ws string_agg group_concat"), Use.CAST
+        function_names("cast try_cast dpipe concat concat_ws string_agg group_concat"), Use.CAST
     ),
     **dict.fromkeys(
-        _names(
+        function_names(
             "like ilike similar_to glob regexp_like regexp_matches regexp_replace",
             "regexp_full_match regexp_extract lower upper trim ltrim rtrim length len replace",
             "substring substr left right starts_with ends_with split_part strptime try_strptime",
@@ -61,15 +65,15 @@ _BY_NAME = {
         Use.TEXT,
     ),
     **dict.fromkeys(
-        _names(
+        function_names(
             "eq neq nullsafeeq nullsafeneq in is nullif list_contains array_contains list_has_any"
         ),
         Use.EQUALITY,
     ),
     # Here the value is a condition, which is to say equal to TRUE.
-    **dict.fromkeys(_names("where having qualify join not and or"), Use.EQUALITY),
+    **dict.fromkeys(function_names("where having qualify join not and or"), Use.EQUALITY),
     **dict.fromkeys(
-        _names(
+        function_names(
             "order ordered lt lte gt gte between min max greatest least arg_min arg_max",
             "min_by max_by median quantile quantile_cont quantile_disc approx_quantile",
             "reservoir_quantile list_sort array_sort list_reverse_sort list_grade_up list_min",
@@ -78,8 +82,8 @@ _BY_NAME = {
         Use.ORDERED,
     ),
 }
-_PICKING = _names("arg_min arg_max min_by max_by")
-_COUNTING_ITEMS = _names("len length array_length cardinality")
+PICKING = function_names("arg_min arg_max min_by max_by")
+_COUNTING_ITEMS = function_names("len length array_length cardinality")
 
 
 def uses(
@@ -93,30 +97,40 @@ def uses(
 
     `is_only_text` says whether a node is a string that the value's own type cannot hold.
     """
-    flow = _Flow(query, result_names, is_only_text)
-    for node in query.root.find_all(exp.Table):
-        if table_name(node) in tables and not find_cte(node):
-            flow.source(node, tuple(step and fold(step) for step in steps), None)
-    return flow.found
+    flow = Flow(query, result_names, is_only_text)
+    flow.follow(tables, steps)
+    # In JSON, a member that is stored as null is a value, so it would be counted as one.
+    return flow.found | ({Use.COMPUTED} if flow.takes_member and flow.counts else set())
 
 
-class _Flow:
+class Flow:
     """Follows a value up the syntax tree. `steps` lead from a node's value to the one followed."""
 
     def __init__(
-        self, query: Query, result_names: Sequence[str], is_only_text: Callable[[Node], bool]
+        self,
+        query: Query,
+        result_names: Sequence[str],
+        is_only_text: Callable[[Node], bool] = lambda _: False,
     ) -> None:
         self._query = query
         self._result_names = list(map(fold, result_names))
         self._is_only_text = is_only_text
         self._visited: set[tuple[int, Steps]] = set()
         self.found: set[Use] = set()
+        self.takes_member = False  # The query looks inside the value.
+        self.counts = False  # It counts values, or tests them for NULL.
+        self.positions: set[int | None] = set()  # In the result. None for any.
+
+    def follow(self, tables: Collection[Name], steps: Steps) -> None:
+        for node in self._query.root.find_all(exp.Table):
+            if table_name(node) in tables and not find_cte(node):
+                self.source(node, tuple(step and fold(step) for step in steps), None)
 
     def source(self, node: Node, steps: Steps, position: int | None) -> None:
         """An item of FROM has the value in the column `steps[0]`."""
         node = node.parent if isinstance(node.parent, exp.Lateral) else node
         holder = node.find_ancestor(exp.Select, exp.Pivot)
-        if not self._is_new(node, steps):
+        if not self.is_new(node, steps):
             return
         steps, alias = _renamed(node, steps, position), fold(node.alias_or_name)
         pivots = [holder] if isinstance(holder, exp.Pivot) else node.args.get("pivots") or []
@@ -134,7 +148,7 @@ class _Flow:
             if isinstance(inner, exp.Column):
                 self._column(inner, node, alias, steps)
             elif isinstance(inner, exp.Columns | exp.PositionalColumn) and own:
-                self._value(inner, steps[1:], ANY_NAME)
+                self.value(inner, steps[1:], ANY_NAME)
             elif isinstance(inner, exp.Star) and own and not isinstance(inner.parent, _NOT_STARS):
                 self._star(inner, inner, steps)
             elif isinstance(inner, exp.Join) and own:
@@ -142,7 +156,7 @@ class _Flow:
                 if inner.method == "NATURAL" or any(steps[0] in (n, ANY_NAME) for n in using):
                     self.found.add(Use.EQUALITY)
 
-    def _is_new(self, node: Node, steps: Steps) -> bool:
+    def is_new(self, node: Node, steps: Steps) -> bool:
         if len(steps) > MAX_STEPS:
             self.found.add(Use.COMPUTED)
         new = len(steps) <= MAX_STEPS and (id(node), steps) not in self._visited
@@ -161,58 +175,69 @@ class _Flow:
                 continue  # It is neither qualified by the source, nor the source's whole row.
             if not start and owner and owner[0].node is not source:
                 continue
-            if (rest := _entered(steps, parts[start:])) is None:
+            if (rest := self._entered(steps, parts[start:])) is None:
                 continue
             if star and rest:
                 self._star(column, star, rest)
             else:
-                self._value(column, rest, ANY_NAME if star else None)
+                self.value(column, rest, ANY_NAME if star else None)
 
     def _star(self, item: Node, star: Node, steps: Steps) -> None:
         left_out = [*(star.args.get("except_") or ()), *(star.args.get("replace") or ())]
         if not any(fold(other.alias_or_name) == steps[0] for other in left_out):
-            self._value(item, steps[1:], ANY_NAME if star.args.get("rename") else steps[0])
+            self.value(item, steps[1:], ANY_NAME if star.args.get("rename") else steps[0])
 
-    def _value(self, node: Node, steps: Steps, name: str | None = None) -> None:
+    def value(self, node: Node, steps: Steps, name: str | None = None) -> None:
         """The node's value holds the one followed. `name` is its column's, if a star gives it."""
         parent = node.parent
-        if parent is None or not self._is_new(node, steps):
+        if parent is None or not self.is_new(node, steps):
             return
-        kind = self._kind(parent)
+        kind = self.kind(parent)
         is_subject = node.arg_key == "this"
         if isinstance(parent, exp.Select) and node.arg_key == "expressions":
-            self._item(parent, node, steps, name)
+            self.item(parent, node, steps, name)
         elif isinstance(parent, exp.Dot | exp.Bracket | exp.StructExtract) and is_subject:
             self._element(parent, steps)
         elif isinstance(parent, exp.Explode | exp.Unnest) and steps:
             self._unnested(parent, steps)
         elif isinstance(parent, exp.PropertyEQ) and isinstance(parent.parent, exp.Struct):
-            self._value(parent.parent, (fold(parent.name), *steps))
+            self.value(parent.parent, (fold(parent.name), *steps))
         elif isinstance(parent, exp.Lambda) and parent.parent:
-            if self._kind(parent.parent) in _KEEPING_ITEMS:
+            if self.kind(parent.parent) in _KEEPING_ITEMS:
                 self.found.add(Use.EQUALITY)
             else:
-                self._value(parent.parent, (None, *steps))
+                self.value(parent.parent, (None, *steps))
         elif steps[:1] == (None,) and (kind in _KEEPING_ITEMS or _lambda_of(parent)):
             self._each_item(parent, steps[1:])
             if kind in _KEEPING_ITEMS:
-                self._value(parent, steps)
+                self.value(parent, steps)
         elif _is_grouping(node) or (steps and kind in _COUNTING_ITEMS) or _is_null_test(parent):
             self.found.add(Use.RETURNED)
+            self.counts |= _is_null_test(parent)
         elif isinstance(parent, exp.If | exp.Case) and is_subject:
             self.found.add(Use.EQUALITY)
-        elif kind in _LISTING:
-            self._value(parent, (None, *steps))
-        elif kind in _PASSING or (is_subject and (kind in _PICKING or kind in ("order", "window"))):
-            self._value(parent, steps)
+        elif kind in LISTING:
+            self.value(parent, (None, *steps))
+        elif kind in PASSING or (is_subject and (kind in PICKING or kind in ("order", "window"))):
+            self.value(parent, steps)
         else:
             use = _BY_NAME.get(kind, Use.COMPUTED)
+            self.counts |= kind in _COUNTING
             as_text = use is Use.EQUALITY and not steps and self._is_beside_text(node)
             self.found.add(Use.TEXT if as_text else use)
             if kind == "nullif" and is_subject:
-                self._value(parent, steps)
+                self.value(parent, steps)
 
-    def _kind(self, node: Node) -> str:
+    def _entered(self, steps: Steps, names: Sequence[str]) -> Steps | None:
+        """The steps that are left inside some members. None if the value lies elsewhere."""
+        if any(
+            step not in (name, None, ANY_NAME) for step, name in zip(steps, names, strict=False)
+        ):
+            return None
+        self.takes_member |= len(names) > len(steps)
+        return steps[len(names) :]
+
+    def kind(self, node: Node) -> str:
         return self._query.text.function_name(node).replace("_", "")
 
     def _is_beside_text(self, node: Node) -> bool:
@@ -222,23 +247,23 @@ class _Flow:
     def _element(self, access: Node, steps: Steps) -> None:
         [key, *_] = access.expressions or [access.expression]
         if isinstance(key, exp.Slice) and steps[:1] == (None,):
-            self._value(access, steps)
+            self.value(access, steps)
         elif isinstance(key, exp.Func) or not (steps or key.is_string or name_of(access)):
             self.found.add(Use.COMPUTED)  # A method call, or a position, which JSON counts from 0.
-        elif (rest := _entered(steps, [fold(key.name)])) is not None:
-            self._value(access, rest)
+        elif (rest := self._entered(steps, [fold(key.name)])) is not None:
+            self.value(access, rest)
 
     def _unnested(self, call: Node, steps: Steps) -> None:
         rest = steps[1:]
         if isinstance(call.parent, exp.From | exp.Join | exp.Lateral):
             self.source(call, (ANY_NAME, *rest), 0 if len(call.expressions) == 1 else None)
         elif steps[0] is not None:  # Each member of a STRUCT becomes a column.
-            self._value(call, rest, steps[0])
+            self.value(call, rest, steps[0])
         elif not call.expressions:
-            self._value(call, rest)
+            self.value(call, rest)
         else:  # It may be recursive, and leave the value at any depth.
             for depth in range(len(rest) + 1):
-                self._value(call, rest[depth:], ANY_NAME)
+                self.value(call, rest[depth:], ANY_NAME)
 
     def _each_item(self, call: Node, steps: Steps) -> None:
         """The parameter of the call's lambda stands for each item of a list."""
@@ -249,11 +274,11 @@ class _Flow:
             parts = [fold(part.name) for part in (column.parts if column else [name])]
             is_member = isinstance(name.parent, exp.Dot) and name.arg_key != "this"
             if parts[0] in names and not is_member:
-                rest = _entered(steps, parts[1:])
+                rest = self._entered(steps, parts[1:])
                 if rest is not None:
-                    self._value(column or name, rest)
+                    self.value(column or name, rest)
 
-    def _item(self, select: exp.Select, item: Node, steps: Steps, name: str | None) -> None:
+    def item(self, select: exp.Select, item: Node, steps: Steps, name: str | None) -> None:
         """An item of a select list holds the value."""
         counted = not any(other.is_star or other.find(exp.Columns) for other in select.expressions)
         position = item.index if counted and name is None else None
@@ -263,20 +288,21 @@ class _Flow:
             stored = self._query.names.column(column, self._query.scopes.by_select[id(select)])
             refers = _means_an_item(column) or (item.alias and not stored)
             if parts[0] == name and refers and column.find_ancestor(exp.Select) is select:
-                rest = _entered(steps, parts[1:])
+                rest = self._entered(steps, parts[1:])
                 if rest is not None:
-                    self._value(column, rest)
+                    self.value(column, rest)
         self._result(select, (name, *steps), position)
 
     def _result(self, query: Node, steps: Steps, position: int | None) -> None:
         """The rows of a query have the value in the column `steps[0]`."""
         parent = query.parent
-        if parent is None and position is None and steps[0] in self._result_names:
-            position = self._result_names.index(steps[0])
+        if parent is None and position is None and self._result_names.count(steps[0] or "") == 1:
+            position = self._result_names.index(steps[0] or "")
         if any(_orders_by(query, key, steps[0], position) for key in _order_keys(query)):
             self.found.add(Use.ORDERED)
         if parent is None:
             self.found.add(Use.RETURNED)
+            self.positions.add(position)
         elif isinstance(query, exp.Subquery) and isinstance(parent, _ITEM_HOLDERS):
             self.source(query, steps, position)
         elif isinstance(parent, exp.CTE):
@@ -293,20 +319,11 @@ class _Flow:
             self.found.add(Use.EQUALITY)
             self._result(parent, (ANY_NAME, *steps[1:]), position)
         elif not isinstance(parent, exp.Exists):
-            self._value(query, steps[1:])
+            self.value(query, steps[1:])
 
 
 _NOT_STARS = (exp.Count, exp.Column, exp.Columns)
 _ITEM_HOLDERS = (exp.From, exp.Join, exp.Lateral, exp.Pivot)
-
-
-def _entered(steps: Steps, names: Sequence[str]) -> Steps | None:
-    """The steps that are left inside some members. None if the value lies elsewhere."""
-    for name in names:
-        if steps and steps[0] not in (name, None, ANY_NAME):
-            return None
-        steps = steps[1:]
-    return steps
 
 
 def _renamed(node: Node, steps: Steps, position: int | None) -> Steps:

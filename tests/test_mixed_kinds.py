@@ -156,6 +156,9 @@ def test_a_document_among_scalars_and_the_reverse(sampling, mode, db):
     rows, [warning] = outcome(con, "SELECT address.city, count(*) FROM t GROUP BY 1 ORDER BY 2")
     assert rows == [(None, 1), ('"Quito"', COUNT - 1)]
     assert "as JSON" in warning
+    for counted in ("count(address.city)", "address.city IS NULL"):  # JSON's null is a value.
+        with pytest.raises(mongosql.DataError, match=f'"address" of the document with _id {RARE}'):
+            con.execute(f"SELECT {counted} FROM t")
     assert outcome(con, "SELECT sum(nullif(n, 'n/a')::INT) FROM t")[0] == [(COUNT - 1,)]
 
 

@@ -50,7 +50,8 @@ class Learned:
                 self.shape.at([time_field]).allowed = frozenset({Tag.DATE, Tag.FAR_DATE})
         # An empty collection says nothing about the documents to come.
         self.blank = not (documents or declared)
-        self.expires = -math.inf if self.blank else time.monotonic() + lifetime
+        self.made = time.monotonic()
+        self.expires = -math.inf if self.blank else self.made + lifetime
 
     def after_fork(self) -> None:
         if self._lock.locked():  # It was half widened.

@@ -1,5 +1,7 @@
 """The mappings that a database keeps for all its users, one document each."""
 
+import contextlib
+from collections.abc import Iterator
 from collections.abc import Mapping as Document
 from typing import Any
 
@@ -74,6 +76,20 @@ class StoredMappings:
         finally:
             self._server.forget()
         return True
+
+    @contextlib.contextmanager
+    def replacing(self, database: str, mapping: Mapping) -> Iterator[None]:
+        """Store a new table's mapping, and put back what was there if that or the block fails."""
+        collection, key = self._collection(database), {"_id": fold(mapping.name)}
+        old = retried(lambda: collection.find_one(key))
+        try:
+            collection.replace_one(key, _document(mapping), upsert=True)
+            yield
+        except BaseException:
+            retried(lambda: collection.replace_one(key, old) if old else collection.delete_one(key))
+            raise
+        finally:
+            self._server.forget()
 
     def drop(self, database: str, name: str) -> bool:
         try:

@@ -1,4 +1,4 @@
-"""A connection's transaction. It begins with the first write."""
+"""A connection's transaction. It begins with the first write, or after BEGIN the first read."""
 
 import contextlib
 import threading
@@ -23,9 +23,12 @@ ABORTED = "The transaction was aborted by an earlier error, and none of its writ
 class Transaction:
     def __init__(self, server: Server, autocommit: bool) -> None:
         self.autocommit = autocommit
+        self.isolated = False  # Every transaction begins with its first statement, as after BEGIN.
+        self.has_read = False  # An earlier statement has read in it, and its results may be in use.
         self.shared: Shared | None = None
         self.written: set[tuple[str, str]] = set()  # Databases and collections.
         self.unfinished: Place | None = None  # Where the running statement has sent a write.
+        self.is_midway = False  # An executemany has written some of its rows.
         self._server = server
         self._begun = False  # By BEGIN, which suspends autocommit.
         self._aborted = False
@@ -45,6 +48,16 @@ class Transaction:
     def idle(self) -> bool:
         return not (self.shared or self._aborted)
 
+    @property
+    def covers_reads(self) -> bool:
+        """Whether a read belongs to it even before the first write."""
+        return self._begun or (self.isolated and not self.autocommit)
+
+    @property
+    def is_at_stake(self) -> bool:
+        """Whether starting it afresh would undo or outdate an earlier statement."""
+        return bool(self.written) or self.has_read
+
     def identify(self) -> str:
         """The transaction's id, or in autocommit a new one."""
         return self._id if self.wanted else str(uuid.uuid4())
@@ -63,7 +76,7 @@ class Transaction:
         self._begun = True
 
     def open(self) -> None:
-        """Before a write."""
+        """Before a write, and before a read that it covers."""
         client = self._server.client
         if self.wanted and not (self.shared or self._server.standalone):
             if not client.write_concern.acknowledged:
@@ -80,8 +93,8 @@ class Transaction:
             self._applied = "a standalone server has no transactions"
 
     def fail(self) -> bool:
-        """After an error of the server's, which ends a transaction. Whether writes were lost."""
-        self._aborted |= bool(self.written)
+        """After an error of the server's, which ends a transaction. Whether work was lost."""
+        self._aborted |= self.is_at_stake
         self._abort()
         return self._aborted
 
@@ -134,6 +147,7 @@ class Transaction:
     def _abort(self) -> None:
         shared, self.shared, self.written = self.shared, None, set()
         self.unfinished, self._id = None, str(uuid.uuid4())
+        self.has_read = self.is_midway = False
         if shared:
             with contextlib.suppress(PyMongoError):
                 shared.session.end_session()

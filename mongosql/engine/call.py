@@ -1,7 +1,7 @@
 """One statement as its handler gets it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bson import Timestamp
@@ -34,6 +34,8 @@ class Call:
     opening: str  # The words that chose the handler.
     words: Words  # Those after them.
     pinned: Pinned | None = None
+    # For some tables, the name of a further column that is each row's stored document.
+    stored: Mapping[Name, str] = field(default_factory=dict)
 
     @property
     def parameters(self) -> Mapping[str, Any]:

@@ -136,6 +136,11 @@ def can_cast(text: str, type: str) -> bool:
     return _scalar(f"SELECT ?::{type} IS NULL", text) is not None
 
 
+def milliseconds(moment: str) -> int | None:
+    found = _scalar("SELECT epoch_ms(?::TIMESTAMP)", moment)
+    return int(found) if found and found.lstrip("-").isdigit() else None
+
+
 def _scalar(sql: str, argument: str) -> str | None:
     with _plain_lock, contextlib.suppress(duckdb.Error):
         [(value,)] = _plain().execute(sql, [argument]).fetchall()

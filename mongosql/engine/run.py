@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 
 import duckdb
 import pyarrow as pa
@@ -29,7 +30,7 @@ from mongosql.pushdown.query import Query
 from mongosql.pushdown.scopes import Name
 from mongosql.pushdown.terms import Unpushable
 from mongosql.scan.control import Control
-from mongosql.schema import Table
+from mongosql.schema import STORED, Field, Table
 from mongosql.sqltext import fold
 
 log = logging.getLogger("mongosql")
@@ -56,6 +57,7 @@ class Run:
         self._prepared = prepared
         self._given = given
         self._pinned = call.pinned.tables if call.pinned else {}
+        self._stored = call.stored
         self.parameters = call.parameters
         self._control = Control(call.execution.control)
         self._retyping = retyping
@@ -165,6 +167,9 @@ class Run:
                         " give one of them another name with CREATE TEMPORARY MAPPING."
                     )
             self.tables[name] = table
+        if name in self._stored and (table := self.tables.get(name)):
+            fields = (*table.row.fields, Field(self._stored[name], (), STORED))
+            self.tables[name] = replace(table, row=replace(table.row, fields=fields))
         return name in self.tables or name in self._others
 
     def _expose(self, names: list[Name]) -> None:

@@ -22,9 +22,9 @@ from mongosql.engine.workspace import Stream, Workspace
 from mongosql.pushdown.access import Access, Keys, choose_access, outgrows
 from mongosql.pushdown.facts import Facts
 from mongosql.pushdown.plan import Feed, Plan, Scan
-from mongosql.scan import partitions
+from mongosql.scan import partitions, wire
 from mongosql.scan.control import Control
-from mongosql.schema import Place
+from mongosql.schema import Place, Table
 
 SIDE_BY_SIDE = 8
 
@@ -47,18 +47,22 @@ class Scans:
         self.failure: BaseException | None = None
 
     def reading(self, scan: Scan) -> Reading:
-        channel = self._context.catalog.channel(scan.table.place, self._control)
-        if self._pinned:  # Its other readers are outside this connection's transaction.
-            channel = replace(channel, shared=None)
-        if within := scan.table.within:
-            channel = replace(
-                channel, prefix=[{"$match": partitions.only(within)}, *channel.prefix]
-            )
-        if not channel.shared and (moment := self._moment(scan.table.place)):
-            concern = {"level": "snapshot", "atClusterTime": moment}
-            channel = replace(channel, options={"readConcern": concern})
+        channel = self.channel(scan.table, self._control)
         self.readings.append(Reading(scan, channel, self._misfits, self._statement))
         return self.readings[-1]
+
+    def channel(self, table: Table, control: Control) -> wire.Channel:
+        """To the documents of the table that this statement sees."""
+        channel = self._context.catalog.channel(table.place, control)
+        if self._pinned:  # Its other readers are outside this connection's transaction.
+            channel = replace(channel, shared=None)
+        if table.within:
+            part = {"$match": partitions.only(table.within)}
+            channel = replace(channel, prefix=[part, *channel.prefix])
+        if not channel.shared and (moment := self._moment(table.place)):
+            concern = {"level": "snapshot", "atClusterTime": moment}
+            channel = replace(channel, options={"readConcern": concern})
+        return channel
 
     def _moment(self, place: Place) -> Timestamp | None:
         if self._pinned and not place.server:

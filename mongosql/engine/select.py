@@ -1,9 +1,10 @@
 """A query from its text to its result."""
 
 import contextlib
+import functools
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import duckdb
@@ -46,6 +47,12 @@ MAX_LOSSES = 5  # of scans that could not be resumed
 def prepare(context: Context, statement: Statement) -> Prepared:
     if known := context.queries.get(statement.sql):
         return known
+    if statement.locks_rows:
+        raise NotSupportedError(
+            "MongoDB cannot lock the rows that a query reads, as FOR UPDATE asks. Run the query"
+            " after BEGIN, or at the isolation level SNAPSHOT: a later write of a row that someone"
+            " else has changed then fails."
+        )
     with context.duck.cursor() as cursor:
         parsed = cursor.extract_statements(statement.sql)
     if len(parsed) != 1:
@@ -183,6 +190,11 @@ class Gathered(NamedTuple):
         batches = [batch for batch in self.table.to_batches() if batch.num_rows]
         return Result(self.heading, self.table.schema, batches, self.table.num_rows)
 
+    def select(self, positions: Sequence[int]) -> "Gathered":
+        names, types = self.heading.names, self.heading.types
+        heading = Heading([names[at] for at in positions], [types[at] for at in positions])
+        return Gathered(heading, self.table.select(positions))
+
     def chunks(self, context: Context, size: int) -> Iterator[list[Row]]:
         """Of `size` rows, or fewer if they are large."""
         rows = Rows(self.result(), self.heading, context)
@@ -199,14 +211,15 @@ class Gathered(NamedTuple):
 
 
 def gather(call: Call, query: Prepared | str, given: Given | None = None) -> Gathered:
-    def finish(run: Run, plan: Plan, heading: Heading) -> Gathered:
-        schema, batches = _open(run, plan, heading)
-        table = collect(batches, schema, call.context.duck.folder)
-        run.close()
-        return Gathered(heading, table)
-
     prepared = prepare(call.context, Statement.of(query)) if isinstance(query, str) else query
-    return attempt(call, prepared, finish, given)
+    return attempt(call, prepared, functools.partial(gathered, call), given)
+
+
+def gathered(call: Call, run: Run, plan: Plan, heading: Heading) -> Gathered:
+    schema, batches = _open(run, plan, heading)
+    table = collect(batches, schema, call.context.duck.folder)
+    run.close()
+    return Gathered(heading, table)
 
 
 def _open(run: Run, plan: Plan, heading: Heading) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:

@@ -43,6 +43,15 @@ class Statement:
         pairs = itertools.pairwise(self.tokens)
         return tuple(b.end for a, b in pairs if b.text == "(" and a.text.upper() == "IN")
 
+    @property
+    def locks_rows(self) -> bool:
+        """Whether it has FOR UPDATE or FOR SHARE, rather than a column in `FOR share IN`."""
+        texts = [*(token.text.upper() for token in self.tokens), "", ""]
+        return any(
+            text == "FOR" and texts[at + 1] in ("UPDATE", "SHARE") and texts[at + 2] != "IN"
+            for at, text in enumerate(texts)
+        )
+
     def words(self) -> Words:
         return Words(self.sql, self.tokens)
 

@@ -3,7 +3,7 @@
 
 cdef enum:  # schema.Kind
     K_BOOLEAN, K_INTEGER, K_DOUBLE, K_DECIMAL, K_TIMESTAMP, K_TEXT, K_BLOB, K_JSON, K_STRUCT
-    K_LIST, K_MAP
+    K_LIST, K_MAP, K_STORED
 
 cdef struct ArrowArray:
     int64_t length
@@ -136,7 +136,8 @@ cdef int hand_over(Column* column, ArrowArray* array) noexcept nogil:
     array.buffers, array.children, array.n_children = block, <ArrowArray**>(block + 3), count
     for i in range(count):
         array.children[i] = <ArrowArray*>(block + 3 + count) + i
-    array.n_buffers = 1 if column.kind == K_STRUCT else 3 if K_TEXT <= column.kind <= K_JSON else 2
+    array.n_buffers = 1 if column.kind == K_STRUCT else 2
+    array.n_buffers += K_TEXT <= column.kind <= K_JSON or column.kind == K_STORED
     if column.nulls:
         block[0], column.validity = column.validity, NULL
     if array.n_buffers > 1:

@@ -144,6 +144,8 @@ cdef int follow(
 
 cdef int append_struct(Column* column, const Element* e, Findings* found) noexcept nogil:
     cdef int fault = follow(column, column.route, e, found), i
+    for i in range(column.route.n_fields):
+        fault = fault or append(&column.children[column.route.fields[i]], e, found)
     for i in range(column.n_children):
         if column.children[i].length == column.length:
             fault = fault or append_null(&column.children[i])

@@ -1,4 +1,4 @@
-# One value written to the next row of a column that is no container. The twin of reference._scalar.
+# One value written to the next row of a column that is no container. The twin of reference.scalar.
 # Each function gives MISFIT for a value that the column cannot hold exactly.
 
 cdef inline int store(Column* column, const Element* e) noexcept nogil:
@@ -94,6 +94,9 @@ cdef inline int store_bytes(Column* column, const Element* e) noexcept nogil:
             fault = as_text(&column.data, e)
     elif column.kind == K_JSON:
         fault = as_json(&column.data, e, 0)
+    elif column.kind == K_STORED:
+        put_char(&column.data, e.tag)
+        put(&column.data, e.value, e.size)
     else:
         start = binary_start(e)
         if start < 0:

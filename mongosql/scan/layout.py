@@ -21,6 +21,7 @@ _ARROW = {
     Kind.TEXT: pa.string(),
     Kind.JSON: pa.string(),
     Kind.BLOB: pa.binary(),
+    Kind.STORED: pa.binary(),
 }
 
 

@@ -84,7 +84,7 @@ class _Reader:
 
     def value(self, node: Node, tag: Tag, data: bytes, path: Keys) -> object:
         type = node.type
-        if tag is Tag.NULL or tag in type.skips - type.holds:
+        if tag in (type.skips | {Tag.NULL}) - type.holds:
             return None
         try:
             if tag in type.holds:
@@ -102,10 +102,12 @@ class _Reader:
     def _held(self, node: Node, tag: Tag, data: bytes, path: Keys) -> object:
         if node.type.kind is Kind.STRUCT:
             members: list[object] = [None] * len(node.children)
+            for index in node.route.fields:
+                members[index] = self.value(node.children[index], tag, data, path)
             self._follow(node, node.route, data, members, path)
             return tuple(members)
         if node.type.element is None:
-            return _scalar(node.type, tag, data, self._errors)
+            return scalar(node.type, tag, data, self._errors)
         is_map = node.type.kind is Kind.MAP
         keys = [bson.utf8(key, self._errors) for key, _, _ in bson.elements(data)] if is_map else []
         items = [
@@ -136,7 +138,7 @@ class _Reader:
                 self.found.new_keys.append((route, here))
 
 
-def _scalar(type: Type, tag: Tag, data: bytes, errors: str) -> object:
+def scalar(type: Type, tag: Tag, data: bytes, errors: str) -> object:
     """The value, or None if it is a number that the type cannot hold exactly."""
     match type.kind:
         case Kind.TEXT if type.was and tag in NUMBERS:
@@ -149,6 +151,8 @@ def _scalar(type: Type, tag: Tag, data: bytes, errors: str) -> object:
             return bson.boolean(data)
         case Kind.TIMESTAMP:
             return bson.integer(data) * 1000
+        case Kind.STORED:
+            return bytes([tag]) + data
         case Kind.BLOB:
             return bson.binary(data)
         case Kind.DOUBLE if tag in INTEGERS:

@@ -1,24 +1,28 @@
 """UPDATE and DELETE."""
 
+import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 
-from mongosql.engine.call import Call
+from mongosql.engine.call import Call, Pinned
+from mongosql.engine.duck import functions
 from mongosql.engine.result import Heading, Result
 from mongosql.engine.run import Run
 from mongosql.engine.select import attempt, prepare
 from mongosql.engine.statements import Statement
-from mongosql.errors import NotSupportedError
+from mongosql.errors import NotSupportedError, SnapshotExpired
 from mongosql.pushdown.changes import Command, Destination, as_command
+from mongosql.pushdown.facts import Document
 from mongosql.pushdown.match import Match, all_of, any_of
 from mongosql.pushdown.plan import Plan
 from mongosql.scan import wire
-from mongosql.sqltext import quote
+from mongosql.sqltext import fold, quote
 from mongosql.writes import documents
 from mongosql.writes.picking import TARGET, Picked, assigned_slots
-from mongosql.writes.syntax import Write, parse_change
+from mongosql.writes.syntax import Write, mentioned_names, parse_change
 from mongosql.writes.target import Slot, Target
 from mongosql.writes.values import conform, for_each_set, rows_of
-from mongosql.writes.writer import Change, Writer, perform
+from mongosql.writes.writer import Change, Overtaken, Writer, perform
 
 FILTERS_AT_ONCE = 500
 
@@ -28,6 +32,7 @@ def change(call: Call) -> Result:
 
     def body(writer: Writer) -> None:
         target = writer.target
+        target.confirm_fields(_null_sensitive_names(write))
         if target.blank:  # Its columns are unknown, and it has no rows.
             return
         if changes := _as_commands(call, target, write, _rest(write, write.where)):
@@ -41,12 +46,39 @@ def change(call: Call) -> Result:
         if target.owner:
             where = f"({where or 'TRUE'}) AND {target.owner.owns(write.alias)}"
         for parameters in call.sets:
-            picked = Picked(
-                call.using(parameters), target, write, write.assignments, _rest(write, where)
-            )
+            picked = _picked(call.using(parameters), target, write, _rest(write, where))
             writer.change_each(change for _, change in picked.checked().changes())
 
     return perform(call, write, body)
+
+
+def _picked(call: Call, target: Target, write: Write, rest: str) -> Picked:
+    """Each row is written only if it is still as read, so all reads must have seen it alike.
+
+    Otherwise a subquery could find a row free, and the statement then read and take it as claimed.
+    """
+    texts = [write.where, *(sql for _, sql in write.assignments)]
+    rereads = write.others or "from" in mentioned_names(" ".join(texts))
+    if not rereads or call.catalog.transaction.shared or target.place.server:
+        return Picked(call, target, write, write.assignments, rest)
+    if not target.server.standalone:
+        with contextlib.suppress(SnapshotExpired):
+            at_once = replace(call, pinned=Pinned({}, target.server.cluster_time()))
+            return Picked(at_once, target, write, write.assignments, rest)
+    # A row is read again between its first read and its write, when it is known to be unchanged.
+    first, second = (Picked(call, target, write, write.assignments, rest) for _ in range(2))
+    if first.stored() != second.stored() and not mentioned_names(rest) & functions().volatile:
+        raise Overtaken("Another writer changed some of the rows while they were read.")
+    return second
+
+
+def _null_sensitive_names(write: Write) -> set[str]:
+    """The names in those parts of the statement that would do harm if a column were all NULL."""
+    assigned = {fold(name[-1]) for name, _ in write.assignments}
+    values = mentioned_names(" ".join(sql for _, sql in write.assignments)) - assigned
+    tested = mentioned_names(write.where)
+    # Comparisons alone pass no NULL.
+    return values | tested if tested & {"(", "[", "is", "isnull", "case"} else values
 
 
 def _rest(write: Write, where: str) -> str:
@@ -110,9 +142,22 @@ def _as_commands(call: Call, target: Target, write: Write, rest: str) -> list[Ch
                 for pair in slot.assigned(value)
             ]
         safe = {"$expr": {"$not": [command.fault]}} if command.fault else {}
-        filter = all_of([Match(command.filter), Match(safe)]).filter
-        changes.append(Change(filter, documents.update(values) if slots else None, command.options))
+        update = documents.update(values) if slots else None
+        changes += [
+            Change(
+                all_of([Match(part), Match(safe)]).filter, update, command.options, command.by_id
+            )
+            for part in _for_each_id(command)
+        ]
     return changes
+
+
+def _for_each_id(command: Command) -> list[Document]:
+    """A filter for each spelling of the `_id` that a command names, such as 5 and "5"."""
+    spellings = command.filter.get("_id", {}).get("$in") if command.by_id else None
+    if spellings is None:
+        return [command.filter]
+    return [command.filter | {"_id": {"$eq": value}} for value in spellings]
 
 
 def _may_fail_midway(call: Call, target: Target, slots: Sequence[Slot], command: Command) -> bool:

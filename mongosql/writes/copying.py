@@ -16,6 +16,7 @@ from mongosql.inference.columns import distinct_names
 from mongosql.schema import Field
 from mongosql.sqltext import quote
 from mongosql.writes.insert import insert_from
+from mongosql.writes.origins import Traced
 from mongosql.writes.syntax import Write
 from mongosql.writes.target import Target
 
@@ -77,7 +78,7 @@ def _import(call: Call, name: Name, columns: list[str]) -> Result:
         reader = relation.to_arrow_reader()
         table = collect(iter(reader), reader.schema, call.context.duck.folder)
         rows = Gathered(Heading(relation.columns, relation.types), table)
-    return insert_from(call, Write("", name, name[-1], by_name=True), rows)
+    return insert_from(call, Write("", name, name[-1], by_name=True), Traced(rows))
 
 
 _WIDER = {schema.Kind.INTEGER: schema.decimal(38, 18), schema.Kind.DECIMAL: schema.VARCHAR}

@@ -1,5 +1,6 @@
 """The columns and constraints of CREATE TABLE, and the validator that holds others to them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
@@ -8,7 +9,7 @@ from mongosql.engine.duck import parse_type
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference.declared import column_type
 from mongosql.inference.mapping import Declared
-from mongosql.schema import INT64, SCALARS, Field, Kind, Tag, Type, dotted
+from mongosql.schema import INT64, SCALARS, VARCHAR, Field, Kind, Tag, Type, aliases, dotted
 from mongosql.sqltext import fold
 from mongosql.tokens import Words
 
@@ -44,6 +45,8 @@ class Definition:
     columns: list[Declared] = field(default_factory=list)
     primary: list[str] = field(default_factory=list)
     unique: list[tuple[str | None, list[str]]] = field(default_factory=list)  # With their names.
+    # For a column that a query fills, the types of the stored fields that its values come from.
+    copied: dict[str, list[Type]] = field(default_factory=dict)
 
     def read_element(self, words: Words) -> None:
         name = words.name("a constraint's name") if words.take("CONSTRAINT") else None
@@ -116,14 +119,17 @@ def _refuse(words: Words) -> NoReturn:
     raise NotSupportedError(f"{words.sees(*_UNENFORCED)} would not be enforced, so it is refused.")
 
 
-def extended(schema: dict[str, Any], column: Declared) -> dict[str, Any]:
+def extended(
+    schema: dict[str, Any], column: Declared, copied: Sequence[Type] = ()
+) -> dict[str, Any]:
     """A `$jsonSchema` with one more column. It has no way to name a key with a dot."""
     [key] = column.field.path
     if not dotted((key,)):
         return schema
-    rule = _rule(column.field.type, nullable=not column.required and key != "_id")
-    if key == "_id" and column.field.type.name == "VARCHAR":
-        rule = {"bsonType": ["objectId", "string"]}
+    sources = [type for origin in copied for type in origin.walk()]
+    if key == "_id":  # MongoDB may make one up.
+        sources.append(VARCHAR.holding({Tag.OBJECT_ID}))
+    rule = _rule(column.field.type, sources, nullable=not column.required and key != "_id")
     schema = schema | {"properties": schema.get("properties", {}) | {key: rule}}
     return schema | {"required": [*schema.get("required", ()), key]} if column.required else schema
 
@@ -135,17 +141,22 @@ def reduced(schema: dict[str, Any], key: str) -> dict[str, Any]:
     return rest | {"properties": properties} | ({"required": required} if required else {})
 
 
-def _rule(type: Type, nullable: bool = True) -> dict[str, Any]:
-    if type.kind is Kind.JSON:
+def _rule(type: Type, sources: Sequence[Type], nullable: bool = True) -> dict[str, Any]:
+    """It also allows the BSON types that copied values of the same SQL type may be stored as."""
+    copied = {tag for source in sources if source.name == type.name for tag in source.holds}
+    if type.kind is Kind.JSON or copied >= SCALARS:
         return {}
     names = ["binData"] if type.name == "UUID" else _BSON_TYPES[type.kind]
-    if Tag.OBJECT_ID in type.holds and type.holds != SCALARS:  # It is a copy of a stored column.
-        names = ["objectId", "string"]
+    names = [*aliases(tag for tag in copied if tag.alias not in names), *names]
     rule: dict[str, Any] = {"bsonType": names + ["null"] * nullable}
     if type.kind is Kind.INTEGER and type.bounds != INT64:
         rule["minimum"], rule["maximum"] = type.bounds
     if type.kind is Kind.STRUCT:
-        rule["properties"] = {f.name: _rule(f.type) for f in type.fields if dotted((f.name,))}
+        rule["properties"] = {
+            f.name: _rule(f.type, sources) for f in type.fields if dotted((f.name,))
+        }
     elif type.element:
-        rule["items" if type.kind is Kind.LIST else "additionalProperties"] = _rule(type.element)
+        rule["items" if type.kind is Kind.LIST else "additionalProperties"] = _rule(
+            type.element, sources
+        )
     return rule

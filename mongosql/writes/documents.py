@@ -1,10 +1,17 @@
 """Values at paths, as a new document or as the update of a stored one."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import bson
+from bson.raw_bson import RawBSONDocument
+
 from mongosql.errors import DataError
-from mongosql.schema import dotted, is_position
+from mongosql.inference.shape import Shape
+from mongosql.lazy import cached_property
+from mongosql.scan import elements
+from mongosql.schema import Tag, dotted, is_position
 
 Path = tuple[str, ...]
 
@@ -17,7 +24,64 @@ class Computed(NamedTuple):
     expression: Any
 
 
+@dataclass(frozen=True)
+class Stored:
+    """A BSON value as its bytes, which are written just as they are."""
+
+    tag: Tag
+    data: bytes
+
+    @cached_property
+    def members(self) -> dict[str, "Stored"]:
+        """Of a document or an array. Of a repeated key the first counts."""
+        found = reversed(list(elements.elements(self.data)))
+        members = {elements.key(key): Stored(tag, data) for key, tag, data in found}
+        return dict(reversed(members.items()))
+
+
 REMOVE = Computed("$$REMOVE")
+NULL = Stored(Tag.NULL, b"")
+MISSING = object()  # In place of a NULL that was read from a missing field.
+
+
+def stored_at(value: Stored | None, path: Path) -> Stored | None:
+    for key in path:
+        value = value.members.get(key) if value and value.tag in (Tag.OBJECT, Tag.ARRAY) else None
+    return value
+
+
+def as_stored(value: Any) -> Stored:
+    """Any value that PyMongo can encode, perhaps with stored ones inside it."""
+    if isinstance(value, Stored):
+        return value
+    if not isinstance(value, dict | list):
+        [(_, tag, data)] = elements.elements(bson.encode({"": value}))
+        return Stored(tag, data)
+    items = value.items() if isinstance(value, dict) else ((str(n), v) for n, v in enumerate(value))
+    members = [(key.encode(errors="surrogateescape"), as_stored(item)) for key, item in items]
+    if any(b"\0" in key for key, _ in members):
+        raise DataError("A key in a document holds a NUL character, which BSON does not allow.")
+    data = elements.as_document(elements.Element(k, item.tag, item.data) for k, item in members)
+    return Stored(Tag.OBJECT if isinstance(value, dict) else Tag.ARRAY, data)
+
+
+def sendable(document: dict[str, Any]) -> Any:
+    """The document in a form that PyMongo can encode, though it may have stored values in it."""
+    has_stored = any(isinstance(value, Stored) for value in document.values())
+    return RawBSONDocument(as_stored(document).data) if has_stored else document
+
+
+def is_allowed(shape: Shape, value: Stored) -> bool:
+    """Whether a validator that the shape was made from lets the value's types pass."""
+    if value.tag is Tag.NULL:
+        return shape.nullable
+    if value.tag not in shape.allowed:
+        return False
+    if value.tag is Tag.ARRAY and shape.items and shape.items.is_ruled:
+        return all(is_allowed(shape.items, item) for item in value.members.values())
+    if value.tag is Tag.OBJECT and shape.closed:
+        return all(is_allowed(shape.at([key]), item) for key, item in value.members.items())
+    return True
 
 
 class _Branch(dict[str, Any]):
@@ -58,7 +122,7 @@ def nest(values: Iterable[tuple[Path, Any]]) -> dict[str, Any]:
 def update(values: list[tuple[Path, Any]]) -> dict[str, Any] | list[dict[str, Any]]:
     """All other fields stay, at every level. Keys and values are never read as operators."""
     if all(len(path) == 1 and dotted(path) and not isinstance(v, Computed) for path, v in values):
-        return {"$set": {path[0]: value for path, value in values}}
+        return {"$set": sendable({path[0]: value for path, value in values})}
     return [{"$replaceWith": _merged("$$ROOT", _tree(values))}]
 
 
@@ -70,7 +134,7 @@ def _expression(old: Any, value: Any) -> Any:
     if isinstance(value, Computed):
         return value.expression
     if not isinstance(value, _Branch):
-        return {"$literal": value}
+        return sendable({"$literal": value})
     inner = _merged("$$old", value)
     if _is_array(value):
         inner = {"$cond": [{"$eq": [{"$type": "$$old"}, "object"]}, inner, _spliced(value)]}

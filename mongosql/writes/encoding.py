@@ -9,10 +9,11 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
 
-from bson import Binary, Decimal128, Int64, json_util
+from bson import Binary, DatetimeMS, Decimal128, Int64, json_util
 from duckdb.sqltypes import DuckDBPyType
 
 from mongosql import schema
+from mongosql.engine.duck import milliseconds
 from mongosql.errors import DataError
 from mongosql.inference.declared import column_type
 from mongosql.inference.shape import Shape
@@ -25,20 +26,31 @@ from mongosql.writes.documents import nest
 Encoder = Callable[[Any], Any]  # It is never given None.
 
 _FRACTIONS = ("decimal", "double", "float")
+# Values that BSON has a type for, and that are therefore never stored as their text.
+_OWN_TYPES = {"boolean", "tinyint", "smallint", "integer", "bigint", "uuid", "blob", *_FRACTIONS}
+_OWN_TYPES |= {"date", "timestamp", "timestamp with time zone"}
 _WHOLE = re.compile(r"-?(0|[1-9]\d{0,17})")
 
 
 def is_provisional(type: Type) -> bool:
     """Whether, as an inferred type, it could lose part of a value that the field can well hold."""
     return any(
-        t.kind in (Kind.INTEGER, Kind.DECIMAL, Kind.STRUCT) or not t.holds for t in type.walk()
+        t.kind in (Kind.INTEGER, Kind.DECIMAL, Kind.STRUCT) or not t.holds or takes_any(t)
+        for t in type.walk()
     )
+
+
+def takes_any(type: Type) -> bool:
+    """Whether it is inferred as text or JSON only because its field holds several types."""
+    return type.kind is Kind.JSON or (type.name == "VARCHAR" and bool(type.mixed))
 
 
 def accommodating(type: Type, given: DuckDBPyType) -> Type:
     """An inferred type only says what was seen so far, so it makes room for what is written."""
     if not type.holds and given.id != "null":
         return storable(given)
+    if takes_any(type) and given.id in _OWN_TYPES:
+        return column_type(given)
     if type.kind in (Kind.INTEGER, Kind.DECIMAL) and given.id in _FRACTIONS:
         return column_type(given)
     if type.kind is Kind.DECIMAL and given.id == "varchar":
@@ -117,6 +129,8 @@ def _document(type: Type, shape: Shape) -> Encoder:
 
 def _number(type: Type, shape: Shape) -> Encoder | None:
     tags = shape.tags & schema.NUMBERS
+    if shape.tags - schema.NUMBERS and not tags and type.kind is Kind.DECIMAL:
+        return float  # A literal such as 1.5, for a field that has no number to go by.
     if Tag.DECIMAL in tags and not (type.kind is Kind.DOUBLE and Tag.DOUBLE in tags):
         return _decimal
     if not tags and type.kind is Kind.DECIMAL:
@@ -172,9 +186,11 @@ def _text(tags: set[Tag]) -> Encoder | None:
     return encode
 
 
-def _moment(value: date | str) -> datetime:
-    if isinstance(value, str):
-        raise DataError(f"The time {value} lies outside the years 1 to 9999.")
+def _moment(value: date | str) -> datetime | DatetimeMS:
+    if isinstance(value, str):  # Python has no date outside the years 1 to 9999.
+        if (millis := milliseconds(value)) is None:
+            raise DataError(f"BSON has no time {value}.")
+        return DatetimeMS(millis)
     return value if isinstance(value, datetime) else datetime.combine(value, time())
 
 

@@ -10,11 +10,20 @@ from mongosql.engine.call import Call
 from mongosql.engine.result import Result
 from mongosql.engine.select import Gathered, gather
 from mongosql.errors import ProgrammingError
+from mongosql.writes.encoding import takes_any
 from mongosql.writes.new_rows import insert_rows
-from mongosql.writes.syntax import Write, parse_insert
+from mongosql.writes.origins import Traced, trace
+from mongosql.writes.syntax import Write, mentioned_names, parse_insert
 from mongosql.writes.target import Slot, Target
 from mongosql.writes.upsert import upsert
-from mongosql.writes.values import Conformed, check_not_null, conform, expression, for_each_set
+from mongosql.writes.values import (
+    Conformed,
+    check_not_null,
+    conform,
+    expression,
+    for_each_set,
+    own_type,
+)
 from mongosql.writes.writer import Writer, perform
 
 
@@ -22,8 +31,10 @@ def insert(call: Call) -> Result:
     return insert_from(call, parse_insert(call))
 
 
-def insert_from(call: Call, write: Write, source: Gathered | None = None) -> Result:
-    """`source` takes the place of the statement's own rows or query."""
+def insert_from(
+    call: Call, write: Write, source: Traced | None = None, target: Target | None = None
+) -> Result:
+    """`source` takes the place of the statement's own rows or query, and `target` of its table."""
 
     def body(writer: Writer) -> None:
         target = writer.target
@@ -43,7 +54,7 @@ def insert_from(call: Call, write: Write, source: Gathered | None = None) -> Res
                 if slot.declared and slot.declared.identity and len(column):
                     writer.last_identity = column[-1].as_py()
 
-    return perform(call, write, body)
+    return perform(call, write, body, target)
 
 
 def insert_documents(call: Call, name: Name, documents: Iterable[bytes]) -> Result:
@@ -51,18 +62,30 @@ def insert_documents(call: Call, name: Name, documents: Iterable[bytes]) -> Resu
     return perform(call, Write("", name, name[-1]), lambda writer: writer.insert(documents))
 
 
-def _given(call: Call, target: Target, write: Write) -> list[tuple[list[Slot], Gathered]]:
+def _given(call: Call, target: Target, write: Write) -> list[tuple[list[Slot], Traced]]:
     if write.query:
         query = f"{write.ctes}FROM ({write.query})" if write.ctes else write.query
-        results = [gather(call.using(parameters), query) for parameters in call.sets]
+        results = [trace(call.using(parameters), query) for parameters in call.sets]
         return [(_slots(target, write, rows.heading.names), rows) for rows in results]
     if len({len(row) for row in write.rows}) > 1:
         raise ProgrammingError("The rows after VALUES differ in length.")
     slots = _slots(target, write, write.rows[0])
+    reads = "from" in mentioned_names(" ".join(sql for row in write.rows for sql in row))
+    if reads or any(takes_any(type) for s in slots if not s.declared for type in s.type.walk()):
+        # Each value keeps its own type, which a list of rows would give up for a common one.
+        selects = [
+            f"{write.ctes}SELECT {', '.join(map(own_type, slots, row))}" for row in write.rows
+        ]
+        if reads or len(write.rows) > 1:
+            return [
+                (slots, trace(call.using(given), sql)) for given in call.sets for sql in selects
+            ]
     if len(write.rows) == 1:
-        return [(slots, rows) for rows in for_each_set(call, slots, write.rows[0], write.ctes)]
+        parts = for_each_set(call, slots, write.rows[0], write.ctes)
+        return [(slots, Traced(rows)) for rows in parts]
     rows = ", ".join(f"({', '.join(map(expression, slots, row))})" for row in write.rows)
-    return [(slots, gather(call.using(given), f"{write.ctes}VALUES {rows}")) for given in call.sets]
+    sql = f"{write.ctes}VALUES {rows}"
+    return [(slots, Traced(gather(call.using(given), sql))) for given in call.sets]
 
 
 def _slots(target: Target, write: Write, given: Sequence[str]) -> list[Slot]:
@@ -88,7 +111,7 @@ def _slots(target: Target, write: Write, given: Sequence[str]) -> list[Slot]:
     return target.distinct(slots)
 
 
-def _completed(call: Call, target: Target, slots: list[Slot], rows: Gathered) -> Conformed:
+def _completed(call: Call, target: Target, slots: list[Slot], source: Traced) -> Conformed:
     """With the defaults of the other columns."""
     names, mapping = {slot.name for slot in slots}, target.located.mapping
     others = [
@@ -96,7 +119,7 @@ def _completed(call: Call, target: Target, slots: list[Slot], rows: Gathered) ->
         for column in (mapping.columns if mapping else ())
         if column.field.name not in names and (column.default or column.required or column.identity)
     ]
-    every, rows = conform(call, slots, rows, others)
+    every, rows, mover = conform(call, slots, source, others)
     for at, slot in enumerate(every):
         if (
             mapping
@@ -113,4 +136,4 @@ def _completed(call: Call, target: Target, slots: list[Slot], rows: Gathered) ->
             numbers = pa.array(range(last - needed + 1, last + 1), column.type)
             filled = pc.replace_with_mask(column, column.is_null(), numbers)
             rows = Gathered(rows.heading, rows.table.set_column(at, rows.table.field(at), filled))
-    return check_not_null(Conformed(every, rows))
+    return check_not_null(Conformed(every, rows, mover))

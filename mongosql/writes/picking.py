@@ -1,23 +1,25 @@
 """DuckDB picks rows and their values, and each is written by `_id` if it is still as read."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from bson import json_util
-
 from mongosql import schema
 from mongosql.engine.call import Call
+from mongosql.engine.run import Given
 from mongosql.engine.select import gather
 from mongosql.engine.workspace import Frame
 from mongosql.pushdown.facts import Document
-from mongosql.scan.wire import EXTENDED_JSON
-from mongosql.schema import Field, Table, dotted
+from mongosql.pushdown.moves import STORED
+from mongosql.schema import Field, Table, Tag, dotted
 from mongosql.sqltext import fold, quote
 from mongosql.writes import documents
+from mongosql.writes.documents import Stored
+from mongosql.writes.origins import trace
 from mongosql.writes.syntax import Assignment, Write, mentioned_names
 from mongosql.writes.target import Slot, Target
-from mongosql.writes.values import Conformed, check_not_null, conform, expression, rows_of
+from mongosql.writes.values import Conformed, check_not_null, conform, own_type, rows_of
 from mongosql.writes.writer import Change, Update
 
 TARGET = "__target"
@@ -65,54 +67,70 @@ class Picked:
                 if fold(f.name) in mentioned or "columns" in mentioned
             ]
             self._guarded = list(dict.fromkeys(["_id", *read]))
-            values = [
-                expression(slot, sql) for slot, (_, sql) in zip(slots, assignments, strict=True)
-            ]
-            stored = [f"{quote(write.alias)}.__stored{n}" for n in range(len(self._guarded))]
+            values = [own_type(s, sql) for s, (_, sql) in zip(slots, assignments, strict=True)]
+            stored = [f"{quote(write.alias)}.{STORED}{n}" for n in range(len(self._guarded))]
             sql = f"{write.ctes}SELECT {', '.join([*values, *extras, *stored])}"
             sql += f" FROM {TARGET} AS {quote(write.alias)} {rest}"
-            rows = gather(
-                call, sql, {TARGET: lambda: self._with_stored(target.readable()), **(frames or {})}
-            )
+            given: Given = {TARGET: lambda: self._with_stored(target.readable()), **(frames or {})}
+            moves = mentioned_names(" ".join(values)) & {
+                "from",
+                *(fold(f.name) for f in known.fields),
+            }
+            rows = trace(call, sql, given) if moves or write.others else gather(call, sql, given)
         self.conformed: Conformed = conform(call, slots, rows)
 
     def _with_stored(self, table: Table) -> Table:
-        stored = [Field(f"__stored{n}", (key,), schema.JSON) for n, key in enumerate(self._guarded)]
+        stored = [
+            Field(f"{STORED}{n}", (key,), schema.STORED) for n, key in enumerate(self._guarded)
+        ]
         return replace(table, row=schema.struct([*table.row.fields, *stored]))
 
-    def changes(self) -> Iterator[tuple[tuple[Any, ...], Change]]:
+    def changes(self) -> Iterator[tuple[Sequence[Any], Change]]:
         """With the extras of each. A row that a join repeats is changed once."""
-        seen = set()
+        seen, mover = set(), self.conformed.mover
         for slots, row in rows_of(self._call, [self.conformed]):
             first = len(slots) + self._extras
+            stored = tuple(row[first : first + len(self._guarded)])
             # Shards keep `_id` unique only each for itself.
-            identity = row[first:] if self._sharded else row[first]
+            identity = stored if self._sharded else stored[0]
             if identity not in seen:
                 seen.add(identity)
-                pairs = (
-                    pair for slot, v in zip(slots, row, strict=False) for pair in slot.assigned(v)
-                )
-                update = documents.update(list(pairs)) if slots else None
-                yield row[len(slots) : first], self._guard(row[first:], update)
+                pairs = [
+                    pair
+                    for at, slot in enumerate(slots)
+                    for pair in slot.assigned(row[at], bool(mover and mover.reads_own(at)))
+                ]
+                update = documents.update(pairs) if slots else None
+                yield row[len(slots) : first], self._guard(stored, update)
+
+    def stored(self) -> set[tuple[bytes | None, ...]]:
+        """The `_id` of each row, and the other stored values that were read of it."""
+        first, table = len(self.conformed.slots) + self._extras, self.conformed.rows.table
+        columns = table.columns[first : first + len(self._guarded)]
+        return set(zip(*(column.to_pylist() for column in columns), strict=True))
 
     def checked(self) -> "Picked":
-        slots, rows = check_not_null(self.conformed)
+        slots, rows, mover = check_not_null(self.conformed)
         for slot, column in zip(slots, rows.table.columns, strict=False):
             if self._owner and slot.path == (self._owner.field,):
                 self._owner.check_heirs(column.unique().to_pylist())
+        if mover:  # A value that cannot be kept must stop the statement before its first write.
+            deque(rows_of(self._call, [self.conformed]), maxlen=0)
         return self
 
-    def _guard(self, stored: Sequence[str | None], update: Update) -> Change:
+    def _guard(self, stored: Sequence[bytes | None], update: Update) -> Change:
         guard: Document = {}
         large: Document = {}
-        for key, text in zip(self._guarded, stored, strict=True):
-            value = None if text is None else json_util.loads(text, json_options=EXTENDED_JSON)
-            wanted: Any = {"$literal": value}
-            if text and len(text) > LARGE:
+        for key, data in zip(self._guarded, stored, strict=True):
+            value = Stored(Tag(data[0]), data[1:]) if data else documents.NULL
+            if value.tag is Tag.UNDEFINED:  # MongoDB compares nothing with it.
+                value = documents.NULL
+            wanted: Any = documents.sendable({"$literal": value})
+            if len(value.data) > LARGE:
                 large[f"old{len(large)}"], wanted = wanted, f"$$old{len(large)}"
-            elif dotted((key,)):
-                guard[key] = {"$eq": value}
+            elif dotted((key,)) and not (data and data[0] == Tag.UNDEFINED):
+                guard[key] = documents.sendable({"$eq": value})
                 continue
             actual = {"$ifNull": [documents.field_of("$$ROOT", key), None]}
             guard.setdefault("$and", []).append({"$expr": {"$eq": [actual, wanted]}})
-        return Change(guard, update, {"let": large} if large else {})
+        return Change(guard, update, {"let": large} if large else {}, is_single=True)

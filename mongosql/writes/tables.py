@@ -1,29 +1,24 @@
 """CREATE TABLE and DROP TABLE. They take effect at once, outside any transaction."""
 
-from typing import Any
-
-from pymongo.errors import CollectionInvalid
+from dataclasses import replace
 
 from mongosql.catalog.names import Located, Name
 from mongosql.catalog.server import CATALOG
 from mongosql.engine.call import Call
-from mongosql.engine.result import Heading, Result
-from mongosql.engine.run import Run
-from mongosql.engine.select import Gathered, attempt, gather, prepare
-from mongosql.engine.statements import Statement
+from mongosql.engine.result import Result
+from mongosql.engine.select import gather
 from mongosql.errors import ProgrammingError
 from mongosql.inference.columns import distinct_names
-from mongosql.inference.mapping import Declared, Mapping, check_names
-from mongosql.pushdown.plan import Plan
-from mongosql.schema import Field, Place, Type
+from mongosql.inference.mapping import Declared, check_names
+from mongosql.schema import Field, Place
 from mongosql.sqltext import fold
-from mongosql.writes.definitions import Definition, extended
+from mongosql.writes.creating import create_table
+from mongosql.writes.definitions import Definition
 from mongosql.writes.encoding import storable
-from mongosql.writes.indexes import build_index
 from mongosql.writes.insert import insert_from
+from mongosql.writes.origins import Traced, trace
 from mongosql.writes.syntax import Write
-
-PRIMARY = "primary_key"  # The name of its index.
+from mongosql.writes.target import Target
 
 
 def create(call: Call) -> Result:
@@ -49,13 +44,20 @@ def create(call: Call) -> Result:
     for column in definition.columns:
         if column.default:
             gather(call, f"SELECT ({column.default})::{column.field.type.sql}")
-    call.catalog.transaction.settle("CREATE TABLE")
     if existing:
-        _drop(call, name, existing)
-    return _build(call, place, definition, source)
+        _check_droppable(name, existing)
+        place = replace(
+            place, database=existing.place.database, collection=existing.place.collection
+        )
+    call.catalog.transaction.settle("CREATE TABLE")
+
+    def fill(target: Target) -> Result:
+        return insert_from(call, Write("", name, name[-1]), source, target)
+
+    return create_table(call, place, definition, fill if source else None, existing)
 
 
-def _definition(call: Call) -> tuple[Definition, Gathered | None]:
+def _definition(call: Call) -> tuple[Definition, Traced | None]:
     words, definition = call.words, Definition()
     ahead = words.copy()
     if not ahead.sees("AS"):
@@ -69,56 +71,16 @@ def _definition(call: Call) -> tuple[Definition, Gathered | None]:
     query = words.text_until("a query", "WITH NO DATA", "WITH DATA")
     limit = " LIMIT 0" * (words.take("WITH NO DATA", "WITH DATA") == "WITH NO DATA")
     words.end()
-    prepared = prepare(call.context, Statement.of(f"FROM ({query}){limit}" if limit else query))
-    source = gather(call, prepared)
-
-    def stored_types(run: Run, plan: Plan, heading: Heading) -> list[Type | None]:
-        return [run.query.stored_type(name) if run.query else None for name in heading.names]
-
-    stored = attempt(call, prepared, stored_types, planned=False)
-    if len(given) > len(stored):
-        raise ProgrammingError(f"There are {len(given)} names for {len(stored)} columns.")
-    names = distinct_names([*given, *source.heading.names[len(given) :]])
-    for name, type, known in zip(names, source.heading.types, stored, strict=True):
-        own = storable(type)
-        definition.columns.append(
-            Declared(Field(name, (name,), known if known and known.sql == own.sql else own))
-        )
+    source = trace(call, f"FROM ({query}){limit}" if limit else query)
+    heading = source.heading
+    if len(given) > len(heading.names):
+        raise ProgrammingError(f"There are {len(given)} names for {len(heading.names)} columns.")
+    names = distinct_names([*given, *heading.names[len(given) :]])
+    for at, (name, type) in enumerate(zip(names, heading.types, strict=True)):
+        origins = source.origins.get(at, [])
+        definition.columns.append(Declared(Field(name, (name,), storable(type))))
+        definition.copied[name] = [origin.type for origin in origins]
     return definition, source
-
-
-def _build(call: Call, place: Place, definition: Definition, source: Gathered | None) -> Result:
-    catalog, schema = call.catalog, dict[str, Any](bsonType="object")
-    for column in definition.columns:
-        schema = extended(schema, column)
-    database = catalog.server(place).client[place.database]
-    try:
-        collection = database.create_collection(place.collection, validator={"$jsonSchema": schema})
-    except CollectionInvalid:
-        raise ProgrammingError(f'The table "{place}" exists already.') from None
-    options = {"idColumn": ",".join(definition.primary)} if definition.primary else {}
-    mapping = Mapping(
-        place.collection, None, place.collection, tuple(definition.columns), options, is_table=True
-    )
-    try:
-        keys = [(PRIMARY, definition.primary)] * bool(definition.primary) + definition.unique
-        for index, columns in keys:
-            parts = [(definition.column(column), 1) for column in columns]
-            if columns != ["_id"]:
-                build_index(call, collection, index, parts, unique=True)
-        catalog.names.stored.drop(place.database, mapping.name)  # Its counter starts again.
-        catalog.names.stored.put(place.database, mapping, replace=True)
-        catalog.forget(place)
-        if source is None:
-            return Result()
-        with catalog.transaction.suspended():
-            write = Write("", (place.database, place.collection), place.collection)
-            return insert_from(call, write, source)
-    except BaseException:
-        collection.drop()
-        catalog.names.stored.drop(place.database, mapping.name)
-        call.execution.written = None
-        raise
 
 
 def drop(call: Call) -> Result:
@@ -135,12 +97,17 @@ def drop(call: Call) -> Result:
     return Result()
 
 
-def _drop(call: Call, name: Name, located: Located) -> None:
-    catalog, place, mapping = call.catalog, located.place, located.mapping
+def _check_droppable(name: Name, located: Located) -> None:
+    place, mapping = located.place, located.mapping
     derived = place.server or place.pipeline or place.start
     if mapping and (fold(mapping.name) != fold(place.collection) or derived):
         raise ProgrammingError(f'"{".".join(name)}" is a mapping of {place}; use DROP MAPPING.')
     refuse_owned(place)
+
+
+def _drop(call: Call, name: Name, located: Located) -> None:
+    catalog, place, mapping = call.catalog, located.place, located.mapping
+    _check_droppable(name, located)
     catalog.transaction.settle("DROP TABLE")
     catalog.server(place).client[place.database].drop_collection(place.collection)
     if mapping and located.home:

@@ -1,11 +1,12 @@
 """The table that a statement writes to."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
 from bson import ObjectId
+from duckdb.sqltypes import DuckDBPyType
 from pymongo.errors import OperationFailure
 
 from mongosql import schema
@@ -13,14 +14,15 @@ from mongosql.catalog.keys import TableIndex, primary_key, table_indexes
 from mongosql.catalog.names import Located, Name
 from mongosql.catalog.server import UNAUTHORIZED
 from mongosql.engine.call import Call
-from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
+from mongosql.engine.duck import parse_type
+from mongosql.errors import DataError, NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference import search
 from mongosql.inference.mapping import READERS, Declared
 from mongosql.inference.shape import Shape
 from mongosql.lazy import cached_property
 from mongosql.schema import Field, Kind, Origin, Table, Tag, Type, column_path, dotted
 from mongosql.sqltext import fold, literal
-from mongosql.writes.documents import REMOVE, Computed, Path
+from mongosql.writes.documents import MISSING, REMOVE, Computed, Path, Stored
 from mongosql.writes.encoding import Encoder, encoder
 from mongosql.writes.owning import Owner
 
@@ -34,6 +36,7 @@ class Slot:
     type: Type
     shape: Shape  # Of the values that are stored there.
     declared: Declared | None = None
+    is_copy: bool = False  # Its table was just made for the values that it is given.
 
     @property
     def required(self) -> bool:
@@ -47,10 +50,32 @@ class Slot:
     def encode(self) -> Encoder | None:
         return encoder(self.type, self.shape)
 
-    def assigned(self, value: Any) -> Iterator[tuple[Path, Any]]:
-        """What an update sets for a SQL value."""
-        if value is None:
-            yield self.path, None if self.shape.nullable else REMOVE
+    @cached_property
+    def takes_as_stored(self) -> bool:
+        """Whether a copy of a document may go in unchecked: no default or validator changes it."""
+        return self.is_copy or not (self.declared or self.shape.is_ruled)
+
+    def is_of(self, type: DuckDBPyType) -> bool:
+        return parse_type(self.type.sql) == type
+
+    def encoded(self, value: Any) -> Any:
+        """A value that is not NULL, as PyMongo takes it."""
+        try:
+            return self.encode(value) if self.encode and not isinstance(value, Stored) else value
+        except DataError as error:
+            raise DataError(f'The value for "{self.name}" cannot be stored. {error}') from None
+
+    def assigned(self, value: Any, whole: bool = False) -> Iterator[tuple[Path, Any]]:
+        """What an update sets for a SQL value. `whole` says that a stored one replaces all."""
+        if value is None or value is MISSING:
+            yield self.path, None if self.shape.nullable and value is None else REMOVE
+        elif isinstance(value, Stored) and (
+            whole or value.tag is not Tag.OBJECT or not self.type.fields
+        ):
+            yield self.path, value
+        elif isinstance(value, Stored):  # Member by member, so that others survive.
+            members = dict.fromkeys((f.path[0] for f in self.type.fields), REMOVE) | value.members
+            yield from (((*self.path, key), member) for key, member in members.items())
         elif self.type.kind is Kind.STRUCT:  # Member by member, so that others survive.
             for field in self.type.fields:
                 member = Slot(
@@ -58,7 +83,7 @@ class Slot:
                 )
                 yield from member.assigned(value[field.name])
         else:
-            stored, key = self.encode(value) if self.encode else value, dotted(self.path)
+            stored, key = self.encoded(value), dotted(self.path)
             if key and isinstance(stored, ObjectId) and Tag.STRING in self.shape.tags:
                 was_text = {"$eq": [{"$type": f"${key}"}, "string"]}
                 stored = Computed({"$cond": [was_text, value, stored]})
@@ -66,13 +91,14 @@ class Slot:
 
 
 class Target:
-    def __init__(self, call: Call, name: Name) -> None:
+    def __init__(self, call: Call, name: Name, located: Located | None = None) -> None:
         call.require_writing()
-        if len(name) == 1 and fold(name[0]) in call.context.frames:
+        if not located and len(name) == 1 and fold(name[0]) in call.context.frames:
             raise NotSupportedError(f'"{name[0]}" is a registered frame, which cannot be changed.')
         self._call = call
+        self._is_copy = located is not None
         self.name = ".".join(name)
-        self.located: Located = call.catalog.require(name)
+        self.located: Located = located or call.catalog.require(name)
         self.place = self.located.place
         self.server = call.catalog.server(self.place)
         if self.located.description.kind == "view" or self.place.start:
@@ -101,6 +127,27 @@ class Target:
     def readable(self) -> Table:
         """As the statement's expressions see it."""
         return self.owner.with_columns(self.table()) if self.owner else self.table()
+
+    def confirm_fields(self, names: Set[str]) -> None:
+        """Sample again if no document has one of these columns any more, as after a $rename."""
+        catalog, table = self._call.catalog, self.table()
+        learned = catalog.learned(table)
+        if (
+            not learned
+            or table.origin is not Origin.SAMPLE
+            or learned.made > self._call.control.started
+        ):
+            return
+        keys = [
+            key
+            for steps, _ in learned.row.paths()
+            if steps and None not in steps and fold(steps[-1] or "") in names
+            if (key := dotted(tuple(filter(None, learned.row.keys_of(steps))))) and key != "_id"
+        ]
+        channel = catalog.channel(self.place, self._call.control, aside=True)
+        if any(search.is_absent(channel, key) for key in keys):
+            catalog.forget(self.place)
+            self._table = None
 
     def notice_documents(self) -> None:
         """After an insert, which may be the first."""
@@ -162,7 +209,7 @@ class Target:
         shape = self.shape.at(path)
         if path == ("_id",) and self.blank:  # Such ids were most likely ObjectIds when exported.
             shape = Shape({Tag.OBJECT_ID, Tag.STRING})
-        return Slot(field.name if field else text, path, type, shape, declared)
+        return Slot(field.name if field else text, path, type, shape, declared, self._is_copy)
 
     def _ownership_slot(self, name: str, path: Path | None) -> Slot | None:
         """The owner and the readers can be written even if no document or column has them."""

@@ -63,7 +63,7 @@ def upsert(
                 turns.setdefault(turn, []).append(at)
         table, done = part.rows.table.slice(done, len(chunk)), done + len(chunk)
         for places in turns.values():
-            new = Conformed(part.slots, Gathered(part.rows.heading, table.take(places)))
+            new = part._replace(rows=Gathered(part.rows.heading, table.take(places)))
             _apply(call, writer, write, keys, assignments, new, [chunk[at] for at in places])
 
 
@@ -138,7 +138,7 @@ def _apply(
             met.add(number)
             changes += [change] if chosen and assignments else []
     writer.change_each(changes)
-    build = document_builder(writer, new.slots)
+    build = document_builder(writer, new)
     try:
         writer.insert([build(row) for number, row in enumerate(rows) if number not in met])
     except BulkWriteError as error:

@@ -19,7 +19,9 @@ from mongosql.errors import IntegrityError
 from mongosql.pushdown.text import Edit, Span, edited
 from mongosql.schema import Kind
 from mongosql.sqltext import quote
-from mongosql.writes.encoding import accommodating, is_provisional, transport
+from mongosql.writes.encoding import accommodating, is_provisional, storable, transport
+from mongosql.writes.moving import Mover, is_mixed
+from mongosql.writes.origins import Traced
 from mongosql.writes.target import Slot
 
 _ALIKE_IN_ARROW = (str, int, bool, float, bytes, date, datetime, uuid.UUID)
@@ -30,24 +32,36 @@ class Conformed(NamedTuple):
 
     slots: list[Slot]
     rows: Gathered
+    mover: Mover | None = None  # Set if some of their values may be stored ones.
+
+
+def own_type(slot: Slot, sql: str) -> str:
+    """The value for a slot, which `conform` has yet to cast."""
+    return f"({slot.default if sql.upper() == 'DEFAULT' else sql})"
 
 
 def expression(slot: Slot, sql: str) -> str:
     """Cast by itself, since a list of values would first be given a common type."""
-    sql = slot.default if sql.upper() == "DEFAULT" else sql
     provisional = not slot.declared and is_provisional(slot.type)
-    return f"({sql})" if provisional else f"CAST({sql} AS {slot.type.sql})"
+    return own_type(slot, sql) if provisional else f"CAST({own_type(slot, sql)} AS {slot.type.sql})"
 
 
 def conform(
-    call: Call, slots: Sequence[Slot], rows: Gathered, defaults: Sequence[Slot] = ()
+    call: Call, slots: Sequence[Slot], source: Gathered | Traced, defaults: Sequence[Slot] = ()
 ) -> Conformed:
-    """`rows` has a column for each slot, and then any others."""
-    types = rows.heading.types
-    slots = [
-        slot if slot.declared else replace(slot, type=accommodating(slot.type, type))
-        for slot, type in zip(slots, types, strict=False)
-    ]
+    """`source` has a column for each slot, and then any others."""
+    traced = source if isinstance(source, Traced) else Traced(source)
+    rows, types = traced.rows, traced.rows.heading.types
+
+    def fitted(at: int, slot: Slot) -> Slot:
+        if slot.declared:
+            return slot
+        mixed = any(is_mixed(origin.type) for origin in traced.origins.get(at, ()))
+        return replace(
+            slot, type=storable(types[at]) if mixed else accommodating(slot.type, types[at])
+        )
+
+    slots = [fitted(at, slot) for at, slot in enumerate(slots)]
     given = [f"c{number}" for number in range(len(types))]
     values = [*given[: len(slots)], *(f"({slot.default})" for slot in defaults)]
     every = [*slots, *defaults]
@@ -60,7 +74,7 @@ def conform(
         ]
         sql = f"SELECT {', '.join(casts + given[len(slots) :])} FROM __given"
         rows = gather(call, sql, {"__given": rows.frame()})
-    return Conformed(every, rows)
+    return Conformed(every, rows, Mover(traced, every[: len(slots)]) if traced.origins else None)
 
 
 def check_not_null(conformed: Conformed) -> Conformed:
@@ -115,7 +129,7 @@ def _as_frame(call: Call, slots: Sequence[Slot], texts: Sequence[str]) -> Frame 
     return Frame(pa.table(columns))
 
 
-def rows_of(call: Call, parts: Sequence[Conformed]) -> Iterator[tuple[list[Slot], tuple[Any, ...]]]:
-    for slots, rows in parts:
+def rows_of(call: Call, parts: Sequence[Conformed]) -> Iterator[tuple[list[Slot], Sequence[Any]]]:
+    for slots, rows, mover in parts:
         for row in itertools.chain.from_iterable(rows.chunks(call.context, 10_000)):
-            yield slots, row
+            yield slots, mover(row) if mover else row

@@ -33,6 +33,7 @@ class Change(NamedTuple):
     filter: Document
     update: Update
     options: Document
+    is_single: bool = False  # It names one `_id`, so PyMongo may repeat it after a fault.
 
 
 class Overtaken(OperationalError):
@@ -100,12 +101,7 @@ class Writer:
 
     def change_all(self, changes: Sequence[Change]) -> None:
         """Each applies to every document that it matches."""
-        self._bulk(
-            [
-                UpdateMany(f, u, **options) if u else DeleteMany(f, **options)
-                for f, u, options in map(self._own, changes)
-            ]
-        )
+        self._bulk([_request(change, **change.options) for change in map(self._own, changes)])
 
     def change_each(self, changes: Iterable[Change]) -> None:
         """Each is for one document, and matches only while that is as it was read."""
@@ -116,9 +112,7 @@ class Writer:
                 if self.returns:
                     self._change_and_fetch(chunk[0])
                 else:
-                    self._bulk(
-                        [UpdateOne(f, u) if u else DeleteOne(f) for f, u, _ in chunk], **options
-                    )
+                    self._bulk(list(map(_request, chunk)), **options)
         if self.count < wanted and self.acknowledged:
             raise Overtaken(
                 f"Another writer changed {wanted - self.count:,} of the rows after they were read,"
@@ -155,6 +149,13 @@ class Writer:
             self.returned.append(bytes(document.raw))
 
 
+def _request(change: Change, **options: Any) -> UpdateOne | UpdateMany | DeleteOne | DeleteMany:
+    if change.update:
+        update = UpdateOne if change.is_single else UpdateMany
+        return update(change.filter, change.update, **options)
+    return (DeleteOne if change.is_single else DeleteMany)(change.filter, **options)
+
+
 def _chunks(documents: Iterable[bytes]) -> Iterator[list[bytes]]:
     chunk, size = [], 0
     for document in documents:
@@ -166,10 +167,12 @@ def _chunks(documents: Iterable[bytes]) -> Iterator[list[bytes]]:
         yield chunk
 
 
-def perform(call: Call, write: Write, body: Callable[[Writer], None]) -> Result:
+def perform(
+    call: Call, write: Write, body: Callable[[Writer], None], target: Target | None = None
+) -> Result:
     """Run a write, and again if another writer got in its way before it had any effect."""
     transaction, deadline = call.catalog.transaction, time.monotonic() + PATIENCE
-    target = Target(call, write.table)
+    target = target or Target(call, write.table)
     if target.place.server and transaction.wanted:
         raise NotSupportedError(
             f'"{target.name}" is on another server than the transaction; use autocommit.'
@@ -190,7 +193,7 @@ def perform(call: Call, write: Write, body: Callable[[Writer], None]) -> Result:
                 harmless = (
                     label
                     and getattr(error, "code", None) not in _LIMITS
-                    and not transaction.written
+                    and not transaction.is_at_stake
                 )
             else:
                 harmless = isinstance(error, Overtaken) and not writer.count

@@ -160,7 +160,16 @@ class Arena:
                 )
             elif not (by_type or self._agree(given, first, usual, query)):
                 found.append(f"{name}: {str(given.rows)[:200]} differs from {next(iter(answers))}")
+        if found and self._depends_on_order(query, usual):
+            tally["DuckDB's own answer depends on the order of rows"] += 1
+            return []
         return found
+
+    def _depends_on_order(self, query, usual):
+        """A correlated subquery takes 0.0 and -0.0 for one value, whichever comes first."""
+        backwards = self._duck(lambda table: f"FROM ({table.usual}) ORDER BY _id DESC")
+        other = duckdbs(backwards, query)
+        return other and not same_rows(other.rows, usual.rows, query.ordered)
 
     def _right_answers(self, query, usual):
         if not self.oddity:

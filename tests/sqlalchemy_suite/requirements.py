@@ -56,7 +56,10 @@ CLOSED = {
 
 class Requirements(SuiteRequirements):
     def get_isolation_levels(self, config):
-        return {"default": "SNAPSHOT", "supported": ["SNAPSHOT", "AUTOCOMMIT"]}
+        return {
+            "default": "READ COMMITTED",
+            "supported": ["READ COMMITTED", "SNAPSHOT", "AUTOCOMMIT"],
+        }
 
     def get_order_by_collation(self, config):
         return "NOCASE"
