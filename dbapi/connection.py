@@ -8,17 +8,16 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from mongosql import dispatch, errors
-from mongosql.dbapi import frames
 from mongosql.dbapi.cursor import Cursor
 from mongosql.dbapi.dask_frames import lazy_frame
 from mongosql.dbapi.paging import Page, read_page
+from mongosql.dbapi.registered_frames import as_frame
 from mongosql.dbapi.row_factories import RowFactory
 from mongosql.engine.call import Call
 from mongosql.engine.context import Context
 from mongosql.engine.execution import Execution, Watcher
 from mongosql.engine.statements import Parameters
 from mongosql.engine.translate import translated
-from mongosql.engine.workspace import Frame
 from mongosql.options import Options
 from mongosql.scan.decoder import warn_if_slow
 from mongosql.sharing import division, partition
@@ -150,7 +149,7 @@ class Connection:
         """Let queries read a pandas, Polars or Arrow table by this name."""
         self._check_open()
         with translated():
-            self._context.frames[fold(name)] = Frame(frames.as_source(frame))
+            self._context.frames[fold(name)] = as_frame(frame, self._context.duck)
         self._context.queries.clear()
 
     def unregister(self, name: str) -> None:

@@ -1,6 +1,7 @@
 """The SQLAlchemy dialect, for `mongosql://` and `mongosql+srv://` on SQLAlchemy 1.4 and 2."""
 
 from dataclasses import fields
+from decimal import Decimal
 from typing import Any, ClassVar
 from urllib.parse import quote, urlencode
 
@@ -14,8 +15,28 @@ from mongosql.dbapi import dialect_sql, dialect_types
 from mongosql.dbapi.dialect_reflection import Reflection
 from mongosql.engine.translate import translated
 from mongosql.options import Options
+from mongosql.writes.untyped import Untyped
 
 _LEVELS = ("READ COMMITTED", "SNAPSHOT", "AUTOCOMMIT")
+_NO_TEXT = (dict, list, tuple, bytes, bytearray, Decimal)
+
+
+class ExecutionContext(default.DefaultExecutionContext):
+    """Marks the values of an INSERT that are no text, though pandas has bound them as TEXT."""
+
+    def pre_exec(self) -> None:
+        compiled: Any = self.compiled
+        if not self.isinsert or getattr(compiled, "_insertmanyvalues", None):
+            return
+        binds = (compiled.binds[name] for name in compiled.positiontup or ())
+        texts = [at for at, bind in enumerate(binds) if type(bind.type) is types.Text]
+        marked: list[Any] = list(self.parameters)
+        for number, values in enumerate(marked if texts else ()):
+            for at in texts:
+                is_array = getattr(values[at], "ndim", 0) > 0  # One of NumPy's.
+                if is_array or isinstance(values[at], _NO_TEXT):
+                    values = marked[number] = (*values[:at], Untyped(values[at]), *values[at + 1 :])
+        self.parameters = marked
 
 
 class Dialect(Reflection, default.DefaultDialect):
@@ -25,6 +46,7 @@ class Dialect(Reflection, default.DefaultDialect):
     default_paramstyle = "qmark"
     supports_statement_cache = True
 
+    execution_ctx_cls = ExecutionContext
     statement_compiler = dialect_sql.StatementCompiler
     ddl_compiler = dialect_sql.DDLCompiler
     type_compiler = type_compiler_cls = dialect_types.TypeCompiler
@@ -132,13 +154,16 @@ class Dialect(Reflection, default.DefaultDialect):
         connection._context.catalog.transaction.isolated = level == "SNAPSHOT"
 
     def on_connect(self) -> Any:
-        if self._level not in (None, *_LEVELS):
-            raise exc.ArgumentError(
-                f"Invalid value {self._level!r} for isolation_level; use one of {_LEVELS}."
-            )
-        return self._level and (
-            lambda connection: self.set_isolation_level(connection, self._level)
-        )
+        def set_level(connection: Any) -> None:
+            if self._level not in _LEVELS:
+                connection.close()
+                raise exc.ArgumentError(
+                    f"Invalid value {self._level!r} for isolation_level. Valid isolation levels"
+                    f" for {self.name!r} are {', '.join(_LEVELS)}"
+                )
+            self.set_isolation_level(connection, self._level)
+
+        return self._level and set_level
 
 
 class SrvDialect(Dialect):

@@ -8,27 +8,12 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from mongosql.engine.result import Heading
-from mongosql.errors import ProgrammingError
 from mongosql.extras import require
 from mongosql.inference.columns import distinct_names
 
 if TYPE_CHECKING:
     import pandas
     import polars
-
-
-def as_source(frame: Any) -> object:
-    """What DuckDB can read any number of times."""
-    library = type(frame).__module__.partition(".")[0]
-    if library in ("pandas", "polars") and type(frame).__name__ != "Series":
-        return frame
-    if hasattr(frame, "scanner") or not hasattr(frame, "__arrow_c_stream__"):
-        if library != "pyarrow":
-            raise ProgrammingError(
-                f"A {type(frame).__name__} is not a pandas, Polars or Arrow table."
-            )
-        return frame
-    return pa.table(frame)
 
 
 def to_pandas(table: pa.Table, heading: Heading, by_types: bool = False) -> pandas.DataFrame:

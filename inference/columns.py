@@ -17,7 +17,8 @@ _DOUBLE = replace(schema.DOUBLE, bounds=(-schema.EXACT_IN_DOUBLE, schema.EXACT_I
 def row_type(shape: Shape) -> Type:
     """A table's columns: `_id` first, then in the order in which they were first seen."""
     members = dict(sorted(shape.members.items(), key=lambda member: member[0] != "_id"))
-    return _struct(members or {"_id": Shape()}, shape.closed, 0)
+    row = _struct(members or {"_id": Shape()}, shape.closed, 0)
+    return row.with_legacy_uuids(shape.legacy_uuids)
 
 
 def _type(shape: Shape, depth: int) -> Type:

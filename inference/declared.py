@@ -1,5 +1,6 @@
 """How a column whose SQL type was written down is read from BSON."""
 
+from collections.abc import Set
 from dataclasses import replace
 
 from duckdb.sqltypes import DuckDBPyType
@@ -55,11 +56,11 @@ def column_type(declared: DuckDBPyType, depth: int = 0) -> Type:
         return scalar
     if declared.id == "enum":
         return Type(Kind.TEXT, str(declared), schema.VARCHAR.holds)
-    if declared.id in ("decimal", "list", "struct", "map"):
+    if declared.id in ("decimal", "list", "array", "struct", "map"):
         parts: dict[str, DuckDBPyType] = dict(declared.children)  # type: ignore[arg-type]
         if declared.id == "decimal":
             return schema.decimal(int(str(parts["precision"])), int(str(parts["scale"])))
-        if declared.id == "list":
+        if declared.id in ("list", "array"):  # A BSON array has no fixed size.
             return schema.list_of(column_type(parts["child"], depth + 1))
         if declared.id == "struct" and parts:
             return schema.struct(
@@ -89,3 +90,9 @@ def with_declared(inferred: Type, declared: Type) -> Type:
     names = distinct_names([field.name for field in (*own, *rest)])[len(own) :]
     rest = [replace(field, name=name) for field, name in zip(rest, names, strict=True)]
     return replace(inferred, fields=(*rest, *own))
+
+
+def with_inferred_types(declared: Type, inferred: Type, paths: Set[tuple[str, ...]]) -> Type:
+    """A row of the declared columns, of which those at `paths` have their inferred types."""
+    types = {field.path: field.type for field in inferred.fields if field.path in paths}
+    return schema.struct(replace(f, type=types.get(f.path, f.type)) for f in declared.fields)

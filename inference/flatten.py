@@ -98,7 +98,8 @@ class Flattened:
         for document in documents:
             strays = False
             for path, (_, tag, value) in _leaves(_items(document), self._inside, ()):
-                member = self.shape.members.setdefault(_name(path, self._paths), Shape())
+                new = Shape(legacy_uuids=self.shape.legacy_uuids)
+                member = self.shape.members.setdefault(_name(path, self._paths), new)
                 strays |= member.observe(tag, value, 1, how)
             examples += [document] if strays else []
         self.shape.learn([], how)
@@ -112,7 +113,7 @@ class Flattened:
         return _items(element.value) if element.tag in self._spread else None
 
     def row(self) -> Type:
-        shape = Shape(members=dict(self.shape.members))
+        shape = replace(self.shape, members=dict(self.shape.members))
         for name, member in self.shape.members.items():
             # A null in place of a document says nothing that its members' NULLs do not.
             if not member.tags and self._containers.get(self._paths[name], set()) & self._spread:

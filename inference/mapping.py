@@ -33,6 +33,7 @@ class Declared:
     required: bool = False
     default: str | None = None  # SQL
     identity: bool = False  # Its default is the next number of a counter.
+    is_inferred: bool = False  # Only its name is declared, and its values give it a type.
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class Mapping:
     infers: bool = False  # The validator or a sample gives columns too.
     is_table: bool = False  # It was made by CREATE TABLE, and lasts as long as its collection.
     is_stream: bool = False
+
+    @property
+    def needs_sample(self) -> bool:
+        return self.infers or any(column.is_inferred for column in self.columns)
 
     @property
     def flatten(self) -> frozenset[Tag]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
+from mongosql import uuids
 from mongosql.scan import elements as bson
 from mongosql.schema import (
     ANYTHING,
@@ -69,10 +70,13 @@ class Shape:
     scale: int = 0
     large: bool = False  # An integer was too large for a double.
     strays: set[Tag] = field(default_factory=set)  # Of values that were left out for their kind.
+    has_standard_uuids: bool = False
+    legacy_uuids: int = 0  # As in Type. If set, those values count as Tag.UUID.
     # What a validator has settled. Observing changes only the rest.
     allowed: frozenset[Tag] = ANYTHING
     closed: bool = False
     nullable: bool = True
+    others: Shape | None = None  # Of the members that it does not name.
 
     def learn(self, documents: Iterable[bytes], how: Learning) -> list[bytes]:
         """Gives the documents that hold the first stray of a type at some place."""
@@ -119,6 +123,9 @@ class Shape:
         """Whether the value is, or holds, the first stray of a type."""
         self.seen += 1
         self.size += len(data)
+        self.has_standard_uuids |= tag is Tag.UUID
+        if self.legacy_uuids and tag is Tag.BINARY and uuids.is_legacy(data):
+            tag = Tag.UUID
         if tag not in self.allowed:
             return False
         if how is Learning.WIDEN and self.tags and self._is_stray(tag, data):
@@ -140,7 +147,7 @@ class Shape:
                 if depth and len(self.members) > MAX_MEMBERS and not self.closed:
                     self._find_maps()
         elif tag is Tag.ARRAY:
-            items = self.items = self.items or Shape()
+            items = self.items = self.items or self._child()
             for index, (_, inner, value) in enumerate(bson.elements(data)):
                 strays |= items.observe(inner, value, depth + 1, how)
                 plain = len(items.tags) == 1 and inner not in (Tag.OBJECT, Tag.ARRAY, Tag.NULL)
@@ -159,8 +166,11 @@ class Shape:
 
     def _member(self, key: str) -> Shape | None:
         if key not in self.members and not self.closed:
-            self.members[key] = Shape()
+            self.members[key] = self._child()
         return self.members.get(key)
+
+    def _child(self) -> Shape:
+        return Shape(legacy_uuids=self.legacy_uuids)
 
     def _observe_number(self, tag: Tag, data: bytes) -> None:
         if tag in INTEGERS:
@@ -175,7 +185,7 @@ class Shape:
 
     def _find_maps(self) -> None:
         if self.members and not self.closed and (self.values or self._keys_are_data()):
-            self.values = self.values or Shape()
+            self.values = self.values or self._child()
             for member in self.members.values():
                 self.values.merge(member)
             self.members = {}
@@ -199,21 +209,22 @@ class Shape:
         shape = self
         for key in path:
             position = shape.items if is_position(key) else None
-            shape = shape.members.get(key) or shape.values or position or Shape()
+            shape = shape.members.get(key) or shape.values or position or shape.others or Shape()
         return shape
 
     def merge(self, other: Shape) -> None:
         self.tags |= other.tags
         self.large |= other.large
+        self.has_standard_uuids |= other.has_standard_uuids
         self.seen += other.seen
         self.size += other.size
         self.whole_digits = max(self.whole_digits, other.whole_digits)
         self.scale = max(self.scale, other.scale)
         for key, member in other.members.items():
-            self.members.setdefault(key, Shape()).merge(member)
+            self.members.setdefault(key, self._child()).merge(member)
         if other.items:
-            self.items = self.items or Shape()
+            self.items = self.items or self._child()
             self.items.merge(other.items)
         if other.values:
-            self.values = self.values or Shape()
+            self.values = self.values or self._child()
             self.values.merge(other.values)

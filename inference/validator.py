@@ -57,6 +57,8 @@ def _shape(rule: Rule) -> Shape:
         shape.closed = True
         for key in dict.fromkeys(keys):
             shape.members[key] = _shape(_inside(rule, key) or {})
+    others = [part.get("additionalProperties") for part in parts]
+    shape.others = next((_shape(other) for other in others if isinstance(other, Mapping)), None)
     if Tag.ARRAY in allowed and (items := _inside(rule, None)):
         shape.tags.add(Tag.ARRAY)
         shape.items = _shape(items)

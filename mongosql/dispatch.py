@@ -16,10 +16,13 @@ from mongosql.engine.context import Context
 from mongosql.engine.execution import Execution
 from mongosql.engine.explain import explain
 from mongosql.engine.result import Result
-from mongosql.engine.select import prepare, select
+from mongosql.engine.rows import Rows
+from mongosql.engine.select import Gathered, prepare, select
 from mongosql.engine.statements import Parameters, Statement, bind_values, split
 from mongosql.engine.translate import translated
 from mongosql.writes import altering, change, copying, indexes, insert, mappings, syntax, tables
+from mongosql.writes.new_rows import result_documents
+from mongosql.writes.origins import Traced, trace
 
 Handler = Callable[[Call], Result]
 
@@ -91,11 +94,35 @@ def _next_sets(
     return statements[0], sets
 
 
-def insert_documents(
-    context: Context, name: tuple[str, ...], documents: Iterable[bytes], execution: Execution
-) -> Result:
+def execute_handler(context: Context, handler: Handler, execution: Execution) -> Result:
+    """Run work that no SQL expresses, such as the import of a file, as one statement."""
     call = _call(context, execution, Statement.of(""), [{}])
-    return _perform(context, execution, lambda: insert.insert_documents(call, name, documents))
+    return _perform(context, execution, lambda: handler(call))
+
+
+def execute_for_documents(
+    context: Context, sql: str, consume: Callable[[Iterator[bytes]], None], execution: Execution
+) -> Result:
+    """Give `consume` the last statement's rows as BSON documents, if it has rows."""
+
+    def work() -> Result:
+        *earlier, last = statements = split(sql)
+        parameters = bind_values(statements, ())
+        for statement in earlier:
+            _handle(context, execution, statement, [parameters]).drain()
+        call = _call(context, execution, last, [parameters])
+        if call.opening:
+            result = _handle(context, execution, last, [parameters])
+            if result.heading is None:
+                return result
+            table = Rows(result, result.heading, context).table()
+            source = Traced(Gathered(result.heading, table))
+        else:
+            source = trace(call, last.sql)
+        consume(result_documents(call, source))
+        return Result(source.heading, rowcount=len(source.rows.table))
+
+    return _perform(context, execution, work)
 
 
 def load_mappings(context: Context, path: str | Path, execution: Execution) -> None:

@@ -124,6 +124,7 @@ class Type:
     casts: Casts = Casts.NONE
     nulls: frozenset[Tag] = frozenset()  # Misfits of these types are only counted.
     was: Type | None = None  # Of numbers that one statement reads as text: their own type.
+    legacy_uuids: int = 0  # If set, binary of subtype 3 is a UUID in this representation.
 
     @cached_property
     def sql(self) -> str:
@@ -194,6 +195,12 @@ class Type:
     def casting(self) -> Type:
         """With every type in it casting all the text that it can."""
         return self.changed(lambda _, t: replace(t, casts=Casts.ALL) if t.is_castable else t)
+
+    def with_legacy_uuids(self, representation: int) -> Type:
+        def reading(steps: Steps, type: Type) -> Type:
+            return replace(type, legacy_uuids=representation) if type.kind is Kind.TEXT else type
+
+        return self.changed(reading) if representation else self
 
     @property
     def is_castable(self) -> bool:

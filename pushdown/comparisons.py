@@ -18,6 +18,7 @@ from mongosql.pushdown.facts import Folded
 from mongosql.pushdown.match import NEVER, Match, all_of, any_of, or_nan
 from mongosql.pushdown.terms import Column, Unpushable
 from mongosql.schema import EXACT_IN_DOUBLE, INT64, NUMBERS, Kind, Tag, Type, aliases
+from mongosql.uuids import with_legacy_forms
 
 OPERATORS = {"<": "$lt", "<=": "$lte", ">": "$gt", ">=": "$gte"}
 MAX_RANGES = 200
@@ -52,6 +53,7 @@ def compare(column: Column, operator: str, folded: Folded, period: str = "") -> 
 def _plainly(column: Column, operator: str, values: Sequence[Any]) -> Match:
     if operator in OPERATORS:
         return Match({column.key: {OPERATORS[operator]: values[0]}})
+    values = with_legacy_forms(list(values), column.type.legacy_uuids)
     if operator == "not in":
         return Match({column.key: {"$nin": [*values, None]}})
     if len(values) == 1:

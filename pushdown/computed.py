@@ -112,6 +112,8 @@ class Computation:
             raise Unpushable("an expression's path selects no element of an array")
         if self._table.misfits_are_null:
             raise Unpushable(MISFITS)
+        if column.type.legacy_uuids and Tag.UUID in column.type.holds:
+            raise Unpushable("a UUID may be stored in either of two ways")
         if is_mended(self._table, column.type):
             raise Unpushable(MENDED)
         self._narrower |= bool(column.type.casts)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from bson import Binary, DatetimeMS, Decimal128, ObjectId
+from bson import UUID_SUBTYPE, Binary, DatetimeMS, Decimal128, ObjectId
 
 from mongosql.pushdown import periods
 from mongosql.pushdown.comparisons import MAX_RANGES, stored_forms
@@ -17,6 +17,7 @@ from mongosql.pushdown.constants import EPOCH, MICROSECOND
 from mongosql.pushdown.facts import Document
 from mongosql.pushdown.match import NAN, NEVER, Match, all_of, any_of
 from mongosql.schema import MAX_PRECISION, NUMBERS, SCALARS, Casts, Kind, Tag, Type, aliases
+from mongosql.uuids import with_legacy_forms
 
 # Each is a range of an index. An array is not, since it is indexed by its elements, and a
 # symbol lies among the strings.
@@ -99,13 +100,14 @@ def _spellings(type: Type, value: Any, few: bool) -> list[Any]:
         if isinstance(value, ObjectId):
             return [str(value)] if Tag.STRING in type.unseen else []
         unseen = type.unseen - NUMBERS if type.holds & NUMBERS else type.unseen
-        return stored_forms(value, unseen | {Tag.STRING})[1:] if isinstance(value, str) else []
+        forms = stored_forms(value, unseen | {Tag.STRING})[1:] if isinstance(value, str) else []
+        return with_legacy_forms(forms, type.legacy_uuids)
     if Tag.STRING not in type.unseen:
         return []
     if isinstance(value, bool):
         return [str(value).lower(), int(value)]
     if isinstance(value, Binary):
-        return [str(value.as_uuid())]
+        return [str(value.as_uuid())] if value.subtype == UUID_SUBTYPE else []
     if isinstance(value, DatetimeMS):
         return _time_spellings(int(value))
     if isinstance(value, int) and type.kind is Kind.INTEGER:

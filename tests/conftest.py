@@ -8,10 +8,12 @@ import aws
 import odd_documents
 import pymongo
 import pytest
+from click.testing import CliRunner
 from hypothesis import settings
 
 import mongosql
 from mongosql import localserver
+from mongosql.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150)
 settings.load_profile("seeded")
@@ -124,3 +126,22 @@ def postgresql():
 def sampling(connect):
     """Opens connections whose sample misses the odd documents of `odd_documents.fill`."""
     return functools.partial(connect, sample_size=odd_documents.SAMPLE, autocommit=True)
+
+
+@pytest.fixture
+def address(uri, db):
+    return uri.replace("/?", f"/{db.name}?")
+
+
+@pytest.fixture
+def run(address):
+    """Runs the command line on the test's database."""
+
+    def run(*arguments, input=None, code=0):
+        result = CliRunner().invoke(
+            main, list(map(str, arguments)), input, {"MONGOSQL_URI": address}, False
+        )
+        assert result.exit_code == code, result.output
+        return result
+
+    return run

@@ -12,7 +12,7 @@ import greenlet
 from botocore.exceptions import ClientError
 
 from mongosql.cli import exporting
-from mongosql.engine.result import Result
+from mongosql.engine.result import Heading, Result
 from mongosql.errors import OperationalError
 from mongosql.leases.holding import Clock
 from mongosql.leases.items import Items
@@ -188,7 +188,7 @@ class Folder:
         self.files.pop(name, None)
 
 
-def write_cells(schema, batches, out):
+def write_cells(heading, schema, batches, out):
     """In place of Parquet."""
     return out.write(bytes(batch.cell for batch in batches))
 
@@ -234,7 +234,9 @@ class Process(Clock):
         self.world.wait(len(cells) * self._pace)
         if cells and self.world.happens("failed reads"):
             raise OperationalError("MongoDB is unreachable.")
-        return Result(batches=[SimpleNamespace(cell=cell, num_rows=1) for cell in cells])
+        return Result(
+            Heading([], []), batches=[SimpleNamespace(cell=cell, num_rows=1) for cell in cells]
+        )
 
 
 class SimulatedWorker(Worker):

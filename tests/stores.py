@@ -139,7 +139,7 @@ class Store:
             return ordered(self.run(f'SELECT * FROM "{table}"'))
         with self._db.client.start_session(snapshot=True) as session:
             return ordered(
-                [document[name] for name in columns]
+                [document.get(name) for name in columns]
                 for document in self._db[table].find(session=session)
             )
 

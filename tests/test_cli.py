@@ -9,27 +9,8 @@ from datetime import datetime
 import pyarrow.parquet as pq
 import pytest
 from bson import Decimal128, Int64, ObjectId
-from click.testing import CliRunner
 
 from mongosql import localserver
-from mongosql.cli.main import main
-
-
-@pytest.fixture
-def address(uri, db):
-    return uri.replace("/?", f"/{db.name}?")
-
-
-@pytest.fixture
-def run(address):
-    def run(*arguments, input=None, code=0):
-        result = CliRunner().invoke(
-            main, list(map(str, arguments)), input, {"MONGOSQL_URI": address}, False
-        )
-        assert result.exit_code == code, result.output
-        return result
-
-    return run
 
 
 def test_query_formats(run, address, db, tmp_path):
@@ -92,7 +73,7 @@ SAVED = {
 @pytest.mark.parametrize("form", SAVED)
 def test_csv_as_it_is_saved(run, db, tmp_path, form):
     (tmp_path / "t.csv").write_bytes(SAVED[form])
-    assert run("import", tmp_path / "t.csv").stderr == "2 rows imported into t\n"
+    assert run("import", tmp_path / "t.csv").stderr.endswith("\n2 rows imported into t\n")
     run("import", tmp_path / "t.csv")
     assert list(db.t.find({}, {"_id": False})) == 2 * [
         {

@@ -1,9 +1,12 @@
 import contextlib
 import json
+import math
+import sqlite3
 import subprocess
 import sys
 import threading
 import uuid
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from decimal import Decimal
@@ -13,6 +16,7 @@ import duckdb
 import pymongo
 import pytest
 from bson import Binary, Decimal128, ObjectId
+from odd_documents import COUNT, RARE, SAMPLE, fill
 from servers import eventually
 from stores import Store, kinds, ordered
 
@@ -319,7 +323,6 @@ def test_restart_recovers_from_each_change_of_schema(store, db, sync):
             lambda: db.users.update_many({}, {"$mul": {"age": 1.5}}),
             '"age" was BIGINT and is now DOUBLE',
         ),
-        (lambda: db.users.update_many({}, {"$set": {"extra": 1}}), '"extra" was missing'),
         (recreate, "dropped or renamed"),
         (store.drop, "altered or dropped"),
     ]:
@@ -473,3 +476,53 @@ def test_a_bad_target_shows_no_password(uri, db, into, tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert done.stderr.startswith("Error: ")
     assert "s3cret" not in done.stderr
+
+
+def test_a_new_column_or_member_is_added_by_itself(store, db, connect):
+    fill(db.t, {"a": {"x": 1}, "gone": None}, {"a": {"x": 1}})
+
+    def sync(*columns):
+        """The odd row, from its second column on."""
+        with connect(sample_size=SAMPLE) as con:
+            con.sync("FROM t", into=store.into, table=store.table, key="_id", once=True)
+        rows = store.rows(["_id", *columns])
+        assert len(rows) == COUNT
+        return next(row[1:] for row in rows if row[0] == RARE)
+
+    sync()
+    db.t.update_one({"_id": RARE}, {"$set": {"a.y": 2, "b": "new"}})
+    assert sync("a", "gone", "b") == [{"x": 1, "y": 2}, None, "new"]
+    db.t.update_one({"_id": RARE}, {"$unset": {"b": ""}, "$set": {"c": 1, "gone": 5}})
+    assert sync("a", "gone", "b", "c") == [{"x": 1, "y": 2}, 5, None, 1]
+
+
+def test_a_new_column_keeps_the_indexes_of_a_sql_table(db, sync, request):
+    store = Store("sqlite", request)
+    sync(store, "FROM users")
+    with contextlib.closing(sqlite3.connect(store.into.removeprefix("sqlite:///"))) as copy:
+        copy.execute(f"CREATE INDEX mine ON {store.table} (age)")
+        db.users.update_one(
+            {"_id": 1}, {"$set": {"box 5%": {"x": [float("nan"), -math.inf], "s": "NaN"}}}
+        )
+        sync(store, "FROM users")
+        [(box,)] = copy.execute(
+            f'SELECT "box 5%" FROM {store.table} INDEXED BY mine WHERE age = 19'
+        )
+    assert box == '{"x":["NaN","-Infinity"],"s":"NaN"}'
+
+
+@pytest.mark.parametrize("ids", [[1, "a", ObjectId()], [Binary(b"a", 9), b"b", Binary(b"c", 5)]])
+@pytest.mark.parametrize("sql", ["FROM t", "SELECT _id AS id, n FROM t"])
+def test_keys_of_any_type_stay_as_stored_in_mongodb(db, sync, request, ids, sql):
+    store, key = Store("mongodb", request), "id" if "id" in sql else "_id"
+    db.t.insert_many({"_id": id, "n": 0} for id in ids)
+    copy = db.client[pymongo.uri_parser.parse_uri(store.into)["database"]][store.table]
+    for change in [
+        lambda: None,
+        lambda: db.t.update_many({}, {"$inc": {"n": 1}}),
+        lambda: db.t.delete_many({"_id": {"$in": ids[::2]}}),
+    ]:
+        change()
+        with warnings.catch_warnings(action="ignore"):
+            sync(store, sql, key)
+        assert list(copy.find({}, ["n"]).sort("_id")) == list(db.t.find().sort("_id"))

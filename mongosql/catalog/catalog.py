@@ -11,7 +11,7 @@ from mongosql.catalog.server import Server
 from mongosql.catalog.transaction import Transaction
 from mongosql.errors import ProgrammingError
 from mongosql.inference import events
-from mongosql.inference.declared import with_declared
+from mongosql.inference.declared import with_declared, with_inferred_types
 from mongosql.inference.mapping import ParseType, parse_pipeline
 from mongosql.inference.relational import flat_row
 from mongosql.inference.sample import sample
@@ -75,14 +75,14 @@ class Catalog:
         return self.table_at(located, control, nested) if located else None
 
     def table_at(self, located: Located, control: Control, nested: bool = False) -> Table:
-        infers = located.mapping is None or located.mapping.infers
+        infers = located.mapping is None or located.mapping.needs_sample
         return self._table(located, self.learn(located, control) if infers else None, nested)
 
     def exact_table(self, located: Located, control: Control) -> Table:
         """As ANALYZE would leave it. The connection's own schema stays as it is."""
-        if located.mapping and not located.mapping.infers:
+        if located.mapping and not located.mapping.needs_sample:
             return self._table(located, None)
-        learned = Learned(located.place, located.description, self._sample(located, control), 0)
+        learned = self._infer(located, control, 0)
         learned.analyze(self.channel(located.place, control, aside=True), Learning.EXACT)
         return self._table(located, learned)
 
@@ -93,12 +93,16 @@ class Catalog:
         if casts or on_mismatch is None:  # What cannot be cast is left to the connection's option.
             on_mismatch = self._options.on_mismatch
         declared = schema.struct(column.field for column in (mapping.columns if mapping else ()))
+        declared = declared.with_legacy_uuids(self.server(place).legacy_uuids)
         row = declared.casting() if casts else declared
         if learned and place.start:
             whole = place.collection == events.WHOLE_DATABASE
             row = with_declared(
                 events.event_row(None if learned.blank else learned.row, whole), row
             )
+        elif learned and mapping and not mapping.infers:
+            paths = {column.field.path for column in mapping.columns if column.is_inferred}
+            row = with_inferred_types(row, learned.row, paths)
         elif learned:
             row = with_declared(learned.row, row)
         if self.names.served is not None and not nested:
@@ -121,10 +125,13 @@ class Catalog:
         learned = self._learned.get(place)
         # It does not expire during a statement, which would lose what that has added to it.
         if not learned or learned.expires < control.started or learned.description != description:
-            documents = self._sample(located, control)
-            learned = Learned(place, description, documents, self._options.schema_ttl)
-            self._learned[place] = learned
+            learned = self._learned[place] = self._infer(located, control, self._options.schema_ttl)
         return learned
+
+    def _infer(self, located: Located, control: Control, lifetime: float) -> Learned:
+        place, documents = located.place, self._sample(located, control)
+        legacy = self.server(place).legacy_uuids
+        return Learned(place, located.description, documents, lifetime, legacy)
 
     def _sample(self, located: Located, control: Control) -> list[bytes]:
         size, place = self._options.sample_size, located.place

@@ -1,6 +1,7 @@
 """A table's key and indexes, in terms of its columns."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from mongosql.catalog.names import Located
 from mongosql.catalog.server import Server
@@ -18,6 +19,7 @@ class TableIndex(NamedTuple):
     name: str
     keys: list[IndexKey]
     unique: bool
+    specification: Mapping[str, Any]  # As listIndexes gives it.
 
 
 def primary_key(located: Located, row: Type) -> list[Field]:
@@ -46,6 +48,7 @@ def table_indexes(server: Server, located: Located, row: Type) -> list[TableInde
                 for key, kind in index["key"].items()
             ],
             bool(index.get("unique")) or index["name"] == "_id_",
+            index,
         )
         for index in server.indexes(located.place.database, located.place.collection) or ()
     ]

@@ -29,7 +29,12 @@ class Learned:
     """One collection's schema, and the documents that it was learned from."""
 
     def __init__(
-        self, place: Place, description: Description, documents: list[bytes], lifetime: float
+        self,
+        place: Place,
+        description: Description,
+        documents: list[bytes],
+        lifetime: float,
+        legacy_uuids: int = 0,
     ) -> None:
         self.description = description
         declared = None if place.flatten else declared_shape(description.validator)
@@ -37,6 +42,8 @@ class Learned:
         self.shape = declared or Shape()
         self._place = place
         self._flattened = Flattened(place.flatten) if place.flatten else None
+        for shape in (self._flattened.shape if self._flattened else self.shape).walk():
+            shape.legacy_uuids = legacy_uuids
         self._lock = threading.Lock()
         forks.renew(self)
         self._documents = documents

@@ -17,6 +17,7 @@ from mongosql.lazy import cached_property
 from mongosql.pushdown.facts import Index, Statistics
 from mongosql.scan import wire
 from mongosql.scan.retry import retried
+from mongosql.uuids import legacy_representation
 
 T = TypeVar("T")
 
@@ -101,6 +102,10 @@ class Server:
     @property
     def text_errors(self) -> str:
         return self.client.codec_options.unicode_decode_error_handler or "strict"
+
+    @property
+    def legacy_uuids(self) -> int:
+        return legacy_representation(self.client.codec_options.uuid_representation)
 
     def ping(self) -> None:
         self._command("ping")

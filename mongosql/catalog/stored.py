@@ -147,6 +147,7 @@ def _document(mapping: Mapping) -> dict[str, Any]:
                 "required": column.required,
                 "default": column.default,
                 "identity": column.identity,
+                "inferred": column.is_inferred,
             }
             for column in mapping.columns
         ],
@@ -168,6 +169,7 @@ def _mapping(document: Document[str, Any], parse_type: ParseType) -> Mapping:
                 column["required"],
                 column["default"] and checked_default(column["default"]),
                 column["identity"],
+                column.get("inferred", False),
             )
             for column in document["columns"]
         ),

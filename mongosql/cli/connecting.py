@@ -48,11 +48,11 @@ def connect(uri: str, options: dict[str, Any]) -> mongosql.Connection:
 
 
 @contextlib.contextmanager
-def showing_progress(connection: mongosql.Connection, rows: int | None = None) -> Iterator[None]:
-    """On a terminal, of the documents that are read, or else of `rows` that are written."""
+def showing_progress(connection: mongosql.Connection, writes: bool = False) -> Iterator[None]:
+    """On a terminal, of the documents that are read, or else of the rows that are written."""
     console = Console(stderr=True)
     counted = TextColumn(
-        f"{{task.completed:,.0f}} {'documents read' if rows is None else 'rows written'}"
+        f"{{task.completed:,.0f}} {'rows written' if writes else 'documents read'}"
     )
     bar = Progress(
         BarColumn(),
@@ -62,14 +62,14 @@ def showing_progress(connection: mongosql.Connection, rows: int | None = None) -
         transient=True,
         redirect_stdout=False,
     )
-    task = bar.add_task("", total=rows)
+    task = bar.add_task("", total=None)
 
     def watch(progress: execution.Progress) -> None:
         bar.start()
-        if rows is None:
-            bar.update(task, completed=progress.read, total=progress.expected or None)
-        else:
+        if writes:
             bar.update(task, completed=progress.written)
+        else:
+            bar.update(task, completed=progress.read, total=progress.expected or None)
 
     connection._watcher = watch if console.is_terminal else None
     try:

@@ -8,67 +8,136 @@ from dataclasses import dataclass
 from typing import IO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from mongosql.engine.spill import collect
 from mongosql.errors import DataError
 from mongosql.sqltext import fold
 
 DELIMITERS = ",;\t|"
 ROWS_AT_ONCE = 50_000
 MAX_CELL = 16 * 2**20
+TITLE_LINES = 10  # A row with too many cells that comes so soon may be the real header.
 
 
-@dataclass
+@dataclass(frozen=True)
+class CsvColumn:
+    """The cells under one name of the header."""
+
+    name: str
+    texts: pa.ChunkedArray
+    quoted: pa.ChunkedArray  # Whether each was in quotes.
+    lines: pa.ChunkedArray  # The number of the line in which each one's row starts.
+
+
+@dataclass(frozen=True)
 class CsvFile:
-    names: list[str]
+    """A whole file, without its blank rows."""
+
+    columns: list[CsvColumn]
     delimiter: str
-    batches: Iterator[pa.RecordBatch]  # Of text, with NULL for an empty cell.
 
 
-def read_csv(file: IO[str], delimiter: str | None) -> CsvFile:
-    csv.field_size_limit(MAX_CELL)
-    skipped, first = next(
-        ((n, line) for n, line in enumerate(file) if line.strip(f' "\r\n{DELIMITERS}')), (0, "")
-    )
-    if stated := re.fullmatch(r"sep=(.)\s*", first):  # Excel's hint.
-        delimiter, first, skipped = stated[1], file.readline(), skipped + 1
-    delimiter = delimiter or max(DELIMITERS, key=re.sub(r'"[^"]*"', "", first).count)
-    spaced = f"{delimiter} " in first and first.count(delimiter) == first.count(f"{delimiter} ")
-    lines = itertools.chain([first], file)
-    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=spaced)
+class _Records:
+    """The rows of a file that are not blank. It remembers the text of the latest."""
 
-    def rows() -> Iterator[list[str]]:
+    def __init__(self, file: IO[str], delimiter: str | None, skip: int) -> None:
+        self._text: list[str] = []
+        self._lines_read = self.line = 0
+        lines = self._noting(file)
+        first = next(lines, "")
+        if stated := re.fullmatch(r"sep=(.)\s*", first):  # Excel's hint.
+            delimiter, first = stated[1], next(lines, "")
+        self.lines_before = self._lines_read - 1
+        lines = itertools.chain([first], lines)
+        for _ in itertools.islice(csv.reader(lines), skip):
+            pass
+        first = next((line for line in lines if line.strip(f' "\r\n{DELIMITERS}')), "")
+        self._text[:] = [first]
+        self.delimiter = mark = delimiter or max(DELIMITERS, key=_unquoted(first).count)
+        self._spaced = f"{mark} " in first and first.count(mark) == first.count(f"{mark} ")
+        self._reader = csv.reader(
+            itertools.chain([first], lines),
+            delimiter=mark,
+            strict=True,
+            skipinitialspace=self._spaced,
+        )
+
+    def _noting(self, file: IO[str]) -> Iterator[str]:
+        for self._lines_read, line in enumerate(file, 1):
+            self._text.append(line)
+            yield line
+
+    def __iter__(self) -> Iterator[list[str]]:
         try:
-            yield from (row for row in reader if any(map(str.strip, row)))
+            for row in self._reader:
+                self.line = self._lines_read - len(self._text) + 1
+                if any(map(str.strip, row)) or (len(row) == 1 and '"' in self._text[0]):
+                    yield row
+                self._text.clear()
         except csv.Error as error:
-            raise DataError(
-                f"Line {reader.line_num + skipped} is not valid CSV: {error}."
-            ) from error
+            raise DataError(f"Line {self._lines_read} is not valid CSV: {error}.") from error
 
-    remaining = rows()
-    header = [name.strip() for name in next(remaining, [])]
-    used = [at for at, name in enumerate(header) if name]
+    def quoted(self, row: list[str]) -> list[bool]:
+        """For each cell of the latest row. The csv module does not tell."""
+        text, at, found = "".join(self._text), 0, [False] * len(row)
+        for number, cell in enumerate(row if '"' in text else ()):
+            while self._spaced and text.startswith(" ", at):
+                at += 1
+            found[number] = text.startswith('"', at)
+            at += len(cell) + 1 + (cell.count('"') + 2 if found[number] else 0)
+        return found
+
+
+def _unquoted(line: str) -> str:
+    return re.sub(r'"[^"]*"', "", line)
+
+
+def read_csv(file: IO[str], delimiter: str | None, skip: int, folder: str) -> CsvFile:
+    """`skip` rows come before the header. A large file is kept in `folder`."""
+    csv.field_size_limit(MAX_CELL)
+    records = _Records(file, delimiter, skip)
+    rows = iter(records)
+    header = [name.strip() for name in next(rows, [])]
+    header_line, used = records.line, [at for at, name in enumerate(header) if name]
     names = [header[at] for at in used]
     if not names:
         raise DataError("The file has no header row.")
     if twice := [name for name in names if list(map(fold, names)).count(fold(name)) > 1]:
         raise DataError(f'The header has two columns "{twice[0]}".')
 
-    def checked(row: list[str]) -> list[str | None]:
+    def refusal(line: int, cells: int) -> DataError:
+        is_early = cells > len(names) and line - header_line <= TITLE_LINES
+        count = line - 1 - records.lines_before if is_early else "ROWS"
+        return DataError(
+            f"Line {line} has {cells} cells, and the header has {len(names)} names. If a"
+            f" title comes before the header, give --skip {count}; --delimiter can be given too."
+        )
+
+    def checked(row: list[str]) -> list[object]:
         unnamed = len(row) > len(used) and any(
             cell.strip() for at, cell in enumerate(row) if at not in used
         )
         if unnamed or len(row) <= used[-1]:
-            raise DataError(
-                f"Line {reader.line_num + skipped} has {len(row)} cells, and the header has"
-                f" {len(names)} names; the file must start with its header, and --delimiter can"
-                " be given."
-            )
-        return [row[at] or None for at in used]
+            raise refusal(records.line, len(row))
+        quoted = records.quoted(row)
+        return [records.line, *(row[at] for at in used), *(quoted[at] for at in used)]
+
+    types = [pa.int64(), *[pa.string()] * len(used), *[pa.bool_()] * len(used)]
+    schema = pa.schema((str(at), type) for at, type in enumerate(types))
 
     def batches() -> Iterator[pa.RecordBatch]:
-        while chunk := list(map(checked, itertools.islice(remaining, ROWS_AT_ONCE))):
-            yield pa.record_batch(
-                [pa.array(c, pa.string()) for c in zip(*chunk, strict=True)], names
-            )
+        while chunk := list(map(checked, itertools.islice(rows, ROWS_AT_ONCE))):
+            yield pa.record_batch(list(zip(*chunk, strict=True)), schema=schema)
 
-    return CsvFile(names, delimiter, batches())
+    lines, *cells = collect(batches(), schema, folder).columns
+    # A title has no delimiter, so the rows of a file with another than the comma seem to be whole.
+    for mark in ";\t" if len(header) == 1 and not delimiter else ():
+        divided = pc.and_not(pc.match_substring(cells[0], mark), cells[1])
+        first = pc.index(divided, True).as_py()
+        if 0 <= first < min(TITLE_LINES, len(lines) - 1) and pc.all(divided[first:]).as_py():
+            raise refusal(lines[first].as_py(), cells[0][first].as_py().count(mark) + 1)
+    columns = [
+        CsvColumn(name, cells[n], cells[len(names) + n], lines) for n, name in enumerate(names)
+    ]
+    return CsvFile(columns, records.delimiter)

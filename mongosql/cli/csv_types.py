@@ -1,17 +1,21 @@
-"""The type that a column of a CSV file can safely have."""
+"""The type that a column of a CSV file can safely have, and the cell that decides it."""
 
+import json
 import re
 from dataclasses import dataclass
+from decimal import Decimal
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mongosql.cli.csv_file import CsvColumn
 from mongosql.errors import DataError
-from mongosql.sqltext import literal, quote
+from mongosql.sqltext import literal
 
 # A leading zero or plus sign marks a code or a telephone number, so it stays text.
 _WHOLE = r"-?(0|[1-9]\d{0,17})"
-_FRACTION = r"-?(0|[1-9]\d{0,14})(%s\d+)?([eE][-+]?\d{1,2})?"
+_FRACTION = r"-?(0|[1-9]\d{0,14})(%s\d+)?([eE][-+]?\d{1,3})?"
 _GROUPED = r"-?(0|[1-9]\d{0,17}|[1-9]\d{0,2}([%s]\d{3}){1,5})(%s\d+)?"
 _SEPARATORS = ".,'’ \u00a0\u202f"
 
@@ -25,6 +29,13 @@ _PARTS = {
     "%b": "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)",
     "%Y": r"(19|20)\d\d",
 }
+_BOOLEAN = "(?i)true|false"
+_CODE = r"\d+[eE]\d+"
+_CONTAINER = r"(?s)\{.*\}|\[.*\]"
+_OBJECT_ID = r"ObjectId\([0-9a-f]{24}\)"  # As mongoexport writes it.
+_DOUBLE_DIGITS = 15  # A double keeps every number of so many digits.
+_DECIMAL_DIGITS = 34
+_SHOWN = 40  # characters of a cell in a message
 
 
 @dataclass(frozen=True)
@@ -36,76 +47,169 @@ class Spelling:
     date_format: str | None
 
 
-class _Cells:
-    def __init__(self, name: str, column: pa.ChunkedArray) -> None:
-        trimmed = pc.utf8_trim_whitespace(pc.drop_null(column))
-        self.name = name
-        self.texts = trimmed.filter(pc.not_equal(trimmed, ""))
-        self.sql = f"nullif(trim({quote(name)}), '')"
+class ColumnType(NamedTuple):
+    """How a column is read."""
+
+    name: str
+    sql: str  # An expression of the column.
+    reason: str
+
+
+class Cells:
+    """The cells of a column that have a value, trimmed. `sql` is the column's name in a query."""
+
+    def __init__(self, column: CsvColumn, sql: str) -> None:
+        trimmed = pc.utf8_trim_whitespace(column.texts)
+        filled = pc.not_equal(trimmed, "")
+        self.name, self.as_written = column.name, sql
+        self.texts = trimmed.filter(filled)
+        self.quoted, self._lines = column.quoted.filter(filled), column.lines.filter(filled)
+        self.sql = f"nullif(trim({sql}), '')"
+
+    def matching(self, pattern: str) -> pa.ChunkedArray:
+        return pc.match_substring_regex(self.texts, f"^({pattern})$")
 
     def are(self, pattern: str) -> bool:
-        return bool(pc.all(pc.match_substring_regex(self.texts, f"^({pattern})$")).as_py())
+        return bool(pc.all(self.matching(pattern)).as_py())
+
+    def first(self, chosen: pa.ChunkedArray) -> str | None:
+        """Words for the first of the chosen cells."""
+        at = pc.index(chosen, True).as_py()
+        return self.cell(at) if at >= 0 else None
+
+    def cell(self, at: int) -> str:
+        text = self.texts[at].as_py()
+        shown = json.dumps(text[:_SHOWN], ensure_ascii=False) + ("..." if text[_SHOWN:] else "")
+        return f"{shown} in line {self._lines[at].as_py()}"
 
     def example(self, having: str) -> str | None:
         found = self.texts.filter(pc.match_substring(self.texts, having))
         return found[0].as_py() if len(found) else None
 
-
-def typed(name: str, column: pa.ChunkedArray, spelling: Spelling) -> str:
-    """SQL for the column in the type that every one of its cells has, or else as text."""
-    cells = _Cells(name, column)
-    if cells.are("(?i)true|false"):
-        return f"{cells.sql}::BOOLEAN"
-    return _number(cells, spelling) or _moment(cells, spelling.date_format) or quote(name)
+    def as_text(self, reason: str) -> ColumnType:
+        return ColumnType("VARCHAR", self.as_written, reason)
 
 
-def _number(cells: _Cells, spelling: Spelling) -> str | None:
-    if cells.are(_WHOLE):
-        return f"{cells.sql}::BIGINT"
-    given = spelling.decimal_mark
-    marks = [mark for mark in given or ".," if _is_written_with(cells, mark, bool(given))]
+def column_type(cells: Cells, spelling: Spelling) -> ColumnType:
+    """The type that every one of the cells has, or else text."""
+    if not len(cells.texts):
+        return cells.as_text("it has no values")
+    if cells.are(_BOOLEAN):
+        return ColumnType("BOOLEAN", f"{cells.sql}::BOOLEAN", "all are true or false")
+    if cells.are(_OBJECT_ID):
+        sql = f"""'{{"$oid":"' || {cells.sql}[10:33] || '"}}'"""
+        return ColumnType("JSON", sql, "all are ObjectIds")
+    if cells.are(_CONTAINER) and all(map(_is_json, cells.texts.to_pylist())):
+        return ColumnType("JSON", cells.sql, "all are JSON objects or arrays")
+    found = _number(cells, spelling) or _moment(cells, spelling.date_format)
+    return found or cells.as_text(_why_text(cells))
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _why_text(cells: Cells) -> str:
+    numbers = [_FRACTION % "[.,]", *(_GROUPED % (_grouping(m), re.escape(m)) for m in ".,")]
+    kinds = {
+        "a number": "|".join(numbers),
+        "a time": "|".join([_MOMENT, _LOCAL_DATE, *map(_pattern, _DATES)]),
+        "true or false": _BOOLEAN,
+    }
+    matches = {kind: cells.matching(pattern) for kind, pattern in kinds.items()}
+    kind = max(matches, key=lambda kind: pc.sum(matches[kind]).as_py())
+    count, total = pc.sum(matches[kind]).as_py(), len(cells.texts)
+    if count in (0, total):
+        return f"{cells.cell(0)} is text" if not count else "they are not written in one way"
+    odd = cells.first(pc.invert(matches[kind]))
+    return f"{odd} is not {kind}, unlike {count:,} of the {total:,} values; see --null"
+
+
+def _number(cells: Cells, spelling: Spelling) -> ColumnType | None:
+    given, is_whole = spelling.decimal_mark, cells.are(_WHOLE)
+    marks = [m for m in given or ".," if is_whole or _is_written_with(cells, m, bool(given))]
+    if not marks:
+        return None
+    code = cells.first(pc.and_(cells.quoted, cells.matching(_CODE)))
+    if code and cells.are(f"{_CODE}|{_WHOLE}"):
+        return cells.as_text(f"{code} is in quotes")
+    if is_whole:
+        return ColumnType("BIGINT", f"{cells.sql}::BIGINT", "all are whole numbers")
     if len(marks) == 2 and not (spelling.delimiter != ";" and cells.are(_FRACTION % r"\.")):
         raise DataError(
             f'In the column "{cells.name}", {cells.example(".") or cells.example(",")} may have a'
             " decimal mark or a thousands separator; give --decimal-mark."
         )
-    if not marks or pc.max(pc.count_substring_regex(cells.texts, r"\d")).as_py() > 19:
-        return None
     mark = marks[0]
     if len(marks) == 1 and not given and not cells.example(mark) and cells.example("."):
         return None  # 192.168.100.200
-    plain = f"regexp_replace({cells.sql}, {literal(f'[{_grouping(mark)}]')}, '', 'g')"
-    whole = cells.are(f"[^eE{mark}]*")
-    return f"replace({plain}, ',', '.')::{'BIGINT' if whole else 'DOUBLE'}"
+    separators = f"[{_grouping(mark)}]"
+    sql = f"replace(regexp_replace({cells.sql}, {literal(separators)}, '', 'g'), ',', '.')"
+    fraction = cells.first(pc.invert(cells.matching(f"[^eE{mark}]*")))
+    if fraction is None:
+        return ColumnType("BIGINT", f"{sql}::BIGINT", "all are whole numbers")
+    plain = pc.replace_substring(pc.replace_substring_regex(cells.texts, separators, ""), ",", ".")
+    return _fractions(cells, plain, sql) or ColumnType(
+        "DOUBLE", f"{sql}::DOUBLE", f"{fraction} is not a whole number"
+    )
+
+
+def _fractions(cells: Cells, plain: pa.ChunkedArray, sql: str) -> ColumnType | None:
+    """None if a double keeps every digit. `plain` has the numbers as Python reads them."""
+    doubtful = pc.match_substring_regex(plain, f"[eE]|.{{{_DOUBLE_DIGITS + 1}}}")
+    places = pc.indices_nonzero(doubtful).to_pylist()
+    texts = zip(places, plain.filter(doubtful).to_pylist(), strict=True)
+    at = next((at for at, text in texts if not _is_double(text)), None)
+    if at is None:
+        return None
+    numbers = [Decimal(text) for text in plain.to_pylist()]
+    scale = max(0, *(-int(number.as_tuple().exponent) for number in numbers))
+    if max(0, *(number.adjusted() + 1 for number in numbers)) + scale > _DECIMAL_DIGITS:
+        return cells.as_text(f"{cells.cell(at)} has more digits than any type of number keeps")
+    name = f"DECIMAL(38,{scale})"
+    return ColumnType(name, f"{sql}::{name}", f"{cells.cell(at)} has more digits than a double")
+
+
+def _is_double(text: str) -> bool:
+    """Whether a program could have printed the text for a double, with that many digits."""
+    number, double = Decimal(text), float(text)
+    digits = len(number.as_tuple().digits)
+    is_padded = digits >= 17 and "." in text and Decimal(f"{double:.{digits - 1}e}") == number
+    return is_padded or Decimal(repr(double)) == number
 
 
 def _grouping(mark: str) -> str:
     return _SEPARATORS.replace(mark, "")
 
 
-def _is_written_with(cells: _Cells, mark: str, given: bool) -> bool:
+def _is_written_with(cells: Cells, mark: str, given: bool) -> bool:
     # Without a fraction in the column, 555 123 456 is more likely a telephone number.
     separators = _grouping(mark) if given or cells.example(mark) else ".,".replace(mark, "")
     point = re.escape(mark)
     return cells.are(f"{_FRACTION % point}|{_GROUPED % (separators, point)}")
 
 
-def _moment(cells: _Cells, given: str | None) -> str | None:
-    if cells.are(_MOMENT):
-        return f"{cells.sql}::TIMESTAMPTZ"
+def _moment(cells: Cells, given: str | None) -> ColumnType | None:
     local = cells.are(_LOCAL_DATE)
-    if local and given:
-        return f"strptime({cells.sql}, {literal(given)})"
-    fitting = [date for date in _DATES if cells.are(_pattern(date))]
-    if len(fitting) == 1:
+    if cells.are(_MOMENT):
+        sql = f"{cells.sql}::TIMESTAMPTZ"
+    elif local and given:
+        sql = f"strptime({cells.sql}, {literal(given)})"
+    elif len(fitting := [date for date in _DATES if cells.are(_pattern(date))]) == 1:
         formats = [fitting[0] + time for time in _TIMES]
-        return f"strptime(regexp_replace({cells.sql}, '[-./, ]+', ' ', 'g'), {formats})"
-    if local:
+        sql = f"strptime(regexp_replace({cells.sql}, '[-./, ]+', ' ', 'g'), {formats})"
+    elif local:
         raise DataError(
             f'In the column "{cells.name}", {cells.texts[0]} may have the day or the month first;'
             " give --date-format, such as %d/%m/%Y."
         )
-    return None
+    else:
+        return None
+    return ColumnType("TIMESTAMP", sql, "all are dates or times")
 
 
 def _pattern(date: str) -> str:

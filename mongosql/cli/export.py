@@ -70,6 +70,7 @@ def export(
             tally = exporting.export_shared(member, folder, _report)
     else:
         with connect(uri, {**options, "readers": partitions, "snapshot": snapshot}) as con:
+            con._context.copies_results = True
             parts = exporting.alone(destination(to))
             with showing_progress(con):
                 if not (cursor := con.execute(sql)).description:

@@ -13,7 +13,8 @@ import pyarrow as pa
 
 import mongosql
 from mongosql.cli.destinations import Destination
-from mongosql.cli.output import write_batches
+from mongosql.cli.parquet_file import write_parquet
+from mongosql.engine.result import Heading
 from mongosql.errors import DataError, ProgrammingError
 from mongosql.leases.holding import Holding
 from mongosql.leases.job import Tally
@@ -41,12 +42,12 @@ class Parts:
         return self._named(f"part-{self._run}-", ".parquet")
 
     def stage(
-        self, number: int, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
+        self, number: int, heading: Heading, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
     ) -> tuple[str, int]:
         """The file's name and its rows. Readers of Parquet folders skip names with a leading _."""
         name = f"_part-{self._run}-{number:05}.{secrets.token_hex(8)}.tmp"
         with self._to.create(name) as out:
-            return name, write_batches(schema, batches, out)
+            return name, write_parquet(heading, schema, batches, out)
 
     def publish(self, staged: str) -> str:
         name = f"{staged.removeprefix('_').partition('.')[0]}.parquet"
@@ -63,13 +64,13 @@ class Parts:
 
 def export_alone(cursor: mongosql.Cursor, parts: Parts, report: Report) -> Tally:
     """No part gets its name before all are whole."""
-    reader = cursor.fetch_record_batch()
+    heading, reader = cursor._open_rows().heading, cursor.fetch_record_batch()
     staged: list[str] = []
     total, first = 0, list(itertools.islice(reader, 1))
     try:
         while first or not staged:
             batches = _up_to(itertools.chain(first, reader), PART_BYTES)
-            name, rows = parts.stage(len(staged), reader.schema, batches)
+            name, rows = parts.stage(len(staged), heading, reader.schema, batches)
             staged.append(name)
             total += rows
             if first := list(itertools.islice(reader, 1)):
@@ -128,6 +129,7 @@ def _export_step(member: Member, holding: Holding, cells: range, parts: Parts) -
             holding.checkpoint(0)
             return ""
         batches = checked(itertools.chain(first, rest))
-        staged, rows = parts.stage(cells.start, result.schema, batches)
+        assert result.heading
+        staged, rows = parts.stage(cells.start, result.heading, result.schema, batches)
     holding.checkpoint(rows, staged)
     return f"{parts.publish(staged)}: {rows:,} rows"

@@ -1,26 +1,35 @@
 """`mongosql import`."""
 
-import tempfile
+import contextlib
+import functools
+from collections.abc import Iterator
+from dataclasses import fields
 from pathlib import Path
 from typing import IO, Any
 
-import bson
 import click
-import pyarrow as pa
 import pyarrow.parquet as pq
-from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS
 
-import mongosql
 from mongosql import dispatch
 from mongosql.cli.connecting import connect, connection_options, showing_progress, split_uri
-from mongosql.cli.csv_file import read_csv
-from mongosql.cli.csv_types import Spelling, typed
+from mongosql.cli.csv_import import CsvOptions, import_csv
+from mongosql.cli.csv_types import ColumnType
 from mongosql.cli.json_file import read_documents
+from mongosql.cli.tables import printable
+from mongosql.engine.call import Call
+from mongosql.engine.result import Result
+from mongosql.engine.select import gather
 from mongosql.engine.spill import collect
-from mongosql.engine.translate import translated
+from mongosql.engine.workspace import Frame
 from mongosql.sqltext import fold, quote
+from mongosql.writes.insert import insert_documents, insert_from
+from mongosql.writes.new_rows import made_first
+from mongosql.writes.origins import Traced
+from mongosql.writes.plain_json import with_field_types
+from mongosql.writes.syntax import Write
+from mongosql.writes.target import Target
 
-_BY_SUFFIX = {".csv": "csv", ".tsv": "csv", ".txt": "csv", ".parquet": "parquet"}
+_BY_SUFFIX = {".csv": "csv", ".tsv": "csv", ".txt": "csv", ".parquet": "parquet", ".ejson": "ejson"}
 _BY_SUFFIX |= dict.fromkeys([".json", ".jsonl", ".ndjson"], "json")
 
 
@@ -32,7 +41,7 @@ _BY_SUFFIX |= dict.fromkeys([".json", ".jsonl", ".ndjson"], "json")
 @click.option(
     "--format",
     "-f",
-    type=click.Choice(["csv", "json", "jsonl", "parquet"]),
+    type=click.Choice(["csv", "json", "jsonl", "ejson", "parquet"]),
     help="By default the suffix's.",
 )
 @click.option("--encoding", default="utf-8-sig", help="Of a text file, if it is not UTF-8.")
@@ -41,16 +50,22 @@ _BY_SUFFIX |= dict.fromkeys([".json", ".jsonl", ".ndjson"], "json")
 @click.option(
     "--date-format", help="Of a CSV file's dates that are not ISO 8601, such as %d/%m/%Y."
 )
+@click.option(
+    "--null", multiple=True, metavar="TEXT", help="A CSV cell that means NULL. It may be repeated."
+)
+@click.option(
+    "--skip",
+    type=click.IntRange(0),
+    default=0,
+    metavar="ROWS",
+    help="The number of rows before a CSV file's header.",
+)
+@click.option(
+    "--nest", is_flag=True, help="Make a header such as a.b a nested field of a new table."
+)
 @connection_options
 def import_file(
-    arguments: tuple[str, ...],
-    table: str | None,
-    format: str | None,
-    encoding: str,
-    delimiter: str | None,
-    decimal_mark: str | None,
-    date_format: str | None,
-    **options: Any,
+    arguments: tuple[str, ...], table: str | None, format: str | None, encoding: str, **options: Any
 ) -> None:
     """Add the rows of a CSV, JSON, JSON Lines or Parquet file to a table.
 
@@ -60,78 +75,67 @@ def import_file(
     path, table = Path(name), table or Path(name).stem
     if not (format := format or _BY_SUFFIX.get(path.suffix.lower())):
         raise click.UsageError(f"The suffix of {path} does not tell its format; give --format.")
-    if delimiter and len(delimiter := delimiter.replace("\\t", "\t")) != 1:
+    options["delimiter"] = options["delimiter"] and options["delimiter"].replace("\\t", "\t")
+    csv = CsvOptions(**{field.name: options.pop(field.name) for field in fields(CsvOptions)})
+    if csv.delimiter and len(csv.delimiter) != 1:
         raise click.UsageError("The delimiter must be one character.")
+    if format != "csv" and (csv.null or csv.skip or csv.nest):
+        raise click.UsageError("--null, --skip and --nest are for CSV files.")
+    types: dict[str, ColumnType] = {}
+
+    def load(call: Call) -> Result:
+        target = Target(call, (table,))
+        with _opened(path, None if format == "parquet" else encoding) as file:
+            if format == "csv":
+                return import_csv(call, target, file, csv, types.__setitem__)
+            if format == "parquet":
+                return _import_parquet(call, target, file)
+            return _import_json(call, target, file, is_extended=format == "ejson")
+
     with connect(uri, options) as connection:
         if fold(table) not in {fold(known) for (known,) in connection.execute("SHOW TABLES")}:
             connection.execute(
                 f"CREATE TEMPORARY MAPPING {quote(table)} OPTIONS ('checkExistence' = 'false')"
             )
-        try:
-            if format == "parquet":
-                with path.open("rb") as data, translated():
-                    file = pq.ParquetFile(data)
-                    rows = collect(
-                        file.iter_batches(), file.schema_arrow, connection._context.duck.folder
-                    )
-                count = _insert(connection, table, rows, "*")
-            else:
-                with path.open(encoding=encoding, newline="") as text:
-                    if format == "csv":
-                        count = _import_csv(
-                            connection, table, text, delimiter, decimal_mark, date_format
-                        )
-                    else:
-                        count = _import_json(connection, table, text)
-        except OSError as error:
-            raise click.ClickException(f"Cannot read {path}: {error.strerror}.") from error
-        except (UnicodeError, LookupError) as error:
-            raise click.ClickException(
-                f"{path} cannot be read as {encoding.removesuffix('-sig')} ({error}); give"
-                " --encoding, such as cp1252 or utf-16."
-            ) from error
+        with showing_progress(connection, writes=True):
+            run = functools.partial(dispatch.execute_handler, connection._context, load)
+            count = connection.cursor()._run(run).rowcount
+    for name, type in types.items():
+        click.echo(printable(f"{name}: {type.name}, since {type.reason}"), err=True)
     click.echo(f"{count:,} row{'s' * (count != 1)} imported into {table}", err=True)
 
 
-def _insert(connection: mongosql.Connection, table: str, rows: pa.Table, columns: str) -> int:
-    connection.register("__file", rows)
-    with showing_progress(connection, len(rows)):
-        return connection.execute(
-            f"INSERT INTO {quote(table)} BY NAME SELECT {columns} FROM __file"
-        ).rowcount
+@contextlib.contextmanager
+def _opened(path: Path, encoding: str | None) -> Iterator[IO[Any]]:
+    """As bytes, unless an encoding is given."""
+    try:
+        with path.open(encoding=encoding, newline="") if encoding else path.open("rb") as file:
+            yield file
+    except OSError as error:
+        raise click.ClickException(f"Cannot read {path}: {error.strerror or error}.") from error
+    except (UnicodeError, LookupError) as error:
+        if not encoding or isinstance(error, KeyError | IndexError):
+            raise
+        raise click.ClickException(
+            f"{path} cannot be read as {encoding.removesuffix('-sig')} ({error}); give"
+            " --encoding, such as cp1252 or utf-16."
+        ) from error
 
 
-def _import_csv(
-    connection: mongosql.Connection,
-    table: str,
-    text: IO[str],
-    delimiter: str | None,
-    mark: str | None,
-    date_format: str | None,
-) -> int:
-    file = read_csv(text, delimiter)
-    schema = pa.schema((name, pa.string()) for name in file.names)
-    rows = collect(file.batches, schema, connection._context.duck.folder)
-    known = {fold(name): type for name, type, *_ in connection.execute(f"DESCRIBE {quote(table)}")}
-    empty = not connection.execute(f"SELECT 1 FROM {quote(table)} LIMIT 1").fetchall()
-    new = empty and list(known) == ["_id"]
-    spelling = Spelling(file.delimiter, mark, date_format)
-    columns = []
-    for name in file.names:
-        as_written = known.get(fold(name)) == "VARCHAR" and not new
-        sql = quote(name) if as_written else typed(name, rows[name], spelling)
-        columns.append(f"{sql} AS {quote(name)}")
-    return _insert(connection, table, rows, ", ".join(columns))
+def _import_parquet(call: Call, target: Target, data: IO[bytes]) -> Result:
+    file = pq.ParquetFile(data)
+    table = collect(file.iter_batches(), file.schema_arrow, call.context.duck.folder)
+    rows = gather(call, "FROM __file", {"__file": Frame(table)})
+    return insert_from(call, Write("", (), "", by_name=True), Traced(rows), target)
 
 
-def _import_json(connection: mongosql.Connection, table: str, text: IO[str]) -> int:
-    """The documents go in as they are, since no columns could hold every shape."""
-    with tempfile.TemporaryFile() as checked:
-        count = sum(bool(checked.write(document)) for document in read_documents(text))
-        checked.seek(0)
-        documents = (bytes(d.raw) for d in bson.decode_file_iter(checked, DEFAULT_RAW_BSON_OPTIONS))
-        with showing_progress(connection, count):
-            execution = connection._begin_execution()
-            return dispatch.insert_documents(
-                connection._context, (table,), documents, execution
-            ).rowcount
+def _import_json(call: Call, target: Target, text: IO[str], is_extended: bool) -> Result:
+    """The documents keep their shapes, since no columns could hold every one."""
+    as_written = is_extended or target.blank
+
+    def convert(document: dict[str, Any]) -> Any:
+        return (
+            document if as_written else with_field_types(document, target.table().row, target.shape)
+        )
+
+    return insert_documents(call, target, made_first(call, read_documents(text, convert)))

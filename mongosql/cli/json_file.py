@@ -2,37 +2,37 @@
 
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-import bson
-from bson import json_util
-
 from mongosql.errors import DataError
-from mongosql.scan.wire import EXTENDED_JSON, JSON_FAULTS
+from mongosql.scan.wire import JSON_FAULTS
+from mongosql.writes.documents import encode
+from mongosql.writes.extended_json import DECODER
 
-_FAULTS = (*JSON_FAULTS, RecursionError)
-_DECODER = json.JSONDecoder(
-    object_pairs_hook=lambda pairs: json_util.object_pairs_hook(pairs, EXTENDED_JSON)
-)
+_FAULTS = (*JSON_FAULTS, RecursionError, DataError)
+
+Converter = Callable[[dict[str, Any]], dict[str, Any]]
 
 
-def read_documents(file: IO[str]) -> Iterator[bytes]:
+def read_documents(file: IO[str], convert: Converter) -> Iterator[bytes]:
     """One a line, as mongoexport writes them, or an array, or several spread over lines."""
     lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
     for number, line in lines:
         if not (line.startswith("{") and line.rstrip().endswith("}")):
-            yield from _spread(number, "".join(itertools.chain([line], file)))
+            yield from _spread(number, "".join(itertools.chain([line], file)), convert)
             return
-        yield from _spread(number, line)
+        yield from _spread(number, line, convert)
 
 
-def _spread(first_line: int, text: str) -> Iterator[bytes]:
+def _spread(first_line: int, text: str, convert: Converter) -> Iterator[bytes]:
     at = 0
     while (at := json.decoder.WHITESPACE.match(text, at).end()) < len(text):  # type: ignore[attr-defined]
         try:
-            value, end = _DECODER.raw_decode(text, at)
-            documents = list(map(_encoded, value if isinstance(value, list) else [value]))
+            value, end = DECODER.raw_decode(text, at)
+            documents = [
+                _encoded(v, convert) for v in (value if isinstance(value, list) else [value])
+            ]
         except _FAULTS as error:
             line = first_line + text.count("\n", 0, getattr(error, "pos", at))
             raise DataError(
@@ -42,7 +42,7 @@ def _spread(first_line: int, text: str) -> Iterator[bytes]:
         at = end
 
 
-def _encoded(value: Any) -> bytes:
+def _encoded(value: Any, convert: Converter) -> bytes:
     if not isinstance(value, dict):
         raise TypeError(f"it has a {type(value).__name__} in place of an object")
-    return bson.encode(value)
+    return encode(convert(value))

@@ -1,23 +1,21 @@
-"""A result as CSV, JSON Lines or Parquet. Each is written as it streams."""
+"""A result as CSV or JSON Lines. Each is written as it streams."""
 
 import base64
-import csv
-import io
+import functools
 import itertools
-import json
-from collections.abc import Iterable, Iterator
-from decimal import Decimal
+import re
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 import mongosql
-from mongosql.dbapi.json_text import as_json
+from mongosql.dbapi.json_text import as_json, json_encoder
 from mongosql.inference.columns import distinct_names
+from mongosql.writes import extended_json
 
 ROWS_AT_ONCE = 10_000
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+# An empty string is quoted to tell it from NULL, and a code such as 12E34 to tell it from a number.
+_NEEDS_QUOTES = re.compile(r'[",\r\n]|\A(\d+[eE]\d+)?\Z')
 
 
 def _chunks(cursor: mongosql.Cursor) -> Iterator[list[Any]]:
@@ -25,51 +23,39 @@ def _chunks(cursor: mongosql.Cursor) -> Iterator[list[Any]]:
 
 
 def write_csv(cursor: mongosql.Cursor, out: IO[bytes], for_spreadsheets: bool = False) -> None:
-    def cell(value: Any) -> Any:
-        if isinstance(value, str):
-            risky = for_spreadsheets and (
-                value.startswith(_FORMULA_STARTS) or value.lstrip().startswith(_FORMULA_STARTS)
-            )
-            return f"'{value}" if risky else value
+    def cell(encode: Callable[[Any], str], value: Any) -> str:
         if isinstance(value, bytes):
-            return cell(base64.b64encode(value).decode())
-        return as_json(value) if isinstance(value, list | tuple | dict | bool) else value
+            value = base64.b64encode(value).decode()
+        if isinstance(value, list | tuple | dict | bool):
+            value = encode(value)
+        elif not isinstance(value, str):
+            return "" if value is None else str(value)
+        elif for_spreadsheets and (
+            value.startswith(_FORMULA_STARTS) or value.lstrip().startswith(_FORMULA_STARTS)
+        ):
+            value = f"'{value}"
+        return '"' + value.replace('"', '""') + '"' if _NEEDS_QUOTES.search(value) else str(value)
 
+    heading = cursor._open_rows().heading
+    line = functools.partial(map, cell, list(map(json_encoder, heading.types)))
     # Without the byte-order mark, Excel reads UTF-8 as its own code page.
-    out.write("\ufeff".encode() * for_spreadsheets)
-    for rows in itertools.chain(
-        [[[column.name for column in cursor.description or ()]]], _chunks(cursor)
-    ):
-        text = io.StringIO()
-        csv.writer(text).writerows(map(cell, row) for row in rows)
-        out.write(text.getvalue().encode())
+    out.write("\ufeff".encode() if for_spreadsheets else b"")
+    for rows in itertools.chain([[heading.names]], _chunks(cursor)):
+        out.write("".join((",".join(line(row)) or '""') + "\r\n" for row in rows).encode())
         out.flush()  # The next rows of a change stream may be long in coming.
 
 
 def write_json_lines(cursor: mongosql.Cursor, out: IO[bytes]) -> None:
-    columns = cursor.description or []
-    keys = list(map(as_json, distinct_names([column.name for column in columns])))
-    embedded = [column.type_code == "JSON" for column in columns]
+    heading = cursor._open_rows().heading
+    keys = list(map(as_json, distinct_names(heading.names)))
+    encoders = list(map(json_encoder, heading.types))
     for rows in _chunks(cursor):
         for row in rows:
-            values = (
-                as_json(json.loads(value, parse_float=Decimal) if raw and value else value)
-                for value, raw in zip(row, embedded, strict=True)
-            )
+            values = (encode(value) for encode, value in zip(encoders, row, strict=True))
             out.write(("{" + ",".join(map("{}:{}".format, keys, values)) + "}\n").encode())
         out.flush()
 
 
-def write_parquet(cursor: mongosql.Cursor, out: IO[bytes]) -> None:
-    reader = cursor.fetch_record_batch()
-    write_batches(reader.schema, reader, out)
-
-
-def write_batches(schema: pa.Schema, batches: Iterable[pa.RecordBatch], out: IO[bytes]) -> int:
-    """As Parquet. Returns the number of rows."""
-    names, rows = distinct_names(schema.names), 0
-    with pq.ParquetWriter(out, schema.empty_table().rename_columns(names).schema) as writer:
-        for batch in batches:
-            writer.write_batch(batch.rename_columns(names))
-            rows += batch.num_rows
-    return rows
+def write_extended_json(documents: Iterable[bytes], out: IO[bytes]) -> None:
+    for document in documents:
+        out.write(f"{extended_json.dumps(document)}\n".encode())

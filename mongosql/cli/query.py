@@ -1,6 +1,8 @@
 """`mongosql query`."""
 
 import contextlib
+import functools
+import os
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -10,8 +12,11 @@ from typing import IO, Any
 import click
 from rich.console import Console
 
+import mongosql
+from mongosql import dispatch
 from mongosql.cli import output
 from mongosql.cli.connecting import connect, connection_options, showing_progress, split_uri
+from mongosql.cli.parquet_file import write_parquet
 from mongosql.cli.tables import show
 
 _BY_SUFFIX = {
@@ -19,6 +24,7 @@ _BY_SUFFIX = {
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
     ".json": "jsonl",
+    ".ejson": "ejson",
     ".parquet": "parquet",
 }
 
@@ -28,7 +34,7 @@ _BY_SUFFIX = {
 @click.option(
     "--format",
     "-f",
-    type=click.Choice(["table", "csv", "jsonl", "parquet"]),
+    type=click.Choice(["table", "csv", "jsonl", "ejson", "parquet"]),
     help="By default that of the output's suffix, a table on a terminal, and CSV in a pipe.",
 )
 @click.option(
@@ -56,6 +62,10 @@ def query(
     if format == "parquet" and on_terminal:
         raise click.UsageError("Parquet is not for a terminal; give --output.")
     with connect(uri, options) as connection:
+        connection._context.copies_results = True
+        if format == "ejson":
+            _write_extended_json(connection, sql, path)
+            return
         with showing_progress(connection):
             cursor = connection.execute(sql)
         if not cursor.description:
@@ -77,18 +87,39 @@ def query(
                 out.write(captured.get().encode())
             elif format == "csv":
                 output.write_csv(cursor, out, safe)
+            elif format == "jsonl":
+                output.write_json_lines(cursor, out)
             else:
-                (output.write_parquet if format == "parquet" else output.write_json_lines)(
-                    cursor, out
-                )
+                reader = cursor.fetch_record_batch()
+                write_parquet(cursor._open_rows().heading, reader.schema, reader, out)
+
+
+def _write_extended_json(connection: mongosql.Connection, sql: str, path: Path | None) -> None:
+    def write(documents: Iterator[bytes]) -> None:
+        with _opened(path) as out:
+            output.write_extended_json(documents, out)
+
+    with showing_progress(connection):
+        cursor = connection.cursor()._run(
+            functools.partial(dispatch.execute_for_documents, connection._context, sql, write)
+        )
+    if not cursor.description:
+        show(Console(stderr=True), cursor)
 
 
 @contextlib.contextmanager
 def _opened(path: Path | None) -> Iterator[IO[bytes]]:
     """A file gets its name only when it is whole."""
     if path is None:
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
+        try:
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+        except OSError as error:
+            # Otherwise Python would try again at exit, and print that failure too.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if isinstance(error, BrokenPipeError):
+                raise click.exceptions.Exit(1) from None
+            raise click.ClickException(f"Cannot write the output: {error.strerror}.") from error
         return
     try:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".mongosql-") as folder:

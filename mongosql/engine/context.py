@@ -27,6 +27,7 @@ class Context:
         self.catalog = Catalog(Server(uri, client_options, database), options, parse_type)
         self.measured: TTLCache[Hashable, Any] = TTLCache(maxsize=1000, ttl=600)
         self.frames: dict[str, Frame] = {}  # By folded name.
+        self.copies_results = False  # If set, no result may leave out a field that a sample missed.
         self.duck = Duck(options)
         self._start_caches()
         self._finalizer = weakref.finalize(self, _abandon, self.catalog, self.duck)

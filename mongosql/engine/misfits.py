@@ -25,6 +25,10 @@ class Widened(Exception):
         self.table = table
 
 
+class NewField(DataError):
+    """A document has a field that a schema lacks, and the schema is fixed but meant to be whole."""
+
+
 class Misfits:
     """For one attempt at a statement. Its scans call it from their threads."""
 
@@ -66,6 +70,8 @@ class Misfits:
                 raise
 
     def _meet(self, table: Table, layout: Layout, decoded: Decoded, source: DocumentSource) -> None:
+        if decoded.novel and not table.inferred:
+            raise NewField(f"A document of {table.place} has a field that is new.")
         widened = self._catalog.widen(table, [*decoded.novel, *decoded.culprits])
         if widened and self.may_restart:
             raise Widened(table)

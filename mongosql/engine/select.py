@@ -149,10 +149,23 @@ def _analyze(call: Call, table: Table) -> None:
         learned.analyze(call.catalog.channel(table.place, call.control, aside=True), Learning.WIDEN)
 
 
+def _learn_exactly(call: Call, run: Run, exact: set[Place]) -> None:
+    """Before a result streams, and so can no longer start again. `exact` has the tables done."""
+    for table in run.tables.values():
+        if table.place not in exact and not table.place.start:
+            exact.add(table.place)
+            _analyze(call, table)
+    for table in run.tables.values():
+        if (learned := call.catalog.learned(table)) and learned.row != table.inferred:
+            raise Widened(table)
+
+
 def select(call: Call, prepared: Prepared) -> Result:
     context = call.context
     if call.catalog.transaction.shared:  # Its cursors would not outlast a commit.
         return gather(call, prepared).result()
+
+    exact: set[Place] = set()
 
     def finish(run: Run, plan: Plan, heading: Heading) -> Result:
         if context.options._served is None and any(t.place.start for t in run.tables.values()):
@@ -163,6 +176,8 @@ def select(call: Call, prepared: Prepared) -> Result:
         for batch in batches:
             held.append(batch)
             if (size := size + batch.get_total_buffer_size()) > context.options.buffer_size:
+                if context.copies_results:
+                    _learn_exactly(call, run, exact)
                 if any(map(run.misfits.would_retype, run.mixed.known_strays())):
                     # Its types are not settled until it has met that value or ended.
                     rest = itertools.chain(held, batches)

@@ -183,7 +183,7 @@ _CONVERSIONS: dict[type, Any] = {
     Int64: int,
     Decimal128: Decimal128.to_decimal,
     DatetimeMS: DatetimeMS.as_datetime,
-    Binary: lambda value: value.as_uuid() if value.subtype == UUID_SUBTYPE else bytes(value),
+    Binary: lambda value: value.as_uuid() if value.subtype == UUID_SUBTYPE else value,
     **dict.fromkeys([list, tuple], lambda items: list(map(_plain, items))),
     dict: lambda members: {key: _plain(value) for key, value in members.items()},
 }

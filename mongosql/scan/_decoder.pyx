@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from mongosql.scan import casts, elements, text
 from mongosql.scan.layout import Decoded
+from mongosql.uuids import byte_order
 
 if sys.byteorder != "little":
     raise ImportError("The compiled decoder reads BSON's numbers as they lie: little-endian.")
@@ -202,6 +203,8 @@ cdef int append(Column* column, const Element* e, Findings* found) noexcept nogi
             fault = store(column, e)
     elif column.skips >> e.tag & 1:
         return append_null(column)
+    elif column.reads_legacy_uuids and e.tag == T_BINARY and e.size == 21 and e.value[4] == 3:
+        fault = make_room(column) or store_legacy_uuid(column, e)
     else:
         fault = (make_room(column) or store_cast(column, e)) if column.casts else MISFIT
     if fault not in (MISFIT, BAD_UTF8):
@@ -262,6 +265,10 @@ cdef class Decoder:
         column.casts, column.was = type.casts, -1
         if type.was:
             column.was, column.scale = type.was.kind, type.was.scale
+        if type.legacy_uuids and T_UUID in type.holds:
+            column.reads_legacy_uuids = True
+            for index, place in enumerate(byte_order(type.legacy_uuids)):
+                column.uuid_order[index] = place
         if self.text_errors != b"strict":
             column.data.errors = self.text_errors
         if column.kind == K_MAP:

@@ -45,6 +45,16 @@ cdef int store_cast(Column* column, const Element* e) noexcept nogil:
     return end_bytes(column, 0)
 
 
+cdef int store_legacy_uuid(Column* column, const Element* e) noexcept nogil:
+    cdef uint8_t value[21]
+    cdef Element standard = e[0]
+    cdef int i
+    for i in range(16):
+        value[5 + i] = e.value[5 + column.uuid_order[i]]
+    standard.tag, standard.value = T_UUID, value
+    return end_bytes(column, as_text(&column.data, &standard))
+
+
 cdef inline int store_boolean(Column* column, int64_t value) noexcept nogil:
     if value not in (0, 1):
         return MISFIT

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from mongosql import uuids
 from mongosql.scan import elements as bson
 from mongosql.scan.casts import cast
 from mongosql.scan.layout import Decoded, Layout, Node, Route
@@ -89,6 +90,8 @@ class _Reader:
         try:
             if tag in type.holds:
                 value = self._held(node, tag, data, path)
+            elif is_legacy_uuid(type, tag, data):
+                value = scalar(type, tag, data, self._errors)
             else:
                 value = _cast(type, tag, data) if type.casts else None
         except bson.InvalidText:
@@ -138,11 +141,19 @@ class _Reader:
                 self.found.new_keys.append((route, here))
 
 
+def is_legacy_uuid(type: Type, tag: Tag, data: bytes) -> bool:
+    """Whether the value is binary of subtype 3 that the type reads as a UUID."""
+    reads = bool(type.legacy_uuids) and Tag.UUID in type.holds
+    return reads and tag is Tag.BINARY and uuids.is_legacy(data)
+
+
 def scalar(type: Type, tag: Tag, data: bytes, errors: str) -> object:
     """The value, or None if it is a number that the type cannot hold exactly."""
     match type.kind:
         case Kind.TEXT if type.was and tag in NUMBERS:
             return _number_text(type.was, tag, data) or as_text(tag, data)
+        case Kind.TEXT if tag is Tag.BINARY:
+            return str(uuids.read_legacy(data, type.legacy_uuids))
         case Kind.TEXT:
             return as_text(tag, data, errors)
         case Kind.JSON:

@@ -1,4 +1,4 @@
-"""BSON values as the text of a VARCHAR column and as relaxed Extended JSON."""
+"""BSON values as the text of a VARCHAR column and as Extended JSON."""
 
 import base64
 import json
@@ -19,6 +19,12 @@ _CONSTANTS = {
     Tag.MIN_KEY: '{"$minKey":1}',
     Tag.MAX_KEY: '{"$maxKey":1}',
 }
+_CANONICAL = {
+    Tag.INT: '{"$numberInt":"%s"}',
+    Tag.LONG: '{"$numberLong":"%s"}',
+    Tag.DOUBLE: '{"$numberDouble":"%s"}',
+    Tag.DATE: '{"$date":{"$numberLong":"%s"}}',
+}
 
 
 def as_text(tag: Tag, value: bytes, errors: str = "strict") -> str:
@@ -38,7 +44,13 @@ def as_text(tag: Tag, value: bytes, errors: str = "strict") -> str:
     return as_json(tag, value)
 
 
-def as_json(tag: Tag, value: bytes, errors: str = "strict", depth: int = 0) -> str:
+def as_json(
+    tag: Tag, value: bytes, errors: str = "strict", depth: int = 0, canonical: bool = False
+) -> str:
+    """In the relaxed form, unless `canonical` asks for the one that keeps each number's type."""
+    if canonical and tag in _CANONICAL:
+        number = as_text(tag, value) if tag is Tag.DOUBLE else str(bson.integer(value))
+        return _CANONICAL[tag] % number
     if depth > MAX_DEPTH:
         raise bson.corrupt("it is nested too deeply")
     if tag in _CONSTANTS:
@@ -48,13 +60,15 @@ def as_json(tag: Tag, value: bytes, errors: str = "strict", depth: int = 0) -> s
     match tag:
         case Tag.OBJECT:
             members = [
-                f"{_quoted(bson.utf8(key, errors))}:{as_json(inner, data, errors, depth + 1)}"
+                f"{_quoted(bson.utf8(key, errors))}:"
+                + as_json(inner, data, errors, depth + 1, canonical)
                 for key, inner, data in bson.elements(value)
             ]
             return "{" + ",".join(members) + "}"
         case Tag.ARRAY:
             items = [
-                as_json(inner, data, errors, depth + 1) for _, inner, data in bson.elements(value)
+                as_json(inner, data, errors, depth + 1, canonical)
+                for _, inner, data in bson.elements(value)
             ]
             return "[" + ",".join(items) + "]"
         case Tag.STRING:
@@ -66,7 +80,7 @@ def as_json(tag: Tag, value: bytes, errors: str = "strict", depth: int = 0) -> s
         case Tag.CODE_WITH_SCOPE:
             middle = bson.value_end(value, Tag.STRING, 4, len(value))
             code = _quoted(bson.string(value[4:middle], errors))
-            scope = as_json(Tag.OBJECT, value[middle:], errors, depth + 1)
+            scope = as_json(Tag.OBJECT, value[middle:], errors, depth + 1, canonical)
             return f'{{"$code":{code},"$scope":{scope}}}'
     return json.dumps(_wrapped(tag, value, errors), ensure_ascii=False, separators=(",", ":"))
 

@@ -63,8 +63,14 @@ def from_table(table: Table) -> dict[str, Any]:
         "reading": {
             "casts": table.casts,
             "text_errors": table.text_errors,
+            "legacy_uuids": max(type.legacy_uuids for type in table.row.walk()),
             "types": [
-                [_from_tags(type.unseen), type.casts.name, type.was and _from_type(type.was)]
+                [
+                    _from_tags(type.unseen),
+                    type.casts.name,
+                    type.was and _from_type(type.was),
+                    sorted(type.open),
+                ]
                 for type in table.row.walk()
             ],
         },
@@ -83,10 +89,11 @@ def as_table(stored: dict[str, Any]) -> Table:
     details = dict(zip((steps for steps, _ in table.row.paths()), reading["types"], strict=True))
 
     def detailed(steps: Steps, type: Type) -> Type:
-        unseen, casts, was = details[steps]
+        unseen, casts, was, open = details[steps]
+        type = replace(type, open=frozenset(map(tuple, open)))
         return replace(type, unseen=_tags(unseen), casts=Casts[casts], was=was and _type(was))
 
-    row = table.row.changed(detailed)
+    row = table.row.changed(detailed).with_legacy_uuids(reading["legacy_uuids"])
     return replace(table, row=row, casts=reading["casts"], text_errors=reading["text_errors"])
 
 

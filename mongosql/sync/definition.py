@@ -4,6 +4,7 @@ import contextlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from mongosql import errors
 from mongosql.engine.call import Call, Pinned
@@ -11,11 +12,12 @@ from mongosql.engine.prepared import Prepared
 from mongosql.engine.result import Heading
 from mongosql.engine.run import Run
 from mongosql.engine.select import attempt, prepare
+from mongosql.inference.columns import distinct_names
 from mongosql.pushdown.plan import Plan
 from mongosql.pushdown.scopes import Name
 from mongosql.pushdown.terms import Unpushable
-from mongosql.schema import Origin, Table, Type
-from mongosql.sharing.division import fixed, learn_exactly
+from mongosql.schema import Kind, Origin, Steps, Table, Type
+from mongosql.sharing.division import learn_exactly
 from mongosql.sharing.partition import identity
 from mongosql.sharing.plan_format import as_table, from_table
 from mongosql.sqltext import fold
@@ -46,9 +48,21 @@ class Definition:
                 f"The sync's state has the format {stored['format']}, and this release knows"
                 f" {FORMAT}; upgrade mongosql-dbapi."
             )
-        tables = {tuple(name): as_table(table) for name, table, _ in stored["tables"]}
+        tables = {tuple(name): _stored_table(table) for name, table, _ in stored["tables"]}
         identities = {tuple(name): found for name, _, found in stored["tables"]}
         return cls(stored["sql"], stored["key"], tables, identities, stored["columns"])
+
+
+def _stored_table(stored: dict[str, Any]) -> Table:
+    """The first release did not store which documents may get new fields."""
+
+    def opened(steps: Steps, type: Type) -> Type:
+        paths = (field.path[:end] for field in type.fields for end in range(len(field.path)))
+        return replace(type, open=frozenset(paths))
+
+    table = as_table(stored)
+    is_unmarked = "reading" not in stored and table.origin is Origin.SAMPLE
+    return replace(table, row=table.row.changed(opened)) if is_unmarked else table
 
 
 @dataclass(frozen=True)
@@ -106,7 +120,42 @@ def define(call: Call, key: str) -> Definition:
     learn_exactly(call)
     bound = bind(call, key)
     identities = {name: identity(call.context, t.place) for name, t in bound.tables.items()}
-    return Definition(call.statement.sql, key, fixed(bound.tables), identities, bound.columns)
+    tables = {name: replace(t, inferred=None, identity="") for name, t in bound.tables.items()}
+    return Definition(call.statement.sql, key, tables, identities, bound.columns)
+
+
+def redefine(call: Call, old: Definition) -> Definition:
+    """With the fields that are new. It raises if a column of the result would change its type."""
+    fresh = define(call, old.key)
+
+    def tables(adds: bool) -> dict[Name, Table]:
+        return {
+            name: replace(table, row=_merged(old.tables[name].row, table.row, adds))
+            for name, table in fresh.tables.items()
+        }
+
+    _check_columns(old.columns, bind(call, old.key, tables(adds=False)).columns)
+    grown = tables(adds=True)
+    return replace(fresh, tables=grown, columns=bind(call, old.key, grown).columns)
+
+
+def _merged(old: Type, new: Type, adds: bool) -> Type:
+    """A type for the values of both. Only with `adds` does it take in fields that had no value."""
+    if not old.holds:
+        return new if adds else old
+    if old.kind is new.kind is Kind.STRUCT:
+        found = {field.path: field for field in new.fields}
+        fields = [
+            replace(field, type=_merged(field.type, found.pop(field.path, field).type, adds))
+            for field in old.fields
+        ]
+        fields += found.values() if adds else ()
+        names = distinct_names([field.name for field in fields])
+        named = (replace(field, name=name) for field, name in zip(fields, names, strict=True))
+        return replace(new, fields=tuple(named))
+    if old.kind is new.kind and old.element and new.element:
+        return replace(new, element=_merged(old.element, new.element, adds))
+    return old if new.holds <= old.holds and new.scale <= old.scale else new
 
 
 def dropped(place: object) -> errors.DataError:
@@ -120,15 +169,15 @@ def changed(how: str) -> errors.DataError:
     return errors.DataError(f"The schema has changed: {how}; {RESTART}.")
 
 
-def check_columns(old: Mapping[str, str], new: Mapping[str, str]) -> None:
+def _check_columns(old: Mapping[str, str], new: Mapping[str, str]) -> None:
     for name in {**old, **new}:
         if old.get(name) != new.get(name):
             was, now = (columns.get(name, "missing") for columns in (old, new))
             raise changed(f'the column "{name}" was {was} and is now {now}')
 
 
-def check_source(call: Call, definition: Definition) -> None:
-    """A sample may show less than was once seen, so only what it shows beyond that counts."""
+def check_source(call: Call, definition: Definition) -> bool:
+    """Raises if a table was dropped or mapped anew. True if a sample shows a new column."""
     for name, table in definition.tables.items():
         located = call.catalog.names.locate(name)
         found, known = identity(call.context, table.place), definition.identities[name]
@@ -140,5 +189,5 @@ def check_source(call: Call, definition: Definition) -> None:
         if moved or not now.stored or (mapped and now.row != table.row):
             raise changed(f'"{".".join(name)}" has another mapping')
     with contextlib.suppress(errors.ProgrammingError):
-        columns = bind(call, definition.key).columns
-        check_columns({}, {name: columns[name] for name in columns.keys() - definition.columns})
+        return bool(bind(call, definition.key).columns.keys() - definition.columns)
+    return False

@@ -4,6 +4,7 @@ No event's content is used. The rows that changed documents reach are computed a
 snapshot, so no document is newer than another, and no transaction is torn.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from mongosql.engine.call import Call, Pinned
 from mongosql.engine.prepared import Prepared
 from mongosql.engine.result import Heading
 from mongosql.engine.select import Gathered, gather
+from mongosql.engine.spill import collect
 from mongosql.engine.statements import Statement
 from mongosql.pushdown.terms import Column
 from mongosql.scan import wire
@@ -27,11 +29,14 @@ from mongosql.sqltext import quote
 from mongosql.sync.definition import Bound
 from mongosql.sync.feed import as_timestamp
 from mongosql.sync.recipe import ID, PART, Branch
+from mongosql.writes.new_rows import result_documents
+from mongosql.writes.origins import trace
 
 # What the target remembers of a document that may be gone: for part 0, the root, the keys of its
 # rows; for a branch, the value that it was joined by. The id is JSON, and the value is text.
 LINKS = pa.schema([("part", pa.int32()), ("id", pa.string()), ("value", pa.string())])
 CHUNK = 50_000
+DOCUMENTS_AT_ONCE = 1_000
 CHUNK_BYTES = 4 * 2**20
 
 _ID = Field(ID, ("_id",), Type(Kind.JSON, "VARCHAR", schema.ANYTHING))
@@ -49,6 +54,7 @@ class Delta:
     rows: Gathered
     unlinked: pa.Table
     linked: pa.Table
+    documents: pa.ChunkedArray | None = None  # The rows as BSON, with the values as stored.
 
 
 def duplicate(key: str, value: object) -> errors.IntegrityError:
@@ -59,8 +65,9 @@ def duplicate(key: str, value: object) -> errors.IntegrityError:
 
 
 class Snapshot:
-    def __init__(self, call: Call, bound: Bound, moment: int) -> None:
+    def __init__(self, call: Call, bound: Bound, moment: int, as_documents: bool) -> None:
         self._call = call
+        self._as_documents = as_documents
         self._bound = bound
         self._recipe = bound.recipe
         self._moment = as_timestamp(moment)
@@ -110,7 +117,9 @@ class Snapshot:
 
     def _delta(self, roots: pa.Array | None, old: list[pa.Table], new: list[pa.Table]) -> Delta:
         heading, key = self._bound.heading, self._bound.key
-        found = self._of_documents(self._recipe.sql, self._recipe.root, roots)
+        found = self._of_documents(self._recipe.sql, self._recipe.root, roots, self._as_documents)
+        documents = found.table.column(-1) if self._as_documents else None
+        found = found.select(range(len(found.heading.names)))
         hidden = [at for at, name in enumerate(found.heading.names) if name.startswith(ID)]
         shown = [at for at in range(found.table.num_columns) if at not in hidden]
         rows, type = Gathered(heading, found.table.select(shown)), heading.types[key]
@@ -131,11 +140,16 @@ class Snapshot:
                 before.join(after, names, join_type="left anti"),
                 after.join(before, names, join_type="left anti"),
             )
-        return Delta(Gathered(Heading([heading.names[key]], [type]), gone), rows, before, after)
+        return Delta(
+            Gathered(Heading([heading.names[key]], [type]), gone), rows, before, after, documents
+        )
 
-    def _of_documents(self, sql: str, table: Table, ids: pa.Array | None) -> Gathered:
+    def _of_documents(
+        self, sql: str, table: Table, ids: pa.Array | None, as_documents: bool = False
+    ) -> Gathered:
+        query = self._query_with_documents if as_documents else self._query
         if ids is None:
-            return self._query(sql, table)
+            return query(sql, table)
         place, parts = table.place, []
         documents = (
             self._call.catalog.server(place)
@@ -147,16 +161,31 @@ class Snapshot:
                 f"[{','.join(chunk.to_pylist())}]", json_options=wire.EXTENDED_JSON
             )
             among = Among(bson.encode({"$in": values}), min(len(chunk) / max(documents, 1), 1))
-            parts.append(self._query(sql, replace(table, within=among)))
+            parts.append(query(sql, replace(table, within=among)))
         return Gathered(parts[0].heading, pa.concat_tables(part.table for part in parts))
 
     def _query(
         self, sql: str, table: Table, parameters: Mapping[str, Any] | None = None
     ) -> Gathered:
-        part = replace(table, row=schema.struct([*table.row.fields, _ID]))
+        return gather(self._pinned(table, parameters or {}), Prepared(Statement.of(sql)))
+
+    def _query_with_documents(self, sql: str, table: Table) -> Gathered:
+        """Its table has one more column than its heading: each row as BSON."""
+        call = self._pinned(table, {})
+        traced = trace(call, sql)
+        names = traced.heading.names
+        shown = traced.select([at for at, name in enumerate(names) if not name.startswith(ID)])
+        documents, layout = result_documents(call, shown), pa.schema([("bson", pa.large_binary())])
+        chunks = iter(lambda: list(itertools.islice(documents, DOCUMENTS_AT_ONCE)), [])
+        batches = (pa.record_batch([chunk], schema=layout) for chunk in chunks)
+        column = collect(batches, layout, call.context.duck.folder).column(0)
+        rows = traced.rows.select(range(len(names)))
+        return Gathered(rows.heading, rows.table.append_column("bson", column))
+
+    def _pinned(self, table: Table, parameters: Mapping[str, Any]) -> Call:
+        part = replace(table, row=replace(table.row, fields=(*table.row.fields, _ID)))
         pinned = Pinned({**self._bound.tables, (PART,): part}, self._moment)
-        call = replace(self._call.using(parameters or {}), pinned=pinned)
-        return gather(call, Prepared(Statement.of(sql)))
+        return replace(self._call.using(parameters), pinned=pinned)
 
 
 def _name(column: Column) -> str:

@@ -1,7 +1,6 @@
 """A sync from start to end: a load, then rounds that each take the target to a later time."""
 
 import contextlib
-import functools
 import math
 import os
 import threading
@@ -12,6 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from mongosql import errors
 from mongosql.engine.call import Call
+from mongosql.engine.misfits import NewField
 from mongosql.engine.run import log
 from mongosql.engine.statements import Statement
 from mongosql.engine.translate import translated
@@ -33,6 +33,7 @@ PAUSE_EVERY = 5  # then only so often. Other processes need them to open a DuckD
 SAVE_EVERY = 10  # seconds without a change, so that the position stays within the oplog
 CHECK_EVERY = 60  # seconds between looks at the source's schemas
 MAX_EXPIRIES = 3
+MAX_LOADS = 10  # in a row that meet a new field
 
 
 class Progress(NamedTuple):
@@ -42,7 +43,7 @@ class Progress(NamedTuple):
 
 
 class _Reload(Exception):
-    """Following cannot go on, but a new load gives the same table."""
+    """Following cannot go on, but a new load can."""
 
 
 def open_target(call: Call, into: str | os.PathLike[str], table: str) -> Target:
@@ -92,8 +93,10 @@ class Sync:
         if stored := self._stored(restart):
             self._adopt(stored[0])
             self._position = stored[1]
-        else:
+        if not stored:
             self._load()
+        elif stored[2]:
+            self._reload()
         while self._position < goal and not self._stop.is_set():
             places = [table.place for table in self._bound.recipe.tables]
             try:
@@ -107,10 +110,7 @@ class Sync:
                     " give the oplog more room with replSetResizeOplog."
                 ) from error
             except _Reload:
-                fresh = self._define()
-                definition.check_columns(self._definition.columns, fresh.columns)
-                self._adopt(fresh)
-                self._load()
+                self._reload()
         return self._progress
 
     def _step(self, work: Callable[[Call], T]) -> T:
@@ -125,7 +125,8 @@ class Sync:
         self._definition = chosen
         self._bound = self._step(lambda call: definition.bind(call, self._key, chosen.tables))
 
-    def _stored(self, restart: bool) -> tuple[Definition, int] | None:
+    def _stored(self, restart: bool) -> tuple[Definition, int, bool] | None:
+        """The definition, the position, and whether the source has new columns."""
         state, table = self._target.state(), self._target.table
         stored = state and Definition.decode(state.definition)
         if restart or not (state and stored):
@@ -138,15 +139,27 @@ class Sync:
             )
         if not self._target.is_intact(list(stored.columns)):
             raise definition.changed(f'the target\'s table "{table}" was altered or dropped')
-        self._step(lambda call: definition.check_source(call, stored))
-        return stored, int(state.position, 16)
+        has_grown = self._step(lambda call: definition.check_source(call, stored))
+        return stored, int(state.position, 16), has_grown
 
-    def _load(self) -> None:
+    def _reload(self, tries: int = 1) -> None:
+        self._adopt(self._step(lambda call: definition.redefine(call, self._definition)))
+        self._load(tries)
+
+    def _snapshot(self, call: Call, moment: int) -> Snapshot:
+        return Snapshot(call, self._bound, moment, self._target.takes_documents)
+
+    def _load(self, tries: int = 1) -> None:
         self._target.rest()
         moment = as_number(self._server.cluster_time())
         started = time.monotonic()
         try:
-            delta = self._step(lambda call: Snapshot(call, self._bound, moment).everything())
+            delta = self._step(lambda call: self._snapshot(call, moment).everything())
+        except NewField as error:  # It has come since the schemas were learned.
+            if tries >= MAX_LOADS:
+                raise errors.DataError(f"{error} New fields come faster than it loads.") from error
+            self._reload(tries + 1)
+            return
         except errors.DataError as error:
             raise errors.DataError(
                 f"{error} The copy is left as it was. Mend the document and run the sync again, or"
@@ -181,19 +194,20 @@ class Sync:
                     self._stop.wait(PAUSE)
                 rested = time.monotonic()
             if time.monotonic() - checked > CHECK_EVERY:
-                self._step(functools.partial(definition.check_source, definition=self._definition))
+                if self._step(lambda call: definition.check_source(call, self._definition)):
+                    raise _Reload
                 checked = time.monotonic()
 
     def _is_readable(self, moment: int) -> bool:
         with contextlib.suppress(errors.SnapshotExpired):
-            self._step(lambda call: Snapshot(call, self._bound, moment).probe())
+            self._step(lambda call: self._snapshot(call, moment).probe())
             return True
         return False
 
     def _round(self, feed: Feed) -> None:
         def compute(call: Call) -> Delta:
             changed = [feed.ids(table.place) for table in self._bound.recipe.tables]
-            snapshot = Snapshot(call, self._bound, feed.moment)
+            snapshot = self._snapshot(call, feed.moment)
             return snapshot.since(changed, self._target.recall, self._target.most)
 
         try:

@@ -1,10 +1,12 @@
 """A collection. A load is too large for a transaction, so it is made aside and renamed."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from typing import Any
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import pyarrow as pa
+from bson.raw_bson import RawBSONDocument
 from pymongo import DeleteMany, InsertOne, ReplaceOne, WriteConcern
 from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
@@ -17,16 +19,35 @@ from mongosql.catalog.server import Server
 from mongosql.engine.duck import Duck
 from mongosql.engine.select import Gathered
 from mongosql.inference.shape import Shape
-from mongosql.scan import wire
-from mongosql.schema import Kind, Tag, Type, dotted
+from mongosql.scan import elements, wire
+from mongosql.schema import Tag, dotted
 from mongosql.sync.definition import Bound
 from mongosql.sync.delta import LINKS, Delta
 from mongosql.sync.target import ROWS_AT_ONCE, STATES, State, Target
+from mongosql.writes.documents import Stored, as_stored, comparable, sendable
 from mongosql.writes.encoding import encoder, storable, transport
+
+ODD_KEYS = -1  # The `part` of links that hold a key which its SQL value does not tell.
+
+
+class _Row(NamedTuple):
+    """A row of the copy."""
+
+    document: RawBSONDocument
+    key: Stored
+    guess: Stored  # What the key's SQL value suggests.
+
+    @property
+    def has_odd_key(self) -> bool:
+        return self.key != self.guess and comparable(self.key) != comparable(self.guess)
+
+    def key_link(self) -> Any:
+        return sendable({"part": ODD_KEYS, "id": self.guess.data.hex(), "key": self.key})
 
 
 class MongoTarget(Target):
     most = 100_000  # A transaction has 60 seconds, and must fit in the server's cache.
+    takes_documents = True
 
     def __init__(self, uri: str, database: str | None, table: str, duck: Duck) -> None:
         super().__init__(table, duck)
@@ -87,8 +108,10 @@ class MongoTarget(Target):
     def load(self, bound: Bound, delta: Delta, state: State) -> None:
         key = _key_field(bound)
         rows, links = (self._db.create_collection(f"{self.links}_{self.owner}_{n}") for n in "rl")
-        for chunk in self._documents(bound, delta.rows):
-            rows.insert_many(chunk)
+        for chunk in self._rows(bound, delta):
+            rows.insert_many(row.document for row in chunk)
+            if odd := [row.key_link() for row in chunk if row.has_odd_key]:
+                links.insert_many(odd)
         for batch in filter(len, delta.linked.to_batches(ROWS_AT_ONCE)):
             links.insert_many(batch.to_pylist())
         links.create_index("id")
@@ -106,11 +129,7 @@ class MongoTarget(Target):
                 self._db.command("createIndexes", rows.name, indexes=[index])
 
     def apply(self, bound: Bound, delta: Delta | None, position: str) -> None:
-        writes = (
-            {self.table: self._row_writes(bound, delta), self.links: _link_writes(delta)}
-            if delta
-            else {}
-        )
+        writes = self._writes(bound, delta) if delta else {}
 
         def write(session: ClientSession) -> None:
             self._save(session, position=position)
@@ -127,42 +146,53 @@ class MongoTarget(Target):
                 raise self.overtaken() from None
             raise
 
-    def _row_writes(self, bound: Bound, delta: Delta) -> list[Any]:
-        """A document that stays is replaced in place, so that no scan can miss it."""
-        key, stored = _key_field(bound), [bound.stored_types[bound.key]]
-        old = {
-            repr(value): value for chunk in self._values(delta.gone, stored) for (value,) in chunk
-        }
-        writes: list[Any] = []
-        for chunk in self._documents(bound, delta.rows):
-            for document in chunk:
-                stays = key == "_id" and old.pop(repr(document[key]), None) is not None
-                writes.append(
-                    ReplaceOne({key: document[key]}, document) if stays else InsertOne(document)
-                )
+    def _writes(self, bound: Bound, delta: Delta) -> dict[str, list[Any]]:
+        """By collection. A document that stays is replaced in place, so no scan can miss it."""
+        key, old, writes = _key_field(bound), dict[Hashable, Stored](), list[Any]()
+        links: list[Any] = list(map(DeleteMany, delta.unlinked.to_pylist()))
+        for chunk in self._guessed_keys(bound, delta.gone):
+            wanted = {"id": {"$in": [guess.data.hex() for guess in chunk]}, "part": ODD_KEYS}
+            odd = {link["id"]: link["key"] for link in self._db[self.links].find(wanted)}
+            links += [DeleteMany(wanted)] if odd else []
+            for guess in chunk:
+                stored = as_stored(odd.get(guess.data.hex(), guess))
+                old[comparable(stored)] = stored
+        for row in itertools.chain.from_iterable(self._rows(bound, delta)):
+            if key == "_id" and old.pop(comparable(row.key), None) is not None:
+                writes.append(ReplaceOne({key: sendable({"$eq": row.key})}, row.document))
+            else:
+                writes.append(InsertOne(row.document))
+            links += [InsertOne(row.key_link())] if row.has_odd_key else []
         gone = list(old.values())
-        starts = range(0, len(gone), ROWS_AT_ONCE)
-        return [
-            *(DeleteMany({key: {"$in": gone[at : at + ROWS_AT_ONCE]}}) for at in starts),
-            *writes,
-        ]
+        chunks = (gone[at : at + ROWS_AT_ONCE] for at in range(0, len(gone), ROWS_AT_ONCE))
+        return {
+            self.table: [*(DeleteMany({key: sendable({"$in": c})}) for c in chunks), *writes],
+            self.links: [*links, *map(InsertOne, delta.linked.to_pylist())],
+        }
 
-    def _documents(self, bound: Bound, rows: Gathered) -> Iterator[list[dict[str, Any]]]:
-        for chunk in self._values(rows, bound.stored_types):
-            names = bound.heading.names
-            yield [{"_id": row[bound.key], **dict(zip(names, row, strict=True))} for row in chunk]
+    def _rows(self, bound: Bound, delta: Delta) -> Iterator[list[_Row]]:
+        assert delta.documents is not None
+        name, done = bound.heading.names[bound.key].encode(), 0
+        for guesses in self._guessed_keys(bound, delta.rows.select([bound.key])):
+            documents, done = delta.documents.slice(done, len(guesses)), done + len(guesses)
+            rows = []
+            for guess, document in zip(guesses, documents.to_pylist(), strict=True):
+                key = elements.find(document, name)
+                assert key
+                if "_id" not in bound.heading.names:
+                    document = elements.as_document(
+                        [key._replace(key=b"_id"), *elements.elements(document)]
+                    )
+                rows.append(_Row(RawBSONDocument(document), Stored(key.tag, key.value), guess))
+            yield rows
 
-    def _values(self, rows: Gathered, stored: Sequence[Type | None]) -> Iterator[list[list[Any]]]:
-        types = list(map(storable, rows.heading.types))
-        encoders = [encoder(type, _shape(known)) for type, known in zip(types, stored, strict=True)]
-        for chunk in self.python_rows(rows, [f"{{}}::{transport(type)}" for type in types]):
-            yield [
-                [
-                    v if v is None or not encode else encode(v)
-                    for v, encode in zip(row, encoders, strict=True)
-                ]
-                for row in chunk
-            ]
+    def _guessed_keys(self, bound: Bound, keys: Gathered) -> Iterator[list[Stored]]:
+        """How keys are most likely stored, since only their SQL values are known when rows go."""
+        type, known = storable(keys.heading.types[0]), bound.stored_types[bound.key]
+        is_object_id = known and known.holds == {Tag.OBJECT_ID}
+        encode = encoder(type, Shape({Tag.OBJECT_ID} if is_object_id else set()))
+        for chunk in self.python_rows(keys, [f"{{}}::{transport(type)}"]):
+            yield [as_stored(encode(value) if encode else value) for (value,) in chunk]
 
     def close(self) -> None:
         self._session.end_session()
@@ -175,19 +205,3 @@ def _key_field(bound: Bound) -> str:
     if not dotted((key,)):
         raise errors.NotSupportedError(f'MongoDB cannot index the key "{key}"; give it an alias.')
     return key
-
-
-def _link_writes(delta: Delta) -> list[Any]:
-    return [*map(DeleteMany, delta.unlinked.to_pylist()), *map(InsertOne, delta.linked.to_pylist())]
-
-
-def _shape(type: Type | None) -> Shape:
-    """It has ObjectIds stay what they were."""
-    if type is None:
-        return Shape()
-    inner = _shape(type.element) if type.element else None
-    return Shape(
-        {Tag.OBJECT_ID} if type.holds == {Tag.OBJECT_ID} else set(),
-        {field.name: _shape(field.type) for field in type.fields},
-        *((inner, None) if type.kind is Kind.LIST else (None, inner)),
-    )

@@ -1,6 +1,7 @@
 """A table in a database that SQLAlchemy reaches."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
@@ -10,7 +11,7 @@ import sqlalchemy as sa
 from duckdb.sqltypes import DuckDBPyType
 
 from mongosql import errors
-from mongosql.engine.duck import Duck
+from mongosql.engine.duck import Duck, parse_type
 from mongosql.engine.select import Gathered
 from mongosql.schema import INT64
 from mongosql.sqltext import fold
@@ -124,7 +125,7 @@ class SQLTarget(Target):
         with self._connection() as connection:
             known = sa.inspect(connection)
             exist = known.has_table(self.table) and known.has_table(self.links)
-            return exist and [c["name"] for c in known.get_columns(self.table)] == list(columns)
+            return exist and {c["name"] for c in known.get_columns(self.table)} == set(columns)
 
     def claim(self) -> None:
         with self._connection() as connection:
@@ -176,13 +177,19 @@ class SQLTarget(Target):
             fold(bound.heading.names[bound.key]),
             self._engine.dialect.max_identifier_length,
         )
-        alike = was and (was.columns, fold(was.key)) == (bound.columns, key)
+        known = was.columns if was and fold(was.key) == key else {}
+        # A nested column is JSON there, whatever members it has.
+        alike = known and all(
+            name in bound.columns
+            and (type == bound.columns[name] or _are_json(type, bound.columns[name]))
+            for name, type in known.items()
+        )
         for name in (self.table, *bound.heading.names):
             if len(name.encode()) > longest:
                 raise errors.ProgrammingError(
                     f'The target takes names of up to {longest} bytes; give "{name}" a shorter one.'
                 )
-        keep = alike and self.is_intact(bound.heading.names)  # With its indexes, views and grants.
+        keep = alike and self.is_intact(list(known))  # With its indexes, views and grants.
         with self._transaction(**state._asdict()) as connection:
             for table in (self._table(bound), self._links):
                 if keep:
@@ -190,7 +197,15 @@ class SQLTarget(Target):
                 else:
                     table.drop(connection, checkfirst=True)
                     table.create(connection)
+            for column in self._table(bound).columns if keep else ():
+                if column.name not in known:
+                    self._add_column(connection, column)
             self._write(connection, bound, delta)
+
+    def _add_column(self, connection: sa.engine.Connection, column: "sa.Column[Any]") -> None:
+        table = self._engine.dialect.identifier_preparer.format_table(column.table)
+        added = sa.schema.CreateColumn(column).compile(dialect=self._engine.dialect)
+        connection.exec_driver_sql(f"ALTER TABLE {table} ADD {added}", ())
 
     def apply(self, bound: Bound, delta: Delta | None, position: str) -> None:
         with self._transaction(position=position) as connection:
@@ -219,16 +234,34 @@ class SQLTarget(Target):
     def _values(self, rows: Gathered) -> Iterator[list[Any]]:
         names, types = rows.heading.names, rows.heading.types
         risky = [at for at, type in enumerate(types) if self._sqlite and type.id in _BEYOND_SQLITE]
+        nested = {at for at, type in enumerate(types) if _column_type(type) is _TYPES["JSON"]}
         for chunk in self.python_rows(rows, [_column_type(type)[1] for type in types]):
             for at, row in ((at, row) for at in risky for row in chunk):
                 if not _sqlite_keeps(row[at]):
                     raise errors.DataError(
                         f'SQLite cannot keep the number {row[at]}; cast "{names[at]}" to VARCHAR.'
                     )
-            yield chunk
+            yield [_with_valid_json(row, nested) for row in chunk] if nested else chunk
 
     def close(self) -> None:
         self._engine.dispose()
+
+
+_STRING_OR_NOT_FINITE = re.compile(r'"(?:[^"\\]|\\.)*+"|(NaN|-?Infinity)')
+
+
+def _are_json(*types: str) -> bool:
+    return all(_column_type(parse_type(type)) is _TYPES["JSON"] for type in types)
+
+
+def _with_valid_json(row: Sequence[Any], nested: set[int]) -> list[Any]:
+    """DuckDB writes NaN and Infinity bare, which JSON does not allow, so they become strings."""
+    return [
+        _STRING_OR_NOT_FINITE.sub(lambda found: f'"{found[1]}"' if found[1] else found[0], value)
+        if at in nested and value and ("NaN" in value or "Infinity" in value)
+        else value
+        for at, value in enumerate(row)
+    ]
 
 
 _BEYOND_SQLITE = ("decimal", "double", "float", "hugeint", "ubigint")

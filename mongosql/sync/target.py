@@ -28,6 +28,7 @@ class Target(ABC):
     """Each write is one transaction, which fails unless this object made the latest claim."""
 
     most = 1_000_000  # documents in a transaction; past that the table is loaded afresh
+    takes_documents = False  # If set, each delta has its rows as BSON too.
 
     def __init__(self, table: str, duck: Duck) -> None:
         self.table = table

@@ -7,15 +7,16 @@ from typing import Any
 from mongosql.engine.call import Call
 from mongosql.engine.result import Result
 from mongosql.engine.select import gather
-from mongosql.errors import IntegrityError, NotSupportedError, ProgrammingError
-from mongosql.inference.mapping import Mapping, check_names
-from mongosql.schema import dotted
+from mongosql.errors import DataError, IntegrityError, NotSupportedError, ProgrammingError
+from mongosql.inference.mapping import Declared, Mapping, check_names
+from mongosql.schema import JSON, dotted
 from mongosql.sqltext import fold
 from mongosql.writes import documents
 from mongosql.writes.definitions import Definition, extended, reduced
 from mongosql.writes.indexes import build_index
-from mongosql.writes.tables import refuse_owned
-from mongosql.writes.target import Slot, Target
+from mongosql.writes.owning import refuse_owned
+from mongosql.writes.slot import Slot
+from mongosql.writes.target import Target
 from mongosql.writes.values import conform, expression, rows_of
 
 
@@ -108,6 +109,31 @@ def _drop_column(call: Call, target: Target) -> None:
     if mapping:
         kept = tuple(column for column in mapping.columns if column.field.name != slot.name)
         _remap(call, target, replace(mapping, columns=kept))
+
+
+def infer_columns(call: Call, target: Target, slots: list[Slot]) -> None:
+    """Drop the declared types of some columns, so that their values give them types."""
+    mapping, keys = target.located.mapping, {slot.path[0] for slot in slots}
+    constrained = any(slot.required or slot.default != "NULL" for slot in slots)
+    if not (mapping and mapping.is_table) or target.place.ownership or constrained:
+        raise DataError(f'The mapping declares "{slots[0].name}" as text, and a value is no text.')
+
+    def opened(schema: dict[str, Any]) -> dict[str, Any]:
+        return schema | {"properties": schema["properties"] | {key: {} for key in keys}}
+
+    call.catalog.transaction.settle("Giving a column its type")
+    columns = tuple(
+        # JSON is what a release that knows no such columns then reads them as.
+        Declared(replace(column.field, type=JSON), is_inferred=True)
+        if column.field.path[0] in keys
+        else column
+        for column in mapping.columns
+    )
+    try:
+        _revalidate(target, opened)
+        _remap(call, target, replace(mapping, columns=columns))
+    finally:
+        call.catalog.forget(target.place)
 
 
 def _revalidate(target: Target, change: Callable[[dict[str, Any]], dict[str, Any]]) -> None:

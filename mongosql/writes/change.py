@@ -19,8 +19,9 @@ from mongosql.scan import wire
 from mongosql.sqltext import fold, quote
 from mongosql.writes import documents
 from mongosql.writes.picking import TARGET, Picked, assigned_slots
+from mongosql.writes.slot import Slot
 from mongosql.writes.syntax import Write, mentioned_names, parse_change
-from mongosql.writes.target import Slot, Target
+from mongosql.writes.target import Target
 from mongosql.writes.values import conform, for_each_set, rows_of
 from mongosql.writes.writer import Change, Overtaken, Writer, perform
 
@@ -47,7 +48,7 @@ def change(call: Call) -> Result:
             where = f"({where or 'TRUE'}) AND {target.owner.owns(write.alias)}"
         for parameters in call.sets:
             picked = _picked(call.using(parameters), target, write, _rest(write, where))
-            writer.change_each(change for _, change in picked.checked().changes())
+            writer.change_each(change for _, change in picked.checked().changes() if change)
 
     return perform(call, write, body)
 

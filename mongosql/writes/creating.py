@@ -49,6 +49,9 @@ def create_table(
                     _rename(collection, old)
     except BaseException as error:
         call.execution.written = None
+        if old:  # It may exist even if the command that made it seemed to fail.
+            with contextlib.suppress(PyMongoError):
+                catalog.server(place).client[place.database].drop_collection(name)
         if isinstance(error, Error):
             error.args = (str(error).replace(name, place.collection),)
         raise

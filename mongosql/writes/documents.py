@@ -1,17 +1,18 @@
 """Values at paths, as a new document or as the update of a stored one."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import bson
+from bson.errors import InvalidDocument
 from bson.raw_bson import RawBSONDocument
 
 from mongosql.errors import DataError
 from mongosql.inference.shape import Shape
 from mongosql.lazy import cached_property
 from mongosql.scan import elements
-from mongosql.schema import Tag, dotted, is_position
+from mongosql.schema import NUMBERS, Tag, dotted, is_position
 
 Path = tuple[str, ...]
 
@@ -22,6 +23,10 @@ class Computed(NamedTuple):
     """An aggregation expression over the document as it was."""
 
     expression: Any
+
+
+class MemberKey(str):
+    """A key of a path that names a document's member, even if it could be an array's position."""
 
 
 @dataclass(frozen=True)
@@ -65,10 +70,23 @@ def as_stored(value: Any) -> Stored:
     return Stored(Tag.OBJECT if isinstance(value, dict) else Tag.ARRAY, data)
 
 
+def encode(document: dict[str, Any]) -> bytes:
+    """A document that may have stored values in it."""
+    try:
+        return bson.encode(document)
+    except InvalidDocument:
+        return as_stored(document).data
+
+
 def sendable(document: dict[str, Any]) -> Any:
     """The document in a form that PyMongo can encode, though it may have stored values in it."""
-    has_stored = any(isinstance(value, Stored) for value in document.values())
-    return RawBSONDocument(as_stored(document).data) if has_stored else document
+    return RawBSONDocument(as_stored(document).data) if _has_stored(document) else document
+
+
+def _has_stored(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_has_stored, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Stored)
 
 
 def is_allowed(shape: Shape, value: Stored) -> bool:
@@ -105,7 +123,10 @@ def _tree(values: Iterable[tuple[Path, Any]]) -> _Branch:
 
 
 def _is_array(branch: _Branch) -> bool:
-    return all(is_position(key) and int(key) < MAX_POSITION for key in branch)
+    return all(
+        is_position(key) and int(key) < MAX_POSITION and not isinstance(key, MemberKey)
+        for key in branch
+    )
 
 
 def nest(values: Iterable[tuple[Path, Any]]) -> dict[str, Any]:
@@ -164,3 +185,16 @@ def _spliced(branch: _Branch) -> Any:
     size = {"$max": [{"$size": items}, max(map(int, branch)) + 1]}
     chosen = {"$switch": {"branches": cases, "default": item}}
     return {"$map": {"input": {"$range": [0, size]}, "in": chosen}}
+
+
+def comparable(value: Stored) -> Hashable:
+    """Equal for two values just if MongoDB takes them for equal, without a collation."""
+    if value.tag in NUMBERS:
+        is_double = value.tag is Tag.DOUBLE
+        number = (
+            elements.double(value.data) if is_double else elements.number(value.tag, value.data)
+        )
+        return number if number == number else "NaN"
+    if value.tag in (Tag.OBJECT, Tag.ARRAY):
+        return value.tag, *((key, comparable(inner)) for key, inner in value.members.items())
+    return value

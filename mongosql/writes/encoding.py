@@ -1,6 +1,5 @@
 """SQL values as the BSON types that a field already holds."""
 
-import contextlib
 import re
 import uuid
 from collections.abc import Callable
@@ -9,7 +8,8 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
 
-from bson import Binary, DatetimeMS, Decimal128, Int64, json_util
+from bson import Binary, DatetimeMS, Decimal128, Int64
+from bson.binary import UuidRepresentation
 from duckdb.sqltypes import DuckDBPyType
 
 from mongosql import schema
@@ -18,9 +18,9 @@ from mongosql.errors import DataError
 from mongosql.inference.declared import column_type
 from mongosql.inference.shape import Shape
 from mongosql.pushdown.comparisons import stored_forms
-from mongosql.scan.wire import EXTENDED_JSON, JSON_FAULTS
 from mongosql.schema import INT64, INTEGERS, Field, Kind, Tag, Type
 from mongosql.sqltext import quote
+from mongosql.writes import extended_json
 from mongosql.writes.documents import nest
 
 Encoder = Callable[[Any], Any]  # It is never given None.
@@ -55,7 +55,7 @@ def accommodating(type: Type, given: DuckDBPyType) -> Type:
         return column_type(given)
     if type.kind is Kind.DECIMAL and given.id == "varchar":
         return schema.VARCHAR
-    if type.kind is Kind.LIST and type.element and given.id == "list":
+    if type.kind is Kind.LIST and type.element and given.id in ("list", "array"):
         return replace(type, element=accommodating(type.element, _members(given)["child"]))
     if type.kind is Kind.STRUCT and given.id == "struct":
         return schema.struct(
@@ -93,19 +93,20 @@ def encoder(type: Type, shape: Shape) -> Encoder | None:
     if type.kind in (Kind.INTEGER, Kind.DOUBLE, Kind.DECIMAL):
         return _number(type, shape)
     if type.kind is Kind.TEXT:
-        return (
-            _uuid if type.name == "UUID" else _text(shape.tags) if type.name == "VARCHAR" else None
-        )
+        if type.name == "UUID":
+            return _uuid(0 if shape.has_standard_uuids else type.legacy_uuids)
+        return _text(shape.tags) if type.name == "VARCHAR" else None
     if type.kind is Kind.TIMESTAMP:
         return _moment
     if type.kind is Kind.JSON:
-        return _json
+        return extended_json.loads
     if type.kind is Kind.STRUCT:
         return _document(type, shape)
     if type.element is None:
         return None
     inner = encoder(
-        type.element, (shape.items if type.kind is Kind.LIST else shape.values) or Shape()
+        type.element,
+        (shape.items if type.kind is Kind.LIST else shape.values or shape.others) or Shape(),
     )
     if inner is None:
         return None
@@ -165,8 +166,9 @@ def _decimal(value: float | Decimal | str) -> Decimal128:
         ) from None
 
 
-def _uuid(text: str) -> Binary:
-    return Binary.from_uuid(uuid.UUID(text))
+def _uuid(legacy_representation: int) -> Encoder:
+    representation = legacy_representation or UuidRepresentation.STANDARD
+    return lambda text: Binary.from_uuid(uuid.UUID(str(text)), representation)
 
 
 def _text(tags: set[Tag]) -> Encoder | None:
@@ -192,9 +194,3 @@ def _moment(value: date | str) -> datetime | DatetimeMS:
             raise DataError(f"BSON has no time {value}.")
         return DatetimeMS(millis)
     return value if isinstance(value, datetime) else datetime.combine(value, time())
-
-
-def _json(text: str) -> Any:
-    with contextlib.suppress(*JSON_FAULTS):
-        return json_util.loads(text, json_options=EXTENDED_JSON)
-    raise DataError(f"A JSON value is not valid Extended JSON: {text[:100]}.")

@@ -1,12 +1,15 @@
 """CREATE INDEX and DROP INDEX."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
 
+import bson
 from bson import Binary, DatetimeMS, ObjectId
 from pymongo.collection import Collection
 
+from mongosql.catalog.keys import TableIndex
 from mongosql.catalog.server import Server
 from mongosql.engine.call import Call
 from mongosql.engine.result import Result
@@ -71,6 +74,16 @@ def build_index(
     with call.control.session(collection.database.client) as session:
         collection.create_index(keys, session=session, **options)
     Server.forget()
+
+
+def leaves_out_only_nulls(index: TableIndex) -> bool:
+    """Whether its partial filter is one that `build_index` makes."""
+    ours = []
+    for key, part in zip(index.specification["key"], index.keys, strict=True):
+        with contextlib.suppress(NotSupportedError):
+            ours += [bson.encode(_not_null(key, part.column.type))] if part.column else []
+    filter = index.specification.get("partialFilterExpression", {})
+    return list(filter) == ["$and"] and all(bson.encode(test) in ours for test in filter["$and"])
 
 
 def _not_null(key: str, type: Type) -> dict[str, Any]:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mongosql.catalog.names import Name
 from mongosql.engine.call import Call
 from mongosql.engine.result import Result
 from mongosql.engine.select import Gathered, gather
@@ -13,8 +12,10 @@ from mongosql.errors import ProgrammingError
 from mongosql.writes.encoding import takes_any
 from mongosql.writes.new_rows import insert_rows
 from mongosql.writes.origins import Traced, trace
+from mongosql.writes.slot import Slot
 from mongosql.writes.syntax import Write, mentioned_names, parse_insert
-from mongosql.writes.target import Slot, Target
+from mongosql.writes.target import Target
+from mongosql.writes.untyped import has_untyped, prepare_untyped
 from mongosql.writes.upsert import upsert
 from mongosql.writes.values import (
     Conformed,
@@ -28,20 +29,30 @@ from mongosql.writes.writer import Writer, perform
 
 
 def insert(call: Call) -> Result:
-    return insert_from(call, parse_insert(call))
+    write = parse_insert(call)
+    return insert_from(call, write) if not has_untyped(call) else _insert_untyped(call, write)
+
+
+def _insert_untyped(call: Call, write: Write) -> Result:
+    call, target, slots = prepare_untyped(call, write, lambda t: _slots(t, write, write.rows[0]))
+    return insert_from(call, write, None, target, slots)
 
 
 def insert_from(
-    call: Call, write: Write, source: Traced | None = None, target: Target | None = None
+    call: Call,
+    write: Write,
+    source: Traced | None = None,
+    target: Target | None = None,
+    columns: list[Slot] | None = None,
 ) -> Result:
-    """`source` takes the place of the statement's own rows or query, and `target` of its table."""
+    """`source`, `target` and `columns` take the place of those that the statement names."""
 
     def body(writer: Writer) -> None:
         target = writer.target
         given = (
-            [(_slots(target, write, source.heading.names), source)]
+            [(columns or _slots(target, write, source.heading.names), source)]
             if source
-            else _given(call, target, write)
+            else _given(call, target, write, columns)
         )
         parts = [_completed(call, target, slots, rows) for slots, rows in given]
         for part, (slots, _) in zip(parts, given, strict=True):
@@ -57,19 +68,21 @@ def insert_from(
     return perform(call, write, body, target)
 
 
-def insert_documents(call: Call, name: Name, documents: Iterable[bytes]) -> Result:
+def insert_documents(call: Call, target: Target, documents: Iterable[bytes]) -> Result:
     """As they are, whatever the table's columns."""
-    return perform(call, Write("", name, name[-1]), lambda writer: writer.insert(documents))
+    return perform(call, Write("", (), ""), lambda writer: writer.insert(documents), target)
 
 
-def _given(call: Call, target: Target, write: Write) -> list[tuple[list[Slot], Traced]]:
+def _given(
+    call: Call, target: Target, write: Write, columns: list[Slot] | None
+) -> list[tuple[list[Slot], Traced]]:
     if write.query:
         query = f"{write.ctes}FROM ({write.query})" if write.ctes else write.query
         results = [trace(call.using(parameters), query) for parameters in call.sets]
         return [(_slots(target, write, rows.heading.names), rows) for rows in results]
     if len({len(row) for row in write.rows}) > 1:
         raise ProgrammingError("The rows after VALUES differ in length.")
-    slots = _slots(target, write, write.rows[0])
+    slots = columns or _slots(target, write, write.rows[0])
     reads = "from" in mentioned_names(" ".join(sql for row in write.rows for sql in row))
     if reads or any(takes_any(type) for s in slots if not s.declared for type in s.type.walk()):
         # Each value keeps its own type, which a list of rows would give up for a common one.
@@ -114,10 +127,12 @@ def _slots(target: Target, write: Write, given: Sequence[str]) -> list[Slot]:
 def _completed(call: Call, target: Target, slots: list[Slot], source: Traced) -> Conformed:
     """With the defaults of the other columns."""
     names, mapping = {slot.name for slot in slots}, target.located.mapping
+    filled = {slot.path[:end] for slot in slots for end in range(1, len(slot.path))}
     others = [
         target.slot([column.field.name])
         for column in (mapping.columns if mapping else ())
-        if column.field.name not in names and (column.default or column.required or column.identity)
+        if column.field.name not in names and column.field.path not in filled
+        if column.default or column.required or column.identity
     ]
     every, rows, mover = conform(call, slots, source, others)
     for at, slot in enumerate(every):
@@ -134,6 +149,6 @@ def _completed(call: Call, target: Target, slots: list[Slot], source: Traced) ->
                 target.located.home, mapping.name, greatest, needed
             )
             numbers = pa.array(range(last - needed + 1, last + 1), column.type)
-            filled = pc.replace_with_mask(column, column.is_null(), numbers)
-            rows = Gathered(rows.heading, rows.table.set_column(at, rows.table.field(at), filled))
+            numbered = pc.replace_with_mask(column, column.is_null(), numbers)
+            rows = Gathered(rows.heading, rows.table.set_column(at, rows.table.field(at), numbered))
     return check_not_null(Conformed(every, rows, mover))

@@ -12,7 +12,7 @@ from mongosql.writes import origins
 from mongosql.writes.documents import MISSING, Stored, is_allowed, stored_at
 from mongosql.writes.origins import Traced
 from mongosql.writes.restoring import Ambiguous, Pool, Restorer
-from mongosql.writes.target import Slot
+from mongosql.writes.slot import Slot
 
 _ROUNDING = ("DATE", "FLOAT", "TIMESTAMP_S")
 
@@ -33,18 +33,18 @@ class Mover:
         self._traced = traced
         self._slots = slots
         self.width = len(slots)
-        self._origins = {at: found for at, found in traced.origins.items() if at < len(slots)}
+        self.origins = {at: found for at, found in traced.origins.items() if at < len(slots)}
         types = traced.heading.types
         self._as_stored = {
             at
-            for at in traced.plain & self._origins.keys()
-            if _shows_all(self._origins[at][0]) and slots[at].is_of(types[at])
+            for at in traced.plain & self.origins.keys()
+            if _shows_all(self.origins[at][0]) and slots[at].is_of(types[at])
         }
 
     def reads_own(self, at: int) -> bool:
         """Whether the value for a slot may be made of the one that is stored there."""
         path = self._slots[at].path
-        return any(path[: len(origin.path)] == origin.path for origin in self._origins.get(at, ()))
+        return any(path[: len(origin.path)] == origin.path for origin in self.origins.get(at, ()))
 
     def whole_document(self, row: Sequence[Any]) -> bytes | None:
         """The stored document, if the row is a copy of it in every field."""
@@ -60,14 +60,14 @@ class Mover:
     def _copies_documents(self) -> bool:
         if self._traced.documents != 1 or len(self._as_stored) != len(self._slots):
             return False
-        found = [self._origins[at][0] for at in range(len(self._slots))]
+        found = [self.origins[at][0] for at in range(len(self._slots))]
         table = found[0].table
-        fields = [field for field in table.row.fields if field.path]
+        paths = dict.fromkeys(field.path for field in table.row.fields if field.path)
         inferred = table.origin is Origin.SAMPLE and table.row.open == {()}
         return (
             inferred
             and [(s.path, o.path) for s, o in zip(self._slots, found, strict=True)]
-            == [(field.path, field.path) for field in fields]
+            == [(path, path) for path in paths]
             and not any(self._converts_text(s, o) for s, o in zip(self._slots, found, strict=True))
             and all(slot.takes_as_stored for slot in self._slots)
         )
@@ -76,7 +76,7 @@ class Mover:
         """The row with a `Stored` or MISSING for each value that was only moved."""
         moved, count = list(row), self._traced.documents
         documents = [data and Stored(Tag.OBJECT, data[1:]) for data in row[len(row) - count :]]
-        for at, found in self._origins.items():
+        for at, found in self.origins.items():
             slot = self._slots[at]
             values = [
                 (origin, stored_at(documents[origin.document], origin.path))

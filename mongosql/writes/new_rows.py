@@ -1,7 +1,7 @@
 """Rows as new documents."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import bson
@@ -10,9 +10,15 @@ from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS
 from mongosql.engine.call import Call
 from mongosql.engine.result import Row
 from mongosql.errors import DataError, IntegrityError
-from mongosql.schema import Tag
-from mongosql.writes.documents import MISSING, as_stored, nest
-from mongosql.writes.values import Conformed
+from mongosql.inference.columns import distinct_names
+from mongosql.inference.mapping import Declared
+from mongosql.inference.shape import Shape
+from mongosql.schema import Field, Tag
+from mongosql.writes.documents import MISSING, as_stored, encode, nest
+from mongosql.writes.encoding import storable
+from mongosql.writes.origins import Traced
+from mongosql.writes.slot import Slot
+from mongosql.writes.values import Conformed, conform
 from mongosql.writes.writer import BATCH, Writer
 
 MAX_BYTES = 16 * 2**20
@@ -21,23 +27,45 @@ MAX_BYTES = 16 * 2**20
 def insert_rows(call: Call, writer: Writer, parts: Sequence[Conformed]) -> None:
     def encoded() -> Iterator[bytes]:
         for part in parts:
-            build = document_builder(writer, part)
+            build = builder_for(writer, part)
             for chunk in part.rows.chunks(call.context, BATCH):
                 yield from map(build, chunk)
 
-    if not any(part.mover for part in parts):
-        writer.insert(encoded())
-        return
-    # A value that cannot be kept as it is stored must stop the statement before its first write.
-    with tempfile.TemporaryFile(dir=call.context.duck.folder) as checked:
-        checked.writelines(encoded())
-        checked.seek(0)
-        writer.insert(
-            bytes(d.raw) for d in bson.decode_file_iter(checked, DEFAULT_RAW_BSON_OPTIONS)
-        )
+    doubtful = any(part.mover or any(slot.json_of for slot in part.slots) for part in parts)
+    writer.insert(made_first(call, encoded()) if doubtful else encoded())
 
 
-def document_builder(writer: Writer, part: Conformed) -> Callable[[Row], bytes]:
+def made_first(call: Call, documents: Iterable[bytes]) -> Iterator[bytes]:
+    """Gives none until all are made, so that a bad value stops a statement before it writes."""
+    with tempfile.TemporaryFile(dir=call.context.duck.folder) as file:
+        file.writelines(documents)
+        file.seek(0)
+        yield from (bytes(d.raw) for d in bson.decode_file_iter(file, DEFAULT_RAW_BSON_OPTIONS))
+
+
+def result_documents(call: Call, source: Traced) -> Iterator[bytes]:
+    """A document for each row of a query, in which each value that was only moved is as stored."""
+    legacy, slots = call.catalog.names.servers[""].legacy_uuids, []
+    for name, given in zip(distinct_names(source.heading.names), source.heading.types, strict=True):
+        type = storable(given).with_legacy_uuids(legacy)
+        slots.append(Slot(name, (name,), type, Shape(), Declared(Field(name, (name,), type)), True))
+    part = conform(call, slots, source)
+    build = document_builder(part)
+    for chunk in part.rows.chunks(call.context, BATCH):
+        yield from map(build, chunk)
+
+
+def builder_for(writer: Writer, part: Conformed) -> Callable[[Row], bytes]:
+    """A function that makes a row of the part into a document for the writer's table."""
+    mapping = writer.target.located.mapping
+    ids = (c.field for c in (mapping.columns if mapping else ()) if c.field.path == ("_id",))
+    needs_id = next((field for field in ids if Tag.OBJECT_ID not in field.type.holds), None)
+    return document_builder(part, needs_id, writer.returns)
+
+
+def document_builder(
+    part: Conformed, needs_id: Field | None = None, makes_id: bool = False
+) -> Callable[[Row], bytes]:
     slots, _, mover = part
     encoders = [(at, slot.encoded) for at, slot in enumerate(slots) if slot.encode]
     flat = all(len(slot.path) == 1 for slot in slots) and len({s.path for s in slots}) == len(slots)
@@ -46,17 +74,6 @@ def document_builder(writer: Writer, part: Conformed) -> Callable[[Row], bytes]:
     # A NULL is stored as null, except where a validator or MongoDB wants no field at all.
     omitted = {slot.path[0] for slot in slots if not slot.shape.nullable} | {"_id"}
     omitted &= set(keys)
-    declared = writer.target.located.mapping.columns if writer.target.located.mapping else ()
-    needs_id = next(
-        (
-            c.field
-            for c in declared
-            if c.field.path == ("_id",) and Tag.OBJECT_ID not in c.field.type.holds
-        ),
-        None,
-    )
-    makes_id = writer.returns
-
     copies = mover is not None and mover.width == len(slots) and ("_id",) in paths
 
     def build(row: Sequence[Any]) -> bytes:
@@ -64,9 +81,9 @@ def document_builder(writer: Writer, part: Conformed) -> Callable[[Row], bytes]:
             return whole
         if mover or encoders:
             row = mover(row) if mover else list(row)
-            for at, encode in encoders:
+            for at, encoded in encoders:
                 if row[at] is not None and row[at] is not MISSING:
-                    row[at] = encode(row[at])
+                    row[at] = encoded(row[at])
         if flat:
             document = dict(zip(keys, row, strict=False))
             for key in omitted:
@@ -83,7 +100,7 @@ def document_builder(writer: Writer, part: Conformed) -> Callable[[Row], bytes]:
             raise IntegrityError(f'The column "{needs_id.name}" is the key, and needs a value.')
         if makes_id:
             document.setdefault("_id", bson.ObjectId())
-        data = as_stored(document).data if mover else bson.encode(document)
+        data = as_stored(document).data if mover else encode(document)
         if len(data) > MAX_BYTES:
             raise DataError(f"A row of {len(data):,} bytes is too large; MongoDB's limit is 16 MB.")
         return data

@@ -50,6 +50,17 @@ class Traced:
         count, heading = len(self.rows.heading.names) - self.documents, self.rows.heading
         return Heading(heading.names[:count], heading.types[:count])
 
+    def select(self, positions: Sequence[int]) -> "Traced":
+        """With only some of the result's columns."""
+        width = len(self.rows.heading.names)
+        return replace(
+            self,
+            rows=self.rows.select([*positions, *range(width - self.documents, width)]),
+            origins={n: self.origins[at] for n, at in enumerate(positions) if at in self.origins},
+            plain={n for n, at in enumerate(positions) if at in self.plain},
+            shared={n: self.shared[at] for n, at in enumerate(positions) if at in self.shared},
+        )
+
 
 def trace(call: Call, sql: str, given: Given | None = None) -> Traced:
     """Run a query."""

@@ -11,7 +11,7 @@ from mongosql.errors import IntegrityError, ProgrammingError
 from mongosql.inference.mapping import READERS, TRANSACTION
 from mongosql.pushdown.facts import Document
 from mongosql.scan import elements
-from mongosql.schema import Field, Table, Tag, Type
+from mongosql.schema import Field, Place, Table, Tag, Type
 from mongosql.sqltext import literal, quote
 from mongosql.writes.documents import Path
 
@@ -74,3 +74,11 @@ class Owner:
                 f'A new document belongs to "{self.principal}", who inserts it; leave its owner'
                 " out, and hand it on with UPDATE."
             )
+
+
+def refuse_owned(place: Place) -> None:
+    if place.ownership:
+        raise ProgrammingError(
+            f"The documents of {place} have owners, so it cannot be dropped or altered; first drop"
+            " the mapping that has ownerColumn."
+        )

@@ -1,7 +1,7 @@
 """DuckDB picks rows and their values, and each is written by `_id` if it is still as read."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,13 +12,14 @@ from mongosql.engine.select import gather
 from mongosql.engine.workspace import Frame
 from mongosql.pushdown.facts import Document
 from mongosql.pushdown.moves import STORED
-from mongosql.schema import Field, Table, Tag, dotted
+from mongosql.schema import Among, Field, Table, Tag, dotted
 from mongosql.sqltext import fold, quote
 from mongosql.writes import documents
 from mongosql.writes.documents import Stored
-from mongosql.writes.origins import trace
+from mongosql.writes.origins import Traced, trace
+from mongosql.writes.slot import Slot
 from mongosql.writes.syntax import Assignment, Write, mentioned_names
-from mongosql.writes.target import Slot, Target
+from mongosql.writes.target import Target
 from mongosql.writes.values import Conformed, check_not_null, conform, own_type, rows_of
 from mongosql.writes.writer import Change, Update
 
@@ -39,7 +40,10 @@ def assigned_slots(target: Target, alias: str, assignments: Sequence[Assignment]
 
 
 class Picked:
-    """The rows of `SELECT ... FROM target rest`. `extras` are further expressions to select."""
+    """The rows of `SELECT ... FROM target rest`. `extras` are further expressions to select.
+
+    `among` limits the target to some ids, and `with_origins` can name more sources of the values.
+    """
 
     def __init__(
         self,
@@ -50,11 +54,14 @@ class Picked:
         rest: str,
         extras: Sequence[str] = (),
         frames: Mapping[str, Frame] | None = None,
+        among: Among | None = None,
+        with_origins: Callable[[Traced], Traced] = lambda traced: traced,
     ) -> None:
         self._call = call
         self._owner = target.owner
         self._sharded = target.server.sharded
         self._extras = len(extras)
+        self._among = among
         mentioned = mentioned_names(" ".join([*(sql for _, sql in assignments), *extras, rest]))
         known = None
         while True:
@@ -77,23 +84,26 @@ class Picked:
                 *(fold(f.name) for f in known.fields),
             }
             rows = trace(call, sql, given) if moves or write.others else gather(call, sql, given)
-        self.conformed: Conformed = conform(call, slots, rows)
+        traced = with_origins(rows if isinstance(rows, Traced) else Traced(rows))
+        self.conformed: Conformed = conform(call, slots, traced)
 
     def _with_stored(self, table: Table) -> Table:
         stored = [
             Field(f"{STORED}{n}", (key,), schema.STORED) for n, key in enumerate(self._guarded)
         ]
-        return replace(table, row=schema.struct([*table.row.fields, *stored]))
+        return replace(table, row=schema.struct([*table.row.fields, *stored]), within=self._among)
 
-    def changes(self) -> Iterator[tuple[Sequence[Any], Change]]:
-        """With the extras of each. A row that a join repeats is changed once."""
+    def changes(self) -> Iterator[tuple[Sequence[Any], Change | None]]:
+        """With the extras of each. A row that a join repeats has a change only the first time."""
         seen, mover = set(), self.conformed.mover
         for slots, row in rows_of(self._call, [self.conformed]):
             first = len(slots) + self._extras
             stored = tuple(row[first : first + len(self._guarded)])
             # Shards keep `_id` unique only each for itself.
             identity = stored if self._sharded else stored[0]
-            if identity not in seen:
+            if identity in seen:
+                yield row[len(slots) : first], None
+            else:
                 seen.add(identity)
                 pairs = [
                     pair

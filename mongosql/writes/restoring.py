@@ -17,6 +17,7 @@ from bson import ObjectId
 from mongosql.inference.shape import Shape
 from mongosql.pushdown.constants import EPOCH, MICROSECOND
 from mongosql.scan import elements, reference
+from mongosql.scan.reference import is_legacy_uuid
 from mongosql.schema import NUMBERS, Kind, Type
 from mongosql.sqltext import fold
 from mongosql.writes.documents import NULL, Stored, as_stored, is_allowed, stored_at
@@ -75,7 +76,9 @@ class Pool:
 
     def add(self, type: Type, value: Stored | None, name: str = "") -> Hashable:
         """Gives its view."""
-        if value is None or value.tag not in type.holds:
+        if value is None:
+            return None
+        if value.tag not in type.holds and not is_legacy_uuid(type, value.tag, value.data):
             return None
         view: Hashable
         if type.kind is Kind.STRUCT:
@@ -159,7 +162,7 @@ class Restorer:
         if type.element and type.kind is Kind.LIST:
             return as_stored(self._items(type.element, shape.items or Shape(), value, name))
         if inner := type.element:
-            known = shape.values or Shape()
+            known = shape.values or shape.others or Shape()
             return as_stored({k: self.restored(inner, known, v, name) for k, v in value.items()})
         encode = encoder(type, shape)
         return as_stored(encode(value) if encode else value)

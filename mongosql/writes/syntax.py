@@ -180,9 +180,9 @@ def parse_change(call: Call) -> Write:
     return _finish(call, write)
 
 
-def mentioned_names(sql: str) -> set[str]:
-    """The names in some SQL, but for those of an upsert's new row."""
+def mentioned_names(sql: str, of_new_row: bool = False) -> set[str]:
+    """The names in some SQL: those after an upsert's `excluded.`, or else all others."""
     texts = ["", "", *(token.text for token in tokenize(sql))]
     triples = zip(texts, texts[1:], texts[2:], strict=False)
-    names = {text for owner, dot, text in triples if (owner.lower(), dot) != ("excluded", ".")}
+    names = {t for row, dot, t in triples if (row.lower() + dot == "excluded.") == of_new_row}
     return {fold(name[1:-1].replace('""', '"') if name[0] == '"' else name) for name in names}

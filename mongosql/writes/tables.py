@@ -17,6 +17,7 @@ from mongosql.writes.definitions import Definition
 from mongosql.writes.encoding import storable
 from mongosql.writes.insert import insert_from
 from mongosql.writes.origins import Traced, trace
+from mongosql.writes.owning import refuse_owned
 from mongosql.writes.syntax import Write
 from mongosql.writes.target import Target
 
@@ -115,11 +116,3 @@ def _drop(call: Call, name: Name, located: Located) -> None:
     elif mapping:
         del catalog.names.temporary[fold(mapping.name)]
     catalog.forget(place)
-
-
-def refuse_owned(place: Place) -> None:
-    if place.ownership:
-        raise ProgrammingError(
-            f"The documents of {place} have owners, so it cannot be dropped or altered; first drop"
-            " the mapping that has ownerColumn."
-        )

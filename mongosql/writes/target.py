@@ -1,12 +1,10 @@
 """The table that a statement writes to."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence, Set
+from dataclasses import replace
 
-from bson import ObjectId
-from duckdb.sqltypes import DuckDBPyType
+from bson import Binary
 from pymongo.errors import OperationFailure
 
 from mongosql import schema
@@ -14,83 +12,22 @@ from mongosql.catalog.keys import TableIndex, primary_key, table_indexes
 from mongosql.catalog.names import Located, Name
 from mongosql.catalog.server import UNAUTHORIZED
 from mongosql.engine.call import Call
-from mongosql.engine.duck import parse_type
-from mongosql.errors import DataError, NotSupportedError, ProgrammingError, suggestion
+from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference import search
 from mongosql.inference.mapping import READERS, Declared
 from mongosql.inference.shape import Shape
 from mongosql.lazy import cached_property
-from mongosql.schema import Field, Kind, Origin, Table, Tag, Type, column_path, dotted
+from mongosql.scan import wire
+from mongosql.schema import Field, Kind, Origin, Table, Tag, column_path, dotted
 from mongosql.sqltext import fold, literal
-from mongosql.writes.documents import MISSING, REMOVE, Computed, Path, Stored
-from mongosql.writes.encoding import Encoder, encoder
+from mongosql.writes.documents import Path
 from mongosql.writes.owning import Owner
-
-
-@dataclass(frozen=True)
-class Slot:
-    """A column, or a member inside one, that is given values."""
-
-    name: str
-    path: Path
-    type: Type
-    shape: Shape  # Of the values that are stored there.
-    declared: Declared | None = None
-    is_copy: bool = False  # Its table was just made for the values that it is given.
-
-    @property
-    def required(self) -> bool:
-        return bool(self.declared and self.declared.required)
-
-    @property
-    def default(self) -> str:
-        return (self.declared and self.declared.default) or "NULL"
-
-    @cached_property
-    def encode(self) -> Encoder | None:
-        return encoder(self.type, self.shape)
-
-    @cached_property
-    def takes_as_stored(self) -> bool:
-        """Whether a copy of a document may go in unchecked: no default or validator changes it."""
-        return self.is_copy or not (self.declared or self.shape.is_ruled)
-
-    def is_of(self, type: DuckDBPyType) -> bool:
-        return parse_type(self.type.sql) == type
-
-    def encoded(self, value: Any) -> Any:
-        """A value that is not NULL, as PyMongo takes it."""
-        try:
-            return self.encode(value) if self.encode and not isinstance(value, Stored) else value
-        except DataError as error:
-            raise DataError(f'The value for "{self.name}" cannot be stored. {error}') from None
-
-    def assigned(self, value: Any, whole: bool = False) -> Iterator[tuple[Path, Any]]:
-        """What an update sets for a SQL value. `whole` says that a stored one replaces all."""
-        if value is None or value is MISSING:
-            yield self.path, None if self.shape.nullable and value is None else REMOVE
-        elif isinstance(value, Stored) and (
-            whole or value.tag is not Tag.OBJECT or not self.type.fields
-        ):
-            yield self.path, value
-        elif isinstance(value, Stored):  # Member by member, so that others survive.
-            members = dict.fromkeys((f.path[0] for f in self.type.fields), REMOVE) | value.members
-            yield from (((*self.path, key), member) for key, member in members.items())
-        elif self.type.kind is Kind.STRUCT:  # Member by member, so that others survive.
-            for field in self.type.fields:
-                member = Slot(
-                    field.name, self.path + field.path, field.type, self.shape.at(field.path)
-                )
-                yield from member.assigned(value[field.name])
-        else:
-            stored, key = self.encoded(value), dotted(self.path)
-            if key and isinstance(stored, ObjectId) and Tag.STRING in self.shape.tags:
-                was_text = {"$eq": [{"$type": f"${key}"}, "string"]}
-                stored = Computed({"$cond": [was_text, value, stored]})
-            yield self.path, stored
+from mongosql.writes.slot import Slot
 
 
 class Target:
+    """The table's collection, its current schema, and a slot for each of its columns."""
+
     def __init__(self, call: Call, name: Name, located: Located | None = None) -> None:
         call.require_writing()
         if not located and len(name) == 1 and fold(name[0]) in call.context.frames:
@@ -108,8 +45,10 @@ class Target:
         self.collection = self.server.client[self.place.database][self.place.collection]
         self._table: Table | None = None
         self._version = 0
+        self.races: Counter[str] = Counter()  # How often an upsert has lost each key to a writer.
         mapping = self.located.mapping
-        self._declared = {fold(c.field.name): c for c in mapping.columns} if mapping else {}
+        columns = mapping.columns if mapping else ()
+        self._declared = {fold(c.field.name): c for c in columns if not c.is_inferred}
 
     @cached_property
     def owner(self) -> Owner | None:
@@ -148,6 +87,13 @@ class Target:
         if any(search.is_absent(channel, key) for key in keys):
             catalog.forget(self.place)
             self._table = None
+
+    def has_values(self, slot: Slot) -> bool:
+        """Whether some document has a value other than null there."""
+        channel = self._call.catalog.channel(self.place, self._call.control, aside=True)
+        key = dotted(slot.path)
+        test = {key: {"$ne": None}} if key else {}
+        return bool(list(channel.documents(wire.Request([{"$match": test}, {"$limit": 1}]))))
 
     def notice_documents(self) -> None:
         """After an insert, which may be the first."""
@@ -209,7 +155,14 @@ class Target:
         shape = self.shape.at(path)
         if path == ("_id",) and self.blank:  # Such ids were most likely ObjectIds when exported.
             shape = Shape({Tag.OBJECT_ID, Tag.STRING})
-        return Slot(field.name if field else text, path, type, shape, declared, self._is_copy)
+        name, legacy = field.name if field else text, self.server.legacy_uuids
+        binaries = self._binaries if type.kind is Kind.BLOB or not type.holds else None
+        return Slot(name, path, type, shape, declared, self._is_copy, legacy, binaries)
+
+    @cached_property
+    def _binaries(self) -> dict[bytes, Binary]:
+        values = (value for parameters in self._call.sets for value in parameters.values())
+        return {bytes(value): value for value in values if isinstance(value, Binary)}
 
     def _ownership_slot(self, name: str, path: Path | None) -> Slot | None:
         """The owner and the readers can be written even if no document or column has them."""

@@ -22,7 +22,7 @@ from mongosql.sqltext import quote
 from mongosql.writes.encoding import accommodating, is_provisional, storable, transport
 from mongosql.writes.moving import Mover, is_mixed
 from mongosql.writes.origins import Traced
-from mongosql.writes.target import Slot
+from mongosql.writes.slot import Slot
 
 _ALIKE_IN_ARROW = (str, int, bool, float, bytes, date, datetime, uuid.UUID)
 
@@ -57,9 +57,8 @@ def conform(
         if slot.declared:
             return slot
         mixed = any(is_mixed(origin.type) for origin in traced.origins.get(at, ()))
-        return replace(
-            slot, type=storable(types[at]) if mixed else accommodating(slot.type, types[at])
-        )
+        type = storable(types[at]) if mixed else accommodating(slot.type, types[at])
+        return replace(slot, type=type.with_legacy_uuids(slot.legacy_uuids))
 
     slots = [fitted(at, slot) for at, slot in enumerate(slots)]
     given = [f"c{number}" for number in range(len(types))]

@@ -17,9 +17,6 @@ SKIPPED = {
         "JSONTest.test_round_trip_json_null_as_json_null",
         "JSONTest.test_round_trip_none_as_json_null",
     ],
-    "It needs a second isolation level for transactions": [
-        "IsolationLevelTest.test_dialect_user_setting_is_restored",
-    ],
     "It expects an order without ORDER BY": [
         "WindowFunctionTest.test_window_range",
         "WindowFunctionTest.test_window_range_numeric",

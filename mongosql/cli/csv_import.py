@@ -1,0 +1,148 @@
+"""The columns of a CSV file as those of a table."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mongosql import schema
+from mongosql.cli.csv_file import CsvColumn, read_csv
+from mongosql.cli.csv_types import Cells, ColumnType, Spelling, column_type
+from mongosql.engine.call import Call
+from mongosql.engine.result import Result
+from mongosql.engine.select import gather
+from mongosql.engine.workspace import Frame
+from mongosql.errors import DataError, ProgrammingError
+from mongosql.inference.mapping import Declared
+from mongosql.schema import Field, Kind, Type, is_position
+from mongosql.writes.documents import MemberKey
+from mongosql.writes.insert import insert_from
+from mongosql.writes.origins import Traced
+from mongosql.writes.slot import Slot
+from mongosql.writes.syntax import Write
+from mongosql.writes.target import Target
+
+_UNKNOWN = schema.VARCHAR.holding(())
+_NESTED = (Kind.STRUCT, Kind.LIST, Kind.MAP)
+
+
+@dataclass(frozen=True)
+class CsvOptions:
+    """The options of `mongosql import` that only a CSV file has."""
+
+    delimiter: str | None
+    decimal_mark: str | None
+    date_format: str | None
+    null: Sequence[str]
+    skip: int
+    nest: bool
+
+
+Report = Callable[[str, ColumnType], object]  # It is told how each column is read.
+
+
+def import_csv(
+    call: Call, target: Target, text: IO[str], options: CsvOptions, report: Report
+) -> Result:
+    file = read_csv(text, options.delimiter, options.skip, call.context.duck.folder)
+    columns = [_with_nulls(column, options.null) for column in file.columns]
+    every = [Cells(column, f"c{at}") for at, column in enumerate(columns)]
+    spelling = Spelling(file.delimiter, options.decimal_mark, options.date_format)
+    frame = Frame(pa.table({f"c{at}": column.texts for at, column in enumerate(columns)}))
+    headers, slots, texts = [column.name for column in columns], [], []
+    for cells in every:
+        slot = _new_slot(target, cells.name, headers, options.nest) if target.blank else None
+        slot = slot or _existing_slot(target, cells.name)
+        type = _read_as(call, frame, cells, slot.type, spelling)
+        report(cells.name, type)
+        slots.append(slot.taking_json() if type.name == "JSON" else slot)
+        texts.append(type.sql)
+    rows = gather(call, f"SELECT {', '.join(texts)} FROM __file", {"__file": frame})
+    return insert_from(call, Write("", (), ""), Traced(rows), target, target.distinct(slots))
+
+
+def _with_nulls(column: CsvColumn, marks: Sequence[str]) -> CsvColumn:
+    """An empty cell is NULL, unless it is in quotes where the column's other cells are not."""
+    is_empty = pc.equal(column.texts, "")
+    if not pc.all(pc.or_(column.quoted, is_empty)).as_py():
+        is_empty = pc.and_not(is_empty, column.quoted)
+    marked = pc.is_in(pc.utf8_trim_whitespace(column.texts), pa.array(marks, pa.string()))
+    return replace(column, texts=pc.if_else(pc.or_(is_empty, marked), None, column.texts))
+
+
+def _new_slot(target: Target, header: str, headers: list[str], nest: bool) -> Slot:
+    keys = header.split(".")
+    if not (nest and all(keys)):
+        return target.slot([header])
+    # A number is a position in an array only beside a 0, so that sales.2024 stays a member.
+    firsts = [".".join([*keys[:end], "0."]) for end in range(len(keys))]
+    path = [
+        key if any(f"{other}.".startswith(first) for other in headers) else MemberKey(key)
+        for key, first in zip(keys, firsts, strict=True)
+    ]
+    return replace(target.slot([header]), path=tuple(path))
+
+
+def _existing_slot(target: Target, header: str) -> Slot:
+    """A header such as address.city or tags.0 leads into a column, if none has that name."""
+    first, *rest = header.split(".")
+    if not rest or target.table().row.field(header):
+        return target.slot([header])
+    return functools.reduce(_inner_slot, rest, target.slot([first]))
+
+
+def _inner_slot(outer: Slot, key: str) -> Slot:
+    type, name = outer.type, f"{outer.name}.{key}"
+    if field := type.field(key):
+        keys, inner = field.path, field.type
+    elif type.element and (type.kind is Kind.MAP or is_position(key)):
+        keys, inner = (MemberKey(key) if type.kind is Kind.MAP else key,), type.element
+    elif type.kind is Kind.JSON or not type.holds or type.open:
+        keys, inner = (MemberKey(key),), _UNKNOWN
+    else:
+        raise ProgrammingError(f'The header "{name}" leads nowhere in {type.sql}.')
+    path = outer.path + keys
+    declared = Declared(Field(name, path, inner)) if outer.declared and inner.holds else None
+    shape = outer.shape.at(keys)
+    return replace(outer, name=name, path=path, type=inner, shape=shape, declared=declared)
+
+
+def _read_as(call: Call, frame: Frame, cells: Cells, known: Type, spelling: Spelling) -> ColumnType:
+    """`known` is the type of the table's column, which a cell must then fit."""
+    reason = f"the table has {known.name if known.kind in _NESTED else known.sql}"
+    if not known.holds:
+        return column_type(cells, spelling)
+    if known.kind is Kind.TEXT:
+        sql = rf"regexp_replace({cells.as_written}, '^ObjectId\(([0-9a-f]{{24}})\)$', '\1')"
+        is_id = schema.Tag.OBJECT_ID in known.holds
+        type = ColumnType(known.name, sql if is_id else cells.as_written, reason)
+    elif known.kind is Kind.BLOB:
+        type = ColumnType(
+            "BLOB", f"from_base64({cells.as_written})", f"{reason}, so this is base64"
+        )
+    elif known.kind is Kind.JSON:
+        sql = f"if(json_valid({cells.sql}), {cells.sql}, to_json({cells.sql})::TEXT)"
+        return ColumnType("JSON", sql, reason)
+    elif known.kind in _NESTED:
+        type = ColumnType("JSON", f"{cells.sql}::JSON::VARCHAR", reason)
+    else:
+        type = column_type(cells, spelling)
+        if known.kind is Kind.DOUBLE and type.name.startswith("DECIMAL"):
+            raise DataError(
+                f'In the DOUBLE column "{cells.name}", {type.reason}; nothing was rounded.'
+            )
+        if type.name != "VARCHAR":
+            return type
+        type = ColumnType(known.name, cells.sql, reason)
+    checked = f"CAST({type.sql} AS {known.sql})" if known.is_castable else type.sql
+    if known.name != "VARCHAR":
+        sql = f"SELECT try({checked}) IS NULL FROM __file WHERE {cells.sql} IS NOT NULL"
+        if cell := cells.first(gather(call, sql, {"__file": frame}).table.column(0)):
+            raise DataError(
+                f'In the column "{cells.name}", {cell} does not fit the table\'s type {known.name};'
+                " if it stands for no value, name it with --null."
+            )
+    return type

@@ -1,0 +1,137 @@
+"""The entries that documents have in a unique index, which decide whether they conflict.
+
+MongoDB itself applies the index's partial filter and its collation.
+"""
+
+import itertools
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+from mongosql.engine.call import Call
+from mongosql.pushdown.facts import Document
+from mongosql.scan import wire
+from mongosql.schema import Tag
+from mongosql.writes.documents import NULL, Stored, comparable, sendable
+from mongosql.writes.target import Target
+
+_EMPTY_ARRAY = Stored(Tag.UNDEFINED, b"")  # MongoDB indexes an empty array as undefined.
+_COLLATED = (Tag.STRING, Tag.OBJECT, Tag.ARRAY)
+
+Entry = tuple[Stored, ...]  # A value for each key of the index.
+Paths = Mapping[int, Sequence[str]]  # For some of those keys, the rest of its path.
+
+
+class IndexEntries:
+    """Of some new documents, and of the stored ones that they may conflict with."""
+
+    def __init__(
+        self, call: Call, target: Target, index: Mapping[str, Any], documents: Sequence[bytes]
+    ) -> None:
+        self._call = call
+        self._target = target
+        self._keys = list(index["key"])
+        self._filter = index.get("partialFilterExpression", {})
+        # A document without `_id` will get one of its own.
+        self._sparse = bool(index.get("sparse")) or self._keys == ["_id"]
+        self._collation = index.get("collation")
+        new = [Stored(Tag.OBJECT, document) for document in documents]
+        indexed = self._passing_filter(new)
+        entries = [self._entries(d) if at in indexed else [] for at, d in enumerate(new)]
+        stored = [(d.members["_id"], self._entries(d)) for d in self._candidates(entries)]
+        classes = self._classes([*entries, *(found for _, found in stored)])
+
+        def equated(entry: Entry) -> Hashable:
+            return tuple(
+                classes[value] if value in classes else comparable(value) for value in entry
+            )
+
+        self.of_new = [list(map(equated, found)) for found in entries]
+        self._holders = {equated(entry): id for id, found in stored for entry in found}
+
+    def holder(self, number: int) -> Stored | None:
+        """The `_id` of a stored document that conflicts with a new one."""
+        return next(filter(None, map(self._holders.get, self.of_new[number])), None)
+
+    def _entries(self, document: Stored) -> list[Entry]:
+        found = _at_paths(document, {n: key.split(".") for n, key in enumerate(self._keys)})
+        return [
+            tuple(values[n] or NULL for n in range(len(self._keys)))
+            for values in found
+            if any(values.values()) or not self._sparse
+        ]
+
+    def _passing_filter(self, documents: Sequence[Stored]) -> set[int]:
+        if not self._filter:
+            return set(range(len(documents)))
+        tested = set(_top_fields(self._filter))
+        given = [
+            {"__number": at, **{k: v for k, v in document.members.items() if k in tested}}
+            for at, document in enumerate(documents)
+        ]
+        stages = [{"$match": self._filter}, {"$project": {"__number": 1}}]
+        return {found["__number"] for found in self._evaluate(given, stages)}
+
+    def _candidates(self, entries: Sequence[list[Entry]]) -> Iterator[Stored]:
+        """Stored documents in the index that have, for each key, a value of some new entry."""
+        columns = list(zip(*itertools.chain.from_iterable(entries), strict=True))
+        if not columns or self._target.blank:
+            return
+        tests = [_among(key, set(values)) for key, values in zip(self._keys, columns, strict=True)]
+        stages: list[Document] = [
+            {"$match": {"$and": [*tests, self._filter]}},
+            {"$project": dict.fromkeys((key.partition(".")[0] for key in self._keys), 1)},
+        ]
+        request = wire.Request(stages, {"collation": self._collation or {"locale": "simple"}})
+        channel = self._call.catalog.channel(self._target.place, self._call.control)
+        yield from (Stored(Tag.OBJECT, document) for document in channel.documents(request))
+
+    def _classes(self, entries: Sequence[list[Entry]]) -> dict[Stored, Hashable]:
+        """For each value with text in it, a name of all those that the collation takes for it."""
+        every = (value for found in entries for entry in found for value in entry)
+        values = list({value for value in every if value.tag in _COLLATED and self._collation})
+        given = [{"number": at, "value": value} for at, value in enumerate(values)]
+        groups = self._evaluate(given, [{"$group": {"_id": "$value", "n": {"$push": "$number"}}}])
+        return {values[at]: ("class", group["n"][0]) for group in groups for at in group["n"]}
+
+    def _evaluate(self, documents: list[Document], stages: Sequence[Any]) -> list[Document]:
+        """Run stages over documents that are not stored."""
+        if not documents:
+            return []
+        client = self._target.server.client
+        database = client.get_database(self._target.place.database, wire.VALUES)
+        pipeline = [{"$documents": sendable({"$literal": documents})}, *stages]
+        with self._call.control.session(client) as session:
+            return list(database.aggregate(pipeline, session, collation=self._collation))
+
+
+def _among(key: str, values: set[Stored]) -> Document:
+    """`$in` would take a regular expression or a document with $ keys for an operator."""
+    apart = {value for value in values if value.tag in (Tag.OBJECT, Tag.REGEX, Tag.UNDEFINED)}
+    tests: list[Document] = [
+        {"$in": list(values - apart)},
+        *({"$eq": [] if v == _EMPTY_ARRAY else v} for v in apart),
+    ]
+    return {"$or": [{key: sendable(test)} for test in tests]}
+
+
+def _top_fields(filter: Mapping[str, Any]) -> Iterator[str]:
+    for key, test in filter.items():
+        if key.startswith("$"):
+            yield from (field for part in test for field in _top_fields(part))
+        else:
+            yield key.partition(".")[0]
+
+
+def _at_paths(value: Stored | None, paths: Paths) -> list[dict[int, Stored | None]]:
+    """The values at the paths, once for each item of an array on the way. None is missing."""
+    members = value.members if value and value.tag is Tag.OBJECT else {}
+    choices = [[{n: value for n, path in paths.items() if not path}]]
+    for key in {path[0] for path in paths.values() if path}:
+        rest, inner = {n: p[1:] for n, p in paths.items() if p and p[0] == key}, members.get(key)
+        is_array = inner and inner.tag is Tag.ARRAY
+        items = [*inner.members.values()] or [_EMPTY_ARRAY] if inner and is_array else [inner]
+        choices.append([found for item in items for found in _at_paths(item, rest)])
+    return [
+        {n: value for part in parts for n, value in part.items()}
+        for parts in itertools.product(*choices)
+    ]
