@@ -112,7 +112,8 @@ def moved_fields(query: Query, names: Sequence[str]) -> Mapping[int, list[tuple[
 
 
 def _candidates(query: Query) -> Iterator[tuple[Name, Field]]:
-    every = query.root.find(exp.Star, exp.Columns, exp.PositionalColumn)
+    every = bool(query.root.find(exp.Star, exp.PositionalColumn))
+    every |= any(_takes_whole_rows(query, node) for node in query.root.walk())
     mentioned = {fold(node.name) for node in query.root.find_all(exp.Identifier)}
     for name, table in query.tables.items():
         for field in table.row.fields:

@@ -89,6 +89,20 @@ def test_values_that_sql_cannot_tell_apart_are_refused(sampling, db):
     assert db.t.count_documents({"v": "c"}) == 0
 
 
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT _id, t AS whole FROM t",
+        "SELECT _id, {_id: _id, v: first(v), raw: first(raw)} AS whole FROM t GROUP BY _id",
+        "SELECT _id, {_id: _id, v: a.v, raw: b.raw} AS whole FROM t a JOIN t b USING (_id)",
+    ],
+)
+def test_a_copy_keeps_values_that_it_packs_into_a_struct(sampling, db, query):
+    fill(db.t, {"v": 1, "raw": b"a"}, {"v": "s", "raw": Binary(b"b", 9)})
+    sampling().execute(f"CREATE TABLE u AS {query}")
+    assert [found["whole"] for found in db.u.find().sort("_id")] == list(db.t.find())
+
+
 def test_an_upsert_keeps_what_it_copies(sampling, db):
     fill(db.t, {"v": 1, "raw": b"a"}, {"v": DAY, "raw": Binary(b"b", 9)})
     fill(db.u, {"v": 0, "raw": b""}, {"v": "x", "raw": b""})

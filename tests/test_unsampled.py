@@ -329,3 +329,8 @@ def test_an_index_that_is_rebuilt_as_partial(connect, db):
     db.t.drop_index("by_k")
     db.t.create_index("k", name="by_k", partialFilterExpression={"live": True})
     assert con.execute(sql).fetchall() == [(0,), (1,)]
+
+
+def test_a_rare_field_under_an_alias_of_its_own_name(sampling, db, mode):
+    fill(db.t, {"n": 1}, {"n": 1, "rare": 5})
+    assert sampling(pushdown=mode).execute("SELECT max(rare) AS rare FROM t").fetchall() == [(5,)]

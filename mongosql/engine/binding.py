@@ -21,7 +21,7 @@ _NO_TABLE = re.compile(
 )
 _NO_COLUMN = re.compile(
     r'Referenced column "?(.*?)"? not found in FROM|does not have a column named "(.*?)"'
-    r'|Column "(.*?)" (?:does not exist on|in \w+ list not found)'
+    r'|Column "(.*?)" (?:does not exist on|in \w+ list not found|referenced that exists in)'
 )
 _NO_MEMBER = re.compile(r'Could not find key "(.*?)" in struct')
 # Where `a.b` has no table a, a may be a column that the sample has missed.

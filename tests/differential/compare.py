@@ -180,7 +180,9 @@ class Arena:
             without = duckdbs(self.widened, query)
             if without and same_rows(without.rows, right[0].rows, query.ordered):
                 return [*right, usual]
-        return right
+        # A stray is not NULL, which only its reading as text shows, and that may not bind.
+        is_left_out = f"{self.oddity.field} IS NULL" in query.sql and len(right) == 1
+        return [*right, usual] if is_left_out and not self.oddity.widens else right
 
     def _agree(self, left, right, usual, query):
         """Only an odd document may change a column's type, or add a column."""
