@@ -17,11 +17,11 @@ import duckdb
 import harness
 
 from mongosql import LeaseTable
-from mongosql.leases.items import Items
+from mongosql.leases.items import LeaseItems
 from mongosql.leases.job import Job
 from mongosql.leases.lease import Lease
 from mongosql.leases.table import open_table
-from mongosql.leases.worker import Worker
+from mongosql.leases.worker import LeaseWorker
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import aws
@@ -33,7 +33,7 @@ WATCHED = 90  # seconds
 def counted(name, role, cells):
     """Requests a second, while a worker plays its role in a job with one long lease."""
     client, counts = open_table(LeaseTable("leases")), collections.Counter()
-    worker = Worker(Job.join(Items(client, "leases", "bench"), name, "", None), LEASE)
+    worker = LeaseWorker(Job.join(LeaseItems(client, "leases", "bench"), name, "", None), LEASE)
     worker.plan(lambda: (b"plan", (cells,)))
     started = time.monotonic()
 
@@ -60,8 +60,10 @@ def works(worker, until):
 
 
 def idles(worker, until):
-    job = Job.join(Items(open_table(LeaseTable("leases")), "leases", "bench"), "idle", "", None)
-    with Worker(job, LEASE) as other, ThreadPoolExecutor(1) as pool:
+    job = Job.join(
+        LeaseItems(open_table(LeaseTable("leases")), "leases", "bench"), "idle", "", None
+    )
+    with LeaseWorker(job, LEASE) as other, ThreadPoolExecutor(1) as pool:
         holding = other.next()
         holding.claim(1)
         waiting = pool.submit(worker.next)

@@ -13,17 +13,17 @@ from mongosql.dbapi.dask_frames import lazy_frame
 from mongosql.dbapi.paging import Page, read_page
 from mongosql.dbapi.registered_frames import as_frame
 from mongosql.dbapi.row_factories import RowFactory
-from mongosql.engine.call import Call
-from mongosql.engine.context import Context
-from mongosql.engine.execution import Execution, Watcher
-from mongosql.engine.statements import Parameters
-from mongosql.engine.translate import translated
+from mongosql.engine.context import StatementContext
+from mongosql.engine.error_translation import translated
+from mongosql.engine.execution import RunningStatement, Watcher
+from mongosql.engine.prepare.statements import Parameters
+from mongosql.engine.state import SessionState
 from mongosql.options import Options
 from mongosql.scan.decoder import warn_if_slow
 from mongosql.sharing import division, partition
 from mongosql.sharing.partition import Partition
 from mongosql.sqltext import fold
-from mongosql.sync.loop import Progress, Sync, open_target
+from mongosql.sync.loop import SyncLoop, SyncProgress, open_target
 
 if TYPE_CHECKING:
     import dask.dataframe
@@ -48,27 +48,27 @@ class Connection:
     def __init__(self, uri: str, database: str | None = None, **options: Any) -> None:
         warn_if_slow()
         with translated():
-            self._context = Context(uri, database, Options.take(options), options)
-        self._executions: weakref.WeakSet[Execution] = weakref.WeakSet()
+            self._session = SessionState(uri, database, Options.take(options), options)
+        self._executions: weakref.WeakSet[RunningStatement] = weakref.WeakSet()
         self._watcher: Watcher | None = None  # Set by the notebook and the command line.
         self._warn: Callable[[str], object] = errors.warn  # The bridge passes warnings on.
         self._dependants: set[Callable[[], object]] = set()  # They are closed first.
         self.closed = False
-        self.row_factory: RowFactory | None = self._context.options.row_factory
+        self.row_factory: RowFactory | None = self._session.options.row_factory
         try:
-            if path := self._context.options.mappings:
-                dispatch.load_mappings(self._context, path, self._begin_execution())
+            if path := self._session.options.mappings:
+                dispatch.load_mappings(self._session, path, self._begin_execution())
         except BaseException:
             self.close()
             raise
 
     @property
     def autocommit(self) -> bool:
-        return self._context.catalog.transaction.autocommit
+        return self._session.catalog.transaction.autocommit
 
     @autocommit.setter
     def autocommit(self, value: bool) -> None:
-        transaction = self._context.catalog.transaction
+        transaction = self._session.catalog.transaction
         if not transaction.idle and value != transaction.autocommit:
             raise errors.ProgrammingError("Commit or roll back before you change autocommit.")
         transaction.autocommit = value
@@ -103,17 +103,19 @@ class Connection:
         self, sql: str, count: int, parameters: Parameters | None = ()
     ) -> list[Partition]:
         """Up to `count` parts of a query, which together give each of its rows once."""
-        return self._with_query(sql, parameters, lambda call: division.partitions(call, count))
+        return self._with_query(
+            sql, parameters, lambda context: division.partitions(context, count)
+        )
 
     def read_partition(self, part: Partition) -> Cursor:
         """The rows of a part that this connection or any other has made."""
-        return self.cursor()._run(lambda execution: partition.read(self._context, part, execution))
+        return self.cursor()._run(lambda execution: partition.read(self._session, part, execution))
 
     def dask_frame(
         self, sql: str, parameters: Parameters | None = (), *, partitions: int | None = None
     ) -> "dask.dataframe.DataFrame":
         """A lazy frame, whose partitions the workers read from MongoDB."""
-        return self._with_query(sql, parameters, lambda call: lazy_frame(call, partitions))
+        return self._with_query(sql, parameters, lambda context: lazy_frame(context, partitions))
 
     def sync(
         self,
@@ -124,46 +126,48 @@ class Connection:
         key: str,
         once: bool = False,
         restart: bool = False,
-        on_progress: Callable[[Progress], object] = lambda _: None,
+        on_progress: Callable[[SyncProgress], object] = lambda _: None,
         stop: threading.Event | None = None,
-    ) -> Progress:
+    ) -> SyncProgress:
         """Keep a table of `into` equal to a query, until `stop` is set or, with `once`, till now.
 
         `into` is a DuckDB file, a MongoDB URI or a SQLAlchemy URL.
         """
         self._check_open()
         with contextlib.closing(self._begin_execution()) as execution, translated():
-            call = partition.query_call(self._context, sql, (), execution)
-            with contextlib.closing(open_target(call, into, table)) as target:
-                return Sync(call, target, key, on_progress, stop or threading.Event()).run(
+            context = partition.query_call(self._session, sql, (), execution)
+            with contextlib.closing(open_target(context, into, table)) as target:
+                return SyncLoop(context, target, key, on_progress, stop or threading.Event()).run(
                     once, restart
                 )
 
-    def _with_query(self, sql: str, parameters: Parameters | None, work: Callable[[Call], T]) -> T:
+    def _with_query(
+        self, sql: str, parameters: Parameters | None, work: Callable[[StatementContext], T]
+    ) -> T:
         self._check_open()
         with contextlib.closing(self._begin_execution()) as execution:
-            call = partition.query_call(self._context, sql, parameters, execution)
-            return execution.call(lambda: work(call))
+            context = partition.query_call(self._session, sql, parameters, execution)
+            return execution.call(lambda: work(context))
 
     def register(self, name: str, frame: Any) -> None:
         """Let queries read a pandas, Polars or Arrow table by this name."""
         self._check_open()
         with translated():
-            self._context.frames[fold(name)] = as_frame(frame, self._context.duck)
-        self._context.queries.clear()
+            self._session.frames[fold(name)] = as_frame(frame, self._session.duck)
+        self._session.queries.clear()
 
     def unregister(self, name: str) -> None:
-        self._context.frames.pop(fold(name), None)
+        self._session.frames.pop(fold(name), None)
 
     def commit(self) -> None:
         self._check_open()
         with translated():
-            self._context.catalog.transaction.commit()
+            self._session.catalog.transaction.commit()
 
     def rollback(self) -> None:
         self._check_open()
         with translated():
-            self._context.catalog.transaction.rollback()
+            self._session.catalog.transaction.rollback()
 
     def close(self) -> None:
         """Rolls back what is not committed. Like any use of a closed connection, a second fails."""
@@ -171,7 +175,7 @@ class Connection:
         self.closed = True
         for execution in list(self._executions):
             execution.close("The connection is closed.")
-        with contextlib.closing(self._context), contextlib.ExitStack() as closing:
+        with contextlib.closing(self._session), contextlib.ExitStack() as closing:
             for close in self._dependants:
                 closing.callback(close)
 
@@ -184,10 +188,10 @@ class Connection:
                 self.rollback() if kind else self.commit()
 
     def __repr__(self) -> str:
-        return f"<mongosql.Connection to {self._context.catalog.names.database!r}>"
+        return f"<mongosql.Connection to {self._session.catalog.names.database!r}>"
 
-    def _begin_execution(self) -> Execution:
-        execution = Execution(self._context.options.timeout, self._watcher)
+    def _begin_execution(self) -> RunningStatement:
+        execution = RunningStatement(self._session.options.timeout, self._watcher)
         execution.warn = self._warn
         self._executions.add(execution)
         return execution

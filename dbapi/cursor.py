@@ -10,16 +10,16 @@ import pyarrow as pa
 from mongosql import dispatch
 from mongosql.dbapi import frames
 from mongosql.dbapi.row_factories import RowFactory, row_maker
-from mongosql.dbapi.types import Column
-from mongosql.engine.execution import Execution
-from mongosql.engine.result import Heading, Result
-from mongosql.engine.rows import Rows
-from mongosql.engine.statements import Parameters
+from mongosql.dbapi.types import ColumnDescription
+from mongosql.engine.execution import RunningStatement
+from mongosql.engine.prepare.statements import Parameters
+from mongosql.engine.results.result import Result, ResultSchema
+from mongosql.engine.results.row_reader import RowReader
 from mongosql.errors import InterfaceError, ProgrammingError
 from mongosql.extras import require
-from mongosql.sharing.joining import LEASE_SECONDS, Terms
+from mongosql.sharing.job_member import LEASE_SECONDS, JobOptions
 from mongosql.sharing.partition import query_call
-from mongosql.sharing.share import Share
+from mongosql.sharing.share import SharedRowReader
 
 if TYPE_CHECKING:
     import pandas
@@ -38,28 +38,32 @@ class Cursor:
         self.rowcount = -1
         self.lastrowid: int | None = None  # The last inserted value of an identity column.
         self._closed = False
-        self._execution: Execution | None = None
-        self._heading: Heading | None = None
-        self._rows: Rows | None = None
+        self._execution: RunningStatement | None = None
+        self._result_schema: ResultSchema | None = None
+        self._rows: RowReader | None = None
 
     @property
     def closed(self) -> bool:
         return self._closed or self.connection.closed
 
     @property
-    def description(self) -> list[Column] | None:
-        heading = self._heading
-        return list(map(Column.of, heading.names, heading.types)) if heading else None
+    def description(self) -> list[ColumnDescription] | None:
+        result_schema = self._result_schema
+        return (
+            list(map(ColumnDescription.of, result_schema.names, result_schema.types))
+            if result_schema
+            else None
+        )
 
     def execute(self, sql: str, parameters: Parameters | None = ()) -> Self:
         """Run a statement with `?`, `$name` or `:name` parameters."""
-        context = self.connection._context
-        return self._run(lambda execution: dispatch.execute(context, sql, parameters, execution))
+        session = self.connection._session
+        return self._run(lambda execution: dispatch.execute(session, sql, parameters, execution))
 
     def executemany(self, sql: str, parameter_sets: Iterable[Parameters]) -> Self:
         """Run a write for each set of parameters, in bulk."""
-        context = self.connection._context
-        return self._run(lambda run: dispatch.execute_many(context, sql, parameter_sets, run))
+        session = self.connection._session
+        return self._run(lambda run: dispatch.execute_many(session, sql, parameter_sets, run))
 
     def execute_shared(
         self,
@@ -72,29 +76,29 @@ class Cursor:
         snapshot: bool = True,
     ) -> Self:
         """Fetch this process's share of a query's rows. Among all, each row comes at least once."""
-        terms, execution = Terms(job, partitions, lease_seconds, snapshot), self._begin()
+        terms, execution = JobOptions(job, partitions, lease_seconds, snapshot), self._begin()
         try:
-            call = query_call(self.connection._context, sql, parameters, execution)
-            self._rows = Share(call, terms)
+            context = query_call(self.connection._session, sql, parameters, execution)
+            self._rows = SharedRowReader(context, terms)
         except BaseException:
             execution.close()
             raise
-        self._heading = self._rows.heading
+        self._result_schema = self._rows.result_schema
         return self
 
-    def _begin(self) -> Execution:
+    def _begin(self) -> RunningStatement:
         self._check_open()
         self._release()
         self.rowcount = -1
         self._execution = self.connection._begin_execution()
         return self._execution
 
-    def _run(self, start: Callable[[Execution], Result]) -> Self:
+    def _run(self, start: Callable[[RunningStatement], Result]) -> Self:
         result = start(self._begin())
-        self.rowcount, self._heading = result.rowcount, result.heading
+        self.rowcount, self._result_schema = result.rowcount, result.result_schema
         self.lastrowid = result.lastrowid
-        if result.heading:
-            self._rows = Rows(result, result.heading, self.connection._context)
+        if result.result_schema:
+            self._rows = RowReader(result, result.result_schema, self.connection._session)
         return self
 
     def cancel(self) -> None:
@@ -124,7 +128,7 @@ class Cursor:
         rows = self._open_rows()
         if self.row_factory is None:
             return rows.take(count)
-        make = row_maker(self.row_factory, tuple(rows.heading.names))
+        make = row_maker(self.row_factory, tuple(rows.result_schema.names))
         return list(map(make, rows.take(count)))
 
     def fetch_record_batch(self, rows_per_batch: int = 1_000_000) -> pa.RecordBatchReader:
@@ -139,11 +143,11 @@ class Cursor:
 
     def df(self) -> pandas.DataFrame:
         require("pandas", "pandas")
-        return frames.to_pandas(self.fetch_arrow_table(), self._open_rows().heading)
+        return frames.to_pandas(self.fetch_arrow_table(), self._open_rows().result_schema)
 
     def pl(self) -> polars.DataFrame:
         require("polars", "polars")
-        return frames.to_polars(self.fetch_arrow_table(), self._open_rows().heading)
+        return frames.to_polars(self.fetch_arrow_table(), self._open_rows().result_schema)
 
     def setinputsizes(self, sizes: Any) -> None:
         """Has no effect, as PEP 249 allows."""
@@ -162,7 +166,7 @@ class Cursor:
         self.close()
 
     def _release(self) -> None:
-        rows, self._rows, self._heading = self._rows, None, None
+        rows, self._rows, self._result_schema = self._rows, None, None
         if rows:
             rows.close()
 
@@ -170,7 +174,7 @@ class Cursor:
         if self.closed:
             raise InterfaceError(f"The {'cursor' if self._closed else 'connection'} is closed.")
 
-    def _open_rows(self) -> Rows:
+    def _open_rows(self) -> RowReader:
         self._check_open()
         if self._rows is None:
             raise ProgrammingError("There are no rows to fetch; execute a query first.")

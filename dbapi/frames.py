@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from mongosql.engine.result import Heading
+from mongosql.engine.results.result import ResultSchema
 from mongosql.extras import require
 from mongosql.inference.columns import distinct_names
 
@@ -16,14 +16,16 @@ if TYPE_CHECKING:
     import polars
 
 
-def to_pandas(table: pa.Table, heading: Heading, by_types: bool = False) -> pandas.DataFrame:
+def to_pandas(
+    table: pa.Table, result_schema: ResultSchema, by_types: bool = False
+) -> pandas.DataFrame:
     """Integers and booleans with NULLs get pandas' nullable types, and decimals stay exact.
 
     `by_types` lets the SQL types alone decide, so that the frames of several parts agree.
     """
     pd = require("pandas", "pandas")
     series = []
-    for column in (table if by_types else _with_plain_sums(table, heading)).columns:
+    for column in (table if by_types else _with_plain_sums(table, result_schema)).columns:
         nullable = by_types or column.null_count
         options: dict[str, Any] = {"integer_object_nulls": True, "maps_as_pydicts": "lossy"}
         if nullable and pa.types.is_boolean(column.type):
@@ -33,22 +35,22 @@ def to_pandas(table: pa.Table, heading: Heading, by_types: bool = False) -> pand
             options["types_mapper"] = {column.type: pd.api.types.pandas_dtype(name)}.get
         series.append(column.to_pandas(**options))
     frame: pandas.DataFrame = pd.DataFrame(dict(enumerate(series)), copy=False)
-    frame.columns = pd.Index(heading.names)
+    frame.columns = pd.Index(result_schema.names)
     return frame
 
 
-def to_polars(table: pa.Table, heading: Heading) -> polars.DataFrame:
-    names = list(heading.names)
+def to_polars(table: pa.Table, result_schema: ResultSchema) -> polars.DataFrame:
+    names = list(result_schema.names)
     names = names if len(set(names)) == len(names) else distinct_names(names)
-    table = _with_plain_sums(table, heading).rename_columns(names)
+    table = _with_plain_sums(table, result_schema).rename_columns(names)
     frame: polars.DataFrame = require("polars", "polars").from_arrow(table, rechunk=False)
     return frame
 
 
-def _with_plain_sums(table: pa.Table, heading: Heading) -> pa.Table:
+def _with_plain_sums(table: pa.Table, result_schema: ResultSchema) -> pa.Table:
     """The sum of integers is a HUGEINT, which Arrow holds as a decimal."""
-    for at, type in enumerate(heading.types):
+    for at, type in enumerate(result_schema.types):
         if type.id == "hugeint":
             with contextlib.suppress(pa.ArrowInvalid):
-                table = table.set_column(at, heading.names[at], table[at].cast(pa.int64()))
+                table = table.set_column(at, result_schema.names[at], table[at].cast(pa.int64()))
     return table

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from mongosql.dbapi.cursor import Cursor
 from mongosql.dbapi.row_factories import row_maker
-from mongosql.dbapi.types import Column
-from mongosql.engine.statements import Parameters, Statement, bind_values, split
+from mongosql.dbapi.types import ColumnDescription
+from mongosql.engine.prepare.statements import Parameters, Statement, bind_values, split
 from mongosql.errors import ProgrammingError
-from mongosql.pushdown.text import Edit, Span, spliced
+from mongosql.pushdown.analysis.parsed_sql import Edit, Span, spliced
 from mongosql.sqltext import quote
 
 VERSION = 1
@@ -21,7 +21,7 @@ VERSION = 1
 @dataclass(frozen=True)
 class Page:
     rows: list[Any]
-    description: list[Column]
+    description: list[ColumnDescription]
     token: str | None  # None on the last page.
 
 

@@ -7,14 +7,14 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from mongosql.engine.duck import Duck
-from mongosql.engine.workspace import Frame
+from mongosql.engine.duckdb.database import EmbeddedDuckDB
+from mongosql.engine.duckdb.scope import Frame
 from mongosql.errors import ProgrammingError
 from mongosql.sqltext import quote
 from mongosql.writes.extended_json import from_python
 
 
-def as_frame(data: Any, duck: Duck) -> Frame:
+def as_frame(data: Any, duck: EmbeddedDuckDB) -> Frame:
     """It can be read any number of times."""
     library = type(data).__module__.partition(".")[0]
     if library in ("pandas", "polars") and type(data).__name__ != "Series":
@@ -28,7 +28,7 @@ def as_frame(data: Any, duck: Duck) -> Frame:
     return Frame(pa.table(data))
 
 
-def _with_json_columns(frame: Any, duck: Duck) -> Frame:
+def _with_json_columns(frame: Any, duck: EmbeddedDuckDB) -> Frame:
     """A column of dicts or lists that no SQL type holds is JSON, where DuckDB would make text."""
     odd = [
         name
@@ -58,7 +58,7 @@ def _share_a_type(values: Sequence[Any]) -> bool:
     return all(_share_a_type([value[key] for value in values]) for key in orders.pop())
 
 
-def _is_readable(column: Any, duck: Duck) -> bool:
+def _is_readable(column: Any, duck: EmbeddedDuckDB) -> bool:
     """DuckDB takes the type from a sample, and fails at a later dict with other keys."""
     with duck.cursor() as cursor:
         try:

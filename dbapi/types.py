@@ -65,7 +65,7 @@ def TimestampFromTicks(ticks: float) -> datetime.datetime:
     return datetime.datetime.fromtimestamp(ticks, datetime.UTC).replace(tzinfo=None)
 
 
-class Column(NamedTuple):
+class ColumnDescription(NamedTuple):
     """An item of `Cursor.description`."""
 
     name: str
@@ -77,6 +77,6 @@ class Column(NamedTuple):
     null_ok: bool = True
 
     @classmethod
-    def of(cls, name: str, type: DuckDBPyType) -> "Column":
+    def of(cls, name: str, type: DuckDBPyType) -> "ColumnDescription":
         digits = [int(str(value)) for _, value in type.children] if type.id == "decimal" else []
         return cls(name, str(type), None, None, *digits)  # type: ignore[arg-type]

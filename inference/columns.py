@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from mongosql import schema
 from mongosql.inference.shape import MAX_DEPTH, Shape
-from mongosql.schema import Field, Kind, Tag, Type
+from mongosql.schema import BsonType, Field, Kind, Type
 from mongosql.sqltext import fold
 
 _BY_TAGS = (schema.BIGINT, schema.BOOLEAN, schema.TIMESTAMP, schema.UUID, schema.BLOB)
@@ -24,7 +24,7 @@ def row_type(shape: Shape) -> Type:
 def _type(shape: Shape, depth: int) -> Type:
     type = _seen_type(shape, depth)
     # Some numbers of the very types that it holds do not fit it either.
-    partly = {Kind.DOUBLE: {Tag.LONG}, Kind.DECIMAL: schema.NUMBERS}.get(type.kind, set())
+    partly = {Kind.DOUBLE: {BsonType.LONG}, Kind.DECIMAL: schema.NUMBERS}.get(type.kind, set())
     return replace(type, unseen=shape.allowed - (type.holds - partly))
 
 
@@ -33,7 +33,7 @@ def _seen_type(shape: Shape, depth: int) -> Type:
     if not tags and shape.allowed == schema.BINARIES:
         return schema.BLOB
     if not tags:
-        return schema.VARCHAR.holding(())  # Any value is then a misfit, which reveals the type.
+        return schema.VARCHAR.holding(())  # Any value is then a mismatch, which reveals the type.
     for type in _BY_TAGS:
         if tags <= type.holds:
             return type
@@ -41,11 +41,11 @@ def _seen_type(shape: Shape, depth: int) -> Type:
         return _DOUBLE
     if shape.is_number:
         return schema.decimal(schema.MAX_PRECISION, shape.scale, tags | schema.INTEGERS)
-    if tags <= schema.SCALARS and tags != {Tag.SYMBOL}:
+    if tags <= schema.SCALARS and tags != {BsonType.SYMBOL}:
         return schema.VARCHAR.holding(tags | schema.INTEGERS if tags & schema.INTEGERS else tags)
-    if depth < MAX_DEPTH and tags == {Tag.ARRAY}:
+    if depth < MAX_DEPTH and tags == {BsonType.ARRAY}:
         return schema.list_of(_type(shape.items or Shape(), depth + 1))
-    if depth < MAX_DEPTH and tags == {Tag.OBJECT}:
+    if depth < MAX_DEPTH and tags == {BsonType.OBJECT}:
         if shape.values:
             return schema.map_of(_type(shape.values, depth + 1))
         if shape.members:

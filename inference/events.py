@@ -12,7 +12,7 @@ from mongosql import schema
 from mongosql.errors import ProgrammingError
 from mongosql.scan import elements
 from mongosql.scan.wire import JSON_FAULTS
-from mongosql.schema import Field, Tag, Type
+from mongosql.schema import BsonType, Field, Type
 
 NOW = "now"
 WHOLE_DATABASE = "*"  # In place of a collection's name.
@@ -42,7 +42,7 @@ def event_row(document: Type | None, whole_database: bool) -> Type:
 def documents_in(events: Iterable[bytes]) -> Iterator[bytes]:
     for event in events:
         for key, tag, value in elements.elements(event):
-            if key in (b"documentKey", b"fullDocument") and tag is Tag.OBJECT:
+            if key in (b"documentKey", b"fullDocument") and tag is BsonType.OBJECT:
                 yield value
 
 

@@ -5,16 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 from mongosql.inference.columns import row_type
-from mongosql.inference.shape import Learning, Shape
+from mongosql.inference.shape import LearningMode, Shape
 from mongosql.scan import wire
 from mongosql.scan.decoder import decoder
-from mongosql.scan.layout import Layout
+from mongosql.scan.layout import RowLayout
 from mongosql.schema import (
     ANYTHING,
     BINARIES,
     NUMBERS,
+    BsonType,
     Kind,
-    Tag,
     Type,
     aliases,
     dotted,
@@ -26,16 +26,18 @@ STRANGERS_AT_ONCE = 500
 WIDE = 500  # fields; the server's time for $jsonSchema grows with their square
 
 
-def learn_everything(channel: wire.Channel, shape: Shape, how: Learning) -> list[bytes]:
+def learn_everything(
+    channel: wire.CollectionReader, shape: Shape, how: LearningMode
+) -> list[bytes]:
     """Widen the shape until every document fits it or is a stray. Gives examples of strays."""
     strays: list[bytes] = []
     while True:
         before = row_type(shape)
         keys = [key for type in before.walk() for field in type.fields for key in field.path]
         if any(len(type.fields) > WIDE for type in before.walk()) or not all(map(is_utf8, keys)):
-            return strays + shape.learn(channel.documents(wire.Request([])), how)
+            return strays + shape.learn(channel.documents(wire.AggregateRequest([])), how)
         rule = {"$nor": [{"$jsonSchema": _rule(before, shape, top=True)}]}
-        request = wire.Request([{"$match": rule}, {"$limit": STRANGERS_AT_ONCE}])
+        request = wire.AggregateRequest([{"$match": rule}, {"$limit": STRANGERS_AT_ONCE}])
         strays += (found := shape.learn(channel.documents(request), how))
         if row_type(shape) == before and not found:
             return strays + _learn_values(channel, shape, how)
@@ -44,13 +46,13 @@ def learn_everything(channel: wire.Channel, shape: Shape, how: Learning) -> list
 def _rule(type: Type, shape: Shape, top: bool = False) -> dict[str, Any]:
     if type.kind is Kind.JSON:
         # An always-empty document is JSON only until it has a member.
-        empty = shape.tags == {Tag.OBJECT}
-        names = aliases({Tag.OBJECT, Tag.NULL, *shape.strays})
+        empty = shape.tags == {BsonType.OBJECT}
+        names = aliases({BsonType.OBJECT, BsonType.NULL, *shape.strays})
         return {"bsonType": names, "maxProperties": 0} if empty else {}
-    # What a validator forbids stays a misfit, so there is no use in fetching it.
-    tolerated = type.holds | shape.strays | (frozenset(Tag) - shape.allowed)
+    # What a validator forbids stays a mismatch, so there is no use in fetching it.
+    tolerated = type.holds | shape.strays | (frozenset(BsonType) - shape.allowed)
     rule: dict[str, Any] = {} if top else {"bsonType": aliases(tolerated)}
-    if type.kind is Kind.DOUBLE and Tag.LONG not in shape.strays:
+    if type.kind is Kind.DOUBLE and BsonType.LONG not in shape.strays:
         small = {"minimum": type.bounds[0], "maximum": type.bounds[1]}
         rule["anyOf"] = [small, {"not": {"bsonType": "long"}}]
     elif type.kind is Kind.STRUCT:
@@ -69,9 +71,9 @@ def _rule(type: Type, shape: Shape, top: bool = False) -> dict[str, Any]:
     return rule
 
 
-def _learn_values(channel: wire.Channel, shape: Shape, how: Learning) -> list[bytes]:
+def _learn_values(channel: wire.CollectionReader, shape: Shape, how: LearningMode) -> list[bytes]:
     """`$jsonSchema` cannot test a decimal's digits, a binary's subtype or a date's range."""
-    by_value = {Tag.DECIMAL, Tag.UUID, Tag.DATE}
+    by_value = {BsonType.DECIMAL, BsonType.UUID, BsonType.DATE}
     doubtful = [
         field
         for field in row_type(shape).fields
@@ -82,12 +84,12 @@ def _learn_values(channel: wire.Channel, shape: Shape, how: Learning) -> list[by
     paths = [field.path for field in doubtful]
     wanted = {"_id": 1} | {path[0]: 1 for path in paths}
     stages = [{"$project": wanted}] if all(map(dotted, paths)) else []
-    others = ANYTHING - NUMBERS - BINARIES - {Tag.FAR_DATE}  # Their strays are known by now.
+    others = ANYTHING - NUMBERS - BINARIES - {BsonType.FAR_DATE}  # Their strays are known by now.
     strays = []
-    for array, _ in channel.batches(wire.Request(stages)):
+    for array, _ in channel.batches(wire.AggregateRequest(stages)):
         known = None
         while (row := struct(f for f in row_type(shape).fields if f.path in paths)) != known:
-            known, layout = row, Layout(row.changed(lambda _, type: replace(type, nulls=others)))
+            known, layout = row, RowLayout(row.changed(lambda _, type: replace(type, nulls=others)))
             for decoded in decoder(layout)(array):
                 strays += shape.learn(decoded.culprits, how)
     return strays

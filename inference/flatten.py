@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 from mongosql import schema
 from mongosql.errors import DataError, NotSupportedError
 from mongosql.inference.columns import row_type
-from mongosql.inference.shape import Learning, Shape
+from mongosql.inference.shape import LearningMode, Shape
 from mongosql.scan import elements as bson
-from mongosql.schema import Tag, Type
+from mongosql.schema import BsonType, Type
 
 __all__ = ["flatten_all", "flatten_arrays", "flatten_maps"]
 
@@ -22,9 +22,9 @@ Path = tuple[str, ...]
 
 MAX_COLUMNS = 2_000
 STEPS = {
-    "maps": frozenset({Tag.OBJECT}),
-    "arrays": frozenset({Tag.ARRAY}),
-    "all": frozenset({Tag.OBJECT, Tag.ARRAY}),
+    "maps": frozenset({BsonType.OBJECT}),
+    "arrays": frozenset({BsonType.ARRAY}),
+    "all": frozenset({BsonType.OBJECT, BsonType.ARRAY}),
 }
 
 
@@ -43,11 +43,11 @@ def flatten_all(document: Mapping[str, Any]) -> dict[str, Any]:
     return _flatten(document, STEPS["all"])
 
 
-def _flatten(document: Mapping[str, Any], spread: frozenset[Tag]) -> dict[str, Any]:
+def _flatten(document: Mapping[str, Any], spread: frozenset[BsonType]) -> dict[str, Any]:
     def inside(path: Path, value: Any) -> Iterable[tuple[str, Any]] | None:
-        if isinstance(value, Mapping) and Tag.OBJECT in spread:
+        if isinstance(value, Mapping) and BsonType.OBJECT in spread:
             return ((str(key), item) for key, item in value.items())
-        if isinstance(value, list | tuple) and Tag.ARRAY in spread:
+        if isinstance(value, list | tuple) and BsonType.ARRAY in spread:
             return ((str(at), item) for at, item in enumerate(value))
         return None
 
@@ -83,16 +83,16 @@ def _name(path: Path, paths: dict[str, Path]) -> str:
     return name
 
 
-class Flattened:
+class FlattenedShape:
     """The shape of documents after flattening, so each position of an array has its own type."""
 
-    def __init__(self, spread: frozenset[Tag]) -> None:
+    def __init__(self, spread: frozenset[BsonType]) -> None:
         self._spread = spread
         self.shape = Shape()
         self._paths: dict[str, Path] = {}
-        self._containers: dict[Path, set[Tag]] = {}
+        self._containers: dict[Path, set[BsonType]] = {}
 
-    def learn(self, documents: Iterable[bytes], how: Learning) -> list[bytes]:
+    def learn(self, documents: Iterable[bytes], how: LearningMode) -> list[bytes]:
         """As `Shape.learn`."""
         examples = []
         for document in documents:
@@ -127,8 +127,8 @@ class Flattened:
         skips = self._containers.get(path, set()) & self._spread
         holds = field.type.holds - self._spread
         for end in range(1, len(path)):
-            if Tag.ARRAY in self._containers[path[:end]] and not schema.is_position(path[end]):
-                skips.add(Tag.ARRAY)
+            if BsonType.ARRAY in self._containers[path[:end]] and not schema.is_position(path[end]):
+                skips.add(BsonType.ARRAY)
         unseen = field.type.unseen - skips
         return schema.Field(
             field.name,

@@ -12,7 +12,7 @@ from mongosql.inference.declared import column_type
 from mongosql.inference.events import WHOLE_DATABASE, stream_options
 from mongosql.inference.flatten import STEPS
 from mongosql.scan.wire import EXTENDED_JSON, JSON_FAULTS
-from mongosql.schema import Field, Ownership, Tag, Type, dotted
+from mongosql.schema import BsonType, Field, Ownership, Type, dotted
 from mongosql.sqltext import fold, literal, quote
 from mongosql.tokens import Words
 
@@ -26,7 +26,7 @@ _NOT_FOR_STREAMS = {"pipeline", "flatten", "ownerColumn", "visibility"}
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredColumn:
     """A column as it was written down."""
 
     field: Field
@@ -37,11 +37,11 @@ class Declared:
 
 
 @dataclass(frozen=True)
-class Mapping:
+class TableMapping:
     name: str
     database: str | None
     collection: str
-    columns: tuple[Declared, ...] = ()
+    columns: tuple[DeclaredColumn, ...] = ()
     options: dict[str, str] = field(default_factory=dict)
     server: str = ""
     infers: bool = False  # The validator or a sample gives columns too.
@@ -53,7 +53,7 @@ class Mapping:
         return self.infers or any(column.is_inferred for column in self.columns)
 
     @property
-    def flatten(self) -> frozenset[Tag]:
+    def flatten(self) -> frozenset[BsonType]:
         steps = self.options.get("flatten", "").split(",")
         return frozenset().union(*(STEPS.get(step, ()) for step in steps))
 
@@ -100,7 +100,7 @@ class Mapping:
         )
 
 
-def parse_mapping(words: Words, parse_type: ParseType) -> Mapping:
+def parse_mapping(words: Words, parse_type: ParseType) -> TableMapping:
     """Everything from the mapping's name on."""
     name = words.name("the mapping's name")
     external = _external_name(words) if words.take("EXTERNAL NAME") else [name]
@@ -127,9 +127,11 @@ def parse_mapping(words: Words, parse_type: ParseType) -> Mapping:
         for column, path, type in columns
     ]
     check_names(name, fields)
-    declared = tuple(map(Declared, fields))
+    declared = tuple(map(DeclaredColumn, fields))
     collection = ".".join(external)
-    return Mapping(name, database, collection, declared, options, server, infers, False, is_stream)
+    return TableMapping(
+        name, database, collection, declared, options, server, infers, False, is_stream
+    )
 
 
 def _external_name(words: Words) -> list[str]:

@@ -36,7 +36,7 @@ def flat_row(row: Type) -> Type:
 
 
 @dataclass(frozen=True)
-class Child:
+class ChildTable:
     """A row for each element of one array."""
 
     names: Names  # The members that lead to the array.
@@ -71,7 +71,7 @@ class _Level:
         # An array of arrays is one table.
         return level.unnested((), level.type) if level.type.kind is Kind.LIST else level
 
-    def child(self) -> Child:
+    def child(self) -> ChildTable:
         own = [
             (replace(field, name=".".join(self.names + members)), _member(self.value, members))
             for members, field in _leaves(self.type)
@@ -80,9 +80,9 @@ class _Level:
         fields, values = zip(*self.keys, *own, strict=True)
         row = _distinct(list(fields))
         select = _aliased(values, (field.name for field in row.fields))
-        return Child(self.names, row, len(self.keys), (*self.selects, select))
+        return ChildTable(self.names, row, len(self.keys), (*self.selects, select))
 
-    def descendants(self) -> Iterator[Child]:
+    def descendants(self) -> Iterator[ChildTable]:
         for members, field in _leaves(self.type):
             if field.type.kind is Kind.LIST:
                 level = self.unnested(members, field.type)
@@ -90,7 +90,7 @@ class _Level:
                 yield from level.descendants()
 
 
-def children(row: Type) -> list[Child]:
+def children(row: Type) -> list[ChildTable]:
     keys = tuple((field, _member("", names)) for names, field in _key(row))
     return list(_Level((), row, "", keys).descendants()) if keys else []
 

@@ -8,7 +8,7 @@ from bson import Binary, DatetimeMS, Int64, ObjectId
 
 from mongosql.scan import elements, wire
 from mongosql.scan.retry import retried
-from mongosql.schema import INTEGERS, Tag
+from mongosql.schema import INTEGERS, BsonType
 
 MAX_BYTES = 16 * 2**20
 SMALL = 5  # A collection of up to this many times `sample_size` is read whole.
@@ -18,7 +18,7 @@ MAX_SKIP = 20_000
 _ASCENDING = {"$sort": {"_id": 1}}
 
 
-def sample(channel: wire.Channel, size: int, stored: bool) -> list[bytes]:
+def sample(channel: wire.CollectionReader, size: int, stored: bool) -> list[bytes]:
     if not stored:  # Sorting or counting a view could run all of it.
         return _take(channel, [], size, MAX_BYTES)
     count = retried(channel.collection.estimated_document_count)
@@ -40,7 +40,9 @@ def sample(channel: wire.Channel, size: int, stored: bool) -> list[bytes]:
     return list(dict.fromkeys([*head, *middle, *reversed(tail)]))
 
 
-def _take(channel: wire.Channel, stages: list[wire.Stage], limit: int, budget: int) -> list[bytes]:
+def _take(
+    channel: wire.CollectionReader, stages: list[wire.Stage], limit: int, budget: int
+) -> list[bytes]:
     """Up to `limit` documents, ending with the one that spends the budget of bytes."""
     taken: list[bytes] = []
     spent = 0
@@ -48,7 +50,7 @@ def _take(channel: wire.Channel, stages: list[wire.Stage], limit: int, budget: i
     def next_size() -> int:
         return max(2, (budget - spent) * len(taken) // spent + 1) if taken else 2
 
-    request = wire.Request([*stages, {"$limit": limit}])
+    request = wire.AggregateRequest([*stages, {"$limit": limit}])
     with contextlib.closing(channel.documents(request, next_size)) as documents:
         for document in documents:
             taken.append(document)
@@ -78,11 +80,11 @@ def _between(low: elements.Element, high: elements.Element, share: float) -> obj
         return part_way(int.from_bytes(first), int.from_bytes(last)).to_bytes(len(first))
 
     tags = {low.tag, high.tag}
-    if tags <= INTEGERS or tags == {Tag.DATE}:
+    if tags <= INTEGERS or tags == {BsonType.DATE}:
         point = part_way(elements.integer(low.value), elements.integer(high.value))
-        return DatetimeMS(point) if Tag.DATE in tags else Int64(point)
-    if tags == {Tag.OBJECT_ID}:
+        return DatetimeMS(point) if BsonType.DATE in tags else Int64(point)
+    if tags == {BsonType.OBJECT_ID}:
         return ObjectId(bytes_between(low.value, high.value))
-    if tags == {Tag.UUID}:
+    if tags == {BsonType.UUID}:
         return Binary(bytes_between(low.value[5:], high.value[5:]), bson.UUID_SUBTYPE)
     return None

@@ -7,7 +7,7 @@ from typing import Any
 from pymongo.errors import ExecutionTimeout
 
 from mongosql.scan import wire
-from mongosql.schema import Kind, Tag, Type, dotted
+from mongosql.schema import BsonType, Kind, Type, dotted
 from mongosql.sqltext import fold
 
 SEARCH_MILLIS = 2_000
@@ -16,7 +16,7 @@ MAX_PLACES = 50
 Path = tuple[str, ...]
 
 
-def with_field(channel: wire.Channel, row: Type, name: str, nested: bool) -> list[bytes]:
+def with_field(channel: wire.CollectionReader, row: Type, name: str, nested: bool) -> list[bytes]:
     """Documents that have the name as a column or, if `nested`, as a member inside one."""
     parents = [
         path
@@ -35,7 +35,7 @@ def with_field(channel: wire.Channel, row: Type, name: str, nested: bool) -> lis
     return _first(channel, exact) or _first(channel, loose)
 
 
-def with_values(channel: wire.Channel, row: Type, names: set[str]) -> list[bytes]:
+def with_values(channel: wire.CollectionReader, row: Type, names: set[str]) -> list[bytes]:
     """Documents with a value in a field of one of these folded names that was always null."""
     tests = [
         {".".join(path): {"$exists": True, "$nin": [None, []]}}
@@ -45,12 +45,12 @@ def with_values(channel: wire.Channel, row: Type, names: set[str]) -> list[bytes
     return [document for test in tests[:MAX_PLACES] for document in _first(channel, [test])]
 
 
-def with_type(channel: wire.Channel, key: str, tag: Tag) -> list[bytes]:
+def with_type(channel: wire.CollectionReader, key: str, tag: BsonType) -> list[bytes]:
     """A document with a value of the type at the path."""
     return _first(channel, [{key: {"$type": tag.alias}}])
 
 
-def is_absent(channel: wire.Channel, key: str) -> bool:
+def is_absent(channel: wire.CollectionReader, key: str) -> bool:
     """Whether no document has the path. False if the search takes too long to tell."""
     with contextlib.suppress(ExecutionTimeout):
         return not _found(channel, [{key: {"$exists": True}}])
@@ -73,12 +73,12 @@ def _has_key(parent: Path, name: str) -> dict[str, Any]:
     return {"$in": [{"$literal": fold(name)}, keys]}
 
 
-def _first(channel: wire.Channel, tests: list[dict[str, Any]]) -> list[bytes]:
+def _first(channel: wire.CollectionReader, tests: list[dict[str, Any]]) -> list[bytes]:
     with contextlib.suppress(ExecutionTimeout):
         return _found(channel, tests) if tests else []
     return []
 
 
-def _found(channel: wire.Channel, tests: list[dict[str, Any]]) -> list[bytes]:
+def _found(channel: wire.CollectionReader, tests: list[dict[str, Any]]) -> list[bytes]:
     stages: list[wire.Stage] = [{"$match": {"$or": tests}}, {"$limit": 1}]
-    return list(channel.documents(wire.Request(stages, {"maxTimeMS": SEARCH_MILLIS})))
+    return list(channel.documents(wire.AggregateRequest(stages, {"maxTimeMS": SEARCH_MILLIS})))

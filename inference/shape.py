@@ -17,7 +17,7 @@ from mongosql.schema import (
     MAX_PRECISION,
     NUMBERS,
     SCALARS,
-    Tag,
+    BsonType,
     is_position,
 )
 
@@ -41,12 +41,15 @@ DATA_KEY = re.compile(
 
 # Unless it holds numbers, a place's kind is the first of these that has all its types.
 _KINDS = (
-    *({tag} for tag in (Tag.BOOL, Tag.DATE, Tag.UUID, Tag.ARRAY, Tag.OBJECT)),
+    *(
+        {tag}
+        for tag in (BsonType.BOOL, BsonType.DATE, BsonType.UUID, BsonType.ARRAY, BsonType.OBJECT)
+    ),
     *(BINARIES, SCALARS, ANYTHING),
 )
 
 
-class Learning(Enum):
+class LearningMode(Enum):
     """How documents change a shape."""
 
     SAMPLE = auto()  # Every value counts, but a long array is not read to its end.
@@ -60,7 +63,7 @@ class TooWide(Exception):
 
 @dataclass(slots=True)
 class Shape:
-    tags: set[Tag] = field(default_factory=set)
+    tags: set[BsonType] = field(default_factory=set)
     members: dict[str, Shape] = field(default_factory=dict)
     items: Shape | None = None  # of an array
     values: Shape | None = None  # of a document whose keys are data, in place of `members`
@@ -69,20 +72,22 @@ class Shape:
     whole_digits: int = 0
     scale: int = 0
     large: bool = False  # An integer was too large for a double.
-    strays: set[Tag] = field(default_factory=set)  # Of values that were left out for their kind.
+    strays: set[BsonType] = field(
+        default_factory=set
+    )  # Of values that were left out for their kind.
     has_standard_uuids: bool = False
     legacy_uuids: int = 0  # As in Type. If set, those values count as Tag.UUID.
     # What a validator has settled. Observing changes only the rest.
-    allowed: frozenset[Tag] = ANYTHING
+    allowed: frozenset[BsonType] = ANYTHING
     closed: bool = False
     nullable: bool = True
     others: Shape | None = None  # Of the members that it does not name.
 
-    def learn(self, documents: Iterable[bytes], how: Learning) -> list[bytes]:
+    def learn(self, documents: Iterable[bytes], how: LearningMode) -> list[bytes]:
         """Gives the documents that hold the first stray of a type at some place."""
         size, examples = 0, []
         for document in documents:
-            if self.observe(Tag.OBJECT, document, 0, how):
+            if self.observe(BsonType.OBJECT, document, 0, how):
                 examples.append(document)
             if (size := size + len(document)) > UNCHECKED_BYTES and self._fields() > MAX_FIELDS:
                 self._settle()
@@ -111,7 +116,7 @@ class Shape:
 
     @property
     def is_double(self) -> bool:
-        return self.tags <= INTEGERS | {Tag.DOUBLE} and not self.large
+        return self.tags <= INTEGERS | {BsonType.DOUBLE} and not self.large
 
     @property
     def is_number(self) -> bool:
@@ -119,16 +124,16 @@ class Shape:
         decimal = self.tags <= NUMBERS and self.whole_digits + self.scale <= MAX_PRECISION
         return decimal or self.is_double or self.tags <= INTEGERS
 
-    def observe(self, tag: Tag, data: bytes, depth: int, how: Learning) -> bool:
+    def observe(self, tag: BsonType, data: bytes, depth: int, how: LearningMode) -> bool:
         """Whether the value is, or holds, the first stray of a type."""
         self.seen += 1
         self.size += len(data)
-        self.has_standard_uuids |= tag is Tag.UUID
-        if self.legacy_uuids and tag is Tag.BINARY and uuids.is_legacy(data):
-            tag = Tag.UUID
+        self.has_standard_uuids |= tag is BsonType.UUID
+        if self.legacy_uuids and tag is BsonType.BINARY and uuids.is_legacy(data):
+            tag = BsonType.UUID
         if tag not in self.allowed:
             return False
-        if how is Learning.WIDEN and self.tags and self._is_stray(tag, data):
+        if how is LearningMode.WIDEN and self.tags and self._is_stray(tag, data):
             first = tag not in self.strays
             self.strays.add(tag)
             return first
@@ -138,7 +143,7 @@ class Shape:
             self._observe_number(tag, data)
         elif depth >= MAX_DEPTH:
             return False
-        elif tag is Tag.OBJECT:
+        elif tag is BsonType.OBJECT:
             for key, inner, value in bson.elements(data):
                 if member := self.values or self._member(bson.key(key)):
                     strays |= member.observe(inner, value, depth + 1, how)
@@ -146,16 +151,20 @@ class Shape:
                     raise TooWide(f"more than {MAX_COLUMNS:,} different fields")
                 if depth and len(self.members) > MAX_MEMBERS and not self.closed:
                     self._find_maps()
-        elif tag is Tag.ARRAY:
+        elif tag is BsonType.ARRAY:
             items = self.items = self.items or self._child()
             for index, (_, inner, value) in enumerate(bson.elements(data)):
                 strays |= items.observe(inner, value, depth + 1, how)
-                plain = len(items.tags) == 1 and inner not in (Tag.OBJECT, Tag.ARRAY, Tag.NULL)
-                if index >= ENOUGH_ITEMS and plain and how is Learning.SAMPLE:
+                plain = len(items.tags) == 1 and inner not in (
+                    BsonType.OBJECT,
+                    BsonType.ARRAY,
+                    BsonType.NULL,
+                )
+                if index >= ENOUGH_ITEMS and plain and how is LearningMode.SAMPLE:
                     break
         return strays
 
-    def _is_stray(self, tag: Tag, data: bytes) -> bool:
+    def _is_stray(self, tag: BsonType, data: bytes) -> bool:
         if tag in NUMBERS and self.is_number:
             wider = replace(self, tags=self.tags | {tag})
             wider._observe_number(tag, data)
@@ -172,7 +181,7 @@ class Shape:
     def _child(self) -> Shape:
         return Shape(legacy_uuids=self.legacy_uuids)
 
-    def _observe_number(self, tag: Tag, data: bytes) -> None:
+    def _observe_number(self, tag: BsonType, data: bytes) -> None:
         if tag in INTEGERS:
             size = abs(bson.integer(data))
             before, after = len(str(size)), 0

@@ -7,11 +7,11 @@ import bson
 
 from mongosql.inference.shape import Shape
 from mongosql.scan.elements import elements
-from mongosql.schema import ANYTHING, BINARIES, INTEGERS, NUMBERS, Tag
+from mongosql.schema import ANYTHING, BINARIES, INTEGERS, NUMBERS, BsonType
 
 Rule = Mapping[str, Any]
 
-_NAMED = {tag.alias: frozenset(t for t in Tag if t.alias == tag.alias) for tag in Tag}
+_NAMED = {tag.alias: frozenset(t for t in BsonType if t.alias == tag.alias) for tag in BsonType}
 _NAMED |= {"number": NUMBERS, "boolean": _NAMED["bool"]}
 
 
@@ -39,28 +39,28 @@ def _all_of(rules: Sequence[Rule]) -> Rule:
 
 
 def _shape(rule: Rule) -> Shape:
-    allowed = _allowed(rule) - {Tag.NULL}
-    shape = Shape(allowed=allowed, nullable=Tag.NULL in _allowed(rule))
+    allowed = _allowed(rule) - {BsonType.NULL}
+    shape = Shape(allowed=allowed, nullable=BsonType.NULL in _allowed(rule))
     if allowed != ANYTHING:
         # Rare types that a rule merely permits change the column only once they are seen.
-        shape.tags = set(allowed - {Tag.FAR_DATE})
+        shape.tags = set(allowed - {BsonType.FAR_DATE})
         if allowed >= NUMBERS:
-            shape.tags.discard(Tag.DECIMAL)
+            shape.tags.discard(BsonType.DECIMAL)
         if allowed == BINARIES:
             shape.tags.clear()  # The values tell a UUID from a BLOB.
     parts = list(_parts(rule))
     keys = [
         key for part in parts for key in (*part.get("properties", ()), *part.get("required", ()))
     ]
-    if Tag.OBJECT in allowed and any("properties" in part for part in parts):
-        shape.tags.add(Tag.OBJECT)
+    if BsonType.OBJECT in allowed and any("properties" in part for part in parts):
+        shape.tags.add(BsonType.OBJECT)
         shape.closed = True
         for key in dict.fromkeys(keys):
             shape.members[key] = _shape(_inside(rule, key) or {})
     others = [part.get("additionalProperties") for part in parts]
     shape.others = next((_shape(other) for other in others if isinstance(other, Mapping)), None)
-    if Tag.ARRAY in allowed and (items := _inside(rule, None)):
-        shape.tags.add(Tag.ARRAY)
+    if BsonType.ARRAY in allowed and (items := _inside(rule, None)):
+        shape.tags.add(BsonType.ARRAY)
         shape.items = _shape(items)
     return shape
 
@@ -88,8 +88,8 @@ def _inside(rule: Rule, key: str | None) -> Rule | None:
     return _all_of(rules) if rules else None
 
 
-def _allowed(rule: Rule) -> frozenset[Tag]:
-    tags = frozenset(Tag)
+def _allowed(rule: Rule) -> frozenset[BsonType]:
+    tags = frozenset(BsonType)
     if names := rule.get("bsonType") or rule.get("type"):
         names = [names] if isinstance(names, str) else names
         tags = frozenset(tag for name in names for tag in _NAMED[name])

@@ -2,7 +2,7 @@
 
 from mongosql.dbapi.connection import Connection, connect
 from mongosql.dbapi.cursor import Cursor
-from mongosql.dbapi.map_store import MapStore
+from mongosql.dbapi.map_store.store import MapStore
 from mongosql.dbapi.types import (
     BINARY,
     DATETIME,
@@ -38,7 +38,7 @@ paramstyle = "qmark"
 
 def load_ipython_extension(shell: object) -> None:
     """For `%load_ext mongosql`."""
-    from mongosql.dbapi.jupyter import register
+    from mongosql.dbapi.notebook.magic import register
 
     register(shell)
 

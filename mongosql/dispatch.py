@@ -11,34 +11,45 @@ from pymongo.errors import PyMongoError
 
 from mongosql import errors
 from mongosql.engine import commands
-from mongosql.engine.call import Call
-from mongosql.engine.context import Context
-from mongosql.engine.execution import Execution
+from mongosql.engine.context import StatementContext
+from mongosql.engine.error_translation import translated
+from mongosql.engine.execution import RunningStatement
 from mongosql.engine.explain import explain
-from mongosql.engine.result import Result
-from mongosql.engine.rows import Rows
-from mongosql.engine.select import Gathered, prepare, select
-from mongosql.engine.statements import Parameters, Statement, bind_values, split
-from mongosql.engine.translate import translated
-from mongosql.writes import altering, change, copying, indexes, insert, mappings, syntax, tables
+from mongosql.engine.prepare.statements import Parameters, Statement, bind_values, split
+from mongosql.engine.query import MaterializedResult, parse_query, select
+from mongosql.engine.results.result import Result
+from mongosql.engine.results.row_reader import RowReader
+from mongosql.engine.state import SessionState
+from mongosql.writes import (
+    alter_table,
+    copy_statement,
+    indexes,
+    insert,
+    mappings,
+    syntax,
+    tables,
+    update_delete,
+)
 from mongosql.writes.new_rows import result_documents
-from mongosql.writes.origins import Traced, trace
+from mongosql.writes.origins import TracedResult, trace
 
-Handler = Callable[[Call], Result]
+Handler = Callable[[StatementContext], Result]
 
 SETS_AT_ONCE = 100_000  # of executemany's parameters
 
 
-def execute(context: Context, sql: str, given: Parameters | None, execution: Execution) -> Result:
+def execute(
+    session: SessionState, sql: str, given: Parameters | None, execution: RunningStatement
+) -> Result:
     names = tuple(given) if isinstance(given, Mapping) else ()
-    known = context.queries.get((sql, names)) if isinstance(sql, str) else None
+    known = session.queries.get((sql, names)) if isinstance(sql, str) else None
     with translated():
         statements = [known.statement] if known else split(sql, names)
         parameters = bind_values(statements, given)
-        transaction = context.catalog.transaction
+        transaction = session.catalog.transaction
         if known and known.lookup and transaction.idle and not transaction.covers_reads:
             with contextlib.suppress(PyMongoError):  # The general way retries, or says why not.
-                if result := known.lookup(parameters, execution.control):
+                if result := known.lookup(parameters, execution.cancel_scope):
                     return result
             known.lookup = None
 
@@ -46,32 +57,32 @@ def execute(context: Context, sql: str, given: Parameters | None, execution: Exe
         result = Result()
         for statement in statements:
             result.drain()
-            result = _handle(context, execution, statement, [parameters])
-        if len(statements) == 1 and (prepared := context.queries.get(statements[0].sql)):
-            context.queries[sql, names] = prepared
+            result = _handle(session, execution, statement, [parameters])
+        if len(statements) == 1 and (prepared := session.queries.get(statements[0].sql)):
+            session.queries[sql, names] = prepared
         return result
 
-    return _perform(context, execution, work)
+    return _perform(session, execution, work)
 
 
 def execute_many(
-    context: Context, sql: str, given: Iterable[Parameters], execution: Execution
+    session: SessionState, sql: str, given: Iterable[Parameters], execution: RunningStatement
 ) -> Result:
     """The sets are taken on the caller's thread, to which an iterator over them may be tied."""
-    transaction, total = context.catalog.transaction, Result(rowcount=0)
+    transaction, total = session.catalog.transaction, Result(rowcount=0)
     remaining = iter(given)
     while True:
         try:
             with translated():
-                statement, sets = _next_sets(context, execution, sql, remaining)
+                statement, sets = _next_sets(session, execution, sql, remaining)
         except BaseException as error:
             if transaction.is_midway or execution.written is not None:
-                _report_failure(context, execution, error)
+                _report_failure(session, execution, error)
             raise
         if not sets:
             break
-        work = functools.partial(_handle, context, execution, statement, sets)
-        total = total.followed_by(_perform(context, execution, work, keep_open=True))
+        work = functools.partial(_handle, session, execution, statement, sets)
+        total = total.followed_by(_perform(session, execution, work, keep_open=True))
         transaction.is_midway = bool(transaction.shared)
     transaction.is_midway = False
     execution.close()
@@ -79,7 +90,7 @@ def execute_many(
 
 
 def _next_sets(
-    context: Context, execution: Execution, sql: str, remaining: Iterator[Parameters]
+    session: SessionState, execution: RunningStatement, sql: str, remaining: Iterator[Parameters]
 ) -> tuple[Statement, list[dict[str, Any]]]:
     chunk = list(itertools.islice(remaining, SETS_AT_ONCE))
     if not chunk:
@@ -88,20 +99,23 @@ def _next_sets(
     sets = [bind_values(statements, parameters) for parameters in chunk]
     if (
         len(statements) != 1
-        or _call(context, execution, statements[0], sets).opening not in _WRITES
+        or _call(session, execution, statements[0], sets).opening not in _WRITES
     ):
         raise errors.ProgrammingError("executemany runs one INSERT, SINK, UPDATE or DELETE.")
     return statements[0], sets
 
 
-def execute_handler(context: Context, handler: Handler, execution: Execution) -> Result:
+def execute_handler(session: SessionState, handler: Handler, execution: RunningStatement) -> Result:
     """Run work that no SQL expresses, such as the import of a file, as one statement."""
-    call = _call(context, execution, Statement.of(""), [{}])
-    return _perform(context, execution, lambda: handler(call))
+    context = _call(session, execution, Statement.of(""), [{}])
+    return _perform(session, execution, lambda: handler(context))
 
 
 def execute_for_documents(
-    context: Context, sql: str, consume: Callable[[Iterator[bytes]], None], execution: Execution
+    session: SessionState,
+    sql: str,
+    consume: Callable[[Iterator[bytes]], None],
+    execution: RunningStatement,
 ) -> Result:
     """Give `consume` the last statement's rows as BSON documents, if it has rows."""
 
@@ -109,23 +123,23 @@ def execute_for_documents(
         *earlier, last = statements = split(sql)
         parameters = bind_values(statements, ())
         for statement in earlier:
-            _handle(context, execution, statement, [parameters]).drain()
-        call = _call(context, execution, last, [parameters])
-        if call.opening:
-            result = _handle(context, execution, last, [parameters])
-            if result.heading is None:
+            _handle(session, execution, statement, [parameters]).drain()
+        context = _call(session, execution, last, [parameters])
+        if context.opening:
+            result = _handle(session, execution, last, [parameters])
+            if result.result_schema is None:
                 return result
-            table = Rows(result, result.heading, context).table()
-            source = Traced(Gathered(result.heading, table))
+            table = RowReader(result, result.result_schema, session).table()
+            source = TracedResult(MaterializedResult(result.result_schema, table))
         else:
-            source = trace(call, last.sql)
-        consume(result_documents(call, source))
-        return Result(source.heading, rowcount=len(source.rows.table))
+            source = trace(context, last.sql)
+        consume(result_documents(context, source))
+        return Result(source.result_schema, rowcount=len(source.rows.table))
 
-    return _perform(context, execution, work)
+    return _perform(session, execution, work)
 
 
-def load_mappings(context: Context, path: str | Path, execution: Execution) -> None:
+def load_mappings(session: SessionState, path: str | Path, execution: RunningStatement) -> None:
     try:
         text = Path(path).read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
@@ -135,38 +149,43 @@ def load_mappings(context: Context, path: str | Path, execution: Execution) -> N
 
     def work() -> Result:
         for number, statement in enumerate(split(text), 1):
-            call = _call(context, execution, statement, [{}])
+            context = _call(session, execution, statement, [{}])
             try:
-                if call.opening in _CREATE_MAPPING:
-                    mappings.create(call, temporary=True)
-                elif call.opening in _CREATE_DATA_CONNECTION:
-                    commands.create_data_connection(call, trusted=True)
+                if context.opening in _CREATE_MAPPING:
+                    mappings.create(context, temporary=True)
+                elif context.opening in _CREATE_DATA_CONNECTION:
+                    commands.create_data_connection(context, trusted=True)
                 else:
-                    call.words.fail("CREATE MAPPING or CREATE DATA CONNECTION")
+                    context.words.fail("CREATE MAPPING or CREATE DATA CONNECTION")
             except errors.Error as error:
                 error.args = (f"In statement {number} of {path}: {error}",)
                 raise
         return Result()
 
-    _perform(context, execution, work)
+    _perform(session, execution, work)
 
 
 def _perform(
-    context: Context, execution: Execution, work: Callable[[], Result], keep_open: bool = False
+    session: SessionState,
+    execution: RunningStatement,
+    work: Callable[[], Result],
+    keep_open: bool = False,
 ) -> Result:
     try:
         result = execution.call(work)
     except BaseException as error:
-        _report_failure(context, execution, error)
+        _report_failure(session, execution, error)
         raise
     if not (result.running or keep_open):
         execution.close()
     return result
 
 
-def _report_failure(context: Context, execution: Execution, error: BaseException) -> None:
+def _report_failure(
+    session: SessionState, execution: RunningStatement, error: BaseException
+) -> None:
     """End the transaction if need be, and add to the error what became of the writes."""
-    transaction = context.catalog.transaction
+    transaction = session.catalog.transaction
     # Any error of the server's ends a transaction, and so does a statement half done.
     fatal = isinstance(error, errors.OperationalError) or not isinstance(error, errors.Error)
     half_done = transaction.unfinished or transaction.is_midway
@@ -181,28 +200,34 @@ def _report_failure(context: Context, execution: Execution, error: BaseException
 
 
 def _call(
-    context: Context, execution: Execution, statement: Statement, sets: Sequence[Mapping[str, Any]]
-) -> Call:
+    session: SessionState,
+    execution: RunningStatement,
+    statement: Statement,
+    sets: Sequence[Mapping[str, Any]],
+) -> StatementContext:
     words = statement.words()
     opening = words.take(*_HANDLERS) or syntax.write_after_with(words) or ""
-    return Call(context, execution, statement, sets, opening, words)
+    return StatementContext(session, execution, statement, sets, opening, words)
 
 
 def _handle(
-    context: Context, execution: Execution, statement: Statement, sets: Sequence[Mapping[str, Any]]
+    session: SessionState,
+    execution: RunningStatement,
+    statement: Statement,
+    sets: Sequence[Mapping[str, Any]],
 ) -> Result:
-    call = _call(context, execution, statement, sets)
-    if context.options._served is not None and call.opening not in _FOR_ANYONE:
-        raise errors.ProgrammingError(f"{call.opening} is not allowed through the bridge.")
-    transaction = context.catalog.transaction
-    if call.opening not in ("COMMIT", "ROLLBACK"):
+    context = _call(session, execution, statement, sets)
+    if session.options._served is not None and context.opening not in _FOR_ANYONE:
+        raise errors.ProgrammingError(f"{context.opening} is not allowed through the bridge.")
+    transaction = session.catalog.transaction
+    if context.opening not in ("COMMIT", "ROLLBACK"):
         transaction.check()
-    if call.opening:
-        return _HANDLERS[call.opening](call)
-    prepared = prepare(context, statement)
+    if context.opening:
+        return _HANDLERS[context.opening](context)
+    prepared = parse_query(session, statement)
     if transaction.covers_reads:
         transaction.open()
-    result = select(call, prepared)
+    result = select(context, prepared)
     transaction.has_read |= bool(transaction.shared and transaction.covers_reads)
     return result
 
@@ -215,7 +240,7 @@ _CREATE_MAPPING = _creating("MAPPING", "TEMPORARY MAPPING", "TEMP MAPPING")
 _CREATE_DATA_CONNECTION = _creating("DATA CONNECTION")
 _WRITES: dict[str, Handler] = {
     **dict.fromkeys(["INSERT", "SINK"], insert.insert),
-    **dict.fromkeys(["UPDATE", "DELETE", "TRUNCATE"], change.change),
+    **dict.fromkeys(["UPDATE", "DELETE", "TRUNCATE"], update_delete.change),
 }
 _FOR_ANYONE = {"", *_WRITES, "EXPLAIN", "EXPLAIN ANALYZE", "DESCRIBE"}
 # The first opening that fits counts. A statement with none of them is a query.
@@ -236,11 +261,11 @@ _HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(_CREATE_DATA_CONNECTION, commands.create_data_connection),
     "DROP DATA CONNECTION": commands.drop_data_connection,
     **dict.fromkeys(_creating("TABLE"), tables.create),
-    "ALTER TABLE": altering.alter,
+    "ALTER TABLE": alter_table.alter,
     "DROP TABLE": tables.drop,
     **dict.fromkeys(["CREATE INDEX", "CREATE UNIQUE INDEX"], indexes.create),
     "DROP INDEX": indexes.drop,
-    "COPY": copying.copy,
+    "COPY": copy_statement.copy,
     **dict.fromkeys(["SET", "RESET", "INSTALL", "LOAD"], commands.configure),
     **dict.fromkeys([*_creating("SECRET"), "DROP SECRET"], commands.configure),
 }

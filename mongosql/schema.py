@@ -17,7 +17,7 @@ EXACT_IN_DOUBLE = 2**53  # Up to this size, every integer has a double of its ow
 Steps = tuple[str | None, ...]
 
 
-class Tag(IntEnum):
+class BsonType(IntEnum):
     """BSON types by their type byte. The last four are ours, and keep the set within 32 bits."""
 
     DOUBLE = 1
@@ -51,25 +51,32 @@ class Tag(IntEnum):
 
 
 _ALIASES = {
-    Tag.BINARY: "binData",
-    Tag.UUID: "binData",
-    Tag.FAR_DATE: "date",
-    Tag.OBJECT_ID: "objectId",
-    Tag.DB_POINTER: "dbPointer",
-    Tag.CODE: "javascript",
-    Tag.CODE_WITH_SCOPE: "javascriptWithScope",
-    Tag.MIN_KEY: "minKey",
-    Tag.MAX_KEY: "maxKey",
+    BsonType.BINARY: "binData",
+    BsonType.UUID: "binData",
+    BsonType.FAR_DATE: "date",
+    BsonType.OBJECT_ID: "objectId",
+    BsonType.DB_POINTER: "dbPointer",
+    BsonType.CODE: "javascript",
+    BsonType.CODE_WITH_SCOPE: "javascriptWithScope",
+    BsonType.MIN_KEY: "minKey",
+    BsonType.MAX_KEY: "maxKey",
 }
 
-INTEGERS = frozenset({Tag.INT, Tag.LONG})
-NUMBERS = INTEGERS | {Tag.DOUBLE, Tag.DECIMAL}
-BINARIES = frozenset({Tag.BINARY, Tag.UUID})
-SCALARS = NUMBERS | {Tag.STRING, Tag.SYMBOL, Tag.OBJECT_ID, Tag.BOOL, Tag.DATE, Tag.UUID}
-ANYTHING = frozenset(Tag) - {Tag.NULL}
+INTEGERS = frozenset({BsonType.INT, BsonType.LONG})
+NUMBERS = INTEGERS | {BsonType.DOUBLE, BsonType.DECIMAL}
+BINARIES = frozenset({BsonType.BINARY, BsonType.UUID})
+SCALARS = NUMBERS | {
+    BsonType.STRING,
+    BsonType.SYMBOL,
+    BsonType.OBJECT_ID,
+    BsonType.BOOL,
+    BsonType.DATE,
+    BsonType.UUID,
+}
+ANYTHING = frozenset(BsonType) - {BsonType.NULL}
 
 
-def aliases(tags: Iterable[Tag]) -> list[str]:
+def aliases(tags: Iterable[BsonType]) -> list[str]:
     return sorted({tag.alias for tag in tags})
 
 
@@ -108,21 +115,21 @@ class Type:
 
     kind: Kind
     name: str
-    holds: frozenset[Tag]
+    holds: frozenset[BsonType]
     fields: tuple[Field, ...] = ()
     element: Type | None = None
     precision: int = 0
     scale: int = 0
     bounds: tuple[int, int] = INT64
-    # Containers that flattening has spread over other columns. Here they are NULL, and no misfit;
+    # Containers that flattening has spread over other columns. Here they are NULL, and no mismatch;
     # so is an array on the way to the field, if ARRAY is among them.
-    skips: frozenset[Tag] = frozenset()
+    skips: frozenset[BsonType] = frozenset()
     # Of an inferred type: the BSON types that the sample did not show, and nothing rules out.
-    unseen: frozenset[Tag] = frozenset()
+    unseen: frozenset[BsonType] = frozenset()
     # Of an inferred STRUCT: the paths of the documents that may have keys which the sample missed.
     open: frozenset[tuple[str, ...]] = frozenset()
     casts: Casts = Casts.NONE
-    nulls: frozenset[Tag] = frozenset()  # Misfits of these types are only counted.
+    nulls: frozenset[BsonType] = frozenset()  # Mismatchs of these types are only counted.
     was: Type | None = None  # Of numbers that one statement reads as text: their own type.
     legacy_uuids: int = 0  # If set, binary of subtype 3 is a UUID in this representation.
 
@@ -147,7 +154,7 @@ class Type:
     def field(self, name: str) -> Field | None:
         return self._by_name.get(fold(name))
 
-    def holding(self, tags: Iterable[Tag]) -> Type:
+    def holding(self, tags: Iterable[BsonType]) -> Type:
         return replace(self, holds=frozenset(tags))
 
     def walk(self) -> Iterator[Type]:
@@ -176,7 +183,7 @@ class Type:
     @cached_property
     def mixed(self) -> list[tuple[Steps, Type]]:
         """The inferred types in it that are text because some of their values are not."""
-        others = NUMBERS | {Tag.DATE, Tag.BOOL}
+        others = NUMBERS | {BsonType.DATE, BsonType.BOOL}
         return [
             (steps, type)
             for steps, type in self.paths()
@@ -223,31 +230,31 @@ class Field:
     type: Type
 
 
-BOOLEAN = Type(Kind.BOOLEAN, "BOOLEAN", frozenset({Tag.BOOL}))
+BOOLEAN = Type(Kind.BOOLEAN, "BOOLEAN", frozenset({BsonType.BOOL}))
 BIGINT = Type(Kind.INTEGER, "BIGINT", INTEGERS)
-DOUBLE = Type(Kind.DOUBLE, "DOUBLE", INTEGERS | {Tag.DOUBLE})
-TIMESTAMP = Type(Kind.TIMESTAMP, "TIMESTAMP", frozenset({Tag.DATE}))
-VARCHAR = Type(Kind.TEXT, "VARCHAR", frozenset({Tag.STRING}))
-UUID = Type(Kind.TEXT, "UUID", frozenset({Tag.UUID}))
+DOUBLE = Type(Kind.DOUBLE, "DOUBLE", INTEGERS | {BsonType.DOUBLE})
+TIMESTAMP = Type(Kind.TIMESTAMP, "TIMESTAMP", frozenset({BsonType.DATE}))
+VARCHAR = Type(Kind.TEXT, "VARCHAR", frozenset({BsonType.STRING}))
+UUID = Type(Kind.TEXT, "UUID", frozenset({BsonType.UUID}))
 BLOB = Type(Kind.BLOB, "BLOB", BINARIES)
 JSON = Type(Kind.JSON, "JSON", ANYTHING)
-STORED = Type(Kind.STORED, "BLOB", frozenset(Tag))
+STORED = Type(Kind.STORED, "BLOB", frozenset(BsonType))
 
 
-def decimal(precision: int, scale: int, holds: Iterable[Tag] = NUMBERS) -> Type:
+def decimal(precision: int, scale: int, holds: Iterable[BsonType] = NUMBERS) -> Type:
     return Type(Kind.DECIMAL, "DECIMAL", frozenset(holds), precision=precision, scale=scale)
 
 
 def struct(fields: Iterable[Field]) -> Type:
-    return Type(Kind.STRUCT, "STRUCT", frozenset({Tag.OBJECT}), fields=tuple(fields))
+    return Type(Kind.STRUCT, "STRUCT", frozenset({BsonType.OBJECT}), fields=tuple(fields))
 
 
 def list_of(element: Type) -> Type:
-    return Type(Kind.LIST, "LIST", frozenset({Tag.ARRAY}), element=element)
+    return Type(Kind.LIST, "LIST", frozenset({BsonType.ARRAY}), element=element)
 
 
 def map_of(element: Type) -> Type:
-    return Type(Kind.MAP, "MAP", frozenset({Tag.OBJECT}), element=element)
+    return Type(Kind.MAP, "MAP", frozenset({BsonType.OBJECT}), element=element)
 
 
 def is_position(key: str) -> bool:
@@ -290,14 +297,14 @@ class Ownership:
 
 
 @dataclass(frozen=True)
-class Place:
+class TableSource:
     """Where a table's documents come from."""
 
     database: str
     collection: str
     server: str = ""  # The name of a data connection, unless it is the connection's own.
     pipeline: str = ""  # Stages that come before any other, in Extended JSON.
-    flatten: frozenset[Tag] = frozenset()  # The containers that are spread into columns.
+    flatten: frozenset[BsonType] = frozenset()  # The containers that are spread into columns.
     ownership: Ownership | None = None
     start: str = ""  # If set, they are the events of a change stream, from this startAt on.
 
@@ -330,14 +337,14 @@ class Among:
 class Table:
     """A collection as SQL sees it. `row` is a STRUCT whose fields are the columns."""
 
-    place: Place
+    source: TableSource
     row: Type
     origin: Origin
     # False for a view, a pipeline or a time series, which have no _id index, and where documents
     # are hidden, since counts and samples of the whole collection would tell of them.
     stored: bool = True
     collated: bool = False
-    misfits_are_null: bool = False
+    mismatches_are_null: bool = False
     inferred: Type | None = None  # What was known of the documents when `row` was made from it.
     within: Range | Among | None = None  # Set if only a part of the collection is read.
     casts: bool = False  # Text in a column of another type is cast to that type where it can be.

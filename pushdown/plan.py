@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
-from mongosql.pushdown.facts import Document
-from mongosql.pushdown.other_types import OtherTypes
-from mongosql.pushdown.terms import Column
+from mongosql.pushdown.analysis.expressions import ColumnRef
+from mongosql.pushdown.mql.other_types import OtherTypes
+from mongosql.pushdown.statistics import Document
 from mongosql.schema import Table, Type
 
 # A field that stages add. If it is ever true, MongoDB met a value that it may treat otherwise
@@ -25,45 +25,47 @@ class Verdict(Enum):
 
 
 @dataclass(frozen=True)
-class Filter:
+class PushedFilter:
     sql: str
     verdict: Verdict
     why: str = ""
 
 
 @dataclass(frozen=True)
-class Feed:
+class RuntimeFilter:
     """A row is of no use unless its `target`, as a `type`, is among the values of `source`."""
 
-    source: Column
-    target: Column
+    source: ColumnRef
+    target: ColumnRef
     type: str
 
 
 @dataclass(frozen=True)
-class Reference:
+class TableReference:
     """One mention of a collection in the query."""
 
     number: int
     alias: str
     match: Document
-    filters: tuple[Filter, ...]
+    filters: tuple[PushedFilter, ...]
     own_tests: tuple[str, ...] = ()  # Conjuncts left to DuckDB that need no other table.
-    feeds: tuple[Feed, ...] = ()  # Those whose keys may be sent; their scans come earlier.
+    runtime_filters: tuple[
+        RuntimeFilter, ...
+    ] = ()  # Those whose keys may be sent; their scans come earlier.
 
 
 @dataclass(frozen=True)
-class Walk:
+class IndexTopN:
     """Read along an index, one part of SQL's order after another, until `rows` and their ties."""
 
     index: str
-    column: Column
+    column: ColumnRef
     parts: tuple[Document, ...]
     regular: Document  # The part that has all values but NULL and NaN.
     direction: int
     rows: int
     ties: bool
-    strangers: Document  # Matches misfits, which lie in none of the parts.
+    mismatch_filter: Document  # Matches mismatches, which lie in none of the parts.
 
 
 @dataclass(frozen=True)
@@ -71,13 +73,13 @@ class Scan:
     """One read of a collection. DuckDB sees it as `SELECT columns` from rows of the type `row`."""
 
     table: Table
-    references: tuple[Reference, ...]
+    references: tuple[TableReference, ...]
     row: Type
     columns: str
     stages: tuple[Document, ...] = ()  # After the filter.
     options: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
-    walk: Walk | None = None
+    top_n: IndexTopN | None = None
     collated: bool = False  # The server compares strings by the collection's collation.
     divisible: bool = True  # Its stages may run on parts of the collection.
     staged: bool = False  # It is read to its end before DuckDB starts.
@@ -92,7 +94,7 @@ class Scan:
 
 
 def whole_scan(table: Table, columns: str) -> Scan:
-    return Scan(table, (Reference(0, "", {}, ()),), table.row, columns)
+    return Scan(table, (TableReference(0, "", {}, ()),), table.row, columns)
 
 
 def view_name(reference: int) -> str:
@@ -103,6 +105,8 @@ def view_name(reference: int) -> str:
 class Plan:
     sql: str
     scans: tuple[Scan, ...] = ()  # In the order in which they are read.
-    feeds: tuple[Feed, ...] = ()  # All that hold, whether or not their keys are sent.
+    runtime_filters: tuple[
+        RuntimeFilter, ...
+    ] = ()  # All that hold, whether or not their keys are sent.
     direct: tuple[tuple[str, ...], ...] = ()  # If DuckDB has nothing to do: the result's columns.
     repeatable: bool = False  # It is an index lookup whose parameters change only its filter.

@@ -3,26 +3,26 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mongosql.pushdown.assembly import assemble
-from mongosql.pushdown.facts import Facts
-from mongosql.pushdown.filters import (
+from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
+from mongosql.pushdown.passes.assembly import assemble
+from mongosql.pushdown.passes.filters import (
     admit_other_types,
     carry_constants,
     choose_collation,
     push_filters,
 )
-from mongosql.pushdown.grouping import push_grouping
-from mongosql.pushdown.joins import find_feeds, order_reads
-from mongosql.pushdown.limits import push_limits
+from mongosql.pushdown.passes.group_by import push_grouping
+from mongosql.pushdown.passes.limits import push_limits
+from mongosql.pushdown.passes.partial_aggregates import reduce_on_workers
+from mongosql.pushdown.passes.projection import read_columns
+from mongosql.pushdown.passes.scan_order import find_feeds, order_reads
 from mongosql.pushdown.plan import Plan
-from mongosql.pushdown.planning import Mode, Planning, Read
-from mongosql.pushdown.projection import read_columns
-from mongosql.pushdown.query import Query
-from mongosql.pushdown.reduction import reduce_on_workers
+from mongosql.pushdown.planner_state import Mode, PlannerState, SharedScan
+from mongosql.pushdown.statistics import StatisticsProvider
 
 
-def _one_read_each(planning: Planning) -> None:
-    planning.reads = [Read([draft], draft.row) for draft in planning.drafts]
+def _one_read_each(state: PlannerState) -> None:
+    state.reads = [SharedScan([builder], builder.row) for builder in state.builders]
 
 
 PASSES = (
@@ -45,11 +45,15 @@ _NOT_FOR_STREAMS = (push_limits, push_grouping, reduce_on_workers)
 
 
 def plan(
-    query: Query, parameters: Mapping[str, Any], facts: Facts, mode: Mode, compute: bool = True
+    query: AnalyzedQuery,
+    parameters: Mapping[str, Any],
+    stats: StatisticsProvider,
+    mode: Mode,
+    compute: bool = True,
 ) -> Plan:
-    endless = any(table.place.start for table in query.tables.values())
-    planning = Planning(query, parameters, facts, mode, compute and not endless)
+    endless = any(table.source.start for table in query.tables.values())
+    state = PlannerState(query, parameters, stats, mode, compute and not endless)
     for step in PASSES_WHEN_OFF if mode == "off" else PASSES:
         if not (endless and step in _NOT_FOR_STREAMS):
-            step(planning)
-    return assemble(planning)
+            step(state)
+    return assemble(state)

@@ -11,14 +11,14 @@ from types import SimpleNamespace
 import greenlet
 from botocore.exceptions import ClientError
 
-from mongosql.cli import exporting
-from mongosql.engine.result import Heading, Result
+from mongosql.cli import export_parts
+from mongosql.engine.results.result import Result, ResultSchema
 from mongosql.errors import OperationalError
-from mongosql.leases.holding import Clock
-from mongosql.leases.items import Items
+from mongosql.leases.held_lease import Clock
+from mongosql.leases.items import LeaseItems
 from mongosql.leases.job import Job
 from mongosql.leases.table import TableError
-from mongosql.leases.worker import BEATS, Worker
+from mongosql.leases.worker import BEATS, LeaseWorker
 from mongosql.sharing.share import _Delivery
 
 LEASE = 10
@@ -214,7 +214,9 @@ class Process(Clock):
 
     def _main(self):
         try:
-            job = Job.join(Items(self.world.table, "table", "application"), "job", "query", None)
+            job = Job.join(
+                LeaseItems(self.world.table, "table", "application"), "job", "query", None
+            )
             self.worker = SimulatedWorker(job, LEASE, self)
             self.worker.random.seed(self.world.chance.random())
             self.role(self)
@@ -235,11 +237,11 @@ class Process(Clock):
         if cells and self.world.happens("failed reads"):
             raise OperationalError("MongoDB is unreachable.")
         return Result(
-            Heading([], []), batches=[SimpleNamespace(cell=cell, num_rows=1) for cell in cells]
+            ResultSchema([], []), batches=[SimpleNamespace(cell=cell, num_rows=1) for cell in cells]
         )
 
 
-class SimulatedWorker(Worker):
+class SimulatedWorker(LeaseWorker):
     def __enter__(self):
         process = self._clock
 
@@ -258,7 +260,7 @@ class SimulatedWorker(Worker):
 
 
 def exports(process):
-    tally = exporting.export_shared(process, process.world.folder, lambda line: None)
+    tally = export_parts.export_shared(process, process.world.folder, lambda line: None)
     assert tally.rows == process.world.cells
 
 

@@ -297,7 +297,7 @@ def test_writes_and_transactions(bridge, uri, client):
     assert stored() == {1: -1, 2: 20, 3: 33}
 
 
-def test_a_misfit_that_reads_as_null_is_a_warning(bridge, uri, shop):
+def test_a_mismatch_that_reads_as_null_is_a_warning(bridge, uri, shop):
     with mongosql.connect(uri, "bridge_work") as admin:
         admin.execute(
             f"CREATE MAPPING m EXTERNAL NAME {shop.name}.one (s INT) OPTIONS ('onMismatch' = 'null')"

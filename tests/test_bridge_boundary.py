@@ -13,9 +13,9 @@ from servers import eventually
 import mongosql
 from mongosql.cli.main import main
 from mongosql.dbapi.bridge import login
-from mongosql.dbapi.bridge.refusals import Fatal
-from mongosql.dbapi.bridge.settings import Settings
-from mongosql.dbapi.bridge.stream import Stream
+from mongosql.dbapi.bridge.mysql_errors import FatalMysqlError
+from mongosql.dbapi.bridge.settings import BridgeSettings
+from mongosql.dbapi.bridge.stream import PacketStream
 
 BOB = {"user": "bob", "password": "password"}
 # MySQL's PASSWORD('password'), in a file as Notepad saves it.
@@ -119,7 +119,7 @@ def test_tls(bridge, folder):
 
 def test_where_tls_is_required_no_password_is_heard_without(folder):
     certificate = str(folder / "server.pem"), None
-    settings = Settings("", ("d",), {}, {}, False, certificate, True, 1, 1000, 1, 1)
+    settings = BridgeSettings("", ("d",), {}, {}, False, certificate, True, 1, 1000, 1, 1)
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
         socket.create_connection(listener.getsockname()) as peer,
@@ -127,9 +127,9 @@ def test_where_tls_is_required_no_password_is_heard_without(folder):
         peer.sendall(b"\x27\0\0\1" + (0x8200).to_bytes(32, "little") + b"alice\0\0")
         with (
             listener.accept()[0] as accepted,
-            pytest.raises(Fatal, match="only connections with TLS"),
+            pytest.raises(FatalMysqlError, match="only connections with TLS"),
         ):
-            login.log_in(Stream(accepted), settings, 1)
+            login.log_in(PacketStream(accepted), settings, 1)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from bson import Decimal128
 from servers import eventually, failing
 
 import mongosql
-from mongosql.engine import cluster
+from mongosql.engine.sources import dask_scan
 
 ROWS = [
     {
@@ -93,20 +93,20 @@ def test_the_answers_are_the_local_ones(con, executor, sql, reduced):
 
 
 def test_workers_send_groups_and_lookups_stay_here(con, executor, monkeypatch):
-    result, sent = cluster._result, []
+    result, sent = dask_scan._result, []
 
     def noting(future):
         sent.extend(piece.decoded.batch.num_rows for piece in result(future))
         return result(future)
 
-    monkeypatch.setattr(cluster, "_result", noting)
+    monkeypatch.setattr(dask_scan, "_result", noting)
     sql = "SELECT k, sum(sqrt(x) * ?) FROM t GROUP BY k"
     assert same(con.execute(sql, [2]).fetchall(), expected(sql, [2]))
     assert con.execute("SELECT k FROM t WHERE _id = 7").fetchall() == [(2,)]
     assert sent == [5] * 4
 
 
-def test_misfits_and_mixed_ids(connect, executor, db):
+def test_mismatches_and_mixed_ids(connect, executor, db):
     db.t.insert_many(mixed_ids.documents(2000))
     db.t.update_one({"n": 1000}, {"$set": {"n": 0.5}})
     con = connect(executor=executor, readers=7, sample_size=5)

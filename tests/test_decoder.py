@@ -20,8 +20,8 @@ from hypothesis import strategies as st
 from mongosql import schema
 from mongosql.errors import DataError
 from mongosql.scan import decoder, reference
-from mongosql.scan.layout import Layout
-from mongosql.schema import Casts, Field, Tag
+from mongosql.scan.layout import RowLayout
+from mongosql.schema import BsonType, Casts, Field
 
 DUCK = duckdb.connect(config={"threads": 1}).execute("SET TimeZone = 'UTC'")
 KEYS = st.sampled_from(["a", "b", "A", "", "a.b", "$x", "0", "1", "é"])
@@ -78,7 +78,7 @@ LEAVES += [
     replace(type, casts=casts) for type in CASTABLE for casts in (Casts.SPELLINGS, Casts.ALL)
 ]
 LEAVES += [replace(LEAVES[9], was=type) for type in (schema.BIGINT, schema.DOUBLE, LEAVES[5])]
-LEAVES += [replace(schema.DOUBLE, bounds=(-(2**53), 2**53), nulls=frozenset({Tag.STRING}))]
+LEAVES += [replace(schema.DOUBLE, bounds=(-(2**53), 2**53), nulls=frozenset({BsonType.STRING}))]
 SPELLINGS = st.one_of(
     st.from_regex(r" ?[-+]?[0159]{0,19}\.?[0159]{0,21}([eE][-+]?[0-3]{1,5})? ?", fullmatch=True),
     st.from_regex(
@@ -138,7 +138,7 @@ def cells(array):
 
 
 def both(row, array, errors="strict"):
-    layout = Layout(row, errors)
+    layout = RowLayout(row, errors)
     compiled = outcome(decoder.decoder(layout)(array))
     assert compiled == outcome(reference.decode(layout, array))
     return compiled
@@ -148,8 +148,8 @@ def read(type, value):
     row = schema.struct([Field("a", ("a",), type)])
     array = as_array([{"a": value}])
     both(row, array)
-    [decoded] = decoder.decoder(Layout(row))(array)
-    return "misfit" if decoded.misfits else decoded.batch.column(0)[0].as_py()
+    [decoded] = decoder.decoder(RowLayout(row))(array)
+    return "mismatch" if decoded.mismatches else decoded.batch.column(0)[0].as_py()
 
 
 def test_the_compiled_decoder_was_built():
@@ -185,7 +185,7 @@ def test_decoders_cast_the_same_text(texts):
 def test_text_is_cast_as_duckdb_casts_it(text):
     for type in CASTABLE:
         value = read(replace(type, casts=Casts.ALL), text)
-        if value != "misfit" and not (
+        if value != "mismatch" and not (
             type is schema.TIMESTAMP and re.search(r"\.\d{4}|T..:..[-+Z]| ..:..[-+Z]", text)
         ):
             cast = (
@@ -204,7 +204,7 @@ def test_every_truncation_is_an_error():
 
 
 @pytest.mark.parametrize("text", [b"\xff", b"\xc0\x80", b"\xed\xa0\x80", b"\xf4\x90\x80\x80"])
-def test_invalid_utf8_is_a_misfit_unless_a_handler_mends_it(text):
+def test_invalid_utf8_is_a_mismatch_unless_a_handler_mends_it(text):
     stand_in = "?" * len(text)
     types = {"s": schema.VARCHAR, "j": schema.JSON, "m": schema.map_of(schema.BIGINT)}
     row = schema.struct(Field(key, (key,), type) for key, type in types.items())
@@ -212,11 +212,11 @@ def test_invalid_utf8_is_a_misfit_unless_a_handler_mends_it(text):
     array = as_array(documents).replace(stand_in.encode(), text)
     for errors in ("strict", "replace", "ignore"):
         both(row, array, errors)
-        [decoded] = decoder.decoder(Layout(row, errors))(array)
+        [decoded] = decoder.decoder(RowLayout(row, errors))(array)
         first, second = decoded.batch.to_pylist()
         assert second == {"s": "a", "j": "1", "m": None}
         if errors == "strict":
-            assert (first, decoded.misfits) == (dict.fromkeys(types), 3)
+            assert (first, decoded.mismatches) == (dict.fromkeys(types), 3)
         else:
             mended = text.decode(errors=errors)
             assert first == {"s": mended, "j": f'["{mended}"]', "m": [("k", 1), (mended, 1)]}
@@ -233,7 +233,7 @@ def test_doubles_print_as_python_prints_them():
     powers = [math.ldexp(1, exponent) for exponent in range(-1074, 1024)]
     values = [*powers, 0.1, 0.1 + 0.2, 1e15, 1e16, 1e-4, 1e-5, -0.0, 123456.789, 1e23]
     row = schema.struct([Field("a", ("a",), schema.VARCHAR.holding(schema.SCALARS))])
-    [decoded] = decoder.decoder(Layout(row))(as_array({"a": value} for value in values))
+    [decoded] = decoder.decoder(RowLayout(row))(as_array({"a": value} for value in values))
     assert decoded.batch.column(0).to_pylist() == list(map(repr, values))
 
 
@@ -252,44 +252,44 @@ def test_json_is_what_pymongo_writes_as_relaxed(value):
 @pytest.mark.parametrize(
     ("type", "value", "expected"),
     [
-        (schema.BIGINT, 2.0, "misfit"),
+        (schema.BIGINT, 2.0, "mismatch"),
         (LEAVES[2], 2.0, 2),
-        (LEAVES[2], 2.5, "misfit"),
-        (LEAVES[2], 2.0**63, "misfit"),
+        (LEAVES[2], 2.5, "mismatch"),
+        (LEAVES[2], 2.0**63, "mismatch"),
         (LEAVES[2], Decimal128("-9223372036854775808.00"), -(2**63)),
-        (LEAVES[2], Decimal128("9223372036854775808"), "misfit"),
-        (LEAVES[3], 128, "misfit"),
+        (LEAVES[2], Decimal128("9223372036854775808"), "mismatch"),
+        (LEAVES[3], 128, "mismatch"),
         (schema.decimal(38, 3), Decimal128("-0.00"), Decimal(0)),
         (schema.decimal(38, 3), Decimal128("-1.5E+33"), Decimal("-1.5E+33")),
-        (schema.decimal(38, 3), Decimal128("1E+35"), "misfit"),
-        (schema.decimal(38, 3), Decimal128("0.0001"), "misfit"),
-        (schema.decimal(38, 3), Decimal128("NaN"), "misfit"),
+        (schema.decimal(38, 3), Decimal128("1E+35"), "mismatch"),
+        (schema.decimal(38, 3), Decimal128("0.0001"), "mismatch"),
+        (schema.decimal(38, 3), Decimal128("NaN"), "mismatch"),
         (schema.decimal(38, 3), 0.1, Decimal("0.1")),
         (schema.decimal(38, 3), 2.0**60, Decimal(2**60)),
         (schema.DOUBLE, 2**60, 2.0**60),
-        (schema.DOUBLE, 2**60 + 1, "misfit"),
-        (schema.DOUBLE, 2**63 - 1, "misfit"),
+        (schema.DOUBLE, 2**60 + 1, "mismatch"),
+        (schema.DOUBLE, 2**63 - 1, "mismatch"),
         (replace(schema.DOUBLE, casts=Casts.ALL), " 12.50", 12.5),
-        (replace(schema.DOUBLE, casts=Casts.ALL), str(2**60 + 1), "misfit"),
-        (replace(schema.DOUBLE, casts=Casts.SPELLINGS), "12.50", "misfit"),
-        (replace(schema.BIGINT, casts=Casts.ALL), "12.5", "misfit"),
-        (replace(schema.TIMESTAMP, casts=Casts.ALL), "2023-02-29", "misfit"),
-        (schema.TIMESTAMP, DatetimeMS(2**62), "misfit"),
+        (replace(schema.DOUBLE, casts=Casts.ALL), str(2**60 + 1), "mismatch"),
+        (replace(schema.DOUBLE, casts=Casts.SPELLINGS), "12.50", "mismatch"),
+        (replace(schema.BIGINT, casts=Casts.ALL), "12.5", "mismatch"),
+        (replace(schema.TIMESTAMP, casts=Casts.ALL), "2023-02-29", "mismatch"),
+        (schema.TIMESTAMP, DatetimeMS(2**62), "mismatch"),
         (schema.UUID, Binary.from_uuid(uuid.UUID(int=255)), str(uuid.UUID(int=255))),
-        (schema.UUID, Binary(bytes(16), 3), "misfit"),
+        (schema.UUID, Binary(bytes(16), 3), "mismatch"),
         (schema.BLOB, Binary(b"old", 2), b"old"),
         (LEAVES[9], datetime(2024, 2, 29, 1, 2, 3, 4000), "2024-02-29 01:02:03.004000"),
         (LEAVES[9], ObjectId("0123456789ABCDEF01234567"), "0123456789abcdef01234567"),
         (schema.list_of(schema.BIGINT), [1, None], [1, None]),
-        (schema.list_of(schema.BIGINT), [1, "x"], "misfit"),
+        (schema.list_of(schema.BIGINT), [1, "x"], "mismatch"),
     ],
 )
-def test_values_fit_exactly_or_are_misfits(type, value, expected):
+def test_values_fit_exactly_or_are_mismatches(type, value, expected):
     assert read(type, value) == expected
 
 
 def test_a_wide_schema_is_decoded_in_bounded_batches():
     row = schema.struct(Field(f"c{i}", (f"c{i}",), schema.BIGINT) for i in range(4000))
-    batches = [d.batch for d in decoder.decoder(Layout(row))(as_array([{"c7": 1}] * 3000))]
+    batches = [d.batch for d in decoder.decoder(RowLayout(row))(as_array([{"c7": 1}] * 3000))]
     assert sum(batch.num_rows for batch in batches) == 3000
     assert max(batch.nbytes for batch in batches) < 40 * 2**20

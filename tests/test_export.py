@@ -13,7 +13,7 @@ import pytest
 from click.testing import CliRunner
 from servers import failing
 
-from mongosql.cli import destinations, exporting
+from mongosql.cli import destinations, export_parts
 from mongosql.cli.main import main
 
 COUNT = 3000
@@ -39,7 +39,7 @@ def numbers(folder):
 
 
 def test_alone_in_several_parts(arguments, tmp_path, monkeypatch):
-    monkeypatch.setattr(exporting, "PART_BYTES", 1)
+    monkeypatch.setattr(export_parts, "PART_BYTES", 1)
     assert "3,000 rows in 2 parts" in run(arguments())
     assert numbers(tmp_path) == list(range(COUNT))
     assert "export to an empty one" in run(arguments(), 1)
@@ -71,14 +71,17 @@ def test_a_job_ends_once_and_reports(arguments, tmp_path, lease_table):
 
 
 def test_an_expired_snapshot(arguments, client, lease_table, monkeypatch):
-    job, publish = arguments("--lease-table", lease_table, "--job", "j"), exporting.Parts.publish
+    job, publish = (
+        arguments("--lease-table", lease_table, "--job", "j"),
+        export_parts.ExportParts.publish,
+    )
     with contextlib.ExitStack() as stack:
 
         def then_expire(parts, staged):
             stack.enter_context(failing(client, ["aggregate"], times=100, errorCode=239))
             return publish(parts, staged)
 
-        monkeypatch.setattr(exporting.Parts, "publish", then_expire)
+        monkeypatch.setattr(export_parts.ExportParts, "publish", then_expire)
         assert "minSnapshotHistoryWindowInSeconds" in run(job, 3)
     assert "j: failed" in run([*job, "--status"])
 

@@ -115,7 +115,7 @@ class Lab:
 @pytest.mark.parametrize("route", ROUTES)
 def test_what_arrives_is_what_was_stored(connect, db, uri, tmp_path, monkeypatch, route, seeds):
     monkeypatch.setattr(
-        "mongosql.cli.connecting.mongosql.connect",
+        "mongosql.cli.connection.mongosql.connect",
         lambda *given, connect=mongosql.connect, **options: connect(
             *given, **{"sample_size": SAMPLE, **options}
         ),

@@ -3,13 +3,13 @@ from collections import Counter
 import pytest
 import simulation
 
-from mongosql.cli import exporting
+from mongosql.cli import export_parts
 from mongosql.leases import worker
 
 
 @pytest.mark.parametrize("schedules", [250, pytest.param(1000, marks=pytest.mark.slow)])
 def test_no_range_is_lost_and_no_stale_write_accepted(monkeypatch, caplog, schedules):
-    monkeypatch.setattr(exporting, "write_parquet", simulation.write_cells)
+    monkeypatch.setattr(export_parts, "write_parquet", simulation.write_cells)
     monkeypatch.setattr(worker, "MAX_FAILURES", 100)  # Such bad luck would rightly fail a job.
     caplog.set_level("ERROR", "mongosql.leases")
     events = Counter()

@@ -6,12 +6,12 @@ import pytest
 
 import mongosql
 from mongosql import LeaseTable
-from mongosql.leases.holding import Clock, Holding
-from mongosql.leases.items import Items
+from mongosql.leases.held_lease import Clock, HeldLease
+from mongosql.leases.items import LeaseItems
 from mongosql.leases.job import Job
-from mongosql.leases.lease import Lease, Lost
+from mongosql.leases.lease import Lease, LeaseLost
 from mongosql.leases.table import open_table
-from mongosql.leases.worker import Worker
+from mongosql.leases.worker import LeaseWorker
 
 
 @pytest.fixture
@@ -23,11 +23,11 @@ def dynamo(lease_table):
 
 @pytest.fixture
 def items(dynamo, lease_table):
-    return Items(dynamo, lease_table, "app")
+    return LeaseItems(dynamo, lease_table, "app")
 
 
 def planned(items, *ends, name="job", keep_days=None, seconds=30):
-    worker = Worker(Job.join(items, name, "query", keep_days), seconds)
+    worker = LeaseWorker(Job.join(items, name, "query", keep_days), seconds)
     assert worker.plan(lambda: (b"plan", ends)) == b"plan"
     return worker
 
@@ -89,7 +89,7 @@ def test_an_unreachable_table(monkeypatch):
 
 
 def test_jobs_and_applications_are_apart(dynamo, lease_table, items):
-    other = Items(dynamo, lease_table, "other")
+    other = LeaseItems(dynamo, lease_table, "other")
     workers = [planned(items, 2), planned(items, 3, name="job#job"), planned(other, 4)]
     assert [work(worker) for worker in workers] == [[0, 1], [0, 1, 2], [0, 1, 2, 3]]
     assert (items.job_names(), other.job_names()) == (["job", "job#job"], ["job"])
@@ -100,8 +100,8 @@ def test_one_of_many_takes_a_lease(items):
 
     def take(lease, owner):
         try:
-            return bool(Holding(job, lease, owner, 30, Clock()))
-        except Lost:
+            return bool(HeldLease(job, lease, owner, 30, Clock()))
+        except LeaseLost:
             return False
 
     with ThreadPoolExecutor(4) as pool:
@@ -139,7 +139,7 @@ def test_an_expired_lease_is_taken_and_its_owner_fenced(items):
     holding.claim(1)
     assert work(other) == [0]
     for write in (holding.check, lambda: holding.checkpoint(1)):
-        with pytest.raises(Lost):
+        with pytest.raises(LeaseLost):
             write()
 
 
@@ -152,8 +152,8 @@ def test_a_worker_that_cannot_renew_stops(dynamo, items):
 
 
 def test_a_planner_that_dies_halfway(items):
-    dead = Worker(Job.join(items, "job", "query", None), 0.1)
-    Holding(dead.job, dead.job.root(), dead.name, 0.1, Clock())
+    dead = LeaseWorker(Job.join(items, "job", "query", None), 0.1)
+    HeldLease(dead.job, dead.job.root(), dead.name, 0.1, Clock())
     dead.job.store_plan(1, b"never published")
     assert work(planned(items, 2, seconds=0.1)) == [0, 1]
 
@@ -185,7 +185,7 @@ def test_expiry_comes_at_the_end_and_in_any_order(dynamo, lease_table, items):
         dynamo.delete_item(TableName=lease_table, Key=keys)
 
     delete(next(item["leaseKey"] for item in stored if item.get("start") == 1))
-    assert work(Worker(Job.join(items, "job", "query", 1), 30)) == []
+    assert work(LeaseWorker(Job.join(items, "job", "query", 1), 30)) == []
     delete("job#job")
     assert work(planned(items, 2)) == [0, 1]
 

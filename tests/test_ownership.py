@@ -4,7 +4,7 @@ import pytest
 from bson import json_util
 
 from mongosql import DataError, IntegrityError, NotSupportedError, ProgrammingError
-from mongosql.writes.writer import Writer
+from mongosql.writes.writer import DocumentWriter
 
 COLUMNS = "(_id INT, n INT, body VARCHAR, owner VARCHAR)"
 OTHERS = [
@@ -80,14 +80,14 @@ def test_only_the_owner_changes_a_document(owned, db, visibility):
 
 
 def test_a_handover_between_the_read_and_the_write(owned, db, monkeypatch):
-    con, change_each = owned("own"), Writer.change_each
+    con, change_each = owned("own"), DocumentWriter.change_each
 
     def overtaken(writer, changes):
         changes = list(changes)
         db.raw.update_one({"_id": 1}, {"$set": {"owner": "bob"}})
         change_each(writer, [change._replace(filter={"_id": 1}) for change in changes])
 
-    monkeypatch.setattr(Writer, "change_each", overtaken)
+    monkeypatch.setattr(DocumentWriter, "change_each", overtaken)
     assert con.execute("UPDATE t SET body = 'late'").rowcount == 0
     assert db.raw.find_one(1)["body"] == "mine"
 

@@ -109,10 +109,10 @@ def test_an_unselective_index_is_not_used(profiled):
 
 def test_many_keys_go_in_batches_or_as_a_range(profiled, monkeypatch):
     sql = "SELECT count(*) FROM orders JOIN lines ON key = order_key WHERE placed < '2024-01-05'"
-    monkeypatch.setattr("mongosql.pushdown.access.BATCH_BYTES", 1000)
+    monkeypatch.setattr("mongosql.pushdown.cost.access_paths.BATCH_BYTES", 1000)
     rows, counts, reads = profiled(sql, pushdown="max")
     assert (rows, counts["returned"], len(reads)) == ([(96 * 3,)], 96 * 4, 5)
-    monkeypatch.setattr("mongosql.engine.keys.MAX_KEYS", 10)
+    monkeypatch.setattr("mongosql.engine.join_keys.MAX_KEYS", 10)
     rows, _, reads = profiled(sql)
     assert rows == [(96 * 3,)]
     assert reads[-1]["command"]["pipeline"][0]["$match"]["$or"][0] == {

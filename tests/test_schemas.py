@@ -99,12 +99,12 @@ def test_analyze_learns_what_the_sample_missed(connect, large):
     }
 
 
-def late_misfit(db):
+def late_mismatch(db):
     db.t.insert_many({"_id": n, "n": "many" if n == 7777 else n} for n in range(9000))
 
 
-def test_a_misfit_after_rows_were_handed_out(connect, db):
-    late_misfit(db)
+def test_a_mismatch_after_rows_were_handed_out(connect, db):
+    late_mismatch(db)
     con = connect(sample_size=20, buffer_size=0)
     cursor = con.execute("SELECT n FROM t")
     assert cursor.fetchone() == (0,)
@@ -115,7 +115,7 @@ def test_a_misfit_after_rows_were_handed_out(connect, db):
         assert ("many",) in con.execute("SELECT n FROM t").fetchall()
 
 
-def test_misfits_as_null_give_one_warning_with_their_count(con, db):
+def test_mismatches_as_null_give_one_warning_with_their_count(con, db):
     db.t.insert_many({"n": "x" if n % 1000 == 0 else n} for n in range(5000))
     con.execute("CREATE TEMPORARY MAPPING t (n BIGINT) OPTIONS ('onMismatch' = 'null')")
     with pytest.warns(mongosql.Warning, match=f"5 in {db.name}.t") as caught:

@@ -64,7 +64,11 @@ def test_rows_count_as_delivered_only_when_more_are_asked_for(shared):
 
 
 def test_a_fetchall_that_fails_has_delivered_nothing(shared, monkeypatch):
-    first, convert, batches = shared(), mongosql.engine.rows.Rows._convert, iter(range(3))
+    first, convert, batches = (
+        shared(),
+        mongosql.engine.results.row_reader.RowReader._convert,
+        iter(range(3)),
+    )
 
     def interrupted(self, batch):
         if next(batches, None) is None:
@@ -72,7 +76,7 @@ def test_a_fetchall_that_fails_has_delivered_nothing(shared, monkeypatch):
         return convert(self, batch)
 
     with monkeypatch.context() as patch, first:
-        patch.setattr(mongosql.engine.rows.Rows, "_convert", interrupted)
+        patch.setattr(mongosql.engine.results.row_reader.RowReader, "_convert", interrupted)
         with pytest.raises(KeyboardInterrupt):
             first.fetchall()
     assert numbers(shared().fetchall()) == list(range(COUNT))

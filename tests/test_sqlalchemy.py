@@ -16,7 +16,7 @@ from servers import failing
 from sqlalchemy import orm
 
 import mongosql
-from mongosql.dbapi.dialect_types import MAP, STRUCT
+from mongosql.dbapi.sqlalchemy.column_types import MAP, STRUCT
 
 ON_2 = not sa.__version__.startswith("1.")
 needs_2 = pytest.mark.skipif(
@@ -204,7 +204,7 @@ def test_sqlalchemys_compliance_suite(url):
 @pytest.mark.parametrize("small", [True, False], ids=["learned exactly", "too large for that"])
 def test_reflected_types_change_no_rare_value(uri, db, monkeypatch, small):
     if not small:
-        monkeypatch.setattr("mongosql.dbapi.dialect_reflection.EXACT_DOCUMENTS", 10)
+        monkeypatch.setattr("mongosql.dbapi.sqlalchemy.reflection.EXACT_DOCUMENTS", 10)
     usual = {"price": 20, "paid": True, "seen": datetime(2024, 1, 1), "x": 0.5}
     rare = {"price": 19.99, "paid": "no", "seen": "unknown", "x": "12.50"}
     fill(db.t, usual, rare)

@@ -64,7 +64,7 @@ def test_a_stream_outlives_its_cursor(connect, many):
 
 
 def test_a_scan_too_large_for_memory_is_staged_in_a_file(con, many, monkeypatch):
-    monkeypatch.setattr("mongosql.engine.spill.HELD_BYTES", 1)
+    monkeypatch.setattr("mongosql.engine.duckdb.spill.HELD_BYTES", 1)
     sql = "SELECT count(*), sum(len(a.text)) FROM t a JOIN t b ON a._id = b._id + 1"
     assert con.execute(sql).fetchall() == [(19_999, 19_999 * 2000)]
 

@@ -344,7 +344,7 @@ def test_a_drop_ends_a_running_sync_and_keeps_the_copy(file, db, sync, sql):
     assert file.rows([]) == before
 
 
-def test_a_misfit_that_changes_no_column_costs_only_a_load(file, db, sync):
+def test_a_mismatch_that_changes_no_column_costs_only_a_load(file, db, sync):
     db.users.update_many({}, {"$set": {"name": None}})
     sync(file, FLAT)
     db.users.update_one({"_id": 5}, {"$set": {"name": "first"}})

@@ -184,7 +184,7 @@ def test_an_exact_filter_is_one_command(con, db):
     assert run("UPDATE t SET s = 'ba' WHERE n < 2").rowcount == 2  # Matched, though unchanged.
 
 
-def test_a_misfit_is_not_taken_for_a_match(con, db):
+def test_a_mismatch_is_not_taken_for_a_match(con, db):
     db.t.insert_many([{"_id": 1, "n": 4}, {"_id": 2, "n": [4, 5]}])
     con.execute("CREATE TEMP MAPPING t (n BIGINT)")
     with pytest.raises(DataError, match="_id 2"):
@@ -325,7 +325,7 @@ def test_a_partly_applied_statement_says_how_far_it_came(con, db):
 
 def test_a_row_that_changes_in_between_is_not_overwritten(con, db, monkeypatch):
     db.t.insert_many({"_id": n, "s": "ab"} for n in range(3))
-    change_each = mongosql.writes.writer.Writer.change_each
+    change_each = mongosql.writes.writer.DocumentWriter.change_each
 
     def after_another_writer(writer, changes):
         db.t.update_one({"_id": 1}, {"$set": {"s": "theirs"}})

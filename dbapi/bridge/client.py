@@ -14,53 +14,60 @@ from collections.abc import Callable, Sequence
 from mysql_mimic.types import Commands
 
 from mongosql import errors
-from mongosql.dbapi.bridge import seats, statements
-from mongosql.dbapi.bridge.guard import Guard
+from mongosql.dbapi.bridge import connection_slots
+from mongosql.dbapi.bridge.connection_slots import ConnectionSlot, Order
+from mongosql.dbapi.bridge.guard import ProcessGuard
 from mongosql.dbapi.bridge.login import log_in
-from mongosql.dbapi.bridge.parsing import Parsed, decoded
+from mongosql.dbapi.bridge.mysql import statements
+from mongosql.dbapi.bridge.mysql.parser import ParsedStatement, decoded
+from mongosql.dbapi.bridge.mysql.variables import IDLE
+from mongosql.dbapi.bridge.mysql_errors import ErrorCode, FatalMysqlError, MysqlError, error_packet
 from mongosql.dbapi.bridge.prepared import PreparedStatements
-from mongosql.dbapi.bridge.refusals import Code, Fatal, Refusal, error_packet
-from mongosql.dbapi.bridge.replies import Replies
-from mongosql.dbapi.bridge.seats import Order, Seat
-from mongosql.dbapi.bridge.session import Session
-from mongosql.dbapi.bridge.settings import Settings
-from mongosql.dbapi.bridge.stream import Stream
-from mongosql.dbapi.bridge.variables import IDLE
-from mongosql.engine.translate import translated
+from mongosql.dbapi.bridge.replies import ReplyWriter
+from mongosql.dbapi.bridge.session import BridgeSession
+from mongosql.dbapi.bridge.settings import BridgeSettings
+from mongosql.dbapi.bridge.stream import PacketStream
+from mongosql.engine.error_translation import translated
 
 log = logging.getLogger("mongosql.bridge")
 
-_MALFORMED = Fatal(Code.MALFORMED, "The packet is malformed.")
+_MALFORMED = FatalMysqlError(ErrorCode.MALFORMED, "The packet is malformed.")
 
 
 def attend(
-    peer: socket.socket, settings: Settings, all: Sequence[Seat], at: int, folder: str
+    peer: socket.socket,
+    settings: BridgeSettings,
+    all: Sequence[ConnectionSlot],
+    at: int,
+    folder: str,
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The server decides when to end.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     logging.getLogger("sqlglot").disabled = True  # It would log the client's SQL.
     tempfile.tempdir = folder
     with contextlib.suppress(OSError):
-        stream, seat = Stream(peer), all[at]
-        guard = Guard(stream, settings, seat)
+        stream, slot = PacketStream(peer), all[at]
+        guard = ProcessGuard(stream, settings, slot)
         try:
-            response = log_in(stream, settings, seat.number)
-            seat.user = list(settings.users).index(response.user) + 1
-            with contextlib.closing(Session(settings, response.user, all, seat, guard)) as session:
+            response = log_in(stream, settings, slot.number)
+            slot.user = list(settings.users).index(response.user) + 1
+            with contextlib.closing(
+                BridgeSession(settings, response.user, all, slot, guard)
+            ) as session:
                 session.use(response.database or session.database)
                 _Client(stream, session, guard).run()
-        except (Refusal, struct.error, OverflowError) as error:
-            stream.write(error_packet(error if isinstance(error, Refusal) else _MALFORMED))
+        except (MysqlError, struct.error, OverflowError) as error:
+            stream.write(error_packet(error if isinstance(error, MysqlError) else _MALFORMED))
             stream.flush()
     os._exit(0)  # Without waiting for a thread that is stuck in DuckDB.
 
 
 class _Client:
-    def __init__(self, stream: Stream, session: Session, guard: Guard) -> None:
+    def __init__(self, stream: PacketStream, session: BridgeSession, guard: ProcessGuard) -> None:
         self._stream = stream
         self._session = session
         self._guard = guard
-        self._replies = Replies(stream, session, guard)
+        self._replies = ReplyWriter(stream, session, guard)
         self._prepared = prepared = PreparedStatements(session, self._replies)
         self._commands: dict[int, Callable[[bytes], object]] = {
             Commands.COM_QUERY: self._query,
@@ -80,7 +87,7 @@ class _Client:
     def run(self) -> None:
         self._replies.ok()
         limit = self._session.settings.max_statement
-        while self._session.seat.order != Order.DISCONNECT:
+        while self._session.slot.order != Order.DISCONNECT:
             message = self._stream.read(limit, time.monotonic() + IDLE, command=True)
             if not message or message[0] == Commands.COM_QUIT:
                 return
@@ -91,22 +98,26 @@ class _Client:
     def _handle(self, command: int, data: bytes) -> None:
         try:
             if command not in self._commands:
-                raise Refusal(Code.UNKNOWN_COMMAND, f"The bridge has no command {command:#04x}.")
+                raise MysqlError(
+                    ErrorCode.UNKNOWN_COMMAND, f"The bridge has no command {command:#04x}."
+                )
             with translated():
                 self._commands[command](data)
-        except (Fatal, OSError, struct.error):
+        except (FatalMysqlError, OSError, struct.error):
             raise
         except errors.Error as error:
             if self._session.is_stuck():
-                raise Fatal(getattr(error, "code", Code.INTERRUPTED), str(error)) from error
+                raise FatalMysqlError(
+                    getattr(error, "code", ErrorCode.INTERRUPTED), str(error)
+                ) from error
             self._stream.write(error_packet(error))
         except Exception:
-            log.exception("A command of connection %s has failed.", self._session.seat.number)
+            log.exception("A command of connection %s has failed.", self._session.slot.number)
             message = "The bridge has failed on this statement; its log says why."
-            self._stream.write(error_packet(Refusal(Code.OTHER, message)))
+            self._stream.write(error_packet(MysqlError(ErrorCode.OTHER, message)))
 
     def _query(self, data: bytes) -> None:
-        self._replies.send(statements.run(self._session, Parsed(data), ()), binary=False)
+        self._replies.send(statements.run(self._session, ParsedStatement(data), ()), binary=False)
 
     def _use(self, data: bytes) -> None:
         self._session.use(decoded(data))
@@ -118,7 +129,7 @@ class _Client:
 
     def _kill(self, data: bytes) -> None:
         [number] = struct.unpack("<I", data)
-        seats.kill(self._session.seats, self._session.seat, number, Order.DISCONNECT)
+        connection_slots.kill(self._session.slots, self._session.slot, number, Order.DISCONNECT)
         self._replies.ok()
 
     def _reset(self, data: bytes) -> None:

@@ -11,20 +11,22 @@ import time
 
 import psutil
 
-from mongosql.dbapi.bridge.refusals import Code, Refusal, error_packet
-from mongosql.dbapi.bridge.seats import Order, Seat
-from mongosql.dbapi.bridge.settings import Settings
-from mongosql.dbapi.bridge.stream import Stream
+from mongosql.dbapi.bridge.connection_slots import ConnectionSlot, Order
+from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError, error_packet
+from mongosql.dbapi.bridge.settings import BridgeSettings
+from mongosql.dbapi.bridge.stream import PacketStream
 
 GRACE = 5  # seconds for a statement to stop by itself
 HEADROOM = 512 * 2**20  # bytes for Python, Arrow and the result, beside twice DuckDB's limit
 
 
-class Guard:
-    def __init__(self, stream: Stream, settings: Settings, seat: Seat) -> None:
+class ProcessGuard:
+    def __init__(
+        self, stream: PacketStream, settings: BridgeSettings, slot: ConnectionSlot
+    ) -> None:
         self._stream = stream
         self._settings = settings
-        self._seat = seat
+        self._seat = slot
         self._started = threading.Event()
         self._deadline = 0.0
         self.abandoned = False  # The client has gone, or the server.
@@ -47,12 +49,14 @@ class Guard:
         if reason := self._reason():
             raise reason
 
-    def _reason(self) -> Refusal | None:
+    def _reason(self) -> MysqlError | None:
         if self._seat.order or self.abandoned:
-            return Refusal(Code.INTERRUPTED, "The statement was killed.")
+            return MysqlError(ErrorCode.INTERRUPTED, "The statement was killed.")
         if time.monotonic() > self._deadline:
             limit = f"{self._settings.timeout:g} s"
-            return Refusal(Code.TIMEOUT, f"The statement was stopped after the limit of {limit}.")
+            return MysqlError(
+                ErrorCode.TIMEOUT, f"The statement was stopped after the limit of {limit}."
+            )
         return None
 
     def _watch(self) -> None:
@@ -65,7 +69,9 @@ class Guard:
                 memory.rss - getattr(memory, "shared", 0)
                 > 2 * self._settings.memory_limit + HEADROOM
             ):
-                self._end(Refusal(Code.OUT_OF_MEMORY, "The statement needs too much memory."))
+                self._end(
+                    MysqlError(ErrorCode.OUT_OF_MEMORY, "The statement needs too much memory.")
+                )
             self.abandoned |= self._stream.has_hung_up() or not (server and server.is_alive())
             if not self._seat.busy and (self._seat.order == Order.DISCONNECT or self.abandoned):
                 self._stream.hang_up()
@@ -74,7 +80,7 @@ class Guard:
             elif time.monotonic() > overdue:
                 self._end(reason)
 
-    def _end(self, reason: Refusal) -> None:
+    def _end(self, reason: MysqlError) -> None:
         if self._seat.busy and self._stream.lock.acquire(timeout=0.1):
             with contextlib.suppress(OSError):
                 self._stream.write(error_packet(reason))

@@ -11,10 +11,10 @@ from mysql_mimic.auth import NativePasswordAuthPlugin
 from mysql_mimic.charset import CharacterSet
 from mysql_mimic.types import Capabilities, ServerStatus
 
-from mongosql.dbapi.bridge.refusals import Code, Fatal
-from mongosql.dbapi.bridge.settings import Settings
-from mongosql.dbapi.bridge.stream import Stream
-from mongosql.dbapi.bridge.variables import VERSION
+from mongosql.dbapi.bridge.mysql.variables import VERSION
+from mongosql.dbapi.bridge.mysql_errors import ErrorCode, FatalMysqlError
+from mongosql.dbapi.bridge.settings import BridgeSettings
+from mongosql.dbapi.bridge.stream import PacketStream
 
 PATIENCE = 10  # seconds for all of it
 MAX_BYTES = 2**16
@@ -34,14 +34,14 @@ CAPABILITIES = (
 _PLUGIN = NativePasswordAuthPlugin()
 
 
-class Response(NamedTuple):
+class HandshakeResponse(NamedTuple):
     user: str
     proof: bytes
     database: str
     plugin: str
 
 
-def log_in(stream: Stream, settings: Settings, number: int) -> Response:
+def log_in(stream: PacketStream, settings: BridgeSettings, number: int) -> HandshakeResponse:
     """Returns only for a known user with the right password."""
     deadline, nonce, tls = time.monotonic() + PATIENCE, utils.nonce(20), settings.tls()
     offered = CAPABILITIES | Capabilities.CLIENT_SSL if tls else CAPABILITIES
@@ -56,7 +56,7 @@ def log_in(stream: Stream, settings: Settings, number: int) -> Response:
         stream.start_tls(tls)
         data = stream.read(MAX_BYTES, deadline)
     elif settings.requires_tls:
-        raise Fatal(Code.INSECURE, "This server takes only connections with TLS.")
+        raise FatalMysqlError(ErrorCode.INSECURE, "This server takes only connections with TLS.")
     response = _parse(data)
     proof = response.proof
     if response.plugin not in ("", _PLUGIN.name):
@@ -65,19 +65,21 @@ def log_in(stream: Stream, settings: Settings, number: int) -> Response:
     # An unknown user takes the same way, and gets the same answer.
     stored = settings.users.get(response.user, secrets.token_hex(20))
     if not _PLUGIN.verify_scramble(stored, proof, nonce):
-        raise Fatal(Code.ACCESS_DENIED, "Access denied: the user or the password is wrong.")
+        raise FatalMysqlError(
+            ErrorCode.ACCESS_DENIED, "Access denied: the user or the password is wrong."
+        )
     return response
 
 
-def _parse(data: bytes) -> Response:
+def _parse(data: bytes) -> HandshakeResponse:
     """mysql-mimic's parser never returns from a name that lacks its closing NUL."""
     flags = CAPABILITIES & int.from_bytes(data[:4], "little")
     parts = re.fullmatch(rb"(?s).{32}([^\0]*)\0(.+)", data)
     if not (parts and Capabilities.CLIENT_PROTOCOL_41 in flags):
-        raise Fatal(Code.MALFORMED, "The handshake is not of MySQL's protocol 4.1.")
+        raise FatalMysqlError(ErrorCode.MALFORMED, "The handshake is not of MySQL's protocol 4.1.")
     rest = io.BytesIO(parts[2])
     proof = types.read_str_len(rest)
     names = [name.decode(errors="replace") for name in rest.read().split(b"\0")] + [""]
     database = names.pop(0) if Capabilities.CLIENT_CONNECT_WITH_DB in flags else ""
     plugin = names[0] if Capabilities.CLIENT_PLUGIN_AUTH in flags else ""
-    return Response(parts[1].decode(errors="replace"), proof, database, plugin)
+    return HandshakeResponse(parts[1].decode(errors="replace"), proof, database, plugin)

@@ -9,7 +9,7 @@ from typing import Any
 
 from mysql_mimic.types import ColumnType, read_str_len
 
-from mongosql.dbapi.bridge.refusals import Code, Refusal
+from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 
 UNSIGNED = 0x80
 
@@ -49,7 +49,9 @@ def read_values(
                     _READERS.get(type, _text)(sent[at] if at in sent else read_str_len(data))
                 )
             except (ValueError, ArithmeticError) as error:
-                raise Refusal(Code.DATA, f"Parameter {at + 1} is not a valid value.") from error
+                raise MysqlError(
+                    ErrorCode.DATA, f"Parameter {at + 1} is not a valid value."
+                ) from error
     if len(values) != count:
         raise struct.error
     return values, types

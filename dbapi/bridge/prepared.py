@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 
 from mysql_mimic.types import ServerStatus
 
-from mongosql.dbapi.bridge import statements
+from mongosql.dbapi.bridge.mysql import statements
+from mongosql.dbapi.bridge.mysql.parser import ParsedStatement
+from mongosql.dbapi.bridge.mysql_errors import ErrorCode, FatalMysqlError, MysqlError
 from mongosql.dbapi.bridge.parameters import read_values
-from mongosql.dbapi.bridge.parsing import Parsed
-from mongosql.dbapi.bridge.refusals import Code, Fatal, Refusal
-from mongosql.dbapi.bridge.replies import Replies, columns_of
-from mongosql.dbapi.bridge.session import Session
+from mongosql.dbapi.bridge.replies import ReplyWriter, columns_of
+from mongosql.dbapi.bridge.session import BridgeSession
 from mongosql.dbapi.cursor import Cursor
 
 MAX_STATEMENTS = 1000
@@ -23,7 +23,7 @@ WANTS_CURSOR = 1
 
 @dataclass
 class _Statement:
-    parsed: Parsed
+    parsed: ParsedStatement
     types: bytes = b""
     sent: dict[int, bytes] = field(default_factory=dict)  # Values that came ahead, in pieces.
     open: tuple[Cursor, Iterator[bytes]] | None = None
@@ -35,17 +35,17 @@ class _Statement:
 
 
 class PreparedStatements:
-    def __init__(self, session: Session, replies: Replies) -> None:
+    def __init__(self, session: BridgeSession, replies: ReplyWriter) -> None:
         self._session = session
         self._replies = replies
         self._statements: dict[int, _Statement] = {}
         self._numbers = itertools.count(1)
 
     def prepare(self, data: bytes) -> None:
-        parsed = Parsed(data)
+        parsed = ParsedStatement(data)
         if len(self._statements) >= MAX_STATEMENTS or parsed.parameters > MAX_PARAMETERS:
-            raise Refusal(
-                Code.TOO_MANY_STATEMENTS,
+            raise MysqlError(
+                ErrorCode.TOO_MANY_STATEMENTS,
                 f"A connection may have {MAX_STATEMENTS:,} prepared statements, each with"
                 f" {MAX_PARAMETERS:,} parameters.",
             )
@@ -58,7 +58,9 @@ class PreparedStatements:
     def _named(self, data: bytes) -> _Statement:
         [number] = struct.unpack_from("<I", data)
         if number not in self._statements:
-            raise Refusal(Code.UNKNOWN_STATEMENT, f"There is no prepared statement {number}.")
+            raise MysqlError(
+                ErrorCode.UNKNOWN_STATEMENT, f"There is no prepared statement {number}."
+            )
         return self._statements[number]
 
     def add_data(self, data: bytes) -> None:
@@ -69,7 +71,9 @@ class PreparedStatements:
             if sum(map(len, statement.sent.values())) > (
                 limit := self._session.settings.max_statement
             ):
-                raise Fatal(Code.TOO_LARGE, f"The parameters pass the limit of {limit:,} bytes.")
+                raise FatalMysqlError(
+                    ErrorCode.TOO_LARGE, f"The parameters pass the limit of {limit:,} bytes."
+                )
 
     def execute(self, data: bytes) -> None:
         statement, [flags] = self._named(data), struct.unpack_from("<4xB4x", data)
@@ -79,14 +83,14 @@ class PreparedStatements:
         cursor = statements.run(self._session, statement.parsed, values)
         if cursor and cursor.description and flags & WANTS_CURSOR:
             statement.open = cursor, self._replies.rows(cursor, binary=True)
-            self._replies.heading(columns_of(cursor), opens_cursor=True)
+            self._replies.result_schema(columns_of(cursor), opens_cursor=True)
         else:
             self._replies.send(cursor, binary=True)
 
     def fetch(self, data: bytes) -> None:
         statement, [wanted] = self._named(data), struct.unpack("<4xI", data)
         if statement.open is None:
-            raise Refusal(Code.UNKNOWN_STATEMENT, "The statement has no open cursor.")
+            raise MysqlError(ErrorCode.UNKNOWN_STATEMENT, "The statement has no open cursor.")
         try:
             for row in itertools.islice(statement.open[1], wanted):
                 self._replies.write(row)

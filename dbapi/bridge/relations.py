@@ -8,7 +8,7 @@ from mongosql.catalog.keys import primary_key, table_indexes
 from mongosql.errors import DatabaseError, OperationalError
 from mongosql.inference import relational
 from mongosql.inference.columns import distinct_names
-from mongosql.scan.control import Control
+from mongosql.scan.cancel_scope import CancelScope
 from mongosql.schema import Type
 from mongosql.sqltext import fold
 
@@ -16,7 +16,7 @@ PRIMARY = "PRIMARY"
 
 
 @dataclass(frozen=True)
-class Index:
+class RelationIndex:
     name: str
     columns: tuple[str, ...]
     unique: bool
@@ -29,9 +29,9 @@ class Relation:
     row: Type
     key: tuple[str, ...]
     parent: "Relation | None" = None  # With `child`, if it is an array's.
-    child: relational.Child | None = None
+    child: relational.ChildTable | None = None
     is_view: bool = False
-    indexes: tuple[Index, ...] = ()  # Its key among them.
+    indexes: tuple[RelationIndex, ...] = ()  # Its key among them.
 
     @property
     def parent_key(self) -> tuple[str, ...]:
@@ -41,9 +41,9 @@ class Relation:
 
 
 class Relations:
-    def __init__(self, catalog: Catalog, control: Control, database: str) -> None:
+    def __init__(self, catalog: Catalog, cancel_scope: CancelScope, database: str) -> None:
         self._catalog = catalog
-        self._control = control
+        self._cancel_scope = cancel_scope
         self._database = database
 
     def __iter__(self) -> Iterator[Relation]:
@@ -69,18 +69,18 @@ class Relations:
     def _family(self, name: str, taken: set[str]) -> list[Relation]:
         """A table and its children, whose names are added to those that are `taken`."""
         catalog = self._catalog
-        located = catalog.require((self._database, name))
-        nested = catalog.table_at(located, self._control, nested=True).row
+        resolved = catalog.require((self._database, name))
+        nested = catalog.table_at(resolved, self._cancel_scope, nested=True).row
         row = relational.flat_row(nested)
-        paths = [field.path for field in primary_key(located, nested)]
+        paths = [field.path for field in primary_key(resolved, nested)]
         key = tuple(f.name for path in paths for f in row.fields if f.path[: len(path)] == path)
         indexes = [
-            Index(index.name, tuple(part.name for part in index.keys), index.unique)
-            for index in table_indexes(catalog.server(located.place), located, row)
+            RelationIndex(index.name, tuple(part.name for part in index.keys), index.unique)
+            for index in table_indexes(catalog.server(resolved.source), resolved, row)
             if all(part.column for part in index.keys)
         ]
         others = [index for index in indexes if index.columns != key]
-        is_view = located.description.kind == "view"
+        is_view = resolved.description.kind == "view"
         parent = Relation(
             self._database, name, row, key, None, None, is_view, (*_primary(key), *others)
         )
@@ -103,5 +103,5 @@ class Relations:
         return family
 
 
-def _primary(key: tuple[str, ...]) -> tuple[Index, ...]:
-    return (Index(PRIMARY, key, True),) if key else ()
+def _primary(key: tuple[str, ...]) -> tuple[RelationIndex, ...]:
+    return (RelationIndex(PRIMARY, key, True),) if key else ()

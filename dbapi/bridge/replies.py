@@ -6,11 +6,11 @@ from mysql_mimic import packets
 from mysql_mimic.types import ServerStatus, uint_len
 
 from mongosql.dbapi.bridge.columns import TEXT, MysqlType, mysql_type
-from mongosql.dbapi.bridge.guard import Guard
+from mongosql.dbapi.bridge.guard import ProcessGuard
 from mongosql.dbapi.bridge.login import CAPABILITIES
 from mongosql.dbapi.bridge.relations import Relation
-from mongosql.dbapi.bridge.session import Session
-from mongosql.dbapi.bridge.stream import Stream
+from mongosql.dbapi.bridge.session import BridgeSession
+from mongosql.dbapi.bridge.stream import PacketStream
 from mongosql.dbapi.cursor import Cursor
 
 ROWS_AT_ONCE = 1000
@@ -23,8 +23,8 @@ def columns_of(cursor: Cursor | None) -> Columns:
     return [(column.name, mysql_type(column.type_code)) for column in described or ()]
 
 
-class Replies:
-    def __init__(self, stream: Stream, session: Session, guard: Guard) -> None:
+class ReplyWriter:
+    def __init__(self, stream: PacketStream, session: BridgeSession, guard: ProcessGuard) -> None:
         self.write = stream.write
         self._session = session
         self._guard = guard
@@ -51,7 +51,7 @@ class Replies:
             self.write(mysql_type(field.type.sql).definition(field.name, relation.name, True))
         self.end()
 
-    def heading(self, columns: Columns, opens_cursor: bool = False) -> None:
+    def result_schema(self, columns: Columns, opens_cursor: bool = False) -> None:
         self.write(uint_len(len(columns)))
         self.definitions(columns, ServerStatus.SERVER_STATUS_CURSOR_EXISTS * opens_cursor)
 
@@ -62,7 +62,7 @@ class Replies:
             self.ok(max(cursor.rowcount, 0), max(cursor.lastrowid or 0, 0))
         else:
             with cursor:
-                self.heading(columns_of(cursor))
+                self.result_schema(columns_of(cursor))
                 for row in self.rows(cursor, binary):
                     self.write(row)
             self.end()

@@ -11,50 +11,50 @@ from collections.abc import Callable
 from typing import Any
 
 from mongosql.dbapi.bridge.client import attend
-from mongosql.dbapi.bridge.refusals import Code, Refusal, error_packet
-from mongosql.dbapi.bridge.seats import Seat
-from mongosql.dbapi.bridge.settings import Settings
-from mongosql.dbapi.bridge.stream import Stream
+from mongosql.dbapi.bridge.connection_slots import ConnectionSlot
+from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError, error_packet
+from mongosql.dbapi.bridge.settings import BridgeSettings
+from mongosql.dbapi.bridge.stream import PacketStream
 
 _PRELOADED = ["mongosql.cli.main", "mongosql.dbapi.bridge.warm"]
 
 
-def serve(listener: socket.socket, settings: Settings, ready: Callable[[], object]) -> None:
+def serve(listener: socket.socket, settings: BridgeSettings, ready: Callable[[], object]) -> None:
     """Until it is interrupted."""
     forks = "forkserver" in multiprocessing.get_all_start_methods()
     context: Any = multiprocessing.get_context("forkserver" if forks else "spawn")
     context.set_forkserver_preload(_PRELOADED)
     context.Process().start()  # So that the first client does not wait for the imports.
-    seats = context.RawArray(Seat, settings.max_connections)
-    running: dict[int, tuple[Any, Seat, str]] = {}  # By sentinel, each with its folder.
+    slots = context.RawArray(ConnectionSlot, settings.max_connections)
+    running: dict[int, tuple[Any, ConnectionSlot, str]] = {}  # By sentinel, each with its folder.
     numbers = itertools.count(1)
 
     def admit(peer: socket.socket) -> None:
-        at = next((at for at, seat in enumerate(seats) if not seat.number), None)
+        at = next((at for at, slot in enumerate(slots) if not slot.number), None)
         if at is None:
-            stream, limit = Stream(peer), settings.max_connections
+            stream, limit = PacketStream(peer), settings.max_connections
             message = f"The server has its limit of {limit} connections."
-            stream.write(error_packet(Refusal(Code.TOO_MANY_CONNECTIONS, message)))
+            stream.write(error_packet(MysqlError(ErrorCode.TOO_MANY_CONNECTIONS, message)))
             stream.flush()
             return
-        folder, seats[at] = tempfile.mkdtemp(prefix="mongosql-"), Seat(next(numbers))
-        process = context.Process(target=attend, args=(peer, settings, seats, at, folder))
+        folder, slots[at] = tempfile.mkdtemp(prefix="mongosql-"), ConnectionSlot(next(numbers))
+        process = context.Process(target=attend, args=(peer, settings, slots, at, folder))
         try:
             process.start()
         except OSError:
-            free(seats[at], folder)
+            free(slots[at], folder)
             raise
-        running[process.sentinel] = process, seats[at], folder
+        running[process.sentinel] = process, slots[at], folder
 
-    def free(seat: Seat, folder: str) -> None:
-        seat.number = 0
+    def free(slot: ConnectionSlot, folder: str) -> None:
+        slot.number = 0
         shutil.rmtree(folder, ignore_errors=True)
 
     def dismiss(sentinel: int) -> None:
-        process, seat, folder = running.pop(sentinel)
+        process, slot, folder = running.pop(sentinel)
         process.join(5)
         process.kill()
-        free(seat, folder)
+        free(slot, folder)
 
     ready()
     try:

@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 from mysql_mimic.types import ServerStatus
 
-from mongosql.dbapi.bridge.guard import Guard
-from mongosql.dbapi.bridge.refusals import Code, Refusal
+from mongosql.dbapi.bridge.connection_slots import ConnectionSlot
+from mongosql.dbapi.bridge.guard import ProcessGuard
+from mongosql.dbapi.bridge.mysql.variables import SystemVariables
+from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 from mongosql.dbapi.bridge.relations import Relation, Relations
-from mongosql.dbapi.bridge.seats import Seat
-from mongosql.dbapi.bridge.settings import Settings
-from mongosql.dbapi.bridge.variables import Variables
+from mongosql.dbapi.bridge.settings import BridgeSettings
 from mongosql.dbapi.connection import Connection
 from mongosql.dbapi.cursor import Cursor
 from mongosql.lazy import cached_property
@@ -23,7 +23,7 @@ INFORMATION = "information_schema"
 BUFFER_SIZE = 32 * 2**20
 
 
-def connect(settings: Settings, user: str) -> Connection:
+def connect(settings: BridgeSettings, user: str) -> Connection:
     return Connection(
         settings.uri,
         settings.databases[0],
@@ -37,16 +37,21 @@ def connect(settings: Settings, user: str) -> Connection:
     )
 
 
-class Session:
+class BridgeSession:
     def __init__(
-        self, settings: Settings, user: str, seats: Sequence[Seat], seat: Seat, guard: Guard
+        self,
+        settings: BridgeSettings,
+        user: str,
+        slots: Sequence[ConnectionSlot],
+        slot: ConnectionSlot,
+        guard: ProcessGuard,
     ) -> None:
         self.settings = settings
         self.user = user
-        self.seats = seats
-        self.seat = seat
+        self.slots = slots
+        self.slot = slot
         self.database = settings.databases[0]
-        self.variables = Variables(settings)
+        self.variables = SystemVariables(settings)
         self.warnings: list[str] = []
         self.last_identity = 0
         self.begun: str | None = None  # The modes of an explicit transaction.
@@ -70,23 +75,27 @@ class Session:
     def is_stuck(self) -> bool:
         """Whether a statement that was stopped is still at work."""
         execution = self._cursor and self._cursor._execution
-        return bool(execution and execution.control.reason and not execution.control.has_ended())
+        return bool(
+            execution and execution.cancel_scope.reason and not execution.cancel_scope.has_ended()
+        )
 
     def served(self, name: str) -> str:
         """The database that a name means. No name is the current one."""
         known = [*self.settings.databases, INFORMATION]
         same = [database for database in known if fold(database) == fold(name or self.database)]
         if not same:
-            raise Refusal(Code.UNKNOWN_DATABASE, f"The bridge serves no database '{name}'.")
+            raise MysqlError(ErrorCode.UNKNOWN_DATABASE, f"The bridge serves no database '{name}'.")
         return name if name in same else same[0]
 
     def use(self, name: str) -> None:
         self.database = self.served(name)
 
     def _with_relations(self, database: str, work: Callable[[Relations], T]) -> T:
-        catalog = self.connection._context.catalog
+        catalog = self.connection._session.catalog
         with contextlib.closing(self.connection._begin_execution()) as execution:
-            return execution.call(lambda: work(Relations(catalog, execution.control, database)))
+            return execution.call(
+                lambda: work(Relations(catalog, execution.cancel_scope, database))
+            )
 
     def relations(self, database: str) -> list[Relation]:
         return [] if database == INFORMATION else self._with_relations(database, list)
@@ -95,12 +104,12 @@ class Session:
         database = self.served(database)
         found = self._with_relations(database, lambda relations: relations.find(name))
         if found is None:
-            raise Refusal(Code.UNKNOWN_TABLE, f"Table '{database}.{name}' doesn't exist.")
+            raise MysqlError(ErrorCode.UNKNOWN_TABLE, f"Table '{database}.{name}' doesn't exist.")
         return found
 
     def status(self) -> ServerStatus:
         writing = (
-            "connection" in vars(self) and not self.connection._context.catalog.transaction.idle
+            "connection" in vars(self) and not self.connection._session.catalog.transaction.idle
         )
         return ServerStatus(
             ServerStatus.SERVER_STATUS_AUTOCOMMIT * self.variables["autocommit"]
@@ -114,14 +123,16 @@ class Session:
 
     def before_write(self) -> None:
         if not self.settings.writable:
-            raise Refusal(Code.READ_ONLY, "The bridge is read-only, unless it has --writable.")
+            raise MysqlError(
+                ErrorCode.READ_ONLY, "The bridge is read-only, unless it has --writable."
+            )
         if self.variables["transaction_read_only"] or "READ ONLY" in (self.begun or ""):
-            raise Refusal(Code.READ_ONLY, "The transaction is read-only.")
+            raise MysqlError(ErrorCode.READ_ONLY, "The transaction is read-only.")
         if self.begun is not None or not self.variables["autocommit"]:
-            self.connection._context.catalog.transaction.begin()
+            self.connection._session.catalog.transaction.begin()
 
     def reset(self) -> None:
-        self.variables = Variables(self.settings)
+        self.variables = SystemVariables(self.settings)
         self.end_transaction(commit=False)
 
     def close(self) -> None:

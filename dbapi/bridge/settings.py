@@ -9,7 +9,7 @@ from mongosql.errors import InterfaceError
 
 
 @dataclass(frozen=True)
-class Settings:
+class BridgeSettings:
     uri: str = field(repr=False)
     databases: tuple[str, ...]  # A client starts in the first.
     users: Mapping[str, str] = field(repr=False)  # Each with the hash of its password.

@@ -7,14 +7,14 @@ import ssl
 import threading
 import time
 
-from mongosql.dbapi.bridge.refusals import Code, Fatal
+from mongosql.dbapi.bridge.mysql_errors import ErrorCode, FatalMysqlError
 
 FULL = 0xFFFFFF  # bytes of a packet that another continues
 WRITE_PATIENCE = 60  # seconds, as MySQL's net_write_timeout
 SEND_AT = 2**16
 
 
-class Stream:
+class PacketStream:
     def __init__(self, peer: socket.socket) -> None:
         peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self._peer = peer
@@ -34,7 +34,9 @@ class Stream:
                 part = self._exactly(min(size - start, SEND_AT), deadline)
                 parts += [part] * (total <= limit)
         if total > limit:
-            raise Fatal(Code.TOO_LARGE, f"The message is larger than the limit of {limit:,} bytes.")
+            raise FatalMysqlError(
+                ErrorCode.TOO_LARGE, f"The message is larger than the limit of {limit:,} bytes."
+            )
         return b"".join(parts)
 
     def _exactly(self, size: int, deadline: float) -> bytes:

@@ -6,7 +6,7 @@ import pyarrow as pa
 import sqlglot
 
 import mongosql.dbapi.bridge.client  # noqa: F401
-from mongosql.engine.duck import functions
+from mongosql.engine.duckdb.database import functions
 
 functions()
 sqlglot.transpile("SELECT 1", "mysql", "duckdb")

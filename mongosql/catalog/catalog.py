@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from mongosql import schema
 from mongosql.catalog import owners, unions
-from mongosql.catalog.names import NESTED, Located, Name, Names
-from mongosql.catalog.schemas import Learned
+from mongosql.catalog.inferred_schema import InferredSchema
+from mongosql.catalog.names import NESTED, Name, NameResolver, ResolvedName
 from mongosql.catalog.server import Server
 from mongosql.catalog.transaction import Transaction
 from mongosql.errors import ProgrammingError
@@ -15,171 +15,195 @@ from mongosql.inference.declared import with_declared, with_inferred_types
 from mongosql.inference.mapping import ParseType, parse_pipeline
 from mongosql.inference.relational import flat_row
 from mongosql.inference.sample import sample
-from mongosql.inference.shape import Learning
+from mongosql.inference.shape import LearningMode
 from mongosql.options import Options
 from mongosql.scan import reference, wire
-from mongosql.scan.control import Control
-from mongosql.scan.layout import Layout
-from mongosql.schema import Origin, Place, Table
+from mongosql.scan.cancel_scope import CancelScope
+from mongosql.scan.layout import RowLayout
+from mongosql.schema import Origin, Table, TableSource
 
 LEAST_SAMPLE = 20  # from each collection that a pattern matches
 
 
 class Catalog:
     def __init__(self, server: Server, options: Options, parse_type: ParseType) -> None:
-        self.names = Names(server, parse_type, options._served)
+        self.names = NameResolver(server, parse_type, options._served)
         self.transaction = Transaction(server, options.autocommit)
         self._options = options
-        self._learned: dict[Place, Learned] = {}
+        self._inferred: dict[TableSource, InferredSchema] = {}
         self.version = 0  # Counts the widenings of this connection's schemas.
 
-    def server(self, place: Place) -> Server:
-        return self.names.server(place.server)
+    def server(self, source: TableSource) -> Server:
+        return self.names.server(source.server)
 
-    def channel(self, place: Place, control: Control, aside: bool = False) -> wire.Channel:
+    def channel(
+        self, source: TableSource, cancel_scope: CancelScope, aside: bool = False
+    ) -> wire.CollectionReader:
         """A read `aside` from the query, such as a sample, enters a transaction only if it must."""
         collection = wire.raw_collection(
-            self.server(place).client, place.database, place.collection
+            self.server(source).client, source.database, source.collection
         )
-        outside = place.server or (aside and not self.transaction.has_written(place))
-        return wire.Channel(
+        outside = source.server or (aside and not self.transaction.has_written(source))
+        return wire.CollectionReader(
             collection,
-            control,
+            cancel_scope,
             {},
-            self.prefix(place),
+            self.prefix(source),
             None if outside else self.transaction.shared,
         )
 
-    def prefix(self, place: Place) -> list[wire.Stage]:
+    def prefix(self, source: TableSource) -> list[wire.Stage]:
         """The stages that every read of it starts with."""
-        stages: list[wire.Stage] = [*parse_pipeline(place.pipeline)] if place.pipeline else []
-        if place.ownership and place.hidden:
+        stages: list[wire.Stage] = [*parse_pipeline(source.pipeline)] if source.pipeline else []
+        if source.ownership and source.hidden:
             stages.insert(
-                0, {"$match": owners.visible(place.ownership.field, self.principal(place))}
+                0, {"$match": owners.visible(source.ownership.field, self.principal(source))}
             )
         return stages
 
-    def principal(self, place: Place) -> str:
+    def principal(self, source: TableSource) -> str:
         if name := self._options.principal or self.names.servers[""].user:
             return name
         raise ProgrammingError(
-            f"The documents of {place} have owners; connect with principal=, or as a MongoDB user."
+            f"The documents of {source} have owners; connect with principal=, or as a MongoDB user."
         )
 
-    def require(self, name: Name) -> Located:
+    def require(self, name: Name) -> ResolvedName:
         return self.names.locate(name) or self.names.missing(name)
 
-    def table(self, name: Name, control: Control) -> Table | None:
+    def table(self, name: Name, cancel_scope: CancelScope) -> Table | None:
         nested = self.names.served is not None and name[0] == NESTED and len(name) > 1
-        located = self.names.locate(name[nested:])
-        return self.table_at(located, control, nested) if located else None
+        resolved = self.names.locate(name[nested:])
+        return self.table_at(resolved, cancel_scope, nested) if resolved else None
 
-    def table_at(self, located: Located, control: Control, nested: bool = False) -> Table:
-        infers = located.mapping is None or located.mapping.needs_sample
-        return self._table(located, self.learn(located, control) if infers else None, nested)
+    def table_at(
+        self, resolved: ResolvedName, cancel_scope: CancelScope, nested: bool = False
+    ) -> Table:
+        infers = resolved.mapping is None or resolved.mapping.needs_sample
+        return self._table(resolved, self.learn(resolved, cancel_scope) if infers else None, nested)
 
-    def exact_table(self, located: Located, control: Control) -> Table:
+    def exact_table(self, resolved: ResolvedName, cancel_scope: CancelScope) -> Table:
         """As ANALYZE would leave it. The connection's own schema stays as it is."""
-        if located.mapping and not located.mapping.needs_sample:
-            return self._table(located, None)
-        learned = self._infer(located, control, 0)
-        learned.analyze(self.channel(located.place, control, aside=True), Learning.EXACT)
-        return self._table(located, learned)
+        if resolved.mapping and not resolved.mapping.needs_sample:
+            return self._table(resolved, None)
+        inferred_schema = self._infer(resolved, cancel_scope, 0)
+        inferred_schema.analyze(
+            self.channel(resolved.source, cancel_scope, aside=True), LearningMode.EXACT
+        )
+        return self._table(resolved, inferred_schema)
 
-    def _table(self, located: Located, learned: Learned | None, nested: bool = False) -> Table:
-        mapping, description, place = located.mapping, located.description, located.place
+    def _table(
+        self, resolved: ResolvedName, inferred_schema: InferredSchema | None, nested: bool = False
+    ) -> Table:
+        mapping, description, source = resolved.mapping, resolved.description, resolved.source
         on_mismatch = (mapping.options if mapping else {}).get("onMismatch")
         casts = on_mismatch == "cast"
         if casts or on_mismatch is None:  # What cannot be cast is left to the connection's option.
             on_mismatch = self._options.on_mismatch
         declared = schema.struct(column.field for column in (mapping.columns if mapping else ()))
-        declared = declared.with_legacy_uuids(self.server(place).legacy_uuids)
+        declared = declared.with_legacy_uuids(self.server(source).legacy_uuids)
         row = declared.casting() if casts else declared
-        if learned and place.start:
-            whole = place.collection == events.WHOLE_DATABASE
+        if inferred_schema and source.start:
+            whole = source.collection == events.WHOLE_DATABASE
             row = with_declared(
-                events.event_row(None if learned.blank else learned.row, whole), row
+                events.event_row(None if inferred_schema.blank else inferred_schema.row, whole), row
             )
-        elif learned and mapping and not mapping.infers:
+        elif inferred_schema and mapping and not mapping.infers:
             paths = {column.field.path for column in mapping.columns if column.is_inferred}
-            row = with_inferred_types(row, learned.row, paths)
-        elif learned:
-            row = with_declared(learned.row, row)
+            row = with_inferred_types(row, inferred_schema.row, paths)
+        elif inferred_schema:
+            row = with_declared(inferred_schema.row, row)
         if self.names.served is not None and not nested:
             row = flat_row(row)
         return Table(
-            place,
+            source,
             row,
-            learned.origin if learned else Origin.MAPPING,
-            located.stored,
-            description.collated and not place.start,
+            inferred_schema.origin if inferred_schema else Origin.MAPPING,
+            resolved.stored,
+            description.collated and not source.start,
             on_mismatch == "null",
-            learned.row if learned else None,
+            inferred_schema.row if inferred_schema else None,
             casts=casts,
-            text_errors=self.server(place).text_errors,
+            text_errors=self.server(source).text_errors,
             identity=str(description.identity or ""),
         )
 
-    def learn(self, located: Located, control: Control) -> Learned:
-        place, description = located.place, located.description
-        learned = self._learned.get(place)
+    def learn(self, resolved: ResolvedName, cancel_scope: CancelScope) -> InferredSchema:
+        source, description = resolved.source, resolved.description
+        inferred_schema = self._inferred.get(source)
         # It does not expire during a statement, which would lose what that has added to it.
-        if not learned or learned.expires < control.started or learned.description != description:
-            learned = self._learned[place] = self._infer(located, control, self._options.schema_ttl)
-        return learned
+        if (
+            not inferred_schema
+            or inferred_schema.expires < cancel_scope.started
+            or inferred_schema.description != description
+        ):
+            inferred_schema = self._inferred[source] = self._infer(
+                resolved, cancel_scope, self._options.schema_ttl
+            )
+        return inferred_schema
 
-    def _infer(self, located: Located, control: Control, lifetime: float) -> Learned:
-        place, documents = located.place, self._sample(located, control)
-        legacy = self.server(place).legacy_uuids
-        return Learned(place, located.description, documents, lifetime, legacy)
+    def _infer(
+        self, resolved: ResolvedName, cancel_scope: CancelScope, lifetime: float
+    ) -> InferredSchema:
+        source, documents = resolved.source, self._sample(resolved, cancel_scope)
+        legacy = self.server(source).legacy_uuids
+        return InferredSchema(source, resolved.description, documents, lifetime, legacy)
 
-    def _sample(self, located: Located, control: Control) -> list[bytes]:
-        size, place = self._options.sample_size, located.place
-        if place.start:
-            whole = place.collection == events.WHOLE_DATABASE
-            return [] if whole else sample(self.channel(place, control, aside=True), size, True)
-        if not located.members:
-            channel = self.channel(located.place, control, aside=True)
-            return sample(channel, size, located.stored)
-        documents, size = [], max(size // len(located.members), LEAST_SAMPLE)
-        for member in located.members:
-            place = replace(located.place, collection=member.name, pipeline="")
-            found = sample(self.channel(place, control, True), size, member.kind == "collection")
-            documents += [unions.labelled(document, place, located.source) for document in found]
+    def _sample(self, resolved: ResolvedName, cancel_scope: CancelScope) -> list[bytes]:
+        size, source = self._options.sample_size, resolved.source
+        if source.start:
+            whole = source.collection == events.WHOLE_DATABASE
+            return (
+                [] if whole else sample(self.channel(source, cancel_scope, aside=True), size, True)
+            )
+        if not resolved.members:
+            channel = self.channel(resolved.source, cancel_scope, aside=True)
+            return sample(channel, size, resolved.stored)
+        documents, size = [], max(size // len(resolved.members), LEAST_SAMPLE)
+        for member in resolved.members:
+            source = replace(resolved.source, collection=member.name, pipeline="")
+            found = sample(
+                self.channel(source, cancel_scope, True), size, member.kind == "collection"
+            )
+            documents += [
+                unions.labelled(document, source, resolved.source_column) for document in found
+            ]
         return documents
 
-    def learned(self, table: Table) -> Learned | None:
+    def inferred_schema(self, table: Table) -> InferredSchema | None:
         """None if the columns were mapped by hand."""
-        return self._learned.get(table.place) if table.inferred else None
+        return self._inferred.get(table.source) if table.inferred else None
 
     def widen(self, table: Table, documents: Iterable[bytes]) -> bool:
         """Whether the table's schema is now another."""
-        learned = self.learned(table)
-        if learned:
-            before = learned.row
-            learned.widen(events.documents_in(documents) if table.place.start else documents)
-            self.version += learned.row != before
-        return learned is not None and learned.row != table.inferred
+        inferred_schema = self.inferred_schema(table)
+        if inferred_schema:
+            before = inferred_schema.row
+            inferred_schema.widen(
+                events.documents_in(documents) if table.source.start else documents
+            )
+            self.version += inferred_schema.row != before
+        return inferred_schema is not None and inferred_schema.row != table.inferred
 
     def fits(self, table: Table, document: bytes) -> bool:
         """Whether the document fits the table's schema as that is now."""
-        learned = self.learned(table)
-        documents = events.documents_in([document]) if table.place.start else [document]
-        layout = Layout(learned.row, table.text_errors) if learned else None
-        return bool(layout and not any(reference.read(layout, d)[1].misfits for d in documents))
+        inferred_schema = self.inferred_schema(table)
+        documents = events.documents_in([document]) if table.source.start else [document]
+        layout = RowLayout(inferred_schema.row, table.text_errors) if inferred_schema else None
+        return bool(layout and not any(reference.read(layout, d)[1].mismatches for d in documents))
 
-    def forget(self, place: Place) -> None:
+    def forget(self, source: TableSource) -> None:
         """After a change to the collection, or to what names mean."""
-        plain = Place(place.database, place.collection, place.server)
-        for known in list(self._learned):
-            if Place(known.database, known.collection, known.server) == plain:
-                del self._learned[known]
+        plain = TableSource(source.database, source.collection, source.server)
+        for known in list(self._inferred):
+            if TableSource(known.database, known.collection, known.server) == plain:
+                del self._inferred[known]
         Server.forget()
 
     def disconnect(self, name: str) -> None:
         """Close a data connection, if there is one of that name."""
         if server := self.names.servers.pop(name, None):
             server.close()
-        for place in [place for place in self._learned if place.server == name]:
-            self.forget(place)
+        for source in [source for source in self._inferred if source.server == name]:
+            self.forget(source)
         Server.forget()

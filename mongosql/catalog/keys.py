@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from mongosql.catalog.names import Located
+from mongosql.catalog.names import ResolvedName
 from mongosql.catalog.server import Server
 from mongosql.errors import ProgrammingError, suggestion
 from mongosql.schema import Field, Type, dotted
@@ -22,9 +22,9 @@ class TableIndex(NamedTuple):
     specification: Mapping[str, Any]  # As listIndexes gives it.
 
 
-def primary_key(located: Located, row: Type) -> list[Field]:
+def primary_key(resolved: ResolvedName, row: Type) -> list[Field]:
     """The columns of `idColumn`, else that of `_id`, if there is one."""
-    names = located.mapping.key if located.mapping else []
+    names = resolved.mapping.key if resolved.mapping else []
     for name in names:
         if not row.field(name):
             known = (field.name for field in row.fields)
@@ -32,12 +32,12 @@ def primary_key(located: Located, row: Type) -> list[Field]:
                 f'The idColumn "{name}" is not a column{suggestion(name, known)}'
             )
     named = [field for name in names if (field := row.field(name))]
-    stored = located.description.kind == "collection" and not located.place.start
+    stored = resolved.description.kind == "collection" and not resolved.source.start
     return named or [field for field in row.fields if stored and field.path == ("_id",)][:1]
 
 
-def table_indexes(server: Server, located: Located, row: Type) -> list[TableIndex]:
-    if located.description.kind == "view" or located.place.start:
+def table_indexes(server: Server, resolved: ResolvedName, row: Type) -> list[TableIndex]:
+    if resolved.description.kind == "view" or resolved.source.start:
         return []
     columns = {dotted(field.path): field for field in reversed(row.fields)}
     return [
@@ -50,5 +50,5 @@ def table_indexes(server: Server, located: Located, row: Type) -> list[TableInde
             bool(index.get("unique")) or index["name"] == "_id_",
             index,
         )
-        for index in server.indexes(located.place.database, located.place.collection) or ()
+        for index in server.indexes(resolved.source.database, resolved.source.collection) or ()
     ]

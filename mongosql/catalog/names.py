@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from typing import NoReturn
 
 from mongosql.catalog import owners, unions
-from mongosql.catalog.server import CATALOG, Description, Server
+from mongosql.catalog.server import CATALOG, CollectionInfo, Server
 from mongosql.catalog.stored import StoredMappings
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference.events import NOW, WHOLE_DATABASE
-from mongosql.inference.mapping import Mapping, ParseType
-from mongosql.schema import Ownership, Place
+from mongosql.inference.mapping import ParseType, TableMapping
+from mongosql.schema import Ownership, TableSource
 from mongosql.sqltext import fold
 
 Name = tuple[str, ...]
@@ -23,24 +23,26 @@ NESTED = "__nested"
 
 
 @dataclass(frozen=True)
-class Located:
-    place: Place
-    description: Description
-    mapping: Mapping | None = None
+class ResolvedName:
+    source: TableSource
+    description: CollectionInfo
+    mapping: TableMapping | None = None
     home: str | None = None  # The database that stores the mapping, unless it is temporary.
-    members: tuple[Description, ...] = ()  # The collections that a pattern matches,
-    source: str = ""  # and the column that tells them apart.
+    members: tuple[CollectionInfo, ...] = ()  # The collections that a pattern matches,
+    source_column: str = ""  # and the column that tells them apart.
 
     @property
     def stored(self) -> bool:
-        return self.description.kind == "collection" and not (self.place.hidden or self.place.start)
+        return self.description.kind == "collection" and not (
+            self.source.hidden or self.source.start
+        )
 
 
-class Names:
+class NameResolver:
     def __init__(self, server: Server, parse_type: ParseType, served: Sequence[str] | None) -> None:
         self.servers = {"": server}  # With the data connections, by folded name.
         self.database = server.database
-        self.temporary: dict[str, Mapping] = {}  # By folded name.
+        self.temporary: dict[str, TableMapping] = {}  # By folded name.
         self.stored = StoredMappings(server, parse_type)
         self.served = served  # If set, a name reaches only these databases.
         self._parse_type = parse_type
@@ -48,11 +50,11 @@ class Names:
     def database_names(self) -> list[str]:
         return self.servers[""].database_names() if self.served is None else list(self.served)
 
-    def _reaches(self, place: Place) -> bool:
+    def _reaches(self, source: TableSource) -> bool:
         """Whether a statement may name it. A mapping may lead anywhere."""
-        internal = place.collection == CATALOG or place.collection.startswith("system.")
+        internal = source.collection == CATALOG or source.collection.startswith("system.")
         return self.served is None or (
-            place.database in self.served and not (place.server or internal)
+            source.database in self.served and not (source.server or internal)
         )
 
     def server(self, name: str) -> Server:
@@ -71,117 +73,119 @@ class Names:
             )
         return self.database
 
-    def locate(self, name: Name) -> Located | None:
-        located = self._locate(name)
-        return located and self.ruled(located)
+    def locate(self, name: Name) -> ResolvedName | None:
+        resolved = self._locate(name)
+        return resolved and self.ruled(resolved)
 
-    def _locate(self, name: Name) -> Located | None:
+    def _locate(self, name: Name) -> ResolvedName | None:
         if name[0] == COLLECTIONS:
             return self._matching(name[1], name[2])
-        for place in self._readings(name):
-            if found := self._at(place):
+        for source in self._readings(name):
+            if found := self._at(source):
                 return found
         # SQL ignores case where MongoDB does not.
-        for place in self._readings(name):
-            server = self.servers[place.server]
-            if place.database != server.database:
-                names = server.database_names() if place.server else self.database_names()
+        for source in self._readings(name):
+            server = self.servers[source.server]
+            if source.database != server.database:
+                names = server.database_names() if source.server else self.database_names()
                 databases = {fold(known): known for known in names}
-                place = replace(place, database=databases.get(fold(place.database), place.database))
-            listed = self._listed(place)
-            same = [d.name for d in listed if fold(d.name) == fold(place.collection)]
+                source = replace(
+                    source, database=databases.get(fold(source.database), source.database)
+                )
+            listed = self._listed(source)
+            same = [d.name for d in listed if fold(d.name) == fold(source.collection)]
             if len(same) > 1:
                 choices = " or ".join(f'"{choice}"' for choice in same)
                 raise ProgrammingError(
-                    f'The name "{place.collection}" is ambiguous; write {choices}.'
+                    f'The name "{source.collection}" is ambiguous; write {choices}.'
                 )
-            if found := self._at(replace(place, collection=same[0]) if same else place):
+            if found := self._at(replace(source, collection=same[0]) if same else source):
                 return found
         return None
 
-    def _listed(self, place: Place) -> list[Description]:
-        reached = self._reaches(replace(place, collection=""))
-        return self.servers[place.server].collections(place.database) if reached else []
+    def _listed(self, source: TableSource) -> list[CollectionInfo]:
+        reached = self._reaches(replace(source, collection=""))
+        return self.servers[source.server].collections(source.database) if reached else []
 
-    def ruled(self, located: Located) -> Located:
+    def ruled(self, resolved: ResolvedName) -> ResolvedName:
         """With the rule of ownership that any mapping of its collection has."""
-        place, rules = located.place, self._rules(located)
+        source, rules = resolved.source, self._rules(resolved)
         if not rules:
-            return located
+            return resolved
 
         def rule(collection: str) -> Ownership | None:
-            return owners.strictest(place, (r for name, r in rules if name == collection))
+            return owners.strictest(source, (r for name, r in rules if name == collection))
 
         if hidden := {name for name, ownership in rules if ownership.hidden}:
-            if place.start and place.collection in {*hidden, WHOLE_DATABASE}:
+            if source.start and source.collection in {*hidden, WHOLE_DATABASE}:
                 raise ProgrammingError(
-                    f"A change stream of {place} would show documents that are hidden from all"
+                    f"A change stream of {source} would show documents that are hidden from all"
                     " but their owners."
                 )
             owners.check_sources(
-                place,
-                [member.name for member in located.members],
+                source,
+                [member.name for member in resolved.members],
                 rule,
-                lambda name: self.describe(replace(place, collection=name)),
+                lambda name: self.describe(replace(source, collection=name)),
             )
-        return replace(located, place=replace(place, ownership=rule(place.collection)))
+        return replace(resolved, source=replace(source, ownership=rule(source.collection)))
 
-    def _rules(self, located: Located) -> list[tuple[str, Ownership]]:
+    def _rules(self, resolved: ResolvedName) -> list[tuple[str, Ownership]]:
         """Those of its database, each with its collection."""
-        place, own = located.place, located.mapping
+        source, own = resolved.source, resolved.mapping
         stored = self.stored
-        if place.server:
-            stored = StoredMappings(self.server(place.server), self._parse_type)
-        default = self.server(place.server).database if place.server else self.database
-        homes: list[tuple[Mapping, str | None]] = [
-            *((mapping, place.database) for mapping in stored.with_owners(place.database)),
+        if source.server:
+            stored = StoredMappings(self.server(source.server), self._parse_type)
+        default = self.server(source.server).database if source.server else self.database
+        homes: list[tuple[TableMapping, str | None]] = [
+            *((mapping, source.database) for mapping in stored.with_owners(source.database)),
             *(
                 (mapping, None)
                 for mapping in self.temporary.values()
-                if (mapping.server, mapping.database or default) == (place.server, place.database)
+                if (mapping.server, mapping.database or default) == (source.server, source.database)
             ),
         ]
         # One that is about to be replaced has no say.
-        key = own and (fold(own.name), located.home)
+        key = own and (fold(own.name), resolved.home)
         mappings = [mapping for mapping, home in homes if (fold(mapping.name), home) != key]
         return [(m.collection, m.ownership) for m in [*mappings, own] if m and m.ownership]
 
-    def _readings(self, name: Name) -> Iterator[Place]:
+    def _readings(self, name: Name) -> Iterator[TableSource]:
         """`a.b` is collection b of database a, else the collection with a dot in its name."""
         remote = len(name) > 1 and name[0] and fold(name[0]) in self.servers
         for server, rest in [(fold(name[0]), name[1:])] * bool(remote) + [("", name)]:
             if len(rest) > 1:
-                yield Place(rest[0], ".".join(rest[1:]), server)
+                yield TableSource(rest[0], ".".join(rest[1:]), server)
             if database := self.servers[server].database:
-                yield Place(database, ".".join(rest), server)
+                yield TableSource(database, ".".join(rest), server)
         if len(name) == 1 and fold(name[0]) in self.temporary and not self.database:
-            yield Place("", name[0])
+            yield TableSource("", name[0])
 
-    def _at(self, place: Place) -> Located | None:
-        name = place.collection
-        if not self._reaches(place):
+    def _at(self, source: TableSource) -> ResolvedName | None:
+        name = source.collection
+        if not self._reaches(source):
             return None
-        if not place.server:
-            own = place.database == (self.database or "")
+        if not source.server:
+            own = source.database == (self.database or "")
             if own and fold(name) in self.temporary:
                 return self.mapped(self.temporary[fold(name)], None)
-            mapping = self.stored.get(place.database, name)
+            mapping = self.stored.get(source.database, name)
             # A table is gone with its collection, however that was dropped.
-            own_place = replace(place, collection=mapping.collection) if mapping else place
+            own_place = replace(source, collection=mapping.collection) if mapping else source
             if mapping and (not mapping.is_table or self.describe(own_place)):
-                return self.mapped(mapping, place.database)
-        description = self.describe(place)
-        return Located(place, description) if description else None
+                return self.mapped(mapping, source.database)
+        description = self.describe(source)
+        return ResolvedName(source, description) if description else None
 
-    def describe(self, place: Place) -> Description | None:
-        server, database, name = self.server(place.server), place.database, place.collection
+    def describe(self, source: TableSource) -> CollectionInfo | None:
+        server, database, name = self.server(source.server), source.database, source.collection
 
-        def ask() -> Description | None:
+        def ask() -> CollectionInfo | None:
             return next(iter(server.collections(database, name)), None)
 
         return server.kept((database, name), ask, vital=True) if name else None
 
-    def mapped(self, mapping: Mapping, home: str | None) -> Located:
+    def mapped(self, mapping: TableMapping, home: str | None) -> ResolvedName:
         server = self.server(mapping.server)
         database = mapping.database or (server.database if mapping.server else home)
         if mapping.server and not database:
@@ -191,41 +195,49 @@ class Names:
             )
         pipeline = mapping.options.get("pipeline", "")
         database = database or self.require_database()
-        place = Place(database, mapping.collection, mapping.server, pipeline, mapping.flatten)
+        source = TableSource(
+            database, mapping.collection, mapping.server, pipeline, mapping.flatten
+        )
         whole = mapping.is_stream and mapping.collection == WHOLE_DATABASE
-        description = None if whole else self.describe(place)
+        description = None if whole else self.describe(source)
         if not (description or whole) and mapping.options.get("checkExistence") != "false":
             known = [description.name for description in server.collections(database)]
             raise ProgrammingError(
-                f'The mapping "{mapping.name}" is of the collection "{place}", which does not'
+                f'The mapping "{mapping.name}" is of the collection "{source}", which does not'
                 f" exist{suggestion(mapping.collection, known)}"
             )
-        description = description or Description(mapping.collection, options={})
+        description = description or CollectionInfo(mapping.collection, options={})
         if pipeline:  # Its documents are no longer those that the validator describes.
             description = _as_view(description, description.collated)
         if mapping.is_stream:
             if description.kind != "collection":
-                raise NotSupportedError(f"{place} is a {description.kind}, which has no changes.")
-            place = replace(place, start=mapping.options.get("startAt", NOW))
-        return Located(place, description, mapping, home)
+                raise NotSupportedError(f"{source} is a {description.kind}, which has no changes.")
+            source = replace(source, start=mapping.options.get("startAt", NOW))
+        return ResolvedName(source, description, mapping, home)
 
-    def _matching(self, source: str, pattern: str) -> Located:
-        if not source or "." in source or source.startswith("$"):
-            raise ProgrammingError(f'"{source}" cannot be the name of the source column.')
-        for place in self._readings(tuple(pattern.split("."))):
+    def _matching(self, source_column: str, pattern: str) -> ResolvedName:
+        if not source_column or "." in source_column or source_column.startswith("$"):
+            raise ProgrammingError(f'"{source_column}" cannot be the name of the source column.')
+        for source in self._readings(tuple(pattern.split("."))):
             members = [
-                d for d in self._listed(place) if fnmatch.fnmatchcase(d.name, place.collection)
+                d for d in self._listed(source) if fnmatch.fnmatchcase(d.name, source.collection)
             ]
             if members:
-                place = unions.place(place, [member.name for member in members], source)
+                source = unions.union_source(
+                    source, [member.name for member in members], source_column
+                )
                 description = _as_view(members[0], any(member.collated for member in members))
-                return Located(place, description, members=tuple(members), source=source)
+                return ResolvedName(
+                    source, description, members=tuple(members), source_column=source_column
+                )
         raise ProgrammingError(f'No collection matches "{pattern}".')
 
-    def mappings(self, database: str | None) -> dict[str, tuple[Mapping, bool]]:
+    def mappings(self, database: str | None) -> dict[str, tuple[TableMapping, bool]]:
         """Each by its folded name, with whether it is temporary."""
         stored = (
-            self.stored.all(database) if database and self._reaches(Place(database, "")) else []
+            self.stored.all(database)
+            if database and self._reaches(TableSource(database, ""))
+            else []
         )
         temporary = self.temporary.values() if database == self.database else ()
         listed = [(mapping, False) for mapping in stored] + [(m, True) for m in temporary]
@@ -233,7 +245,7 @@ class Names:
 
     def table_kinds(self, database: str) -> dict[str, str]:
         """The names of a database's tables, each with "collection", "view" or "timeseries"."""
-        mapped, listed = self.mappings(database), self._listed(Place(database, ""))
+        mapped, listed = self.mappings(database), self._listed(TableSource(database, ""))
         present = {description.name for description in listed}
         kinds = {d.name: d.kind for d in listed if fold(d.name) not in mapped}
         for mapping, _ in mapped.values():
@@ -247,14 +259,14 @@ class Names:
         if len(name) == 1:
             self.require_database()
         known = [
-            f"{place.database}.{table}" if place.database == name[0] and len(name) > 1 else table
-            for place in self._readings(name)
-            for table in (() if place.server else self.table_kinds(place.database))
+            f"{source.database}.{table}" if source.database == name[0] and len(name) > 1 else table
+            for source in self._readings(name)
+            for table in (() if source.server else self.table_kinds(source.database))
         ]
         text = ".".join(name)
         where = f' in the database "{self.database}"' if len(name) == 1 else ""
         raise ProgrammingError(f'There is no table "{text}"{where}{suggestion(text, known)}')
 
 
-def _as_view(description: Description, collated: bool) -> Description:
+def _as_view(description: CollectionInfo, collated: bool) -> CollectionInfo:
     return replace(description, kind="view", options={"collation": {}} if collated else {})

@@ -4,32 +4,35 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from mongosql.catalog.server import Description
+from mongosql.catalog.server import CollectionInfo
 from mongosql.errors import ProgrammingError
 from mongosql.inference.mapping import READERS, parse_pipeline
-from mongosql.schema import Ownership, Place
+from mongosql.schema import Ownership, TableSource
 
 Rules = Callable[[str], Ownership | None]  # For each collection of one database.
 
 _NAMING = ("viewOn", "from", "coll", "$unionWith")  # Keys whose value may be a collection.
 
 
-def strictest(place: Place, rules: Iterable[Ownership]) -> Ownership | None:
+def strictest(source: TableSource, rules: Iterable[Ownership]) -> Ownership | None:
     rules = sorted(rules, key=lambda rule: rule.hidden)
     if len(fields := sorted({rule.field for rule in rules})) > 1:
         raise ProgrammingError(
-            f'The mappings of {place} name two owner fields, "{fields[0]}" and "{fields[1]}";'
+            f'The mappings of {source} name two owner fields, "{fields[0]}" and "{fields[1]}";'
             " drop one of them."
         )
     return rules[-1] if rules else None
 
 
 def check_sources(
-    place: Place, members: list[str], rules: Rules, describe: Callable[[str], Description | None]
+    source: TableSource,
+    members: list[str],
+    rules: Rules,
+    describe: Callable[[str], CollectionInfo | None],
 ) -> None:
     """A view, a stage or a pattern reads collections where no filter of ours can go first."""
-    stages = parse_pipeline(place.pipeline or "[]")
-    names = [*members, *_collections(stages), *_sources(describe(place.collection))]
+    stages = parse_pipeline(source.pipeline or "[]")
+    names = [*members, *_collections(stages), *_sources(describe(source.collection))]
     for name in names:
         if (rule := rules(name)) and rule.hidden:
             raise ProgrammingError(
@@ -39,7 +42,7 @@ def check_sources(
         names += set(_sources(describe(name))) - set(names)
 
 
-def _sources(description: Description | None) -> Iterator[str]:
+def _sources(description: CollectionInfo | None) -> Iterator[str]:
     if description and description.kind == "view":
         if description.options is None:
             raise ProgrammingError(

@@ -14,7 +14,7 @@ from mongosql import forks
 from mongosql.catalog.client import open_client
 from mongosql.errors import NotSupportedError
 from mongosql.lazy import cached_property
-from mongosql.pushdown.facts import Index, Statistics
+from mongosql.pushdown.statistics import IndexInfo, Statistics
 from mongosql.scan import wire
 from mongosql.scan.retry import retried
 from mongosql.uuids import legacy_representation
@@ -32,7 +32,7 @@ QUICK = 0.01  # seconds
 
 
 @dataclass(frozen=True)
-class Description:
+class CollectionInfo:
     name: str
     kind: str = "collection"  # or view, or timeseries
     options: Mapping[str, Any] | None = None  # None if the user may not see them.
@@ -48,7 +48,7 @@ class Description:
 
 
 @dataclass(frozen=True, repr=False)
-class Address:
+class ServerAddress:
     """How another process reaches the deployment. It may hold a password."""
 
     uri: str
@@ -59,7 +59,7 @@ class Server:
     era = object()
 
     def __init__(self, uri: str, options: Mapping[str, Any], database: str | None = None) -> None:
-        self._address = Address(uri, tuple(options.items()))
+        self._address = ServerAddress(uri, tuple(options.items()))
         forks.renew(self)
         self._kept: dict[Hashable, tuple[float, object, Any]] = {}
         self.database = database or self._default_database()
@@ -134,7 +134,7 @@ class Server:
         )
         return sorted(database["name"] for database in listed["databases"])
 
-    def collections(self, database: str, name: str | None = None) -> list[Description]:
+    def collections(self, database: str, name: str | None = None) -> list[CollectionInfo]:
         """All but the system's own, or the one of the given name."""
         filter = {"name": name} if name else {}
         try:
@@ -157,7 +157,7 @@ class Server:
                 raise
             return []
         return [
-            Description(c["name"], c["type"], c.get("options"), c.get("info", {}).get("uuid"))
+            CollectionInfo(c["name"], c["type"], c.get("options"), c.get("info", {}).get("uuid"))
             for c in sorted(listed, key=lambda c: c["name"])
             if name or not (c["name"].startswith("system.") or c["name"] == CATALOG)
         ]
@@ -223,12 +223,12 @@ class Server:
         Server.era = object()
 
 
-def as_index(index: Mapping[str, Any]) -> Index:
+def as_index(index: Mapping[str, Any]) -> IndexInfo:
     plain = all(isinstance(kind, int | float) for kind in index["key"].values())
     partial = index.get("sparse") or "partialFilterExpression" in index or "collation" in index
     wild = any(key.endswith("$**") for key in index["key"])
     tested = frozenset(_tested_paths(index.get("partialFilterExpression", {})))
-    return Index(index["name"], tuple(index["key"]), plain and not partial and not wild, tested)
+    return IndexInfo(index["name"], tuple(index["key"]), plain and not partial and not wild, tested)
 
 
 def _tested_paths(filter: Mapping[str, Any]) -> Iterator[str]:

@@ -12,7 +12,7 @@ from pymongo.errors import DuplicateKeyError, InvalidName, OperationFailure
 from mongosql.catalog.server import CATALOG, NOT_THERE, UNAUTHORIZED, Server
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.inference.declared import column_type
-from mongosql.inference.mapping import Declared, Mapping, ParseType, parse_pipeline
+from mongosql.inference.mapping import DeclaredColumn, ParseType, TableMapping, parse_pipeline
 from mongosql.scan import wire
 from mongosql.scan.retry import retried
 from mongosql.schema import Field
@@ -26,7 +26,7 @@ class StoredMappings:
     def __init__(self, server: Server, parse_type: ParseType) -> None:
         self._server = server
         self._parse_type = parse_type
-        self._parsed: dict[tuple[str, str], tuple[Document[str, Any], Mapping]] = {}
+        self._parsed: dict[tuple[str, str], tuple[Document[str, Any], TableMapping]] = {}
 
     def _collection(self, database: str) -> Collection[dict[str, Any]]:
         return self._server.client.get_database(database, wire.VALUES)[CATALOG]
@@ -43,7 +43,7 @@ class StoredMappings:
                 raise
             return []
 
-    def get(self, database: str, name: str) -> Mapping | None:
+    def get(self, database: str, name: str) -> TableMapping | None:
         found = self._server.kept(
             ("mapping", database, fold(name)),
             lambda: self._find(database, {"_id": fold(name)}),
@@ -51,17 +51,17 @@ class StoredMappings:
         )
         return self._read(database, found[0]) if found else None
 
-    def with_owners(self, database: str) -> list[Mapping]:
+    def with_owners(self, database: str) -> list[TableMapping]:
         filter = {"options.ownerColumn": {"$exists": True}}
         found = self._server.kept(
             ("owners", database), lambda: self._find(database, filter), vital=True
         )
         return [self._read(database, document) for document in found]
 
-    def all(self, database: str) -> list[Mapping]:
+    def all(self, database: str) -> list[TableMapping]:
         return [self._read(database, document) for document in self._find(database, {})]
 
-    def put(self, database: str, mapping: Mapping, replace: bool) -> bool:
+    def put(self, database: str, mapping: TableMapping, replace: bool) -> bool:
         """False if the name is taken and `replace` is not set."""
         collection, document = self._collection(database), _document(mapping)
         key = {"_id": fold(mapping.name)}
@@ -78,7 +78,7 @@ class StoredMappings:
         return True
 
     @contextlib.contextmanager
-    def replacing(self, database: str, mapping: Mapping) -> Iterator[None]:
+    def replacing(self, database: str, mapping: TableMapping) -> Iterator[None]:
         """Store a new table's mapping, and put back what was there if that or the block fails."""
         collection, key = self._collection(database), {"_id": fold(mapping.name)}
         old = retried(lambda: collection.find_one(key))
@@ -109,7 +109,7 @@ class StoredMappings:
             raise ProgrammingError(f'The table "{name}" has been dropped.')
         return int(document["counters"]["identity"])
 
-    def _read(self, database: str, document: Document[str, Any]) -> Mapping:
+    def _read(self, database: str, document: Document[str, Any]) -> TableMapping:
         key, place = (database, str(document["_id"])), f"{database}.{CATALOG}"
         if key in self._parsed and self._parsed[key][0] == document:
             return self._parsed[key][1]
@@ -128,7 +128,7 @@ class StoredMappings:
         return mapping
 
 
-def _document(mapping: Mapping) -> dict[str, Any]:
+def _document(mapping: TableMapping) -> dict[str, Any]:
     return {
         "version": VERSION,
         "name": mapping.name,
@@ -154,15 +154,15 @@ def _document(mapping: Mapping) -> dict[str, Any]:
     }
 
 
-def _mapping(document: Document[str, Any], parse_type: ParseType) -> Mapping:
+def _mapping(document: Document[str, Any], parse_type: ParseType) -> TableMapping:
     """Whoever can write to the database may have written it, so its SQL and stages are checked."""
     parse_pipeline(document["options"].get("pipeline", "[]"))
-    return Mapping(
+    return TableMapping(
         document["name"],
         document["database"],
         document["collection"],
         tuple(
-            Declared(
+            DeclaredColumn(
                 Field(
                     column["name"], tuple(column["path"]), column_type(parse_type(column["type"]))
                 ),

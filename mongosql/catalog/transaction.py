@@ -13,8 +13,8 @@ from pymongo.read_preferences import ReadPreference
 from mongosql import forks
 from mongosql.catalog.server import Server
 from mongosql.errors import NotSupportedError, OperationalError
-from mongosql.scan.wire import Shared
-from mongosql.schema import Place
+from mongosql.scan.wire import TransactionSession
+from mongosql.schema import TableSource
 
 COMMIT_PATIENCE = 120  # seconds, as in PyMongo's own with_transaction
 ABORTED = "The transaction was aborted by an earlier error, and none of its writes remain"
@@ -25,9 +25,9 @@ class Transaction:
         self.autocommit = autocommit
         self.isolated = False  # Every transaction begins with its first statement, as after BEGIN.
         self.has_read = False  # An earlier statement has read in it, and its results may be in use.
-        self.shared: Shared | None = None
+        self.shared: TransactionSession | None = None
         self.written: set[tuple[str, str]] = set()  # Databases and collections.
-        self.unfinished: Place | None = None  # Where the running statement has sent a write.
+        self.unfinished: TableSource | None = None  # Where the running statement has sent a write.
         self.is_midway = False  # An executemany has written some of its rows.
         self._server = server
         self._begun = False  # By BEGIN, which suspends autocommit.
@@ -62,8 +62,8 @@ class Transaction:
         """The transaction's id, or in autocommit a new one."""
         return self._id if self.wanted else str(uuid.uuid4())
 
-    def has_written(self, place: Place) -> bool:
-        key, running = (place.database, place.collection), self.unfinished
+    def has_written(self, source: TableSource) -> bool:
+        key, running = (source.database, source.collection), self.unfinished
         return key in self.written or bool(
             running and key == (running.database, running.collection)
         )
@@ -84,11 +84,11 @@ class Transaction:
             session = client.start_session()
             concern = client.read_concern if client.read_concern.level else ReadConcern("snapshot")
             session.start_transaction(concern, read_preference=ReadPreference.PRIMARY)
-            self.shared = Shared(session, threading.Lock())
+            self.shared = TransactionSession(session, threading.Lock())
 
-    def wrote(self, place: Place) -> None:
+    def wrote(self, source: TableSource) -> None:
         if self.shared:
-            self.written.add((place.database, place.collection))
+            self.written.add((source.database, source.collection))
         elif self.wanted and self._server.standalone:
             self._applied = "a standalone server has no transactions"
 

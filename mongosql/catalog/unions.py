@@ -9,12 +9,14 @@ from bson import json_util
 
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.scan import elements
-from mongosql.schema import Place
+from mongosql.schema import TableSource
 
 MAX_COLLECTIONS = 500  # A pipeline has at most 1,000 stages.
 
 
-def place(pattern: Place, collections: Sequence[str], source: str) -> Place:
+def union_source(
+    pattern: TableSource, collections: Sequence[str], source_column: str
+) -> TableSource:
     if len(collections) > MAX_COLLECTIONS:
         raise NotSupportedError(
             f'"{pattern.collection}" matches {len(collections):,} collections, and the limit is'
@@ -22,7 +24,7 @@ def place(pattern: Place, collections: Sequence[str], source: str) -> Place:
         )
 
     def naming(collection: str) -> dict[str, Any]:
-        return {"$set": {source: {"$literal": collection}}}
+        return {"$set": {source_column: {"$literal": collection}}}
 
     first, *others = collections
     stages = [naming(first)]
@@ -30,12 +32,12 @@ def place(pattern: Place, collections: Sequence[str], source: str) -> Place:
     return replace(pattern, collection=first, pipeline=json_util.dumps(stages))
 
 
-def labelled(document: bytes, member: Place, source: str) -> bytes:
+def labelled(document: bytes, member: TableSource, source_column: str) -> bytes:
     """A sampled document as the pipeline will give it."""
-    if any(element.key == source.encode() for element in elements.elements(document)):
+    if any(element.key == source_column.encode() for element in elements.elements(document)):
         raise ProgrammingError(
-            f'{member} has a field "{source}"; give read_collections another name for the source'
-            " column as its second argument."
+            f'{member} has a field "{source_column}"; give read_collections another name for the'
+            " source column as its second argument."
         )
-    body = document[4:-1] + bson.encode({source: member.collection})[4:]
+    body = document[4:-1] + bson.encode({source_column: member.collection})[4:]
     return (len(body) + 4).to_bytes(4, "little") + body

@@ -10,7 +10,7 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mongosql.engine.spill import collect
+from mongosql.engine.duckdb.spill import collect
 from mongosql.errors import DataError
 from mongosql.sqltext import fold
 

@@ -10,20 +10,20 @@ import pyarrow.compute as pc
 
 from mongosql import schema
 from mongosql.cli.csv_file import CsvColumn, read_csv
-from mongosql.cli.csv_types import Cells, ColumnType, Spelling, column_type
-from mongosql.engine.call import Call
-from mongosql.engine.result import Result
-from mongosql.engine.select import gather
-from mongosql.engine.workspace import Frame
+from mongosql.cli.csv_types import ColumnCells, ColumnType, CsvConventions, column_type
+from mongosql.engine.context import StatementContext
+from mongosql.engine.duckdb.scope import Frame
+from mongosql.engine.query import materialize
+from mongosql.engine.results.result import Result
 from mongosql.errors import DataError, ProgrammingError
-from mongosql.inference.mapping import Declared
+from mongosql.inference.mapping import DeclaredColumn
 from mongosql.schema import Field, Kind, Type, is_position
 from mongosql.writes.documents import MemberKey
 from mongosql.writes.insert import insert_from
-from mongosql.writes.origins import Traced
-from mongosql.writes.slot import Slot
-from mongosql.writes.syntax import Write
-from mongosql.writes.target import Target
+from mongosql.writes.origins import TracedResult
+from mongosql.writes.syntax import WriteStatement
+from mongosql.writes.target import WriteTarget
+from mongosql.writes.target_column import TargetColumn
 
 _UNKNOWN = schema.VARCHAR.holding(())
 _NESTED = (Kind.STRUCT, Kind.LIST, Kind.MAP)
@@ -45,23 +45,29 @@ Report = Callable[[str, ColumnType], object]  # It is told how each column is re
 
 
 def import_csv(
-    call: Call, target: Target, text: IO[str], options: CsvOptions, report: Report
+    context: StatementContext,
+    target: WriteTarget,
+    text: IO[str],
+    options: CsvOptions,
+    report: Report,
 ) -> Result:
-    file = read_csv(text, options.delimiter, options.skip, call.context.duck.folder)
+    file = read_csv(text, options.delimiter, options.skip, context.session.duck.folder)
     columns = [_with_nulls(column, options.null) for column in file.columns]
-    every = [Cells(column, f"c{at}") for at, column in enumerate(columns)]
-    spelling = Spelling(file.delimiter, options.decimal_mark, options.date_format)
+    every = [ColumnCells(column, f"c{at}") for at, column in enumerate(columns)]
+    spelling = CsvConventions(file.delimiter, options.decimal_mark, options.date_format)
     frame = Frame(pa.table({f"c{at}": column.texts for at, column in enumerate(columns)}))
     headers, slots, texts = [column.name for column in columns], [], []
     for cells in every:
         slot = _new_slot(target, cells.name, headers, options.nest) if target.blank else None
         slot = slot or _existing_slot(target, cells.name)
-        type = _read_as(call, frame, cells, slot.type, spelling)
+        type = _read_as(context, frame, cells, slot.type, spelling)
         report(cells.name, type)
         slots.append(slot.taking_json() if type.name == "JSON" else slot)
         texts.append(type.sql)
-    rows = gather(call, f"SELECT {', '.join(texts)} FROM __file", {"__file": frame})
-    return insert_from(call, Write("", (), ""), Traced(rows), target, target.distinct(slots))
+    rows = materialize(context, f"SELECT {', '.join(texts)} FROM __file", {"__file": frame})
+    return insert_from(
+        context, WriteStatement("", (), ""), TracedResult(rows), target, target.distinct(slots)
+    )
 
 
 def _with_nulls(column: CsvColumn, marks: Sequence[str]) -> CsvColumn:
@@ -73,7 +79,7 @@ def _with_nulls(column: CsvColumn, marks: Sequence[str]) -> CsvColumn:
     return replace(column, texts=pc.if_else(pc.or_(is_empty, marked), None, column.texts))
 
 
-def _new_slot(target: Target, header: str, headers: list[str], nest: bool) -> Slot:
+def _new_slot(target: WriteTarget, header: str, headers: list[str], nest: bool) -> TargetColumn:
     keys = header.split(".")
     if not (nest and all(keys)):
         return target.slot([header])
@@ -86,7 +92,7 @@ def _new_slot(target: Target, header: str, headers: list[str], nest: bool) -> Sl
     return replace(target.slot([header]), path=tuple(path))
 
 
-def _existing_slot(target: Target, header: str) -> Slot:
+def _existing_slot(target: WriteTarget, header: str) -> TargetColumn:
     """A header such as address.city or tags.0 leads into a column, if none has that name."""
     first, *rest = header.split(".")
     if not rest or target.table().row.field(header):
@@ -94,7 +100,7 @@ def _existing_slot(target: Target, header: str) -> Slot:
     return functools.reduce(_inner_slot, rest, target.slot([first]))
 
 
-def _inner_slot(outer: Slot, key: str) -> Slot:
+def _inner_slot(outer: TargetColumn, key: str) -> TargetColumn:
     type, name = outer.type, f"{outer.name}.{key}"
     if field := type.field(key):
         keys, inner = field.path, field.type
@@ -105,19 +111,25 @@ def _inner_slot(outer: Slot, key: str) -> Slot:
     else:
         raise ProgrammingError(f'The header "{name}" leads nowhere in {type.sql}.')
     path = outer.path + keys
-    declared = Declared(Field(name, path, inner)) if outer.declared and inner.holds else None
+    declared = DeclaredColumn(Field(name, path, inner)) if outer.declared and inner.holds else None
     shape = outer.shape.at(keys)
     return replace(outer, name=name, path=path, type=inner, shape=shape, declared=declared)
 
 
-def _read_as(call: Call, frame: Frame, cells: Cells, known: Type, spelling: Spelling) -> ColumnType:
+def _read_as(
+    context: StatementContext,
+    frame: Frame,
+    cells: ColumnCells,
+    known: Type,
+    spelling: CsvConventions,
+) -> ColumnType:
     """`known` is the type of the table's column, which a cell must then fit."""
     reason = f"the table has {known.name if known.kind in _NESTED else known.sql}"
     if not known.holds:
         return column_type(cells, spelling)
     if known.kind is Kind.TEXT:
         sql = rf"regexp_replace({cells.as_written}, '^ObjectId\(([0-9a-f]{{24}})\)$', '\1')"
-        is_id = schema.Tag.OBJECT_ID in known.holds
+        is_id = schema.BsonType.OBJECT_ID in known.holds
         type = ColumnType(known.name, sql if is_id else cells.as_written, reason)
     elif known.kind is Kind.BLOB:
         type = ColumnType(
@@ -140,7 +152,7 @@ def _read_as(call: Call, frame: Frame, cells: Cells, known: Type, spelling: Spel
     checked = f"CAST({type.sql} AS {known.sql})" if known.is_castable else type.sql
     if known.name != "VARCHAR":
         sql = f"SELECT try({checked}) IS NULL FROM __file WHERE {cells.sql} IS NOT NULL"
-        if cell := cells.first(gather(call, sql, {"__file": frame}).table.column(0)):
+        if cell := cells.first(materialize(context, sql, {"__file": frame}).table.column(0)):
             raise DataError(
                 f'In the column "{cells.name}", {cell} does not fit the table\'s type {known.name};'
                 " if it stands for no value, name it with --null."

@@ -39,7 +39,7 @@ _SHOWN = 40  # characters of a cell in a message
 
 
 @dataclass(frozen=True)
-class Spelling:
+class CsvConventions:
     """What is known of how the file writes its values."""
 
     delimiter: str
@@ -55,7 +55,7 @@ class ColumnType(NamedTuple):
     reason: str
 
 
-class Cells:
+class ColumnCells:
     """The cells of a column that have a value, trimmed. `sql` is the column's name in a query."""
 
     def __init__(self, column: CsvColumn, sql: str) -> None:
@@ -90,7 +90,7 @@ class Cells:
         return ColumnType("VARCHAR", self.as_written, reason)
 
 
-def column_type(cells: Cells, spelling: Spelling) -> ColumnType:
+def column_type(cells: ColumnCells, spelling: CsvConventions) -> ColumnType:
     """The type that every one of the cells has, or else text."""
     if not len(cells.texts):
         return cells.as_text("it has no values")
@@ -113,7 +113,7 @@ def _is_json(text: str) -> bool:
     return True
 
 
-def _why_text(cells: Cells) -> str:
+def _why_text(cells: ColumnCells) -> str:
     numbers = [_FRACTION % "[.,]", *(_GROUPED % (_grouping(m), re.escape(m)) for m in ".,")]
     kinds = {
         "a number": "|".join(numbers),
@@ -129,7 +129,7 @@ def _why_text(cells: Cells) -> str:
     return f"{odd} is not {kind}, unlike {count:,} of the {total:,} values; see --null"
 
 
-def _number(cells: Cells, spelling: Spelling) -> ColumnType | None:
+def _number(cells: ColumnCells, spelling: CsvConventions) -> ColumnType | None:
     given, is_whole = spelling.decimal_mark, cells.are(_WHOLE)
     marks = [m for m in given or ".," if is_whole or _is_written_with(cells, m, bool(given))]
     if not marks:
@@ -158,7 +158,7 @@ def _number(cells: Cells, spelling: Spelling) -> ColumnType | None:
     )
 
 
-def _fractions(cells: Cells, plain: pa.ChunkedArray, sql: str) -> ColumnType | None:
+def _fractions(cells: ColumnCells, plain: pa.ChunkedArray, sql: str) -> ColumnType | None:
     """None if a double keeps every digit. `plain` has the numbers as Python reads them."""
     doubtful = pc.match_substring_regex(plain, f"[eE]|.{{{_DOUBLE_DIGITS + 1}}}")
     places = pc.indices_nonzero(doubtful).to_pylist()
@@ -186,14 +186,14 @@ def _grouping(mark: str) -> str:
     return _SEPARATORS.replace(mark, "")
 
 
-def _is_written_with(cells: Cells, mark: str, given: bool) -> bool:
+def _is_written_with(cells: ColumnCells, mark: str, given: bool) -> bool:
     # Without a fraction in the column, 555 123 456 is more likely a telephone number.
     separators = _grouping(mark) if given or cells.example(mark) else ".,".replace(mark, "")
     point = re.escape(mark)
     return cells.are(f"{_FRACTION % point}|{_GROUPED % (separators, point)}")
 
 
-def _moment(cells: Cells, given: str | None) -> ColumnType | None:
+def _moment(cells: ColumnCells, given: str | None) -> ColumnType | None:
     local = cells.are(_LOCAL_DATE)
     if cells.are(_MOMENT):
         sql = f"{cells.sql}::TIMESTAMPTZ"

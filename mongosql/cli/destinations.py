@@ -11,7 +11,7 @@ from mongosql.errors import OperationalError, ProgrammingError
 from mongosql.extras import require
 
 
-class Destination(Protocol):
+class ExportDestination(Protocol):
     def names(self) -> list[str]: ...
 
     def create(self, name: str) -> contextlib.AbstractContextManager[IO[bytes]]:
@@ -23,7 +23,7 @@ class Destination(Protocol):
     def remove(self, name: str) -> None: ...
 
 
-def destination(text: str) -> Destination:
+def destination(text: str) -> ExportDestination:
     scheme, separator, rest = text.partition("://")
     if separator and scheme != "s3":
         raise ProgrammingError(f"An export goes to a folder or to s3://, not to {scheme}://.")

@@ -6,14 +6,14 @@ from typing import Any
 
 import click
 
-from mongosql.cli import exporting
-from mongosql.cli.connecting import connect, connection_options, showing_progress, split_uri
+from mongosql.cli import export_parts
+from mongosql.cli.connection import connect, connection_options, showing_progress, split_uri
 from mongosql.cli.destinations import destination
 from mongosql.cli.job_status import show_status
 from mongosql.errors import ProgrammingError
 from mongosql.options import LeaseTable, Options
 from mongosql.sharing.division import MAX_CELLS
-from mongosql.sharing.joining import LEASE_SECONDS, Member, Terms
+from mongosql.sharing.job_member import LEASE_SECONDS, JobMember, JobOptions
 from mongosql.sharing.partition import query_call
 
 _report = functools.partial(click.echo, err=True)
@@ -60,20 +60,20 @@ def export(
     uri, [sql] = split_uri(arguments, 1, 1)
     options["read_only"] = True
     if table and job:
-        terms = Terms(job, partitions, lease_seconds, snapshot is not False)
+        terms = JobOptions(job, partitions, lease_seconds, snapshot is not False)
         with (
             connect(uri, {**options, "lease_table": table, "application": application}) as con,
             contextlib.closing(con._begin_execution()) as execution,
         ):
             folder = destination(to)
-            member = Member(query_call(con._context, sql, (), execution), terms, "Parquet")
-            tally = exporting.export_shared(member, folder, _report)
+            member = JobMember(query_call(con._session, sql, (), execution), terms, "Parquet")
+            tally = export_parts.export_shared(member, folder, _report)
     else:
         with connect(uri, {**options, "readers": partitions, "snapshot": snapshot}) as con:
-            con._context.copies_results = True
-            parts = exporting.alone(destination(to))
+            con._session.copies_results = True
+            parts = export_parts.alone(destination(to))
             with showing_progress(con):
                 if not (cursor := con.execute(sql)).description:
                     raise ProgrammingError("The statement gives no rows to export.")
-                tally = exporting.export_alone(cursor, parts, _report)
+                tally = export_parts.export_alone(cursor, parts, _report)
     _report(f"Done: {tally.rows:,} rows in {tally.parts:,} part{'s' * (tally.parts != 1)}.")

@@ -4,8 +4,8 @@ import click
 
 from mongosql.cli.tables import printable
 from mongosql.errors import ProgrammingError, suggestion
-from mongosql.leases.items import Items
-from mongosql.leases.job import Job, Tally
+from mongosql.leases.items import LeaseItems
+from mongosql.leases.job import Job, JobProgress
 from mongosql.leases.lease import ROOT
 from mongosql.leases.table import open_table
 from mongosql.options import LeaseTable
@@ -13,7 +13,7 @@ from mongosql.options import LeaseTable
 
 def show_status(table: LeaseTable, application: str, name: str | None) -> None:
     """Of all jobs, or of one with its leases."""
-    items = Items(open_table(table, create=False), table.name, application)
+    items = LeaseItems(open_table(table, create=False), table.name, application)
     for each in [name] if name else items.job_names():
         if job := Job.find(items, each):
             for line in _described(job, with_leases=bool(name)):
@@ -30,7 +30,7 @@ def _described(job: Job, with_leases: bool) -> list[str]:
     if record.state != "running":
         return [f"{job.name}: {record.state}, {record.rows:,} rows. {record.error}".rstrip()]
     leases = sorted(job.leases(), key=lambda lease: lease.start)
-    share, rows, _ = Tally.of(leases)
+    share, rows, _ = JobProgress.of(leases)
     lines = [f"{job.name}: running, {share:.0%} done, {rows:,} rows."]
     for lease in leases if with_leases else ():
         if lease.state != "finished":

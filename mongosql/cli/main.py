@@ -8,7 +8,7 @@ import click
 
 from mongosql import errors
 from mongosql.cli.export import export
-from mongosql.cli.importing import import_file
+from mongosql.cli.import_command import import_file
 from mongosql.cli.query import query
 from mongosql.cli.serve import serve
 from mongosql.cli.shell import shell

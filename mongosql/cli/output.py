@@ -36,19 +36,19 @@ def write_csv(cursor: mongosql.Cursor, out: IO[bytes], for_spreadsheets: bool = 
             value = f"'{value}"
         return '"' + value.replace('"', '""') + '"' if _NEEDS_QUOTES.search(value) else str(value)
 
-    heading = cursor._open_rows().heading
-    line = functools.partial(map, cell, list(map(json_encoder, heading.types)))
+    result_schema = cursor._open_rows().result_schema
+    line = functools.partial(map, cell, list(map(json_encoder, result_schema.types)))
     # Without the byte-order mark, Excel reads UTF-8 as its own code page.
     out.write("\ufeff".encode() if for_spreadsheets else b"")
-    for rows in itertools.chain([[heading.names]], _chunks(cursor)):
+    for rows in itertools.chain([[result_schema.names]], _chunks(cursor)):
         out.write("".join((",".join(line(row)) or '""') + "\r\n" for row in rows).encode())
         out.flush()  # The next rows of a change stream may be long in coming.
 
 
 def write_json_lines(cursor: mongosql.Cursor, out: IO[bytes]) -> None:
-    heading = cursor._open_rows().heading
-    keys = list(map(as_json, distinct_names(heading.names)))
-    encoders = list(map(json_encoder, heading.types))
+    result_schema = cursor._open_rows().result_schema
+    keys = list(map(as_json, distinct_names(result_schema.names)))
+    encoders = list(map(json_encoder, result_schema.types))
     for rows in _chunks(cursor):
         for row in rows:
             values = (encode(value) for encode, value in zip(encoders, row, strict=True))

@@ -7,7 +7,7 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mongosql.engine.result import Heading
+from mongosql.engine.results.result import ResultSchema
 from mongosql.inference.columns import distinct_names
 
 # Earlier releases of pyarrow cannot write those types, so there the values stay strings.
@@ -15,13 +15,16 @@ _HAS_LOGICAL_TYPES = int(pa.__version__.partition(".")[0]) >= 21
 
 
 def write_parquet(
-    heading: Heading, schema: pa.Schema, batches: Iterable[pa.RecordBatch], out: IO[bytes]
+    result_schema: ResultSchema,
+    schema: pa.Schema,
+    batches: Iterable[pa.RecordBatch],
+    out: IO[bytes],
 ) -> int:
     """Returns the number of rows."""
-    names, rows = distinct_names(heading.names), 0
+    names, rows = distinct_names(result_schema.names), 0
 
     def labelled(batch: pa.RecordBatch) -> pa.RecordBatch:
-        return pa.record_batch(list(map(_labelled, batch.columns, heading.types)), names)
+        return pa.record_batch(list(map(_labelled, batch.columns, result_schema.types)), names)
 
     empty = pa.record_batch([pa.array([], field.type) for field in schema], schema=schema)
     with pq.ParquetWriter(out, labelled(empty).schema) as writer:

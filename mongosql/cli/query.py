@@ -15,7 +15,7 @@ from rich.console import Console
 import mongosql
 from mongosql import dispatch
 from mongosql.cli import output
-from mongosql.cli.connecting import connect, connection_options, showing_progress, split_uri
+from mongosql.cli.connection import connect, connection_options, showing_progress, split_uri
 from mongosql.cli.parquet_file import write_parquet
 from mongosql.cli.tables import show
 
@@ -62,7 +62,7 @@ def query(
     if format == "parquet" and on_terminal:
         raise click.UsageError("Parquet is not for a terminal; give --output.")
     with connect(uri, options) as connection:
-        connection._context.copies_results = True
+        connection._session.copies_results = True
         if format == "ejson":
             _write_extended_json(connection, sql, path)
             return
@@ -91,7 +91,7 @@ def query(
                 output.write_json_lines(cursor, out)
             else:
                 reader = cursor.fetch_record_batch()
-                write_parquet(cursor._open_rows().heading, reader.schema, reader, out)
+                write_parquet(cursor._open_rows().result_schema, reader.schema, reader, out)
 
 
 def _write_extended_json(connection: mongosql.Connection, sql: str, path: Path | None) -> None:
@@ -101,7 +101,7 @@ def _write_extended_json(connection: mongosql.Connection, sql: str, path: Path |
 
     with showing_progress(connection):
         cursor = connection.cursor()._run(
-            functools.partial(dispatch.execute_for_documents, connection._context, sql, write)
+            functools.partial(dispatch.execute_for_documents, connection._session, sql, write)
         )
     if not cursor.description:
         show(Console(stderr=True), cursor)

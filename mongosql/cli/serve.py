@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 import mongosql
-from mongosql.cli.connecting import split_uri
-from mongosql.engine.information import INTERNAL
-from mongosql.engine.translate import translated
+from mongosql.cli.connection import split_uri
+from mongosql.engine.error_translation import translated
+from mongosql.engine.sources.information_schema import INTERNAL
 from mongosql.extras import require
 from mongosql.options import parse_size
 
@@ -60,7 +60,7 @@ def serve(
     for module in ("mysql_mimic", "psutil"):
         require(module, "bridge")
     from mongosql.dbapi.bridge import server, session
-    from mongosql.dbapi.bridge.settings import Settings
+    from mongosql.dbapi.bridge.settings import BridgeSettings
     from mongosql.dbapi.bridge.users import hashed, read_users
 
     if hash:
@@ -81,7 +81,7 @@ def serve(
         )
     certificate = (tls_cert, tls_key) if tls_cert else None
     databases = database or _databases(uri)
-    settings = Settings(
+    settings = BridgeSettings(
         uri,
         databases,
         known,
@@ -114,7 +114,7 @@ def _address(host: str, port: int) -> tuple[socket.AddressFamily, tuple[Any, ...
 def _databases(uri: str) -> tuple[str, ...]:
     """The URI's, or else all but MongoDB's own."""
     with mongosql.connect(uri) as connection, translated():
-        names = connection._context.catalog.names
+        names = connection._session.catalog.names
         listed = [names.database] if names.database else names.database_names()
     if served := tuple(name for name in listed if name not in INTERNAL):
         return served

@@ -19,11 +19,11 @@ from pygments.lexers.sql import SqlLexer
 from rich.console import Console
 
 import mongosql
-from mongosql.cli.connecting import connect, connection_options, showing_progress, split_uri
+from mongosql.cli.connection import connect, connection_options, showing_progress, split_uri
 from mongosql.cli.tables import printable, show
-from mongosql.engine.statements import split
-from mongosql.engine.translate import translated
-from mongosql.scan.control import Control
+from mongosql.engine.error_translation import translated
+from mongosql.engine.prepare.statements import split
+from mongosql.scan.cancel_scope import CancelScope
 from mongosql.sqltext import fold, quote
 from mongosql.tokens import tokenize
 
@@ -96,7 +96,7 @@ def _session(connection: mongosql.Connection) -> PromptSession[str]:
     history.parent.mkdir(parents=True, exist_ok=True)
     history.touch(0o600)
     return PromptSession(
-        f"{connection._context.catalog.names.database or 'mongosql'}> ",
+        f"{connection._session.catalog.names.database or 'mongosql'}> ",
         multiline=True,
         key_bindings=keys,
         history=_History(history),
@@ -128,7 +128,7 @@ class NameCompleter(Completer):
         for table in tables:
             if re.search(rf"(?<!\w){re.escape(fold(table))}(?!\w)", sql):
                 with translated():
-                    found = self._connection._context.catalog.table((table,), Control())
+                    found = self._connection._session.catalog.table((table,), CancelScope())
                 for type in found.row.walk() if found else ():
                     names |= {field.name: field.type.name for field in type.fields}
         return names | dict.fromkeys(tables, "table")

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from mongosql.cli.connecting import connect, connection_options, split_uri
-from mongosql.sync.loop import Progress
+from mongosql.cli.connection import connect, connection_options, split_uri
+from mongosql.sync.loop import SyncProgress
 
 REPORT_EVERY = 5  # seconds
 
@@ -40,7 +40,7 @@ def sync(
     uri, [sql] = split_uri(arguments, 1, 1)
     reported = -math.inf
 
-    def report(progress: Progress) -> None:
+    def report(progress: SyncProgress) -> None:
         nonlocal reported
         if time.monotonic() - reported >= REPORT_EVERY:
             reported = time.monotonic()
@@ -53,5 +53,5 @@ def sync(
     click.echo(f"Caught up: {_counts(done)}.", err=True)
 
 
-def _counts(progress: Progress) -> str:
+def _counts(progress: SyncProgress) -> str:
     return f"{progress.changes:,} changes applied, {progress.rows:,} rows written"

@@ -10,12 +10,12 @@ from rich.table import Table
 from rich.text import Text
 
 from mongosql.dbapi.cursor import Cursor
-from mongosql.dbapi.types import NUMBER, Column
+from mongosql.dbapi.types import NUMBER, ColumnDescription
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def as_table(columns: Sequence[Column], rows: Iterable[Sequence[object]]) -> Table:
+def as_table(columns: Sequence[ColumnDescription], rows: Iterable[Sequence[object]]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for column in columns:
         number = column.type_code == NUMBER

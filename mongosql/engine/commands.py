@@ -3,38 +3,38 @@
 from mongosql.catalog.keys import primary_key, table_indexes
 from mongosql.catalog.names import Name
 from mongosql.catalog.server import Server
-from mongosql.engine.call import Call
-from mongosql.engine.duck import parse_type
-from mongosql.engine.result import Result, text_result
-from mongosql.engine.select import prepare, select
+from mongosql.engine.context import StatementContext
+from mongosql.engine.duckdb.database import parse_type
+from mongosql.engine.query import parse_query, select
+from mongosql.engine.results.result import Result, text_result
 from mongosql.errors import ProgrammingError
-from mongosql.inference.mapping import Declared, parse_options
-from mongosql.inference.shape import Learning
+from mongosql.inference.mapping import DeclaredColumn, parse_options
+from mongosql.inference.shape import LearningMode
 from mongosql.schema import Type
 from mongosql.sqltext import fold
 
 
-def _database(call: Call) -> str:
-    words = call.words
+def _database(context: StatementContext) -> str:
+    words = context.words
     named = words.name("a database") if words.take("FROM", "IN") else None
     words.end()
-    return named or call.catalog.names.require_database()
+    return named or context.catalog.names.require_database()
 
 
-def show_databases(call: Call) -> Result:
-    call.words.end()
-    names = call.catalog.names.database_names()
+def show_databases(context: StatementContext) -> Result:
+    context.words.end()
+    names = context.catalog.names.database_names()
     return text_result(["database_name"], [(name,) for name in names])
 
 
-def show_tables(call: Call) -> Result:
-    kinds = call.catalog.names.table_kinds(_database(call))
+def show_tables(context: StatementContext) -> Result:
+    kinds = context.catalog.names.table_kinds(_database(context))
     return text_result(["name"], [(name,) for name in kinds])
 
 
-def show_mappings(call: Call) -> Result:
-    names = call.catalog.names
-    listed = names.mappings(names.database if call.words.done else _database(call))
+def show_mappings(context: StatementContext) -> Result:
+    names = context.catalog.names
+    listed = names.mappings(names.database if context.words.done else _database(context))
     rows = [
         (mapping.name, mapping.collection, "temporary" if temporary else "stored", mapping.sql())
         for _, (mapping, temporary) in sorted(listed.items())
@@ -42,9 +42,9 @@ def show_mappings(call: Call) -> Result:
     return text_result(["name", "collection", "kind", "sql"], rows)
 
 
-def _tables(call: Call, *prepositions: str) -> list[Name]:
+def _tables(context: StatementContext, *prepositions: str) -> list[Name]:
     """The table that the statement names, or else all."""
-    words, names = call.words, call.catalog.names
+    words, names = context.words, context.catalog.names
     if words.done:
         return [(name,) for name in names.table_kinds(names.require_database())]
     words.take(*prepositions)
@@ -53,29 +53,29 @@ def _tables(call: Call, *prepositions: str) -> list[Name]:
     return [name]
 
 
-def show_indexes(call: Call) -> Result:
+def show_indexes(context: StatementContext) -> Result:
     rows = []
-    for name in _tables(call, "FROM", "IN", "ON"):
-        located = call.catalog.require(name)
-        row = call.catalog.table_at(located, call.control).row
-        for index in table_indexes(call.catalog.server(located.place), located, row):
+    for name in _tables(context, "FROM", "IN", "ON"):
+        resolved = context.catalog.require(name)
+        row = context.catalog.table_at(resolved, context.cancel_scope).row
+        for index in table_indexes(context.catalog.server(resolved.source), resolved, row):
             columns = ", ".join(key.name + " DESC" * key.descending for key in index.keys)
             rows.append((index.name, name[-1], columns, index.unique))
     return text_result(["name", "table_name", "columns", "is_unique"], rows, flags=["is_unique"])
 
 
-def describe(call: Call) -> Result:
+def describe(context: StatementContext) -> Result:
     """DuckDB describes a query. Of a table we also know the key, the defaults and NOT NULL."""
-    words = call.words
+    words = context.words
     words.take("TABLE")
     name = () if words.sees("(", "SELECT", "FROM", "WITH") else tuple(words.dotted_name("a table"))
-    own = name and words.done and fold(name[0]) not in call.context.frames
-    located = call.catalog.names.locate(name) if own else None
-    if located is None:
-        return select(call, prepare(call.context, call.statement))
-    row = call.catalog.table_at(located, call.control).row
-    declared = {c.field.name: c for c in located.mapping.columns} if located.mapping else {}
-    key = primary_key(located, row)
+    own = name and words.done and fold(name[0]) not in context.session.frames
+    resolved = context.catalog.names.locate(name) if own else None
+    if resolved is None:
+        return select(context, parse_query(context.session, context.statement))
+    row = context.catalog.table_at(resolved, context.cancel_scope).row
+    declared = {c.field.name: c for c in resolved.mapping.columns} if resolved.mapping else {}
+    key = primary_key(resolved, row)
     rows = [
         (
             field.name,
@@ -86,24 +86,27 @@ def describe(call: Call) -> Result:
             "identity" if column.identity else None,
         )
         for field in row.fields
-        for column in [declared.get(field.name) or Declared(field)]
+        for column in [declared.get(field.name) or DeclaredColumn(field)]
     ]
     return text_result(["column_name", "column_type", "null", "key", "default", "extra"], rows)
 
 
-def analyze(call: Call) -> Result:
+def analyze(context: StatementContext) -> Result:
     """A row for each column whose type is another than the connection had for it."""
-    catalog, rows = call.catalog, list[tuple[str | None, ...]]()
-    for name in _tables(call, "TABLE"):
-        located = catalog.require(name)
-        before = _column_types(catalog.table_at(located, call.control).row)
-        catalog.forget(located.place)
-        if learned := catalog.learned(catalog.table_at(located, call.control)):
-            learned.analyze(
-                catalog.channel(located.place, call.control, aside=True), Learning.EXACT
+    catalog, rows = context.catalog, list[tuple[str | None, ...]]()
+    for name in _tables(context, "TABLE"):
+        resolved = catalog.require(name)
+        before = _column_types(catalog.table_at(resolved, context.cancel_scope).row)
+        catalog.forget(resolved.source)
+        if inferred_schema := catalog.inferred_schema(
+            catalog.table_at(resolved, context.cancel_scope)
+        ):
+            inferred_schema.analyze(
+                catalog.channel(resolved.source, context.cancel_scope, aside=True),
+                LearningMode.EXACT,
             )
-            learned.keep()
-        after = _column_types(catalog.table_at(located, call.control).row)
+            inferred_schema.keep()
+        after = _column_types(catalog.table_at(resolved, context.cancel_scope).row)
         changed = (column for column in after | before if before.get(column) != after.get(column))
         rows += [(name[-1], column, before.get(column), after.get(column)) for column in changed]
     return text_result(["table_name", "column_name", "old_type", "new_type"], rows)
@@ -113,19 +116,19 @@ def _column_types(row: Type) -> dict[str, str]:
     return {field.name: str(parse_type(field.type.sql)) for field in row.fields}
 
 
-def configure(call: Call) -> Result:
+def configure(context: StatementContext) -> Result:
     setting = None
-    if call.opening in ("SET", "RESET"):
-        call.words.take("GLOBAL", "SESSION", "LOCAL")
-        setting = call.words.name("a setting")
-    call.context.duck.configure(call.statement.sql, setting)
+    if context.opening in ("SET", "RESET"):
+        context.words.take("GLOBAL", "SESSION", "LOCAL")
+        setting = context.words.name("a setting")
+    context.session.duck.configure(context.statement.sql, setting)
     return Result()
 
 
-def create_data_connection(call: Call, trusted: bool = False) -> Result:
-    words, servers = call.words, call.catalog.names.servers
+def create_data_connection(context: StatementContext, trusted: bool = False) -> Result:
+    words, servers = context.words, context.catalog.names.servers
     if not trusted:
-        call.require_external_access("CREATE DATA CONNECTION")
+        context.require_external_access("CREATE DATA CONNECTION")
     if_absent = words.take("IF NOT EXISTS")
     name = fold(words.name("the data connection's name"))
     if not name.isidentifier():
@@ -137,31 +140,31 @@ def create_data_connection(call: Call, trusted: bool = False) -> Result:
     words.end()
     if "connectionString" not in options:
         raise ProgrammingError("A data connection needs OPTIONS ('connectionString' = '...').")
-    if name in servers and "REPLACE" not in call.opening:
+    if name in servers and "REPLACE" not in context.opening:
         if if_absent:
             return Result()
         raise ProgrammingError(f'The data connection "{name}" exists; write CREATE OR REPLACE.')
     server = Server(options["connectionString"], {}, options.get("database"))
-    call.catalog.disconnect(name)
+    context.catalog.disconnect(name)
     servers[name] = server
     return Result()
 
 
-def drop_data_connection(call: Call) -> Result:
-    if_present = call.words.take("IF EXISTS")
-    name = fold(call.words.name("the data connection's name")) or '""'
-    call.words.end()
+def drop_data_connection(context: StatementContext) -> Result:
+    if_present = context.words.take("IF EXISTS")
+    name = fold(context.words.name("the data connection's name")) or '""'
+    context.words.end()
     if not if_present:
-        call.catalog.names.server(name)
-    call.catalog.disconnect(name)
+        context.catalog.names.server(name)
+    context.catalog.disconnect(name)
     return Result()
 
 
-def control_transaction(call: Call) -> Result:
-    call.words.take("TRANSACTION", "WORK")
-    call.words.end()
-    transaction = call.catalog.transaction
+def control_transaction(context: StatementContext) -> Result:
+    context.words.take("TRANSACTION", "WORK")
+    context.words.end()
+    transaction = context.catalog.transaction
     {"COMMIT": transaction.commit, "ROLLBACK": transaction.rollback}.get(
-        call.opening, transaction.begin
+        context.opening, transaction.begin
     )()
     return Result()

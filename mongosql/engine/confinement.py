@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from mongosql.engine.duck import Duck
+from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.errors import ProgrammingError
 
 _TABLE_FUNCTIONS = ("unnest", "range", "generate_series")
@@ -11,7 +11,7 @@ _TABLE_FUNCTIONS = ("unnest", "range", "generate_series")
 _FORBIDDEN = ("json_serialize_plan", "current_setting", "getenv", "write_log")
 
 
-def check_functions(duck: Duck, sql: str) -> None:
+def check_functions(duck: EmbeddedDuckDB, sql: str) -> None:
     with duck.cursor() as cursor:
         [(tree,)] = cursor.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()
     json.loads(tree, object_hook=_checked)

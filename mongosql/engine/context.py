@@ -1,67 +1,61 @@
-"""What the statements of one connection share."""
+"""One statement as its handler gets it."""
 
-import threading
-import weakref
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from cachetools import LRUCache, TTLCache
+from bson import Timestamp
 
-from mongosql import forks
 from mongosql.catalog.catalog import Catalog
-from mongosql.catalog.server import Address, Server
-from mongosql.engine.duck import Duck, parse_type
-from mongosql.engine.execution import close_all
-from mongosql.engine.prepared import CACHED_CHARACTERS, Prepared, weight
-from mongosql.engine.workspace import EmptyTables, Frame
-from mongosql.options import Options
-from mongosql.pushdown.planning import Mode
+from mongosql.engine.execution import RunningStatement
+from mongosql.engine.prepare.statements import Statement
+from mongosql.engine.state import SessionState
+from mongosql.errors import ProgrammingError
+from mongosql.pushdown.analysis.scopes import Name
+from mongosql.scan.cancel_scope import CancelScope
+from mongosql.schema import Table
+from mongosql.tokens import Words
 
 
-class Context:
-    def __init__(
-        self, uri: str, database: str | None, options: Options, client_options: Mapping[str, Any]
-    ) -> None:
-        self.options = options
-        self.address = Address(uri, tuple(client_options.items()))
-        self.catalog = Catalog(Server(uri, client_options, database), options, parse_type)
-        self.measured: TTLCache[Hashable, Any] = TTLCache(maxsize=1000, ttl=600)
-        self.frames: dict[str, Frame] = {}  # By folded name.
-        self.copies_results = False  # If set, no result may leave out a field that a sample missed.
-        self.duck = Duck(options)
-        self._start_caches()
-        self._finalizer = weakref.finalize(self, _abandon, self.catalog, self.duck)
-        forks.renew(self)
+@dataclass(frozen=True)
+class Pinned:
+    """What all who read parts of one query agree on."""
 
-    def _start_caches(self) -> None:
-        self.queries: LRUCache[Hashable, Prepared] = LRUCache(
-            CACHED_CHARACTERS, lambda prepared: weight(prepared.text)
-        )
-        self.empty_tables = EmptyTables(self.duck)
+    tables: Mapping[Name, Table]
+    moment: Timestamp | None  # The snapshot of the connection's own server.
 
-    def after_fork(self) -> None:
-        self._start_caches()
+
+@dataclass(frozen=True)
+class StatementContext:
+    session: SessionState
+    execution: RunningStatement
+    statement: Statement
+    sets: Sequence[Mapping[str, Any]]  # Of parameters: one, unless by executemany.
+    opening: str  # The words that chose the handler.
+    words: Words  # Those after them.
+    pinned: Pinned | None = None
+    # For some tables, the name of a further column that is each row's stored document.
+    stored: Mapping[Name, str] = field(default_factory=dict)
 
     @property
-    def mode(self) -> Mode:
-        return "off" if self.duck.means_otherwise else self.options.pushdown
+    def parameters(self) -> Mapping[str, Any]:
+        return self.sets[0]
 
-    def close(self) -> None:
-        if self._finalizer.detach():
-            _close(self.catalog, self.duck)
+    @property
+    def catalog(self) -> Catalog:
+        return self.session.catalog
 
+    @property
+    def cancel_scope(self) -> CancelScope:
+        return self.execution.cancel_scope
 
-def _close(catalog: Catalog, duck: Duck) -> None:
-    catalog.transaction.fail()
-    for server in catalog.names.servers.values():
-        server.close()
-    duck.close()
+    def using(self, parameters: Mapping[str, Any]) -> "StatementContext":
+        return replace(self, sets=[parameters])
 
+    def require_writing(self) -> None:
+        if self.session.options.read_only:
+            raise ProgrammingError("The connection is read-only, so the statement was refused.")
 
-def _abandon(catalog: Catalog, duck: Duck) -> None:
-    """The garbage collector may have interrupted a holder of PyMongo's locks."""
-    if threading.main_thread().is_alive():
-        threading.Thread(target=_close, args=(catalog, duck), name="mongosql").start()
-    else:
-        close_all()
-        _close(catalog, duck)
+    def require_external_access(self, what: str) -> None:
+        if not self.session.options.external_access:
+            raise ProgrammingError(f"{what} needs a connection with external_access=True.")

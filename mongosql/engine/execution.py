@@ -12,8 +12,8 @@ from concurrent.futures import Future
 from typing import NamedTuple, TypeVar
 
 from mongosql import errors, forks
-from mongosql.engine.translate import translated
-from mongosql.scan.control import CLOSED, Control
+from mongosql.engine.error_translation import translated
+from mongosql.scan.cancel_scope import CLOSED, CancelScope
 
 T = TypeVar("T")
 
@@ -23,23 +23,26 @@ INHERITED = "The result belongs to the process that this one was forked from; ex
 TICK = 0.2  # seconds between reports of progress
 
 
-class Progress(NamedTuple):
+class StatementProgress(NamedTuple):
     read: int  # documents
     expected: int  # An estimate of those that will be read, or 0.
     written: int
 
 
-Watcher = Callable[[Progress], object]
+Watcher = Callable[[StatementProgress], object]
 
-_open: weakref.WeakSet["Execution"] = weakref.WeakSet()
+_open: weakref.WeakSet["RunningStatement"] = weakref.WeakSet()
 
 
-class Execution:
+class RunningStatement:
     def __init__(
-        self, timeout: float | None, watcher: Watcher | None = None, parent: Control | None = None
+        self,
+        timeout: float | None,
+        watcher: Watcher | None = None,
+        parent: CancelScope | None = None,
     ) -> None:
-        self.control = Control(parent)
-        self.control.started = time.monotonic()
+        self.cancel_scope = CancelScope(parent)
+        self.cancel_scope.started = time.monotonic()
         self._notices: list[str] = []  # Warnings that the caller's thread has yet to raise.
         self._notified: set[str] = set()
         self.written: int | None = None  # Rows that stay written even if the statement fails.
@@ -48,13 +51,13 @@ class Execution:
         self._watcher = watcher
         self._timeout = timeout
         self._spent = 0.0
-        self._parts: weakref.WeakSet[Execution] = weakref.WeakSet()
+        self._parts: weakref.WeakSet[RunningStatement] = weakref.WeakSet()
         self._cleanups: list[Callable[[], object]] = []
         forks.renew(self)
 
     def after_fork(self) -> None:
-        self.control, self._parts, self._cleanups = Control(), weakref.WeakSet(), []
-        self.control.stop(INHERITED)
+        self.cancel_scope, self._parts, self._cleanups = CancelScope(), weakref.WeakSet(), []
+        self.cancel_scope.stop(INHERITED)
 
     def call(self, work: Callable[[], T]) -> T:
         """Do the work on another thread, so that this one is free for Ctrl-C and the clock.
@@ -73,21 +76,21 @@ class Execution:
 
         started, woken = time.monotonic(), threading.Event()
         outcome.add_done_callback(lambda _: woken.set())
-        waiting = Control(self.control)
+        waiting = CancelScope(self.cancel_scope)
         waiting.on_stop(woken.set)
         _open.add(self)
         try:
             waiting.check()
-            self.control.spawn(perform)
+            self.cancel_scope.spawn(perform)
             deadline = started + self._timeout - self._spent if self._timeout else math.inf
             while not woken.wait(max(min(deadline - time.monotonic(), TICK), 0)):
                 if time.monotonic() >= deadline:
-                    self.control.stop(
+                    self.cancel_scope.stop(
                         f"The statement was stopped after its timeout of {self._timeout:g} s."
                     )
                 elif self._watcher:
-                    self._watcher(Progress(*self.reading(), self.written or 0))
-            self.control.check()
+                    self._watcher(StatementProgress(*self.reading(), self.written or 0))
+            self.cancel_scope.check()
             result = outcome.result()
         except BaseException:
             self.close(CANCELLED)
@@ -105,9 +108,9 @@ class Execution:
             self._notified.add(message)
             self._notices.append(message)
 
-    def part(self) -> "Execution":
+    def part(self) -> "RunningStatement":
         """One that stops with this one, but has a time limit of its own and fails alone."""
-        part = Execution(self._timeout, self._watcher, self.control)
+        part = RunningStatement(self._timeout, self._watcher, self.cancel_scope)
         self._parts.add(part)
         return part
 
@@ -116,11 +119,11 @@ class Execution:
 
     def cancel(self) -> None:
         """From any thread."""
-        self.control.close(CANCELLED)
+        self.cancel_scope.close(CANCELLED)
 
     def close(self, reason: str = CLOSED) -> None:
         # What a stuck thread may still be using is left to the garbage collector.
-        if self.control.close(reason):
+        if self.cancel_scope.close(reason):
             for part in list(self._parts):
                 part.close(reason)
             with contextlib.suppress(IndexError):

@@ -7,29 +7,30 @@ from dataclasses import replace
 import duckdb
 import pyarrow as pa
 
-from mongosql.engine import binding, information, profiling
-from mongosql.engine.call import Call
-from mongosql.engine.facts import ServerFacts
+from mongosql.engine.context import StatementContext
+from mongosql.engine.duckdb.scope import DuckDBScope, Frame
+from mongosql.engine.error_translation import as_duckdb_error
 from mongosql.engine.lookup import direct_batch, direct_schema
-from mongosql.engine.misfits import Misfits
-from mongosql.engine.mixed_columns import MixedColumns
-from mongosql.engine.prepared import Prepared
-from mongosql.engine.result import Heading
-from mongosql.engine.retyping import Retyped, Retyping
-from mongosql.engine.scans import Scans
-from mongosql.engine.statements import INFORMATION_SCHEMA, PROFILE
-from mongosql.engine.translate import as_duckdb_error
-from mongosql.engine.workspace import Frame, Workspace
+from mongosql.engine.mismatches.handler import MismatchHandler
+from mongosql.engine.mismatches.mixed_columns import MixedColumns
+from mongosql.engine.mismatches.type_overrides import ColumnRetyped, TypeOverrides
+from mongosql.engine.prepare import bind_errors
+from mongosql.engine.prepare.parsed_query import ParsedQuery
+from mongosql.engine.prepare.statements import INFORMATION_SCHEMA, PROFILE
+from mongosql.engine.results.result import ResultSchema
+from mongosql.engine.scans import ScanScheduler
+from mongosql.engine.sources import information_schema, profile
+from mongosql.engine.statistics import TableStatistics
 from mongosql.errors import NotSupportedError
 from mongosql.lazy import cached_property
 from mongosql.pushdown import planner
-from mongosql.pushdown.facts import Folded
+from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
+from mongosql.pushdown.analysis.expressions import Unpushable
+from mongosql.pushdown.analysis.scopes import Name
+from mongosql.pushdown.passes.projection import select_list
 from mongosql.pushdown.plan import Plan, whole_scan
-from mongosql.pushdown.projection import select_list
-from mongosql.pushdown.query import Query
-from mongosql.pushdown.scopes import Name
-from mongosql.pushdown.terms import Unpushable
-from mongosql.scan.control import Control
+from mongosql.pushdown.statistics import FoldedConstants
+from mongosql.scan.cancel_scope import CancelScope
 from mongosql.schema import STORED, Field, Table
 from mongosql.sqltext import fold
 
@@ -51,67 +52,76 @@ class Unplannable(Exception):
 
 class Run:
     def __init__(
-        self, call: Call, prepared: Prepared, given: Given, retyping: Retyping, may_restart: bool
+        self,
+        context: StatementContext,
+        prepared: ParsedQuery,
+        given: Given,
+        retyping: TypeOverrides,
+        may_restart: bool,
     ) -> None:
-        context = self._context = call.context
+        session = self._session = context.session
         self._prepared = prepared
         self._given = given
-        self._pinned = call.pinned.tables if call.pinned else {}
-        self._stored = call.stored
-        self.parameters = call.parameters
-        self._control = Control(call.execution.control)
+        self._pinned = context.pinned.tables if context.pinned else {}
+        self._stored = context.stored
+        self.parameters = context.parameters
+        self._cancel_scope = CancelScope(context.execution.cancel_scope)
         self._retyping = retyping
         self.tables: dict[Name, Table] = {}
-        self.mixed = MixedColumns(context.catalog, call.control, self.tables, self.parameters)
-        notify = call.execution.notify
-        self.misfits = Misfits(context.catalog, retyping, self.mixed.uses, notify, may_restart)
-        self.facts = ServerFacts(context, self._control, self._evaluate)
-        self.scans = Scans(call, self._control, self.facts, self.misfits)
-        call.execution.reading = self.scans.progress
+        self.mixed = MixedColumns(
+            session.catalog, context.cancel_scope, self.tables, self.parameters
+        )
+        notify = context.execution.notify
+        self.mismatches = MismatchHandler(
+            session.catalog, retyping, self.mixed.uses, notify, may_restart
+        )
+        self.stats = TableStatistics(session, self._cancel_scope, self._evaluate)
+        self.scans = ScanScheduler(context, self._cancel_scope, self.stats, self.mismatches)
+        context.execution.reading = self.scans.progress
         self._others: dict[Name, Frame] = {}  # Registered frames, and information_schema.
         self._exposed: set[Name] = set()
-        self.query: Query | None = None
+        self.query: AnalyzedQuery | None = None
         self._reader: pa.RecordBatchReader | None = None
 
     @cached_property
-    def workspace(self) -> Workspace:
-        workspace = Workspace(self._context.duck)
-        self._control.on_stop(workspace.interrupt)
-        return workspace
+    def duckdb_scope(self) -> DuckDBScope:
+        duckdb_scope = DuckDBScope(self._session.duck)
+        self._cancel_scope.on_stop(duckdb_scope.interrupt)
+        return duckdb_scope
 
-    def _evaluate(self, list_sql: str) -> Folded | None:
-        return self.workspace.values(f"SELECT unnest({list_sql})", self.parameters)
+    def _evaluate(self, list_sql: str) -> FoldedConstants | None:
+        return self.duckdb_scope.values(f"SELECT unnest({list_sql})", self.parameters)
 
-    def bind(self) -> Heading:
-        heading = self._heading()
-        self.mixed.result_names = heading.names
-        return heading
+    def bind(self) -> ResultSchema:
+        result_schema = self._result_schema()
+        self.mixed.result_names = result_schema.names
+        return result_schema
 
     def expect_strays(self) -> None:
         """For a statement that cannot start again later: do so now, for the strays known."""
-        if self.misfits.retype(filter(self.misfits.would_retype, self.mixed.known_strays())):
-            raise Retyped
+        if self.mismatches.retype(filter(self.mismatches.would_retype, self.mixed.known_strays())):
+            raise ColumnRetyped
 
-    def _heading(self) -> Heading:
+    def _result_schema(self) -> ResultSchema:
         prepared = self._prepared
         for name in prepared.names:
             self._resolve(name)
         self._analyse()
-        if prepared.heading and self._is_self_contained():
-            return prepared.heading
+        if prepared.result_schema and self._is_self_contained():
+            return prepared.result_schema
         while (relation := self._bound()) is None:
             self._analyse()
-        heading = Heading(relation.columns, relation.types)
+        result_schema = ResultSchema(relation.columns, relation.types)
         if self._is_self_contained() and not prepared.statement.parameters:
-            prepared.heading = heading  # Parameters have the types of their values.
-        return heading
+            prepared.result_schema = result_schema  # Parameters have the types of their values.
+        return result_schema
 
     @property
     def reads_others(self) -> bool:
         return bool(self._others)
 
     def _is_self_contained(self) -> bool:
-        plain = not (self._others or self._context.duck.means_otherwise)
+        plain = not (self._others or self._session.duck.means_otherwise)
         return plain and bool(self.query and self.query.self_contained)
 
     def _analyse(self) -> None:
@@ -123,47 +133,51 @@ class Run:
 
     def _bound(self) -> duckdb.DuckDBPyRelation | None:
         """None if DuckDB has found a table that sqlglot had not."""
-        statement, catalog = self._prepared.statement, self._context.catalog
+        statement, catalog = self._prepared.statement, self._session.catalog
         if self._is_self_contained():
-            workspace = self._context.empty_tables.of({n: t.row for n, t in self.tables.items()})
+            duckdb_scope = self._session.empty_tables.of({n: t.row for n, t in self.tables.items()})
         else:
-            workspace = self.workspace
+            duckdb_scope = self.duckdb_scope
             self._expose([*self.tables, *self._others])
         try:
-            return workspace.relation(statement.sql, self.parameters)
+            return duckdb_scope.relation(statement.sql, self.parameters)
         except duckdb.Error as error:
             self._raise_scan_failure()
             if isinstance(error, duckdb.BinderException):
-                binding.explain_failure(error, statement, self.tables, catalog, self._control)
-            name = binding.missing_table(error, statement)
+                bind_errors.explain_failure(
+                    error, statement, self.tables, catalog, self._cancel_scope
+                )
+            name = bind_errors.missing_table(error, statement)
             if name is None:
                 raise
             if name in self.tables or name in self._others or not self._resolve(name):
                 missing = (
-                    information.missing if name[0] == INFORMATION_SCHEMA else catalog.names.missing
+                    information_schema.missing
+                    if name[0] == INFORMATION_SCHEMA
+                    else catalog.names.missing
                 )
                 missing(name)
             self._prepared.names.append(name)
             return None
 
     def _resolve(self, name: Name) -> bool:
-        catalog = self._context.catalog
+        catalog = self._session.catalog
         own = fold(name[0]) if len(name) == 1 else ""
-        given = self._given.get(own) or self._context.frames.get(own)
+        given = self._given.get(own) or self._session.frames.get(own)
         if name in self._pinned:
             self.tables[name] = self._pinned[name]
         elif isinstance(given, Frame):
             self._others[name] = given
         elif name[0] == INFORMATION_SCHEMA:
-            self._others[name] = Frame(information.table(name, catalog, self._control))
+            self._others[name] = Frame(information_schema.table(name, catalog, self._cancel_scope))
         elif name[0] == PROFILE and len(name) == 3:
-            self._others[name] = Frame(profiling.table(name, catalog, self._control))
-        elif table := given() if given else catalog.table(name, self._control):
+            self._others[name] = Frame(profile.table(name, catalog, self._cancel_scope))
+        elif table := given() if given else catalog.table(name, self._cancel_scope):
             table = self._retyping.applied(table)
             for other, known in self.tables.items():
                 if list(map(fold, other)) == list(map(fold, name)) and known != table:
                     raise NotSupportedError(
-                        f'SQL cannot tell "{known.place}" from "{table.place}" in one query;'
+                        f'SQL cannot tell "{known.source}" from "{table.source}" in one query;'
                         " give one of them another name with CREATE TEMPORARY MAPPING."
                     )
             self.tables[name] = table
@@ -180,15 +194,15 @@ class Run:
             self._exposed.add(name)
             if table := self.tables.get(name):
                 scan = whole_scan(table, select_list(table.row))
-                self.workspace.define(name, self.scans.stream(scan, {}), scan.columns)
+                self.duckdb_scope.define(name, self.scans.stream(scan, {}), scan.columns)
             else:
-                self.workspace.define(name, *self._others[name])
+                self.duckdb_scope.define(name, *self._others[name])
 
     def plan(self, planned: bool, compute: bool) -> Plan:
         if self.query and planned:
             try:
-                mode = self._context.mode
-                return planner.plan(self.query, self.parameters, self.facts, mode, compute)
+                mode = self._session.mode
+                return planner.plan(self.query, self.parameters, self.stats, mode, compute)
             except (RecursionError, Unpushable) as reason:
                 log.debug("A statement cannot be planned: %r", reason)
         return Plan(self._prepared.statement.sql)
@@ -197,25 +211,27 @@ class Run:
         """The collections that some mention in the query reads whole."""
         return list(self.query.unplanned if self.query and plan.scans else self.tables)
 
-    def open(self, plan: Plan, heading: Heading) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
-        if schema := direct_schema(plan, heading):
+    def open(
+        self, plan: Plan, result_schema: ResultSchema
+    ) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+        if schema := direct_schema(plan, result_schema):
             [scan] = plan.scans
             batches = self.scans.batches(self.scans.reading(scan), self.scans.access(scan, {}))
             return schema, (direct_batch(batch, plan, schema) for batch in batches)
         self._expose([*self.unplanned(plan), *self._others])
-        self.scans.define(plan, self.workspace, self.parameters)
-        relation = self._relation(plan, heading)
-        if any(type.id in _AS_TEXT for type in heading.types):
-            casts = ("::VARCHAR" * (type.id in _AS_TEXT) for type in heading.types)
+        self.scans.define(plan, self.duckdb_scope, self.parameters)
+        relation = self._relation(plan, result_schema)
+        if any(type.id in _AS_TEXT for type in result_schema.types):
+            casts = ("::VARCHAR" * (type.id in _AS_TEXT) for type in result_schema.types)
             relation = relation.select(", ".join(f"#{n}{cast}" for n, cast in enumerate(casts, 1)))
         try:
             self._reader = relation.to_arrow_reader(self._batch_rows())
         except duckdb.Error:
             self._raise_scan_failure()
             raise
-        fields = zip(self._reader.schema, heading.names, strict=True)
+        fields = zip(self._reader.schema, result_schema.names, strict=True)
         schema = pa.schema(field.with_name(name) for field, name in fields)
-        return schema, self._read(self._reader, heading)
+        return schema, self._read(self._reader, result_schema)
 
     def _batch_rows(self) -> int:
         """Fewer for large documents, since a batch is held whole and its text ends at 2 GB."""
@@ -223,37 +239,39 @@ class Run:
             sample.bytes(field.path for field in scan.row.fields)
             for scan in (reading.scan for reading in self.scans.readings)
             if scan.table.stored or scan.table.inferred  # A sample of a view would run it.
-            if (sample := self.facts.sample(scan.table)).whole_bytes * BATCH_ROWS > BATCH_BYTES
+            if (sample := self.stats.sample(scan.table)).whole_bytes * BATCH_ROWS > BATCH_BYTES
         )
         return min(int(BATCH_BYTES / (size + 1)) + 1, BATCH_ROWS)
 
-    def _relation(self, plan: Plan, heading: Heading) -> duckdb.DuckDBPyRelation:
+    def _relation(self, plan: Plan, result_schema: ResultSchema) -> duckdb.DuckDBPyRelation:
         try:
-            relation = self.workspace.relation(plan.sql, self.parameters)
+            relation = self.duckdb_scope.relation(plan.sql, self.parameters)
         except duckdb.Error as error:
             self._raise_scan_failure()
             if plan.scans and isinstance(error, duckdb.ProgrammingError):
                 raise Unplannable(str(error)) from error
             raise
-        if plan.scans and list(map(str, relation.types)) != list(map(str, heading.types)):
+        if plan.scans and list(map(str, relation.types)) != list(map(str, result_schema.types)):
             raise Unplannable(f"its types are {relation.types}")
         return relation
 
-    def _read(self, reader: pa.RecordBatchReader, heading: Heading) -> Iterator[pa.RecordBatch]:
+    def _read(
+        self, reader: pa.RecordBatchReader, result_schema: ResultSchema
+    ) -> Iterator[pa.RecordBatch]:
         try:
             for batch in reader:
-                yield batch.rename_columns(heading.names)
+                yield batch.rename_columns(result_schema.names)
         except (OSError, pa.ArrowException, duckdb.Error) as error:
             self._raise_scan_failure()
             raise as_duckdb_error(error) from None
 
     def _raise_scan_failure(self) -> None:
-        self._control.check()
+        self._cancel_scope.check()
         if self.scans.failure:
             raise self.scans.failure
 
     def close(self) -> None:
-        if self._control.close() and "workspace" in vars(self):
+        if self._cancel_scope.close() and "duckdb_scope" in vars(self):
             if self._reader:
                 self._reader.close()
-            vars(self).pop("workspace").close()
+            vars(self).pop("duckdb_scope").close()

@@ -23,7 +23,7 @@ def checked_name(name: object, what: str) -> str:
     return name
 
 
-class Items:
+class LeaseItems:
     def __init__(self, client: Any, table: str, application: str) -> None:
         self._client = client
         self._table = table
@@ -90,7 +90,7 @@ class Items:
         while True:
             with translated(self._table):
                 page = self._client.query(TableName=self._table, **arguments)
-            yield from page["Items"]
+            yield from page["LeaseItems"]
             if "LastEvaluatedKey" not in page:  # An empty page is not the end.
                 return
             arguments["ExclusiveStartKey"] = page["LastEvaluatedKey"]

@@ -9,13 +9,13 @@ from typing import Literal, NamedTuple, Self, TypeVar
 from urllib.parse import quote
 
 from mongosql import errors
-from mongosql.leases.items import Item, Items, checked_name
-from mongosql.leases.lease import ROOT, Lease, Lost
+from mongosql.leases.items import Item, LeaseItems, checked_name
+from mongosql.leases.lease import ROOT, Lease, LeaseLost
 from mongosql.leases.table import EXPIRES, JOB, KEY
 
 
 @dataclass(frozen=True)
-class Record:
+class JobRecord:
     fingerprint: str
     # In the keys of the job's other items. TTL deletes late and in any order, and a job that
     # has this name afterwards must not find them.
@@ -27,7 +27,7 @@ class Record:
     parts: int = 0
 
 
-class Tally(NamedTuple):
+class JobProgress(NamedTuple):
     share: float  # of the cells that are delivered
     rows: int
     parts: int
@@ -43,11 +43,13 @@ class Tally(NamedTuple):
         )
 
 
-Stored = TypeVar("Stored", Record, Lease)
+Stored = TypeVar("Stored", JobRecord, Lease)
 
 
 class Job:
-    def __init__(self, items: Items, name: str, record: Record, keep_days: float | None) -> None:
+    def __init__(
+        self, items: LeaseItems, name: str, record: JobRecord, keep_days: float | None
+    ) -> None:
         self._items = items
         self.name = name
         self.record = record
@@ -55,14 +57,14 @@ class Job:
         self._prefix = _key(name, record.run)
 
     @classmethod
-    def find(cls, items: Items, name: str, keep_days: float | None = None) -> Self | None:
+    def find(cls, items: LeaseItems, name: str, keep_days: float | None = None) -> Self | None:
         item = items.get(_key(checked_name(name, "a job"), "job"))
-        return cls(items, name, _as(Record, item), keep_days) if item else None
+        return cls(items, name, _as(JobRecord, item), keep_days) if item else None
 
     @classmethod
-    def join(cls, items: Items, name: str, fingerprint: str, keep_days: float | None) -> Self:
+    def join(cls, items: LeaseItems, name: str, fingerprint: str, keep_days: float | None) -> Self:
         while (job := cls.find(items, name, keep_days)) is None:
-            record = Record(fingerprint, secrets.token_hex(4))
+            record = JobRecord(fingerprint, secrets.token_hex(4))
             items.put({KEY: _key(name, "job"), JOB: name, **vars(record)})
         if job.record.fingerprint != fingerprint:
             raise errors.ProgrammingError(
@@ -89,7 +91,7 @@ class Job:
 
     def close(self, leases: list[Lease], error: str = "") -> None:
         """Unless another worker has. Only now may the items expire, however long the job took."""
-        _, rows, parts = Tally.of(leases)
+        _, rows, parts = JobProgress.of(leases)
         state: Literal["failed", "done"] = "failed" if error else "done"
         record = replace(self.record, state=state, version=2, error=error, rows=rows, parts=parts)
         expiry = {}
@@ -133,7 +135,7 @@ class Job:
             if self._items.put(self._item(self._lease_key(lease.start), vars(wanted))):
                 return wanted
             if (current := self._stored(lease.start)) is None:
-                raise Lost
+                raise LeaseLost
             lease = current
         return lease
 

@@ -13,7 +13,7 @@ ROOT = -1  # The cell that stands for planning. Its lease's children are the job
 MAX_FAILURES = 5
 
 
-class Lost(Exception):
+class LeaseLost(Exception):
     """Another worker has the lease."""
 
 
@@ -62,7 +62,7 @@ class Lease:
         if (self.owner, self.epoch) == (owner, seen.epoch + 1):
             return self
         if self.pulse != seen.pulse or self.state == "finished":
-            raise Lost
+            raise LeaseLost
         died = f"OperationalError: Its worker {self.owner} stopped renewing the lease."
         return replace(
             self,

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator
 from typing import Self
 
 from mongosql import errors
-from mongosql.leases.holding import Clock, Holding
-from mongosql.leases.job import Job, Tally
-from mongosql.leases.lease import MAX_FAILURES, Lease, Lost
+from mongosql.leases.held_lease import Clock, HeldLease
+from mongosql.leases.job import Job, JobProgress
+from mongosql.leases.lease import MAX_FAILURES, Lease, LeaseLost
 from mongosql.leases.table import TableError
 
 log = logging.getLogger("mongosql.leases")
@@ -29,7 +29,7 @@ MAX_ERROR = 1000  # characters
 Planner = Callable[[], tuple[bytes, tuple[int, ...]]]  # To a plan, and the ends of its partitions.
 
 
-class Worker:
+class LeaseWorker:
     """As a context manager it renews its leases, and releases those that it has at the end."""
 
     def __init__(self, job: Job, seconds: float, clock: Clock | None = None) -> None:
@@ -38,7 +38,7 @@ class Worker:
         self.random = random.Random()
         self._seconds = seconds
         self._clock = clock or Clock()
-        self._held: dict[int, Holding] = {}
+        self._held: dict[int, HeldLease] = {}
         self._known: list[Lease] = []
         self._pulses: dict[int, tuple[object, float]] = {}  # Each with when it was first seen.
         self._step = 1
@@ -61,11 +61,11 @@ class Worker:
             else:
                 self._clock.sleep(self._glance)
 
-    def _publish(self, holding: Holding, body: bytes, ends: tuple[int, ...]) -> None:
+    def _publish(self, holding: HeldLease, body: bytes, ends: tuple[int, ...]) -> None:
         key = self.job.store_plan(holding.lease.epoch, body)
         holding.change(lambda lease: lease.published(key, ends))
 
-    def next(self) -> Holding | None:
+    def next(self) -> HeldLease | None:
         """Waits for work. None when the job is done, or when only delivering is left to do."""
         while unfinished := self.survey():
             others = [lease for lease in unfinished if lease.start not in self._held]
@@ -92,20 +92,20 @@ class Worker:
             self.job.is_done()
         return unfinished
 
-    def steps(self, holding: Holding) -> Iterator[range]:
+    def steps(self, holding: HeldLease) -> Iterator[range]:
         while cells := holding.claim(self._step):
             began = self._clock.now()
             yield cells
             fitting = len(cells) * self._seconds / BEATS / max(self._clock.now() - began, 1e-3)
             self._step = max(min(int(fitting), 4 * self._step), 1)
             if self.job.is_done():  # It raises if the job has failed meanwhile.
-                raise Lost
+                raise LeaseLost
 
     @contextlib.contextmanager
-    def working(self, holding: Holding) -> Iterator[None]:
+    def working(self, holding: HeldLease) -> Iterator[None]:
         """A lost lease ends the block quietly. So does a failure, which is left on the lease."""
         try:
-            with contextlib.suppress(Lost):
+            with contextlib.suppress(LeaseLost):
                 yield
         except errors.Error as error:
             ended = self.job.record.state != "running" or self._clock.stopped.is_set()
@@ -115,22 +115,22 @@ class Worker:
         if holding.lease.state != "read":
             del self._held[holding.lease.start]
 
-    def _give_up(self, holding: Holding, error: errors.Error) -> None:
+    def _give_up(self, holding: HeldLease, error: errors.Error) -> None:
         hopeless = isinstance(error, errors.DataError | errors.SnapshotExpired)
         text = f"{type(error).__name__}: {error}"[:MAX_ERROR]
-        with contextlib.suppress(Lost):
+        with contextlib.suppress(LeaseLost):
             count = MAX_FAILURES if hopeless else 1
             failures = holding.change(lambda lease: lease.released(text, count)).failures
             if failures < MAX_FAILURES:
                 log.warning("A partition has failed and will be tried again: %s", error)
                 self._clock.sleep(self._seconds * 2 ** (failures - MAX_FAILURES))
 
-    def tally(self) -> Tally:
+    def tally(self) -> JobProgress:
         """At least so much is done. It costs no request."""
         own = {start: holding.lease for start, holding in self._held.items()}
-        return Tally.of(own.get(lease.start, lease) for lease in self._known)
+        return JobProgress.of(own.get(lease.start, lease) for lease in self._known)
 
-    def _take_any(self, leases: list[Lease]) -> Holding | None:
+    def _take_any(self, leases: list[Lease]) -> HeldLease | None:
         available = [lease for lease in leases if self._is_available(lease)]
         self.random.shuffle(available)
         # A partition that fails is tried to its end before the others are.
@@ -149,9 +149,9 @@ class Worker:
             self._pulses[lease.start] = lease.pulse, (since := now)
         return not lease.held or now - since >= lease.milliseconds / 1000
 
-    def _take(self, lease: Lease) -> Holding | None:
-        with contextlib.suppress(Lost):
-            holding = Holding(self.job, lease, self.name, self._seconds, self._clock)
+    def _take(self, lease: Lease) -> HeldLease | None:
+        with contextlib.suppress(LeaseLost):
+            holding = HeldLease(self.job, lease, self.name, self._seconds, self._clock)
             self._held[lease.start] = holding
             # After a long stall, a lease that is not stored may be one that TTL has deleted.
             if lease.version or not self.job.is_done():
@@ -159,13 +159,13 @@ class Worker:
             del self._held[lease.start]
         return None
 
-    def _split_any(self, leases: list[Lease]) -> Holding | None:
+    def _split_any(self, leases: list[Lease]) -> HeldLease | None:
         """Not always the longest, or all idle workers would go for the same."""
         if not (stragglers := [lease for lease in leases if lease.unclaimed]):
             return None
         [lease] = self.random.choices(stragglers, [len(lease.unclaimed) for lease in stragglers])
         at = lease.unclaimed[len(lease.unclaimed) // 2]
-        with contextlib.suppress(Lost):
+        with contextlib.suppress(LeaseLost):
             for child in self.job.change(lease, lambda current: current.split(at)).children():
                 if child.start == at:
                     return self._take(child)
@@ -186,12 +186,12 @@ class Worker:
 
     def renew(self) -> None:
         for holding in list(self._held.values()):
-            with contextlib.suppress(Lost, TableError):  # `Holding.check` acts on it.
+            with contextlib.suppress(LeaseLost, TableError):  # `Holding.check` acts on it.
                 holding.renew()
 
     def release(self) -> None:
         for holding in list(self._held.values()):
-            with contextlib.suppress(Lost, TableError):  # Then it expires.
+            with contextlib.suppress(LeaseLost, TableError):  # Then it expires.
                 holding.change(Lease.released)
 
     def _keep(self) -> None:

@@ -16,7 +16,7 @@ from decimal import Decimal
 import pyarrow as pa
 
 from mongosql.scan import casts, elements, text
-from mongosql.scan.layout import Decoded
+from mongosql.scan.layout import DecodeResult
 from mongosql.uuids import byte_order
 
 if sys.byteorder != "little":
@@ -53,7 +53,7 @@ cdef struct NewKey:
 
 
 cdef struct Findings:  # Of one batch.
-    int64_t misfits
+    int64_t mismatches
     int64_t nulled
     int n_keys
     int max_keys
@@ -132,7 +132,7 @@ cdef int follow(
             fault = fault or append(&column.children[step.fields[i]], &e, found)
         if step.deeper != NULL:
             if e.tag == T_ARRAY and step.refuses_arrays:
-                found.misfits += 1
+                found.mismatches += 1
             elif e.tag in (T_OBJECT, T_ARRAY):
                 fault = fault or follow(column, step, &e, found)
             elif step.open and step.n_fields == 0 and e.tag != T_NULL:
@@ -170,7 +170,7 @@ cdef int append_items(Column* column, const Element* container, Findings* found)
     cdef const uint8_t* end = container.value + container.size - 1
     cdef Element e
     cdef int fault
-    # Entries cannot be taken back, so a key that makes the whole MAP a misfit is found first.
+    # Entries cannot be taken back, so a key that makes the whole MAP a mismatch is found first.
     while at < end and column.kind == K_MAP and column.data.errors == NULL:
         fault = read_element(&e, at, end)
         if fault or not is_utf8(e.key, e.key_size):
@@ -206,14 +206,14 @@ cdef int append(Column* column, const Element* e, Findings* found) noexcept nogi
     elif column.reads_legacy_uuids and e.tag == T_BINARY and e.size == 21 and e.value[4] == 3:
         fault = make_room(column) or store_legacy_uuid(column, e)
     else:
-        fault = (make_room(column) or store_cast(column, e)) if column.casts else MISFIT
-    if fault not in (MISFIT, BAD_UTF8):
+        fault = (make_room(column) or store_cast(column, e)) if column.casts else MISMATCH
+    if fault not in (MISMATCH, BAD_UTF8):
         column.length += 1
         return fault
     if column.nulls_of >> e.tag & 1:
         found.nulled += 1
     else:
-        found.misfits += 1
+        found.mismatches += 1
     return append_null(column)
 
 
@@ -330,7 +330,7 @@ cdef class Decoder:
             while at < end:
                 if read_element(&e, at, end) or e.tag != T_OBJECT:
                     return None
-                if append(&self.root, &e, &found) or found.misfits or found.nulled or found.n_keys:
+                if append(&self.root, &e, &found) or found.mismatches or found.nulled or found.n_keys:
                     return None
                 at = e.value + e.size
             return [
@@ -360,7 +360,7 @@ cdef class Decoder:
                 if fault:
                     break
                 position[0] = e.value + e.size - array
-                if found.misfits > before.misfits and n_culprits < self.max_culprits:
+                if found.mismatches > before.mismatches and n_culprits < self.max_culprits:
                     self.culprits[n_culprits] = e
                     n_culprits += 1
                 if found.n_keys > before.n_keys:
@@ -377,4 +377,4 @@ cdef class Decoder:
                 exported.release(&exported)
         culprits = [self.culprits[i].value[:self.culprits[i].size] for i in range(n_culprits)]
         novel = [self.novel[i].value[:self.novel[i].size] for i in range(n_novel)]
-        return Decoded(batch, found.misfits, culprits, found.nulled, novel)
+        return DecodeResult(batch, found.mismatches, culprits, found.nulled, novel)

@@ -4,12 +4,12 @@
 cdef enum:
     BAD_LENGTH = -1
     BAD_TYPE = -2
-    BAD_UTF8 = -3  # It makes the value a misfit, and ends nothing.
+    BAD_UTF8 = -3  # It makes the value a mismatch, and ends nothing.
     BAD_BOOLEAN = -4
     TOO_DEEP = -5
     NOT_A_DOCUMENT = -6
     NO_MEMORY = -7
-    MISFIT = -8  # The value does not fit its column.
+    MISMATCH = -8  # The value does not fit its column.
 
 FAULTS = {
     BAD_LENGTH: "a length is wrong",
@@ -19,7 +19,7 @@ FAULTS = {
     NOT_A_DOCUMENT: "a batch holds something other than documents",
 }
 
-cdef enum:  # schema.Tag
+cdef enum:  # schema.BsonType
     T_DOUBLE = 1
     T_STRING, T_OBJECT, T_ARRAY, T_BINARY, T_UNDEFINED, T_OBJECT_ID, T_BOOL, T_DATE, T_NULL
     T_REGEX, T_DB_POINTER, T_CODE, T_SYMBOL, T_CODE_WITH_SCOPE, T_INT, T_TIMESTAMP, T_LONG

@@ -1,5 +1,5 @@
 # One value written to the next row of a column that is no container. The twin of reference.scalar.
-# Each function gives MISFIT for a value that the column cannot hold exactly.
+# Each function gives MISMATCH for a value that the column cannot hold exactly.
 
 cdef inline int store(Column* column, const Element* e) noexcept nogil:
     cdef Number n
@@ -26,21 +26,21 @@ cdef int store_cast(Column* column, const Element* e) noexcept nogil:
     if column.kind == K_BOOLEAN and e.tag in (T_INT, T_LONG):
         return store_boolean(column, read_integer(e))
     if e.tag != T_STRING:
-        return MISFIT
+        return MISMATCH
     cdef Text t = text_of(e, not strict)
     if column.kind == K_BOOLEAN:
         return store_boolean(column, parse_boolean(t, strict))
     if column.kind == K_DOUBLE:
-        return 0 if parse_double(t, strict, <double*>column.values + column.length) else MISFIT
+        return 0 if parse_double(t, strict, <double*>column.values + column.length) else MISMATCH
     if column.kind == K_TIMESTAMP:
         if not parse_moment(t, strict, &millis):
-            return MISFIT
+            return MISMATCH
         (<int64_t*>column.values)[column.length] = millis * 1000
         return 0
     if column.kind != K_TEXT:
-        return store_exact(column, &n) if parse_number(t, strict, &n) else MISFIT
+        return store_exact(column, &n) if parse_number(t, strict, &n) else MISMATCH
     if not parse_uuid(t, strict, uuid):
-        return MISFIT
+        return MISMATCH
     put(&column.data, uuid, sizeof(uuid))
     return end_bytes(column, 0)
 
@@ -57,14 +57,14 @@ cdef int store_legacy_uuid(Column* column, const Element* e) noexcept nogil:
 
 cdef inline int store_boolean(Column* column, int64_t value) noexcept nogil:
     if value not in (0, 1):
-        return MISFIT
+        return MISMATCH
     column.values[column.length >> 3] |= value << (column.length & 7)
     return 0
 
 
 cdef inline int store_integer(Column* column, int64_t value) noexcept nogil:
     (<int64_t*>column.values)[column.length] = value
-    return 0 if column.low <= value <= column.high else MISFIT
+    return 0 if column.low <= value <= column.high else MISMATCH
 
 
 cdef inline int store_double(Column* column, const Element* e) noexcept nogil:
@@ -80,8 +80,8 @@ cdef inline int store_double(Column* column, const Element* e) noexcept nogil:
         whole = read_integer(e)
         cell[0] = <double>whole
         if cell[0] >= 9223372036854775808.0 or <int64_t>cell[0] != whole:
-            return MISFIT
-        return 0 if column.low <= whole <= column.high else MISFIT
+            return MISMATCH
+        return 0 if column.low <= whole <= column.high else MISMATCH
     return 0
 
 
@@ -89,11 +89,11 @@ cdef int store_exact(Column* column, Number* n) noexcept nogil:
     cdef uint64_t halves[2]
     if column.kind == K_DECIMAL:
         if not to_scaled(n, column.precision, column.scale, halves):
-            return MISFIT
+            return MISMATCH
         memcpy(column.values + column.length * 16, halves, 16)
         return 0
     if not to_scaled(n, 19, 0, halves) or halves[1] != 0 - (halves[0] >> 63):
-        return MISFIT
+        return MISMATCH
     return store_integer(column, <int64_t>halves[0])
 
 

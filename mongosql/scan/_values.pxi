@@ -1,4 +1,4 @@
-# Decoded cells as Python objects. For a few rows this is much quicker than a detour through Arrow.
+# DecodeResult cells as Python objects. For a few rows this is much quicker than a detour through Arrow.
 
 cdef object EPOCH = text.EPOCH
 

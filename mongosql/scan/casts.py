@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from mongosql.scan import elements as bson
 from mongosql.scan.text import EPOCH
-from mongosql.schema import EXACT_IN_DOUBLE, INTEGERS, MAX_PRECISION, Casts, Kind, Tag, Type
+from mongosql.schema import EXACT_IN_DOUBLE, INTEGERS, MAX_PRECISION, BsonType, Casts, Kind, Type
 
 SURE_DIGITS = 15  # So many survive a round trip through a double.
 
@@ -26,11 +26,11 @@ _GRAMMARS = {
 }
 
 
-def cast(type: Type, tag: Tag, data: bytes) -> bool | int | str | Decimal | None:
+def cast(type: Type, tag: BsonType, data: bytes) -> bool | int | str | Decimal | None:
     """A boolean, a number, a UUID's text or a time in milliseconds. None if it spells none."""
     if type.kind is Kind.BOOLEAN and tag in INTEGERS:
         return {0: False, 1: True}.get(bson.integer(data))
-    if tag is not Tag.STRING:
+    if tag is not BsonType.STRING:
         return None
     spelling, anything = _GRAMMARS[type.kind]
     given = data[4:-1].strip(b" \t\r\n") if type.casts is Casts.ALL else data[4:-1]

@@ -9,9 +9,9 @@ from pymongo.errors import OperationFailure, PyMongoError
 
 from mongosql.errors import HistoryLost, InternalError
 from mongosql.scan import wire
-from mongosql.scan.control import Control
-from mongosql.scan.reply import Reply
-from mongosql.scan.retry import Patience
+from mongosql.scan.cancel_scope import CancelScope
+from mongosql.scan.reply import RawReply
+from mongosql.scan.retry import Backoff
 
 BATCH = 10_000
 _HISTORY_LOST = 286
@@ -20,13 +20,13 @@ _STARTS = ("startAfter", "startAtOperationTime")
 TIME_DIGITS = slice(2, 18)
 
 
-class Events(NamedTuple):
+class EventBatch(NamedTuple):
     array: memoryview | None
     token: str  # Where the stream stands after them.
     exhausted: bool = False  # The server has looked for more, and found none.
 
 
-class _Reply(Reply):
+class _StreamReply(RawReply):
     """Its one item is there even for an empty batch, whose token shows progress."""
 
     __slots__ = ()
@@ -36,10 +36,10 @@ class _Reply(Reply):
         if (cursor := self.get("cursor")) and (token := cursor.get("postBatchResumeToken")):
             key = "firstBatch" if "firstBatch" in cursor else "nextBatch"
             array = cursor[key][0] if cursor[key] else None
-            cursor[key] = [Events(array, token["_data"], array is None and key == "nextBatch")]
+            cursor[key] = [EventBatch(array, token["_data"], array is None and key == "nextBatch")]
 
 
-_RAW: CodecOptions[Any] = CodecOptions(document_class=_Reply)
+_RAW: CodecOptions[Any] = CodecOptions(document_class=_StreamReply)
 
 
 def watch(
@@ -47,9 +47,9 @@ def watch(
     names: Sequence[str],
     options: Mapping[str, Any],
     stages: Sequence[wire.Stage],
-    control: Control,
+    cancel_scope: CancelScope,
     wait: float,
-) -> Generator[Events]:
+) -> Generator[EventBatch]:
     """Of a collection, a database or all, as `names` has two parts, one or none.
 
     The first item comes as soon as the stream is open. It ends if what it watches is dropped.
@@ -58,12 +58,12 @@ def watch(
     watched: Any = database[names[1]] if len(names) > 1 else database
     options = {**options, **({} if names else {"allChangesForCluster": True})}
     start = {key: options.pop(key) for key in _STARTS if key in options}
-    patience = Patience()
+    patience = Backoff()
     while True:
         pipeline = [{"$changeStream": options | start}, *stages]
         resumed = start.get("startAfter", {}).get("_data")
         try:
-            with control.session(client) as session:
+            with cancel_scope.session(client) as session:
                 cursor = watched.aggregate(
                     pipeline, session, batchSize=BATCH, maxAwaitTimeMS=int(wait * 1000)
                 )
@@ -75,7 +75,7 @@ def watch(
                         yield (
                             events._replace(exhausted=False) if events.token == resumed else events
                         )
-                        control.check()
+                        cancel_scope.check()
             return
         except PyMongoError as error:
             code = error.code if isinstance(error, OperationFailure) else None
@@ -84,7 +84,7 @@ def watch(
                     "MongoDB's oplog no longer reaches back to where the change stream stands;"
                     " start at a later time, and give the oplog more room with replSetResizeOplog."
                 ) from error
-            patience.bear(error)
+            patience.wait(error)
 
 
 def time_of(token: str) -> int:

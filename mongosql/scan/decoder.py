@@ -5,7 +5,7 @@ from typing import Any
 
 from mongosql import errors
 from mongosql.scan import reference
-from mongosql.scan.layout import Decoded, Layout
+from mongosql.scan.layout import DecodeResult, RowLayout
 
 try:
     from mongosql.scan._decoder import Decoder
@@ -17,17 +17,17 @@ else:
 _AS_PYTHON = {"BOOLEAN", "INTEGER", "BIGINT", "DOUBLE", "DECIMAL", "TIMESTAMP", "VARCHAR", "JSON"}
 _AS_PYTHON |= {"BLOB", "STRUCT", "LIST"}
 
-Decode = Callable[[bytes | memoryview], Iterator[Decoded]]
+Decode = Callable[[bytes | memoryview], Iterator[DecodeResult]]
 
 
-def decoder(layout: Layout) -> Decode:
+def decoder(layout: RowLayout) -> Decode:
     """A function from a BSON array of documents to batches, for one thread at a time."""
     if COMPILED:
         return Decoder(layout, reference.MAX_CULPRITS).decode
     return lambda array: reference.decode(layout, array)
 
 
-def row_decoder(layout: Layout) -> Callable[[memoryview], list[tuple[Any, ...]] | None]:
+def row_decoder(layout: RowLayout) -> Callable[[memoryview], list[tuple[Any, ...]] | None]:
     """A function to Python rows, which gives None wherever `decoder` must be used instead."""
     plain = all(type.name in _AS_PYTHON for type in layout.root.type.walk())
     return Decoder(layout, 0).rows if COMPILED and plain else lambda _: None

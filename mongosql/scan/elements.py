@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from mongosql.errors import DataError
-from mongosql.schema import EXACT_IN_DOUBLE, INT64, Tag
+from mongosql.schema import EXACT_IN_DOUBLE, INT64, BsonType
 
 # The milliseconds that a DuckDB TIMESTAMP can hold.
 EARLIEST_DATE = -9_223_372_022_400_000
@@ -14,31 +14,31 @@ LATEST_DATE = 9_223_372_036_854_775
 
 _INT32 = struct.Struct("<i")
 _DOUBLE = struct.Struct("<d")
-_TAGS = {tag.value: tag for tag in Tag if tag <= Tag.DECIMAL}
-_TAGS |= {0xFF: Tag.MIN_KEY, 0x7F: Tag.MAX_KEY}
+_TAGS = {tag.value: tag for tag in BsonType if tag <= BsonType.DECIMAL}
+_TAGS |= {0xFF: BsonType.MIN_KEY, 0x7F: BsonType.MAX_KEY}
 _TYPE_BYTES = {tag: byte for byte, tag in _TAGS.items()}
-_TYPE_BYTES |= {Tag.UUID: Tag.BINARY, Tag.FAR_DATE: Tag.DATE}
+_TYPE_BYTES |= {BsonType.UUID: BsonType.BINARY, BsonType.FAR_DATE: BsonType.DATE}
 _FIXED_SIZES = {
-    **dict.fromkeys([Tag.NULL, Tag.UNDEFINED, Tag.MIN_KEY, Tag.MAX_KEY], 0),
-    **dict.fromkeys([Tag.DOUBLE, Tag.DATE, Tag.TIMESTAMP, Tag.LONG], 8),
-    Tag.BOOL: 1,
-    Tag.INT: 4,
-    Tag.OBJECT_ID: 12,
-    Tag.DECIMAL: 16,
+    **dict.fromkeys([BsonType.NULL, BsonType.UNDEFINED, BsonType.MIN_KEY, BsonType.MAX_KEY], 0),
+    **dict.fromkeys([BsonType.DOUBLE, BsonType.DATE, BsonType.TIMESTAMP, BsonType.LONG], 8),
+    BsonType.BOOL: 1,
+    BsonType.INT: 4,
+    BsonType.OBJECT_ID: 12,
+    BsonType.DECIMAL: 16,
 }
 # For types that start with a length: its least value, and the bytes that it leaves out.
 _PREFIXED_SIZES = {
-    **dict.fromkeys([Tag.STRING, Tag.CODE, Tag.SYMBOL], (1, 4)),
-    **dict.fromkeys([Tag.OBJECT, Tag.ARRAY], (5, 0)),
-    Tag.BINARY: (0, 5),
-    Tag.DB_POINTER: (1, 16),
-    Tag.CODE_WITH_SCOPE: (14, 0),
+    **dict.fromkeys([BsonType.STRING, BsonType.CODE, BsonType.SYMBOL], (1, 4)),
+    **dict.fromkeys([BsonType.OBJECT, BsonType.ARRAY], (5, 0)),
+    BsonType.BINARY: (0, 5),
+    BsonType.DB_POINTER: (1, 16),
+    BsonType.CODE_WITH_SCOPE: (14, 0),
 }
 
 
 class Element(NamedTuple):
     key: bytes
-    tag: Tag
+    tag: BsonType
     value: bytes
 
 
@@ -63,10 +63,10 @@ def elements(document: bytes) -> Iterator[Element]:
         start = _after_nul(document, at + 1, end)
         stop = value_end(document, tag, start, end)
         value = document[start:stop]
-        if tag is Tag.BINARY and len(value) == 21 and value[4] == 4:
-            tag = Tag.UUID
-        elif tag is Tag.DATE and not EARLIEST_DATE <= integer(value) <= LATEST_DATE:
-            tag = Tag.FAR_DATE
+        if tag is BsonType.BINARY and len(value) == 21 and value[4] == 4:
+            tag = BsonType.UUID
+        elif tag is BsonType.DATE and not EARLIEST_DATE <= integer(value) <= LATEST_DATE:
+            tag = BsonType.FAR_DATE
         yield Element(document[at + 1 : start - 1], tag, value)
         at = stop
 
@@ -87,8 +87,8 @@ def as_array(documents: Iterable[bytes]) -> bytes:
     return (len(body) + 5).to_bytes(4, "little") + body + b"\0"
 
 
-def value_end(data: bytes | memoryview, tag: Tag, start: int, end: int) -> int:
-    if tag is Tag.REGEX:
+def value_end(data: bytes | memoryview, tag: BsonType, start: int, end: int) -> int:
+    if tag is BsonType.REGEX:
         data = bytes(data)
         return _after_nul(data, _after_nul(data, start, end), end)
     size = _FIXED_SIZES.get(tag)
@@ -154,15 +154,15 @@ def binary(value: bytes) -> bytes:
     return value[9:]
 
 
-def number(tag: Tag, value: bytes) -> Decimal:
+def number(tag: BsonType, value: bytes) -> Decimal:
     """Any BSON number.
 
     A double gives the shortest digits that identify it, unless those could be another long.
     """
-    if tag is Tag.DOUBLE:
+    if tag is BsonType.DOUBLE:
         given = double(value)
         return Decimal(given if EXACT_IN_DOUBLE <= abs(given) <= -INT64[0] else repr(given))
-    if tag is not Tag.DECIMAL:
+    if tag is not BsonType.DECIMAL:
         return Decimal(integer(value))
     # PyMongo's Decimal128 raises on the non-canonical forms, which the specification reads as zero.
     bits = int.from_bytes(value, "little")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from mongosql.schema import Casts, Kind, Steps, Tag, Type, is_position, is_utf8
+from mongosql.schema import BsonType, Casts, Kind, Steps, Type, is_position, is_utf8
 
 # A batch of many small documents under a wide schema is mostly NULLs, far larger than its BSON.
 MAX_CELLS = 4_000_000
@@ -39,65 +39,65 @@ def arrow_type(type: Type) -> pa.DataType:
 
 
 @dataclass
-class Route:
+class KeyRoute:
     """Where the value at a key goes: into these fields of the STRUCT, and on to deeper keys."""
 
     fields: list[int] = field(default_factory=list)
-    deeper: dict[bytes, Route] = field(default_factory=dict)
-    refuses_arrays: bool = False  # A deeper key needs a document here, so an array is a misfit.
+    deeper: dict[bytes, KeyRoute] = field(default_factory=dict)
+    refuses_arrays: bool = False  # A deeper key needs a document here, so an array is a mismatch.
     open: bool = False  # A key here that leads nowhere is reported.
 
-    def towards(self, key: str) -> Route:
-        return self.deeper.setdefault(key.encode(errors="surrogateescape"), Route())
+    def towards(self, key: str) -> KeyRoute:
+        return self.deeper.setdefault(key.encode(errors="surrogateescape"), KeyRoute())
 
 
 @dataclass(frozen=True)
-class Node:
+class LayoutNode:
     """A type with its routes."""
 
     type: Type
-    children: tuple[Node, ...]
-    route: Route
+    children: tuple[LayoutNode, ...]
+    route: KeyRoute
     steps: Steps
 
     @classmethod
-    def of(cls, type: Type, text_errors: str, steps: Steps = ()) -> Node:
-        root = Route()
+    def of(cls, type: Type, text_errors: str, steps: Steps = ()) -> LayoutNode:
+        root = KeyRoute()
         children = [cls.of(type.element, text_errors, (*steps, None))] if type.element else []
         for index, member in enumerate(type.fields):
             route, inner = root, member.type
             for key in member.path:
-                route.refuses_arrays |= not (is_position(key) or Tag.ARRAY in inner.skips)
+                route.refuses_arrays |= not (is_position(key) or BsonType.ARRAY in inner.skips)
                 route = route.towards(key)
             route.fields.append(index)
             if text_errors == "strict" and not all(map(is_utf8, member.path)):
-                nothing = frozenset[Tag]()
+                nothing = frozenset[BsonType]()
                 inner = replace(inner, holds=nothing, unseen=nothing, casts=Casts.NONE)
             children.append(cls.of(inner, text_errors, (*steps, member.name)))
         for path in type.open:
-            functools.reduce(Route.towards, path, root).open = True
+            functools.reduce(KeyRoute.towards, path, root).open = True
         return cls(type, tuple(children), root, steps)
 
 
-class Layout:
+class RowLayout:
     """A row type as the decoders take it. `text_errors` is as in bytes.decode."""
 
     def __init__(self, row: Type, text_errors: str = "strict") -> None:
-        self.root = Node.of(row, text_errors)
+        self.root = LayoutNode.of(row, text_errors)
         self.text_errors = text_errors
         self.schema = pa.schema(arrow_type(row))
         self.max_rows = max(MAX_CELLS // sum(1 for _ in row.walk()), 1)
 
 
-class Decoded(NamedTuple):
-    """Rows in which each misfit is NULL, and what they leave out."""
+class DecodeResult(NamedTuple):
+    """Rows in which each mismatch is NULL, and what they leave out."""
 
     batch: pa.RecordBatch
-    misfits: int
+    mismatches: int
     culprits: list[bytes]  # Some of the documents that held them.
-    nulled: int  # Further misfits, which their types expect.
+    nulled: int  # Further mismatches, which their types expect.
     novel: list[bytes]  # For each of the first keys that the schema lacks, a document that has it.
 
     @property
     def is_whole(self) -> bool:
-        return not (self.misfits or self.nulled or self.novel)
+        return not (self.mismatches or self.nulled or self.novel)

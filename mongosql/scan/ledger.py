@@ -11,7 +11,7 @@ import pyarrow as pa
 from mongosql import schema
 from mongosql.scan import elements
 from mongosql.scan.decoder import decoder
-from mongosql.scan.layout import Layout
+from mongosql.scan.layout import RowLayout
 
 HELD_BYTES = 4 * 2**20
 
@@ -19,14 +19,14 @@ _ID = schema.struct([schema.Field("_id", ("_id",), schema.JSON)])  # As JSON, ty
 
 
 def _ids(array: memoryview) -> Iterator[pa.Array]:
-    return (decoded.batch[0] for decoded in decoder(Layout(_ID))(array))
+    return (decoded.batch[0] for decoded in decoder(RowLayout(_ID))(array))
 
 
 def _texts(ids: pa.Array) -> list[str]:
     return [text or "null" for text in ids.to_pylist()]
 
 
-class Ledger:
+class IdLedger:
     """Cheap to write, since it is read only after a fault."""
 
     def __init__(self) -> None:
@@ -39,8 +39,8 @@ class Ledger:
         for ids in _ids(array):
             pickle.dump(ids, self._file, pickle.HIGHEST_PROTOCOL)
 
-    def checklist(self) -> "Checklist":
-        return Checklist(text for ids in self._read() for text in _texts(ids))
+    def checklist(self) -> "IdChecklist":
+        return IdChecklist(text for ids in self._read() for text in _texts(ids))
 
     def _read(self) -> Iterator[pa.Array]:
         end = self._file.seek(0, io.SEEK_END)
@@ -52,7 +52,7 @@ class Ledger:
         self._file.close()
 
 
-class Checklist:
+class IdChecklist:
     """In a temporary SQLite file, so that its memory does not grow with the scan."""
 
     def __init__(self, ids: Iterator[str]) -> None:

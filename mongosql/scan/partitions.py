@@ -15,7 +15,7 @@ Bound = bytes | None  # The BSON of {"at": value}, which keeps the value's exact
 
 
 def split_points(
-    channel: wire.Channel, key: str, count: int, within: wire.Stage | None = None
+    channel: wire.CollectionReader, key: str, count: int, within: wire.Stage | None = None
 ) -> list[bytes]:
     """Up to `count` - 1 values in the server's order, about equally far apart."""
     stages: list[wire.Stage] = [
@@ -25,7 +25,7 @@ def split_points(
         {"$sort": {"_id": 1}},
         {"$project": {"_id": 0, "at": "$_id"}},
     ]
-    found = list(channel.documents(wire.Request(stages)))
+    found = list(channel.documents(wire.AggregateRequest(stages)))
     places = dict.fromkeys(len(found) * number // count for number in range(1, count))
     return [found[place] for place in places if place]
 

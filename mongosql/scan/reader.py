@@ -6,24 +6,24 @@ from collections.abc import Generator, Sequence
 from dataclasses import replace
 
 from mongosql.scan import wire
-from mongosql.scan.ahead import Ahead
-from mongosql.scan.control import Control
+from mongosql.scan.cancel_scope import CancelScope
+from mongosql.scan.prefetcher import Prefetcher
 
 QUEUED_BATCHES = 2
 
 
 def read(
-    channel: wire.Channel, requests: Sequence[wire.Request], threads: int = 1
+    channel: wire.CollectionReader, requests: Sequence[wire.AggregateRequest], threads: int = 1
 ) -> Generator[memoryview]:
     """The batches of some requests, in no particular order between requests.
 
     A lone request's first batch is fetched by the caller, so a small result starts no thread.
     """
-    control = Control(channel.control)
-    channel, waiting = replace(channel, control=control), deque(requests)
-    ahead = Ahead[tuple[memoryview, bool]](control, QUEUED_BATCHES)
+    cancel_scope = CancelScope(channel.cancel_scope)
+    channel, waiting = replace(channel, cancel_scope=cancel_scope), deque(requests)
+    ahead = Prefetcher[tuple[memoryview, bool]](cancel_scope, QUEUED_BATCHES)
 
-    def next_request() -> wire.Request | None:
+    def next_request() -> wire.AggregateRequest | None:
         with contextlib.suppress(IndexError):
             return waiting.popleft()
         return None
@@ -44,4 +44,4 @@ def read(
                 ahead.start(fetch())
         yield from (array for array, _ in ahead)
     finally:
-        control.close()
+        cancel_scope.close()

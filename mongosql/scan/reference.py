@@ -11,16 +11,16 @@ import pyarrow as pa
 from mongosql import uuids
 from mongosql.scan import elements as bson
 from mongosql.scan.casts import cast
-from mongosql.scan.layout import Decoded, Layout, Node, Route
+from mongosql.scan.layout import DecodeResult, KeyRoute, LayoutNode, RowLayout
 from mongosql.scan.text import as_json, as_text
 from mongosql.schema import (
     EXACT_IN_DOUBLE,
     INTEGERS,
     MAX_PRECISION,
     NUMBERS,
+    BsonType,
     Kind,
     Steps,
-    Tag,
     Type,
 )
 
@@ -30,37 +30,37 @@ _EXACT = Context(prec=MAX_PRECISION)
 Keys = tuple[bytes, ...]
 
 
-class Misfit(NamedTuple):
+class TypeMismatch(NamedTuple):
     """A value that does not fit its column."""
 
     path: Keys  # In the document, with the positions in arrays.
-    tag: Tag
+    tag: BsonType
     expected: Type | None  # None for an array where the path needs a document.
     steps: Steps  # To `expected`, in the row's type.
 
 
 @dataclass
-class Findings:
+class DecodeFindings:
     """What one document holds that its row does not show."""
 
-    misfits: list[Misfit] = field(default_factory=list)
-    nulled: int = 0  # Misfits that their type expects, and so are only counted.
-    new_keys: list[tuple[Route, Keys]] = field(default_factory=list)
+    mismatches: list[TypeMismatch] = field(default_factory=list)
+    nulled: int = 0  # Mismatchs that their type expects, and so are only counted.
+    new_keys: list[tuple[KeyRoute, Keys]] = field(default_factory=list)
 
 
-def decode(layout: Layout, array: bytes | memoryview) -> Iterator[Decoded]:
+def decode(layout: RowLayout, array: bytes | memoryview) -> Iterator[DecodeResult]:
     """Decode a BSON array of documents."""
     items = bson.elements(bytes(array))
     while chunk := list(itertools.islice(items, layout.max_rows)):
         rows, count, nulled, culprits, novel = [], 0, 0, [], []
         reported: set[tuple[int, bytes]] = set()
         for _, tag, document in chunk:
-            if tag is not Tag.OBJECT:
+            if tag is not BsonType.OBJECT:
                 raise bson.corrupt("a batch holds something other than documents")
             row, found = read(layout, document)
             rows.append(row)
-            count, nulled = count + len(found.misfits), nulled + found.nulled
-            if found.misfits:
+            count, nulled = count + len(found.mismatches), nulled + found.nulled
+            if found.mismatches:
                 culprits.append(document)
             before = len(reported)
             for route, path in found.new_keys:
@@ -69,23 +69,23 @@ def decode(layout: Layout, array: bytes | memoryview) -> Iterator[Decoded]:
             if len(reported) > before:
                 novel.append(document)
         batch = pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(layout.schema)))
-        yield Decoded(batch, count, culprits[:MAX_CULPRITS], nulled, novel)
+        yield DecodeResult(batch, count, culprits[:MAX_CULPRITS], nulled, novel)
 
 
-def read(layout: Layout, document: bytes) -> tuple[object, Findings]:
+def read(layout: RowLayout, document: bytes) -> tuple[object, DecodeFindings]:
     """One document as a tuple."""
     reader = _Reader(layout.text_errors)
-    return reader.value(layout.root, Tag.OBJECT, document, ()), reader.found
+    return reader.value(layout.root, BsonType.OBJECT, document, ()), reader.found
 
 
 class _Reader:
     def __init__(self, text_errors: str) -> None:
         self._errors = text_errors
-        self.found = Findings()
+        self.found = DecodeFindings()
 
-    def value(self, node: Node, tag: Tag, data: bytes, path: Keys) -> object:
+    def value(self, node: LayoutNode, tag: BsonType, data: bytes, path: Keys) -> object:
         type = node.type
-        if tag in (type.skips | {Tag.NULL}) - type.holds:
+        if tag in (type.skips | {BsonType.NULL}) - type.holds:
             return None
         try:
             if tag in type.holds:
@@ -99,10 +99,10 @@ class _Reader:
         if value is None and tag in type.nulls:
             self.found.nulled += 1
         elif value is None:
-            self.found.misfits.append(Misfit(path, tag, type, node.steps))
+            self.found.mismatches.append(TypeMismatch(path, tag, type, node.steps))
         return value
 
-    def _held(self, node: Node, tag: Tag, data: bytes, path: Keys) -> object:
+    def _held(self, node: LayoutNode, tag: BsonType, data: bytes, path: Keys) -> object:
         if node.type.kind is Kind.STRUCT:
             members: list[object] = [None] * len(node.children)
             for index in node.route.fields:
@@ -120,7 +120,7 @@ class _Reader:
         return list(zip(keys, items, strict=True)) if is_map else items
 
     def _follow(
-        self, node: Node, route: Route, document: bytes, members: list[object], path: Keys
+        self, node: LayoutNode, route: KeyRoute, document: bytes, members: list[object], path: Keys
     ) -> None:
         pending = dict(route.deeper)  # Of a repeated key the first counts, as in MongoDB's filters.
         for key, tag, data in bson.elements(document):
@@ -133,26 +133,26 @@ class _Reader:
                 members[index] = self.value(node.children[index], tag, data, here)
             if not (step.deeper or step.open):
                 continue
-            if tag is Tag.ARRAY and step.refuses_arrays:
-                self.found.misfits.append(Misfit(here, tag, None, node.steps))
-            elif tag in (Tag.OBJECT, Tag.ARRAY):
+            if tag is BsonType.ARRAY and step.refuses_arrays:
+                self.found.mismatches.append(TypeMismatch(here, tag, None, node.steps))
+            elif tag in (BsonType.OBJECT, BsonType.ARRAY):
                 self._follow(node, step, data, members, here)
-            elif step.open and not step.fields and tag is not Tag.NULL:
+            elif step.open and not step.fields and tag is not BsonType.NULL:
                 self.found.new_keys.append((route, here))
 
 
-def is_legacy_uuid(type: Type, tag: Tag, data: bytes) -> bool:
+def is_legacy_uuid(type: Type, tag: BsonType, data: bytes) -> bool:
     """Whether the value is binary of subtype 3 that the type reads as a UUID."""
-    reads = bool(type.legacy_uuids) and Tag.UUID in type.holds
-    return reads and tag is Tag.BINARY and uuids.is_legacy(data)
+    reads = bool(type.legacy_uuids) and BsonType.UUID in type.holds
+    return reads and tag is BsonType.BINARY and uuids.is_legacy(data)
 
 
-def scalar(type: Type, tag: Tag, data: bytes, errors: str) -> object:
+def scalar(type: Type, tag: BsonType, data: bytes, errors: str) -> object:
     """The value, or None if it is a number that the type cannot hold exactly."""
     match type.kind:
         case Kind.TEXT if type.was and tag in NUMBERS:
             return _number_text(type.was, tag, data) or as_text(tag, data)
-        case Kind.TEXT if tag is Tag.BINARY:
+        case Kind.TEXT if tag is BsonType.BINARY:
             return str(uuids.read_legacy(data, type.legacy_uuids))
         case Kind.TEXT:
             return as_text(tag, data, errors)
@@ -170,25 +170,25 @@ def scalar(type: Type, tag: Tag, data: bytes, errors: str) -> object:
             whole = bson.integer(data)
             return float(whole) if float(whole) == whole and _is_within(type, whole) else None
         case Kind.DOUBLE:
-            return bson.double(data) if tag is Tag.DOUBLE else float(bson.number(tag, data))
+            return bson.double(data) if tag is BsonType.DOUBLE else float(bson.number(tag, data))
     return _exact(type, bson.number(tag, data))
 
 
-def _cast(type: Type, tag: Tag, data: bytes) -> object:
+def _cast(type: Type, tag: BsonType, data: bytes) -> object:
     value = cast(type, tag, data)
     if isinstance(value, Decimal):
         return float(value) if type.kind is Kind.DOUBLE else _exact(type, value)
     return value * 1000 if type.kind is Kind.TIMESTAMP and value is not None else value
 
 
-def _number_text(was: Type, tag: Tag, data: bytes) -> str | None:
+def _number_text(was: Type, tag: BsonType, data: bytes) -> str | None:
     """Equal numbers give equal text, so that they stay one group. None if `was` cannot hold it."""
     if was.kind is not Kind.DOUBLE:
         exact = _scaled(bson.number(tag, data), MAX_PRECISION, was.scale)
         return None if exact is None else str(exact or abs(exact))
     if tag in INTEGERS and abs(bson.integer(data)) <= EXACT_IN_DOUBLE:
         return repr(float(bson.integer(data)))
-    return "0.0" if tag is Tag.DOUBLE and bson.double(data) == 0 else None
+    return "0.0" if tag is BsonType.DOUBLE and bson.double(data) == 0 else None
 
 
 def _exact(type: Type, number: Decimal) -> int | Decimal | None:

@@ -10,7 +10,7 @@ from bson.codec_options import CodecOptions
 from bson.raw_bson import RawBSONDocument
 
 from mongosql.scan import elements
-from mongosql.schema import Tag
+from mongosql.schema import BsonType
 
 EMPTY = bson.encode({})
 _KEY = re.compile(rb"[^\0]*\0")
@@ -19,7 +19,7 @@ _LENGTH = struct.Struct("<i")
 _ENVELOPE: CodecOptions[dict[str, Any]] = CodecOptions(unicode_decode_error_handler="replace")
 
 
-class Reply(RawBSONDocument):
+class RawReply(RawBSONDocument):
     """A reply that shows PyMongo a batch of one item: the bytes of the whole array.
 
     PyMongo then builds no object per document, and still does all else that a cursor needs: read
@@ -78,10 +78,10 @@ def _locate(view: memoryview, document: int, keys: Sequence[bytes]) -> tuple[byt
     at, end = document + 4, document + elements.length(view, document) - 1
     while at < end and (found := _KEY.match(view, at + 1)):
         key, start = bytes(found.group())[:-1], found.end()
-        at = elements.value_end(view, Tag(view[at]), start, end)
+        at = elements.value_end(view, BsonType(view[at]), start, end)
         if key in keys:
             return key, start
     return None
 
 
-RAW: CodecOptions[Any] = CodecOptions(document_class=Reply)
+RAW: CodecOptions[Any] = CodecOptions(document_class=RawReply)

@@ -13,9 +13,9 @@ from xxhash import xxh3_128_digest
 
 from mongosql.errors import ScanLost
 from mongosql.scan import elements
-from mongosql.scan.ledger import Ledger
+from mongosql.scan.ledger import IdLedger
 from mongosql.scan.reply import EMPTY
-from mongosql.scan.retry import Patience
+from mongosql.scan.retry import Backoff
 
 Batches = Generator[tuple[memoryview, bool]]
 Pipeline = Sequence[Mapping[str, Any]]
@@ -40,7 +40,7 @@ def by_replay(fetch: Fetch, pipeline: Pipeline, size: Size) -> Batches:
     """Run it again. If it starts with the very same batches, all that came is one run's result."""
     sizes: list[int] = []
     digests: list[bytes] = []
-    patience = Patience()
+    patience = Backoff()
 
     def same_size(number: int) -> int:
         if number == len(sizes):
@@ -59,13 +59,13 @@ def by_replay(fetch: Fetch, pipeline: Pipeline, size: Size) -> Batches:
                     yield batch
             return
         except PyMongoError as error:
-            patience.bear(error)
+            patience.wait(error)
 
 
 def by_ids(fetch: Fetch, pipeline: Pipeline, size: Size) -> Batches:
     """For stored documents in any order: run it again, and leave out those that have come."""
-    patience = Patience()
-    with contextlib.closing(Ledger()) as ledger:
+    patience = Backoff()
+    with contextlib.closing(IdLedger()) as ledger:
         while True:
             try:
                 batches = fetch(pipeline, size)
@@ -76,10 +76,10 @@ def by_ids(fetch: Fetch, pipeline: Pipeline, size: Size) -> Batches:
                         yield array, more
                 return
             except PyMongoError as error:
-                patience.bear(error)
+                patience.wait(error)
 
 
-def _unseen(batches: Batches, ledger: Ledger) -> Batches:
+def _unseen(batches: Batches, ledger: IdLedger) -> Batches:
     with contextlib.closing(batches), contextlib.closing(ledger.checklist()) as checklist:
         for array, more in batches:
             if documents := checklist.tick_off(array):
@@ -93,7 +93,7 @@ def _unseen(batches: Batches, ledger: Ledger) -> Batches:
 def after_last_id(fetch: Fetch, pipeline: Pipeline, size: Size) -> Batches:
     """For stored documents in the order of `_id`. Nothing is read again."""
     latest: memoryview | None = None
-    patience = Patience()
+    patience = Backoff()
     while True:
         try:
             batches = _after(fetch, pipeline, size, latest) if latest else fetch(pipeline, size)
@@ -103,7 +103,7 @@ def after_last_id(fetch: Fetch, pipeline: Pipeline, size: Size) -> Batches:
                     yield latest, more
             return
         except PyMongoError as error:
-            patience.bear(error)
+            patience.wait(error)
 
 
 def _after(fetch: Fetch, pipeline: Pipeline, size: Size, latest: memoryview) -> Batches:

@@ -22,7 +22,7 @@ def is_passing(error: PyMongoError) -> bool:
     return isinstance(error, ConnectionFailure) and not error.timeout
 
 
-class Patience:
+class Backoff:
     """The pauses are short, since each try itself waits for a server that can be selected."""
 
     def __init__(self) -> None:
@@ -31,7 +31,7 @@ class Patience:
     def renew(self) -> None:
         self._failures = 0
 
-    def bear(self, error: PyMongoError) -> None:
+    def wait(self, error: PyMongoError) -> None:
         """Returns when it is time to try again, or raises the error."""
         self._failures += 1
         if not is_passing(error) or self._failures >= TRIES:
@@ -40,9 +40,9 @@ class Patience:
 
 
 def retried(read: Callable[[], T]) -> T:
-    patience = Patience()
+    patience = Backoff()
     while True:
         try:
             return read()
         except PyMongoError as error:
-            patience.bear(error)
+            patience.wait(error)

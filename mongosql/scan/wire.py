@@ -22,7 +22,7 @@ from pymongo.errors import AutoReconnect, OperationFailure
 
 from mongosql.errors import ScanLost
 from mongosql.scan import elements, resume
-from mongosql.scan.control import Control
+from mongosql.scan.cancel_scope import CancelScope
 from mongosql.scan.reply import RAW
 from mongosql.scan.resume import Batches
 
@@ -56,7 +56,7 @@ def raw_collection(client: Client, database: str, name: str) -> Collection[Any]:
 
 
 @dataclass(frozen=True)
-class Request:
+class AggregateRequest:
     """An aggregation, with options of the aggregate command such as `hint` and `collation`."""
 
     pipeline: Sequence[Stage]
@@ -64,7 +64,7 @@ class Request:
     resumed: resume.Way = resume.by_replay
 
 
-class Shared(NamedTuple):
+class TransactionSession(NamedTuple):
     """A transaction's session. It serves one command at a time, under its lock."""
 
     session: ClientSession
@@ -72,17 +72,19 @@ class Shared(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Channel:
+class CollectionReader:
     """A collection as one statement reads it. `options` and `prefix` go with every request."""
 
     collection: Collection[Any]
-    control: Control
+    cancel_scope: CancelScope
     options: Mapping[str, Any] = field(default_factory=dict)
     prefix: Sequence[Stage] = ()
-    shared: Shared | None = None
+    shared: TransactionSession | None = None
     on_open: Callable[[Mapping[str, Any]], object] | None = None  # With each cursor's options.
 
-    def batches(self, request: Request, next_size: Callable[[], int] | None = None) -> Batches:
+    def batches(
+        self, request: AggregateRequest, next_size: Callable[[], int] | None = None
+    ) -> Batches:
         """Each batch as a BSON array, and whether the server holds more. It outlives cursors."""
 
         def size(number: int) -> int:
@@ -99,7 +101,7 @@ class Channel:
     ) -> Batches:
         client = self.collection.database.client
         borrowed, turn = self.shared or (None, contextlib.nullcontext())
-        with self.control.session(client, borrowed) as session:
+        with self.cancel_scope.session(client, borrowed) as session:
             with turn:
                 cursor = self.collection.aggregate(pipeline, session, batchSize=size(0), **options)
             try:
@@ -111,7 +113,7 @@ class Channel:
                     if array is None:
                         return
                     yield array, bool(cursor.cursor_id)
-                    self.control.check()
+                    self.cancel_scope.check()
                     if cursor.cursor_id:
                         cursor.batch_size(size(number))
                         _await_member(client, cursor.address)
@@ -126,7 +128,7 @@ class Channel:
                     cursor.close()
 
     def documents(
-        self, request: Request, next_size: Callable[[], int] | None = None
+        self, request: AggregateRequest, next_size: Callable[[], int] | None = None
     ) -> Generator[bytes]:
         with contextlib.closing(self.batches(request, next_size)) as arrays:
             for array, _ in arrays:

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 import bson
 
 from mongosql import errors
-from mongosql.engine.call import Call, Pinned
-from mongosql.engine.result import Heading
+from mongosql.engine.context import Pinned, StatementContext
+from mongosql.engine.query import parse_query, run_query
+from mongosql.engine.results.result import ResultSchema
 from mongosql.engine.run import Run
-from mongosql.engine.select import attempt, prepare
-from mongosql.inference.shape import Learning
+from mongosql.inference.shape import LearningMode
+from mongosql.pushdown.analysis.expressions import Unpushable
+from mongosql.pushdown.analysis.row_by_row import table_to_split
+from mongosql.pushdown.analysis.scopes import Name
 from mongosql.pushdown.plan import Plan
-from mongosql.pushdown.scopes import Name
-from mongosql.pushdown.splitting import table_to_split
-from mongosql.pushdown.terms import Unpushable
 from mongosql.scan.partitions import split_points
 from mongosql.schema import Range, Steps, Table, Type
 from mongosql.sharing.partition import Partition, identity
@@ -30,7 +30,7 @@ class Unsplittable(errors.NotSupportedError):
 
 
 @dataclass(frozen=True)
-class Division:
+class PartitionedQuery:
     pinned: Pinned
     name: Name  # Of the table that is split.
     identity: str
@@ -45,22 +45,22 @@ class Division:
         count = min(count, self.cells)
         return tuple(self.cells * number // count for number in range(1, count + 1))
 
-    def partition(self, call: Call, cells: range) -> Partition:
+    def partition(self, context: StatementContext, cells: range) -> Partition:
         bounds = (None, *self.points, None)
         within = Range(bounds[cells.start], bounds[cells.stop], len(cells) / self.cells)
-        return self._with(call, within, self.pinned)
+        return self._with(context, within, self.pinned)
 
-    def partitions(self, call: Call) -> list[Partition]:
-        return [self.partition(call, range(cell, cell + 1)) for cell in range(self.cells)]
+    def partitions(self, context: StatementContext) -> list[Partition]:
+        return [self.partition(context, range(cell, cell + 1)) for cell in range(self.cells)]
 
-    def nothing(self, call: Call) -> Partition:
+    def nothing(self, context: StatementContext) -> Partition:
         """It has the result's columns and no rows."""
-        return self._with(call, Range(_LEAST, _LEAST, 0), replace(self.pinned, moment=None))
+        return self._with(context, Range(_LEAST, _LEAST, 0), replace(self.pinned, moment=None))
 
-    def _with(self, call: Call, within: Range, pinned: Pinned) -> Partition:
+    def _with(self, context: StatementContext, within: Range, pinned: Pinned) -> Partition:
         tables = {**pinned.tables, self.name: replace(pinned.tables[self.name], within=within)}
         pinned = replace(pinned, tables=tables)
-        return Partition(call.statement.sql, call.parameters, pinned, self.identity)
+        return Partition(context.statement.sql, context.parameters, pinned, self.identity)
 
 
 def checked_count(count: object) -> int:
@@ -71,23 +71,27 @@ def checked_count(count: object) -> int:
     return count
 
 
-def examine(call: Call) -> Division:
+def examine(context: StatementContext) -> PartitionedQuery:
     """In one cell, by the schemas as they are known. It raises if the query is wrong."""
 
-    def finish(run: Run, plan: Plan, heading: Heading) -> Division:
+    def finish(run: Run, plan: Plan, result_schema: ResultSchema) -> PartitionedQuery:
         try:
             if run.reads_others or not (run.query and run.query.self_contained):
                 raise Unpushable("it is not a SELECT from collections alone")
-            if any(table.place.hidden for table in run.tables.values()):
+            if any(table.source.hidden for table in run.tables.values()):
                 raise Unpushable("its rows depend on the principal who reads them")
-            name = table_to_split(run.query, run.facts)
+            name = table_to_split(run.query, run.stats)
         except Unpushable as reason:
             raise Unsplittable(reason) from None
         run.expect_strays()
-        place = run.tables[name].place
-        return Division(Pinned(fixed(run.tables), None), name, identity(call.context, place))
+        source = run.tables[name].source
+        return PartitionedQuery(
+            Pinned(fixed(run.tables), None), name, identity(context.session, source)
+        )
 
-    return attempt(call, prepare(call.context, call.statement), finish, planned=False)
+    return run_query(
+        context, parse_query(context.session, context.statement), finish, planned=False
+    )
 
 
 def fixed(tables: Mapping[Name, Table]) -> dict[Name, Table]:
@@ -102,36 +106,46 @@ def fixed(tables: Mapping[Name, Table]) -> dict[Name, Table]:
     }
 
 
-def learn_exactly(call: Call) -> None:
-    """A misfit that a sample has missed would fail the one reader that meets it."""
-    catalog = call.catalog
+def learn_exactly(context: StatementContext) -> None:
+    """A mismatch that a sample has missed would fail the one reader that meets it."""
+    catalog = context.catalog
 
-    def finish(run: Run, plan: Plan, heading: Heading) -> None:
-        inferred = {t.place: found for t in run.tables.values() if (found := catalog.learned(t))}
-        for place, learned in inferred.items():
-            learned.analyze(catalog.channel(place, call.control, aside=True), Learning.WIDEN)
-        for learned in inferred.values():
-            learned.keep(KEPT)
+    def finish(run: Run, plan: Plan, result_schema: ResultSchema) -> None:
+        inferred = {
+            t.source: found for t in run.tables.values() if (found := catalog.inferred_schema(t))
+        }
+        for source, inferred_schema in inferred.items():
+            inferred_schema.analyze(
+                catalog.channel(source, context.cancel_scope, aside=True), LearningMode.WIDEN
+            )
+        for inferred_schema in inferred.values():
+            inferred_schema.keep(KEPT)
 
-    attempt(call, prepare(call.context, call.statement), finish, planned=False)
+    run_query(context, parse_query(context.session, context.statement), finish, planned=False)
 
 
-def documents(call: Call, division: Division) -> int:
-    place = division.pinned.tables[division.name].place
-    return call.catalog.server(place).statistics(place.database, place.collection, True).documents
+def documents(context: StatementContext, division: PartitionedQuery) -> int:
+    source = division.pinned.tables[division.name].source
+    return (
+        context.catalog.server(source)
+        .statistics(source.database, source.collection, True)
+        .documents
+    )
 
 
-def divide(call: Call, cells: int, snapshot: bool) -> Division:
+def divide(context: StatementContext, cells: int, snapshot: bool) -> PartitionedQuery:
     """Into at most so many cells."""
-    examine(call)
-    learn_exactly(call)
-    division = examine(call)
-    place = division.pinned.tables[division.name].place
-    channel = replace(call.catalog.channel(place, call.control), shared=None)
+    examine(context)
+    learn_exactly(context)
+    division = examine(context)
+    source = division.pinned.tables[division.name].source
+    channel = replace(context.catalog.channel(source, context.cancel_scope), shared=None)
     points = split_points(channel, "_id", cells) if cells > 1 else []
-    moment = call.catalog.server(place).cluster_time() if snapshot else None
+    moment = context.catalog.server(source).cluster_time() if snapshot else None
     return replace(division, pinned=replace(division.pinned, moment=moment), points=tuple(points))
 
 
-def partitions(call: Call, count: int) -> list[Partition]:
-    return divide(call, checked_count(count), call.context.options.snapshot).partitions(call)
+def partitions(context: StatementContext, count: int) -> list[Partition]:
+    return divide(context, checked_count(count), context.session.options.snapshot).partitions(
+        context
+    )

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mongosql import errors
-from mongosql.engine.call import Call, Pinned
-from mongosql.engine.context import Context
-from mongosql.engine.execution import Execution
-from mongosql.engine.prepared import Prepared
-from mongosql.engine.result import Result
-from mongosql.engine.select import prepare, select
-from mongosql.engine.statements import Parameters, Statement, bind_values, split
-from mongosql.engine.translate import translated
-from mongosql.schema import Place
+from mongosql.engine.context import Pinned, StatementContext
+from mongosql.engine.error_translation import translated
+from mongosql.engine.execution import RunningStatement
+from mongosql.engine.prepare.parsed_query import ParsedQuery
+from mongosql.engine.prepare.statements import Parameters, Statement, bind_values, split
+from mongosql.engine.query import parse_query, select
+from mongosql.engine.results.result import Result
+from mongosql.engine.state import SessionState
+from mongosql.schema import TableSource
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,9 @@ class Partition:
     identity: str = field(repr=False)  # Of the collection that is split, if it may be known.
 
 
-def query_call(context: Context, sql: str, given: Parameters | None, execution: Execution) -> Call:
+def query_call(
+    session: SessionState, sql: str, given: Parameters | None, execution: RunningStatement
+) -> StatementContext:
     with translated():
         statements = split(sql, tuple(given) if isinstance(given, Mapping) else ())
         if len(statements) != 1:
@@ -35,36 +37,39 @@ def query_call(context: Context, sql: str, given: Parameters | None, execution: 
     [statement] = statements
     if not statement.words().sees("SELECT", "WITH", "FROM", "("):
         raise errors.NotSupportedError("The statement is not a SELECT.")
-    return Call(context, execution, statement, [parameters], "", statement.words())
+    return StatementContext(session, execution, statement, [parameters], "", statement.words())
 
 
-def identity(context: Context, place: Place) -> str:
-    description = context.catalog.names.describe(place)
+def identity(session: SessionState, source: TableSource) -> str:
+    description = session.catalog.names.describe(source)
     return str(description.identity or "") if description else "absent"
 
 
-def read(context: Context, partition: Partition, execution: Execution) -> Result:
+def read(session: SessionState, partition: Partition, execution: RunningStatement) -> Result:
     if not isinstance(partition, Partition):
         raise errors.ProgrammingError("read_partition takes one of the items of partitions().")
     statement = Statement.of(partition.sql)
-    call = Call(context, execution, statement, [partition.parameters], "", statement.words())
+    context = StatementContext(
+        session, execution, statement, [partition.parameters], "", statement.words()
+    )
 
     def work() -> Result:
         for table in partition.pinned.tables.values():
-            found = identity(context, table.place) if table.within else ""
+            found = identity(session, table.source) if table.within else ""
             if found and partition.identity and found != partition.identity:
                 raise errors.DataError(
-                    f"{table.place} is not the collection that was split: it has been dropped"
+                    f"{table.source} is not the collection that was split: it has been dropped"
                     " since, or this is another deployment."
                 )
-        prepare(context, statement)
+        parse_query(session, statement)
         tables = {
             name: replace(table, identity=partition.identity) if table.within else table
             for name, table in partition.pinned.tables.items()
         }
         # Not the connection's own, which would remember this range for the whole query.
         return select(
-            replace(call, pinned=replace(partition.pinned, tables=tables)), Prepared(statement)
+            replace(context, pinned=replace(partition.pinned, tables=tables)),
+            ParsedQuery(statement),
         )
 
     result = execution.call(work)

@@ -8,16 +8,27 @@ from typing import Any
 
 from bson import Timestamp
 
-from mongosql.engine.call import Pinned
+from mongosql.engine.context import Pinned
 from mongosql.errors import NotSupportedError
-from mongosql.schema import ANYTHING, Casts, Field, Kind, Origin, Place, Steps, Table, Tag, Type
-from mongosql.sharing.division import Division
+from mongosql.schema import (
+    ANYTHING,
+    BsonType,
+    Casts,
+    Field,
+    Kind,
+    Origin,
+    Steps,
+    Table,
+    TableSource,
+    Type,
+)
+from mongosql.sharing.division import PartitionedQuery
 
 FORMAT = 1
 MAX_BYTES = 380_000  # An item holds 400 KB.
 
 
-def encode(division: Division) -> tuple[bytes, Division]:
+def encode(division: PartitionedQuery) -> tuple[bytes, PartitionedQuery]:
     """With the division as it is stored, which has fewer cells if its bounds are long."""
     moment = division.pinned.moment
     plan = {
@@ -38,7 +49,7 @@ def encode(division: Division) -> tuple[bytes, Division]:
         division = replace(division, points=division.points[1::2])
 
 
-def decode(body: bytes) -> Division:
+def decode(body: bytes) -> PartitionedQuery:
     plan = json.loads(zlib.decompress(body))
     if plan["format"] != FORMAT:
         raise NotSupportedError(
@@ -48,17 +59,17 @@ def decode(body: bytes) -> Division:
     tables = {tuple(name): as_table(table) for name, table in plan["tables"]}
     pinned = Pinned(tables, plan["moment"] and Timestamp(*plan["moment"]))
     points = tuple(map(base64.b64decode, plan["points"]))
-    return Division(pinned, tuple(plan["split"]), plan["identity"], points)
+    return PartitionedQuery(pinned, tuple(plan["split"]), plan["identity"], points)
 
 
 def from_table(table: Table) -> dict[str, Any]:
-    place = table.place
+    source = table.source
     return {
-        "place": [place.database, place.collection, place.server, place.pipeline],
-        "flatten": _from_tags(place.flatten),
+        "place": [source.database, source.collection, source.server, source.pipeline],
+        "flatten": _from_tags(source.flatten),
         "row": _from_type(table.row),
         "origin": table.origin.name,
-        "flags": [table.stored, table.collated, table.misfits_are_null],
+        "flags": [table.stored, table.collated, table.mismatches_are_null],
         # The first release wrote no "reading", and ignores it.
         "reading": {
             "casts": table.casts,
@@ -78,8 +89,8 @@ def from_table(table: Table) -> dict[str, Any]:
 
 
 def as_table(stored: dict[str, Any]) -> Table:
-    place = replace(Place(*stored["place"]), flatten=_tags(stored["flatten"]))
-    table = Table(place, _type(stored["row"]), Origin[stored["origin"]], *stored["flags"])
+    source = replace(TableSource(*stored["place"]), flatten=_tags(stored["flatten"]))
+    table = Table(source, _type(stored["row"]), Origin[stored["origin"]], *stored["flags"])
     if (reading := stored.get("reading")) is None:
         return (
             replace(table, row=table.row.changed(_guessed))
@@ -124,9 +135,9 @@ def _type(stored: list[Any]) -> Type:
     )
 
 
-def _from_tags(tags: frozenset[Tag]) -> list[str]:
+def _from_tags(tags: frozenset[BsonType]) -> list[str]:
     return sorted(tag.name for tag in tags)
 
 
-def _tags(names: list[str]) -> frozenset[Tag]:
-    return frozenset(Tag[name] for name in names)
+def _tags(names: list[str]) -> frozenset[BsonType]:
+    return frozenset(BsonType[name] for name in names)

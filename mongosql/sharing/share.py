@@ -6,20 +6,20 @@ from collections.abc import Generator, Iterator
 import pyarrow as pa
 
 from mongosql import forks
-from mongosql.engine.call import Call
-from mongosql.engine.result import Result, Row
-from mongosql.engine.rows import Rows
+from mongosql.engine.context import StatementContext
+from mongosql.engine.results.result import Result, Row
+from mongosql.engine.results.row_reader import RowReader
 from mongosql.errors import OperationalError
-from mongosql.leases.holding import Holding
-from mongosql.leases.lease import Lease, Lost
-from mongosql.sharing.joining import Member, Terms
+from mongosql.leases.held_lease import HeldLease
+from mongosql.leases.lease import Lease, LeaseLost
+from mongosql.sharing.job_member import JobMember, JobOptions
 
 
 class _Delivery:
-    def __init__(self, member: Member) -> None:
+    def __init__(self, member: JobMember) -> None:
         self._member = member
         self.at_the_end = False  # The caller will see no row before it has them all.
-        self._undelivered: list[tuple[Holding, int]] = []
+        self._undelivered: list[tuple[HeldLease, int]] = []
 
     def batches(self) -> Generator[pa.RecordBatch | Result | None]:
         """First a result without rows, for its columns. Then None after the batches of a step."""
@@ -31,12 +31,12 @@ class _Delivery:
                 with worker.working(holding):
                     yield from self._of(holding)
             for holding, rows in self._undelivered:
-                with contextlib.suppress(Lost):
+                with contextlib.suppress(LeaseLost):
                     holding.checkpoint(rows)
                     holding.change(Lease.finished)
             worker.survey()
 
-    def _of(self, holding: Holding) -> Iterator[pa.RecordBatch | None]:
+    def _of(self, holding: HeldLease) -> Iterator[pa.RecordBatch | None]:
         rows = 0
         for cells in self._member.worker.steps(holding):
             with contextlib.closing(self._member.read(cells)) as result:
@@ -61,7 +61,7 @@ class _Steps(Result):
     def __init__(self, source: Generator[pa.RecordBatch | Result | None]) -> None:
         empty = next(source)
         assert isinstance(empty, Result)
-        super().__init__(empty.heading, empty.schema)
+        super().__init__(empty.result_schema, empty.schema)
         empty.close()
         self._source = source
         self._paused = self._ended = self._broken = False
@@ -95,14 +95,14 @@ class _Steps(Result):
         self._source.close()
 
 
-class Share(Rows):
+class SharedRowReader(RowReader):
     """No fetch goes on past a checkpoint with rows that the caller has not seen."""
 
-    def __init__(self, call: Call, terms: Terms) -> None:
-        self._delivery = _Delivery(Member(call, terms, "rows"))
+    def __init__(self, context: StatementContext, terms: JobOptions) -> None:
+        self._delivery = _Delivery(JobMember(context, terms, "rows"))
         self._steps = _Steps(self._delivery.batches())
-        assert self._steps.heading
-        super().__init__(self._steps, self._steps.heading, call.context)
+        assert self._steps.result_schema
+        super().__init__(self._steps, self._steps.result_schema, context.session)
 
     def take(self, count: int | None) -> list[Row]:
         self._delivery.at_the_end |= count is None

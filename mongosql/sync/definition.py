@@ -7,28 +7,28 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mongosql import errors
-from mongosql.engine.call import Call, Pinned
-from mongosql.engine.prepared import Prepared
-from mongosql.engine.result import Heading
+from mongosql.engine.context import Pinned, StatementContext
+from mongosql.engine.prepare.parsed_query import ParsedQuery
+from mongosql.engine.query import parse_query, run_query
+from mongosql.engine.results.result import ResultSchema
 from mongosql.engine.run import Run
-from mongosql.engine.select import attempt, prepare
 from mongosql.inference.columns import distinct_names
+from mongosql.pushdown.analysis.expressions import Unpushable
+from mongosql.pushdown.analysis.scopes import Name
 from mongosql.pushdown.plan import Plan
-from mongosql.pushdown.scopes import Name
-from mongosql.pushdown.terms import Unpushable
 from mongosql.schema import Kind, Origin, Steps, Table, Type
 from mongosql.sharing.division import learn_exactly
 from mongosql.sharing.partition import identity
 from mongosql.sharing.plan_format import as_table, from_table
 from mongosql.sqltext import fold
-from mongosql.sync.recipe import Recipe, recipe
+from mongosql.sync.maintenance_plan import MaintenancePlan, maintenance_plan
 
 FORMAT = 1
 RESTART = "run the sync with --restart (restart=True) to load the table afresh"
 
 
 @dataclass(frozen=True)
-class Definition:
+class SyncDefinition:
     sql: str
     key: str
     tables: Mapping[Name, Table]
@@ -41,7 +41,7 @@ class Definition:
         return json.dumps({"format": FORMAT, **stored})
 
     @classmethod
-    def decode(cls, text: str) -> "Definition":
+    def decode(cls, text: str) -> "SyncDefinition":
         stored = json.loads(text)
         if stored["format"] != FORMAT:
             raise errors.NotSupportedError(
@@ -66,67 +66,75 @@ def _stored_table(stored: dict[str, Any]) -> Table:
 
 
 @dataclass(frozen=True)
-class Bound:
+class BoundSyncQuery:
     """A query as DuckDB and the planner see it."""
 
     tables: Mapping[Name, Table]
-    heading: Heading
+    result_schema: ResultSchema
     key: int  # Its place among the columns.
     stored_types: list[Type | None]  # Of the columns that are fields as they stand.
-    recipe: Recipe
+    maintenance_plan: MaintenancePlan
 
     @property
     def columns(self) -> dict[str, str]:
-        return dict(zip(self.heading.names, map(str, self.heading.types), strict=True))
+        return dict(zip(self.result_schema.names, map(str, self.result_schema.types), strict=True))
 
 
-def bind(call: Call, key: str, tables: Mapping[Name, Table] | None = None) -> Bound:
-    def finish(run: Run, plan: Plan, heading: Heading) -> Bound:
-        place = _key_place(heading, key)
+def bind(
+    context: StatementContext, key: str, tables: Mapping[Name, Table] | None = None
+) -> BoundSyncQuery:
+    def finish(run: Run, plan: Plan, result_schema: ResultSchema) -> BoundSyncQuery:
+        place = _key_place(result_schema, key)
         try:
             if run.reads_others or not (run.query and run.query.self_contained):
                 raise Unpushable("it is not a SELECT from collections alone")
-            found = recipe(run.query, call.statement, key)
+            found = maintenance_plan(run.query, context.statement, key)
         except Unpushable as reason:
             raise errors.NotSupportedError(f"The query cannot be kept in sync: {reason}.") from None
         run.expect_strays()
-        stored = [run.query.stored_type(name) for name in heading.names]
-        return Bound(run.tables, heading, place, stored, found)
+        stored = [run.query.stored_type(name) for name in result_schema.names]
+        return BoundSyncQuery(run.tables, result_schema, place, stored, found)
 
-    prepare(call.context, call.statement)
-    pinned = replace(call, pinned=Pinned(tables, None) if tables else None)
-    return attempt(pinned, Prepared(call.statement), finish, planned=False)
+    parse_query(context.session, context.statement)
+    pinned = replace(context, pinned=Pinned(tables, None) if tables else None)
+    return run_query(pinned, ParsedQuery(context.statement), finish, planned=False)
 
 
-def _key_place(heading: Heading, key: str) -> int:
-    names = list(map(fold, heading.names))
-    if twice := [name for name in heading.names if names.count(fold(name)) > 1]:
+def _key_place(result_schema: ResultSchema, key: str) -> int:
+    names = list(map(fold, result_schema.names))
+    if twice := [name for name in result_schema.names if names.count(fold(name)) > 1]:
         raise errors.ProgrammingError(
             f'The result has two columns "{twice[0]}"; give one an alias.'
         )
     if fold(key) not in names:
         raise errors.ProgrammingError(
-            f'The key "{key}" is not a column of the result{errors.suggestion(key, heading.names)}'
+            f'The key "{key}" is not a column of the result{errors.suggestion(key, result_schema.names)}'
         )
-    if heading.types[names.index(fold(key))].id in ("list", "struct", "map", "array", "union"):
+    if result_schema.types[names.index(fold(key))].id in (
+        "list",
+        "struct",
+        "map",
+        "array",
+        "union",
+    ):
         raise errors.NotSupportedError(f'The key "{key}" is nested; cast it to VARCHAR.')
     return names.index(fold(key))
 
 
-def define(call: Call, key: str) -> Definition:
+def define(context: StatementContext, key: str) -> SyncDefinition:
     """By the exact schemas of now."""
-    for table in bind(call, key).tables.values():
-        call.catalog.forget(table.place)
-    learn_exactly(call)
-    bound = bind(call, key)
-    identities = {name: identity(call.context, t.place) for name, t in bound.tables.items()}
+    for table in bind(context, key).tables.values():
+        context.catalog.forget(table.source)
+    learn_exactly(context)
+    bound = bind(context, key)
+    identities = {name: identity(context.session, t.source) for name, t in bound.tables.items()}
     tables = {name: replace(t, inferred=None, identity="") for name, t in bound.tables.items()}
-    return Definition(call.statement.sql, key, tables, identities, bound.columns)
+    return SyncDefinition(context.statement.sql, key, tables, identities, bound.columns)
 
 
-def redefine(call: Call, old: Definition) -> Definition:
+def redefine(context: StatementContext, old: SyncDefinition) -> SyncDefinition:
     """With the fields that are new. It raises if a column of the result would change its type."""
-    fresh = define(call, old.key)
+    fresh = define(context, old.key)
 
     def tables(adds: bool) -> dict[Name, Table]:
         return {
@@ -134,9 +142,9 @@ def redefine(call: Call, old: Definition) -> Definition:
             for name, table in fresh.tables.items()
         }
 
-    _check_columns(old.columns, bind(call, old.key, tables(adds=False)).columns)
+    _check_columns(old.columns, bind(context, old.key, tables(adds=False)).columns)
     grown = tables(adds=True)
-    return replace(fresh, tables=grown, columns=bind(call, old.key, grown).columns)
+    return replace(fresh, tables=grown, columns=bind(context, old.key, grown).columns)
 
 
 def _merged(old: Type, new: Type, adds: bool) -> Type:
@@ -176,18 +184,18 @@ def _check_columns(old: Mapping[str, str], new: Mapping[str, str]) -> None:
             raise changed(f'the column "{name}" was {was} and is now {now}')
 
 
-def check_source(call: Call, definition: Definition) -> bool:
+def check_source(context: StatementContext, definition: SyncDefinition) -> bool:
     """Raises if a table was dropped or mapped anew. True if a sample shows a new column."""
     for name, table in definition.tables.items():
-        located = call.catalog.names.locate(name)
-        found, known = identity(call.context, table.place), definition.identities[name]
-        if not located or (found and known not in (found, "", "absent")):
-            raise dropped(table.place)
-        now = call.catalog.table_at(located, call.control)
+        resolved = context.catalog.names.locate(name)
+        found, known = identity(context.session, table.source), definition.identities[name]
+        if not resolved or (found and known not in (found, "", "absent")):
+            raise dropped(table.source)
+        now = context.catalog.table_at(resolved, context.cancel_scope)
         mapped = Origin.MAPPING in (table.origin, now.origin)
-        moved = replace(now.place, ownership=None) != replace(table.place, ownership=None)
+        moved = replace(now.source, ownership=None) != replace(table.source, ownership=None)
         if moved or not now.stored or (mapped and now.row != table.row):
             raise changed(f'"{".".join(name)}" has another mapping')
     with contextlib.suppress(errors.ProgrammingError):
-        return bool(bind(call, definition.key).columns.keys() - definition.columns)
+        return bool(bind(context, definition.key).columns.keys() - definition.columns)
     return False

@@ -16,19 +16,19 @@ import pyarrow.compute as pc
 from bson import json_util
 
 from mongosql import errors, schema
-from mongosql.engine.call import Call, Pinned
-from mongosql.engine.prepared import Prepared
-from mongosql.engine.result import Heading
-from mongosql.engine.select import Gathered, gather
-from mongosql.engine.spill import collect
-from mongosql.engine.statements import Statement
-from mongosql.pushdown.terms import Column
+from mongosql.engine.context import Pinned, StatementContext
+from mongosql.engine.duckdb.spill import collect
+from mongosql.engine.prepare.parsed_query import ParsedQuery
+from mongosql.engine.prepare.statements import Statement
+from mongosql.engine.query import MaterializedResult, materialize
+from mongosql.engine.results.result import ResultSchema
+from mongosql.pushdown.analysis.expressions import ColumnRef
 from mongosql.scan import wire
 from mongosql.schema import Among, Field, Kind, Table, Type
 from mongosql.sqltext import quote
-from mongosql.sync.definition import Bound
-from mongosql.sync.feed import as_timestamp
-from mongosql.sync.recipe import ID, PART, Branch
+from mongosql.sync.change_feed import as_timestamp
+from mongosql.sync.definition import BoundSyncQuery
+from mongosql.sync.maintenance_plan import ID, PART, JoinBranch
 from mongosql.writes.new_rows import result_documents
 from mongosql.writes.origins import trace
 
@@ -44,14 +44,14 @@ _ID = Field(ID, ("_id",), Type(Kind.JSON, "VARCHAR", schema.ANYTHING))
 Recall = Callable[[int, pa.Array], pa.Table]  # The links of some ids of a part.
 
 
-class TooMany(Exception):
+class TooManyChanges(Exception):
     """A new load is the better way."""
 
 
 @dataclass(frozen=True)
 class Delta:
-    gone: Gathered  # The keys of the rows that go, before the new ones come.
-    rows: Gathered
+    gone: MaterializedResult  # The keys of the rows that go, before the new ones come.
+    rows: MaterializedResult
     unlinked: pa.Table
     linked: pa.Table
     documents: pa.ChunkedArray | None = None  # The rows as BSON, with the values as stored.
@@ -64,16 +64,18 @@ def duplicate(key: str, value: object) -> errors.IntegrityError:
     )
 
 
-class Snapshot:
-    def __init__(self, call: Call, bound: Bound, moment: int, as_documents: bool) -> None:
-        self._call = call
+class SnapshotReader:
+    def __init__(
+        self, context: StatementContext, bound: BoundSyncQuery, moment: int, as_documents: bool
+    ) -> None:
+        self._context = context
         self._as_documents = as_documents
         self._bound = bound
-        self._recipe = bound.recipe
+        self._maintenance = bound.maintenance_plan
         self._moment = as_timestamp(moment)
 
     def everything(self) -> Delta:
-        branches = enumerate(self._recipe.branches, 1)
+        branches = enumerate(self._maintenance.branches, 1)
         links = [self._links(number, branch, None) for number, branch in branches]
         return self._delta(None, [], links)
 
@@ -81,7 +83,7 @@ class Snapshot:
         """`changed` has the ids of the root, and then of each branch."""
         old, new = [], []
         reached: dict[int, list[pa.ChunkedArray]] = defaultdict(list)
-        for number, branch in reversed(list(enumerate(self._recipe.branches, 1))):
+        for number, branch in reversed(list(enumerate(self._maintenance.branches, 1))):
             if len(ids := changed[number]):
                 old.append(recall(number, ids))
                 new.append(self._links(number, branch, ids))
@@ -89,46 +91,51 @@ class Snapshot:
             for values in _chunks(_distinct(reached[number])):
                 reached[branch.parent].append(self._above(branch, values))
                 if sum(map(len, reached[branch.parent])) > most:
-                    raise TooMany
+                    raise TooManyChanges
         roots = _distinct([pa.chunked_array([changed[0]]), *reached[0]])
         if len(roots) > most:
-            raise TooMany
+            raise TooManyChanges
         return self._delta(roots, [*old, recall(0, roots)], new)
 
     def probe(self) -> None:
         """Raises SnapshotExpired where the rest would, but costs nothing."""
-        for table in self._recipe.tables:
+        for table in self._maintenance.tables:
             self._query(f"SELECT {ID} FROM {PART} LIMIT 1", table)
 
-    def _links(self, number: int, branch: Branch, ids: pa.Array | None) -> pa.Table:
+    def _links(self, number: int, branch: JoinBranch, ids: pa.Array | None) -> pa.Table:
         own = _name(branch.own)
         sql = f"SELECT {own}::VARCHAR, {ID} FROM {PART} WHERE {own} IS NOT NULL"
         found = self._of_documents(sql, branch.table, ids).table
         return _links(number, found.column(1), found.column(0))
 
-    def _above(self, branch: Branch, values: pa.Array) -> pa.ChunkedArray:
+    def _above(self, branch: JoinBranch, values: pa.Array) -> pa.ChunkedArray:
         """The ids of the root that these values join, or the values that lead on towards it."""
-        parent = self._recipe.branches[branch.parent - 1] if branch.parent else None
+        parent = self._maintenance.branches[branch.parent - 1] if branch.parent else None
         wanted = f"{_name(parent.own)}::VARCHAR" if parent else f"coalesce({ID}, 'null')"
         test = f"{_name(branch.above)} IN $1::{branch.own.type.sql}[]"
-        table = self._recipe.tables[branch.parent]
+        table = self._maintenance.tables[branch.parent]
         sql = f"SELECT {wanted} FROM {PART} WHERE {test}"
         return self._query(sql, table, {"1": values.to_pylist()}).table.column(0)
 
     def _delta(self, roots: pa.Array | None, old: list[pa.Table], new: list[pa.Table]) -> Delta:
-        heading, key = self._bound.heading, self._bound.key
-        found = self._of_documents(self._recipe.sql, self._recipe.root, roots, self._as_documents)
+        result_schema, key = self._bound.result_schema, self._bound.key
+        found = self._of_documents(
+            self._maintenance.sql, self._maintenance.root, roots, self._as_documents
+        )
         documents = found.table.column(-1) if self._as_documents else None
-        found = found.select(range(len(found.heading.names)))
-        hidden = [at for at, name in enumerate(found.heading.names) if name.startswith(ID)]
+        found = found.select(range(len(found.result_schema.names)))
+        hidden = [at for at, name in enumerate(found.result_schema.names) if name.startswith(ID)]
         shown = [at for at in range(found.table.num_columns) if at not in hidden]
-        rows, type = Gathered(heading, found.table.select(shown)), heading.types[key]
-        with self._call.context.duck.cursor() as cursor:
+        rows, type = (
+            MaterializedResult(result_schema, found.table.select(shown)),
+            result_schema.types[key],
+        )
+        with self._context.session.duck.cursor() as cursor:
             keys = pa.table({"key": rows.table.column(key), "id": found.table.column(hidden[-1])})
             cursor.register("keys", keys)
             twice = "SELECT key FROM keys GROUP BY key HAVING count(*) > 1 OR key IS NULL LIMIT 1"
             for (value,) in cursor.sql(twice).fetchall():
-                raise duplicate(heading.names[key], value)
+                raise duplicate(result_schema.names[key], value)
             texts = cursor.sql(f"SELECT id, key::{type}::VARCHAR FROM keys").to_arrow_table()
             after = pa.concat_tables([*new, _links(0, texts.column(0), texts.column(1))])
             before = pa.concat_tables([LINKS.empty_table(), *old])
@@ -141,19 +148,23 @@ class Snapshot:
                 after.join(before, names, join_type="left anti"),
             )
         return Delta(
-            Gathered(Heading([heading.names[key]], [type]), gone), rows, before, after, documents
+            MaterializedResult(ResultSchema([result_schema.names[key]], [type]), gone),
+            rows,
+            before,
+            after,
+            documents,
         )
 
     def _of_documents(
         self, sql: str, table: Table, ids: pa.Array | None, as_documents: bool = False
-    ) -> Gathered:
+    ) -> MaterializedResult:
         query = self._query_with_documents if as_documents else self._query
         if ids is None:
             return query(sql, table)
-        place, parts = table.place, []
+        source, parts = table.source, []
         documents = (
-            self._call.catalog.server(place)
-            .statistics(place.database, place.collection, True)
+            self._context.catalog.server(source)
+            .statistics(source.database, source.collection, True)
             .documents
         )
         for chunk in list(_chunks(ids)) or [ids]:
@@ -162,33 +173,38 @@ class Snapshot:
             )
             among = Among(bson.encode({"$in": values}), min(len(chunk) / max(documents, 1), 1))
             parts.append(query(sql, replace(table, within=among)))
-        return Gathered(parts[0].heading, pa.concat_tables(part.table for part in parts))
+        return MaterializedResult(
+            parts[0].result_schema, pa.concat_tables(part.table for part in parts)
+        )
 
     def _query(
         self, sql: str, table: Table, parameters: Mapping[str, Any] | None = None
-    ) -> Gathered:
-        return gather(self._pinned(table, parameters or {}), Prepared(Statement.of(sql)))
+    ) -> MaterializedResult:
+        return materialize(self._pinned(table, parameters or {}), ParsedQuery(Statement.of(sql)))
 
-    def _query_with_documents(self, sql: str, table: Table) -> Gathered:
+    def _query_with_documents(self, sql: str, table: Table) -> MaterializedResult:
         """Its table has one more column than its heading: each row as BSON."""
-        call = self._pinned(table, {})
-        traced = trace(call, sql)
-        names = traced.heading.names
+        context = self._pinned(table, {})
+        traced = trace(context, sql)
+        names = traced.result_schema.names
         shown = traced.select([at for at, name in enumerate(names) if not name.startswith(ID)])
-        documents, layout = result_documents(call, shown), pa.schema([("bson", pa.large_binary())])
+        documents, layout = (
+            result_documents(context, shown),
+            pa.schema([("bson", pa.large_binary())]),
+        )
         chunks = iter(lambda: list(itertools.islice(documents, DOCUMENTS_AT_ONCE)), [])
         batches = (pa.record_batch([chunk], schema=layout) for chunk in chunks)
-        column = collect(batches, layout, call.context.duck.folder).column(0)
+        column = collect(batches, layout, context.session.duck.folder).column(0)
         rows = traced.rows.select(range(len(names)))
-        return Gathered(rows.heading, rows.table.append_column("bson", column))
+        return MaterializedResult(rows.result_schema, rows.table.append_column("bson", column))
 
-    def _pinned(self, table: Table, parameters: Mapping[str, Any]) -> Call:
+    def _pinned(self, table: Table, parameters: Mapping[str, Any]) -> StatementContext:
         part = replace(table, row=replace(table.row, fields=(*table.row.fields, _ID)))
         pinned = Pinned({**self._bound.tables, (PART,): part}, self._moment)
-        return replace(self._call.using(parameters), pinned=pinned)
+        return replace(self._context.using(parameters), pinned=pinned)
 
 
-def _name(column: Column) -> str:
+def _name(column: ColumnRef) -> str:
     return ".".join(map(quote, (PART, *column.names)))
 
 

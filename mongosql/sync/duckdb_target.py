@@ -8,12 +8,12 @@ import duckdb
 import pyarrow as pa
 
 from mongosql import errors
-from mongosql.engine.duck import Duck
-from mongosql.engine.select import Gathered
+from mongosql.engine.duckdb.database import EmbeddedDuckDB
+from mongosql.engine.query import MaterializedResult
 from mongosql.sqltext import quote
-from mongosql.sync.definition import Bound
+from mongosql.sync.definition import BoundSyncQuery
 from mongosql.sync.delta import LINKS, Delta, duplicate
-from mongosql.sync.target import STATES, State, Target
+from mongosql.sync.target import STATES, SyncState, SyncTarget
 
 PATIENCE = 60  # seconds to wait for a process that has the file open
 _IN_USE = (
@@ -25,8 +25,8 @@ _IN_USE = (
 )
 
 
-class DuckDBTarget(Target):
-    def __init__(self, path: str, table: str, duck: Duck) -> None:
+class DuckDBTarget(SyncTarget):
+    def __init__(self, path: str, table: str, duck: EmbeddedDuckDB) -> None:
         super().__init__(table, duck)
         self._path = path
         self._name = quote(table)
@@ -56,12 +56,12 @@ class DuckDBTarget(Target):
         except duckdb.CatalogException:
             return None
 
-    def state(self) -> State | None:
+    def state(self) -> SyncState | None:
         sql = f"SELECT definition, position FROM {STATES} WHERE name = ? AND position IS NOT NULL"
         found = self._columns(STATES) and self._db.execute(sql, [self.table]).fetchall()
         if not found and self._columns(self.table):
             raise self.foreign()
-        return State(*found[0]) if found else None
+        return SyncState(*found[0]) if found else None
 
     def is_intact(self, columns: Sequence[str]) -> bool:
         return self._columns(self.table) == list(columns) and bool(self._columns(self.links))
@@ -101,7 +101,7 @@ class DuckDBTarget(Target):
             yield cursor
             cursor.commit()
 
-    def load(self, bound: Bound, delta: Delta, state: State) -> None:
+    def load(self, bound: BoundSyncQuery, delta: Delta, state: SyncState) -> None:
         with self._transaction(state.position) as cursor:
             cursor.register("__linked", delta.linked)
             cursor.execute(f"CREATE OR REPLACE TABLE {self.links} AS FROM __linked")
@@ -110,11 +110,11 @@ class DuckDBTarget(Target):
             sql = f"UPDATE {STATES} SET definition = ? WHERE name = ?"
             cursor.execute(sql, [state.definition, self.table])
 
-    def apply(self, bound: Bound, delta: Delta | None, position: str) -> None:
+    def apply(self, bound: BoundSyncQuery, delta: Delta | None, position: str) -> None:
         with self._transaction(position) as cursor:
             if delta is None:
                 return
-            name = bound.heading.names[bound.key]
+            name = bound.result_schema.names[bound.key]
             key, rows = quote(name), _query(cursor, "__rows", delta.rows)
             if len(delta.gone.table):
                 gone = _query(cursor, "__gone", delta.gone)
@@ -141,7 +141,7 @@ class DuckDBTarget(Target):
         self.rest()
 
 
-def _query(cursor: duckdb.DuckDBPyConnection, name: str, rows: Gathered) -> str:
-    data, columns = rows.frame(list(rows.heading.names))
+def _query(cursor: duckdb.DuckDBPyConnection, name: str, rows: MaterializedResult) -> str:
+    data, columns = rows.frame(list(rows.result_schema.names))
     cursor.register(name, data)
     return f"SELECT {columns} FROM {name}"

@@ -10,21 +10,21 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from mongosql import errors
-from mongosql.engine.call import Call
-from mongosql.engine.misfits import NewField
+from mongosql.engine.context import StatementContext
+from mongosql.engine.error_translation import translated
+from mongosql.engine.mismatches.handler import NewField
+from mongosql.engine.prepare.statements import Statement
 from mongosql.engine.run import log
-from mongosql.engine.statements import Statement
-from mongosql.engine.translate import translated
 from mongosql.extras import require
 from mongosql.scan.changes import BATCH
 from mongosql.sqltext import fold
 from mongosql.sync import definition
-from mongosql.sync.definition import RESTART, Bound, Definition
-from mongosql.sync.delta import Delta, Snapshot, TooMany
+from mongosql.sync.change_feed import ROUND, ChangeFeed, as_number, as_text
+from mongosql.sync.definition import RESTART, BoundSyncQuery, SyncDefinition
+from mongosql.sync.delta import Delta, SnapshotReader, TooManyChanges
 from mongosql.sync.duckdb_target import DuckDBTarget
-from mongosql.sync.feed import ROUND, Feed, as_number, as_text
 from mongosql.sync.mongo_target import MongoTarget
-from mongosql.sync.target import STATES, State, Target
+from mongosql.sync.target import STATES, SyncState, SyncTarget
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ MAX_EXPIRIES = 3
 MAX_LOADS = 10  # in a row that meet a new field
 
 
-class Progress(NamedTuple):
+class SyncProgress(NamedTuple):
     changes: int = 0  # Events that this run has applied.
     rows: int = 0  # Rows that it has written.
     lag: float = 0  # Seconds from the latest round's oldest change to its commit.
@@ -46,12 +46,12 @@ class _Reload(Exception):
     """Following cannot go on, but a new load can."""
 
 
-def open_target(call: Call, into: str | os.PathLike[str], table: str) -> Target:
+def open_target(context: StatementContext, into: str | os.PathLike[str], table: str) -> SyncTarget:
     if not table or table.lower().startswith(STATES):
         raise errors.ProgrammingError(f'"{table}" cannot be the name of the table.')
-    into, duck = os.fspath(into), call.context.duck
+    into, duck = os.fspath(into), context.session.duck
     if into.startswith(("mongodb://", "mongodb+srv://")):
-        return MongoTarget(into, call.catalog.names.database, table, duck)
+        return MongoTarget(into, context.catalog.names.database, table, duck)
     if "://" not in into or into.startswith("duckdb:///"):
         if into in ("", ":memory:") or "@" in into.partition(":")[2]:
             raise errors.ProgrammingError("The target must be a URL or the path of a DuckDB file.")
@@ -62,28 +62,28 @@ def open_target(call: Call, into: str | os.PathLike[str], table: str) -> Target:
     return SQLTarget(into, table, duck)
 
 
-class Sync:
-    _definition: Definition
-    _bound: Bound
+class SyncLoop:
+    _definition: SyncDefinition
+    _bound: BoundSyncQuery
 
     def __init__(
         self,
-        call: Call,
-        target: Target,
+        context: StatementContext,
+        target: SyncTarget,
         key: str,
-        report: Callable[[Progress], object],
+        report: Callable[[SyncProgress], object],
         stop: threading.Event,
     ) -> None:
-        self._call = call
-        self._server = call.catalog.names.servers[""]
+        self._context = context
+        self._server = context.catalog.names.servers[""]
         self._target = target
         self._key = key
         self._report = report
         self._stop = stop
         self._position = 0
-        self._progress = Progress()
+        self._progress = SyncProgress()
 
-    def run(self, once: bool, restart: bool) -> Progress:
+    def run(self, once: bool, restart: bool) -> SyncProgress:
         now = as_number(self._server.cluster_time())
         goal = now if once else math.inf
         # Before the claim too, so that a mistaken start does not end a sync that is running.
@@ -98,10 +98,10 @@ class Sync:
         elif stored[2]:
             self._reload()
         while self._position < goal and not self._stop.is_set():
-            places = [table.place for table in self._bound.recipe.tables]
+            places = [table.source for table in self._bound.maintenance_plan.tables]
             try:
                 with contextlib.closing(
-                    Feed(self._server, places, self._position, self._call.control)
+                    ChangeFeed(self._server, places, self._position, self._context.cancel_scope)
                 ) as feed:
                     self._follow(feed, goal)
             except errors.HistoryLost as error:
@@ -113,25 +113,25 @@ class Sync:
                 self._reload()
         return self._progress
 
-    def _step(self, work: Callable[[Call], T]) -> T:
+    def _step(self, work: Callable[[StatementContext], T]) -> T:
         """With a timeout and a clean-up of its own."""
-        with contextlib.closing(self._call.execution.part()) as part:
-            return part.call(lambda: work(replace(self._call, execution=part)))
+        with contextlib.closing(self._context.execution.part()) as part:
+            return part.call(lambda: work(replace(self._context, execution=part)))
 
-    def _define(self) -> Definition:
-        return self._step(lambda call: definition.define(call, self._key))
+    def _define(self) -> SyncDefinition:
+        return self._step(lambda context: definition.define(context, self._key))
 
-    def _adopt(self, chosen: Definition) -> None:
+    def _adopt(self, chosen: SyncDefinition) -> None:
         self._definition = chosen
-        self._bound = self._step(lambda call: definition.bind(call, self._key, chosen.tables))
+        self._bound = self._step(lambda context: definition.bind(context, self._key, chosen.tables))
 
-    def _stored(self, restart: bool) -> tuple[Definition, int, bool] | None:
+    def _stored(self, restart: bool) -> tuple[SyncDefinition, int, bool] | None:
         """The definition, the position, and whether the source has new columns."""
         state, table = self._target.state(), self._target.table
-        stored = state and Definition.decode(state.definition)
+        stored = state and SyncDefinition.decode(state.definition)
         if restart or not (state and stored):
             return None
-        if _words(Statement.of(stored.sql)) != _words(self._call.statement) or fold(
+        if _words(Statement.of(stored.sql)) != _words(self._context.statement) or fold(
             stored.key
         ) != fold(self._key):
             raise errors.ProgrammingError(
@@ -139,22 +139,22 @@ class Sync:
             )
         if not self._target.is_intact(list(stored.columns)):
             raise definition.changed(f'the target\'s table "{table}" was altered or dropped')
-        has_grown = self._step(lambda call: definition.check_source(call, stored))
+        has_grown = self._step(lambda context: definition.check_source(context, stored))
         return stored, int(state.position, 16), has_grown
 
     def _reload(self, tries: int = 1) -> None:
-        self._adopt(self._step(lambda call: definition.redefine(call, self._definition)))
+        self._adopt(self._step(lambda context: definition.redefine(context, self._definition)))
         self._load(tries)
 
-    def _snapshot(self, call: Call, moment: int) -> Snapshot:
-        return Snapshot(call, self._bound, moment, self._target.takes_documents)
+    def _snapshot(self, context: StatementContext, moment: int) -> SnapshotReader:
+        return SnapshotReader(context, self._bound, moment, self._target.takes_documents)
 
     def _load(self, tries: int = 1) -> None:
         self._target.rest()
         moment = as_number(self._server.cluster_time())
         started = time.monotonic()
         try:
-            delta = self._step(lambda call: self._snapshot(call, moment).everything())
+            delta = self._step(lambda context: self._snapshot(context, moment).everything())
         except NewField as error:  # It has come since the schemas were learned.
             if tries >= MAX_LOADS:
                 raise errors.DataError(f"{error} New fields come faster than it loads.") from error
@@ -165,11 +165,11 @@ class Sync:
                 f"{error} The copy is left as it was. Mend the document and run the sync again, or"
                 f" change the mapping or the query and {RESTART}."
             ) from error
-        self._target.load(self._bound, delta, State(self._definition.encode(), as_text(moment)))
+        self._target.load(self._bound, delta, SyncState(self._definition.encode(), as_text(moment)))
         self._committed(moment, delta, time.monotonic() - started)
         self._target.rest()
 
-    def _follow(self, feed: Feed, goal: float) -> None:
+    def _follow(self, feed: ChangeFeed, goal: float) -> None:
         saved = rested = checked = time.monotonic()
         expiries = 0
         while self._position < goal and not self._stop.is_set():
@@ -194,27 +194,27 @@ class Sync:
                     self._stop.wait(PAUSE)
                 rested = time.monotonic()
             if time.monotonic() - checked > CHECK_EVERY:
-                if self._step(lambda call: definition.check_source(call, self._definition)):
+                if self._step(lambda context: definition.check_source(context, self._definition)):
                     raise _Reload
                 checked = time.monotonic()
 
     def _is_readable(self, moment: int) -> bool:
         with contextlib.suppress(errors.SnapshotExpired):
-            self._step(lambda call: self._snapshot(call, moment).probe())
+            self._step(lambda context: self._snapshot(context, moment).probe())
             return True
         return False
 
-    def _round(self, feed: Feed) -> None:
-        def compute(call: Call) -> Delta:
-            changed = [feed.ids(table.place) for table in self._bound.recipe.tables]
-            snapshot = self._snapshot(call, feed.moment)
+    def _round(self, feed: ChangeFeed) -> None:
+        def compute(context: StatementContext) -> Delta:
+            changed = [feed.ids(table.source) for table in self._bound.maintenance_plan.tables]
+            snapshot = self._snapshot(context, feed.moment)
             return snapshot.since(changed, self._target.recall, self._target.most)
 
         try:
             delta = self._step(compute) if feed.due else None
             with translated():
                 self._target.apply(self._bound, delta, as_text(feed.moment))
-        except (TooMany, errors.DataError, errors.IntegrityError) as error:
+        except (TooManyChanges, errors.DataError, errors.IntegrityError) as error:
             # The value at fault may be gone by now. If it is not, the load says what is wrong.
             log.info("A sync loads its table afresh: %r", error)
             raise _Reload from error
@@ -223,7 +223,7 @@ class Sync:
     def _committed(self, moment: int, delta: Delta | None, lag: float, changes: int = 0) -> None:
         self._position = moment
         rows = self._progress.rows + (len(delta.rows.table) if delta else 0)
-        self._progress = Progress(self._progress.changes + changes, rows, lag)
+        self._progress = SyncProgress(self._progress.changes + changes, rows, lag)
         self._report(self._progress)
 
 

@@ -16,16 +16,16 @@ from pymongo.read_preferences import ReadPreference
 
 from mongosql import errors
 from mongosql.catalog.server import Server
-from mongosql.engine.duck import Duck
-from mongosql.engine.select import Gathered
+from mongosql.engine.duckdb.database import EmbeddedDuckDB
+from mongosql.engine.query import MaterializedResult
 from mongosql.inference.shape import Shape
 from mongosql.scan import elements, wire
-from mongosql.schema import Tag, dotted
-from mongosql.sync.definition import Bound
+from mongosql.schema import BsonType, dotted
+from mongosql.sync.definition import BoundSyncQuery
 from mongosql.sync.delta import LINKS, Delta
-from mongosql.sync.target import ROWS_AT_ONCE, STATES, State, Target
-from mongosql.writes.documents import Stored, as_stored, comparable, sendable
-from mongosql.writes.encoding import encoder, storable, transport
+from mongosql.sync.target import ROWS_AT_ONCE, STATES, SyncState, SyncTarget
+from mongosql.writes.documents import StoredValue, as_stored, comparable, sendable
+from mongosql.writes.encoders import encoder, storable, transport
 
 ODD_KEYS = -1  # The `part` of links that hold a key which its SQL value does not tell.
 
@@ -34,8 +34,8 @@ class _Row(NamedTuple):
     """A row of the copy."""
 
     document: RawBSONDocument
-    key: Stored
-    guess: Stored  # What the key's SQL value suggests.
+    key: StoredValue
+    guess: StoredValue  # What the key's SQL value suggests.
 
     @property
     def has_odd_key(self) -> bool:
@@ -45,11 +45,11 @@ class _Row(NamedTuple):
         return sendable({"part": ODD_KEYS, "id": self.guess.data.hex(), "key": self.key})
 
 
-class MongoTarget(Target):
+class MongoTarget(SyncTarget):
     most = 100_000  # A transaction has 60 seconds, and must fit in the server's cache.
     takes_documents = True
 
-    def __init__(self, uri: str, database: str | None, table: str, duck: Duck) -> None:
+    def __init__(self, uri: str, database: str | None, table: str, duck: EmbeddedDuckDB) -> None:
         super().__init__(table, duck)
         self._server = Server(uri, {})
         self._session = self._server.client.start_session()
@@ -74,12 +74,12 @@ class MongoTarget(Target):
         found = self._db.list_collections(filter={"name": name})
         return next((c.get("info", {}).get("uuid", "view") for c in found), None)
 
-    def state(self) -> State | None:
+    def state(self) -> SyncState | None:
         identity = self._identity(self.table)
         found = self._states.find_one({"_id": self.table}) or {}
         if identity and identity not in found.get("made", ()):
             raise self.foreign()
-        return State(found["definition"], found["position"]) if found.get("position") else None
+        return SyncState(found["definition"], found["position"]) if found.get("position") else None
 
     def is_intact(self, columns: Sequence[str]) -> bool:
         return bool(self._identity(self.table) and self._identity(self.links))
@@ -105,7 +105,7 @@ class MongoTarget(Target):
             found += self._db[self.links].find(wanted, {"_id": False})
         return pa.Table.from_pylist(found, LINKS)
 
-    def load(self, bound: Bound, delta: Delta, state: State) -> None:
+    def load(self, bound: BoundSyncQuery, delta: Delta, state: SyncState) -> None:
         key = _key_field(bound)
         rows, links = (self._db.create_collection(f"{self.links}_{self.owner}_{n}") for n in "rl")
         for chunk in self._rows(bound, delta):
@@ -128,7 +128,7 @@ class MongoTarget(Target):
             if index["name"] not in ("_id_", STATES):
                 self._db.command("createIndexes", rows.name, indexes=[index])
 
-    def apply(self, bound: Bound, delta: Delta | None, position: str) -> None:
+    def apply(self, bound: BoundSyncQuery, delta: Delta | None, position: str) -> None:
         writes = self._writes(bound, delta) if delta else {}
 
         def write(session: ClientSession) -> None:
@@ -146,9 +146,9 @@ class MongoTarget(Target):
                 raise self.overtaken() from None
             raise
 
-    def _writes(self, bound: Bound, delta: Delta) -> dict[str, list[Any]]:
+    def _writes(self, bound: BoundSyncQuery, delta: Delta) -> dict[str, list[Any]]:
         """By collection. A document that stays is replaced in place, so no scan can miss it."""
-        key, old, writes = _key_field(bound), dict[Hashable, Stored](), list[Any]()
+        key, old, writes = _key_field(bound), dict[Hashable, StoredValue](), list[Any]()
         links: list[Any] = list(map(DeleteMany, delta.unlinked.to_pylist()))
         for chunk in self._guessed_keys(bound, delta.gone):
             wanted = {"id": {"$in": [guess.data.hex() for guess in chunk]}, "part": ODD_KEYS}
@@ -170,27 +170,29 @@ class MongoTarget(Target):
             self.links: [*links, *map(InsertOne, delta.linked.to_pylist())],
         }
 
-    def _rows(self, bound: Bound, delta: Delta) -> Iterator[list[_Row]]:
+    def _rows(self, bound: BoundSyncQuery, delta: Delta) -> Iterator[list[_Row]]:
         assert delta.documents is not None
-        name, done = bound.heading.names[bound.key].encode(), 0
+        name, done = bound.result_schema.names[bound.key].encode(), 0
         for guesses in self._guessed_keys(bound, delta.rows.select([bound.key])):
             documents, done = delta.documents.slice(done, len(guesses)), done + len(guesses)
             rows = []
             for guess, document in zip(guesses, documents.to_pylist(), strict=True):
                 key = elements.find(document, name)
                 assert key
-                if "_id" not in bound.heading.names:
+                if "_id" not in bound.result_schema.names:
                     document = elements.as_document(
                         [key._replace(key=b"_id"), *elements.elements(document)]
                     )
-                rows.append(_Row(RawBSONDocument(document), Stored(key.tag, key.value), guess))
+                rows.append(_Row(RawBSONDocument(document), StoredValue(key.tag, key.value), guess))
             yield rows
 
-    def _guessed_keys(self, bound: Bound, keys: Gathered) -> Iterator[list[Stored]]:
+    def _guessed_keys(
+        self, bound: BoundSyncQuery, keys: MaterializedResult
+    ) -> Iterator[list[StoredValue]]:
         """How keys are most likely stored, since only their SQL values are known when rows go."""
-        type, known = storable(keys.heading.types[0]), bound.stored_types[bound.key]
-        is_object_id = known and known.holds == {Tag.OBJECT_ID}
-        encode = encoder(type, Shape({Tag.OBJECT_ID} if is_object_id else set()))
+        type, known = storable(keys.result_schema.types[0]), bound.stored_types[bound.key]
+        is_object_id = known and known.holds == {BsonType.OBJECT_ID}
+        encode = encoder(type, Shape({BsonType.OBJECT_ID} if is_object_id else set()))
         for chunk in self.python_rows(keys, [f"{{}}::{transport(type)}"]):
             yield [as_stored(encode(value) if encode else value) for (value,) in chunk]
 
@@ -199,9 +201,9 @@ class MongoTarget(Target):
         self._server.close()
 
 
-def _key_field(bound: Bound) -> str:
+def _key_field(bound: BoundSyncQuery) -> str:
     """Without a column `_id`, the key is stored there too."""
-    key = bound.heading.names[bound.key] if "_id" in bound.heading.names else "_id"
+    key = bound.result_schema.names[bound.key] if "_id" in bound.result_schema.names else "_id"
     if not dotted((key,)):
         raise errors.NotSupportedError(f'MongoDB cannot index the key "{key}"; give it an alias.')
     return key

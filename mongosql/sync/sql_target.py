@@ -11,13 +11,13 @@ import sqlalchemy as sa
 from duckdb.sqltypes import DuckDBPyType
 
 from mongosql import errors
-from mongosql.engine.duck import Duck, parse_type
-from mongosql.engine.select import Gathered
+from mongosql.engine.duckdb.database import EmbeddedDuckDB, parse_type
+from mongosql.engine.query import MaterializedResult
 from mongosql.schema import INT64
 from mongosql.sqltext import fold
-from mongosql.sync.definition import Bound, Definition
+from mongosql.sync.definition import BoundSyncQuery, SyncDefinition
 from mongosql.sync.delta import LINKS, Delta
-from mongosql.sync.target import ROWS_AT_ONCE, STATES, State, Target
+from mongosql.sync.target import ROWS_AT_ONCE, STATES, SyncState, SyncTarget
 
 KEYS_AT_ONCE = 900  # Some databases take no more parameters.
 BUSY_PATIENCE = 60  # seconds for which SQLite waits for its readers
@@ -66,8 +66,8 @@ def _column_type(type: DuckDBPyType, is_key: bool = False) -> tuple[Any, str]:
     return _TYPES.get(str(type)) or _TYPES.get(type.id, text)
 
 
-class SQLTarget(Target):
-    def __init__(self, url: str, table: str, duck: Duck) -> None:
+class SQLTarget(SyncTarget):
+    def __init__(self, url: str, table: str, duck: EmbeddedDuckDB) -> None:
         super().__init__(table, duck)
         try:
             parsed = sa.engine.make_url(url)
@@ -84,7 +84,7 @@ class SQLTarget(Target):
             STATES,
             sa.MetaData(),
             sa.Column("name", _INDEXED_TEXT, primary_key=True),
-            *(sa.Column(name, sa.Text) for name in ("owner", *State._fields)),
+            *(sa.Column(name, sa.Text) for name in ("owner", *SyncState._fields)),
         )
         self._own = self._states.c.name == table
         self._links = sa.Table(
@@ -109,14 +109,16 @@ class SQLTarget(Target):
             said = " ".join(str(getattr(error, "orig", None) or error).split()).rstrip(".")
             raise (kind or errors.OperationalError)(f"The target reports: {said}.") from None
 
-    def state(self) -> State | None:
+    def state(self) -> SyncState | None:
         with self._connection() as connection:
             has = sa.inspect(connection).has_table
             exists = has(self.table)  # First, since a load makes the table and the state at once.
-            wanted = sa.select(*(self._states.c[name] for name in State._fields)).where(self._own)
+            wanted = sa.select(*(self._states.c[name] for name in SyncState._fields)).where(
+                self._own
+            )
             found = connection.execute(wanted).first() if has(STATES) else None
         if found and found.position:
-            return State(*found)
+            return SyncState(*found)
         if exists:
             raise self.foreign()
         return None
@@ -154,7 +156,7 @@ class SQLTarget(Target):
                 raise self.overtaken()
             yield connection
 
-    def _table(self, bound: Bound) -> sa.Table:
+    def _table(self, bound: BoundSyncQuery) -> sa.Table:
         columns = [
             sa.Column(
                 name,
@@ -164,17 +166,17 @@ class SQLTarget(Target):
                 autoincrement=False,
             )
             for at, (name, type) in enumerate(
-                zip(bound.heading.names, bound.heading.types, strict=True)
+                zip(bound.result_schema.names, bound.result_schema.types, strict=True)
             )
             for is_key in [at == bound.key]
         ]
         return sa.Table(self.table, sa.MetaData(), *columns)
 
-    def load(self, bound: Bound, delta: Delta, state: State) -> None:
+    def load(self, bound: BoundSyncQuery, delta: Delta, state: SyncState) -> None:
         old = self.state()
-        was = old and Definition.decode(old.definition)
+        was = old and SyncDefinition.decode(old.definition)
         key, longest = (
-            fold(bound.heading.names[bound.key]),
+            fold(bound.result_schema.names[bound.key]),
             self._engine.dialect.max_identifier_length,
         )
         known = was.columns if was and fold(was.key) == key else {}
@@ -184,7 +186,7 @@ class SQLTarget(Target):
             and (type == bound.columns[name] or _are_json(type, bound.columns[name]))
             for name, type in known.items()
         )
-        for name in (self.table, *bound.heading.names):
+        for name in (self.table, *bound.result_schema.names):
             if len(name.encode()) > longest:
                 raise errors.ProgrammingError(
                     f'The target takes names of up to {longest} bytes; give "{name}" a shorter one.'
@@ -207,12 +209,12 @@ class SQLTarget(Target):
         added = sa.schema.CreateColumn(column).compile(dialect=self._engine.dialect)
         connection.exec_driver_sql(f"ALTER TABLE {table} ADD {added}", ())
 
-    def apply(self, bound: Bound, delta: Delta | None, position: str) -> None:
+    def apply(self, bound: BoundSyncQuery, delta: Delta | None, position: str) -> None:
         with self._transaction(position=position) as connection:
             if delta:
                 self._write(connection, bound, delta)
 
-    def _write(self, connection: sa.engine.Connection, bound: Bound, delta: Delta) -> None:
+    def _write(self, connection: sa.engine.Connection, bound: BoundSyncQuery, delta: Delta) -> None:
         table, links = self._table(bound), self._links
         for chunk in self._values(delta.gone):
             for at in range(0, len(chunk), KEYS_AT_ONCE):
@@ -231,8 +233,8 @@ class SQLTarget(Target):
             for batch in filter(len, rows.to_batches(ROWS_AT_ONCE)):
                 connection.execute(statement, batch.to_pylist())
 
-    def _values(self, rows: Gathered) -> Iterator[list[Any]]:
-        names, types = rows.heading.names, rows.heading.types
+    def _values(self, rows: MaterializedResult) -> Iterator[list[Any]]:
+        names, types = rows.result_schema.names, rows.result_schema.types
         risky = [at for at, type in enumerate(types) if self._sqlite and type.id in _BEYOND_SQLITE]
         nested = {at for at, type in enumerate(types) if _column_type(type) is _TYPES["JSON"]}
         for chunk in self.python_rows(rows, [_column_type(type)[1] for type in types]):

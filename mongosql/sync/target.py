@@ -9,35 +9,35 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from mongosql import errors
-from mongosql.engine.duck import Duck
-from mongosql.engine.result import Row
-from mongosql.engine.select import Gathered
-from mongosql.sync.definition import Bound
+from mongosql.engine.duckdb.database import EmbeddedDuckDB
+from mongosql.engine.query import MaterializedResult
+from mongosql.engine.results.result import Row
+from mongosql.sync.definition import BoundSyncQuery
 from mongosql.sync.delta import Delta
 
 STATES = "_mongosql_sync"  # A row for each table: name, owner, definition and position.
 ROWS_AT_ONCE = 10_000
 
 
-class State(NamedTuple):
+class SyncState(NamedTuple):
     definition: str
     position: str  # The cluster time at which the table equals the query, as in a resume token.
 
 
-class Target(ABC):
+class SyncTarget(ABC):
     """Each write is one transaction, which fails unless this object made the latest claim."""
 
     most = 1_000_000  # documents in a transaction; past that the table is loaded afresh
     takes_documents = False  # If set, each delta has its rows as BSON too.
 
-    def __init__(self, table: str, duck: Duck) -> None:
+    def __init__(self, table: str, duck: EmbeddedDuckDB) -> None:
         self.table = table
         self.links = f"{STATES}_{hashlib.sha256(table.encode()).hexdigest()[:12]}"
         self.owner = str(uuid.uuid4())
         self._duck = duck
 
     @abstractmethod
-    def state(self) -> State | None:
+    def state(self) -> SyncState | None:
         """None if no load has ended. Raises `foreign` if a table of the name is not a sync's."""
 
     @abstractmethod
@@ -50,11 +50,11 @@ class Target(ABC):
     def recall(self, part: int, ids: pa.Array) -> pa.Table: ...
 
     @abstractmethod
-    def load(self, bound: Bound, delta: Delta, state: State) -> None:
+    def load(self, bound: BoundSyncQuery, delta: Delta, state: SyncState) -> None:
         """Replace all that the table holds."""
 
     @abstractmethod
-    def apply(self, bound: Bound, delta: Delta | None, position: str) -> None: ...
+    def apply(self, bound: BoundSyncQuery, delta: Delta | None, position: str) -> None: ...
 
     @abstractmethod
     def close(self) -> None: ...
@@ -71,7 +71,7 @@ class Target(ABC):
     def overtaken(self) -> errors.Error:
         return errors.OperationalError(f'Another sync has taken over the table "{self.table}".')
 
-    def python_rows(self, rows: Gathered, casts: Sequence[str]) -> Iterator[list[Row]]:
+    def python_rows(self, rows: MaterializedResult, casts: Sequence[str]) -> Iterator[list[Row]]:
         """Each cast is SQL with {} for its column."""
         data, columns = rows.frame()
         chosen = ", ".join(cast.replace("{}", f"c{at}", 1) for at, cast in enumerate(casts))

@@ -7,8 +7,8 @@ from mongosql.catalog.keys import TableIndex
 from mongosql.errors import ProgrammingError
 from mongosql.schema import Kind, is_position
 from mongosql.writes.indexes import leaves_out_only_nulls
-from mongosql.writes.syntax import Conflict
-from mongosql.writes.target import Target
+from mongosql.writes.syntax import ConflictClause
+from mongosql.writes.target import WriteTarget
 
 _CONTAINERS = (Kind.STRUCT, Kind.LIST, Kind.MAP, Kind.JSON)
 
@@ -27,7 +27,9 @@ class ConflictKey(NamedTuple):
         return has_null or not self.by_sql or "collation" in self.unique_index
 
 
-def conflict_keys(target: Target, conflict: Conflict, given: Sequence[str]) -> list[ConflictKey]:
+def conflict_keys(
+    target: WriteTarget, conflict: ConflictClause, given: Sequence[str]
+) -> list[ConflictKey]:
     """`given` names the columns that the new rows have."""
     unique = [index for index in target.indexes if index.unique]
     keys = []
@@ -39,7 +41,9 @@ def conflict_keys(target: Target, conflict: Conflict, given: Sequence[str]) -> l
     return [key for key in keys if key.by_sql or key.unique_index]
 
 
-def _key_names(target: Target, conflict: Conflict, unique: list[TableIndex]) -> list[list[str]]:
+def _key_names(
+    target: WriteTarget, conflict: ConflictClause, unique: list[TableIndex]
+) -> list[list[str]]:
     if conflict.columns:
         return [[target.slot([name]).name for name in conflict.columns]]
     key = [field.name for field in target.key]

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 from mongosql.catalog.stored import checked_default
-from mongosql.engine.duck import parse_type
+from mongosql.engine.duckdb.database import parse_type
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference.declared import column_type
-from mongosql.inference.mapping import Declared
-from mongosql.schema import INT64, SCALARS, VARCHAR, Field, Kind, Tag, Type, aliases, dotted
+from mongosql.inference.mapping import DeclaredColumn
+from mongosql.schema import INT64, SCALARS, VARCHAR, BsonType, Field, Kind, Type, aliases, dotted
 from mongosql.sqltext import fold
 from mongosql.tokens import Words
 
@@ -41,8 +41,8 @@ _BSON_TYPES = {
 
 
 @dataclass
-class Definition:
-    columns: list[Declared] = field(default_factory=list)
+class TableDefinition:
+    columns: list[DeclaredColumn] = field(default_factory=list)
     primary: list[str] = field(default_factory=list)
     unique: list[tuple[str | None, list[str]]] = field(default_factory=list)  # With their names.
     # For a column that a query fills, the types of the stored fields that its values come from.
@@ -60,7 +60,7 @@ class Definition:
     def read_column(self, words: Words) -> None:
         name = words.name("a column's name")
         text = words.text_until(f'a type for "{name}"', "NULL", "DEFAULT", *_AFTER_TYPE)
-        column = Declared(Field(name, (name,), column_type(parse_type(text))))
+        column = DeclaredColumn(Field(name, (name,), column_type(parse_type(text))))
         while not (words.done or words.sees(",", ")")):
             constraint = words.name("a constraint's name") if words.take("CONSTRAINT") else None
             if kind := words.take("PRIMARY KEY", "UNIQUE"):
@@ -95,7 +95,7 @@ class Definition:
         else:
             self.primary = columns
 
-    def column(self, name: str) -> Declared:
+    def column(self, name: str) -> DeclaredColumn:
         by_name = {fold(column.field.name): column for column in self.columns}
         if fold(name) not in by_name:
             raise ProgrammingError(
@@ -120,7 +120,7 @@ def _refuse(words: Words) -> NoReturn:
 
 
 def extended(
-    schema: dict[str, Any], column: Declared, copied: Sequence[Type] = ()
+    schema: dict[str, Any], column: DeclaredColumn, copied: Sequence[Type] = ()
 ) -> dict[str, Any]:
     """A `$jsonSchema` with one more column. It has no way to name a key with a dot."""
     [key] = column.field.path
@@ -128,7 +128,7 @@ def extended(
         return schema
     sources = [type for origin in copied for type in origin.walk()]
     if key == "_id":  # MongoDB may make one up.
-        sources.append(VARCHAR.holding({Tag.OBJECT_ID}))
+        sources.append(VARCHAR.holding({BsonType.OBJECT_ID}))
     rule = _rule(column.field.type, sources, nullable=not column.required and key != "_id")
     schema = schema | {"properties": schema.get("properties", {}) | {key: rule}}
     return schema | {"required": [*schema.get("required", ()), key]} if column.required else schema

@@ -12,14 +12,14 @@ from mongosql.errors import DataError
 from mongosql.inference.shape import Shape
 from mongosql.lazy import cached_property
 from mongosql.scan import elements
-from mongosql.schema import NUMBERS, Tag, dotted, is_position
+from mongosql.schema import NUMBERS, BsonType, dotted, is_position
 
 Path = tuple[str, ...]
 
 MAX_POSITION = 100_000
 
 
-class Computed(NamedTuple):
+class ServerExpression(NamedTuple):
     """An aggregation expression over the document as it was."""
 
     expression: Any
@@ -30,44 +30,48 @@ class MemberKey(str):
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredValue:
     """A BSON value as its bytes, which are written just as they are."""
 
-    tag: Tag
+    tag: BsonType
     data: bytes
 
     @cached_property
-    def members(self) -> dict[str, "Stored"]:
+    def members(self) -> dict[str, "StoredValue"]:
         """Of a document or an array. Of a repeated key the first counts."""
         found = reversed(list(elements.elements(self.data)))
-        members = {elements.key(key): Stored(tag, data) for key, tag, data in found}
+        members = {elements.key(key): StoredValue(tag, data) for key, tag, data in found}
         return dict(reversed(members.items()))
 
 
-REMOVE = Computed("$$REMOVE")
-NULL = Stored(Tag.NULL, b"")
+REMOVE = ServerExpression("$$REMOVE")
+NULL = StoredValue(BsonType.NULL, b"")
 MISSING = object()  # In place of a NULL that was read from a missing field.
 
 
-def stored_at(value: Stored | None, path: Path) -> Stored | None:
+def stored_at(value: StoredValue | None, path: Path) -> StoredValue | None:
     for key in path:
-        value = value.members.get(key) if value and value.tag in (Tag.OBJECT, Tag.ARRAY) else None
+        value = (
+            value.members.get(key)
+            if value and value.tag in (BsonType.OBJECT, BsonType.ARRAY)
+            else None
+        )
     return value
 
 
-def as_stored(value: Any) -> Stored:
+def as_stored(value: Any) -> StoredValue:
     """Any value that PyMongo can encode, perhaps with stored ones inside it."""
-    if isinstance(value, Stored):
+    if isinstance(value, StoredValue):
         return value
     if not isinstance(value, dict | list):
         [(_, tag, data)] = elements.elements(bson.encode({"": value}))
-        return Stored(tag, data)
+        return StoredValue(tag, data)
     items = value.items() if isinstance(value, dict) else ((str(n), v) for n, v in enumerate(value))
     members = [(key.encode(errors="surrogateescape"), as_stored(item)) for key, item in items]
     if any(b"\0" in key for key, _ in members):
         raise DataError("A key in a document holds a NUL character, which BSON does not allow.")
     data = elements.as_document(elements.Element(k, item.tag, item.data) for k, item in members)
-    return Stored(Tag.OBJECT if isinstance(value, dict) else Tag.ARRAY, data)
+    return StoredValue(BsonType.OBJECT if isinstance(value, dict) else BsonType.ARRAY, data)
 
 
 def encode(document: dict[str, Any]) -> bytes:
@@ -86,18 +90,18 @@ def sendable(document: dict[str, Any]) -> Any:
 def _has_stored(value: Any) -> bool:
     if isinstance(value, dict | list):
         return any(map(_has_stored, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, Stored)
+    return isinstance(value, StoredValue)
 
 
-def is_allowed(shape: Shape, value: Stored) -> bool:
+def is_allowed(shape: Shape, value: StoredValue) -> bool:
     """Whether a validator that the shape was made from lets the value's types pass."""
-    if value.tag is Tag.NULL:
+    if value.tag is BsonType.NULL:
         return shape.nullable
     if value.tag not in shape.allowed:
         return False
-    if value.tag is Tag.ARRAY and shape.items and shape.items.is_ruled:
+    if value.tag is BsonType.ARRAY and shape.items and shape.items.is_ruled:
         return all(is_allowed(shape.items, item) for item in value.members.values())
-    if value.tag is Tag.OBJECT and shape.closed:
+    if value.tag is BsonType.OBJECT and shape.closed:
         return all(is_allowed(shape.at([key]), item) for key, item in value.members.items())
     return True
 
@@ -142,7 +146,10 @@ def nest(values: Iterable[tuple[Path, Any]]) -> dict[str, Any]:
 
 def update(values: list[tuple[Path, Any]]) -> dict[str, Any] | list[dict[str, Any]]:
     """All other fields stay, at every level. Keys and values are never read as operators."""
-    if all(len(path) == 1 and dotted(path) and not isinstance(v, Computed) for path, v in values):
+    if all(
+        len(path) == 1 and dotted(path) and not isinstance(v, ServerExpression)
+        for path, v in values
+    ):
         return {"$set": sendable({path[0]: value for path, value in values})}
     return [{"$replaceWith": _merged("$$ROOT", _tree(values))}]
 
@@ -152,7 +159,7 @@ def field_of(parent: Any, key: str) -> Any:
 
 
 def _expression(old: Any, value: Any) -> Any:
-    if isinstance(value, Computed):
+    if isinstance(value, ServerExpression):
         return value.expression
     if not isinstance(value, _Branch):
         return sendable({"$literal": value})
@@ -187,14 +194,14 @@ def _spliced(branch: _Branch) -> Any:
     return {"$map": {"input": {"$range": [0, size]}, "in": chosen}}
 
 
-def comparable(value: Stored) -> Hashable:
+def comparable(value: StoredValue) -> Hashable:
     """Equal for two values just if MongoDB takes them for equal, without a collation."""
     if value.tag in NUMBERS:
-        is_double = value.tag is Tag.DOUBLE
+        is_double = value.tag is BsonType.DOUBLE
         number = (
             elements.double(value.data) if is_double else elements.number(value.tag, value.data)
         )
         return number if number == number else "NaN"
-    if value.tag in (Tag.OBJECT, Tag.ARRAY):
+    if value.tag in (BsonType.OBJECT, BsonType.ARRAY):
         return value.tag, *((key, comparable(inner)) for key, inner in value.members.items())
     return value

@@ -12,8 +12,8 @@ from mongosql.errors import DataError
 from mongosql.scan import text
 from mongosql.scan.elements import InvalidText
 from mongosql.scan.wire import EXTENDED_JSON, JSON_FAULTS
-from mongosql.schema import Tag
-from mongosql.writes.documents import Stored, as_stored
+from mongosql.schema import BsonType
+from mongosql.writes.documents import StoredValue, as_stored
 
 
 class Fraction(float):
@@ -38,11 +38,11 @@ def _object(pairs: list[tuple[str, Any]]) -> Any:
     if len(pairs) == 1:
         match pairs[0]:
             case "$undefined", True:
-                return Stored(Tag.UNDEFINED, b"")
+                return StoredValue(BsonType.UNDEFINED, b"")
             case "$symbol", str(name):
-                return Stored(Tag.SYMBOL, as_stored(name).data)
+                return StoredValue(BsonType.SYMBOL, as_stored(name).data)
             case "$dbPointer", {"$ref": str(name), "$id": target}:
-                return Stored(Tag.DB_POINTER, as_stored(name).data + target.binary)
+                return StoredValue(BsonType.DB_POINTER, as_stored(name).data + target.binary)
             case "$numberInt", str(digits):
                 return Int32(digits)
     return json_util.object_hook(members, EXTENDED_JSON)
@@ -81,12 +81,12 @@ def _wrapped(value: Any) -> Any:
 def dumps(document: bytes) -> str:
     """In the canonical form. A document that would not be read back as it is, is refused."""
     try:
-        written = text.as_json(Tag.OBJECT, document, canonical=True)
+        written = text.as_json(BsonType.OBJECT, document, canonical=True)
         if b"$" not in document:
             return written
     except InvalidText:
         written = ""
-    for key, value in Stored(Tag.OBJECT, document).members.items():
+    for key, value in StoredValue(BsonType.OBJECT, document).members.items():
         member = as_stored({key: value})
         try:
             read = as_stored(loads(text.as_json(member.tag, member.data, canonical=True)))

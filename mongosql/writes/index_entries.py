@@ -7,17 +7,17 @@ import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
-from mongosql.engine.call import Call
-from mongosql.pushdown.facts import Document
+from mongosql.engine.context import StatementContext
+from mongosql.pushdown.statistics import Document
 from mongosql.scan import wire
-from mongosql.schema import Tag
-from mongosql.writes.documents import NULL, Stored, comparable, sendable
-from mongosql.writes.target import Target
+from mongosql.schema import BsonType
+from mongosql.writes.documents import NULL, StoredValue, comparable, sendable
+from mongosql.writes.target import WriteTarget
 
-_EMPTY_ARRAY = Stored(Tag.UNDEFINED, b"")  # MongoDB indexes an empty array as undefined.
-_COLLATED = (Tag.STRING, Tag.OBJECT, Tag.ARRAY)
+_EMPTY_ARRAY = StoredValue(BsonType.UNDEFINED, b"")  # MongoDB indexes an empty array as undefined.
+_COLLATED = (BsonType.STRING, BsonType.OBJECT, BsonType.ARRAY)
 
-Entry = tuple[Stored, ...]  # A value for each key of the index.
+Entry = tuple[StoredValue, ...]  # A value for each key of the index.
 Paths = Mapping[int, Sequence[str]]  # For some of those keys, the rest of its path.
 
 
@@ -25,16 +25,20 @@ class IndexEntries:
     """Of some new documents, and of the stored ones that they may conflict with."""
 
     def __init__(
-        self, call: Call, target: Target, index: Mapping[str, Any], documents: Sequence[bytes]
+        self,
+        context: StatementContext,
+        target: WriteTarget,
+        index: Mapping[str, Any],
+        documents: Sequence[bytes],
     ) -> None:
-        self._call = call
+        self._context = context
         self._target = target
         self._keys = list(index["key"])
         self._filter = index.get("partialFilterExpression", {})
         # A document without `_id` will get one of its own.
         self._sparse = bool(index.get("sparse")) or self._keys == ["_id"]
         self._collation = index.get("collation")
-        new = [Stored(Tag.OBJECT, document) for document in documents]
+        new = [StoredValue(BsonType.OBJECT, document) for document in documents]
         indexed = self._passing_filter(new)
         entries = [self._entries(d) if at in indexed else [] for at, d in enumerate(new)]
         stored = [(d.members["_id"], self._entries(d)) for d in self._candidates(entries)]
@@ -48,11 +52,11 @@ class IndexEntries:
         self.of_new = [list(map(equated, found)) for found in entries]
         self._holders = {equated(entry): id for id, found in stored for entry in found}
 
-    def holder(self, number: int) -> Stored | None:
+    def holder(self, number: int) -> StoredValue | None:
         """The `_id` of a stored document that conflicts with a new one."""
         return next(filter(None, map(self._holders.get, self.of_new[number])), None)
 
-    def _entries(self, document: Stored) -> list[Entry]:
+    def _entries(self, document: StoredValue) -> list[Entry]:
         found = _at_paths(document, {n: key.split(".") for n, key in enumerate(self._keys)})
         return [
             tuple(values[n] or NULL for n in range(len(self._keys)))
@@ -60,7 +64,7 @@ class IndexEntries:
             if any(values.values()) or not self._sparse
         ]
 
-    def _passing_filter(self, documents: Sequence[Stored]) -> set[int]:
+    def _passing_filter(self, documents: Sequence[StoredValue]) -> set[int]:
         if not self._filter:
             return set(range(len(documents)))
         tested = set(_top_fields(self._filter))
@@ -71,7 +75,7 @@ class IndexEntries:
         stages = [{"$match": self._filter}, {"$project": {"__number": 1}}]
         return {found["__number"] for found in self._evaluate(given, stages)}
 
-    def _candidates(self, entries: Sequence[list[Entry]]) -> Iterator[Stored]:
+    def _candidates(self, entries: Sequence[list[Entry]]) -> Iterator[StoredValue]:
         """Stored documents in the index that have, for each key, a value of some new entry."""
         columns = list(zip(*itertools.chain.from_iterable(entries), strict=True))
         if not columns or self._target.blank:
@@ -81,11 +85,15 @@ class IndexEntries:
             {"$match": {"$and": [*tests, self._filter]}},
             {"$project": dict.fromkeys((key.partition(".")[0] for key in self._keys), 1)},
         ]
-        request = wire.Request(stages, {"collation": self._collation or {"locale": "simple"}})
-        channel = self._call.catalog.channel(self._target.place, self._call.control)
-        yield from (Stored(Tag.OBJECT, document) for document in channel.documents(request))
+        request = wire.AggregateRequest(
+            stages, {"collation": self._collation or {"locale": "simple"}}
+        )
+        channel = self._context.catalog.channel(self._target.source, self._context.cancel_scope)
+        yield from (
+            StoredValue(BsonType.OBJECT, document) for document in channel.documents(request)
+        )
 
-    def _classes(self, entries: Sequence[list[Entry]]) -> dict[Stored, Hashable]:
+    def _classes(self, entries: Sequence[list[Entry]]) -> dict[StoredValue, Hashable]:
         """For each value with text in it, a name of all those that the collation takes for it."""
         every = (value for found in entries for entry in found for value in entry)
         values = list({value for value in every if value.tag in _COLLATED and self._collation})
@@ -98,15 +106,19 @@ class IndexEntries:
         if not documents:
             return []
         client = self._target.server.client
-        database = client.get_database(self._target.place.database, wire.VALUES)
+        database = client.get_database(self._target.source.database, wire.VALUES)
         pipeline = [{"$documents": sendable({"$literal": documents})}, *stages]
-        with self._call.control.session(client) as session:
+        with self._context.cancel_scope.session(client) as session:
             return list(database.aggregate(pipeline, session, collation=self._collation))
 
 
-def _among(key: str, values: set[Stored]) -> Document:
+def _among(key: str, values: set[StoredValue]) -> Document:
     """`$in` would take a regular expression or a document with $ keys for an operator."""
-    apart = {value for value in values if value.tag in (Tag.OBJECT, Tag.REGEX, Tag.UNDEFINED)}
+    apart = {
+        value
+        for value in values
+        if value.tag in (BsonType.OBJECT, BsonType.REGEX, BsonType.UNDEFINED)
+    }
     tests: list[Document] = [
         {"$in": list(values - apart)},
         *({"$eq": [] if v == _EMPTY_ARRAY else v} for v in apart),
@@ -122,13 +134,13 @@ def _top_fields(filter: Mapping[str, Any]) -> Iterator[str]:
             yield key.partition(".")[0]
 
 
-def _at_paths(value: Stored | None, paths: Paths) -> list[dict[int, Stored | None]]:
+def _at_paths(value: StoredValue | None, paths: Paths) -> list[dict[int, StoredValue | None]]:
     """The values at the paths, once for each item of an array on the way. None is missing."""
-    members = value.members if value and value.tag is Tag.OBJECT else {}
+    members = value.members if value and value.tag is BsonType.OBJECT else {}
     choices = [[{n: value for n, path in paths.items() if not path}]]
     for key in {path[0] for path in paths.values() if path}:
         rest, inner = {n: p[1:] for n, p in paths.items() if p and p[0] == key}, members.get(key)
-        is_array = inner and inner.tag is Tag.ARRAY
+        is_array = inner and inner.tag is BsonType.ARRAY
         items = [*inner.members.values()] or [_EMPTY_ARRAY] if inner and is_array else [inner]
         choices.append([found for item in items for found in _at_paths(item, rest)])
     return [

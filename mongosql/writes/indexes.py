@@ -11,13 +11,13 @@ from pymongo.collection import Collection
 
 from mongosql.catalog.keys import TableIndex
 from mongosql.catalog.server import Server
-from mongosql.engine.call import Call
-from mongosql.engine.result import Result
+from mongosql.engine.context import StatementContext
+from mongosql.engine.results.result import Result
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
-from mongosql.inference.mapping import Declared
-from mongosql.schema import INT64, Field, Kind, Tag, Type, dotted
+from mongosql.inference.mapping import DeclaredColumn
+from mongosql.schema import INT64, BsonType, Field, Kind, Type, dotted
 from mongosql.sqltext import fold
-from mongosql.writes.target import Target
+from mongosql.writes.target import WriteTarget
 
 # The least value of each kind. MongoDB sees that an equality lies above it, and so uses the index.
 _LEAST: dict[Kind, Any] = {
@@ -28,16 +28,16 @@ _LEAST: dict[Kind, Any] = {
 }
 
 
-def create(call: Call) -> Result:
-    words = call.words
+def create(context: StatementContext) -> Result:
+    words = context.words
     if_absent = words.take("IF NOT EXISTS")
     name = None if words.sees("ON") else words.dotted_name("the index's name")[-1]
     words.expect("ON")
-    target = Target(call, tuple(words.dotted_name("a table")))
+    target = WriteTarget(context, tuple(words.dotted_name("a table")))
 
-    def part() -> tuple[Declared, int]:
+    def part() -> tuple[DeclaredColumn, int]:
         slot = target.slot(words.dotted_name("a column"))
-        column = Declared(Field(slot.name, slot.path, slot.type), slot.required)
+        column = DeclaredColumn(Field(slot.name, slot.path, slot.type), slot.required)
         return column, -1 if words.take("ASC", "DESC") == "DESC" else 1
 
     parts = words.bracketed(part)
@@ -46,16 +46,16 @@ def create(call: Call) -> Result:
         if if_absent:
             return Result()
         raise ProgrammingError(f'"{target.name}" has an index "{name}" already.')
-    call.catalog.transaction.settle("CREATE INDEX")
-    build_index(call, target.collection, name, parts, "UNIQUE" in call.opening)
+    context.catalog.transaction.settle("CREATE INDEX")
+    build_index(context, target.collection, name, parts, "UNIQUE" in context.opening)
     return Result()
 
 
 def build_index(
-    call: Call,
+    context: StatementContext,
     collection: Collection[Any],
     name: str | None,
-    parts: Sequence[tuple[Declared, int]],
+    parts: Sequence[tuple[DeclaredColumn, int]],
     unique: bool,
 ) -> None:
     keys, present = [], []
@@ -71,7 +71,7 @@ def build_index(
         options |= {"unique": True} | (
             {"partialFilterExpression": {"$and": present}} if present else {}
         )
-    with call.control.session(collection.database.client) as session:
+    with context.cancel_scope.session(collection.database.client) as session:
         collection.create_index(keys, session=session, **options)
     Server.forget()
 
@@ -91,7 +91,7 @@ def _not_null(key: str, type: Type) -> dict[str, Any]:
         return {"$or": [{key: {"$gte": ""}}, {key: {"$gte": ObjectId(bytes(12))}}]}
     least = (
         Binary(b"")
-        if Tag.UUID in type.holds and type.kind is not Kind.JSON
+        if BsonType.UUID in type.holds and type.kind is not Kind.JSON
         else _LEAST.get(type.kind)
     )
     if least is None:
@@ -99,13 +99,13 @@ def _not_null(key: str, type: Type) -> dict[str, Any]:
     return {key: {"$gte": least}}
 
 
-def drop(call: Call) -> Result:
-    call.require_writing()
-    words, names = call.words, call.catalog.names
+def drop(context: StatementContext) -> Result:
+    context.require_writing()
+    words, names = context.words, context.catalog.names
     if_present = words.take("IF EXISTS")
     *qualifier, name = words.dotted_name("the index's name")
     if words.take("ON"):
-        collections = [Target(call, tuple(words.dotted_name("a table"))).collection]
+        collections = [WriteTarget(context, tuple(words.dotted_name("a table"))).collection]
     else:
         server, database = names.servers[""], ".".join(qualifier) or names.require_database()
         listed = [d.name for d in server.collections(database) if d.kind != "view"]
@@ -122,7 +122,7 @@ def drop(call: Call) -> Result:
             f'There is no index "{name}"{suggestion(name, (i for _, i in known))}'
         )
     for collection, index in found:
-        call.catalog.transaction.settle("DROP INDEX")
+        context.catalog.transaction.settle("DROP INDEX")
         collection.drop_index(index)
     Server.forget()
     return Result()

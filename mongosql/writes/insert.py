@@ -5,81 +5,92 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mongosql.engine.call import Call
-from mongosql.engine.result import Result
-from mongosql.engine.select import Gathered, gather
+from mongosql.engine.context import StatementContext
+from mongosql.engine.query import MaterializedResult, materialize
+from mongosql.engine.results.result import Result
 from mongosql.errors import ProgrammingError
-from mongosql.writes.encoding import takes_any
+from mongosql.writes.encoders import takes_any
 from mongosql.writes.new_rows import insert_rows
-from mongosql.writes.origins import Traced, trace
-from mongosql.writes.slot import Slot
-from mongosql.writes.syntax import Write, mentioned_names, parse_insert
-from mongosql.writes.target import Target
+from mongosql.writes.origins import TracedResult, trace
+from mongosql.writes.syntax import WriteStatement, mentioned_names, parse_insert
+from mongosql.writes.target import WriteTarget
+from mongosql.writes.target_column import TargetColumn
 from mongosql.writes.untyped import has_untyped, prepare_untyped
 from mongosql.writes.upsert import upsert
 from mongosql.writes.values import (
-    Conformed,
+    CastRows,
+    cast_to_columns,
     check_not_null,
-    conform,
     expression,
     for_each_set,
     own_type,
 )
-from mongosql.writes.writer import Writer, perform
+from mongosql.writes.writer import DocumentWriter, perform
 
 
-def insert(call: Call) -> Result:
-    write = parse_insert(call)
-    return insert_from(call, write) if not has_untyped(call) else _insert_untyped(call, write)
+def insert(context: StatementContext) -> Result:
+    write = parse_insert(context)
+    return (
+        insert_from(context, write) if not has_untyped(context) else _insert_untyped(context, write)
+    )
 
 
-def _insert_untyped(call: Call, write: Write) -> Result:
-    call, target, slots = prepare_untyped(call, write, lambda t: _slots(t, write, write.rows[0]))
-    return insert_from(call, write, None, target, slots)
+def _insert_untyped(context: StatementContext, write: WriteStatement) -> Result:
+    context, target, slots = prepare_untyped(
+        context, write, lambda t: _slots(t, write, write.rows[0])
+    )
+    return insert_from(context, write, None, target, slots)
 
 
 def insert_from(
-    call: Call,
-    write: Write,
-    source: Traced | None = None,
-    target: Target | None = None,
-    columns: list[Slot] | None = None,
+    context: StatementContext,
+    write: WriteStatement,
+    source: TracedResult | None = None,
+    target: WriteTarget | None = None,
+    columns: list[TargetColumn] | None = None,
 ) -> Result:
     """`source`, `target` and `columns` take the place of those that the statement names."""
 
-    def body(writer: Writer) -> None:
+    def body(writer: DocumentWriter) -> None:
         target = writer.target
         given = (
-            [(columns or _slots(target, write, source.heading.names), source)]
+            [(columns or _slots(target, write, source.result_schema.names), source)]
             if source
-            else _given(call, target, write, columns)
+            else _given(context, target, write, columns)
         )
-        parts = [_completed(call, target, slots, rows) for slots, rows in given]
+        parts = [_completed(context, target, slots, rows) for slots, rows in given]
         for part, (slots, _) in zip(parts, given, strict=True):
             if write.conflict:
-                upsert(call, writer, write, write.conflict, part, len(slots))
+                upsert(context, writer, write, write.conflict, part, len(slots))
         if not write.conflict:
-            insert_rows(call, writer, parts)
+            insert_rows(context, writer, parts)
             last = parts[-1]
             for slot, column in zip(last.slots, last.rows.table.columns, strict=False):
                 if slot.declared and slot.declared.identity and len(column):
                     writer.last_identity = column[-1].as_py()
 
-    return perform(call, write, body, target)
+    return perform(context, write, body, target)
 
 
-def insert_documents(call: Call, target: Target, documents: Iterable[bytes]) -> Result:
+def insert_documents(
+    context: StatementContext, target: WriteTarget, documents: Iterable[bytes]
+) -> Result:
     """As they are, whatever the table's columns."""
-    return perform(call, Write("", (), ""), lambda writer: writer.insert(documents), target)
+    return perform(
+        context, WriteStatement("", (), ""), lambda writer: writer.insert(documents), target
+    )
 
 
 def _given(
-    call: Call, target: Target, write: Write, columns: list[Slot] | None
-) -> list[tuple[list[Slot], Traced]]:
+    context: StatementContext,
+    target: WriteTarget,
+    write: WriteStatement,
+    columns: list[TargetColumn] | None,
+) -> list[tuple[list[TargetColumn], TracedResult]]:
     if write.query:
         query = f"{write.ctes}FROM ({write.query})" if write.ctes else write.query
-        results = [trace(call.using(parameters), query) for parameters in call.sets]
-        return [(_slots(target, write, rows.heading.names), rows) for rows in results]
+        results = [trace(context.using(parameters), query) for parameters in context.sets]
+        return [(_slots(target, write, rows.result_schema.names), rows) for rows in results]
     if len({len(row) for row in write.rows}) > 1:
         raise ProgrammingError("The rows after VALUES differ in length.")
     slots = columns or _slots(target, write, write.rows[0])
@@ -91,17 +102,19 @@ def _given(
         ]
         if reads or len(write.rows) > 1:
             return [
-                (slots, trace(call.using(given), sql)) for given in call.sets for sql in selects
+                (slots, trace(context.using(given), sql))
+                for given in context.sets
+                for sql in selects
             ]
     if len(write.rows) == 1:
-        parts = for_each_set(call, slots, write.rows[0], write.ctes)
-        return [(slots, Traced(rows)) for rows in parts]
+        parts = for_each_set(context, slots, write.rows[0], write.ctes)
+        return [(slots, TracedResult(rows)) for rows in parts]
     rows = ", ".join(f"({', '.join(map(expression, slots, row))})" for row in write.rows)
     sql = f"{write.ctes}VALUES {rows}"
-    return [(slots, Traced(gather(call.using(given), sql))) for given in call.sets]
+    return [(slots, TracedResult(materialize(context.using(given), sql))) for given in context.sets]
 
 
-def _slots(target: Target, write: Write, given: Sequence[str]) -> list[Slot]:
+def _slots(target: WriteTarget, write: WriteStatement, given: Sequence[str]) -> list[TargetColumn]:
     """The columns that the given values are for."""
     if write.by_name and not write.rows:
         slots = [target.slot([name]) for name in given]
@@ -124,9 +137,11 @@ def _slots(target: Target, write: Write, given: Sequence[str]) -> list[Slot]:
     return target.distinct(slots)
 
 
-def _completed(call: Call, target: Target, slots: list[Slot], source: Traced) -> Conformed:
+def _completed(
+    context: StatementContext, target: WriteTarget, slots: list[TargetColumn], source: TracedResult
+) -> CastRows:
     """With the defaults of the other columns."""
-    names, mapping = {slot.name for slot in slots}, target.located.mapping
+    names, mapping = {slot.name for slot in slots}, target.resolved.mapping
     filled = {slot.path[:end] for slot in slots for end in range(1, len(slot.path))}
     others = [
         target.slot([column.field.name])
@@ -134,21 +149,23 @@ def _completed(call: Call, target: Target, slots: list[Slot], source: Traced) ->
         if column.field.name not in names and column.field.path not in filled
         if column.default or column.required or column.identity
     ]
-    every, rows, mover = conform(call, slots, source, others)
+    every, rows, mover = cast_to_columns(context, slots, source, others)
     for at, slot in enumerate(every):
         if (
             mapping
             and slot.declared
             and slot.declared.identity
-            and target.located.home
+            and target.resolved.home
             and len(rows.table)
         ):
             column = rows.table[at].combine_chunks()
             needed, greatest = column.null_count, pc.max(column).as_py() or 0
-            last = call.catalog.names.stored.advance(
-                target.located.home, mapping.name, greatest, needed
+            last = context.catalog.names.stored.advance(
+                target.resolved.home, mapping.name, greatest, needed
             )
             numbers = pa.array(range(last - needed + 1, last + 1), column.type)
             numbered = pc.replace_with_mask(column, column.is_null(), numbers)
-            rows = Gathered(rows.heading, rows.table.set_column(at, rows.table.field(at), numbered))
-    return check_not_null(Conformed(every, rows, mover))
+            rows = MaterializedResult(
+                rows.result_schema, rows.table.set_column(at, rows.table.field(at), numbered)
+            )
+    return check_not_null(CastRows(every, rows, mover))

@@ -1,31 +1,31 @@
 """CREATE MAPPING and DROP MAPPING."""
 
 from mongosql.catalog.keys import primary_key
-from mongosql.engine.call import Call
-from mongosql.engine.duck import parse_type
-from mongosql.engine.result import Result
+from mongosql.engine.context import StatementContext
+from mongosql.engine.duckdb.database import parse_type
+from mongosql.engine.results.result import Result
 from mongosql.errors import ProgrammingError, suggestion
 from mongosql.inference.mapping import parse_mapping
 from mongosql.sqltext import fold
 
 
-def create(call: Call, temporary: bool = False) -> Result:
-    names, replace = call.catalog.names, "REPLACE" in call.opening
-    temporary = temporary or "TEMP" in call.opening
+def create(context: StatementContext, temporary: bool = False) -> Result:
+    names, replace = context.catalog.names, "REPLACE" in context.opening
+    temporary = temporary or "TEMP" in context.opening
     if not temporary:
-        call.require_writing()
-    if_absent = call.words.take("IF NOT EXISTS")
-    mapping = parse_mapping(call.words, parse_type)
+        context.require_writing()
+    if_absent = context.words.take("IF NOT EXISTS")
+    mapping = parse_mapping(context.words, parse_type)
     home = None if temporary else names.require_database()
     if created := bool(home) or replace or fold(mapping.name) not in names.temporary:
-        located = names.ruled(names.mapped(mapping, home))
-        if home and mapping.ownership and (mapping.server or located.place.database != home):
+        resolved = names.ruled(names.mapped(mapping, home))
+        if home and mapping.ownership and (mapping.server or resolved.source.database != home):
             raise ProgrammingError(
                 "A mapping with ownerColumn must be stored in its collection's own database, where"
                 " every connection finds it."
             )
         if mapping.key and mapping.columns:
-            primary_key(located, call.catalog.table_at(located, call.control).row)
+            primary_key(resolved, context.catalog.table_at(resolved, context.cancel_scope).row)
         if home:
             created = names.stored.put(home, mapping, replace)
         else:
@@ -34,20 +34,20 @@ def create(call: Call, temporary: bool = False) -> Result:
         raise ProgrammingError(
             f'The mapping "{mapping.name}" exists; write CREATE OR REPLACE to change it.'
         )
-    call.catalog.version += 1
+    context.catalog.version += 1
     return Result()
 
 
-def drop(call: Call) -> Result:
+def drop(context: StatementContext) -> Result:
     """A temporary one, else a stored one. Its collection stays."""
-    names = call.catalog.names
-    if_present = call.words.take("IF EXISTS")
-    name = call.words.name("the mapping's name")
-    call.words.end()
-    call.catalog.version += 1
+    names = context.catalog.names
+    if_present = context.words.take("IF EXISTS")
+    name = context.words.name("the mapping's name")
+    context.words.end()
+    context.catalog.version += 1
     dropped = bool(names.temporary.pop(fold(name), None))
-    if not dropped and "TEMPORARY" not in call.opening:
-        call.require_writing()
+    if not dropped and "TEMPORARY" not in context.opening:
+        context.require_writing()
         dropped = names.stored.drop(names.require_database(), name)
     if not (dropped or if_present):
         known = (mapping.name for mapping, _ in names.mappings(names.database).values())

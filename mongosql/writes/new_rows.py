@@ -7,64 +7,72 @@ from typing import Any
 import bson
 from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS
 
-from mongosql.engine.call import Call
-from mongosql.engine.result import Row
+from mongosql.engine.context import StatementContext
+from mongosql.engine.results.result import Row
 from mongosql.errors import DataError, IntegrityError
 from mongosql.inference.columns import distinct_names
-from mongosql.inference.mapping import Declared
+from mongosql.inference.mapping import DeclaredColumn
 from mongosql.inference.shape import Shape
-from mongosql.schema import Field, Tag
+from mongosql.schema import BsonType, Field
 from mongosql.writes.documents import MISSING, as_stored, encode, nest
-from mongosql.writes.encoding import storable
-from mongosql.writes.origins import Traced
-from mongosql.writes.slot import Slot
-from mongosql.writes.values import Conformed, conform
-from mongosql.writes.writer import BATCH, Writer
+from mongosql.writes.encoders import storable
+from mongosql.writes.origins import TracedResult
+from mongosql.writes.target_column import TargetColumn
+from mongosql.writes.values import CastRows, cast_to_columns
+from mongosql.writes.writer import BATCH, DocumentWriter
 
 MAX_BYTES = 16 * 2**20
 
 
-def insert_rows(call: Call, writer: Writer, parts: Sequence[Conformed]) -> None:
+def insert_rows(
+    context: StatementContext, writer: DocumentWriter, parts: Sequence[CastRows]
+) -> None:
     def encoded() -> Iterator[bytes]:
         for part in parts:
             build = builder_for(writer, part)
-            for chunk in part.rows.chunks(call.context, BATCH):
+            for chunk in part.rows.chunks(context.session, BATCH):
                 yield from map(build, chunk)
 
     doubtful = any(part.mover or any(slot.json_of for slot in part.slots) for part in parts)
-    writer.insert(made_first(call, encoded()) if doubtful else encoded())
+    writer.insert(made_first(context, encoded()) if doubtful else encoded())
 
 
-def made_first(call: Call, documents: Iterable[bytes]) -> Iterator[bytes]:
+def made_first(context: StatementContext, documents: Iterable[bytes]) -> Iterator[bytes]:
     """Gives none until all are made, so that a bad value stops a statement before it writes."""
-    with tempfile.TemporaryFile(dir=call.context.duck.folder) as file:
+    with tempfile.TemporaryFile(dir=context.session.duck.folder) as file:
         file.writelines(documents)
         file.seek(0)
         yield from (bytes(d.raw) for d in bson.decode_file_iter(file, DEFAULT_RAW_BSON_OPTIONS))
 
 
-def result_documents(call: Call, source: Traced) -> Iterator[bytes]:
+def result_documents(context: StatementContext, source: TracedResult) -> Iterator[bytes]:
     """A document for each row of a query, in which each value that was only moved is as stored."""
-    legacy, slots = call.catalog.names.servers[""].legacy_uuids, []
-    for name, given in zip(distinct_names(source.heading.names), source.heading.types, strict=True):
+    legacy, slots = context.catalog.names.servers[""].legacy_uuids, []
+    for name, given in zip(
+        distinct_names(source.result_schema.names), source.result_schema.types, strict=True
+    ):
         type = storable(given).with_legacy_uuids(legacy)
-        slots.append(Slot(name, (name,), type, Shape(), Declared(Field(name, (name,), type)), True))
-    part = conform(call, slots, source)
+        slots.append(
+            TargetColumn(
+                name, (name,), type, Shape(), DeclaredColumn(Field(name, (name,), type)), True
+            )
+        )
+    part = cast_to_columns(context, slots, source)
     build = document_builder(part)
-    for chunk in part.rows.chunks(call.context, BATCH):
+    for chunk in part.rows.chunks(context.session, BATCH):
         yield from map(build, chunk)
 
 
-def builder_for(writer: Writer, part: Conformed) -> Callable[[Row], bytes]:
+def builder_for(writer: DocumentWriter, part: CastRows) -> Callable[[Row], bytes]:
     """A function that makes a row of the part into a document for the writer's table."""
-    mapping = writer.target.located.mapping
+    mapping = writer.target.resolved.mapping
     ids = (c.field for c in (mapping.columns if mapping else ()) if c.field.path == ("_id",))
-    needs_id = next((field for field in ids if Tag.OBJECT_ID not in field.type.holds), None)
+    needs_id = next((field for field in ids if BsonType.OBJECT_ID not in field.type.holds), None)
     return document_builder(part, needs_id, writer.returns)
 
 
 def document_builder(
-    part: Conformed, needs_id: Field | None = None, makes_id: bool = False
+    part: CastRows, needs_id: Field | None = None, makes_id: bool = False
 ) -> Callable[[Row], bytes]:
     slots, _, mover = part
     encoders = [(at, slot.encoded) for at, slot in enumerate(slots) if slot.encode]

@@ -11,9 +11,9 @@ from typing import Any
 
 from mongosql.errors import DataError
 from mongosql.inference.shape import Shape
-from mongosql.schema import Kind, Tag, Type
+from mongosql.schema import BsonType, Kind, Type
 from mongosql.writes.documents import nest
-from mongosql.writes.encoding import encoder
+from mongosql.writes.encoders import encoder
 from mongosql.writes.extended_json import Fraction
 
 _PLAIN = (dict, list, str, int, bool, Fraction)
@@ -76,7 +76,7 @@ def _text(text: str, type: Type, shape: Shape) -> Any:
 
 def _number(number: int | Fraction, type: Type, shape: Shape) -> Any:
     whole = isinstance(number, int)
-    exact = type.kind is Kind.DECIMAL and Tag.DOUBLE not in shape.tags
+    exact = type.kind is Kind.DECIMAL and BsonType.DOUBLE not in shape.tags
     if (exact or (whole and type.kind is Kind.INTEGER)) and (encode := encoder(type, shape)):
         return encode(number if isinstance(number, int) else Decimal(number.digits))
     return number

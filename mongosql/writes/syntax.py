@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from mongosql.catalog.names import Name
-from mongosql.engine.call import Call
+from mongosql.engine.context import StatementContext
 from mongosql.errors import ProgrammingError
 from mongosql.sqltext import fold
 from mongosql.tokens import Words, tokenize
@@ -12,7 +12,7 @@ Assignment = tuple[Name, str]
 
 
 @dataclass
-class Conflict:
+class ConflictClause:
     columns: list[str] = field(default_factory=list)
     replaces: bool = False  # Every given column is assigned.
     assignments: list[Assignment] = field(default_factory=list)
@@ -21,7 +21,7 @@ class Conflict:
 
 
 @dataclass
-class Write:
+class WriteStatement:
     ctes: str  # A WITH clause in front of the statement.
     table: Name
     alias: str
@@ -31,7 +31,7 @@ class Write:
     by_name: bool = False
     rows: list[list[str]] = field(default_factory=list)
     query: str = ""
-    conflict: Conflict | None = None
+    conflict: ConflictClause | None = None
     # Of an UPDATE or a DELETE.
     assignments: list[Assignment] = field(default_factory=list)
     others: str = ""  # Tables after FROM or USING.
@@ -56,16 +56,16 @@ def write_after_with(words: Words) -> str | None:
     return words.take(*_VERBS)
 
 
-def _start(call: Call, *next_words: str) -> Write:
-    words, ctes = call.words, call.statement.words()
+def _start(context: StatementContext, *next_words: str) -> WriteStatement:
+    words, ctes = context.words, context.statement.words()
     table = tuple(words.dotted_name("a table"))
     aliased = words.take("AS") or (next_words and not (words.done or words.sees(*next_words)))
-    prefix = ctes.text_until("a query", call.opening) + " " if ctes.sees("WITH") else ""
-    return Write(prefix, table, words.name("an alias") if aliased else table[-1])
+    prefix = ctes.text_until("a query", context.opening) + " " if ctes.sees("WITH") else ""
+    return WriteStatement(prefix, table, words.name("an alias") if aliased else table[-1])
 
 
-def _finish(call: Call, write: Write) -> Write:
-    words = call.words
+def _finish(context: StatementContext, write: WriteStatement) -> WriteStatement:
+    words = context.words
     if words.take("RETURNING"):
         write.returning = words.text_until("what to return")
     words.end()
@@ -78,12 +78,12 @@ def _finish(call: Call, write: Write) -> Write:
     where = write.where or (write.conflict and write.conflict.where)
     clauses = {"USING": write.others, "WHERE": where, "RETURNING": write.returning}
     if given := " ".join(f"{keyword} {sql}\n" for keyword, sql in clauses.items() if sql):
-        with call.context.duck.cursor() as cursor:
+        with context.session.duck.cursor() as cursor:
             cursor.extract_statements(f"DELETE FROM t {given}")
     return write
 
 
-def _by_alias(sql: str, write: Write) -> str:
+def _by_alias(sql: str, write: WriteStatement) -> str:
     """`db.t.a` as `t.a`, the only name that the table has in the driver's own queries."""
     tokens, (database, *_, table) = tokenize(sql), map(fold, write.table)
     names = ["", "", *(fold(token.text.strip('"')) for token in tokens), ""]
@@ -95,11 +95,11 @@ def _by_alias(sql: str, write: Write) -> str:
     return sql
 
 
-def parse_insert(call: Call) -> Write:
-    words = call.words
-    short = "OR REPLACE" if call.opening == "SINK" else words.take("OR REPLACE", "OR IGNORE")
+def parse_insert(context: StatementContext) -> WriteStatement:
+    words = context.words
+    short = "OR REPLACE" if context.opening == "SINK" else words.take("OR REPLACE", "OR IGNORE")
     words.expect("INTO")
-    write = _start(call)
+    write = _start(context)
     write.by_name = words.take("BY NAME", "BY POSITION") == "BY NAME"
     if words.sees("(") and not words.sees(*(f"( {start}" for start in _QUERY)):
         write.columns = words.bracketed(lambda: tuple(words.dotted_name("a column")))
@@ -113,10 +113,12 @@ def parse_insert(call: Call) -> Write:
     else:
         words.fail("VALUES or a query")
     if short:
-        write.conflict = Conflict(replaces=short == "OR REPLACE", in_turn=call.opening == "SINK")
+        write.conflict = ConflictClause(
+            replaces=short == "OR REPLACE", in_turn=context.opening == "SINK"
+        )
     elif words.take("ON CONFLICT"):
         write.conflict = _conflict(words)
-    return _finish(call, write)
+    return _finish(context, write)
 
 
 def _row(words: Words) -> list[str]:
@@ -131,8 +133,10 @@ def _has_plain_rows(words: Words) -> bool:
     return ahead.done or bool(ahead.sees(*_AFTER_SOURCE))
 
 
-def _conflict(words: Words) -> Conflict:
-    conflict = Conflict(words.bracketed(lambda: words.name("a column")) if words.sees("(") else [])
+def _conflict(words: Words) -> ConflictClause:
+    conflict = ConflictClause(
+        words.bracketed(lambda: words.name("a column")) if words.sees("(") else []
+    )
     if words.expect("DO NOTHING", "DO UPDATE SET") == "DO UPDATE SET":
         conflict.assignments = _assignments(words)
         conflict.where = words.text_until("a condition", "RETURNING") if words.take("WHERE") else ""
@@ -159,25 +163,25 @@ def _assignments(words: Words) -> list[Assignment]:
     return [assignment for several in words.listed(one) for assignment in several]
 
 
-def parse_change(call: Call) -> Write:
-    words = call.words
-    if call.opening == "TRUNCATE":
+def parse_change(context: StatementContext) -> WriteStatement:
+    words = context.words
+    if context.opening == "TRUNCATE":
         words.take("TABLE")
-        write = _start(call)
+        write = _start(context)
         words.end()
         return write
-    if call.opening == "UPDATE":
-        write = _start(call, "SET")
+    if context.opening == "UPDATE":
+        write = _start(context, "SET")
         words.expect("SET")
         write.assignments = _assignments(words)
     else:
         words.expect("FROM")
-        write = _start(call, "USING", "WHERE", "RETURNING")
+        write = _start(context, "USING", "WHERE", "RETURNING")
     if words.take("FROM" if write.assignments else "USING"):
         write.others = words.text_until("a table", "WHERE", "RETURNING")
     if words.take("WHERE"):
         write.where = words.text_until("a condition", "RETURNING")
-    return _finish(call, write)
+    return _finish(context, write)
 
 
 def mentioned_names(sql: str, of_new_row: bool = False) -> set[str]:

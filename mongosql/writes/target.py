@@ -9,57 +9,63 @@ from pymongo.errors import OperationFailure
 
 from mongosql import schema
 from mongosql.catalog.keys import TableIndex, primary_key, table_indexes
-from mongosql.catalog.names import Located, Name
+from mongosql.catalog.names import Name, ResolvedName
 from mongosql.catalog.server import UNAUTHORIZED
-from mongosql.engine.call import Call
+from mongosql.engine.context import StatementContext
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference import search
-from mongosql.inference.mapping import READERS, Declared
+from mongosql.inference.mapping import READERS, DeclaredColumn
 from mongosql.inference.shape import Shape
 from mongosql.lazy import cached_property
 from mongosql.scan import wire
-from mongosql.schema import Field, Kind, Origin, Table, Tag, column_path, dotted
+from mongosql.schema import BsonType, Field, Kind, Origin, Table, column_path, dotted
 from mongosql.sqltext import fold, literal
 from mongosql.writes.documents import Path
-from mongosql.writes.owning import Owner
-from mongosql.writes.slot import Slot
+from mongosql.writes.ownership import OwnershipRule
+from mongosql.writes.target_column import TargetColumn
 
 
-class Target:
+class WriteTarget:
     """The table's collection, its current schema, and a slot for each of its columns."""
 
-    def __init__(self, call: Call, name: Name, located: Located | None = None) -> None:
-        call.require_writing()
-        if not located and len(name) == 1 and fold(name[0]) in call.context.frames:
+    def __init__(
+        self, context: StatementContext, name: Name, resolved: ResolvedName | None = None
+    ) -> None:
+        context.require_writing()
+        if not resolved and len(name) == 1 and fold(name[0]) in context.session.frames:
             raise NotSupportedError(f'"{name[0]}" is a registered frame, which cannot be changed.')
-        self._call = call
-        self._is_copy = located is not None
+        self._context = context
+        self._is_copy = resolved is not None
         self.name = ".".join(name)
-        self.located: Located = located or call.catalog.require(name)
-        self.place = self.located.place
-        self.server = call.catalog.server(self.place)
-        if self.located.description.kind == "view" or self.place.start:
+        self.resolved: ResolvedName = resolved or context.catalog.require(name)
+        self.source = self.resolved.source
+        self.server = context.catalog.server(self.source)
+        if self.resolved.description.kind == "view" or self.source.start:
             raise NotSupportedError(
                 f'"{self.name}" is a view, a pipeline or a change stream, which cannot be changed.'
             )
-        self.collection = self.server.client[self.place.database][self.place.collection]
+        self.collection = self.server.client[self.source.database][self.source.collection]
         self._table: Table | None = None
         self._version = 0
         self.races: Counter[str] = Counter()  # How often an upsert has lost each key to a writer.
-        mapping = self.located.mapping
+        mapping = self.resolved.mapping
         columns = mapping.columns if mapping else ()
         self._declared = {fold(c.field.name): c for c in columns if not c.is_inferred}
 
     @cached_property
-    def owner(self) -> Owner | None:
-        rule = self.place.ownership
-        return Owner(rule.field, self._call.catalog.principal(self.place)) if rule else None
+    def owner(self) -> OwnershipRule | None:
+        rule = self.source.ownership
+        return (
+            OwnershipRule(rule.field, self._context.catalog.principal(self.source))
+            if rule
+            else None
+        )
 
     def table(self) -> Table:
         """With its schema as it is now."""
-        catalog = self._call.catalog
+        catalog = self._context.catalog
         if self._table is None or self._version != catalog.version:
-            self._table = catalog.table_at(self.located, self._call.control)
+            self._table = catalog.table_at(self.resolved, self._context.cancel_scope)
             self._version = catalog.version
         return self._table
 
@@ -69,31 +75,34 @@ class Target:
 
     def confirm_fields(self, names: Set[str]) -> None:
         """Sample again if no document has one of these columns any more, as after a $rename."""
-        catalog, table = self._call.catalog, self.table()
-        learned = catalog.learned(table)
+        catalog, table = self._context.catalog, self.table()
+        inferred_schema = catalog.inferred_schema(table)
         if (
-            not learned
+            not inferred_schema
             or table.origin is not Origin.SAMPLE
-            or learned.made > self._call.control.started
+            or inferred_schema.made > self._context.cancel_scope.started
         ):
             return
         keys = [
             key
-            for steps, _ in learned.row.paths()
+            for steps, _ in inferred_schema.row.paths()
             if steps and None not in steps and fold(steps[-1] or "") in names
-            if (key := dotted(tuple(filter(None, learned.row.keys_of(steps))))) and key != "_id"
+            if (key := dotted(tuple(filter(None, inferred_schema.row.keys_of(steps)))))
+            and key != "_id"
         ]
-        channel = catalog.channel(self.place, self._call.control, aside=True)
+        channel = catalog.channel(self.source, self._context.cancel_scope, aside=True)
         if any(search.is_absent(channel, key) for key in keys):
-            catalog.forget(self.place)
+            catalog.forget(self.source)
             self._table = None
 
-    def has_values(self, slot: Slot) -> bool:
+    def has_values(self, slot: TargetColumn) -> bool:
         """Whether some document has a value other than null there."""
-        channel = self._call.catalog.channel(self.place, self._call.control, aside=True)
+        channel = self._context.catalog.channel(self.source, self._context.cancel_scope, aside=True)
         key = dotted(slot.path)
         test = {key: {"$ne": None}} if key else {}
-        return bool(list(channel.documents(wire.Request([{"$match": test}, {"$limit": 1}]))))
+        return bool(
+            list(channel.documents(wire.AggregateRequest([{"$match": test}, {"$limit": 1}])))
+        )
 
     def notice_documents(self) -> None:
         """After an insert, which may be the first."""
@@ -103,15 +112,15 @@ class Target:
     @property
     def blank(self) -> bool:
         """Whether it has neither documents nor a schema, so that any column may be written."""
-        learned = self._call.catalog.learned(self.table())
-        return bool(learned and learned.blank)
+        inferred_schema = self._context.catalog.inferred_schema(self.table())
+        return bool(inferred_schema and inferred_schema.blank)
 
     @cached_property
     def shape(self) -> Shape:
         """A mapping does not say which BSON types lie behind its columns."""
-        plain = replace(self.located, place=replace(self.place, flatten=frozenset()))
+        plain = replace(self.resolved, source=replace(self.source, flatten=frozenset()))
         try:
-            return self._call.catalog.learn(plain, self._call.control).shape
+            return self._context.catalog.learn(plain, self._context.cancel_scope).shape
         except OperationFailure as failure:
             if failure.code != UNAUTHORIZED:
                 raise
@@ -119,29 +128,31 @@ class Target:
 
     @property
     def key(self) -> list[Field]:
-        return primary_key(self.located, self.table().row)
+        return primary_key(self.resolved, self.table().row)
 
     @cached_property
     def indexes(self) -> list[TableIndex]:
-        return table_indexes(self.server, self.located, self.table().row)
+        return table_indexes(self.server, self.resolved, self.table().row)
 
-    def slots(self) -> list[Slot]:
+    def slots(self) -> list[TargetColumn]:
         return [self.slot((field.name,)) for field in self.table().row.fields]
 
-    def slot(self, names: Sequence[str]) -> Slot:
+    def slot(self, names: Sequence[str]) -> TargetColumn:
         table, text = self.table(), ".".join(names)
         found = column_path(table.row, names) or column_path(table.row, [text])
-        if self.place.ownership and (slot := self._ownership_slot(text, found and found[0])):
+        if self.source.ownership and (slot := self._ownership_slot(text, found and found[0])):
             return slot
         if found is None and self.blank:
             found = (
-                tuple(text.split(".") if self.place.flatten else names),
+                tuple(text.split(".") if self.source.flatten else names),
                 schema.VARCHAR.holding(()),
             )
         if found is None and table.origin is Origin.SAMPLE:
-            channel = self._call.catalog.channel(self.place, self._call.control, aside=True)
+            channel = self._context.catalog.channel(
+                self.source, self._context.cancel_scope, aside=True
+            )
             documents = search.with_field(channel, table.row, names[-1], nested=len(names) > 1)
-            if self._call.catalog.widen(table, documents):
+            if self._context.catalog.widen(table, documents):
                 return self.slot(names)
         if found is None:
             ending = suggestion(text, (field.name for field in table.row.fields))
@@ -151,20 +162,20 @@ class Target:
         field = table.row.field(text)
         # What was declared of a column holds for its members too.
         declared = self._declared.get(fold(text if field else names[0]))
-        declared = declared if field or not declared else Declared(declared.field)
+        declared = declared if field or not declared else DeclaredColumn(declared.field)
         shape = self.shape.at(path)
         if path == ("_id",) and self.blank:  # Such ids were most likely ObjectIds when exported.
-            shape = Shape({Tag.OBJECT_ID, Tag.STRING})
+            shape = Shape({BsonType.OBJECT_ID, BsonType.STRING})
         name, legacy = field.name if field else text, self.server.legacy_uuids
         binaries = self._binaries if type.kind is Kind.BLOB or not type.holds else None
-        return Slot(name, path, type, shape, declared, self._is_copy, legacy, binaries)
+        return TargetColumn(name, path, type, shape, declared, self._is_copy, legacy, binaries)
 
     @cached_property
     def _binaries(self) -> dict[bytes, Binary]:
-        values = (value for parameters in self._call.sets for value in parameters.values())
+        values = (value for parameters in self._context.sets for value in parameters.values())
         return {bytes(value): value for value in values if isinstance(value, Binary)}
 
-    def _ownership_slot(self, name: str, path: Path | None) -> Slot | None:
+    def _ownership_slot(self, name: str, path: Path | None) -> TargetColumn | None:
         """The owner and the readers can be written even if no document or column has them."""
         assert self.owner
         unmapped = {fold(key): (key,) for key in (self.owner.field, READERS)}
@@ -173,9 +184,11 @@ class Target:
             return None
         name = column.name if (column := self.table().row.field(name)) else name
         default = literal(self.owner.principal) if path == (self.owner.field,) else None
-        return Slot(name, path, type, Shape(), Declared(Field(name, path, type), default=default))
+        return TargetColumn(
+            name, path, type, Shape(), DeclaredColumn(Field(name, path, type), default=default)
+        )
 
-    def distinct(self, slots: list[Slot]) -> list[Slot]:
+    def distinct(self, slots: list[TargetColumn]) -> list[TargetColumn]:
         counts = Counter(fold(slot.name) for slot in slots)
         if twice := [slot.name for slot in slots if counts[fold(slot.name)] > 1]:
             raise ProgrammingError(f'The column "{twice[0]}" is given twice.')

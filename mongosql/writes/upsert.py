@@ -3,23 +3,28 @@
 from collections import Counter, deque
 from collections.abc import Hashable
 
-from mongosql.engine.call import Call
-from mongosql.engine.select import Gathered
+from mongosql.engine.context import StatementContext
+from mongosql.engine.query import MaterializedResult
 from mongosql.inference.mapping import TRANSACTION
 from mongosql.sqltext import quote
 from mongosql.writes.conflict_keys import conflict_keys
-from mongosql.writes.slot import Slot
-from mongosql.writes.syntax import Conflict, Write
-from mongosql.writes.target import Target
+from mongosql.writes.syntax import ConflictClause, WriteStatement
+from mongosql.writes.target import WriteTarget
+from mongosql.writes.target_column import TargetColumn
 from mongosql.writes.upsert_rows import UpsertRows
-from mongosql.writes.values import Conformed, rows_of
-from mongosql.writes.writer import Writer
+from mongosql.writes.values import CastRows, rows_of
+from mongosql.writes.writer import DocumentWriter
 
 ROWS_AT_ONCE = 20_000
 
 
 def upsert(
-    call: Call, writer: Writer, write: Write, conflict: Conflict, part: Conformed, given: int
+    context: StatementContext,
+    writer: DocumentWriter,
+    write: WriteStatement,
+    conflict: ConflictClause,
+    part: CastRows,
+    given: int,
 ) -> None:
     """The part's first `given` columns come from the statement, and the rest are defaults."""
     keys = conflict_keys(writer.target, conflict, [slot.name for slot in part.slots])
@@ -32,14 +37,18 @@ def upsert(
         others = others or [slot for slot in part.slots if slot.name in keys[0].names][:1]
         assignments = [((slot.name,), _replacement(writer.target, slot)) for slot in others]
     if part.mover:  # A value that cannot be kept must stop the statement before its first write.
-        deque(rows_of(call, [part]), maxlen=0)
-    in_turn = conflict.in_turn or len(call.sets) > 1
+        deque(rows_of(context, [part]), maxlen=0)
+    in_turn = conflict.in_turn or len(context.sets) > 1
     seen: Counter[Hashable] = Counter()
     done = 0
-    for chunk in part.rows.chunks(call.context, ROWS_AT_ONCE):
+    for chunk in part.rows.chunks(context.session, ROWS_AT_ONCE):
         table, done = part.rows.table.slice(done, len(chunk)), done + len(chunk)
         new = UpsertRows(
-            call, writer, keys, part._replace(rows=Gathered(part.rows.heading, table)), chunk
+            context,
+            writer,
+            keys,
+            part._replace(rows=MaterializedResult(part.rows.result_schema, table)),
+            chunk,
         )
         if not assignments:
             new.insert(_without_conflicts(new, {n for n, _ in new.meetings(write, [])}))
@@ -60,7 +69,7 @@ def upsert(
             rows.insert([number for number in range(len(places)) if number not in met])
 
 
-def _replacement(target: Target, slot: Slot) -> str:
+def _replacement(target: WriteTarget, slot: TargetColumn) -> str:
     new = f"excluded.{quote(slot.name)}"
     is_owner = target.owner and slot.path == (target.owner.field,)
     return f"coalesce({new}, {slot.default})" if is_owner else new

@@ -7,25 +7,25 @@ from typing import Any
 import pyarrow as pa
 from pymongo.errors import BulkWriteError
 
-from mongosql.engine.call import Call
-from mongosql.engine.result import Row
-from mongosql.engine.select import Gathered
-from mongosql.engine.workspace import Frame
+from mongosql.engine.context import StatementContext
+from mongosql.engine.duckdb.scope import Frame
+from mongosql.engine.query import MaterializedResult
+from mongosql.engine.results.result import Row
 from mongosql.errors import IntegrityError
 from mongosql.lazy import cached_property
-from mongosql.pushdown.moves import STORED
+from mongosql.pushdown.analysis.moved_values import STORED
 from mongosql.scan import wire
-from mongosql.schema import SCALARS, Among, Tag
+from mongosql.schema import SCALARS, Among, BsonType
 from mongosql.sqltext import fold, quote
 from mongosql.writes.conflict_keys import ConflictKey
-from mongosql.writes.documents import Stored, as_stored
+from mongosql.writes.documents import StoredValue, as_stored
 from mongosql.writes.index_entries import IndexEntries
 from mongosql.writes.new_rows import builder_for, document_builder
-from mongosql.writes.origins import Origin, Traced
-from mongosql.writes.picking import Picked
-from mongosql.writes.syntax import Assignment, Write, mentioned_names
-from mongosql.writes.values import Conformed
-from mongosql.writes.writer import Change, Overtaken, Writer
+from mongosql.writes.origins import TracedResult, ValueOrigin
+from mongosql.writes.selected_rows import SelectedRows
+from mongosql.writes.syntax import Assignment, WriteStatement, mentioned_names
+from mongosql.writes.values import CastRows
+from mongosql.writes.writer import ConcurrentChange, DocumentChange, DocumentWriter
 
 DUPLICATE_KEY = 11000
 MAX_RACES = 5  # for one key; after that, the conflict is one that no other try would find
@@ -36,13 +36,13 @@ class UpsertRows:
 
     def __init__(
         self,
-        call: Call,
-        writer: Writer,
+        context: StatementContext,
+        writer: DocumentWriter,
         keys: Sequence[ConflictKey],
-        part: Conformed,
+        part: CastRows,
         rows: Sequence[Row],
     ) -> None:
-        self._call = call
+        self._context = context
         self._writer = writer
         self._target = writer.target
         self._keys = keys
@@ -51,10 +51,10 @@ class UpsertRows:
         self._places = {slot.name: at for at, slot in enumerate(part.slots)}
 
     def only(self, numbers: list[int]) -> "UpsertRows":
-        heading, table = self._part.rows
-        part = self._part._replace(rows=Gathered(heading, table.take(numbers)))
+        result_schema, table = self._part.rows
+        part = self._part._replace(rows=MaterializedResult(result_schema, table.take(numbers)))
         return UpsertRows(
-            self._call, self._writer, self._keys, part, [self._rows[n] for n in numbers]
+            self._context, self._writer, self._keys, part, [self._rows[n] for n in numbers]
         )
 
     @cached_property
@@ -70,7 +70,7 @@ class UpsertRows:
     def _entries(self) -> dict[int, IndexEntries]:
         """By the number of each key whose index has to be asked."""
         return {
-            number: IndexEntries(self._call, self._target, key.unique_index, self._documents)
+            number: IndexEntries(self._context, self._target, key.unique_index, self._documents)
             for number, key in enumerate(self._keys)
             if key.unique_index
             and key.needs_index(any(None in values for values in self._values(key)))
@@ -88,12 +88,12 @@ class UpsertRows:
         return marks
 
     def meetings(
-        self, write: Write, assignments: Sequence[Assignment]
-    ) -> Iterator[tuple[int, Change | None]]:
+        self, write: WriteStatement, assignments: Sequence[Assignment]
+    ) -> Iterator[tuple[int, DocumentChange | None]]:
         """The number of each row that conflicts with a stored one, and the change to that one."""
         alias, met = quote(write.alias), set[int]()
         for number, key in enumerate([] if self._target.blank else self._keys):
-            found: list[tuple[int, Change | None]] = []
+            found: list[tuple[int, DocumentChange | None]] = []
             if key.by_sql:
                 found += self._by_sql(write, assignments, key)
                 met.update(row for row, _ in found)
@@ -104,34 +104,34 @@ class UpsertRows:
             }
             if holders and assignments:
                 rest = f"JOIN __new ON {alias}.{STORED}0 = __new.__holder"
-                found += self._changes(self._call, write, assignments, rest, holders)
+                found += self._changes(self._context, write, assignments, rest, holders)
             else:
                 found += dict.fromkeys(holders).items()
             met.update(holders)
             yield from found
 
     def _by_sql(
-        self, write: Write, assignments: Sequence[Assignment], key: ConflictKey
-    ) -> Iterator[tuple[int, Change | None]]:
-        call, alias, columns = self._call, quote(write.alias), list(map(quote, key.names))
+        self, write: WriteStatement, assignments: Sequence[Assignment], key: ConflictKey
+    ) -> Iterator[tuple[int, DocumentChange | None]]:
+        context, alias, columns = self._context, quote(write.alias), list(map(quote, key.names))
         # DuckDB does not mix numbered and named parameters.
-        is_numbered = all(map(str.isdigit, call.parameters))
-        spare = str(len(call.parameters) + 1) if is_numbered else "__keys"
+        is_numbered = all(map(str.isdigit, context.parameters))
+        spare = str(len(context.parameters) + 1) if is_numbered else "__keys"
         on = " AND ".join(f"{alias}.{column} = excluded.{column}" for column in columns)
         type = self._part.slots[self._places[key.names[0]]].type
         rest = f"JOIN __new ON {on} WHERE {alias}.{columns[0]} IN ${spare}::{type.sql}[]"
         wanted = [first for first, *_ in self._values(key) if first is not None]
-        asking = call.using({**call.parameters, spare: wanted})
+        asking = context.using({**context.parameters, spare: wanted})
         return self._changes(asking, write, assignments, rest, {})
 
     def _changes(
         self,
-        call: Call,
-        write: Write,
+        context: StatementContext,
+        write: WriteStatement,
         assignments: Sequence[Assignment],
         rest: str,
-        holders: Mapping[int, Stored],
-    ) -> Iterator[tuple[int, Change | None]]:
+        holders: Mapping[int, StoredValue],
+    ) -> Iterator[tuple[int, DocumentChange | None]]:
         """`holders`, unless it is empty, has the `_id` of the stored row that a new one meets."""
         target = self._target
         condition = (write.conflict and write.conflict.where) or "TRUE"
@@ -139,8 +139,8 @@ class UpsertRows:
             assignments = [(name, _only_if(condition, name, sql)) for name, sql in assignments]
         owns = target.owner.owns(write.alias) if target.owner else "TRUE"
         extras = ["__new.__row", f"({condition}) IS TRUE", f"{owns} IS TRUE", "__new.__document"]
-        picked = Picked(
-            call,
+        picked = SelectedRows(
+            context,
             target,
             replace(write, ctes=""),
             assignments,
@@ -155,7 +155,7 @@ class UpsertRows:
                 raise IntegrityError("A row with that key belongs to someone else.")
             yield number, change if chosen and assignments else None
 
-    def _frame(self, holders: Mapping[int, Stored]) -> Frame:
+    def _frame(self, holders: Mapping[int, StoredValue]) -> Frame:
         """The rows as one STRUCT column, so that a bare name still means the stored row's."""
         slots, (_, table), mover = self._part
         members = {
@@ -167,7 +167,7 @@ class UpsertRows:
         stored = {
             "__holder": [holders.get(number) for number in numbers],
             "__document": [
-                Stored(Tag.OBJECT, self._documents[n]) if mover else None for n in numbers
+                StoredValue(BsonType.OBJECT, self._documents[n]) if mover else None for n in numbers
             ],
         }
         columns = {f"c{at}": column for at, column in enumerate(table.columns)}
@@ -180,7 +180,9 @@ class UpsertRows:
             pa.table(columns), f"struct_pack({packed}) AS excluded, __row, {', '.join(stored)}"
         )
 
-    def _with_origins(self, traced: Traced, assignments: Sequence[Assignment], at: int) -> Traced:
+    def _with_origins(
+        self, traced: TracedResult, assignments: Sequence[Assignment], at: int
+    ) -> TracedResult:
         """Lets `excluded` keep stored values. The column `at` has each new row's document."""
         slots, _, mover = self._part
         if not mover:
@@ -194,7 +196,7 @@ class UpsertRows:
                         type = slot.type.changed(
                             lambda _, t: t.holding(SCALARS) if t.name == "VARCHAR" else t
                         )
-                    origin = Origin(found[0].table, slot.path, type, traced.documents)
+                    origin = ValueOrigin(found[0].table, slot.path, type, traced.documents)
                     traced.origins.setdefault(position, []).append(origin)
                     if fold(sql).replace('"', "") == fold(f"excluded.{slot.name}"):
                         traced.plain.add(position)
@@ -214,16 +216,20 @@ class UpsertRows:
             self._target.races[repr(first.get("keyValue"))] += 1
             if max(self._target.races.values()) > MAX_RACES or self._is_hidden(first):
                 raise
-            raise Overtaken("Another writer has just inserted a row with the same key.") from error
+            raise ConcurrentChange(
+                "Another writer has just inserted a row with the same key."
+            ) from error
 
     def _is_hidden(self, failure: Mapping[str, Any]) -> bool:
         """Whether the row that has the key is one that this connection cannot see."""
-        call, place = self._call, self._target.place
-        if not place.hidden:
+        context, source = self._context, self._target.source
+        if not source.hidden:
             return False
-        channel = replace(call.catalog.channel(place, call.control), shared=None)
+        channel = replace(context.catalog.channel(source, context.cancel_scope), shared=None)
         filter = {name: {"$eq": value} for name, value in failure.get("keyValue", {}).items()}
-        return not list(channel.documents(wire.Request([{"$match": filter}, {"$limit": 1}])))
+        return not list(
+            channel.documents(wire.AggregateRequest([{"$match": filter}, {"$limit": 1}]))
+        )
 
 
 def _only_if(condition: str, name: Sequence[str], sql: str) -> str:

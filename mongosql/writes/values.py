@@ -11,49 +11,52 @@ from typing import Any, NamedTuple
 import duckdb
 import pyarrow as pa
 
-from mongosql.engine.call import Call
-from mongosql.engine.select import Gathered, gather
-from mongosql.engine.statements import Statement
-from mongosql.engine.workspace import Frame
+from mongosql.engine.context import StatementContext
+from mongosql.engine.duckdb.scope import Frame
+from mongosql.engine.prepare.statements import Statement
+from mongosql.engine.query import MaterializedResult, materialize
 from mongosql.errors import IntegrityError
-from mongosql.pushdown.text import Edit, Span, edited
+from mongosql.pushdown.analysis.parsed_sql import Edit, Span, edited
 from mongosql.schema import Kind
 from mongosql.sqltext import quote
-from mongosql.writes.encoding import accommodating, is_provisional, storable, transport
-from mongosql.writes.moving import Mover, is_mixed
-from mongosql.writes.origins import Traced
-from mongosql.writes.slot import Slot
+from mongosql.writes.encoders import accommodating, is_provisional, storable, transport
+from mongosql.writes.origins import TracedResult
+from mongosql.writes.stored_values import StoredValueKeeper, is_mixed
+from mongosql.writes.target_column import TargetColumn
 
 _ALIKE_IN_ARROW = (str, int, bool, float, bytes, date, datetime, uuid.UUID)
 
 
-class Conformed(NamedTuple):
+class CastRows(NamedTuple):
     """Rows whose first columns are for the slots, and have their types."""
 
-    slots: list[Slot]
-    rows: Gathered
-    mover: Mover | None = None  # Set if some of their values may be stored ones.
+    slots: list[TargetColumn]
+    rows: MaterializedResult
+    mover: StoredValueKeeper | None = None  # Set if some of their values may be stored ones.
 
 
-def own_type(slot: Slot, sql: str) -> str:
+def own_type(slot: TargetColumn, sql: str) -> str:
     """The value for a slot, which `conform` has yet to cast."""
     return f"({slot.default if sql.upper() == 'DEFAULT' else sql})"
 
 
-def expression(slot: Slot, sql: str) -> str:
+def expression(slot: TargetColumn, sql: str) -> str:
     """Cast by itself, since a list of values would first be given a common type."""
     provisional = not slot.declared and is_provisional(slot.type)
     return own_type(slot, sql) if provisional else f"CAST({own_type(slot, sql)} AS {slot.type.sql})"
 
 
-def conform(
-    call: Call, slots: Sequence[Slot], source: Gathered | Traced, defaults: Sequence[Slot] = ()
-) -> Conformed:
+def cast_to_columns(
+    context: StatementContext,
+    slots: Sequence[TargetColumn],
+    source: MaterializedResult | TracedResult,
+    defaults: Sequence[TargetColumn] = (),
+) -> CastRows:
     """`source` has a column for each slot, and then any others."""
-    traced = source if isinstance(source, Traced) else Traced(source)
-    rows, types = traced.rows, traced.rows.heading.types
+    traced = source if isinstance(source, TracedResult) else TracedResult(source)
+    rows, types = traced.rows, traced.rows.result_schema.types
 
-    def fitted(at: int, slot: Slot) -> Slot:
+    def fitted(at: int, slot: TargetColumn) -> TargetColumn:
         if slot.declared:
             return slot
         mixed = any(is_mixed(origin.type) for origin in traced.origins.get(at, ()))
@@ -72,11 +75,13 @@ def conform(
             f"{v}::{s.type.sql}::{transport(s.type)}" for v, s in zip(values, every, strict=True)
         ]
         sql = f"SELECT {', '.join(casts + given[len(slots) :])} FROM __given"
-        rows = gather(call, sql, {"__given": rows.frame()})
-    return Conformed(every, rows, Mover(traced, every[: len(slots)]) if traced.origins else None)
+        rows = materialize(context, sql, {"__given": rows.frame()})
+    return CastRows(
+        every, rows, StoredValueKeeper(traced, every[: len(slots)]) if traced.origins else None
+    )
 
 
-def check_not_null(conformed: Conformed) -> Conformed:
+def check_not_null(conformed: CastRows) -> CastRows:
     for slot, column in zip(conformed.slots, conformed.rows.table.columns, strict=False):
         if slot.required and column.null_count:
             raise IntegrityError(f'The column "{slot.name}" may not be NULL.')
@@ -84,12 +89,12 @@ def check_not_null(conformed: Conformed) -> Conformed:
 
 
 def for_each_set(
-    call: Call, slots: Sequence[Slot], texts: Sequence[str], ctes: str = ""
-) -> Iterator[Gathered]:
+    context: StatementContext, slots: Sequence[TargetColumn], texts: Sequence[str], ctes: str = ""
+) -> Iterator[MaterializedResult]:
     """A row of the expressions' values for each set of parameters, at once where that is exact."""
     select = f"{ctes}SELECT {', '.join(map(expression, slots, texts)) or 'NULL'}"
     statement = Statement.of(select)
-    frame = _as_frame(call, slots, texts) if len(call.sets) > 1 and not ctes else None
+    frame = _as_frame(context, slots, texts) if len(context.sets) > 1 and not ctes else None
     if frame and not any(
         token.text.upper() in ("SELECT", "FROM") for token in statement.tokens[1:]
     ):
@@ -100,13 +105,15 @@ def for_each_set(
         with contextlib.suppress(
             duckdb.BinderException
         ):  # A string is cast less freely as a column.
-            yield gather(call, f"{edited(select, edits)} FROM __sets", {"__sets": frame})
+            yield materialize(context, f"{edited(select, edits)} FROM __sets", {"__sets": frame})
             return
-    for parameters in call.sets:
-        yield gather(call.using(parameters), select)
+    for parameters in context.sets:
+        yield materialize(context.using(parameters), select)
 
 
-def _as_frame(call: Call, slots: Sequence[Slot], texts: Sequence[str]) -> Frame | None:
+def _as_frame(
+    context: StatementContext, slots: Sequence[TargetColumn], texts: Sequence[str]
+) -> Frame | None:
     # Arrow gives a column's values one type, which would show in their text.
     textual = {
         name
@@ -114,9 +121,9 @@ def _as_frame(call: Call, slots: Sequence[Slot], texts: Sequence[str]) -> Frame 
         if slot.type.kind is Kind.TEXT or {Kind.JSON, Kind.MAP} & {t.kind for t in slot.type.walk()}
         for name in Statement.of(text).parameters.values()
     }
-    columns: dict[str, Any] = {"__set": pa.nulls(len(call.sets), pa.int8())}
-    for name in call.parameters:
-        values = [parameters[name] for parameters in call.sets]
+    columns: dict[str, Any] = {"__set": pa.nulls(len(context.sets), pa.int8())}
+    for name in context.parameters:
+        values = [parameters[name] for parameters in context.sets]
         kinds = set(map(type, values)) - {type(None)}
         mixed = len(kinds) > 1 and kinds != {int, float}
         if mixed or (name in textual and (len(kinds) > 1 or not kinds <= set(_ALIKE_IN_ARROW))):
@@ -128,7 +135,9 @@ def _as_frame(call: Call, slots: Sequence[Slot], texts: Sequence[str]) -> Frame 
     return Frame(pa.table(columns))
 
 
-def rows_of(call: Call, parts: Sequence[Conformed]) -> Iterator[tuple[list[Slot], Sequence[Any]]]:
+def rows_of(
+    context: StatementContext, parts: Sequence[CastRows]
+) -> Iterator[tuple[list[TargetColumn], Sequence[Any]]]:
     for slots, rows, mover in parts:
-        for row in itertools.chain.from_iterable(rows.chunks(call.context, 10_000)):
+        for row in itertools.chain.from_iterable(rows.chunks(context.session, 10_000)):
             yield slots, mover(row) if mover else row

@@ -13,14 +13,14 @@ from pymongo import DeleteMany, DeleteOne, ReturnDocument, UpdateMany, UpdateOne
 from pymongo.client_session import ClientSession
 from pymongo.errors import BulkWriteError, PyMongoError
 
-from mongosql.engine.call import Call
-from mongosql.engine.result import Result
-from mongosql.engine.select import CHUNK_BYTES
+from mongosql.engine.context import StatementContext
+from mongosql.engine.query import CHUNK_BYTES
+from mongosql.engine.results.result import Result
 from mongosql.errors import NotSupportedError, OperationalError
-from mongosql.pushdown.facts import Document
+from mongosql.pushdown.statistics import Document
 from mongosql.writes.returning import returning
-from mongosql.writes.syntax import Write
-from mongosql.writes.target import Target
+from mongosql.writes.syntax import WriteStatement
+from mongosql.writes.target import WriteTarget
 
 BATCH = 5_000
 PATIENCE = 10  # seconds of starting a statement again that other writers get in the way of
@@ -29,26 +29,26 @@ PATIENCE = 10  # seconds of starting a statement again that other writers get in
 Update = Document | list[Document] | None  # None deletes.
 
 
-class Change(NamedTuple):
+class DocumentChange(NamedTuple):
     filter: Document
     update: Update
     options: Document
     is_single: bool = False  # It names one `_id`, so PyMongo may repeat it after a fault.
 
 
-class Overtaken(OperationalError):
+class ConcurrentChange(OperationalError):
     """A document changed between the read that picked it and its write."""
 
 
-class Writer:
-    def __init__(self, call: Call, target: Target, returns: bool) -> None:
+class DocumentWriter:
+    def __init__(self, context: StatementContext, target: WriteTarget, returns: bool) -> None:
         self.target = target
         self.returns = returns
         self.count = 0
         self.returned: list[bytes] = []
         self.last_identity: int | None = None
-        self._call = call
-        self._transaction = call.catalog.transaction
+        self._context = context
+        self._transaction = context.catalog.transaction
         self._owner = target.owner
         self._transaction_id = self._transaction.identify() if self._owner else ""
         self._collection = target.collection.with_options(DEFAULT_RAW_BSON_OPTIONS)
@@ -58,11 +58,13 @@ class Writer:
     def _session(self) -> Iterator[ClientSession | None]:
         shared, client = self._transaction.shared, self.target.server.client
         if shared:
-            self._transaction.unfinished = self.target.place
+            self._transaction.unfinished = self.target.source
         else:
-            self._transaction.wrote(self.target.place)
+            self._transaction.wrote(self.target.source)
             self._counted(0)
-        with self._call.control.session(client, shared.session if shared else None) as session:
+        with self._context.cancel_scope.session(
+            client, shared.session if shared else None
+        ) as session:
             try:
                 yield session if self.acknowledged else None
             except BulkWriteError as error:
@@ -74,7 +76,7 @@ class Writer:
     def _counted(self, count: int) -> None:
         self.count += count
         if not self._transaction.shared:
-            self._call.execution.written = (self._call.execution.written or 0) + count
+            self._context.execution.written = (self._context.execution.written or 0) + count
 
     def insert(self, documents: Iterable[bytes]) -> None:
         """Each chunk of them is written while the next is made."""
@@ -99,11 +101,11 @@ class Writer:
                     sending.result()
         self.target.notice_documents()
 
-    def change_all(self, changes: Sequence[Change]) -> None:
+    def change_all(self, changes: Sequence[DocumentChange]) -> None:
         """Each applies to every document that it matches."""
         self._bulk([_request(change, **change.options) for change in map(self._own, changes)])
 
-    def change_each(self, changes: Iterable[Change]) -> None:
+    def change_each(self, changes: Iterable[DocumentChange]) -> None:
         """Each is for one document, and matches only while that is as it was read."""
         wanted = self.count
         for options, run in itertools.groupby(map(self._own, changes), lambda c: c.options):
@@ -114,12 +116,12 @@ class Writer:
                 else:
                     self._bulk(list(map(_request, chunk)), **options)
         if self.count < wanted and self.acknowledged:
-            raise Overtaken(
+            raise ConcurrentChange(
                 f"Another writer changed {wanted - self.count:,} of the rows after they were read,"
                 " and those were left alone."
             )
 
-    def _own(self, change: Change) -> Change:
+    def _own(self, change: DocumentChange) -> DocumentChange:
         """The server tests the owner in the write itself, so no handover can come between."""
         return (
             change._replace(filter=self._owner.only_own(change.filter)) if self._owner else change
@@ -130,7 +132,7 @@ class Writer:
             result = self._collection.bulk_write(requests, session=session, **options)
         self._counted(result.matched_count + result.deleted_count if self.acknowledged else 0)
 
-    def _change_and_fetch(self, change: Change) -> None:
+    def _change_and_fetch(self, change: DocumentChange) -> None:
         with self._session() as session:
             if change.update:
                 document = self._collection.find_one_and_update(
@@ -149,7 +151,9 @@ class Writer:
             self.returned.append(bytes(document.raw))
 
 
-def _request(change: Change, **options: Any) -> UpdateOne | UpdateMany | DeleteOne | DeleteMany:
+def _request(
+    change: DocumentChange, **options: Any
+) -> UpdateOne | UpdateMany | DeleteOne | DeleteMany:
     if change.update:
         update = UpdateOne if change.is_single else UpdateMany
         return update(change.filter, change.update, **options)
@@ -168,24 +172,27 @@ def _chunks(documents: Iterable[bytes]) -> Iterator[list[bytes]]:
 
 
 def perform(
-    call: Call, write: Write, body: Callable[[Writer], None], target: Target | None = None
+    context: StatementContext,
+    write: WriteStatement,
+    body: Callable[[DocumentWriter], None],
+    target: WriteTarget | None = None,
 ) -> Result:
     """Run a write, and again if another writer got in its way before it had any effect."""
-    transaction, deadline = call.catalog.transaction, time.monotonic() + PATIENCE
-    target = target or Target(call, write.table)
-    if target.place.server and transaction.wanted:
+    transaction, deadline = context.catalog.transaction, time.monotonic() + PATIENCE
+    target = target or WriteTarget(context, write.table)
+    if target.source.server and transaction.wanted:
         raise NotSupportedError(
             f'"{target.name}" is on another server than the transaction; use autocommit.'
         )
     if write.returning and not target.blank:
-        returning(call, write, target, [])
+        returning(context, write, target, [])
     for tries in itertools.count():
-        writer = Writer(call, target, bool(write.returning))
+        writer = DocumentWriter(context, target, bool(write.returning))
         try:
             transaction.open()
             body(writer)
             break
-        except (Overtaken, PyMongoError) as error:
+        except (ConcurrentChange, PyMongoError) as error:
             if transaction.shared:
                 label = isinstance(error, PyMongoError) and error.has_error_label(
                     "TransientTransactionError"
@@ -196,17 +203,17 @@ def perform(
                     and not transaction.is_at_stake
                 )
             else:
-                harmless = isinstance(error, Overtaken) and not writer.count
+                harmless = isinstance(error, ConcurrentChange) and not writer.count
             if not harmless or time.monotonic() > deadline:
                 raise
             transaction.fail()
             time.sleep(random.uniform(0, min(0.002 * 2**tries, 0.1)))
-            call.control.check()
-    result = returning(call, write, target, writer.returned) if write.returning else Result()
+            context.cancel_scope.check()
+    result = returning(context, write, target, writer.returned) if write.returning else Result()
     result.lastrowid = writer.last_identity
     result.rowcount = writer.count if writer.acknowledged else -1
     if transaction.shared:
-        transaction.wrote(target.place)
+        transaction.wrote(target.source)
     transaction.unfinished = None
     return result
 

@@ -146,7 +146,7 @@ def row_kind(chance, wild=False):
 
 
 def mapped(kind):
-    """Other types by hand, and misfits that read as NULL."""
+    """Other types by hand, and mismatches that read as NULL."""
     members = dict(kind.members)
     members["n"] = members["n"]._replace(sql="INTEGER")
     members["ts"] = members["ts"]._replace(sql="DATE")
@@ -156,15 +156,15 @@ def mapped(kind):
     return members
 
 
-def with_misfits(members):
-    for name, misfits in {
+def with_mismatches(members):
+    for name, mismatches in {
         "n": ["1", [1], 1.5],
         "s": [["a"], {"k": 1}],
         "x": ["a", [0.5]],
         "b": [1],
     }.items():
         members[name] = members[name]._replace(
-            pairs=[*members[name].pairs, *((m, None) for m in misfits)]
+            pairs=[*members[name].pairs, *((m, None) for m in mismatches)]
         )
     return members
 
@@ -200,13 +200,15 @@ class Loaded(NamedTuple):
 def load(chance, database, name, oddity=None):
     """Fill a collection. With an oddity it is larger than the sample, which misses that."""
     kind, setup = row_kind(chance, bool(oddity) and oddity.field == "i"), []
-    others = ["collated"] if oddity else ["collated", "view", "collated view", "mapped", "misfits"]
+    others = (
+        ["collated"] if oddity else ["collated", "view", "collated view", "mapped", "mismatches"]
+    )
     flavour = chance.choice(["plain"] * 5 + others)
-    if flavour in ("mapped", "misfits"):
+    if flavour in ("mapped", "mismatches"):
         members = mapped(kind)
-        kind = Document(with_misfits(members) if flavour == "misfits" else members)
+        kind = Document(with_mismatches(members) if flavour == "mismatches" else members)
         columns = ", ".join(f"{column} {type.sql}" for column, type in kind.members.items())
-        options = " OPTIONS ('onMismatch' = 'null')" * (flavour == "misfits")
+        options = " OPTIONS ('onMismatch' = 'null')" * (flavour == "mismatches")
         setup.append(f"CREATE TEMPORARY MAPPING {name} (_id BIGINT, {columns}){options}")
     pairs = [*kind.anchors(), *(kind.draw(chance) for _ in range(30))]
     ids, odd_ids = list(range(len(pairs))), []

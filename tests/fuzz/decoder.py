@@ -21,7 +21,7 @@ def main():
 
     from mongosql import schema
     from mongosql.scan import decoder, reference
-    from mongosql.scan.layout import Layout
+    from mongosql.scan.layout import RowLayout
     from mongosql.schema import Field
 
     assert sys.modules[NAME].__file__ == spec.origin
@@ -37,7 +37,7 @@ def main():
         ]
 
     layouts = [
-        Layout(schema.struct([Field("a", ("a",), type)]))
+        RowLayout(schema.struct([Field("a", ("a",), type)]))
         for leaf in LEAVES
         for type in wrapped(leaf)
     ]

@@ -7,11 +7,11 @@ import atheris
 
 with atheris.instrument_imports(include=["mongosql", "bson"]):
     import mongosql
-    from mongosql.engine.duck import parse_type
-    from mongosql.engine.statements import split
-    from mongosql.engine.translate import translated
+    from mongosql.engine.duckdb.database import parse_type
+    from mongosql.engine.error_translation import translated
+    from mongosql.engine.prepare.statements import split
     from mongosql.inference.mapping import parse_mapping
-    from mongosql.scan.layout import Layout
+    from mongosql.scan.layout import RowLayout
     from mongosql.schema import struct
 
 SEEDS = [
@@ -49,7 +49,7 @@ def check(data):
     except mongosql.Error as error:
         assert not isinstance(error, mongosql.InternalError)  # noqa: PT017
         return
-    Layout(struct(column.field for column in first[0].columns))
+    RowLayout(struct(column.field for column in first[0].columns))
     assert parsed(first[0].sql()) == first
 
 

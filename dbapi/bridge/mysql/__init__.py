@@ -1,0 +1,1 @@
+"""MySQL's dialect: its statements, functions and variables, translated for the driver."""

@@ -1,0 +1,103 @@
+"""MySQL's system variables. A client may set only those that concern nobody else."""
+
+from collections.abc import Callable
+from typing import Any
+
+from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
+from mongosql.dbapi.bridge.settings import BridgeSettings
+from mongosql.dbapi.bridge.stream import WRITE_PATIENCE
+
+VERSION = "8.0.40-mongosql"
+CHARSET, COLLATION = "utf8mb4", "utf8mb4_0900_bin"
+IDLE = 28_800  # seconds that a connection may be silent
+NO_LIMIT = 2**64 - 1
+
+# They would change how a statement is read.
+_FOREIGN_MODES = {"ANSI", "ANSI_QUOTES", "NO_BACKSLASH_ESCAPES", "PIPES_AS_CONCAT", "ORACLE"}
+_ALIASES = {"tx_isolation": "transaction_isolation", "tx_read_only": "transaction_read_only"}
+
+
+def _flag(value: Any) -> int:
+    return {"1": 1, "ON": 1, "TRUE": 1, "0": 0, "OFF": 0, "FALSE": 0}[str(value).upper()]
+
+
+def _count(value: Any) -> int:
+    return range(NO_LIMIT + 1).index(int(value))
+
+
+def _staying(names: str, kept: Any, *spellings: str) -> dict[str, tuple[Any, Callable[[Any], Any]]]:
+    """They take the values that mean what they already are."""
+
+    def parse(value: Any) -> Any:
+        if value is not None and not str(value).lower().startswith(spellings):
+            raise ValueError(value)
+        return kept
+
+    return dict.fromkeys(names.split(), (kept, parse))
+
+
+def _mode(value: Any) -> str:
+    if _FOREIGN_MODES & set(map(str.strip, str(value).upper().split(","))):
+        raise ValueError(value)
+    return str(value)[:1000]
+
+
+_SETTABLE: dict[str, tuple[Any, Callable[[Any], Any]]] = {
+    "autocommit": (1, _flag),
+    "transaction_read_only": (0, _flag),
+    "sql_select_limit": (NO_LIMIT, _count),
+    "sql_mode": ("ONLY_FULL_GROUP_BY,STRICT_TRANS_TABLES", _mode),
+    **_staying("character_set_client character_set_connection", CHARSET, "utf8"),
+    **_staying("character_set_results", CHARSET, "utf8", "binary"),
+    **_staying("collation_connection", COLLATION, "utf8"),
+    **_staying("time_zone", "+00:00", "+00:00", "+0:00", "utc", "system"),
+    **_staying("transaction_isolation", "READ-COMMITTED", "read", "repeatable"),
+    **_staying("sql_auto_is_null sql_safe_updates", 0, "0", "off"),
+    # Clients set these as a matter of course, and lose nothing if they stay.
+    **_staying("net_read_timeout net_write_timeout", WRITE_PATIENCE, ""),
+    **_staying("wait_timeout interactive_timeout", IDLE, ""),
+    **_staying("sql_quote_show_create", 1, ""),
+}
+
+
+class SystemVariables:
+    def __init__(self, settings: BridgeSettings) -> None:
+        self.values: dict[str, Any] = {
+            **{name: default for name, (default, _) in _SETTABLE.items()},
+            **dict.fromkeys(["character_set_server", "character_set_database"], CHARSET),
+            **dict.fromkeys(["collation_server", "collation_database"], COLLATION),
+            **dict.fromkeys(["performance_schema", "local_infile", "lower_case_table_names"], 0),
+            **dict.fromkeys(["init_connect", "license"], ""),
+            "auto_increment_increment": 1,
+            "default_storage_engine": "MongoDB",
+            "max_allowed_packet": settings.max_statement,
+            "max_connections": settings.max_connections,
+            "max_execution_time": int(settings.timeout * 1000),
+            "net_buffer_length": 16_384,
+            "read_only": int(not settings.writable),
+            "system_time_zone": "UTC",
+            "version": VERSION,
+            "version_comment": "mongosql bridge",
+        }
+
+    def _known(self, given: str) -> str:
+        name = _ALIASES.get(given.lower(), given.lower())
+        if name not in self.values:
+            raise MysqlError(ErrorCode.UNKNOWN_VARIABLE, f"Unknown system variable '{given}'.")
+        return name
+
+    def __getitem__(self, name: str) -> Any:
+        return self.values[self._known(name)]
+
+    def set(self, name: str, value: Any) -> None:
+        """The value "DEFAULT" stands for that keyword."""
+        if (name := self._known(name)) not in _SETTABLE:
+            raise MysqlError(ErrorCode.FORBIDDEN, f"Only the bridge's operator can change {name}.")
+        default, parse = _SETTABLE[name]
+        try:
+            self.values[name] = default if str(value).upper() == "DEFAULT" else parse(value)
+        except (KeyError, ValueError, TypeError):
+            raise MysqlError(
+                ErrorCode.WRONG_VALUE,
+                f"The bridge cannot set {name} to '{value}'; it is '{self[name]}'.",
+            ) from None

@@ -1,0 +1,1 @@
+"""`MapStore`: a collection as a Python mapping."""

@@ -1,0 +1,196 @@
+"""The keys and values of a MapStore as documents, and back."""
+
+import dataclasses
+import uuid
+from collections.abc import Hashable, Mapping, Sequence
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+import bson
+from bson import Decimal128, ObjectId
+from bson.binary import UuidRepresentation
+from bson.codec_options import TypeCodec, TypeRegistry
+from pymongo import DeleteMany, ReplaceOne, UpdateOne
+
+from mongosql import errors
+from mongosql.catalog.catalog import Catalog
+from mongosql.catalog.names import ResolvedName
+from mongosql.catalog.server import CollectionInfo
+from mongosql.dbapi.map_store.write_behind import PendingWrite
+from mongosql.scan import wire
+from mongosql.scan.cancel_scope import CancelScope
+from mongosql.schema import BsonType, TableSource, dotted
+from mongosql.sqltext import fold
+from mongosql.writes import documents
+from mongosql.writes.new_rows import MAX_BYTES
+
+KEY_TYPES = (str, int, float, Decimal, datetime, bytes, uuid.UUID, ObjectId)
+_KEY_ALIASES = ["string", "number", "bool", "date", "binData", "objectId"]
+_ABSENT = object()
+
+
+class _Decimals(TypeCodec):
+    python_type, bson_type = Decimal, Decimal128
+
+    def transform_python(self, value: Decimal) -> Decimal128:
+        try:
+            return Decimal128(value)
+        except ArithmeticError:
+            raise errors.DataError(f"{value} has more digits than BSON's 34.") from None
+
+    def transform_bson(self, value: Decimal128) -> Decimal:
+        return value.to_decimal()
+
+
+CODEC = wire.VALUES.with_options(
+    type_registry=TypeRegistry([_Decimals()]),
+    uuid_representation=UuidRepresentation.STANDARD,
+    datetime_conversion=bson.DatetimeConversion.DATETIME_AUTO,
+)
+
+
+class EntryCodec:
+    def __init__(
+        self,
+        catalog: Catalog,
+        table: str,
+        id_column: str | None,
+        columns: Sequence[str] | None,
+        value_type: type,
+    ) -> None:
+        resolved = _locate(catalog, table)
+        mapping = resolved.mapping
+        self.source = resolved.source
+        self._value_type = value_type
+        declared = {c.field.name: c.field.path for c in mapping.columns} if mapping else {}
+        by_folded = {fold(name): path for name, path in declared.items()}
+        own_key = mapping.key if mapping and len(mapping.key) == 1 else ["_id"]
+        self._id_column = id_column or own_key[0]
+        self._id_path = by_folded.get(fold(self._id_column), (self._id_column,))
+        if not (field := dotted(self._id_path)):
+            raise errors.ProgrammingError(f'MongoDB cannot look documents up by "{id_column}".')
+        self.field = field
+        if isinstance(columns, str) or not (
+            value_type is dict or dataclasses.is_dataclass(value_type)
+        ):
+            raise errors.ProgrammingError(
+                "columns takes a list of names, and value_type a dataclass."
+            )
+        if dataclasses.is_dataclass(value_type):
+            columns = columns or [
+                field.name for field in dataclasses.fields(value_type) if field.init
+            ]
+        elif columns is None and mapping and not mapping.infers:
+            columns = [name for name, path in declared.items() if path != self._id_path]
+        # None stands for all fields, whatever they are.
+        self._paths = (
+            None if columns is None else {c: by_folded.get(fold(c), (c,)) for c in columns}
+        )
+        tags = catalog.learn(resolved, CancelScope()).shape.at(self._id_path).tags
+        self._object_ids = tags - {BsonType.NULL} == {BsonType.OBJECT_ID}
+
+    @property
+    def projection(self) -> dict[str, bool] | None:
+        keys = [path[0] for path in [*(self._paths or {}).values(), self._id_path]]
+        return (
+            dict.fromkeys(keys, True)
+            if self._paths is not None and all(dotted((k,)) for k in keys)
+            else None
+        )
+
+    def stored_key(self, key: object) -> Hashable:
+        if not isinstance(key, KEY_TYPES):
+            raise errors.ProgrammingError(f"A key cannot be of type {type(key).__name__}.")
+        if self._object_ids and isinstance(key, str) and ObjectId.is_valid(key):
+            return ObjectId(key)
+        return key
+
+    def shown_key(self, document: Mapping[str, Any]) -> Any:
+        """An ObjectId is text, as in SQL."""
+        key = self.key_of(document)
+        return str(key) if self._object_ids and isinstance(key, ObjectId) else key
+
+    def key_of(self, document: Mapping[str, Any]) -> Any:
+        return _at(document, self._id_path)
+
+    def filter(self, test: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """MongoDB would also match an array that holds the key."""
+        single = {} if self.field == "_id" else {"$not": {"$type": "array"}}
+        return {self.field: {**(test or {"$type": _KEY_ALIASES}), **single}}
+
+    def value(self, document: Mapping[str, Any]) -> Any:
+        if self._paths is None:
+            return {name: v for name, v in document.items() if name not in ("_id", self.field)}
+        found = {
+            name: self.shown_key(document) if path == self._id_path else _at(document, path)
+            for name, path in self._paths.items()
+        }
+        if self._value_type is dict:
+            return {name: None if value is _ABSENT else value for name, value in found.items()}
+        for field in dataclasses.fields(self._value_type):
+            has_default = {
+                field.default is dataclasses.MISSING,
+                field.default_factory is dataclasses.MISSING,
+            } != {True}
+            if field.init and found.get(field.name, _ABSENT) is _ABSENT:
+                found.pop(field.name, None) if has_default else found.update({field.name: None})
+        return self._value_type(**found)
+
+    def read(self, document: bytes) -> Any:
+        return self.value(bson.decode(document, CODEC))
+
+    def storing(self, key: Hashable, value: Any) -> PendingWrite:
+        given = self._members(value)
+        if (own := given.pop(self._id_column, key)) is None or self.stored_key(own) != key:
+            raise errors.DataError(f'The value\'s "{self._id_column}" is not its key {key!r}.')
+        if unknown := self._paths is not None and given.keys() - self._paths.keys():
+            raise errors.ProgrammingError(f'"{min(unknown)}" is not among the store\'s columns.')
+        paths = {name: (name,) for name in given} if self._paths is None else self._paths
+        values = [(path, given.get(name)) for name, path in paths.items() if path != self._id_path]
+        encoded = bson.encode(documents.nest([(self._id_path, key), *values]), codec_options=CODEC)
+        if len(encoded) > MAX_BYTES:
+            raise errors.DataError(f"A value of {len(encoded):,} bytes is past MongoDB's 16 MB.")
+        document, filter = bson.decode(encoded, CODEC), self.filter({"$eq": key})  # A copy.
+        if self._paths is None:
+            return PendingWrite(ReplaceOne(filter, document, upsert=True), encoded)
+        assigned = [(path, _at(document, path)) for path, _ in values]
+        return PendingWrite(UpdateOne(filter, documents.update(assigned), upsert=True), encoded)
+
+    def _members(self, value: Any) -> dict[str, Any]:
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            names = [field.name for field in dataclasses.fields(value)]
+            own = type(value) is self._value_type
+            return {n: getattr(value, n) for n in names if not own or n in (self._paths or ())}
+        if not isinstance(value, Mapping):
+            raise errors.ProgrammingError(
+                f"A value must be a dict or a dataclass, not {type(value).__name__}."
+            )
+        return dict(value)
+
+    def deleting(self, key: Hashable) -> PendingWrite:
+        return PendingWrite(DeleteMany(self.filter({"$eq": key})), None)
+
+
+def _locate(catalog: Catalog, table: str) -> ResolvedName:
+    """A collection that is not there yet comes with the first value."""
+    names = catalog.names
+    resolved = names.locate(tuple(table.split("."))) or names.ruled(
+        ResolvedName(
+            TableSource(names.require_database(), table), CollectionInfo(table, options={})
+        )
+    )
+    if not resolved.stored or resolved.source.flatten or resolved.source.ownership:
+        raise errors.NotSupportedError(
+            f'A MapStore needs a plain collection without owners, unlike "{table}".'
+        )
+    return resolved
+
+
+def _at(value: Any, path: Sequence[str]) -> Any:
+    for key in path:
+        if isinstance(value, list) and key.isdigit():
+            value = value[int(key)] if int(key) < len(value) else _ABSENT
+        else:
+            value = value.get(key, _ABSENT) if isinstance(value, Mapping) else _ABSENT
+    return value

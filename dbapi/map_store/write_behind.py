@@ -1,0 +1,148 @@
+"""Writes that wait, so that several go at once and only the last of each key."""
+
+import atexit
+import itertools
+import threading
+import time
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+from pymongo.errors import BulkWriteError, PyMongoError
+
+from mongosql import errors, forks
+from mongosql.engine.error_translation import translate
+from mongosql.scan.retry import is_passing
+
+BATCH = 1000
+
+
+class PendingWrite(NamedTuple):
+    request: Any  # PyMongo's. It may be sent twice without harm.
+    document: bytes | None  # None deletes.
+
+
+Writes = dict[Hashable, PendingWrite]
+
+
+class WriteBehind:
+    def __init__(
+        self,
+        send: Callable[[list[PendingWrite]], object],
+        read: Callable[[bytes], object],
+        delay: float,
+        most: int,
+        patience: float,
+    ) -> None:
+        self._send, self._read = send, read
+        self._delay, self._most, self._patience = delay, most, patience
+        self._closed = False
+        self._start_empty()
+        atexit.register(self.close)
+        forks.renew(self)
+
+    def _start_empty(self) -> None:
+        self._changed = threading.Condition()
+        self._waiting: Writes = {}
+        self._flying: Writes = {}
+        self._failed: Writes = {}
+        self._cause: Exception | None = None
+        self._hurried = 0  # Callers that wait for room or for the end.
+        self._thread = threading.Thread(target=self._run, name="mongosql", daemon=True)
+
+    def after_fork(self) -> None:
+        """What waits is the parent's to write."""
+        self._start_empty()
+
+    def put(self, key: Hashable, write: PendingWrite) -> None:
+        with self._changed:
+            self._hurry(
+                lambda: key in self._waiting or len(self._waiting) + len(self._flying) < self._most
+            )
+            self._report()
+            if self._closed:
+                raise errors.InterfaceError("The store is closed.")
+            if self._thread.ident is None:
+                self._thread.start()
+            self._waiting[key] = write
+            if len(self._waiting) in (1, BATCH):
+                self._changed.notify_all()
+
+    def get(self, key: Hashable) -> PendingWrite | None:
+        with self._changed:
+            return self._waiting.get(key) or self._flying.get(key)
+
+    def flush(self) -> None:
+        with self._changed:
+            self._hurry(lambda: not (self._waiting or self._flying))
+            self._report()
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        if self._thread.ident is not None:
+            self._thread.join()
+        self.flush()
+
+    def _hurry(self, until: Callable[[], bool]) -> None:
+        if not until():
+            self._hurried += 1
+            try:
+                self._changed.notify_all()
+                self._changed.wait_for(until)
+            finally:
+                self._hurried -= 1
+
+    def _report(self) -> None:
+        failed, cause, self._failed, self._cause = self._failed, self._cause, {}, None
+        if cause:
+            error = translate(cause)
+            error.args = (
+                f"{error} {len(failed):,} earlier write{'s' * (len(failed) != 1)} may not be"
+                " stored; this error's attribute `failed` has the keys and values.",
+            )
+            values = {
+                key: document and self._read(document) for key, (_, document) in failed.items()
+            }
+            vars(error)["failed"] = values
+            raise error from cause
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                self._flying = {}
+                self._changed.notify_all()
+                self._changed.wait_for(lambda: self._waiting or self._closed)
+                self._changed.wait_for(
+                    lambda: self._closed or self._hurried or len(self._waiting) >= BATCH,
+                    self._delay,
+                )
+                if not self._waiting:
+                    return
+                for key in list(itertools.islice(self._waiting, BATCH)):
+                    self._flying[key] = self._waiting.pop(key)
+            self._deliver()
+
+    def _deliver(self) -> None:
+        deadline, writes = time.monotonic() + self._patience, list(self._flying.items())
+        for tries in itertools.count():
+            try:
+                self._send([write for _, write in writes])
+                return
+            except Exception as error:
+                details = error.details if isinstance(error, BulkWriteError) else {}
+                refused = [writes[item["index"]] for item in details.get("writeErrors", ())]
+                unsure = details.get("writeConcernErrors") or (
+                    isinstance(error, PyMongoError) and (error.timeout or is_passing(error))
+                )
+                if unsure and time.monotonic() < deadline:
+                    time.sleep(min(0.05 * 2**tries, 2))
+                    continue
+                with self._changed:
+                    self._cause = self._cause or error
+                    self._failed.update(writes if unsure or not refused else refused)
+                    if unsure:  # The rest would only wait as long again.
+                        self._failed |= self._waiting
+                        self._waiting = {}
+                return

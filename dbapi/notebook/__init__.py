@@ -1,0 +1,1 @@
+"""The `%sql` magic for IPython and Jupyter."""

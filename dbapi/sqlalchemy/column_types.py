@@ -1,0 +1,211 @@
+"""SQLAlchemy's types as the driver's, and back."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import types
+from sqlalchemy.sql import compiler
+
+from mongosql.schema import Kind, Type
+from mongosql.sqltext import literal, quote
+
+if TYPE_CHECKING:
+    SQLType = types.TypeEngine[Any]
+else:
+    SQLType = types.TypeEngine  # It is not generic in SQLAlchemy 1.4.
+
+
+class STRUCT(SQLType):
+    """A nested document. Its values are dicts."""
+
+    __visit_name__ = "STRUCT"
+    hashable = False
+
+    def __init__(self, members: Mapping[str, SQLType] | Iterable[tuple[str, SQLType]]) -> None:
+        self.members = tuple((k, types.to_instance(v)) for k, v in dict(members).items())
+
+    @property
+    def python_type(self) -> type:
+        return dict
+
+
+class MAP(SQLType):
+    """A document whose keys are data. Its values are dicts."""
+
+    __visit_name__ = "MAP"
+    hashable = False
+
+    def __init__(self, value_type: SQLType) -> None:
+        self.value_type = types.to_instance(value_type)
+
+    @property
+    def python_type(self) -> type:
+        return dict
+
+
+class Interval(types.Interval):
+    """The driver takes and gives timedelta, so nothing is converted to a date."""
+
+    cache_ok = True
+
+    def bind_processor(self, dialect: Any) -> Any:
+        return None
+
+    def result_processor(self, dialect: Any, coltype: Any) -> Any:
+        return None
+
+    def literal_processor(self, dialect: Any) -> Any:
+        return lambda value: f"to_microseconds({value // timedelta(microseconds=1)})"
+
+
+class _Number:
+    """An expression's type in DuckDB need not be the one that SQLAlchemy expects of it."""
+
+    asdecimal: Any
+    _effective_decimal_return_scale: Any
+
+    def result_processor(self, dialect: Any, coltype: Any) -> Callable[[Any], Any]:
+        scale = self._effective_decimal_return_scale
+
+        def convert(value: Any) -> Any:
+            if isinstance(value, str | None) or (self.asdecimal and isinstance(value, Decimal)):
+                return value
+            if not self.asdecimal:
+                return float(value)
+            sure = Decimal(f"{value:.15g}") if isinstance(value, float) and scale > 15 else value
+            return Decimal(f"{sure:.{scale}f}")
+
+        return convert
+
+
+class Numeric(_Number, types.Numeric):  # type: ignore[type-arg]
+    pass
+
+
+class Float(_Number, types.Float):  # type: ignore[type-arg]
+    pass
+
+
+class JSONPath(types.JSON.JSONPathType):
+    def bind_processor(self, dialect: Any) -> Any:
+        return _json_path
+
+    def literal_processor(self, dialect: Any) -> Any:
+        return lambda value: literal(_json_path(value))
+
+
+class JSONIndex(types.JSON.JSONIndexType):
+    def bind_processor(self, dialect: Any) -> Any:
+        return _json_path
+
+    def literal_processor(self, dialect: Any) -> Any:
+        return lambda value: literal(_json_path(value))
+
+
+def _json_path(steps: Any) -> str:
+    steps = [steps] if isinstance(steps, int | str) else steps
+    return "$" + "".join(
+        f"[{s}]" if isinstance(s, int) else f".{json.dumps(s, ensure_ascii=False)}" for s in steps
+    )
+
+
+def _named(name: str) -> Callable[..., str]:
+    return lambda *_, **__: name
+
+
+class TypeCompiler(compiler.GenericTypeCompiler):
+    # BSON has one size of floating-point number, and no limit on a string's length.
+    visit_FLOAT = visit_REAL = visit_DOUBLE_PRECISION = _named("DOUBLE")
+    visit_VARCHAR = visit_NVARCHAR = visit_CHAR = visit_NCHAR = _named("VARCHAR")
+    visit_TEXT = visit_CLOB = visit_NCLOB = visit_null = _named("VARCHAR")
+    visit_BINARY = visit_VARBINARY = _named("BLOB")
+    visit_JSON = _named("JSON")
+    visit_UUID = _named("UUID")
+
+    def visit_NUMERIC(self, type_: Any, **kw: Any) -> str:
+        if type_.precision is None:
+            return "DECIMAL(38, 14)"
+        return f"DECIMAL({min(type_.precision, 38)}, {type_.scale or 0})"
+
+    visit_DECIMAL = visit_NUMERIC
+
+    def visit_DATETIME(self, type_: Any, **kw: Any) -> str:
+        return "TIMESTAMPTZ" if type_.timezone else "TIMESTAMP"
+
+    visit_TIMESTAMP = visit_DATETIME
+
+    def visit_TIME(self, type_: Any, **kw: Any) -> str:
+        return "TIMETZ" if type_.timezone else "TIME"
+
+    def visit_type_decorator(self, type_: Any, **kw: Any) -> str:
+        interval = isinstance(type_, types.Interval)
+        return "INTERVAL" if interval else super().visit_type_decorator(type_, **kw)
+
+    def visit_ARRAY(self, type_: Any, **kw: Any) -> str:
+        return self.process(type_.item_type, **kw) + "[]" * int(type_.dimensions or 1)
+
+    def visit_STRUCT(self, type_: STRUCT, **kw: Any) -> str:
+        return f"STRUCT({', '.join(f'{quote(k)} {self.process(v)}' for k, v in type_.members)})"
+
+    def visit_MAP(self, type_: MAP, **kw: Any) -> str:
+        return f"MAP(VARCHAR, {self.process(type_.value_type)})"
+
+
+_BY_NAME: dict[str, Callable[[], SQLType]] = {
+    **dict.fromkeys(["TINYINT", "UTINYINT", "SMALLINT"], types.SMALLINT),
+    "INTEGER": types.INTEGER,
+    "DATE": types.DATE,
+    "TIME": types.TIME,
+    "TIME WITH TIME ZONE": lambda: types.TIME(timezone=True),
+    "TIMESTAMP WITH TIME ZONE": lambda: types.TIMESTAMP(timezone=True),
+    "INTERVAL": types.Interval,
+    "UUID": getattr(types, "UUID", types.NullType),
+}
+_BY_KIND: dict[Kind, Callable[[], SQLType]] = {
+    Kind.BOOLEAN: types.BOOLEAN,
+    Kind.INTEGER: types.BIGINT,
+    Kind.DOUBLE: types.FLOAT,
+    Kind.TIMESTAMP: types.TIMESTAMP,
+    Kind.TEXT: types.VARCHAR,
+    Kind.BLOB: types.BLOB,
+    Kind.JSON: types.JSON,
+}
+
+
+def reflected(type: Type) -> SQLType:
+    if type.kind is Kind.STRUCT:
+        return STRUCT((field.name, reflected(field.type)) for field in type.fields)
+    if type.kind is Kind.DECIMAL:
+        return types.DECIMAL(type.precision, type.scale)
+    if type.element is None:
+        return (_BY_NAME.get(type.name) or _BY_KIND[type.kind])()
+    inner = reflected(type.element)
+    if type.kind is Kind.MAP:
+        return MAP(inner)
+    if isinstance(inner, types.ARRAY):
+        return types.ARRAY(inner.item_type, dimensions=(inner.dimensions or 1) + 1)
+    return types.ARRAY(inner)
+
+
+class InferredType(types.TypeDecorator):  # type: ignore[type-arg]
+    """A type that a sample suggests. Values come as the driver reads them, never cast to it."""
+
+    impl = types.NullType
+    cache_ok = True
+
+    def __init__(self, guess: SQLType) -> None:
+        self.impl = self.guess = guess  # type: ignore[assignment]
+
+    def result_processor(self, dialect: Any, coltype: Any) -> Any:
+        return None
+
+    @property
+    def python_type(self) -> type:
+        return self.guess.python_type
+
+
+def guessed(type: Type) -> SQLType:
+    return InferredType(reflected(type)) if type.unseen and type.is_castable else reflected(type)

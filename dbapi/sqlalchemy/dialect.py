@@ -1,0 +1,183 @@
+"""The SQLAlchemy dialect, for `mongosql://` and `mongosql+srv://` on SQLAlchemy 1.4 and 2."""
+
+from dataclasses import fields
+from decimal import Decimal
+from typing import Any, ClassVar
+from urllib.parse import quote, urlencode
+
+from pymongo.errors import ConnectionFailure
+from sqlalchemy import exc, types
+from sqlalchemy.engine import URL, default
+from sqlalchemy.sql import compiler
+
+import mongosql
+from mongosql.dbapi.sqlalchemy import column_types, compilers
+from mongosql.dbapi.sqlalchemy.reflection import Reflection
+from mongosql.engine.error_translation import translated
+from mongosql.options import Options
+from mongosql.writes.untyped import UntypedParameter
+
+_LEVELS = ("READ COMMITTED", "SNAPSHOT", "AUTOCOMMIT")
+_NO_TEXT = (dict, list, tuple, bytes, bytearray, Decimal)
+
+
+class ExecutionContext(default.DefaultExecutionContext):
+    """Marks the values of an INSERT that are no text, though pandas has bound them as TEXT."""
+
+    def pre_exec(self) -> None:
+        compiled: Any = self.compiled
+        if not self.isinsert or getattr(compiled, "_insertmanyvalues", None):
+            return
+        binds = (compiled.binds[name] for name in compiled.positiontup or ())
+        texts = [at for at, bind in enumerate(binds) if type(bind.type) is types.Text]
+        marked: list[Any] = list(self.parameters)
+        for number, values in enumerate(marked if texts else ()):
+            for at in texts:
+                is_array = getattr(values[at], "ndim", 0) > 0  # One of NumPy's.
+                if is_array or isinstance(values[at], _NO_TEXT):
+                    values = marked[number] = (
+                        *values[:at],
+                        UntypedParameter(values[at]),
+                        *values[at + 1 :],
+                    )
+        self.parameters = marked
+
+
+class Dialect(Reflection, default.DefaultDialect):
+    name = "mongosql"
+    driver = "pymongo"
+    scheme = "mongodb"
+    default_paramstyle = "qmark"
+    supports_statement_cache = True
+
+    execution_ctx_cls = ExecutionContext
+    statement_compiler = compilers.StatementCompiler
+    ddl_compiler = compilers.DDLCompiler
+    type_compiler = type_compiler_cls = column_types.TypeCompiler
+    preparer = compilers.Preparer  # type: ignore[assignment]
+    colspecs: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
+        types.JSON.JSONIndexType: column_types.JSONIndex,
+        types.JSON.JSONPathType: column_types.JSONPath,
+        types.Interval: column_types.Interval,
+        types.Numeric: column_types.Numeric,
+        types.Float: column_types.Float,
+    }
+
+    supports_alter = False
+    supports_default_values = supports_default_metavalue = True
+    supports_empty_insert = False
+    supports_identity_columns = True
+    supports_multivalues_insert = True
+    supports_native_boolean = supports_native_decimal = supports_native_uuid = True
+    returns_native_bytes = True
+    div_is_floordiv = False
+
+    implicit_returning = True  # SQLAlchemy 1.4
+    insert_returning = update_returning = delete_returning = True
+    use_insertmanyvalues = True
+    if hasattr(compiler, "InsertmanyvaluesSentinelOpts"):  # Identities follow the order of VALUES.
+        insertmanyvalues_implicit_sentinel = compiler.InsertmanyvaluesSentinelOpts.ANY_AUTOINCREMENT
+    else:
+        full_returning = True
+
+    def __init__(
+        self,
+        json_serializer: Any = None,
+        json_deserializer: Any = None,
+        isolation_level: Any = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self._level = isolation_level
+        self._on_connect_isolation_level = isolation_level
+        self._json_serializer = json_serializer
+        self._json_deserializer = json_deserializer
+
+    @classmethod
+    def import_dbapi(cls) -> Any:
+        return mongosql
+
+    dbapi = import_dbapi  # type: ignore[assignment]  # Its name in SQLAlchemy 1.4.
+
+    def create_connect_args(self, url: URL) -> tuple[list[Any], dict[str, Any]]:
+        """SQLAlchemy's URLs have one port, so further hosts come as `host=` or in brackets."""
+        query = dict(url.normalized_query)
+        host = url.host or ""
+        host = f"[{host}]" if host.count(":") > 1 and "," not in host else host
+        hosts = [f"{host}:{url.port}" if url.port else host, *query.pop("host", ())]
+        ours = {f.name: query.pop(f.name)[-1] for f in fields(Options) if f.name in query}
+        login = ":".join(quote(part, safe="") for part in (url.username, url.password) if part)
+        address = f"{login}@" * bool(login) + (",".join(filter(None, hosts)) or "localhost")
+        options = urlencode(query, doseq=True, quote_via=quote, safe=":,")
+        return [
+            f"{self.scheme}://{address}/{quote(url.database or '')}?{options}".rstrip("?")
+        ], ours
+
+    def _get_server_version_info(self, connection: Any) -> tuple[int, ...]:
+        with translated():
+            client = _driver(connection.connection)._session.catalog.names.servers[""].client
+            info = client.admin.command("buildInfo", read_preference=client.read_preference)
+        return tuple(info["versionArray"][:3])
+
+    def do_ping(self, dbapi_connection: Any) -> bool:
+        """SELECT 1 would never leave this process."""
+        connection = _driver(dbapi_connection)
+        try:
+            connection._check_open()
+            with translated():
+                connection._session.catalog.names.servers[""].ping()
+        except mongosql.Error as error:
+            if self.is_disconnect(error, dbapi_connection, None):
+                return False
+            raise
+        return True
+
+    def is_disconnect(self, e: Exception, connection: Any, cursor: Any) -> bool:
+        closed = isinstance(e, mongosql.InterfaceError) and "connection is closed" in str(e)
+        return closed or isinstance(e.__cause__, ConnectionFailure)
+
+    def do_close(self, dbapi_connection: Any) -> None:
+        if not dbapi_connection.closed:
+            dbapi_connection.close()
+
+    def get_isolation_level_values(self, dbapi_conn: Any) -> Any:
+        return _LEVELS
+
+    def get_isolation_level(self, dbapi_connection: Any) -> Any:
+        transaction = _driver(dbapi_connection)._session.catalog.transaction
+        if transaction.autocommit:
+            return "AUTOCOMMIT"
+        return "SNAPSHOT" if transaction.isolated else "READ COMMITTED"
+
+    def detect_autocommit_setting(self, dbapi_conn: Any) -> bool:
+        return bool(dbapi_conn.autocommit)
+
+    def set_isolation_level(self, dbapi_connection: Any, level: str) -> None:
+        connection = _driver(dbapi_connection)
+        connection.autocommit = level == "AUTOCOMMIT"
+        connection._session.catalog.transaction.isolated = level == "SNAPSHOT"
+
+    def on_connect(self) -> Any:
+        def set_level(connection: Any) -> None:
+            if self._level not in _LEVELS:
+                connection.close()
+                raise exc.ArgumentError(
+                    f"Invalid value {self._level!r} for isolation_level. Valid isolation levels"
+                    f" for {self.name!r} are {', '.join(_LEVELS)}"
+                )
+            self.set_isolation_level(connection, self._level)
+
+        return self._level and set_level
+
+
+class SrvDialect(Dialect):
+    driver = "srv"
+    scheme = "mongodb+srv"
+    # SQLAlchemy looks for these in the class itself.
+    supports_statement_cache = True
+    import_dbapi = vars(Dialect)["import_dbapi"]
+
+
+def _driver(connection: Any) -> mongosql.Connection:
+    driver: mongosql.Connection = getattr(connection, "dbapi_connection", connection)
+    return driver

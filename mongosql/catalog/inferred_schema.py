@@ -1,0 +1,123 @@
+"""Schemas that come from a validator or a sample: learned, kept for a time, and widened."""
+
+import contextlib
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from mongosql import forks
+from mongosql.catalog.server import CollectionInfo
+from mongosql.errors import NotSupportedError
+from mongosql.inference import search
+from mongosql.inference.columns import row_type
+from mongosql.inference.exact import learn_everything
+from mongosql.inference.flatten import FlattenedShape
+from mongosql.inference.profile import TypeProfile, id_text
+from mongosql.inference.shape import LearningMode, Shape, TooWide
+from mongosql.inference.validator import declared_shape
+from mongosql.lazy import cached_property
+from mongosql.pushdown.cost.selectivity import DocumentSample
+from mongosql.scan import wire
+from mongosql.schema import BsonType, Origin, Steps, TableSource, Type, dotted
+
+KEPT_EXAMPLES = 10
+
+
+class InferredSchema:
+    """One collection's schema, and the documents that it was learned from."""
+
+    def __init__(
+        self,
+        source: TableSource,
+        description: CollectionInfo,
+        documents: list[bytes],
+        lifetime: float,
+        legacy_uuids: int = 0,
+    ) -> None:
+        self.description = description
+        declared = None if source.flatten else declared_shape(description.validator)
+        self.origin = Origin.VALIDATOR if declared else Origin.SAMPLE
+        self.shape = declared or Shape()
+        self._source = source
+        self._flattened = FlattenedShape(source.flatten) if source.flatten else None
+        for shape in (self._flattened.shape if self._flattened else self.shape).walk():
+            shape.legacy_uuids = legacy_uuids
+        self._lock = threading.Lock()
+        forks.renew(self)
+        self._documents = documents
+        self._widening: deque[bytes] = deque(maxlen=KEPT_EXAMPLES)  # The latest that widened it.
+        self._examples: dict[Steps, tuple[str, str] | None] = {}
+        # For each place and type, a document whose value there is of another kind than its column.
+        self.strays: list[bytes] = []
+        with self._changing():
+            (self._flattened or self.shape).learn(documents, LearningMode.SAMPLE)
+            if time_field := (description.options or {}).get("timeseries", {}).get("timeField"):
+                self.shape.at([time_field]).allowed = frozenset({BsonType.DATE, BsonType.FAR_DATE})
+        # An empty collection says nothing about the documents to come.
+        self.blank = not (documents or declared)
+        self.made = time.monotonic()
+        self.expires = -math.inf if self.blank else self.made + lifetime
+
+    def after_fork(self) -> None:
+        if self._lock.locked():  # It was half widened.
+            self._lock, self.expires = threading.Lock(), 0
+
+    @cached_property
+    def sample(self) -> DocumentSample:
+        return DocumentSample([wire.as_values(document) for document in self._documents])
+
+    @cached_property
+    def _profile(self) -> TypeProfile:
+        """Of the documents that it was learned from."""
+        return TypeProfile([*self._documents, *self._widening])
+
+    def example(self, keys: Steps, channel: wire.CollectionReader) -> tuple[str, str] | None:
+        """The rarest type at a path, and the `_id` of a document that has it there."""
+        if keys not in self._examples and (rarest := self._profile.rarest(keys)):
+            (tag, example), key = rarest, dotted(tuple(filter(None, keys)))
+            if example is None and key:  # The scan that met it did not read `_id`.
+                example = next(map(id_text, search.with_type(channel, key, tag)), None)
+            self._examples[keys] = (tag.alias, example) if example else None
+        return self._examples.get(keys)
+
+    def widen(self, documents: Iterable[bytes]) -> None:
+        """No column changes its kind, so that no answer depends on the statements before it."""
+        documents, before = list(documents), self.row
+        if not documents:
+            return
+        with self._changing():
+            self.strays += (self._flattened or self.shape).learn(documents, LearningMode.WIDEN)
+        if self.row != before:
+            self._widening += documents[:KEPT_EXAMPLES]
+            vars(self).pop("_profile", None)
+
+    def analyze(self, channel: wire.CollectionReader, how: LearningMode) -> None:
+        """Learn from every document."""
+        with self._changing():
+            for shape in (self._flattened.shape if self._flattened else self.shape).walk():
+                shape.strays.clear()
+            if self._flattened:  # No $jsonSchema describes flattened documents, so all are read.
+                self.strays = self._flattened.learn(
+                    channel.documents(wire.AggregateRequest([])), how
+                )
+            else:
+                self.strays = learn_everything(channel, self.shape, how)
+
+    def keep(self, seconds: float = math.inf) -> None:
+        if not self.blank:
+            self.expires = max(self.expires, time.monotonic() + seconds)
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except TooWide as what:
+                self.expires = 0
+                raise NotSupportedError(
+                    f"The documents of {self._source} have {what};"
+                    " name the ones that you need with CREATE MAPPING."
+                ) from None
+            self.row: Type = self._flattened.row() if self._flattened else row_type(self.shape)

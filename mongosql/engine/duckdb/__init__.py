@@ -1,0 +1,1 @@
+"""The embedded DuckDB: its settings, each statement's views, and temporary files."""

@@ -1,0 +1,174 @@
+"""A connection's DuckDB: how it is set up, and what it knows about functions and types."""
+
+import contextlib
+import functools
+import json
+import re
+import shutil
+import tempfile
+from typing import Any
+
+import duckdb
+from duckdb.sqltypes import DuckDBPyType
+
+from mongosql import forks
+from mongosql.errors import ProgrammingError
+from mongosql.lazy import cached_property
+from mongosql.options import Options
+from mongosql.pushdown.statistics import FunctionKinds, Syntax
+
+# Settings that change no query's meaning. After any other, nothing is pushed down.
+_HARMLESS = re.compile(r"threads|memory_limit|max_.*|temp_directory|(s3|http|azure|enable)_.*")
+
+SPILL_FACTOR = 10  # A user of the bridge may spill so many times the memory limit.
+
+
+class EmbeddedDuckDB:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._external = options.external_access
+        self._settings: list[str] = []  # For each cursor,
+        self._setup: list[str] = []  # and for each database: extensions and secrets.
+        self.means_otherwise = False
+        forks.renew(self)
+
+    def after_fork(self) -> None:
+        vars(self).pop("_root", None)
+        vars(self).pop("folder", None)
+
+    @cached_property
+    def folder(self) -> str:
+        """For what does not fit in memory."""
+        return tempfile.mkdtemp(prefix="mongosql-")
+
+    @cached_property
+    def _root(self) -> duckdb.DuckDBPyConnection:
+        config: dict[str, Any] = {
+            "python_enable_replacements": False,
+            "temp_directory": self.folder,
+        }
+        if self._options.memory_limit is not None:
+            config["memory_limit"] = f"{self._options.memory_limit}B"
+        if self._options._served is not None and self._options.memory_limit:
+            config["max_temp_directory_size"] = f"{self._options.memory_limit * SPILL_FACTOR}B"
+        if not self._external:
+            config |= {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+        root = duckdb.connect(config=config)
+        root.execute("SET GLOBAL TimeZone = 'UTC'")
+        if not self._external:
+            root.execute("SET enable_external_access = false; SET lock_configuration = true")
+        for statement in self._setup:
+            with contextlib.suppress(duckdb.InvalidInputException):  # A stored secret is there.
+                root.execute(statement)
+        return root
+
+    def cursor(self) -> duckdb.DuckDBPyConnection:
+        """With views and registered objects of its own."""
+        cursor = self._root.cursor()
+        for statement in self._settings:
+            cursor.execute(statement)
+        return cursor
+
+    def configure(self, sql: str, setting: str | None) -> None:
+        """Run SET, RESET, INSTALL, LOAD or a statement about secrets."""
+        if not self._external:
+            raise ProgrammingError(
+                "DuckDB's settings are locked; connect with external_access=True to change them."
+            )
+        with self.cursor() as cursor:
+            cursor.execute(sql)
+        if setting is None:
+            self._setup.append(sql)
+        else:
+            self._settings.append(sql)
+            self.means_otherwise |= not _HARMLESS.fullmatch(setting.lower())
+
+    def close(self) -> None:
+        if "_root" in vars(self):
+            self._root.close()
+        if "folder" in vars(self):
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+
+@functools.cache
+def _plain() -> duckdb.DuckDBPyConnection:
+    """DuckDB's default connection has threads, for which a forked child would wait at its exit."""
+    return duckdb.connect(
+        config={"threads": 1, "async_threads": 0, "enable_external_access": False}
+    )
+
+
+_plain_lock = forks.lock()
+
+
+def parse_type(sql: str) -> DuckDBPyType:
+    with _plain_lock, contextlib.suppress(duckdb.InvalidInputException):
+        return _plain().sqltype(sql)
+    raise ProgrammingError(f"{sql!r} is not a type.")
+
+
+class DuckDBParser:
+    """Parses expressions for the planner, which may not import DuckDB."""
+
+    def parse(self, sql: str) -> Syntax | None:
+        tree = _scalar("SELECT json_serialize_sql(?, skip_null := true)", f"SELECT {sql}\n")
+        match json.loads(tree or "{}", object_hook=_without_place):
+            case {"statements": [{"node": {"select_list": [dict(item)]}}]} if not item.get("alias"):
+                return item
+        return None
+
+    def write(self, expression: Syntax) -> str | None:
+        select = {"select_list": [expression], "from_table": {"type": "EMPTY"}, "cte_map": {}}
+        select |= {"type": "SELECT_NODE", "aggregate_handling": "STANDARD_HANDLING"}
+        tree = json.dumps({"error": False, "statements": [{"node": select}]})
+        sql = _scalar("SELECT json_deserialize_sql(?)", tree)
+        return sql and sql.removeprefix("SELECT ")
+
+
+def _without_place(node: Syntax) -> Syntax:
+    """So that two expressions of the same meaning are equal."""
+    node.pop("query_location", None)
+    node.pop("query_location_length", None)
+    return node
+
+
+def can_cast(text: str, type: str) -> bool:
+    return _scalar(f"SELECT ?::{type} IS NULL", text) is not None
+
+
+def milliseconds(moment: str) -> int | None:
+    found = _scalar("SELECT epoch_ms(?::TIMESTAMP)", moment)
+    return int(found) if found and found.lstrip("-").isdigit() else None
+
+
+def _scalar(sql: str, argument: str) -> str | None:
+    with _plain_lock, contextlib.suppress(duckdb.Error):
+        [(value,)] = _plain().execute(sql, [argument]).fetchall()
+        return str(value)
+    return None
+
+
+@functools.cache
+def functions() -> FunctionKinds:
+    with _plain_lock:
+        listed = (
+            _plain()
+            .execute(
+                "SELECT DISTINCT function_name, function_type, stability, macro_definition"
+                " FROM duckdb_functions()"
+            )
+            .fetchall()
+        )
+    calls = [(name, set(re.findall(r"(\w+)\"?\(", body))) for name, _, _, body in listed if body]
+
+    def with_macros(names: set[str]) -> frozenset[str]:
+        while more := {name for name, called in calls if called & names} - names:
+            names |= more
+        return frozenset(names)
+
+    return FunctionKinds(
+        with_macros({name for name, kind, _, _ in listed if kind == "aggregate"}),
+        with_macros({name for name, _, stability, _ in listed if stability == "VOLATILE"}),
+        with_macros({"unnest", "unlist"}),
+        with_macros({name for name, _, kind, _ in listed if kind == "CONSISTENT_WITHIN_QUERY"}),
+    )

@@ -1,0 +1,132 @@
+"""One statement's place in DuckDB: its views, and the queries that it runs over them."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import duckdb
+import pyarrow as pa
+
+from mongosql.engine.duckdb.database import EmbeddedDuckDB
+from mongosql.pushdown.analysis.scopes import Name
+from mongosql.pushdown.statistics import FoldedConstants
+from mongosql.schema import Type
+from mongosql.sqltext import quote
+
+_serial = itertools.count()
+_TIMES = re.compile(r"DATE|TIMESTAMP.*")
+
+
+class Frame(NamedTuple):
+    """Data that is not in MongoDB, and the select list that makes it a table."""
+
+    data: object
+    columns: str = "*"
+
+
+class DuckDBScope:
+    def __init__(self, duck: EmbeddedDuckDB) -> None:
+        self.cursor = duck.cursor()
+        self._catalog = ""
+
+    def define(self, name: Name, data: object, columns: str = "*", rows: int = 0) -> None:
+        """Make Arrow data a view. `rows` is how many a stream is thought to have."""
+        if len(name) == 1 and columns == "*" and rows <= 1:
+            self.cursor.register(name[0], data)
+            return
+        source = f"__source_{next(_serial)}"
+        self.cursor.register(source, data)
+        query = f"SELECT {columns} FROM {source}"
+        if rows > 1:
+            # DuckDB takes a stream for one row, and would build its hash tables from it. This
+            # product adds nothing, costs nothing, and is estimated at the size that we expect.
+            self.cursor.register(f"{source}_none", ArrowStream(pa.schema(data), list))
+            many = f"(SELECT 1 AS __many FROM range({rows}))"
+            chosen = f"{source}_none.*" if columns == "*" else columns
+            query += f" UNION ALL SELECT {chosen} FROM {source}_none, {many}"
+        self._create("VIEW", name, f"AS {query}")
+
+    def declare(self, name: Name, row: Type) -> None:
+        """Make an empty table."""
+        self._create("TABLE", name, row.sql.removeprefix("STRUCT"))
+
+    def _create(self, kind: str, name: Name, body: str) -> None:
+        if len(name) == 1:
+            self.cursor.execute(f"CREATE OR REPLACE TEMP {kind} {quote(name[0])} {body}")
+            return
+        if not self._catalog:  # What is temporary cannot be put in a schema.
+            self._catalog = f"__statement_{next(_serial)}"
+            self.cursor.execute(f"ATTACH ':memory:' AS {self._catalog}; USE {self._catalog}")
+        parts = [self._catalog, *map(quote, name)]
+        for end in range(2, len(parts)):
+            self.cursor.execute(f"CREATE SCHEMA IF NOT EXISTS {'.'.join(parts[:end])}")
+        self.cursor.execute(f"CREATE OR REPLACE {kind} {'.'.join(parts)} {body}")
+
+    def relation(self, sql: str, parameters: Mapping[str, Any]) -> duckdb.DuckDBPyRelation:
+        """Bound, but not yet run."""
+        names = set(re.findall(r"\$(\w+)", sql.lower())) if parameters else set()
+        if names and re.search("['\"]|--|/\\*", sql):  # A dollar sign in quotes is no parameter.
+            names = set(map(str.lower, self.cursor.extract_statements(sql)[-1].named_parameters))
+        return self.cursor.sql(sql, params={k: v for k, v in parameters.items() if k in names})
+
+    def values(self, sql: str, parameters: Mapping[str, Any]) -> FoldedConstants | None:
+        """A query's one column, or None if DuckDB cannot compute it."""
+        try:
+            relation = self.relation(sql, parameters)
+            type = str(relation.types[0])
+            if not _TIMES.fullmatch(type):
+                return FoldedConstants(type, [value for (value,) in relation.fetchall()])
+            rows = relation.select("epoch_us(#1), #1 IS NULL").fetchall()
+        except (duckdb.DataError, duckdb.ProgrammingError, duckdb.NotSupportedError):
+            return None
+        infinite = any(value is None and not is_null for value, is_null in rows)
+        return None if infinite else FoldedConstants(type, [value for value, _ in rows])
+
+    def interrupt(self) -> None:
+        with contextlib.suppress(duckdb.ConnectionException):  # It is closed.
+            self.cursor.interrupt()
+
+    def close(self) -> None:
+        if self._catalog:
+            self.cursor.abort()
+            self.cursor.execute(f"USE memory; DETACH {self._catalog}")
+        self.cursor.close()
+
+
+class ArrowStream:
+    """Batches that start when DuckDB reads them, and again if DuckDB reads them twice."""
+
+    def __init__(self, schema: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]]) -> None:
+        self._schema = schema
+        self._batches = batches
+
+    def __arrow_c_schema__(self) -> object:
+        return self._schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return pa.RecordBatchReader.from_batches(self._schema, self._batches()).__arrow_c_stream__()
+
+
+class EmptyTables:
+    """Workspaces for binding, kept for the sets of tables that were last used."""
+
+    KEPT = 16
+
+    def __init__(self, duck: EmbeddedDuckDB) -> None:
+        self._duck = duck
+        self._kept: list[tuple[dict[Name, Type], DuckDBScope]] = []
+
+    def of(self, rows: dict[Name, Type]) -> DuckDBScope:
+        entry = next((entry for entry in self._kept if entry[0] == rows), None)
+        if entry:
+            self._kept.remove(entry)
+        else:
+            entry = rows, DuckDBScope(self._duck)
+            for name, row in rows.items():
+                entry[1].declare(name, row)
+        self._kept.insert(0, entry)
+        if len(self._kept) > self.KEPT:
+            self._kept.pop()[1].close()
+        return entry[1]

@@ -1,0 +1,56 @@
+"""Batches gathered in memory, or in a temporary file if they are many."""
+
+import contextlib
+import itertools
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+
+import pyarrow as pa
+
+from mongosql.engine.duckdb.scope import ArrowStream
+
+HELD_BYTES = 128 * 2**20
+
+
+def collect(batches: Iterator[pa.RecordBatch], schema: pa.Schema, folder: str) -> pa.Table:
+    kept = _kept(batches, schema, folder, HELD_BYTES, pa.memory_map)
+    return kept if isinstance(kept, pa.Table) else kept.read_all()
+
+
+def stage(
+    batches: Iterator[pa.RecordBatch], schema: pa.Schema, folder: str, memory_limit: int | None
+) -> pa.Table | ArrowStream:
+    """Under a limit the file is not mapped, since its pages would count as the process's memory."""
+    if memory_limit is None:
+        return collect(batches, schema, folder)
+    kept = _kept(batches, schema, folder, min(memory_limit // 8, HELD_BYTES), pa.OSFile)
+    if isinstance(kept, pa.Table):
+        return kept
+    return ArrowStream(schema, lambda: map(kept.get_batch, range(kept.num_record_batches)))
+
+
+def _kept(
+    batches: Iterator[pa.RecordBatch],
+    schema: pa.Schema,
+    folder: str,
+    most: int,
+    open_file: Callable[[str], pa.NativeFile],
+) -> pa.Table | pa.ipc.RecordBatchFileReader:
+    held, size = [], 0
+    for batch in batches:
+        held.append(batch)
+        if (size := size + batch.get_total_buffer_size()) > most:
+            break
+    else:
+        return pa.Table.from_batches(held, schema)
+    handle, path = tempfile.mkstemp(dir=folder)
+    os.close(handle)
+    try:
+        with pa.ipc.new_file(path, schema) as writer:
+            for batch in itertools.chain(held, batches):
+                writer.write(batch)
+        return pa.ipc.open_file(open_file(path))
+    finally:
+        with contextlib.suppress(PermissionError):  # Windows keeps it until the folder goes.
+            os.unlink(path)

@@ -1,0 +1,1 @@
+"""The first stages of a statement: splitting, parsing and binding."""

@@ -1,0 +1,189 @@
+"""SQL text as statements with numbered or named parameters."""
+
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+from bson import UUID_SUBTYPE, Binary, DatetimeMS, Decimal128, Int64, ObjectId
+
+from mongosql.catalog.names import COLLECTIONS
+from mongosql.errors import ProgrammingError
+from mongosql.pushdown.analysis.parsed_sql import Edit, Span, edited
+from mongosql.sqltext import quote
+from mongosql.tokens import Token, Words, tokenize
+
+Parameters = Sequence[Any] | Mapping[str, Any]
+
+MAX_LENGTH = 16 * 2**20
+MAX_TOKENS = 1_000_000
+# DuckDB keeps this name for itself, so the tables that describe collections go by another.
+INFORMATION_SCHEMA = "__information"
+PROFILE = "__profile"  # A name of this, a sample's size and a table stands for a call of profile.
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    """One statement, in which every parameter is written as `$1` or `$name`."""
+
+    sql: str
+    tokens: list[Token]
+    parameters: dict[int, str]  # The name of each, by the offset of its dollar sign.
+
+    @classmethod
+    def of(cls, sql: str, tokens: list[Token] | None = None) -> "Statement":
+        tokens = tokens or tokenize(sql)
+        pairs = itertools.pairwise(tokens)
+        named = {a.start: b.text.lower() for a, b in pairs if a.text == "$" and a.end == b.start}
+        return cls(sql, tokens, named)
+
+    def lists(self) -> tuple[int, ...]:
+        """The offsets that follow each `IN (`."""
+        pairs = itertools.pairwise(self.tokens)
+        return tuple(b.end for a, b in pairs if b.text == "(" and a.text.upper() == "IN")
+
+    @property
+    def locks_rows(self) -> bool:
+        """Whether it has FOR UPDATE or FOR SHARE, rather than a column in `FOR share IN`."""
+        texts = [*(token.text.upper() for token in self.tokens), "", ""]
+        return any(
+            text == "FOR" and texts[at + 1] in ("UPDATE", "SHARE") and texts[at + 2] != "IN"
+            for at, text in enumerate(texts)
+        )
+
+    def words(self) -> Words:
+        return Words(self.sql, self.tokens)
+
+    def used(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: values[name] for name in self.parameters.values()}
+
+
+def split(sql: str, names: Collection[str] = ()) -> list[Statement]:
+    """`:name` is a parameter only if it is among `names`, since DuckDB has other uses for it."""
+    if not isinstance(sql, str):
+        raise ProgrammingError(f"The SQL must be a str, not {type(sql).__name__}.")
+    _check_length(sql)
+    if "\0" in sql:
+        raise ProgrammingError("The SQL holds a NUL character; pass that text as a parameter.")
+    sql = sql.removeprefix("\ufeff")
+    tokens, statements = tokenize(sql), []
+    ends = [at for at, token in enumerate(tokens) if token.text == ";"]
+    for before, end in itertools.pairwise([-1, *ends, len(tokens)]):
+        if own := tokens[before + 1 : end]:
+            # The lexer stops at a fault such as an open quote, and the parser must see that.
+            start, stop = own[0].start, tokens[end].start if end < len(tokens) else len(sql)
+            edits = [
+                Edit(Span(first - start, last - start), text)
+                for (first, last), text in _edits(sql, own, names)
+            ]
+            text = edited(sql[start:stop], edits).rstrip()
+            statements.append(Statement.of(text, None if start or edits else own))
+    return statements
+
+
+def _check_length(sql: str) -> None:
+    """By ever longer beginnings, since the tokens of all of it could fill the memory."""
+    if len(sql) > MAX_LENGTH:
+        raise ProgrammingError(
+            f"The SQL is longer than {MAX_LENGTH:,} characters; pass its values as parameters."
+        )
+    length = MAX_TOKENS
+    while length < len(sql):
+        length += length // 2
+        if len(duckdb.tokenize(sql[:length])) > MAX_TOKENS:
+            raise ProgrammingError(
+                f"The SQL has more than {MAX_TOKENS:,} words, values and signs; pass a list as one"
+                " parameter, as in `x IN ?`, or rows to executemany."
+            )
+
+
+def _edits(sql: str, tokens: list[Token], names: Collection[str]) -> Iterator[Edit]:
+    numbers = itertools.count(1)
+    for at, (token, following) in enumerate(itertools.pairwise([*tokens, Token("", 0, "")])):
+        span, before = Span(token.start, token.end), sql[token.start - 1]
+        joined = before.isalnum() or before == "_"
+        if token.text == "?":
+            yield Edit(span, f"${next(numbers)}")
+        elif token.text == ":" and following.start == token.end and following.text in names:
+            if not (joined or before in "'\")]"):
+                yield Edit(Span(token.start, following.end), f"${following.text}")
+        elif token.text.strip('"').lower() == "information_schema" and following.text == ".":
+            yield Edit(span, INFORMATION_SCHEMA)
+        elif token.text.lower() == "read_collections" and following.text == "(":
+            yield _collections(sql, tokens[at:])
+        elif token.text.lower() == "profile" and _is_table_function(tokens, at):
+            yield _profile(Words(sql, tokens[at + 1 :]), token)
+
+
+def _is_table_function(tokens: list[Token], at: int) -> bool:
+    """Rather than a table of that name with a list of columns."""
+    texts = [token.text for token in tokens[at + 1 : at + 3]]
+    is_call = len(texts) == 2 and texts[0] == "("
+    before = tokens[at - 1].text.upper() if at else ""
+    return is_call and (before in ("FROM", "JOIN") or (before == "," and texts[1][0] == "'"))
+
+
+def _profile(words: Words, function: Token) -> Edit:
+    words.expect("(")
+    table, size = words.name("a table's name in quotes"), "all"
+    if words.take(","):
+        if words.take("SAMPLE_SIZE"):
+            words.expect(":=", "=>", "=")
+        size = words.text_until("a sample's size", ")").replace("_", "")
+        if not (size.isascii() and size.isdigit() and len(size) < 19 and int(size)):
+            raise ProgrammingError("The sample size of profile must be a whole number from 1.")
+    end = words.offset + 1
+    words.expect(")")
+    return Edit(Span(function.start, end), ".".join(map(quote, (PROFILE, size, table))))
+
+
+def _collections(sql: str, tokens: list[Token]) -> Edit:
+    """A call of read_collections becomes a name that the catalog understands."""
+    words = Words(sql, tokens[1:6])
+    pattern, *source = words.bracketed(lambda: words.name("a pattern or a name in quotes"))
+    name = (COLLECTIONS, source[0] if source else "_collection", pattern)
+    return Edit(Span(tokens[0].start, tokens[3 + 2 * len(source)].end), ".".join(map(quote, name)))
+
+
+def bind_values(statements: Sequence[Statement], given: Parameters | None) -> dict[str, Any]:
+    """The values by the names of the parameters."""
+    wanted = {name for statement in statements for name in statement.parameters.values()}
+    if len(statements) > 1 and wanted:
+        raise ProgrammingError("Parameters need a single statement.")
+    if isinstance(given, Mapping):
+        values = {str(name).lower(): value for name, value in given.items()}
+        if missing := sorted(wanted - values.keys()):
+            what = "a sequence for ?" if missing[0].isdigit() else f'a value for "{missing[0]}"'
+            raise ProgrammingError(f"The statement needs {what} among its parameters.")
+        return {name: _plain(values[name]) for name in wanted}
+    given = () if given is None else given
+    if isinstance(given, str | bytes) or not hasattr(given, "__getitem__"):
+        raise ProgrammingError(
+            f"Parameters must be a sequence or a mapping, not {type(given).__name__}."
+        )
+    values = {str(number): _plain(value) for number, value in enumerate(given, 1)}
+    if values.keys() != wanted:
+        if not all(map(str.isdigit, wanted)):
+            raise ProgrammingError("Named parameters must be given as a mapping.")
+        raise ProgrammingError(
+            f"The statement has {len(wanted)} parameters, but {len(values)} were given."
+        )
+    return values
+
+
+def _plain(value: Any) -> Any:
+    """PyMongo's values as those of the SQL types that they are read as."""
+    convert = _CONVERSIONS.get(type(value))
+    return convert(value) if convert else value
+
+
+_CONVERSIONS: dict[type, Any] = {
+    ObjectId: str,
+    Int64: int,
+    Decimal128: Decimal128.to_decimal,
+    DatetimeMS: DatetimeMS.as_datetime,
+    Binary: lambda value: value.as_uuid() if value.subtype == UUID_SUBTYPE else value,
+    **dict.fromkeys([list, tuple], lambda items: list(map(_plain, items))),
+    dict: lambda members: {key: _plain(value) for key, value in members.items()},
+}

@@ -1,0 +1,1 @@
+"""Results, materialized or streamed, and the readers that hand out their rows."""

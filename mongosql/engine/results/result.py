@@ -1,0 +1,121 @@
+"""A statement's result: Arrow batches, of which the first are held and the rest still run."""
+
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from duckdb.sqltypes import BOOLEAN, VARCHAR, DuckDBPyType
+
+from mongosql import forks
+from mongosql.engine.execution import RunningStatement
+from mongosql.errors import NotSupportedError
+from mongosql.lazy import cached_property
+
+Row = tuple[Any, ...]
+
+# Arrow converts these to the same Python values as DuckDB does.
+_ALIKE = {
+    *("boolean", "tinyint", "smallint", "integer", "bigint", "float", "double", "decimal", "null"),
+    *("utinyint", "usmallint", "uinteger", "ubigint", "varchar", "blob", "timestamp", "date"),
+}
+
+
+@dataclass(frozen=True)
+class ResultSchema:
+    """The columns of a result, as DuckDB names and types them."""
+
+    names: Sequence[str]
+    types: Sequence[DuckDBPyType]
+
+    @cached_property
+    def arrow_converts(self) -> bool:
+        return all(type.id == "hugeint" or _is_alike(type) for type in self.types)
+
+
+def _is_alike(type: object) -> bool:
+    assert isinstance(type, DuckDBPyType)
+    if type.id in ("list", "struct"):
+        return all(_is_alike(inner) for _, inner in type.children)
+    return type.id in _ALIKE
+
+
+class Result:
+    def __init__(
+        self,
+        result_schema: ResultSchema | None = None,
+        schema: pa.Schema | None = None,
+        batches: Iterable[pa.RecordBatch] = (),
+        rowcount: int = -1,
+    ) -> None:
+        self.result_schema = result_schema
+        self.schema = schema
+        self.rowcount = rowcount
+        self.lastrowid: int | None = None
+        self.live = False  # Its rows come as they happen,
+        self.endless = False  # and no LIMIT ends them.
+        # In place of batches: the rows as Python values, and a way to their batch.
+        self.converted: tuple[list[Row], Callable[[], pa.RecordBatch]] | None = None
+        self._held = deque(batches)
+        self._rest: tuple[RunningStatement, Iterator[pa.RecordBatch]] | None = None
+
+    @property
+    def running(self) -> bool:
+        return self._rest is not None
+
+    def continue_with(self, execution: RunningStatement, rest: Iterator[pa.RecordBatch]) -> None:
+        self._rest = execution, rest
+        forks.protect(rest)
+        self._finalizer = weakref.finalize(self, execution.abandon)
+        self._finalizer.atexit = False
+
+    def next_batch(self) -> pa.RecordBatch | None:
+        """None at the end. After a failure every call fails, so the end is never faked."""
+        if self._held:
+            return self._held.popleft()
+        if self._rest is None:
+            return None
+        execution, rest = self._rest
+        batch = execution.call(lambda: next(rest, None))
+        if batch is None:
+            self.close()
+            self._rest = None
+        return batch
+
+    def drain(self) -> None:
+        """Run to the end on this thread, for a statement whose rows nobody will ask for."""
+        self.require_end()
+        if self._rest:
+            self._finalizer.detach()
+            deque(self._rest[1], maxlen=0)
+
+    def require_end(self) -> None:
+        if self.endless:
+            raise NotSupportedError(
+                "A change stream has no end to wait for; fetch its rows as they come, or add LIMIT."
+            )
+
+    def followed_by(self, other: "Result") -> "Result":
+        count = -1 if other.rowcount < 0 else self.rowcount + other.rowcount
+        return Result(other.result_schema, other.schema, [*self._held, *other._held], count)
+
+    def put_back(self, batch: pa.RecordBatch) -> None:
+        self._held.appendleft(batch)
+
+    def close(self) -> None:
+        if self._rest:
+            self._held.clear()
+            self._finalizer.detach()
+            self._rest[0].close()
+
+
+def text_result(
+    names: Sequence[str], rows: Sequence[Sequence[object]], flags: Sequence[str] = ()
+) -> Result:
+    """Every column is a VARCHAR, but those among `flags` are BOOLEAN."""
+    schema = pa.schema((name, pa.bool_() if name in flags else pa.string()) for name in names)
+    batch = pa.record_batch([[row[at] for row in rows] for at in range(len(names))], schema=schema)
+    result_schema = ResultSchema(names, [BOOLEAN if name in flags else VARCHAR for name in names])
+    return Result(result_schema, schema, [batch] if rows else [], len(rows))

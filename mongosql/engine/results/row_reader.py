@@ -1,0 +1,96 @@
+"""A position in a result, from which it is read as Python rows or as Arrow batches."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pyarrow as pa
+from duckdb.sqltypes import DuckDBPyType
+
+from mongosql.engine.error_translation import translated
+from mongosql.engine.results.result import Result, ResultSchema, Row
+from mongosql.engine.state import SessionState
+
+FEW_CELLS = 10_000  # Arrow converts so few sooner than DuckDB can be asked.
+CELLS_AT_ONCE = 500_000
+
+
+class RowReader:
+    def __init__(self, result: Result, result_schema: ResultSchema, session: SessionState) -> None:
+        self.result_schema = result_schema
+        self.schema = result.schema
+        self._result = result
+        self._session = session
+        self._batch: Callable[[], pa.RecordBatch]  # That of the converted rows.
+        self._converted, self._batch = result.converted or ([], lambda: None)
+        self._at = 0
+
+    @property
+    def endless(self) -> bool:
+        return self._result.endless
+
+    def take(self, count: int | None) -> list[Row]:
+        if count is None:
+            self._result.require_end()
+        taken: list[Row] = []
+        while (count is None or len(taken) < count) and self._has_row():
+            end = len(self._converted) if count is None else self._at + count - len(taken)
+            taken += self._converted[self._at : end]
+            self._at = end
+            if self._result.live and count is not None:
+                break
+        return taken
+
+    def batches(self, most: int | None = None) -> Iterator[pa.RecordBatch]:
+        while True:
+            if self._at < len(self._converted):
+                self._result.put_back(self._batch().slice(self._at))
+            self._converted = []
+            if (batch := self._next(most)) is None:
+                return
+            yield batch
+
+    def table(self) -> pa.Table:
+        self._result.require_end()
+        return pa.Table.from_batches(list(self.batches()), self.schema)
+
+    def close(self) -> None:
+        self._result.close()
+
+    def _next(self, most: int | None) -> pa.RecordBatch | None:
+        batch = self._result.next_batch()
+        if batch is None or most is None or batch.num_rows <= most:
+            return batch
+        self._result.put_back(batch.slice(most))
+        return batch.slice(0, most)
+
+    def _has_row(self) -> bool:
+        while self._at >= len(self._converted):
+            batch = self._next(CELLS_AT_ONCE // len(self.result_schema.types) + 1)
+            if batch is None:
+                return False
+            try:
+                self._converted, self._at = self._convert(batch), 0
+                self._batch = functools.partial(batch.slice, 0)
+            except BaseException:
+                self._result.put_back(batch)
+                raise
+        return True
+
+    def _convert(self, batch: pa.RecordBatch) -> list[Row]:
+        types = self.result_schema.types
+        if batch.num_rows * len(types) <= FEW_CELLS and self.result_schema.arrow_converts:
+            try:
+                return list(zip(*map(_values, batch.columns, types), strict=True))
+            except (OverflowError, ValueError):
+                pass  # A date outside Python's calendar.
+        casts = ", ".join(f"c{number}::{type}" for number, type in enumerate(types))
+        with translated(), self._session.duck.cursor() as cursor:
+            table = pa.table(batch.columns, [f"c{number}" for number in range(len(types))])
+            return cursor.from_arrow(table).select(casts).fetchall()
+
+
+def _values(column: pa.Array, type: DuckDBPyType) -> list[Any]:
+    if type.id == "hugeint":
+        return [None if value is None else int(value) for value in column.to_pylist()]
+    return column.to_pylist()  # type: ignore[no-any-return]

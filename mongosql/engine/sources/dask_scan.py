@@ -1,0 +1,128 @@
+"""Scans as tasks of a Dask cluster. Dask places them, and runs again those of a dead worker."""
+
+import contextlib
+import pickle
+import threading
+from collections.abc import Generator, Mapping
+from concurrent import futures
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import Any
+
+import pyarrow as pa
+from cachetools import cached
+
+from mongosql import errors
+from mongosql.catalog.server import ServerAddress
+from mongosql.engine.error_translation import translated
+from mongosql.engine.sources.mongo_scan import DecodedBatch, pieces
+from mongosql.engine.sources.partial_aggregates import reduce
+from mongosql.engine.sources.source_check import SourceCheck
+from mongosql.engine.state import SessionState
+from mongosql.options import Options
+from mongosql.pushdown.plan import Scan
+from mongosql.pushdown.statistics import StatisticsProvider
+from mongosql.scan import reader, wire
+from mongosql.scan.cancel_scope import CancelScope
+from mongosql.scan.layout import DecodeResult, RowLayout
+
+TASK_BYTES = 32 * 2**20
+TASK_DOCUMENTS = 250_000
+MAX_TASKS = 10_000
+
+
+def threads(client: Any) -> int:
+    if client.status != "running":
+        raise errors.OperationalError(f"The executor's Dask client is {client.status}.")
+    return max(int(sum(client.nthreads().values())), 2)
+
+
+def task_count(client: Any, scan: Scan, stats: StatisticsProvider) -> int:
+    documents = stats.statistics(scan.table).documents
+    size = stats.sample(scan.table).bytes(field.path for field in scan.row.fields)
+    needed = int(max(documents * size / TASK_BYTES, documents / TASK_DOCUMENTS)) + 1
+    return min(max(needed, 2 * threads(client)), MAX_TASKS)
+
+
+@cached({}, key=pickle.dumps, lock=threading.Lock())
+def worker_context(address: ServerAddress) -> SessionState:
+    """One for each worker process, whose threads share only its client and its DuckDB."""
+    with translated():
+        session = SessionState(address.uri, None, Options(), dict(address.options))
+        session.duck.cursor().close()  # It is set up at its first use.
+    return session
+
+
+@dataclass(frozen=True, repr=False)
+class _Task:
+    address: ServerAddress
+    scan: Scan
+    options: Mapping[str, Any]
+    parameters: Mapping[str, Any]
+    request: wire.AggregateRequest
+
+
+def scan_range(task: _Task) -> list[DecodedBatch]:
+    session, scan = worker_context(task.address), task.scan
+    source, layout = scan.table.source, RowLayout(scan.row, scan.table.text_errors)
+    server = session.catalog.server(source)
+    collection = wire.raw_collection(server.client, source.database, source.collection)
+    check = SourceCheck(server, replace(scan, staged=False), lambda: False)
+    channel = wire.CollectionReader(collection, CancelScope(), task.options, on_open=check.opened)
+    found = list(pieces(layout, reader.read(channel, [task.request])))
+    if not (scan.reduction and found):
+        return found
+    batches, mismatches, culprits, nulled, novel = zip(*(p.decoded for p in found), strict=True)
+    if any(mismatches) and not scan.table.mismatches_are_null:
+        return [piece for piece in found if piece.decoded.mismatches][:1]  # It ends the attempt.
+    with translated():
+        table = reduce(session.duck, scan, pa.Table.from_batches(batches), task.parameters)
+    batch = pa.record_batch([column.combine_chunks() for column in table.columns], table.schema)
+    decoded = DecodeResult(
+        batch, sum(mismatches), [*chain(*culprits)], sum(nulled), [*chain(*novel)]
+    )
+    return [DecodedBatch(decoded, sum(p.documents for p in found), sum(p.bytes for p in found))]
+
+
+class DaskScan:
+    def __init__(
+        self,
+        session: SessionState,
+        scan: Scan,
+        channel: wire.CollectionReader,
+        parameters: Mapping[str, Any],
+    ) -> None:
+        self._client = session.options.executor
+        self._cancel_scope = channel.cancel_scope
+        self._common = (session.address, scan, channel.options, parameters)
+
+    def read(self, requests: list[wire.AggregateRequest]) -> Generator[DecodedBatch]:
+        """Only a few tasks are ahead of the consumer, which bounds the memory at both ends."""
+        ahead, waiting = 2 * threads(self._client), iter(requests)
+        executor = self._client.get_executor(pure=False)
+        running: set[futures.Future[list[DecodedBatch]]] = set()
+        try:
+            while True:
+                for request in islice(waiting, ahead - len(running)):
+                    running.add(executor.submit(scan_range, _Task(*self._common, request)))
+                if not running:
+                    return
+                done, running = futures.wait(running, 0.1, futures.FIRST_COMPLETED)
+                self._cancel_scope.check()
+                if not done and self._client.status != "running":
+                    threads(self._client)
+                for future in done:
+                    yield from _result(future)
+        finally:
+            for future in running:
+                with contextlib.suppress(RuntimeError):  # The client is closed.
+                    future.cancel()
+
+
+def _result(future: futures.Future[list[DecodedBatch]]) -> list[DecodedBatch]:
+    try:
+        return future.result()
+    except Exception as error:
+        if type(error).__module__.partition(".")[0] in ("mongosql", "pymongo", "bson"):
+            raise
+        raise errors.OperationalError(f"A task on the Dask cluster failed: {error!r}.") from error

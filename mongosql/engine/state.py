@@ -1,0 +1,67 @@
+"""What the statements of one connection share."""
+
+import threading
+import weakref
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from cachetools import LRUCache, TTLCache
+
+from mongosql import forks
+from mongosql.catalog.catalog import Catalog
+from mongosql.catalog.server import Server, ServerAddress
+from mongosql.engine.duckdb.database import EmbeddedDuckDB, parse_type
+from mongosql.engine.duckdb.scope import EmptyTables, Frame
+from mongosql.engine.execution import close_all
+from mongosql.engine.prepare.parsed_query import CACHED_CHARACTERS, ParsedQuery, weight
+from mongosql.options import Options
+from mongosql.pushdown.planner_state import Mode
+
+
+class SessionState:
+    def __init__(
+        self, uri: str, database: str | None, options: Options, client_options: Mapping[str, Any]
+    ) -> None:
+        self.options = options
+        self.address = ServerAddress(uri, tuple(client_options.items()))
+        self.catalog = Catalog(Server(uri, client_options, database), options, parse_type)
+        self.measured: TTLCache[Hashable, Any] = TTLCache(maxsize=1000, ttl=600)
+        self.frames: dict[str, Frame] = {}  # By folded name.
+        self.copies_results = False  # If set, no result may leave out a field that a sample missed.
+        self.duck = EmbeddedDuckDB(options)
+        self._start_caches()
+        self._finalizer = weakref.finalize(self, _abandon, self.catalog, self.duck)
+        forks.renew(self)
+
+    def _start_caches(self) -> None:
+        self.queries: LRUCache[Hashable, ParsedQuery] = LRUCache(
+            CACHED_CHARACTERS, lambda prepared: weight(prepared.text)
+        )
+        self.empty_tables = EmptyTables(self.duck)
+
+    def after_fork(self) -> None:
+        self._start_caches()
+
+    @property
+    def mode(self) -> Mode:
+        return "off" if self.duck.means_otherwise else self.options.pushdown
+
+    def close(self) -> None:
+        if self._finalizer.detach():
+            _close(self.catalog, self.duck)
+
+
+def _close(catalog: Catalog, duck: EmbeddedDuckDB) -> None:
+    catalog.transaction.fail()
+    for server in catalog.names.servers.values():
+        server.close()
+    duck.close()
+
+
+def _abandon(catalog: Catalog, duck: EmbeddedDuckDB) -> None:
+    """The garbage collector may have interrupted a holder of PyMongo's locks."""
+    if threading.main_thread().is_alive():
+        threading.Thread(target=_close, args=(catalog, duck), name="mongosql").start()
+    else:
+        close_all()
+        _close(catalog, duck)

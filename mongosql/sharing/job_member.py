@@ -1,0 +1,98 @@
+"""Joining the job that reads a query, and publishing its plan if nobody has."""
+
+import hashlib
+from dataclasses import dataclass, replace
+
+from mongosql import errors
+from mongosql.engine.context import StatementContext
+from mongosql.engine.results.result import Result
+from mongosql.leases.items import LeaseItems, checked_name
+from mongosql.leases.job import Job
+from mongosql.leases.table import open_table
+from mongosql.leases.worker import LeaseWorker
+from mongosql.sharing import partition, plan_format
+from mongosql.sharing.division import (
+    MAX_CELLS,
+    PartitionedQuery,
+    checked_count,
+    divide,
+    documents,
+    examine,
+)
+
+LEASE_SECONDS = 30
+CELL = 10_000  # documents
+CELLS_A_PARTITION = 8  # at least, so that there is something to checkpoint and to split
+PARTITIONS = 64  # at most, unless more are asked for
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    """The first worker's decide the plan. Each has its own `lease_seconds`."""
+
+    job: str
+    partitions: int | None
+    lease_seconds: float
+    snapshot: bool
+
+    def __post_init__(self) -> None:
+        checked_name(self.job, "a job")
+        if self.partitions is not None:
+            checked_count(self.partitions)
+        seconds = self.lease_seconds
+        if not (isinstance(seconds, int | float) and 0.1 <= seconds <= 86_400):
+            raise errors.ProgrammingError(f"A lease lasts 0.1 to 86,400 seconds, not {seconds!r}.")
+
+
+class JobMember:
+    """This process as one of a job's workers."""
+
+    def __init__(self, context: StatementContext, terms: JobOptions, kind: str) -> None:
+        options = context.session.options
+        if options.lease_table is None:
+            raise errors.ProgrammingError("A shared read needs a connection with lease_table.")
+        self._context = context
+        self._terms = terms
+        # Before the job is made, so that a mistyped query does not use up its name.
+        self.division = context.execution.call(lambda: examine(context))
+        table = options.lease_table
+        items = LeaseItems(open_table(table), table.name, options.application)
+        job = Job.join(items, terms.job, self._fingerprint(kind), table.keep_days)
+        self.worker = LeaseWorker(job, terms.lease_seconds)
+        context.cancel_scope.on_stop(self.worker.stop)
+
+    def _fingerprint(self, kind: str) -> str:
+        """The table never holds the query or its values. Spacing and comments may differ."""
+        context, tables = self._context, self.division.pinned.tables
+        parts = (
+            kind,
+            [token.text for token in context.statement.tokens],
+            sorted(context.parameters.items()),
+            sorted(str(table.source) for table in tables.values()),
+        )
+        return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+    def agree(self) -> None:
+        """Take over the published plan. A job that is done needs none."""
+        if body := self.worker.plan(self._publishable):
+            self.division = plan_format.decode(body)
+
+    def _publishable(self) -> tuple[bytes, tuple[int, ...]]:
+        context = replace(self._context, execution=self._context.execution.part())
+
+        def work() -> tuple[PartitionedQuery, int]:
+            cells = documents(context, self.division) // CELL
+            count = self._terms.partitions or min(cells // CELLS_A_PARTITION + 1, PARTITIONS)
+            cells = min(max(cells, count * CELLS_A_PARTITION), MAX_CELLS)
+            snapshot = self._terms.snapshot and not context.catalog.names.servers[""].standalone
+            return divide(context, cells, snapshot), count
+
+        division, count = context.execution.call(work)
+        context.execution.close()
+        body, stored = plan_format.encode(division)
+        return body, stored.ends(count)
+
+    def read(self, cells: range) -> Result:
+        context = self._context
+        part = self.division.partition(context, cells) if cells else self.division.nothing(context)
+        return partition.read(context.session, part, context.execution.part())

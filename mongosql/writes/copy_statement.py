@@ -1,0 +1,88 @@
+"""COPY to and from files, which DuckDB reads and writes."""
+
+import contextlib
+from collections.abc import Iterator
+
+from mongosql import schema
+from mongosql.catalog.names import Name
+from mongosql.engine.context import StatementContext
+from mongosql.engine.duckdb.scope import DuckDBScope
+from mongosql.engine.duckdb.spill import collect
+from mongosql.engine.prepare.statements import Statement
+from mongosql.engine.query import MaterializedResult, materialize
+from mongosql.engine.results.result import Result, ResultSchema
+from mongosql.errors import ProgrammingError
+from mongosql.inference.columns import distinct_names
+from mongosql.schema import Field
+from mongosql.sqltext import quote
+from mongosql.writes.insert import insert_from
+from mongosql.writes.origins import TracedResult
+from mongosql.writes.syntax import WriteStatement
+from mongosql.writes.target import WriteTarget
+
+
+def copy(context: StatementContext) -> Result:
+    context.require_external_access("COPY")
+    words = context.words
+    if words.take("("):
+        query = words.text_until("a query", ")")
+        words.expect(") TO")
+        return _export(context, query)
+    name = tuple(words.dotted_name("a table"))
+    columns = words.bracketed(lambda: words.name("a column")) if words.sees("(") else []
+    if words.expect("TO", "FROM") == "FROM":
+        return _import(context, name, columns)
+    chosen = ", ".join(map(quote, columns)) or "*"
+    return _export(context, f"SELECT {chosen} FROM {'.'.join(map(quote, name))}")
+
+
+@contextlib.contextmanager
+def _workspace(context: StatementContext) -> Iterator[DuckDBScope]:
+    with contextlib.closing(DuckDBScope(context.session.duck)) as duckdb_scope:
+        context.cancel_scope.on_stop(duckdb_scope.interrupt)
+        yield duckdb_scope
+
+
+def _run(context: StatementContext, duckdb_scope: DuckDBScope, direction: str) -> None:
+    rest = Statement.of(
+        f"COPY __rows {direction} {context.words.rest or context.words.fail('a file')}"
+    )
+    duckdb_scope.cursor.execute(rest.sql, rest.used(context.parameters))
+
+
+def _export(context: StatementContext, query: str) -> Result:
+    """The whole result comes first, so a query that fails leaves no half of a file."""
+    rows = materialize(context, query)
+    with _workspace(context) as duckdb_scope:
+        duckdb_scope.define(("__rows",), *rows.frame(distinct_names(rows.result_schema.names)))
+        _run(context, duckdb_scope, "TO")
+    return Result(rowcount=rows.table.num_rows)
+
+
+def _import(context: StatementContext, name: Name, columns: list[str]) -> Result:
+    target = WriteTarget(context, name)
+    if target.blank:
+        raise ProgrammingError(
+            f"\"{target.name}\" has no documents and no schema; write INSERT INTO ... FROM 'file'."
+        )
+    slots = [target.slot([column]) for column in columns] or target.slots()
+    # Numbers for an inferred column are read with all their digits, and may widen it.
+    types = [
+        _WIDER.get(slot.type.kind, slot.type) if not slot.declared else slot.type for slot in slots
+    ]
+    with _workspace(context) as duckdb_scope:
+        fields = [
+            Field(slot.name, slot.path, type) for slot, type in zip(slots, types, strict=True)
+        ]
+        duckdb_scope.declare(("__rows",), schema.struct(fields))
+        _run(context, duckdb_scope, "FROM")
+        relation = duckdb_scope.cursor.table("__rows")
+        reader = relation.to_arrow_reader()
+        table = collect(iter(reader), reader.schema, context.session.duck.folder)
+        rows = MaterializedResult(ResultSchema(relation.columns, relation.types), table)
+    return insert_from(
+        context, WriteStatement("", name, name[-1], by_name=True), TracedResult(rows)
+    )
+
+
+_WIDER = {schema.Kind.INTEGER: schema.decimal(38, 18), schema.Kind.DECIMAL: schema.VARCHAR}

@@ -1,0 +1,108 @@
+"""A new table's collection, indexes, rows and mapping. If a step fails, none of them remains."""
+
+import contextlib
+import secrets
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from pymongo.collection import Collection
+from pymongo.errors import CollectionInvalid, PyMongoError
+
+from mongosql.catalog.names import ResolvedName
+from mongosql.engine.context import StatementContext
+from mongosql.engine.error_translation import translated
+from mongosql.engine.results.result import Result
+from mongosql.errors import Error, ProgrammingError
+from mongosql.inference.mapping import TableMapping
+from mongosql.scan.retry import retried
+from mongosql.schema import TableSource
+from mongosql.sqltext import fold
+from mongosql.writes.definitions import TableDefinition, extended
+from mongosql.writes.indexes import build_index
+from mongosql.writes.target import WriteTarget
+
+PRIMARY = "primary_key"  # The name of its index.
+
+Fill = Callable[[WriteTarget], Result]
+
+
+def create_table(
+    context: StatementContext,
+    source: TableSource,
+    definition: TableDefinition,
+    fill: Fill | None,
+    old: ResolvedName | None,
+) -> Result:
+    """A table that replaces an `old` one is built beside it, and takes its name when whole."""
+    catalog = context.catalog
+    options = {"idColumn": ",".join(definition.primary)} if definition.primary else {}
+    columns = tuple(definition.columns)
+    mapping = TableMapping(
+        source.collection, None, source.collection, columns, options, is_table=True
+    )
+    name = f"_mongosql_new_{secrets.token_hex(8)}" if old else source.collection
+    try:
+        with _new_collection(context, replace(source, collection=name), definition) as collection:
+            result = Result()
+            if fill:
+                resolved = catalog.names.mapped(replace(mapping, collection=name), source.database)
+                with catalog.transaction.suspended(), translated():
+                    result = fill(WriteTarget(context, (source.collection,), resolved))
+            context.cancel_scope.check()
+            with catalog.names.stored.replacing(source.database, mapping):
+                if old:
+                    _rename(collection, old)
+    except BaseException as error:
+        context.execution.written = None
+        if old:  # It may exist even if the command that made it seemed to fail.
+            with contextlib.suppress(PyMongoError):
+                catalog.server(source).client[source.database].drop_collection(name)
+        if isinstance(error, Error):
+            error.args = (str(error).replace(name, source.collection),)
+        raise
+    finally:
+        catalog.forget(replace(source, collection=name))
+        catalog.forget(source)
+    if old and old.mapping and not old.home:
+        del catalog.names.temporary[fold(old.mapping.name)]
+    return result
+
+
+@contextlib.contextmanager
+def _new_collection(
+    context: StatementContext, source: TableSource, definition: TableDefinition
+) -> Iterator[Collection[Any]]:
+    """With its validator and its indexes. It is dropped if the block fails."""
+    rule = dict[str, Any](bsonType="object")
+    for column in definition.columns:
+        rule = extended(rule, column, definition.copied.get(column.field.name, ()))
+    collection = context.catalog.server(source).client[source.database][source.collection]
+    try:
+        collection.database.create_collection(collection.name, validator={"$jsonSchema": rule})
+    except CollectionInvalid:
+        raise ProgrammingError(f'The table "{source}" exists already.') from None
+    try:
+        keys = [(PRIMARY, definition.primary)] * bool(definition.primary) + definition.unique
+        for index, columns in keys:
+            parts = [(definition.column(column), 1) for column in columns]
+            if columns != ["_id"]:
+                build_index(context, collection, index, parts, unique=True)
+        yield collection
+    except BaseException:
+        retried(collection.drop)
+        raise
+
+
+def _rename(new: Collection[Any], old: ResolvedName) -> None:
+    database = new.database
+    if (
+        old.description.kind != "collection"
+    ):  # MongoDB renames nothing onto a view or a time series.
+        database.drop_collection(old.source.collection)
+    try:
+        new.rename(old.source.collection, dropTarget=True)
+    except PyMongoError:
+        # Only the reply may have been lost.
+        if retried(lambda: database.list_collection_names(filter={"name": new.name})):
+            raise

@@ -1,0 +1,113 @@
+"""A column or a member that a statement gives values to, and how those become BSON."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bson import Binary, ObjectId
+from duckdb.sqltypes import DuckDBPyType
+
+from mongosql import schema
+from mongosql.engine.duckdb.database import parse_type
+from mongosql.errors import DataError
+from mongosql.inference.mapping import DeclaredColumn
+from mongosql.inference.shape import Shape
+from mongosql.lazy import cached_property
+from mongosql.schema import BsonType, Field, Kind, Type, dotted
+from mongosql.writes import extended_json
+from mongosql.writes.documents import (
+    MISSING,
+    REMOVE,
+    Path,
+    ServerExpression,
+    StoredValue,
+    as_stored,
+    is_allowed,
+)
+from mongosql.writes.encoders import Encoder, encoder
+from mongosql.writes.plain_json import with_field_types
+
+
+@dataclass(frozen=True)
+class TargetColumn:
+    """A column, or a member inside one, that is given values."""
+
+    name: str
+    path: Path
+    type: Type
+    shape: Shape  # Of the values that are stored there.
+    declared: DeclaredColumn | None = None
+    is_copy: bool = False  # Its table was just made for the values that it is given.
+    legacy_uuids: int = 0  # As in Type.
+    # The statement's parameters of type Binary, whose subtypes SQL drops, by their bytes.
+    binaries: Mapping[bytes, Binary] | None = None
+    json_of: Type | None = None  # If set, its values come as JSON text, for a field of this type.
+
+    def taking_json(self) -> "TargetColumn":
+        """The same slot for JSON text, which keeps what a cast to the slot's type would drop."""
+        declared = self.declared or DeclaredColumn(Field(self.name, self.path, self.type))
+        return replace(self, type=schema.VARCHAR, declared=declared, json_of=self.type)
+
+    @property
+    def required(self) -> bool:
+        return bool(self.declared and self.declared.required)
+
+    @property
+    def default(self) -> str:
+        return (self.declared and self.declared.default) or "NULL"
+
+    @cached_property
+    def encode(self) -> Encoder | None:
+        if self.json_of:
+            return self._from_json
+        if self.type.kind is Kind.BLOB and (binaries := self.binaries):
+            return lambda value: binaries.get(value, value)
+        return encoder(self.type, self.shape)
+
+    def _from_json(self, text: str) -> Any:
+        assert self.json_of
+        value = with_field_types(extended_json.loads(text), self.json_of, self.shape)
+        if self.shape.is_ruled and not is_allowed(self.shape, as_stored(value)):
+            raise DataError(f"{text[:100]} does not fit {self.json_of.sql}.")
+        return value
+
+    @cached_property
+    def takes_as_stored(self) -> bool:
+        """Whether a copy of a document may go in unchecked: no default or validator changes it."""
+        return self.is_copy or not (self.declared or self.shape.is_ruled)
+
+    def is_of(self, type: DuckDBPyType) -> bool:
+        return parse_type(self.type.sql) == type
+
+    def encoded(self, value: Any) -> Any:
+        """A value that is not NULL, as PyMongo takes it."""
+        try:
+            return (
+                self.encode(value) if self.encode and not isinstance(value, StoredValue) else value
+            )
+        except DataError as error:
+            raise DataError(f'The value for "{self.name}" cannot be stored. {error}') from None
+
+    def assigned(self, value: Any, whole: bool = False) -> Iterator[tuple[Path, Any]]:
+        """What an update sets for a SQL value. `whole` says that a stored one replaces all."""
+        if value is None or value is MISSING:
+            yield self.path, None if self.shape.nullable and value is None else REMOVE
+        elif isinstance(value, StoredValue) and (
+            whole or value.tag is not BsonType.OBJECT or not self.type.fields
+        ):
+            yield self.path, value
+        elif isinstance(value, StoredValue):  # Member by member, so that others survive.
+            members = dict.fromkeys((f.path[0] for f in self.type.fields), REMOVE) | value.members
+            yield from (((*self.path, key), member) for key, member in members.items())
+        elif self.type.kind is Kind.STRUCT:  # Member by member, so that others survive.
+            for field in self.type.fields:
+                member = TargetColumn(
+                    field.name, self.path + field.path, field.type, self.shape.at(field.path)
+                )
+                yield from member.assigned(value[field.name])
+        else:
+            stored, key = self.encoded(value), dotted(self.path)
+            if key and isinstance(stored, ObjectId) and BsonType.STRING in self.shape.tags:
+                was_text = {"$eq": [{"$type": f"${key}"}, "string"]}
+                stored = ServerExpression({"$cond": [was_text, value, stored]})
+            yield self.path, stored

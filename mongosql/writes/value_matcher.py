@@ -1,0 +1,244 @@
+"""Find again the stored values in the result of an expression that has moved them.
+
+A SQL value is a view of a BSON value, which loses the type behind a mixed column, a binary's
+subtype, and whether a member is null or missing. A value of the result that has the same view as a
+stored value which the expression read is taken to be that one.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable, Set
+from datetime import UTC, date, datetime, time
+from enum import Enum, auto
+from typing import Any
+
+from bson import ObjectId
+
+from mongosql.inference.shape import Shape
+from mongosql.pushdown.mql.constants import EPOCH, MICROSECOND
+from mongosql.scan import elements, reference
+from mongosql.scan.reference import is_legacy_uuid
+from mongosql.schema import NUMBERS, Kind, Type
+from mongosql.sqltext import fold
+from mongosql.writes.documents import NULL, StoredValue, as_stored, is_allowed, stored_at
+from mongosql.writes.encoders import encoder
+
+_APPENDING = {"list_append", "array_append", "array_push_back"}
+_PREPENDING = {"list_prepend", "array_prepend", "array_push_front"}
+_IN_ORDER = {*_APPENDING, *_PREPENDING, "list_filter", "array_filter", "list_transform", "array"}
+_IN_ORDER |= {"list_slice", "array_slice", "list_contains", "list_value", "array_length"}
+
+Place = tuple[int, int]  # Of an item among the items of a list that are not NULL, and their number.
+
+
+class AmbiguousValue(Exception):
+    """Several stored values have the view of one in the result. Its text describes them."""
+
+
+class Reordering(Enum):
+    """What a statement's functions may do to the order of a list's items."""
+
+    NONE = auto()
+    APPENDS = auto()
+    PREPENDS = auto()
+    ANY = auto()
+
+    @classmethod
+    def by(cls, functions: Set[str], concatenates: bool) -> "Reordering":
+        of_lists = {name for name in functions if name.startswith(("list", "array", "flatten"))}
+        if (
+            concatenates
+            or of_lists - _IN_ORDER
+            or (of_lists & _APPENDING and of_lists & _PREPENDING)
+        ):
+            return cls.ANY
+        return (
+            cls.APPENDS
+            if of_lists & _APPENDING
+            else cls.PREPENDS
+            if of_lists & _PREPENDING
+            else cls.NONE
+        )
+
+
+class StoredValuePool:
+    """Stored values and all the values inside them, by their views."""
+
+    def __init__(self) -> None:
+        self.has_any_object_id = False
+        # Each with the name of the nearest member that holds it, in the order of the documents.
+        self.values: dict[Hashable, list[tuple[str, StoredValue]]] = {}
+        self.structs: dict[str, list[tuple[Type, StoredValue]]] = {}
+
+    def add_all(self, type: Type, values: Iterable[StoredValue]) -> None:
+        for value in dict.fromkeys(values):
+            self.add(type, value)
+
+    def add(self, type: Type, value: StoredValue | None, name: str = "") -> Hashable:
+        """Gives its view."""
+        if value is None:
+            return None
+        if value.tag not in type.holds and not is_legacy_uuid(type, value.tag, value.data):
+            return None
+        view: Hashable
+        if type.kind is Kind.STRUCT:
+            self.structs.setdefault(name, []).append((type, value))
+            members = ((fold(f.name), f.type, stored_at(value, f.path)) for f in type.fields)
+            view = _struct_view((key, self.add(t, inner, key)) for key, t, inner in members)
+        elif type.element:
+            items = [
+                (key.decode(errors="replace"), self.add(type.element, StoredValue(tag, data), name))
+                for key, tag, data in elements.elements(value.data)
+            ]
+            view = tuple(items) if type.kind is Kind.MAP else tuple(item for _, item in items)
+        else:
+            view = _scalar_view(type, reference.scalar(type, value.tag, value.data, "replace"))
+        self.values.setdefault(view, []).append((name, value))
+        return view
+
+    def like(self, view: Hashable, name: str) -> list[StoredValue]:
+        """Those in a member of the same name, if there are any."""
+        found = self.values.get(view, [])
+        if not found and self.has_any_object_id and re.fullmatch("[0-9a-f]{24}", str(view)):
+            return [as_stored(ObjectId(str(view)))]
+        return [value for key, value in found if key == name] or [value for _, value in found]
+
+
+def _struct_view(members: Iterable[tuple[str, Hashable]]) -> Hashable:
+    return frozenset(member for member in members if member[1] is not None)
+
+
+def _scalar_view(type: Type, value: Any) -> Hashable:
+    if isinstance(value, date):
+        moment = value if isinstance(value, datetime) else datetime.combine(value, time())
+        utc = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+        value = (utc - EPOCH) // MICROSECOND
+    if value is None or type.kind is Kind.TEXT:
+        return value  # type: ignore[no-any-return]
+    return type.kind.name, repr(value) if isinstance(value, float) else value
+
+
+def view_of(type: Type, value: Any) -> Hashable:
+    """Of a value of the result, as `Pool.add` has it of a stored one."""
+    if value is None:
+        return None
+    if type.kind is Kind.STRUCT:
+        return _struct_view((fold(f.name), view_of(f.type, value[f.name])) for f in type.fields)
+    if type.element and type.kind is Kind.MAP:
+        return tuple((key, view_of(type.element, item)) for key, item in value.items())
+    if type.element:
+        return tuple(view_of(type.element, item) for item in value)
+    return _scalar_view(type, value)
+
+
+class StoredValueMatcher:
+    """For one value of the result."""
+
+    def __init__(
+        self, pools: list[StoredValuePool], reordering: Reordering, edits_structs: bool
+    ) -> None:
+        self._pools = pools
+        self._reordering = reordering
+        self._edits_structs = edits_structs
+
+    def restored(self, type: Type, shape: Shape, value: Any, name: str = "") -> StoredValue:
+        if value is None:
+            return NULL
+        if type.kind is Kind.LIST and self._reordering is not Reordering.NONE:
+            return self._built(type, shape, value, name)  # An equal view may hide another order.
+        found = self._like(shape, view_of(type, value), name)
+        if len(set(found)) > 1 and not all(other.tag in NUMBERS for other in found):
+            raise _ambiguity(found)
+        return found[0] if found else self._built(type, shape, value, name)
+
+    def _like(self, shape: Shape, view: Hashable, name: str) -> list[StoredValue]:
+        found = (value for pool in self._pools for value in pool.like(view, name))
+        return [value for value in found if is_allowed(shape, value)]
+
+    def _built(
+        self, type: Type, shape: Shape, value: Any, name: str, place: Place | None = None
+    ) -> StoredValue:
+        """A value that is not stored as a whole."""
+        if type.kind is Kind.STRUCT:
+            return self._struct(type, shape, value, name, place)
+        if type.element and type.kind is Kind.LIST:
+            return as_stored(self._items(type.element, shape.items or Shape(), value, name))
+        if inner := type.element:
+            known = shape.values or shape.others or Shape()
+            return as_stored({k: self.restored(inner, known, v, name) for k, v in value.items()})
+        encode = encoder(type, shape)
+        return as_stored(encode(value) if encode else value)
+
+    def _items(self, type: Type, shape: Shape, items: list[Any], name: str) -> list[StoredValue]:
+        views = [view_of(type, item) for item in items]
+        counts, seen = Counter(views), Counter[Hashable]()
+        queues = {view: self._queue(shape, view, name, count) for view, count in counts.items()}
+        restored: list[Any] = []
+        for item, view in zip(items, views, strict=True):
+            known, seen[view] = queues[view][seen[view]], seen[view] + 1
+            place = len(restored) - seen[None], len(items) - counts[None]
+            restored.append(
+                NULL if item is None else known or self._built(type, shape, item, name, place)
+            )
+        return restored
+
+    def _queue(
+        self, shape: Shape, view: Hashable, name: str, count: int
+    ) -> list[StoredValue | None]:
+        """The stored values for the `count` items of one view in turn. None for a new one."""
+        found: list[StoredValue | None] = (
+            [*self._like(shape, view, name)] if view is not None else []
+        )
+        new: list[StoredValue | None] = [None] * (count - len(found))
+        if not found or (self._reordering is Reordering.APPENDS and new):
+            return found + new
+        if self._reordering is Reordering.PREPENDS and new:
+            return new + found
+        if len(set(found)) == 1:
+            return found[:1] * count
+        if len(found) == count and self._reordering is not Reordering.ANY:
+            return found
+        raise _ambiguity(filter(None, found))
+
+    def _struct(
+        self, type: Type, shape: Shape, value: Any, name: str, place: Place | None
+    ) -> StoredValue:
+        """What an edited document had beside the edited members stays. A new one has no nulls."""
+        old_type, old = self._edited(type, value, name, place) or (type, as_stored({}))
+        members = {
+            elements.key(key): StoredValue(t, data) for key, t, data in elements.elements(old.data)
+        }
+        for field in type.fields:
+            key, item, before = field.path[0], value[field.name], old_type.field(field.name)
+            key = before.path[0] if before else key
+            own = StoredValuePool()
+            if own.add(before.type if before else field.type, members.get(key)) != view_of(
+                field.type, item
+            ):
+                members[key] = self.restored(field.type, shape.at([key]), item, fold(field.name))
+        return as_stored(members)
+
+    def _edited(
+        self, type: Type, value: Any, name: str, place: Place | None
+    ) -> tuple[Type, StoredValue] | None:
+        """The stored document of which struct_update has made this one."""
+        known = [pair for pool in self._pools for pair in pool.structs.get(name, ())]
+        if not (self._edits_structs and known):
+            return None
+        view = view_of(type, value)
+        assert isinstance(view, frozenset)
+        shared = [len(view & StoredValuePool().add(*pair)) for pair in known]  # type: ignore[operator]
+        if place and self._reordering is Reordering.NONE and place[1] == len(known):
+            return known[place[0]]
+        best = list(
+            dict.fromkeys(p for p, n in zip(known, shared, strict=True) if n == max(shared))
+        )
+        if len(best) > 1:
+            raise AmbiguousValue("documents that the statement's edit could each have come from")
+        return best[0]
+
+
+def _ambiguity(values: Iterable[StoredValue]) -> AmbiguousValue:
+    types = sorted({value.tag.alias for value in values})
+    named = f"type{'s' * (len(types) > 1)} {' and '.join(types)}"
+    return AmbiguousValue(f"stored values of the {named} that SQL reads alike")

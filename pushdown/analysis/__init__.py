@@ -1,0 +1,1 @@
+"""What a query means: its scopes, its column references and its expressions."""

@@ -1,0 +1,239 @@
+"""Which stored field a name in a query means. Where that is not certain, it means none."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from enum import Enum
+
+from sqlglot import exp
+
+from mongosql.pushdown.analysis.expressions import ColumnRef, Reach
+from mongosql.pushdown.analysis.parsed_sql import Node, ParsedSQL
+from mongosql.pushdown.analysis.scopes import FromItem, Name, SelectScope, SelectScopes, only
+from mongosql.pushdown.statistics import FunctionKinds
+from mongosql.schema import Kind
+from mongosql.sqltext import fold
+
+
+class Unresolved(Enum):
+    ABSENT = "the source has no such column"
+    COMPUTED = "it has one, but not straight from a collection"
+    UNKNOWN = "it may have one"
+
+
+def name_of(node: Node) -> Name | None:
+    """The parts of `a.b.c`."""
+    if isinstance(node, exp.Paren):
+        return name_of(node.this)
+    if isinstance(node, exp.Column):
+        plain = isinstance(node.this, exp.Identifier)
+        return tuple(part.name for part in node.parts) if plain else None
+    if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Identifier):
+        head = name_of(node.this)
+        return (*head, node.expression.name) if head else None
+    return None
+
+
+def is_plain_star(node: Node) -> bool:
+    star = node.this if isinstance(node, exp.Column) else node
+    return isinstance(star, exp.Star) and only(star)
+
+
+def member(column: ColumnRef | Unresolved, names: Name) -> ColumnRef | Unresolved:
+    for name in names:
+        field = column.type.field(name) if isinstance(column, ColumnRef) else None
+        if field is None or isinstance(column, Unresolved):
+            return Unresolved.COMPUTED
+        column = replace(
+            column,
+            names=(*column.names, field.name),
+            path=column.path + field.path,
+            type=field.type,
+        )
+    return column
+
+
+def element(column: ColumnRef | Unresolved | None) -> ColumnRef | Unresolved:
+    """Each element of a LIST. A path enters an array of documents, but not one of arrays."""
+    if not isinstance(column, ColumnRef) or column.path == column.array:
+        return Unresolved.COMPUTED
+    if column.type.kind is not Kind.LIST or not column.type.element:
+        return Unresolved.COMPUTED
+    return replace(column, type=column.type.element, array=column.path)
+
+
+class ColumnResolver:
+    def __init__(self, text: ParsedSQL, scopes: SelectScopes, functions: FunctionKinds) -> None:
+        self._text = text
+        self._scopes = scopes
+        self._functions = functions
+
+    def is_aggregate(self, node: Node) -> bool:
+        return isinstance(node, exp.AggFunc) or (
+            isinstance(node, exp.Func)
+            and self._text.function_name(node) in self._functions.aggregate
+        )
+
+    def is_volatile(self, node: Node) -> bool:
+        return (
+            isinstance(node, exp.Func)
+            and self._text.function_name(node) in self._functions.volatile
+        )
+
+    def is_pure(self, function: str) -> bool:
+        """Whether it makes one value of its arguments, and the same one throughout a query."""
+        known = self._functions
+        return not any(
+            function in kind for kind in (known.aggregate, known.volatile, known.unnesting)
+        )
+
+    def is_momentary(self, node: Node) -> bool:
+        name = self._text.function_name(node)
+        return name in self._functions.momentary or name.startswith(("current", "localtime"))
+
+    def aggregates(self, scope: SelectScope) -> bool:
+        # A subquery's aggregate over outer columns belongs to the outer SELECT, so those count.
+        items = [*scope.select.expressions, scope.select.args.get("order")]
+        return scope.has("group", "having") or any(
+            self.is_aggregate(node) for item in items if item for node in item.walk()
+        )
+
+    def passes_filters(self, scope: SelectScope) -> bool:
+        """Whether dropping input rows by an output column drops just those output rows."""
+        group, distinct = scope.select.args.get("group"), scope.select.args.get("distinct")
+        sets = (exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple)
+        return (
+            only(scope.select, *_ROW_BY_ROW, "group", "having", "distinct", "order")
+            and not (group and group.find(*sets))
+            and not (distinct and distinct.args.get("on"))
+            and not any(isinstance(node, exp.Window) for node in scope.own_nodes())
+        )
+
+    def row_for_row(self, scope: SelectScope, *clauses: str) -> bool:
+        """Whether each row that passes WHERE gives one row, but for the effect of `clauses`."""
+        multiplies = (exp.Window, exp.Explode, exp.Unnest)
+        return (
+            only(scope.select, *_ROW_BY_ROW, *clauses)
+            and not self.aggregates(scope)
+            and not any(
+                isinstance(node, multiplies)
+                or self._text.function_name(node) in self._functions.unnesting
+                for node in scope.own_nodes()
+                if isinstance(node, exp.Func | exp.Window)
+            )
+        )
+
+    def resolve(
+        self, name: Name, scope: SelectScope, visible: Mapping[FromItem, Reach] | None = None
+    ) -> tuple[FromItem, ColumnRef | Unresolved] | None:
+        """The source that a name belongs to and the field behind it, with the reach from here."""
+        found = self._in_scope(name, scope, scope.reach if visible is None else visible)
+        if not isinstance(found, Unresolved):
+            return found
+        aliases = {fold(item.alias) for item in scope.select.expressions}
+        if found is not Unresolved.ABSENT or not scope.outer or fold(name[0]) in aliases:
+            return None
+        outer = self.resolve(name, scope.outer)
+        return (outer[0], _within(outer[1], Reach.NONE)) if outer else None
+
+    def column(
+        self, node: Node, scope: SelectScope, visible: Mapping[FromItem, Reach] | None = None
+    ) -> ColumnRef | None:
+        name = name_of(node)
+        found = self.resolve(name, scope, visible) if name else None
+        return found[1] if found and isinstance(found[1], ColumnRef) else None
+
+    def _in_scope(
+        self, name: Name, scope: SelectScope, visible: Mapping[FromItem, Reach]
+    ) -> tuple[FromItem, ColumnRef | Unresolved] | Unresolved:
+        # DuckDB tries database.table.column, then table.column, then a column with members.
+        for start in range(min(len(name) - 1, 2), -1, -1):
+            sources = [source for source in visible if is_named(source, name[:start])]
+            answers = [(source, self.output(source, name[start])) for source in sources]
+            answers = [answer for answer in answers if answer[1] is not Unresolved.ABSENT]
+            sure = [answer for answer in answers if answer[1] is not Unresolved.UNKNOWN]
+            # DuckDB has bound the query, so only USING lets two sources share a bare name. It
+            # then means the first, except where an outer join makes it either.
+            shared = len(answers) > 1 and (scope.natural or fold(name[start]) in scope.using)
+            if shared and (scope.keeps_right or answers[0] not in sure):
+                return Unresolved.UNKNOWN
+            if sure:
+                source, column = sure[0]
+                return source, _within(member(column, name[start + 1 :]), visible[source])
+            if answers:
+                return Unresolved.UNKNOWN
+            if not start and any(is_named(source, name[:1]) for source in visible):
+                return Unresolved.UNKNOWN  # The whole row, as a STRUCT.
+        return Unresolved.ABSENT
+
+    def output(self, source: FromItem, name: str) -> ColumnRef | Unresolved:
+        if source.ref is not None:
+            root = ColumnRef(source.ref, (), (), self._scopes.refs[source.ref][1].row)
+            return member(root, (name,)) if root.type.field(name) else Unresolved.ABSENT
+        renamed = list(map(fold, source.column_names))
+        if source.unnested is not None and renamed:
+            if fold(name) not in renamed:
+                return Unresolved.ABSENT
+            earlier = source.scope.sources[: source.scope.sources.index(source)]
+            visible = {other: source.scope.reach.get(other, Reach.NONE) for other in earlier}
+            return element(self.column(source.unnested, source.scope, visible))
+        if source.inner is None:
+            return Unresolved.UNKNOWN
+        for position, item in enumerate(source.inner.select.expressions):
+            found = self._item_output(source.inner, item, name, renamed[position:][:1])
+            if found is not Unresolved.ABSENT:
+                return found
+        return Unresolved.ABSENT
+
+    def _item_output(
+        self, scope: SelectScope, item: Node, name: str, renamed: list[str]
+    ) -> ColumnRef | Unresolved:
+        if is_plain_star(item) and not renamed:
+            qualifier = tuple(part.name for part in getattr(item, "parts", ())[:-1])
+            sources = [source for source in scope.reach if is_named(source, qualifier)]
+            if len(sources) != 1:
+                return Unresolved.UNKNOWN
+            found = _within(self.output(sources[0], name), scope.reach[sources[0]])
+            return found if self.passes_filters(scope) else _within(found, Reach.NONE)
+        value = item.unalias()
+        if any(_spreads(node) for node in item.walk()) and not self._is_list_unnest(scope, value):
+            return Unresolved.UNKNOWN
+        own_name = renamed[0] if renamed else item.output_name
+        return self.item(scope, item) if fold(name) == fold(own_name) else Unresolved.ABSENT
+
+    def _is_list_unnest(self, scope: SelectScope, value: Node) -> bool:
+        if not (isinstance(value, exp.Explode) and only(value, "this")):
+            return False
+        return isinstance(element(self.column(value.this, scope)), ColumnRef)
+
+    def item(self, scope: SelectScope, item: Node) -> ColumnRef | Unresolved:
+        """The field behind an item of a select list, as seen from outside the SELECT."""
+        value = item.unalias()
+        column: ColumnRef | Unresolved = self.column(value, scope) or Unresolved.COMPUTED
+        if self._is_list_unnest(scope, value) and not self.aggregates(scope):
+            column = element(self.column(value.this, scope))
+        return column if self.passes_filters(scope) else _within(column, Reach.NONE)
+
+
+_ROW_BY_ROW = ("expressions", "from_", "joins", "where", "with_")
+
+
+def is_named(source: FromItem, qualifier: Name) -> bool:
+    """Whether `qualifier.column` can mean a column of the source."""
+    if len(qualifier) < 2:
+        return not qualifier or fold(qualifier[0]) == source.alias
+    database = "" if source.node.alias else source.node.text("db")
+    return tuple(map(fold, qualifier)) == (fold(database), source.alias)
+
+
+def _spreads(node: Node) -> bool:
+    """Whether it may turn one item of a select list into several columns."""
+    star = isinstance(node, exp.Star) and not isinstance(node.parent, exp.Count)
+    return star or isinstance(node, exp.Columns | exp.Explode | exp.Unnest)
+
+
+def _within(column: ColumnRef | Unresolved, reach: Reach) -> ColumnRef | Unresolved:
+    return (
+        column
+        if isinstance(column, Unresolved)
+        else replace(column, reach=min(column.reach, reach))
+    )

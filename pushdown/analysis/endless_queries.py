@@ -1,0 +1,41 @@
+"""What may be asked of a change stream, and the part of it that MongoDB does."""
+
+from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
+from mongosql.pushdown.analysis.expressions import Reach, Unpushable
+from mongosql.pushdown.analysis.row_by_row import check_row_by_row
+from mongosql.pushdown.analysis.scopes import SelectScope
+from mongosql.pushdown.plan import Plan
+from mongosql.pushdown.statistics import Document
+from mongosql.schema import Table
+
+
+def endless_table(query: AnalyzedQuery | None) -> Table:
+    """Raises Unpushable unless the query's rows are those of each batch of events, put together."""
+    top = query and query.scopes.by_select.get(id(query.root))
+    if not (query and top):
+        raise Unpushable("it is not a single SELECT")
+    mentions = [(source, table) for source, table in query.scopes.refs if table.source.start]
+    if len(mentions) != 1 or any(query.tables[name].source.start for name in query.unplanned):
+        raise Unpushable("it must read one change stream once, by its plain name")
+    [(source, table)] = mentions
+    while True:
+        scope: SelectScope = source.scope
+        check_row_by_row(query, scope, *(["limit"] if scope is top else []))
+        if scope.reach.get(source) is not Reach.FULL:
+            raise Unpushable(f'its join needs all of "{source.alias}" at once')
+        if scope is top:
+            return table
+        if len(scope.readers) != 1:
+            raise Unpushable("a subquery needs all rows at once")
+        [source] = scope.readers
+
+
+def event_stages(plan: Plan) -> list[Document]:
+    """The filter and the projection. MongoDB insists on `_id`, which is the resume token."""
+    stages: list[Document] = []
+    for scan in plan.scans:
+        if scan.table.source.start:
+            if filter := scan.other_types.admitted(scan.references[0].match):
+                stages.append({"$match": filter})
+            stages += [{"$project": stage["$project"] | {"_id": 1}} for stage in scan.stages]
+    return stages

@@ -1,0 +1,109 @@
+"""Pairs of columns such that a row is of no use unless its second column equals some first one."""
+
+from collections.abc import Iterator, Mapping
+
+from sqlglot import exp
+
+from mongosql.pushdown.analysis.column_names import ColumnResolver, Unresolved
+from mongosql.pushdown.analysis.expressions import ColumnRef, Expr, FunctionCall, Reach
+from mongosql.pushdown.analysis.parsed_sql import ParsedSQL
+from mongosql.pushdown.analysis.scopes import Conjunct, SelectScope, SelectScopes, only
+
+MAX_CHAINED = 24  # Following more links through each other would take longer than it saves.
+
+Pair = tuple[ColumnRef | Unresolved | None, ColumnRef | Unresolved | None]
+
+
+def find(
+    text: ParsedSQL,
+    scopes: SelectScopes,
+    names: ColumnResolver,
+    conditions: Mapping[Conjunct, Expr],
+) -> list[tuple[ColumnRef, ColumnRef]]:
+    pairs = [
+        pair
+        for scope in scopes
+        for conjunct in scope.conjuncts
+        for pair in _pairs(conjunct, text, scopes, names, conditions)
+    ]
+    direct = [
+        (source, target)
+        for left, right in pairs
+        if isinstance(left, ColumnRef) and isinstance(right, ColumnRef) and left.ref != right.ref
+        for source, target in [(left, right), (right, left)]
+        if target.reach is not Reach.NONE
+    ]
+    found = list(dict.fromkeys(direct))
+    if len(found) > MAX_CHAINED:
+        return found
+    for source, middle in found:  # It grows: with a = b and b = c, a narrows c.
+        for start, target in (
+            direct if source.type.sql == middle.type.sql and not middle.array else ()
+        ):
+            if start == middle and target.ref != source.ref and (source, target) not in found:
+                found.append((source, target))
+    return found
+
+
+def _pairs(
+    conjunct: Conjunct,
+    text: ParsedSQL,
+    scopes: SelectScopes,
+    names: ColumnResolver,
+    conditions: Mapping[Conjunct, Expr],
+) -> Iterator[Pair]:
+    node = conjunct.condition
+    if conjunct.using:
+        right = {source: conjunct.reach[source] for source in conjunct.using}
+        left = {source: conjunct.reach[source] for source in conjunct.joined}
+        found = [names.resolve((node.name,), conjunct.scope, side) for side in (left, right)]
+        if found[0] and found[1]:
+            yield found[0][1], found[1][1]
+    elif pairs := _implied(conditions[conjunct]):
+        yield from pairs
+    elif (text.conjunct(node) or {}).get("class") != "SUBQUERY":
+        return
+    elif isinstance(node, exp.In) and only(node, "this", "query"):
+        inner = scopes.inside(node.args["query"]) if node.args.get("query") else None
+        if inner and len(inner.select.expressions) == 1:
+            subject = names.column(node.this, conjunct.scope, conjunct.reach)
+            yield subject, names.item(inner, inner.select.expressions[0])
+    elif isinstance(node, exp.Exists) and (inner := scopes.inside(node.this)):
+        yield from _correlated(conjunct, inner, names, conditions)
+
+
+def _implied(expr: Expr) -> list[tuple[ColumnRef, ColumnRef]]:
+    """The equalities that hold wherever the term does, such as those in each branch of an OR."""
+    if not (isinstance(expr, FunctionCall) and expr.name in ("and", "or")):
+        return [pair] if (pair := _equated(expr)) else []
+    first, *others = map(_implied, expr.args)
+    if expr.name == "and":
+        return [pair for pairs in (first, *others) for pair in pairs]
+    return [pair for pair in first if all(pair in pairs or pair[::-1] in pairs for pairs in others)]
+
+
+def _equated(expr: Expr) -> tuple[ColumnRef, ColumnRef] | None:
+    match expr:
+        case FunctionCall("=", (ColumnRef() as left, ColumnRef() as right)):
+            return left, right
+    return None
+
+
+def _correlated(
+    conjunct: Conjunct,
+    inner: SelectScope,
+    names: ColumnResolver,
+    conditions: Mapping[Conjunct, Expr],
+) -> Iterator[Pair]:
+    """EXISTS needs a row that passes the subquery's WHERE, so it narrows the outer table."""
+    if names.aggregates(inner) or inner.outer is not conjunct.scope:
+        return
+    for test in inner.conjuncts:
+        pair = _equated(conditions[test]) if test.in_where else None
+        if not (pair and isinstance(test.condition, exp.EQ)):
+            continue
+        nodes = test.condition.this, test.condition.expression
+        for node, column, other in zip(nodes, pair, reversed(pair), strict=True):
+            outer = names.column(node, conjunct.scope, conjunct.reach)
+            if outer == column:
+                yield other, outer

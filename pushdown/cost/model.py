@@ -1,0 +1,122 @@
+"""The cost model: seconds for a read, from documents examined, documents sent and bytes."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mongosql.pushdown.mql.match import NEVER
+from mongosql.pushdown.statistics import (
+    Document,
+    IndexInfo,
+    NetworkLink,
+    PipelineTrial,
+    StatisticsProvider,
+)
+from mongosql.schema import Table, Type
+
+# The server's seconds per document. Only their proportions to each other and to the link matter.
+EXAMINE = 0.5e-6  # in a scan of the collection
+FETCH = 4e-6  # through an index
+SEND = 0.3e-6
+KEY = 2e-6  # per key of an $in
+SMALL = 5_000  # With fewer documents, no choice is worth a measurement.
+FAST_LINK = NetworkLink(0, 1e9)
+BATCH = 50_000  # documents for each round trip
+# Documents in a trial. A short one overrates the cost of many groups, so a close call gets another.
+TRIALS = (6_000, 40_000)
+
+_BOUNDS = {"$eq", "$in", "$lt", "$lte", "$gt", "$gte"}
+
+
+class ReadEstimate(NamedTuple):
+    seconds: float
+    share: float  # of the collection that passes
+    indexed: bool  # An index is the better way to those documents.
+
+
+class CostModel:
+    """For one collection."""
+
+    def __init__(self, stats: StatisticsProvider, table: Table) -> None:
+        self._stats = stats
+        self._table = table
+        self.documents, self.indexes = stats.statistics(table)
+
+    def share(self, filter: Document, unbiased: bool = False) -> float:
+        if filter in ({}, NEVER.filter):
+            return float(not filter)
+        return self._stats.sample(self._table, unbiased).share(filter)
+
+    def indexes_on(self, key: str) -> list[IndexInfo]:
+        return [i for i in self.indexes or () if i.keys[0] == key or i.keys[0].endswith("$**")]
+
+    def index_shares(self, filter: Document, unbiased: bool = False) -> dict[IndexInfo, float]:
+        """The part of the collection that each index leads to, by the filter's plain bounds."""
+        bounds = {
+            key: kept
+            for key, tests in filter.items()
+            if not key.startswith("$")
+            and (kept := {name: tests[name] for name in tests.keys() & _BOUNDS})
+        }
+        return {
+            index: self.share({k: bounds[k] for k in (key, *index.keys) if k in bounds}, unbiased)
+            for key in bounds
+            for index in self.indexes_on(key)
+        }
+
+    def index_share(self, filter: Document, unbiased: bool = False) -> float | None:
+        """That of the best index, or of several for the branches of an `$or`."""
+        shares = list(self.index_shares(filter, unbiased).values())
+        shares += [s for part in filter.get("$and", ()) if (s := self.index_share(part, unbiased))]
+        branches = [self.index_share(part, unbiased) for part in filter.get("$or", ())]
+        if branches and None not in branches:
+            shares.append(sum(share or 0 for share in branches))
+        return min(shares, default=None)
+
+    def sending(self, row: Type) -> float:
+        """Seconds to send one document with the fields of `row`."""
+        size = self._stats.sample(self._table).bytes(field.path for field in row.fields)
+        link = self._stats.link(self._table) if self.documents > SMALL else FAST_LINK
+        return SEND + size / link.speed + link.round_trip / BATCH
+
+    def read(
+        self, row: Type, share: float, index_share: float | None, keys: int = 0
+    ) -> ReadEstimate:
+        finding = min(EXAMINE, FETCH * (1 if index_share is None else index_share))
+        seconds = self.documents * (finding + share * self.sending(row)) + keys * KEY
+        return ReadEstimate(seconds, share, finding < EXAMINE)
+
+    def estimate(self, row: Type, filter: Document, keys: int = 0) -> ReadEstimate:
+        return self.read(row, self.share(filter), self.index_share(filter), keys)
+
+    def reason_not_to_push(self, row: Type, filter: Document, stages: Sequence[Document]) -> str:
+        """Why stages should stay in DuckDB, if they cost more than sending their input would."""
+        passing = self.documents * self.share(filter) if self.documents > SMALL else 0
+        if passing <= SMALL:
+            return ""
+        sending = self.sending(row)
+        plain = EXAMINE + sending
+        for size in TRIALS:
+            trial = self._stats.trial(self._table, stages, min(size, self.documents))
+            pushed = trial.seconds / trial.documents + _output(trial, passing) / passing * sending
+            if pushed <= plain:
+                return ""
+            if pushed > 2.5 * plain or passing < 3 * TRIALS[-1]:
+                break
+        return (
+            f"MongoDB would take {pushed * 1e6:.1f} µs a document,"
+            f" and sending one takes {plain * 1e6:.1f} µs"
+        )
+
+
+def _output(trial: PipelineTrial, documents: float) -> float:
+    """How many documents the stages will give. Groups grow more slowly than their input."""
+    if trial.output >= 1.9 * trial.output_of_half:
+        return trial.output * documents / trial.documents
+    # Among g equally likely groups n documents find g(1 - exp(-n/g)), which the two counts solve.
+    unseen = max(trial.output / trial.output_of_half - 1, 0)
+    return (
+        trial.output_of_half
+        * (1 - math.pow(unseen, 2 * documents / trial.documents))
+        / (1 - unseen)
+    )

@@ -1,0 +1,111 @@
+"""What a sample of documents suggests about a collection. Only costs depend on it."""
+
+import math
+import operator
+import re
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import bson
+
+from mongosql.lazy import cached_property
+
+UNKNOWN_SHARE = 0.3
+_WEIGHED = 40  # Documents whose size is taken.
+_ORDERINGS = {"$lt": operator.lt, "$lte": operator.le, "$gt": operator.gt, "$gte": operator.ge}
+
+Test = Callable[[Any], object]
+
+
+class DocumentSample:
+    def __init__(self, documents: Sequence[Mapping[str, Any]]) -> None:
+        self._documents = documents
+        self._everything = frozenset(range(len(documents)))
+        self._values: dict[str, dict[Any, list[int]]] = {}
+
+    def __len__(self) -> int:
+        return len(self._documents)
+
+    def share(self, filter: Mapping[str, Any]) -> float:
+        """The part of the documents that a filter passes. It is never quite none."""
+        if not (filter and self._documents):
+            return UNKNOWN_SHARE if filter else 1.0
+        return max(len(self._passing(filter)), 0.3) / len(self._documents)
+
+    @cached_property
+    def whole_bytes(self) -> float:
+        return self.bytes()
+
+    def bytes(self, paths: Iterable[Sequence[str]] | None = None) -> float:
+        """The mean size of a document that has only these paths."""
+        chosen = self._documents[:: len(self._documents) // _WEIGHED + 1]
+        if paths is not None:
+            paths = [path for path in paths if path]
+            chosen = [{path[-1]: _at(document, path) for path in paths} for document in chosen]
+        return sum(len(bson.encode(document)) for document in chosen) / max(len(chosen), 1)
+
+    def _passing(self, filter: Mapping[str, Any]) -> frozenset[int]:
+        passing = self._everything
+        for key, tests in filter.items():
+            if key == "$and":
+                passing = passing.intersection(*map(self._passing, tests))
+            elif key == "$or":
+                passing &= frozenset().union(*map(self._passing, tests))
+            elif key == "$expr":
+                passing = frozenset(n for n in passing if n % 10 < 10 * UNKNOWN_SHARE)
+            else:
+                passing &= self._field_passing(key, tests)
+        return passing
+
+    def _field_passing(self, key: str, tests: Mapping[str, Any]) -> frozenset[int]:
+        passing, values = self._everything, self._by_value(key)
+        for name, operand in tests.items():
+            if name == "$not":
+                passing -= self._field_passing(key, operand)
+                continue
+            if name in ("$eq", "$ne", "$in", "$nin"):
+                chosen = values.keys() & map(_hashable, operand if "in" in name else [operand])
+            else:
+                chosen = set(filter(_test(name, operand), values))
+            hits = {number for value in chosen for number in values[value]}
+            passing = passing - hits if name in ("$ne", "$nin") else passing & hits
+        return passing
+
+    def _by_value(self, key: str) -> dict[Any, list[int]]:
+        if key not in self._values:
+            values: dict[Any, list[int]] = {}
+            for number, document in enumerate(self._documents):
+                for value in _reached(document, key.split(".")):
+                    values.setdefault(_hashable(value), []).append(number)
+            self._values[key] = values
+        return self._values[key]
+
+
+def _at(value: Any, path: Sequence[str]) -> Any:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _reached(value: Any, path: Sequence[str]) -> list[Any]:
+    if isinstance(value, list):
+        return [inner for item in value for inner in _reached(item, path)]
+    return _reached(_at(value, path[:1]), path[1:]) if path else [value]
+
+
+def _hashable(value: Any) -> Any:
+    if isinstance(value, bson.Decimal128):
+        value = value.to_decimal()
+        return float(value) if value.is_finite() else math.nan
+    return value if isinstance(value, Hashable) else ...
+
+
+def _test(name: str, operand: Any) -> Test:
+    if name == "$regex":
+        search = re.compile(re.sub(r"\\z\Z", r"\\Z", operand).replace("(*COMMIT)", "")).search
+        return lambda value: isinstance(value, str) and search(value)
+    if name not in _ORDERINGS:
+        return lambda value: False  # $type asks for the exceptions.
+    bound = _hashable(operand)
+    kinds = (int, float) if isinstance(bound, int | float) else type(bound)
+    return lambda value: isinstance(value, kinds) and _ORDERINGS[name](value, bound)

@@ -1,0 +1,1 @@
+"""SQL expressions translated into MongoDB's filters, stages and accumulators."""

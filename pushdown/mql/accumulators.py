@@ -1,0 +1,121 @@
+"""Aggregate calls as accumulators of $group, and as the SQL that combines their results."""
+
+from collections.abc import Callable
+from typing import Any
+
+from bson import Decimal128
+
+from mongosql import schema
+from mongosql.pushdown.analysis.expressions import ColumnRef, Expr, Unpushable
+from mongosql.pushdown.mql.expression_translator import (
+    ExpressionTranslator,
+    MqlValue,
+    joined,
+    not_null,
+)
+from mongosql.pushdown.mql.match import NAN
+from mongosql.pushdown.passes.top_n_sort import ordered_types, ordered_value
+from mongosql.pushdown.statistics import Document
+from mongosql.schema import Field, Kind, Type
+from mongosql.sqltext import quote
+
+# A Decimal128 keeps 34 digits. This many leave room for adding up a trillion values.
+SUMMED_DIGITS = 22
+
+# The combining SQL, and the field that holds the whole value if a group is not divided.
+Combined = tuple[str, ColumnRef | None]
+
+
+class Accumulators:
+    def __init__(self, computation: ExpressionTranslator, ref: int, collated: bool) -> None:
+        self._computation = computation
+        self._ref = ref
+        self._collated = collated
+        self.fields: Document = {}
+        self.partials: list[Field] = []
+
+    @property
+    def computes(self) -> bool:
+        return any(field != {"$sum": 1} for field in self.fields.values())
+
+    def add(self, name: str, argument: Expr | None, test: Expr | None) -> Combined:
+        """`argument` is None for count(*), and `test` is the condition of FILTER."""
+        if name not in _FUNCTIONS or (argument is None and name != "count"):
+            raise Unpushable(f"{name} is DuckDB's")
+        chosen = self._computation.test(test, True) if test else True
+        if argument is None:
+            return self._combined_count(chosen)
+        return _FUNCTIONS[name](self, name, argument, chosen)
+
+    def _partial(self, operator: str, expression: Any, type: Type) -> ColumnRef:
+        accumulator = {operator: expression}
+        # By their text, since to Python 1 and 1.0 are one value.
+        same = (f.name for f in self.partials if repr(self.fields[f.name]) == repr(accumulator))
+        name = next(same, None)
+        if name is None:
+            name = f"__part{len(self.partials)}"
+            self.fields[name] = accumulator
+            self.partials.append(Field(name, (name,), type))
+        return ColumnRef(self._ref, (name,), (name,), type)
+
+    def _counted(self, test: Any) -> ColumnRef:
+        return self._partial("$sum", _when(test, 1, 0), schema.BIGINT)
+
+    def _combined_count(self, test: Any) -> Combined:
+        count = self._counted(test)
+        return f"coalesce(sum({quote(count.key)}), 0)::BIGINT", count
+
+    def _count(self, name: str, argument: Expr, chosen: Any) -> Combined:
+        if isinstance(argument, ColumnRef) and schema.BsonType.UNDEFINED not in argument.type.holds:
+            value = self._computation.stored(argument, argument.type.holds)
+        else:
+            value = self._computation.value(argument)
+        return self._combined_count(joined("$and", [chosen, not_null(value)]))
+
+    def _summed(self, argument: Expr) -> MqlValue:
+        if not isinstance(argument, ColumnRef) or argument.type.kind not in (
+            Kind.INTEGER,
+            Kind.DECIMAL,
+        ):
+            return self._computation.value(argument)
+        value = self._computation.stored(argument, ordered_types(argument, self._collated))
+        if argument.type.kind is Kind.INTEGER:
+            return value
+        scale = argument.type.scale
+        # NaN is less than every number here.
+        bound = Decimal128(f"1E{SUMMED_DIGITS - scale}")
+        size = {"$abs": {"$ifNull": [value.expression, 0]}}
+        large = {"$not": [{"$and": [{"$gte": [size, 0]}, {"$lt": [size, bound]}]}]}
+        self._computation.hazards.append((large, "a sum may have more digits than BSON keeps"))
+        exact = {"$toDecimal": value.expression}
+        return MqlValue(exact, schema.decimal(schema.MAX_PRECISION, scale))
+
+    def _sum(self, name: str, argument: Expr, chosen: Any) -> Combined:
+        value = self._summed(argument)
+        if value.type.kind not in (Kind.INTEGER, Kind.DOUBLE, Kind.DECIMAL):
+            raise Unpushable(f"MongoDB does not add {value.type.name} values")
+        # A sum of integers that overflows becomes a double, and so a mismatch.
+        type = schema.BIGINT if value.type.kind is Kind.INTEGER else value.type
+        total = self._partial("$sum", _when(chosen, value.expression, None), type)
+        count = quote(self._counted(joined("$and", [chosen, not_null(value)])).key)
+        sql = f"sum(CASE WHEN {count} > 0 THEN {quote(total.key)} END)"
+        return (sql, total) if name == "sum" else (f"{sql}::DOUBLE / sum({count})", None)
+
+    def _extreme(self, name: str, argument: Expr, chosen: Any) -> Combined:
+        value = ordered_value(self._computation, argument, self._collated)
+        if value.type.kind is Kind.DOUBLE:
+            is_nan = {"$eq": [value.expression, NAN]}
+            self._computation.hazards.append((is_nan, "MongoDB orders NaN otherwise"))
+        extreme = self._partial(f"${name}", _when(chosen, value.expression, None), value.type)
+        return f"{name}({quote(extreme.key)})", extreme
+
+
+def _when(test: Any, value: Any, otherwise: Any) -> Any:
+    return value if test is True else {"$cond": [test, value, otherwise]}
+
+
+_FUNCTIONS: dict[str, Callable[[Accumulators, str, Expr, Any], Combined]] = {
+    "count": Accumulators._count,
+    **dict.fromkeys(["sum", "avg", "mean"], Accumulators._sum),
+    **dict.fromkeys(["min", "max"], Accumulators._extreme),
+}

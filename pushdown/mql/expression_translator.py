@@ -1,0 +1,387 @@
+"""Values and tests as aggregation expressions.
+
+Where MongoDB may compute another value than DuckDB, such as on overflow, the translation records a
+hazard: an expression that is true of such documents. A filter passes them on to DuckDB, and an
+aggregate that meets one is run again without being pushed.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from bson import DatetimeMS
+
+from mongosql import schema
+from mongosql.pushdown.analysis.expressions import (
+    ColumnRef,
+    Constant,
+    Expr,
+    FunctionCall,
+    OpaqueExpr,
+    Unpushable,
+    call,
+)
+from mongosql.pushdown.mql import patterns
+from mongosql.pushdown.mql.constants import ConstantFolder
+from mongosql.pushdown.mql.match import NAN, Match
+from mongosql.schema import EXACT_IN_DOUBLE, BsonType, Kind, Table, Type, aliases
+
+FLIPPED = {"=": "=", "<>": "<>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+NEGATED = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+PATTERNS = ("like", "ilike", "starts_with", "ends_with", "contains")
+MISMATCHES = "mismatches read as NULL"
+MENDED = "MongoDB does not mend text that is not UTF-8"
+
+# Nodes in one value. Some translations repeat an operand, so nesting them multiplies it.
+MAX_SIZE = 10_000
+
+Sizes = dict[int, tuple[object, int]]  # Each expression with its size, by its id.
+
+_OPERATORS = {"=": "$eq", "<>": "$ne", "<": "$lt", "<=": "$lte", ">": "$gt", ">=": "$gte"}
+_DATE = Type(Kind.TIMESTAMP, "DATE", schema.TIMESTAMP.holds)
+_INTEGER = Type(Kind.INTEGER, "INTEGER", schema.INTEGERS, bounds=(-(2**31), 2**31 - 1))
+# The SQL types that are computed with, and the BSON types that MongoDB treats as SQL does.
+NATIVE = {
+    type.name: type
+    for type in (
+        _INTEGER,
+        schema.BIGINT,
+        schema.DOUBLE,
+        schema.VARCHAR,
+        schema.TIMESTAMP,
+        schema.BOOLEAN,
+    )
+}
+_RESULTS = NATIVE | {"DATE": _DATE}
+
+
+class MqlValue(NamedTuple):
+    expression: Any  # NULL is null or missing.
+    type: Type
+    nullable: bool = True
+
+
+def has_type(expression: Any, tags: frozenset[BsonType]) -> dict[str, Any]:
+    return {"$in": [{"$type": expression}, [*aliases(tags), "null", "missing"]]}
+
+
+def _is_large_long(expression: Any) -> dict[str, Any]:
+    ends = {"$gt": [expression, EXACT_IN_DOUBLE]}, {"$lt": [expression, -EXACT_IN_DOUBLE]}
+    return {"$and": [{"$eq": [{"$type": expression}, "long"]}, {"$or": list(ends)}]}
+
+
+def is_mended(table: Table, type: Type) -> bool:
+    """Whether the driver may read one of its strings as another than MongoDB sees."""
+    return (
+        table.text_errors != "strict" and BsonType.STRING in type.holds and type.kind is Kind.TEXT
+    )
+
+
+def not_null(value: MqlValue) -> Any:
+    return {"$gt": [value.expression, None]} if value.nullable else True
+
+
+def joined(operator: str, tests: Sequence[Any]) -> Any:
+    neutral = operator == "$and"
+    needed = [test for test in tests if test is not neutral]
+    return {operator: needed} if len(needed) > 1 else needed[0] if needed else neutral
+
+
+class ExpressionTranslator:
+    """Translates terms, and collects what the translation counts on."""
+
+    def __init__(self, constants: ConstantFolder, table: Table, collated: bool) -> None:
+        self._constants = constants
+        self._table = table
+        self._collated = collated
+        self._expected: dict[str, frozenset[BsonType]] = {}  # The BSON types counted on, by path.
+        self._as_doubles: set[str] = set()  # The paths whose longs are counted on to be exact.
+        self._narrower = False  # Some value that fits its column is not of those types.
+        self._sizes: Sizes = {}
+        self.hazards: list[tuple[Any, str]] = []
+
+    def fault(self, also: Any = False) -> Any:
+        """True of documents that the translation cannot be trusted with."""
+        foreign = [{"$not": [has_type(path, tags)]} for path, tags in self._expected.items()]
+        foreign += map(_is_large_long, sorted(self._as_doubles))
+        judged = joined("$or", [*(hazard for hazard, _ in self.hazards), also])
+        if foreign and judged is not False:
+            # $cond, unlike $or, promises not to evaluate what it does not need.
+            return {"$cond": [joined("$or", foreign), True, judged]}
+        return joined("$or", [*foreign, judged])
+
+    def as_match(self, test: Any) -> Match:
+        """The test as a filter that also passes whatever it cannot judge."""
+        doubts = [why for _, why in self.hazards]
+        if self._narrower:
+            doubts.append("the field holds types that MongoDB computes with otherwise")
+        return Match({"$expr": self.fault(also=test)}, doubts[0] if doubts else "")
+
+    def stored(self, column: ColumnRef, tags: frozenset[BsonType]) -> MqlValue:
+        """A field as it is, for a use that is right for these BSON types."""
+        if column.among_others and not column.array:
+            raise Unpushable("an expression's path selects no element of an array")
+        if self._table.mismatches_are_null:
+            raise Unpushable(MISMATCHES)
+        if column.type.legacy_uuids and BsonType.UUID in column.type.holds:
+            raise Unpushable("a UUID may be stored in either of two ways")
+        if is_mended(self._table, column.type):
+            raise Unpushable(MENDED)
+        self._narrower |= bool(column.type.casts)
+        path, field = column.array or column.path, f"${column.key}"
+        for end in range(1, len(path)):
+            self._expect("$" + ".".join(path[:end]), frozenset({BsonType.OBJECT}))
+        self._expect("$" + ".".join(path), frozenset({BsonType.ARRAY}) if column.array else tags)
+        self._narrower |= bool(column.type.holds - tags)
+        return MqlValue(field, column.type)
+
+    def _expect(self, path: str, tags: frozenset[BsonType]) -> None:
+        self._expected[path] = self._expected.get(path, tags) & tags
+
+    def value_or_truth(self, expr: FunctionCall) -> MqlValue:
+        if expr.name in _VALUES:
+            return self.value(expr)
+        unless = {"$cond": [self.test(expr, False), False, None]}
+        return MqlValue({"$cond": [self.test(expr, True), True, unless]}, schema.BOOLEAN)
+
+    def value(self, expr: Expr) -> MqlValue:
+        if isinstance(expr, ColumnRef):
+            return self._column(expr)
+        if isinstance(expr, Constant):
+            return self._together([expr])[0]
+        if isinstance(expr, OpaqueExpr):
+            raise Unpushable(expr.why)
+        if expr.name not in _VALUES:
+            raise Unpushable(f"{expr.name} is not computed by MongoDB here")
+        value = _VALUES[expr.name](self, expr)
+        if _size(value.expression, self._sizes) > MAX_SIZE:
+            raise Unpushable("its translation for MongoDB is too large")
+        return value
+
+    def test(self, expr: Expr, wanted: bool) -> Any:
+        """An expression that is true when the term has the wanted outcome, and else false."""
+        if not isinstance(expr, FunctionCall) or expr.name in _VALUES:
+            return {"$eq": [self._typed(expr, "BOOLEAN").expression, wanted]}
+        name, args = expr.name, expr.args
+        if name == "not":
+            return self.test(args[0], not wanted)
+        if name in ("and", "or"):
+            operator = "$and" if (name == "and") == wanted else "$or"
+            return joined(operator, [self.test(part, wanted) for part in args])
+        if name == "is_null":
+            present = not_null(self.value(args[0]))
+            return {"$not": [present]} if wanted else present
+        if name in PATTERNS:
+            return self._pattern(expr, wanted)
+        if name not in (*_OPERATORS, "in", "between"):
+            raise Unpushable(f"{name} is not computed by MongoDB here")
+        subject, *others = self._together(args)
+        operators = {"in": ["="] * len(others), "between": [">=", "<="]}.get(name, [name])
+        tests = [
+            self._compare(operator if wanted else NEGATED[operator], subject, other)
+            for operator, other in zip(operators, others, strict=True)
+        ]
+        return joined("$or" if (name == "in") == wanted else "$and", tests)
+
+    def _column(self, column: ColumnRef) -> MqlValue:
+        if column.among_others or column.type.name not in NATIVE:
+            raise Unpushable(f"MongoDB does not compute with {column.type.name} as SQL does")
+        if not column.type.holds & NATIVE[column.type.name].holds:
+            raise Unpushable("the field is not known to hold values of its SQL type")
+        field = self.stored(column, column.type.holds & NATIVE[column.type.name].holds).expression
+        is_double = column.type.kind is Kind.DOUBLE  # It may be stored as an integer.
+        self._as_doubles |= {field} if is_double else set()
+        return MqlValue({"$toDouble": field} if is_double else field, NATIVE[column.type.name])
+
+    def _typed(self, expr: Expr, name: str) -> MqlValue:
+        if isinstance(expr, Constant):
+            return _literal(self._constants.value(name, expr), NATIVE[name])
+        value = self.value(expr)
+        if value.type.name != name:
+            raise Unpushable(f"DuckDB casts {value.type.name} to {name}")
+        return value
+
+    def _together(self, exprs: Sequence[Expr]) -> list[MqlValue]:
+        """The values, in the type that DuckDB gives them all."""
+        constants = [expr for expr in exprs if isinstance(expr, Constant)]
+        if any(constant.spread for constant in constants):
+            raise Unpushable("its list is not compared with a stored field")
+        values = [None if isinstance(expr, Constant) else self.value(expr) for expr in exprs]
+        types = [value.type.name for value in values if value]
+        folded = self._constants.beside(types, constants)
+        type = _RESULTS.get(folded.type)
+        kinds = {value.type.kind for value in values if value}
+        widens = {Kind.INTEGER} if type is schema.DOUBLE else set()
+        if type is None or not kinds <= {type.kind, *widens}:
+            raise Unpushable(f"DuckDB computes it as {folded.type}")
+        literals = (_literal(item, type) for item in folded.values)
+        return [_cast(value, type) if value else next(literals) for value in values]
+
+    def _compare(self, operator: str, left: MqlValue, right: MqlValue) -> Any:
+        if self._collated and left.type.kind is Kind.TEXT:
+            raise Unpushable("the collection's collation compares strings otherwise")
+        if ">" in operator and operator != "<>":
+            operator, left, right = FLIPPED[operator], right, left
+        test: Any = {_OPERATORS[operator]: [left.expression, right.expression]}
+        if left.type.kind is Kind.DOUBLE and operator in ("<", "<="):
+            # NaN is the least number here, and the greatest in SQL.
+            left_nan, right_nan = ({"$eq": [side.expression, NAN]} for side in (left, right))
+            if operator == "<":
+                test = {"$and": [{"$not": [left_nan]}, {"$or": [right_nan, test]}]}
+            else:
+                test = {"$or": [right_nan, {"$and": [{"$not": [left_nan]}, test]}]}
+        return joined("$and", [not_null(left), not_null(right), test])
+
+    def _pattern(self, expr: FunctionCall, wanted: bool) -> Any:
+        subject = self._typed(expr.args[0], "VARCHAR")
+        texts = [self._constants.value("VARCHAR", other) for other in expr.args[1:]]
+        if None in texts:
+            return False
+        regex = patterns.regex(patterns.parse(expr.name, *texts), expr.name == "ilike")
+        test = {"$regexMatch": {"input": subject.expression, "regex": regex}}
+        return test if wanted else joined("$and", [not_null(subject), {"$not": [test]}])
+
+    def _arithmetic(self, expr: FunctionCall) -> MqlValue:
+        left, right = self._together(expr.args)
+        if expr.name == "/" and left.type.kind is Kind.INTEGER:
+            left, right = _cast(left, schema.DOUBLE), _cast(right, schema.DOUBLE)
+        if left.type.kind not in (Kind.INTEGER, Kind.DOUBLE):
+            raise Unpushable(f"MongoDB does not compute with {left.type.name} as SQL does")
+        if expr.name == "%" and (left.type is schema.DOUBLE or not _is_positive(right)):
+            raise Unpushable("its divisor is not a positive integer")
+        operator = {"+": "$add", "-": "$subtract", "*": "$multiply", "/": "$divide", "%": "$mod"}
+        result: Any = {operator[expr.name]: [left.expression, right.expression]}
+        if expr.name == "/" and not _is_positive(right):
+            zero = {"$eq": [right.expression, 0]}
+            self.hazards.append((zero, "MongoDB cannot divide by zero"))
+            result = {"$cond": [zero, None, result]}
+        elif left.type.kind is Kind.INTEGER and expr.name != "%":
+            overflow: Any = {"$not": [has_type(result, schema.INTEGERS)]}
+            if left.type is _INTEGER:
+                overflow = {"$gt": [{"$abs": result}, _INTEGER.bounds[1]]}
+            self.hazards.append((overflow, "an integer may overflow"))
+        return MqlValue(result, left.type)
+
+    def _negate(self, expr: FunctionCall) -> MqlValue:
+        return self._arithmetic(call("*", expr.args[0], Constant("-1", (-1,))))
+
+    def _abs(self, expr: FunctionCall) -> MqlValue:
+        value = self.value(expr.args[0])
+        if value.type.kind is Kind.INTEGER:
+            least = {"$eq": [value.expression, value.type.bounds[0]]}
+            self.hazards.append((least, "an integer may overflow"))
+        elif value.type.kind is not Kind.DOUBLE:
+            raise Unpushable(f"MongoDB does not compute with {value.type.name} as SQL does")
+        # $abs would stop the query at the least long, which this product makes a double.
+        return MqlValue({"$abs": {"$multiply": [value.expression, -1]}}, value.type)
+
+    def _double(self, expr: FunctionCall) -> MqlValue:
+        value = self.value(expr.args[0])
+        if value.type.kind not in (Kind.INTEGER, Kind.DOUBLE):
+            raise Unpushable(f"DuckDB casts {value.type.name} otherwise")
+        return _cast(value, schema.DOUBLE)
+
+    def _of_string(self, expr: FunctionCall, build: Callable[[Any], Any], type: Type) -> MqlValue:
+        """These operators refuse null, or take it for an empty string."""
+        text = self._typed(expr.args[0], "VARCHAR")
+        result = build({"$ifNull": [text.expression, ""]})
+        return MqlValue({"$cond": [not_null(text), result, None]}, type)
+
+    def _length(self, expr: FunctionCall) -> MqlValue:
+        return self._of_string(expr, lambda text: {"$strLenCP": text}, schema.BIGINT)
+
+    def _change_case(self, expr: FunctionCall) -> MqlValue:
+        def change(text: Any) -> Any:
+            beyond_ascii = {"$ne": [{"$strLenCP": text}, {"$strLenBytes": text}]}
+            self.hazards.append((beyond_ascii, "MongoDB changes the case of ASCII letters only"))
+            return {"$toLower" if expr.name == "lower" else "$toUpper": text}
+
+        return self._of_string(expr, change, schema.VARCHAR)
+
+    def _substring(self, expr: FunctionCall) -> MqlValue:
+        numbers = [self._constants.value("BIGINT", number) for number in expr.args[1:]]
+        start, length = [1, *numbers] if expr.name == "left" else [*numbers, 2**30][:2]
+        if start is None or length is None or not (0 < start <= 2**30 and 0 <= length <= 2**30):
+            raise Unpushable("it counts characters from the end")
+        return self._of_string(
+            expr, lambda text: {"$substrCP": [text, start - 1, length]}, schema.VARCHAR
+        )
+
+    def _concatenate(self, expr: FunctionCall) -> MqlValue:
+        parts = [self._typed(part, "VARCHAR").expression for part in expr.args]
+        if expr.name == "concat":
+            parts = [{"$ifNull": [part, ""]} for part in parts]
+        return MqlValue({"$concat": parts}, schema.VARCHAR)
+
+    def _of_time(self, expr: FunctionCall) -> MqlValue:
+        moment = self.value(expr.args[0])
+        if moment.type.kind is not Kind.TIMESTAMP:
+            raise Unpushable(f"DuckDB casts {moment.type.name} to a time")
+        if expr.name in _PARTS:
+            return MqlValue({_PARTS[expr.name]: moment.expression}, schema.BIGINT)
+        unit = "day" if expr.name == "date" else expr.name.removeprefix("trunc_")
+        week = {"startOfWeek": "monday"} if unit == "week" else {}
+        result = {"$dateTrunc": {"date": moment.expression, "unit": unit, **week}}
+        return MqlValue(result, _DATE if expr.name == "date" else schema.TIMESTAMP)
+
+    def _coalesce(self, expr: FunctionCall) -> MqlValue:
+        values = self._together(expr.args)
+        return MqlValue(
+            {"$ifNull": [*(value.expression for value in values), None]}, values[0].type
+        )
+
+    def _case(self, expr: FunctionCall) -> MqlValue:
+        *results, otherwise = self._together([*expr.args[1::2], expr.args[-1]])
+        branches = [
+            {"case": self.test(test, True), "then": result.expression}
+            for test, result in zip(expr.args[:-1:2], results, strict=True)
+        ]
+        switch = {"$switch": {"branches": branches, "default": otherwise.expression}}
+        return MqlValue(switch, otherwise.type)
+
+
+def _size(expression: object, known: Sizes) -> int:
+    """The number of its nodes as they are sent, found without visiting a shared one twice."""
+    if not isinstance(expression, dict | list):
+        return 1
+    if id(expression) not in known:
+        parts = expression.values() if isinstance(expression, dict) else expression
+        known[id(expression)] = expression, 1 + sum(_size(part, known) for part in parts)
+    return known[id(expression)][1]
+
+
+def _literal(value: Any, type: Type) -> MqlValue:
+    if value is not None and type.kind is Kind.TIMESTAMP:
+        if value % 1000 or abs(value) > 2**62:
+            raise Unpushable("a time is infinite, or finer than a millisecond")
+        value = DatetimeMS(value // 1000)
+    return MqlValue({"$literal": value}, type, nullable=value is None)
+
+
+def _cast(value: MqlValue, type: Type) -> MqlValue:
+    if type.kind is Kind.DOUBLE and value.type.kind is not Kind.DOUBLE:
+        if not value.nullable:
+            return _literal(float(value.expression["$literal"]), type)
+        return MqlValue({"$toDouble": value.expression}, type)
+    return value._replace(type=type)
+
+
+def _is_positive(value: MqlValue) -> bool:
+    return not value.nullable and bool(value.expression["$literal"] > 0)
+
+
+_PARTS = {part: f"${part}" for part in ("year", "month", "hour", "minute", "second")}
+_PARTS["day"] = "$dayOfMonth"
+_TRUNCATIONS = [f"trunc_{unit}" for unit in (*_PARTS, "quarter", "week")]
+_VALUES: dict[str, Callable[[ExpressionTranslator, FunctionCall], MqlValue]] = {
+    **dict.fromkeys("+-*/%", ExpressionTranslator._arithmetic),
+    "negate": ExpressionTranslator._negate,
+    "abs": ExpressionTranslator._abs,
+    "double": ExpressionTranslator._double,
+    "length": ExpressionTranslator._length,
+    **dict.fromkeys(["lower", "upper"], ExpressionTranslator._change_case),
+    **dict.fromkeys(["substring", "left"], ExpressionTranslator._substring),
+    **dict.fromkeys(["||", "concat"], ExpressionTranslator._concatenate),
+    **dict.fromkeys([*_PARTS, *_TRUNCATIONS, "date"], ExpressionTranslator._of_time),
+    "coalesce": ExpressionTranslator._coalesce,
+    "case": ExpressionTranslator._case,
+}

@@ -1,0 +1,98 @@
+"""Filters in MongoDB's query language, and how they combine."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from mongosql.pushdown.statistics import Document
+
+NAN = math.nan
+
+
+class Match(NamedTuple):
+    """A filter that passes every document whose row satisfies a condition.
+
+    Without a `doubt` it passes no other document that fits the schema. Mismatchs may go either way:
+    the scan reads the columns that a filter tests, so it sees those that pass.
+    """
+
+    filter: Document
+    doubt: str = ""
+
+    def doubting(self, doubt: str) -> "Match":
+        return Match(self.filter, self.doubt or doubt)
+
+    def uses(self, operator: str) -> bool:
+        return _uses(self.filter, operator)
+
+
+ALWAYS = Match({})
+NEVER = Match({"_id": {"$in": []}})
+
+
+def _uses(filter: Document, operator: str) -> bool:
+    parts = [*filter.get("$and", ()), *filter.get("$or", ())]
+    parts += [test for test in filter.values() if isinstance(test, dict)]
+    return operator in filter or any(_uses(part, operator) for part in parts)
+
+
+def all_of(matches: Iterable[Match]) -> Match:
+    matches = list(matches)
+    doubt = next((match.doubt for match in matches if match.doubt), "")
+    filters = _flattened("$and", [match.filter for match in matches if match.filter])
+    if NEVER.filter in filters:
+        return NEVER
+    merged: Document = {}
+    rest = []
+    for filter in _without_needless_nan(filters):
+        for key, test in filter.items():
+            if key not in merged:
+                merged[key] = test
+            elif not key.startswith("$") and not merged[key].keys() & test.keys():
+                merged[key] = merged[key] | test
+            elif merged[key] != test:
+                rest.append({key: test})
+    return Match({"$and": [merged, *rest]} if rest else merged, doubt)
+
+
+def any_of(matches: Iterable[Match]) -> Match:
+    matches = [match for match in matches if match.filter != NEVER.filter]
+    doubt = next((match.doubt for match in matches if match.doubt), "")
+    if ALWAYS in matches:
+        return ALWAYS
+    if not all(match.filter for match in matches):
+        return Match({}, doubt)
+    if not matches:
+        return NEVER
+    if all(match.filter == matches[0].filter for match in matches):
+        return Match(matches[0].filter, doubt)
+    return Match({"$or": _flattened("$or", [match.filter for match in matches])}, doubt)
+
+
+def _flattened(operator: str, filters: list[Document]) -> list[Document]:
+    return [
+        part
+        for filter in filters
+        for part in (filter[operator] if filter.keys() == {operator} else [filter])
+    ]
+
+
+def or_nan(key: str, test: Document) -> Match:
+    """NaN is greater than every number in SQL, and is in no range in MongoDB."""
+    return Match({"$or": [{key: test}, {key: {"$eq": NAN}}]})
+
+
+def _without_needless_nan(filters: list[Document]) -> list[Document]:
+    """Below an upper bound there is no NaN, and a plain range makes one index scan."""
+    bounded = [
+        {key: {"$eq": NAN}}
+        for filter in filters
+        for key, test in filter.items()
+        if not key.startswith("$") and test.keys() & {"$lt", "$lte"}
+    ]
+    return [
+        filter["$or"][0]
+        if len(filter) == 1 and len(filter.get("$or", ())) == 2 and filter["$or"][1] in bounded
+        else filter
+        for filter in filters
+    ]

@@ -1,0 +1,133 @@
+"""Widen a filter so that it also passes what a value of another type could make a match.
+
+A filter is written for the types that the sample showed. A document that passes only the wider
+filter does not fit the schema, so the scan notices it and the statement starts again.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from bson import UUID_SUBTYPE, Binary, DatetimeMS, Decimal128, ObjectId
+
+from mongosql.pushdown.mql import periods
+from mongosql.pushdown.mql.comparisons import MAX_RANGES, stored_forms
+from mongosql.pushdown.mql.constants import EPOCH, MICROSECOND
+from mongosql.pushdown.mql.match import NAN, NEVER, Match, all_of, any_of
+from mongosql.pushdown.statistics import Document
+from mongosql.schema import MAX_PRECISION, NUMBERS, SCALARS, BsonType, Casts, Kind, Type, aliases
+from mongosql.uuids import with_legacy_forms
+
+# Each is a range of an index. An array is not, since it is indexed by its elements, and a
+# symbol lies among the strings.
+_BRACKETS = SCALARS - {BsonType.SYMBOL} | {BsonType.BINARY, BsonType.TIMESTAMP, BsonType.OBJECT}
+_LOWER, _UPPER = {"$gt", "$gte"}, {"$lt", "$lte"}
+
+
+@dataclass(frozen=True)
+class OtherTypes:
+    """The fields of one scan that may hold other types than their columns."""
+
+    types: Mapping[str, Type] = field(default_factory=dict)  # Of those columns, by path.
+    casts: bool = False  # Any of them may come to cast every string that it can.
+    unindexed: frozenset[str] = frozenset()
+
+    def admitted(self, filter: Document, but: str = "") -> Document:
+        """The wider filter. Tests of the path `but` stay as they are."""
+        if not self.types or filter == NEVER.filter:
+            return filter
+        parts = []
+        for key, tests in filter.items():
+            if key in ("$and", "$or"):
+                inner = (Match(self.admitted(part, but)) for part in tests)
+                parts.append(all_of(inner) if key == "$and" else any_of(inner))
+            elif key in self.types and key != but:
+                parts.append(self._field(key, tests, self.types[key]))
+            else:
+                parts.append(Match({key: tests}))
+        return all_of(parts).filter
+
+    def equal(self, key: str, value: Any) -> Document:
+        """The same as `admitted` for one equality, at less cost."""
+        type = self.types.get(key)
+        others = _spellings(type, value, True) if type else []
+        return {key: {"$in": [value, *others]} if others else value}
+
+    def _field(self, key: str, tests: Document, type: Type) -> Match:
+        equal = [tests[name] for name in ("$in",) if name in tests]
+        equal += [[tests["$eq"]]] if tests.get("$eq") is not None else []
+        unlisted = type.casts is Casts.ALL or (self.casts and type.is_castable)
+        unlisted |= type.kind is Kind.TIMESTAMP and sum(map(len, equal)) > MAX_RANGES
+        if tests.keys() & {*_LOWER, *_UPPER, "$regex"} or (equal and unlisted):
+            return any_of(Match({key: test}) for test in [tests, *_other_brackets(type, tests)])
+        if tests == {"$ne": None} and BsonType.ARRAY in type.unseen and key in self.unindexed:
+            # MongoDB takes an array that has a null for null.
+            return any_of([Match({key: tests}), Match({key: {"$type": ["array"]}})])
+        wider = [[*values, *_all_spellings(type, values)] for values in equal]
+        if wider == equal:
+            return Match({key: tests})
+        rest = {name: v for name, v in tests.items() if name not in ("$eq", "$in") or v is None}
+        parts = [*({"$in": values} for values in wider), rest]
+        return all_of(Match({key: part}) for part in parts if part)
+
+
+def _other_brackets(type: Type, tests: Document) -> list[Document]:
+    """Tests for the values that no range of the column's own type holds."""
+    unseen = type.unseen | (_BRACKETS if type.casts else set())
+    numeric = type.kind in (Kind.INTEGER, Kind.DOUBLE, Kind.DECIMAL)
+    names = set(aliases(unseen & _BRACKETS)) - set(aliases(type.holds))
+    if numeric or names >= set(aliases(NUMBERS)):
+        names = names - set(aliases(NUMBERS)) | (set() if numeric else {"number"})
+    found: list[Document] = [{"$type": sorted(names)}] if names else []
+    # A DOUBLE has its own test for NaN, which is above every number in SQL.
+    unbounded = tests.keys() & _LOWER and not tests.keys() & _UPPER
+    if numeric and unbounded and type.kind is not Kind.DOUBLE and type.unseen & NUMBERS:
+        found.append({"$eq": NAN})
+    return found
+
+
+def _all_spellings(type: Type, values: list[Any]) -> list[Any]:
+    if len(values) > MAX_RANGES:
+        return [other for value in values for other in _spellings(type, value, False)]
+    others = (other for value in values for other in _spellings(type, value, True))
+    return list({repr(other): other for other in others}.values())
+
+
+def _spellings(type: Type, value: Any, few: bool) -> list[Any]:
+    """The values of other types that may be read as this one. A long list gets only the usual."""
+    if type.name == "VARCHAR":
+        if isinstance(value, ObjectId):
+            return [str(value)] if BsonType.STRING in type.unseen else []
+        unseen = type.unseen - NUMBERS if type.holds & NUMBERS else type.unseen
+        forms = (
+            stored_forms(value, unseen | {BsonType.STRING})[1:] if isinstance(value, str) else []
+        )
+        return with_legacy_forms(forms, type.legacy_uuids)
+    if BsonType.STRING not in type.unseen:
+        return []
+    if isinstance(value, bool):
+        return [str(value).lower(), int(value)]
+    if isinstance(value, Binary):
+        return [str(value.as_uuid())] if value.subtype == UUID_SUBTYPE else []
+    if isinstance(value, DatetimeMS):
+        return _time_spellings(int(value))
+    if isinstance(value, int) and type.kind is Kind.INTEGER:
+        return [str(value)]
+    number = value.to_decimal() if isinstance(value, Decimal128) else Decimal(repr(value))
+    if not number.is_finite() or abs(number.adjusted()) > MAX_PRECISION:
+        return []
+    whole, _, fraction = f"{number:f}".partition(".") if number else ("0", "", "")
+    # Padded forms are not read as the number, but passing them makes that an error and no loss.
+    padded = (fraction.rstrip("0").ljust(places, "0") for places in range(3 if few else 1))
+    return list(dict.fromkeys(f"{whole}.{digits}".rstrip(".") for digits in padded))
+
+
+def _time_spellings(millis: int) -> list[str]:
+    if not periods.FIRST <= millis <= periods.LAST:
+        return []
+    moment = EPOCH + millis * 1000 * MICROSECOND
+    precisions = ["milliseconds", "microseconds"] + ([] if millis % 1000 else ["seconds"])
+    texts = [moment.isoformat(gap, precision) for gap in "T " for precision in precisions]
+    day = [] if millis % 86_400_000 else [moment.date().isoformat()]
+    return [*day, *texts, *(f"{text}Z" for text in texts)]

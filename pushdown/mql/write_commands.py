@@ -1,0 +1,133 @@
+"""An UPDATE or DELETE as one command, where MongoDB alone can pick the rows and their values."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from bson import ObjectId
+
+from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
+from mongosql.pushdown.analysis.expressions import (
+    ColumnRef,
+    Constant,
+    Expr,
+    FunctionCall,
+    Unpushable,
+    columns,
+)
+from mongosql.pushdown.analysis.scopes import only
+from mongosql.pushdown.mql.expression_translator import ExpressionTranslator, MqlValue, not_null
+from mongosql.pushdown.passes.filters import admit_other_types, choose_collation, push_filters
+from mongosql.pushdown.planner_state import PlannerState
+from mongosql.pushdown.statistics import Document, StatisticsProvider
+from mongosql.schema import BsonType, Kind, Type
+
+
+class UpdatedField(NamedTuple):
+    """A field that is assigned to."""
+
+    path: tuple[str, ...]
+    type: Type
+    stored: frozenset[BsonType]  # The BSON types that it is known to hold.
+    nullable: bool
+
+
+class WriteCommand(NamedTuple):
+    filter: Document
+    options: Document
+    values: list[Any]  # An expression for each destination, or None where a constant is assigned.
+    fault: Any  # True of documents that the command must not be left with.
+    hazardous: bool  # A document may come to that through the command's own effect.
+    by_id: bool  # It names one `_id`.
+
+
+def as_command(
+    query: AnalyzedQuery,
+    parameters: Mapping[str, Any],
+    stats: StatisticsProvider,
+    destinations: Sequence[UpdatedField],
+) -> WriteCommand | None:
+    """`query` selects the assigned values from the rows that are to change."""
+    state = PlannerState(query, parameters, stats, "max", compute=True)
+    scope = query.scopes.by_select.get(id(query.root))
+    if (
+        not (scope and only(scope.select, "expressions", "from_", "where"))
+        or len(state.builders) > 1
+    ):
+        return None
+    choose_collation(state)
+    push_filters(state)
+    admit_other_types(state)
+    if not (builder := state.sole_builder(scope)):
+        return None
+    computation = ExpressionTranslator(state.constants, builder.table, builder.collated)
+    filter = builder.other_types.admitted(builder.filter)
+    exprs = map(query.lowering(scope), scope.select.expressions)
+    try:
+        values = [_value(computation, *pair) for pair in zip(exprs, destinations, strict=False)]
+        for expr in query.conditions.values():
+            for column in columns(expr):
+                if column.path != ("_id",) or not _lists_ids(filter):
+                    computation.stored(column, column.type.holds)
+    except Unpushable:
+        return None
+    simple = builder.table.collated and not builder.collated
+    options = {"collation": {"locale": "simple"}} if simple else {}
+    fault, hazardous = computation.fault(), bool(computation.hazards)
+    by_id = "$eq" in builder.filter.get("_id", ()) and "_id" in filter
+    return WriteCommand(filter, options, values, fault, hazardous, by_id)
+
+
+def _lists_ids(filter: Document) -> bool:
+    """Whether each `_id` that passes is sure to match. It is never an array, and 5 equals "5"."""
+    tests = filter.get("_id", {})
+    values = tests.get("$in", [tests.get("$eq")])
+    return "$eq" in tests or all(type(value) in (int, str, ObjectId) for value in values)
+
+
+def _value(computation: ExpressionTranslator, expr: Expr, destination: UpdatedField) -> Any:
+    path, type, stored, nullable = destination
+    if len(path) > 1:  # Its parents must be documents.
+        computation.stored(ColumnRef(0, path, path, type), type.holds)
+    if isinstance(expr, Constant):
+        return None
+    value = computation.value(expr)
+    for column in _moved(expr):
+        if type.kind in (Kind.INTEGER, Kind.DOUBLE):  # Others would change their BSON type.
+            computation.stored(
+                column, frozenset({BsonType.DOUBLE}) if type.kind is Kind.DOUBLE else stored
+            )
+    if not nullable:
+        computation.hazards.append(({"$not": [not_null(value)]}, "the field may not be null"))
+    return {"$ifNull": [_converted(computation, value, type, stored), None]}
+
+
+def _moved(expr: Expr) -> Iterator[ColumnRef]:
+    """The columns that the term may give as they are."""
+    if isinstance(expr, ColumnRef):
+        yield expr
+    elif isinstance(expr, FunctionCall) and expr.name in ("coalesce", "case"):
+        results = expr.args if expr.name == "coalesce" else (*expr.args[1::2], expr.args[-1])
+        yield from (column for result in results for column in _moved(result))
+
+
+def _converted(
+    computation: ExpressionTranslator, value: MqlValue, type: Type, stored: frozenset[BsonType]
+) -> Any:
+    if (
+        type.name == "DOUBLE"
+        and value.type.kind in (Kind.INTEGER, Kind.DOUBLE)
+        and BsonType.DECIMAL not in stored
+    ):
+        return {"$toDouble": value.expression}
+    narrower = (value.type.name, type.name) == ("INTEGER", "BIGINT")
+    if (value.type.name != type.name and not narrower) or not stored <= value.type.holds:
+        raise Unpushable("DuckDB must cast the value")
+    if type.kind is not Kind.INTEGER:
+        return value.expression
+    if stored == {BsonType.LONG}:
+        return {"$toLong": value.expression}
+    # A long that fits an int stays a long in MongoDB's arithmetic, and a validator may want an int.
+    fits = {"$convert": {"input": value.expression, "to": "int", "onError": value.expression}}
+    if stored == {BsonType.INT}:
+        computation.hazards.append(({"$eq": [{"$type": fits}, "long"]}, "it outgrows an int"))
+    return fits if stored == {BsonType.INT} else value.expression

@@ -1,0 +1,1 @@
+"""The planner's passes, one in each file. `planner.py` gives their order."""

@@ -1,0 +1,102 @@
+"""The keys and aggregate calls of a SELECT from one collection, for passes that group early."""
+
+from sqlglot import exp
+
+from mongosql.pushdown.analysis.column_names import name_of
+from mongosql.pushdown.analysis.expressions import ColumnRef, Unpushable
+from mongosql.pushdown.analysis.parsed_sql import Edit, Node
+from mongosql.pushdown.analysis.scopes import SelectScope, only
+from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
+from mongosql.sqltext import fold
+
+_CLAUSES = ("expressions", "from_", "where", "with_", "group", "having", "distinct")
+_SETS = (exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple, exp.Paren)
+
+
+class Aggregation:
+    def __init__(self, state: PlannerState, scope: SelectScope, builder: ScanBuilder) -> None:
+        self._state = state
+        self._scope = scope
+        self._builder = builder
+        self._text = state.query.text
+        self._names = state.query.names
+        self._lower = state.query.lowering(scope)
+        self._same_groups = True  # The early groups are SQL's, and no finer.
+        self._edits: list[Edit] = []
+
+    def _check_shape(self) -> None:
+        select = self._scope.select
+        if not self._state.compute:
+            raise Unpushable("MongoDB met a value that it may treat otherwise")
+        distinct = select.args.get("distinct")
+        if not only(select, *_CLAUSES, "order", "limit", "offset") or (
+            distinct and not only(distinct)
+        ):
+            raise Unpushable("it has a clause that needs every row")
+        windows = not self._names.aggregates(self._scope)
+        for node in self._nodes():
+            spreads = isinstance(node, exp.Star) and not isinstance(node.parent, exp.Count)
+            if spreads or isinstance(node, exp.Query | exp.Columns | exp.PositionalColumn):
+                raise Unpushable("it has a subquery or a star")
+            if self._names.is_volatile(node) or (windows and isinstance(node, exp.Window)):
+                raise Unpushable("it has a function that needs every row")
+
+    def _nodes(self) -> list[Node]:
+        """All but those of FROM and WHERE."""
+        parts = self._scope.select.iter_expressions()
+        wanted = [part for part in parts if part.arg_key not in ("from_", "where", "with_")]
+        return [node for part in wanted for node in part.walk()]
+
+    def _calls(self) -> list[Node]:
+        """Aggregate calls with their FILTER. A window function is not one."""
+        found = [node for node in self._nodes() if self._names.is_aggregate(node)]
+        whole = [node.parent if _is_subject(node, exp.Filter) else node for node in found]
+        return [node for node in whole if node and not _is_subject(node, exp.Window)]
+
+    def _key_nodes(self) -> list[Node]:
+        select = self._scope.select
+        items: list[Node] = [item.unalias() for item in select.expressions]
+        group = select.args.get("group")
+        if not self._names.aggregates(self._scope):
+            return items
+        if group and group.args.get("all"):
+            return [i for i in items if not any(map(self._names.is_aggregate, i.walk()))]
+        pending, keys = list(group.iter_expressions()) if group else [], []
+        for node in pending:
+            if isinstance(node, _SETS):
+                pending += node.iter_expressions()
+                self._same_groups &= isinstance(node, exp.Paren)
+            elif node.is_int and 0 < int(node.name) <= len(items):
+                keys.append(items[int(node.name) - 1])
+            elif self._is_alias(node) and not self._names.column(node, self._scope):
+                keys += [
+                    i.unalias() for i in select.expressions if fold(i.alias) == fold(node.name)
+                ]
+            else:
+                keys.append(node)
+        return keys
+
+    def _is_alias(self, node: Node) -> bool:
+        aliases = {(fold(item.alias),) for item in self._scope.select.expressions}
+        return tuple(map(fold, name_of(node) or ())) in aliases
+
+    def _columns_in(self, node: Node) -> list[ColumnRef]:
+        mentions = [n for n in node.walk(prune=lambda n: bool(name_of(n))) if name_of(n)]
+        found = [self._lower(n) for n in mentions if not self._text.parameter(n.unnest())]
+        own = [c for c in found if isinstance(c, ColumnRef) and c.ref == self._builder.number]
+        if len(own) < len(found) or _hides_names(node):
+            raise Unpushable(f"{self._text.of(node)} is not made of stored fields")
+        return own
+
+
+def _is_subject(node: Node, of: type[Node]) -> bool:
+    return isinstance(node.parent, of) and node.arg_key == "this"
+
+
+def _hides_names(node: Node) -> bool:
+    """sqlglot takes some columns for other things, such as the subject of a method call."""
+    parts = node.walk(prune=lambda inner: bool(name_of(inner)))
+    return any(
+        isinstance(part, exp.Identifier | exp.Lambda | exp.Dot) and not name_of(part)
+        for part in parts
+    )

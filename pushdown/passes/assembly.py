@@ -1,0 +1,202 @@
+"""From the passes' decisions to a plan: the scans, and the user's text edited to read them."""
+
+from collections.abc import Iterator
+
+from sqlglot import exp
+
+from mongosql.pushdown.analysis.column_names import is_named, is_plain_star, name_of
+from mongosql.pushdown.analysis.expressions import (
+    ColumnRef,
+    Constant,
+    Expr,
+    FunctionCall,
+    Reach,
+    Unpushable,
+)
+from mongosql.pushdown.analysis.parsed_sql import Edit, Node, Span, edited, name_span
+from mongosql.pushdown.analysis.scopes import Conjunct
+from mongosql.pushdown.mql.other_types import OtherTypes
+from mongosql.pushdown.passes.projection import projection, select_list
+from mongosql.pushdown.plan import Plan, PushedFilter, Scan, TableReference, Verdict, view_name
+from mongosql.pushdown.planner_state import PlannerState, ScanBuilder, SharedScan
+from mongosql.sqltext import quote
+
+
+def assemble(state: PlannerState) -> Plan:
+    text = state.query.text
+    edits = list(state.edits)
+    for read in state.reads:
+        for builder in read.builders:
+            edits += _renamings(builder, view_name(read.builders[0].number))
+            if len(read.builders) > 1:
+                state.exact -= builder.matches.keys()
+    direct = _direct(state)
+    edits += [Edit(s, "TRUE") for conjunct in state.exact if (s := text.span(conjunct.condition))]
+    return Plan(
+        edited(text.sql, [*edits, *_kept_names(state, edits)]),
+        tuple(_scan(state, read) for read in state.reads),
+        tuple(state.runtime_filters),
+        direct,
+        bool(direct) and _is_repeatable(state),
+    )
+
+
+def _renamings(builder: ScanBuilder, view: str) -> Iterator[Edit]:
+    node = builder.source.node
+    assert isinstance(node, exp.Table)
+    yield Edit(
+        name_span(node.parts), quote(view) + ("" if node.alias else f" AS {quote(node.name)}")
+    )
+    if node.db and not node.alias:
+        for column in builder.source.scope.select.find_all(exp.Column):
+            parts = column.parts
+            if len(parts) > 2 and is_named(builder.source, (parts[0].name, parts[1].name)):
+                yield Edit(Span(parts[0].meta["start"], parts[1].meta["start"]), "")
+
+
+def _kept_names(state: PlannerState, edits: list[Edit]) -> Iterator[Edit]:
+    """An item without an alias is named after its text, so one that is edited gets that name."""
+    query = state.query
+    for scope in query.scopes:
+        holder = scope.select.find_ancestor(exp.Select, exp.From, exp.Join, exp.CTE, exp.Pivot)
+        if scope.select is query.root or isinstance(holder, exp.Select):
+            continue  # The user's own text names the result, and a subquery's value has no name.
+        for item in scope.select.expressions:
+            if isinstance(item, exp.Alias) or name_of(item) or _is_several(item):
+                continue
+            span = query.text.span(item)
+            if span and not any(span.start <= edit.span.start < span.end for edit in edits):
+                continue
+            if span and (name := query.text.column_name(item)):
+                yield Edit(Span(span.end, span.end), f" AS {quote(name)}")
+            elif item.find(exp.Query):
+                raise Unpushable("a column's name cannot be kept")
+
+
+def _is_several(item: Node) -> bool:
+    """Whether an item of a select list has a star, which names its columns after the table's."""
+    return any(
+        isinstance(node, exp.Star | exp.Columns) and not isinstance(node.parent, exp.Count)
+        for node in item.walk(prune=lambda inner: isinstance(inner, exp.Query))
+    )
+
+
+def _scan(state: PlannerState, read: SharedScan) -> Scan:
+    first = read.builders[0]
+    row, select = first.output or (read.row, select_list(read.row))
+    grouped = first.output and not first.reduction
+    kept = [] if grouped else projection(first.table, row, state.stats, state.mode)
+    simple = first.table.collated and not (first.collated or first.table.keeps_collation)
+    shared = [f"one scan serves {len(read.builders)} references"] if len(read.builders) > 1 else []
+    return Scan(
+        first.table,
+        tuple(_reference(state, builder, bool(shared)) for builder in read.builders),
+        row,
+        select,
+        (*first.stages, *kept),
+        {"collation": {"locale": "simple"}} if simple else {},
+        (*shared, *(note for builder in read.builders for note in builder.notes)),
+        first.top_n,
+        first.collated,
+        first.divisible,
+        # A fault must show before any row is handed out.
+        read.staged or bool(first.output or first.top_n),
+        read.rows,
+        first.reduction,
+        OtherTypes(
+            {
+                key: type
+                for builder in read.builders
+                for key, type in builder.other_types.types.items()
+            },
+            first.table.casts,
+            frozenset().union(*(builder.other_types.unindexed for builder in read.builders)),
+        ),
+    )
+
+
+def _reference(state: PlannerState, builder: ScanBuilder, shared: bool) -> TableReference:
+    text = state.query.text
+    filters = []
+    for conjunct, match in builder.matches.items():
+        verdict, why = Verdict.SUPERSET if match.filter else Verdict.NO, match.doubt
+        if conjunct in state.exact:
+            verdict = Verdict.EXACT
+        elif not why:
+            why = "the scan is shared" if shared else "it concerns other tables too"
+        filters.append(PushedFilter(text.of(conjunct.condition), verdict, why))
+    left = [conjunct for conjunct in builder.matches if conjunct not in state.exact]
+    sends = (
+        any(runtime_filter.source.ref == builder.number for runtime_filter in state.runtime_filters)
+        and not builder.output
+    )
+    own = [conjunct for conjunct in left if sends and _is_own(state, builder, conjunct)]
+    return TableReference(
+        builder.number,
+        builder.source.node.alias_or_name,
+        builder.filter,
+        (*filters, *(filter for filter, _ in builder.carried)),
+        tuple(sql for conjunct in own if (sql := text.exactly(conjunct.condition))),
+        tuple(builder.runtime_filters),
+    )
+
+
+def _is_own(state: PlannerState, builder: ScanBuilder, conjunct: Conjunct) -> bool:
+    """Whether the conjunct's text means the same over this table alone, and may drop its rows."""
+    names = state.query.names
+    if conjunct.reach.get(builder.source) is not Reach.FULL or not state.query.text.conjunct(
+        conjunct.condition
+    ):
+        return False
+    for node in conjunct.condition.walk(prune=lambda inner: bool(name_of(inner))):
+        name = name_of(node)
+        if name and not state.query.text.parameter(node.unnest()):
+            found = names.resolve(name, conjunct.scope, conjunct.reach)
+            if not found or found[0] is not builder.source:
+                return False
+        elif isinstance(node, _NOT_OWN) or names.is_volatile(node):
+            return False
+    return True
+
+
+_NOT_OWN = (exp.Query, exp.Identifier, exp.Star, exp.Columns, exp.PositionalColumn)
+
+
+def _direct(state: PlannerState) -> tuple[tuple[str, ...], ...]:
+    query = state.query
+    scope = query.scopes.by_select.get(id(query.root))
+    builder = state.sole_builder(scope) if scope else None
+    if not (scope and builder) or len(state.builders) > 1 or state.mode == "off":
+        return ()
+    paged = builder.limited and builder.skips and not scope.has("order")
+    if not query.names.row_for_row(scope, *(("limit", "offset") if paged else ())):
+        return ()
+    found: list[tuple[str, ...]] = []
+    for item in scope.select.expressions:
+        qualifier = tuple(part.name for part in getattr(item, "parts", ())[:-1])
+        if is_plain_star(item) and is_named(builder.source, qualifier):
+            found += [(field.name,) for field in builder.table.row.fields]
+        elif column := query.names.column(item.unalias(), scope):
+            found.append(column.names)
+        else:
+            return ()
+    return tuple(found)
+
+
+def _is_repeatable(state: PlannerState) -> bool:
+    [builder] = state.builders
+    select = builder.source.scope.select
+    paging = [select.args[key] for key in ("limit", "offset") if select.args.get(key)]
+    if not all(clause.args.get("expression") and clause.expression.is_int for clause in paging):
+        return False
+    keys = [key for expr in state.query.conditions.values() if (key := _looked_up(expr))]
+    return any(builder.costs.indexes_on(key) or key == "_id" for key in keys)
+
+
+def _looked_up(expr: Expr) -> str | None:
+    match expr:
+        case FunctionCall("=" | "in", (ColumnRef() as column, Constant(), *_)):
+            return column.key
+        case FunctionCall("=", (Constant(), ColumnRef() as column)):
+            return column.key
+    return None

@@ -1,0 +1,93 @@
+"""Partial aggregates on a cluster's workers, where MongoDB is not left to group.
+
+A worker's DuckDB filters and groups one range. Each group carries one of its rows, on which the
+user's key expressions give the group's key again, so only WHERE and aggregate calls are replaced.
+"""
+
+from sqlglot import exp
+
+from mongosql.pushdown.analysis.expressions import Unpushable
+from mongosql.pushdown.analysis.parsed_sql import Edit, Node, Span
+from mongosql.pushdown.analysis.scopes import only
+from mongosql.pushdown.passes.aggregates import Aggregation
+from mongosql.pushdown.passes.projection import select_list
+from mongosql.pushdown.plan import PART
+from mongosql.pushdown.planner_state import PlannerState
+from mongosql.sqltext import quote
+
+# The functions that workers apply in place of each, and how their results are combined.
+_MEAN = ("sum", "count"), "sum({0})::DOUBLE / sum({1})"
+_PARTS = {
+    "count": (("count",), "coalesce(sum({0}), 0)::BIGINT"),
+    "avg": _MEAN,
+    "mean": _MEAN,
+    **{name: ((name,), f"{name}({{0}})") for name in ("sum", "min", "max", "bool_and", "bool_or")},
+}
+
+
+def reduce_on_workers(state: PlannerState) -> None:
+    for scope in state.query.scopes:
+        ref = scope.sources[0].ref if len(scope.sources) == 1 else None
+        if ref is None or not (scope.has("distinct") or state.query.names.aggregates(scope)):
+            continue
+        builder = state.builders[ref]
+        if builder.plain and state.stats.on_workers(builder.table):
+            try:
+                _Reduction(state, scope, builder).apply()
+            except Unpushable as refusal:
+                builder.notes.append(f"the workers do not group: {refusal}")
+
+
+class _Reduction(Aggregation):
+    def apply(self) -> None:
+        self._check_shape()
+        self._check_portable()
+        self._keys = self._key_nodes()
+        self._partials: list[str] = []
+        for call in self._calls():
+            self._add_call(call)
+        builder = self._builder
+        names = [quote(field.name) for field in builder.row.fields]
+        row = f"unnest(first(struct_pack({', '.join(f'{n} := {n}' for n in names)})))"
+        partials = (f"{sql} AS {PART}{number}" for number, sql in enumerate(self._partials))
+        alias = quote(builder.source.node.alias_or_name)
+        sql = f"SELECT {', '.join([row, *partials])} FROM {PART} AS {alias}"
+        if where := self._scope.select.args.get("where"):
+            self._columns_in(where.this)
+            sql += f" WHERE {self._text.of(where.this)}"
+            self._edits.append(Edit(self._span(where.this), "TRUE"))
+        if keys := [key for key in self._keys if self._columns_in(key) and self._span(key)]:
+            sql += f" GROUP BY {', '.join(map(self._text.of, keys))}"
+        builder.reduction = f"{sql} HAVING count(*) > 0"
+        builder.output = builder.row, select_list(builder.row)
+        self._state.edits += self._edits
+
+    def _check_portable(self) -> None:
+        where = self._scope.select.args.get("where")
+        for node in [*self._nodes(), *(where.walk() if where else ())]:
+            if self._names.is_volatile(node) or self._names.is_momentary(node):
+                raise Unpushable(f"{self._text.of(node)} would differ between them")
+            if isinstance(node, exp.Query | exp.Collate | exp.Columns | exp.PositionalColumn):
+                raise Unpushable("it has a subquery, a collation or a choice of columns")
+
+    def _add_call(self, node: Node) -> None:
+        call = node.this if isinstance(node, exp.Filter) else node
+        name, text = self._text.function_name(call), self._text.of(node)
+        if name not in _PARTS or not (
+            only(call, "this", "big_int") and text.lower().startswith(name)
+        ):
+            raise Unpushable(f"{name} is not made of partial results")
+        if isinstance(call.this, exp.Distinct):
+            test = [node.expression.this] if isinstance(node, exp.Filter) else []
+            self._keys += [*call.this.expressions, *test]
+            return
+        self._columns_in(node)
+        functions, combination = _PARTS[name]
+        columns = [f"{PART}{len(self._partials) + number}" for number in range(len(functions))]
+        self._partials += [function + text[len(name) :] for function in functions]
+        self._edits.append(Edit(self._span(node), f"({combination.format(*columns)})"))
+
+    def _span(self, node: Node) -> Span:
+        if (span := self._text.span(node)) is None:
+            raise Unpushable("a part of it cannot be found in the query's text")
+        return span

@@ -1,0 +1,101 @@
+"""Read only the columns and members that a query uses."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from mongosql import schema
+from mongosql.pushdown.analysis.scopes import Name
+from mongosql.pushdown.analysis.used_columns import EVERYTHING
+from mongosql.pushdown.planner_state import Mode, PlannerState
+from mongosql.pushdown.statistics import Document, StatisticsProvider
+from mongosql.schema import Field, Kind, Table, Type, dotted, is_position
+from mongosql.sqltext import fold, quote
+
+# A table needs a column, even if only its rows are counted.
+NO_COLUMN = Field("__none", ("__none",), schema.JSON)
+WORTH_NARROWING = 100  # bytes; picking members out of a document costs the server about as much
+
+Path = tuple[str, ...]
+
+
+def read_columns(state: PlannerState) -> None:
+    for builder in state.builders:
+        builder.row = narrowed(builder.table.row, state.query.demands[builder.number])
+
+
+def narrowed(row: Type, wanted: Iterable[Name]) -> Type:
+    wanted = set(wanted)
+    if EVERYTHING in wanted:
+        return row
+    inside: dict[str, list[Name]] = {}
+    for name, *members in wanted:
+        inside.setdefault(name, []).append(tuple(members))
+    fields = [
+        replace(field, type=_members(field.type, inside[fold(field.name)]))
+        for field in row.fields
+        if fold(field.name) in inside
+    ]
+    return replace(row, fields=tuple(fields or [NO_COLUMN]), open=frozenset())
+
+
+def _members(type: Type, wanted: list[Name]) -> Type:
+    known = type.kind is Kind.STRUCT and all(name and type.field(name[0]) for name in wanted)
+    return narrowed(type, wanted) if known else type
+
+
+def select_list(row: Type, beside_others: bool = False) -> str:
+    """The decoder's output as the schema's types."""
+    if row.as_decoded and not beside_others:
+        return "*"
+    return ", ".join(
+        name if field.type.as_decoded else f"{name}::{field.type.sql} AS {name}"
+        for field in row.fields
+        for name in [quote(field.name)]
+    )
+
+
+def projection(table: Table, row: Type, stats: StatisticsProvider, mode: Mode) -> list[Document]:
+    """A plain inclusion is nearly free, so renaming and converting are left to the decoder."""
+    paths = [path for path in _paths(row, table.row) if path]
+    # Of a sampled schema, all columns are nearly all fields.
+    whole = bool(table.row.open) and row.fields == table.row.fields
+    if mode == "off" or whole or row.open or not all(dotted(path[:1]) for path in paths):
+        return []
+    fields: Document = {"_id": 0}
+    for key, deeper in _by_first_key(paths).items():
+        fields[key] = 1
+        if _is_divisible(deeper) and key != "_id":
+            sample = stats.sample(table)
+            saved = sample.bytes([(key,)]) - sample.bytes((key, *path) for path in deeper)
+            if mode == "max" or saved > WORTH_NARROWING:
+                fields[key] = _picked(f"${key}", deeper)
+    return [{"$project": fields}]
+
+
+def _paths(part: Type, whole: Type) -> list[Path]:
+    paths = []
+    for field in part.fields:
+        full = whole.field(field.name) or field
+        inner = [()] if field.type == full.type else _paths(field.type, full.type)
+        paths += [field.path + path for path in inner]
+    return paths
+
+
+def _by_first_key(paths: list[Path]) -> dict[str, list[Path]]:
+    grouped: dict[str, list[Path]] = {}
+    for path in paths:
+        grouped.setdefault(path[0], []).append(path[1:])
+    return grouped
+
+
+def _is_divisible(paths: list[Path]) -> bool:
+    return all(path and dotted(path[:1]) and not is_position(path[0]) for path in paths)
+
+
+def _picked(parent: str, paths: list[Path]) -> Any:
+    """Including "a.b" would hide an `a` that is no document, which may be a mismatch."""
+    if not _is_divisible(paths):
+        return parent
+    members = {key: _picked(f"{parent}.{key}", rest) for key, rest in _by_first_key(paths).items()}
+    return {"$cond": [{"$eq": [{"$type": parent}, "object"]}, members, parent]}

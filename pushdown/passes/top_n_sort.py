@@ -1,0 +1,191 @@
+"""The first rows in SQL's order, where NaN is the greatest number and NULL comes last or first."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from sqlglot import exp
+
+from mongosql import schema
+from mongosql.pushdown.analysis.column_names import name_of
+from mongosql.pushdown.analysis.expressions import ColumnRef, Expr, Unpushable, columns
+from mongosql.pushdown.analysis.parsed_sql import Node
+from mongosql.pushdown.analysis.scopes import SelectScope, only
+from mongosql.pushdown.cost import model
+from mongosql.pushdown.mql.expression_translator import ExpressionTranslator, MqlValue, not_null
+from mongosql.pushdown.mql.filter_translator import COLLATION
+from mongosql.pushdown.mql.match import NAN
+from mongosql.pushdown.passes.projection import projection, select_list
+from mongosql.pushdown.plan import FAULT, IndexTopN
+from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
+from mongosql.pushdown.statistics import Document, IndexInfo
+from mongosql.schema import ANYTHING, BsonType, Field, Kind, aliases
+from mongosql.sqltext import fold
+
+MAX_SORTED = 10_000  # More might not fit the memory that the server allows a sort.
+
+
+class SortKey(NamedTuple):
+    expr: Expr
+    descending: bool
+    nulls_first: bool
+
+
+def push_top(state: PlannerState, scope: SelectScope, builder: ScanBuilder, rows: int) -> None:
+    if not state.compute or builder.table.mismatches_are_null:
+        raise Unpushable("MongoDB may order some of the values otherwise")
+    keys = [_key(state, scope, item) for item in scope.select.args["order"].expressions]
+    first = keys[0].expr
+    if isinstance(first, ColumnRef) and first.ref == builder.number:
+        builder.top_n = _walk(state, builder, first, keys, rows)
+    if builder.top_n:
+        builder.notes.append(
+            f"the first {rows} rows are read along the index {builder.top_n.index}"
+        )
+    else:
+        _sort(state, builder, keys, rows)
+
+
+def _key(state: PlannerState, scope: SelectScope, item: Node) -> SortKey:
+    if not only(item, "this", "desc", "nulls_first"):
+        raise Unpushable("its order is not a plain one")
+    expr = state.query.lowering(scope)(_selected(scope, item.this))
+    if not any(columns(expr)):
+        raise Unpushable("it is not ordered by stored fields")
+    return SortKey(expr, bool(item.args.get("desc")), bool(item.args.get("nulls_first")))
+
+
+def _selected(scope: SelectScope, node: Node) -> Node:
+    """In ORDER BY a number is a position, and a name is first of all one of the select list."""
+    items: list[Node] = scope.select.expressions
+    spreading = [item for item in items if item.find(exp.Star, exp.Columns)]
+    renames = any(not only(star, "except_") for i in spreading for star in i.find_all(exp.Star))
+    if renames or any(item.find(exp.Columns) for item in spreading):
+        raise Unpushable("its select list renames columns")
+    if node.is_int and not spreading and 0 < int(node.name) <= len(items):
+        return items[int(node.name) - 1].unalias()
+    named = [name[0] for inner in node.walk() if (name := name_of(inner))]
+    same = [item for item in items if fold(item.output_name) in map(fold, named)]
+    bare = isinstance(node, exp.Column) and not node.table
+    if bare and len(same) == 1 and not (spreading and same[0].alias):
+        return same[0].unalias()
+    shadowed = any(item.alias or name_of(item) != (item.output_name,) for item in same)
+    if shadowed and not all(column.table for column in node.find_all(exp.Column)):
+        raise Unpushable("a name in its order may mean an item of the select list")
+    return node
+
+
+def ordered_types(column: ColumnRef, collated: bool) -> frozenset[BsonType]:
+    """The BSON types that MongoDB puts in the same order as SQL does the column's values."""
+    type = column.type
+    if collated and BsonType.STRING in type.holds:
+        raise Unpushable(COLLATION)
+    if type.name == "VARCHAR" and type.holds == {BsonType.OBJECT_ID}:
+        return type.holds
+    tags = {
+        "VARCHAR": {BsonType.STRING},
+        "DECIMAL": schema.INTEGERS | {BsonType.DECIMAL},
+        "DOUBLE": schema.DOUBLE.holds,
+        "BOOLEAN": {BsonType.BOOL},
+        "DATE": set(),
+    }.get(
+        type.name, {Kind.INTEGER: schema.INTEGERS, Kind.TIMESTAMP: {BsonType.DATE}}.get(type.kind)
+    )
+    if column.among_others or type.skips or not type.holds & (tags or set()):
+        raise Unpushable(f"MongoDB does not order {type.name} as SQL does")
+    return type.holds & (tags or set())
+
+
+def _walk(
+    state: PlannerState, builder: ScanBuilder, column: ColumnRef, keys: list[SortKey], rows: int
+) -> IndexTopN | None:
+    tags = ordered_types(column, builder.collated)
+    index = _index(builder, column.key)
+    otherwise = builder.table.collated or builder.table.text_errors != "strict"
+    if index is None or (otherwise and BsonType.STRING in tags):
+        return None
+    if state.mode == "auto":
+        costs, filter = builder.costs, builder.filter
+        prefix = {key: filter[key] for key in index.keys if key in filter}
+        passing = max(costs.share(filter), 1e-9) / max(costs.share(prefix), 1e-9)
+        if rows / passing * model.FETCH > max(costs.estimate(builder.row, filter).seconds, 1e-3):
+            return None
+    numbers = bool(tags & schema.NUMBERS)
+    regular: Document = {"$gte": -math.inf} if numbers else {"$type": aliases(tags)}
+    tests = [regular, {"$eq": NAN}] if numbers else [regular]
+    tests = tests[::-1] if keys[0].descending else tests
+    tests = [{"$eq": None}, *tests] if keys[0].nulls_first else [*tests, {"$eq": None}]
+    # An array is found by its elements, and asking for arrays would read every document.
+    others = set(aliases(ANYTHING - {BsonType.ARRAY, BsonType.UNDEFINED}))
+    others -= set(aliases(schema.NUMBERS if numbers else tags))
+    return IndexTopN(
+        index.name,
+        column,
+        tuple({column.key: test} for test in tests),
+        {column.key: regular},
+        -1 if keys[0].descending else 1,
+        rows,
+        # Several longs can be one DOUBLE, but then any of them is as good as another.
+        ties=len(keys) > 1,
+        mismatch_filter={column.key: {"$type": sorted(others)}},
+    )
+
+
+def _index(builder: ScanBuilder, key: str) -> IndexInfo | None:
+    """The best index whose keys before this one are all fixed by the filter."""
+    fixed = {name for name, tests in builder.filter.items() if "$eq" in tests}
+    usable = [
+        index
+        for index in builder.costs.indexes or ()
+        if index.ordered and key in index.keys and fixed >= set(index.keys[: index.keys.index(key)])
+    ]
+    if builder.table.collated:
+        usable = [index for index in usable if index.keys[0] == key]
+    return max(usable, key=lambda index: index.keys.index(key), default=None)
+
+
+def _sort(state: PlannerState, builder: ScanBuilder, keys: list[SortKey], rows: int) -> None:
+    if rows > MAX_SORTED:
+        raise Unpushable("it keeps too many rows for MongoDB to sort in memory")
+    computation = ExpressionTranslator(state.constants, builder.table, builder.collated)
+    added: Document = {}
+    order = {FAULT: -1}
+    for number, key in enumerate(keys):
+        if any(column.ref != builder.number for column in columns(key.expr)):
+            raise Unpushable("its order depends on another table")
+        value = ordered_value(computation, key.expr, builder.collated)
+        added[f"__rank{number}"] = _rank(value, key)
+        added[f"__key{number}"] = {"$ifNull": [value.expression, None]}
+        order |= {f"__rank{number}": 1, f"__key{number}": -1 if key.descending else 1}
+    if len(order) > 32:
+        raise Unpushable("it has more keys than MongoDB sorts by")
+    added[FAULT] = computation.fault()
+    kept = projection(builder.table, builder.row, state.stats, state.mode)
+    first = {"$project": kept[0]["$project"] | added} if kept else {"$set": added}
+    stages = [first, {"$sort": order}, {"$limit": rows}]
+    if state.mode == "auto" and (
+        why := builder.costs.reason_not_to_push(builder.row, builder.filter, stages)
+    ):
+        raise Unpushable(why)
+    # The keys of the sort must not be taken for fields that the sample missed.
+    builder.stages += [*stages, {"$unset": list(order)[1:]}] if builder.row.open else stages
+    fields = (*builder.row.fields, Field(FAULT, (FAULT,), schema.BOOLEAN))
+    builder.output = replace(builder.row, fields=fields), select_list(builder.row, True)
+    builder.notes.append(f"MongoDB sorts and sends the first {rows} rows")
+
+
+def ordered_value(computation: ExpressionTranslator, expr: Expr, collated: bool) -> MqlValue:
+    if isinstance(expr, ColumnRef) and expr.type.kind is not Kind.DOUBLE:
+        return computation.stored(expr, ordered_types(expr, collated))
+    value = computation.value(expr)
+    if collated and value.type.kind is Kind.TEXT:
+        raise Unpushable(COLLATION)
+    return value
+
+
+def _rank(value: MqlValue, key: SortKey) -> Document:
+    """Puts NULL and NaN where SQL has them."""
+    rank: object = 0
+    if value.type.kind is Kind.DOUBLE:
+        rank = {"$cond": [{"$eq": [value.expression, NAN]}, -1 if key.descending else 1, 0]}
+    return {"$cond": [not_null(value), rank, -2 if key.nulls_first else 2]}
