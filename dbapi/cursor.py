@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
-from mongosql import dispatch
 from mongosql.dbapi import frames
 from mongosql.dbapi.row_factories import RowFactory, row_maker
+from mongosql.dbapi.sessions import session_of
 from mongosql.dbapi.types import ColumnDescription
 from mongosql.engine.execution import RunningStatement
 from mongosql.engine.prepare.statements import Parameters
@@ -18,7 +18,6 @@ from mongosql.engine.results.row_reader import RowReader
 from mongosql.errors import InterfaceError, ProgrammingError
 from mongosql.extras import require
 from mongosql.sharing.job_member import LEASE_SECONDS, JobOptions
-from mongosql.sharing.partition import query_call
 from mongosql.sharing.share import SharedRowReader
 
 if TYPE_CHECKING:
@@ -37,6 +36,7 @@ class Cursor:
         self.arraysize = 1
         self.rowcount = -1
         self.lastrowid: int | None = None  # The last inserted value of an identity column.
+        self._session = session_of(connection)
         self._closed = False
         self._execution: RunningStatement | None = None
         self._result_schema: ResultSchema | None = None
@@ -57,13 +57,11 @@ class Cursor:
 
     def execute(self, sql: str, parameters: Parameters | None = ()) -> Self:
         """Run a statement with `?`, `$name` or `:name` parameters."""
-        session = self.connection._session
-        return self._run(lambda execution: dispatch.execute(session, sql, parameters, execution))
+        return self._run(lambda running: self._session.execute(sql, parameters, running))
 
     def executemany(self, sql: str, parameter_sets: Iterable[Parameters]) -> Self:
         """Run a write for each set of parameters, in bulk."""
-        session = self.connection._session
-        return self._run(lambda run: dispatch.execute_many(session, sql, parameter_sets, run))
+        return self._run(lambda running: self._session.execute_many(sql, parameter_sets, running))
 
     def execute_shared(
         self,
@@ -76,10 +74,10 @@ class Cursor:
         snapshot: bool = True,
     ) -> Self:
         """Fetch this process's share of a query's rows. Among all, each row comes at least once."""
-        terms, execution = JobOptions(job, partitions, lease_seconds, snapshot), self._begin()
+        options, execution = JobOptions(job, partitions, lease_seconds, snapshot), self._begin()
         try:
-            context = query_call(self.connection._session, sql, parameters, execution)
-            self._rows = SharedRowReader(context, terms)
+            context = self._session.query_context(sql, parameters, execution)
+            self._rows = SharedRowReader(context, options)
         except BaseException:
             execution.close()
             raise
@@ -90,15 +88,14 @@ class Cursor:
         self._check_open()
         self._release()
         self.rowcount = -1
-        self._execution = self.connection._begin_execution()
+        self._execution = self._session.start_statement()
         return self._execution
 
     def _run(self, start: Callable[[RunningStatement], Result]) -> Self:
         result = start(self._begin())
         self.rowcount, self._result_schema = result.rowcount, result.result_schema
         self.lastrowid = result.lastrowid
-        if result.result_schema:
-            self._rows = RowReader(result, result.result_schema, self.connection._session)
+        self._rows = self._session.rows(result)
         return self
 
     def cancel(self) -> None:
@@ -179,3 +176,8 @@ class Cursor:
         if self._rows is None:
             raise ProgrammingError("There are no rows to fetch; execute a query first.")
         return self._rows
+
+
+def started(cursor: Cursor, start: Callable[[RunningStatement], Result]) -> Cursor:
+    """The cursor with a result that no SQL text gives, such as that of a partition."""
+    return cursor._run(start)

@@ -16,6 +16,7 @@ from superset.errors import SupersetErrorType as ErrorType
 from superset.sql.parse import SQLGLOT_DIALECTS
 from superset.utils.core import GenericDataType
 
+from mongosql.dbapi.sessions import session_of
 from mongosql.errors import OperationalError
 
 # Superset parses each statement, and writes it again with its row limit.
@@ -128,5 +129,5 @@ class EngineSpec(BaseEngineSpec):  # type: ignore[misc]
                     if metadata.execute(status).scalar() == QueryStatus.STOPPED:
                         raise OperationalError("The query was stopped.")
 
-        cursor.connection._watcher = watch  # It stays while the rows are fetched.
+        session_of(cursor.connection).watcher = watch  # It stays while the rows are fetched.
         super().execute_with_cursor(cursor, sql, query)

@@ -53,7 +53,6 @@ class Options:
     application: str = "mongosql"
     executor: Any = None
     principal: str | None = None
-    _served: tuple[str, ...] | None = None  # The bridge's databases, for users who are not trusted.
 
     @classmethod
     def take(cls, given: dict[str, Any]) -> "Options":
@@ -120,7 +119,6 @@ _PARSERS: dict[str, Parser] = {
     "row_factory": (lambda factory: factory, ""),
     "lease_table": (_lease_table, "a name or a LeaseTable"),
     "principal": (_principal, "a name of 1 to 1,000 printable characters"),
-    "_served": (tuple, "names"),
     "application": (str, "a name"),
     "executor": (_executor, "a dask.distributed Client"),
     "schema_ttl": (_at_least(0, float), "a number of seconds"),

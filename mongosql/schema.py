@@ -288,6 +288,7 @@ class Origin(Enum):
     MAPPING = "mapping"
     VALIDATOR = "$jsonSchema"
     SAMPLE = "sample"
+    TABLE = "table"  # It is no collection, and has SQL types of its own.
 
 
 @dataclass(frozen=True)
@@ -307,6 +308,8 @@ class TableSource:
     flatten: frozenset[BsonType] = frozenset()  # The containers that are spread into columns.
     ownership: Ownership | None = None
     start: str = ""  # If set, they are the events of a change stream, from this startAt on.
+    members: tuple[str, ...] = ()  # The collections that the pipeline joins into one table,
+    member_column: str = ""  # and the column that names each document's collection.
 
     @property
     def hidden(self) -> bool:
@@ -334,8 +337,21 @@ class Among:
 
 
 @dataclass(frozen=True)
+class TableTraits:
+    """What the planner and the engine may rely on, whatever kind of table it is."""
+
+    runs_pipelines: bool = False  # MongoDB applies aggregation stages to it.
+    has_documents: bool = False  # Its rows are decoded from BSON.
+    is_endless: bool = False  # Its rows keep coming.
+    is_native: bool = False  # DuckDB can read it without a scan of ours.
+
+
+COLLECTION_TRAITS = TableTraits(runs_pipelines=True, has_documents=True)
+
+
+@dataclass(frozen=True)
 class Table:
-    """A collection as SQL sees it. `row` is a STRUCT whose fields are the columns."""
+    """A table as SQL sees it. `row` is a STRUCT whose fields are the columns."""
 
     source: TableSource
     row: Type
@@ -350,8 +366,19 @@ class Table:
     casts: bool = False  # Text in a column of another type is cast to that type where it can be.
     text_errors: str = "strict"  # What becomes of invalid UTF-8, as in bytes.decode.
     identity: str = ""  # Of its collection, if known. One that takes its name has another.
+    traits: TableTraits = COLLECTION_TRAITS
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """Partitions that release 0.1 has pickled have two attributes under other names."""
+        renamed = {"place": "source", "misfits_are_null": "mismatches_are_null"}
+        vars(self).update({renamed.get(name, name): value for name, value in state.items()})
 
     @property
     def keeps_collation(self) -> bool:
         """A view's cannot be overridden, and the bounds of a range are in its collection's."""
         return not self.stored or self.within is not None
+
+
+# Partitions that release 0.1 has pickled name these two classes so.
+Tag = BsonType
+Place = TableSource

@@ -2,26 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import Enum
 from typing import Any
 
 from mongosql.pushdown.analysis.expressions import ColumnRef
 from mongosql.pushdown.mql.other_types import OtherTypes
-from mongosql.pushdown.statistics import Document
+from mongosql.pushdown.statistics import Document, Verdict
 from mongosql.schema import Table, Type
 
 # A field that stages add. If it is ever true, MongoDB met a value that it may treat otherwise
 # than SQL does, and the query is run again with nothing computed on the server.
 FAULT = "__fault"
 PART = "__part"
-
-
-class Verdict(Enum):
-    """Who tests a conjunct. A limit, sort or aggregate is pushed only past exact ones."""
-
-    EXACT = "exact"  # Only MongoDB.
-    SUPERSET = "superset"  # MongoDB passes at least the right rows, and DuckDB tests again.
-    NO = "no"  # Only DuckDB.
 
 
 @dataclass(frozen=True)

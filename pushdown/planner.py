@@ -13,6 +13,7 @@ from mongosql.pushdown.passes.filters import (
 )
 from mongosql.pushdown.passes.group_by import push_grouping
 from mongosql.pushdown.passes.limits import push_limits
+from mongosql.pushdown.passes.native_tables import leave_native_tables
 from mongosql.pushdown.passes.partial_aggregates import reduce_on_workers
 from mongosql.pushdown.passes.projection import read_columns
 from mongosql.pushdown.passes.scan_order import find_feeds, order_reads
@@ -37,9 +38,10 @@ PASSES = (
     _one_read_each,
     find_feeds,
     order_reads,
+    leave_native_tables,
 )
 # With pushdown off MongoDB sends whole documents, and the decoder skips what is not used.
-PASSES_WHEN_OFF = (read_columns, _one_read_each)
+PASSES_WHEN_OFF = (read_columns, _one_read_each, leave_native_tables)
 # A change stream takes no stage but a filter and a projection.
 _NOT_FOR_STREAMS = (push_limits, push_grouping, reduce_on_workers)
 
@@ -51,7 +53,7 @@ def plan(
     mode: Mode,
     compute: bool = True,
 ) -> Plan:
-    endless = any(table.source.start for table in query.tables.values())
+    endless = any(table.traits.is_endless for table in query.tables.values())
     state = PlannerState(query, parameters, stats, mode, compute and not endless)
     for step in PASSES_WHEN_OFF if mode == "off" else PASSES:
         if not (endless and step in _NOT_FOR_STREAMS):

@@ -101,8 +101,6 @@ class PlannerState:
     def sole_builder(self, scope: SelectScope) -> ScanBuilder | None:
         """The one collection that a SELECT reads directly, if MongoDB alone applies its WHERE."""
         ref = scope.sources[0].ref if len(scope.sources) == 1 else None
-        return (
-            self.builders[ref]
-            if ref is not None and self.exact.issuperset(scope.conjuncts)
-            else None
-        )
+        if ref is None or not self.builders[ref].table.traits.runs_pipelines:
+            return None
+        return self.builders[ref] if self.exact.issuperset(scope.conjuncts) else None

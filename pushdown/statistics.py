@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, NamedTuple, Protocol
 
 from mongosql.pushdown.cost.selectivity import DocumentSample
@@ -63,11 +64,22 @@ class PipelineTrial(NamedTuple):
     output_of_half: int  # of the first half of those documents
 
 
+class Verdict(Enum):
+    """Who tests a conjunct. A limit, sort or aggregate is pushed only past exact ones."""
+
+    EXACT = "exact"  # Only the table's source.
+    SUPERSET = "superset"  # The source passes at least the right rows, and DuckDB tests again.
+    NO = "no"  # Only DuckDB.
+
+
 class StatisticsProvider(Protocol):
     def evaluate(self, list_sql: str) -> FoldedConstants | None:
         """The items of a constant list, or None if DuckDB cannot compute it."""
 
     def statistics(self, table: Table) -> Statistics: ...
+
+    def verdict(self, table: Table, filter: Document) -> Verdict:
+        """How much of a filter in MongoDB's query language the table's source applies."""
 
     def sample(self, table: Table, unbiased: bool = False) -> DocumentSample:
         """`unbiased` costs a read: the sample that gave the schema comes in runs of `_id`."""

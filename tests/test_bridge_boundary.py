@@ -14,8 +14,10 @@ import mongosql
 from mongosql.cli.main import main
 from mongosql.dbapi.bridge import login
 from mongosql.dbapi.bridge.mysql_errors import FatalMysqlError
+from mongosql.dbapi.bridge.policy import BridgePolicy
 from mongosql.dbapi.bridge.settings import BridgeSettings
 from mongosql.dbapi.bridge.stream import PacketStream
+from mongosql.dbapi.sessions import open_session
 
 BOB = {"user": "bob", "password": "password"}
 # MySQL's PASSWORD('password'), in a file as Notepad saves it.
@@ -239,7 +241,9 @@ def test_no_file_no_write_no_setting_no_other_database(alice, guarded, folder):
 
 
 def test_the_driver_holds_the_same_line_behind_the_translation(uri, guarded):
-    with mongosql.connect(uri, guarded.name, principal="alice", _served=[guarded.name]) as con:
+    policy = BridgePolicy((guarded.name,), None)
+    session = open_session(uri, guarded.name, {"principal": "alice"}, policy)
+    with mongosql.Connection(session) as con:
         for sql in [
             "FROM bridge_unserved.t",
             "FROM __nested.bridge_unserved.t",

@@ -10,10 +10,12 @@ from mongosql.dbapi.bridge.connection_slots import ConnectionSlot
 from mongosql.dbapi.bridge.guard import ProcessGuard
 from mongosql.dbapi.bridge.mysql.variables import SystemVariables
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
+from mongosql.dbapi.bridge.policy import BridgePolicy
 from mongosql.dbapi.bridge.relations import Relation, Relations
 from mongosql.dbapi.bridge.settings import BridgeSettings
 from mongosql.dbapi.connection import Connection
 from mongosql.dbapi.cursor import Cursor
+from mongosql.dbapi.sessions import open_session, session_of
 from mongosql.lazy import cached_property
 from mongosql.sqltext import fold
 
@@ -24,20 +26,21 @@ BUFFER_SIZE = 32 * 2**20
 
 
 def connect(settings: BridgeSettings, user: str) -> Connection:
-    return Connection(
-        settings.uri,
-        settings.databases[0],
+    options = {
         **settings.options,
-        principal=user,
-        autocommit=True,
-        read_only=not settings.writable,
-        memory_limit=settings.memory_limit,
-        buffer_size=min(BUFFER_SIZE, settings.memory_limit),
-        _served=settings.databases,
-    )
+        "principal": user,
+        "autocommit": True,
+        "read_only": not settings.writable,
+        "memory_limit": settings.memory_limit,
+        "buffer_size": min(BUFFER_SIZE, settings.memory_limit),
+    }
+    policy = BridgePolicy(settings.databases, settings.memory_limit)
+    return Connection(open_session(settings.uri, settings.databases[0], options, policy))
 
 
 class BridgeSession:
+    """One client's database, variables and transaction, over a connection of the driver."""
+
     def __init__(
         self,
         settings: BridgeSettings,
@@ -56,28 +59,23 @@ class BridgeSession:
         self.last_identity = 0
         self.begun: str | None = None  # The modes of an explicit transaction.
         self._guard = guard
-        self._cursor: Cursor | None = None  # The last that had work to do.
 
     @cached_property
     def connection(self) -> Connection:
         connection = connect(self.settings, self.user)
-        connection._watcher, connection._warn = self._guard.check, self.warnings.append
+        engine = session_of(connection)
+        engine.watcher, engine.warn = self._guard.check, self.warnings.append
         return connection
 
     def execute(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Cursor:
-        self._cursor = self.connection.cursor()
-        return self._cursor.execute(sql, parameters or {})
+        return self.connection.execute(sql, parameters or {})
 
     def fetch(self, cursor: Cursor, count: int) -> list[Any]:
-        self._cursor = cursor
         return cursor.fetchmany(count)
 
     def is_stuck(self) -> bool:
         """Whether a statement that was stopped is still at work."""
-        execution = self._cursor and self._cursor._execution
-        return bool(
-            execution and execution.cancel_scope.reason and not execution.cancel_scope.has_ended()
-        )
+        return "connection" in vars(self) and session_of(self.connection).has_stuck_statement()
 
     def served(self, name: str) -> str:
         """The database that a name means. No name is the current one."""
@@ -91,10 +89,10 @@ class BridgeSession:
         self.database = self.served(name)
 
     def _with_relations(self, database: str, work: Callable[[Relations], T]) -> T:
-        catalog = self.connection._session.catalog
-        with contextlib.closing(self.connection._begin_execution()) as execution:
+        engine = session_of(self.connection)
+        with contextlib.closing(engine.start_statement()) as execution:
             return execution.call(
-                lambda: work(Relations(catalog, execution.cancel_scope, database))
+                lambda: work(Relations(engine.catalog, execution.cancel_scope, database))
             )
 
     def relations(self, database: str) -> list[Relation]:
@@ -108,13 +106,13 @@ class BridgeSession:
         return found
 
     def status(self) -> ServerStatus:
-        writing = (
-            "connection" in vars(self) and not self.connection._session.catalog.transaction.idle
-        )
-        return ServerStatus(
-            ServerStatus.SERVER_STATUS_AUTOCOMMIT * self.variables["autocommit"]
-            | ServerStatus.SERVER_STATUS_IN_TRANS * (writing or self.begun is not None)
-        )
+        writing = "connection" in vars(self) and session_of(self.connection).in_transaction
+        status = ServerStatus(0)
+        if self.variables["autocommit"]:
+            status |= ServerStatus.SERVER_STATUS_AUTOCOMMIT
+        if writing or self.begun is not None:
+            status |= ServerStatus.SERVER_STATUS_IN_TRANS
+        return status
 
     def end_transaction(self, commit: bool) -> None:
         self.begun = None
@@ -129,7 +127,7 @@ class BridgeSession:
         if self.variables["transaction_read_only"] or "READ ONLY" in (self.begun or ""):
             raise MysqlError(ErrorCode.READ_ONLY, "The transaction is read-only.")
         if self.begun is not None or not self.variables["autocommit"]:
-            self.connection._session.catalog.transaction.begin()
+            session_of(self.connection).begin()
 
     def reset(self) -> None:
         self.variables = SystemVariables(self.settings)

@@ -11,6 +11,7 @@ from mongosql import errors
 from mongosql.dbapi.connection import Connection
 from mongosql.dbapi.map_store.entries import CODEC, KEY_TYPES, EntryCodec
 from mongosql.dbapi.map_store.write_behind import BATCH, PendingWrite, WriteBehind
+from mongosql.dbapi.sessions import session_of
 from mongosql.engine.error_translation import translated
 
 
@@ -32,24 +33,24 @@ class MapStore(MutableMapping[Any, Any]):
         max_pending: int = 10_000,
         retry_seconds: float = 30,
     ) -> None:
-        connection._check_open()
+        self._session = session_of(connection)
+        self._session.check_open()
         if max_pending < 1 or retry_seconds < 0 or not 0 <= (write_behind or 0) <= 86_400:
             raise errors.ProgrammingError(
                 "max_pending must be at least 1, retry_seconds not negative, and write_behind from"
                 " 0 to 86,400 seconds."
             )
-        catalog = connection._session.catalog
+        catalog = self._session.catalog
         with translated():
             self._entries = EntryCodec(catalog, table, id_column, columns, value_type)
         self._server = catalog.server(self._entries.source)
-        self._connection = connection
         self._closed = False
         self._behind: WriteBehind | None = None
         if write_behind is not None:
             self._behind = WriteBehind(
                 self._send, self._entries.read, write_behind, max_pending, retry_seconds
             )
-            connection._dependants.add(self._behind.close)
+            self._session.dependants.add(self._behind.close)
 
     @property
     def _collection(self) -> Collection[Any]:
@@ -126,7 +127,7 @@ class MapStore(MutableMapping[Any, Any]):
 
     def _write(self, writes: dict[Hashable, PendingWrite]) -> None:
         self._check_open()
-        if self._connection._session.options.read_only:
+        if self._session.options.read_only:
             raise errors.ProgrammingError("The connection is read-only, so the write was refused.")
         if not self._behind:
             self._send(list(writes.values()))
@@ -146,7 +147,7 @@ class MapStore(MutableMapping[Any, Any]):
     def close(self) -> None:
         self._closed = True
         if self._behind:
-            self._connection._dependants.discard(self._behind.close)
+            self._session.dependants.discard(self._behind.close)
             self._behind.close()
 
     def __enter__(self) -> Self:
@@ -159,7 +160,7 @@ class MapStore(MutableMapping[Any, Any]):
         return f"<mongosql.MapStore of {self._entries.source} by {self._entries.field!r}>"
 
     def _check_open(self) -> None:
-        self._connection._check_open()
+        self._session.check_open()
         if self._closed:
             raise errors.InterfaceError("The store is closed.")
 

@@ -10,6 +10,7 @@ from IPython.display import display
 
 import mongosql
 from mongosql.dbapi.notebook.plan_picture import PlanPicture
+from mongosql.dbapi.sessions import session_of
 from mongosql.engine.execution import StatementProgress
 from mongosql.tokens import tokenize
 
@@ -72,7 +73,7 @@ class _Magic:
         parameters = {
             token.text: variables[token.text] for token in tokens if token.text in variables
         }
-        bar = connection._watcher = _Bar()
+        bar = session_of(connection).watcher = _Bar()
         try:
             with connection.execute(sql, parameters) as cursor:
                 if tokens[0].text.upper() == "EXPLAIN":
@@ -84,7 +85,7 @@ class _Magic:
                     print(f"{cursor.rowcount:,} row{'s' * (cursor.rowcount != 1)}")
                 return None
         finally:
-            connection._watcher = None
+            session_of(connection).watcher = None
             bar.clear()
 
 

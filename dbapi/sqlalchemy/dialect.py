@@ -11,9 +11,11 @@ from sqlalchemy.engine import URL, default
 from sqlalchemy.sql import compiler
 
 import mongosql
+from mongosql.dbapi.sessions import session_of
 from mongosql.dbapi.sqlalchemy import column_types, compilers
 from mongosql.dbapi.sqlalchemy.reflection import Reflection
 from mongosql.engine.error_translation import translated
+from mongosql.engine.session import Session
 from mongosql.options import Options
 from mongosql.writes.untyped import UntypedParameter
 
@@ -28,6 +30,8 @@ class ExecutionContext(default.DefaultExecutionContext):
         compiled: Any = self.compiled
         if not self.isinsert or getattr(compiled, "_insertmanyvalues", None):
             return
+        if compiled.literal_execute_params or compiled.post_compile_params:
+            return  # The parameters are no longer at the positions of their binds.
         binds = (compiled.binds[name] for name in compiled.positiontup or ())
         texts = [at for at, bind in enumerate(binds) if type(bind.type) is types.Text]
         marked: list[Any] = list(self.parameters)
@@ -115,17 +119,17 @@ class Dialect(Reflection, default.DefaultDialect):
 
     def _get_server_version_info(self, connection: Any) -> tuple[int, ...]:
         with translated():
-            client = _driver(connection.connection)._session.catalog.names.servers[""].client
+            client = _session(connection.connection).catalog.names.servers[""].client
             info = client.admin.command("buildInfo", read_preference=client.read_preference)
         return tuple(info["versionArray"][:3])
 
     def do_ping(self, dbapi_connection: Any) -> bool:
         """SELECT 1 would never leave this process."""
-        connection = _driver(dbapi_connection)
+        session = _session(dbapi_connection)
         try:
-            connection._check_open()
+            session.check_open()
             with translated():
-                connection._session.catalog.names.servers[""].ping()
+                session.catalog.names.servers[""].ping()
         except mongosql.Error as error:
             if self.is_disconnect(error, dbapi_connection, None):
                 return False
@@ -144,7 +148,7 @@ class Dialect(Reflection, default.DefaultDialect):
         return _LEVELS
 
     def get_isolation_level(self, dbapi_connection: Any) -> Any:
-        transaction = _driver(dbapi_connection)._session.catalog.transaction
+        transaction = _session(dbapi_connection).catalog.transaction
         if transaction.autocommit:
             return "AUTOCOMMIT"
         return "SNAPSHOT" if transaction.isolated else "READ COMMITTED"
@@ -153,9 +157,9 @@ class Dialect(Reflection, default.DefaultDialect):
         return bool(dbapi_conn.autocommit)
 
     def set_isolation_level(self, dbapi_connection: Any, level: str) -> None:
-        connection = _driver(dbapi_connection)
-        connection.autocommit = level == "AUTOCOMMIT"
-        connection._session.catalog.transaction.isolated = level == "SNAPSHOT"
+        session = _session(dbapi_connection)
+        session.autocommit = level == "AUTOCOMMIT"
+        session.catalog.transaction.isolated = level == "SNAPSHOT"
 
     def on_connect(self) -> Any:
         def set_level(connection: Any) -> None:
@@ -178,6 +182,6 @@ class SrvDialect(Dialect):
     import_dbapi = vars(Dialect)["import_dbapi"]
 
 
-def _driver(connection: Any) -> mongosql.Connection:
-    driver: mongosql.Connection = getattr(connection, "dbapi_connection", connection)
-    return driver
+def _session(connection: Any) -> Session:
+    """`connection` is the driver's own, or the pool's proxy for it."""
+    return session_of(getattr(connection, "dbapi_connection", connection))

@@ -12,6 +12,7 @@ import mongosql
 from mongosql.catalog.catalog import Catalog
 from mongosql.catalog.keys import TableIndex, primary_key, table_indexes
 from mongosql.catalog.names import ResolvedName
+from mongosql.dbapi.sessions import session_of
 from mongosql.dbapi.sqlalchemy.column_types import guessed, reflected
 from mongosql.engine.error_translation import translated
 from mongosql.inference.mapping import DeclaredColumn
@@ -35,7 +36,7 @@ def _cached(method: Method) -> Method:
 def _catalog(connection: Any) -> Iterator[Catalog]:
     try:
         with translated():
-            yield connection.connection._session.catalog
+            yield session_of(connection.connection.dbapi_connection).catalog
     except mongosql.Error as error:
         raise exc.DBAPIError.instance(None, None, error, mongosql.Error) from error
 

@@ -1,33 +1,33 @@
 """The tables of one connection, and the channels to their documents."""
 
+import functools
 from collections.abc import Iterable
-from dataclasses import replace
 
 from mongosql import schema
-from mongosql.catalog import owners, unions
+from mongosql.catalog import owners
 from mongosql.catalog.inferred_schema import InferredSchema
 from mongosql.catalog.names import NESTED, Name, NameResolver, ResolvedName
 from mongosql.catalog.server import Server
+from mongosql.catalog.table_kinds import kind_of
 from mongosql.catalog.transaction import Transaction
 from mongosql.errors import ProgrammingError
-from mongosql.inference import events
 from mongosql.inference.declared import with_declared, with_inferred_types
 from mongosql.inference.mapping import ParseType, parse_pipeline
 from mongosql.inference.relational import flat_row
-from mongosql.inference.sample import sample
 from mongosql.inference.shape import LearningMode
 from mongosql.options import Options
-from mongosql.scan import reference, wire
+from mongosql.policy import Policy
+from mongosql.scan import wire
 from mongosql.scan.cancel_scope import CancelScope
-from mongosql.scan.layout import RowLayout
 from mongosql.schema import Origin, Table, TableSource
-
-LEAST_SAMPLE = 20  # from each collection that a pattern matches
 
 
 class Catalog:
-    def __init__(self, server: Server, options: Options, parse_type: ParseType) -> None:
-        self.names = NameResolver(server, parse_type, options._served)
+    def __init__(
+        self, server: Server, options: Options, parse_type: ParseType, policy: Policy
+    ) -> None:
+        self.names = NameResolver(server, parse_type, policy.databases)
+        self._flattens_rows = policy.flattens_rows
         self.transaction = Transaction(server, options.autocommit)
         self._options = options
         self._inferred: dict[TableSource, InferredSchema] = {}
@@ -72,7 +72,7 @@ class Catalog:
         return self.names.locate(name) or self.names.missing(name)
 
     def table(self, name: Name, cancel_scope: CancelScope) -> Table | None:
-        nested = self.names.served is not None and name[0] == NESTED and len(name) > 1
+        nested = self._flattens_rows and name[0] == NESTED and len(name) > 1
         resolved = self.names.locate(name[nested:])
         return self.table_at(resolved, cancel_scope, nested) if resolved else None
 
@@ -103,29 +103,31 @@ class Catalog:
         declared = schema.struct(column.field for column in (mapping.columns if mapping else ()))
         declared = declared.with_legacy_uuids(self.server(source).legacy_uuids)
         row = declared.casting() if casts else declared
-        if inferred_schema and source.start:
-            whole = source.collection == events.WHOLE_DATABASE
-            row = with_declared(
-                events.event_row(None if inferred_schema.blank else inferred_schema.row, whole), row
-            )
-        elif inferred_schema and mapping and not mapping.infers:
+        kind = kind_of(resolved)
+        if (
+            inferred_schema
+            and mapping
+            and mapping.columns
+            and not (mapping.infers or mapping.is_stream)
+        ):
             paths = {column.field.path for column in mapping.columns if column.is_inferred}
             row = with_inferred_types(row, inferred_schema.row, paths)
         elif inferred_schema:
-            row = with_declared(inferred_schema.row, row)
-        if self.names.served is not None and not nested:
+            row = with_declared(kind.row(inferred_schema), row)
+        if self._flattens_rows and not nested:
             row = flat_row(row)
         return Table(
             source,
             row,
             inferred_schema.origin if inferred_schema else Origin.MAPPING,
             resolved.stored,
-            description.collated and not source.start,
+            description.collated and not kind.traits.is_endless,
             on_mismatch == "null",
             inferred_schema.row if inferred_schema else None,
             casts=casts,
             text_errors=self.server(source).text_errors,
             identity=str(description.identity or ""),
+            traits=kind.traits,
         )
 
     def learn(self, resolved: ResolvedName, cancel_scope: CancelScope) -> InferredSchema:
@@ -145,30 +147,11 @@ class Catalog:
     def _infer(
         self, resolved: ResolvedName, cancel_scope: CancelScope, lifetime: float
     ) -> InferredSchema:
-        source, documents = resolved.source, self._sample(resolved, cancel_scope)
+        source = resolved.source
+        open_reader = functools.partial(self.channel, cancel_scope=cancel_scope, aside=True)
+        documents = kind_of(resolved).sample(open_reader, self._options.sample_size)
         legacy = self.server(source).legacy_uuids
         return InferredSchema(source, resolved.description, documents, lifetime, legacy)
-
-    def _sample(self, resolved: ResolvedName, cancel_scope: CancelScope) -> list[bytes]:
-        size, source = self._options.sample_size, resolved.source
-        if source.start:
-            whole = source.collection == events.WHOLE_DATABASE
-            return (
-                [] if whole else sample(self.channel(source, cancel_scope, aside=True), size, True)
-            )
-        if not resolved.members:
-            channel = self.channel(resolved.source, cancel_scope, aside=True)
-            return sample(channel, size, resolved.stored)
-        documents, size = [], max(size // len(resolved.members), LEAST_SAMPLE)
-        for member in resolved.members:
-            source = replace(resolved.source, collection=member.name, pipeline="")
-            found = sample(
-                self.channel(source, cancel_scope, True), size, member.kind == "collection"
-            )
-            documents += [
-                unions.labelled(document, source, resolved.source_column) for document in found
-            ]
-        return documents
 
     def inferred_schema(self, table: Table) -> InferredSchema | None:
         """None if the columns were mapped by hand."""
@@ -179,18 +162,9 @@ class Catalog:
         inferred_schema = self.inferred_schema(table)
         if inferred_schema:
             before = inferred_schema.row
-            inferred_schema.widen(
-                events.documents_in(documents) if table.source.start else documents
-            )
+            inferred_schema.widen(documents)
             self.version += inferred_schema.row != before
         return inferred_schema is not None and inferred_schema.row != table.inferred
-
-    def fits(self, table: Table, document: bytes) -> bool:
-        """Whether the document fits the table's schema as that is now."""
-        inferred_schema = self.inferred_schema(table)
-        documents = events.documents_in([document]) if table.source.start else [document]
-        layout = RowLayout(inferred_schema.row, table.text_errors) if inferred_schema else None
-        return bool(layout and not any(reference.read(layout, d)[1].mismatches for d in documents))
 
     def forget(self, source: TableSource) -> None:
         """After a change to the collection, or to what names mean."""

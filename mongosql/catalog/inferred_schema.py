@@ -73,11 +73,11 @@ class InferredSchema:
         """Of the documents that it was learned from."""
         return TypeProfile([*self._documents, *self._widening])
 
-    def example(self, keys: Steps, channel: wire.CollectionReader) -> tuple[str, str] | None:
+    def example(self, keys: Steps, channel: wire.CollectionReader | None) -> tuple[str, str] | None:
         """The rarest type at a path, and the `_id` of a document that has it there."""
         if keys not in self._examples and (rarest := self._profile.rarest(keys)):
             (tag, example), key = rarest, dotted(tuple(filter(None, keys)))
-            if example is None and key:  # The scan that met it did not read `_id`.
+            if example is None and key and channel:  # The scan that met it did not read `_id`.
                 example = next(map(id_text, search.with_type(channel, key, tag)), None)
             self._examples[keys] = (tag.alias, example) if example else None
         return self._examples.get(keys)

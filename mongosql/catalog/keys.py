@@ -32,12 +32,12 @@ def primary_key(resolved: ResolvedName, row: Type) -> list[Field]:
                 f'The idColumn "{name}" is not a column{suggestion(name, known)}'
             )
     named = [field for name in names if (field := row.field(name))]
-    stored = resolved.description.kind == "collection" and not resolved.source.start
+    stored = resolved.description.kind == "collection" and not resolved.is_derived
     return named or [field for field in row.fields if stored and field.path == ("_id",)][:1]
 
 
 def table_indexes(server: Server, resolved: ResolvedName, row: Type) -> list[TableIndex]:
-    if resolved.description.kind == "view" or resolved.source.start:
+    if resolved.is_derived:
         return []
     columns = {dotted(field.path): field for field in reversed(row.fields)}
     return [

@@ -28,8 +28,12 @@ class ResolvedName:
     description: CollectionInfo
     mapping: TableMapping | None = None
     home: str | None = None  # The database that stores the mapping, unless it is temporary.
-    members: tuple[CollectionInfo, ...] = ()  # The collections that a pattern matches,
-    source_column: str = ""  # and the column that tells them apart.
+    members: tuple[CollectionInfo, ...] = ()  # The collections that a pattern matches.
+
+    @property
+    def is_derived(self) -> bool:
+        """Whether its rows are made from a collection's documents, as by a view or a stream."""
+        return self.description.kind == "view" or bool(self.source.start)
 
     @property
     def stored(self) -> bool:
@@ -67,6 +71,7 @@ class NameResolver:
 
     def require_database(self) -> str:
         if self.database is None:
+            self.servers[""].require()
             raise ProgrammingError(
                 "The connection has no database; name one in the URI or with database=,"
                 " or write tables as database.collection."
@@ -227,9 +232,7 @@ class NameResolver:
                     source, [member.name for member in members], source_column
                 )
                 description = _as_view(members[0], any(member.collated for member in members))
-                return ResolvedName(
-                    source, description, members=tuple(members), source_column=source_column
-                )
+                return ResolvedName(source, description, members=tuple(members))
         raise ProgrammingError(f'No collection matches "{pattern}".')
 
     def mappings(self, database: str | None) -> dict[str, tuple[TableMapping, bool]]:

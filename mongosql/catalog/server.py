@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import pymongo
 from bson import Timestamp
+from bson.codec_options import CodecOptions
 from pymongo import common
 from pymongo.errors import ConfigurationError, InvalidName, OperationFailure
 
@@ -99,13 +100,20 @@ class Server:
     def standalone(self) -> bool:
         return not (self.sharded or "setName" in self.hello)
 
+    def require(self) -> None:
+        """Raise if the connection has no server."""
+
+    @property
+    def codec_options(self) -> CodecOptions[Any]:
+        return self.client.codec_options
+
     @property
     def text_errors(self) -> str:
-        return self.client.codec_options.unicode_decode_error_handler or "strict"
+        return self.codec_options.unicode_decode_error_handler or "strict"
 
     @property
     def legacy_uuids(self) -> int:
-        return legacy_representation(self.client.codec_options.uuid_representation)
+        return legacy_representation(self.codec_options.uuid_representation)
 
     def ping(self) -> None:
         self._command("ping")
@@ -204,9 +212,9 @@ class Server:
         return str(key) if kind == 1 else "_id"
 
     def kept(self, key: Hashable, ask: Callable[[], T], vital: bool = False) -> T:
-        """An answer that is asked for again as often as that costs next to nothing.
+        """Cache the result of `ask` for 1,000 times as long as it took, at most 60 seconds.
 
-        One that decides what a name means is `vital`: over a quick link it is not kept at all.
+        A `vital` result decides what a name means, and is not cached if it came quickly.
         """
         started = time.monotonic()
         until, era, answer = self._kept.get(key, (0, None, None))

@@ -77,8 +77,8 @@ class Transaction:
 
     def open(self) -> None:
         """Before a write, and before a read that it covers."""
-        client = self._server.client
         if self.wanted and not (self.shared or self._server.standalone):
+            client = self._server.client
             if not client.write_concern.acknowledged:
                 raise NotSupportedError("A transaction needs acknowledged writes; use autocommit.")
             session = client.start_session()

@@ -29,7 +29,13 @@ def union_source(
     first, *others = collections
     stages = [naming(first)]
     stages += [{"$unionWith": {"coll": name, "pipeline": [naming(name)]}} for name in others]
-    return replace(pattern, collection=first, pipeline=json_util.dumps(stages))
+    return replace(
+        pattern,
+        collection=first,
+        pipeline=json_util.dumps(stages),
+        members=tuple(collections),
+        member_column=source_column,
+    )
 
 
 def labelled(document: bytes, member: TableSource, source_column: str) -> bytes:

@@ -9,12 +9,15 @@ import click
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-import mongosql
+from mongosql.catalog.no_server import ServerNeeded
+from mongosql.dbapi.sessions import open_session
 from mongosql.engine import execution
+from mongosql.engine.session import Session
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 SETTING = "MONGOSQL_URI"
+NO_URI = f"Give a URI such as mongodb://localhost/shop first, or set {SETTING}."
 
 
 def connection_options(command: F) -> F:
@@ -30,25 +33,38 @@ def connection_options(command: F) -> F:
     return command
 
 
-def split_uri(arguments: Sequence[str], least: int, most: int) -> tuple[str, list[str]]:
-    """The URI, and between `least` and `most` further arguments."""
+def split_optional_uri(
+    arguments: Sequence[str], least: int, most: int
+) -> tuple[str | None, list[str]]:
+    """The URI if there is one, and between `least` and `most` further arguments."""
     given = bool(arguments) and arguments[0].startswith(("mongodb://", "mongodb+srv://"))
     uri, rest = (arguments[0] if given else os.environ.get(SETTING)), list(arguments[given:])
-    if not uri:
-        raise click.UsageError(
-            f"Give a URI such as mongodb://localhost/shop first, or set {SETTING}."
-        )
     if not least <= len(rest) <= most:
         raise click.UsageError(f"Too {'few' if len(rest) < least else 'many'} arguments.")
+    return uri or None, rest
+
+
+def split_uri(arguments: Sequence[str], least: int, most: int) -> tuple[str, list[str]]:
+    uri, rest = split_optional_uri(arguments, least, most)
+    if not uri:
+        raise click.UsageError(NO_URI)
     return uri, rest
 
 
-def connect(uri: str, options: dict[str, Any]) -> mongosql.Connection:
-    return mongosql.connect(uri, autocommit=True, external_access=True, **options)
+@contextlib.contextmanager
+def connect(uri: str | None, options: dict[str, Any]) -> Iterator[Session]:
+    """A session whose statements commit at once, and may use files."""
+    chosen = {"autocommit": True, "external_access": True, **options}
+    with contextlib.closing(open_session(uri, chosen.pop("database", None), chosen)) as session:
+        try:
+            yield session
+        except ServerNeeded:
+            raise click.UsageError(NO_URI) from None
+        session.commit()  # The SQL may have had a BEGIN.
 
 
 @contextlib.contextmanager
-def showing_progress(connection: mongosql.Connection, writes: bool = False) -> Iterator[None]:
+def showing_progress(session: Session, writes: bool = False) -> Iterator[None]:
     """On a terminal, of the documents that are read, or else of the rows that are written."""
     console = Console(stderr=True)
     counted = TextColumn(
@@ -71,10 +87,10 @@ def showing_progress(connection: mongosql.Connection, writes: bool = False) -> I
         else:
             bar.update(task, completed=progress.read, total=progress.expected or None)
 
-    connection._watcher = watch if console.is_terminal else None
+    session.watcher = watch if console.is_terminal else None
     try:
         yield
     finally:
-        connection._watcher = None
+        session.watcher = None
         if console.is_terminal:
             bar.stop()

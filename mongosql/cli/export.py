@@ -14,7 +14,7 @@ from mongosql.errors import ProgrammingError
 from mongosql.options import LeaseTable, Options
 from mongosql.sharing.division import MAX_CELLS
 from mongosql.sharing.job_member import LEASE_SECONDS, JobMember, JobOptions
-from mongosql.sharing.partition import query_call
+from mongosql.sqltext import counted
 
 _report = functools.partial(click.echo, err=True)
 
@@ -62,18 +62,18 @@ def export(
     if table and job:
         terms = JobOptions(job, partitions, lease_seconds, snapshot is not False)
         with (
-            connect(uri, {**options, "lease_table": table, "application": application}) as con,
-            contextlib.closing(con._begin_execution()) as execution,
+            connect(uri, {**options, "lease_table": table, "application": application}) as session,
+            contextlib.closing(session.start_statement()) as running,
         ):
             folder = destination(to)
-            member = JobMember(query_call(con._session, sql, (), execution), terms, "Parquet")
+            member = JobMember(session.query_context(sql, (), running), terms, "Parquet")
             tally = export_parts.export_shared(member, folder, _report)
     else:
-        with connect(uri, {**options, "readers": partitions, "snapshot": snapshot}) as con:
-            con._session.copies_results = True
+        with connect(uri, {**options, "readers": partitions, "snapshot": snapshot}) as session:
+            session.copies_results = True
             parts = export_parts.alone(destination(to))
-            with showing_progress(con):
-                if not (cursor := con.execute(sql)).description:
+            with showing_progress(session):
+                if not (rows := session.rows(session.execute(sql))):
                     raise ProgrammingError("The statement gives no rows to export.")
-                tally = export_parts.export_alone(cursor, parts, _report)
-    _report(f"Done: {tally.rows:,} rows in {tally.parts:,} part{'s' * (tally.parts != 1)}.")
+                tally = export_parts.export_alone(rows, parts, _report)
+    _report(f"Done: {tally.rows:,} rows in {counted(tally.parts, 'part')}.")

@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 
-import mongosql
 from mongosql.cli.destinations import ExportDestination
 from mongosql.cli.parquet_file import write_parquet
 from mongosql.engine.results.result import ResultSchema
+from mongosql.engine.results.row_reader import RowReader
 from mongosql.errors import DataError, ProgrammingError
 from mongosql.leases.held_lease import HeldLease
 from mongosql.leases.job import JobProgress
@@ -66,15 +66,15 @@ class ExportParts:
         return [name for name in self._to.names() if name.startswith(start) and name.endswith(end)]
 
 
-def export_alone(cursor: mongosql.Cursor, parts: ExportParts, report: Report) -> JobProgress:
+def export_alone(result: RowReader, parts: ExportParts, report: Report) -> JobProgress:
     """No part gets its name before all are whole."""
-    result_schema, reader = cursor._open_rows().result_schema, cursor.fetch_record_batch()
+    result_schema, reader = result.result_schema, result.batches()
     staged: list[str] = []
     total, first = 0, list(itertools.islice(reader, 1))
     try:
         while first or not staged:
             batches = _up_to(itertools.chain(first, reader), PART_BYTES)
-            name, rows = parts.stage(len(staged), result_schema, reader.schema, batches)
+            name, rows = parts.stage(len(staged), result_schema, result.schema, batches)
             staged.append(name)
             total += rows
             if first := list(itertools.islice(reader, 1)):

@@ -1,7 +1,6 @@
 """`mongosql import`."""
 
 import contextlib
-import functools
 from collections.abc import Iterator
 from dataclasses import fields
 from pathlib import Path
@@ -10,7 +9,6 @@ from typing import IO, Any
 import click
 import pyarrow.parquet as pq
 
-from mongosql import dispatch
 from mongosql.cli.connection import connect, connection_options, showing_progress, split_uri
 from mongosql.cli.csv_import import CsvOptions, import_csv
 from mongosql.cli.csv_types import ColumnType
@@ -19,9 +17,10 @@ from mongosql.cli.tables import printable
 from mongosql.engine.context import StatementContext
 from mongosql.engine.duckdb.scope import Frame
 from mongosql.engine.duckdb.spill import collect
+from mongosql.engine.error_translation import translated
 from mongosql.engine.query import materialize
 from mongosql.engine.results.result import Result
-from mongosql.sqltext import fold, quote
+from mongosql.sqltext import counted, fold, quote
 from mongosql.writes.insert import insert_documents, insert_from
 from mongosql.writes.new_rows import made_first
 from mongosql.writes.origins import TracedResult
@@ -92,17 +91,19 @@ def import_file(
                 return _import_parquet(context, target, file)
             return _import_json(context, target, file, is_extended=format == "ejson")
 
-    with connect(uri, options) as connection:
-        if fold(table) not in {fold(known) for (known,) in connection.execute("SHOW TABLES")}:
-            connection.execute(
+    with connect(uri, options) as session:
+        names = session.catalog.names
+        with translated():
+            known = names.table_kinds(names.require_database())
+        if fold(table) not in map(fold, known):
+            session.execute(
                 f"CREATE TEMPORARY MAPPING {quote(table)} OPTIONS ('checkExistence' = 'false')"
             )
-        with showing_progress(connection, writes=True):
-            run = functools.partial(dispatch.execute_handler, connection._session, load)
-            count = connection.cursor()._run(run).rowcount
+        with showing_progress(session, writes=True):
+            count = session.run(load).rowcount
     for name, type in types.items():
         click.echo(printable(f"{name}: {type.name}, since {type.reason}"), err=True)
-    click.echo(f"{count:,} row{'s' * (count != 1)} imported into {table}", err=True)
+    click.echo(f"{counted(count, 'row')} imported into {table}", err=True)
 
 
 @contextlib.contextmanager

@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
-import mongosql
 from mongosql.dbapi.json_text import as_json, json_encoder
+from mongosql.engine.results.row_reader import RowReader
 from mongosql.inference.columns import distinct_names
 from mongosql.writes import extended_json
 
@@ -18,11 +18,11 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _NEEDS_QUOTES = re.compile(r'[",\r\n]|\A(\d+[eE]\d+)?\Z')
 
 
-def _chunks(cursor: mongosql.Cursor) -> Iterator[list[Any]]:
-    return iter(lambda: cursor.fetchmany(ROWS_AT_ONCE), [])
+def _chunks(reader: RowReader) -> Iterator[list[Any]]:
+    return iter(lambda: reader.take(ROWS_AT_ONCE), [])
 
 
-def write_csv(cursor: mongosql.Cursor, out: IO[bytes], for_spreadsheets: bool = False) -> None:
+def write_csv(reader: RowReader, out: IO[bytes], for_spreadsheets: bool = False) -> None:
     def cell(encode: Callable[[Any], str], value: Any) -> str:
         if isinstance(value, bytes):
             value = base64.b64encode(value).decode()
@@ -36,20 +36,20 @@ def write_csv(cursor: mongosql.Cursor, out: IO[bytes], for_spreadsheets: bool = 
             value = f"'{value}"
         return '"' + value.replace('"', '""') + '"' if _NEEDS_QUOTES.search(value) else str(value)
 
-    result_schema = cursor._open_rows().result_schema
+    result_schema = reader.result_schema
     line = functools.partial(map, cell, list(map(json_encoder, result_schema.types)))
     # Without the byte-order mark, Excel reads UTF-8 as its own code page.
     out.write("\ufeff".encode() if for_spreadsheets else b"")
-    for rows in itertools.chain([[result_schema.names]], _chunks(cursor)):
+    for rows in itertools.chain([[result_schema.names]], _chunks(reader)):
         out.write("".join((",".join(line(row)) or '""') + "\r\n" for row in rows).encode())
         out.flush()  # The next rows of a change stream may be long in coming.
 
 
-def write_json_lines(cursor: mongosql.Cursor, out: IO[bytes]) -> None:
-    result_schema = cursor._open_rows().result_schema
+def write_json_lines(reader: RowReader, out: IO[bytes]) -> None:
+    result_schema = reader.result_schema
     keys = list(map(as_json, distinct_names(result_schema.names)))
     encoders = list(map(json_encoder, result_schema.types))
-    for rows in _chunks(cursor):
+    for rows in _chunks(reader):
         for row in rows:
             values = (encode(value) for encode, value in zip(encoders, row, strict=True))
             out.write(("{" + ",".join(map("{}:{}".format, keys, values)) + "}\n").encode())

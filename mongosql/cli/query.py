@@ -1,7 +1,6 @@
 """`mongosql query`."""
 
 import contextlib
-import functools
 import os
 import sys
 import tempfile
@@ -12,12 +11,23 @@ from typing import IO, Any
 import click
 from rich.console import Console
 
-import mongosql
-from mongosql import dispatch
 from mongosql.cli import output
-from mongosql.cli.connection import connect, connection_options, showing_progress, split_uri
+from mongosql.cli.connection import (
+    connect,
+    connection_options,
+    showing_progress,
+    split_optional_uri,
+)
 from mongosql.cli.parquet_file import write_parquet
 from mongosql.cli.tables import show
+from mongosql.engine.context import StatementContext
+from mongosql.engine.prepare.statements import bind_values, split
+from mongosql.engine.results.materialized import MaterializedResult
+from mongosql.engine.results.result import Result
+from mongosql.engine.results.row_reader import RowReader
+from mongosql.engine.session import Session
+from mongosql.writes.new_rows import result_documents
+from mongosql.writes.origins import TracedResult, trace
 
 _BY_SUFFIX = {
     ".csv": "csv",
@@ -50,7 +60,7 @@ def query(
     arguments: tuple[str, ...], format: str | None, path: Path | None, safe: bool, **options: Any
 ) -> None:
     """Run SQL, from the argument or else from standard input, and print its result."""
-    uri, rest = split_uri(arguments, 0, 1)
+    uri, rest = split_optional_uri(arguments, 0, 1)
     try:
         sql = rest[0] if rest and rest != ["-"] else sys.stdin.buffer.read().decode("utf-8-sig")
     except UnicodeError as error:
@@ -61,50 +71,57 @@ def query(
     )
     if format == "parquet" and on_terminal:
         raise click.UsageError("Parquet is not for a terminal; give --output.")
-    with connect(uri, options) as connection:
-        connection._session.copies_results = True
-        if format == "ejson":
-            _write_extended_json(connection, sql, path)
-            return
-        with showing_progress(connection):
-            cursor = connection.execute(sql)
-        if not cursor.description:
-            show(Console(stderr=True), cursor)
-            return
-        if cursor._open_rows().endless:
-            if path or format == "parquet":
+    with connect(uri, options) as session:
+        session.copies_results = True
+        with showing_progress(session):
+            result = (
+                _to_extended_json(session, sql, path) if format == "ejson" else session.execute(sql)
+            )
+        if not (rows := session.rows(result)):
+            show(Console(stderr=True), None, result.rowcount)
+        elif format != "ejson":
+            if rows.endless and (path or format == "parquet"):
                 raise click.UsageError("A change stream would never end its file; add LIMIT.")
-            if format == "table":
-                show(Console(), cursor)
+            if rows.endless and format == "table":
+                show(Console(), rows, result.rowcount)
+            with _opened(path) as out:
+                if format == "table":
+                    _write_table(rows, result.rowcount, out, on_terminal)
+                elif format == "csv":
+                    output.write_csv(rows, out, safe)
+                elif format == "jsonl":
+                    output.write_json_lines(rows, out)
+                else:
+                    write_parquet(rows.result_schema, rows.schema, rows.batches(), out)
+
+
+def _write_table(rows: RowReader, count: int, out: IO[bytes], on_terminal: bool) -> None:
+    console = Console() if on_terminal else Console(width=10_000, color_system=None)
+    with console.capture() as captured:
+        show(console, rows, count)
+    out.write(captured.get().encode())
+
+
+def _to_extended_json(session: Session, sql: str, path: Path | None) -> Result:
+    """Run the statements, and write the last one's rows with their values as they are stored."""
+
+    def write(whole: StatementContext) -> Result:
+        statements = split(sql) or [whole.statement]
+        sets = [bind_values(statements, ())]
+        *earlier, last = (session.context(whole.execution, each, sets) for each in statements)
+        for context in earlier:
+            session.dispatch(context).drain()
+        if not last.opening:
+            source = trace(last, last.statement.sql)
+        elif rows := session.rows(result := session.dispatch(last)):
+            source = TracedResult(MaterializedResult(rows.result_schema, rows.table()))
+        else:
+            return result
         with _opened(path) as out:
-            if format == "table":
-                console = Console(
-                    width=None if on_terminal else 10_000,
-                    color_system="auto" if on_terminal else None,
-                )
-                with console.capture() as captured:
-                    show(console, cursor)
-                out.write(captured.get().encode())
-            elif format == "csv":
-                output.write_csv(cursor, out, safe)
-            elif format == "jsonl":
-                output.write_json_lines(cursor, out)
-            else:
-                reader = cursor.fetch_record_batch()
-                write_parquet(cursor._open_rows().result_schema, reader.schema, reader, out)
+            output.write_extended_json(result_documents(last, source), out)
+        return Result(source.result_schema)
 
-
-def _write_extended_json(connection: mongosql.Connection, sql: str, path: Path | None) -> None:
-    def write(documents: Iterator[bytes]) -> None:
-        with _opened(path) as out:
-            output.write_extended_json(documents, out)
-
-    with showing_progress(connection):
-        cursor = connection.cursor()._run(
-            functools.partial(dispatch.execute_for_documents, connection._session, sql, write)
-        )
-    if not cursor.description:
-        show(Console(stderr=True), cursor)
+    return session.run(write)
 
 
 @contextlib.contextmanager

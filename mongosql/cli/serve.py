@@ -10,6 +10,7 @@ import click
 
 import mongosql
 from mongosql.cli.connection import split_uri
+from mongosql.dbapi.sessions import session_of
 from mongosql.engine.error_translation import translated
 from mongosql.engine.sources.information_schema import INTERNAL
 from mongosql.extras import require
@@ -114,7 +115,7 @@ def _address(host: str, port: int) -> tuple[socket.AddressFamily, tuple[Any, ...
 def _databases(uri: str) -> tuple[str, ...]:
     """The URI's, or else all but MongoDB's own."""
     with mongosql.connect(uri) as connection, translated():
-        names = connection._session.catalog.names
+        names = session_of(connection).catalog.names
         listed = [names.database] if names.database else names.database_names()
     if served := tuple(name for name in listed if name not in INTERNAL):
         return served

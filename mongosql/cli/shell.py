@@ -23,6 +23,7 @@ from mongosql.cli.connection import connect, connection_options, showing_progres
 from mongosql.cli.tables import printable, show
 from mongosql.engine.error_translation import translated
 from mongosql.engine.prepare.statements import split
+from mongosql.engine.session import Session
 from mongosql.scan.cancel_scope import CancelScope
 from mongosql.sqltext import fold, quote
 from mongosql.tokens import tokenize
@@ -39,37 +40,37 @@ def shell(arguments: tuple[str, ...], **options: Any) -> None:
     """Type SQL and see its results. A semicolon runs it, Tab completes, and Ctrl-D leaves."""
     uri, _ = split_uri(arguments, 0, 0)
     console = Console(highlight=False, markup=False)
-    with connect(uri, options) as connection:
+    with connect(uri, options) as session:
         if not sys.stdin.isatty():
             for statement in split(sys.stdin.read()):
                 if statement.sql.lower() not in _LEAVING:
-                    _run(console, connection, statement.sql)
+                    _run(console, session, statement.sql)
             return
         console.print(
             "A semicolon runs a statement, Tab completes, and Ctrl-D leaves.", style="dim"
         )
-        session = _session(connection)
+        prompt = _prompt(session)
         with contextlib.suppress(EOFError):
             while True:
                 try:
-                    text = session.prompt()
+                    text = prompt.prompt()
                     if text.strip(" ;").lower() in _LEAVING:
                         return
                     if text.strip():
-                        _run(console, connection, text)
+                        _run(console, session, text)
                 except KeyboardInterrupt:
                     console.print("Cancelled.", style="dim")
                 except mongosql.Error as error:
                     console.print(printable(str(error)), style="red")
 
 
-def _run(console: Console, connection: mongosql.Connection, sql: str) -> None:
+def _run(console: Console, session: Session, sql: str) -> None:
     started = time.perf_counter()
-    with showing_progress(connection):
-        cursor = connection.execute(sql)
+    with showing_progress(session):
+        result = session.execute(sql)
     seconds = time.perf_counter() - started
-    with cursor:
-        show(console, cursor, SHOWN_ROWS)
+    with contextlib.closing(result):
+        show(console, session.rows(result), result.rowcount, SHOWN_ROWS)
     console.print(f"{seconds:.3f} s", style="dim")
 
 
@@ -79,7 +80,7 @@ class _History(FileHistory):
             super().store_string(string)
 
 
-def _session(connection: mongosql.Connection) -> PromptSession[str]:
+def _prompt(session: Session) -> PromptSession[str]:
     keys = KeyBindings()
 
     @keys.add("enter")
@@ -96,12 +97,12 @@ def _session(connection: mongosql.Connection) -> PromptSession[str]:
     history.parent.mkdir(parents=True, exist_ok=True)
     history.touch(0o600)
     return PromptSession(
-        f"{connection._session.catalog.names.database or 'mongosql'}> ",
+        f"{session.database or 'mongosql'}> ",
         multiline=True,
         key_bindings=keys,
         history=_History(history),
         lexer=PygmentsLexer(SqlLexer),
-        completer=NameCompleter(connection),
+        completer=NameCompleter(session),
         complete_while_typing=False,
     )
 
@@ -109,8 +110,8 @@ def _session(connection: mongosql.Connection) -> PromptSession[str]:
 class NameCompleter(Completer):
     """The tables, and the columns and members of those that the statement names."""
 
-    def __init__(self, connection: mongosql.Connection) -> None:
-        self._connection = connection
+    def __init__(self, session: Session) -> None:
+        self._session = session
 
     def get_completions(
         self, document: Document, complete_event: CompleteEvent
@@ -123,12 +124,14 @@ class NameCompleter(Completer):
                     yield Completion(text, -len(begun), display_meta=what)
 
     def _names(self, sql: str) -> dict[str, str]:
-        tables = [name for (name,) in self._connection.execute("SHOW TABLES")]
+        catalog = self._session.catalog
+        with translated():
+            tables = list(catalog.names.table_kinds(catalog.names.require_database()))
         names: dict[str, str] = {}
         for table in tables:
             if re.search(rf"(?<!\w){re.escape(fold(table))}(?!\w)", sql):
                 with translated():
-                    found = self._connection._session.catalog.table((table,), CancelScope())
+                    found = catalog.table((table,), CancelScope())
                 for type in found.row.walk() if found else ():
                     names |= {field.name: field.type.name for field in type.fields}
         return names | dict.fromkeys(tables, "table")

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from mongosql.cli.connection import connect, connection_options, split_uri
+from mongosql.dbapi.connection import Connection
 from mongosql.sync.loop import SyncProgress
 
 REPORT_EVERY = 5  # seconds
@@ -46,8 +47,8 @@ def sync(
             reported = time.monotonic()
             click.echo(f"{_counts(progress)}, lag {progress.lag:.1f} s", err=True)
 
-    with connect(uri, options) as connection:
-        done = connection.sync(
+    with connect(uri, options) as session:
+        done = Connection(session).sync(
             sql, into=into, table=table, key=key, once=once, restart=restart, on_progress=report
         )
     click.echo(f"Caught up: {_counts(done)}.", err=True)

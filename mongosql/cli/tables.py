@@ -2,15 +2,17 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from mongosql.dbapi.cursor import Cursor
 from mongosql.dbapi.types import NUMBER, ColumnDescription
+from mongosql.engine.results.result import Row
+from mongosql.engine.results.row_reader import RowReader
+from mongosql.sqltext import counted
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -25,21 +27,27 @@ def as_table(columns: Sequence[ColumnDescription], rows: Iterable[Sequence[objec
     return table
 
 
-def show(console: Console, cursor: Cursor, most: int | None = None) -> None:
-    count = cursor.rowcount
-    if columns := cursor.description:
-        while cursor._open_rows().endless:
-            console.print(as_table(columns, cursor.fetchmany(most or 1000)))
-        rows = list(itertools.islice(cursor, most))
-        if [column.name for column in columns] == ["explain_key", "explain_value"]:
-            for key, value in rows:
+def show(console: Console, rows: RowReader | None, count: int, most: int | None = None) -> None:
+    """Print a statement's rows, if it has any, and its row count unless that is -1."""
+    if rows:
+        schema = rows.result_schema
+        columns = list(map(ColumnDescription.of, schema.names, schema.types))
+        while rows.endless:
+            console.print(as_table(columns, rows.take(most or 1000)))
+        shown = list(itertools.islice(_one_by_one(rows), most))
+        if list(schema.names) == ["explain_key", "explain_value"]:
+            for key, value in shown:
                 console.print(Text(printable(key), "bold"), _cell(value), sep="\n", soft_wrap=True)
             return
-        console.print(as_table(columns, rows))
-        if most is not None and cursor.fetchone():
+        console.print(as_table(columns, shown))
+        if most is not None and rows.take(1):
             console.print(f"Only the first {most:,} rows are shown.", style="dim")
     if count >= 0:
-        console.print(f"{count:,} row{'s' * (count != 1)}", style="dim", highlight=False)
+        console.print(counted(count, "row"), style="dim", highlight=False)
+
+
+def _one_by_one(rows: RowReader) -> Iterator[Row]:
+    return (row for [row] in iter(lambda: rows.take(1), []))
 
 
 def printable(text: str) -> str:

@@ -10,6 +10,8 @@ from rich.syntax import Syntax
 import mongosql
 from mongosql import demo as shop
 from mongosql.cli.tables import show
+from mongosql.dbapi.connection import Connection
+from mongosql.dbapi.sessions import session_of
 from mongosql.scan.decoder import COMPILED
 
 _ONE_DAY = """
@@ -38,8 +40,14 @@ def demo() -> None:
             console.rule(title, align="left")
             console.print(Syntax(cleandoc(sql), "sql", background_color="default", word_wrap=True))
             started = time.perf_counter()
-            show(console, connection.execute(sql))
+            _show(console, connection, sql)
             console.print(f"{time.perf_counter() - started:.3f} s\n", style="dim")
         console.rule("What MongoDB was asked for that query", align="left")
-        show(console, connection.execute(f"EXPLAIN {' '.join(_ONE_DAY.split())}"))
+        _show(console, connection, f"EXPLAIN {' '.join(_ONE_DAY.split())}")
     console.print("\nThe server is stopped and its data is removed.")
+
+
+def _show(console: Console, connection: Connection, sql: str) -> None:
+    session = session_of(connection)
+    result = session.execute(sql)
+    show(console, session.rows(result), result.rowcount)

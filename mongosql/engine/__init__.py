@@ -1,1 +1,1 @@
-"""Runs statements. `select.py` shows the stages of a query: parse, bind, plan, run."""
+"""Runs statements. `Session` is its interface, and `query.run_query` shows a query's stages."""

@@ -5,8 +5,9 @@ from mongosql.catalog.names import Name
 from mongosql.catalog.server import Server
 from mongosql.engine.context import StatementContext
 from mongosql.engine.duckdb.database import parse_type
-from mongosql.engine.query import parse_query, select
+from mongosql.engine.query import parse_query
 from mongosql.engine.results.result import Result, text_result
+from mongosql.engine.select import select
 from mongosql.errors import ProgrammingError
 from mongosql.inference.mapping import DeclaredColumn, parse_options
 from mongosql.inference.shape import LearningMode

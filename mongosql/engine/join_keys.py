@@ -26,7 +26,8 @@ class JoinKeyFinder:
 
     def keys(self, runtime_filter: RuntimeFilter, ready: Collection[int]) -> JoinKeys | None:
         """`ready` are the references whose views exist. None if DuckDB cannot compute the keys."""
-        values = f"(SELECT v::{runtime_filter.type} AS k FROM ({self._values(runtime_filter.source, set(ready))}))"
+        source = self._values(runtime_filter.source, set(ready))
+        values = f"(SELECT v::{runtime_filter.type} AS k FROM ({source}))"
         query = f"SELECT DISTINCT k FROM {values} WHERE k IS NOT NULL"
         found = self._duckdb_scope.values(
             f"{query} ORDER BY k LIMIT {MAX_KEYS + 1}", self._parameters

@@ -2,33 +2,50 @@
 
 import threading
 import weakref
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeVar
 
 from cachetools import LRUCache, TTLCache
 
 from mongosql import forks
 from mongosql.catalog.catalog import Catalog
+from mongosql.catalog.no_server import NoServer
 from mongosql.catalog.server import Server, ServerAddress
 from mongosql.engine.duckdb.database import EmbeddedDuckDB, parse_type
 from mongosql.engine.duckdb.scope import EmptyTables, Frame
 from mongosql.engine.execution import close_all
 from mongosql.engine.prepare.parsed_query import CACHED_CHARACTERS, ParsedQuery, weight
 from mongosql.options import Options
+from mongosql.policy import Policy
 from mongosql.pushdown.planner_state import Mode
+
+T = TypeVar("T")
 
 
 class SessionState:
+    """The catalog, the embedded DuckDB and the caches of one connection."""
+
     def __init__(
-        self, uri: str, database: str | None, options: Options, client_options: Mapping[str, Any]
+        self,
+        uri: str | None,
+        database: str | None,
+        options: Options,
+        client_options: Mapping[str, Any],
+        policy: Policy | None = None,
     ) -> None:
         self.options = options
-        self.address = ServerAddress(uri, tuple(client_options.items()))
-        self.catalog = Catalog(Server(uri, client_options, database), options, parse_type)
-        self.measured: TTLCache[Hashable, Any] = TTLCache(maxsize=1000, ttl=600)
+        self.policy = policy or Policy()
+        self.address = ServerAddress(uri or "", tuple(client_options.items()))
+        server = (
+            NoServer(client_options, database)
+            if uri is None
+            else Server(uri, client_options, database)
+        )
+        self.catalog = Catalog(server, options, parse_type, self.policy)
+        self._measured: TTLCache[Hashable, Any] = TTLCache(maxsize=1000, ttl=600)
         self.frames: dict[str, Frame] = {}  # By folded name.
         self.copies_results = False  # If set, no result may leave out a field that a sample missed.
-        self.duck = EmbeddedDuckDB(options)
+        self.duck = EmbeddedDuckDB(options, self.policy.spill_limit)
         self._start_caches()
         self._finalizer = weakref.finalize(self, _abandon, self.catalog, self.duck)
         forks.renew(self)
@@ -45,6 +62,13 @@ class SessionState:
     @property
     def mode(self) -> Mode:
         return "off" if self.duck.means_otherwise else self.options.pushdown
+
+    def measure_once(self, key: Hashable, measure: Callable[[], T]) -> T:
+        """A costly measurement, such as a sample, which is then cached for ten minutes."""
+        known: T | None = self._measured.get(key)
+        if known is None:
+            known = self._measured[key] = measure()
+        return known
 
     def close(self) -> None:
         if self._finalizer.detach():

@@ -4,12 +4,12 @@ import math
 import os
 import secrets
 import time
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from pymongo.errors import OperationFailure
 
+from mongosql.engine.sources.registry import ProviderRegistry
 from mongosql.engine.state import SessionState
 from mongosql.pushdown.cost.model import SMALL
 from mongosql.pushdown.cost.selectivity import DocumentSample
@@ -19,69 +19,45 @@ from mongosql.pushdown.statistics import (
     NetworkLink,
     PipelineTrial,
     Statistics,
+    Verdict,
 )
 from mongosql.scan import wire
 from mongosql.scan.cancel_scope import CancelScope
 from mongosql.schema import Table
 
-T = TypeVar("T")
-
-SAMPLED = 500
-SAMPLED_BYTES = 4 * 2**20
 PROBE_PIECE = 2**15
 PROBE_PIECES = 32
 LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
 
 
 class TableStatistics:
+    """The planner's `StatisticsProvider`. It asks each table's provider, or measures the server."""
+
     def __init__(
         self,
         session: SessionState,
         cancel_scope: CancelScope,
+        providers: ProviderRegistry,
         evaluate: Callable[[str], FoldedConstants | None],
     ) -> None:
         self._catalog = session.catalog
-        self._measured = session.measured
+        self._once = session.measure_once
         self._options = session.options
         self._cancel_scope = cancel_scope
+        self._providers = providers
         self._evaluate = evaluate
 
     def evaluate(self, list_sql: str) -> FoldedConstants | None:
         return self._evaluate(list_sql)
 
     def statistics(self, table: Table) -> Statistics:
-        if (
-            table.source.start
-        ):  # Each run of the plan has a batch of events, most often a small one.
-            return Statistics(1, None)
-        documents, indexes = self._catalog.server(table.source).statistics(
-            table.source.database, table.source.collection, table.stored
-        )
-        return Statistics(int(documents * (table.within.share if table.within else 1)), indexes)
+        return self._providers.of(table).statistics()
+
+    def verdict(self, table: Table, filter: Document) -> Verdict:
+        return self._providers.of(table).verdict(filter)
 
     def sample(self, table: Table, unbiased: bool = False) -> DocumentSample:
-        if table.source.start:
-            return DocumentSample([])
-        inferred_schema = self._catalog.inferred_schema(table)
-        if not inferred_schema and table.stored and self.statistics(table).documents < 100:
-            return DocumentSample([])  # No choice matters for so few.
-        if inferred_schema and not (unbiased and table.stored):
-            return inferred_schema.sample
-        return self._once(("sample", table.source), lambda: self._draw(table))
-
-    def _draw(self, table: Table) -> DocumentSample:
-        stage: Document = {"$limit": SAMPLED}
-        if table.stored:
-            count = self.statistics(replace(table, within=None)).documents
-            # To draw more than a twentieth, $sample would sort whole documents.
-            rate = {"$match": {"$sampleRate": min(SAMPLED / max(count, 1), 1)}}
-            stage = rate if count <= 100 * SAMPLED else {"$sample": {"size": SAMPLED}}
-        documents, size = [], 0
-        for document in self._channel(table).documents(wire.AggregateRequest([stage]), lambda: 100):
-            documents.append(wire.as_values(document))
-            if (size := size + len(document)) > SAMPLED_BYTES:
-                break
-        return DocumentSample(documents)
+        return self._providers.of(table).sample(unbiased)
 
     def link(self, table: Table) -> NetworkLink:
         return self._once(("link", table.source.server), lambda: self._probe(table))
@@ -136,9 +112,3 @@ class TableStatistics:
 
     def _channel(self, table: Table) -> wire.CollectionReader:
         return self._catalog.channel(table.source, self._cancel_scope, aside=True)
-
-    def _once(self, key: Hashable, measure: Callable[[], T]) -> T:
-        known: T | None = self._measured.get(key)
-        if known is None:
-            known = self._measured[key] = measure()
-        return known

@@ -1,58 +1,48 @@
-"""A query of a change stream. Its plan runs once for each batch of events."""
+"""A query of an endless table. Its plan runs once for each batch of events."""
 
 import contextlib
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import pyarrow as pa
 from sqlglot import exp
 
+from mongosql.engine.attempt import QueryAttempt
 from mongosql.engine.context import Pinned, StatementContext
+from mongosql.engine.executor import Executor
 from mongosql.engine.mismatches.type_overrides import TypeOverrides
+from mongosql.engine.prepare.binder import Binder
 from mongosql.engine.prepare.parsed_query import ParsedQuery
-from mongosql.engine.results.result import Result, ResultSchema
-from mongosql.engine.run import Run
+from mongosql.engine.results.result import Result
+from mongosql.engine.sources.change_streams import watch
 from mongosql.errors import NotSupportedError, OperationalError
-from mongosql.inference.events import WHOLE_DATABASE, stream_options
 from mongosql.pushdown.analysis.endless_queries import endless_table, event_stages
 from mongosql.pushdown.analysis.expressions import Unpushable
 from mongosql.pushdown.plan import Plan
-from mongosql.scan import changes, wire
 from mongosql.scan.elements import as_array
-from mongosql.scan.prefetcher import Prefetcher
-from mongosql.schema import TableSource
-
-WAIT = 1  # seconds for which the server holds a request while nothing happens
-QUEUED_BATCHES = 2
 
 
-def follow(
-    context: StatementContext,
-    prepared: ParsedQuery,
-    run: Run,
-    plan: Plan,
-    result_schema: ResultSchema,
-) -> Result:
+def follow(executor: Executor, parsed: ParsedQuery) -> Result:
     """It returns once the stream is open, so that no later change is missed."""
+    attempt, bound, plan = executor.attempt, executor.bound, executor.plan
     try:
-        source = endless_table(run.query).source
+        source = endless_table(bound.query).source
     except Unpushable as reason:
         raise NotSupportedError(
             f"A change stream has no end, and the query cannot be run as it goes: {reason}."
         ) from None
-    run.expect_strays()
-    limit = _limit(context, run)
-    run.scans.events = memoryview(as_array([]))
-    schema, nothing = run.open(plan, result_schema)
-    list(nothing)
-    run.close()
-    ahead = _open(context, source, event_stages(plan))
-    steady = replace(context, pinned=Pinned(dict(run.tables), None))
+    attempt.expect_strays()
+    limit, context = _limit(executor), attempt.context
+    attempt.environment.events = memoryview(as_array([]))
+    schema = executor.materialize().table.schema
+    batches_of_events = watch(context, source, event_stages(plan))
+    in_mongodb = {name: t for name, t in bound.tables.items() if t.traits.runs_pipelines}
+    pinned = replace(context, pinned=Pinned(in_mongodb, None))
 
     def batches() -> Iterator[pa.RecordBatch]:
         left = limit
-        for events in ahead if left != 0 else ():
-            for batch in _rows(steady, prepared, plan, result_schema, events.array):
+        for events in batches_of_events if left != 0 else ():
+            for batch in _rows(pinned, parsed, plan, events.array):
                 yield batch.slice(0, left)
                 if left is not None and (left := left - batch.num_rows) <= 0:
                     return
@@ -62,59 +52,28 @@ def follow(
                 " run the query again to follow what now has that name."
             )
 
-    result = Result(result_schema, schema)
+    result = Result(bound.result_schema, schema)
     result.continue_with(context.execution, batches())
     result.live, result.endless = True, limit is None
     return result
 
 
-def _limit(context: StatementContext, run: Run) -> int | None:
-    assert run.query
-    clause = run.query.root.args.get("limit")
-    if not clause:
+def _limit(executor: Executor) -> int | None:
+    query, attempt = executor.bound.query, executor.attempt
+    if not (query and (clause := query.root.args.get("limit"))):
         return None
-    text = isinstance(clause, exp.Limit) and run.query.text.exactly(clause.expression)
-    found = text and run.duckdb_scope.values(f"SELECT ({text})::BIGINT", context.parameters)
+    text = isinstance(clause, exp.Limit) and query.text.exactly(clause.expression)
+    found = text and attempt.duckdb_scope.values(f"SELECT ({text})::BIGINT", attempt.parameters)
     if not found or clause.args.get("limit_options"):
         raise NotSupportedError("The LIMIT of a change stream must be a number of rows.")
     return found.values[0]  # type: ignore[no-any-return]
 
 
-def _open(
-    context: StatementContext, place: TableSource, stages: Sequence[wire.Stage]
-) -> Prefetcher[changes.EventBatch]:
-    server = context.catalog.server(place)
-    if server.standalone:
-        raise NotSupportedError(
-            "A change stream needs a replica set, and this server is standalone."
-        )
-    names = [place.database] + [place.collection] * (place.collection != WHOLE_DATABASE)
-    options = stream_options(place.start)
-    source = changes.watch(server.client, names, options, stages, context.cancel_scope, WAIT)
-    first = next(source)
-
-    def filled() -> Generator[changes.EventBatch]:
-        with contextlib.closing(source):
-            yield first
-            yield from (events for events in source if events.array)
-
-    ahead = Prefetcher[changes.EventBatch](context.cancel_scope, QUEUED_BATCHES)
-    ahead.start(filled())
-    return ahead
-
-
 def _rows(
-    context: StatementContext,
-    prepared: ParsedQuery,
-    plan: Plan,
-    result_schema: ResultSchema,
-    events: memoryview | None,
+    context: StatementContext, parsed: ParsedQuery, plan: Plan, events: memoryview | None
 ) -> list[pa.RecordBatch]:
     if events is None:
         return []
-    with contextlib.closing(Run(context, prepared, {}, TypeOverrides(), may_restart=False)) as run:
-        run.scans.events = events
-        run.bind()
-        batches = [batch for batch in run.open(plan, result_schema)[1] if batch.num_rows]
-        run.mismatches.finish()
-    return batches
+    with contextlib.closing(QueryAttempt(context, TypeOverrides(), may_restart=False)) as attempt:
+        attempt.environment.events = events
+        return list(Executor(attempt, Binder(attempt, parsed, {}).bind(), plan).open()[1])

@@ -7,14 +7,11 @@ import bson
 
 from mongosql import errors
 from mongosql.engine.context import Pinned, StatementContext
-from mongosql.engine.query import parse_query, run_query
-from mongosql.engine.results.result import ResultSchema
-from mongosql.engine.run import Run
-from mongosql.inference.shape import LearningMode
+from mongosql.engine.executor import Executor
+from mongosql.engine.query import run_query
 from mongosql.pushdown.analysis.expressions import Unpushable
 from mongosql.pushdown.analysis.row_by_row import table_to_split
 from mongosql.pushdown.analysis.scopes import Name
-from mongosql.pushdown.plan import Plan
 from mongosql.scan.partitions import split_points
 from mongosql.schema import Range, Steps, Table, Type
 from mongosql.sharing.partition import Partition, identity
@@ -74,24 +71,22 @@ def checked_count(count: object) -> int:
 def examine(context: StatementContext) -> PartitionedQuery:
     """In one cell, by the schemas as they are known. It raises if the query is wrong."""
 
-    def finish(run: Run, plan: Plan, result_schema: ResultSchema) -> PartitionedQuery:
+    def execute(executor: Executor) -> PartitionedQuery:
         try:
-            if run.reads_others or not (run.query and run.query.self_contained):
+            if not (executor.bound.query and executor.bound.reads_only_mongodb):
                 raise Unpushable("it is not a SELECT from collections alone")
-            if any(table.source.hidden for table in run.tables.values()):
+            if any(table.source.hidden for table in executor.bound.tables.values()):
                 raise Unpushable("its rows depend on the principal who reads them")
-            name = table_to_split(run.query, run.stats)
+            name = table_to_split(executor.bound.query, executor.attempt.stats)
         except Unpushable as reason:
             raise Unsplittable(reason) from None
-        run.expect_strays()
-        source = run.tables[name].source
+        executor.attempt.expect_strays()
+        source = executor.bound.tables[name].source
         return PartitionedQuery(
-            Pinned(fixed(run.tables), None), name, identity(context.session, source)
+            Pinned(fixed(executor.bound.tables), None), name, identity(context.session, source)
         )
 
-    return run_query(
-        context, parse_query(context.session, context.statement), finish, planned=False
-    )
+    return run_query(context, context.statement, execute, planned=False)
 
 
 def fixed(tables: Mapping[Name, Table]) -> dict[Name, Table]:
@@ -108,20 +103,16 @@ def fixed(tables: Mapping[Name, Table]) -> dict[Name, Table]:
 
 def learn_exactly(context: StatementContext) -> None:
     """A mismatch that a sample has missed would fail the one reader that meets it."""
-    catalog = context.catalog
 
-    def finish(run: Run, plan: Plan, result_schema: ResultSchema) -> None:
-        inferred = {
-            t.source: found for t in run.tables.values() if (found := catalog.inferred_schema(t))
-        }
-        for source, inferred_schema in inferred.items():
-            inferred_schema.analyze(
-                catalog.channel(source, context.cancel_scope, aside=True), LearningMode.WIDEN
-            )
-        for inferred_schema in inferred.values():
-            inferred_schema.keep(KEPT)
+    def execute(executor: Executor) -> None:
+        tables = {table.source: table for table in executor.bound.tables.values()}
+        inferences = list(filter(None, map(executor.attempt.inference_of, tables.values())))
+        for inference in inferences:
+            inference.analyze()
+        for inference in inferences:
+            inference.schema.keep(KEPT)
 
-    run_query(context, parse_query(context.session, context.statement), finish, planned=False)
+    run_query(context, context.statement, execute, planned=False)
 
 
 def documents(context: StatementContext, division: PartitionedQuery) -> int:

@@ -6,12 +6,12 @@ from typing import Any
 
 from mongosql import errors
 from mongosql.engine.context import Pinned, StatementContext
-from mongosql.engine.error_translation import translated
 from mongosql.engine.execution import RunningStatement
 from mongosql.engine.prepare.parsed_query import ParsedQuery
-from mongosql.engine.prepare.statements import Parameters, Statement, bind_values, split
-from mongosql.engine.query import parse_query, select
+from mongosql.engine.prepare.statements import Statement
+from mongosql.engine.query import parse_query
 from mongosql.engine.results.result import Result
+from mongosql.engine.select import select
 from mongosql.engine.state import SessionState
 from mongosql.schema import TableSource
 
@@ -24,20 +24,6 @@ class Partition:
     parameters: Mapping[str, Any] = field(repr=False)
     pinned: Pinned = field(repr=False)
     identity: str = field(repr=False)  # Of the collection that is split, if it may be known.
-
-
-def query_call(
-    session: SessionState, sql: str, given: Parameters | None, execution: RunningStatement
-) -> StatementContext:
-    with translated():
-        statements = split(sql, tuple(given) if isinstance(given, Mapping) else ())
-        if len(statements) != 1:
-            raise errors.ProgrammingError("The SQL must be a single query.")
-        parameters = bind_values(statements, given)
-    [statement] = statements
-    if not statement.words().sees("SELECT", "WITH", "FROM", "("):
-        raise errors.NotSupportedError("The statement is not a SELECT.")
-    return StatementContext(session, execution, statement, [parameters], "", statement.words())
 
 
 def identity(session: SessionState, source: TableSource) -> str:

@@ -8,14 +8,13 @@ from typing import Any
 
 from mongosql import errors
 from mongosql.engine.context import Pinned, StatementContext
+from mongosql.engine.executor import Executor
 from mongosql.engine.prepare.parsed_query import ParsedQuery
 from mongosql.engine.query import parse_query, run_query
 from mongosql.engine.results.result import ResultSchema
-from mongosql.engine.run import Run
 from mongosql.inference.columns import distinct_names
 from mongosql.pushdown.analysis.expressions import Unpushable
 from mongosql.pushdown.analysis.scopes import Name
-from mongosql.pushdown.plan import Plan
 from mongosql.schema import Kind, Origin, Steps, Table, Type
 from mongosql.sharing.division import learn_exactly
 from mongosql.sharing.partition import identity
@@ -83,21 +82,22 @@ class BoundSyncQuery:
 def bind(
     context: StatementContext, key: str, tables: Mapping[Name, Table] | None = None
 ) -> BoundSyncQuery:
-    def finish(run: Run, plan: Plan, result_schema: ResultSchema) -> BoundSyncQuery:
+    def execute(executor: Executor) -> BoundSyncQuery:
+        result_schema = executor.bound.result_schema
         place = _key_place(result_schema, key)
         try:
-            if run.reads_others or not (run.query and run.query.self_contained):
+            if not (executor.bound.query and executor.bound.reads_only_mongodb):
                 raise Unpushable("it is not a SELECT from collections alone")
-            found = maintenance_plan(run.query, context.statement, key)
+            found = maintenance_plan(executor.bound.query, context.statement, key)
         except Unpushable as reason:
             raise errors.NotSupportedError(f"The query cannot be kept in sync: {reason}.") from None
-        run.expect_strays()
-        stored = [run.query.stored_type(name) for name in result_schema.names]
-        return BoundSyncQuery(run.tables, result_schema, place, stored, found)
+        executor.attempt.expect_strays()
+        stored = [executor.bound.query.stored_type(name) for name in result_schema.names]
+        return BoundSyncQuery(executor.bound.tables, result_schema, place, stored, found)
 
     parse_query(context.session, context.statement)
     pinned = replace(context, pinned=Pinned(tables, None) if tables else None)
-    return run_query(pinned, ParsedQuery(context.statement), finish, planned=False)
+    return run_query(pinned, ParsedQuery(context.statement), execute, planned=False)
 
 
 def _key_place(result_schema: ResultSchema, key: str) -> int:
@@ -108,7 +108,8 @@ def _key_place(result_schema: ResultSchema, key: str) -> int:
         )
     if fold(key) not in names:
         raise errors.ProgrammingError(
-            f'The key "{key}" is not a column of the result{errors.suggestion(key, result_schema.names)}'
+            f'The key "{key}" is not a column of the result'
+            + errors.suggestion(key, result_schema.names)
         )
     if result_schema.types[names.index(fold(key))].id in (
         "list",

@@ -20,7 +20,8 @@ from mongosql.engine.context import Pinned, StatementContext
 from mongosql.engine.duckdb.spill import collect
 from mongosql.engine.prepare.parsed_query import ParsedQuery
 from mongosql.engine.prepare.statements import Statement
-from mongosql.engine.query import MaterializedResult, materialize
+from mongosql.engine.query import materialize
+from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import ResultSchema
 from mongosql.pushdown.analysis.expressions import ColumnRef
 from mongosql.scan import wire

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from mongosql import errors
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
-from mongosql.engine.query import MaterializedResult
+from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.sqltext import quote
 from mongosql.sync.definition import BoundSyncQuery
 from mongosql.sync.delta import LINKS, Delta, duplicate

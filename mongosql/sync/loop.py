@@ -12,9 +12,9 @@ from typing import NamedTuple, TypeVar
 from mongosql import errors
 from mongosql.engine.context import StatementContext
 from mongosql.engine.error_translation import translated
+from mongosql.engine.executor import log
 from mongosql.engine.mismatches.handler import NewField
 from mongosql.engine.prepare.statements import Statement
-from mongosql.engine.run import log
 from mongosql.extras import require
 from mongosql.scan.changes import BATCH
 from mongosql.sqltext import fold

@@ -17,7 +17,7 @@ from pymongo.read_preferences import ReadPreference
 from mongosql import errors
 from mongosql.catalog.server import Server
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
-from mongosql.engine.query import MaterializedResult
+from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.inference.shape import Shape
 from mongosql.scan import elements, wire
 from mongosql.schema import BsonType, dotted

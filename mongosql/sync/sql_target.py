@@ -12,7 +12,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from mongosql import errors
 from mongosql.engine.duckdb.database import EmbeddedDuckDB, parse_type
-from mongosql.engine.query import MaterializedResult
+from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.schema import INT64
 from mongosql.sqltext import fold
 from mongosql.sync.definition import BoundSyncQuery, SyncDefinition

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from mongosql import errors
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
-from mongosql.engine.query import MaterializedResult
+from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import Row
 from mongosql.sync.definition import BoundSyncQuery
 from mongosql.sync.delta import Delta

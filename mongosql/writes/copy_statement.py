@@ -9,7 +9,8 @@ from mongosql.engine.context import StatementContext
 from mongosql.engine.duckdb.scope import DuckDBScope
 from mongosql.engine.duckdb.spill import collect
 from mongosql.engine.prepare.statements import Statement
-from mongosql.engine.query import MaterializedResult, materialize
+from mongosql.engine.query import materialize
+from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import Result, ResultSchema
 from mongosql.errors import ProgrammingError
 from mongosql.inference.columns import distinct_names

@@ -6,7 +6,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mongosql.engine.context import StatementContext
-from mongosql.engine.query import MaterializedResult, materialize
+from mongosql.engine.query import materialize
+from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import Result
 from mongosql.errors import ProgrammingError
 from mongosql.writes.encoders import takes_any

@@ -6,18 +6,17 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
-from mongosql import schema
 from mongosql.engine.context import StatementContext
+from mongosql.engine.executor import Executor
+from mongosql.engine.prepare.binder import GivenTables
 from mongosql.engine.prepare.parsed_query import ParsedQuery
 from mongosql.engine.prepare.statements import Statement
-from mongosql.engine.query import MaterializedResult, gathered, parse_query, run_query
+from mongosql.engine.query import parse_query, run_query
+from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import ResultSchema
-from mongosql.engine.run import Given, Run
 from mongosql.pushdown.analysis import moved_values
 from mongosql.pushdown.analysis.scopes import Name
-from mongosql.pushdown.plan import Plan
-from mongosql.scan import wire
-from mongosql.schema import BsonType, Kind, Table, Type, aliases, dotted
+from mongosql.schema import BsonType, Kind, Table, Type, dotted
 from mongosql.writes.documents import Path, StoredValue, stored_at
 from mongosql.writes.value_matcher import Reordering, StoredValuePool
 
@@ -65,52 +64,53 @@ class TracedResult:
         )
 
 
-def trace(context: StatementContext, sql: str, given: Given | None = None) -> TracedResult:
+def trace(context: StatementContext, sql: str, given: GivenTables | None = None) -> TracedResult:
     """Run a query."""
 
     def prepared_for(text: str) -> ParsedQuery:
         known = parse_query(context.session, Statement.of(text))
         return ParsedQuery(known.statement) if context.pinned else known
 
-    def carry(run: Run, plan: Plan, result_schema: ResultSchema) -> tuple[str, dict[Name, str]]:
-        return moved_values.carrying(run.query) if run.query else (sql, {})
+    def carry(executor: Executor) -> tuple[str, dict[Name, str]]:
+        return moved_values.carrying(executor.bound.query) if executor.bound.query else (sql, {})
 
     prepared = prepared_for(sql)
     text, columns = (
         run_query(context, prepared, carry, given, planned=False) if prepared.names else (sql, {})
     )
 
-    def finish(run: Run, plan: Plan, result_schema: ResultSchema) -> TracedResult:
-        rows, names = gathered(context, run, plan, result_schema), list(result_schema.names)
+    def execute(executor: Executor) -> TracedResult:
+        rows, names = executor.materialize(), list(executor.bound.result_schema.names)
         own = [n for n, name in enumerate(names) if not name.startswith(f"{moved_values.STORED}_")]
         carried = {table: names.index(name) for table, name in columns.items() if name in names}
         traced = TracedResult(rows.select([*own, *carried.values()]), len(carried))
-        if run.query:
-            _find_origins(context, run, traced, names, own, list(carried))
+        if executor.bound.query:
+            _find_origins(executor, traced, names, own, list(carried))
         return traced
 
-    return run_query(replace(context, stored=columns), prepared_for(text), finish, given)
+    return run_query(replace(context, stored=columns), prepared_for(text), execute, given)
 
 
 def _find_origins(
-    context: StatementContext,
-    run: Run,
+    executor: Executor,
     traced: TracedResult,
     names: list[str],
     own: list[int],
     carried: list[Name],
 ) -> None:
-    assert run.query
+    query = executor.bound.query
+    assert query
 
     def origin(name: Name, path: Path, type: Type) -> ValueOrigin:
         return ValueOrigin(
-            run.tables[name], path, type, carried.index(name) if name in carried else None
+            executor.bound.tables[name],
+            path,
+            type,
+            carried.index(name) if name in carried else None,
         )
 
-    plain = moved_values.plain_columns(run.query, names)
-    moved = (
-        moved_values.moved_fields(run.query, names) if any(plain[at] is None for at in own) else {}
-    )
+    plain = moved_values.plain_columns(query, names)
+    moved = moved_values.moved_fields(query, names) if any(plain[at] is None for at in own) else {}
     for position, at in enumerate(own):
         if found := plain[at]:
             origins = [origin(found[0], found[1].path, found[1].type)]
@@ -125,27 +125,20 @@ def _find_origins(
             if apart.type.holds == {BsonType.OBJECT_ID}:
                 pool.has_any_object_id = True
             else:
-                pool.add_all(apart.type, _doubtful_values(context, run, apart))
-    calls = {run.query.text.function_name(node) for node in run.query.root.find_all(exp.Func)}
-    traced.reordering = Reordering.by(calls, bool(run.query.root.find(exp.DPipe)))
+                pool.add_all(apart.type, _doubtful_values(executor, apart))
+    calls = {query.text.function_name(node) for node in query.root.find_all(exp.Func)}
+    traced.reordering = Reordering.by(calls, bool(query.root.find(exp.DPipe)))
     traced.edits_structs = bool(calls & {"struct_update", "struct_insert", "struct_concat"})
 
 
-def _doubtful_values(
-    context: StatementContext, run: Run, origin: ValueOrigin
-) -> Iterator[StoredValue]:
+def _doubtful_values(executor: Executor, origin: ValueOrigin) -> Iterator[StoredValue]:
     """All values of the field, if their SQL values may not tell what they are stored as."""
     types = list(origin.type.walk())
     if not any(
         t.kind is Kind.BLOB or (t.name == "VARCHAR" and t.holds - {BsonType.STRING}) for t in types
     ):
         return
-    channel, key = run.scans.channel(origin.table, context.cancel_scope), dotted(origin.path[:1])
-    others = {"$type": aliases(schema.ANYTHING - {BsonType.STRING})}
-    probe = wire.AggregateRequest([{"$match": {key: others}}, {"$limit": 1}])
-    if key and not list(channel.documents(probe)):
-        return
-    stages: Sequence[wire.Stage] = [{"$project": {key: 1}}] if key else []
-    for document in channel.documents(wire.AggregateRequest(stages)):
+    attempt, key = executor.attempt, dotted(origin.path[:1])
+    for document in attempt.providers.of(origin.table).stored_documents(attempt.environment, key):
         if value := stored_at(StoredValue(BsonType.OBJECT, document), origin.path):
             yield value

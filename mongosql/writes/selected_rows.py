@@ -8,8 +8,8 @@ from typing import Any
 from mongosql import schema
 from mongosql.engine.context import StatementContext
 from mongosql.engine.duckdb.scope import Frame
+from mongosql.engine.prepare.binder import GivenTables
 from mongosql.engine.query import materialize
-from mongosql.engine.run import Given
 from mongosql.pushdown.analysis.moved_values import STORED
 from mongosql.pushdown.statistics import Document
 from mongosql.schema import Among, BsonType, Field, Table, dotted
@@ -80,7 +80,10 @@ class SelectedRows:
             stored = [f"{quote(write.alias)}.{STORED}{n}" for n in range(len(self._guarded))]
             sql = f"{write.ctes}SELECT {', '.join([*values, *extras, *stored])}"
             sql += f" FROM {TARGET} AS {quote(write.alias)} {rest}"
-            given: Given = {TARGET: lambda: self._with_stored(target.readable()), **(frames or {})}
+            given: GivenTables = {
+                TARGET: lambda: self._with_stored(target.readable()),
+                **(frames or {}),
+            }
             moves = mentioned_names(" ".join(values)) & {
                 "from",
                 *(fold(f.name) for f in known.fields),

@@ -102,7 +102,7 @@ def drop(context: StatementContext) -> Result:
 
 def _check_droppable(name: Name, resolved: ResolvedName) -> None:
     source, mapping = resolved.source, resolved.mapping
-    derived = source.server or source.pipeline or source.start
+    derived = source.server or source.pipeline or (mapping and mapping.is_stream)
     if mapping and (fold(mapping.name) != fold(source.collection) or derived):
         raise ProgrammingError(f'"{".".join(name)}" is a mapping of {source}; use DROP MAPPING.')
     refuse_owned(source)

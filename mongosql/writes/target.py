@@ -40,7 +40,7 @@ class WriteTarget:
         self.resolved: ResolvedName = resolved or context.catalog.require(name)
         self.source = self.resolved.source
         self.server = context.catalog.server(self.source)
-        if self.resolved.description.kind == "view" or self.source.start:
+        if self.resolved.is_derived:
             raise NotSupportedError(
                 f'"{self.name}" is a view, a pipeline or a change stream, which cannot be changed.'
             )

@@ -6,14 +6,13 @@ from dataclasses import replace
 
 from mongosql.engine.context import Pinned, StatementContext
 from mongosql.engine.duckdb.database import functions
+from mongosql.engine.executor import Executor
 from mongosql.engine.prepare.statements import Statement
 from mongosql.engine.query import parse_query, run_query
-from mongosql.engine.results.result import Result, ResultSchema
-from mongosql.engine.run import Run
+from mongosql.engine.results.result import Result
 from mongosql.errors import NotSupportedError, SnapshotExpired
 from mongosql.pushdown.mql.match import Match, all_of, any_of
 from mongosql.pushdown.mql.write_commands import UpdatedField, WriteCommand, as_command
-from mongosql.pushdown.plan import Plan
 from mongosql.pushdown.statistics import Document
 from mongosql.scan import wire
 from mongosql.sqltext import fold, quote
@@ -108,11 +107,13 @@ def _as_commands(
         for s in slots
     ]
 
-    def plan(run: Run, plan: Plan, result_schema: ResultSchema) -> list[WriteCommand]:
+    def plan(executor: Executor) -> list[WriteCommand]:
         commands = []
-        for parameters in context.sets if run.query else ():
-            run.parameters = parameters
-            command = run.query and as_command(run.query, parameters, run.stats, destinations)
+        for parameters in context.sets if executor.bound.query else ():
+            executor.attempt.parameters = parameters
+            command = executor.bound.query and as_command(
+                executor.bound.query, parameters, executor.attempt.stats, destinations
+            )
             if not command or (command.hazardous and len(context.sets) > 1):
                 return []
             commands.append(command)

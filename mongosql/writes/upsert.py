@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Hashable
 
 from mongosql.engine.context import StatementContext
-from mongosql.engine.query import MaterializedResult
+from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.inference.mapping import TRANSACTION
 from mongosql.sqltext import quote
 from mongosql.writes.conflict_keys import conflict_keys

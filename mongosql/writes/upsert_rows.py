@@ -9,7 +9,7 @@ from pymongo.errors import BulkWriteError
 
 from mongosql.engine.context import StatementContext
 from mongosql.engine.duckdb.scope import Frame
-from mongosql.engine.query import MaterializedResult
+from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import Row
 from mongosql.errors import IntegrityError
 from mongosql.lazy import cached_property

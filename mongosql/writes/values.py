@@ -14,7 +14,8 @@ import pyarrow as pa
 from mongosql.engine.context import StatementContext
 from mongosql.engine.duckdb.scope import Frame
 from mongosql.engine.prepare.statements import Statement
-from mongosql.engine.query import MaterializedResult, materialize
+from mongosql.engine.query import materialize
+from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.errors import IntegrityError
 from mongosql.pushdown.analysis.parsed_sql import Edit, Span, edited
 from mongosql.schema import Kind

@@ -14,7 +14,7 @@ from pymongo.client_session import ClientSession
 from pymongo.errors import BulkWriteError, PyMongoError
 
 from mongosql.engine.context import StatementContext
-from mongosql.engine.query import CHUNK_BYTES
+from mongosql.engine.results.materialized import CHUNK_BYTES
 from mongosql.engine.results.result import Result
 from mongosql.errors import NotSupportedError, OperationalError
 from mongosql.pushdown.statistics import Document

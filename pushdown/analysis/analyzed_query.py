@@ -16,6 +16,7 @@ from mongosql.pushdown.analysis.scopes import (
     Name,
     SelectScope,
     SelectScopes,
+    call_name,
     find_cte,
     table_name,
 )
@@ -28,6 +29,17 @@ def mentioned_tables(text: ParsedSQL) -> list[Name]:
     nodes = text.root.find_all(exp.Table) if text.root else ()
     names = (table_name(node) for node in nodes if not find_cte(node))
     return list(dict.fromkeys(name for name in names if name))
+
+
+def file_calls(text: ParsedSQL) -> dict[Name, tuple[str, str]]:
+    """Calls in FROM that read files, such as read_csv: the function's name and the call's text."""
+    calls = {}
+    for node in text.root.find_all(exp.Table) if text.root else ():
+        function = text.function_name(node.this) if isinstance(node.this, exp.Func) else ""
+        reads_files = function.startswith("read_") or function == "parquet_scan"
+        if reads_files and (name := call_name(node)) and text.span(node.this):
+            calls[name] = function, text.of(node.this)
+    return calls
 
 
 class AnalyzedQuery:

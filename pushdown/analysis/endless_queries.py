@@ -14,8 +14,8 @@ def endless_table(query: AnalyzedQuery | None) -> Table:
     top = query and query.scopes.by_select.get(id(query.root))
     if not (query and top):
         raise Unpushable("it is not a single SELECT")
-    mentions = [(source, table) for source, table in query.scopes.refs if table.source.start]
-    if len(mentions) != 1 or any(query.tables[name].source.start for name in query.unplanned):
+    mentions = [(source, table) for source, table in query.scopes.refs if table.traits.is_endless]
+    if len(mentions) != 1 or any(query.tables[name].traits.is_endless for name in query.unplanned):
         raise Unpushable("it must read one change stream once, by its plain name")
     [(source, table)] = mentions
     while True:
@@ -34,7 +34,7 @@ def event_stages(plan: Plan) -> list[Document]:
     """The filter and the projection. MongoDB insists on `_id`, which is the resume token."""
     stages: list[Document] = []
     for scan in plan.scans:
-        if scan.table.source.start:
+        if scan.table.traits.is_endless:
             if filter := scan.other_types.admitted(scan.references[0].match):
                 stages.append({"$match": filter})
             stages += [{"$project": stage["$project"] | {"_id": 1}} for stage in scan.stages]

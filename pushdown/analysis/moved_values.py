@@ -66,7 +66,8 @@ def carrying(query: AnalyzedQuery) -> tuple[str, dict[Name, str]]:
             if source.inner:
                 found |= carried(source.inner)
             elif source.ref is not None and name and mentions[tuple(map(fold, name))] == 1:
-                found[name] = f"{STORED}_{source.ref}"
+                has_documents = query.scopes.refs[source.ref][1].traits.has_documents
+                found |= {name: f"{STORED}_{source.ref}"} if has_documents else {}
         if end and found:
             edits.append(Edit(Span(end, end), "".join(f", {name}" for name in found.values())))
         return found
@@ -110,8 +111,10 @@ def plain_columns(
             found = query.names.output(result, name)
         if not isinstance(found, ColumnRef) or found.array:
             return None
-        node = query.scopes.refs[found.ref][0].node
-        return (table_name(node) or (), found) if isinstance(node, exp.Table) else None
+        item, table = query.scopes.refs[found.ref]
+        if not (isinstance(item.node, exp.Table) and table.traits.has_documents):
+            return None
+        return table_name(item.node) or (), found
 
     return [plain(at, name) for at, name in enumerate(names)]
 
@@ -134,7 +137,7 @@ def _candidates(query: AnalyzedQuery) -> Iterator[tuple[Name, Field]]:
     every |= any(_takes_whole_rows(query, node) for node in query.root.walk())
     mentioned = {fold(node.name) for node in query.root.find_all(exp.Identifier)}
     for name, table in query.tables.items():
-        for field in table.row.fields:
+        for field in table.row.fields if table.traits.has_documents else ():
             if (every or fold(field.name) in mentioned) and not field.name.startswith(STORED):
                 yield name, field
 

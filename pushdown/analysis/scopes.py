@@ -14,6 +14,8 @@ from mongosql.sqltext import fold
 
 Name = tuple[str, ...]
 
+CALL = "__call"
+
 
 @dataclass(eq=False)
 class FromItem:
@@ -21,11 +23,12 @@ class FromItem:
 
     node: Node
     scope: SelectScope
-    alias: str
+    alias: str  # Folded.
     ref: int | None = None
     inner: SelectScope | None = None
     unnested: Node | None = None
     column_names: list[str] = field(default_factory=list)
+    name: str = ""  # Of a table: its alias as it is written, or else the name that DuckDB gives it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +71,15 @@ def table_name(node: exp.Table) -> Name | None:
     parts = node.parts
     plain = isinstance(node.this, exp.Identifier) and all("start" in part.meta for part in parts)
     return tuple(part.name for part in parts) if plain else None
+
+
+def call_name(node: exp.Table) -> Name | None:
+    """A key for a call of one of DuckDB's table functions. Equal calls have equal keys."""
+    return (CALL, node.this.sql("duckdb")) if isinstance(node.this, exp.Func) else None
+
+
+def _mentioned_name(node: exp.Table) -> Name:
+    return table_name(node) or call_name(node) or ()
 
 
 def find_cte(table: exp.Table) -> exp.CTE | None:
@@ -187,7 +199,10 @@ class SelectScopes:
             ):
                 source.inner = self.inside(cte.this)
                 source.column_names += cte.alias_column_names[len(source.column_names) :]
-        elif (table := self._tables.get(table_name(body) or ())) and not source.column_names:
+        elif (table := self._tables.get(_mentioned_name(body))) and not source.column_names:
+            own_name = table.source.collection if table.traits.is_native else body.name
+            source.name = body.alias or own_name
+            source.alias = fold(node.alias or source.name)
             source.ref = len(self.refs)
             self.refs.append((source, table))
         if source.inner:

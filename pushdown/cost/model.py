@@ -19,6 +19,7 @@ EXAMINE = 0.5e-6  # in a scan of the collection
 FETCH = 4e-6  # through an index
 SEND = 0.3e-6
 KEY = 2e-6  # per key of an $in
+NATIVE = 2e-8  # for DuckDB to read a row of a frame or a file
 SMALL = 5_000  # With fewer documents, no choice is worth a measurement.
 FAST_LINK = NetworkLink(0, 1e9)
 BATCH = 50_000  # documents for each round trip
@@ -82,6 +83,9 @@ class CostModel:
     def read(
         self, row: Type, share: float, index_share: float | None, keys: int = 0
     ) -> ReadEstimate:
+        if not (traits := self._table.traits).runs_pipelines:
+            seconds = self.documents * (NATIVE if traits.is_native else EXAMINE)
+            return ReadEstimate(seconds, share, indexed=False)
         finding = min(EXAMINE, FETCH * (1 if index_share is None else index_share))
         seconds = self.documents * (finding + share * self.sending(row)) + keys * KEY
         return ReadEstimate(seconds, share, finding < EXAMINE)

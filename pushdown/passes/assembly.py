@@ -13,12 +13,13 @@ from mongosql.pushdown.analysis.expressions import (
     Reach,
     Unpushable,
 )
-from mongosql.pushdown.analysis.parsed_sql import Edit, Node, Span, edited, name_span
-from mongosql.pushdown.analysis.scopes import Conjunct
+from mongosql.pushdown.analysis.parsed_sql import Edit, Node, ParsedSQL, Span, edited, name_span
+from mongosql.pushdown.analysis.scopes import Conjunct, table_name
 from mongosql.pushdown.mql.other_types import OtherTypes
 from mongosql.pushdown.passes.projection import projection, select_list
-from mongosql.pushdown.plan import Plan, PushedFilter, Scan, TableReference, Verdict, view_name
+from mongosql.pushdown.plan import Plan, PushedFilter, Scan, TableReference, view_name
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder, SharedScan
+from mongosql.pushdown.statistics import Verdict
 from mongosql.sqltext import quote
 
 
@@ -27,7 +28,7 @@ def assemble(state: PlannerState) -> Plan:
     edits = list(state.edits)
     for read in state.reads:
         for builder in read.builders:
-            edits += _renamings(builder, view_name(read.builders[0].number))
+            edits += _renamings(text, builder, view_name(read.builders[0].number))
             if len(read.builders) > 1:
                 state.exact -= builder.matches.keys()
     direct = _direct(state)
@@ -41,12 +42,12 @@ def assemble(state: PlannerState) -> Plan:
     )
 
 
-def _renamings(builder: ScanBuilder, view: str) -> Iterator[Edit]:
+def _renamings(text: ParsedSQL, builder: ScanBuilder, view: str) -> Iterator[Edit]:
     node = builder.source.node
     assert isinstance(node, exp.Table)
-    yield Edit(
-        name_span(node.parts), quote(view) + ("" if node.alias else f" AS {quote(node.name)}")
-    )
+    span = name_span(node.parts) if table_name(node) else text.span(node.this)
+    assert span
+    yield Edit(span, quote(view) + ("" if node.alias else f" AS {quote(builder.source.name)}"))
     if node.db and not node.alias:
         for column in builder.source.scope.select.find_all(exp.Column):
             parts = column.parts
@@ -85,7 +86,8 @@ def _scan(state: PlannerState, read: SharedScan) -> Scan:
     first = read.builders[0]
     row, select = first.output or (read.row, select_list(read.row))
     grouped = first.output and not first.reduction
-    kept = [] if grouped else projection(first.table, row, state.stats, state.mode)
+    projects = first.table.traits.runs_pipelines and not grouped
+    kept = [] if not projects else projection(first.table, row, state.stats, state.mode)
     simple = first.table.collated and not (first.collated or first.table.keeps_collation)
     shared = [f"one scan serves {len(read.builders)} references"] if len(read.builders) > 1 else []
     return Scan(
@@ -133,7 +135,7 @@ def _reference(state: PlannerState, builder: ScanBuilder, shared: bool) -> Table
     own = [conjunct for conjunct in left if sends and _is_own(state, builder, conjunct)]
     return TableReference(
         builder.number,
-        builder.source.node.alias_or_name,
+        builder.source.name,
         builder.filter,
         (*filters, *(filter for filter, _ in builder.carried)),
         tuple(sql for conjunct in own if (sql := text.exactly(conjunct.condition))),

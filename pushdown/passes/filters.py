@@ -15,8 +15,9 @@ from mongosql.pushdown.analysis.scopes import Conjunct
 from mongosql.pushdown.cost import model
 from mongosql.pushdown.mql.match import Match
 from mongosql.pushdown.mql.other_types import OtherTypes
-from mongosql.pushdown.plan import PushedFilter, Verdict
+from mongosql.pushdown.plan import PushedFilter
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
+from mongosql.pushdown.statistics import Verdict
 from mongosql.schema import BsonType, Type, dotted
 
 
@@ -63,7 +64,12 @@ def _concerned(state: PlannerState, conjunct: Conjunct, expr: Expr) -> list[Scan
 
 
 def _match(state: PlannerState, builder: ScanBuilder, expr: Expr) -> Match:
-    match = state.conditions(builder, state.compute).match(expr)
+    table = builder.table
+    match = state.conditions(builder, state.compute and table.traits.runs_pipelines).match(expr)
+    if (verdict := state.stats.verdict(table, match.filter)) is Verdict.NO:
+        return Match({}, match.doubt or "the table cannot apply it")
+    if verdict is Verdict.SUPERSET:
+        return match.doubting("the table applies it only in part")
     if state.mode == "max" or not (match.uses("$expr") or match.uses("$regex")):
         return match
     costs, computed = builder.costs, match.uses("$expr")
@@ -128,6 +134,6 @@ def _carry(state: PlannerState, conjunct: Conjunct, expr: Expr, target: ColumnRe
     builder = state.builders[target.ref]
     moved = substitute(expr, lambda _: replace(target, reach=Reach.FULL))
     match = state.conditions(builder).match(moved)
-    if match.filter:
+    if match.filter and state.stats.verdict(builder.table, match.filter) is not Verdict.NO:
         sql, why = state.query.text.of(conjunct.condition), f"carried to {'.'.join(target.names)}"
         builder.carried.append((PushedFilter(sql, Verdict.SUPERSET, why), match))

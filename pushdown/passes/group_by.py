@@ -170,7 +170,7 @@ class _Grouping(Aggregation):
                 raise Unpushable(f"{self._text.of(node)} is not among its keys")
 
     def _remove_filters(self) -> None:
-        """The columns that MongoDB has tested are not sent, so it must look for their mismatches."""
+        """The columns that MongoDB has tested are not sent, so it must check their types."""
         for conjunct in self._scope.conjuncts:
             if self._text.span(conjunct.condition) is None:
                 raise Unpushable("a filter cannot be taken out of the query's text")

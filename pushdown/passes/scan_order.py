@@ -52,7 +52,8 @@ def order_reads(state: PlannerState) -> None:
         estimate, costs = forecast.of(read, done), read.builders[0].costs
         read.rows = math.ceil(estimate.share * costs.documents)
         read.staged |= read.rows <= STAGED_ROWS or len(read.builders) > 1
-        if costs.documents > NOT_WORTH_WAITING or state.mode == "max":
+        takes_keys = read.builders[0].table.traits.runs_pipelines
+        if takes_keys and (costs.documents > NOT_WORTH_WAITING or state.mode == "max"):
             for builder in read.builders:
                 builder.runtime_filters = forecast.useful(builder, done, estimate.seconds)
         done += read.builders
@@ -88,6 +89,8 @@ def _share_scans(state: PlannerState, forecast: "_Forecast") -> None:
 def _merged(state: PlannerState, first: SharedScan, second: SharedScan) -> SharedScan | None:
     builders = sorted(first.builders + second.builders, key=lambda builder: builder.number)
     table, collated = builders[0].table, builders[0].collated
+    if not table.traits.runs_pipelines:
+        return None
     if not all(d.plain and d.table == table and d.collated == collated for d in builders):
         return None
     wanted = [name for builder in builders for name in state.query.demands[builder.number]]

@@ -20,11 +20,10 @@ from mongosql.pushdown.statistics import FunctionKinds, Syntax
 # Settings that change no query's meaning. After any other, nothing is pushed down.
 _HARMLESS = re.compile(r"threads|memory_limit|max_.*|temp_directory|(s3|http|azure|enable)_.*")
 
-SPILL_FACTOR = 10  # A user of the bridge may spill so many times the memory limit.
-
 
 class EmbeddedDuckDB:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, spill_limit: int | None = None) -> None:
+        self._spill_limit = spill_limit
         self._options = options
         self._external = options.external_access
         self._settings: list[str] = []  # For each cursor,
@@ -49,8 +48,8 @@ class EmbeddedDuckDB:
         }
         if self._options.memory_limit is not None:
             config["memory_limit"] = f"{self._options.memory_limit}B"
-        if self._options._served is not None and self._options.memory_limit:
-            config["max_temp_directory_size"] = f"{self._options.memory_limit * SPILL_FACTOR}B"
+        if self._spill_limit:
+            config["max_temp_directory_size"] = f"{self._spill_limit}B"
         if not self._external:
             config |= {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
         root = duckdb.connect(config=config)

@@ -4,9 +4,10 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Set
 
-from mongosql.catalog.catalog import Catalog
 from mongosql.engine.mismatches.reports import AS_NULL, DocumentSource, MismatchReport, path_text
-from mongosql.engine.mismatches.type_overrides import ColumnRetyped, TypeOverrides
+from mongosql.engine.mismatches.type_overrides import TypeOverrides
+from mongosql.engine.replan import Replan, ReplanReason
+from mongosql.engine.sources.inference import SchemaInference
 from mongosql.errors import DataError
 from mongosql.pushdown.analysis.column_uses import ColumnUse
 from mongosql.scan import reference
@@ -16,13 +17,7 @@ from mongosql.schema import Steps, Table, Type
 MOST_KEYS = 20  # that one warning names
 
 Uses = Callable[[Table, Steps, Type], Set[ColumnUse]]
-
-
-class SchemaWidened(Exception):
-    """A table's schema has changed, so the statement starts again."""
-
-    def __init__(self, table: Table) -> None:
-        self.table = table
+InferenceOf = Callable[[Table], SchemaInference | None]
 
 
 class NewField(DataError):
@@ -34,13 +29,13 @@ class MismatchHandler:
 
     def __init__(
         self,
-        catalog: Catalog,
+        inference_of: InferenceOf,
         retyping: TypeOverrides,
         uses: Uses,
         notify: Callable[[str], object],
         may_restart: bool,
     ) -> None:
-        self._catalog = catalog
+        self._inference_of = inference_of
         self._retyping = retyping
         self._uses = uses
         self._notify = notify
@@ -67,7 +62,7 @@ class MismatchHandler:
                 raise self._restart
             try:
                 self._meet(table, layout, decoded, source)
-            except (SchemaWidened, ColumnRetyped) as restart:
+            except Replan as restart:
                 self._restart = restart
                 raise
 
@@ -76,9 +71,11 @@ class MismatchHandler:
     ) -> None:
         if decoded.novel and not table.inferred:
             raise NewField(f"A document of {table.source} has a field that is new.")
-        widened = self._catalog.widen(table, [*decoded.novel, *decoded.culprits])
+        if inference := self._inference_of(table):
+            inference.widen([*decoded.novel, *decoded.culprits])
+        widened = inference is not None and inference.has_grown
         if widened and self.may_restart:
-            raise SchemaWidened(table)
+            raise Replan(ReplanReason.SCHEMA_WIDENED, table)
         if widened and decoded.novel:
             self._tell_of_keys(table, layout, decoded.novel)
         reports = list(reports_of(table, layout, decoded.culprits, source))
@@ -92,12 +89,12 @@ class MismatchHandler:
     def _retype(self, reports: list[MismatchReport]) -> None:
         """Raises Retyped unless the mismatches have to stay what they are."""
         if self.retype(reports):
-            raise ColumnRetyped
+            raise Replan(ReplanReason.COLUMN_RETYPED)
         typed = [report for report in reports if report.mismatch.expected]
         if typed and reports[0].table.mismatches_are_null:
             for report in typed:
                 self._retyping.adopt_null(report)
-            raise ColumnRetyped
+            raise Replan(ReplanReason.COLUMN_RETYPED)
 
     def retype(self, reports: Iterable[MismatchReport], wanted: ColumnUse | None = None) -> bool:
         """Whether any of their columns is read otherwise in the next attempt.
@@ -130,7 +127,8 @@ class MismatchHandler:
         if self.may_restart or not report.table.inferred:
             late = False
         else:
-            late = self.would_retype(report) or self._catalog.fits(report.table, report.document)
+            inference = self._inference_of(report.table)
+            late = self.would_retype(report) or bool(inference and inference.fits(report.document))
         if late:
             cure = "run the query again now that this is known, or ANALYZE the table first"
             return DataError(f"{report.finding}; {cure}.")

@@ -3,21 +3,16 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import bson
-from bson.raw_bson import RawBSONDocument
 from sqlglot import exp
 
-from mongosql.catalog.catalog import Catalog
 from mongosql.engine.duckdb.database import can_cast
-from mongosql.engine.mismatches.handler import reports_of
-from mongosql.engine.mismatches.reports import DocumentSource, MismatchReport, declaration
-from mongosql.inference import search
+from mongosql.engine.mismatches.handler import InferenceOf, reports_of
+from mongosql.engine.mismatches.reports import MismatchReport, declaration
+from mongosql.engine.sources.inference import SchemaInference
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.column_uses import ColumnUse, uses
 from mongosql.pushdown.analysis.parsed_sql import Node
 from mongosql.pushdown.analysis.scopes import Name
-from mongosql.scan import wire
-from mongosql.scan.cancel_scope import CancelScope
 from mongosql.scan.layout import RowLayout
 from mongosql.schema import INTEGERS, NUMBERS, BsonType, Steps, Table, Type, aliases, dotted
 
@@ -30,15 +25,12 @@ _INTENDED = {
 
 
 class MixedColumns:
+    """How the query uses such columns, and the warnings and hints that follow from that."""
+
     def __init__(
-        self,
-        catalog: Catalog,
-        cancel_scope: CancelScope,
-        tables: Mapping[Name, Table],
-        parameters: Mapping[str, Any],
+        self, inference_of: InferenceOf, tables: Mapping[Name, Table], parameters: Mapping[str, Any]
     ) -> None:
-        self._catalog = catalog
-        self._cancel_scope = cancel_scope
+        self._inference_of = inference_of
         self._tables = tables
         self._parameters = parameters
         self.query: AnalyzedQuery | None = None
@@ -56,41 +48,26 @@ class MixedColumns:
         names = [name for name, other in self._tables.items() if other.source == table.source]
         return uses(query, names, steps, self.result_names, is_only_text)
 
+    def _inferred(self) -> Iterator[tuple[Table, SchemaInference]]:
+        found = ((table, self._inference_of(table)) for table in self._tables.values())
+        return ((table, inference) for table, inference in found if inference)
+
     def known_strays(self) -> Iterator[MismatchReport]:
         """The values of another kind that earlier reads of these tables have met."""
-        for table in self._tables.values():
-            inferred_schema = self._catalog.inferred_schema(table)
-            documents = inferred_schema.strays if inferred_schema else []
-            if table.source.start:
-                events = ({"fullDocument": RawBSONDocument(document)} for document in documents)
-                documents = list(map(bson.encode, events))
-            yield from self._reports(table, documents)
+        for table, inference in self._inferred():
+            yield from _reports(table, inference, inference.known_strays())
 
     def sought_strays(self) -> Iterator[MismatchReport]:
-        """Strings, found on the server, in the columns that the query treats as text."""
+        """Strings that a search finds in the columns which the query treats as text."""
         query = self.query
         mentioned = {n.name.lower() for n in query.root.find_all(exp.Identifier)} if query else ()
-        for table in self._tables.values():
-            for steps, type in (
-                table.row.paths() if table.inferred and not table.source.start else ()
-            ):
+        for table, inference in self._inferred():
+            for steps, type in table.row.paths():
                 key = dotted(tuple(filter(None, table.row.keys_of(steps))))
                 named = next(filter(None, reversed(steps)), "").lower() in mentioned
                 guessed = type.is_castable and BsonType.STRING in type.unseen
                 if key and named and guessed and ColumnUse.TEXT in self.uses(table, steps, type):
-                    found = search.with_type(self._aside(table), key, BsonType.STRING)
-                    yield from self._reports(table, found)
-
-    def _aside(self, table: Table) -> wire.CollectionReader:
-        return self._catalog.channel(table.source, self._cancel_scope, aside=True)
-
-    def _reports(self, table: Table, documents: list[bytes]) -> Iterator[MismatchReport]:
-        if documents:
-            channel = self._aside(table)
-            source = DocumentSource(
-                channel, [wire.AggregateRequest([], {"maxTimeMS": search.SEARCH_MILLIS})]
-            )
-            yield from reports_of(table, RowLayout(table.row, table.text_errors), documents, source)
+                    yield from _reports(table, inference, inference.find_strings(key))
 
     def ordering_notices(self) -> Iterator[str]:
         return self._mixed({ColumnUse.ORDERED}, "is ordered as text")
@@ -103,18 +80,26 @@ class MixedColumns:
 
     def _mixed(self, wanted: set[ColumnUse], effect: str) -> Iterator[str]:
         """A sentence for each column of several kinds that the query uses in such a way."""
-        for table in self._tables.values():
-            inferred_schema = self._catalog.inferred_schema(table)
-            for steps, type in table.row.mixed if inferred_schema and self.query else ():
-                if inferred_schema and wanted & self.uses(table, steps, type):
+        for table, inference in self._inferred() if self.query else ():
+            for steps, type in table.row.mixed:
+                if wanted & self.uses(table, steps, type):
                     keys = table.row.keys_of(steps)
                     intended = next(name for tag, name in _INTENDED.items() if tag in type.holds)
                     cure = declaration(table, steps, "cast", intended if len(steps) == 1 else "...")
-                    kinds = _described(type, inferred_schema.example(keys, self._aside(table)))
+                    kinds = _described(type, inference.example(keys))
+                    cure = cure if cure.startswith("cast") else f"cast it, or {cure}"
                     yield (
                         f'In {table.source}, the field "{".".join(filter(None, keys))}" holds'
-                        f" {kinds}, so it {effect}; cast it, or {cure}."
+                        f" {kinds}, so it {effect}; {cure}."
                     )
+
+
+def _reports(
+    table: Table, inference: SchemaInference, documents: list[bytes]
+) -> Iterator[MismatchReport]:
+    if documents:
+        layout = RowLayout(table.row, table.text_errors)
+        yield from reports_of(table, layout, documents, inference.document_source())
 
 
 def _described(type: Type, rarest: tuple[str, str] | None) -> str:

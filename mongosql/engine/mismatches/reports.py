@@ -27,7 +27,7 @@ def path_text(keys: Keys) -> str:
 class DocumentSource(NamedTuple):
     """Where documents were read, so that one of them can be read again with its `_id`."""
 
-    channel: wire.CollectionReader
+    channel: wire.CollectionReader | None = None
     requests: Sequence[wire.AggregateRequest] = ()
 
 
@@ -89,7 +89,7 @@ class MismatchReport:
         return json_util.dumps(values["_id"]) if "_id" in values else None
 
     def _whole(self) -> dict[str, object]:
-        """Scans leave `_id` out unless it is used, so a document with this mismatch is looked up."""
+        """Scans leave `_id` out unless it is used, so look up a document with this mismatch."""
         found, path = elements.Element(b"", BsonType.OBJECT, self.document), []
         for key in self.mismatch.path:
             if found.tag is not BsonType.OBJECT or not (inner := elements.find(found.value, key)):
@@ -98,7 +98,9 @@ class MismatchReport:
             path.append(elements.key(key))
         test = RawBSONDocument(elements.as_document([found._replace(key=b"$eq")]))
         key_text = dotted(tuple(path))
-        for read in self.source.requests if key_text else ():
+        if not (key_text and self.source.channel):
+            return {}
+        for read in self.source.requests:
             stages = [stage for stage in read.pipeline if "$project" not in stage]
             request = wire.AggregateRequest([*stages, {"$match": {key_text: test}}], read.options)
             with contextlib.closing(self.source.channel.documents(request, lambda: 100)) as whole:
@@ -112,6 +114,10 @@ def declaration(table: Table, steps: Steps, rule: str, type: str | None = None) 
     """How to declare the column that `steps` lead into, as it is unless a type is given."""
     column = table.row.field(steps[0] or "")
     assert column
+    if not table.traits.runs_pipelines:  # No mapping can describe it.
+        return (
+            f"cast the column, as in TRY_CAST({quote(column.name)} AS {type or column.type.name})"
+        )
     type = type or (column.type.sql if len(column.type.sql) <= LONGEST_TYPE else "...")
     mapping = f"{quote(table.source.collection)} (*, {quote(column.name)} {type})"
     return (

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from mongosql import schema
 from mongosql.engine.mismatches.reports import MismatchReport
+from mongosql.engine.replan import Replan, ReplanReason
 from mongosql.errors import DataError
 from mongosql.pushdown.analysis.column_uses import ColumnUse
 from mongosql.schema import BINARIES, SCALARS, Casts, Kind, Steps, Table, TableSource, Type
@@ -18,10 +19,6 @@ Change = Callable[[Type], Type]
 
 _NUMBERS = (Kind.INTEGER, Kind.DOUBLE, Kind.DECIMAL)
 MOST_NAMED = 3  # columns in the one warning
-
-
-class ColumnRetyped(Exception):
-    """A column is read otherwise from now on, so the statement starts again."""
 
 
 class _Decision(NamedTuple):
@@ -134,7 +131,7 @@ class TypeOverrides:
             ) from error
         self._decisions.clear()
         self._keeps_types = True
-        raise ColumnRetyped
+        raise Replan(ReplanReason.COLUMN_RETYPED)
 
     def first_null(self) -> MismatchReport | None:
         reports = (d.report for d in self._used() if d.change not in (*_TOLD, _casting_all))

@@ -1,4 +1,4 @@
-"""Names, types and errors come from DuckDB binding the user's own text."""
+"""What an error of DuckDB's binder means: a table to look up, a rare field, or a real mistake."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -6,14 +6,12 @@ from typing import NoReturn
 
 import duckdb
 
-from mongosql.catalog.catalog import Catalog
-from mongosql.engine.mismatches.handler import SchemaWidened
+from mongosql.engine.mismatches.handler import InferenceOf
 from mongosql.engine.prepare.statements import Statement
+from mongosql.engine.replan import Replan, ReplanReason
 from mongosql.errors import ProgrammingError, suggestion
-from mongosql.inference import search
 from mongosql.pushdown.analysis.scopes import Name
-from mongosql.scan.cancel_scope import CancelScope
-from mongosql.schema import Origin, Table
+from mongosql.schema import Table
 from mongosql.sqltext import fold
 
 _NO_TABLE = re.compile(
@@ -54,24 +52,18 @@ def explain_failure(
     error: duckdb.Error,
     statement: Statement,
     tables: Mapping[Name, Table],
-    catalog: Catalog,
-    cancel_scope: CancelScope,
+    inference_of: InferenceOf,
 ) -> NoReturn:
-    """Raises Widened if the server has what the query needs and a sample had missed."""
+    """Raises Replan if a table has what the query needs and its sample had missed."""
     message = str(error).partition("\n\nLINE ")[0]
     column, member = _name_in(_NO_COLUMN, message), _name_in(_NO_MEMBER, message)
     wanted = column or member or _name_in(_NO_QUALIFIER, message)
     mentioned = {fold(part) for name in _dotted_names(statement) for part in name}
     for table in dict.fromkeys(tables.values()):
-        if table.origin is not Origin.SAMPLE or table.source.start:
-            continue
-        channel = catalog.channel(table.source, cancel_scope, aside=True)
-        if wanted:
-            found = search.with_field(channel, table.row, wanted, nested=bool(member))
-        else:
-            found = search.with_values(channel, table.row, mentioned)
-        if found and catalog.widen(table, found):
-            raise SchemaWidened(table)
+        if inference := inference_of(table):
+            inference.look_for(wanted, bool(member), mentioned)
+            if inference.has_grown:
+                raise Replan(ReplanReason.SCHEMA_WIDENED, table)
     if not (name := column or member):
         raise error
     known = re.findall(r'"(?:[^"]*\.)?([^"]+)"', message.partition("Candidate")[2])

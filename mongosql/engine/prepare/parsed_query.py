@@ -10,7 +10,7 @@ from mongosql import forks
 from mongosql.engine.duckdb.database import DuckDBParser, functions
 from mongosql.engine.prepare.statements import Statement
 from mongosql.engine.results.result import Result, ResultSchema
-from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery, mentioned_tables
+from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery, file_calls, mentioned_tables
 from mongosql.pushdown.analysis.parsed_sql import ParsedSQL
 from mongosql.pushdown.analysis.scopes import Name
 from mongosql.scan.cancel_scope import CancelScope
@@ -30,6 +30,8 @@ def _parse(sql: str, parameters: tuple[int, ...], lists: tuple[int, ...], parse:
 
 
 class ParsedQuery:
+    """A query's syntax tree, and what was worked out from it for the latest schemas."""
+
     def __init__(self, statement: Statement) -> None:
         self.statement = statement
         # Without FROM there is nothing to plan, and a long VALUES would take a while to parse.
@@ -38,6 +40,7 @@ class ParsedQuery:
         )
         self.text = _parse(statement.sql, tuple(statement.parameters), statement.lists(), reads)
         self.names = mentioned_tables(self.text)  # DuckDB adds those that sqlglot misses.
+        self.file_calls = file_calls(self.text)
         self._tables: Mapping[Name, Table] | None = None
         self._query: AnalyzedQuery | None = None
         self.result_schema: ResultSchema | None = None  # Kept where only the schemas decide it.

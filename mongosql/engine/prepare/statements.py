@@ -8,19 +8,15 @@ from typing import Any
 import duckdb
 from bson import UUID_SUBTYPE, Binary, DatetimeMS, Decimal128, Int64, ObjectId
 
-from mongosql.catalog.names import COLLECTIONS
+from mongosql.engine.prepare.table_functions import INFORMATION_SCHEMA, rewritten_call
 from mongosql.errors import ProgrammingError
 from mongosql.pushdown.analysis.parsed_sql import Edit, Span, edited
-from mongosql.sqltext import quote
 from mongosql.tokens import Token, Words, tokenize
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 
 MAX_LENGTH = 16 * 2**20
 MAX_TOKENS = 1_000_000
-# DuckDB keeps this name for itself, so the tables that describe collections go by another.
-INFORMATION_SCHEMA = "__information"
-PROFILE = "__profile"  # A name of this, a sample's size and a table stands for a call of profile.
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,40 +106,21 @@ def _edits(sql: str, tokens: list[Token], names: Collection[str]) -> Iterator[Ed
                 yield Edit(Span(token.start, following.end), f"${following.text}")
         elif token.text.strip('"').lower() == "information_schema" and following.text == ".":
             yield Edit(span, INFORMATION_SCHEMA)
-        elif token.text.lower() == "read_collections" and following.text == "(":
-            yield _collections(sql, tokens[at:])
-        elif token.text.lower() == "profile" and _is_table_function(tokens, at):
-            yield _profile(Words(sql, tokens[at + 1 :]), token)
+        elif following.text == "(" and (call := rewritten_call(sql, tokens, at)):
+            yield call
 
 
-def _is_table_function(tokens: list[Token], at: int) -> bool:
-    """Rather than a table of that name with a list of columns."""
-    texts = [token.text for token in tokens[at + 1 : at + 3]]
-    is_call = len(texts) == 2 and texts[0] == "("
-    before = tokens[at - 1].text.upper() if at else ""
-    return is_call and (before in ("FROM", "JOIN") or (before == "," and texts[1][0] == "'"))
-
-
-def _profile(words: Words, function: Token) -> Edit:
-    words.expect("(")
-    table, size = words.name("a table's name in quotes"), "all"
-    if words.take(","):
-        if words.take("SAMPLE_SIZE"):
-            words.expect(":=", "=>", "=")
-        size = words.text_until("a sample's size", ")").replace("_", "")
-        if not (size.isascii() and size.isdigit() and len(size) < 19 and int(size)):
-            raise ProgrammingError("The sample size of profile must be a whole number from 1.")
-    end = words.offset + 1
-    words.expect(")")
-    return Edit(Span(function.start, end), ".".join(map(quote, (PROFILE, size, table))))
-
-
-def _collections(sql: str, tokens: list[Token]) -> Edit:
-    """A call of read_collections becomes a name that the catalog understands."""
-    words = Words(sql, tokens[1:6])
-    pattern, *source = words.bracketed(lambda: words.name("a pattern or a name in quotes"))
-    name = (COLLECTIONS, source[0] if source else "_collection", pattern)
-    return Edit(Span(tokens[0].start, tokens[3 + 2 * len(source)].end), ".".join(map(quote, name)))
+def write_after_with(words: Words) -> str | None:
+    """Move past a WITH clause and the verb of a write, if a write is what follows it."""
+    ahead = words.copy()
+    if not ahead.take("WITH") or ahead.done:
+        return None
+    openings = ("INSERT INTO", "INSERT OR", "SINK INTO", "UPDATE", "DELETE FROM")
+    ahead.text_until("a query", "SELECT", "FROM", *openings)
+    if not ahead.sees(*openings):
+        return None
+    words.text_until("a query", *openings)
+    return words.take("INSERT", "SINK", "UPDATE", "DELETE")
 
 
 def bind_values(statements: Sequence[Statement], given: Parameters | None) -> dict[str, Any]:

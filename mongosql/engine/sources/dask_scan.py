@@ -15,7 +15,7 @@ from cachetools import cached
 from mongosql import errors
 from mongosql.catalog.server import ServerAddress
 from mongosql.engine.error_translation import translated
-from mongosql.engine.sources.mongo_scan import DecodedBatch, pieces
+from mongosql.engine.sources.document_scan import DecodedBatch, decode_arrays
 from mongosql.engine.sources.partial_aggregates import reduce
 from mongosql.engine.sources.source_check import SourceCheck
 from mongosql.engine.state import SessionState
@@ -69,7 +69,7 @@ def scan_range(task: _Task) -> list[DecodedBatch]:
     collection = wire.raw_collection(server.client, source.database, source.collection)
     check = SourceCheck(server, replace(scan, staged=False), lambda: False)
     channel = wire.CollectionReader(collection, CancelScope(), task.options, on_open=check.opened)
-    found = list(pieces(layout, reader.read(channel, [task.request])))
+    found = list(decode_arrays(layout, reader.read(channel, [task.request])))
     if not (scan.reduction and found):
         return found
     batches, mismatches, culprits, nulled, novel = zip(*(p.decoded for p in found), strict=True)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.duckdb.scope import DuckDBScope
-from mongosql.engine.sources.mongo_scan import PushdownFailed
+from mongosql.engine.replan import Replan, ReplanReason
 from mongosql.pushdown.plan import PART, Scan
 from mongosql.scan.layout import RowLayout
 from mongosql.sqltext import quote
@@ -55,8 +55,8 @@ def reduced_view(
         ) as relation:
             names, types, schema = relation.columns, relation.types, _as_arrow(relation).schema
     except duckdb.Error as error:
-        raise PushdownFailed from error
+        raise Replan(ReplanReason.PUSHDOWN_FAILED) from error
     if any(type.id not in _FAITHFUL for type in types[len(scan.row.fields) :]):
-        raise PushdownFailed
+        raise Replan(ReplanReason.PUSHDOWN_FAILED)
     columns = enumerate(zip(names, types, strict=True), 1)
     return schema, ", ".join(f"c{n}::{type} AS {quote(name)}" for n, (name, type) in columns)

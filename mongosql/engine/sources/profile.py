@@ -2,13 +2,14 @@
 
 import pyarrow as pa
 
-from mongosql.catalog.catalog import Catalog
-from mongosql.catalog.names import Name
+from mongosql.engine.context import StatementContext
+from mongosql.engine.duckdb.scope import Frame
+from mongosql.engine.sources.native_tables import FrameProvider
+from mongosql.engine.sources.provider import TableFunction, TableProvider
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.inference.profile import TypeProfile
 from mongosql.inference.shape import TooWide
 from mongosql.scan import wire
-from mongosql.scan.cancel_scope import CancelScope
 
 _SCHEMA = pa.schema(
     [
@@ -20,19 +21,23 @@ _SCHEMA = pa.schema(
 )
 
 
-def table(name: Name, catalog: Catalog, cancel_scope: CancelScope) -> pa.Table:
-    """`name` is what the call was rewritten to: a prefix, the sample's size or "all", the table."""
-    if catalog.names.served is not None:  # It would show the fields that a mapping leaves out.
-        raise ProgrammingError("The function profile is not allowed through the bridge.")
-    _, size, text = name
-    source = catalog.require(tuple(text.split("."))).source
-    if source.start:
-        raise NotSupportedError(f'"{text}" is a change stream; profile its collection.')
-    stages = [{"$sample": {"size": int(size)}}] if size.isdigit() else []
+def _open(context: StatementContext, table: str, sample_size: str = "") -> TableProvider:
+    size = sample_size.replace("_", "")
+    if sample_size and not (size.isascii() and size.isdigit() and len(size) < 19 and int(size)):
+        raise ProgrammingError("The sample size of profile must be a whole number from 1.")
+    catalog, cancel_scope = context.catalog, context.cancel_scope
+    resolved = catalog.require(tuple(table.split(".")))
+    if resolved.mapping and resolved.mapping.is_stream:
+        raise NotSupportedError(f'"{table}" is a change stream; profile its collection.')
+    source, stages = resolved.source, [{"$sample": {"size": int(size)}}] if size else []
     try:
         profile = TypeProfile(
             catalog.channel(source, cancel_scope).documents(wire.AggregateRequest(stages))
         )
     except TooWide as what:
         raise NotSupportedError(f"The documents of {source} have {what}.") from None
-    return pa.Table.from_pylist([row._asdict() for row in profile.rows()], _SCHEMA)
+    rows = pa.Table.from_pylist([row._asdict() for row in profile.rows()], _SCHEMA)
+    return FrameProvider(context, Frame(rows))
+
+
+PROFILE = TableFunction("profile", ("table", "sample_size"), _open)

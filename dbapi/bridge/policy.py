@@ -1,0 +1,52 @@
+"""What a client of the bridge may do, since its SQL is not trusted."""
+
+import json
+from typing import Any
+
+from mongosql.errors import ProgrammingError
+from mongosql.policy import OpenCursor, Policy
+
+SPILL_FACTOR = 10  # A client may spill so many times its memory limit.
+
+_WRITES = ("INSERT", "SINK", "UPDATE", "DELETE", "TRUNCATE")
+_STATEMENTS = {"", *_WRITES, "EXPLAIN", "EXPLAIN ANALYZE", "DESCRIBE"}
+_TABLE_FUNCTIONS = ("unnest", "range", "generate_series")
+# They bind other SQL, or tell of this machine.
+_FORBIDDEN = ("json_serialize_plan", "current_setting", "getenv", "write_log")
+
+
+class BridgePolicy(Policy):
+    """Only queries and writes, on the databases that are served."""
+
+    flattens_rows = True
+    follows_streams = False
+
+    def __init__(self, databases: tuple[str, ...], memory_limit: int | None) -> None:
+        self.databases = databases
+        self.spill_limit = memory_limit and memory_limit * SPILL_FACTOR
+
+    def check_statement(self, opening: str) -> None:
+        if opening not in _STATEMENTS:
+            raise ProgrammingError(f"{opening} is not allowed through the bridge.")
+
+    def check_query(self, open_cursor: OpenCursor, sql: str) -> None:
+        """The functions that it calls are taken from DuckDB's own parse."""
+        with open_cursor() as cursor:
+            [(tree,)] = cursor.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()
+        json.loads(tree, object_hook=_checked)
+
+    def check_table_function(self, name: str) -> None:
+        """`profile`, for one, would show the fields that a mapping leaves out."""
+        if name != "read_collections":
+            raise ProgrammingError(f"The function {name} is not allowed through the bridge.")
+
+
+def _checked(node: dict[str, Any]) -> str:
+    """Its parent gets only the name of the function that it calls, if any."""
+    if node.get("error"):
+        raise ProgrammingError("This kind of query is not allowed through the bridge.")
+    is_table = node.get("type") == "TABLE_FUNCTION"
+    name: str = node["function"] if is_table else node.get("function_name", "").lower()
+    if name in _FORBIDDEN or (is_table and name not in _TABLE_FUNCTIONS):
+        raise ProgrammingError(f"The function {name} is not allowed through the bridge.")
+    return name

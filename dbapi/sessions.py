@@ -1,0 +1,70 @@
+"""The session behind a connection: how it is opened, and how the rest of the package gets it."""
+
+from pathlib import Path
+from typing import Any
+
+from mongosql import errors
+from mongosql.engine import commands
+from mongosql.engine.context import StatementContext
+from mongosql.engine.dispatch import create_openings
+from mongosql.engine.prepare.statements import split
+from mongosql.engine.results.result import Result
+from mongosql.engine.session import Session
+from mongosql.options import Options
+from mongosql.policy import Policy
+from mongosql.scan.decoder import warn_if_slow
+from mongosql.writes import mappings
+from mongosql.writes.handlers import CREATE_MAPPING, HANDLERS
+
+
+class SessionOwner:
+    """The base of `Connection`. It keeps the session out of the public API."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+
+def session_of(owner: SessionOwner) -> Session:
+    return owner._session
+
+
+def open_session(
+    uri: str | None, database: str | None, options: dict[str, Any], policy: Policy | None = None
+) -> Session:
+    """With the writes, and the file of mappings loaded. `options` has ours and PyMongo's."""
+    warn_if_slow()
+    client_options = dict(options)
+    session = Session(uri, database, Options.take(client_options), client_options, HANDLERS, policy)
+    try:
+        if path := session.options.mappings:
+            _load_mappings(session, path)
+    except BaseException:
+        session.close()
+        raise
+    return session
+
+
+def _load_mappings(session: Session, path: str) -> None:
+    try:
+        text = Path(path).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise errors.InterfaceError(
+            f"Cannot read the mappings file {path} as UTF-8: {error}."
+        ) from None
+
+    def load(whole: StatementContext) -> Result:
+        for number, statement in enumerate(split(text), 1):
+            context = session.context(whole.execution, statement, [{}])
+            try:
+                if context.opening in CREATE_MAPPING:
+                    mappings.create(context, temporary=True)
+                elif context.opening in create_openings("DATA CONNECTION"):
+                    commands.create_data_connection(context, trusted=True)
+                else:
+                    context.words.fail("CREATE MAPPING or CREATE DATA CONNECTION")
+            except errors.Error as error:
+                error.args = (f"In statement {number} of {path}: {error}",)
+                raise
+        return Result()
+
+    session.run(load)

@@ -1,0 +1,77 @@
+"""One attempt at a query: what its binder, its planner and its executor share."""
+
+from collections.abc import Callable
+
+from mongosql.engine.context import StatementContext
+from mongosql.engine.duckdb.scope import DuckDBScope
+from mongosql.engine.mismatches.handler import MismatchHandler
+from mongosql.engine.mismatches.mixed_columns import MixedColumns
+from mongosql.engine.mismatches.type_overrides import TypeOverrides
+from mongosql.engine.replan import Replan, ReplanReason
+from mongosql.engine.scans import ScanScheduler
+from mongosql.engine.sources.inference import SchemaInference
+from mongosql.engine.sources.provider import ScanEnvironment
+from mongosql.engine.sources.registry import ProviderRegistry
+from mongosql.engine.statistics import TableStatistics
+from mongosql.pushdown.analysis.scopes import Name
+from mongosql.pushdown.statistics import FoldedConstants
+from mongosql.scan.cancel_scope import CancelScope
+from mongosql.schema import Table
+
+
+class QueryAttempt:
+    """Closing it ends its scans and drops its views. `may_restart` says that another can follow."""
+
+    def __init__(self, context: StatementContext, types: TypeOverrides, may_restart: bool) -> None:
+        self.context = context
+        self.types = types
+        self.parameters = context.parameters
+        self.cancel_scope = CancelScope(context.cancel_scope)
+        self.providers = ProviderRegistry(context)
+        self.document_tables: dict[Name, Table] = {}  # Those whose rows are BSON, once bound.
+        self.mixed = MixedColumns(self.inference_of, self.document_tables, self.parameters)
+        notify = context.execution.notify
+        self.mismatches = MismatchHandler(
+            self.inference_of, types, self.mixed.uses, notify, may_restart
+        )
+        self.stats = TableStatistics(
+            context.session, self.cancel_scope, self.providers, self._evaluate
+        )
+        self.environment = ScanEnvironment(context, self.cancel_scope, self.stats, self.mismatches)
+        self.scans = ScanScheduler(self.environment, self.providers)
+        context.execution.reading = self.scans.progress
+        self._duckdb_scope: DuckDBScope | None = None
+        self.on_close: list[Callable[[], object]] = []
+
+    @property
+    def duckdb_scope(self) -> DuckDBScope:
+        """It is opened at its first use, since a lookup that MongoDB answers whole needs none."""
+        if self._duckdb_scope is None:
+            self._duckdb_scope = DuckDBScope(self.context.session.duck)
+            self.cancel_scope.on_stop(self._duckdb_scope.interrupt)
+        return self._duckdb_scope
+
+    def inference_of(self, table: Table) -> SchemaInference | None:
+        return self.providers.of(table).inference() if table.inferred else None
+
+    def _evaluate(self, list_sql: str) -> FoldedConstants | None:
+        return self.duckdb_scope.values(f"SELECT unnest({list_sql})", self.parameters)
+
+    def expect_strays(self) -> None:
+        """Retype columns now for the known values of another kind, where no restart can follow."""
+        mismatches = self.mismatches
+        if mismatches.retype(filter(mismatches.would_retype, self.mixed.known_strays())):
+            raise Replan(ReplanReason.COLUMN_RETYPED)
+
+    def raise_scan_failure(self) -> None:
+        """DuckDB reports a failed scan only as text, so this raises the scan's own exception."""
+        self.cancel_scope.check()
+        if self.scans.failure:
+            raise self.scans.failure
+
+    def close(self) -> None:
+        if self.cancel_scope.close() and (scope := self._duckdb_scope):
+            self._duckdb_scope = None
+            while self.on_close:
+                self.on_close.pop()()
+            scope.close()

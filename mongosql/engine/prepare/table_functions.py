@@ -1,0 +1,69 @@
+"""Calls of the driver's own table functions, rewritten as table names.
+
+DuckDB binds the user's text, and knows none of these functions. A name can be given a view.
+"""
+
+import json
+
+from mongosql.catalog.names import COLLECTIONS
+from mongosql.errors import ProgrammingError
+from mongosql.pushdown.analysis.parsed_sql import Edit, Span
+from mongosql.sqltext import quote
+from mongosql.tokens import Token, Words
+
+# Each function's `TableFunction`. Its module is imported when the function is first called.
+TABLE_FUNCTIONS = {
+    "profile": "mongosql.engine.sources.profile:PROFILE",
+    "read_bson": "mongosql.engine.sources.bson_files:READ_BSON",
+}
+
+FUNCTION = "__function"  # A name of this, a function and its arguments stands for a call.
+INFORMATION_SCHEMA = "__information_schema"  # DuckDB has a schema of the real name.
+
+
+def rewritten_call(sql: str, tokens: list[Token], at: int) -> Edit | None:
+    """The edit for a call that starts at this token, if one does."""
+    name = tokens[at].text.lower()
+    if name == "read_collections":
+        return _collections(sql, tokens[at:])
+    if name not in TABLE_FUNCTIONS or not _is_table_function(tokens, at):
+        return None
+    words, arguments = Words(sql, tokens[at + 1 :]), list[tuple[str | None, str]]()
+    words.expect("(")
+    while not arguments or words.take(","):
+        arguments.append(_argument(words, name))
+    end = words.offset + 1
+    words.expect(")")
+    parts = (FUNCTION, name, json.dumps(arguments, ensure_ascii=False))
+    return Edit(Span(tokens[at].start, end), ".".join(map(quote, parts)))
+
+
+def _is_table_function(tokens: list[Token], at: int) -> bool:
+    """Whether it is a call in FROM, rather than a table of that name with a list of columns."""
+    texts = [token.text for token in tokens[at + 1 : at + 3]]
+    before = tokens[at - 1].text.upper() if at else ""
+    return len(texts) == 2 and (
+        before in ("FROM", "JOIN") or (before == "," and texts[1][0] == "'")
+    )
+
+
+def _argument(words: Words, function: str) -> tuple[str | None, str]:
+    ahead, key = words.copy(), None
+    ahead.skip()
+    if ahead.sees(":=", "=>", "="):
+        key = words.name("an argument's name").lower()
+        words.skip()
+    text = words.copy().text_until("an argument", ",", ")")
+    if text.startswith(("?", "$", ":", "[")):
+        raise ProgrammingError(f"The arguments of {function} must be literals, unlike {text}.")
+    if text.startswith(("'", '"')):
+        return key, words.name("text in quotes")
+    return key, words.text_until("an argument", ",", ")")
+
+
+def _collections(sql: str, tokens: list[Token]) -> Edit:
+    """The catalog resolves this name, since the table is a pipeline over collections."""
+    words = Words(sql, tokens[1:6])
+    pattern, *column = words.bracketed(lambda: words.name("a pattern or a name in quotes"))
+    name = (COLLECTIONS, column[0] if column else "_collection", pattern)
+    return Edit(Span(tokens[0].start, tokens[3 + 2 * len(column)].end), ".".join(map(quote, name)))

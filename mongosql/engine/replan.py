@@ -1,0 +1,25 @@
+"""The one exception that makes a query start again, and the reasons for it."""
+
+from enum import Enum, auto
+
+from mongosql.schema import Table
+
+
+class ReplanReason(Enum):
+    """What went wrong in an attempt, and so what the next one changes."""
+
+    SCHEMA_WIDENED = auto()  # A table's inferred schema has grown. Bind with the new one.
+    COLUMN_RETYPED = auto()  # This statement reads a column as another type. Bind with that type.
+    # A pushed expression, group or sort failed or met an unsafe value. Do that work in DuckDB.
+    PUSHDOWN_FAILED = auto()
+    PLAN_UNUSABLE = auto()  # The plan cannot be run. Run the user's own SQL over full scans.
+    SCAN_LOST = auto()  # A cursor could not be resumed. Read the tables again.
+
+
+class Replan(Exception):
+    """Raised only before the query has handed out a row. `run_query` catches it."""
+
+    def __init__(self, reason: ReplanReason, table: Table | None = None) -> None:
+        super().__init__(reason.name)
+        self.reason = reason
+        self.table = table  # The one whose schema has grown.

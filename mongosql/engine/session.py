@@ -1,0 +1,253 @@
+"""`Session`: the engine's interface for the DB-API, the bridge, sync and the command line."""
+
+import contextlib
+import functools
+import itertools
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+from pymongo.errors import PyMongoError
+
+from mongosql import errors
+from mongosql.engine.context import StatementContext
+from mongosql.engine.dispatch import Dispatcher, Handler
+from mongosql.engine.duckdb.scope import Frame
+from mongosql.engine.error_translation import translated
+from mongosql.engine.execution import RunningStatement, Watcher
+from mongosql.engine.prepare.statements import Parameters, Statement, bind_values, split
+from mongosql.engine.results.result import Result
+from mongosql.engine.results.row_reader import RowReader
+from mongosql.engine.state import SessionState
+from mongosql.options import Options
+from mongosql.policy import Policy
+from mongosql.sqltext import fold
+
+T = TypeVar("T")
+
+SETS_AT_ONCE = 100_000  # of executemany's parameters
+_BULK_WRITES = ("INSERT", "SINK", "UPDATE", "DELETE", "TRUNCATE")
+
+
+class Session(SessionState):
+    """One connection's statements, transaction and registered frames. It raises PEP 249's errors.
+
+    A method that runs a statement takes a `RunningStatement` from `start_statement`, through which
+    the caller can cancel it. Without one, the method starts its own.
+    """
+
+    def __init__(
+        self,
+        uri: str | None,
+        database: str | None,
+        options: Options,
+        client_options: Mapping[str, Any],
+        handlers: Mapping[str, Handler] | None = None,
+        policy: Policy | None = None,
+    ) -> None:
+        """`handlers` adds statements by their first words, as the package `writes` does."""
+        with translated():
+            super().__init__(uri, database, options, client_options, policy)
+        self.watcher: Watcher | None = None  # It is told of progress several times a second.
+        self.warn: Callable[[str], object] = errors.warn
+        self.dependants: set[Callable[[], object]] = set()  # They are closed before the session.
+        self.closed = False
+        self._dispatcher = Dispatcher(handlers or {})
+        self._statements: weakref.WeakSet[RunningStatement] = weakref.WeakSet()
+
+    def start_statement(self) -> RunningStatement:
+        self.check_open()
+        running = RunningStatement(self.options.timeout, self.watcher)
+        running.warn = self.warn
+        self._statements.add(running)
+        return running
+
+    def execute(
+        self, sql: str, given: Parameters | None = (), running: RunningStatement | None = None
+    ) -> Result:
+        """Run one or several statements. The result is the last one's."""
+        running = running or self.start_statement()
+        names = tuple(given) if isinstance(given, Mapping) else ()
+        known = self.queries.get((sql, names)) if isinstance(sql, str) else None
+        with translated():
+            statements = [known.statement] if known else split(sql, names)
+            parameters = bind_values(statements, given)
+            transaction = self.catalog.transaction
+            if known and known.lookup and transaction.idle and not transaction.covers_reads:
+                with contextlib.suppress(PyMongoError):  # The general way retries, or says why not.
+                    if result := known.lookup(parameters, running.cancel_scope):
+                        return result
+                known.lookup = None
+
+        def work() -> Result:
+            result = Result()
+            for statement in statements:
+                result.drain()
+                result = self.dispatch(self.context(running, statement, [parameters]))
+            if len(statements) == 1 and (parsed := self.queries.get(statements[0].sql)):
+                self.queries[sql, names] = parsed
+            return result
+
+        return self._perform(running, work)
+
+    def execute_many(
+        self, sql: str, given: Iterable[Parameters], running: RunningStatement
+    ) -> Result:
+        """The sets are taken on the caller's thread, to which an iterator over them may be tied."""
+        transaction, total = self.catalog.transaction, Result(rowcount=0)
+        remaining = iter(given)
+        while True:
+            try:
+                with translated():
+                    context = self._next_sets(running, sql, remaining)
+            except BaseException as error:
+                if transaction.is_midway or running.written is not None:
+                    self._report_failure(running, error)
+                raise
+            if context is None:
+                break
+            work = functools.partial(self.dispatch, context)
+            total = total.followed_by(self._perform(running, work, keep_open=True))
+            transaction.is_midway = bool(transaction.shared)
+        transaction.is_midway = False
+        running.close()
+        return total
+
+    def _next_sets(
+        self, running: RunningStatement, sql: str, remaining: Iterator[Parameters]
+    ) -> StatementContext | None:
+        if not (chunk := list(itertools.islice(remaining, SETS_AT_ONCE))):
+            return None
+        statements = split(sql, tuple(chunk[0]) if isinstance(chunk[0], Mapping) else ())
+        sets = [bind_values(statements, parameters) for parameters in chunk]
+        context = self.context(running, statements[0], sets) if len(statements) == 1 else None
+        if context is None or context.opening not in _BULK_WRITES:
+            raise errors.ProgrammingError("executemany runs one INSERT, SINK, UPDATE or DELETE.")
+        return context
+
+    def run(self, handler: Handler, running: RunningStatement | None = None) -> Result:
+        """Run work that no SQL expresses, such as the import of a file, as one statement."""
+        running = running or self.start_statement()
+        context = self.context(running, Statement.of(""), [{}])
+        return self._perform(running, lambda: handler(context))
+
+    def context(
+        self, running: RunningStatement, statement: Statement, sets: Sequence[Mapping[str, Any]]
+    ) -> StatementContext:
+        """What a handler gets for a statement, with one set of parameters or several."""
+        return self._dispatcher.context(self, running, statement, sets)
+
+    def dispatch(self, context: StatementContext) -> Result:
+        """Call a statement's handler, from inside work that `run` has started."""
+        return self._dispatcher.dispatch(context)
+
+    def query_context(
+        self, sql: str, given: Parameters | None, running: RunningStatement
+    ) -> StatementContext:
+        """The context of a single SELECT that is to be split, shared or kept in sync."""
+        with translated():
+            statements = split(sql, tuple(given) if isinstance(given, Mapping) else ())
+            if len(statements) != 1:
+                raise errors.ProgrammingError("The SQL must be a single query.")
+            parameters = bind_values(statements, given)
+        [statement] = statements
+        if not statement.words().sees("SELECT", "WITH", "FROM", "("):
+            raise errors.NotSupportedError("The statement is not a SELECT.")
+        return StatementContext(self, running, statement, [parameters], "", statement.words())
+
+    def with_query(
+        self, sql: str, given: Parameters | None, work: Callable[[StatementContext], T]
+    ) -> T:
+        """Do some work on a SELECT, under the timeout, and end all that the work has started."""
+        with contextlib.closing(self.start_statement()) as running:
+            context = self.query_context(sql, given, running)
+            return running.call(lambda: work(context))
+
+    def rows(self, result: Result) -> RowReader | None:
+        """A reader of the result's rows, unless its statement gives none."""
+        return RowReader(result, result.result_schema, self) if result.result_schema else None
+
+    def register(self, name: str, frame: Frame) -> None:
+        self.frames[fold(name)] = frame
+        self.queries.clear()
+
+    def unregister(self, name: str) -> None:
+        self.frames.pop(fold(name), None)
+
+    @property
+    def database(self) -> str | None:
+        return self.catalog.names.database
+
+    @property
+    def autocommit(self) -> bool:
+        return self.catalog.transaction.autocommit
+
+    @autocommit.setter
+    def autocommit(self, value: bool) -> None:
+        if self.in_transaction and value != self.autocommit:
+            raise errors.ProgrammingError("Commit or roll back before you change autocommit.")
+        self.catalog.transaction.autocommit = value
+
+    @property
+    def in_transaction(self) -> bool:
+        """Whether MongoDB has a transaction of this session, or has aborted one."""
+        return not self.catalog.transaction.idle
+
+    def begin(self) -> None:
+        self.catalog.transaction.begin()
+
+    def commit(self) -> None:
+        self.check_open()
+        with translated():
+            self.catalog.transaction.commit()
+
+    def rollback(self) -> None:
+        self.check_open()
+        with translated():
+            self.catalog.transaction.rollback()
+
+    def has_stuck_statement(self) -> bool:
+        """Whether a statement that was stopped is still at work. Any thread may ask."""
+        scopes = [running.cancel_scope for running in list(self._statements)]
+        return any(scope.reason and not scope.has_ended() for scope in scopes)
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise errors.InterfaceError("The connection is closed.")
+
+    def close(self) -> None:
+        """End every statement, and roll back what is not committed."""
+        self.closed = True
+        for running in list(self._statements):
+            running.close("The connection is closed.")
+        with contextlib.ExitStack() as closing:
+            closing.callback(super().close)
+            for close in self.dependants:
+                closing.callback(close)
+
+    def _perform(
+        self, running: RunningStatement, work: Callable[[], Result], keep_open: bool = False
+    ) -> Result:
+        try:
+            result = running.call(work)
+        except BaseException as error:
+            self._report_failure(running, error)
+            raise
+        if not (result.running or keep_open):
+            running.close()
+        return result
+
+    def _report_failure(self, running: RunningStatement, error: BaseException) -> None:
+        """End the transaction if need be, and add to the error what became of the writes."""
+        transaction, written = self.catalog.transaction, running.written
+        # Any error of the server's ends a transaction, and so does a statement half done.
+        fatal = isinstance(error, errors.OperationalError) or not isinstance(error, errors.Error)
+        half_done = transaction.unfinished or transaction.is_midway
+        outcome = ""
+        if transaction.shared and (fatal or half_done or not transaction.is_at_stake):
+            outcome = " The transaction is aborted; call rollback()." if transaction.fail() else ""
+        elif written is not None:
+            count = f"At least {written:,}" if fatal else f"{written:,}"
+            outcome = f" {count} {'row was' if written == 1 else 'rows were'} written."
+        if isinstance(error, errors.Error):
+            error.args = (f"{error}{outcome}",)

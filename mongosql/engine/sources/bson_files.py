@@ -1,0 +1,232 @@
+"""The table function `read_bson`: the files that mongodump writes, as a table.
+
+Such a file is BSON documents one after another, and is gzipped if its name ends in .gz.
+"""
+
+import contextlib
+import glob
+import gzip
+import itertools
+import math
+import os
+import struct
+import time
+import zlib
+from collections.abc import Generator, Iterator, Set
+
+import bson
+import pyarrow as pa
+from bson.errors import InvalidBSON
+
+from mongosql.catalog.inferred_schema import InferredSchema
+from mongosql.catalog.server import CollectionInfo
+from mongosql.engine.context import StatementContext
+from mongosql.engine.sources.document_scan import DocumentScan
+from mongosql.engine.sources.inference import SchemaInference
+from mongosql.engine.sources.provider import ScanEnvironment, TableFunction, TableProvider, TableScan
+from mongosql.errors import DataError, OperationalError, ProgrammingError
+from mongosql.inference.search import SEARCH_MILLIS
+from mongosql.pushdown.cost.access_paths import AccessPath
+from mongosql.pushdown.cost.selectivity import DocumentSample
+from mongosql.pushdown.plan import Plan, Scan
+from mongosql.pushdown.statistics import Statistics
+from mongosql.scan import elements
+from mongosql.scan.cancel_scope import CancelScope
+from mongosql.scan.decoder import decoder
+from mongosql.scan.layout import RowLayout
+from mongosql.scan.wire import VALUES
+from mongosql.schema import Origin, Table, TableSource, TableTraits
+from mongosql.sqltext import counted
+
+CHUNK_BYTES = 2**20
+MAX_DOCUMENT = 16 * 2**20 + 16 * 2**10  # MongoDB's limit, with the room that the oplog may use.
+LEAST_SAMPLE = 20  # from each file
+GZIP_RATIO = 5  # A guess, for the planner.
+
+_LENGTH = struct.Struct("<i")
+
+
+class BsonFileProvider(TableProvider):
+    """The files that a path or a glob pattern names. DuckDB applies all filters."""
+
+    def __init__(self, context: StatementContext, path: str) -> None:
+        context.require_external_access("read_bson")
+        self._context = context
+        self._files = _matching_files(path)
+        source, server = TableSource("", path), context.catalog.names.servers[""]
+
+        def infer() -> InferredSchema:
+            info = CollectionInfo(path, options={})
+            return InferredSchema(source, info, self._first_documents(), math.inf, server.legacy_uuids)
+
+        self._inferred = context.session.measure_once((source, *self._files.items()), infer)
+        self._table = Table(
+            source,
+            self._inferred.row,
+            Origin.SAMPLE,
+            stored=False,
+            mismatches_are_null=context.session.options.on_mismatch == "null",
+            inferred=self._inferred.row,
+            text_errors=server.text_errors,
+            traits=TableTraits(has_documents=True),
+        )
+
+    def _first_documents(self) -> list[bytes]:
+        count = max(self._context.session.options.sample_size // len(self._files), LEAST_SAMPLE)
+        documents: list[bytes] = []
+        for path in self._files:
+            with contextlib.closing(_batches(path, self._context.cancel_scope)) as batches:
+                first = itertools.chain.from_iterable(batch for _, batch in batches)
+                documents += _valid(path, 0, list(itertools.islice(first, count)))
+        return documents
+
+    def schema(self) -> Table:
+        return self._table
+
+    def statistics(self) -> Statistics:
+        size = sum(s * GZIP_RATIO if p.endswith(".gz") else s for p, (s, _) in self._files.items())
+        return Statistics(int(size / (self._inferred.sample.whole_bytes + 1)), ())
+
+    def sample(self, unbiased: bool) -> DocumentSample:
+        return self._inferred.sample
+
+    def scan(self, scan: Scan, environment: ScanEnvironment) -> TableScan:
+        return _FileScan(scan, environment, list(self._files))
+
+    def inference(self) -> SchemaInference:
+        return _FileInference(self._table, self._inferred, list(self._files), self._context)
+
+    def stored_documents(self, environment: ScanEnvironment, key: str | None) -> Iterator[bytes]:
+        for path in self._files:
+            for _, documents in _batches(path, self._context.cancel_scope):
+                yield from documents
+
+
+class _FileScan(DocumentScan):
+    """It reads the files one after another, a megabyte at a time."""
+
+    def __init__(self, scan: Scan, environment: ScanEnvironment, paths: list[str]) -> None:
+        super().__init__(scan, environment)
+        self._paths = paths
+
+    def batches(self, access: AccessPath) -> Generator[pa.RecordBatch]:
+        current: tuple[str, int, list[bytes]] = ("", 0, [])
+
+        def arrays() -> Generator[memoryview]:
+            nonlocal current
+            for path in self._paths:
+                for offset, documents in _batches(path, self._environment.cancel_scope):
+                    current = path, offset, documents
+                    yield memoryview(elements.as_array(documents))
+
+        try:
+            yield from self._decoded(arrays())
+        except DataError:
+            _valid(*current)  # If the cause is a damaged document, this says where it is.
+            raise
+
+    def explain(self, plan: Plan, access: AccessPath) -> Iterator[str]:
+        yield f"files: {counted(len(self._paths), 'file')} of BSON, read whole"
+
+
+class _FileInference(SchemaInference):
+    """It finds what the sample has missed by decoding the files."""
+
+    def __init__(
+        self, table: Table, schema: InferredSchema, paths: list[str], context: StatementContext
+    ) -> None:
+        super().__init__(table, schema)
+        self._paths = paths
+        self._cancel_scope = context.cancel_scope
+
+    def analyze(self, seconds: float = math.inf) -> None:
+        deadline, row = time.monotonic() + seconds, self.schema.row
+        decode = decoder(RowLayout(row, self._table.text_errors))
+        for path in self._paths:
+            for offset, documents in _batches(path, self._cancel_scope):
+                try:
+                    is_whole = all(part.is_whole for part in decode(elements.as_array(documents)))
+                except DataError:
+                    is_whole = False
+                if not is_whole:
+                    self.schema.widen(_valid(path, offset, documents))
+                if self.schema.row != row:
+                    decode = decoder(RowLayout(row := self.schema.row, self._table.text_errors))
+                if time.monotonic() > deadline:
+                    return
+
+    def look_for(self, field: str | None, is_member: bool, mentioned: Set[str]) -> None:
+        self.analyze(SEARCH_MILLIS / 1000)
+
+    def find_strings(self, key: str) -> list[bytes]:
+        self.analyze(SEARCH_MILLIS / 1000)
+        return self.schema.strays
+
+
+def _matching_files(pattern: str) -> dict[str, tuple[int, int]]:
+    """Each with its size and its time of change. A pattern leaves out a dump's metadata."""
+    paths = [path := os.path.expanduser(pattern)]
+    if not os.path.isfile(path):
+        found = glob.glob(path, recursive=True)
+        paths = sorted(name for name in found if name.endswith((".bson", ".bson.gz")))
+    if not (paths := list(filter(os.path.isfile, paths))):
+        raise ProgrammingError(f'read_bson finds no .bson or .bson.gz file at "{pattern}".')
+    return {p: (status.st_size, status.st_mtime_ns) for p in paths for status in [os.stat(p)]}
+
+
+def _batches(path: str, cancel_scope: CancelScope) -> Generator[tuple[int, list[bytes]]]:
+    """The file's documents, some at a time, with the offset of the first in the unzipped data."""
+    offset, data = 0, b""
+    try:
+        with gzip.open(path) if path.endswith(".gz") else open(path, "rb") as file:
+            while chunk := file.read1(CHUNK_BYTES):
+                cancel_scope.check()
+                data += chunk
+                if len(data) >= CHUNK_BYTES:
+                    documents, size = _whole_documents(path, offset, data)
+                    yield offset, documents
+                    offset, data = offset + size, data[size:]
+        is_cut = False
+    except EOFError:
+        is_cut = True
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise DataError(f"{path} is not valid gzip at offset {offset + len(data)}: {error}.") from None
+    except OSError as error:
+        raise OperationalError(f"Cannot read {path}: {error.strerror}.") from error
+    documents, size = _whole_documents(path, offset, data)
+    if is_cut or size < len(data):
+        raise DataError(
+            f"{path} is truncated: the document at offset {offset + size} is not complete."
+        )
+    yield offset, documents
+
+
+def _whole_documents(path: str, offset: int, data: bytes) -> tuple[list[bytes], int]:
+    """The documents that `data` holds completely, and their size together."""
+    documents, at, end = [], 0, len(data)
+    while at + _LENGTH.size <= end:
+        (length,) = _LENGTH.unpack_from(data, at)
+        if not 5 <= length <= MAX_DOCUMENT:
+            raise DataError(
+                f"{path} has no BSON document at offset {offset + at}, since the length there is"
+                f" {length}. An archive of mongodump --archive cannot be read."
+            )
+        if at + length > end:
+            break
+        documents.append(data[at : at + length])
+        at += length
+    return documents, at
+
+
+def _valid(path: str, offset: int, documents: list[bytes]) -> list[bytes]:
+    """The documents, unless one is damaged."""
+    for document in documents:
+        try:
+            bson.decode(document, VALUES)
+        except InvalidBSON as error:
+            raise DataError(f"In {path}, the document at offset {offset} is damaged: {error}.") from None
+        offset += len(document)
+    return documents
+
+
+READ_BSON = TableFunction("read_bson", ("path",), BsonFileProvider)

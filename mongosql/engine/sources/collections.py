@@ -1,0 +1,145 @@
+"""The provider of a collection, a view or a mapping with a pipeline."""
+
+from collections.abc import Iterable, Iterator, Set
+from dataclasses import replace
+
+from bson import Timestamp
+
+from mongosql.catalog.inferred_schema import InferredSchema
+from mongosql.engine.context import StatementContext
+from mongosql.engine.mismatches.reports import DocumentSource
+from mongosql.engine.sources.inference import SchemaInference
+from mongosql.engine.sources.mongo_scan import MongoScan
+from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
+from mongosql.inference import search
+from mongosql.inference.shape import LearningMode
+from mongosql.pushdown.cost.selectivity import DocumentSample
+from mongosql.pushdown.plan import Scan
+from mongosql.pushdown.statistics import Document, Statistics, Verdict
+from mongosql.scan import partitions, wire
+from mongosql.schema import ANYTHING, BsonType, Origin, Steps, Table, TableSource, aliases
+
+SAMPLED = 500
+SAMPLED_BYTES = 4 * 2**20
+
+
+class CollectionProvider(TableProvider):
+    """MongoDB applies its filters exactly, and can run any stage of a plan."""
+
+    def __init__(self, context: StatementContext, table: Table) -> None:
+        self._context = context
+        self._table = table
+
+    def schema(self) -> Table:
+        return self._table
+
+    def statistics(self) -> Statistics:
+        documents, indexes = self._of_whole_collection()
+        within = self._table.within
+        return Statistics(int(documents * within.share) if within else documents, indexes)
+
+    def _of_whole_collection(self) -> Statistics:
+        source = self._table.source
+        server = self._context.catalog.server(source)
+        return server.statistics(source.database, source.collection, self._table.stored)
+
+    def sample(self, unbiased: bool) -> DocumentSample:
+        table = self._table
+        inferred = self._context.catalog.inferred_schema(table)
+        if not inferred and table.stored and self.statistics().documents < 100:
+            return DocumentSample([])  # No choice of plan matters for so few.
+        if inferred and not (unbiased and table.stored):
+            return inferred.sample
+        return self._context.session.measure_once(("sample", table.source), self._draw_sample)
+
+    def _draw_sample(self) -> DocumentSample:
+        stage: Document = {"$limit": SAMPLED}
+        if self._table.stored:
+            count = self._of_whole_collection().documents
+            # To draw more than a twentieth, $sample would sort whole documents.
+            rate = {"$match": {"$sampleRate": min(SAMPLED / max(count, 1), 1)}}
+            stage = rate if count <= 100 * SAMPLED else {"$sample": {"size": SAMPLED}}
+        context, documents, size = self._context, [], 0
+        channel = context.catalog.channel(self._table.source, context.cancel_scope, aside=True)
+        for document in channel.documents(wire.AggregateRequest([stage]), lambda: 100):
+            documents.append(wire.as_values(document))
+            if (size := size + len(document)) > SAMPLED_BYTES:
+                break
+        return DocumentSample(documents)
+
+    def verdict(self, filter: Document) -> Verdict:
+        return Verdict.EXACT
+
+    def scan(self, scan: Scan, environment: ScanEnvironment) -> TableScan:
+        return MongoScan(scan, environment, self._channel(environment, self._table.source))
+
+    def inference(self) -> SchemaInference | None:
+        inferred = self._context.catalog.inferred_schema(self._table)
+        return CollectionInference(self._context, self._table, inferred) if inferred else None
+
+    def stored_documents(self, environment: ScanEnvironment, key: str | None) -> Iterator[bytes]:
+        channel = self._channel(environment, self._table.source)
+        channel = replace(channel, cancel_scope=self._context.cancel_scope)
+        others = {"$match": {key: {"$type": aliases(ANYTHING - {BsonType.STRING})}}}
+        if not key or list(channel.documents(wire.AggregateRequest([others, {"$limit": 1}]))):
+            yield from channel.documents(
+                wire.AggregateRequest([{"$project": {key: 1}}] if key else [])
+            )
+
+    def _channel(self, environment: ScanEnvironment, source: TableSource) -> wire.CollectionReader:
+        """A reader of the documents that this statement sees."""
+        channel = self._context.catalog.channel(source, environment.cancel_scope)
+        if self._context.pinned:  # Its other readers are outside this connection's transaction.
+            channel = replace(channel, shared=None)
+        if self._table.within:
+            part = {"$match": partitions.only(self._table.within)}
+            channel = replace(channel, prefix=[part, *channel.prefix])
+        if not channel.shared and (moment := self._snapshot_time(environment.snapshots)):
+            concern = {"level": "snapshot", "atClusterTime": moment}
+            channel = replace(channel, options={"readConcern": concern})
+        return channel
+
+    def _snapshot_time(self, known: dict[str, Timestamp]) -> Timestamp | None:
+        context, source = self._context, self._table.source
+        if context.pinned and not source.server:
+            return context.pinned.moment
+        if context.session.options.snapshot and source.server not in known:
+            known[source.server] = context.catalog.server(source).cluster_time()
+        return known.get(source.server)
+
+
+class CollectionInference(SchemaInference):
+    """It asks the server for the documents that the sample has missed."""
+
+    def __init__(self, context: StatementContext, table: Table, schema: InferredSchema) -> None:
+        super().__init__(table, schema)
+        self._context = context
+
+    @property
+    def _channel(self) -> wire.CollectionReader:
+        context = self._context
+        return context.catalog.channel(self._table.source, context.cancel_scope, aside=True)
+
+    def widen(self, documents: Iterable[bytes]) -> None:
+        self._context.catalog.widen(self._table, documents)
+
+    def analyze(self) -> None:
+        self.schema.analyze(self._channel, LearningMode.WIDEN)
+
+    def look_for(self, field: str | None, is_member: bool, mentioned: Set[str]) -> None:
+        if self._table.origin is not Origin.SAMPLE:
+            return
+        if field:
+            self.widen(search.with_field(self._channel, self._table.row, field, nested=is_member))
+        else:
+            self.widen(search.with_values(self._channel, self._table.row, set(mentioned)))
+
+    def find_strings(self, key: str) -> list[bytes]:
+        return search.with_type(self._channel, key, BsonType.STRING)
+
+    def example(self, keys: Steps) -> tuple[str, str] | None:
+        return self.schema.example(keys, self._channel)
+
+    def document_source(self) -> DocumentSource:
+        request = wire.AggregateRequest([], {"maxTimeMS": search.SEARCH_MILLIS})
+        return DocumentSource(self._channel, [request])

@@ -1,0 +1,131 @@
+"""`TableProvider`: the one interface between the engine and every kind of table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+import pyarrow as pa
+from bson import Timestamp
+
+from mongosql.engine.context import StatementContext
+from mongosql.engine.duckdb.scope import DuckDBScope
+from mongosql.engine.sources.inference import SchemaInference
+from mongosql.lazy import cached_property
+from mongosql.pushdown.analysis.scopes import Name
+from mongosql.pushdown.cost.access_paths import AccessPath
+from mongosql.pushdown.cost.selectivity import DocumentSample
+from mongosql.pushdown.plan import Plan, Scan
+from mongosql.pushdown.statistics import Document, Statistics, StatisticsProvider, Verdict
+from mongosql.scan import wire
+from mongosql.scan.cancel_scope import CancelScope
+from mongosql.scan.layout import RowLayout
+from mongosql.schema import Table, TableSource
+
+if TYPE_CHECKING:
+    from mongosql.engine.mismatches.handler import MismatchHandler
+
+
+class TableProvider(Protocol):
+    """One table as one attempt at a query sees it.
+
+    The binder asks for its schema, the planner for statistics and for a verdict on each filter,
+    and the executor for its scans. A provider that subclasses this protocol gets the defaults.
+    """
+
+    is_native: bool = False  # DuckDB reads the table itself, through `define_view`.
+
+    def schema(self) -> Table | None:
+        """The table's columns and traits. None hides a native table from the planner."""
+
+    def statistics(self) -> Statistics:
+        """Estimates. They may change a plan's cost, never its rows."""
+
+    def sample(self, unbiased: bool) -> DocumentSample:
+        """Some rows, from which the planner estimates the selectivity of filters."""
+        return DocumentSample([])
+
+    def verdict(self, filter: Document) -> Verdict:
+        """How much of a filter its scans apply. DuckDB tests again all that are not EXACT."""
+        return Verdict.NO
+
+    def scan(self, scan: Scan, environment: ScanEnvironment) -> TableScan:
+        """A scan of the plan, which reads nothing until its batches are asked for."""
+
+    def define_view(self, scope: DuckDBScope, name: Name, scan: Scan | None) -> None:
+        """Make a native table readable as `name`, which without a scan is the user's own name."""
+        return
+
+    def inference(self) -> SchemaInference | None:
+        """None unless the schema is inferred, and may therefore have to change."""
+        return None
+
+    def stored_documents(self, environment: ScanEnvironment, key: str | None) -> Iterator[bytes]:
+        """Every document as BSON, with at least the top-level field `key`, for a copy's values.
+
+        It may give none if that field holds only strings.
+        """
+        return iter(())
+
+
+@dataclass
+class ScanEnvironment:
+    """What the scans of one attempt share."""
+
+    context: StatementContext
+    cancel_scope: CancelScope  # It ends with the attempt, and the context's with the statement.
+    stats: StatisticsProvider
+    mismatches: MismatchHandler
+    events: memoryview | None = None  # The batch that an endless table stands for in this attempt.
+    snapshots: dict[str, Timestamp] = field(default_factory=dict)  # For each server.
+    cursors: dict[TableSource, Iterator[int]] = field(default_factory=dict)  # Counts those opened.
+
+
+@dataclass
+class ScanReport:
+    """What a scan has done so far."""
+
+    access: AccessPath | None = None  # Set once it has started.
+    requests: list[wire.AggregateRequest] = field(default_factory=list)
+    documents: int = 0
+    expected: int = 0
+    bytes: int = 0
+    seconds: float = 0
+
+
+class TableScan:
+    """One scan of a plan. Its batches have the Arrow schema of `layout`."""
+
+    reader = "its source"  # What EXPLAIN names as the tester of a pushed filter.
+
+    def __init__(self, scan: Scan) -> None:
+        self.scan = scan
+        self.report = ScanReport()
+
+    @cached_property
+    def layout(self) -> RowLayout:
+        return RowLayout(self.scan.row, self.scan.table.text_errors)
+
+    def batches(self, access: AccessPath) -> Generator[pa.RecordBatch]:
+        """`access` has the pushed filters and the join keys. It may be called more than once."""
+        raise NotImplementedError
+
+    def explain(self, plan: Plan, access: AccessPath) -> Iterator[str]:
+        """EXPLAIN's lines on how the rows are read."""
+        return iter(())
+
+    def explain_analyze(self) -> Iterator[str]:
+        """EXPLAIN ANALYZE's lines on what the scan has cost."""
+        report = self.report
+        amount = f"{report.documents:,} documents, {report.bytes:,} bytes"
+        yield f"returned: {amount}, in {report.seconds:.3f} s"
+
+
+@dataclass(frozen=True)
+class TableFunction:
+    """A table function of the driver's own, such as `read_bson`. Its arguments are literals."""
+
+    name: str
+    parameters: tuple[str, ...]  # Their names. Only the first is required.
+    open: Callable[..., TableProvider]  # It gets the StatementContext, then each argument's text.

@@ -1,0 +1,71 @@
+"""Which provider serves which table. No other part of the engine knows the kinds of table."""
+
+import json
+import pkgutil
+
+from mongosql.engine.context import StatementContext
+from mongosql.engine.prepare.table_functions import FUNCTION, INFORMATION_SCHEMA, TABLE_FUNCTIONS
+from mongosql.engine.sources.change_streams import ChangeStreamProvider
+from mongosql.engine.sources.collection_unions import UnionProvider
+from mongosql.engine.sources.collections import CollectionProvider
+from mongosql.engine.sources.information_schema import InformationSchemaProvider
+from mongosql.engine.sources.native_tables import FileProvider, FrameProvider
+from mongosql.engine.sources.provider import TableFunction, TableProvider
+from mongosql.errors import ProgrammingError, suggestion
+from mongosql.pushdown.analysis.scopes import Name
+from mongosql.schema import Table, TableSource
+from mongosql.sqltext import fold
+
+
+class ProviderRegistry:
+    """The providers of one attempt at a query."""
+
+    def __init__(self, context: StatementContext) -> None:
+        self._context = context
+        self._outside_catalog: dict[TableSource, TableProvider] = {}
+
+    def open(self, name: Name) -> TableProvider | None:
+        """The provider of what a name in FROM means, if the driver has such a table."""
+        context = self._context
+        if len(name) == 1 and (frame := context.session.frames.get(fold(name[0]))):
+            return FrameProvider(context, frame, name[0])
+        if name[0] == INFORMATION_SCHEMA:
+            return InformationSchemaProvider(context, name[-1])
+        if name[0] == FUNCTION and len(name) == 3 and name[1] in TABLE_FUNCTIONS:
+            return self._call(name[1], json.loads(name[2]))
+        table = context.catalog.table(name, context.cancel_scope)
+        return self.of(table) if table else None
+
+    def open_file(self, name: Name, call: tuple[str, str] | None) -> TableProvider | None:
+        """The provider of a file that DuckDB reads. `call` is a function and its call's text."""
+        if not self._context.session.options.external_access:
+            return None
+        if call:
+            return FileProvider(self._context, call[1], call[0])
+        return FileProvider.of_path(self._context, name[0]) if len(name) == 1 else None
+
+    def remember(self, table: Table, provider: TableProvider) -> None:
+        """Let `of` find the provider of a table that MongoDB does not hold."""
+        if not table.traits.runs_pipelines:
+            self._outside_catalog[table.source] = provider
+
+    def of(self, table: Table) -> TableProvider:
+        if not table.traits.runs_pipelines:
+            return self._outside_catalog[table.source]
+        if table.traits.is_endless:
+            return ChangeStreamProvider(self._context, table)
+        return (UnionProvider if table.source.members else CollectionProvider)(self._context, table)
+
+    def _call(self, name: str, arguments: list[tuple[str | None, str]]) -> TableProvider:
+        """Each argument has its parameter's name, unless it is positional."""
+        self._context.session.policy.check_table_function(name)
+        function: TableFunction = pkgutil.resolve_name(TABLE_FUNCTIONS[name])
+        known = function.parameters
+        if len(arguments) > len(known):
+            raise ProgrammingError(f"{name} takes only the arguments {', '.join(known)}.")
+        given = {key or known[at]: value for at, (key, value) in enumerate(arguments)}
+        for key in given.keys() - known:
+            raise ProgrammingError(f'{name} has no argument "{key}"{suggestion(key, known)}')
+        if known[0] not in given:
+            raise ProgrammingError(f"{name} needs the argument {known[0]}.")
+        return function.open(self._context, **given)
