@@ -90,7 +90,7 @@ class LeaseItems:
         while True:
             with translated(self._table):
                 page = self._client.query(TableName=self._table, **arguments)
-            yield from page["LeaseItems"]
+            yield from page["Items"]
             if "LastEvaluatedKey" not in page:  # An empty page is not the end.
                 return
             arguments["ExclusiveStartKey"] = page["LastEvaluatedKey"]
