@@ -1,4 +1,4 @@
-"""A small generated shop on a server of its own."""
+"""The demo: a temporary local server with a small generated shop database."""
 
 import contextlib
 import random
@@ -47,13 +47,13 @@ def server() -> Iterator[str]:
         yield uri.replace("/?", f"/{DATABASE}?")
 
 
-def _shop(chance: random.Random) -> dict[str, list[dict[str, Any]]]:
+def _shop(rng: random.Random) -> dict[str, list[dict[str, Any]]]:
     products: list[dict[str, Any]] = [
         {
             "_id": f"{good}-{finish}",
             "name": f"{finish.title()} {good}",
             "category": category,
-            "price": Decimal128(Decimal(chance.randrange(300, 12_000)) / 100),
+            "price": Decimal128(Decimal(rng.randrange(300, 12_000)) / 100),
         }
         for category, goods in _GOODS.items()
         for good in goods
@@ -61,25 +61,25 @@ def _shop(chance: random.Random) -> dict[str, list[dict[str, Any]]]:
     ]
     customers: list[dict[str, Any]] = [
         {
-            "_id": ObjectId(chance.randbytes(12)),
+            "_id": ObjectId(rng.randbytes(12)),
             "name": f"Customer {number}",
             "address": {"city": city, "country": _CITIES[city]},
-            "tags": chance.sample(["newsletter", "trade", "gift card"], chance.randrange(3)),
+            "tags": rng.sample(["newsletter", "trade", "gift card"], rng.randrange(3)),
         }
-        for number, city in enumerate(chance.choices(list(_CITIES), range(8, 0, -1), k=CUSTOMERS))
+        for number, city in enumerate(rng.choices(list(_CITIES), range(8, 0, -1), k=CUSTOMERS))
     ]
     orders = [
         {
             "_id": number,
-            "customer_id": chance.choice(customers)["_id"],
+            "customer_id": rng.choice(customers)["_id"],
             "placed": datetime(2025, 1, 1)
-            + timedelta(minutes=int(chance.triangular(0, 525_600, 480_000))),
-            "status": chance.choices(["delivered", "open", "returned"], [90, 6, 4])[0],
+            + timedelta(minutes=int(rng.triangular(0, 525_600, 480_000))),
+            "status": rng.choices(["delivered", "open", "returned"], [90, 6, 4])[0],
             "items": [
-                {"sku": product["_id"], "quantity": chance.randint(1, 4), "price": product["price"]}
-                for product in chance.sample(products, chance.randint(1, 4))
+                {"sku": product["_id"], "quantity": rng.randint(1, 4), "price": product["price"]}
+                for product in rng.sample(products, rng.randint(1, 4))
             ],
-            **({"coupon": chance.choice(["SPRING", "WELCOME"])} if chance.random() < 0.1 else {}),
+            **({"coupon": rng.choice(["SPRING", "WELCOME"])} if rng.random() < 0.1 else {}),
         }
         for number in range(1, ORDERS + 1)
     ]

@@ -34,11 +34,11 @@ class OperationalError(DatabaseError):
 
 
 class SnapshotExpired(OperationalError):
-    """The server no longer has the cluster time that is being read. No retry can help."""
+    """The server no longer keeps the snapshot that is being read. No retry can help."""
 
 
 class ScanLost(OperationalError):
-    """A scan's cursor is gone, and no new one can take over where it stood."""
+    """A scan's cursor is gone, and a new cursor could miss or repeat rows."""
 
 
 class HistoryLost(OperationalError):
@@ -62,14 +62,14 @@ class NotSupportedError(DatabaseError):
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """The end of an error's sentence: the nearest known name if there is one, else a full stop."""
+    """The end of an error message: a "did you mean" with the nearest known name, or a full stop."""
     by_lower = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(name.lower(), by_lower, n=1)
     return f'; did you mean "{by_lower[nearest[0]]}"?' if nearest else "."
 
 
 def warn(message: str) -> None:
-    """From the nearest line of the user's own code."""
+    """Issue a warning that points at the nearest line of the user's own code."""
     modules = (
         frame.f_globals.get("__name__", "")
         for frame, _ in traceback.walk_stack(inspect.currentframe())

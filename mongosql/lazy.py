@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 else:
 
     class cached_property(functools.cached_property):
+        """A cached property that takes no lock."""
+
         def __init__(self, function):
             super().__init__(function)
             self.lock = contextlib.nullcontext()

@@ -24,11 +24,11 @@ SETTING = "MONGOSQL_MONGOD"
 VERSION = "8.0"
 NEWEST = "newest"
 _THROWAWAY = {"writeConcernMajorityJournalDefault": False}  # No write waits for the disk.
-PATIENCE = 60  # seconds for a server to start or stop
+TIMEOUT = 60  # seconds for a server to start or stop
 
 
 def find_mongod(version: str | None = None) -> Path:
-    """The one that the setting names, else the one on PATH, else one from conda-forge."""
+    """Find mongod through MONGOSQL_MONGOD or on PATH, or else install it from conda-forge."""
     if version is None and (named := os.environ.get(SETTING)):
         if not (found := shutil.which(named)):
             raise OperationalError(f"{SETTING} is {named}, which is not a program.")
@@ -55,7 +55,7 @@ def installed(program: str, package: str) -> Path:
         if not done.exists():
             print(f"Installing {package} from conda-forge into {prefix}", file=sys.stderr)
             try:
-                # On a thread of its own, since a notebook already runs an event loop.
+                # The installer gets its own thread, since a notebook already runs an event loop.
                 with ThreadPoolExecutor(1) as thread:
                     thread.submit(asyncio.run, install()).result()
             except Exception as error:
@@ -73,7 +73,7 @@ def free_port() -> int:
 
 
 class Process:
-    """A mongod or mongos. It can be stopped and started again on the same port and data."""
+    """A mongod or mongos process, which can be restarted on the same port and data."""
 
     def __init__(self, program: Path, folder: Path, arguments: Sequence[str] = ()) -> None:
         self.port = free_port()
@@ -90,11 +90,11 @@ class Process:
 
     def start(self) -> None:
         with self._log.open("ab") as log:
-            # In a session of its own, so that Ctrl-C reaches only the statement that it is for.
+            # The server gets its own session, so that Ctrl-C cancels only the running statement.
             self._process = subprocess.Popen(
                 self._command, stdout=log, stderr=log, start_new_session=True
             )
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while self._process.poll() is None and time.monotonic() < deadline:
             with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
                 return
@@ -104,10 +104,13 @@ class Process:
         raise OperationalError(f"{self._command[0]} did not start. Its log ends:\n{last}")
 
     def stop(self, gently: bool = False) -> None:
-        """A member of a replica set that is stopped gently first waits for its clients to leave."""
+        """Kill the process, or with `gently` terminate it.
+
+        A replica set member that is terminated first waits for its clients to leave.
+        """
         if self._process:
             self._process.terminate() if gently else self._process.kill()
-            self._process.wait(PATIENCE)
+            self._process.wait(TIMEOUT)
 
     def __enter__(self) -> "Process":
         self.start()
@@ -118,9 +121,9 @@ class Process:
 
 
 def initiate(name: str, member: Process, **settings: Any) -> None:
-    """Make it a replica set of one, and wait until it is the primary."""
+    """Make `member` a one-member replica set, and wait until it is the primary."""
     config = {"_id": name, "members": [{"_id": 0, "host": member.address}], **_THROWAWAY}
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     with pymongo.MongoClient[dict[str, Any]](member.uri) as client:
         try:
             client.admin.command("replSetInitiate", config | settings)
@@ -134,7 +137,7 @@ def initiate(name: str, member: Process, **settings: Any) -> None:
 
 @contextlib.contextmanager
 def replica_set(*arguments: str, version: str | None = None) -> Iterator[str]:
-    """The URI of a one-member replica set, whose data goes when the block ends."""
+    """Start a one-member replica set and yield its URI. Its data is deleted when the block ends."""
     with (
         tempfile.TemporaryDirectory(prefix="mongosql-server-") as folder,
         Process(find_mongod(version), Path(folder), ["--replSet=local", *arguments]) as member,

@@ -1,4 +1,4 @@
-"""Names and strings as DuckDB reads them."""
+"""Quoting and case folding for SQL text, and counts for messages."""
 
 import string
 
@@ -16,3 +16,8 @@ def literal(text: str) -> str:
 def fold(name: str) -> str:
     """The form in which DuckDB compares names: it ignores the case of ASCII letters only."""
     return name.translate(_ASCII_LOWER)
+
+
+def counted(number: int, noun: str) -> str:
+    """A number with its noun, such as "1 row" or "2,000 rows"."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

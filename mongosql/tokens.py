@@ -1,4 +1,4 @@
-"""SQL text as DuckDB's own lexer splits it, and a reader for the statements that are ours."""
+"""DuckDB's lexer, and a token reader for the statements that the driver parses itself."""
 
 import copy
 import itertools
@@ -14,12 +14,14 @@ from mongosql.errors import ProgrammingError
 T = TypeVar("T")
 
 _NESTING = dict.fromkeys(["(", "[", "{", "CASE"], 1) | dict.fromkeys([")", "]", "}", "END"], -1)
-# DuckDB's parser takes these for spaces, but its lexer does not.
+# DuckDB's parser treats these characters as spaces, but its lexer does not.
 _WIDE_SPACE = re.compile("[\u00a0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]")
 _QUOTED = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*\"""")
 
 
 class Token(NamedTuple):
+    """A token's text, its offset in the statement, and its kind."""
+
     text: str
     start: int
     kind: str  # identifier, keyword, operator, string_const or numeric_const
@@ -30,7 +32,7 @@ class Token(NamedTuple):
 
 
 def tokenize(sql: str) -> list[Token]:
-    """Without comments."""
+    """The tokens of a statement, without its comments."""
     spaced = _WIDE_SPACE.sub(" ", sql)
     data = spaced.encode()
     starts = [(offset, kind.name) for offset, kind in duckdb.tokenize(spaced)]
@@ -49,7 +51,10 @@ def tokenize(sql: str) -> list[Token]:
 
 
 class Words:
-    """A position in a statement. Keywords are matched by their text, so none is reserved."""
+    """A cursor over a statement's tokens, for recursive-descent parsing.
+
+    Keywords are matched by their text, so no word is reserved.
+    """
 
     def __init__(self, sql: str, tokens: list[Token]) -> None:
         self.sql = sql
@@ -72,6 +77,7 @@ class Words:
         return copy.copy(self)
 
     def sees(self, *phrases: str) -> str | None:
+        """The first of the phrases that comes next in the statement, without consuming it."""
         first = "" if self.done else self._tokens[self._at].text.upper()
         for phrase in phrases:
             if phrase.startswith(first):
@@ -82,6 +88,7 @@ class Words:
         return None
 
     def take(self, *phrases: str) -> str | None:
+        """Like `sees`, but consume the phrase that was found."""
         phrase = self.sees(*phrases)
         self._at += len(phrase.split()) if phrase else 0
         return phrase
@@ -108,7 +115,7 @@ class Words:
         )
 
     def name(self, what: str = "a name") -> str:
-        """A word, or text in either kind of quotes."""
+        """Consume an identifier, a keyword, or text in single or double quotes."""
         text = "" if self.done else self._tokens[self._at].text
         if _QUOTED.fullmatch(text):
             text = text[1:-1].replace(text[0] * 2, text[0])
@@ -126,33 +133,33 @@ class Words:
         return parts
 
     def text_until(self, what: str, *phrases: str) -> str:
-        """The source text up to one of the phrases, outside of any brackets."""
+        """Consume and return the source text up to one of the phrases, outside of any brackets."""
         first, depth = self._at, 0
         while not self.done and (depth or not self._sees_clause(phrases, first)):
             text = self._tokens[self._at].text.upper()
-            depth += _NESTING.get(text, 0) if text[0] in "([{}])" or not self._after(".") else 0
+            depth += _NESTING.get(text, 0) if text[0] in "([{}])" or not self._follows(".") else 0
             self._at += 1
         if self._at == first:
             self.fail(what)
         return self.sql[self._tokens[first].start : self._tokens[self._at - 1].end]
 
-    def _after(self, *texts: str) -> bool:
+    def _follows(self, *texts: str) -> bool:
         return self._at > 0 and self._tokens[self._at - 1].text.upper() in texts
 
     def _sees_clause(self, phrases: tuple[str, ...], first: int) -> bool:
         found = self.sees(*phrases)
-        in_operator = found == "FROM" and self._after("DISTINCT")
-        return bool(found) and not (self._at > first and (in_operator or self._after(".")))
+        in_operator = found == "FROM" and self._follows("DISTINCT")
+        return bool(found) and not (self._at > first and (in_operator or self._follows(".")))
 
     def listed(self, item: Callable[[], T]) -> list[T]:
-        """Items with commas between them."""
+        """Parse a comma-separated list, calling `item` for each entry."""
         items = [item()]
         while self.take(",") and not (self.done or self.sees(")")):
             items.append(item())
         return items
 
     def bracketed(self, item: Callable[[], T]) -> list[T]:
-        """A list in round brackets, with commas between its items."""
+        """Parse a comma-separated list in parentheses."""
         self.expect("(")
         items = self.listed(item)
         self.expect(")")
