@@ -1,1 +1,1 @@
-"""From a server's cursor to Arrow batches."""
+"""Reads MongoDB cursors as raw bytes and decodes them to Arrow batches."""

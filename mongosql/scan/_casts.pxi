@@ -1,4 +1,4 @@
-# Text read as a value of another type. The twin of casts.py, which has the grammars.
+# Casts text to a column's type. This file mirrors casts.py, which has the grammars.
 
 cdef enum:  # schema.Casts
     CAST_NONE, CAST_SPELLINGS, CAST_ALL
@@ -7,7 +7,7 @@ cdef int SURE_DIGITS = casts.SURE_DIGITS
 cdef int MAX_PRECISION = casts.MAX_PRECISION
 cdef int64_t EXACT_IN_DOUBLE = casts.EXACT_IN_DOUBLE
 
-cdef struct Text:  # What is still to be read.
+cdef struct Text:  # The part of a string that is not yet parsed.
     const uint8_t* at
     const uint8_t* end
 
@@ -38,7 +38,7 @@ cdef inline bint sees_digit(const Text* t) noexcept nogil:
 
 
 cdef int take_digits(Text* t, int count) noexcept nogil:
-    """The number that so many digits make, or -1."""
+    """Parse a fixed number of digits. Return -1 if they are not there."""
     cdef int value = 0, i
     for i in range(count):
         if not sees_digit(t):
@@ -110,7 +110,7 @@ cdef bint spells(Text t, const char* word, bint any_case) noexcept nogil:
 
 
 cdef int parse_boolean(Text t, bint strict) noexcept nogil:
-    """1, 0, or -1 for neither."""
+    """Return 1 for true, 0 for false, or -1 if the value is neither."""
     if spells(t, "true", not strict) or (not strict and spells(t, "1", False)):
         return 1
     if spells(t, "false", not strict) or (not strict and spells(t, "0", False)):

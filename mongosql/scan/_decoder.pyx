@@ -1,5 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
-"""BSON to Arrow without the GIL. The twin of reference.py, which defines the results."""
+"""BSON to Arrow without the GIL. It mirrors reference.py, which defines the results."""
 
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.float cimport DBL_MIN
@@ -31,18 +31,19 @@ include "_scalars.pxi"
 include "_values.pxi"
 
 
-cdef struct Route:  # layout.Route
+cdef struct Route:  # layout.KeyRoute
     uint8_t* key
     int64_t key_size
     int n_fields
     int* fields
     bint refuses_arrays
     bint open
-    uint32_t mask  # `deeper` is a hash table of mask + 1 places, or NULL.
+    uint32_t mask  # `deeper` is a hash table of mask + 1 buckets, or NULL.
     Route** deeper
-    uint64_t visits  # How many documents have been walked under this route,
-    uint64_t seen_in  # and in which of its parent's this key was last seen.
-    Route* first  # The keys came in this order last time, so these are tried before hashing.
+    uint64_t visits  # How many documents have been walked under this route.
+    uint64_t seen_in  # The parent's value of `visits` when this key was last seen.
+    # `first` and `next` give the last document's order of keys, which is tried before hashing.
+    Route* first
     Route* next
 
 
@@ -52,7 +53,7 @@ cdef struct NewKey:
     int64_t size
 
 
-cdef struct Findings:  # Of one batch.
+cdef struct Findings:  # The mismatches and unknown keys of one batch.
     int64_t mismatches
     int64_t nulled
     int n_keys
@@ -218,6 +219,8 @@ cdef int append(Column* column, const Element* e, Findings* found) noexcept nogi
 
 
 cdef class Decoder:
+    """Decodes BSON arrays of documents to Arrow batches, for one row layout."""
+
     cdef Column root
     cdef list blocks
     cdef object schema
@@ -317,7 +320,7 @@ cdef class Decoder:
             yield self.next_batch(&array[0], array.shape[0] - 1, &position)
 
     def rows(self, const uint8_t[::1] array not None):
-        """The documents as tuples, or None if anything about them is amiss. No column is a MAP."""
+        """The documents as tuples, or None if `decode` must handle them. MAP is not supported."""
         cdef const uint8_t* at = &array[0] + 4
         cdef const uint8_t* end = &array[0] + array.shape[0] - 1
         cdef Findings found = Findings(0, 0, 0, 1, self.new_keys)

@@ -1,10 +1,10 @@
-# Walk BSON elements, checking every length. The twin of elements.py.
+# Walk BSON elements, checking every length. This file mirrors elements.py.
 # Functions return 0 or one of the negative faults, so that none of them needs the GIL.
 
 cdef enum:
     BAD_LENGTH = -1
     BAD_TYPE = -2
-    BAD_UTF8 = -3  # It makes the value a mismatch, and ends nothing.
+    BAD_UTF8 = -3  # The value is a type mismatch, and decoding goes on.
     BAD_BOOLEAN = -4
     TOO_DEEP = -5
     NOT_A_DOCUMENT = -6

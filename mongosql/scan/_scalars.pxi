@@ -1,4 +1,4 @@
-# One value written to the next row of a column that is no container. The twin of reference.scalar.
+# One value written to the next row of a column that is no container. This file mirrors reference.scalar.
 # Each function gives MISMATCH for a value that the column cannot hold exactly.
 
 cdef inline int store(Column* column, const Element* e) noexcept nogil:
@@ -124,7 +124,7 @@ cdef inline int end_bytes(Column* column, int fault) noexcept nogil:
 
 
 cdef bint put_as_it_was(Column* column, const Element* e) noexcept nogil:
-    """As reference._number_text. False if it has written nothing."""
+    """Mirrors reference._number_text. Return False if nothing was written."""
     cdef uint64_t halves[2]
     cdef Number n
     if e.tag not in (T_INT, T_LONG, T_DOUBLE, T_DECIMAL):

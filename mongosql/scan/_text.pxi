@@ -1,4 +1,4 @@
-# BSON values as text and as relaxed Extended JSON. The twin of text.py.
+# BSON values as text and as relaxed Extended JSON. This file mirrors text.py.
 
 cdef int MAX_DEPTH = text.MAX_DEPTH
 cdef int64_t YEAR_1 = text.YEAR_1
@@ -53,7 +53,7 @@ cdef void put_integer(Bytes* out, int64_t value) noexcept nogil:
 
 
 cdef void put_number(Bytes* out, const Number* n, bint as_double) noexcept nogil:
-    """A double as Python prints it, anything else as the decimal specification does."""
+    """Write a double as Python does, and other numbers as the decimal specification does."""
     cdef char suffix[16]
     cdef int point, i
     if n.form == NOT_A_NUMBER:
@@ -127,7 +127,7 @@ cdef void put_base64(Bytes* out, const uint8_t* data, int64_t size) noexcept nog
 cdef int put_repaired(
     Bytes* out, const uint8_t* data, int64_t size, bint quoted
 ) noexcept with gil:
-    """Text that is not UTF-8, as the handler mends it."""
+    """Write invalid UTF-8 as Python's error handler repairs it."""
     cdef bytes valid
     try:
         valid = PyUnicode_DecodeUTF8(<const char*>data, size, out.errors).encode()

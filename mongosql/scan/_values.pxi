@@ -1,4 +1,4 @@
-# DecodeResult cells as Python objects. For a few rows this is much quicker than a detour through Arrow.
+# Decoded cells as Python objects. For a few rows this is much quicker than going through Arrow.
 
 cdef object EPOCH = text.EPOCH
 

@@ -1,4 +1,4 @@
-"""Stopping what a statement has running, in this process and on the server."""
+"""Cancellation of a statement's work, both in this process and on the server."""
 
 from __future__ import annotations
 
@@ -17,24 +17,29 @@ from mongosql.errors import OperationalError
 from mongosql.scan.retry import is_passing
 
 CLOSED = "The result was closed before its end."
-PATIENCE = 3.0  # seconds to wait for a server that does not answer
+CLOSE_TIMEOUT = 3.0  # seconds to wait for a server that does not answer
 
 
 class CancelScope:
-    """Threads and server sessions that end together. Stopping one also stops its children."""
+    """A group of threads and server sessions that are cancelled together.
+
+    Stopping a scope also stops its child scopes.
+    """
 
     def __init__(self, parent: CancelScope | None = None) -> None:
         self.reason = ""
-        self.started: float = parent.started if parent else time.monotonic()  # Its statement did.
+        # When the statement started.
+        self.started: float = parent.started if parent else time.monotonic()
         self._parent = parent
-        self._children: set[CancelScope] = set()
-        self._wakers: list[Callable[[], object]] = []
-        self._threads: list[threading.Thread] = []
-        # Held while sessions are killed, so that none returns to the pool and is killed in new use.
+        self.children: set[CancelScope] = set()
+        self.stop_callbacks: list[Callable[[], object]] = []
+        self.threads: list[threading.Thread] = []
+        # The lock is held while sessions are killed, so that no session returns to the pool and is
+        # killed while another statement uses it.
         self._lock = threading.Lock()
-        self._sessions: dict[object, ClientSession] = {}
+        self.sessions: dict[object, ClientSession] = {}
         if parent:
-            parent._children.add(self)
+            parent.children.add(self)
             self.reason = parent.reason
 
     def check(self) -> None:
@@ -42,79 +47,90 @@ class CancelScope:
             raise OperationalError(self.reason)
 
     def on_stop(self, wake: Callable[[], object]) -> None:
-        """`wake` ends some waiting. It may be called more than once."""
-        self._wakers.append(wake)
+        """Register a callback that interrupts a wait when the scope stops.
+
+        The callback may be called more than once.
+        """
+        self.stop_callbacks.append(wake)
 
     def spawn(self, work: Callable[[], object]) -> None:
         thread = threading.Thread(target=work, name="mongosql", daemon=True)
-        self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
+        self.threads = [*filter(threading.Thread.is_alive, self.threads), thread]
         thread.start()
 
     @contextlib.contextmanager
     def session(
         self, client: MongoClient[Any], borrowed: ClientSession | None = None
     ) -> Iterator[ClientSession]:
-        """A new session, or else a transaction's, which an ordinary end of a scan must not kill."""
+        """Yield a server session that is killed if the scope is cancelled.
+
+        A `borrowed` session belongs to a transaction, so the ordinary end of a scan must not kill
+        it.
+        """
         session = borrowed or client.start_session(causal_consistency=False)
         use = object()
-        self._sessions[use] = session
+        self.sessions[use] = session
         try:
             self.check()
             yield session
         except PyMongoError as error:
-            self.check()  # The server's word for it would be "interrupted".
+            self.check()  # Report why the scope was stopped; the server only says "interrupted".
             if is_passing(error) and not borrowed:
-                # PyMongo takes the cursor for closed, and picks at random among equal servers.
+                # PyMongo assumes that the cursor is closed, so kill its session. Repeat the kill,
+                # since PyMongo picks at random among equal servers.
                 _kill(session, 1 + 4 * max(len(client.nodes) - 1, 0))
             raise
         finally:
             with self._lock:
-                del self._sessions[use]
+                del self.sessions[use]
                 if not borrowed:
                     session.end_session()
 
     def stop(self, reason: str) -> None:
-        """Returns at once."""
-        for cancel_scope in self._family():
+        """Signal this scope and its descendants to stop, without waiting for them."""
+        for cancel_scope in self.with_descendants():
             cancel_scope.reason = cancel_scope.reason or reason
-            for wake in list(cancel_scope._wakers):
+            for wake in list(cancel_scope.stop_callbacks):
                 wake()
 
     def close(self, reason: str = CLOSED) -> bool:
-        """Stop and wait, and say whether all has ended."""
-        deadline = time.monotonic() + PATIENCE
+        """Stop the scope and wait. Return whether all its threads and sessions have ended."""
+        deadline = time.monotonic() + CLOSE_TIMEOUT
         self.stop(reason)
-        # Repeated, because a kill can overtake the command that it is meant for.
+        # The kill is repeated, because it can overtake the command that it is meant for.
         while not (ended := self._ends_within(0.02)) and time.monotonic() < deadline:
             self.stop(reason)
-            for cancel_scope in self._family():
-                cancel_scope._kill_sessions()
+            for cancel_scope in self.with_descendants():
+                cancel_scope.kill_sessions()
         if self._parent:
-            self._parent._children.discard(self)
+            self._parent.children.discard(self)
         if ended:
-            self._wakers.clear()
+            self.stop_callbacks.clear()
         return ended
 
     def has_ended(self) -> bool:
         return self._ends_within(0)
 
-    def _family(self) -> list[CancelScope]:
-        return [self, *(member for child in list(self._children) for member in child._family())]
+    def with_descendants(self) -> list[CancelScope]:
+        return [
+            self,
+            *(scope for child in list(self.children) for scope in child.with_descendants()),
+        ]
 
     def _ends_within(self, seconds: float) -> bool:
-        family, current = self._family(), threading.current_thread()
-        for thread in [t for member in family for t in member._threads if t is not current]:
-            with contextlib.suppress(RuntimeError):  # It is only about to start.
+        scopes, current = self.with_descendants(), threading.current_thread()
+        for thread in [t for scope in scopes for t in scope.threads if t is not current]:
+            with contextlib.suppress(RuntimeError):  # The thread has not started yet.
                 thread.join(seconds)
             if thread.is_alive():
                 return False
-        if any(member._sessions for member in family):
+        if any(scope.sessions for scope in scopes):
             time.sleep(seconds)
-        return not any(member._sessions for member in family)
+        return not any(scope.sessions for scope in scopes)
 
-    def _kill_sessions(self) -> None:
+    def kill_sessions(self) -> None:
         with self._lock, pymongo.timeout(1):
-            for session in list(self._sessions.values()):
+            for session in list(self.sessions.values()):
                 if not (session.in_transaction and self.reason == CLOSED):
                     _kill(session)
 

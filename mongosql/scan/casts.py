@@ -1,4 +1,4 @@
-"""Text, and the integers 0 and 1, read as values of a column of another type."""
+"""Casts stored strings, and the integers 0 and 1, to the type of their column."""
 
 import contextlib
 import re
@@ -9,11 +9,11 @@ from mongosql.scan import elements as bson
 from mongosql.scan.text import EPOCH
 from mongosql.schema import EXACT_IN_DOUBLE, INTEGERS, MAX_PRECISION, BsonType, Casts, Kind, Type
 
-SURE_DIGITS = 15  # So many survive a round trip through a double.
+SURE_DIGITS = 15  # This many decimal digits survive a round trip through a double.
 
 _DAY = rb"\d{4}-\d\d-\d\d"
 _UUID = rb"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-# What each kind of column takes: under Casts.SPELLINGS, and under Casts.ALL.
+# For each kind of column, the text accepted under Casts.SPELLINGS and under Casts.ALL.
 _NUMBER = rb"0|-?(?!0$)(0|[1-9]\d*)(\.\d*[1-9])?", rb"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,4})?"
 _GRAMMARS = {
     **dict.fromkeys([Kind.INTEGER, Kind.DOUBLE, Kind.DECIMAL], _NUMBER),
@@ -27,7 +27,10 @@ _GRAMMARS = {
 
 
 def cast(type: Type, tag: BsonType, data: bytes) -> bool | int | str | Decimal | None:
-    """A boolean, a number, a UUID's text or a time in milliseconds. None if it spells none."""
+    """Cast a value to a boolean, a number, a UUID's text or a time in milliseconds.
+
+    Return None if the value is not a valid spelling of the column's type.
+    """
     if type.kind is Kind.BOOLEAN and tag in INTEGERS:
         return {0: False, 1: True}.get(bson.integer(data))
     if tag is not BsonType.STRING:
@@ -60,7 +63,7 @@ def _number(type: Type, number: Decimal) -> Decimal | None:
 def _milliseconds(text: str) -> int | None:
     with contextlib.suppress(ValueError):
         moment = datetime.fromisoformat(text)
-        if text[11:13] != "24":  # Only some releases of Python take it for midnight.
+        if text[11:13] != "24":  # Only some Python releases read hour 24 as midnight.
             since = moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH.replace(tzinfo=UTC)
             return since // timedelta(milliseconds=1)
     return None

@@ -1,4 +1,4 @@
-"""A change stream whose batches stay bytes. It outlives its cursors."""
+"""A change stream that yields raw BSON batches and resumes when its cursor is lost."""
 
 import contextlib
 from collections.abc import Generator, Mapping, Sequence
@@ -21,13 +21,18 @@ TIME_DIGITS = slice(2, 18)
 
 
 class EventBatch(NamedTuple):
+    """One batch of change events, as a BSON array, with its resume token."""
+
     array: memoryview | None
-    token: str  # Where the stream stands after them.
-    exhausted: bool = False  # The server has looked for more, and found none.
+    token: str  # The resume token after these events.
+    exhausted: bool = False  # The server has looked for more events and found none.
 
 
 class _StreamReply(RawReply):
-    """Its one item is there even for an empty batch, whose token shows progress."""
+    """A change stream reply whose single item is an `EventBatch`.
+
+    The item is there even for an empty batch, since its resume token shows progress.
+    """
 
     __slots__ = ()
 
@@ -50,15 +55,16 @@ def watch(
     cancel_scope: CancelScope,
     wait: float,
 ) -> Generator[EventBatch]:
-    """Of a collection, a database or all, as `names` has two parts, one or none.
+    """Watch a collection, a database or the cluster, as `names` has two parts, one or none.
 
-    The first item comes as soon as the stream is open. It ends if what it watches is dropped.
+    The first batch is yielded as soon as the stream is open. The stream ends if the watched
+    collection or database is dropped.
     """
     database = client.get_database(names[0] if names else "admin", _RAW)
     watched: Any = database[names[1]] if len(names) > 1 else database
     options = {**options, **({} if names else {"allChangesForCluster": True})}
     start = {key: options.pop(key) for key in _STARTS if key in options}
-    patience = Backoff()
+    backoff = Backoff()
     while True:
         pipeline = [{"$changeStream": options | start}, *stages]
         resumed = start.get("startAfter", {}).get("_data")
@@ -70,8 +76,8 @@ def watch(
                 with contextlib.closing(cursor):
                     for events in cursor:
                         start = {"startAfter": {"_data": events.token}}
-                        patience.renew()
-                        # A member that lags may not even have reached where we resumed.
+                        backoff.reset()
+                        # A lagging member may not even have reached the token that we resumed from.
                         yield (
                             events._replace(exhausted=False) if events.token == resumed else events
                         )
@@ -84,11 +90,14 @@ def watch(
                     "MongoDB's oplog no longer reaches back to where the change stream stands;"
                     " start at a later time, and give the oplog more room with replSetResizeOplog."
                 ) from error
-            patience.wait(error)
+            backoff.wait(error)
 
 
 def time_of(token: str) -> int:
-    """Seconds in the upper half and the increment in the lower, so that it orders as they do."""
+    """The cluster time of a resume token, as an integer that sorts in time order.
+
+    The seconds are in the upper half and the increment in the lower.
+    """
     if not token.startswith("82"):
         raise InternalError("This server's resume tokens have a form that the driver cannot read.")
     return int(token[TIME_DIGITS], 16)

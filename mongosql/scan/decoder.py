@@ -1,4 +1,4 @@
-"""The decoder that scans use: the compiled one where it was built."""
+"""Chooses the BSON decoder: the compiled one if it was built, and otherwise the Python one."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,14 +21,14 @@ Decode = Callable[[bytes | memoryview], Iterator[DecodeResult]]
 
 
 def decoder(layout: RowLayout) -> Decode:
-    """A function from a BSON array of documents to batches, for one thread at a time."""
+    """A function that decodes a BSON array of documents to Arrow batches. It is not thread-safe."""
     if COMPILED:
         return Decoder(layout, reference.MAX_CULPRITS).decode
     return lambda array: reference.decode(layout, array)
 
 
 def row_decoder(layout: RowLayout) -> Callable[[memoryview], list[tuple[Any, ...]] | None]:
-    """A function to Python rows, which gives None wherever `decoder` must be used instead."""
+    """A function that decodes to Python rows, or returns None if `decoder` must be used instead."""
     plain = all(type.name in _AS_PYTHON for type in layout.root.type.walk())
     return Decoder(layout, 0).rows if COMPILED and plain else lambda _: None
 

@@ -26,7 +26,8 @@ _FIXED_SIZES = {
     BsonType.OBJECT_ID: 12,
     BsonType.DECIMAL: 16,
 }
-# For types that start with a length: its least value, and the bytes that it leaves out.
+# For types that start with a length: the smallest valid length, and how many bytes it does not
+# count.
 _PREFIXED_SIZES = {
     **dict.fromkeys([BsonType.STRING, BsonType.CODE, BsonType.SYMBOL], (1, 4)),
     **dict.fromkeys([BsonType.OBJECT, BsonType.ARRAY], (5, 0)),
@@ -37,6 +38,8 @@ _PREFIXED_SIZES = {
 
 
 class Element(NamedTuple):
+    """One key and value of a BSON document, with the value as undecoded bytes."""
+
     key: bytes
     tag: BsonType
     value: bytes
@@ -46,8 +49,8 @@ class InvalidText(DataError):
     """A string or a key is not UTF-8."""
 
 
-def corrupt(fault: str) -> DataError:
-    return DataError(f"A document is not valid BSON: {fault}.")
+def corrupt(problem: str) -> DataError:
+    return DataError(f"A document is not valid BSON: {problem}.")
 
 
 def elements(document: bytes) -> Iterator[Element]:
@@ -82,7 +85,7 @@ def as_document(members: Iterable[Element]) -> bytes:
 
 
 def as_array(documents: Iterable[bytes]) -> bytes:
-    """Documents as a batch."""
+    """Encode documents as a BSON array, the form of a batch."""
     body = b"".join(b"\x03\0" + document for document in documents)
     return (len(body) + 5).to_bytes(4, "little") + body + b"\0"
 
@@ -135,7 +138,7 @@ def utf8(data: bytes, errors: str = "strict") -> str:
 
 
 def key(data: bytes) -> str:
-    """A key as a part of a path, from which `Layout` gets the same bytes back."""
+    """Decode a key for use in a path. Invalid UTF-8 is escaped, so `RowLayout` can restore it."""
     return data.decode(errors="surrogateescape")
 
 
@@ -155,9 +158,10 @@ def binary(value: bytes) -> bytes:
 
 
 def number(tag: BsonType, value: bytes) -> Decimal:
-    """Any BSON number.
+    """Any BSON number as a Decimal.
 
-    A double gives the shortest digits that identify it, unless those could be another long.
+    A double gives the shortest digits that identify it, unless those digits could be taken for a
+    different 64-bit integer.
     """
     if tag is BsonType.DOUBLE:
         given = double(value)

@@ -30,7 +30,7 @@ class FindCommand:
             self._command["readConcern"] = client.read_concern.document
 
     def __call__(self, filter: Stage, cancel_scope: CancelScope) -> memoryview | None:
-        """The documents as a BSON array, or None if they are more than one batch."""
+        """The matching documents as a BSON array, or None if they do not fit in one batch."""
         with cancel_scope.session(self._client) as session:
             reply = self._database.command(
                 {**self._command, "filter": filter},

@@ -1,4 +1,4 @@
-"""What a decoder needs to know about a row type, worked out once."""
+"""Row layouts: the routing from BSON keys to columns, computed once for the decoders."""
 
 from __future__ import annotations
 
@@ -40,12 +40,12 @@ def arrow_type(type: Type) -> pa.DataType:
 
 @dataclass
 class KeyRoute:
-    """Where the value at a key goes: into these fields of the STRUCT, and on to deeper keys."""
+    """A node in a trie of keys: the STRUCT fields that take a key's value, and the keys below."""
 
     fields: list[int] = field(default_factory=list)
     deeper: dict[bytes, KeyRoute] = field(default_factory=dict)
     refuses_arrays: bool = False  # A deeper key needs a document here, so an array is a mismatch.
-    open: bool = False  # A key here that leads nowhere is reported.
+    open: bool = False  # An unknown key at this level is reported as a new field.
 
     def towards(self, key: str) -> KeyRoute:
         return self.deeper.setdefault(key.encode(errors="surrogateescape"), KeyRoute())
@@ -53,7 +53,7 @@ class KeyRoute:
 
 @dataclass(frozen=True)
 class LayoutNode:
-    """A type with its routes."""
+    """A type, the nodes of its members or elements, and the routes from keys to its members."""
 
     type: Type
     children: tuple[LayoutNode, ...]
@@ -80,7 +80,7 @@ class LayoutNode:
 
 
 class RowLayout:
-    """A row type as the decoders take it. `text_errors` is as in bytes.decode."""
+    """A row type prepared for the decoders. `text_errors` is as in bytes.decode."""
 
     def __init__(self, row: Type, text_errors: str = "strict") -> None:
         self.root = LayoutNode.of(row, text_errors)
@@ -90,13 +90,13 @@ class RowLayout:
 
 
 class DecodeResult(NamedTuple):
-    """Rows in which each mismatch is NULL, and what they leave out."""
+    """A decoded batch, with NULL for each type mismatch, and a report of what was left out."""
 
     batch: pa.RecordBatch
     mismatches: int
-    culprits: list[bytes]  # Some of the documents that held them.
-    nulled: int  # Further mismatches, which their types expect.
-    novel: list[bytes]  # For each of the first keys that the schema lacks, a document that has it.
+    culprits: list[bytes]  # Some of the documents that had a mismatch.
+    nulled: int  # Further mismatches that are only counted, since `Type.nulls` expects them.
+    novel: list[bytes]  # Example documents for the first keys that the schema lacks.
 
     @property
     def is_whole(self) -> bool:

@@ -1,4 +1,4 @@
-"""The `_id` of each document that a scan has handed on, kept on disk."""
+"""An on-disk record of the `_id` values that a scan has returned, for resuming the scan."""
 
 import io
 import pickle
@@ -15,7 +15,8 @@ from mongosql.scan.layout import RowLayout
 
 HELD_BYTES = 4 * 2**20
 
-_ID = schema.struct([schema.Field("_id", ("_id",), schema.JSON)])  # As JSON, types stay apart.
+# JSON keeps values of different types distinct.
+_ID = schema.struct([schema.Field("_id", ("_id",), schema.JSON)])
 
 
 def _ids(array: memoryview) -> Iterator[pa.Array]:
@@ -27,7 +28,10 @@ def _texts(ids: pa.Array) -> list[str]:
 
 
 class IdLedger:
-    """Cheap to write, since it is read only after a fault."""
+    """An append-only log of `_id` values.
+
+    Appending is cheap, and the log is indexed only after a cursor is lost.
+    """
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(HELD_BYTES)  # noqa: SIM115
@@ -53,7 +57,10 @@ class IdLedger:
 
 
 class IdChecklist:
-    """In a temporary SQLite file, so that its memory does not grow with the scan."""
+    """An index of the `_id` values in a ledger, with how often each occurred.
+
+    The index is a temporary SQLite file, so that memory use does not grow with the scan.
+    """
 
     def __init__(self, ids: Iterator[str]) -> None:
         self.ticked = 0
@@ -65,7 +72,7 @@ class IdChecklist:
         )
 
     def tick_off(self, array: memoryview) -> list[bytes]:
-        """Gives the documents that are not on the list."""
+        """Tick off the documents of a batch that are on the list, and return the others."""
         texts = [text for ids in _ids(array) for text in _texts(ids)]
         others = [
             document.value
@@ -78,8 +85,8 @@ class IdChecklist:
         return others
 
     @property
-    def overdrawn(self) -> bool:
-        """Whether an `_id` came more often than before, as it can from several shards."""
+    def has_excess_ids(self) -> bool:
+        """Whether an `_id` came more often than it was listed, as when shards share it."""
         return bool(self._db.execute("SELECT 1 FROM due WHERE times < 0").fetchone())
 
     def close(self) -> None:

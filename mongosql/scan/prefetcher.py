@@ -1,4 +1,4 @@
-"""Items that background threads fetch into a bounded queue."""
+"""Prefetching on background threads."""
 
 import contextlib
 import threading
@@ -12,9 +12,11 @@ T = TypeVar("T")
 
 
 class Prefetcher(Generic[T]):
-    def __init__(self, cancel_scope: CancelScope, most: int) -> None:
+    """A bounded queue that background threads fill from generators and one consumer iterates."""
+
+    def __init__(self, cancel_scope: CancelScope, capacity: int) -> None:
         self._cancel_scope = cancel_scope
-        self._most = most
+        self._capacity = capacity
         self._changed = threading.Condition()
         self._queue: deque[T] = deque()
         self._running = 0
@@ -24,14 +26,14 @@ class Prefetcher(Generic[T]):
     def start(self, source: Generator[T]) -> None:
         with self._changed:
             self._running += 1
-        self._cancel_scope.spawn(lambda: self._pump(source))
+        self._cancel_scope.spawn(lambda: self._fill_from(source))
 
-    def _pump(self, source: Generator[T]) -> None:
+    def _fill_from(self, source: Generator[T]) -> None:
         try:
             with contextlib.closing(source):
                 for item in source:
                     with self._changed:
-                        self._wait(lambda: self._error or len(self._queue) < self._most)
+                        self._wait(lambda: self._error or len(self._queue) < self._capacity)
                         if self._error:
                             return
                         self._queue.append(item)
@@ -44,11 +46,11 @@ class Prefetcher(Generic[T]):
                 self._changed.notify_all()
 
     @property
-    def ready(self) -> bool:
+    def has_items(self) -> bool:
         return bool(self._queue)
 
     def __iter__(self) -> Iterator[T]:
-        """What was fetched before an error comes before it."""
+        """Yield the items. If a thread failed, raise its error after the items already queued."""
         while True:
             with self._changed:
                 self._wait(lambda: self._error or self._queue or not self._running)
@@ -62,7 +64,7 @@ class Prefetcher(Generic[T]):
 
     def _wait(self, until: Callable[[], object]) -> None:
         self._changed.wait_for(lambda: self._cancel_scope.reason or until())
-        self._cancel_scope.check()  # Never a quiet end: a part would be taken for the whole.
+        self._cancel_scope.check()  # Raise if cancelled, or a partial result would look complete.
 
     def _wake(self) -> None:
         with self._changed:

@@ -13,15 +13,16 @@ QUEUED_BATCHES = 2
 
 
 def read(
-    channel: wire.CollectionReader, requests: Sequence[wire.AggregateRequest], threads: int = 1
+    reader: wire.CollectionReader, requests: Sequence[wire.AggregateRequest], threads: int = 1
 ) -> Generator[memoryview]:
-    """The batches of some requests, in no particular order between requests.
+    """Yield the batches of the requests, in no particular order between requests.
 
-    A lone request's first batch is fetched by the caller, so a small result starts no thread.
+    With a single request the calling thread fetches the first batch, so a small result starts no
+    thread.
     """
-    cancel_scope = CancelScope(channel.cancel_scope)
-    channel, waiting = replace(channel, cancel_scope=cancel_scope), deque(requests)
-    ahead = Prefetcher[tuple[memoryview, bool]](cancel_scope, QUEUED_BATCHES)
+    cancel_scope = CancelScope(reader.cancel_scope)
+    reader, waiting = replace(reader, cancel_scope=cancel_scope), deque(requests)
+    prefetcher = Prefetcher[tuple[memoryview, bool]](cancel_scope, QUEUED_BATCHES)
 
     def next_request() -> wire.AggregateRequest | None:
         with contextlib.suppress(IndexError):
@@ -30,18 +31,18 @@ def read(
 
     def fetch() -> Generator[tuple[memoryview, bool]]:
         while request := next_request():
-            yield from channel.batches(request)
+            yield from reader.batches(request)
 
     try:
         if len(requests) == 1:
-            source = fetch()
-            array, more = next(source, (None, False))
-            ahead.start(source) if more else source.close()
+            batches = fetch()
+            array, more = next(batches, (None, False))
+            prefetcher.start(batches) if more else batches.close()
             if array is not None:
                 yield array
         else:
             for _ in range(min(threads, len(requests))):
-                ahead.start(fetch())
-        yield from (array for array, _ in ahead)
+                prefetcher.start(fetch())
+        yield from (array for array, _ in prefetcher)
     finally:
         cancel_scope.close()

@@ -1,4 +1,4 @@
-"""The decoder in plain Python. It defines what the compiled one must return."""
+"""The reference decoder, in plain Python. It defines what the compiled decoder must return."""
 
 import itertools
 from collections.abc import Iterator
@@ -33,18 +33,18 @@ Keys = tuple[bytes, ...]
 class TypeMismatch(NamedTuple):
     """A value that does not fit its column."""
 
-    path: Keys  # In the document, with the positions in arrays.
+    path: Keys  # The keys that lead to the value, with positions for arrays.
     tag: BsonType
     expected: Type | None  # None for an array where the path needs a document.
-    steps: Steps  # To `expected`, in the row's type.
+    steps: Steps  # The steps from the row's type to `expected`.
 
 
 @dataclass
 class DecodeFindings:
-    """What one document holds that its row does not show."""
+    """The type mismatches and unknown keys that were found while decoding one document."""
 
     mismatches: list[TypeMismatch] = field(default_factory=list)
-    nulled: int = 0  # Mismatchs that their type expects, and so are only counted.
+    nulled: int = 0  # Mismatches that `Type.nulls` expects, which are only counted.
     new_keys: list[tuple[KeyRoute, Keys]] = field(default_factory=list)
 
 
@@ -73,12 +73,14 @@ def decode(layout: RowLayout, array: bytes | memoryview) -> Iterator[DecodeResul
 
 
 def read(layout: RowLayout, document: bytes) -> tuple[object, DecodeFindings]:
-    """One document as a tuple."""
-    reader = _Reader(layout.text_errors)
-    return reader.value(layout.root, BsonType.OBJECT, document, ()), reader.found
+    """Decode one document to a tuple, and report what did not fit."""
+    decoder = _DocumentDecoder(layout.text_errors)
+    return decoder.value(layout.root, BsonType.OBJECT, document, ()), decoder.found
 
 
-class _Reader:
+class _DocumentDecoder:
+    """Decodes the values of one document and collects its findings."""
+
     def __init__(self, text_errors: str) -> None:
         self._errors = text_errors
         self.found = DecodeFindings()
@@ -89,7 +91,7 @@ class _Reader:
             return None
         try:
             if tag in type.holds:
-                value = self._held(node, tag, data, path)
+                value = self._decode_allowed(node, tag, data, path)
             elif is_legacy_uuid(type, tag, data):
                 value = scalar(type, tag, data, self._errors)
             else:
@@ -102,7 +104,7 @@ class _Reader:
             self.found.mismatches.append(TypeMismatch(path, tag, type, node.steps))
         return value
 
-    def _held(self, node: LayoutNode, tag: BsonType, data: bytes, path: Keys) -> object:
+    def _decode_allowed(self, node: LayoutNode, tag: BsonType, data: bytes, path: Keys) -> object:
         if node.type.kind is Kind.STRUCT:
             members: list[object] = [None] * len(node.children)
             for index in node.route.fields:
@@ -122,7 +124,8 @@ class _Reader:
     def _follow(
         self, node: LayoutNode, route: KeyRoute, document: bytes, members: list[object], path: Keys
     ) -> None:
-        pending = dict(route.deeper)  # Of a repeated key the first counts, as in MongoDB's filters.
+        # If a key is repeated, its first value counts, as in MongoDB's filters.
+        pending = dict(route.deeper)
         for key, tag, data in bson.elements(document):
             here, step = (*path, key), pending.pop(key, None)
             if step is None:
@@ -148,7 +151,7 @@ def is_legacy_uuid(type: Type, tag: BsonType, data: bytes) -> bool:
 
 
 def scalar(type: Type, tag: BsonType, data: bytes, errors: str) -> object:
-    """The value, or None if it is a number that the type cannot hold exactly."""
+    """Decode a scalar. Return None for a number that the type cannot hold exactly."""
     match type.kind:
         case Kind.TEXT if type.was and tag in NUMBERS:
             return _number_text(type.was, tag, data) or as_text(tag, data)
@@ -182,7 +185,10 @@ def _cast(type: Type, tag: BsonType, data: bytes) -> object:
 
 
 def _number_text(was: Type, tag: BsonType, data: bytes) -> str | None:
-    """Equal numbers give equal text, so that they stay one group. None if `was` cannot hold it."""
+    """The text of a number from a column of type `was`, or None if that type cannot hold it.
+
+    Equal numbers give equal text, so that they stay in one group.
+    """
     if was.kind is not Kind.DOUBLE:
         exact = _scaled(bson.number(tag, data), MAX_PRECISION, was.scale)
         return None if exact is None else str(exact or abs(exact))

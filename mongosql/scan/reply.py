@@ -1,4 +1,4 @@
-"""A reply of the server's whose batch stays bytes."""
+"""Server replies whose batch of documents is left as raw bytes."""
 
 import re
 import struct
@@ -17,6 +17,9 @@ _KEY = re.compile(rb"[^\0]*\0")
 _USUAL_START = re.compile(rb"(?s).{4}\x03cursor\0(.{4})\x04(firstBatch|nextBatch)\0")
 _LENGTH = struct.Struct("<i")
 _ENVELOPE: CodecOptions[dict[str, Any]] = CodecOptions(unicode_decode_error_handler="replace")
+_EXACT: CodecOptions[RawBSONDocument] = CodecOptions(
+    document_class=RawBSONDocument, datetime_conversion=bson.DatetimeConversion.DATETIME_MS
+)
 
 
 class RawReply(RawBSONDocument):
@@ -31,11 +34,11 @@ class RawReply(RawBSONDocument):
     def __init__(self, data: bytes, codec_options: CodecOptions[Any] | None = None) -> None:
         super().__init__(data, codec_options)
         view = memoryview(data)
-        place = _locate_batch(view)
-        if place is None:
+        location = _locate_batch(view)
+        if location is None:
             self._fields = bson.decode(view, _ENVELOPE)
             return
-        cursor, key, start = place
+        cursor, key, start = location
         stop = start + _LENGTH.unpack_from(view, start)[0]
         envelope = bytearray().join([view[:start], EMPTY, view[stop:]])
         removed = len(view) - len(envelope)
@@ -64,8 +67,13 @@ class RawReply(RawBSONDocument):
         return self._fields.items()
 
 
+def exact_value(document: bytes, key: str, text_errors: str = "strict") -> Any:
+    """A field's value in a form that encodes back to the same BSON type."""
+    return bson.decode(document, _EXACT.with_options(unicode_decode_error_handler=text_errors))[key]
+
+
 def _locate_batch(reply: memoryview) -> tuple[int, bytes, int] | None:
-    """The start of the cursor document, and the key and start of its batch."""
+    """The offset of the reply's cursor document, and the key and offset of its batch."""
     if usual := _USUAL_START.match(reply):
         return usual.start(1), bytes(usual[2]), usual.end()
     cursor = _locate(reply, 0, (b"cursor",))
@@ -74,7 +82,7 @@ def _locate_batch(reply: memoryview) -> tuple[int, bytes, int] | None:
 
 
 def _locate(view: memoryview, document: int, keys: Sequence[bytes]) -> tuple[bytes, int] | None:
-    """The key and start of the first of a document's elements that has one of the keys."""
+    """The key and value offset of a document's first element that has one of the keys."""
     at, end = document + 4, document + elements.length(view, document) - 1
     while at < end and (found := _KEY.match(view, at + 1)):
         key, start = bytes(found.group())[:-1], found.end()

@@ -1,4 +1,4 @@
-"""Go on with a scan whose cursor is lost, so that no document is missed or comes twice."""
+"""Ways to resume a scan whose cursor is lost, without missing or repeating a document."""
 
 import contextlib
 import itertools
@@ -7,21 +7,20 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any
 
 import bson
-from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS
 from pymongo.errors import PyMongoError
 from xxhash import xxh3_128_digest
 
 from mongosql.errors import ScanLost
 from mongosql.scan import elements
 from mongosql.scan.ledger import IdLedger
-from mongosql.scan.reply import EMPTY
+from mongosql.scan.reply import EMPTY, exact_value
 from mongosql.scan.retry import Backoff
 
 Batches = Generator[tuple[memoryview, bool]]
 Pipeline = Sequence[Mapping[str, Any]]
-Size = Callable[[int], int]  # Of a cursor's batch, by its number.
-Fetch = Callable[[Pipeline, Size], Batches]
-Way = Callable[[Fetch, Pipeline, Size], Batches]
+BatchSize = Callable[[int], int]  # Gives the size of a cursor's nth batch.
+Fetch = Callable[[Pipeline, BatchSize], Batches]
+ResumeStrategy = Callable[[Fetch, Pipeline, BatchSize], Batches]
 
 _LOST = (
     "The scan lost its cursor, and cannot go on without missing or repeating rows, since {};"
@@ -31,52 +30,62 @@ REPLACED = (
     "The scan cannot go on without missing or repeating rows, since {} was dropped or replaced"
     " while it was read; run the query again."
 )
-_EXACT = DEFAULT_RAW_BSON_OPTIONS.with_options(
-    datetime_conversion=bson.DatetimeConversion.DATETIME_MS
-)
 
 
-def by_replay(fetch: Fetch, pipeline: Pipeline, size: Size) -> Batches:
-    """Run it again. If it starts with the very same batches, all that came is one run's result."""
+def _with_retries(attempt: Callable[[], Batches]) -> Batches:
+    """Yield the batches of `attempt`, and call it again after each transient error.
+
+    Each attempt must yield only what the earlier ones have not.
+    """
+    backoff = Backoff()
+    while True:
+        try:
+            with contextlib.closing(attempt()) as batches:
+                for batch in batches:
+                    backoff.reset()
+                    yield batch
+            return
+        except PyMongoError as error:
+            backoff.wait(error)
+
+
+def by_replay(fetch: Fetch, pipeline: Pipeline, size: BatchSize) -> Batches:
+    """Resume any pipeline by running it again and skipping the batches already returned.
+
+    The new run must start with exactly those batches, so that the whole is the result of one run.
+    """
     sizes: list[int] = []
     digests: list[bytes] = []
-    patience = Backoff()
 
     def same_size(number: int) -> int:
         if number == len(sizes):
             sizes.append(size(number))
         return sizes[number]
 
-    while True:
-        try:
-            with contextlib.closing(fetch(pipeline, same_size)) as batches:
-                for digest in digests:
-                    if xxh3_128_digest(next(batches, (b"",))[0]) != digest:
-                        raise ScanLost(_LOST.format("the documents or their order have changed"))
-                for batch in batches:
-                    digests.append(xxh3_128_digest(batch[0]))
-                    patience.renew()
-                    yield batch
-            return
-        except PyMongoError as error:
-            patience.wait(error)
+    def attempt() -> Batches:
+        with contextlib.closing(fetch(pipeline, same_size)) as batches:
+            for digest in digests:
+                if xxh3_128_digest(next(batches, (b"",))[0]) != digest:
+                    raise ScanLost(_LOST.format("the documents or their order have changed"))
+            for batch in batches:
+                digests.append(xxh3_128_digest(batch[0]))
+                yield batch
+
+    return _with_retries(attempt)
 
 
-def by_ids(fetch: Fetch, pipeline: Pipeline, size: Size) -> Batches:
-    """For stored documents in any order: run it again, and leave out those that have come."""
-    patience = Backoff()
+def by_ids(fetch: Fetch, pipeline: Pipeline, size: BatchSize) -> Batches:
+    """Resume an unordered scan of stored documents by skipping each `_id` already returned."""
     with contextlib.closing(IdLedger()) as ledger:
-        while True:
-            try:
-                batches = fetch(pipeline, size)
-                with contextlib.closing(_unseen(batches, ledger) if ledger else batches) as new:
-                    for array, more in new:
-                        ledger.add(array)
-                        patience.renew()
-                        yield array, more
-                return
-            except PyMongoError as error:
-                patience.wait(error)
+
+        def attempt() -> Batches:
+            batches = fetch(pipeline, size)
+            with contextlib.closing(_unseen(batches, ledger) if ledger else batches) as new:
+                for array, more in new:
+                    ledger.add(array)
+                    yield array, more
+
+        yield from _with_retries(attempt)
 
 
 def _unseen(batches: Batches, ledger: IdLedger) -> Batches:
@@ -86,30 +95,29 @@ def _unseen(batches: Batches, ledger: IdLedger) -> Batches:
                 yield memoryview(elements.as_array(documents)), more
         if not checklist.ticked:  # The collection may have been dropped.
             raise ScanLost(_LOST.format("none of the documents that it read is there now"))
-        if checklist.overdrawn:
+        if checklist.has_excess_ids:
             raise ScanLost(_LOST.format("an _id that it read is not unique"))
 
 
-def after_last_id(fetch: Fetch, pipeline: Pipeline, size: Size) -> Batches:
-    """For stored documents in the order of `_id`. Nothing is read again."""
+def after_last_id(fetch: Fetch, pipeline: Pipeline, size: BatchSize) -> Batches:
+    """Resume a scan in `_id` order from the last document returned, without rereading the rest."""
     latest: memoryview | None = None
-    patience = Backoff()
-    while True:
-        try:
-            batches = _after(fetch, pipeline, size, latest) if latest else fetch(pipeline, size)
-            with contextlib.closing(batches):
-                for latest, more in batches:
-                    patience.renew()
-                    yield latest, more
-            return
-        except PyMongoError as error:
-            patience.wait(error)
+
+    def attempt() -> Batches:
+        nonlocal latest
+        batches = _after(fetch, pipeline, size, latest) if latest else fetch(pipeline, size)
+        with contextlib.closing(batches):
+            for latest, more in batches:
+                yield latest, more
+
+    return _with_retries(attempt)
 
 
-def _after(fetch: Fetch, pipeline: Pipeline, size: Size, latest: memoryview) -> Batches:
-    """The last document is asked for again.
+def _after(fetch: Fetch, pipeline: Pipeline, size: BatchSize, latest: memoryview) -> Batches:
+    """The documents that follow the batch `latest`.
 
-    Without it the collection may have been dropped, and with two, shards share that `_id`.
+    The query also asks for that batch's last document, as a check. If it is missing, the collection
+    may have been dropped; if it comes twice, several shards share its `_id`.
     """
     last = _id(deque(elements.elements(bytes(latest)), 1)[0].value)
     onward = {"$match": {"$expr": {"$gte": ["$_id", {"$literal": last}]}}}
@@ -126,4 +134,4 @@ def _after(fetch: Fetch, pipeline: Pipeline, size: Size, latest: memoryview) -> 
 
 
 def _id(document: bytes) -> Any:
-    return bson.decode(document, _EXACT)["_id"]
+    return exact_value(document, "_id")

@@ -1,4 +1,4 @@
-"""Which failures pass, and how long a read keeps trying."""
+"""Which MongoDB errors are transient, and how reads are retried after them."""
 
 import time
 from collections.abc import Callable
@@ -8,41 +8,64 @@ from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
 
 T = TypeVar("T")
 
-TRIES = 10  # in a row, without progress between them
+MAX_ATTEMPTS = 10  # attempts in a row without progress
 
-# A cursor that is gone, and the codes after which MongoDB's drivers retry a read.
-_PASSING = {43, 175, 237, 6, 7, 89, 91, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436}
-_PASSING |= {28799}  # By bad luck, $sample has drawn the same documents again and again.
+# The codes of a lost cursor, and those after which MongoDB's drivers retry a read.
+_TRANSIENT_CODES = {
+    43,
+    175,
+    237,
+    6,
+    7,
+    89,
+    91,
+    134,
+    189,
+    262,
+    9001,
+    10107,
+    11600,
+    11602,
+    13435,
+    13436,
+}
+_TRANSIENT_CODES |= {28799}  # By bad luck, $sample has drawn the same documents again and again.
 
 
 def is_passing(error: PyMongoError) -> bool:
-    """Whether the same read may well succeed. A time limit that the user has set stands."""
+    """Whether the error is transient, so that the same read may succeed if it is retried.
+
+    A timeout is not transient, since the user has set that limit.
+    """
     if isinstance(error, OperationFailure):
-        return error.code in _PASSING or error.has_error_label("ResumableChangeStreamError")
+        return error.code in _TRANSIENT_CODES or error.has_error_label("ResumableChangeStreamError")
     return isinstance(error, ConnectionFailure) and not error.timeout
 
 
 class Backoff:
-    """The pauses are short, since each try itself waits for a server that can be selected."""
+    """Exponential backoff between the attempts of a read.
+
+    The pauses are short, since each attempt already waits for server selection.
+    """
 
     def __init__(self) -> None:
         self._failures = 0
 
-    def renew(self) -> None:
+    def reset(self) -> None:
         self._failures = 0
 
     def wait(self, error: PyMongoError) -> None:
-        """Returns when it is time to try again, or raises the error."""
+        """Sleep until the next attempt. Raise the error if it is permanent or was the last try."""
         self._failures += 1
-        if not is_passing(error) or self._failures >= TRIES:
+        if not is_passing(error) or self._failures >= MAX_ATTEMPTS:
             raise error
         time.sleep(min(0.01 * 2**self._failures, 0.5))
 
 
 def retried(read: Callable[[], T]) -> T:
-    patience = Backoff()
+    backoff = Backoff()
     while True:
         try:
             return read()
         except PyMongoError as error:
-            patience.wait(error)
+            backoff.wait(error)

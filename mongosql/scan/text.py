@@ -47,7 +47,7 @@ def as_text(tag: BsonType, value: bytes, errors: str = "strict") -> str:
 def as_json(
     tag: BsonType, value: bytes, errors: str = "strict", depth: int = 0, canonical: bool = False
 ) -> str:
-    """In the relaxed form, unless `canonical` asks for the one that keeps each number's type."""
+    """A value as relaxed Extended JSON, or with `canonical` in the form that keeps number types."""
     if canonical and tag in _CANONICAL:
         number = as_text(tag, value) if tag is BsonType.DOUBLE else str(bson.integer(value))
         return _CANONICAL[tag] % number

@@ -1,4 +1,4 @@
-"""Server cursors whose batches stay bytes."""
+"""Runs aggregations and yields their batches as raw BSON."""
 
 import contextlib
 import functools
@@ -34,7 +34,7 @@ Stage = Mapping[str, Any]
 FIRST_BATCH = 2_000
 LATER_BATCHES = 65_536
 
-MEMBER_PATIENCE = 2  # seconds for the server that holds a cursor to be heard from again
+MEMBER_TIMEOUT = 2  # seconds for the server that holds a cursor to be heard from again
 _PLAN_KILLED = 175
 _GONE = re.compile("collection (dropped|renamed)")
 
@@ -61,11 +61,11 @@ class AggregateRequest:
 
     pipeline: Sequence[Stage]
     options: Mapping[str, Any] = field(default_factory=dict)
-    resumed: resume.Way = resume.by_replay
+    resumed: resume.ResumeStrategy = resume.by_replay
 
 
 class TransactionSession(NamedTuple):
-    """A transaction's session. It serves one command at a time, under its lock."""
+    """A transaction's session, with the lock that limits it to one command at a time."""
 
     session: ClientSession
     lock: threading.Lock
@@ -73,26 +73,30 @@ class TransactionSession(NamedTuple):
 
 @dataclass(frozen=True)
 class CollectionReader:
-    """A collection as one statement reads it. `options` and `prefix` go with every request."""
+    """Reads one collection for one statement. `options` and `prefix` apply to every request."""
 
     collection: Collection[Any]
     cancel_scope: CancelScope
     options: Mapping[str, Any] = field(default_factory=dict)
     prefix: Sequence[Stage] = ()
     shared: TransactionSession | None = None
-    on_open: Callable[[Mapping[str, Any]], object] | None = None  # With each cursor's options.
+    # Called with the options of each new cursor.
+    on_open: Callable[[Mapping[str, Any]], object] | None = None
 
     def batches(
         self, request: AggregateRequest, next_size: Callable[[], int] | None = None
     ) -> Batches:
-        """Each batch as a BSON array, and whether the server holds more. It outlives cursors."""
+        """Yield each batch as a BSON array, and whether the server has more.
+
+        A lost cursor is replaced, except in a transaction.
+        """
 
         def size(number: int) -> int:
             return next_size() if next_size else LATER_BATCHES if number else FIRST_BATCH
 
         fetch = functools.partial(self._fetch, {**self.options, **request.options})
         pipeline = [*self.prefix, *request.pipeline]
-        if self.shared:  # Its transaction ends with the cursor.
+        if self.shared:  # A transaction does not survive the loss of its cursor.
             return fetch(pipeline, size)
         return request.resumed(fetch, pipeline, size)
 
@@ -100,15 +104,15 @@ class CollectionReader:
         self, options: Mapping[str, Any], pipeline: Sequence[Stage], size: Callable[[int], int]
     ) -> Batches:
         client = self.collection.database.client
-        borrowed, turn = self.shared or (None, contextlib.nullcontext())
+        borrowed, lock = self.shared or (None, contextlib.nullcontext())
         with self.cancel_scope.session(client, borrowed) as session:
-            with turn:
+            with lock:
                 cursor = self.collection.aggregate(pipeline, session, batchSize=size(0), **options)
             try:
                 if self.on_open:
                     self.on_open(options)
                 for number in itertools.count(1):
-                    with turn:
+                    with lock:
                         array = next(cursor, None)
                     if array is None:
                         return
@@ -118,13 +122,13 @@ class CollectionReader:
                         cursor.batch_size(size(number))
                         _await_member(client, cursor.address)
             except OperationFailure as failure:
-                # A new cursor would read whatever has the name now.
+                # A new cursor would read whichever collection has the name now.
                 if self.on_open and failure.code == _PLAN_KILLED and _GONE.search(str(failure)):
                     raise ScanLost(resume.REPLACED.format(self.collection.full_name)) from failure
                 raise
             finally:
                 gone = cursor.cursor_id and cursor.address not in client.nodes
-                with turn, pymongo.timeout(0.1 if gone else None):
+                with lock, pymongo.timeout(0.1 if gone else None):
                     cursor.close()
 
     def documents(
@@ -137,8 +141,12 @@ class CollectionReader:
 
 
 def _await_member(client: Client, address: tuple[str, int | None] | None) -> None:
-    """PyMongo would wait for it for all of serverSelectionTimeoutMS, though others can serve."""
-    deadline = time.monotonic() + MEMBER_PATIENCE
+    """Wait briefly for the server that holds a cursor to be reachable.
+
+    PyMongo would wait for all of serverSelectionTimeoutMS, although another member could resume the
+    scan.
+    """
+    deadline = time.monotonic() + MEMBER_TIMEOUT
     while address not in client.nodes:
         if time.monotonic() > deadline:
             raise AutoReconnect("the server that holds the cursor does not answer")
