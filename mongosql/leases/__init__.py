@@ -1,1 +1,1 @@
-"""Work shared among processes through a DynamoDB table. Nothing here knows MongoDB."""
+"""Shares work among processes through leases in a DynamoDB table, independently of MongoDB."""

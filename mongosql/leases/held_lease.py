@@ -1,4 +1,4 @@
-"""A lease as its owner has it."""
+"""The owner's side of a lease: renewing it, claiming cells and checkpointing."""
 
 import threading
 import time
@@ -10,7 +10,7 @@ from mongosql.leases.lease import Lease, LeaseLost
 
 
 class Clock:
-    """A worker's own time, which is never compared with another's."""
+    """A worker's monotonic clock and stop signal. Its time is never compared with another's."""
 
     def __init__(self) -> None:
         self.stopped = threading.Event()
@@ -24,14 +24,18 @@ class Clock:
 
 
 class HeldLease:
-    """Every write raises Lost if the lease has had another owner since. One thread may renew."""
+    """A lease that this worker owns.
+
+    Every write raises `LeaseLost` if the lease has had another owner since. A second thread may
+    renew the lease while the first works.
+    """
 
     def __init__(self, job: Job, seen: Lease, owner: str, seconds: float, clock: Clock) -> None:
         self._job = job
         self._clock = clock
         self._lock = threading.Lock()
         self._seconds = seconds
-        self._sure_until = clock.now() + seconds
+        self._valid_until = clock.now() + seconds
         self.lease = job.change(seen, lambda lease: lease.taken(seen, owner, int(seconds * 1000)))
         self._epoch = self.lease.epoch
         self._claimed = self.lease.claim
@@ -39,7 +43,7 @@ class HeldLease:
     def change(self, step: Callable[[Lease], Lease]) -> Lease:
         def fenced(lease: Lease) -> Lease:
             if lease.epoch != self._epoch:
-                self._sure_until = 0
+                self._valid_until = 0
                 raise LeaseLost
             return step(lease)
 
@@ -51,19 +55,22 @@ class HeldLease:
     def renew(self) -> None:
         began = self._clock.now()
         self.change(Lease.renewed)
-        self._sure_until = began + self._seconds
+        self._valid_until = began + self._seconds
 
     def check(self) -> None:
-        """Work goes on past the lease's time only if it can be renewed here and now."""
-        if self._clock.now() >= self._sure_until:
+        """If the lease may have expired, renew it now or raise `LeaseLost`."""
+        if self._clock.now() >= self._valid_until:
             self.renew()
 
     def claim(self, count: int) -> range:
-        """The next cells to read. They are fewer, or none, at the end of the range."""
+        """Claim the next `count` cells to read.
+
+        At the end of the range there are fewer, or none.
+        """
         start = self._claimed
         self._claimed = self.change(lambda lease: lease.claimed(start + count)).claim
         return range(start, self._claimed)
 
     def checkpoint(self, rows: int, staged: str = "") -> None:
-        """All that was claimed is delivered."""
+        """Record that the rows of all claimed cells have been delivered."""
         self.change(lambda lease: lease.checkpointed(self._claimed, rows, staged))

@@ -24,6 +24,8 @@ def checked_name(name: object, what: str) -> str:
 
 
 class LeaseItems:
+    """Reads and writes the DynamoDB items of one application."""
+
     def __init__(self, client: Any, table: str, application: str) -> None:
         self._client = client
         self._table = table
@@ -39,9 +41,9 @@ class LeaseItems:
         return self._decoded(reply["Item"]) if "Item" in reply else None
 
     def put(self, item: Item) -> bool:
-        """Write the item if the stored one has the version before its own.
+        """Write the item if the stored version is one lower, and return whether DynamoDB accepted.
 
-        False does not mean that it was not written: boto3 may have sent it twice.
+        The item may have been written even after False, since boto3 may have sent it twice.
         """
         condition: dict[str, Any] = {"ConditionExpression": f"attribute_not_exists({KEY})"}
         if before := item["version"] - 1:
@@ -59,7 +61,7 @@ class LeaseItems:
         return True
 
     def overwrite(self, items: list[Item]) -> None:
-        """Without a condition, so only for items that decide nothing any more."""
+        """Write items unconditionally. This is safe only for the items of a job that has ended."""
         pending = [{"PutRequest": {"Item": self._whole(item)}} for item in items]
         refusals = 0
         while pending:
@@ -74,13 +76,13 @@ class LeaseItems:
                 time.sleep(0.02 * 2**refusals)
 
     def starting_with(self, prefix: str) -> list[Item]:
-        """Each item is current when it is read, but they are not all read at one moment."""
+        """The items whose keys have the prefix. Each is current, but they are not one snapshot."""
         condition = f"{APPLICATION} = :application AND begins_with({KEY}, :prefix)"
         found = self._query(condition, {":prefix": prefix}, ConsistentRead=True)
         return list(map(self._decoded, found))
 
     def job_names(self) -> list[str]:
-        """From the index, which may be behind: for people to read, never for a decision."""
+        """The application's job names. The index may lag, so use them only for display."""
         found = self._query(f"{APPLICATION} = :application", {}, IndexName=INDEX)
         return sorted({item[JOB]["S"] for item in found})
 

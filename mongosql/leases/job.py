@@ -1,4 +1,4 @@
-"""A job's items: its record, its plan and its leases."""
+"""A job in the lease table: its record, its plan and its leases."""
 
 import dataclasses
 import secrets
@@ -16,9 +16,11 @@ from mongosql.leases.table import EXPIRES, JOB, KEY
 
 @dataclass(frozen=True)
 class JobRecord:
+    """The stored item that identifies a job and holds its outcome."""
+
     fingerprint: str
-    # In the keys of the job's other items. TTL deletes late and in any order, and a job that
-    # has this name afterwards must not find them.
+    # A random id that is part of the keys of the job's other items. TTL deletes items late and in
+    # any order, and a later job of the same name must not find them.
     run: str
     state: Literal["running", "done", "failed"] = "running"
     version: int = 1
@@ -28,7 +30,9 @@ class JobRecord:
 
 
 class JobProgress(NamedTuple):
-    share: float  # of the cells that are delivered
+    """How much of a job has been delivered."""
+
+    share: float  # The fraction of the cells that are delivered.
     rows: int
     parts: int
 
@@ -47,6 +51,8 @@ Stored = TypeVar("Stored", JobRecord, Lease)
 
 
 class Job:
+    """A named job, through which workers read and change its record, plan and leases."""
+
     def __init__(
         self, items: LeaseItems, name: str, record: JobRecord, keep_days: float | None
     ) -> None:
@@ -74,7 +80,7 @@ class Job:
         return job
 
     def is_done(self) -> bool:
-        """Raises the error of a job that has failed."""
+        """Whether the job has finished. If the job has failed, raise its error."""
         if self.record.state == "running":
             current = Job.find(self._items, self.name)
             if current is None or current.record.run != self.record.run:
@@ -90,7 +96,10 @@ class Job:
         return self.record.state == "done"
 
     def close(self, leases: list[Lease], error: str = "") -> None:
-        """Unless another worker has. Only now may the items expire, however long the job took."""
+        """Mark the job done or failed, unless another worker already has.
+
+        The items get their expiry time only now, so they last however long the job takes.
+        """
         _, rows, parts = JobProgress.of(leases)
         state: Literal["failed", "done"] = "failed" if error else "done"
         record = replace(self.record, state=state, version=2, error=error, rows=rows, parts=parts)
@@ -107,7 +116,10 @@ class Job:
             self._items.overwrite([item | expiry for item in others])
 
     def store_plan(self, epoch: int, body: bytes) -> str:
-        """It is the job's plan only once the root lease names it."""
+        """Store a plan and return its key.
+
+        The plan takes effect once the root lease names that key.
+        """
         key = f"{self._prefix}#plan#{epoch}"
         self._items.put(self._item(key, {"version": 1, "body": body}))
         return key
@@ -120,7 +132,7 @@ class Job:
         return self._stored(ROOT) or Lease.new(ROOT, 0)
 
     def leases(self) -> list[Lease]:
-        """They hold each cell once, even though they are not read at one moment."""
+        """All leases of the job. They cover each cell once, although they are not one snapshot."""
         items = self._items.starting_with(f"{self._prefix}#lease#")
         stored = {item["start"]: _as(Lease, item) for item in items}
         found = [stored.get(ROOT, Lease.new(ROOT, 0))]
@@ -129,7 +141,10 @@ class Job:
         return found
 
     def change(self, lease: Lease, step: Callable[[Lease], Lease]) -> Lease:
-        """`lease` is the latest that the caller knows."""
+        """Apply `step` to a lease with a conditional write, and apply it again after a conflict.
+
+        `lease` is the latest version that the caller knows.
+        """
         while (wanted := step(lease)) != lease:
             wanted = replace(wanted, version=lease.version + 1)
             if self._items.put(self._item(self._lease_key(lease.start), vars(wanted))):

@@ -19,19 +19,25 @@ class LeaseLost(Exception):
 
 @dataclass(frozen=True)
 class Lease:
+    """The stored state of a range of cells: its owner, its progress and its children.
+
+    A cell is the smallest unit of a job's work. A child is a range that was split off for another
+    worker.
+    """
+
     start: int
     end: int
-    checkpoint: int  # The cells before it are delivered.
-    claim: int  # Those before it are being read, and cannot be split off.
-    cuts: tuple[int, ...] = ()  # The ends of its children, which follow on from its own end.
-    # "read" is read to its end, by a worker that has yet to deliver the rows.
+    checkpoint: int  # The cells before this one are delivered.
+    claim: int  # The cells before this one are being read, and cannot be split off.
+    cuts: tuple[int, ...] = ()  # The ends of the children, whose ranges follow on from `end`.
+    # In the state "read", the owner has read every cell but has yet to deliver the rows.
     state: Literal["free", "taken", "read", "finished"] = "free"
     version: int = 0  # Counts writes. A child is stored only when it is first taken.
-    owner: str = ""  # The last, if it is free or finished.
-    epoch: int = 0  # Counts owners, and fences off the earlier ones.
-    beat: int = 0  # Counts renewals.
-    milliseconds: int = 0  # It has expired when the beat has stood still for so long.
-    failures: int = 0  # Since the last checkpoint.
+    owner: str = ""  # For a free or finished lease, the last owner.
+    epoch: int = 0  # Counts owners. It is the fencing token against earlier owners.
+    beat: int = 0  # The heartbeat, which counts renewals.
+    milliseconds: int = 0  # The lease has expired when `beat` has not changed for this long.
+    failures: int = 0  # Counts failures since the last checkpoint.
     error: str = ""
     staged: str = ""  # What the last checkpoint has committed to, such as a file.
     rows: int = 0
@@ -47,18 +53,22 @@ class Lease:
 
     @property
     def pulse(self) -> tuple[int, int, bool]:
+        """A value that changes whenever the lease is taken, renewed or released."""
         return self.epoch, self.beat, self.held
 
     @property
     def unclaimed(self) -> range:
-        """The cells that could become a child. The owner keeps one at least."""
+        """The cells that could be split off as a child. The owner keeps at least one cell."""
         return range(max(self.claim, self.start + 1), self.end if self.state == "taken" else 0)
 
     def children(self) -> list["Lease"]:
         return [Lease.new(*ends) for ends in itertools.pairwise((self.end, *self.cuts))]
 
     def taken(self, seen: "Lease", owner: str, milliseconds: int) -> Self:
-        """`seen` is the lease as it was found free or expired."""
+        """Give the lease to `owner`.
+
+        `seen` is the lease as that worker found it, free or expired.
+        """
         if (self.owner, self.epoch) == (owner, seen.epoch + 1):
             return self
         if self.pulse != seen.pulse or self.state == "finished":
@@ -76,7 +86,10 @@ class Lease:
         )
 
     def split(self, at: int) -> Self:
-        """By another worker. Whether there is now a child at `at`, `children` says."""
+        """Split off the cells from `at` on for another worker, if they are still unclaimed.
+
+        The caller finds out from `children` whether the split happened.
+        """
         return replace(self, end=at, cuts=(self.end, *self.cuts)) if at in self.unclaimed else self
 
     def renewed(self) -> Self:

@@ -1,4 +1,4 @@
-"""The lease table itself: its keys, its index and its settings."""
+"""Opens or creates the DynamoDB lease table, with its keys, index and settings."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from mongosql.options import LeaseTable
 
 APPLICATION, KEY, JOB, EXPIRES = "applicationName", "leaseKey", "streamName", "expiresAt"
 INDEX = "applicationName-streamName"
-PATIENCE = 120  # seconds for a new table to become usable
+CREATE_TIMEOUT = 120  # seconds for a new table to become usable
 
 
 class TableError(OperationalError):
@@ -22,6 +22,7 @@ class TableError(OperationalError):
 
 @contextlib.contextmanager
 def translated(table: str) -> Iterator[None]:
+    """Turn boto3's errors into `TableError`."""
     failures = require("botocore.exceptions", "aws")
     try:
         yield
@@ -32,12 +33,12 @@ def translated(table: str) -> Iterator[None]:
 
 
 def code(error: Exception) -> str:
-    """DynamoDB's name for the error, if it is one of its own."""
+    """DynamoDB's error code, or an empty string if the error did not come from DynamoDB."""
     return str((getattr(error, "response", None) or {}).get("Error", {}).get("Code", ""))
 
 
 def open_table(table: LeaseTable, create: bool = True) -> Any:
-    """A boto3 client, once the table is there."""
+    """Return a boto3 client once the table exists, creating the table if `create` allows."""
     # boto3 would wait a minute for a reply, which is longer than a lease.
     config = require("botocore.config", "aws").Config(connect_timeout=5, read_timeout=5)
     with translated(table.name):
@@ -69,7 +70,11 @@ def _describe(client: Any, table: LeaseTable) -> Any:
 
 
 def _create(client: Any, table: LeaseTable) -> Any:
-    """Every process in the race applies the settings, since the winner may die before it has."""
+    """Create the table and apply its settings.
+
+    Every racing process applies the settings, since the process that created the table may die
+    first.
+    """
     with contextlib.suppress(client.exceptions.ResourceInUseException):
         client.create_table(**_definition(table))
     for _ in _attempts(table):
@@ -127,7 +132,7 @@ def _enable_expiry(client: Any, table: LeaseTable) -> None:
 
 def _attempts(table: LeaseTable) -> Iterator[None]:
     started = time.monotonic()
-    while (waited := time.monotonic() - started) < PATIENCE:
+    while (waited := time.monotonic() - started) < CREATE_TIMEOUT:
         yield
         time.sleep(min(0.1 + waited / 2, 5))
-    raise TableError(f'The lease table "{table.name}" is not ready after {PATIENCE} seconds.')
+    raise TableError(f'The lease table "{table.name}" is not ready after {CREATE_TIMEOUT} seconds.')

@@ -1,4 +1,4 @@
-"""One process's part in a job: finding leases, keeping them, and giving them up."""
+"""A worker in a shared job, which takes leases, renews them and releases them."""
 
 import contextlib
 import logging
@@ -19,18 +19,23 @@ from mongosql.leases.table import TableError
 
 log = logging.getLogger("mongosql.leases")
 
-BEATS = 3  # renewals in the time of one lease; a step of work is meant to take as long as one
-# Leases that all idle workers together read in a second: about half of what DynamoDB gives one
-# partition key.
-LEASES_A_SECOND = 20_000
-LONGEST_NAP = 5  # seconds without a look at whether the job has ended
+BEATS = 3  # Renewals per lease duration. A step of work is sized to take one renewal interval.
+# How many leases all idle workers together read per second: about half of what DynamoDB allows for
+# one partition key.
+LEASE_READS_PER_SECOND = 20_000
+MAX_SLEEP = 5  # seconds between checks of whether the job has ended
 MAX_ERROR = 1000  # characters
 
-Planner = Callable[[], tuple[bytes, tuple[int, ...]]]  # To a plan, and the ends of its partitions.
+# Returns a plan and the end of each partition.
+Planner = Callable[[], tuple[bytes, tuple[int, ...]]]
 
 
 class LeaseWorker:
-    """As a context manager it renews its leases, and releases those that it has at the end."""
+    """One process's participation in a job.
+
+    As a context manager, the worker renews its leases on a background thread and releases them on
+    exit.
+    """
 
     def __init__(self, job: Job, seconds: float, clock: Clock | None = None) -> None:
         self.job = job
@@ -40,12 +45,18 @@ class LeaseWorker:
         self._clock = clock or Clock()
         self._held: dict[int, HeldLease] = {}
         self._known: list[Lease] = []
-        self._pulses: dict[int, tuple[object, float]] = {}  # Each with when it was first seen.
-        self._step = 1
-        self._renewer = threading.Thread(target=self._keep, name="mongosql", daemon=True)
+        # Each lease's pulse, and when this worker first saw that pulse.
+        self._pulses: dict[int, tuple[object, float]] = {}
+        self._cells_per_step = 1
+        self._renewer = threading.Thread(
+            target=self._renew_until_stopped, name="mongosql", daemon=True
+        )
 
     def plan(self, make: Planner) -> bytes | None:
-        """The one that some worker has published, or None if the job is done."""
+        """The job's plan, or None if the job is done.
+
+        If no worker has published a plan, the worker that takes the root lease calls `make`.
+        """
         while True:
             root = self.job.root()
             body = self.job.plan(root) if root.state == "finished" else None
@@ -55,36 +66,36 @@ class LeaseWorker:
                 return body
             if root.state == "finished":
                 raise errors.OperationalError(f'The plan of the job "{self.job.name}" is gone.')
-            if holding := self._take_any([root]):
-                with self.working(holding):
-                    self._publish(holding, *make())
+            if held_lease := self._take_any([root]):
+                with self.working(held_lease):
+                    self._publish(held_lease, *make())
             else:
-                self._clock.sleep(self._glance)
+                self._clock.sleep(self._poll_interval)
 
-    def _publish(self, holding: HeldLease, body: bytes, ends: tuple[int, ...]) -> None:
-        key = self.job.store_plan(holding.lease.epoch, body)
-        holding.change(lambda lease: lease.published(key, ends))
+    def _publish(self, held_lease: HeldLease, body: bytes, ends: tuple[int, ...]) -> None:
+        key = self.job.store_plan(held_lease.lease.epoch, body)
+        held_lease.change(lambda lease: lease.published(key, ends))
 
     def next(self) -> HeldLease | None:
-        """Waits for work. None when the job is done, or when only delivering is left to do."""
+        """Wait for a lease to work on. Return None if the job is done or only delivery remains."""
         while unfinished := self.survey():
             others = [lease for lease in unfinished if lease.start not in self._held]
-            if holding := self._take_any(others) or self._split_any(others):
-                return holding
+            if held_lease := self._take_any(others) or self._split_any(others):
+                return held_lease
             if self._held and all(lease.state == "read" for lease in others):
-                return None  # Their owners would wait for this one, as it would for them.
+                return None  # Waiting would deadlock, since those owners wait for this worker.
             self._idle()
         return None
 
     def survey(self) -> list[Lease]:
-        """The leases that are not finished. Without any, the job is closed."""
-        # The record is read last, as leases that have expired with it would look new.
+        """Return the unfinished leases. If there are none, close the job."""
+        # Read the job's record last: leases that TTL has deleted with it would look new.
         self._known = self.job.leases()
         if self.job.is_done():
             return []
         for lease in self._known:
-            holding = self._held.get(lease.start)
-            if holding and lease.epoch > holding.lease.epoch:
+            held_lease = self._held.get(lease.start)
+            if held_lease and lease.epoch > held_lease.lease.epoch:
                 del self._held[lease.start]
         unfinished = [lease for lease in self._known if lease.state != "finished"]
         if not unfinished:
@@ -92,18 +103,23 @@ class LeaseWorker:
             self.job.is_done()
         return unfinished
 
-    def steps(self, holding: HeldLease) -> Iterator[range]:
-        while cells := holding.claim(self._step):
+    def steps(self, held_lease: HeldLease) -> Iterator[range]:
+        """Claim and yield ranges of cells, each sized to take about one renewal interval."""
+        while cells := held_lease.claim(self._cells_per_step):
             began = self._clock.now()
             yield cells
             fitting = len(cells) * self._seconds / BEATS / max(self._clock.now() - began, 1e-3)
-            self._step = max(min(int(fitting), 4 * self._step), 1)
-            if self.job.is_done():  # It raises if the job has failed meanwhile.
+            self._cells_per_step = max(min(int(fitting), 4 * self._cells_per_step), 1)
+            if self.job.is_done():  # Raises if the job has failed meanwhile.
                 raise LeaseLost
 
     @contextlib.contextmanager
-    def working(self, holding: HeldLease) -> Iterator[None]:
-        """A lost lease ends the block quietly. So does a failure, which is left on the lease."""
+    def working(self, held_lease: HeldLease) -> Iterator[None]:
+        """Wrap the work on a lease.
+
+        Losing the lease ends the block without an error. So does a failure of the work, which is
+        recorded on the lease.
+        """
         try:
             with contextlib.suppress(LeaseLost):
                 yield
@@ -111,35 +127,35 @@ class LeaseWorker:
             ended = self.job.record.state != "running" or self._clock.stopped.is_set()
             if ended or isinstance(error, TableError):
                 raise
-            self._give_up(holding, error)
-        if holding.lease.state != "read":
-            del self._held[holding.lease.start]
+            self._give_up(held_lease, error)
+        if held_lease.lease.state != "read":
+            del self._held[held_lease.lease.start]
 
-    def _give_up(self, holding: HeldLease, error: errors.Error) -> None:
-        hopeless = isinstance(error, errors.DataError | errors.SnapshotExpired)
+    def _give_up(self, held_lease: HeldLease, error: errors.Error) -> None:
+        is_permanent = isinstance(error, errors.DataError | errors.SnapshotExpired)
         text = f"{type(error).__name__}: {error}"[:MAX_ERROR]
         with contextlib.suppress(LeaseLost):
-            count = MAX_FAILURES if hopeless else 1
-            failures = holding.change(lambda lease: lease.released(text, count)).failures
+            count = MAX_FAILURES if is_permanent else 1
+            failures = held_lease.change(lambda lease: lease.released(text, count)).failures
             if failures < MAX_FAILURES:
                 log.warning("A partition has failed and will be tried again: %s", error)
                 self._clock.sleep(self._seconds * 2 ** (failures - MAX_FAILURES))
 
     def tally(self) -> JobProgress:
-        """At least so much is done. It costs no request."""
-        own = {start: holding.lease for start, holding in self._held.items()}
+        """A lower bound on the job's progress, computed without a request to DynamoDB."""
+        own = {start: held_lease.lease for start, held_lease in self._held.items()}
         return JobProgress.of(own.get(lease.start, lease) for lease in self._known)
 
     def _take_any(self, leases: list[Lease]) -> HeldLease | None:
         available = [lease for lease in leases if self._is_available(lease)]
         self.random.shuffle(available)
-        # A partition that fails is tried to its end before the others are.
+        # A failing partition uses up its retries before the others are started.
         for lease in sorted(available, key=lambda lease: -lease.failures):
             if lease.failures + lease.held >= MAX_FAILURES:
                 self.job.close(self._known, lease.error)
                 self.job.is_done()
-            elif holding := self._take(lease):
-                return holding
+            elif held_lease := self._take(lease):
+                return held_lease
         return None
 
     def _is_available(self, lease: Lease) -> bool:
@@ -151,16 +167,20 @@ class LeaseWorker:
 
     def _take(self, lease: Lease) -> HeldLease | None:
         with contextlib.suppress(LeaseLost):
-            holding = HeldLease(self.job, lease, self.name, self._seconds, self._clock)
-            self._held[lease.start] = holding
+            held_lease = HeldLease(self.job, lease, self.name, self._seconds, self._clock)
+            self._held[lease.start] = held_lease
             # After a long stall, a lease that is not stored may be one that TTL has deleted.
             if lease.version or not self.job.is_done():
-                return holding
+                return held_lease
             del self._held[lease.start]
         return None
 
     def _split_any(self, leases: list[Lease]) -> HeldLease | None:
-        """Not always the longest, or all idle workers would go for the same."""
+        """Split another worker's lease and take the new child.
+
+        The choice is random, weighted by size, so that idle workers do not all pick the longest
+        lease.
+        """
         if not (stragglers := [lease for lease in leases if lease.unclaimed]):
             return None
         [lease] = self.random.choices(stragglers, [len(lease.unclaimed) for lease in stragglers])
@@ -172,35 +192,36 @@ class LeaseWorker:
         return None
 
     @property
-    def _glance(self) -> float:
+    def _poll_interval(self) -> float:
         return min(self._seconds / 10, 1)
 
     def _idle(self) -> None:
         workers = len({lease.owner for lease in self._known})
-        seconds = max(self._glance, workers * len(self._known) / LEASES_A_SECOND)
-        naps = math.ceil(seconds / LONGEST_NAP)
-        for nap in range(naps):
-            if nap and self.job.is_done():
+        seconds = max(self._poll_interval, workers * len(self._known) / LEASE_READS_PER_SECOND)
+        sleeps = math.ceil(seconds / MAX_SLEEP)
+        for number in range(sleeps):
+            if number and self.job.is_done():
                 return
-            self._clock.sleep(seconds / naps)
+            self._clock.sleep(seconds / sleeps)
 
     def renew(self) -> None:
-        for holding in list(self._held.values()):
-            with contextlib.suppress(LeaseLost, TableError):  # `Holding.check` acts on it.
-                holding.renew()
+        for held_lease in list(self._held.values()):
+            # `HeldLease.check` handles a failed renewal.
+            with contextlib.suppress(LeaseLost, TableError):
+                held_lease.renew()
 
     def release(self) -> None:
-        for holding in list(self._held.values()):
-            with contextlib.suppress(LeaseLost, TableError):  # Then it expires.
-                holding.change(Lease.released)
+        for held_lease in list(self._held.values()):
+            with contextlib.suppress(LeaseLost, TableError):  # An unreleased lease expires.
+                held_lease.change(Lease.released)
 
-    def _keep(self) -> None:
+    def _renew_until_stopped(self) -> None:
         while not self._clock.stopped.wait(self._seconds / BEATS):
             self.renew()
         self.release()
 
     def stop(self) -> None:
-        """From any thread."""
+        """Stop the worker. Any thread may call this method."""
         self._clock.stopped.set()
 
     def __enter__(self) -> Self:
