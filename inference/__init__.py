@@ -1,1 +1,1 @@
-"""A mapping, a validator or a sample becomes a schema."""
+"""Schema inference: builds a table's schema from a mapping, a validator or a sample."""

@@ -1,4 +1,4 @@
-"""The SQL type of a shape."""
+"""Chooses the SQL type for the values that a `Shape` has observed."""
 
 import itertools
 from collections.abc import Collection
@@ -10,7 +10,7 @@ from mongosql.schema import BsonType, Field, Kind, Type
 from mongosql.sqltext import fold
 
 _BY_TAGS = (schema.BIGINT, schema.BOOLEAN, schema.TIMESTAMP, schema.UUID, schema.BLOB)
-# A larger integer may have a double, but would then equal its neighbours too.
+# A larger integer may be exact as a double, but would then equal its neighbours too.
 _DOUBLE = replace(schema.DOUBLE, bounds=(-schema.EXACT_IN_DOUBLE, schema.EXACT_IN_DOUBLE))
 
 
@@ -23,7 +23,7 @@ def row_type(shape: Shape) -> Type:
 
 def _type(shape: Shape, depth: int) -> Type:
     type = _seen_type(shape, depth)
-    # Some numbers of the very types that it holds do not fit it either.
+    # Even among the BSON types that a DOUBLE or DECIMAL holds, some values do not fit.
     partly = {Kind.DOUBLE: {BsonType.LONG}, Kind.DECIMAL: schema.NUMBERS}.get(type.kind, set())
     return replace(type, unseen=shape.allowed - (type.holds - partly))
 

@@ -1,4 +1,4 @@
-"""How a column whose SQL type was written down is read from BSON."""
+"""Turns declared SQL types into schema types, and merges declared with inferred columns."""
 
 from collections.abc import Set
 from dataclasses import replace
@@ -74,18 +74,18 @@ def column_type(declared: DuckDBPyType, depth: int = 0) -> Type:
 
 
 def with_declared(inferred: Type, declared: Type) -> Type:
-    """A row of the declared columns, after the inferred ones of all other fields."""
+    """A row type with the inferred columns of all undeclared fields, then the declared columns."""
     if not declared.fields:
         return inferred
     paths = {field.path for field in inferred.fields}
 
-    def placed(field: Field) -> Field:
-        """SQL ignores case, so a column's name may stand for a key that is written otherwise."""
+    def with_stored_key(field: Field) -> Field:
+        """Point a column at the inferred key whose name differs only in case, which SQL ignores."""
         namesake = inferred.field(field.name)
         by_name = field.path == (field.name,) and field.path not in paths
         return replace(field, path=namesake.path) if namesake and by_name else field
 
-    own = list(map(placed, declared.fields))
+    own = list(map(with_stored_key, declared.fields))
     rest = [field for field in inferred.fields if field.path not in {other.path for other in own}]
     names = distinct_names([field.name for field in (*own, *rest)])[len(own) :]
     rest = [replace(field, name=name) for field, name in zip(rest, names, strict=True)]
@@ -93,6 +93,6 @@ def with_declared(inferred: Type, declared: Type) -> Type:
 
 
 def with_inferred_types(declared: Type, inferred: Type, paths: Set[tuple[str, ...]]) -> Type:
-    """A row of the declared columns, of which those at `paths` have their inferred types."""
+    """The declared row type, in which the columns at `paths` take their inferred types."""
     types = {field.path: field.type for field in inferred.fields if field.path in paths}
     return schema.struct(replace(f, type=types.get(f.path, f.type)) for f in declared.fields)

@@ -1,4 +1,4 @@
-"""The table of a change stream: its columns, and where it starts."""
+"""A change stream as a table: its columns, and the option that says where it starts."""
 
 import contextlib
 import re
@@ -19,7 +19,7 @@ WHOLE_DATABASE = "*"  # In place of a collection's name.
 
 
 def event_row(document: Type | None, whole_database: bool) -> Type:
-    """`document` is the collection's row, if anything is known of it."""
+    """The row type of change events. `document` is the collection's row type, if it is known."""
 
     def field(name: str, type: Type) -> Field:
         return Field(name, (name,), type)
@@ -47,7 +47,7 @@ def documents_in(events: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def stream_options(start: str) -> dict[str, Any]:
-    """Those of `$changeStream`, for a value of startAt."""
+    """The options of `$changeStream` for a value of the mapping option startAt."""
     return {"fullDocument": "updateLookup", **_start(start.strip())}
 
 

@@ -1,4 +1,4 @@
-"""Ask the server for the documents that a shape does not yet describe."""
+"""Exact inference: asks the server for the documents that a shape does not yet describe."""
 
 import re
 from dataclasses import replace
@@ -22,28 +22,33 @@ from mongosql.schema import (
     struct,
 )
 
-STRANGERS_AT_ONCE = 500
-WIDE = 500  # fields; the server's time for $jsonSchema grows with their square
+MISMATCHES_PER_QUERY = 500
+MAX_RULE_FIELDS = 500  # fields; the server's time for $jsonSchema grows with their square
 
 
 def learn_everything(
-    channel: wire.CollectionReader, shape: Shape, how: LearningMode
+    reader: wire.CollectionReader, shape: Shape, mode: LearningMode
 ) -> list[bytes]:
-    """Widen the shape until every document fits it or is a stray. Gives examples of strays."""
+    """Widen the shape until every value either fits it or is a stray (see `Shape`).
+
+    Return example documents that hold strays.
+    """
     strays: list[bytes] = []
     while True:
         before = row_type(shape)
         keys = [key for type in before.walk() for field in type.fields for key in field.path]
-        if any(len(type.fields) > WIDE for type in before.walk()) or not all(map(is_utf8, keys)):
-            return strays + shape.learn(channel.documents(wire.AggregateRequest([])), how)
-        rule = {"$nor": [{"$jsonSchema": _rule(before, shape, top=True)}]}
-        request = wire.AggregateRequest([{"$match": rule}, {"$limit": STRANGERS_AT_ONCE}])
-        strays += (found := shape.learn(channel.documents(request), how))
+        if any(len(type.fields) > MAX_RULE_FIELDS for type in before.walk()) or not all(
+            map(is_utf8, keys)
+        ):
+            return strays + shape.learn(reader.documents(wire.AggregateRequest([])), mode)
+        rule = {"$nor": [{"$jsonSchema": _json_schema(before, shape, top=True)}]}
+        request = wire.AggregateRequest([{"$match": rule}, {"$limit": MISMATCHES_PER_QUERY}])
+        strays += (found := shape.learn(reader.documents(request), mode))
         if row_type(shape) == before and not found:
-            return strays + _learn_values(channel, shape, how)
+            return strays + _learn_values(reader, shape, mode)
 
 
-def _rule(type: Type, shape: Shape, top: bool = False) -> dict[str, Any]:
+def _json_schema(type: Type, shape: Shape, top: bool = False) -> dict[str, Any]:
     if type.kind is Kind.JSON:
         # An always-empty document is JSON only until it has a member.
         empty = shape.tags == {BsonType.OBJECT}
@@ -58,21 +63,24 @@ def _rule(type: Type, shape: Shape, top: bool = False) -> dict[str, Any]:
     elif type.kind is Kind.STRUCT:
         for field in type.fields:
             [key] = field.path
-            inner = _rule(field.type, shape.members.get(key) or Shape())
+            inner = _json_schema(field.type, shape.members.get(key) or Shape())
             if dotted(field.path):
                 rule.setdefault("properties", {})[key] = inner
             else:
                 rule.setdefault("patternProperties", {})[rf"\A{re.escape(key)}\z"] = inner
         rule["additionalProperties"] = shape.closed
     elif type.element and type.kind is Kind.LIST:
-        rule["items"] = _rule(type.element, shape.items or Shape())
+        rule["items"] = _json_schema(type.element, shape.items or Shape())
     elif type.element:
-        rule["additionalProperties"] = _rule(type.element, shape.values or Shape())
+        rule["additionalProperties"] = _json_schema(type.element, shape.values or Shape())
     return rule
 
 
-def _learn_values(channel: wire.CollectionReader, shape: Shape, how: LearningMode) -> list[bytes]:
-    """`$jsonSchema` cannot test a decimal's digits, a binary's subtype or a date's range."""
+def _learn_values(reader: wire.CollectionReader, shape: Shape, mode: LearningMode) -> list[bytes]:
+    """Scan the columns whose values `$jsonSchema` cannot test.
+
+    Those are a decimal's digits, a binary's subtype and a date's range.
+    """
     by_value = {BsonType.DECIMAL, BsonType.UUID, BsonType.DATE}
     doubtful = [
         field
@@ -84,12 +92,13 @@ def _learn_values(channel: wire.CollectionReader, shape: Shape, how: LearningMod
     paths = [field.path for field in doubtful]
     wanted = {"_id": 1} | {path[0]: 1 for path in paths}
     stages = [{"$project": wanted}] if all(map(dotted, paths)) else []
-    others = ANYTHING - NUMBERS - BINARIES - {BsonType.FAR_DATE}  # Their strays are known by now.
+    # Strays of these types are already known.
+    others = ANYTHING - NUMBERS - BINARIES - {BsonType.FAR_DATE}
     strays = []
-    for array, _ in channel.batches(wire.AggregateRequest(stages)):
+    for array, _ in reader.batches(wire.AggregateRequest(stages)):
         known = None
         while (row := struct(f for f in row_type(shape).fields if f.path in paths)) != known:
             known, layout = row, RowLayout(row.changed(lambda _, type: replace(type, nulls=others)))
             for decoded in decoder(layout)(array):
-                strays += shape.learn(decoded.culprits, how)
+                strays += shape.learn(decoded.culprits, mode)
     return strays

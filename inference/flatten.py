@@ -39,7 +39,7 @@ def flatten_arrays(document: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def flatten_all(document: Mapping[str, Any]) -> dict[str, Any]:
-    """Both steps, until nothing is nested."""
+    """Flatten both documents and arrays, until nothing is nested."""
     return _flatten(document, STEPS["all"])
 
 
@@ -84,7 +84,7 @@ def _name(path: Path, paths: dict[str, Path]) -> str:
 
 
 class FlattenedShape:
-    """The shape of documents after flattening, so each position of an array has its own type."""
+    """The shape of documents after flattening, in which each array position has its own type."""
 
     def __init__(self, spread: frozenset[BsonType]) -> None:
         self._spread = spread
@@ -92,17 +92,17 @@ class FlattenedShape:
         self._paths: dict[str, Path] = {}
         self._containers: dict[Path, set[BsonType]] = {}
 
-    def learn(self, documents: Iterable[bytes], how: LearningMode) -> list[bytes]:
-        """As `Shape.learn`."""
+    def learn(self, documents: Iterable[bytes], mode: LearningMode) -> list[bytes]:
+        """Observe the flattened documents, and return examples as `Shape.learn` does."""
         examples = []
         for document in documents:
             strays = False
             for path, (_, tag, value) in _leaves(_items(document), self._inside, ()):
                 new = Shape(legacy_uuids=self.shape.legacy_uuids)
                 member = self.shape.members.setdefault(_name(path, self._paths), new)
-                strays |= member.observe(tag, value, 1, how)
+                strays |= member.observe(tag, value, 1, mode)
             examples += [document] if strays else []
-        self.shape.learn([], how)
+        self.shape.learn([], mode)
         return examples
 
     def _inside(
@@ -115,14 +115,14 @@ class FlattenedShape:
     def row(self) -> Type:
         shape = replace(self.shape, members=dict(self.shape.members))
         for name, member in self.shape.members.items():
-            # A null in place of a document says nothing that its members' NULLs do not.
+            # A null in place of a document needs no column: its members' columns are NULL.
             if not member.tags and self._containers.get(self._paths[name], set()) & self._spread:
                 del shape.members[name]
         spread = [path for path, tags in self._containers.items() if tags & self._spread]
-        row = schema.struct(map(self._placed, row_type(shape).fields))
+        row = schema.struct(map(self._with_source_path, row_type(shape).fields))
         return replace(row, open=frozenset({(), *spread}))
 
-    def _placed(self, field: schema.Field) -> schema.Field:
+    def _with_source_path(self, field: schema.Field) -> schema.Field:
         path = self._paths.get(field.path[0], field.path)
         skips = self._containers.get(path, set()) & self._spread
         holds = field.type.holds - self._spread

@@ -1,4 +1,4 @@
-"""CREATE MAPPING: a table described by hand."""
+"""Parses CREATE MAPPING, which declares a table over a collection."""
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ from mongosql.tokens import Words
 
 ParseType = Callable[[str], DuckDBPyType]
 
-# Fields of a document that has an owner.
+# Reserved fields in documents that have an owner.
 READERS, TRANSACTION = "_readers", "_transaction"
 
 _WRITING_STAGES = ("$out", "$merge")
@@ -27,7 +27,7 @@ _NOT_FOR_STREAMS = {"pipeline", "flatten", "ownerColumn", "visibility"}
 
 @dataclass(frozen=True)
 class DeclaredColumn:
-    """A column as it was written down."""
+    """A column as CREATE MAPPING or CREATE TABLE declares it."""
 
     field: Field
     required: bool = False
@@ -38,14 +38,16 @@ class DeclaredColumn:
 
 @dataclass(frozen=True)
 class TableMapping:
+    """The definition of a table: its collection, its declared columns and its options."""
+
     name: str
     database: str | None
     collection: str
     columns: tuple[DeclaredColumn, ...] = ()
     options: dict[str, str] = field(default_factory=dict)
     server: str = ""
-    infers: bool = False  # The validator or a sample gives columns too.
-    is_table: bool = False  # It was made by CREATE TABLE, and lasts as long as its collection.
+    infers: bool = False  # The validator or a sample adds columns to the declared ones.
+    is_table: bool = False  # CREATE TABLE made the mapping, so it lasts as long as its collection.
     is_stream: bool = False
 
     @property
@@ -59,7 +61,7 @@ class TableMapping:
 
     @property
     def key(self) -> list[str]:
-        """The names in `idColumn`."""
+        """The column names in the option `idColumn`."""
         given = self.options.get("idColumn", "")
         whole = any(fold(column.field.name) == fold(given) for column in self.columns)
         return [given] if whole else [name.strip() for name in given.split(",") if name.strip()]
@@ -80,28 +82,32 @@ class TableMapping:
         return Ownership(path[0], hidden)
 
     def sql(self) -> str:
-        """The statement that makes it."""
+        """The CREATE MAPPING statement that recreates this mapping."""
         external = ".".join(map(quote, filter(None, [self.database, self.collection])))
-        listed = [
-            f"{quote(f.name)} {f.type.sql}"
-            + f" EXTERNAL NAME {quote('.'.join(f.path))}" * (f.path != (f.name,))
-            for f in (column.field for column in self.columns)
-        ]
+        listed = [_column_sql(column.field) for column in self.columns]
         columns = ", ".join(["*", *listed] if self.infers and listed else listed)
         options = ", ".join(
             f"{literal(key)} = {literal(value)}" for key, value in self.options.items()
         )
-        return (
-            f"CREATE MAPPING {quote(self.name)} EXTERNAL NAME {external}"
-            + f" ({columns})" * bool(columns)
-            + f" DATA CONNECTION {quote(self.server)}" * bool(self.server)
-            + " OBJECT TYPE ChangeStream" * self.is_stream
-            + f" OPTIONS ({options})" * bool(options)
-        )
+        clauses = [
+            f"CREATE MAPPING {quote(self.name)} EXTERNAL NAME {external}",
+            f"({columns})" if columns else "",
+            f"DATA CONNECTION {quote(self.server)}" if self.server else "",
+            "OBJECT TYPE ChangeStream" if self.is_stream else "",
+            f"OPTIONS ({options})" if options else "",
+        ]
+        return " ".join(filter(None, clauses))
+
+
+def _column_sql(column: Field) -> str:
+    sql = f"{quote(column.name)} {column.type.sql}"
+    if column.path == (column.name,):
+        return sql
+    return f"{sql} EXTERNAL NAME {quote('.'.join(column.path))}"
 
 
 def parse_mapping(words: Words, parse_type: ParseType) -> TableMapping:
-    """Everything from the mapping's name on."""
+    """Parse the rest of a CREATE MAPPING statement, starting at the mapping's name."""
     name = words.name("the mapping's name")
     external = _external_name(words) if words.take("EXTERNAL NAME") else [name]
     if not all([name, *external]):
@@ -152,7 +158,7 @@ def check_names(table: str, fields: Iterable[Field]) -> None:
 
 
 def _column(words: Words, parse_type: ParseType) -> tuple[str, tuple[str, ...], Type] | None:
-    """None for the star, which stands for the inferred columns."""
+    """Parse a column's name, path and type. Return None for `*`, meaning the inferred columns."""
     if words.take("*"):
         return None
     name = words.name("a column's name")
@@ -162,7 +168,7 @@ def _column(words: Words, parse_type: ParseType) -> tuple[str, tuple[str, ...], 
 
 
 def parse_options(words: Words, known: Collection[str]) -> dict[str, str]:
-    """An OPTIONS clause, if there is one."""
+    """Parse an OPTIONS clause, if there is one."""
 
     def option() -> tuple[str, str]:
         given = words.name("an option's name")
@@ -193,13 +199,13 @@ def parse_pipeline(text: str) -> list[dict[str, Any]]:
         raise ProgrammingError(f"The option pipeline is not Extended JSON: {error!r}.") from error
     if not (isinstance(stages, list) and all(isinstance(s, dict) and len(s) == 1 for s in stages)):
         raise ProgrammingError("The option pipeline must be a list of stages.")
-    # MongoDB itself allows these nowhere but at the top.
+    # MongoDB allows writing stages only at the top level, so nested pipelines need no check.
     if writing := [name for stage in stages for name in stage if name in _WRITING_STAGES]:
         raise ProgrammingError(f"A mapping's pipeline may not write, as {writing[0]} does.")
     return stages
 
 
-def _taken_by(parse: Callable[[str], object]) -> Callable[[str, str], str]:
+def _validated_by(parse: Callable[[str], object]) -> Callable[[str, str], str]:
     def check(key: str, value: str) -> str:
         parse(value)
         return value
@@ -212,8 +218,8 @@ _OPTIONS: dict[str, Callable[[str, str], str]] = {
     "ownerColumn": lambda key, value: value,
     "visibility": _one_of("all", "own"),
     "checkExistence": _one_of("true", "false"),
-    "pipeline": _taken_by(parse_pipeline),
-    "startAt": _taken_by(stream_options),
+    "pipeline": _validated_by(parse_pipeline),
+    "startAt": _validated_by(stream_options),
     "flatten": _one_of(*STEPS, several=True),
     "onMismatch": _one_of("error", "null", "cast"),
 }

@@ -1,4 +1,4 @@
-"""A nested row as plain tables: documents become dotted columns, and arrays child tables."""
+"""The relational view of a nested row: dotted columns for documents, child tables for arrays."""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,7 @@ Names = tuple[str, ...]
 
 
 def _leaves(type: Type, names: Names = (), path: Names = ()) -> Iterator[tuple[Names, Field]]:
-    """What is not a document, each with the members that lead to it."""
+    """Yield each field that is not a STRUCT, with the member names that lead to it."""
     if type.kind is not Kind.STRUCT:
         yield names, Field(".".join(names), path, type)
     for field in type.fields:
@@ -30,36 +30,40 @@ def _key(row: Type) -> list[tuple[Names, Field]]:
 
 
 def flat_row(row: Type) -> Type:
-    """Without `_id` no child table could be joined to it, so then its arrays stay."""
+    """The row type of the parent table, with dotted columns and without arrays.
+
+    A row without `_id` keeps its arrays, since no child table could be joined to it.
+    """
     keeps_arrays = not _key(row)
     return _distinct([f for _, f in _leaves(row) if keeps_arrays or f.type.kind is not Kind.LIST])
 
 
 @dataclass(frozen=True)
 class ChildTable:
-    """A row for each element of one array."""
+    """A table with one row for each element of a nested array."""
 
     names: Names  # The members that lead to the array.
     row: Type
-    keys: int  # So many columns are its key: `_id`, and a position in each array on the way.
-    selects: tuple[str, ...]  # Each is the select list of a query over the one before.
+    # How many leading columns form the key: `_id`, and a position in each enclosing array.
+    keys: int
+    selects: tuple[str, ...]  # Select lists of nested queries, innermost first.
 
     def query(self, nested_table: str) -> str:
-        """In brackets."""
+        """The parenthesized query that derives this table from the nested table."""
         return functools.reduce("(SELECT {1} FROM {0})".format, self.selects, nested_table)
 
 
 @dataclass(frozen=True)
-class _Level:
-    """The rows that there are after some arrays have been unnested."""
+class _UnnestLevel:
+    """The rows that result from unnesting the arrays along one path."""
 
     names: Names
     type: Type
-    value: str  # SQL for the element, or nothing for the whole row.
-    keys: tuple[tuple[Field, str], ...]  # Each with its SQL.
+    value: str  # SQL for the array element, or empty for the whole row.
+    keys: tuple[tuple[Field, str], ...]  # The key columns, each with its SQL.
     selects: tuple[str, ...] = ()
 
-    def unnested(self, members: Names, array: Type) -> "_Level":
+    def unnested(self, members: Names, array: Type) -> "_UnnestLevel":
         assert array.element
         names, items = self.names + members, _member(self.value, members)
         position = Field(f"{'.'.join(names)}_idx", (), schema.BIGINT)
@@ -67,7 +71,7 @@ class _Level:
         aliases = [f"__key{number}" for number in range(len(values))]
         select = f"{_aliased(values, aliases)}, unnest({items}) AS __item"
         keys = tuple(zip(fields, aliases, strict=True))
-        level = _Level(names, array.element, "__item", keys, (*self.selects, select))
+        level = _UnnestLevel(names, array.element, "__item", keys, (*self.selects, select))
         # An array of arrays is one table.
         return level.unnested((), level.type) if level.type.kind is Kind.LIST else level
 
@@ -92,7 +96,7 @@ class _Level:
 
 def children(row: Type) -> list[ChildTable]:
     keys = tuple((field, _member("", names)) for names, field in _key(row))
-    return list(_Level((), row, "", keys).descendants()) if keys else []
+    return list(_UnnestLevel((), row, "", keys).descendants()) if keys else []
 
 
 def _member(value: str, names: Names) -> str:

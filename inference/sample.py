@@ -1,4 +1,4 @@
-"""Choose the documents that a schema is inferred from. The same data gives the same choice."""
+"""Chooses the documents that a schema is inferred from. The same data gives the same sample."""
 
 import contextlib
 from collections.abc import Iterator
@@ -11,39 +11,39 @@ from mongosql.scan.retry import retried
 from mongosql.schema import INTEGERS, BsonType
 
 MAX_BYTES = 16 * 2**20
-SMALL = 5  # A collection of up to this many times `sample_size` is read whole.
-RUNS = 10  # Of consecutive documents: the two ends of `_id`, and eight places between.
+READ_WHOLE_FACTOR = 5  # A collection of up to this many times `sample_size` is read whole.
+RUNS = 10  # Runs of consecutive documents: one at each end of the `_id` range, and eight between.
 MAX_SKIP = 20_000
 
 _ASCENDING = {"$sort": {"_id": 1}}
 
 
-def sample(channel: wire.CollectionReader, size: int, stored: bool) -> list[bytes]:
+def sample(reader: wire.CollectionReader, size: int, stored: bool) -> list[bytes]:
     if not stored:  # Sorting or counting a view could run all of it.
-        return _take(channel, [], size, MAX_BYTES)
-    count = retried(channel.collection.estimated_document_count)
-    if count <= size * SMALL:
-        head = _take(channel, [_ASCENDING], size * SMALL, MAX_BYTES)
+        return _take(reader, [], size, MAX_BYTES)
+    count = retried(reader.collection.estimated_document_count)
+    if count <= size * READ_WHOLE_FACTOR:
+        head = _take(reader, [_ASCENDING], size * READ_WHOLE_FACTOR, MAX_BYTES)
         if len(head) >= count:
             return head
     length, budget = -(-size // RUNS), MAX_BYTES // RUNS
-    head = _take(channel, [_ASCENDING], length, budget)
-    tail = _take(channel, [{"$sort": {"_id": -1}}], length, budget)
+    head = _take(reader, [_ASCENDING], length, budget)
+    tail = _take(reader, [{"$sort": {"_id": -1}}], length, budget)
     if not (head and tail):
         return head
     low, high = elements.find(head[-1], b"_id"), elements.find(tail[-1], b"_id")
     middle = [
         document
         for start in _starts(low, high, count)
-        for document in _take(channel, start, length, budget)
+        for document in _take(reader, start, length, budget)
     ]
     return list(dict.fromkeys([*head, *middle, *reversed(tail)]))
 
 
 def _take(
-    channel: wire.CollectionReader, stages: list[wire.Stage], limit: int, budget: int
+    reader: wire.CollectionReader, stages: list[wire.Stage], limit: int, budget: int
 ) -> list[bytes]:
-    """Up to `limit` documents, ending with the one that spends the budget of bytes."""
+    """Read up to `limit` documents, and stop at the document that uses up `budget` bytes."""
     taken: list[bytes] = []
     spent = 0
 
@@ -51,7 +51,7 @@ def _take(
         return max(2, (budget - spent) * len(taken) // spent + 1) if taken else 2
 
     request = wire.AggregateRequest([*stages, {"$limit": limit}])
-    with contextlib.closing(channel.documents(request, next_size)) as documents:
+    with contextlib.closing(reader.documents(request, next_size)) as documents:
         for document in documents:
             taken.append(document)
             spent += len(document)
@@ -63,7 +63,10 @@ def _take(
 def _starts(
     low: elements.Element | None, high: elements.Element | None, count: int
 ) -> Iterator[list[wire.Stage]]:
-    """Evenly spaced places. `$sample` would be simpler, but gives another schema each time."""
+    """Yield stages that start a run at evenly spaced points of the `_id` range.
+
+    `$sample` would be simpler, but could give a different schema each time.
+    """
     for step in range(1, RUNS - 1):
         point = _between(low, high, step / (RUNS - 1)) if low and high else None
         if point is None:

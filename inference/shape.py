@@ -1,4 +1,4 @@
-"""All that is known about the values at one place in a collection's documents."""
+"""Shapes, which accumulate the BSON types seen at each path of a collection's documents."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ DATA_KEY = re.compile(
 )
 
 
-# Unless it holds numbers, a place's kind is the first of these that has all its types.
+# The kind of a non-numeric shape is the first of these sets that contains all its types.
 _KINDS = (
     *(
         {tag}
@@ -50,19 +50,25 @@ _KINDS = (
 
 
 class LearningMode(Enum):
-    """How documents change a shape."""
+    """Which of the observed values change a shape."""
 
     SAMPLE = auto()  # Every value counts, but a long array is not read to its end.
-    WIDEN = auto()  # A value of another kind than those seen, such as text among numbers, does not.
+    WIDEN = auto()  # A value of another kind, such as text among numbers, is only noted as a stray.
     EXACT = auto()  # Every value counts.
 
 
 class TooWide(Exception):
-    """Its text says what the documents have."""
+    """The documents have too many distinct fields. The message names the limit."""
 
 
 @dataclass(slots=True)
 class Shape:
+    """What is known about the values at one path: their types, sizes and members.
+
+    A stray is a value of another kind than the shape's, such as text among numbers. In the mode
+    WIDEN, a stray is noted but does not change the column's type.
+    """
+
     tags: set[BsonType] = field(default_factory=set)
     members: dict[str, Shape] = field(default_factory=dict)
     items: Shape | None = None  # of an array
@@ -72,27 +78,27 @@ class Shape:
     whole_digits: int = 0
     scale: int = 0
     large: bool = False  # An integer was too large for a double.
-    strays: set[BsonType] = field(
-        default_factory=set
-    )  # Of values that were left out for their kind.
+    strays: set[BsonType] = field(default_factory=set)  # The types of the strays.
     has_standard_uuids: bool = False
-    legacy_uuids: int = 0  # As in Type. If set, those values count as Tag.UUID.
-    # What a validator has settled. Observing changes only the rest.
+    legacy_uuids: int = 0  # As in `Type`. If set, binaries of subtype 3 count as BsonType.UUID.
+    # The fields below come from a validator, and observing values does not change them.
     allowed: frozenset[BsonType] = ANYTHING
     closed: bool = False
     nullable: bool = True
-    others: Shape | None = None  # Of the members that it does not name.
+    others: Shape | None = None  # The shape of the members that the validator does not name.
 
-    def learn(self, documents: Iterable[bytes], how: LearningMode) -> list[bytes]:
-        """Gives the documents that hold the first stray of a type at some place."""
+    def learn(self, documents: Iterable[bytes], mode: LearningMode) -> list[bytes]:
+        """Observe documents. Return those that hold the first stray of some type at some path."""
         size, examples = 0, []
         for document in documents:
-            if self.observe(BsonType.OBJECT, document, 0, how):
+            if self.observe(BsonType.OBJECT, document, 0, mode):
                 examples.append(document)
-            if (size := size + len(document)) > UNCHECKED_BYTES and self._fields() > MAX_FIELDS:
-                self._settle()
+            if (
+                size := size + len(document)
+            ) > UNCHECKED_BYTES and self._field_count() > MAX_FIELDS:
+                self._finish()
             size %= UNCHECKED_BYTES
-        self._settle()
+        self._finish()
         return examples
 
     def walk(self) -> Iterator[Shape]:
@@ -100,18 +106,18 @@ class Shape:
         for inner in filter(None, (self.items, self.values, *self.members.values())):
             yield from inner.walk()
 
-    def _settle(self) -> None:
+    def _finish(self) -> None:
         for member in self.members.values():
-            member._find_maps()
-        if self._fields() > MAX_FIELDS:
+            member.collapse_maps()
+        if self._field_count() > MAX_FIELDS:
             raise TooWide(f"more than {MAX_FIELDS:,} different fields at all levels")
 
-    def _fields(self) -> int:
+    def _field_count(self) -> int:
         return sum(len(shape.members) for shape in self.walk())
 
     @property
-    def is_ruled(self) -> bool:
-        """Whether a validator says anything of it."""
+    def has_validator_rule(self) -> bool:
+        """Whether a validator constrains the values."""
         return self.closed or self.allowed != ANYTHING
 
     @property
@@ -120,12 +126,12 @@ class Shape:
 
     @property
     def is_number(self) -> bool:
-        """Whether one SQL type of numbers holds all its values exactly."""
+        """Whether a single numeric SQL type holds all the values exactly."""
         decimal = self.tags <= NUMBERS and self.whole_digits + self.scale <= MAX_PRECISION
         return decimal or self.is_double or self.tags <= INTEGERS
 
-    def observe(self, tag: BsonType, data: bytes, depth: int, how: LearningMode) -> bool:
-        """Whether the value is, or holds, the first stray of a type."""
+    def observe(self, tag: BsonType, data: bytes, depth: int, mode: LearningMode) -> bool:
+        """Record a value. Return whether the value is, or contains, the first stray of its type."""
         self.seen += 1
         self.size += len(data)
         self.has_standard_uuids |= tag is BsonType.UUID
@@ -133,41 +139,41 @@ class Shape:
             tag = BsonType.UUID
         if tag not in self.allowed:
             return False
-        if how is LearningMode.WIDEN and self.tags and self._is_stray(tag, data):
+        if mode is LearningMode.WIDEN and self.tags and self._is_stray(tag, data):
             first = tag not in self.strays
             self.strays.add(tag)
             return first
         self.tags.add(tag)
         strays = False
         if tag in NUMBERS:
-            self._observe_number(tag, data)
+            self.observe_number(tag, data)
         elif depth >= MAX_DEPTH:
             return False
         elif tag is BsonType.OBJECT:
             for key, inner, value in bson.elements(data):
                 if member := self.values or self._member(bson.key(key)):
-                    strays |= member.observe(inner, value, depth + 1, how)
+                    strays |= member.observe(inner, value, depth + 1, mode)
                 if not depth and len(self.members) > MAX_COLUMNS:
                     raise TooWide(f"more than {MAX_COLUMNS:,} different fields")
                 if depth and len(self.members) > MAX_MEMBERS and not self.closed:
-                    self._find_maps()
+                    self.collapse_maps()
         elif tag is BsonType.ARRAY:
             items = self.items = self.items or self._child()
             for index, (_, inner, value) in enumerate(bson.elements(data)):
-                strays |= items.observe(inner, value, depth + 1, how)
+                strays |= items.observe(inner, value, depth + 1, mode)
                 plain = len(items.tags) == 1 and inner not in (
                     BsonType.OBJECT,
                     BsonType.ARRAY,
                     BsonType.NULL,
                 )
-                if index >= ENOUGH_ITEMS and plain and how is LearningMode.SAMPLE:
+                if index >= ENOUGH_ITEMS and plain and mode is LearningMode.SAMPLE:
                     break
         return strays
 
     def _is_stray(self, tag: BsonType, data: bytes) -> bool:
         if tag in NUMBERS and self.is_number:
             wider = replace(self, tags=self.tags | {tag})
-            wider._observe_number(tag, data)
+            wider.observe_number(tag, data)
             return not wider.is_number
         if tag in self.tags:
             return False
@@ -181,7 +187,7 @@ class Shape:
     def _child(self) -> Shape:
         return Shape(legacy_uuids=self.legacy_uuids)
 
-    def _observe_number(self, tag: BsonType, data: bytes) -> None:
+    def observe_number(self, tag: BsonType, data: bytes) -> None:
         if tag in INTEGERS:
             size = abs(bson.integer(data))
             before, after = len(str(size)), 0
@@ -192,7 +198,8 @@ class Shape:
         self.whole_digits = max(self.whole_digits, before)
         self.scale = max(self.scale, after)
 
-    def _find_maps(self) -> None:
+    def collapse_maps(self) -> None:
+        """Turn this shape and those below it into MAPs where the keys are data, such as ids."""
         if self.members and not self.closed and (self.values or self._keys_are_data()):
             self.values = self.values or self._child()
             for member in self.members.values():
@@ -200,14 +207,14 @@ class Shape:
             self.members = {}
         for inner in (self.items, self.values, *self.members.values()):
             if inner:
-                inner._find_maps()
+                inner.collapse_maps()
 
     def _keys_are_data(self) -> bool:
         count, members = len(self.members), self.members.values()
         if count > MAX_MEMBERS or all(map(DATA_KEY.fullmatch, self.members)):
             return True
-        # Many keys that each document has few of are also how events of several kinds look. There
-        # the keys repeat and their types differ.
+        # A collection of several kinds of events also has many keys, and few in each document.
+        # Unlike a map's, its keys repeat and their types differ.
         sparse = sum(member.seen for member in members) < 0.2 * count * self.seen
         seen_once = sum(member.seen == 1 for member in members)
         alike = len({frozenset(member.tags) for member in members if member.tags}) == 1

@@ -1,4 +1,4 @@
-"""What a collection's `$jsonSchema` says about its documents."""
+"""Derives a shape from a collection's `$jsonSchema` validator."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -16,7 +16,10 @@ _NAMED |= {"number": NUMBERS, "boolean": _NAMED["bool"]}
 
 
 def declared_shape(validator: Rule) -> Shape | None:
-    """None unless the validator names fields. A sample fills in what it leaves open."""
+    """The shape that a validator declares, or None if it names no fields.
+
+    A sample fills in what the validator leaves open.
+    """
     shape = _shape(_all_of(list(_json_schemas(validator))))
     if not shape.members:
         return None
