@@ -1,4 +1,4 @@
-"""ALTER TABLE. It takes effect at once, outside any transaction."""
+"""ALTER TABLE, which takes effect at once, outside any transaction."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -43,43 +43,43 @@ def _add_column(context: StatementContext, target: WriteTarget) -> None:
     if_absent, definition = context.words.take("IF NOT EXISTS"), TableDefinition()
     definition.read_column(context.words)
     context.words.end()
-    [column], mapping = definition.columns, target.resolved.mapping
-    field = column.field
+    [declared], mapping = definition.columns, target.resolved.mapping
+    field = declared.field
     check_names(target.name, [field])
     if target.table().row.field(field.name):
         if if_absent:
             return
         raise ProgrammingError(f'"{target.name}" has a column "{field.name}" already.')
-    if definition.primary or column.identity or (target.source.server and not mapping):
+    if definition.primary or declared.identity or (target.source.server and not mapping):
         raise NotSupportedError(
             "A column cannot be added as a key, or on another server without a mapping."
         )
-    slot = TargetColumn(field.name, field.path, field.type, target.shape.at(field.path), column)
-    [(slots, [default])] = rows_of(
+    column = TargetColumn(field.name, field.path, field.type, target.shape.at(field.path), declared)
+    [(cast_columns, [default])] = rows_of(
         context,
         [
             cast_to_columns(
-                context, [slot], materialize(context, f"SELECT {expression(slot, 'DEFAULT')}")
+                context, [column], materialize(context, f"SELECT {expression(column, 'DEFAULT')}")
             )
         ],
     )
     context.catalog.transaction.settle("ALTER TABLE")
     lacking = {"$expr": {"$eq": [{"$type": documents.field_of("$$ROOT", field.name)}, "missing"]}}
-    if column.required and default is None and target.collection.find_one(lacking):
+    if declared.required and default is None and target.collection.find_one(lacking):
         raise IntegrityError(f'The column "{field.name}" may not be NULL, so it needs a DEFAULT.')
-    _revalidate(target, lambda schema: extended(schema, replace(column, required=False)))
+    _change_validator(target, lambda schema: extended(schema, replace(declared, required=False)))
     if default is not None:
         with context.cancel_scope.session(target.server.client) as session:
             target.collection.update_many(
-                lacking, documents.update(list(slots[0].assigned(default))), session=session
+                lacking, documents.update(list(cast_columns[0].assigned(default))), session=session
             )
-    _revalidate(target, lambda schema: extended(schema, column))
+    _change_validator(target, lambda schema: extended(schema, declared))
     for index, _ in definition.unique:
-        build_index(context, target.collection, index, [(column, 1)], unique=True)
+        build_index(context, target.collection, index, [(declared, 1)], unique=True)
     mapping = mapping or TableMapping(
         target.source.collection, None, target.source.collection, infers=True, is_table=True
     )
-    _remap(context, target, replace(mapping, columns=(*mapping.columns, column)))
+    _save_mapping(context, target, replace(mapping, columns=(*mapping.columns, declared)))
 
 
 def _drop_column(context: StatementContext, target: WriteTarget) -> None:
@@ -89,68 +89,72 @@ def _drop_column(context: StatementContext, target: WriteTarget) -> None:
     context.words.end()
     if if_present and not target.table().row.field(name):
         return
-    slot, mapping = target.slot([name]), target.resolved.mapping
-    if slot.path == ("_id",) or slot.name in (field.name for field in target.key):
-        raise ProgrammingError(f'The column "{slot.name}" is a key, and cannot be dropped.')
+    column, mapping = target.slot([name]), target.resolved.mapping
+    if column.path == ("_id",) or column.name in (field.name for field in target.key):
+        raise ProgrammingError(f'The column "{column.name}" is a key, and cannot be dropped.')
     if len(target.table().row.fields) == 1:
         raise ProgrammingError("A table must keep one column.")
     for index in target.indexes:
-        if any(key.column and key.column.name == slot.name for key in index.keys):
+        if any(key.column and key.column.name == column.name for key in index.keys):
             if len(index.keys) > 1:
                 raise ProgrammingError(
-                    f'The index "{index.name}" needs "{slot.name}"; drop it first.'
+                    f'The index "{index.name}" needs "{column.name}"; drop it first.'
                 )
             context.catalog.transaction.settle("ALTER TABLE")
             target.collection.drop_index(index.name)
     context.catalog.transaction.settle("ALTER TABLE")
-    if len(slot.path) == 1:
-        _revalidate(target, lambda schema: reduced(schema, slot.path[0]))
-    key = dotted(slot.path)
-    removal = {"$unset": {key: ""}} if key else documents.update([(slot.path, documents.REMOVE)])
+    if len(column.path) == 1:
+        _change_validator(target, lambda schema: reduced(schema, column.path[0]))
+    key = dotted(column.path)
+    removal = {"$unset": {key: ""}} if key else documents.update([(column.path, documents.REMOVE)])
     with context.cancel_scope.session(target.server.client) as session:
         target.collection.update_many(
             {key: {"$exists": True}} if key else {}, removal, session=session
         )
     if mapping:
-        kept = tuple(column for column in mapping.columns if column.field.name != slot.name)
-        _remap(context, target, replace(mapping, columns=kept))
+        kept = tuple(declared for declared in mapping.columns if declared.field.name != column.name)
+        _save_mapping(context, target, replace(mapping, columns=kept))
 
 
 def infer_columns(
-    context: StatementContext, target: WriteTarget, slots: list[TargetColumn]
+    context: StatementContext, target: WriteTarget, columns: list[TargetColumn]
 ) -> None:
     """Drop the declared types of some columns, so that their values give them types."""
-    mapping, keys = target.resolved.mapping, {slot.path[0] for slot in slots}
-    constrained = any(slot.required or slot.default != "NULL" for slot in slots)
+    mapping, keys = target.resolved.mapping, {column.path[0] for column in columns}
+    constrained = any(column.required or column.default != "NULL" for column in columns)
     if not (mapping and mapping.is_table) or target.source.ownership or constrained:
-        raise DataError(f'The mapping declares "{slots[0].name}" as text, and a value is no text.')
+        raise DataError(
+            f'The mapping declares "{columns[0].name}" as text, and a value is no text.'
+        )
 
     def opened(schema: dict[str, Any]) -> dict[str, Any]:
         return schema | {"properties": schema["properties"] | {key: {} for key in keys}}
 
     context.catalog.transaction.settle("Giving a column its type")
-    columns = tuple(
-        # JSON is what a release that knows no such columns then reads them as.
-        DeclaredColumn(replace(column.field, type=JSON), is_inferred=True)
-        if column.field.path[0] in keys
-        else column
-        for column in mapping.columns
+    remapped = tuple(
+        # An older release, which does not know `is_inferred`, reads the column as JSON.
+        DeclaredColumn(replace(declared.field, type=JSON), is_inferred=True)
+        if declared.field.path[0] in keys
+        else declared
+        for declared in mapping.columns
     )
     try:
-        _revalidate(target, opened)
-        _remap(context, target, replace(mapping, columns=columns))
+        _change_validator(target, opened)
+        _save_mapping(context, target, replace(mapping, columns=remapped))
     finally:
         context.catalog.forget(target.source)
 
 
-def _revalidate(target: WriteTarget, change: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+def _change_validator(
+    target: WriteTarget, change: Callable[[dict[str, Any]], dict[str, Any]]
+) -> None:
     validator = target.resolved.description.validator
     if "properties" in validator.get("$jsonSchema", ()):
         validator["$jsonSchema"] = change(validator["$jsonSchema"])
         target.collection.database.command("collMod", target.collection.name, validator=validator)
 
 
-def _remap(context: StatementContext, target: WriteTarget, mapping: TableMapping) -> None:
+def _save_mapping(context: StatementContext, target: WriteTarget, mapping: TableMapping) -> None:
     names, resolved = context.catalog.names, target.resolved
     if resolved.mapping and not resolved.home:
         names.temporary[fold(mapping.name)] = mapping

@@ -14,11 +14,13 @@ _CONTAINERS = (Kind.STRUCT, Kind.LIST, Kind.MAP, Kind.JSON)
 
 
 class ConflictKey(NamedTuple):
-    """Rows conflict if SQL finds their columns equal, or if the index does."""
+    """A key on which rows conflict: if SQL finds its columns equal, or if its unique index does."""
 
-    names: list[str]  # Of columns, or else MongoDB's paths.
-    by_sql: bool = True  # SQL's equality also finds a key that is stored as another type.
-    unique_index: Mapping[str, Any] | None = None  # If it may have conflicts that SQL misses.
+    names: list[str]  # Column names, or MongoDB's paths for keys that are not columns.
+    # SQL compares the key, which also finds a key that is stored as another type.
+    by_sql: bool = True
+    # Set if the index may find conflicts that SQL misses.
+    unique_index: Mapping[str, Any] | None = None
 
     def needs_index(self, has_null: bool) -> bool:
         """Whether SQL's equality may miss a conflict among rows with or without a NULL key."""
@@ -30,7 +32,7 @@ class ConflictKey(NamedTuple):
 def conflict_keys(
     target: WriteTarget, conflict: ConflictClause, given: Sequence[str]
 ) -> list[ConflictKey]:
-    """`given` names the columns that the new rows have."""
+    """The keys to check for conflicts. `given` names the columns that the new rows have."""
     unique = [index for index in target.indexes if index.unique]
     keys = []
     for names in _key_names(target, conflict, unique):

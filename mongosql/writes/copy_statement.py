@@ -37,7 +37,7 @@ def copy(context: StatementContext) -> Result:
 
 
 @contextlib.contextmanager
-def _workspace(context: StatementContext) -> Iterator[DuckDBScope]:
+def _duckdb_scope(context: StatementContext) -> Iterator[DuckDBScope]:
     with contextlib.closing(DuckDBScope(context.session.duck)) as duckdb_scope:
         context.cancel_scope.on_stop(duckdb_scope.interrupt)
         yield duckdb_scope
@@ -51,28 +51,33 @@ def _run(context: StatementContext, duckdb_scope: DuckDBScope, direction: str) -
 
 
 def _export(context: StatementContext, query: str) -> Result:
-    """The whole result comes first, so a query that fails leaves no half of a file."""
+    """Write a query's rows to a file.
+
+    The query finishes first, so a failure leaves no partial file.
+    """
     rows = materialize(context, query)
-    with _workspace(context) as duckdb_scope:
+    with _duckdb_scope(context) as duckdb_scope:
         duckdb_scope.define(("__rows",), *rows.frame(distinct_names(rows.result_schema.names)))
         _run(context, duckdb_scope, "TO")
     return Result(rowcount=rows.table.num_rows)
 
 
-def _import(context: StatementContext, name: Name, columns: list[str]) -> Result:
+def _import(context: StatementContext, name: Name, names: list[str]) -> Result:
     target = WriteTarget(context, name)
     if target.blank:
         raise ProgrammingError(
             f"\"{target.name}\" has no documents and no schema; write INSERT INTO ... FROM 'file'."
         )
-    slots = [target.slot([column]) for column in columns] or target.slots()
+    columns = [target.slot([column_name]) for column_name in names] or target.slots()
     # Numbers for an inferred column are read with all their digits, and may widen it.
     types = [
-        _WIDER.get(slot.type.kind, slot.type) if not slot.declared else slot.type for slot in slots
+        _WIDER.get(column.type.kind, column.type) if not column.declared else column.type
+        for column in columns
     ]
-    with _workspace(context) as duckdb_scope:
+    with _duckdb_scope(context) as duckdb_scope:
         fields = [
-            Field(slot.name, slot.path, type) for slot, type in zip(slots, types, strict=True)
+            Field(column.name, column.path, type)
+            for column, type in zip(columns, types, strict=True)
         ]
         duckdb_scope.declare(("__rows",), schema.struct(fields))
         _run(context, duckdb_scope, "FROM")

@@ -1,4 +1,4 @@
-"""The columns and constraints of CREATE TABLE, and the validator that holds others to them."""
+"""The columns and constraints of CREATE TABLE, and the `$jsonSchema` that enforces them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -42,9 +42,12 @@ _BSON_TYPES = {
 
 @dataclass
 class TableDefinition:
+    """The columns and keys of a table, collected while its definition is parsed."""
+
     columns: list[DeclaredColumn] = field(default_factory=list)
     primary: list[str] = field(default_factory=list)
-    unique: list[tuple[str | None, list[str]]] = field(default_factory=list)  # With their names.
+    # Each unique constraint's name and columns.
+    unique: list[tuple[str | None, list[str]]] = field(default_factory=list)
     # For a column that a query fills, the types of the stored fields that its values come from.
     copied: dict[str, list[Type]] = field(default_factory=dict)
 
@@ -104,7 +107,7 @@ class TableDefinition:
         return by_name[fold(name)]
 
     def finish(self) -> None:
-        """A primary key is never NULL, though MongoDB may make up an `_id`."""
+        """Make the primary key's columns NOT NULL, except `_id`, which MongoDB can generate."""
         key = [self.column(name) for name in self.primary]
         self.primary = [column.field.name for column in key]
         self.columns = [
@@ -122,12 +125,15 @@ def _refuse(words: Words) -> NoReturn:
 def extended(
     schema: dict[str, Any], column: DeclaredColumn, copied: Sequence[Type] = ()
 ) -> dict[str, Any]:
-    """A `$jsonSchema` with one more column. It has no way to name a key with a dot."""
+    """Add a column to a `$jsonSchema`.
+
+    A key with a dot is skipped, since a schema cannot name it.
+    """
     [key] = column.field.path
     if not dotted((key,)):
         return schema
     sources = [type for origin in copied for type in origin.walk()]
-    if key == "_id":  # MongoDB may make one up.
+    if key == "_id":  # MongoDB may generate an ObjectId.
         sources.append(VARCHAR.holding({BsonType.OBJECT_ID}))
     rule = _rule(column.field.type, sources, nullable=not column.required and key != "_id")
     schema = schema | {"properties": schema.get("properties", {}) | {key: rule}}
@@ -135,6 +141,7 @@ def extended(
 
 
 def reduced(schema: dict[str, Any], key: str) -> dict[str, Any]:
+    """Remove a field from a `$jsonSchema`."""
     properties = {name: rule for name, rule in schema.get("properties", {}).items() if name != key}
     required = [name for name in schema.get("required", ()) if name != key]
     rest = {name: rule for name, rule in schema.items() if name != "required"}
@@ -142,13 +149,16 @@ def reduced(schema: dict[str, Any], key: str) -> dict[str, Any]:
 
 
 def _rule(type: Type, sources: Sequence[Type], nullable: bool = True) -> dict[str, Any]:
-    """It also allows the BSON types that copied values of the same SQL type may be stored as."""
+    """The `$jsonSchema` for a type.
+
+    It also allows the BSON types of values copied from `sources`.
+    """
     copied = {tag for source in sources if source.name == type.name for tag in source.holds}
     if type.kind is Kind.JSON or copied >= SCALARS:
         return {}
     names = ["binData"] if type.name == "UUID" else _BSON_TYPES[type.kind]
     names = [*aliases(tag for tag in copied if tag.alias not in names), *names]
-    rule: dict[str, Any] = {"bsonType": names + ["null"] * nullable}
+    rule: dict[str, Any] = {"bsonType": [*names, "null"] if nullable else names}
     if type.kind is Kind.INTEGER and type.bounds != INT64:
         rule["minimum"], rule["maximum"] = type.bounds
     if type.kind is Kind.STRUCT:

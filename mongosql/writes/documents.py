@@ -1,4 +1,4 @@
-"""Values at paths, as a new document or as the update of a stored one."""
+"""Builds new documents and updates from pairs of a path and a value."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
@@ -20,25 +20,25 @@ MAX_POSITION = 100_000
 
 
 class ServerExpression(NamedTuple):
-    """An aggregation expression over the document as it was."""
+    """An aggregation expression that the server evaluates on the document before the update."""
 
     expression: Any
 
 
 class MemberKey(str):
-    """A key of a path that names a document's member, even if it could be an array's position."""
+    """A path key that names a document's member, even if it looks like an array position."""
 
 
 @dataclass(frozen=True)
 class StoredValue:
-    """A BSON value as its bytes, which are written just as they are."""
+    """A BSON value as raw bytes, which are written back unchanged."""
 
     tag: BsonType
     data: bytes
 
     @cached_property
     def members(self) -> dict[str, "StoredValue"]:
-        """Of a document or an array. Of a repeated key the first counts."""
+        """The members of a document or array. If a key is repeated, its first value counts."""
         found = reversed(list(elements.elements(self.data)))
         members = {elements.key(key): StoredValue(tag, data) for key, tag, data in found}
         return dict(reversed(members.items()))
@@ -46,7 +46,7 @@ class StoredValue:
 
 REMOVE = ServerExpression("$$REMOVE")
 NULL = StoredValue(BsonType.NULL, b"")
-MISSING = object()  # In place of a NULL that was read from a missing field.
+MISSING = object()  # Stands for a NULL that was read from a missing field.
 
 
 def stored_at(value: StoredValue | None, path: Path) -> StoredValue | None:
@@ -60,7 +60,7 @@ def stored_at(value: StoredValue | None, path: Path) -> StoredValue | None:
 
 
 def as_stored(value: Any) -> StoredValue:
-    """Any value that PyMongo can encode, perhaps with stored ones inside it."""
+    """Encode any value that PyMongo can encode. The value may contain `StoredValue`s."""
     if isinstance(value, StoredValue):
         return value
     if not isinstance(value, dict | list):
@@ -75,7 +75,7 @@ def as_stored(value: Any) -> StoredValue:
 
 
 def encode(document: dict[str, Any]) -> bytes:
-    """A document that may have stored values in it."""
+    """Encode a document that may contain `StoredValue`s."""
     try:
         return bson.encode(document)
     except InvalidDocument:
@@ -83,7 +83,7 @@ def encode(document: dict[str, Any]) -> bytes:
 
 
 def sendable(document: dict[str, Any]) -> Any:
-    """The document in a form that PyMongo can encode, though it may have stored values in it."""
+    """Convert a document that may contain `StoredValue`s to a form that PyMongo can encode."""
     return RawBSONDocument(as_stored(document).data) if _has_stored(document) else document
 
 
@@ -94,12 +94,12 @@ def _has_stored(value: Any) -> bool:
 
 
 def is_allowed(shape: Shape, value: StoredValue) -> bool:
-    """Whether a validator that the shape was made from lets the value's types pass."""
+    """Whether the validator behind the shape accepts the value's types."""
     if value.tag is BsonType.NULL:
         return shape.nullable
     if value.tag not in shape.allowed:
         return False
-    if value.tag is BsonType.ARRAY and shape.items and shape.items.is_ruled:
+    if value.tag is BsonType.ARRAY and shape.items and shape.items.has_validator_rule:
         return all(is_allowed(shape.items, item) for item in value.members.values())
     if value.tag is BsonType.OBJECT and shape.closed:
         return all(is_allowed(shape.at([key]), item) for key, item in value.members.items())
@@ -107,7 +107,7 @@ def is_allowed(shape: Shape, value: StoredValue) -> bool:
 
 
 class _Branch(dict[str, Any]):
-    """A container on the way to values, as opposed to a value that is a document."""
+    """An inner node of a tree of paths, as opposed to a leaf value that is itself a dict."""
 
 
 def _tree(values: Iterable[tuple[Path, Any]]) -> _Branch:
@@ -134,6 +134,8 @@ def _is_array(branch: _Branch) -> bool:
 
 
 def nest(values: Iterable[tuple[Path, Any]]) -> dict[str, Any]:
+    """Build a document that has each value at its path."""
+
     def plain(value: Any) -> Any:
         if not isinstance(value, _Branch):
             return value
@@ -145,7 +147,10 @@ def nest(values: Iterable[tuple[Path, Any]]) -> dict[str, Any]:
 
 
 def update(values: list[tuple[Path, Any]]) -> dict[str, Any] | list[dict[str, Any]]:
-    """All other fields stay, at every level. Keys and values are never read as operators."""
+    """An update that sets the values at their paths and keeps all other fields, at every level.
+
+    No key or value is ever read as an operator.
+    """
     if all(
         len(path) == 1 and dotted(path) and not isinstance(v, ServerExpression)
         for path, v in values
@@ -170,7 +175,10 @@ def _expression(old: Any, value: Any) -> Any:
 
 
 def _merged(parent: str, branch: _Branch) -> Any:
-    """The server refuses a parent that is no document, so such a value is never overwritten."""
+    """An expression that merges a branch into `parent`.
+
+    The server raises an error if the parent is not a document, so a scalar is never overwritten.
+    """
     members = [
         {"k": {"$literal": key}, "v": _expression(field_of(parent, key), value)}
         for key, value in branch.items()
@@ -195,7 +203,7 @@ def _spliced(branch: _Branch) -> Any:
 
 
 def comparable(value: StoredValue) -> Hashable:
-    """Equal for two values just if MongoDB takes them for equal, without a collation."""
+    """A key that is equal exactly when MongoDB, without a collation, finds the values equal."""
     if value.tag in NUMBERS:
         is_double = value.tag is BsonType.DOUBLE
         number = (

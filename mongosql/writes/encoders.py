@@ -1,4 +1,4 @@
-"""SQL values as the BSON types that a field already holds."""
+"""Encodes SQL values as the BSON types that their field already holds."""
 
 import re
 import uuid
@@ -23,7 +23,7 @@ from mongosql.sqltext import quote
 from mongosql.writes import extended_json
 from mongosql.writes.documents import nest
 
-Encoder = Callable[[Any], Any]  # It is never given None.
+Encoder = Callable[[Any], Any]  # An encoder is never called with None.
 
 _FRACTIONS = ("decimal", "double", "float")
 # Values that BSON has a type for, and that are therefore never stored as their text.
@@ -32,24 +32,24 @@ _OWN_TYPES |= {"date", "timestamp", "timestamp with time zone"}
 _WHOLE = re.compile(r"-?(0|[1-9]\d{0,17})")
 
 
-def is_provisional(type: Type) -> bool:
-    """Whether, as an inferred type, it could lose part of a value that the field can well hold."""
+def may_lose_data(type: Type) -> bool:
+    """Whether a cast to this inferred type could lose part of a value that the field can store."""
     return any(
-        t.kind in (Kind.INTEGER, Kind.DECIMAL, Kind.STRUCT) or not t.holds or takes_any(t)
+        t.kind in (Kind.INTEGER, Kind.DECIMAL, Kind.STRUCT) or not t.holds or holds_several_types(t)
         for t in type.walk()
     )
 
 
-def takes_any(type: Type) -> bool:
-    """Whether it is inferred as text or JSON only because its field holds several types."""
+def holds_several_types(type: Type) -> bool:
+    """Whether the type was inferred as text or JSON only because its field holds several types."""
     return type.kind is Kind.JSON or (type.name == "VARCHAR" and bool(type.mixed))
 
 
 def accommodating(type: Type, given: DuckDBPyType) -> Type:
-    """An inferred type only says what was seen so far, so it makes room for what is written."""
+    """Widen an inferred type to fit the `given` type, since inference only reflects past values."""
     if not type.holds and given.id != "null":
         return storable(given)
-    if takes_any(type) and given.id in _OWN_TYPES:
+    if holds_several_types(type) and given.id in _OWN_TYPES:
         return column_type(given)
     if type.kind in (Kind.INTEGER, Kind.DECIMAL) and given.id in _FRACTIONS:
         return column_type(given)
@@ -68,7 +68,7 @@ def accommodating(type: Type, given: DuckDBPyType) -> Type:
 
 
 def storable(given: DuckDBPyType) -> Type:
-    """The type of a new column for such values."""
+    """The type of a new column for values of the `given` type."""
     if given.id == "null":
         return schema.VARCHAR
     return schema.JSON if '"NULL"' in str(given) else column_type(given)
@@ -79,7 +79,7 @@ def _members(type: DuckDBPyType) -> dict[str, DuckDBPyType]:
 
 
 def transport(type: Type) -> str:
-    """The SQL type in which values come to the encoder."""
+    """The SQL type to which values are cast before they reach the encoder."""
     if type.kind is Kind.STRUCT:
         return f"STRUCT({', '.join(f'{quote(f.name)} {transport(f.type)}' for f in type.fields)})"
     if type.element:
@@ -89,7 +89,7 @@ def transport(type: Type) -> str:
 
 
 def encoder(type: Type, shape: Shape) -> Encoder | None:
-    """None where the value is stored as it is."""
+    """The function that converts a column's values for PyMongo, or None if none is needed."""
     if type.kind in (Kind.INTEGER, Kind.DOUBLE, Kind.DECIMAL):
         return _number(type, shape)
     if type.kind is Kind.TEXT:
@@ -97,7 +97,7 @@ def encoder(type: Type, shape: Shape) -> Encoder | None:
             return _uuid(0 if shape.has_standard_uuids else type.legacy_uuids)
         return _text(shape.tags) if type.name == "VARCHAR" else None
     if type.kind is Kind.TIMESTAMP:
-        return _moment
+        return _datetime
     if type.kind is Kind.JSON:
         return extended_json.loads
     if type.kind is Kind.STRUCT:
@@ -131,7 +131,7 @@ def _document(type: Type, shape: Shape) -> Encoder:
 def _number(type: Type, shape: Shape) -> Encoder | None:
     tags = shape.tags & schema.NUMBERS
     if shape.tags - schema.NUMBERS and not tags and type.kind is Kind.DECIMAL:
-        return float  # A literal such as 1.5, for a field that has no number to go by.
+        return float  # A literal such as 1.5, in a field that holds no numbers yet.
     if BsonType.DECIMAL in tags and not (type.kind is Kind.DOUBLE and BsonType.DOUBLE in tags):
         return _decimal
     if not tags and type.kind is Kind.DECIMAL:
@@ -172,7 +172,10 @@ def _uuid(legacy_representation: int) -> Encoder:
 
 
 def _text(tags: set[BsonType]) -> Encoder | None:
-    """Text is stored as text, unless it is how a value of a type that the field holds is read."""
+    """The encoder for text.
+
+    Text that spells a value of a type in the field, such as an ObjectId, is stored as that type.
+    """
     wanted = (
         tags & {BsonType.OBJECT_ID, BsonType.UUID}
         if BsonType.STRING in tags
@@ -192,7 +195,7 @@ def _text(tags: set[BsonType]) -> Encoder | None:
     return encode
 
 
-def _moment(value: date | str) -> datetime | DatetimeMS:
+def _datetime(value: date | str) -> datetime | DatetimeMS:
     if isinstance(value, str):  # Python has no date outside the years 1 to 9999.
         if (millis := milliseconds(value)) is None:
             raise DataError(f"BSON has no time {value}.")

@@ -17,7 +17,7 @@ from mongosql.writes.documents import StoredValue, as_stored
 
 
 class Fraction(float):
-    """A plain JSON number that is not whole, with its digits as they were written."""
+    """A plain JSON number that is not an integer, which keeps the digits it was written with."""
 
     digits: str
 
@@ -52,7 +52,7 @@ DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=Fraction, pars
 
 
 def loads(json_text: str) -> Any:
-    """Values as PyMongo has them, and `Stored` ones for the types that it lacks."""
+    """Parse to PyMongo's values, or to a `StoredValue` for a type that PyMongo lacks."""
     try:
         return DECODER.decode(json_text)
     except JSON_FAULTS:
@@ -79,7 +79,7 @@ def _wrapped(value: Any) -> Any:
 
 
 def dumps(document: bytes) -> str:
-    """In the canonical form. A document that would not be read back as it is, is refused."""
+    """A document as canonical Extended JSON. Raises if the text would not read back unchanged."""
     try:
         written = text.as_json(BsonType.OBJECT, document, canonical=True)
         if b"$" not in document:

@@ -18,11 +18,11 @@ _EMPTY_ARRAY = StoredValue(BsonType.UNDEFINED, b"")  # MongoDB indexes an empty 
 _COLLATED = (BsonType.STRING, BsonType.OBJECT, BsonType.ARRAY)
 
 Entry = tuple[StoredValue, ...]  # A value for each key of the index.
-Paths = Mapping[int, Sequence[str]]  # For some of those keys, the rest of its path.
+Paths = Mapping[int, Sequence[str]]  # The remaining path of some index keys, by key number.
 
 
 class IndexEntries:
-    """Of some new documents, and of the stored ones that they may conflict with."""
+    """The entries in one unique index of new documents and of their possible conflicts."""
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class IndexEntries:
         self._target = target
         self._keys = list(index["key"])
         self._filter = index.get("partialFilterExpression", {})
-        # A document without `_id` will get one of its own.
+        # A document without `_id` gets a fresh one, so it cannot conflict on `_id`.
         self._sparse = bool(index.get("sparse")) or self._keys == ["_id"]
         self._collation = index.get("collation")
         new = [StoredValue(BsonType.OBJECT, document) for document in documents]
@@ -50,11 +50,11 @@ class IndexEntries:
             )
 
         self.of_new = [list(map(equated, found)) for found in entries]
-        self._holders = {equated(entry): id for id, found in stored for entry in found}
+        self._ids_by_entry = {equated(entry): id for id, found in stored for entry in found}
 
-    def holder(self, number: int) -> StoredValue | None:
+    def conflicting_id(self, number: int) -> StoredValue | None:
         """The `_id` of a stored document that conflicts with a new one."""
-        return next(filter(None, map(self._holders.get, self.of_new[number])), None)
+        return next(filter(None, map(self._ids_by_entry.get, self.of_new[number])), None)
 
     def _entries(self, document: StoredValue) -> list[Entry]:
         found = _at_paths(document, {n: key.split(".") for n, key in enumerate(self._keys)})
@@ -88,13 +88,13 @@ class IndexEntries:
         request = wire.AggregateRequest(
             stages, {"collation": self._collation or {"locale": "simple"}}
         )
-        channel = self._context.catalog.channel(self._target.source, self._context.cancel_scope)
+        reader = self._context.catalog.channel(self._target.source, self._context.cancel_scope)
         yield from (
-            StoredValue(BsonType.OBJECT, document) for document in channel.documents(request)
+            StoredValue(BsonType.OBJECT, document) for document in reader.documents(request)
         )
 
     def _classes(self, entries: Sequence[list[Entry]]) -> dict[StoredValue, Hashable]:
-        """For each value with text in it, a name of all those that the collation takes for it."""
+        """Map each value that contains text to its equivalence class under the collation."""
         every = (value for found in entries for entry in found for value in entry)
         values = list({value for value in every if value.tag in _COLLATED and self._collation})
         given = [{"number": at, "value": value} for at, value in enumerate(values)]
@@ -113,7 +113,10 @@ class IndexEntries:
 
 
 def _among(key: str, values: set[StoredValue]) -> Document:
-    """`$in` would take a regular expression or a document with $ keys for an operator."""
+    """A filter for a key being one of the values.
+
+    Regular expressions and documents get an `$eq` each, since `$in` would treat them as operators.
+    """
     apart = {
         value
         for value in values
@@ -135,7 +138,7 @@ def _top_fields(filter: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _at_paths(value: StoredValue | None, paths: Paths) -> list[dict[int, StoredValue | None]]:
-    """The values at the paths, once for each item of an array on the way. None is missing."""
+    """The values at the paths, once for each item of an array on the way. None means missing."""
     members = value.members if value and value.tag is BsonType.OBJECT else {}
     choices = [[{n: value for n, path in paths.items() if not path}]]
     for key in {path[0] for path in paths.values() if path}:

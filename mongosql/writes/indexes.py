@@ -19,7 +19,8 @@ from mongosql.schema import INT64, BsonType, Field, Kind, Type, dotted
 from mongosql.sqltext import fold
 from mongosql.writes.target import WriteTarget
 
-# The least value of each kind. MongoDB sees that an equality lies above it, and so uses the index.
+# The least value of each kind, for partial filters. MongoDB can tell that an equality implies such
+# a filter, and so uses the index.
 _LEAST: dict[Kind, Any] = {
     **dict.fromkeys([Kind.INTEGER, Kind.DOUBLE, Kind.DECIMAL], -math.inf),
     Kind.BOOLEAN: False,
@@ -36,9 +37,9 @@ def create(context: StatementContext) -> Result:
     target = WriteTarget(context, tuple(words.dotted_name("a table")))
 
     def part() -> tuple[DeclaredColumn, int]:
-        slot = target.slot(words.dotted_name("a column"))
-        column = DeclaredColumn(Field(slot.name, slot.path, slot.type), slot.required)
-        return column, -1 if words.take("ASC", "DESC") == "DESC" else 1
+        column = target.slot(words.dotted_name("a column"))
+        declared = DeclaredColumn(Field(column.name, column.path, column.type), column.required)
+        return declared, -1 if words.take("ASC", "DESC") == "DESC" else 1
 
     parts = words.bracketed(part)
     words.end()
@@ -67,7 +68,7 @@ def build_index(
             present.append(_not_null(key, column.field.type))
     options: dict[str, Any] = {"name": name} if name else {}
     if unique:
-        # SQL lets any number of rows be NULL, where MongoDB would let only one.
+        # SQL allows any number of NULL keys and MongoDB only one, so leave them out of the index.
         options |= {"unique": True} | (
             {"partialFilterExpression": {"$and": present}} if present else {}
         )
@@ -77,7 +78,7 @@ def build_index(
 
 
 def leaves_out_only_nulls(index: TableIndex) -> bool:
-    """Whether its partial filter is one that `build_index` makes."""
+    """Whether the index has the partial filter with which `build_index` leaves out NULL keys."""
     ours = []
     for key, part in zip(index.specification["key"], index.keys, strict=True):
         with contextlib.suppress(NotSupportedError):

@@ -39,7 +39,7 @@ def create(context: StatementContext, temporary: bool = False) -> Result:
 
 
 def drop(context: StatementContext) -> Result:
-    """A temporary one, else a stored one. Its collection stays."""
+    """Drop a temporary mapping, or else a stored mapping of that name. The collection stays."""
     names = context.catalog.names
     if_present = context.words.take("IF EXISTS")
     name = context.words.name("the mapping's name")

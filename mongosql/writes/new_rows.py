@@ -1,4 +1,4 @@
-"""Rows as new documents."""
+"""Encodes rows as new documents and inserts them."""
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -33,12 +33,12 @@ def insert_rows(
             for chunk in part.rows.chunks(context.session, BATCH):
                 yield from map(build, chunk)
 
-    doubtful = any(part.mover or any(slot.json_of for slot in part.slots) for part in parts)
-    writer.insert(made_first(context, encoded()) if doubtful else encoded())
+    may_fail = any(part.keeper or any(column.json_of for column in part.columns) for part in parts)
+    writer.insert(made_first(context, encoded()) if may_fail else encoded())
 
 
 def made_first(context: StatementContext, documents: Iterable[bytes]) -> Iterator[bytes]:
-    """Gives none until all are made, so that a bad value stops a statement before it writes."""
+    """Spool all documents before yielding any, so that a bad value fails before the first write."""
     with tempfile.TemporaryFile(dir=context.session.duck.folder) as file:
         file.writelines(documents)
         file.seek(0)
@@ -46,25 +46,25 @@ def made_first(context: StatementContext, documents: Iterable[bytes]) -> Iterato
 
 
 def result_documents(context: StatementContext, source: TracedResult) -> Iterator[bytes]:
-    """A document for each row of a query, in which each value that was only moved is as stored."""
-    legacy, slots = context.catalog.names.servers[""].legacy_uuids, []
+    """Encode a query's rows as documents. Values that the query only moved stay as stored."""
+    legacy, columns = context.catalog.names.servers[""].legacy_uuids, []
     for name, given in zip(
         distinct_names(source.result_schema.names), source.result_schema.types, strict=True
     ):
         type = storable(given).with_legacy_uuids(legacy)
-        slots.append(
+        columns.append(
             TargetColumn(
                 name, (name,), type, Shape(), DeclaredColumn(Field(name, (name,), type)), True
             )
         )
-    part = cast_to_columns(context, slots, source)
+    part = cast_to_columns(context, columns, source)
     build = document_builder(part)
     for chunk in part.rows.chunks(context.session, BATCH):
         yield from map(build, chunk)
 
 
 def builder_for(writer: DocumentWriter, part: CastRows) -> Callable[[Row], bytes]:
-    """A function that makes a row of the part into a document for the writer's table."""
+    """A function that encodes a row of `part` as a document for the writer's table."""
     mapping = writer.target.resolved.mapping
     ids = (c.field for c in (mapping.columns if mapping else ()) if c.field.path == ("_id",))
     needs_id = next((field for field in ids if BsonType.OBJECT_ID not in field.type.holds), None)
@@ -74,21 +74,21 @@ def builder_for(writer: DocumentWriter, part: CastRows) -> Callable[[Row], bytes
 def document_builder(
     part: CastRows, needs_id: Field | None = None, makes_id: bool = False
 ) -> Callable[[Row], bytes]:
-    slots, _, mover = part
-    encoders = [(at, slot.encoded) for at, slot in enumerate(slots) if slot.encode]
-    flat = all(len(slot.path) == 1 for slot in slots) and len({s.path for s in slots}) == len(slots)
-    keys = [slot.path[0] for slot in slots]
-    paths = [slot.path for slot in slots]
+    columns, _, keeper = part
+    encoders = [(at, column.encoded) for at, column in enumerate(columns) if column.encode]
+    keys = [column.path[0] for column in columns]
+    paths = [column.path for column in columns]
+    flat = all(len(path) == 1 for path in paths) and len(set(paths)) == len(paths)
     # A NULL is stored as null, except where a validator or MongoDB wants no field at all.
-    omitted = {slot.path[0] for slot in slots if not slot.shape.nullable} | {"_id"}
+    omitted = {column.path[0] for column in columns if not column.shape.nullable} | {"_id"}
     omitted &= set(keys)
-    copies = mover is not None and mover.width == len(slots) and ("_id",) in paths
+    copies = keeper is not None and keeper.width == len(columns) and ("_id",) in paths
 
     def build(row: Sequence[Any]) -> bytes:
-        if copies and mover and (whole := mover.whole_document(row)):
+        if copies and keeper and (whole := keeper.whole_document(row)):
             return whole
-        if mover or encoders:
-            row = mover(row) if mover else list(row)
+        if keeper or encoders:
+            row = keeper(row) if keeper else list(row)
             for at, encoded in encoders:
                 if row[at] is not None and row[at] is not MISSING:
                     row[at] = encoded(row[at])
@@ -97,7 +97,7 @@ def document_builder(
             for key in omitted:
                 if document[key] is None:
                     del document[key]
-            if mover:
+            if keeper:
                 document = {key: value for key, value in document.items() if value is not MISSING}
         else:
             pairs = zip(paths, row, strict=False)
@@ -108,7 +108,7 @@ def document_builder(
             raise IntegrityError(f'The column "{needs_id.name}" is the key, and needs a value.')
         if makes_id:
             document.setdefault("_id", bson.ObjectId())
-        data = as_stored(document).data if mover else encode(document)
+        data = as_stored(document).data if keeper else encode(document)
         if len(data) > MAX_BYTES:
             raise DataError(f"A row of {len(data):,} bytes is too large; MongoDB's limit is 16 MB.")
         return data

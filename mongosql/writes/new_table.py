@@ -1,4 +1,4 @@
-"""A new table's collection, indexes, rows and mapping. If a step fails, none of them remains."""
+"""Creates a table's collection, indexes, rows and mapping, and removes them all on failure."""
 
 import contextlib
 import secrets
@@ -22,7 +22,7 @@ from mongosql.writes.definitions import TableDefinition, extended
 from mongosql.writes.indexes import build_index
 from mongosql.writes.target import WriteTarget
 
-PRIMARY = "primary_key"  # The name of its index.
+PRIMARY = "primary_key"  # The name of the primary key's index.
 
 Fill = Callable[[WriteTarget], Result]
 
@@ -34,7 +34,7 @@ def create_table(
     fill: Fill | None,
     old: ResolvedName | None,
 ) -> Result:
-    """A table that replaces an `old` one is built beside it, and takes its name when whole."""
+    """Create a table. A replacement for `old` is built under a temporary name, then renamed."""
     catalog = context.catalog
     options = {"idColumn": ",".join(definition.primary)} if definition.primary else {}
     columns = tuple(definition.columns)
@@ -55,7 +55,7 @@ def create_table(
                     _rename(collection, old)
     except BaseException as error:
         context.execution.written = None
-        if old:  # It may exist even if the command that made it seemed to fail.
+        if old:  # The temporary collection may exist even if creating it seemed to fail.
             with contextlib.suppress(PyMongoError):
                 catalog.server(source).client[source.database].drop_collection(name)
         if isinstance(error, Error):
@@ -73,7 +73,7 @@ def create_table(
 def _new_collection(
     context: StatementContext, source: TableSource, definition: TableDefinition
 ) -> Iterator[Collection[Any]]:
-    """With its validator and its indexes. It is dropped if the block fails."""
+    """Create a collection with its validator and indexes, and drop it if the block fails."""
     rule = dict[str, Any](bsonType="object")
     for column in definition.columns:
         rule = extended(rule, column, definition.copied.get(column.field.name, ()))
@@ -83,8 +83,8 @@ def _new_collection(
     except CollectionInvalid:
         raise ProgrammingError(f'The table "{source}" exists already.') from None
     try:
-        keys = [(PRIMARY, definition.primary)] * bool(definition.primary) + definition.unique
-        for index, columns in keys:
+        primary = [(PRIMARY, definition.primary)] if definition.primary else []
+        for index, columns in [*primary, *definition.unique]:
             parts = [(definition.column(column), 1) for column in columns]
             if columns != ["_id"]:
                 build_index(context, collection, index, parts, unique=True)
@@ -96,13 +96,12 @@ def _new_collection(
 
 def _rename(new: Collection[Any], old: ResolvedName) -> None:
     database = new.database
-    if (
-        old.description.kind != "collection"
-    ):  # MongoDB renames nothing onto a view or a time series.
+    # MongoDB cannot rename a collection onto a view or a time series.
+    if old.description.kind != "collection":
         database.drop_collection(old.source.collection)
     try:
         new.rename(old.source.collection, dropTarget=True)
     except PyMongoError:
-        # Only the reply may have been lost.
+        # The rename may have succeeded, with only its reply lost.
         if retried(lambda: database.list_collection_names(filter={"name": new.name})):
             raise

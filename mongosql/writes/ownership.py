@@ -1,4 +1,4 @@
-"""What a table with an owner column adds to a write."""
+"""The checks and fields that an owner column adds to a write."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ _READERS = Field(READERS, (READERS,), schema.list_of(schema.VARCHAR))
 
 @dataclass(frozen=True)
 class OwnershipRule:
-    """The principal, as it writes to one table."""
+    """Limits a principal's writes to its own documents, and stamps the documents it inserts."""
 
     field: str
     principal: str
@@ -30,7 +30,7 @@ class OwnershipRule:
         return {"$and": [filter, owners.owned(self.field, self.principal)]}
 
     def with_columns(self, table: Table) -> Table:
-        """For `owns`, and for assignments that read who the readers are."""
+        """Add the columns that `owns` needs, and the readers, which assignments may refer to."""
         readers = [] if table.row.field(READERS) else [_READERS]
         fields = [*table.row.fields, *readers, Field(_STORED, (self.field,), schema.JSON)]
         return replace(table, row=schema.struct(fields))
@@ -41,7 +41,7 @@ class OwnershipRule:
         return f"(json_type({value}) = 'VARCHAR' AND ({value} ->> '$') = {literal(self.principal)})"
 
     def type_at(self, path: Path) -> Type | None:
-        """That of a field which the rule depends on, whatever the schema makes of it."""
+        """The fixed type of an ownership field, whatever the schema says. None for other fields."""
         types = {self.field: schema.VARCHAR, TRANSACTION: schema.VARCHAR, READERS: _READERS.type}
         if path[0] in types and len(path) > 1:
             raise ProgrammingError(f'The field "{path[0]}" can only be written whole.')
@@ -51,7 +51,7 @@ class OwnershipRule:
         if (TRANSACTION,) in paths:
             raise ProgrammingError(f'The field "{TRANSACTION}" is set by an insert, and stays.')
 
-    def check_heirs(self, names: Sequence[str | None]) -> None:
+    def check_new_owners(self, names: Sequence[str | None]) -> None:
         if not all(names):
             raise IntegrityError("A document must have an owner, so that cannot be NULL or empty.")
 

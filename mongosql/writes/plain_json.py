@@ -1,6 +1,6 @@
-"""Plain JSON as the BSON types that a table's fields hold.
+"""Converts plain JSON values to the BSON types that a table's fields hold.
 
-JSON has no dates, bytes or ObjectIds, so our CSV and JSON Lines files spell them as strings.
+JSON has no dates, bytes or ObjectIds, so exported CSV and JSON Lines files spell them as strings.
 """
 
 import base64
@@ -20,15 +20,18 @@ _PLAIN = (dict, list, str, int, bool, Fraction)
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 
 
-class _NamesTypes(Exception):
+class _ExtendedJsonFound(Exception):
     """The value is Extended JSON, in which a string is always a string."""
 
 
 def with_field_types(value: Any, type: Type, shape: Shape) -> Any:
-    """A parsed value. If it names any type itself outside a JSON column, it stays as it is."""
+    """Convert a parsed JSON value to its field's BSON types.
+
+    A value that uses Extended JSON anywhere outside a JSON column is returned unchanged.
+    """
     try:
         return _converted(value, type, shape)
-    except _NamesTypes:
+    except _ExtendedJsonFound:
         return value
 
 
@@ -36,13 +39,14 @@ def _converted(value: Any, type: Type | None, shape: Shape) -> Any:
     if value is None or (type and type.kind is Kind.JSON):
         return value
     if value.__class__ not in _PLAIN:
-        raise _NamesTypes
+        raise _ExtendedJsonFound
     if isinstance(value, dict):
         return _document(value, type, shape)
     if isinstance(value, list):
         return [_converted(item, type and type.element, shape.items or Shape()) for item in value]
     if type and not isinstance(value, bool):
-        with contextlib.suppress(ValueError, DataError):  # Then it is stored as it was written.
+        # A value that does not convert is stored as written.
+        with contextlib.suppress(ValueError, DataError):
             return (
                 _text(value, type, shape) if isinstance(value, str) else _number(value, type, shape)
             )

@@ -1,4 +1,4 @@
-"""RETURNING: the documents that a statement wrote, as a query would give them."""
+"""RETURNING: decodes the documents that a statement wrote, as a query would read them."""
 
 import contextlib
 
@@ -26,14 +26,14 @@ def returning(
 ) -> Result:
     if documents and target.table().inferred:
         context.catalog.widen(target.table(), documents[:100])
-    names, retyping = mentioned_names(write.returning), TypeOverrides()
+    names, overrides = mentioned_names(write.returning), TypeOverrides()
     whole = names & {"*", "columns", "#", fold(write.alias)}
     while True:
-        table = retyping.applied(target.table())
+        table = overrides.applied(target.table())
         row = table.row if whole else narrowed(table.row, ((name,) for name in names))
         mismatches = MismatchHandler(
             context.catalog,
-            retyping,
+            overrides,
             lambda *_: {ColumnUse.RETURNED},
             context.execution.notify,
             True,
@@ -49,7 +49,7 @@ def returning(
                 batches.append(decoded.batch)
             break
     mismatches.finish()
-    for notice in retyping.notices():
+    for notice in overrides.notices():
         context.execution.notify(notice)
     frame = Frame(pa.Table.from_batches(batches, layout.schema), select_list(row))
     sql = f"SELECT {write.returning} FROM __written AS {quote(write.alias)}"

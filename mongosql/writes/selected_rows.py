@@ -1,4 +1,4 @@
-"""DuckDB picks rows and their values, and each is written by `_id` if it is still as read."""
+"""Updates and deletes rows that DuckDB selects, each by `_id` and only if it is unchanged."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,7 +24,8 @@ from mongosql.writes.values import CastRows, cast_to_columns, check_not_null, ow
 from mongosql.writes.writer import DocumentChange, Update
 
 TARGET = "__target"
-# An update and its filter share 16 MB, but the variables of a command have as much to themselves.
+# Larger old values are sent as `let` variables: an update and its filter share 16 MB, and a
+# command's variables have another 16 MB.
 LARGE = 2**20
 
 
@@ -35,16 +36,17 @@ def assigned_slots(
         qualified = len(names) > 1 and fold(names[0]) == fold(alias)
         return names[1:] if qualified and not target.table().row.field(names[0]) else names
 
-    slots = target.distinct([target.slot(own(names)) for names, _ in assignments])
+    columns = target.distinct([target.slot(own(names)) for names, _ in assignments])
     if target.owner:
-        target.owner.check_assignable([slot.path for slot in slots])
-    return slots
+        target.owner.check_assignable([column.path for column in columns])
+    return columns
 
 
 class SelectedRows:
-    """The rows of `SELECT ... FROM target rest`. `extras` are further expressions to select.
+    """The rows that `SELECT ... FROM target <rest>` selects, with their newly assigned values.
 
-    `among` limits the target to some ids, and `with_origins` can name more sources of the values.
+    `extras` are further expressions to select. `among` limits the target to some ids, and
+    `with_origins` can add more origins of the assigned values.
     """
 
     def __init__(
@@ -67,7 +69,7 @@ class SelectedRows:
         mentioned = mentioned_names(" ".join([*(sql for _, sql in assignments), *extras, rest]))
         known = None
         while True:
-            slots = assigned_slots(target, write.alias, assignments)
+            columns = assigned_slots(target, write.alias, assignments)
             if known == (known := target.readable().row):
                 break  # Otherwise the query has found fields that are not yet guarded.
             read = [
@@ -76,7 +78,9 @@ class SelectedRows:
                 if fold(f.name) in mentioned or "columns" in mentioned
             ]
             self._guarded = list(dict.fromkeys(["_id", *read]))
-            values = [own_type(s, sql) for s, (_, sql) in zip(slots, assignments, strict=True)]
+            values = [
+                own_type(column, sql) for column, (_, sql) in zip(columns, assignments, strict=True)
+            ]
             stored = [f"{quote(write.alias)}.{STORED}{n}" for n in range(len(self._guarded))]
             sql = f"{write.ctes}SELECT {', '.join([*values, *extras, *stored])}"
             sql += f" FROM {TARGET} AS {quote(write.alias)} {rest}"
@@ -91,7 +95,7 @@ class SelectedRows:
                 else materialize(context, sql, given)
             )
         traced = with_origins(rows if isinstance(rows, TracedResult) else TracedResult(rows))
-        self.conformed: CastRows = cast_to_columns(context, slots, traced)
+        self._cast_rows: CastRows = cast_to_columns(context, columns, traced)
 
     def _with_stored(self, table: Table) -> Table:
         stored = [
@@ -100,46 +104,50 @@ class SelectedRows:
         return replace(table, row=schema.struct([*table.row.fields, *stored]), within=self._among)
 
     def changes(self) -> Iterator[tuple[Sequence[Any], DocumentChange | None]]:
-        """With the extras of each. A row that a join repeats has a change only the first time."""
-        seen, mover = set(), self.conformed.mover
-        for slots, row in rows_of(self._context, [self.conformed]):
-            first = len(slots) + self._extras
+        """Yield each row's extras and its change.
+
+        A row that a join repeats has None after the first.
+        """
+        seen, keeper = set(), self._cast_rows.keeper
+        for columns, row in rows_of(self._context, [self._cast_rows]):
+            first = len(columns) + self._extras
             stored = tuple(row[first : first + len(self._guarded)])
-            # Shards keep `_id` unique only each for itself.
+            # `_id` is unique only within each shard.
             identity = stored if self._sharded else stored[0]
             if identity in seen:
-                yield row[len(slots) : first], None
+                yield row[len(columns) : first], None
             else:
                 seen.add(identity)
                 pairs = [
                     pair
-                    for at, slot in enumerate(slots)
-                    for pair in slot.assigned(row[at], bool(mover and mover.reads_own(at)))
+                    for at, column in enumerate(columns)
+                    for pair in column.assigned(row[at], bool(keeper and keeper.reads_own(at)))
                 ]
-                update = documents.update(pairs) if slots else None
-                yield row[len(slots) : first], self._guard(stored, update)
+                update = documents.update(pairs) if columns else None
+                yield row[len(columns) : first], self._guard(stored, update)
 
     def stored(self) -> set[tuple[bytes | None, ...]]:
-        """The `_id` of each row, and the other stored values that were read of it."""
-        first, table = len(self.conformed.slots) + self._extras, self.conformed.rows.table
-        columns = table.columns[first : first + len(self._guarded)]
-        return set(zip(*(column.to_pylist() for column in columns), strict=True))
+        """The `_id` of each row, with the other stored values that the query read from it."""
+        first, table = len(self._cast_rows.columns) + self._extras, self._cast_rows.rows.table
+        arrays = table.columns[first : first + len(self._guarded)]
+        return set(zip(*(array.to_pylist() for array in arrays), strict=True))
 
     def checked(self) -> "SelectedRows":
-        slots, rows, mover = check_not_null(self.conformed)
-        for slot, column in zip(slots, rows.table.columns, strict=False):
-            if self._owner and slot.path == (self._owner.field,):
-                self._owner.check_heirs(column.unique().to_pylist())
-        if mover:  # A value that cannot be kept must stop the statement before its first write.
-            deque(rows_of(self._context, [self.conformed]), maxlen=0)
+        columns, rows, keeper = check_not_null(self._cast_rows)
+        for column, values in zip(columns, rows.table.columns, strict=False):
+            if self._owner and column.path == (self._owner.field,):
+                self._owner.check_new_owners(values.unique().to_pylist())
+        if keeper:  # A value that cannot be kept must stop the statement before its first write.
+            deque(rows_of(self._context, [self._cast_rows]), maxlen=0)
         return self
 
     def _guard(self, stored: Sequence[bytes | None], update: Update) -> DocumentChange:
+        """A change that applies only while the document still has the values that were read."""
         guard: Document = {}
         large: Document = {}
         for key, data in zip(self._guarded, stored, strict=True):
             value = StoredValue(BsonType(data[0]), data[1:]) if data else documents.NULL
-            if value.tag is BsonType.UNDEFINED:  # MongoDB compares nothing with it.
+            if value.tag is BsonType.UNDEFINED:  # MongoDB cannot compare with undefined.
                 value = documents.NULL
             wanted: Any = documents.sendable({"$literal": value})
             if len(value.data) > LARGE:

@@ -1,4 +1,4 @@
-"""The clauses of INSERT, UPDATE and DELETE. Expressions and queries stay the user's text."""
+"""Parses the clauses of INSERT, UPDATE and DELETE. Expressions and queries remain SQL text."""
 
 from dataclasses import dataclass, field
 
@@ -13,26 +13,31 @@ Assignment = tuple[Name, str]
 
 @dataclass
 class ConflictClause:
+    """What an INSERT does on a conflict: ON CONFLICT, OR REPLACE, OR IGNORE or SINK."""
+
     columns: list[str] = field(default_factory=list)
     replaces: bool = False  # Every given column is assigned.
     assignments: list[Assignment] = field(default_factory=list)
     where: str = ""
-    in_turn: bool = False  # Rows with one key apply one after another; else only the first does.
+    # If set, rows with the same key apply one after another; otherwise only the first does.
+    in_turn: bool = False
 
 
 @dataclass
 class WriteStatement:
+    """A parsed INSERT, UPDATE or DELETE."""
+
     ctes: str  # A WITH clause in front of the statement.
     table: Name
     alias: str
     returning: str = ""
-    # Of an INSERT, which has either rows or a query.
+    # The clauses of an INSERT, which has either rows or a query.
     columns: list[Name] | None = None
     by_name: bool = False
     rows: list[list[str]] = field(default_factory=list)
     query: str = ""
     conflict: ConflictClause | None = None
-    # Of an UPDATE or a DELETE.
+    # The clauses of an UPDATE or a DELETE.
     assignments: list[Assignment] = field(default_factory=list)
     others: str = ""  # Tables after FROM or USING.
     where: str = ""
@@ -44,13 +49,13 @@ _QUERY = ("SELECT", "FROM", "WITH", "VALUES", "TABLE", "(")
 
 
 def write_after_with(words: Words) -> str | None:
-    """Move past a WITH clause and the verb of a write, if that is what follows it."""
-    ahead = words.copy()
-    if not ahead.take("WITH") or ahead.done:
+    """If a WITH clause leads to a write, consume the clause and return the write's verb."""
+    lookahead = words.copy()
+    if not lookahead.take("WITH") or lookahead.done:
         return None
     verbs = ("INSERT INTO", "INSERT OR", "SINK INTO", "UPDATE", "DELETE FROM")
-    ahead.text_until("a query", "SELECT", "FROM", *verbs)
-    if not ahead.sees(*verbs):
+    lookahead.text_until("a query", "SELECT", "FROM", *verbs)
+    if not lookahead.sees(*verbs):
         return None
     words.text_until("a query", *verbs)
     return words.take(*_VERBS)
@@ -74,7 +79,8 @@ def _finish(context: StatementContext, write: WriteStatement) -> WriteStatement:
             _by_alias(sql, write) for sql in (write.where, write.returning)
         )
         write.assignments = [(name, _by_alias(sql, write)) for name, sql in write.assignments]
-    # These clauses are put into a SELECT, which would also take a LIMIT or a UNION after them.
+    # Check these clauses as part of a DELETE. They will run inside a SELECT, which would also
+    # accept a LIMIT or a UNION after them.
     where = write.where or (write.conflict and write.conflict.where)
     clauses = {"USING": write.others, "WHERE": where, "RETURNING": write.returning}
     if given := " ".join(f"{keyword} {sql}\n" for keyword, sql in clauses.items() if sql):
@@ -84,12 +90,12 @@ def _finish(context: StatementContext, write: WriteStatement) -> WriteStatement:
 
 
 def _by_alias(sql: str, write: WriteStatement) -> str:
-    """`db.t.a` as `t.a`, the only name that the table has in the driver's own queries."""
+    """Rewrite `db.t.a` as `t.a`, since the driver's own queries know the table only as `t`."""
     tokens, (database, *_, table) = tokenize(sql), map(fold, write.table)
     names = ["", "", *(fold(token.text.strip('"')) for token in tokens), ""]
     mentions = [at for at in range(len(tokens)) if names[at + 2] == table != names[at]]
     if any(names[at : at + 4] != [database, ".", table, "."] for at in mentions):
-        return sql  # A subquery has a table of that name, which would be taken for this one.
+        return sql  # A subquery has a table of the same name, which would capture the reference.
     for at in reversed(mentions):
         sql = sql[: tokens[at - 2].start] + sql[tokens[at].start :]
     return sql
@@ -126,11 +132,11 @@ def _row(words: Words) -> list[str]:
 
 
 def _has_plain_rows(words: Words) -> bool:
-    ahead = words.copy()
-    if not ahead.sees("VALUES"):
+    lookahead = words.copy()
+    if not lookahead.sees("VALUES"):
         return False
-    ahead.text_until("values", "UNION", "EXCEPT", "INTERSECT", "ORDER", "LIMIT", *_AFTER_SOURCE)
-    return ahead.done or bool(ahead.sees(*_AFTER_SOURCE))
+    lookahead.text_until("values", "UNION", "EXCEPT", "INTERSECT", "ORDER", "LIMIT", *_AFTER_SOURCE)
+    return lookahead.done or bool(lookahead.sees(*_AFTER_SOURCE))
 
 
 def _conflict(words: Words) -> ConflictClause:
@@ -185,7 +191,7 @@ def parse_change(context: StatementContext) -> WriteStatement:
 
 
 def mentioned_names(sql: str, of_new_row: bool = False) -> set[str]:
-    """The names in some SQL: those after an upsert's `excluded.`, or else all others."""
+    """The folded tokens of some SQL: with `of_new_row` those after `excluded.`, else all others."""
     texts = ["", "", *(token.text for token in tokenize(sql))]
     triples = zip(texts, texts[1:], texts[2:], strict=False)
     names = {t for row, dot, t in triples if (row.lower() + dot == "excluded.") == of_new_row}

@@ -1,4 +1,4 @@
-"""A column or a member that a statement gives values to, and how those become BSON."""
+"""A column that a statement writes to, and the conversion of its SQL values to BSON."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -30,21 +30,21 @@ from mongosql.writes.plain_json import with_field_types
 
 @dataclass(frozen=True)
 class TargetColumn:
-    """A column, or a member inside one, that is given values."""
+    """A column, or a member inside a column, to which a statement assigns values."""
 
     name: str
     path: Path
     type: Type
-    shape: Shape  # Of the values that are stored there.
+    shape: Shape  # The shape of the values already stored at this path.
     declared: DeclaredColumn | None = None
-    is_copy: bool = False  # Its table was just made for the values that it is given.
+    is_copy: bool = False  # The table was just created for the values being written.
     legacy_uuids: int = 0  # As in Type.
-    # The statement's parameters of type Binary, whose subtypes SQL drops, by their bytes.
+    # The statement's Binary parameters, keyed by their bytes, since SQL drops their subtypes.
     binaries: Mapping[bytes, Binary] | None = None
-    json_of: Type | None = None  # If set, its values come as JSON text, for a field of this type.
+    json_of: Type | None = None  # If set, values arrive as JSON text for a field of this type.
 
     def taking_json(self) -> "TargetColumn":
-        """The same slot for JSON text, which keeps what a cast to the slot's type would drop."""
+        """This column, taking JSON text, which keeps what a cast to its type would drop."""
         declared = self.declared or DeclaredColumn(Field(self.name, self.path, self.type))
         return replace(self, type=schema.VARCHAR, declared=declared, json_of=self.type)
 
@@ -67,20 +67,20 @@ class TargetColumn:
     def _from_json(self, text: str) -> Any:
         assert self.json_of
         value = with_field_types(extended_json.loads(text), self.json_of, self.shape)
-        if self.shape.is_ruled and not is_allowed(self.shape, as_stored(value)):
+        if self.shape.has_validator_rule and not is_allowed(self.shape, as_stored(value)):
             raise DataError(f"{text[:100]} does not fit {self.json_of.sql}.")
         return value
 
     @cached_property
-    def takes_as_stored(self) -> bool:
-        """Whether a copy of a document may go in unchecked: no default or validator changes it."""
-        return self.is_copy or not (self.declared or self.shape.is_ruled)
+    def accepts_stored_values(self) -> bool:
+        """Whether a copied value can be written unchecked, as no default or validator applies."""
+        return self.is_copy or not (self.declared or self.shape.has_validator_rule)
 
-    def is_of(self, type: DuckDBPyType) -> bool:
+    def has_type(self, type: DuckDBPyType) -> bool:
         return parse_type(self.type.sql) == type
 
     def encoded(self, value: Any) -> Any:
-        """A value that is not NULL, as PyMongo takes it."""
+        """Convert a non-NULL SQL value to the form that PyMongo takes."""
         try:
             return (
                 self.encode(value) if self.encode and not isinstance(value, StoredValue) else value
@@ -89,17 +89,21 @@ class TargetColumn:
             raise DataError(f'The value for "{self.name}" cannot be stored. {error}') from None
 
     def assigned(self, value: Any, whole: bool = False) -> Iterator[tuple[Path, Any]]:
-        """What an update sets for a SQL value. `whole` says that a stored one replaces all."""
+        """Yield the paths and values that an update sets in order to assign a SQL value.
+
+        With `whole`, a stored document replaces the old one instead of being merged into it.
+        """
         if value is None or value is MISSING:
             yield self.path, None if self.shape.nullable and value is None else REMOVE
         elif isinstance(value, StoredValue) and (
             whole or value.tag is not BsonType.OBJECT or not self.type.fields
         ):
             yield self.path, value
-        elif isinstance(value, StoredValue):  # Member by member, so that others survive.
+        # Documents are assigned member by member, so that members outside the schema survive.
+        elif isinstance(value, StoredValue):
             members = dict.fromkeys((f.path[0] for f in self.type.fields), REMOVE) | value.members
             yield from (((*self.path, key), member) for key, member in members.items())
-        elif self.type.kind is Kind.STRUCT:  # Member by member, so that others survive.
+        elif self.type.kind is Kind.STRUCT:
             for field in self.type.fields:
                 member = TargetColumn(
                     field.name, self.path + field.path, field.type, self.shape.at(field.path)

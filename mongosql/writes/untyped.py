@@ -19,7 +19,7 @@ from mongosql.writes.target_column import TargetColumn
 
 
 class UntypedParameter(NamedTuple):
-    """A parameter that is bound as TEXT, though it is no text."""
+    """A parameter that SQLAlchemy binds as TEXT, although its value is not a string."""
 
     value: Any
 
@@ -31,9 +31,12 @@ def has_untyped(context: StatementContext) -> bool:
 def prepare_untyped(
     context: StatementContext,
     write: WriteStatement,
-    slots_of: Callable[[WriteTarget], list[TargetColumn]],
+    columns_of: Callable[[WriteTarget], list[TargetColumn]],
 ) -> tuple[StatementContext, WriteTarget, list[TargetColumn] | None]:
-    """The call with such columns' values as JSON text, and the slots that take them."""
+    """Turn the values for columns with untyped parameters into JSON text.
+
+    Return a context with those values, the target, and the columns that take the JSON.
+    """
     target = WriteTarget(context, write.table)
     marked = {
         f"${name}"
@@ -41,42 +44,49 @@ def prepare_untyped(
         for name, v in given.items()
         if type(v) is UntypedParameter
     }
-    columns = {
+    parameters_at = {
         at: {sql[1:] for sql in texts}
         for at, texts in enumerate(zip(*write.rows, strict=False))
         if marked & set(texts) and all(sql[1:] in context.parameters for sql in texts)
     }
-    slots = slots_of(target) if columns and not write.conflict else None
-    if slots:
-        texts = {at: slots[at] for at in columns if _is_declared_text(slots[at])}
-        unused = {at: slot for at, slot in texts.items() if not target.has_values(slot)}
+    columns = columns_of(target) if parameters_at and not write.conflict else None
+    if columns:
+        texts = {at: columns[at] for at in parameters_at if _is_declared_text(columns[at])}
+        unused = {at: column for at, column in texts.items() if not target.has_values(column)}
         for at in texts.keys() - unused.keys():
-            names = columns.pop(at)
-            _check_is_text(slots[at], [given[name] for given in context.sets for name in names])
+            names = parameters_at.pop(at)
+            _check_is_text(columns[at], [given[name] for given in context.sets for name in names])
         if unused:
             infer_columns(context, target, list(unused.values()))
             target = WriteTarget(context, write.table)
-            slots = slots_of(target)
-        slots = [slot.taking_json() if at in columns else slot for at, slot in enumerate(slots)]
-    as_json = set().union(*columns.values()) if slots else set()
+            columns = columns_of(target)
+        columns = [
+            column.taking_json() if at in parameters_at else column
+            for at, column in enumerate(columns)
+        ]
+    as_json = set().union(*parameters_at.values()) if columns else set()
 
     def parameter(name: str, value: Any) -> Any:
         value = value.value if type(value) is UntypedParameter else value
         return extended_json.from_python(value) if name in as_json and value is not None else value
 
     sets = [{name: parameter(name, v) for name, v in given.items()} for given in context.sets]
-    return replace(context, sets=sets), target, slots
+    return replace(context, sets=sets), target, columns
 
 
-def _is_declared_text(slot: TargetColumn) -> bool:
-    return bool(slot.declared) and slot.type.name == "VARCHAR"
+def _is_declared_text(column: TargetColumn) -> bool:
+    return bool(column.declared) and column.type.name == "VARCHAR"
 
 
-def _check_is_text(slot: TargetColumn, values: list[Any]) -> None:
-    """A decimal's text has all its digits. That of a container or of bytes is only for display."""
+def _check_is_text(column: TargetColumn, values: list[Any]) -> None:
+    """Refuse untyped values other than decimals for a text column.
+
+    A decimal's text keeps all its digits, but the text of a container or of bytes is only for
+    display.
+    """
     for value in values:
         if type(value) is UntypedParameter and not isinstance(value.value, Decimal):
             raise DataError(
-                f'The column "{slot.name}" holds text, and cannot take a value of type'
+                f'The column "{column.name}" holds text, and cannot take a value of type'
                 f" {type(value.value).__name__}; give it another type, such as JSON or LargeBinary."
             )

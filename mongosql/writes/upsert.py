@@ -26,17 +26,22 @@ def upsert(
     part: CastRows,
     given: int,
 ) -> None:
-    """The part's first `given` columns come from the statement, and the rest are defaults."""
-    keys = conflict_keys(writer.target, conflict, [slot.name for slot in part.slots])
+    """Insert or update each row of `part`.
+
+    Its first `given` columns come from the statement, and the rest are defaults.
+    """
+    keys = conflict_keys(writer.target, conflict, [column.name for column in part.columns])
     assignments = conflict.assignments
     if conflict.replaces and keys:
         kept = [("_id",), (TRANSACTION,)] if writer.target.owner else [("_id",)]
         others = [
-            s for s in part.slots[:given] if s.name not in keys[0].names and s.path not in kept
+            column
+            for column in part.columns[:given]
+            if column.name not in keys[0].names and column.path not in kept
         ]
-        others = others or [slot for slot in part.slots if slot.name in keys[0].names][:1]
-        assignments = [((slot.name,), _replacement(writer.target, slot)) for slot in others]
-    if part.mover:  # A value that cannot be kept must stop the statement before its first write.
+        others = others or [column for column in part.columns if column.name in keys[0].names][:1]
+        assignments = [((column.name,), _replacement(writer.target, column)) for column in others]
+    if part.keeper:  # A value that cannot be kept must stop the statement before its first write.
         deque(rows_of(context, [part]), maxlen=0)
     in_turn = conflict.in_turn or len(context.sets) > 1
     seen: Counter[Hashable] = Counter()
@@ -51,36 +56,36 @@ def upsert(
             chunk,
         )
         if not assignments:
-            new.insert(_without_conflicts(new, {n for n, _ in new.meetings(write, [])}))
+            new.insert(_without_conflicts(new, {n for n, _ in new.conflicts(write, [])}))
             continue
         if in_turn:
             seen.clear()
         turns: dict[int, list[int]] = {}
-        for at, marks in enumerate(new.marks):
-            turn = max((seen[mark] for mark in marks), default=0)
+        for at, key_values in enumerate(new.key_values):
+            turn = max((seen[key_value] for key_value in key_values), default=0)
             if in_turn or not turn:
-                seen.update(marks)
+                seen.update(key_values)
                 turns.setdefault(turn, []).append(at)
-        for places in turns.values():
-            rows = new if len(places) == len(chunk) else new.only(places)
-            meetings = list(rows.meetings(write, assignments))
-            writer.change_each(change for _, change in meetings if change)
-            met = {number for number, _ in meetings}
-            rows.insert([number for number in range(len(places)) if number not in met])
+        for numbers in turns.values():
+            rows = new if len(numbers) == len(chunk) else new.only(numbers)
+            conflicts = list(rows.conflicts(write, assignments))
+            writer.change_each(change for _, change in conflicts if change)
+            conflicting = {number for number, _ in conflicts}
+            rows.insert([number for number in range(len(numbers)) if number not in conflicting])
 
 
-def _replacement(target: WriteTarget, slot: TargetColumn) -> str:
-    new = f"excluded.{quote(slot.name)}"
-    is_owner = target.owner and slot.path == (target.owner.field,)
-    return f"coalesce({new}, {slot.default})" if is_owner else new
+def _replacement(target: WriteTarget, column: TargetColumn) -> str:
+    new = f"excluded.{quote(column.name)}"
+    is_owner = target.owner and column.path == (target.owner.field,)
+    return f"coalesce({new}, {column.default})" if is_owner else new
 
 
-def _without_conflicts(new: UpsertRows, met: set[int]) -> list[int]:
-    """The rows that conflict neither with a stored one nor with an earlier one that goes in."""
+def _without_conflicts(new: UpsertRows, conflicting: set[int]) -> list[int]:
+    """The rows that conflict with neither a stored row nor an earlier inserted row, by number."""
     taken: set[Hashable] = set()
     free = []
-    for number, marks in enumerate(new.marks):
-        if number not in met and taken.isdisjoint(marks):
-            taken.update(marks)
+    for number, key_values in enumerate(new.key_values):
+        if number not in conflicting and taken.isdisjoint(key_values):
+            taken.update(key_values)
             free.append(number)
     return free

@@ -1,4 +1,4 @@
-"""Some new rows of an upsert: which stored rows they conflict with, and their insertion."""
+"""Finds the stored rows that an upsert's new rows conflict with, and inserts the others."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -28,11 +28,11 @@ from mongosql.writes.values import CastRows
 from mongosql.writes.writer import ConcurrentChange, DocumentChange, DocumentWriter
 
 DUPLICATE_KEY = 11000
-MAX_RACES = 5  # for one key; after that, the conflict is one that no other try would find
+MAX_RACES = 5  # retries for one key; after that, the conflict is not a race
 
 
 class UpsertRows:
-    """Some rows of an upsert, numbered from 0."""
+    """A batch of an upsert's new rows, numbered from 0."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class UpsertRows:
         self._keys = keys
         self._part = part
         self._rows = rows
-        self._places = {slot.name: at for at, slot in enumerate(part.slots)}
+        self._positions = {column.name: at for at, column in enumerate(part.columns)}
 
     def only(self, numbers: list[int]) -> "UpsertRows":
         result_schema, table = self._part.rows
@@ -62,13 +62,13 @@ class UpsertRows:
         return list(map(document_builder(self._part), self._rows))
 
     def _values(self, key: ConflictKey) -> list[list[Any]]:
-        """Of each row. There are none unless SQL compares the key."""
-        places = [self._places[name] for name in key.names] if key.by_sql else []
-        return [[row[at] for at in places] for row in self._rows]
+        """Each row's values for the key. The lists are empty unless SQL compares the key."""
+        positions = [self._positions[name] for name in key.names] if key.by_sql else []
+        return [[row[at] for at in positions] for row in self._rows]
 
     @cached_property
     def _entries(self) -> dict[int, IndexEntries]:
-        """By the number of each key whose index has to be asked."""
+        """The index entries for each key that SQL's equality cannot decide, by key number."""
         return {
             number: IndexEntries(self._context, self._target, key.unique_index, self._documents)
             for number, key in enumerate(self._keys)
@@ -77,37 +77,42 @@ class UpsertRows:
         }
 
     @cached_property
-    def marks(self) -> list[list[Hashable]]:
-        """Two of the rows conflict with each other if they share a mark."""
-        marks: list[list[Hashable]] = [[] for _ in self._rows]
+    def key_values(self) -> list[list[Hashable]]:
+        """Each row's key values.
+
+        Two new rows conflict with each other if they share a key value.
+        """
+        key_values: list[list[Hashable]] = [[] for _ in self._rows]
         for number, key in enumerate(self._keys):
             for at, values in enumerate(self._values(key)):
-                marks[at] += [(number, repr(values))] if values and None not in values else []
+                key_values[at] += [(number, repr(values))] if values and None not in values else []
                 if entries := self._entries.get(number):
-                    marks[at] += [(number, entry) for entry in set(entries.of_new[at])]
-        return marks
+                    key_values[at] += [(number, entry) for entry in set(entries.of_new[at])]
+        return key_values
 
-    def meetings(
+    def conflicts(
         self, write: WriteStatement, assignments: Sequence[Assignment]
     ) -> Iterator[tuple[int, DocumentChange | None]]:
-        """The number of each row that conflicts with a stored one, and the change to that one."""
-        alias, met = quote(write.alias), set[int]()
+        """Yield the number of each new row that conflicts, with the change to the stored row."""
+        alias, conflicting = quote(write.alias), set[int]()
         for number, key in enumerate([] if self._target.blank else self._keys):
             found: list[tuple[int, DocumentChange | None]] = []
             if key.by_sql:
                 found += self._by_sql(write, assignments, key)
-                met.update(row for row, _ in found)
+                conflicting.update(row for row, _ in found)
             entries = self._entries.get(number)
             rows = range(len(self._rows)) if entries else ()
-            holders = {
-                n: id for n in rows if entries and n not in met and (id := entries.holder(n))
+            stored_ids = {
+                n: id
+                for n in rows
+                if entries and n not in conflicting and (id := entries.conflicting_id(n))
             }
-            if holders and assignments:
+            if stored_ids and assignments:
                 rest = f"JOIN __new ON {alias}.{STORED}0 = __new.__holder"
-                found += self._changes(self._context, write, assignments, rest, holders)
+                found += self._changes(self._context, write, assignments, rest, stored_ids)
             else:
-                found += dict.fromkeys(holders).items()
-            met.update(holders)
+                found += dict.fromkeys(stored_ids).items()
+            conflicting.update(stored_ids)
             yield from found
 
     def _by_sql(
@@ -118,7 +123,7 @@ class UpsertRows:
         is_numbered = all(map(str.isdigit, context.parameters))
         spare = str(len(context.parameters) + 1) if is_numbered else "__keys"
         on = " AND ".join(f"{alias}.{column} = excluded.{column}" for column in columns)
-        type = self._part.slots[self._places[key.names[0]]].type
+        type = self._part.columns[self._positions[key.names[0]]].type
         rest = f"JOIN __new ON {on} WHERE {alias}.{columns[0]} IN ${spare}::{type.sql}[]"
         wanted = [first for first, *_ in self._values(key) if first is not None]
         asking = context.using({**context.parameters, spare: wanted})
@@ -130,75 +135,82 @@ class UpsertRows:
         write: WriteStatement,
         assignments: Sequence[Assignment],
         rest: str,
-        holders: Mapping[int, StoredValue],
+        stored_ids: Mapping[int, StoredValue],
     ) -> Iterator[tuple[int, DocumentChange | None]]:
-        """`holders`, unless it is empty, has the `_id` of the stored row that a new one meets."""
+        """Yield the changes for the rows that `rest` joins.
+
+        `stored_ids` maps a new row's number to the `_id` of its conflicting stored row, if an index
+        found the conflict.
+        """
         target = self._target
         condition = (write.conflict and write.conflict.where) or "TRUE"
         if condition != "TRUE":
             assignments = [(name, _only_if(condition, name, sql)) for name, sql in assignments]
         owns = target.owner.owns(write.alias) if target.owner else "TRUE"
         extras = ["__new.__row", f"({condition}) IS TRUE", f"{owns} IS TRUE", "__new.__document"]
-        picked = SelectedRows(
+        selected = SelectedRows(
             context,
             target,
             replace(write, ctes=""),
             assignments,
             rest,
             extras,
-            {"__new": self._frame(holders)},
-            Among(as_stored({"$in": list(set(holders.values()))}).data, 0) if holders else None,
+            {"__new": self._frame(stored_ids)},
+            Among(as_stored({"$in": list(set(stored_ids.values()))}).data, 0)
+            if stored_ids
+            else None,
             lambda traced: self._with_origins(traced, assignments, len(assignments) + 3),
         )
-        for (number, chosen, own, _), change in picked.checked().changes():
+        for (number, chosen, own, _), change in selected.checked().changes():
             if chosen and assignments and not own:
                 raise IntegrityError("A row with that key belongs to someone else.")
             yield number, change if chosen and assignments else None
 
-    def _frame(self, holders: Mapping[int, StoredValue]) -> Frame:
-        """The rows as one STRUCT column, so that a bare name still means the stored row's."""
-        slots, (_, table), mover = self._part
+    def _frame(self, stored_ids: Mapping[int, StoredValue]) -> Frame:
+        """The new rows as the STRUCT `excluded`, so that a bare name means the stored row."""
+        columns, (_, table), keeper = self._part
         members = {
             field.name: f"NULL::{field.type.sql}" for field in self._target.table().row.fields
         }
-        members |= {slot.name: f"c{at}::{slot.type.sql}" for at, slot in enumerate(slots)}
+        members |= {column.name: f"c{at}::{column.type.sql}" for at, column in enumerate(columns)}
         packed = ", ".join(f"{quote(name)} := {value}" for name, value in members.items())
         numbers = range(len(table))
         stored = {
-            "__holder": [holders.get(number) for number in numbers],
+            "__holder": [stored_ids.get(number) for number in numbers],
             "__document": [
-                StoredValue(BsonType.OBJECT, self._documents[n]) if mover else None for n in numbers
+                StoredValue(BsonType.OBJECT, self._documents[n]) if keeper else None
+                for n in numbers
             ],
         }
-        columns = {f"c{at}": column for at, column in enumerate(table.columns)}
-        columns["__row"] = pa.array(numbers)
+        arrays = {f"c{at}": array for at, array in enumerate(table.columns)}
+        arrays["__row"] = pa.array(numbers)
         for name, values in stored.items():
-            columns[name] = pa.array(
+            arrays[name] = pa.array(
                 [v and bytes([v.tag]) + v.data for v in values], pa.large_binary()
             )
         return Frame(
-            pa.table(columns), f"struct_pack({packed}) AS excluded, __row, {', '.join(stored)}"
+            pa.table(arrays), f"struct_pack({packed}) AS excluded, __row, {', '.join(stored)}"
         )
 
     def _with_origins(
         self, traced: TracedResult, assignments: Sequence[Assignment], at: int
     ) -> TracedResult:
-        """Lets `excluded` keep stored values. The column `at` has each new row's document."""
-        slots, _, mover = self._part
-        if not mover:
+        """Add origins so that `excluded` keeps stored values. Column `at` has each new document."""
+        columns, _, keeper = self._part
+        if not keeper:
             return traced
         for position, (_, sql) in enumerate(assignments):
             names = mentioned_names(sql, of_new_row=True)
-            for number, slot in enumerate(slots):
-                if fold(slot.name) in names and (found := mover.origins.get(number)):
+            for number, column in enumerate(columns):
+                if fold(column.name) in names and (found := keeper.origins.get(number)):
                     type = found[0].type
-                    if type.sql != slot.type.sql:
-                        type = slot.type.changed(
+                    if type.sql != column.type.sql:
+                        type = column.type.changed(
                             lambda _, t: t.holding(SCALARS) if t.name == "VARCHAR" else t
                         )
-                    origin = ValueOrigin(found[0].table, slot.path, type, traced.documents)
+                    origin = ValueOrigin(found[0].table, column.path, type, traced.documents)
                     traced.origins.setdefault(position, []).append(origin)
-                    if fold(sql).replace('"', "") == fold(f"excluded.{slot.name}"):
+                    if fold(sql).replace('"', "") == fold(f"excluded.{column.name}"):
                         traced.plain.add(position)
         rows = traced.rows.select([*range(traced.rows.table.num_columns), at])
         return replace(traced, rows=rows, documents=traced.documents + 1)
@@ -209,7 +221,7 @@ class UpsertRows:
             self._writer.insert([build(self._rows[number]) for number in numbers])
         except BulkWriteError as error:
             [first, *_] = error.details["writeErrors"] or [{}]
-            paths = {slot.name: ".".join(slot.path) for slot in self._part.slots}
+            paths = {column.name: ".".join(column.path) for column in self._part.columns}
             raced = [{paths.get(name, name) for name in key.names} for key in self._keys]
             if first.get("code") != DUPLICATE_KEY or set(first.get("keyPattern", ())) not in raced:
                 raise
@@ -225,15 +237,15 @@ class UpsertRows:
         context, source = self._context, self._target.source
         if not source.hidden:
             return False
-        channel = replace(context.catalog.channel(source, context.cancel_scope), shared=None)
+        reader = replace(context.catalog.channel(source, context.cancel_scope), shared=None)
         filter = {name: {"$eq": value} for name, value in failure.get("keyValue", {}).items()}
         return not list(
-            channel.documents(wire.AggregateRequest([{"$match": filter}, {"$limit": 1}]))
+            reader.documents(wire.AggregateRequest([{"$match": filter}, {"$limit": 1}]))
         )
 
 
 def _only_if(condition: str, name: Sequence[str], sql: str) -> str:
-    """The old value stands in, so that a row which is not to change raises no error."""
+    """Assign the old value unless the condition holds, so that a skipped row raises no error."""
     if sql.upper() == "DEFAULT":
         return sql
     return f"CASE WHEN {condition} THEN {sql} ELSE {'.'.join(map(quote, name))} END"

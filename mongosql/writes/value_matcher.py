@@ -1,8 +1,8 @@
-"""Find again the stored values in the result of an expression that has moved them.
+"""Matches the values in an expression's result to the stored values that they came from.
 
-A SQL value is a view of a BSON value, which loses the type behind a mixed column, a binary's
-subtype, and whether a member is null or missing. A value of the result that has the same view as a
-stored value which the expression read is taken to be that one.
+A SQL value is a view of a BSON value. The view loses the type behind a mixed column, a binary's
+subtype, and whether a member is null or missing. If a value in the result has the same view as a
+stored value that the expression read, the two are taken to be the same value.
 """
 
 import re
@@ -28,11 +28,12 @@ _PREPENDING = {"list_prepend", "array_prepend", "array_push_front"}
 _IN_ORDER = {*_APPENDING, *_PREPENDING, "list_filter", "array_filter", "list_transform", "array"}
 _IN_ORDER |= {"list_slice", "array_slice", "list_contains", "list_value", "array_length"}
 
-Place = tuple[int, int]  # Of an item among the items of a list that are not NULL, and their number.
+# An item's index among a list's non-NULL items, and the number of those items.
+ItemPosition = tuple[int, int]
 
 
 class AmbiguousValue(Exception):
-    """Several stored values have the view of one in the result. Its text describes them."""
+    """Several different stored values match one result value. The message describes them."""
 
 
 class Reordering(Enum):
@@ -62,11 +63,11 @@ class Reordering(Enum):
 
 
 class StoredValuePool:
-    """Stored values and all the values inside them, by their views."""
+    """Stored values, and all values nested in them, indexed by their SQL view."""
 
     def __init__(self) -> None:
         self.has_any_object_id = False
-        # Each with the name of the nearest member that holds it, in the order of the documents.
+        # Values are in document order, each with the name of the nearest member that holds it.
         self.values: dict[Hashable, list[tuple[str, StoredValue]]] = {}
         self.structs: dict[str, list[tuple[Type, StoredValue]]] = {}
 
@@ -75,7 +76,7 @@ class StoredValuePool:
             self.add(type, value)
 
     def add(self, type: Type, value: StoredValue | None, name: str = "") -> Hashable:
-        """Gives its view."""
+        """Add a value and everything nested in it, and return the value's view."""
         if value is None:
             return None
         if value.tag not in type.holds and not is_legacy_uuid(type, value.tag, value.data):
@@ -96,8 +97,8 @@ class StoredValuePool:
         self.values.setdefault(view, []).append((name, value))
         return view
 
-    def like(self, view: Hashable, name: str) -> list[StoredValue]:
-        """Those in a member of the same name, if there are any."""
+    def with_view(self, view: Hashable, name: str) -> list[StoredValue]:
+        """The stored values with this view, preferring those from a member called `name`."""
         found = self.values.get(view, [])
         if not found and self.has_any_object_id and re.fullmatch("[0-9a-f]{24}", str(view)):
             return [as_stored(ObjectId(str(view)))]
@@ -119,7 +120,7 @@ def _scalar_view(type: Type, value: Any) -> Hashable:
 
 
 def view_of(type: Type, value: Any) -> Hashable:
-    """Of a value of the result, as `Pool.add` has it of a stored one."""
+    """The view of a result value, comparable with those that `StoredValuePool.add` returns."""
     if value is None:
         return None
     if type.kind is Kind.STRUCT:
@@ -132,7 +133,7 @@ def view_of(type: Type, value: Any) -> Hashable:
 
 
 class StoredValueMatcher:
-    """For one value of the result."""
+    """Rebuilds one result value as BSON, reusing the stored values that match its parts."""
 
     def __init__(
         self, pools: list[StoredValuePool], reordering: Reordering, edits_structs: bool
@@ -145,22 +146,22 @@ class StoredValueMatcher:
         if value is None:
             return NULL
         if type.kind is Kind.LIST and self._reordering is not Reordering.NONE:
-            return self._built(type, shape, value, name)  # An equal view may hide another order.
-        found = self._like(shape, view_of(type, value), name)
+            return self._build(type, shape, value, name)  # An equal view may hide another order.
+        found = self._allowed_with_view(shape, view_of(type, value), name)
         if len(set(found)) > 1 and not all(other.tag in NUMBERS for other in found):
             raise _ambiguity(found)
-        return found[0] if found else self._built(type, shape, value, name)
+        return found[0] if found else self._build(type, shape, value, name)
 
-    def _like(self, shape: Shape, view: Hashable, name: str) -> list[StoredValue]:
-        found = (value for pool in self._pools for value in pool.like(view, name))
+    def _allowed_with_view(self, shape: Shape, view: Hashable, name: str) -> list[StoredValue]:
+        found = (value for pool in self._pools for value in pool.with_view(view, name))
         return [value for value in found if is_allowed(shape, value)]
 
-    def _built(
-        self, type: Type, shape: Shape, value: Any, name: str, place: Place | None = None
+    def _build(
+        self, type: Type, shape: Shape, value: Any, name: str, position: ItemPosition | None = None
     ) -> StoredValue:
-        """A value that is not stored as a whole."""
+        """Build a value that matches no stored value as a whole."""
         if type.kind is Kind.STRUCT:
-            return self._struct(type, shape, value, name, place)
+            return self._struct(type, shape, value, name, position)
         if type.element and type.kind is Kind.LIST:
             return as_stored(self._items(type.element, shape.items or Shape(), value, name))
         if inner := type.element:
@@ -176,18 +177,21 @@ class StoredValueMatcher:
         restored: list[Any] = []
         for item, view in zip(items, views, strict=True):
             known, seen[view] = queues[view][seen[view]], seen[view] + 1
-            place = len(restored) - seen[None], len(items) - counts[None]
+            position = len(restored) - seen[None], len(items) - counts[None]
             restored.append(
-                NULL if item is None else known or self._built(type, shape, item, name, place)
+                NULL if item is None else known or self._build(type, shape, item, name, position)
             )
         return restored
 
     def _queue(
         self, shape: Shape, view: Hashable, name: str, count: int
     ) -> list[StoredValue | None]:
-        """The stored values for the `count` items of one view in turn. None for a new one."""
+        """The stored values for the `count` list items with this view, in order.
+
+        None is a new item.
+        """
         found: list[StoredValue | None] = (
-            [*self._like(shape, view, name)] if view is not None else []
+            [*self._allowed_with_view(shape, view, name)] if view is not None else []
         )
         new: list[StoredValue | None] = [None] * (count - len(found))
         if not found or (self._reordering is Reordering.APPENDS and new):
@@ -201,10 +205,10 @@ class StoredValueMatcher:
         raise _ambiguity(filter(None, found))
 
     def _struct(
-        self, type: Type, shape: Shape, value: Any, name: str, place: Place | None
+        self, type: Type, shape: Shape, value: Any, name: str, position: ItemPosition | None
     ) -> StoredValue:
-        """What an edited document had beside the edited members stays. A new one has no nulls."""
-        old_type, old = self._edited(type, value, name, place) or (type, as_stored({}))
+        """Build a document. An edited one keeps its other members, and a new one omits NULLs."""
+        old_type, old = self._edited(type, value, name, position) or (type, as_stored({}))
         members = {
             elements.key(key): StoredValue(t, data) for key, t, data in elements.elements(old.data)
         }
@@ -219,17 +223,17 @@ class StoredValueMatcher:
         return as_stored(members)
 
     def _edited(
-        self, type: Type, value: Any, name: str, place: Place | None
+        self, type: Type, value: Any, name: str, position: ItemPosition | None
     ) -> tuple[Type, StoredValue] | None:
-        """The stored document of which struct_update has made this one."""
+        """The stored document, with its type, from which struct_update made the value, if any."""
         known = [pair for pool in self._pools for pair in pool.structs.get(name, ())]
         if not (self._edits_structs and known):
             return None
         view = view_of(type, value)
         assert isinstance(view, frozenset)
         shared = [len(view & StoredValuePool().add(*pair)) for pair in known]  # type: ignore[operator]
-        if place and self._reordering is Reordering.NONE and place[1] == len(known):
-            return known[place[0]]
+        if position and self._reordering is Reordering.NONE and position[1] == len(known):
+            return known[position[0]]
         best = list(
             dict.fromkeys(p for p, n in zip(known, shared, strict=True) if n == max(shared))
         )
@@ -240,5 +244,5 @@ class StoredValueMatcher:
 
 def _ambiguity(values: Iterable[StoredValue]) -> AmbiguousValue:
     types = sorted({value.tag.alias for value in values})
-    named = f"type{'s' * (len(types) > 1)} {' and '.join(types)}"
+    named = f"{'types' if len(types) > 1 else 'type'} {' and '.join(types)}"
     return AmbiguousValue(f"stored values of the {named} that SQL reads alike")

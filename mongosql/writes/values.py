@@ -1,4 +1,4 @@
-"""A statement's values for columns, computed and cast by DuckDB before any is written."""
+"""Has DuckDB compute and cast a statement's values before any of them is written."""
 
 import contextlib
 import itertools
@@ -19,7 +19,7 @@ from mongosql.errors import IntegrityError
 from mongosql.pushdown.analysis.parsed_sql import Edit, Span, edited
 from mongosql.schema import Kind
 from mongosql.sqltext import quote
-from mongosql.writes.encoders import accommodating, is_provisional, storable, transport
+from mongosql.writes.encoders import accommodating, may_lose_data, storable, transport
 from mongosql.writes.origins import TracedResult
 from mongosql.writes.stored_values import StoredValueKeeper, is_mixed
 from mongosql.writes.target_column import TargetColumn
@@ -28,73 +28,82 @@ _ALIKE_IN_ARROW = (str, int, bool, float, bytes, date, datetime, uuid.UUID)
 
 
 class CastRows(NamedTuple):
-    """Rows whose first columns are for the slots, and have their types."""
+    """Rows whose leading values are cast to the types of their target columns."""
 
-    slots: list[TargetColumn]
+    columns: list[TargetColumn]
     rows: MaterializedResult
-    mover: StoredValueKeeper | None = None  # Set if some of their values may be stored ones.
+    # Set if some values may have been moved from stored documents.
+    keeper: StoredValueKeeper | None = None
 
 
-def own_type(slot: TargetColumn, sql: str) -> str:
-    """The value for a slot, which `conform` has yet to cast."""
-    return f"({slot.default if sql.upper() == 'DEFAULT' else sql})"
+def own_type(column: TargetColumn, sql: str) -> str:
+    """SQL for a column's value in its own type, which `cast_to_columns` casts later."""
+    return f"({column.default if sql.upper() == 'DEFAULT' else sql})"
 
 
-def expression(slot: TargetColumn, sql: str) -> str:
-    """Cast by itself, since a list of values would first be given a common type."""
-    provisional = not slot.declared and is_provisional(slot.type)
-    return own_type(slot, sql) if provisional else f"CAST({own_type(slot, sql)} AS {slot.type.sql})"
+def expression(column: TargetColumn, sql: str) -> str:
+    """SQL for a column's value with its own cast, since VALUES would first find a common type."""
+    keeps_own_type = not column.declared and may_lose_data(column.type)
+    return (
+        own_type(column, sql)
+        if keeps_own_type
+        else f"CAST({own_type(column, sql)} AS {column.type.sql})"
+    )
 
 
 def cast_to_columns(
     context: StatementContext,
-    slots: Sequence[TargetColumn],
+    columns: Sequence[TargetColumn],
     source: MaterializedResult | TracedResult,
     defaults: Sequence[TargetColumn] = (),
 ) -> CastRows:
-    """`source` has a column for each slot, and then any others."""
+    """Cast the leading values of each row to the target columns, and add the `defaults`.
+
+    Any further values in `source` are kept at the end.
+    """
     traced = source if isinstance(source, TracedResult) else TracedResult(source)
     rows, types = traced.rows, traced.rows.result_schema.types
 
-    def fitted(at: int, slot: TargetColumn) -> TargetColumn:
-        if slot.declared:
-            return slot
+    def fitted(at: int, column: TargetColumn) -> TargetColumn:
+        if column.declared:
+            return column
         mixed = any(is_mixed(origin.type) for origin in traced.origins.get(at, ()))
-        type = storable(types[at]) if mixed else accommodating(slot.type, types[at])
-        return replace(slot, type=type.with_legacy_uuids(slot.legacy_uuids))
+        type = storable(types[at]) if mixed else accommodating(column.type, types[at])
+        return replace(column, type=type.with_legacy_uuids(column.legacy_uuids))
 
-    slots = [fitted(at, slot) for at, slot in enumerate(slots)]
+    columns = [fitted(at, column) for at, column in enumerate(columns)]
     given = [f"c{number}" for number in range(len(types))]
-    values = [*given[: len(slots)], *(f"({slot.default})" for slot in defaults)]
-    every = [*slots, *defaults]
+    values = [*given[: len(columns)], *(f"({column.default})" for column in defaults)]
+    every = [*columns, *defaults]
     if defaults or any(
-        str(t) != s.type.sql or s.type.sql != transport(s.type)
-        for s, t in zip(slots, types, strict=False)
+        str(t) != column.type.sql or column.type.sql != transport(column.type)
+        for column, t in zip(columns, types, strict=False)
     ):
         casts = [
-            f"{v}::{s.type.sql}::{transport(s.type)}" for v, s in zip(values, every, strict=True)
+            f"{v}::{column.type.sql}::{transport(column.type)}"
+            for v, column in zip(values, every, strict=True)
         ]
-        sql = f"SELECT {', '.join(casts + given[len(slots) :])} FROM __given"
+        sql = f"SELECT {', '.join(casts + given[len(columns) :])} FROM __given"
         rows = materialize(context, sql, {"__given": rows.frame()})
     return CastRows(
-        every, rows, StoredValueKeeper(traced, every[: len(slots)]) if traced.origins else None
+        every, rows, StoredValueKeeper(traced, every[: len(columns)]) if traced.origins else None
     )
 
 
-def check_not_null(conformed: CastRows) -> CastRows:
-    for slot, column in zip(conformed.slots, conformed.rows.table.columns, strict=False):
-        if slot.required and column.null_count:
-            raise IntegrityError(f'The column "{slot.name}" may not be NULL.')
-    return conformed
+def check_not_null(cast_rows: CastRows) -> CastRows:
+    for column, values in zip(cast_rows.columns, cast_rows.rows.table.columns, strict=False):
+        if column.required and values.null_count:
+            raise IntegrityError(f'The column "{column.name}" may not be NULL.')
+    return cast_rows
 
 
 def for_each_set(
-    context: StatementContext, slots: Sequence[TargetColumn], texts: Sequence[str], ctes: str = ""
+    context: StatementContext, columns: Sequence[TargetColumn], texts: Sequence[str], ctes: str = ""
 ) -> Iterator[MaterializedResult]:
-    """A row of the expressions' values for each set of parameters, at once where that is exact."""
-    select = f"{ctes}SELECT {', '.join(map(expression, slots, texts)) or 'NULL'}"
+    """Evaluate the expressions for each parameter set, in one query where that is equivalent."""
+    select = f"{ctes}SELECT {', '.join(map(expression, columns, texts)) or 'NULL'}"
     statement = Statement.of(select)
-    frame = _as_frame(context, slots, texts) if len(context.sets) > 1 and not ctes else None
+    frame = _as_frame(context, columns, texts) if len(context.sets) > 1 and not ctes else None
     if frame and not any(
         token.text.upper() in ("SELECT", "FROM") for token in statement.tokens[1:]
     ):
@@ -102,9 +111,8 @@ def for_each_set(
             Edit(Span(at, at + 1 + len(name)), quote(f"${name}"))
             for at, name in statement.parameters.items()
         ]
-        with contextlib.suppress(
-            duckdb.BinderException
-        ):  # A string is cast less freely as a column.
+        # DuckDB casts a string less freely in a column than as a parameter.
+        with contextlib.suppress(duckdb.BinderException):
             yield materialize(context, f"{edited(select, edits)} FROM __sets", {"__sets": frame})
             return
     for parameters in context.sets:
@@ -112,16 +120,17 @@ def for_each_set(
 
 
 def _as_frame(
-    context: StatementContext, slots: Sequence[TargetColumn], texts: Sequence[str]
+    context: StatementContext, columns: Sequence[TargetColumn], texts: Sequence[str]
 ) -> Frame | None:
     # Arrow gives a column's values one type, which would show in their text.
     textual = {
         name
-        for slot, text in zip(slots, texts, strict=True)
-        if slot.type.kind is Kind.TEXT or {Kind.JSON, Kind.MAP} & {t.kind for t in slot.type.walk()}
+        for column, text in zip(columns, texts, strict=True)
+        if column.type.kind is Kind.TEXT
+        or {Kind.JSON, Kind.MAP} & {t.kind for t in column.type.walk()}
         for name in Statement.of(text).parameters.values()
     }
-    columns: dict[str, Any] = {"__set": pa.nulls(len(context.sets), pa.int8())}
+    arrays: dict[str, Any] = {"__set": pa.nulls(len(context.sets), pa.int8())}
     for name in context.parameters:
         values = [parameters[name] for parameters in context.sets]
         kinds = set(map(type, values)) - {type(None)}
@@ -129,15 +138,15 @@ def _as_frame(
         if mixed or (name in textual and (len(kinds) > 1 or not kinds <= set(_ALIKE_IN_ARROW))):
             return None
         try:
-            columns[f"${name}"] = pa.array(values)
+            arrays[f"${name}"] = pa.array(values)
         except (pa.ArrowException, OverflowError, TypeError):
             return None
-    return Frame(pa.table(columns))
+    return Frame(pa.table(arrays))
 
 
 def rows_of(
     context: StatementContext, parts: Sequence[CastRows]
 ) -> Iterator[tuple[list[TargetColumn], Sequence[Any]]]:
-    for slots, rows, mover in parts:
+    for columns, rows, keeper in parts:
         for row in itertools.chain.from_iterable(rows.chunks(context.session, 10_000)):
-            yield slots, mover(row) if mover else row
+            yield columns, keeper(row) if keeper else row

@@ -23,24 +23,28 @@ from mongosql.writes.syntax import WriteStatement
 from mongosql.writes.target import WriteTarget
 
 BATCH = 5_000
-PATIENCE = 10  # seconds of starting a statement again that other writers get in the way of
+RETRY_TIMEOUT = 10  # seconds for which a statement is retried after write conflicts
 
 
 Update = Document | list[Document] | None  # None deletes.
 
 
 class DocumentChange(NamedTuple):
+    """An update or a delete, with its filter and its command options."""
+
     filter: Document
     update: Update
     options: Document
-    is_single: bool = False  # It names one `_id`, so PyMongo may repeat it after a fault.
+    is_single: bool = False  # The filter names one `_id`, so PyMongo may retry the write.
 
 
 class ConcurrentChange(OperationalError):
-    """A document changed between the read that picked it and its write."""
+    """A document changed between the read that selected it and the write."""
 
 
 class DocumentWriter:
+    """Sends the writes of one attempt at a statement, and collects their count and documents."""
+
     def __init__(self, context: StatementContext, target: WriteTarget, returns: bool) -> None:
         self.target = target
         self.returns = returns
@@ -61,32 +65,32 @@ class DocumentWriter:
             self._transaction.unfinished = self.target.source
         else:
             self._transaction.wrote(self.target.source)
-            self._counted(0)
+            self._add_count(0)
         with self._context.cancel_scope.session(
             client, shared.session if shared else None
         ) as session:
             try:
                 yield session if self.acknowledged else None
             except BulkWriteError as error:
-                self._counted(
+                self._add_count(
                     sum(error.details[key] for key in ("nInserted", "nMatched", "nRemoved"))
                 )
                 raise
 
-    def _counted(self, count: int) -> None:
+    def _add_count(self, count: int) -> None:
         self.count += count
         if not self._transaction.shared:
             self._context.execution.written = (self._context.execution.written or 0) + count
 
     def insert(self, documents: Iterable[bytes]) -> None:
-        """Each chunk of them is written while the next is made."""
+        """Insert documents in chunks. Each chunk is sent while the next one is being encoded."""
 
         def send(chunk: list[bytes]) -> None:
             if self._owner:
                 chunk = [self._owner.stamped(document, self._transaction_id) for document in chunk]
             with self._session() as session:
                 self._collection.insert_many(map(RawBSONDocument, chunk), session=session)
-            self._counted(len(chunk))
+            self._add_count(len(chunk))
             self.returned += chunk if self.returns else ()
 
         with ThreadPoolExecutor(1, "mongosql") as sender:
@@ -102,13 +106,20 @@ class DocumentWriter:
         self.target.notice_documents()
 
     def change_all(self, changes: Sequence[DocumentChange]) -> None:
-        """Each applies to every document that it matches."""
-        self._bulk([_request(change, **change.options) for change in map(self._own, changes)])
+        """Apply each change to every document that its filter matches."""
+        self._bulk(
+            [
+                _request(change, **change.options)
+                for change in map(self._restricted_to_owner, changes)
+            ]
+        )
 
     def change_each(self, changes: Iterable[DocumentChange]) -> None:
-        """Each is for one document, and matches only while that is as it was read."""
+        """Apply changes to single documents. Raise `ConcurrentChange` if any no longer matches."""
         wanted = self.count
-        for options, run in itertools.groupby(map(self._own, changes), lambda c: c.options):
+        for options, run in itertools.groupby(
+            map(self._restricted_to_owner, changes), lambda c: c.options
+        ):
             while chunk := list(itertools.islice(run, 1 if self.returns else BATCH)):
                 wanted += len(chunk)
                 if self.returns:
@@ -121,8 +132,8 @@ class DocumentWriter:
                 " and those were left alone."
             )
 
-    def _own(self, change: DocumentChange) -> DocumentChange:
-        """The server tests the owner in the write itself, so no handover can come between."""
+    def _restricted_to_owner(self, change: DocumentChange) -> DocumentChange:
+        """Add the owner to the filter, so that the server checks it atomically with the write."""
         return (
             change._replace(filter=self._owner.only_own(change.filter)) if self._owner else change
         )
@@ -130,7 +141,7 @@ class DocumentWriter:
     def _bulk(self, requests: Sequence[Any], **options: Any) -> None:
         with self._session() as session:
             result = self._collection.bulk_write(requests, session=session, **options)
-        self._counted(result.matched_count + result.deleted_count if self.acknowledged else 0)
+        self._add_count(result.matched_count + result.deleted_count if self.acknowledged else 0)
 
     def _change_and_fetch(self, change: DocumentChange) -> None:
         with self._session() as session:
@@ -147,7 +158,7 @@ class DocumentWriter:
                     change.filter, session=session, **change.options
                 )
         if document is not None:
-            self._counted(1)
+            self._add_count(1)
             self.returned.append(bytes(document.raw))
 
 
@@ -177,8 +188,8 @@ def perform(
     body: Callable[[DocumentWriter], None],
     target: WriteTarget | None = None,
 ) -> Result:
-    """Run a write, and again if another writer got in its way before it had any effect."""
-    transaction, deadline = context.catalog.transaction, time.monotonic() + PATIENCE
+    """Run a write statement, and retry it after a conflict if it has not yet had any effect."""
+    transaction, deadline = context.catalog.transaction, time.monotonic() + RETRY_TIMEOUT
     target = target or WriteTarget(context, write.table)
     if target.source.server and transaction.wanted:
         raise NotSupportedError(
@@ -197,14 +208,14 @@ def perform(
                 label = isinstance(error, PyMongoError) and error.has_error_label(
                     "TransientTransactionError"
                 )
-                harmless = (
+                can_retry = (
                     label
-                    and getattr(error, "code", None) not in _LIMITS
+                    and getattr(error, "code", None) not in _NOT_TRANSIENT_CODES
                     and not transaction.is_at_stake
                 )
             else:
-                harmless = isinstance(error, ConcurrentChange) and not writer.count
-            if not harmless or time.monotonic() > deadline:
+                can_retry = isinstance(error, ConcurrentChange) and not writer.count
+            if not can_retry or time.monotonic() > deadline:
                 raise
             transaction.fail()
             time.sleep(random.uniform(0, min(0.002 * 2**tries, 0.1)))
@@ -218,4 +229,4 @@ def perform(
     return result
 
 
-_LIMITS = (251, 290, 388)  # These are labelled as transient, but would happen again.
+_NOT_TRANSIENT_CODES = (251, 290, 388)  # These are labelled as transient, but would happen again.
