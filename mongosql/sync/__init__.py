@@ -1,1 +1,1 @@
-"""Keep a table in another store equal to a query."""
+"""Keeps a table in another store equal to the result of a query, by following change streams."""

@@ -1,7 +1,7 @@
-"""What a target must change to equal the query at one cluster time.
+"""Computes the changes that make a target equal to the query's result at one cluster time.
 
-No event's content is used. The rows that changed documents reach are computed again from a
-snapshot, so no document is newer than another, and no transaction is torn.
+The content of change events is not used. The rows that depend on changed documents are computed
+again from a snapshot, so all documents are read at the same time and no transaction is torn.
 """
 
 import itertools
@@ -32,8 +32,9 @@ from mongosql.sync.maintenance_plan import ID, PART, JoinBranch
 from mongosql.writes.new_rows import result_documents
 from mongosql.writes.origins import trace
 
-# What the target remembers of a document that may be gone: for part 0, the root, the keys of its
-# rows; for a branch, the value that it was joined by. The id is JSON, and the value is text.
+# Links record what a document contributed, for when the document is changed or deleted. For part 0,
+# the root, a link holds the key of one of the document's rows; for a branch, the value that the
+# document was joined by. The id is JSON, and the value is text.
 LINKS = pa.schema([("part", pa.int32()), ("id", pa.string()), ("value", pa.string())])
 CHUNK = 50_000
 DOCUMENTS_AT_ONCE = 1_000
@@ -41,16 +42,18 @@ CHUNK_BYTES = 4 * 2**20
 
 _ID = Field(ID, ("_id",), Type(Kind.JSON, "VARCHAR", schema.ANYTHING))
 
-Recall = Callable[[int, pa.Array], pa.Table]  # The links of some ids of a part.
+Recall = Callable[[int, pa.Array], pa.Table]  # Looks up the stored links for some ids of a part.
 
 
 class TooManyChanges(Exception):
-    """A new load is the better way."""
+    """So many rows are affected that the target should be reloaded instead."""
 
 
 @dataclass(frozen=True)
 class Delta:
-    gone: MaterializedResult  # The keys of the rows that go, before the new ones come.
+    """The rows and links to delete from a target and to insert into it."""
+
+    gone: MaterializedResult  # The keys of the rows to delete before the new rows are inserted.
     rows: MaterializedResult
     unlinked: pa.Table
     linked: pa.Table
@@ -65,6 +68,8 @@ def duplicate(key: str, value: object) -> errors.IntegrityError:
 
 
 class SnapshotReader:
+    """Computes deltas by running the sync's query on a snapshot at one cluster time."""
+
     def __init__(
         self, context: StatementContext, bound: BoundSyncQuery, moment: int, as_documents: bool
     ) -> None:
@@ -79,8 +84,11 @@ class SnapshotReader:
         links = [self._links(number, branch, None) for number, branch in branches]
         return self._delta(None, [], links)
 
-    def since(self, changed: Sequence[pa.Array], recall: Recall, most: int) -> Delta:
-        """`changed` has the ids of the root, and then of each branch."""
+    def since(self, changed: Sequence[pa.Array], recall: Recall, limit: int) -> Delta:
+        """The delta for some changed documents.
+
+        `changed` has the root's ids, then each branch's.
+        """
         old, new = [], []
         reached: dict[int, list[pa.ChunkedArray]] = defaultdict(list)
         for number, branch in reversed(list(enumerate(self._maintenance.branches, 1))):
@@ -89,16 +97,16 @@ class SnapshotReader:
                 new.append(self._links(number, branch, ids))
                 reached[number] += [old[-1]["value"], new[-1]["value"]]
             for values in _chunks(_distinct(reached[number])):
-                reached[branch.parent].append(self._above(branch, values))
-                if sum(map(len, reached[branch.parent])) > most:
+                reached[branch.parent].append(self._join_to_parent(branch, values))
+                if sum(map(len, reached[branch.parent])) > limit:
                     raise TooManyChanges
         roots = _distinct([pa.chunked_array([changed[0]]), *reached[0]])
-        if len(roots) > most:
+        if len(roots) > limit:
             raise TooManyChanges
         return self._delta(roots, [*old, recall(0, roots)], new)
 
     def probe(self) -> None:
-        """Raises SnapshotExpired where the rest would, but costs nothing."""
+        """Check cheaply that the snapshot can still be read, or raise `SnapshotExpired`."""
         for table in self._maintenance.tables:
             self._query(f"SELECT {ID} FROM {PART} LIMIT 1", table)
 
@@ -108,8 +116,8 @@ class SnapshotReader:
         found = self._of_documents(sql, branch.table, ids).table
         return _links(number, found.column(1), found.column(0))
 
-    def _above(self, branch: JoinBranch, values: pa.Array) -> pa.ChunkedArray:
-        """The ids of the root that these values join, or the values that lead on towards it."""
+    def _join_to_parent(self, branch: JoinBranch, values: pa.Array) -> pa.ChunkedArray:
+        """Follow a branch's join values one step up: to root ids, or to the parent's values."""
         parent = self._maintenance.branches[branch.parent - 1] if branch.parent else None
         wanted = f"{_name(parent.own)}::VARCHAR" if parent else f"coalesce({ID}, 'null')"
         test = f"{_name(branch.above)} IN $1::{branch.own.type.sql}[]"
@@ -183,7 +191,7 @@ class SnapshotReader:
         return materialize(self._pinned(table, parameters or {}), ParsedQuery(Statement.of(sql)))
 
     def _query_with_documents(self, sql: str, table: Table) -> MaterializedResult:
-        """Its table has one more column than its heading: each row as BSON."""
+        """Run a query, and append each row as BSON in a column that the result schema omits."""
         context = self._pinned(table, {})
         traced = trace(context, sql)
         names = traced.result_schema.names

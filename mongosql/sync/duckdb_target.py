@@ -1,4 +1,4 @@
-"""A table in a DuckDB file. Other processes can open the file between writes."""
+"""Syncs into a DuckDB file."""
 
 import contextlib
 import time
@@ -15,7 +15,7 @@ from mongosql.sync.definition import BoundSyncQuery
 from mongosql.sync.delta import LINKS, Delta, duplicate
 from mongosql.sync.target import STATES, SyncState, SyncTarget
 
-PATIENCE = 60  # seconds to wait for a process that has the file open
+LOCK_TIMEOUT = 60  # seconds to wait for a process that has the file open
 _IN_USE = (
     "Could not set lock",
     "different configuration",
@@ -26,6 +26,8 @@ _IN_USE = (
 
 
 class DuckDBTarget(SyncTarget):
+    """A table in a DuckDB file. Other processes can open the file between writes."""
+
     def __init__(self, path: str, table: str, duck: EmbeddedDuckDB) -> None:
         super().__init__(table, duck)
         self._path = path
@@ -34,7 +36,7 @@ class DuckDBTarget(SyncTarget):
 
     @property
     def _db(self) -> duckdb.DuckDBPyConnection:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + LOCK_TIMEOUT
         while self._opened is None:
             try:
                 # While another thread is opening the file, Arrow cannot be read yet.
@@ -44,8 +46,8 @@ class DuckDBTarget(SyncTarget):
                     raise
                 if time.monotonic() > deadline:
                     raise errors.OperationalError(
-                        f"{self._path} has been in use for {PATIENCE} s. DuckDB cannot write to a"
-                        " file that another process has open, so readers must close it."
+                        f"{self._path} has been in use for {LOCK_TIMEOUT} s. DuckDB cannot write to"
+                        " a file that another process has open, so readers must close it."
                     ) from error
                 time.sleep(0.05)
         return self._opened
@@ -69,7 +71,7 @@ class DuckDBTarget(SyncTarget):
     def claim(self) -> None:
         columns = "name VARCHAR PRIMARY KEY, owner VARCHAR, definition VARCHAR, position VARCHAR"
         self._db.execute(f"CREATE TABLE IF NOT EXISTS {STATES} ({columns})")
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + LOCK_TIMEOUT
         while True:
             try:
                 self._db.execute(
@@ -90,7 +92,7 @@ class DuckDBTarget(SyncTarget):
 
     @contextlib.contextmanager
     def _transaction(self, position: str) -> Iterator[duckdb.DuckDBPyConnection]:
-        with self._db.cursor() as cursor:  # Closing it rolls back.
+        with self._db.cursor() as cursor:  # Closing the cursor rolls back.
             cursor.begin()
             sql = f"UPDATE {STATES} SET position = ?, owner = owner WHERE name = ? AND owner = ?"
             try:
@@ -119,7 +121,8 @@ class DuckDBTarget(SyncTarget):
             if len(delta.gone.table):
                 gone = _query(cursor, "__gone", delta.gone)
                 cursor.execute(f"DELETE FROM {self._name} WHERE {key} IN ({gone})")
-            if len(delta.linked):  # An index would have to fit in memory, so a scan tests the key.
+            # An index would have to fit in memory, so a scan checks that the key is unique.
+            if len(delta.linked):
                 taken = (
                     f"SELECT {key} FROM {self._name} WHERE {key} IN (SELECT {key} FROM ({rows}))"
                 )

@@ -1,7 +1,8 @@
-"""Which rows of a query a changed document can reach.
+"""Works out which rows of a query a changed document can affect.
 
-Each row belongs to one document of the root collection, and the query on some of those documents
-gives just their rows. Every other collection hangs from the root by a chain of equalities.
+Each row belongs to one document of the root collection, and running the query on some root
+documents gives exactly their rows. Every other collection is joined to the root by a chain of
+equalities.
 """
 
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from mongosql.pushdown.analysis.scopes import FromItem, SelectScope
 from mongosql.schema import Kind, Table
 from mongosql.sqltext import fold, quote
 
-# A name for one collection, perhaps only some of its documents, with their `_id` as a column ID.
+# PART is the table name for a collection, or for some of its documents. Its column ID holds `_id`.
 PART, ID = "__part", "__source_id"
 
 _CONTAINERS = (Kind.JSON, Kind.STRUCT, Kind.LIST, Kind.MAP)
@@ -27,7 +28,7 @@ _AFTER_COLUMNS = ("FROM", "WHERE", "GROUP BY", "HAVING", "ORDER BY")
 
 @dataclass(frozen=True)
 class JoinBranch:
-    """A document of `table` matters only to those of `parent` where `above` equals its `own`."""
+    """A table that is joined to its parent on `table.own = parent.above`."""
 
     table: Table
     own: ColumnRef
@@ -37,7 +38,9 @@ class JoinBranch:
 
 @dataclass(frozen=True)
 class MaintenancePlan:
-    sql: str  # It reads the root as PART, and its last column is ID.
+    """How to recompute part of a query: its rewritten SQL, its root table and its join tree."""
+
+    sql: str  # The query, rewritten to read the root as PART and to select ID last.
     root: Table
     branches: tuple[JoinBranch, ...]  # Each comes after its parent.
 
@@ -47,7 +50,7 @@ class MaintenancePlan:
 
 
 def maintenance_plan(query: AnalyzedQuery, statement: Statement, key: str) -> MaintenancePlan:
-    """Raises Unpushable with the reason if there is none."""
+    """Plan the incremental maintenance of a query, or raise `Unpushable` with the reason."""
     scope = query.scopes.by_select.get(id(query.root))
     if scope is None or query.unplanned:
         raise Unpushable("it is not a single SELECT from collections by their plain names")
@@ -72,11 +75,13 @@ def maintenance_plan(query: AnalyzedQuery, statement: Statement, key: str) -> Ma
 
 
 def _root(scope: SelectScope, key: ColumnRef | Unresolved) -> FromItem:
-    """The collection that the key comes from, or else the first."""
-    able = [s for s in scope.sources if s.ref is not None and scope.reach.get(s) is Reach.FULL]
-    if not able:
+    """The root collection: the one that the key comes from, or else the first eligible one."""
+    eligible = [s for s in scope.sources if s.ref is not None and scope.reach.get(s) is Reach.FULL]
+    if not eligible:
         raise Unpushable("its FROM has no collection of which every row has a document")
-    return next((s for s in able if isinstance(key, ColumnRef) and s.ref == key.ref), able[0])
+    return next(
+        (s for s in eligible if isinstance(key, ColumnRef) and s.ref == key.ref), eligible[0]
+    )
 
 
 def _check_grouping(
@@ -86,7 +91,10 @@ def _check_grouping(
     key: str,
     column: ColumnRef | Unresolved,
 ) -> None:
-    """A group of several root documents then shows as a key that is not unique."""
+    """Require each group to belong to one root document.
+
+    If a group spans several root documents anyway, the sync later fails on a duplicate key.
+    """
     group = scope.select.args.get("group")
     if not (group or any(map(query.names.is_aggregate, scope.own_nodes()))):
         return
@@ -105,9 +113,9 @@ def _check_grouping(
 
 
 def _check_columns_are_named(query: AnalyzedQuery, root: FromItem) -> None:
-    """ID must not end up inside a value."""
+    """Refuse expressions over the root's whole row, which would include the hidden column ID."""
 
-    def takes_the_row(node: Node) -> bool:
+    def uses_whole_row(node: Node) -> bool:
         if isinstance(node, exp.Star):
             qualified = isinstance(node.parent, exp.Column)
             item: Node = node.parent if qualified and node.parent else node
@@ -123,7 +131,7 @@ def _check_columns_are_named(query: AnalyzedQuery, root: FromItem) -> None:
         return whole and query.names.output(root, name[0]) is Unresolved.ABSENT
 
     for node in query.root.walk():
-        if isinstance(node, exp.Columns | exp.PositionalColumn) or takes_the_row(node):
+        if isinstance(node, exp.Columns | exp.PositionalColumn) or uses_whole_row(node):
             raise Unpushable(f'it must name the columns of "{root.alias}" that it uses in a value')
 
 
@@ -152,17 +160,18 @@ def _edited(statement: Statement, scope: SelectScope, root: FromItem) -> str:
     identity = f"{quote(node.alias_or_name)}.{ID}"
     edits = [Edit(name_span(node.parts), PART + ("" if node.alias else f" AS {quote(node.name)}"))]
 
-    def passes(phrase: str) -> bool:
+    def skip_past(phrase: str) -> bool:
         if not (words.done or words.sees(phrase)):
             words.text_until(phrase, phrase)
         return bool(words.take(phrase))
 
-    if passes("SELECT"):  # Without one, all columns are selected.
+    if skip_past("SELECT"):  # Without SELECT, all columns are selected.
         start = words.offset
         columns = words.text_until("columns", *_AFTER_COLUMNS)
         end = start + len(columns)
-        edits.append(Edit(Span(end, end), f"{',' * (columns[-1] != ',')} {identity} "))
+        comma = "" if columns.endswith(",") else ","
+        edits.append(Edit(Span(end, end), f"{comma} {identity} "))
     words = statement.words()
-    if passes("GROUP BY") and not words.sees("ALL", "*"):
+    if skip_past("GROUP BY") and not words.sees("ALL", "*"):
         edits.append(Edit(Span(words.offset, words.offset), f"{identity}, "))
     return edited(statement.sql, edits)

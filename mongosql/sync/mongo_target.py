@@ -1,4 +1,4 @@
-"""A collection. A load is too large for a transaction, so it is made aside and renamed."""
+"""Syncs into a MongoDB collection."""
 
 import contextlib
 import itertools
@@ -27,15 +27,16 @@ from mongosql.sync.target import ROWS_AT_ONCE, STATES, SyncState, SyncTarget
 from mongosql.writes.documents import StoredValue, as_stored, comparable, sendable
 from mongosql.writes.encoders import encoder, storable, transport
 
-ODD_KEYS = -1  # The `part` of links that hold a key which its SQL value does not tell.
+# The `part` of links that record a key whose BSON type cannot be guessed from its SQL value.
+ODD_KEYS = -1
 
 
-class _Row(NamedTuple):
-    """A row of the copy."""
+class _TargetRow(NamedTuple):
+    """A row to write: its document, and its key both as stored and as guessed."""
 
     document: RawBSONDocument
     key: StoredValue
-    guess: StoredValue  # What the key's SQL value suggests.
+    guess: StoredValue  # The BSON value that the key's SQL value suggests.
 
     @property
     def has_odd_key(self) -> bool:
@@ -46,6 +47,11 @@ class _Row(NamedTuple):
 
 
 class MongoTarget(SyncTarget):
+    """A MongoDB collection as a sync target.
+
+    A load is too large for a transaction, so it fills a temporary collection and renames that.
+    """
+
     most = 100_000  # A transaction has 60 seconds, and must fit in the server's cache.
     takes_documents = True
 
@@ -70,7 +76,7 @@ class MongoTarget(SyncTarget):
         self._ours = {"_id": table, "owner": self._session.session_id["id"]}
 
     def _identity(self, name: str) -> object:
-        """Renaming a collection keeps it."""
+        """The collection's UUID, which survives a rename, or None if it does not exist."""
         found = self._db.list_collections(filter={"name": name})
         return next((c.get("info", {}).get("uuid", "view") for c in found), None)
 
@@ -90,7 +96,7 @@ class MongoTarget(SyncTarget):
             with contextlib.suppress(OperationFailure):
                 self._db.client.admin.command("killSessions", [{"id": found["owner"]}])
         self._states.update_one({"_id": self.table}, {"$set": {"owner": self._ours["owner"]}}, True)
-        # So that an earlier load has nothing left to rename.
+        # Drop temporary collections, so that an earlier load has nothing left to rename.
         for name in self._db.list_collection_names(filter={"name": {"$regex": f"^{self.links}_"}}):
             self._db.drop_collection(name)
 
@@ -147,7 +153,10 @@ class MongoTarget(SyncTarget):
             raise
 
     def _writes(self, bound: BoundSyncQuery, delta: Delta) -> dict[str, list[Any]]:
-        """By collection. A document that stays is replaced in place, so no scan can miss it."""
+        """The write requests for each collection.
+
+        A document that stays is replaced in place, so that no concurrent scan can miss it.
+        """
         key, old, writes = _key_field(bound), dict[Hashable, StoredValue](), list[Any]()
         links: list[Any] = list(map(DeleteMany, delta.unlinked.to_pylist()))
         for chunk in self._guessed_keys(bound, delta.gone):
@@ -170,7 +179,7 @@ class MongoTarget(SyncTarget):
             self.links: [*links, *map(InsertOne, delta.linked.to_pylist())],
         }
 
-    def _rows(self, bound: BoundSyncQuery, delta: Delta) -> Iterator[list[_Row]]:
+    def _rows(self, bound: BoundSyncQuery, delta: Delta) -> Iterator[list[_TargetRow]]:
         assert delta.documents is not None
         name, done = bound.result_schema.names[bound.key].encode(), 0
         for guesses in self._guessed_keys(bound, delta.rows.select([bound.key])):
@@ -183,13 +192,15 @@ class MongoTarget(SyncTarget):
                     document = elements.as_document(
                         [key._replace(key=b"_id"), *elements.elements(document)]
                     )
-                rows.append(_Row(RawBSONDocument(document), StoredValue(key.tag, key.value), guess))
+                rows.append(
+                    _TargetRow(RawBSONDocument(document), StoredValue(key.tag, key.value), guess)
+                )
             yield rows
 
     def _guessed_keys(
         self, bound: BoundSyncQuery, keys: MaterializedResult
     ) -> Iterator[list[StoredValue]]:
-        """How keys are most likely stored, since only their SQL values are known when rows go."""
+        """The likely BSON value of each key, since only the SQL value of a deleted row is known."""
         type, known = storable(keys.result_schema.types[0]), bound.stored_types[bound.key]
         is_object_id = known and known.holds == {BsonType.OBJECT_ID}
         encode = encoder(type, Shape({BsonType.OBJECT_ID} if is_object_id else set()))
@@ -202,7 +213,7 @@ class MongoTarget(SyncTarget):
 
 
 def _key_field(bound: BoundSyncQuery) -> str:
-    """Without a column `_id`, the key is stored there too."""
+    """The field that holds the key. If the query has no column `_id`, that field is `_id`."""
     key = bound.result_schema.names[bound.key] if "_id" in bound.result_schema.names else "_id"
     if not dotted((key,)):
         raise errors.NotSupportedError(f'MongoDB cannot index the key "{key}"; give it an alias.')

@@ -1,4 +1,4 @@
-"""A table in a database that SQLAlchemy reaches."""
+"""Syncs into a SQL database through SQLAlchemy."""
 
 import contextlib
 import re
@@ -20,13 +20,13 @@ from mongosql.sync.delta import LINKS, Delta
 from mongosql.sync.target import ROWS_AT_ONCE, STATES, SyncState, SyncTarget
 
 KEYS_AT_ONCE = 900  # Some databases take no more parameters.
-BUSY_PATIENCE = 60  # seconds for which SQLite waits for its readers
+BUSY_TIMEOUT = 60  # seconds for which SQLite waits for its readers
 
 _INDEXED_TEXT = sa.Text().with_variant(sa.String(512), "mysql")
 
 
-class _JSON(sa.types.UserDefinedType):  # type: ignore[type-arg]
-    """It takes the text as it is, so that decimals keep their digits."""
+class _RawJSON(sa.types.UserDefinedType):  # type: ignore[type-arg]
+    """A JSON column that takes text unparsed, so that decimals keep their digits."""
 
     cache_ok = True
 
@@ -49,7 +49,7 @@ _TYPES: dict[str, tuple[Any, str]] = {
     ),
     **dict.fromkeys(
         ["list", "array", "struct", "map", "JSON"],
-        (sa.Text().with_variant(_JSON(), "postgresql"), "to_json({})::VARCHAR"),
+        (sa.Text().with_variant(_RawJSON(), "postgresql"), "to_json({})::VARCHAR"),
     ),
     "boolean": (sa.Boolean(), "{}"),
     "date": (sa.Date(), "{}"),
@@ -58,7 +58,7 @@ _TYPES: dict[str, tuple[Any, str]] = {
 
 
 def _column_type(type: DuckDBPyType, is_key: bool = False) -> tuple[Any, str]:
-    """With the cast that gives its values."""
+    """The SQLAlchemy type for a DuckDB type, and the SQL cast that produces its values."""
     if type.id == "decimal":
         precision, scale = (int(str(number)) for _, number in type.children)
         return sa.Numeric(precision, scale), "{}"
@@ -67,16 +67,18 @@ def _column_type(type: DuckDBPyType, is_key: bool = False) -> tuple[Any, str]:
 
 
 class SQLTarget(SyncTarget):
+    """A table in any database that SQLAlchemy can connect to."""
+
     def __init__(self, url: str, table: str, duck: EmbeddedDuckDB) -> None:
         super().__init__(table, duck)
         try:
             parsed = sa.engine.make_url(url)
             self._sqlite = parsed.get_backend_name() == "sqlite"
-            arguments = {"timeout": BUSY_PATIENCE} if self._sqlite else {}
+            arguments = {"timeout": BUSY_TIMEOUT} if self._sqlite else {}
             self._engine = sa.create_engine(parsed, connect_args=arguments, pool_pre_ping=True)
         except (ImportError, sa.exc.NoSuchModuleError) as error:
             raise errors.InterfaceError(f"The target's driver is missing: {error}.") from None
-        except (sa.exc.ArgumentError, ValueError):  # Its text may quote the password.
+        except (sa.exc.ArgumentError, ValueError):  # The error's text may quote the password.
             raise errors.InterfaceError("The target is not a valid SQLAlchemy URL.") from None
         if "@" in (parsed.host or ""):
             raise errors.InterfaceError("The target's password must be percent-encoded.")
@@ -112,7 +114,8 @@ class SQLTarget(SyncTarget):
     def state(self) -> SyncState | None:
         with self._connection() as connection:
             has = sa.inspect(connection).has_table
-            exists = has(self.table)  # First, since a load makes the table and the state at once.
+            # Check this first, since a load creates the table and the state together.
+            exists = has(self.table)
             wanted = sa.select(*(self._states.c[name] for name in SyncState._fields)).where(
                 self._own
             )
@@ -149,7 +152,7 @@ class SQLTarget(SyncTarget):
 
     @contextlib.contextmanager
     def _transaction(self, **state: str) -> Iterator[sa.engine.Connection]:
-        """The state comes first, since its row's lock keeps a claim out until the end."""
+        """A transaction that first updates the state row, whose lock blocks other claims."""
         with self._connection() as connection:
             ours = self._states.update().where(self._own, self._states.c.owner == self.owner)
             if not connection.execute(ours.values(**state)).rowcount:
@@ -180,7 +183,7 @@ class SQLTarget(SyncTarget):
             self._engine.dialect.max_identifier_length,
         )
         known = was.columns if was and fold(was.key) == key else {}
-        # A nested column is JSON there, whatever members it has.
+        # A nested column is JSON in the target, whatever members it has.
         alike = known and all(
             name in bound.columns
             and (type == bound.columns[name] or _are_json(type, bound.columns[name]))
@@ -191,7 +194,8 @@ class SQLTarget(SyncTarget):
                 raise errors.ProgrammingError(
                     f'The target takes names of up to {longest} bytes; give "{name}" a shorter one.'
                 )
-        keep = alike and self.is_intact(list(known))  # With its indexes, views and grants.
+        # Keeping the table preserves its indexes, views and grants.
+        keep = alike and self.is_intact(list(known))
         with self._transaction(**state._asdict()) as connection:
             for table in (self._table(bound), self._links):
                 if keep:
@@ -270,7 +274,7 @@ _BEYOND_SQLITE = ("decimal", "double", "float", "hugeint", "ubigint")
 
 
 def _sqlite_keeps(number: float | Decimal | None) -> bool:
-    """It would round a decimal to a double, and take NaN for NULL."""
+    """Whether SQLite stores the number exactly. It rounds decimals and turns NaN into NULL."""
     if isinstance(number, Decimal):
         return Decimal(repr(float(number))) == number
     return INT64[0] <= number <= INT64[1] if isinstance(number, int) else number == number

@@ -1,4 +1,4 @@
-"""What a sync needs of the store that it writes to."""
+"""The interface of the stores that a sync writes to."""
 
 import hashlib
 import uuid
@@ -15,19 +15,26 @@ from mongosql.engine.results.result import Row
 from mongosql.sync.definition import BoundSyncQuery
 from mongosql.sync.delta import Delta
 
-STATES = "_mongosql_sync"  # A row for each table: name, owner, definition and position.
+# The state table, with a row for each synced table: name, owner, definition and position.
+STATES = "_mongosql_sync"
 ROWS_AT_ONCE = 10_000
 
 
 class SyncState(NamedTuple):
+    """What a target stores about a sync: its encoded definition and how far it has come."""
+
     definition: str
     position: str  # The cluster time at which the table equals the query, as in a resume token.
 
 
 class SyncTarget(ABC):
-    """Each write is one transaction, which fails unless this object made the latest claim."""
+    """A table in another store that a sync keeps up to date.
 
-    most = 1_000_000  # documents in a transaction; past that the table is loaded afresh
+    Each write is one transaction, which fails unless this object made the latest claim on the
+    table.
+    """
+
+    most = 1_000_000  # documents per transaction; with more, the table is reloaded
     takes_documents = False  # If set, each delta has its rows as BSON too.
 
     def __init__(self, table: str, duck: EmbeddedDuckDB) -> None:
@@ -38,20 +45,26 @@ class SyncTarget(ABC):
 
     @abstractmethod
     def state(self) -> SyncState | None:
-        """None if no load has ended. Raises `foreign` if a table of the name is not a sync's."""
+        """The stored state, or None if no load has finished.
+
+        Raises `foreign()` if the table exists but no sync created it.
+        """
 
     @abstractmethod
-    def is_intact(self, columns: Sequence[str]) -> bool: ...
+    def is_intact(self, columns: Sequence[str]) -> bool:
+        """Whether the table and its links exist, with these columns if the store has a schema."""
 
     @abstractmethod
-    def claim(self) -> None: ...
+    def claim(self) -> None:
+        """Become the table's only writer, fencing off any earlier sync."""
 
     @abstractmethod
-    def recall(self, part: int, ids: pa.Array) -> pa.Table: ...
+    def recall(self, part: int, ids: pa.Array) -> pa.Table:
+        """The stored links (see `delta.LINKS`) for some ids of a part."""
 
     @abstractmethod
     def load(self, bound: BoundSyncQuery, delta: Delta, state: SyncState) -> None:
-        """Replace all that the table holds."""
+        """Replace the table's whole contents."""
 
     @abstractmethod
     def apply(self, bound: BoundSyncQuery, delta: Delta | None, position: str) -> None: ...
@@ -60,7 +73,7 @@ class SyncTarget(ABC):
     def close(self) -> None: ...
 
     def rest(self) -> None:  # noqa: B027
-        """Nothing will be asked for a moment."""
+        """Release the store while the sync is idle, so that other processes can use it."""
 
     def foreign(self) -> errors.Error:
         return errors.ProgrammingError(
@@ -72,7 +85,7 @@ class SyncTarget(ABC):
         return errors.OperationalError(f'Another sync has taken over the table "{self.table}".')
 
     def python_rows(self, rows: MaterializedResult, casts: Sequence[str]) -> Iterator[list[Row]]:
-        """Each cast is SQL with {} for its column."""
+        """Yield the rows in chunks. Each cast is SQL in which {} stands for its column."""
         data, columns = rows.frame()
         chosen = ", ".join(cast.replace("{}", f"c{at}", 1) for at, cast in enumerate(casts))
         with self._duck.cursor() as cursor:
