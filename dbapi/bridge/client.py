@@ -1,4 +1,4 @@
-"""One client's process: its login, and then the commands of the protocol."""
+"""The process that serves one client: it logs the client in, then runs the client's commands."""
 
 import contextlib
 import logging
@@ -15,12 +15,12 @@ from mysql_mimic.types import Commands
 
 from mongosql import errors
 from mongosql.dbapi.bridge import connection_slots
-from mongosql.dbapi.bridge.connection_slots import ConnectionSlot, Order
+from mongosql.dbapi.bridge.connection_slots import ConnectionSlot, KillRequest
 from mongosql.dbapi.bridge.guard import ProcessGuard
 from mongosql.dbapi.bridge.login import log_in
 from mongosql.dbapi.bridge.mysql import statements
 from mongosql.dbapi.bridge.mysql.parser import ParsedStatement, decoded
-from mongosql.dbapi.bridge.mysql.variables import IDLE
+from mongosql.dbapi.bridge.mysql.variables import IDLE_TIMEOUT
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, FatalMysqlError, MysqlError, error_packet
 from mongosql.dbapi.bridge.prepared import PreparedStatements
 from mongosql.dbapi.bridge.replies import ReplyWriter
@@ -34,35 +34,37 @@ log = logging.getLogger("mongosql.bridge")
 _MALFORMED = FatalMysqlError(ErrorCode.MALFORMED, "The packet is malformed.")
 
 
-def attend(
+def serve_client(
     peer: socket.socket,
     settings: BridgeSettings,
-    all: Sequence[ConnectionSlot],
+    slots: Sequence[ConnectionSlot],
     at: int,
     folder: str,
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The server decides when to end.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    logging.getLogger("sqlglot").disabled = True  # It would log the client's SQL.
+    logging.getLogger("sqlglot").disabled = True  # sqlglot would log the client's SQL.
     tempfile.tempdir = folder
     with contextlib.suppress(OSError):
-        stream, slot = PacketStream(peer), all[at]
+        stream, slot = PacketStream(peer), slots[at]
         guard = ProcessGuard(stream, settings, slot)
         try:
             response = log_in(stream, settings, slot.number)
             slot.user = list(settings.users).index(response.user) + 1
             with contextlib.closing(
-                BridgeSession(settings, response.user, all, slot, guard)
+                BridgeSession(settings, response.user, slots, slot, guard)
             ) as session:
                 session.use(response.database or session.database)
-                _Client(stream, session, guard).run()
+                _CommandLoop(stream, session, guard).run()
         except (MysqlError, struct.error, OverflowError) as error:
             stream.write(error_packet(error if isinstance(error, MysqlError) else _MALFORMED))
             stream.flush()
-    os._exit(0)  # Without waiting for a thread that is stuck in DuckDB.
+    os._exit(0)  # Do not wait for a thread that is stuck in DuckDB.
 
 
-class _Client:
+class _CommandLoop:
+    """Reads a logged-in client's commands and dispatches each to its handler."""
+
     def __init__(self, stream: PacketStream, session: BridgeSession, guard: ProcessGuard) -> None:
         self._stream = stream
         self._session = session
@@ -87,8 +89,8 @@ class _Client:
     def run(self) -> None:
         self._replies.ok()
         limit = self._session.settings.max_statement
-        while self._session.slot.order != Order.DISCONNECT:
-            message = self._stream.read(limit, time.monotonic() + IDLE, command=True)
+        while self._session.slot.kill_request != KillRequest.DISCONNECT:
+            message = self._stream.read(limit, time.monotonic() + IDLE_TIMEOUT, command=True)
             if not message or message[0] == Commands.COM_QUIT:
                 return
             with self._guard:
@@ -129,7 +131,9 @@ class _Client:
 
     def _kill(self, data: bytes) -> None:
         [number] = struct.unpack("<I", data)
-        connection_slots.kill(self._session.slots, self._session.slot, number, Order.DISCONNECT)
+        connection_slots.kill(
+            self._session.slots, self._session.slot, number, KillRequest.DISCONNECT
+        )
         self._replies.ok()
 
     def _reset(self, data: bytes) -> None:

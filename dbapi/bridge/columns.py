@@ -1,4 +1,4 @@
-"""DuckDB's types as MySQL's, and their values on the wire."""
+"""Maps DuckDB's types to MySQL's, and converts their values for the wire protocol."""
 
 import math
 import re
@@ -13,17 +13,20 @@ from mysql_mimic.types import ColumnDefinition, ColumnType
 
 from mongosql.dbapi.json_text import as_json
 
-MAX_TEXT = 16_383  # characters of a varchar. It is only what tools are told.
-FLOATING = 31  # in place of a number of decimals
+MAX_TEXT = 16_383  # The varchar length that tools are told. It is not enforced.
+FLOATING = 31  # The protocol's `decimals` for a floating-point column.
 
 
 class MysqlType(NamedTuple):
+    """A MySQL column type, as both SQL and the wire protocol describe it."""
+
     sql: str
     code: ColumnType
     length: int
     decimals: int = 0
     precision: int | None = None
-    convert: Callable[[Any], Any] | None = None  # To a value that mysql-mimic encodes rightly.
+    # Converts a value to one that mysql-mimic encodes correctly.
+    convert: Callable[[Any], Any] | None = None
 
     @property
     def name(self) -> str:
@@ -51,17 +54,19 @@ class MysqlType(NamedTuple):
         return packet
 
 
-class _Real(float):
-    """Spelt so that Java can read it too. MySQL has no such values."""
+class _NonFiniteFloat(float):
+    """NaN or an infinity, which MySQL lacks, spelled so that Java clients can parse it."""
 
     def __str__(self) -> str:
         return "NaN" if math.isnan(self) else "Infinity" if self > 0 else "-Infinity"
 
 
 class _Duration(timedelta):
+    """A timedelta that prints as a MySQL TIME."""
+
     def __str__(self) -> str:
         hours, seconds = divmod(self.seconds, 3600)
-        fraction = f".{self.microseconds:06}" * bool(self.microseconds)
+        fraction = f".{self.microseconds:06}" if self.microseconds else ""
         return f"{hours:02}:{seconds // 60:02}:{seconds % 60:02}{fraction}"
 
 
@@ -69,7 +74,7 @@ def _time(value: time) -> _Duration:
     return _Duration(0, value.hour * 3600 + value.minute * 60 + value.second, value.microsecond)
 
 
-def _moment(value: datetime) -> datetime:
+def _without_zone(value: datetime) -> datetime:
     return value.replace(tzinfo=None)  # The connection's zone is UTC.
 
 
@@ -98,12 +103,12 @@ _TYPES = {
             22,
             FLOATING,
             22,
-            lambda x: x if math.isfinite(x) else _Real(x),
+            lambda x: x if math.isfinite(x) else _NonFiniteFloat(x),
         ),
     ),
     "DATE": MysqlType("date", ColumnType.DATE, 10),
     **dict.fromkeys(["TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"], _DATETIME),
-    "TIMESTAMP WITH TIME ZONE": _DATETIME._replace(convert=_moment),
+    "TIMESTAMP WITH TIME ZONE": _DATETIME._replace(convert=_without_zone),
     **dict.fromkeys(
         ["TIME", "TIME WITH TIME ZONE"], MysqlType("time(6)", ColumnType.TIME, 17, 6, None, _time)
     ),

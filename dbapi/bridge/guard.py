@@ -11,7 +11,7 @@ import time
 
 import psutil
 
-from mongosql.dbapi.bridge.connection_slots import ConnectionSlot, Order
+from mongosql.dbapi.bridge.connection_slots import ConnectionSlot, KillRequest
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError, error_packet
 from mongosql.dbapi.bridge.settings import BridgeSettings
 from mongosql.dbapi.bridge.stream import PacketStream
@@ -21,36 +21,42 @@ HEADROOM = 512 * 2**20  # bytes for Python, Arrow and the result, beside twice D
 
 
 class ProcessGuard:
+    """A watchdog that enforces a client's time and memory limits, KILL and disconnection."""
+
     def __init__(
         self, stream: PacketStream, settings: BridgeSettings, slot: ConnectionSlot
     ) -> None:
         self._stream = stream
         self._settings = settings
-        self._seat = slot
+        self._slot = slot
         self._started = threading.Event()
         self._deadline = 0.0
-        self.abandoned = False  # The client has gone, or the server.
+        self.abandoned = False  # The client or the server process has gone.
         threading.Thread(target=self._watch, name="mongosql", daemon=True).start()
 
     def __enter__(self) -> None:
-        """For the time of a command."""
-        if self._seat.order == Order.STOP_STATEMENT:  # It came too late for the last.
-            self._seat.order = Order.NONE
+        """Start the clock for one command."""
+        # The request was meant for the last command.
+        if self._slot.kill_request == KillRequest.STOP_STATEMENT:
+            self._slot.kill_request = KillRequest.NONE
         self._deadline = time.monotonic() + self._settings.timeout
-        self._seat.busy = True
+        self._slot.busy = True
         self._started.set()
 
     def __exit__(self, *exception: object) -> None:
-        self._seat.busy = False
+        self._slot.busy = False
         self._started.clear()
 
     def check(self, progress: object = None) -> None:
-        """On the client's own thread, where a statement can end in good order."""
+        """Raise if the statement must stop.
+
+        The client's own thread calls this, for a clean stop.
+        """
         if reason := self._reason():
             raise reason
 
     def _reason(self) -> MysqlError | None:
-        if self._seat.order or self.abandoned:
+        if self._slot.kill_request or self.abandoned:
             return MysqlError(ErrorCode.INTERRUPTED, "The statement was killed.")
         if time.monotonic() > self._deadline:
             limit = f"{self._settings.timeout:g} s"
@@ -63,7 +69,7 @@ class ProcessGuard:
         process, server = psutil.Process(), multiprocessing.parent_process()
         overdue = time.monotonic()
         while True:
-            time.sleep(0.02) if self._seat.busy else self._started.wait(0.25)
+            time.sleep(0.02) if self._slot.busy else self._started.wait(0.25)
             memory = process.memory_info()
             if (
                 memory.rss - getattr(memory, "shared", 0)
@@ -73,16 +79,18 @@ class ProcessGuard:
                     MysqlError(ErrorCode.OUT_OF_MEMORY, "The statement needs too much memory.")
                 )
             self.abandoned |= self._stream.has_hung_up() or not (server and server.is_alive())
-            if not self._seat.busy and (self._seat.order == Order.DISCONNECT or self.abandoned):
+            if not self._slot.busy and (
+                self._slot.kill_request == KillRequest.DISCONNECT or self.abandoned
+            ):
                 self._stream.hang_up()
-            if not (reason := self._seat.busy and self._reason()):
+            if not (reason := self._slot.busy and self._reason()):
                 overdue = time.monotonic() + GRACE
             elif time.monotonic() > overdue:
                 self._end(reason)
 
     def _end(self, reason: MysqlError) -> None:
-        if self._seat.busy and self._stream.lock.acquire(timeout=0.1):
+        if self._slot.busy and self._stream.lock.acquire(timeout=0.1):
             with contextlib.suppress(OSError):
                 self._stream.write(error_packet(reason))
-                self._stream.flush(patience=0.1)
+                self._stream.flush(timeout=0.1)
         os._exit(1)

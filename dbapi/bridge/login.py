@@ -1,4 +1,4 @@
-"""The handshake, and the check of a password."""
+"""The MySQL handshake and password check."""
 
 import io
 import re
@@ -16,9 +16,9 @@ from mongosql.dbapi.bridge.mysql_errors import ErrorCode, FatalMysqlError
 from mongosql.dbapi.bridge.settings import BridgeSettings
 from mongosql.dbapi.bridge.stream import PacketStream
 
-PATIENCE = 10  # seconds for all of it
+LOGIN_TIMEOUT = 10  # seconds for the whole login
 MAX_BYTES = 2**16
-FIXED_PART = 32  # bytes of a response, and all of a request for TLS
+FIXED_PART = 32  # bytes of a response's fixed header, which is also the whole of a TLS request
 
 CAPABILITIES = (
     Capabilities.CLIENT_PROTOCOL_41
@@ -35,6 +35,8 @@ _PLUGIN = NativePasswordAuthPlugin()
 
 
 class HandshakeResponse(NamedTuple):
+    """A client's reply to the handshake. `proof` is its scrambled password."""
+
     user: str
     proof: bytes
     database: str
@@ -42,8 +44,8 @@ class HandshakeResponse(NamedTuple):
 
 
 def log_in(stream: PacketStream, settings: BridgeSettings, number: int) -> HandshakeResponse:
-    """Returns only for a known user with the right password."""
-    deadline, nonce, tls = time.monotonic() + PATIENCE, utils.nonce(20), settings.tls()
+    """Run the handshake, and raise unless the user is known and the password is right."""
+    deadline, nonce, tls = time.monotonic() + LOGIN_TIMEOUT, utils.nonce(20), settings.tls()
     offered = CAPABILITIES | Capabilities.CLIENT_SSL if tls else CAPABILITIES
     status, charset = ServerStatus.SERVER_STATUS_AUTOCOMMIT, CharacterSet.utf8mb4
     stream.write(
@@ -62,7 +64,7 @@ def log_in(stream: PacketStream, settings: BridgeSettings, number: int) -> Hands
     if response.plugin not in ("", _PLUGIN.name):
         stream.write(packets.make_auth_switch_request(charset, _PLUGIN.name, nonce + b"\0"))
         proof = stream.read(MAX_BYTES, deadline)
-    # An unknown user takes the same way, and gets the same answer.
+    # An unknown user goes through the same check, and gets the same error.
     stored = settings.users.get(response.user, secrets.token_hex(20))
     if not _PLUGIN.verify_scramble(stored, proof, nonce):
         raise FatalMysqlError(
@@ -72,7 +74,7 @@ def log_in(stream: PacketStream, settings: BridgeSettings, number: int) -> Hands
 
 
 def _parse(data: bytes) -> HandshakeResponse:
-    """mysql-mimic's parser never returns from a name that lacks its closing NUL."""
+    """Parse a handshake response. mysql-mimic's parser hangs on a name without a closing NUL."""
     flags = CAPABILITIES & int.from_bytes(data[:4], "little")
     parts = re.fullmatch(rb"(?s).{32}([^\0]*)\0(.+)", data)
     if not (parts and Capabilities.CLIENT_PROTOCOL_41 in flags):

@@ -1,4 +1,4 @@
-"""Errors as MySQL numbers them."""
+"""MySQL's error codes, and the driver's errors as MySQL error packets."""
 
 import re
 from enum import Enum
@@ -7,7 +7,7 @@ from mongosql import errors
 
 
 class ErrorCode(Enum):
-    """Its number and SQLSTATE."""
+    """A MySQL error number with its SQLSTATE."""
 
     TOO_MANY_CONNECTIONS = 1040, "08004"
     OUT_OF_MEMORY = 1041, "HY001"
@@ -37,13 +37,15 @@ class ErrorCode(Enum):
 
 
 class MysqlError(errors.OperationalError):
+    """An error that the client receives with a specific MySQL code."""
+
     def __init__(self, code: ErrorCode, message: str) -> None:
         super().__init__(message)
         self.code = code
 
 
 class FatalMysqlError(MysqlError):
-    """The connection ends with it."""
+    """An error after which the connection is closed."""
 
 
 _CODES: list[tuple[type[errors.Error], str, ErrorCode]] = [

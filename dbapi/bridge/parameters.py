@@ -1,4 +1,4 @@
-"""The values in COM_STMT_EXECUTE. They stay values: none is ever written into SQL."""
+"""Decodes the parameters of COM_STMT_EXECUTE. They are bound, and never written into SQL."""
 
 import io
 import struct
@@ -28,7 +28,10 @@ _NUMBERS: dict[int, str] = {
 def read_values(
     data: io.BytesIO, count: int, types: bytes, sent: Mapping[int, bytes]
 ) -> tuple[list[Any], bytes]:
-    """With their types, which a client may leave out if they are those of the last time."""
+    """Read the parameters, and return them with their types.
+
+    A client may omit the types if they are those of the last execution, which `types` holds.
+    """
     if not count:
         return [], types
     nulls = int.from_bytes(data.read((count + 7) // 8), "little")
@@ -58,19 +61,19 @@ def read_values(
 
 
 def _text(data: bytes) -> str | bytes:
-    """Some clients send bytes as a string."""
+    """Decode a string, or keep it as bytes, since some clients send binary data as a string."""
     try:
         return data.decode()
     except UnicodeError:
         return data
 
 
-def _moment(data: bytes) -> datetime:
+def _datetime(data: bytes) -> datetime:
     return datetime(*struct.unpack("<H5BI", data.ljust(11, b"\0")))
 
 
 def _date(data: bytes) -> date:
-    return _moment(data).date()
+    return _datetime(data).date()
 
 
 def _duration(data: bytes) -> time | timedelta:
@@ -85,7 +88,7 @@ def _duration(data: bytes) -> time | timedelta:
 _READERS: dict[int, Callable[[bytes], Any]] = {
     ColumnType.DATE: _date,
     ColumnType.TIME: _duration,
-    **dict.fromkeys([ColumnType.DATETIME, ColumnType.TIMESTAMP], _moment),
+    **dict.fromkeys([ColumnType.DATETIME, ColumnType.TIMESTAMP], _datetime),
     **dict.fromkeys(
         [ColumnType.DECIMAL, ColumnType.NEWDECIMAL], lambda data: Decimal(data.decode())
     ),

@@ -22,10 +22,13 @@ WANTS_CURSOR = 1
 
 
 @dataclass
-class _Statement:
+class _PreparedStatement:
+    """A prepared statement, with its last parameter types and its open cursor."""
+
     parsed: ParsedStatement
     types: bytes = b""
-    sent: dict[int, bytes] = field(default_factory=dict)  # Values that came ahead, in pieces.
+    # Values sent in pieces before the execution.
+    sent: dict[int, bytes] = field(default_factory=dict)
     open: tuple[Cursor, Iterator[bytes]] | None = None
 
     def close_cursor(self) -> None:
@@ -35,10 +38,12 @@ class _Statement:
 
 
 class PreparedStatements:
+    """One client's prepared statements, with a handler for each COM_STMT command."""
+
     def __init__(self, session: BridgeSession, replies: ReplyWriter) -> None:
         self._session = session
         self._replies = replies
-        self._statements: dict[int, _Statement] = {}
+        self._statements: dict[int, _PreparedStatement] = {}
         self._numbers = itertools.count(1)
 
     def prepare(self, data: bytes) -> None:
@@ -50,12 +55,12 @@ class PreparedStatements:
                 f" {MAX_PARAMETERS:,} parameters.",
             )
         columns, number = statements.describe(self._session, parsed), next(self._numbers)
-        self._statements[number] = _Statement(parsed)
+        self._statements[number] = _PreparedStatement(parsed)
         self._replies.write(struct.pack("<xIHH3x", number, len(columns), parsed.parameters))
         self._replies.parameters(parsed.parameters)
         self._replies.definitions(columns)
 
-    def _named(self, data: bytes) -> _Statement:
+    def _lookup(self, data: bytes) -> _PreparedStatement:
         [number] = struct.unpack_from("<I", data)
         if number not in self._statements:
             raise MysqlError(
@@ -64,7 +69,10 @@ class PreparedStatements:
         return self._statements[number]
 
     def add_data(self, data: bytes) -> None:
-        """It has no answer, so the only way to refuse is to hang up."""
+        """Handle COM_STMT_SEND_LONG_DATA.
+
+        It has no reply, so the only way to refuse is to hang up.
+        """
         number, at = struct.unpack_from("<IH", data)
         if statement := self._statements.get(number):
             statement.sent[at] = statement.sent.get(at, b"") + data[6:]
@@ -76,7 +84,7 @@ class PreparedStatements:
                 )
 
     def execute(self, data: bytes) -> None:
-        statement, [flags] = self._named(data), struct.unpack_from("<4xB4x", data)
+        statement, [flags] = self._lookup(data), struct.unpack_from("<4xB4x", data)
         statement.close_cursor()
         sent, statement.sent, count = statement.sent, {}, statement.parsed.parameters
         values, statement.types = read_values(io.BytesIO(data[9:]), count, statement.types, sent)
@@ -88,7 +96,7 @@ class PreparedStatements:
             self._replies.send(cursor, binary=True)
 
     def fetch(self, data: bytes) -> None:
-        statement, [wanted] = self._named(data), struct.unpack("<4xI", data)
+        statement, [wanted] = self._lookup(data), struct.unpack("<4xI", data)
         if statement.open is None:
             raise MysqlError(ErrorCode.UNKNOWN_STATEMENT, "The statement has no open cursor.")
         try:
@@ -96,7 +104,7 @@ class PreparedStatements:
                 self._replies.write(row)
                 wanted -= 1
         except BaseException:
-            statement.close_cursor()  # Another fetch would take it for the end.
+            statement.close_cursor()  # Otherwise the next fetch would look like a normal end.
             raise
         if wanted:
             statement.close_cursor()
@@ -107,7 +115,7 @@ class PreparedStatements:
         self._replies.end(last if wanted else more)
 
     def reset(self, data: bytes) -> None:
-        statement = self._named(data)
+        statement = self._lookup(data)
         statement.close_cursor()
         statement.sent = {}
         self._replies.ok()

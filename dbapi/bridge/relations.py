@@ -1,4 +1,4 @@
-"""The tables that a client sees: collections with dotted columns, and their arrays."""
+"""The tables that a client sees: collections with dotted columns, and child tables for arrays."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -17,6 +17,8 @@ PRIMARY = "PRIMARY"
 
 @dataclass(frozen=True)
 class RelationIndex:
+    """An index as a client sees it."""
+
     name: str
     columns: tuple[str, ...]
     unique: bool
@@ -24,14 +26,16 @@ class RelationIndex:
 
 @dataclass(frozen=True)
 class Relation:
+    """A table as a client sees it: a flattened collection, or the child table of an array."""
+
     database: str
     name: str
     row: Type
     key: tuple[str, ...]
-    parent: "Relation | None" = None  # With `child`, if it is an array's.
+    parent: "Relation | None" = None  # `parent` and `child` are set for an array's table.
     child: relational.ChildTable | None = None
     is_view: bool = False
-    indexes: tuple[RelationIndex, ...] = ()  # Its key among them.
+    indexes: tuple[RelationIndex, ...] = ()  # Includes the primary key.
 
     @property
     def parent_key(self) -> tuple[str, ...]:
@@ -41,33 +45,40 @@ class Relation:
 
 
 class Relations:
+    """Lists and finds the relations of one database."""
+
     def __init__(self, catalog: Catalog, cancel_scope: CancelScope, database: str) -> None:
         self._catalog = catalog
         self._cancel_scope = cancel_scope
         self._database = database
 
     def __iter__(self) -> Iterator[Relation]:
-        """A table that cannot be read is left out, so that a tool can still list the rest."""
+        """Yield every relation.
+
+        An unreadable table is left out, so a tool can still list the rest.
+        """
         names = list(self._catalog.names.table_kinds(self._database))
         taken = set(map(fold, names))
         for name in names:
             try:
-                yield from self._family(name, taken)
+                yield from self._with_children(name, taken)
             except DatabaseError as error:
                 if isinstance(error, OperationalError):
                     raise
 
     def find(self, name: str) -> Relation | None:
         if self._catalog.names.locate((self._database, name)):
-            return self._family(name, set())[0]
+            return self._with_children(name, set())[0]
         names = list(self._catalog.names.table_kinds(self._database))
         taken = set(map(fold, names))
         parents = [parent for parent in names if fold(name).startswith(f"{fold(parent)}_")]
-        relations = (relation for parent in parents for relation in self._family(parent, taken))
+        relations = (
+            relation for parent in parents for relation in self._with_children(parent, taken)
+        )
         return next((r for r in relations if fold(r.name) == fold(name)), None)
 
-    def _family(self, name: str, taken: set[str]) -> list[Relation]:
-        """A table and its children, whose names are added to those that are `taken`."""
+    def _with_children(self, name: str, taken: set[str]) -> list[Relation]:
+        """A table and its child tables. The children's names are added to `taken`."""
         catalog = self._catalog
         resolved = catalog.require((self._database, name))
         nested = catalog.table_at(resolved, self._cancel_scope, nested=True).row
@@ -84,12 +95,12 @@ class Relations:
         parent = Relation(
             self._database, name, row, key, None, None, is_view, (*_primary(key), *others)
         )
-        family = [parent]
+        relations = [parent]
         for child in relational.children(nested):
             *_, free = distinct_names([*taken, "_".join((name, *child.names))])
             taken.add(fold(free))
             key = tuple(field.name for field in child.row.fields[: child.keys])
-            family.append(
+            relations.append(
                 replace(
                     parent,
                     name=free,
@@ -100,7 +111,7 @@ class Relations:
                     indexes=_primary(key),
                 )
             )
-        return family
+        return relations
 
 
 def _primary(key: tuple[str, ...]) -> tuple[RelationIndex, ...]:

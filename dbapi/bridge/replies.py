@@ -1,4 +1,4 @@
-"""Answers, and results as they stream."""
+"""Writes the protocol's replies: OK packets, column definitions and streamed rows."""
 
 from collections.abc import Iterator, Sequence
 
@@ -24,6 +24,8 @@ def columns_of(cursor: Cursor | None) -> Columns:
 
 
 class ReplyWriter:
+    """Encodes replies and result sets onto one client's packet stream."""
+
     def __init__(self, stream: PacketStream, session: BridgeSession, guard: ProcessGuard) -> None:
         self.write = stream.write
         self._session = session
@@ -53,7 +55,7 @@ class ReplyWriter:
 
     def result_schema(self, columns: Columns, opens_cursor: bool = False) -> None:
         self.write(uint_len(len(columns)))
-        self.definitions(columns, ServerStatus.SERVER_STATUS_CURSOR_EXISTS * opens_cursor)
+        self.definitions(columns, ServerStatus.SERVER_STATUS_CURSOR_EXISTS if opens_cursor else 0)
 
     def send(self, cursor: Cursor | None, binary: bool) -> None:
         if cursor is None:

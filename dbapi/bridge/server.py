@@ -1,4 +1,7 @@
-"""Accepts connections, and gives each a process: no client can stall, exhaust or crash another."""
+"""Accepts connections, and gives each its own process.
+
+No client can then stall another client, exhaust its memory or crash it.
+"""
 
 import contextlib
 import itertools
@@ -10,7 +13,7 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
-from mongosql.dbapi.bridge.client import attend
+from mongosql.dbapi.bridge.client import serve_client
 from mongosql.dbapi.bridge.connection_slots import ConnectionSlot
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError, error_packet
 from mongosql.dbapi.bridge.settings import BridgeSettings
@@ -20,13 +23,15 @@ _PRELOADED = ["mongosql.cli.main", "mongosql.dbapi.bridge.warm"]
 
 
 def serve(listener: socket.socket, settings: BridgeSettings, ready: Callable[[], object]) -> None:
-    """Until it is interrupted."""
+    """Accept and serve connections until the process is interrupted."""
     forks = "forkserver" in multiprocessing.get_all_start_methods()
     context: Any = multiprocessing.get_context("forkserver" if forks else "spawn")
     context.set_forkserver_preload(_PRELOADED)
-    context.Process().start()  # So that the first client does not wait for the imports.
+    # Start the fork server now, so that the first client does not wait for the imports.
+    context.Process().start()
     slots = context.RawArray(ConnectionSlot, settings.max_connections)
-    running: dict[int, tuple[Any, ConnectionSlot, str]] = {}  # By sentinel, each with its folder.
+    # Each process by its sentinel, with its slot and its temporary folder.
+    running: dict[int, tuple[Any, ConnectionSlot, str]] = {}
     numbers = itertools.count(1)
 
     def admit(peer: socket.socket) -> None:
@@ -38,7 +43,7 @@ def serve(listener: socket.socket, settings: BridgeSettings, ready: Callable[[],
             stream.flush()
             return
         folder, slots[at] = tempfile.mkdtemp(prefix="mongosql-"), ConnectionSlot(next(numbers))
-        process = context.Process(target=attend, args=(peer, settings, slots, at, folder))
+        process = context.Process(target=serve_client, args=(peer, settings, slots, at, folder))
         try:
             process.start()
         except OSError:
@@ -50,7 +55,7 @@ def serve(listener: socket.socket, settings: BridgeSettings, ready: Callable[[],
         slot.number = 0
         shutil.rmtree(folder, ignore_errors=True)
 
-    def dismiss(sentinel: int) -> None:
+    def reap(sentinel: int) -> None:
         process, slot, folder = running.pop(sentinel)
         process.join(5)
         process.kill()
@@ -61,7 +66,7 @@ def serve(listener: socket.socket, settings: BridgeSettings, ready: Callable[[],
         while True:
             events = multiprocessing.connection.wait([listener, *running])
             for sentinel in running.keys() & events:
-                dismiss(sentinel)
+                reap(sentinel)
             if listener in events:
                 with contextlib.suppress(OSError), listener.accept()[0] as peer:
                     admit(peer)
@@ -69,4 +74,4 @@ def serve(listener: socket.socket, settings: BridgeSettings, ready: Callable[[],
         for process, _, _ in running.values():
             process.terminate()
         for sentinel in list(running):
-            dismiss(sentinel)
+            reap(sentinel)

@@ -1,4 +1,4 @@
-"""What the operator has decided."""
+"""The bridge's configuration."""
 
 import ssl
 from collections.abc import Mapping
@@ -10,12 +10,14 @@ from mongosql.errors import InterfaceError
 
 @dataclass(frozen=True)
 class BridgeSettings:
+    """The settings that the operator gives to `mongosql serve`."""
+
     uri: str = field(repr=False)
-    databases: tuple[str, ...]  # A client starts in the first.
-    users: Mapping[str, str] = field(repr=False)  # Each with the hash of its password.
-    options: Mapping[str, Any]  # Further ones for the driver.
+    databases: tuple[str, ...]  # A client starts in the first database.
+    users: Mapping[str, str] = field(repr=False)  # Each user's password hash, by name.
+    options: Mapping[str, Any]  # Further connection options for the driver.
     writable: bool
-    certificate: tuple[str, str | None] | None  # Its file, and its key's.
+    certificate: tuple[str, str | None] | None  # The paths of the certificate and its key.
     requires_tls: bool
     max_connections: int
     max_statement: int  # bytes

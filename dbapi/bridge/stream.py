@@ -1,4 +1,4 @@
-"""Packets on a socket. Unlike mysql-mimic's stream, it has limits of size and time."""
+"""MySQL's packet framing on a socket."""
 
 import contextlib
 import select
@@ -9,38 +9,44 @@ import time
 
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, FatalMysqlError
 
-FULL = 0xFFFFFF  # bytes of a packet that another continues
-WRITE_PATIENCE = 60  # seconds, as MySQL's net_write_timeout
+MAX_PACKET = 0xFFFFFF  # bytes; a packet of this size is continued by the next one
+WRITE_TIMEOUT = 60  # seconds, as MySQL's net_write_timeout
 SEND_AT = 2**16
 
 
 class PacketStream:
+    """Reads and writes MySQL packets. Unlike mysql-mimic's stream, it limits size and time."""
+
     def __init__(self, peer: socket.socket) -> None:
         peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self._peer = peer
         self._sequence = 0
         self._unsent = bytearray()
-        self.lock = threading.RLock()  # The guard has the last word from its own thread.
+        self.lock = threading.RLock()  # The guard's thread may write a final error.
 
     def read(self, limit: int, deadline: float, command: bool = False) -> bytes:
-        """A `command` past the limit is read and dropped, so that its sender hears why."""
+        """Read one message.
+
+        An oversized `command` is drained, so that its sender gets the error.
+        """
         self.flush()
-        parts, total, size = [], 0, FULL
-        while size == FULL and total <= 4 * max(limit, FULL if command else 0):
-            header = self._exactly(4, deadline)
+        parts, total, size = [], 0, MAX_PACKET
+        while size == MAX_PACKET and total <= 4 * max(limit, MAX_PACKET if command else 0):
+            header = self._read_exactly(4, deadline)
             size, self._sequence = int.from_bytes(header[:3], "little"), header[3] + 1
             total += size
             for start in range(0, size if command or total <= limit else 0, SEND_AT):
-                part = self._exactly(min(size - start, SEND_AT), deadline)
-                parts += [part] * (total <= limit)
+                part = self._read_exactly(min(size - start, SEND_AT), deadline)
+                if total <= limit:
+                    parts.append(part)
         if total > limit:
             raise FatalMysqlError(
                 ErrorCode.TOO_LARGE, f"The message is larger than the limit of {limit:,} bytes."
             )
         return b"".join(parts)
 
-    def _exactly(self, size: int, deadline: float) -> bytes:
-        """It never reads ahead, so nothing that came before TLS can pass for what came after."""
+    def _read_exactly(self, size: int, deadline: float) -> bytes:
+        """Read `size` bytes and no more, so that plaintext cannot pass for data sent under TLS."""
         data = bytearray()
         while len(data) < size:
             self._peer.settimeout(max(deadline - time.monotonic(), 1e-3))
@@ -51,18 +57,18 @@ class PacketStream:
 
     def write(self, message: bytes) -> None:
         with self.lock:
-            for start in range(0, len(message) + 1, FULL):
-                part = message[start : start + FULL]
+            for start in range(0, len(message) + 1, MAX_PACKET):
+                part = message[start : start + MAX_PACKET]
                 self._unsent += (len(part) | self._sequence % 256 << 24).to_bytes(4, "little")
                 self._unsent += part
                 self._sequence += 1
             if len(self._unsent) >= SEND_AT:
                 self.flush()
 
-    def flush(self, patience: float = WRITE_PATIENCE) -> None:
+    def flush(self, timeout: float = WRITE_TIMEOUT) -> None:
         with self.lock:
             unsent, self._unsent = self._unsent, bytearray()
-            self._peer.settimeout(patience)
+            self._peer.settimeout(timeout)
             self._peer.sendall(unsent)
 
     def start_tls(self, context: ssl.SSLContext) -> None:
@@ -76,6 +82,6 @@ class PacketStream:
         return bool(poll.poll(0))
 
     def hang_up(self) -> None:
-        """From any thread. A read that is waiting fails."""
+        """Shut the socket down from any thread, which makes a waiting read fail."""
         with contextlib.suppress(OSError):
             socket.socket.shutdown(self._peer, socket.SHUT_RD)

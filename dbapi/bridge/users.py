@@ -9,7 +9,7 @@ from mongosql.errors import InterfaceError
 
 
 def hashed(password: str) -> str:
-    """As MySQL's mysql_native_password stores it, the one method that all clients have."""
+    """Hash a password for mysql_native_password, the one method that all clients support."""
     if not password:
         raise InterfaceError("A password cannot be empty.")
     return str(NativePasswordAuthPlugin.create_auth_string(password))
@@ -24,13 +24,13 @@ def read_users(path: Path) -> dict[str, str]:
     for number, line in enumerate(map(str.strip, lines), 1):
         if not line or line.startswith("#"):
             continue
-        place = f"Line {number} of {path}"  # Never the line itself, which may hold a password.
+        location = f"Line {number} of {path}"  # Never the line itself, which may hold a password.
         if not (found := re.fullmatch(r"(.+?)\s*:\s*\*?([0-9a-fA-F]{40})", line)):
-            raise InterfaceError(f"{place} is not NAME:HASH; `mongosql serve --hash` makes one.")
+            raise InterfaceError(f"{location} is not NAME:HASH; `mongosql serve --hash` makes one.")
         name, hash = found[1], found[2].lower()
         if name in users:
-            raise InterfaceError(f'{place} names the user "{name}" again.')
+            raise InterfaceError(f'{location} names the user "{name}" again.')
         if hash == NativePasswordAuthPlugin.create_auth_string(""):
-            raise InterfaceError(f"{place} has the hash of an empty password.")
+            raise InterfaceError(f"{location} has the hash of an empty password.")
         users[name] = hash
     return users

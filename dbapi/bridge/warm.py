@@ -1,4 +1,4 @@
-"""Imported by the process that clients are forked from, to do once what each would do first."""
+"""Warms up the fork server, so that client processes skip the slow first-use work."""
 
 import gc
 
@@ -10,5 +10,5 @@ from mongosql.engine.duckdb.database import functions
 
 functions()
 sqlglot.transpile("SELECT 1", "mysql", "duckdb")
-pa.array([0])  # It imports pandas, if that is there.
+pa.array([0])  # This imports pandas, if it is installed.
 gc.freeze()

@@ -1,4 +1,4 @@
-"""MySQL's functions that sqlglot leaves alone or gets wrong, as DuckDB's SQL."""
+"""DuckDB SQL for the MySQL functions that sqlglot does not translate, or translates wrongly."""
 
 import functools
 
@@ -9,7 +9,7 @@ from mongosql.pushdown.analysis.parsed_sql import Node
 
 _SUNDAY = "(:a::DATE - dayofweek(:a::DATE)::INT)"
 _NOW = "now()::TIMESTAMP"
-# By name and number of arguments. sqlglot's name counts where it knows the function.
+# Keyed by name and argument count. For a function that sqlglot knows, the name is sqlglot's.
 _TEMPLATES = {
     ("ADDDATE", 2): ":a + :b",
     ("SUBDATE", 2): ":a - :b",
@@ -57,7 +57,7 @@ def name_of(call: exp.Func) -> str:
     return call.name.upper() if isinstance(call, exp.Anonymous) else call.sql_name()
 
 
-def respelt(call: exp.Func) -> Node | None:
+def translate(call: exp.Func) -> Node | None:
     name = name_of(call)
     arguments = (
         call.expressions if isinstance(call, exp.Anonymous) else list(call.iter_expressions())
@@ -68,6 +68,6 @@ def respelt(call: exp.Func) -> Node | None:
     if (template := _TEMPLATES.get((name, len(arguments)))) is None:
         return None
     tree = exp.paren(_parsed(template))
-    for place in list(tree.find_all(exp.Placeholder)):
-        place.replace(exp.paren(arguments["abc".index(place.name)]))
+    for placeholder in list(tree.find_all(exp.Placeholder)):
+        placeholder.replace(exp.paren(arguments["abc".index(placeholder.name)]))
     return tree

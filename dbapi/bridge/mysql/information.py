@@ -1,4 +1,4 @@
-"""MySQL's information_schema. It has all of mysql-mimic's tables, most of them empty."""
+"""MySQL's information_schema, with all the tables that mysql-mimic lists. Most are empty."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -44,7 +44,7 @@ def _of_server(session: BridgeSession) -> dict[str, list[Row]]:
 
 
 def describe(name: str, relations: Iterable[Relation]) -> list[Row]:
-    """The rows that one of the tables has about these."""
+    """The rows of the information_schema table `name` that describe the relations."""
     return [
         dict.fromkeys(["table_catalog", "constraint_catalog"], "def")
         | dict.fromkeys(["table_schema", "constraint_schema", "index_schema"], relation.database)
@@ -73,7 +73,7 @@ def _columns(relation: Relation) -> Iterator[Row]:
             "numeric_precision": type.precision,
             "numeric_scale": type.decimals if type.precision and type.name != "double" else None,
             "datetime_precision": type.decimals if "time" in type.name else None,
-            "column_key": "PRI" * is_key,
+            "column_key": "PRI" if is_key else "",
             "privileges": "select",
             **dict.fromkeys(["extra", "column_comment", "generation_expression"], ""),
             **(text if type == TEXT else {}),
@@ -88,7 +88,7 @@ def _statistics(relation: Relation) -> Iterator[Row]:
                 "index_name": index.name,
                 "seq_in_index": position,
                 "column_name": column,
-                "nullable": "YES" * (index.name != PRIMARY),
+                "nullable": "" if index.name == PRIMARY else "YES",
                 "index_type": "BTREE",
             }
 
@@ -128,7 +128,7 @@ def _key_columns(relation: Relation) -> Iterator[Row]:
 
 _OF_RELATIONS: dict[str, Callable[[Relation], Iterable[Row]]] = {
     "tables": _tables,
-    "views": lambda relation: [{"is_updatable": "NO"}] * relation.is_view,
+    "views": lambda relation: [{"is_updatable": "NO"}] if relation.is_view else [],
     "columns": _columns,
     "statistics": _statistics,
     "table_constraints": _constraints,

@@ -1,4 +1,4 @@
-"""A client's statement as a syntax tree."""
+"""Parses a client's MySQL statement with sqlglot."""
 
 import itertools
 import re
@@ -16,8 +16,8 @@ from mongosql.pushdown.analysis.parsed_sql import Node
 MAX_NAME = 255  # characters of a result's column
 
 _OPENING = r"(?is)^(?:\s|/\*[^!].*?\*/|(?:--\s|#)[^\n]*\n)*+"
-# What sqlglot does not know, as something that it does.
-_RESPELT = [
+# Rewrites of syntax that sqlglot does not know into equivalents that it does.
+_REWRITES = [
     (re.compile(_OPENING + pattern), replacement)
     for pattern, replacement in [
         (r"/\*!\d*(.*?)\*/[\s;]*$", r"\1"),
@@ -33,16 +33,16 @@ _AFTER_SELECT_LIST = {
 
 
 def decoded(data: bytes) -> str:
-    """Bytes that are not UTF-8 are kept, for they may be in a binary string."""
+    """Decode a client's text. Invalid UTF-8 is kept, since it may be part of a binary string."""
     return data.decode(errors="surrogateescape")
 
 
 class ParsedStatement:
-    """Its parameters are named p0, p1 and so on."""
+    """One MySQL statement as a syntax tree, with its `?` parameters named p0, p1 and so on."""
 
     def __init__(self, data: bytes) -> None:
         sql = decoded(data)
-        for pattern, replacement in _RESPELT:
+        for pattern, replacement in _REWRITES:
             sql = pattern.sub(replacement, sql, 1)
         try:
             tokens = MySQL().tokenize(sql)
@@ -55,9 +55,9 @@ class ParsedStatement:
             ]
         except SqlglotError as error:
             found = error.errors[0] if isinstance(error, ParseError) and error.errors else None
-            place = f" near '{found['highlight']}' on line {found['line']}" if found else ""
+            location = f" near '{found['highlight']}' on line {found['line']}" if found else ""
             raise MysqlError(
-                ErrorCode.SYNTAX, f"There is an error in the SQL syntax{place}."
+                ErrorCode.SYNTAX, f"There is an error in the SQL syntax{location}."
             ) from None
         if len(trees) != 1:
             raise MysqlError(ErrorCode.SYNTAX, "The bridge takes one statement at a time.")
@@ -66,7 +66,7 @@ class ParsedStatement:
 
 
 def _select_list(sql: str, tokens: list[Token]) -> Iterator[str]:
-    """The text of each item in the first that is outside all brackets."""
+    """The source text of each item in the first select list that is outside all parentheses."""
     depth = 0
     item: list[Token] | None = None
     for token in tokens:
@@ -75,7 +75,8 @@ def _select_list(sql: str, tokens: list[Token]) -> Iterator[str]:
         if item is None:
             item = [] if kind is TokenType.SELECT and not depth else None
         elif depth or not (kind is TokenType.COMMA or kind in _AFTER_SELECT_LIST):
-            item += [token] * bool(item or kind is not TokenType.DISTINCT)
+            if item or kind is not TokenType.DISTINCT:
+                item.append(token)
         elif kind is TokenType.COMMA and item:
             yield sql[item[0].start : item[-1].end + 1]
             item = []
@@ -86,7 +87,10 @@ def _select_list(sql: str, tokens: list[Token]) -> Iterator[str]:
 
 
 def _name_columns(tree: Node, texts: list[str]) -> None:
-    """MySQL names a column by its text, and DuckDB would by its translation."""
+    """Alias each result column by its source text, as MySQL does.
+
+    DuckDB would use the translation.
+    """
     while isinstance(tree, exp.SetOperation | exp.Subquery):
         tree = tree.this
     if not isinstance(tree, exp.Select):
@@ -97,6 +101,8 @@ def _name_columns(tree: Node, texts: list[str]) -> None:
     for item, text in zip(tree.expressions, texts, strict=True):
         name = item.name if item.is_string else text
         name = name[:MAX_NAME].encode(errors="replace").decode().replace("\0", "") or "''"
-        has_one = isinstance(item, exp.Alias | exp.Column) or item.is_star
-        items.append(item if has_one else exp.Alias(this=item, alias=exp.to_identifier(name, True)))
+        has_name = isinstance(item, exp.Alias | exp.Column) or item.is_star
+        items.append(
+            item if has_name else exp.Alias(this=item, alias=exp.to_identifier(name, True))
+        )
     tree.set("expressions", items)

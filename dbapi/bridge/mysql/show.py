@@ -1,4 +1,4 @@
-"""The rows of a SHOW statement, before its LIKE or WHERE."""
+"""Builds the rows of a SHOW statement, before its LIKE or WHERE is applied."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -94,7 +94,7 @@ def _definition(session: BridgeSession, show: exp.Show) -> pa.Table:
         null = "NOT NULL" if field.name in relation.key else "DEFAULT NULL"
         lines.append(f"{_quoted(field.name)} {mysql_type(field.type.sql).sql} {null}")
     for index in relation.indexes:
-        other = f"{'UNIQUE ' * index.unique}KEY {_quoted(index.name)}"
+        other = f"{'UNIQUE KEY' if index.unique else 'KEY'} {_quoted(index.name)}"
         lines.append(
             f"{'PRIMARY KEY' if index.name == PRIMARY else other} ({_quoted(*index.columns)})"
         )
@@ -119,7 +119,7 @@ def _processes(session: BridgeSession, show: exp.Show) -> pa.Table:
 
 
 def _grants(session: BridgeSession, show: exp.Show) -> pa.Table:
-    rights = "SELECT" + ", INSERT, UPDATE, DELETE" * session.settings.writable
+    rights = "SELECT, INSERT, UPDATE, DELETE" if session.settings.writable else "SELECT"
     user, databases = f"{_quoted(session.user)}@`%`", session.settings.databases
     rows = [(f"GRANT {rights} ON {_quoted(name)}.* TO {user}",) for name in databases]
     return _table([f"Grants for {session.user}@%"], rows)

@@ -1,4 +1,4 @@
-"""Sends each statement of a client to its handler. What has none is refused."""
+"""Dispatches a client's statement to its handler. A statement without a handler is refused."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from sqlglot import exp
 from mongosql import errors
 from mongosql.dbapi.bridge import connection_slots
 from mongosql.dbapi.bridge.columns import mysql_type
-from mongosql.dbapi.bridge.connection_slots import Order
+from mongosql.dbapi.bridge.connection_slots import KillRequest
 from mongosql.dbapi.bridge.mysql.parser import ParsedStatement
 from mongosql.dbapi.bridge.mysql.show import shown
 from mongosql.dbapi.bridge.mysql.tables import SHOWN
@@ -43,20 +43,19 @@ def run(session: BridgeSession, parsed: ParsedStatement, values: Values) -> Curs
 
 
 def describe(session: BridgeSession, parsed: ParsedStatement) -> Columns:
-    """The result's columns, if they can be told without the parameters."""
+    """The result's columns, if they can be determined without the parameters' values."""
     if isinstance(parsed.tree, exp.Query):
         query = QueryTranslator(session, parsed.tree, [None] * parsed.parameters)
-        with contextlib.suppress(
-            *[errors.ProgrammingError, errors.DataError] * bool(parsed.parameters)
-        ):
+        tolerated = (errors.ProgrammingError, errors.DataError) if parsed.parameters else ()
+        with contextlib.suppress(*tolerated):
             rows = session.execute(f"DESCRIBE {query.sql}", query.parameters).fetchall()
             return [(name, mysql_type(type)) for name, type, *_ in rows]
     return []
 
 
-def _execute(session: BridgeSession, tree: Node, values: Values, opening: str = "") -> Cursor:
+def _execute(session: BridgeSession, tree: Node, values: Values, prefix: str = "") -> Cursor:
     translation = QueryTranslator(session, tree, values)
-    return session.execute(opening + translation.sql, translation.parameters)
+    return session.execute(prefix + translation.sql, translation.parameters)
 
 
 def _query(session: BridgeSession, tree: exp.Query, values: Values) -> Cursor:
@@ -96,7 +95,7 @@ def _explain(session: BridgeSession, tree: exp.Describe, values: Values) -> Curs
     if not isinstance(subject, exp.Query):
         raise MysqlError(ErrorCode.UNSUPPORTED, "EXPLAIN takes a table or a query.")
     analyze = tree.text("style").upper() == "ANALYZE"
-    return _execute(session, subject, values, f"EXPLAIN {'ANALYZE ' * analyze}")
+    return _execute(session, subject, values, "EXPLAIN ANALYZE " if analyze else "EXPLAIN ")
 
 
 def _evaluated(session: BridgeSession, value: Node, values: Values) -> Any:
@@ -145,9 +144,13 @@ def _end(session: BridgeSession, tree: exp.Commit | exp.Rollback, values: Values
 
 def _kill(session: BridgeSession, tree: exp.Kill, values: Values) -> None:
     number = str(_evaluated(session, tree.this, values))
-    order = Order.STOP_STATEMENT if tree.text("kind").upper() == "QUERY" else Order.DISCONNECT
+    request = (
+        KillRequest.STOP_STATEMENT
+        if tree.text("kind").upper() == "QUERY"
+        else KillRequest.DISCONNECT
+    )
     connection_slots.kill(
-        session.slots, session.slot, int(number) if number.isdecimal() else 0, order
+        session.slots, session.slot, int(number) if number.isdecimal() else 0, request
     )
 
 

@@ -1,4 +1,4 @@
-"""Replaces each table that a client names with the driver's, or refuses it."""
+"""Resolves each table that a client names to one of the driver's tables, or refuses it."""
 
 import sqlglot
 from sqlglot import exp
@@ -10,7 +10,7 @@ from mongosql.dbapi.bridge.session import INFORMATION, BridgeSession
 from mongosql.pushdown.analysis.parsed_sql import Node
 from mongosql.sqltext import fold, quote
 
-SHOWN = "__shown"  # The rows of a SHOW statement, for its WHERE.
+SHOWN = "__shown"  # The table that holds a SHOW statement's rows, for its LIKE or WHERE.
 
 
 def resolve(session: BridgeSession, tree: Node) -> Node:
@@ -58,7 +58,7 @@ def _resolve(session: BridgeSession, table: exp.Table, written: bool) -> None:
         query.set("joins", table.args.get("joins"))
         table.replace(query)
         return
-    # A bare name is quicker to bind, unless a common table expression has it.
+    # A bare name is quicker to bind, but a common table expression could shadow it.
     bare = database == session.settings.databases[0] and not table.root().find(exp.CTE)
     table.set("db", exp.to_identifier(database) if database and not bare else None)
     if not written:

@@ -1,7 +1,7 @@
-"""A query or a write in MySQL's dialect, as one for the driver."""
+"""Translates a query or a write from MySQL's dialect to the driver's."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from sqlglot import exp
 from sqlglot.errors import ErrorLevel, SqlglotError
@@ -14,15 +14,17 @@ from mongosql.pushdown.analysis.parsed_sql import Node
 
 
 class QueryTranslator:
+    """Rewrites one MySQL syntax tree into the driver's `sql` and `parameters`."""
+
     def __init__(self, session: BridgeSession, tree: Node, values: Sequence[Any]) -> None:
         self._session = session
         self.parameters = {f"p{number}": value for number, value in enumerate(values)}
         holder = exp.Paren(this=tree.copy())
-        for node in reversed(list(holder.dfs())):  # Each after all that is inside it.
-            rule = next((rule for kind, rule in _RULES if isinstance(node, kind)), None)
+        for node in reversed(list(holder.dfs())):  # Children come before their parents.
+            rule = next((rule for kind, rule in self._RULES if isinstance(node, kind)), None)
             if rule and (changed := rule(self, node)) is not None:
                 node.replace(changed)
-        tree = tables.resolve(session, writes.respelt(holder.this.pop()))
+        tree = tables.resolve(session, writes.translate(holder.this.pop()))
         try:
             self.sql = tree.sql(
                 "duckdb",
@@ -47,7 +49,7 @@ class QueryTranslator:
         return exp.Placeholder(this=name)
 
     def _literal(self, node: exp.Literal) -> Node | None:
-        """The driver's SQL cannot hold a NUL."""
+        """Bind a literal with a NUL as a parameter, since the driver's SQL cannot hold a NUL."""
         plain = "\0" not in node.name or isinstance(node.parent, exp.Introducer)
         return None if plain else self._value(node.name)
 
@@ -64,7 +66,7 @@ class QueryTranslator:
     def _user_variable(self, node: exp.Parameter) -> Node:
         raise MysqlError(ErrorCode.UNSUPPORTED, "The bridge has no user variables.")
 
-    def _call(self, node: exp.Func) -> Node | None:
+    def _function(self, node: exp.Func) -> Node | None:
         session, name = self._session, functions.name_of(node)
         known = {
             **dict.fromkeys(["DATABASE", "SCHEMA", "CURRENT_SCHEMA"], session.database),
@@ -75,14 +77,14 @@ class QueryTranslator:
             "CONNECTION_ID": session.slot.number,
             "LAST_INSERT_ID": session.last_identity,
         }
-        return self._value(known[name]) if name in known else functions.respelt(node)
+        return self._value(known[name]) if name in known else functions.translate(node)
 
     def _length(self, node: exp.Length) -> Node | None:
         text = exp.cast(node.this, "TEXT")
         return exp.Anonymous(this="strlen", expressions=[text]) if node.args.get("binary") else None
 
     def _like(self, node: exp.Like) -> Node | None:
-        """In MySQL the backslash is the escape without being named."""
+        """Add ESCAPE, since the backslash is MySQL's default escape character."""
         pattern = node.expression
         text = pattern.name if pattern.is_string else None
         if isinstance(pattern, exp.Placeholder):
@@ -136,20 +138,20 @@ class QueryTranslator:
         if source and isinstance(source.this, exp.Table) and source.this.sql().upper() == "DUAL":
             source.pop()
 
-
-_RULES: list[tuple[type[Any], Callable[[QueryTranslator, Any], Node | None]]] = [
-    (exp.Literal, QueryTranslator._literal),
-    (exp.Column, QueryTranslator._column),
-    (exp.Introducer, QueryTranslator._introducer),
-    (exp.SessionParameter, QueryTranslator._variable),
-    (exp.Parameter, QueryTranslator._user_variable),
-    (exp.Length, QueryTranslator._length),
-    (exp.Like, QueryTranslator._like),
-    (exp.Collate, QueryTranslator._collate),
-    (exp.Cast, QueryTranslator._cast),
-    (exp.Interval, QueryTranslator._interval),
-    (exp.Group, QueryTranslator._group),
-    (exp.Join, QueryTranslator._join),
-    (exp.Select, QueryTranslator._select),
-    (exp.Func, QueryTranslator._call),
-]
+    # The first rule whose class matches a node applies. It returns a replacement node, or None.
+    _RULES: ClassVar[list[tuple[type[Any], Callable[["QueryTranslator", Any], Node | None]]]] = [
+        (exp.Literal, _literal),
+        (exp.Column, _column),
+        (exp.Introducer, _introducer),
+        (exp.SessionParameter, _variable),
+        (exp.Parameter, _user_variable),
+        (exp.Length, _length),
+        (exp.Like, _like),
+        (exp.Collate, _collate),
+        (exp.Cast, _cast),
+        (exp.Interval, _interval),
+        (exp.Group, _group),
+        (exp.Join, _join),
+        (exp.Select, _select),
+        (exp.Func, _function),
+    ]

@@ -1,19 +1,19 @@
-"""MySQL's system variables. A client may set only those that concern nobody else."""
+"""MySQL's system variables. A client may set only those that affect its own session."""
 
 from collections.abc import Callable
 from typing import Any
 
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 from mongosql.dbapi.bridge.settings import BridgeSettings
-from mongosql.dbapi.bridge.stream import WRITE_PATIENCE
+from mongosql.dbapi.bridge.stream import WRITE_TIMEOUT
 
 VERSION = "8.0.40-mongosql"
 CHARSET, COLLATION = "utf8mb4", "utf8mb4_0900_bin"
-IDLE = 28_800  # seconds that a connection may be silent
+IDLE_TIMEOUT = 28_800  # seconds that a connection may be silent
 NO_LIMIT = 2**64 - 1
 
-# They would change how a statement is read.
-_FOREIGN_MODES = {"ANSI", "ANSI_QUOTES", "NO_BACKSLASH_ESCAPES", "PIPES_AS_CONCAT", "ORACLE"}
+# These SQL modes would change how a statement is parsed.
+_UNSUPPORTED_MODES = {"ANSI", "ANSI_QUOTES", "NO_BACKSLASH_ESCAPES", "PIPES_AS_CONCAT", "ORACLE"}
 _ALIASES = {"tx_isolation": "transaction_isolation", "tx_read_only": "transaction_read_only"}
 
 
@@ -25,8 +25,11 @@ def _count(value: Any) -> int:
     return range(NO_LIMIT + 1).index(int(value))
 
 
-def _staying(names: str, kept: Any, *spellings: str) -> dict[str, tuple[Any, Callable[[Any], Any]]]:
-    """They take the values that mean what they already are."""
+def _fixed(names: str, kept: Any, *spellings: str) -> dict[str, tuple[Any, Callable[[Any], Any]]]:
+    """Variables whose value never changes.
+
+    SET accepts values that start with one of `spellings`.
+    """
 
     def parse(value: Any) -> Any:
         if value is not None and not str(value).lower().startswith(spellings):
@@ -37,7 +40,7 @@ def _staying(names: str, kept: Any, *spellings: str) -> dict[str, tuple[Any, Cal
 
 
 def _mode(value: Any) -> str:
-    if _FOREIGN_MODES & set(map(str.strip, str(value).upper().split(","))):
+    if _UNSUPPORTED_MODES & set(map(str.strip, str(value).upper().split(","))):
         raise ValueError(value)
     return str(value)[:1000]
 
@@ -47,20 +50,22 @@ _SETTABLE: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "transaction_read_only": (0, _flag),
     "sql_select_limit": (NO_LIMIT, _count),
     "sql_mode": ("ONLY_FULL_GROUP_BY,STRICT_TRANS_TABLES", _mode),
-    **_staying("character_set_client character_set_connection", CHARSET, "utf8"),
-    **_staying("character_set_results", CHARSET, "utf8", "binary"),
-    **_staying("collation_connection", COLLATION, "utf8"),
-    **_staying("time_zone", "+00:00", "+00:00", "+0:00", "utc", "system"),
-    **_staying("transaction_isolation", "READ-COMMITTED", "read", "repeatable"),
-    **_staying("sql_auto_is_null sql_safe_updates", 0, "0", "off"),
-    # Clients set these as a matter of course, and lose nothing if they stay.
-    **_staying("net_read_timeout net_write_timeout", WRITE_PATIENCE, ""),
-    **_staying("wait_timeout interactive_timeout", IDLE, ""),
-    **_staying("sql_quote_show_create", 1, ""),
+    **_fixed("character_set_client character_set_connection", CHARSET, "utf8"),
+    **_fixed("character_set_results", CHARSET, "utf8", "binary"),
+    **_fixed("collation_connection", COLLATION, "utf8"),
+    **_fixed("time_zone", "+00:00", "+00:00", "+0:00", "utc", "system"),
+    **_fixed("transaction_isolation", "READ-COMMITTED", "read", "repeatable"),
+    **_fixed("sql_auto_is_null sql_safe_updates", 0, "0", "off"),
+    # Clients set these routinely, and lose nothing if the values are ignored.
+    **_fixed("net_read_timeout net_write_timeout", WRITE_TIMEOUT, ""),
+    **_fixed("wait_timeout interactive_timeout", IDLE_TIMEOUT, ""),
+    **_fixed("sql_quote_show_create", 1, ""),
 }
 
 
 class SystemVariables:
+    """The system variables of one client's session."""
+
     def __init__(self, settings: BridgeSettings) -> None:
         self.values: dict[str, Any] = {
             **{name: default for name, (default, _) in _SETTABLE.items()},
@@ -80,18 +85,18 @@ class SystemVariables:
             "version_comment": "mongosql bridge",
         }
 
-    def _known(self, given: str) -> str:
+    def _canonical_name(self, given: str) -> str:
         name = _ALIASES.get(given.lower(), given.lower())
         if name not in self.values:
             raise MysqlError(ErrorCode.UNKNOWN_VARIABLE, f"Unknown system variable '{given}'.")
         return name
 
     def __getitem__(self, name: str) -> Any:
-        return self.values[self._known(name)]
+        return self.values[self._canonical_name(name)]
 
     def set(self, name: str, value: Any) -> None:
-        """The value "DEFAULT" stands for that keyword."""
-        if (name := self._known(name)) not in _SETTABLE:
+        """Set a variable. The value "DEFAULT" stands for the keyword, and restores the default."""
+        if (name := self._canonical_name(name)) not in _SETTABLE:
             raise MysqlError(ErrorCode.FORBIDDEN, f"Only the bridge's operator can change {name}.")
         default, parse = _SETTABLE[name]
         try:

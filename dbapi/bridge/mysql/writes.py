@@ -1,4 +1,4 @@
-"""MySQL's forms of INSERT, UPDATE and DELETE, as the driver's."""
+"""Rewrites MySQL's forms of INSERT, UPDATE and DELETE as the driver's."""
 
 from sqlglot import exp
 
@@ -12,7 +12,7 @@ def target(tree: Node) -> exp.Table | None:
     return tree.this.find(exp.Table) if isinstance(tree, WRITES) else None
 
 
-def respelt(tree: Node) -> Node:
+def translate(tree: Node) -> Node:
     if isinstance(tree, exp.Insert):
         _insert(tree)
     elif table := target(tree):
