@@ -1,4 +1,4 @@
-"""The keys and values of a MapStore as documents, and back."""
+"""Converts a MapStore's keys and values to documents, and back."""
 
 import dataclasses
 import uuid
@@ -30,7 +30,9 @@ _KEY_ALIASES = ["string", "number", "bool", "date", "binData", "objectId"]
 _ABSENT = object()
 
 
-class _Decimals(TypeCodec):
+class _DecimalCodec(TypeCodec):
+    """Stores Python's Decimal as BSON's Decimal128."""
+
     python_type, bson_type = Decimal, Decimal128
 
     def transform_python(self, value: Decimal) -> Decimal128:
@@ -44,13 +46,15 @@ class _Decimals(TypeCodec):
 
 
 CODEC = wire.VALUES.with_options(
-    type_registry=TypeRegistry([_Decimals()]),
+    type_registry=TypeRegistry([_DecimalCodec()]),
     uuid_representation=UuidRepresentation.STANDARD,
     datetime_conversion=bson.DatetimeConversion.DATETIME_AUTO,
 )
 
 
 class EntryCodec:
+    """Turns the entries of one MapStore into filters and writes, and documents into values."""
+
     def __init__(
         self,
         catalog: Catalog,
@@ -107,7 +111,7 @@ class EntryCodec:
         return key
 
     def shown_key(self, document: Mapping[str, Any]) -> Any:
-        """An ObjectId is text, as in SQL."""
+        """A document's key as the user sees it. An ObjectId becomes text, as in SQL."""
         key = self.key_of(document)
         return str(key) if self._object_ids and isinstance(key, ObjectId) else key
 
@@ -115,7 +119,7 @@ class EntryCodec:
         return _at(document, self._id_path)
 
     def filter(self, test: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """MongoDB would also match an array that holds the key."""
+        """A filter on the key field. It excludes arrays, which MongoDB would match by element."""
         single = {} if self.field == "_id" else {"$not": {"$type": "array"}}
         return {self.field: {**(test or {"$type": _KEY_ALIASES}), **single}}
 
@@ -173,7 +177,7 @@ class EntryCodec:
 
 
 def _locate(catalog: Catalog, table: str) -> ResolvedName:
-    """A collection that is not there yet comes with the first value."""
+    """Resolve the store's table. A missing collection is created by the first write."""
     names = catalog.names
     resolved = names.locate(tuple(table.split("."))) or names.ruled(
         ResolvedName(

@@ -1,4 +1,4 @@
-"""Writes that wait, so that several go at once and only the last of each key."""
+"""Write-behind buffering for a MapStore."""
 
 import atexit
 import itertools
@@ -12,12 +12,15 @@ from pymongo.errors import BulkWriteError, PyMongoError
 from mongosql import errors, forks
 from mongosql.engine.error_translation import translate
 from mongosql.scan.retry import is_passing
+from mongosql.sqltext import counted
 
 BATCH = 1000
 
 
 class PendingWrite(NamedTuple):
-    request: Any  # PyMongo's. It may be sent twice without harm.
+    """A buffered write of one key."""
+
+    request: Any  # A PyMongo request, which is safe to send twice.
     document: bytes | None  # None deletes.
 
 
@@ -25,16 +28,21 @@ Writes = dict[Hashable, PendingWrite]
 
 
 class WriteBehind:
+    """Buffers the latest write for each key, and sends batches from a background thread.
+
+    A failed write is reported by the next `put`, `flush` or `close`.
+    """
+
     def __init__(
         self,
         send: Callable[[list[PendingWrite]], object],
         read: Callable[[bytes], object],
         delay: float,
-        most: int,
-        patience: float,
+        capacity: int,
+        retry_timeout: float,
     ) -> None:
         self._send, self._read = send, read
-        self._delay, self._most, self._patience = delay, most, patience
+        self._delay, self._capacity, self._retry_timeout = delay, capacity, retry_timeout
         self._closed = False
         self._start_empty()
         atexit.register(self.close)
@@ -43,22 +51,25 @@ class WriteBehind:
     def _start_empty(self) -> None:
         self._changed = threading.Condition()
         self._waiting: Writes = {}
-        self._flying: Writes = {}
+        self._in_flight: Writes = {}
         self._failed: Writes = {}
         self._cause: Exception | None = None
-        self._hurried = 0  # Callers that wait for room or for the end.
+        self._blocked_callers = 0  # Callers that wait for room or for a flush.
         self._thread = threading.Thread(target=self._run, name="mongosql", daemon=True)
 
     def after_fork(self) -> None:
-        """What waits is the parent's to write."""
+        """Start empty in a forked child, since the parent sends the buffered writes."""
         self._start_empty()
 
     def put(self, key: Hashable, write: PendingWrite) -> None:
         with self._changed:
-            self._hurry(
-                lambda: key in self._waiting or len(self._waiting) + len(self._flying) < self._most
+            self._send_until(
+                lambda: (
+                    key in self._waiting
+                    or len(self._waiting) + len(self._in_flight) < self._capacity
+                )
             )
-            self._report()
+            self._raise_failures()
             if self._closed:
                 raise errors.InterfaceError("The store is closed.")
             if self._thread.ident is None:
@@ -69,12 +80,12 @@ class WriteBehind:
 
     def get(self, key: Hashable) -> PendingWrite | None:
         with self._changed:
-            return self._waiting.get(key) or self._flying.get(key)
+            return self._waiting.get(key) or self._in_flight.get(key)
 
     def flush(self) -> None:
         with self._changed:
-            self._hurry(lambda: not (self._waiting or self._flying))
-            self._report()
+            self._send_until(lambda: not (self._waiting or self._in_flight))
+            self._raise_failures()
 
     def close(self) -> None:
         atexit.unregister(self.close)
@@ -85,21 +96,21 @@ class WriteBehind:
             self._thread.join()
         self.flush()
 
-    def _hurry(self, until: Callable[[], bool]) -> None:
+    def _send_until(self, until: Callable[[], bool]) -> None:
         if not until():
-            self._hurried += 1
+            self._blocked_callers += 1
             try:
                 self._changed.notify_all()
                 self._changed.wait_for(until)
             finally:
-                self._hurried -= 1
+                self._blocked_callers -= 1
 
-    def _report(self) -> None:
+    def _raise_failures(self) -> None:
         failed, cause, self._failed, self._cause = self._failed, self._cause, {}, None
         if cause:
             error = translate(cause)
             error.args = (
-                f"{error} {len(failed):,} earlier write{'s' * (len(failed) != 1)} may not be"
+                f"{error} {counted(len(failed), 'earlier write')} may not be"
                 " stored; this error's attribute `failed` has the keys and values.",
             )
             values = {
@@ -111,21 +122,21 @@ class WriteBehind:
     def _run(self) -> None:
         while True:
             with self._changed:
-                self._flying = {}
+                self._in_flight = {}
                 self._changed.notify_all()
                 self._changed.wait_for(lambda: self._waiting or self._closed)
                 self._changed.wait_for(
-                    lambda: self._closed or self._hurried or len(self._waiting) >= BATCH,
+                    lambda: self._closed or self._blocked_callers or len(self._waiting) >= BATCH,
                     self._delay,
                 )
                 if not self._waiting:
                     return
                 for key in list(itertools.islice(self._waiting, BATCH)):
-                    self._flying[key] = self._waiting.pop(key)
+                    self._in_flight[key] = self._waiting.pop(key)
             self._deliver()
 
     def _deliver(self) -> None:
-        deadline, writes = time.monotonic() + self._patience, list(self._flying.items())
+        deadline, writes = time.monotonic() + self._retry_timeout, list(self._in_flight.items())
         for tries in itertools.count():
             try:
                 self._send([write for _, write in writes])
@@ -142,7 +153,8 @@ class WriteBehind:
                 with self._changed:
                     self._cause = self._cause or error
                     self._failed.update(writes if unsure or not refused else refused)
-                    if unsure:  # The rest would only wait as long again.
+                    # Fail the queued writes too, since they would time out the same way.
+                    if unsure:
                         self._failed |= self._waiting
                         self._waiting = {}
                 return

@@ -1,4 +1,4 @@
-"""SQLAlchemy's types as the driver's, and back."""
+"""Maps SQLAlchemy's types to the driver's SQL types, and back."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping
@@ -47,7 +47,7 @@ class MAP(SQLType):
 
 
 class Interval(types.Interval):
-    """The driver takes and gives timedelta, so nothing is converted to a date."""
+    """An interval that stays a timedelta, where SQLAlchemy's generic one converts to a date."""
 
     cache_ok = True
 
@@ -61,8 +61,8 @@ class Interval(types.Interval):
         return lambda value: f"to_microseconds({value // timedelta(microseconds=1)})"
 
 
-class _Number:
-    """An expression's type in DuckDB need not be the one that SQLAlchemy expects of it."""
+class _NumberResultMixin:
+    """Converts results to float or Decimal, since DuckDB may return another numeric type."""
 
     asdecimal: Any
     _effective_decimal_return_scale: Any
@@ -81,15 +81,17 @@ class _Number:
         return convert
 
 
-class Numeric(_Number, types.Numeric):  # type: ignore[type-arg]
-    pass
+class Numeric(_NumberResultMixin, types.Numeric):  # type: ignore[type-arg]
+    """SQLAlchemy's Numeric, accepting any numeric result from DuckDB."""
 
 
-class Float(_Number, types.Float):  # type: ignore[type-arg]
-    pass
+class Float(_NumberResultMixin, types.Float):  # type: ignore[type-arg]
+    """SQLAlchemy's Float, accepting any numeric result from DuckDB."""
 
 
-class JSONPath(types.JSON.JSONPathType):
+class _JSONPathMixin:
+    """Renders a JSON key, index or path in DuckDB's JSONPath syntax."""
+
     def bind_processor(self, dialect: Any) -> Any:
         return _json_path
 
@@ -97,12 +99,12 @@ class JSONPath(types.JSON.JSONPathType):
         return lambda value: literal(_json_path(value))
 
 
-class JSONIndex(types.JSON.JSONIndexType):
-    def bind_processor(self, dialect: Any) -> Any:
-        return _json_path
+class JSONPath(_JSONPathMixin, types.JSON.JSONPathType):
+    """The type of a path into a JSON value, as in `column[("a", 0)]`."""
 
-    def literal_processor(self, dialect: Any) -> Any:
-        return lambda value: literal(_json_path(value))
+
+class JSONIndex(_JSONPathMixin, types.JSON.JSONIndexType):
+    """The type of a single key or index into a JSON value, as in `column["a"]`."""
 
 
 def _json_path(steps: Any) -> str:
@@ -117,6 +119,8 @@ def _named(name: str) -> Callable[..., str]:
 
 
 class TypeCompiler(compiler.GenericTypeCompiler):
+    """Renders SQLAlchemy's types as DuckDB's type names."""
+
     # BSON has one size of floating-point number, and no limit on a string's length.
     visit_FLOAT = visit_REAL = visit_DOUBLE_PRECISION = _named("DOUBLE")
     visit_VARCHAR = visit_NVARCHAR = visit_CHAR = visit_NCHAR = _named("VARCHAR")
@@ -191,7 +195,10 @@ def reflected(type: Type) -> SQLType:
 
 
 class InferredType(types.TypeDecorator):  # type: ignore[type-arg]
-    """A type that a sample suggests. Values come as the driver reads them, never cast to it."""
+    """A column type inferred from a sample.
+
+    Results are returned as read, never cast to the type.
+    """
 
     impl = types.NullType
     cache_ok = True
