@@ -6,11 +6,13 @@ import pyarrow as pa
 
 from mongosql.engine.context import StatementContext
 from mongosql.engine.duckdb.scope import Frame
-from mongosql.engine.mismatches.handler import MismatchHandler, SchemaWidened
+from mongosql.engine.mismatches.handler import MismatchHandler
 from mongosql.engine.mismatches.reports import DocumentSource
-from mongosql.engine.mismatches.type_overrides import ColumnRetyped, TypeOverrides
+from mongosql.engine.mismatches.type_overrides import TypeOverrides
 from mongosql.engine.query import materialize
+from mongosql.engine.replan import Replan
 from mongosql.engine.results.result import Result
+from mongosql.engine.sources.collections import CollectionProvider
 from mongosql.pushdown.analysis.column_uses import ColumnUse
 from mongosql.pushdown.passes.projection import narrowed, select_list
 from mongosql.scan.decoder import decoder
@@ -32,14 +34,14 @@ def returning(
         table = overrides.applied(target.table())
         row = table.row if whole else narrowed(table.row, ((name,) for name in names))
         mismatches = MismatchHandler(
-            context.catalog,
+            lambda table: CollectionProvider(context, table).inference(),
             overrides,
             lambda *_: {ColumnUse.RETURNED},
             context.execution.notify,
             True,
         )
         layout, batches = RowLayout(row, table.text_errors), []
-        with contextlib.suppress(SchemaWidened, ColumnRetyped):
+        with contextlib.suppress(Replan):
             for decoded in decoder(layout)(as_array(documents)):
                 if not decoded.is_whole:
                     source = DocumentSource(

@@ -43,22 +43,8 @@ class WriteStatement:
     where: str = ""
 
 
-_VERBS = ("INSERT", "SINK", "UPDATE", "DELETE")
 _AFTER_SOURCE = ("ON CONFLICT", "RETURNING")
 _QUERY = ("SELECT", "FROM", "WITH", "VALUES", "TABLE", "(")
-
-
-def write_after_with(words: Words) -> str | None:
-    """If a WITH clause leads to a write, consume the clause and return the write's verb."""
-    lookahead = words.copy()
-    if not lookahead.take("WITH") or lookahead.done:
-        return None
-    verbs = ("INSERT INTO", "INSERT OR", "SINK INTO", "UPDATE", "DELETE FROM")
-    lookahead.text_until("a query", "SELECT", "FROM", *verbs)
-    if not lookahead.sees(*verbs):
-        return None
-    words.text_until("a query", *verbs)
-    return words.take(*_VERBS)
 
 
 def _start(context: StatementContext, *next_words: str) -> WriteStatement:

@@ -66,10 +66,20 @@ class DuckDBScope:
 
     def relation(self, sql: str, parameters: Mapping[str, Any]) -> duckdb.DuckDBPyRelation:
         """Bound, but not yet run."""
+        return self.cursor.sql(sql, params=self._used(sql, parameters))
+
+    def store(self, name: str, query: str, parameters: Mapping[str, Any]) -> None:
+        """Run a query, and keep its rows as a temporary table."""
+        self.cursor.execute(
+            f"CREATE TEMP TABLE {quote(name)} AS {query}", self._used(query, parameters)
+        )
+
+    def _used(self, sql: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        """DuckDB refuses a parameter that the SQL does not mention."""
         names = set(re.findall(r"\$(\w+)", sql.lower())) if parameters else set()
         if names and re.search("['\"]|--|/\\*", sql):  # A dollar sign in quotes is no parameter.
             names = set(map(str.lower, self.cursor.extract_statements(sql)[-1].named_parameters))
-        return self.cursor.sql(sql, params={k: v for k, v in parameters.items() if k in names})
+        return {name: value for name, value in parameters.items() if name in names}
 
     def values(self, sql: str, parameters: Mapping[str, Any]) -> FoldedConstants | None:
         """A query's one column, or None if DuckDB cannot compute it."""

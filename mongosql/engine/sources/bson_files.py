@@ -23,7 +23,12 @@ from mongosql.catalog.server import CollectionInfo
 from mongosql.engine.context import StatementContext
 from mongosql.engine.sources.document_scan import DocumentScan
 from mongosql.engine.sources.inference import SchemaInference
-from mongosql.engine.sources.provider import ScanEnvironment, TableFunction, TableProvider, TableScan
+from mongosql.engine.sources.provider import (
+    ScanEnvironment,
+    TableFunction,
+    TableProvider,
+    TableScan,
+)
 from mongosql.errors import DataError, OperationalError, ProgrammingError
 from mongosql.inference.search import SEARCH_MILLIS
 from mongosql.pushdown.cost.access_paths import AccessPath
@@ -57,7 +62,9 @@ class BsonFileProvider(TableProvider):
 
         def infer() -> InferredSchema:
             info = CollectionInfo(path, options={})
-            return InferredSchema(source, info, self._first_documents(), math.inf, server.legacy_uuids)
+            return InferredSchema(
+                source, info, self._first_documents(), math.inf, server.legacy_uuids
+            )
 
         self._inferred = context.session.measure_once((source, *self._files.items()), infer)
         self._table = Table(
@@ -190,7 +197,9 @@ def _batches(path: str, cancel_scope: CancelScope) -> Generator[tuple[int, list[
     except EOFError:
         is_cut = True
     except (gzip.BadGzipFile, zlib.error) as error:
-        raise DataError(f"{path} is not valid gzip at offset {offset + len(data)}: {error}.") from None
+        raise DataError(
+            f"{path} is not valid gzip at offset {offset + len(data)}: {error}."
+        ) from None
     except OSError as error:
         raise OperationalError(f"Cannot read {path}: {error.strerror}.") from error
     documents, size = _whole_documents(path, offset, data)
@@ -224,7 +233,9 @@ def _valid(path: str, offset: int, documents: list[bytes]) -> list[bytes]:
         try:
             bson.decode(document, VALUES)
         except InvalidBSON as error:
-            raise DataError(f"In {path}, the document at offset {offset} is damaged: {error}.") from None
+            raise DataError(
+                f"In {path}, the document at offset {offset} is damaged: {error}."
+            ) from None
         offset += len(document)
     return documents
 

@@ -98,7 +98,7 @@ class FileProvider(TableProvider):
             columns = ", ".join(quote(field.name) for field in scan.row.fields)
             tests = " AND ".join(f"({test})" for test in mention.own_tests) or "TRUE"
             query = f"SELECT {columns} FROM {self._sql} AS {quote(mention.alias)} WHERE {tests}"
-            scope.relation(query, self._context.parameters).create(f"temp.{name[0]}")
+            scope.store(name[0], query, self._context.parameters)
 
 
 @contextlib.contextmanager
