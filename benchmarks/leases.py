@@ -23,7 +23,7 @@ from mongosql.leases.lease import Lease
 from mongosql.leases.table import open_table
 from mongosql.leases.worker import LeaseWorker
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 import aws
 
 LEASE = 30

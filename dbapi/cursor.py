@@ -180,4 +180,4 @@ class Cursor:
 
 def started(cursor: Cursor, start: Callable[[RunningStatement], Result]) -> Cursor:
     """The cursor with a result that no SQL text gives, such as that of a partition."""
-    return cursor._run(start)
+    return cursor._run(start)  # noqa: SLF001

@@ -25,7 +25,7 @@ class SessionOwner:
 
 
 def session_of(owner: SessionOwner) -> Session:
-    return owner._session
+    return owner._session  # noqa: SLF001
 
 
 def open_session(

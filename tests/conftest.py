@@ -26,7 +26,7 @@ for name in [name for name in os.environ if name.startswith("AWS_")]:
     del os.environ[name]
 os.environ.update(aws.environment("http://127.0.0.1:9"))
 
-collect_ignore = ["sqlalchemy_suite"]
+collect_ignore = ["tools"]
 _numbers = itertools.count()
 
 

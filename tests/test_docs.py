@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from paths import ROOT
 
 from mongosql import demo
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Those that install the project or run its tests, and the server that never ends.
 NOT_RUN = re.compile(r"\.venv/|\.bench/|tests/|mongosql serve")

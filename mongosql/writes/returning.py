@@ -12,7 +12,7 @@ from mongosql.engine.mismatches.type_overrides import TypeOverrides
 from mongosql.engine.query import materialize
 from mongosql.engine.replan import Replan
 from mongosql.engine.results.result import Result
-from mongosql.engine.sources.collections import CollectionProvider
+from mongosql.engine.sources.registry import ProviderRegistry
 from mongosql.pushdown.analysis.column_uses import ColumnUse
 from mongosql.pushdown.passes.projection import narrowed, select_list
 from mongosql.scan.decoder import decoder
@@ -34,7 +34,7 @@ def returning(
         table = overrides.applied(target.table())
         row = table.row if whole else narrowed(table.row, ((name,) for name in names))
         mismatches = MismatchHandler(
-            lambda table: CollectionProvider(context, table).inference(),
+            lambda table: ProviderRegistry(context).of(table).inference(),
             overrides,
             lambda *_: {ColumnUse.RETURNED},
             context.execution.notify,

@@ -1,6 +1,6 @@
 """Eight threads read, write and abandon cursors, while the primary steps down every minute.
 
-python -m soak [MINUTES]     (from tests/; it fails on a wrong answer, a leftover or growth)
+tests/tools/run soak [MINUTES]     (it fails on a wrong answer, a leftover or growth)
 """
 
 import gc

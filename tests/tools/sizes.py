@@ -1,6 +1,6 @@
 """Work on data that is large in one respect, each at a size that can be chosen.
 
-python -m sizes [NAME...]     (from tests/) prints time and memory at a tenth of each size and at all
+tests/tools/run sizes [NAME...] prints time and memory at a tenth of each size and at all
 """
 
 import json

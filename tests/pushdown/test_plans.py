@@ -2,14 +2,14 @@ import pickle
 import re
 import tomllib
 from datetime import datetime
-from pathlib import Path
 
 import pytest
+from paths import FIXTURES
 
 import mongosql
 from mongosql.pushdown import planner
 
-CASES = tomllib.loads((Path(__file__).parent / "fixtures" / "plans.toml").read_text("utf-8"))
+CASES = tomllib.loads((FIXTURES / "plans.toml").read_text("utf-8"))
 
 
 @pytest.fixture(scope="module")

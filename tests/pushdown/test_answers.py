@@ -1,15 +1,15 @@
 import tomllib
 import warnings
-from pathlib import Path
 
 import duckdb
 import pytest
 from answers import heading, same_rows
 from bson import json_util
+from paths import FIXTURES
 
 import mongosql
 
-CASES = tomllib.loads((Path(__file__).parent / "fixtures" / "answers.toml").read_text("utf-8"))
+CASES = tomllib.loads((FIXTURES / "answers.toml").read_text("utf-8"))
 
 
 @pytest.fixture(scope="module")

@@ -10,13 +10,13 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from decimal import Decimal
-from pathlib import Path
 
 import duckdb
 import pymongo
 import pytest
 from bson import Binary, Decimal128, ObjectId
 from odd_documents import COUNT, RARE, SAMPLE, fill
+from paths import FIXTURES
 from servers import eventually
 from stores import Store, kinds, ordered
 
@@ -428,13 +428,7 @@ def test_changes_older_than_the_snapshots_and_then_the_oplog(tmp_path):
 
 def test_a_state_of_format_1_goes_on_and_a_later_one_is_refused(file, db, sync):
     sync(file, JOINED)
-    stored = (
-        Path(__file__)
-        .with_name("fixtures")
-        .joinpath("sync-format-1.json")
-        .read_text()
-        .replace("DATABASE", db.name)
-    )
+    stored = FIXTURES.joinpath("sync-format-1.json").read_text().replace("DATABASE", db.name)
     file.run(f"UPDATE _mongosql_sync SET definition = $${stored}$$")
     db.users.update_one({"_id": 1}, {"$set": {"name": "new"}})
     assert sync(file, JOINED).rows == 2

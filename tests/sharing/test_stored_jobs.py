@@ -1,16 +1,15 @@
 """Every release finishes the jobs that an earlier one has left. The fixtures are never rewritten."""
 
-from pathlib import Path
-
 import mixed_ids
 import pytest
 from bson import json_util
+from paths import FIXTURES
 
 import mongosql
 from mongosql.leases.table import open_table
 
 # Half done: the rows of `delivered` are checkpointed.
-JOB = json_util.loads((Path(__file__).parent / "fixtures" / "job-format-1.json").read_text())
+JOB = json_util.loads((FIXTURES / "job-format-1.json").read_text())
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import subprocess
 import sys
 from datetime import datetime
 from decimal import Decimal
-from pathlib import Path
 
 import pandas as pd
 import polars as pl
@@ -12,6 +11,7 @@ import pytest
 import sqlalchemy as sa
 from bson import Decimal128, ObjectId
 from odd_documents import RARE, SAMPLE, fill
+from paths import TOOLS
 from servers import failing
 from sqlalchemy import orm
 
@@ -192,7 +192,7 @@ def test_importing_the_driver_loads_no_integration():
 def test_sqlalchemys_compliance_suite(url):
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-c", "setup.cfg", "--confcutdir=.", "--dburi", url],
-        cwd=Path(__file__).with_name("sqlalchemy_suite"),
+        cwd=TOOLS / "sqlalchemy_suite",
         env={**os.environ, "PYTEST_ADDOPTS": ""},
         capture_output=True,
         text=True,

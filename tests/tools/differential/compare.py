@@ -1,6 +1,6 @@
 """Compare the driver in each mode with DuckDB, on random tables and queries.
 
-python -m differential.compare FIRST_SEED SEEDS [URI]     (from tests/; 50 queries a seed)
+tests/tools/run differential.compare FIRST_SEED SEEDS [URI]     (50 queries a seed)
 """
 
 import contextlib

@@ -5,7 +5,6 @@ import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from pathlib import Path
 
 import mysql.connector
 import pymysql
@@ -13,11 +12,12 @@ import pytest
 import sqlalchemy
 from bridge import PASSWORD, rows, serving
 from bson import Decimal128
+from paths import FIXTURES
 from servers import eventually
 
 import mongosql
 
-VALUES = tomllib.loads((Path(__file__).parent / "fixtures" / "mysql.toml").read_text())["values"]
+VALUES = tomllib.loads((FIXTURES / "mysql.toml").read_text())["values"]
 NAME = "O'Brien \\ \"é\" ? \\' -- %s\0"
 PLACED = datetime(2024, 3, 3, 10, 11, 12, 500_000)
 JOIN = """SELECT c.name, o.placed, i.`items.price` FROM customers c JOIN orders o ON o.customer = c._id

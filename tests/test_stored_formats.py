@@ -1,0 +1,80 @@
+"""What a release has stored opens whole. tools/write_stored_formats.py made the fixtures."""
+
+import base64
+import pickle
+
+import duckdb
+import pytest
+import released_data
+from bson import json_util
+from paths import FIXTURES
+from released_data import COUNT, DATABASE, SQL
+
+import mongosql
+from mongosql.leases.table import open_table
+
+ROWS = [(n, n, {"sizes": [1.5]}) for n in range(10, COUNT)]
+
+
+@pytest.fixture(params=sorted(FIXTURES.glob("stored-formats-*.json")), ids=lambda path: path.stem)
+def stored(request):
+    return json_util.loads(request.param.read_text())
+
+
+@pytest.fixture
+def db(client):
+    yield released_data.create(client)
+    client.drop_database(DATABASE)
+
+
+def test_pickled_partitions(con, stored):
+    parts = pickle.loads(base64.b64decode(stored["partitions"]))
+    assert len(parts) == 3
+    assert sorted(row for part in parts for row in con.read_partition(part)) == ROWS
+
+
+def test_a_page_token(con, stored):
+    page = con.page(SQL, order_by="n DESC", size=50, after=stored["token"])
+    assert page.rows == ROWS[::-1][50:100]
+
+
+def test_a_catalog(connect, db, stored):
+    catalog = stored["catalog"]
+    db["_mongosql_catalog"].insert_many(catalog["mappings"])
+    db.create_collection("stock", **catalog["options"]).insert_many(catalog["stock"])
+    con = connect(autocommit=True)
+    con.execute("INSERT INTO stock (sku) VALUES ('b')")
+    assert con.execute("FROM stock ORDER BY id").fetchall() == [(1, "a", 3), (2, "b", 3)]
+    assert con.execute("FROM sizes WHERE n = 7").fetchall() == [(7, [1.5])]
+
+
+def test_a_sync_state(con, db, stored, tmp_path):
+    path = tmp_path / "copy.duckdb"
+    now = db.command("hello")["operationTime"]
+    with duckdb.connect(path) as copy:
+        for sql, name, rows in stored["sync"]:
+            copy.execute(sql)
+            copy.executemany(f"INSERT INTO {name} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+        # The stored position is a time of the server that the fixture was made on.
+        copy.execute("UPDATE _mongosql_sync SET position = ?", [f"{now.time:08X}{now.inc:08X}"])
+
+    def sync():
+        written = con.sync("FROM t", into=path, table="t", key="_id", once=True).rows
+        with duckdb.connect(path) as copy:
+            return written, copy.execute("FROM t WHERE _id = 7").fetchall()
+
+    db.t.update_one({"_id": 7}, {"$set": {"n": -7}})
+    assert sync() == (1, [(7, -7, {"sizes": [1.5]})])
+    db.t.update_one({"_id": 7}, {"$set": {"box.new": True}})
+    assert sync() == (COUNT, [(7, -7, {"sizes": [1.5], "new": True})])
+
+
+def test_a_half_done_lease_job(connect, stored, lease_table):
+    dynamodb, delivered = open_table(mongosql.LeaseTable(lease_table)), stored["job"]["delivered"]
+    for item in stored["job"]["items"]:
+        dynamodb.put_item(TableName=lease_table, Item=item)
+    cursor = (
+        connect(lease_table=lease_table).cursor().execute_shared(SQL, job="job", snapshot=False)
+    )
+    assert 0 < len(delivered) < len(ROWS)
+    assert sorted(cursor.fetchall()) == [row for row in ROWS if row[0] not in delivered]
