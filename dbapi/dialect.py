@@ -28,6 +28,8 @@ class ExecutionContext(default.DefaultExecutionContext):
         compiled: Any = self.compiled
         if not self.isinsert or getattr(compiled, "_insertmanyvalues", None):
             return
+        if compiled.literal_execute_params or compiled.post_compile_params:
+            return  # The parameters are no longer at the positions of their binds.
         binds = (compiled.binds[name] for name in compiled.positiontup or ())
         texts = [at for at, bind in enumerate(binds) if type(bind.type) is types.Text]
         marked: list[Any] = list(self.parameters)

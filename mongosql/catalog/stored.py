@@ -147,7 +147,7 @@ def _document(mapping: Mapping) -> dict[str, Any]:
                 "required": column.required,
                 "default": column.default,
                 "identity": column.identity,
-                "inferred": column.is_inferred,
+                **({"inferred": True} if column.is_inferred else {}),
             }
             for column in mapping.columns
         ],
