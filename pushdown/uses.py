@@ -99,7 +99,9 @@ def uses(
     """
     flow = Flow(query, result_names, is_only_text)
     flow.follow(tables, steps)
-    # In JSON, a member that is stored as null is a value, so it would be counted as one.
+    # In JSON, a member that is stored as null is a value, so it would be counted or grouped as one.
+    groups = query.root.find(exp.Group, exp.Distinct, exp.SetOperation, exp.Window)
+    flow.counts |= groups is not None
     return flow.found | ({Use.COMPUTED} if flow.takes_member and flow.counts else set())
 
 

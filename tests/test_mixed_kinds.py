@@ -299,3 +299,9 @@ def test_a_number_that_no_numeric_type_holds_is_another_kind(sampling, db):
     assert outcome(con, f"SELECT p FROM t WHERE _id = {RARE}")[0] == [("NaN",)]
     with pytest.raises(mongosql.DataError, match=f"_id {RARE}"):
         con.execute("SELECT _id FROM t WHERE p > 2")
+
+
+def test_a_member_of_a_struct_with_a_stray_is_not_grouped_as_json(sampling, db, mode):
+    fill(db.t, lambda n: {"box": {"p": None} if n % 2 else {"p": 1}}, {"box": "none"})
+    with pytest.raises(mongosql.DataError, match=f'"box" of the document with _id {RARE}'):
+        sampling(pushdown=mode).execute("SELECT box.p, count(*) FROM t GROUP BY ALL")
