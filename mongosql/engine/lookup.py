@@ -10,16 +10,15 @@ import pyarrow as pa
 
 from mongosql.catalog.server import Server
 from mongosql.engine.results.result import Result, ResultSchema
-from mongosql.engine.sources.mongo_scan import member
 from mongosql.engine.state import SessionState
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.scopes import Name
-from mongosql.pushdown.mql.lookup_filter import refilter
+from mongosql.pushdown.lookup_filter import refilter
 from mongosql.pushdown.plan import Plan
 from mongosql.scan.cancel_scope import CancelScope
 from mongosql.scan.decoder import decoder, row_decoder
 from mongosql.scan.find_command import FindCommand
-from mongosql.scan.layout import RowLayout, arrow_type
+from mongosql.scan.layout import RowLayout, arrow_type, nested_column
 from mongosql.schema import Table, Type
 
 # DuckDB's Arrow output for the types that the decoder has no form of its own for.
@@ -53,7 +52,7 @@ def _is_unchanged(type: Type) -> bool:
 
 
 def direct_batch(batch: pa.RecordBatch, plan: Plan, schema: pa.Schema) -> pa.RecordBatch:
-    arrays = [member(batch, names) for names in plan.direct]
+    arrays = [nested_column(batch, names) for names in plan.direct]
     return pa.RecordBatch.from_arrays(
         [
             a if a.type == f.type else a.cast(f.type, safe=False)

@@ -16,8 +16,8 @@ from mongosql.engine.prepare.parsed_query import ParsedQuery
 from mongosql.engine.results.result import Result
 from mongosql.engine.sources.change_streams import watch
 from mongosql.errors import NotSupportedError, OperationalError
-from mongosql.pushdown.analysis.endless_queries import endless_table, event_stages
 from mongosql.pushdown.analysis.expressions import Unpushable
+from mongosql.pushdown.endless_queries import endless_table, event_stages
 from mongosql.pushdown.plan import Plan
 from mongosql.scan.elements import as_array
 

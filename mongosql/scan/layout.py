@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mongosql.schema import BsonType, Casts, Kind, Steps, Type, is_position, is_utf8
 
@@ -101,3 +102,11 @@ class DecodeResult(NamedTuple):
     @property
     def is_whole(self) -> bool:
         return not (self.mismatches or self.nulled or self.novel)
+
+
+def nested_column(batch: pa.RecordBatch, names: tuple[str, ...]) -> pa.Array:
+    """Returns a column of the batch, or the member of a STRUCT column that the names lead to."""
+    array = batch.column(names[0])
+    for name in names[1:]:
+        array = pc.struct_field(array, [array.type.get_field_index(name)])
+    return array

@@ -12,8 +12,8 @@ from mongosql.engine.query import parse_query, run_query
 from mongosql.engine.results.result import Result
 from mongosql.errors import NotSupportedError, SnapshotExpired
 from mongosql.pushdown.mql.match import Match, all_of, any_of
-from mongosql.pushdown.mql.write_commands import UpdatedField, WriteCommand, as_command
 from mongosql.pushdown.statistics import Document
+from mongosql.pushdown.write_commands import UpdatedField, WriteCommand, as_command
 from mongosql.scan import wire
 from mongosql.sqltext import fold, quote
 from mongosql.writes import documents

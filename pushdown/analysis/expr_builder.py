@@ -6,6 +6,7 @@ such as `a IN [1, NULL]`, so what MongoDB is asked never rests on its reading.
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from typing import ClassVar
 
 from mongosql.pushdown.analysis.column_names import ColumnResolver, element, member, name_of
 from mongosql.pushdown.analysis.expressions import (
@@ -138,7 +139,7 @@ class ExprBuilder:
         if name == "SUBQUERY":
             container = _any_of_list(syntax)
             return self._contains(container, syntax["child"]) if container else None
-        binary = _BINARY.get(name) if len(operands) == 2 else None
+        binary = self._BINARY.get(name) if len(operands) == 2 else None
         return binary(self, *operands) if binary else None
 
     def _is_constant(self, syntax: Syntax) -> bool:
@@ -212,18 +213,17 @@ class ExprBuilder:
         name = _string(unit).lower()
         return call(f"trunc_{name}", self.of(moment)) if name in TIME_UNITS else None
 
-
-_BINARY: dict[str, Callable[[ExprBuilder, Syntax, Syntax], Expr | None]] = {
-    "COMPARE_NOT_DISTINCT_FROM": ExprBuilder._not_distinct,
-    **dict.fromkeys(
-        ["contains", "list_contains", "array_contains", "list_has", "array_has"],
-        ExprBuilder._contains,
-    ),
-    **dict.fromkeys(["list_has_any", "array_has_any", "&&"], ExprBuilder._overlaps),
-    **dict.fromkeys(["ARRAY_EXTRACT", "STRUCT_EXTRACT", "struct_extract"], ExprBuilder._member),
-    **dict.fromkeys(["date_part", "datepart"], ExprBuilder._date_part),
-    **dict.fromkeys(["date_trunc", "datetrunc"], ExprBuilder._date_trunc),
-}
+    _BINARY: ClassVar[dict[str, Callable[["ExprBuilder", Syntax, Syntax], Expr | None]]] = {
+        "COMPARE_NOT_DISTINCT_FROM": _not_distinct,
+        **dict.fromkeys(
+            ["contains", "list_contains", "array_contains", "list_has", "array_has"],
+            _contains,
+        ),
+        **dict.fromkeys(["list_has_any", "array_has_any", "&&"], _overlaps),
+        **dict.fromkeys(["ARRAY_EXTRACT", "STRUCT_EXTRACT", "struct_extract"], _member),
+        **dict.fromkeys(["date_part", "datepart"], _date_part),
+        **dict.fromkeys(["date_trunc", "datetrunc"], _date_trunc),
+    }
 
 
 def _operands(syntax: Syntax) -> list[Syntax]:

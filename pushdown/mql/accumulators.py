@@ -1,7 +1,7 @@
 """Aggregate calls as accumulators of $group, and as the SQL that combines their results."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from bson import Decimal128
 
@@ -14,7 +14,7 @@ from mongosql.pushdown.mql.expression_translator import (
     not_null,
 )
 from mongosql.pushdown.mql.match import NAN
-from mongosql.pushdown.passes.top_n_sort import ordered_types, ordered_value
+from mongosql.pushdown.mql.ordering import ordered_types, ordered_value
 from mongosql.pushdown.statistics import Document
 from mongosql.schema import Field, Kind, Type
 from mongosql.sqltext import quote
@@ -40,12 +40,12 @@ class Accumulators:
 
     def add(self, name: str, argument: Expr | None, test: Expr | None) -> Combined:
         """`argument` is None for count(*), and `test` is the condition of FILTER."""
-        if name not in _FUNCTIONS or (argument is None and name != "count"):
+        if name not in self._FUNCTIONS or (argument is None and name != "count"):
             raise Unpushable(f"{name} is DuckDB's")
         chosen = self._computation.test(test, True) if test else True
         if argument is None:
             return self._combined_count(chosen)
-        return _FUNCTIONS[name](self, name, argument, chosen)
+        return self._FUNCTIONS[name](self, name, argument, chosen)
 
     def _partial(self, operator: str, expression: Any, type: Type) -> ColumnRef:
         accumulator = {operator: expression}
@@ -109,13 +109,12 @@ class Accumulators:
         extreme = self._partial(f"${name}", _when(chosen, value.expression, None), value.type)
         return f"{name}({quote(extreme.key)})", extreme
 
+    _FUNCTIONS: ClassVar[dict[str, Callable[["Accumulators", str, Expr, Any], Combined]]] = {
+        "count": _count,
+        **dict.fromkeys(["sum", "avg", "mean"], _sum),
+        **dict.fromkeys(["min", "max"], _extreme),
+    }
+
 
 def _when(test: Any, value: Any, otherwise: Any) -> Any:
     return value if test is True else {"$cond": [test, value, otherwise]}
-
-
-_FUNCTIONS: dict[str, Callable[[Accumulators, str, Expr, Any], Combined]] = {
-    "count": Accumulators._count,
-    **dict.fromkeys(["sum", "avg", "mean"], Accumulators._sum),
-    **dict.fromkeys(["min", "max"], Accumulators._extreme),
-}

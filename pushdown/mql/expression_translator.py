@@ -6,7 +6,7 @@ aggregate that meets one is run again without being pushed.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from bson import DatetimeMS
 
@@ -37,6 +37,9 @@ MAX_SIZE = 10_000
 Sizes = dict[int, tuple[object, int]]  # Each expression with its size, by its id.
 
 _OPERATORS = {"=": "$eq", "<>": "$ne", "<": "$lt", "<=": "$lte", ">": "$gt", ">=": "$gte"}
+_PARTS = {part: f"${part}" for part in ("year", "month", "hour", "minute", "second")}
+_PARTS["day"] = "$dayOfMonth"
+_TRUNCATIONS = [f"trunc_{unit}" for unit in (*_PARTS, "quarter", "week")]
 _DATE = Type(Kind.TIMESTAMP, "DATE", schema.TIMESTAMP.holds)
 _INTEGER = Type(Kind.INTEGER, "INTEGER", schema.INTEGERS, bounds=(-(2**31), 2**31 - 1))
 # The SQL types that are computed with, and the BSON types that MongoDB treats as SQL does.
@@ -138,7 +141,7 @@ class ExpressionTranslator:
         self._expected[path] = self._expected.get(path, tags) & tags
 
     def value_or_truth(self, expr: FunctionCall) -> MqlValue:
-        if expr.name in _VALUES:
+        if expr.name in self._VALUES:
             return self.value(expr)
         unless = {"$cond": [self.test(expr, False), False, None]}
         return MqlValue({"$cond": [self.test(expr, True), True, unless]}, schema.BOOLEAN)
@@ -150,16 +153,16 @@ class ExpressionTranslator:
             return self._together([expr])[0]
         if isinstance(expr, OpaqueExpr):
             raise Unpushable(expr.why)
-        if expr.name not in _VALUES:
+        if expr.name not in self._VALUES:
             raise Unpushable(f"{expr.name} is not computed by MongoDB here")
-        value = _VALUES[expr.name](self, expr)
+        value = self._VALUES[expr.name](self, expr)
         if _size(value.expression, self._sizes) > MAX_SIZE:
             raise Unpushable("its translation for MongoDB is too large")
         return value
 
     def test(self, expr: Expr, wanted: bool) -> Any:
         """An expression that is true when the term has the wanted outcome, and else false."""
-        if not isinstance(expr, FunctionCall) or expr.name in _VALUES:
+        if not isinstance(expr, FunctionCall) or expr.name in self._VALUES:
             return {"$eq": [self._typed(expr, "BOOLEAN").expression, wanted]}
         name, args = expr.name, expr.args
         if name == "not":
@@ -338,6 +341,20 @@ class ExpressionTranslator:
         switch = {"$switch": {"branches": branches, "default": otherwise.expression}}
         return MqlValue(switch, otherwise.type)
 
+    _VALUES: ClassVar[dict[str, Callable[["ExpressionTranslator", FunctionCall], MqlValue]]] = {
+        **dict.fromkeys("+-*/%", _arithmetic),
+        "negate": _negate,
+        "abs": _abs,
+        "double": _double,
+        "length": _length,
+        **dict.fromkeys(["lower", "upper"], _change_case),
+        **dict.fromkeys(["substring", "left"], _substring),
+        **dict.fromkeys(["||", "concat"], _concatenate),
+        **dict.fromkeys([*_PARTS, *_TRUNCATIONS, "date"], _of_time),
+        "coalesce": _coalesce,
+        "case": _case,
+    }
+
 
 def _size(expression: object, known: Sizes) -> int:
     """The number of its nodes as they are sent, found without visiting a shared one twice."""
@@ -367,21 +384,3 @@ def _cast(value: MqlValue, type: Type) -> MqlValue:
 
 def _is_positive(value: MqlValue) -> bool:
     return not value.nullable and bool(value.expression["$literal"] > 0)
-
-
-_PARTS = {part: f"${part}" for part in ("year", "month", "hour", "minute", "second")}
-_PARTS["day"] = "$dayOfMonth"
-_TRUNCATIONS = [f"trunc_{unit}" for unit in (*_PARTS, "quarter", "week")]
-_VALUES: dict[str, Callable[[ExpressionTranslator, FunctionCall], MqlValue]] = {
-    **dict.fromkeys("+-*/%", ExpressionTranslator._arithmetic),
-    "negate": ExpressionTranslator._negate,
-    "abs": ExpressionTranslator._abs,
-    "double": ExpressionTranslator._double,
-    "length": ExpressionTranslator._length,
-    **dict.fromkeys(["lower", "upper"], ExpressionTranslator._change_case),
-    **dict.fromkeys(["substring", "left"], ExpressionTranslator._substring),
-    **dict.fromkeys(["||", "concat"], ExpressionTranslator._concatenate),
-    **dict.fromkeys([*_PARTS, *_TRUNCATIONS, "date"], ExpressionTranslator._of_time),
-    "coalesce": ExpressionTranslator._coalesce,
-    "case": ExpressionTranslator._case,
-}

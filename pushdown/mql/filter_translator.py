@@ -6,6 +6,7 @@ false, so a row for which it is NULL passes neither filter.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 from mongosql.pushdown.analysis.expressions import (
     ColumnRef,
@@ -38,6 +39,8 @@ COLLATION = "the collection's collation compares strings otherwise"
 FLATTENED = "flattening reads some of the field's values as NULL"
 CASTS = "the driver casts text to the column's type"
 ELEMENTS = "MongoDB finds the documents, and DuckDB the elements"
+
+_COMPARISONS = (*FLIPPED, "in", "between")
 
 
 @dataclass(frozen=True)
@@ -99,11 +102,11 @@ class FilterTranslator:
         ):
             period, subject = subject.name, subject.args[0]
         simple = all(isinstance(other, Constant) for other in expr.args[1:])
-        if not (isinstance(subject, ColumnRef) and simple and expr.name in _TESTS):
+        if not (isinstance(subject, ColumnRef) and simple and expr.name in self._TESTS):
             return self._computed(expr, wanted)
         if period and subject.type.kind is not Kind.TIMESTAMP:
             raise Unpushable(f"DuckDB casts {subject.type.name} to a time")
-        match = _TESTS[expr.name](self, expr, subject, wanted, period)
+        match = self._TESTS[expr.name](self, expr, subject, wanted, period)
         if subject.among_others or BsonType.ARRAY in subject.type.skips:
             if not _is_positive(match.filter):
                 raise Unpushable("MongoDB applies a negation to the whole array")
@@ -204,13 +207,13 @@ class FilterTranslator:
             test = bounds if enough else bounds | regex
         return comparisons.among_strings(subject, Match({subject.key: test}))
 
-
-_COMPARISONS = (*FLIPPED, "in", "between")
-_TESTS: dict[str, Callable[[FilterTranslator, FunctionCall, ColumnRef, bool, str], Match]] = {
-    **dict.fromkeys(_COMPARISONS, FilterTranslator._comparison),
-    **dict.fromkeys(PATTERNS, FilterTranslator._pattern),
-    "is_null": FilterTranslator._is_null,
-}
+    _TESTS: ClassVar[
+        dict[str, Callable[["FilterTranslator", FunctionCall, ColumnRef, bool, str], Match]]
+    ] = {
+        **dict.fromkeys(_COMPARISONS, _comparison),
+        **dict.fromkeys(PATTERNS, _pattern),
+        "is_null": _is_null,
+    }
 
 
 def _is_positive(filter: object) -> bool:

@@ -13,8 +13,8 @@ from mongosql.pushdown.analysis.parsed_sql import Node
 from mongosql.pushdown.analysis.scopes import SelectScope, only
 from mongosql.pushdown.cost import model
 from mongosql.pushdown.mql.expression_translator import ExpressionTranslator, MqlValue, not_null
-from mongosql.pushdown.mql.filter_translator import COLLATION
 from mongosql.pushdown.mql.match import NAN
+from mongosql.pushdown.mql.ordering import ordered_types, ordered_value
 from mongosql.pushdown.passes.projection import projection, select_list
 from mongosql.pushdown.plan import FAULT, IndexTopN
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
@@ -73,27 +73,6 @@ def _selected(scope: SelectScope, node: Node) -> Node:
     if shadowed and not all(column.table for column in node.find_all(exp.Column)):
         raise Unpushable("a name in its order may mean an item of the select list")
     return node
-
-
-def ordered_types(column: ColumnRef, collated: bool) -> frozenset[BsonType]:
-    """The BSON types that MongoDB puts in the same order as SQL does the column's values."""
-    type = column.type
-    if collated and BsonType.STRING in type.holds:
-        raise Unpushable(COLLATION)
-    if type.name == "VARCHAR" and type.holds == {BsonType.OBJECT_ID}:
-        return type.holds
-    tags = {
-        "VARCHAR": {BsonType.STRING},
-        "DECIMAL": schema.INTEGERS | {BsonType.DECIMAL},
-        "DOUBLE": schema.DOUBLE.holds,
-        "BOOLEAN": {BsonType.BOOL},
-        "DATE": set(),
-    }.get(
-        type.name, {Kind.INTEGER: schema.INTEGERS, Kind.TIMESTAMP: {BsonType.DATE}}.get(type.kind)
-    )
-    if column.among_others or type.skips or not type.holds & (tags or set()):
-        raise Unpushable(f"MongoDB does not order {type.name} as SQL does")
-    return type.holds & (tags or set())
 
 
 def _walk(
@@ -172,15 +151,6 @@ def _sort(state: PlannerState, builder: ScanBuilder, keys: list[SortKey], rows: 
     fields = (*builder.row.fields, Field(FAULT, (FAULT,), schema.BOOLEAN))
     builder.output = replace(builder.row, fields=fields), select_list(builder.row, True)
     builder.notes.append(f"MongoDB sorts and sends the first {rows} rows")
-
-
-def ordered_value(computation: ExpressionTranslator, expr: Expr, collated: bool) -> MqlValue:
-    if isinstance(expr, ColumnRef) and expr.type.kind is not Kind.DOUBLE:
-        return computation.stored(expr, ordered_types(expr, collated))
-    value = computation.value(expr)
-    if collated and value.type.kind is Kind.TEXT:
-        raise Unpushable(COLLATION)
-    return value
 
 
 def _rank(value: MqlValue, key: SortKey) -> Document:

@@ -99,7 +99,9 @@ class Result:
 
     def followed_by(self, other: "Result") -> "Result":
         count = -1 if other.rowcount < 0 else self.rowcount + other.rowcount
-        return Result(other.result_schema, other.schema, [*self._held, *iter(other.next_batch, None)], count)
+        return Result(
+            other.result_schema, other.schema, [*self._held, *iter(other.next_batch, None)], count
+        )
 
     def put_back(self, batch: pa.RecordBatch) -> None:
         self._held.appendleft(batch)

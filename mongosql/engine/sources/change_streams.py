@@ -15,8 +15,8 @@ from mongosql.engine.sources.mongo_explain import pipeline_line
 from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
 from mongosql.errors import NotSupportedError
 from mongosql.inference.events import WHOLE_DATABASE, documents_in, stream_options
-from mongosql.pushdown.analysis.endless_queries import event_stages
 from mongosql.pushdown.cost.access_paths import AccessPath
+from mongosql.pushdown.endless_queries import event_stages
 from mongosql.pushdown.plan import Plan, Scan
 from mongosql.pushdown.statistics import Document, Statistics, Verdict
 from mongosql.scan import changes, wire

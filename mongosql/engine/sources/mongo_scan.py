@@ -23,7 +23,7 @@ from mongosql.pushdown.mql.match import NEVER, Match, all_of
 from mongosql.pushdown.plan import FAULT, IndexTopN, Plan, Scan
 from mongosql.pushdown.statistics import Document
 from mongosql.scan import partitions, reader, wire
-from mongosql.scan.layout import DecodeResult
+from mongosql.scan.layout import DecodeResult, nested_column
 from mongosql.scan.retry import is_passing
 
 KEY_READERS = 2  # for the batches of a long $in
@@ -119,7 +119,7 @@ class MongoScan(DocumentScan):
         for part in parts:
             last: pa.Scalar | None = None
             for batch in self._along(part, needed + 1):
-                keys = member(batch, top_n.column.names)
+                keys = nested_column(batch, top_n.column.names)
                 if last is None and batch.num_rows >= needed:
                     last = keys[needed - 1]
                 needed -= batch.num_rows
@@ -158,10 +158,3 @@ class MongoScan(DocumentScan):
 
 def _differ(first: pa.Scalar, second: pa.Scalar) -> bool:
     return bool(pc.or_(pc.less(first, second), pc.greater(first, second)).as_py())
-
-
-def member(batch: pa.RecordBatch, names: tuple[str, ...]) -> pa.Array:
-    array = batch.column(names[0])
-    for name in names[1:]:
-        array = pc.struct_field(array, [array.type.get_field_index(name)])
-    return array

@@ -1,0 +1,37 @@
+"""Decides which values MongoDB orders as SQL does, for pushed sorts and for min and max."""
+
+from mongosql import schema
+from mongosql.pushdown.analysis.expressions import ColumnRef, Expr, Unpushable
+from mongosql.pushdown.mql.expression_translator import ExpressionTranslator, MqlValue
+from mongosql.pushdown.mql.filter_translator import COLLATION
+from mongosql.schema import BsonType, Kind
+
+
+def ordered_types(column: ColumnRef, collated: bool) -> frozenset[BsonType]:
+    """The BSON types that MongoDB puts in the same order as SQL does the column's values."""
+    type = column.type
+    if collated and BsonType.STRING in type.holds:
+        raise Unpushable(COLLATION)
+    if type.name == "VARCHAR" and type.holds == {BsonType.OBJECT_ID}:
+        return type.holds
+    tags = {
+        "VARCHAR": {BsonType.STRING},
+        "DECIMAL": schema.INTEGERS | {BsonType.DECIMAL},
+        "DOUBLE": schema.DOUBLE.holds,
+        "BOOLEAN": {BsonType.BOOL},
+        "DATE": set(),
+    }.get(
+        type.name, {Kind.INTEGER: schema.INTEGERS, Kind.TIMESTAMP: {BsonType.DATE}}.get(type.kind)
+    )
+    if column.among_others or type.skips or not type.holds & (tags or set()):
+        raise Unpushable(f"MongoDB does not order {type.name} as SQL does")
+    return type.holds & (tags or set())
+
+
+def ordered_value(computation: ExpressionTranslator, expr: Expr, collated: bool) -> MqlValue:
+    if isinstance(expr, ColumnRef) and expr.type.kind is not Kind.DOUBLE:
+        return computation.stored(expr, ordered_types(expr, collated))
+    value = computation.value(expr)
+    if collated and value.type.kind is Kind.TEXT:
+        raise Unpushable(COLLATION)
+    return value
