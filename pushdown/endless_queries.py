@@ -1,4 +1,4 @@
-"""What may be asked of a change stream, and the part of it that MongoDB does."""
+"""Checks that a query can run on a change stream, and builds the stages that MongoDB applies."""
 
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.expressions import Reach, Unpushable
@@ -10,7 +10,7 @@ from mongosql.schema import Table
 
 
 def endless_table(query: AnalyzedQuery | None) -> Table:
-    """Raises Unpushable unless the query's rows are those of each batch of events, put together."""
+    """Returns the change stream. Raises Unpushable unless the query can run batch by batch."""
     top = query and query.scopes.by_select.get(id(query.root))
     if not (query and top):
         raise Unpushable("it is not a single SELECT")
@@ -35,7 +35,7 @@ def event_stages(plan: Plan) -> list[Document]:
     stages: list[Document] = []
     for scan in plan.scans:
         if scan.table.traits.is_endless:
-            if filter := scan.other_types.admitted(scan.references[0].match):
+            if filter := scan.other_types.widen(scan.references[0].match):
                 stages.append({"$match": filter})
             stages += [{"$project": stage["$project"] | {"_id": 1}} for stage in scan.stages]
     return stages

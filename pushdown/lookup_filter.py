@@ -1,4 +1,4 @@
-"""The filter of a repeatable plan for other values of its parameters, at the least cost."""
+"""Rebuilds the filter of a cached lookup plan for new parameter values, without planning."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -16,7 +16,7 @@ Refilter = Callable[[Mapping[str, Any]], Document | None]
 
 
 def refilter(query: AnalyzedQuery, scan: Scan) -> Refilter:
-    """The function gives None for values that call for another plan."""
+    """Returns a function from parameters to a filter, or to None if a new plan is needed."""
     exprs = list(query.conditions.values())
 
     def translate(parameters: Mapping[str, Any]) -> Document | None:
@@ -24,7 +24,7 @@ def refilter(query: AnalyzedQuery, scan: Scan) -> Refilter:
             0, scan.table, ConstantFolder(parameters, lambda _: None), scan.collated
         )
         match = all_of(map(conditions.match, exprs))
-        return None if match.doubt else scan.other_types.admitted(match.filter)
+        return None if match.why_inexact else scan.other_types.widen(match.filter)
 
     match exprs:
         case [FunctionCall("=", (ColumnRef() as column, Constant(parameter=str(name))))]:

@@ -1,4 +1,4 @@
-"""What MongoDB is asked, and the SQL that DuckDB runs on its answers."""
+"""The plan of a query: the scans sent to MongoDB, and the SQL that DuckDB runs on their rows."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,6 +8,7 @@ from mongosql.pushdown.analysis.expressions import ColumnRef
 from mongosql.pushdown.mql.other_types import OtherTypes
 from mongosql.pushdown.statistics import Document, Verdict
 from mongosql.schema import Table, Type
+from mongosql.sqltext import quote
 
 # A field that stages add. If it is ever true, MongoDB met a value that it may treat otherwise
 # than SQL does, and the query is run again with nothing computed on the server.
@@ -17,6 +18,8 @@ PART = "__part"
 
 @dataclass(frozen=True)
 class PushedFilter:
+    """A conjunct as EXPLAIN shows it: its SQL, who applies it, and why if it is not exact."""
+
     sql: str
     verdict: Verdict
     why: str = ""
@@ -24,7 +27,7 @@ class PushedFilter:
 
 @dataclass(frozen=True)
 class RuntimeFilter:
-    """A row is of no use unless its `target`, as a `type`, is among the values of `source`."""
+    """A join equality by which the values of `source` filter `target`, both cast to `type`."""
 
     source: ColumnRef
     target: ColumnRef
@@ -33,21 +36,24 @@ class RuntimeFilter:
 
 @dataclass(frozen=True)
 class TableReference:
-    """One mention of a collection in the query."""
+    """One occurrence of a table in the query, with the filter that is pushed for it."""
 
     number: int
     alias: str
     match: Document
     filters: tuple[PushedFilter, ...]
     own_tests: tuple[str, ...] = ()  # Conjuncts left to DuckDB that need no other table.
-    runtime_filters: tuple[
-        RuntimeFilter, ...
-    ] = ()  # Those whose keys may be sent; their scans come earlier.
+    # The filters that this reference waits for. Their source scans run earlier.
+    runtime_filters: tuple[RuntimeFilter, ...] = ()
 
 
 @dataclass(frozen=True)
 class IndexTopN:
-    """Read along an index, one part of SQL's order after another, until `rows` and their ties."""
+    """An ORDER BY with LIMIT that is answered from an index.
+
+    MongoDB orders NULL and NaN differently from SQL, so the scan reads one range (`parts`) after
+    another in SQL's order, until it has `rows` rows and any ties.
+    """
 
     index: str
     column: ColumnRef
@@ -88,16 +94,27 @@ def whole_scan(table: Table, columns: str) -> Scan:
     return Scan(table, (TableReference(0, "", {}, ()),), table.row, columns)
 
 
+def select_list(row: Type, beside_others: bool = False) -> str:
+    """Returns the select list that casts the decoder's output to the schema's SQL types."""
+    if row.as_decoded and not beside_others:
+        return "*"
+    return ", ".join(
+        name if field.type.as_decoded else f"{name}::{field.type.sql} AS {name}"
+        for field in row.fields
+        for name in [quote(field.name)]
+    )
+
+
 def view_name(reference: int) -> str:
     return f"__scan_{reference}"
 
 
 @dataclass(frozen=True)
 class Plan:
+    """All that is needed to run a query, and all that EXPLAIN prints."""
+
     sql: str
     scans: tuple[Scan, ...] = ()  # In the order in which they are read.
-    runtime_filters: tuple[
-        RuntimeFilter, ...
-    ] = ()  # All that hold, whether or not their keys are sent.
+    runtime_filters: tuple[RuntimeFilter, ...] = ()  # All that are valid, including unused ones.
     direct: tuple[tuple[str, ...], ...] = ()  # If DuckDB has nothing to do: the result's columns.
     repeatable: bool = False  # It is an index lookup whose parameters change only its filter.

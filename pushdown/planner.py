@@ -1,49 +1,44 @@
-"""The planner's passes, in order."""
+"""The planner: it runs the passes in order and assembles their decisions into a Plan."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
-from mongosql.pushdown.passes.assembly import assemble
-from mongosql.pushdown.passes.filters import (
-    admit_other_types,
-    carry_constants,
-    choose_collation,
-    push_filters,
-)
-from mongosql.pushdown.passes.group_by import push_grouping
-from mongosql.pushdown.passes.limits import push_limits
-from mongosql.pushdown.passes.native_tables import leave_native_tables
-from mongosql.pushdown.passes.partial_aggregates import reduce_on_workers
-from mongosql.pushdown.passes.projection import read_columns
-from mongosql.pushdown.passes.scan_order import find_feeds, order_reads
+from mongosql.pushdown.assembly import assemble
+from mongosql.pushdown.passes.choose_collation import choose_collation
+from mongosql.pushdown.passes.find_runtime_filters import find_runtime_filters
+from mongosql.pushdown.passes.group_on_workers import group_on_workers
+from mongosql.pushdown.passes.order_scans import order_scans
+from mongosql.pushdown.passes.propagate_filters import propagate_filters
+from mongosql.pushdown.passes.prune_columns import prune_columns
+from mongosql.pushdown.passes.push_filters import push_filters
+from mongosql.pushdown.passes.push_group_by import push_group_by
+from mongosql.pushdown.passes.push_limits import push_limits
+from mongosql.pushdown.passes.share_scans import share_scans
+from mongosql.pushdown.passes.skip_native_tables import skip_native_tables
+from mongosql.pushdown.passes.widen_filters import widen_filters
 from mongosql.pushdown.plan import Plan
-from mongosql.pushdown.planner_state import Mode, PlannerState, SharedScan
-from mongosql.pushdown.statistics import StatisticsProvider
-
-
-def _one_read_each(state: PlannerState) -> None:
-    state.reads = [SharedScan([builder], builder.row) for builder in state.builders]
-
+from mongosql.pushdown.planner_state import PlannerState
+from mongosql.pushdown.statistics import Mode, StatisticsProvider
 
 PASSES = (
-    read_columns,
+    prune_columns,
     choose_collation,
     push_filters,
-    carry_constants,
-    admit_other_types,
+    propagate_filters,
+    widen_filters,
     push_limits,
-    push_grouping,
-    reduce_on_workers,
-    _one_read_each,
-    find_feeds,
-    order_reads,
-    leave_native_tables,
+    push_group_by,
+    group_on_workers,
+    find_runtime_filters,
+    share_scans,
+    order_scans,
+    skip_native_tables,
 )
 # With pushdown off MongoDB sends whole documents, and the decoder skips what is not used.
-PASSES_WHEN_OFF = (read_columns, _one_read_each, leave_native_tables)
+PASSES_WHEN_OFF = (prune_columns, skip_native_tables)
 # A change stream takes no stage but a filter and a projection.
-_NOT_FOR_STREAMS = (push_limits, push_grouping, reduce_on_workers)
+_NOT_FOR_STREAMS = (push_limits, push_group_by, group_on_workers)
 
 
 def plan(
@@ -53,6 +48,7 @@ def plan(
     mode: Mode,
     compute: bool = True,
 ) -> Plan:
+    """Plans a query. With `compute` false, no expression, group or sort is pushed."""
     endless = any(table.traits.is_endless for table in query.tables.values())
     state = PlannerState(query, parameters, stats, mode, compute and not endless)
     for step in PASSES_WHEN_OFF if mode == "off" else PASSES:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from mongosql.lazy import cached_property
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
@@ -14,15 +14,13 @@ from mongosql.pushdown.mql.filter_translator import FilterTranslator
 from mongosql.pushdown.mql.match import Match, all_of
 from mongosql.pushdown.mql.other_types import OtherTypes
 from mongosql.pushdown.plan import IndexTopN, PushedFilter, RuntimeFilter
-from mongosql.pushdown.statistics import Document, StatisticsProvider
+from mongosql.pushdown.statistics import Document, Mode, StatisticsProvider
 from mongosql.schema import Table, Type
-
-Mode = Literal["off", "auto", "max"]
 
 
 @dataclass(eq=False)
 class ScanBuilder:
-    """What is settled so far for one table reference."""
+    """The passes' decisions so far about one table reference."""
 
     number: int
     source: FromItem
@@ -31,26 +29,26 @@ class ScanBuilder:
     stats: StatisticsProvider
     collated: bool = False
     matches: dict[Conjunct, Match] = field(default_factory=dict)
-    carried: list[tuple[PushedFilter, Match]] = field(default_factory=list)
+    propagated: list[tuple[PushedFilter, Match]] = field(default_factory=list)
     stages: list[Document] = field(default_factory=list)
-    # Set where the stages give other rows than the table's: their type, and the view's columns.
+    # Set if the stages change the row type: the new type, and the select list that reads it.
     output: tuple[Type, str] | None = None
     reduction: str = ""
     top_n: IndexTopN | None = None
     other_types: OtherTypes = field(default_factory=OtherTypes)
     limited: bool = False
-    skips: bool = True  # If it is limited: MongoDB applies the OFFSET too.
+    applies_offset: bool = True  # False if the LIMIT is pushed and the OFFSET is not.
     divisible: bool = True
     notes: list[str] = field(default_factory=list)
     runtime_filters: list[RuntimeFilter] = field(default_factory=list)
 
     @property
     def filter(self) -> Document:
-        return all_of([*self.matches.values(), *(match for _, match in self.carried)]).filter
+        return all_of([*self.matches.values(), *(match for _, match in self.propagated)]).filter
 
     @property
-    def plain(self) -> bool:
-        """Whether it asks for nothing but the documents that pass a filter."""
+    def is_filter_only(self) -> bool:
+        """Whether nothing but a filter has been pushed into the scan."""
         return not (self.limited or self.output)
 
     @cached_property
@@ -60,15 +58,21 @@ class ScanBuilder:
 
 @dataclass(eq=False)
 class SharedScan:
-    """The references that one scan serves."""
+    """One scan, and the table references that read from it."""
 
     builders: list[ScanBuilder]
-    row: Type
+    merged_row: Type | None = None  # The columns of all the references, if there are several.
     staged: bool = False
     rows: int = 0
 
+    @property
+    def row(self) -> Type:
+        return self.merged_row or self.builders[0].row
+
 
 class PlannerState:
+    """The query being planned, its statistics, and all that the passes have decided."""
+
     def __init__(
         self,
         query: AnalyzedQuery,
@@ -80,7 +84,7 @@ class PlannerState:
         self.query = query
         self.stats = stats
         self.mode = mode
-        self.compute = compute  # False once the server has met a value that it cannot be left with.
+        self.compute = compute  # False on a retry after a pushed computation failed.
         self.constants = ConstantFolder(parameters, stats.evaluate)
         self.builders = [
             ScanBuilder(number, source, table, table.row, stats)
@@ -89,9 +93,9 @@ class PlannerState:
         self.exact: set[Conjunct] = set()
         self.edits: list[Edit] = []
         self.runtime_filters: list[RuntimeFilter] = []
-        self.reads: list[SharedScan] = []
+        self.scans = [SharedScan([builder]) for builder in self.builders]
 
-    def conditions(self, builder: ScanBuilder, compute: bool = False) -> FilterTranslator:
+    def filter_translator(self, builder: ScanBuilder, compute: bool = False) -> FilterTranslator:
         # MongoDB might compute before it leaves out hidden documents, and quote one in an error.
         compute = compute and not builder.table.source.hidden
         return FilterTranslator(
@@ -99,7 +103,7 @@ class PlannerState:
         )
 
     def sole_builder(self, scope: SelectScope) -> ScanBuilder | None:
-        """The one collection that a SELECT reads directly, if MongoDB alone applies its WHERE."""
+        """Returns the scan of a single-table SELECT whose whole WHERE is pushed exactly."""
         ref = scope.sources[0].ref if len(scope.sources) == 1 else None
         if ref is None or not self.builders[ref].table.traits.runs_pipelines:
             return None

@@ -1,19 +1,20 @@
-"""What the planner may ask of the world. The engine answers, and does the I/O."""
+"""The interfaces through which the planner gets statistics. The engine implements them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from mongosql.pushdown.cost.selectivity import DocumentSample
 from mongosql.schema import Table
 
+Mode = Literal["off", "auto", "max"]  # The `pushdown` option.
 Document = dict[str, Any]
 Syntax = dict[str, Any]  # An expression in DuckDB's own syntax tree, as its JSON has it.
 
 
 class ExpressionParser(Protocol):
-    """DuckDB's parser. Each method gives None where DuckDB refuses."""
+    """DuckDB's parser. Each method returns None for input that DuckDB rejects."""
 
     def parse(self, sql: str) -> Syntax | None: ...
 
@@ -23,7 +24,7 @@ class ExpressionParser(Protocol):
 
 @dataclass(frozen=True)
 class FunctionKinds:
-    """Names of DuckDB's functions and macros that are more than a value from values."""
+    """The names of DuckDB's functions and macros that are not pure scalar functions."""
 
     aggregate: frozenset[str]
     volatile: frozenset[str]
@@ -39,6 +40,8 @@ class FoldedConstants(NamedTuple):
 
 
 class IndexInfo(NamedTuple):
+    """One index of a collection."""
+
     name: str
     keys: tuple[str, ...]
     ordered: bool  # It holds every document, in the order of its keys.
@@ -46,17 +49,21 @@ class IndexInfo(NamedTuple):
 
 
 class Statistics(NamedTuple):
+    """A table's estimated number of documents, and its indexes."""
+
     documents: int
     indexes: tuple[IndexInfo, ...] | None  # None if they may not be listed.
 
 
 class NetworkLink(NamedTuple):
+    """The measured latency and throughput of the connection to a server."""
+
     round_trip: float  # seconds
     speed: float  # bytes a second
 
 
 class PipelineTrial(NamedTuple):
-    """What some stages made of a collection's first documents."""
+    """The time and output size of some stages, run on a collection's first documents."""
 
     documents: int
     seconds: float  # of the server's
@@ -73,6 +80,8 @@ class Verdict(Enum):
 
 
 class StatisticsProvider(Protocol):
+    """Answers the questions that need I/O, so that the planner itself does none."""
+
     def evaluate(self, list_sql: str) -> FoldedConstants | None:
         """The items of a constant list, or None if DuckDB cannot compute it."""
 
@@ -82,14 +91,18 @@ class StatisticsProvider(Protocol):
         """How much of a filter in MongoDB's query language the table's source applies."""
 
     def sample(self, table: Table, unbiased: bool = False) -> DocumentSample:
-        """`unbiased` costs a read: the sample that gave the schema comes in runs of `_id`."""
+        """Returns sampled documents.
+
+        The sample that gave the schema was read in runs of `_id`. An `unbiased` one is random, and
+        costs another read.
+        """
 
     def link(self, table: Table) -> NetworkLink: ...
 
     def trial(self, table: Table, stages: Sequence[Document], documents: int) -> PipelineTrial: ...
 
     def cores(self, table: Table) -> int:
-        """Those that can work on a scan at once."""
+        """Returns the number of cores that can work on one scan."""
 
-    def on_workers(self, table: Table) -> bool:
-        """Whether a scan of all of it would run on a cluster."""
+    def runs_on_workers(self, table: Table) -> bool:
+        """Whether a full scan of the table would run on a cluster."""

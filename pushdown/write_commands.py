@@ -1,4 +1,4 @@
-"""An UPDATE or DELETE as one command, where MongoDB alone can pick the rows and their values."""
+"""Plans an UPDATE or DELETE as one MongoDB command, if its filter and values can be pushed."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,9 +14,11 @@ from mongosql.pushdown.analysis.expressions import (
     Unpushable,
     columns,
 )
-from mongosql.pushdown.analysis.scopes import only
+from mongosql.pushdown.analysis.scopes import has_only
 from mongosql.pushdown.mql.expression_translator import ExpressionTranslator, MqlValue, not_null
-from mongosql.pushdown.passes.filters import admit_other_types, choose_collation, push_filters
+from mongosql.pushdown.passes.choose_collation import choose_collation
+from mongosql.pushdown.passes.push_filters import push_filters
+from mongosql.pushdown.passes.widen_filters import widen_filters
 from mongosql.pushdown.planner_state import PlannerState
 from mongosql.pushdown.statistics import Document, StatisticsProvider
 from mongosql.schema import BsonType, Kind, Type
@@ -32,11 +34,13 @@ class UpdatedField(NamedTuple):
 
 
 class WriteCommand(NamedTuple):
+    """The parts of an `updateMany` or `deleteMany` that does the whole statement."""
+
     filter: Document
     options: Document
-    values: list[Any]  # An expression for each destination, or None where a constant is assigned.
-    fault: Any  # True of documents that the command must not be left with.
-    hazardous: bool  # A document may come to that through the command's own effect.
+    values: list[Any]  # An expression for each target, or None where a constant is assigned.
+    fault: Any  # An expression that is true of documents which the command would get wrong.
+    may_cause_fault: bool  # The command's own changes can make `fault` true of a document.
     by_id: bool  # It names one `_id`.
 
 
@@ -44,37 +48,37 @@ def as_command(
     query: AnalyzedQuery,
     parameters: Mapping[str, Any],
     stats: StatisticsProvider,
-    destinations: Sequence[UpdatedField],
+    targets: Sequence[UpdatedField],
 ) -> WriteCommand | None:
     """`query` selects the assigned values from the rows that are to change."""
     state = PlannerState(query, parameters, stats, "max", compute=True)
     scope = query.scopes.by_select.get(id(query.root))
     if (
-        not (scope and only(scope.select, "expressions", "from_", "where"))
+        not (scope and has_only(scope.select, "expressions", "from_", "where"))
         or len(state.builders) > 1
     ):
         return None
     choose_collation(state)
     push_filters(state)
-    admit_other_types(state)
+    widen_filters(state)
     if not (builder := state.sole_builder(scope)):
         return None
-    computation = ExpressionTranslator(state.constants, builder.table, builder.collated)
-    filter = builder.other_types.admitted(builder.filter)
-    exprs = map(query.lowering(scope), scope.select.expressions)
+    translator = ExpressionTranslator(state.constants, builder.table, builder.collated)
+    filter = builder.other_types.widen(builder.filter)
+    exprs = map(query.expr_builder(scope), scope.select.expressions)
     try:
-        values = [_value(computation, *pair) for pair in zip(exprs, destinations, strict=False)]
+        values = [_value(translator, *pair) for pair in zip(exprs, targets, strict=False)]
         for expr in query.conditions.values():
             for column in columns(expr):
                 if column.path != ("_id",) or not _lists_ids(filter):
-                    computation.stored(column, column.type.holds)
+                    translator.stored(column, column.type.holds)
     except Unpushable:
         return None
     simple = builder.table.collated and not builder.collated
     options = {"collation": {"locale": "simple"}} if simple else {}
-    fault, hazardous = computation.fault(), bool(computation.hazards)
+    fault, may_cause_fault = translator.fault(), bool(translator.hazards)
     by_id = "$eq" in builder.filter.get("_id", ()) and "_id" in filter
-    return WriteCommand(filter, options, values, fault, hazardous, by_id)
+    return WriteCommand(filter, options, values, fault, may_cause_fault, by_id)
 
 
 def _lists_ids(filter: Document) -> bool:
@@ -84,25 +88,25 @@ def _lists_ids(filter: Document) -> bool:
     return "$eq" in tests or all(type(value) in (int, str, ObjectId) for value in values)
 
 
-def _value(computation: ExpressionTranslator, expr: Expr, destination: UpdatedField) -> Any:
-    path, type, stored, nullable = destination
+def _value(translator: ExpressionTranslator, expr: Expr, target: UpdatedField) -> Any:
+    path, type, stored, nullable = target
     if len(path) > 1:  # Its parents must be documents.
-        computation.stored(ColumnRef(0, path, path, type), type.holds)
+        translator.stored(ColumnRef(0, path, path, type), type.holds)
     if isinstance(expr, Constant):
         return None
-    value = computation.value(expr)
+    value = translator.value(expr)
     for column in _moved(expr):
         if type.kind in (Kind.INTEGER, Kind.DOUBLE):  # Others would change their BSON type.
-            computation.stored(
+            translator.stored(
                 column, frozenset({BsonType.DOUBLE}) if type.kind is Kind.DOUBLE else stored
             )
     if not nullable:
-        computation.hazards.append(({"$not": [not_null(value)]}, "the field may not be null"))
-    return {"$ifNull": [_converted(computation, value, type, stored), None]}
+        translator.hazards.append(({"$not": [not_null(value)]}, "the field may not be null"))
+    return {"$ifNull": [_converted(translator, value, type, stored), None]}
 
 
 def _moved(expr: Expr) -> Iterator[ColumnRef]:
-    """The columns that the term may give as they are."""
+    """Yields the columns whose value the expression may return unchanged."""
     if isinstance(expr, ColumnRef):
         yield expr
     elif isinstance(expr, FunctionCall) and expr.name in ("coalesce", "case"):
@@ -111,7 +115,7 @@ def _moved(expr: Expr) -> Iterator[ColumnRef]:
 
 
 def _converted(
-    computation: ExpressionTranslator, value: MqlValue, type: Type, stored: frozenset[BsonType]
+    translator: ExpressionTranslator, value: MqlValue, type: Type, stored: frozenset[BsonType]
 ) -> Any:
     if (
         type.name == "DOUBLE"
@@ -129,5 +133,5 @@ def _converted(
     # A long that fits an int stays a long in MongoDB's arithmetic, and a validator may want an int.
     fits = {"$convert": {"input": value.expression, "to": "int", "onError": value.expression}}
     if stored == {BsonType.INT}:
-        computation.hazards.append(({"$eq": [{"$type": fits}, "long"]}, "it outgrows an int"))
+        translator.hazards.append(({"$eq": [{"$type": fits}, "long"]}, "it outgrows an int"))
     return fits if stored == {BsonType.INT} else value.expression

@@ -17,9 +17,8 @@ from mongosql.engine.sources.partial_aggregates import reduced_view
 from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
 from mongosql.engine.sources.registry import ProviderRegistry
 from mongosql.pushdown.analysis.scopes import Name
-from mongosql.pushdown.cost.access_paths import AccessPath, JoinKeys, choose_access, outgrows
-from mongosql.pushdown.passes.projection import select_list
-from mongosql.pushdown.plan import Plan, RuntimeFilter, Scan, whole_scan
+from mongosql.pushdown.cost.access_paths import AccessPath, JoinKeys, choose_access, exceeds_buffer
+from mongosql.pushdown.plan import Plan, RuntimeFilter, Scan, select_list, whole_scan
 from mongosql.schema import Table
 
 SIDE_BY_SIDE = 8  # scans that are read at the same time
@@ -52,10 +51,10 @@ class ScanScheduler:
     def access(self, scan: Scan, keys: Mapping[RuntimeFilter, JoinKeys]) -> AccessPath:
         options, stats = self._session.options, self._environment.stats
         readers = options.readers
-        if not readers and stats.on_workers(scan.table):
+        if not readers and stats.runs_on_workers(scan.table):
             readers = dask_scan.task_count(options.executor, scan, stats)
         access = choose_access(scan, keys, stats, self._session.mode, readers)
-        if self.streams and outgrows(scan, access, stats, options.buffer_size):
+        if self.streams and exceeds_buffer(scan, access, stats, options.buffer_size):
             return replace(access, resumable=True)
         return access
 

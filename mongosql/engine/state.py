@@ -17,7 +17,7 @@ from mongosql.engine.execution import close_all
 from mongosql.engine.prepare.parsed_query import CACHED_CHARACTERS, ParsedQuery, weight
 from mongosql.options import Options
 from mongosql.policy import Policy
-from mongosql.pushdown.planner_state import Mode
+from mongosql.pushdown.statistics import Mode
 
 T = TypeVar("T")
 

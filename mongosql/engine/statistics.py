@@ -99,7 +99,7 @@ class TableStatistics:
         )
         return cores // 2 if local else cores  # A reader keeps a core busy at either end.
 
-    def on_workers(self, table: Table) -> bool:
+    def runs_on_workers(self, table: Table) -> bool:
         if self._options.executor is None or self._catalog.transaction.shared:
             return False
         plain = not (table.keeps_collation or table.collated or table.source.server)

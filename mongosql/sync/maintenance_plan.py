@@ -138,7 +138,7 @@ def _check_columns_are_named(query: AnalyzedQuery, root: FromItem) -> None:
 def _branches(query: AnalyzedQuery, root: int) -> tuple[JoinBranch, ...]:
     reached, branches = [root], []
     for number, ref in enumerate(reached):
-        for above, own in query.links:
+        for above, own in query.join_equalities:
             kinds = {above.type.kind, own.type.kind}
             plain = not (above.array or own.array or kinds & set(_CONTAINERS))
             comparable = Kind.TEXT not in kinds or len(kinds) == 1

@@ -14,7 +14,8 @@ from mongosql.engine.replan import Replan
 from mongosql.engine.results.result import Result
 from mongosql.engine.sources.registry import ProviderRegistry
 from mongosql.pushdown.analysis.column_uses import ColumnUse
-from mongosql.pushdown.passes.projection import narrowed, select_list
+from mongosql.pushdown.analysis.used_columns import narrowed
+from mongosql.pushdown.plan import select_list
 from mongosql.scan.decoder import decoder
 from mongosql.scan.elements import as_array
 from mongosql.scan.layout import RowLayout

@@ -114,7 +114,7 @@ def _as_commands(
             command = executor.bound.query and as_command(
                 executor.bound.query, parameters, executor.attempt.stats, destinations
             )
-            if not command or (command.hazardous and len(context.sets) > 1):
+            if not command or (command.may_cause_fault and len(context.sets) > 1):
                 return []
             commands.append(command)
         return commands

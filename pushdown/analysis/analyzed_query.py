@@ -1,14 +1,14 @@
-"""All that can be known of a query without its parameters' values. It is worked out once."""
+"""The analysis of a query that does not depend on parameter values, and so is cached."""
 
 from collections.abc import Mapping
 
 from sqlglot import exp
 
 from mongosql.lazy import cached_property
-from mongosql.pushdown.analysis import join_equalities
 from mongosql.pushdown.analysis.column_names import ColumnResolver, name_of
 from mongosql.pushdown.analysis.expr_builder import ExprBuilder
 from mongosql.pushdown.analysis.expressions import ColumnRef, Expr
+from mongosql.pushdown.analysis.join_equalities import find_join_equalities
 from mongosql.pushdown.analysis.parsed_sql import Node, ParsedSQL
 from mongosql.pushdown.analysis.scopes import (
     Conjunct,
@@ -20,7 +20,7 @@ from mongosql.pushdown.analysis.scopes import (
     find_cte,
     table_name,
 )
-from mongosql.pushdown.analysis.used_columns import demand
+from mongosql.pushdown.analysis.used_columns import find_used_columns
 from mongosql.pushdown.statistics import FunctionKinds
 from mongosql.schema import Table, Type
 
@@ -43,6 +43,8 @@ def file_calls(text: ParsedSQL) -> dict[Name, tuple[str, str]]:
 
 
 class AnalyzedQuery:
+    """A query's scopes, resolved columns, conditions and join equalities."""
+
     def __init__(
         self, text: ParsedSQL, root: Node, tables: Mapping[Name, Table], functions: FunctionKinds
     ) -> None:
@@ -51,9 +53,11 @@ class AnalyzedQuery:
         self.tables = tables
         self.scopes = SelectScopes(root, tables)
         self.names = ColumnResolver(text, self.scopes, functions)
-        self.demands = [demand(source, self.scopes, self.names) for source, _ in self.scopes.refs]
+        self.used_columns = [
+            find_used_columns(source, self.scopes, self.names) for source, _ in self.scopes.refs
+        ]
         self.conditions: dict[Conjunct, Expr] = {
-            conjunct: self.lowering(scope, conjunct).of(text.conjunct(conjunct.condition))
+            conjunct: self.expr_builder(scope, conjunct).of(text.conjunct(conjunct.condition))
             for scope in self.scopes
             for conjunct in scope.conjuncts
             if not conjunct.using
@@ -77,30 +81,30 @@ class AnalyzedQuery:
         )
         return found.type if isinstance(found, ColumnRef) else None
 
-    def lowering(self, scope: SelectScope, conjunct: Conjunct | None = None) -> ExprBuilder:
+    def expr_builder(self, scope: SelectScope, conjunct: Conjunct | None = None) -> ExprBuilder:
         return ExprBuilder(self.text, self.names, scope, conjunct.reach if conjunct else None)
 
     @cached_property
-    def links(self) -> list[tuple[ColumnRef, ColumnRef]]:
-        return join_equalities.find(self.text, self.scopes, self.names, self.conditions)
+    def join_equalities(self) -> list[tuple[ColumnRef, ColumnRef]]:
+        return find_join_equalities(self.text, self.scopes, self.names, self.conditions)
 
     @cached_property
     def unplanned(self) -> set[Name]:
-        """Collections with a mention that is not among the references."""
+        """The tables that occur somewhere the planner does not analyze, and are read in full."""
         known = {id(source.node) for source, _ in self.scopes.refs}
         others = (node for node in self.root.find_all(exp.Table) if id(node) not in known)
         return {name for node in others if (name := table_name(node)) in self.tables and name}
 
     @cached_property
     def is_blocking(self) -> bool:
-        """Whether it is plain to see that its first row comes only after all its input is read."""
+        """Whether the query must read all its input before it returns a row, as far as is known."""
         if self.root.args.get("group") or self.root.args.get("order"):
             return True
         items = self.root.expressions if isinstance(self.root, exp.Select) else ()
         return any(isinstance(item.unalias(), exp.AggFunc) for item in items)
 
     @cached_property
-    def self_contained(self) -> bool:
+    def is_self_contained(self) -> bool:
         """Whether the schemas alone decide the result's columns. Data decides a PIVOT's."""
         tables = self.root.find_all(exp.Table)
         plain = all(find_cte(node) or table_name(node) in self.tables for node in tables)

@@ -1,4 +1,4 @@
-"""Which stored field a name in a query means. Where that is not certain, it means none."""
+"""Resolves the column names in a query to stored fields. An uncertain name stays unresolved."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,13 +8,15 @@ from sqlglot import exp
 
 from mongosql.pushdown.analysis.expressions import ColumnRef, Reach
 from mongosql.pushdown.analysis.parsed_sql import Node, ParsedSQL
-from mongosql.pushdown.analysis.scopes import FromItem, Name, SelectScope, SelectScopes, only
+from mongosql.pushdown.analysis.scopes import FromItem, Name, SelectScope, SelectScopes, has_only
 from mongosql.pushdown.statistics import FunctionKinds
 from mongosql.schema import Kind
 from mongosql.sqltext import fold
 
 
 class Unresolved(Enum):
+    """The reason why a name does not resolve to a stored field."""
+
     ABSENT = "the source has no such column"
     COMPUTED = "it has one, but not straight from a collection"
     UNKNOWN = "it may have one"
@@ -35,7 +37,7 @@ def name_of(node: Node) -> Name | None:
 
 def is_plain_star(node: Node) -> bool:
     star = node.this if isinstance(node, exp.Column) else node
-    return isinstance(star, exp.Star) and only(star)
+    return isinstance(star, exp.Star) and has_only(star)
 
 
 def member(column: ColumnRef | Unresolved, names: Name) -> ColumnRef | Unresolved:
@@ -62,6 +64,8 @@ def element(column: ColumnRef | Unresolved | None) -> ColumnRef | Unresolved:
 
 
 class ColumnResolver:
+    """Resolves names by DuckDB's rules, and classifies the functions and SELECTs of a query."""
+
     def __init__(self, text: ParsedSQL, scopes: SelectScopes, functions: FunctionKinds) -> None:
         self._text = text
         self._scopes = scopes
@@ -90,7 +94,7 @@ class ColumnResolver:
         name = self._text.function_name(node)
         return name in self._functions.momentary or name.startswith(("current", "localtime"))
 
-    def aggregates(self, scope: SelectScope) -> bool:
+    def is_aggregation(self, scope: SelectScope) -> bool:
         # A subquery's aggregate over outer columns belongs to the outer SELECT, so those count.
         items = [*scope.select.expressions, scope.select.args.get("order")]
         return scope.has("group", "having") or any(
@@ -102,18 +106,18 @@ class ColumnResolver:
         group, distinct = scope.select.args.get("group"), scope.select.args.get("distinct")
         sets = (exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple)
         return (
-            only(scope.select, *_ROW_BY_ROW, "group", "having", "distinct", "order")
+            has_only(scope.select, *_ROW_BY_ROW, "group", "having", "distinct", "order")
             and not (group and group.find(*sets))
             and not (distinct and distinct.args.get("on"))
             and not any(isinstance(node, exp.Window) for node in scope.own_nodes())
         )
 
-    def row_for_row(self, scope: SelectScope, *clauses: str) -> bool:
+    def preserves_rows(self, scope: SelectScope, *clauses: str) -> bool:
         """Whether each row that passes WHERE gives one row, but for the effect of `clauses`."""
         multiplies = (exp.Window, exp.Explode, exp.Unnest)
         return (
-            only(scope.select, *_ROW_BY_ROW, *clauses)
-            and not self.aggregates(scope)
+            has_only(scope.select, *_ROW_BY_ROW, *clauses)
+            and not self.is_aggregation(scope)
             and not any(
                 isinstance(node, multiplies)
                 or self._text.function_name(node) in self._functions.unnesting
@@ -195,13 +199,15 @@ class ColumnResolver:
             found = _within(self.output(sources[0], name), scope.reach[sources[0]])
             return found if self.passes_filters(scope) else _within(found, Reach.NONE)
         value = item.unalias()
-        if any(_spreads(node) for node in item.walk()) and not self._is_list_unnest(scope, value):
+        if any(_may_expand(node) for node in item.walk()) and not self._is_list_unnest(
+            scope, value
+        ):
             return Unresolved.UNKNOWN
         own_name = renamed[0] if renamed else item.output_name
         return self.item(scope, item) if fold(name) == fold(own_name) else Unresolved.ABSENT
 
     def _is_list_unnest(self, scope: SelectScope, value: Node) -> bool:
-        if not (isinstance(value, exp.Explode) and only(value, "this")):
+        if not (isinstance(value, exp.Explode) and has_only(value, "this")):
             return False
         return isinstance(element(self.column(value.this, scope)), ColumnRef)
 
@@ -209,7 +215,7 @@ class ColumnResolver:
         """The field behind an item of a select list, as seen from outside the SELECT."""
         value = item.unalias()
         column: ColumnRef | Unresolved = self.column(value, scope) or Unresolved.COMPUTED
-        if self._is_list_unnest(scope, value) and not self.aggregates(scope):
+        if self._is_list_unnest(scope, value) and not self.is_aggregation(scope):
             column = element(self.column(value.this, scope))
         return column if self.passes_filters(scope) else _within(column, Reach.NONE)
 
@@ -225,7 +231,7 @@ def is_named(source: FromItem, qualifier: Name) -> bool:
     return tuple(map(fold, qualifier)) == (fold(database), source.alias)
 
 
-def _spreads(node: Node) -> bool:
+def _may_expand(node: Node) -> bool:
     """Whether it may turn one item of a select list into several columns."""
     star = isinstance(node, exp.Star) and not isinstance(node.parent, exp.Count)
     return star or isinstance(node, exp.Columns | exp.Explode | exp.Unnest)

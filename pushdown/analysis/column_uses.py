@@ -21,6 +21,8 @@ ANY_NAME = ""  # For a column whose name is not known.
 
 
 class ColumnUse(Enum):
+    """What a query does with the values of a column."""
+
     RETURNED = auto()  # Or counted, grouped, or tested for NULL.
     CAST = auto()
     TEXT = auto()  # In a way that has a meaning only for text, such as LIKE.

@@ -1,4 +1,4 @@
-"""From DuckDB's own parse of an expression to a term.
+"""Builds an Expr from DuckDB's own parse of a SQL expression.
 
 sqlglot only says where an expression stands. It reads some of them otherwise than DuckDB does,
 such as `a IN [1, NULL]`, so what MongoDB is asked never rests on its reading.
@@ -26,7 +26,7 @@ from mongosql.sqltext import literal
 
 TIME_PARTS = ("year", "month", "day", "hour", "minute", "second")
 TIME_UNITS = (*TIME_PARTS, "quarter", "week")
-MAX_REPEATED = 100  # terms in an operand that the translation uses more than once
+MAX_REPEATED = 100  # expressions in an operand that the translation uses more than once
 
 _OPERATORS = {
     "COMPARE_EQUAL": "=",
@@ -44,7 +44,7 @@ _OPERATORS = {
     "OPERATOR_COALESCE": "coalesce",
     "CASE_EXPR": "case",
 }
-# The term's name, by the function's name and its number of arguments.
+# The expression's name, by the function's name and its number of arguments.
 _FUNCTIONS = {
     (function, count): name
     for name, functions, counts in [
@@ -85,7 +85,7 @@ _MOMENTS = ("current_date", "current_time", "current_timestamp", "localtime", "l
 
 
 class ExprBuilder:
-    """Turns the expressions of one SELECT into terms."""
+    """Turns the SQL expressions of one SELECT into the planner's Expr trees."""
 
     def __init__(
         self,
@@ -98,7 +98,7 @@ class ExprBuilder:
         self._names = names
         self._scope = scope
         self._visible = visible
-        self.known: list[tuple[Syntax | None, Expr]] = []  # Terms to use for given expressions.
+        self.known: list[tuple[Syntax | None, Expr]] = []  # Replacements for given expressions.
 
     def __call__(self, node: Node) -> Expr:
         if (name := name_of(node)) and not self._text.parameter(node.unnest()):

@@ -1,4 +1,4 @@
-"""The small language that conditions and values are translated from."""
+"""The planner's expression tree, from which MongoDB's filters and expressions are built."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from mongosql.schema import Type, dotted, is_position
 
 
 class Reach(IntEnum):
-    """What a condition on a column may do to the scan that the column comes from."""
+    """Whether a condition on a column may filter the scan that the column comes from."""
 
     NONE = 0  # Dropping rows there could change the answer.
     NARROW = 1  # An outer join brings dropped rows back as NULLs, which the condition must reject.
@@ -37,7 +37,7 @@ class ColumnRef:
         return key
 
     @property
-    def among_others(self) -> bool:
+    def may_reach_others(self) -> bool:
         """Whether MongoDB's path may also reach other values than the column's."""
         return bool(self.array) or any(map(is_position, self.path[1:]))
 
@@ -54,12 +54,16 @@ class Constant:
 
 @dataclass(frozen=True)
 class FunctionCall:
+    """An operator or function that the planner knows, with its arguments."""
+
     name: str
     args: tuple[Expr, ...]
 
 
 @dataclass(frozen=True)
 class OpaqueExpr:
+    """An expression that cannot be pushed, with the reason that EXPLAIN gives."""
+
     why: str
 
 
@@ -67,7 +71,7 @@ Expr = ColumnRef | Constant | FunctionCall | OpaqueExpr
 
 
 class Unpushable(Exception):
-    """MongoDB cannot be trusted with this. The message is the reason that EXPLAIN gives."""
+    """Raised for work that must stay in DuckDB. The message is the reason that EXPLAIN gives."""
 
 
 def call(name: str, *args: Expr) -> FunctionCall:

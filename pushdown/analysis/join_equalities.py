@@ -1,4 +1,4 @@
-"""Pairs of columns such that a row is of no use unless its second column equals some first one."""
+"""Finds the pairs of columns (source, target) where the source's values may filter the target."""
 
 from collections.abc import Iterator, Mapping
 
@@ -7,14 +7,14 @@ from sqlglot import exp
 from mongosql.pushdown.analysis.column_names import ColumnResolver, Unresolved
 from mongosql.pushdown.analysis.expressions import ColumnRef, Expr, FunctionCall, Reach
 from mongosql.pushdown.analysis.parsed_sql import ParsedSQL
-from mongosql.pushdown.analysis.scopes import Conjunct, SelectScope, SelectScopes, only
+from mongosql.pushdown.analysis.scopes import Conjunct, SelectScope, SelectScopes, has_only
 
-MAX_CHAINED = 24  # Following more links through each other would take longer than it saves.
+MAX_CHAINED = 24  # With more equalities, their transitive closure costs more than it saves.
 
 Pair = tuple[ColumnRef | Unresolved | None, ColumnRef | Unresolved | None]
 
 
-def find(
+def find_join_equalities(
     text: ParsedSQL,
     scopes: SelectScopes,
     names: ColumnResolver,
@@ -63,7 +63,7 @@ def _pairs(
         yield from pairs
     elif (text.conjunct(node) or {}).get("class") != "SUBQUERY":
         return
-    elif isinstance(node, exp.In) and only(node, "this", "query"):
+    elif isinstance(node, exp.In) and has_only(node, "this", "query"):
         inner = scopes.inside(node.args["query"]) if node.args.get("query") else None
         if inner and len(inner.select.expressions) == 1:
             subject = names.column(node.this, conjunct.scope, conjunct.reach)
@@ -73,7 +73,7 @@ def _pairs(
 
 
 def _implied(expr: Expr) -> list[tuple[ColumnRef, ColumnRef]]:
-    """The equalities that hold wherever the term does, such as those in each branch of an OR."""
+    """Returns the equalities that the expression implies, also those in all branches of an OR."""
     if not (isinstance(expr, FunctionCall) and expr.name in ("and", "or")):
         return [pair] if (pair := _equated(expr)) else []
     first, *others = map(_implied, expr.args)
@@ -96,7 +96,7 @@ def _correlated(
     conditions: Mapping[Conjunct, Expr],
 ) -> Iterator[Pair]:
     """EXISTS needs a row that passes the subquery's WHERE, so it narrows the outer table."""
-    if names.aggregates(inner) or inner.outer is not conjunct.scope:
+    if names.is_aggregation(inner) or inner.outer is not conjunct.scope:
         return
     for test in inner.conjuncts:
         pair = _equated(conditions[test]) if test.in_where else None

@@ -22,7 +22,7 @@ from mongosql.pushdown.analysis.scopes import (
     Name,
     SelectScope,
     find_cte,
-    only,
+    has_only,
     table_name,
 )
 from mongosql.schema import Field, Kind, Steps
@@ -58,8 +58,8 @@ def carrying(query: AnalyzedQuery) -> tuple[str, dict[Name, str]]:
         select, found = scope.select, dict[Name, str]()
         has_star = any(isinstance(item, exp.Star) for item in select.expressions)
         end = None if has_star else _end_of(query, select.expressions[-1])
-        plain = only(select, *_ROW_BY_ROW, "qualify", "windows", "sample")
-        if not (plain and (has_star or end)) or query.names.aggregates(scope):
+        plain = has_only(select, *_ROW_BY_ROW, "qualify", "windows", "sample")
+        if not (plain and (has_star or end)) or query.names.is_aggregation(scope):
             return {}
         for source in scope.reach:
             name = table_name(source.node) if isinstance(source.node, exp.Table) else None

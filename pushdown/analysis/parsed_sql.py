@@ -47,16 +47,22 @@ _BRACKETS = {
 
 
 class Span(NamedTuple):
+    """A range of character offsets in the SQL text."""
+
     start: int
     end: int
 
 
 class Edit(NamedTuple):
+    """A replacement for a span of the SQL text."""
+
     span: Span
     text: str
 
 
 class ParsedSQL:
+    """A statement's text and sqlglot tree, with the means to find each node in the text."""
+
     def __init__(
         self,
         sql: str,
@@ -117,7 +123,7 @@ class ParsedSQL:
             clause = node
             while isinstance(clause.parent, exp.And | exp.Paren):
                 clause = clause.parent
-            nodes, parsed = split_conjuncts(clause), _divided(self.syntax(clause))
+            nodes, parsed = split_conjuncts(clause), _split_syntax(self.syntax(clause))
             alike = parsed if len(parsed) == len(nodes) else [None] * len(nodes)
             self._conjuncts |= zip(map(id, nodes), alike, strict=True)
         return self._conjuncts.get(id(node))
@@ -211,9 +217,9 @@ def split_conjuncts(condition: Node | None) -> list[Node]:
     return found
 
 
-def _divided(condition: Syntax | None) -> list[Syntax | None]:
+def _split_syntax(condition: Syntax | None) -> list[Syntax | None]:
     if condition and condition["type"] == "CONJUNCTION_AND":
-        return [part for child in condition["children"] for part in _divided(child)]
+        return [part for child in condition["children"] for part in _split_syntax(child)]
     return [condition]
 
 

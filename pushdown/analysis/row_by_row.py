@@ -1,4 +1,4 @@
-"""Whether a query's rows are those that it gives on the parts of one collection, put together."""
+"""Checks whether a query can run on each range of a collection separately."""
 
 from sqlglot import exp
 
@@ -9,7 +9,7 @@ from mongosql.pushdown.analysis.scopes import (
     Name,
     SelectScope,
     find_cte,
-    only,
+    has_only,
     table_name,
 )
 from mongosql.pushdown.statistics import StatisticsProvider
@@ -27,7 +27,7 @@ _ROW_BY_ROW = ("expressions", "from_", "joins", "where", "with_")
 
 
 def table_to_split(query: AnalyzedQuery, stats: StatisticsProvider) -> Name:
-    """The largest that will do. Raises Unpushable with the reason if there is none."""
+    """Returns the largest table that can be split, or raises Unpushable with the reason."""
     scope = query.scopes.inside(query.root)
     if scope is None:
         raise Unpushable("it is not a single SELECT")
@@ -57,11 +57,11 @@ def _candidates(
 
 
 def check_row_by_row(query: AnalyzedQuery, scope: SelectScope, *allowed: str) -> None:
-    if "group" not in allowed and query.names.aggregates(scope):
+    if "group" not in allowed and query.names.is_aggregation(scope):
         raise Unpushable("an aggregate needs all rows at once")
     if any(isinstance(node, exp.Window) for node in scope.own_nodes()):
         raise Unpushable("a window function needs all rows at once")
-    if not only(scope.select, *_ROW_BY_ROW, *allowed):
+    if not has_only(scope.select, *_ROW_BY_ROW, *allowed):
         found = (text for key, text in _CLAUSES.items() if scope.has(key) and key not in allowed)
         clause = next(found, "a clause")
         raise Unpushable(f"{clause} needs all rows at once")

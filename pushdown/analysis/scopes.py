@@ -1,4 +1,4 @@
-"""What each SELECT reads from, and which of its sources each condition may narrow."""
+"""The tables that each SELECT reads, and which of them each condition may filter."""
 
 from __future__ import annotations
 
@@ -49,6 +49,8 @@ class Conjunct:
 
 @dataclass(eq=False)
 class SelectScope:
+    """One SELECT, with its FROM items and the conjuncts of its WHERE and ON clauses."""
+
     select: exp.Select
     outer: SelectScope | None = None  # Where the names of a correlated subquery are looked up.
     sources: list[FromItem] = field(default_factory=list)
@@ -102,6 +104,8 @@ def find_cte(table: exp.Table) -> exp.CTE | None:
 
 
 class SelectScopes:
+    """The scopes of all the SELECTs in a query, and the query's numbered table references."""
+
     def __init__(self, root: Node, tables: Mapping[Name, Table]) -> None:
         self._tables = tables
         self.by_select = {id(select): SelectScope(select) for select in root.find_all(exp.Select)}
@@ -120,7 +124,7 @@ class SelectScopes:
 
     def inside(self, node: Node) -> SelectScope | None:
         """The SELECT that a pair of brackets holds, if they add nothing to it."""
-        while isinstance(node, exp.Subquery | exp.Paren) and only(node, "this", "alias"):
+        while isinstance(node, exp.Subquery | exp.Paren) and has_only(node, "this", "alias"):
             node = node.this
         return self.by_select.get(id(node))
 
@@ -146,7 +150,7 @@ class SelectScopes:
         earlier: dict[FromItem, Reach] = {}  # Before the last comma, which binds weaker than JOIN.
         for join in joins:
             right = self._item(scope, join.this)
-            if only(join, "this"):
+            if has_only(join, "this"):
                 earlier, left = earlier | left, right
                 continue
             side, kind, method = join.side, join.kind, join.method
@@ -176,7 +180,7 @@ class SelectScopes:
 
     def _item(self, scope: SelectScope, node: Node) -> dict[FromItem, Reach]:
         bracketed = isinstance(node, exp.Subquery) and isinstance(node.this, exp.Table)
-        if bracketed and only(node, "this", "joins"):
+        if bracketed and has_only(node, "this", "joins"):
             first = self._item(scope, node.this)
         else:
             scope.sources.append(self._source(scope, node))
@@ -186,15 +190,17 @@ class SelectScopes:
     def _source(self, scope: SelectScope, node: Node) -> FromItem:
         source = FromItem(node, scope, fold(node.alias_or_name))
         source.column_names = node.alias_column_names
-        body = node.this if isinstance(node, exp.Lateral) and only(node, "this", "alias") else node
-        if isinstance(body, exp.Unnest) and only(body, "expressions", "alias"):
+        body = (
+            node.this if isinstance(node, exp.Lateral) and has_only(node, "this", "alias") else node
+        )
+        if isinstance(body, exp.Unnest) and has_only(body, "expressions", "alias"):
             source.unnested = body.expressions[0] if len(body.expressions) == 1 else None
         elif not isinstance(body, exp.Table):
             source.inner = self.inside(body)
-        elif not only(body, "this", "db", "catalog", "alias", "joins"):
+        elif not has_only(body, "this", "db", "catalog", "alias", "joins"):
             return source
         elif cte := find_cte(body):
-            if sum(mention is cte for mention in self._mentions) == 1 and only(
+            if sum(mention is cte for mention in self._mentions) == 1 and has_only(
                 cte, "this", "alias", "materialized"
             ):
                 source.inner = self.inside(cte.this)
@@ -210,8 +216,8 @@ class SelectScopes:
         return source
 
 
-def only(node: Node, *arguments: str) -> bool:
-    """Whether the node has nothing but these arguments, so that we know all that it means."""
+def has_only(node: Node, *arguments: str) -> bool:
+    """Whether the node has no arguments besides these, so that no unknown clause changes it."""
     return not any(value for key, value in node.args.items() if key not in arguments)
 
 

@@ -1,18 +1,23 @@
-"""Which columns and members of a source a query uses. In doubt, it uses more."""
+"""Finds the columns and members of a table that a query uses. If unsure, it includes more."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from sqlglot import exp
 
+from mongosql import schema
 from mongosql.pushdown.analysis.column_names import ColumnResolver, is_named, name_of
 from mongosql.pushdown.analysis.parsed_sql import Node
-from mongosql.pushdown.analysis.scopes import FromItem, Name, SelectScope, SelectScopes, only
+from mongosql.pushdown.analysis.scopes import FromItem, Name, SelectScope, SelectScopes, has_only
+from mongosql.schema import Field, Kind, Type
 from mongosql.sqltext import fold
 
 EVERYTHING: Name = ()
+# A table needs a column, even if only its rows are counted.
+NO_COLUMN = Field("__none", ("__none",), schema.JSON)
 
 
-def demand(source: FromItem, scopes: SelectScopes, names: ColumnResolver) -> set[Name]:
+def find_used_columns(source: FromItem, scopes: SelectScopes, names: ColumnResolver) -> set[Name]:
     """Paths of folded names. They may include names that the source does not have."""
     scope = source.scope
     if scope.natural or scope.has("pivots"):
@@ -27,7 +32,7 @@ def demand(source: FromItem, scopes: SelectScopes, names: ColumnResolver) -> set
         elif isinstance(node, exp.Column):
             wanted |= _column(node, source, home, names)
         else:
-            wanted |= _readings((node.name,), source)
+            wanted |= _possible_columns((node.name,), source)
     return wanted
 
 
@@ -57,10 +62,10 @@ def _column(
         found = names.resolve(name, home)
         if found and found[0].scope is home:
             return set()
-    return _readings(name, source)
+    return _possible_columns(name, source)
 
 
-def _readings(name: Name, source: FromItem) -> set[Name]:
+def _possible_columns(name: Name, source: FromItem) -> set[Name]:
     folded = tuple(map(fold, name))
     starts = [n for n in range(min(len(name), 2) + 1) if is_named(source, name[:n])]
     return {folded[start:] for start in starts}
@@ -72,9 +77,9 @@ def _star(
     item: Node = star
     if isinstance(star.parent, exp.Column):
         item = star.parent
-        readings = _readings(tuple(part.name for part in star.parent.parts[:-1]), source)
-        if EVERYTHING not in readings:
-            return readings
+        candidates = _possible_columns(tuple(part.name for part in star.parent.parts[:-1]), source)
+        if EVERYTHING not in candidates:
+            return candidates
     elif not here or isinstance(star.parent, exp.Count):
         return set()
     scope = source.scope
@@ -82,12 +87,37 @@ def _star(
     passes_on = (
         item.parent is scope.select
         and len(scope.sources) == 1
-        and only(scope.select, "expressions", "from_", "where", "with_", "limit", "offset")
-        and only(star, "except_", "replace")
+        and has_only(scope.select, "expressions", "from_", "where", "with_", "limit", "offset")
+        and has_only(star, "except_", "replace")
     )
     in_exists = isinstance(scope.select.parent, exp.Exists) and item.parent is scope.select
-    if in_exists and only(scope.select, "expressions", "from_", "joins", "where") and only(star):
+    if (
+        in_exists
+        and has_only(scope.select, "expressions", "from_", "joins", "where")
+        and has_only(star)
+    ):
         return set()
     if passes_on and len(scope.readers) == 1 and not scope.readers[0].column_names:
-        return demand(scope.readers[0], scopes, names)
+        return find_used_columns(scope.readers[0], scopes, names)
     return {EVERYTHING}
+
+
+def narrowed(row: Type, wanted: Iterable[Name]) -> Type:
+    """Returns the row type with only the wanted columns and members."""
+    wanted = set(wanted)
+    if EVERYTHING in wanted:
+        return row
+    inside: dict[str, list[Name]] = {}
+    for name, *members in wanted:
+        inside.setdefault(name, []).append(tuple(members))
+    fields = [
+        replace(field, type=_members(field.type, inside[fold(field.name)]))
+        for field in row.fields
+        if fold(field.name) in inside
+    ]
+    return replace(row, fields=tuple(fields or [NO_COLUMN]), open=frozenset())
+
+
+def _members(type: Type, wanted: list[Name]) -> Type:
+    known = type.kind is Kind.STRUCT and all(name and type.field(name[0]) for name in wanted)
+    return narrowed(type, wanted) if known else type

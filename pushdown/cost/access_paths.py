@@ -1,4 +1,4 @@
-"""How a scan is read, decided once the keys that earlier scans send are known."""
+"""Chooses a scan's filters, index hint and readers, once its runtime filters are known."""
 
 import contextlib
 import itertools
@@ -13,18 +13,17 @@ from mongosql.pushdown.mql.constants import ConstantFolder
 from mongosql.pushdown.mql.filter_translator import FilterTranslator
 from mongosql.pushdown.mql.match import Match, all_of, any_of
 from mongosql.pushdown.plan import RuntimeFilter, Scan, TableReference
-from mongosql.pushdown.planner_state import Mode
-from mongosql.pushdown.statistics import Document, FoldedConstants, StatisticsProvider
+from mongosql.pushdown.statistics import Document, FoldedConstants, Mode, StatisticsProvider
 
-MAX_KEYS = 200_000  # More are sent as a range.
-BATCH_BYTES = 2**21  # of one $in; a command holds 16 MB
-SECONDS_A_READER = 0.25
+MAX_KEYS = 200_000  # With more join keys than this, only their range is sent.
+BATCH_BYTES = 2**21  # The size of one $in list. A command may hold 16 MB.
+SECONDS_PER_READER = 0.25
 MAX_READERS = 8
 
 
 @dataclass(frozen=True)
 class JoinKeys:
-    """The distinct values of a feed's source: all of them, or the least and the greatest."""
+    """The distinct values of a runtime filter's source, or only their minimum and maximum."""
 
     values: FoldedConstants
     whole: bool
@@ -32,11 +31,13 @@ class JoinKeys:
 
 @dataclass(frozen=True)
 class AccessPath:
-    filters: tuple[Document, ...]  # No document passes more than one.
+    """How one scan is sent to MongoDB: its filters, command options and number of readers."""
+
+    filters: tuple[Document, ...]  # One for each cursor. No document passes more than one.
     options: Mapping[str, Any] = field(default_factory=dict)
     readers: int = 1
     notes: tuple[str, ...] = ()
-    resumable: bool = False  # Rows may be handed out before it ends, so it cannot just start again.
+    resumable: bool = False  # After a failure it must resume, since rows were already returned.
 
 
 def choose_access(
@@ -57,24 +58,28 @@ def choose_access(
     if costs.documents <= model.SMALL and not readers:
         return AccessPath(tuple(filters), scan.options, notes=tuple(notes))
     options = dict(scan.options)
-    share = costs.index_share(filters[0])
-    scans_all = share is None and (costs.indexes is not None or not filters[0])
-    if share is not None and _is_unselective(costs, filters[0], share):
+    selectivity = costs.index_selectivity(filters[0])
+    scans_all = selectivity is None and (costs.indexes is not None or not filters[0])
+    if selectivity is not None and _is_unselective(costs, filters[0], selectivity):
         # MongoDB takes any index that fits, though a fetch costs several times a step of a scan.
         scans_all = len(filters) == 1
         if scans_all:
             options["hint"] = {"$natural": 1}
-            notes.append(f"an index would lead to {share:.0%} of the documents, so none is used")
+            notes.append(
+                f"an index would lead to {selectivity:.0%} of the documents, so none is used"
+            )
     elif index := _clearly_best(costs, filters[0]):
         options["hint"] = index
     count = 1
     if scans_all and len(filters) == 1 and not scan.table.collated:
-        wanted = int(costs.documents * (model.EXAMINE + model.SEND) / SECONDS_A_READER)
+        wanted = int(costs.documents * (model.EXAMINE + model.SEND) / SECONDS_PER_READER)
         count = readers or max(min(wanted, stats.cores(scan.table), MAX_READERS), 1)
     return AccessPath(tuple(filters), options, count, tuple(notes))
 
 
-def outgrows(scan: Scan, access: AccessPath, stats: StatisticsProvider, buffer_size: int) -> bool:
+def exceeds_buffer(
+    scan: Scan, access: AccessPath, stats: StatisticsProvider, buffer_size: int
+) -> bool:
     """Whether an unordered scan of stored documents is expected to exceed the buffer."""
     if scan.staged or scan.top_n or not (scan.divisible and scan.table.stored):
         return False
@@ -82,28 +87,33 @@ def outgrows(scan: Scan, access: AccessPath, stats: StatisticsProvider, buffer_s
     if costs.documents <= model.SMALL < buffer_size // 1000:  # Not worth a sample.
         return False
     size = stats.sample(scan.table).bytes(field.path for field in scan.row.fields)
-    return costs.documents * sum(map(costs.share, access.filters)) * size >= buffer_size
+    return costs.documents * sum(map(costs.selectivity, access.filters)) * size >= buffer_size
 
 
-def _is_unselective(costs: CostModel, filter: Document, share: float) -> bool:
-    def too_many(share: float | None) -> bool:
-        return share is not None and share * model.FETCH > model.EXAMINE
+def _is_unselective(costs: CostModel, filter: Document, selectivity: float) -> bool:
+    def too_many(selectivity: float | None) -> bool:
+        return selectivity is not None and selectivity * model.FETCH > model.EXAMINE
 
     plain = all(index.ordered for index in costs.indexes or ())
-    return plain and too_many(share) and too_many(costs.index_share(filter, unbiased=True))
+    return (
+        plain and too_many(selectivity) and too_many(costs.index_selectivity(filter, unbiased=True))
+    )
 
 
 def _clearly_best(costs: CostModel, filter: Document) -> str | None:
-    """MongoDB chooses by a short trial, which a long $in on one index often loses to a range."""
-    shares = costs.index_shares(filter)
-    ranked = sorted(shares, key=shares.__getitem__)
+    """Returns the index to hint, if one is much more selective than the others.
+
+    MongoDB chooses an index by a short trial, in which a long $in often loses to a range.
+    """
+    selectivities = costs.index_selectivities(filter)
+    ranked = sorted(selectivities, key=selectivities.__getitem__)
     if (
         len(ranked) < 2
         or not ranked[0].ordered
         or len(filter[ranked[0].keys[0]].get("$in", ())) < 100
     ):
         return None
-    return ranked[0].name if shares[ranked[0]] * 2 < shares[ranked[1]] else None
+    return ranked[0].name if selectivities[ranked[0]] * 2 < selectivities[ranked[1]] else None
 
 
 def _narrowed(
@@ -119,21 +129,13 @@ def _narrowed(
         reference.number, scan.table, ConstantFolder({}, stats.evaluate), scan.collated
     )
     matches, sent = [Match(reference.match)], 0
-    known = [
-        runtime_filter for runtime_filter in reference.runtime_filters if runtime_filter in keys
-    ]
-    for runtime_filter in sorted(
-        known, key=lambda runtime_filter: len(keys[runtime_filter].values.values)
-    ):
+    known = [join for join in reference.runtime_filters if join in keys]
+    for join in sorted(known, key=lambda join: len(keys[join].values.values)):
         may_divide = len(matches) == 1 and len(scan.references) == 1 and scan.divisible
         choices = [(matches, 0, "")]
-        for parts, count, what in _forms(
-            conditions, runtime_filter, keys[runtime_filter], may_divide
-        ):
+        for parts, count, what in _key_filters(conditions, join, keys[join], may_divide):
             both = [all_of(pair) for pair in itertools.product(matches, parts)]
-            choices.append(
-                (both, count, f"{what} sent for {'.'.join(runtime_filter.target.names)}")
-            )
+            choices.append((both, count, f"{what} sent for {'.'.join(join.target.names)}"))
 
         def seconds(choice: tuple[list[Match], int, str], sent: int = sent) -> float:
             each = costs.estimate(scan.row, choice[0][0].filter, sent).seconds
@@ -145,14 +147,14 @@ def _narrowed(
     return [match.filter for match in matches]
 
 
-def _forms(
-    conditions: FilterTranslator, runtime_filter: RuntimeFilter, keys: JoinKeys, may_divide: bool
+def _key_filters(
+    conditions: FilterTranslator, join: RuntimeFilter, keys: JoinKeys, may_divide: bool
 ) -> list[tuple[list[Match], int, str]]:
-    """Ways to send the keys, the narrowest last. They are sorted."""
+    """Returns the filters that can express the sorted keys, with the most selective last."""
     type, values = keys.values
 
     def compare(operator: str, values: list[Any]) -> Match:
-        return conditions.compare(runtime_filter.target, operator, FoldedConstants(type, values))
+        return conditions.compare(join.target, operator, FoldedConstants(type, values))
 
     forms: list[tuple[list[Match], int, str]] = []
     with contextlib.suppress(Unpushable):
@@ -166,8 +168,9 @@ def _forms(
     except Unpushable:
         return forms
     apart = may_divide and not (
-        runtime_filter.target.among_others or any(part.doubt for part in parts)
+        join.target.may_reach_others or any(part.why_inexact for part in parts)
     )
     if keys.whole and (len(parts) == 1 or apart):
-        forms.append((parts, len(values), f"{len(values):,} key{'s' * (len(values) != 1)}"))
+        noun = "key" if len(values) == 1 else "keys"
+        forms.append((parts, len(values), f"{len(values):,} {noun}"))
     return forms

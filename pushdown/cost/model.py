@@ -30,29 +30,33 @@ _BOUNDS = {"$eq", "$in", "$lt", "$lte", "$gt", "$gte"}
 
 
 class ReadEstimate(NamedTuple):
+    """The estimated time and selectivity of one scan."""
+
     seconds: float
-    share: float  # of the collection that passes
+    selectivity: float  # The fraction of the collection that passes the filter.
     indexed: bool  # An index is the better way to those documents.
 
 
 class CostModel:
-    """For one collection."""
+    """Estimates selectivities and read times for one collection."""
 
     def __init__(self, stats: StatisticsProvider, table: Table) -> None:
         self._stats = stats
         self._table = table
         self.documents, self.indexes = stats.statistics(table)
 
-    def share(self, filter: Document, unbiased: bool = False) -> float:
+    def selectivity(self, filter: Document, unbiased: bool = False) -> float:
         if filter in ({}, NEVER.filter):
             return float(not filter)
-        return self._stats.sample(self._table, unbiased).share(filter)
+        return self._stats.sample(self._table, unbiased).selectivity(filter)
 
     def indexes_on(self, key: str) -> list[IndexInfo]:
         return [i for i in self.indexes or () if i.keys[0] == key or i.keys[0].endswith("$**")]
 
-    def index_shares(self, filter: Document, unbiased: bool = False) -> dict[IndexInfo, float]:
-        """The part of the collection that each index leads to, by the filter's plain bounds."""
+    def index_selectivities(
+        self, filter: Document, unbiased: bool = False
+    ) -> dict[IndexInfo, float]:
+        """Returns the fraction of the collection that each index selects for the filter."""
         bounds = {
             key: kept
             for key, tests in filter.items()
@@ -60,49 +64,55 @@ class CostModel:
             and (kept := {name: tests[name] for name in tests.keys() & _BOUNDS})
         }
         return {
-            index: self.share({k: bounds[k] for k in (key, *index.keys) if k in bounds}, unbiased)
+            index: self.selectivity(
+                {k: bounds[k] for k in (key, *index.keys) if k in bounds}, unbiased
+            )
             for key in bounds
             for index in self.indexes_on(key)
         }
 
-    def index_share(self, filter: Document, unbiased: bool = False) -> float | None:
-        """That of the best index, or of several for the branches of an `$or`."""
-        shares = list(self.index_shares(filter, unbiased).values())
-        shares += [s for part in filter.get("$and", ()) if (s := self.index_share(part, unbiased))]
-        branches = [self.index_share(part, unbiased) for part in filter.get("$or", ())]
+    def index_selectivity(self, filter: Document, unbiased: bool = False) -> float | None:
+        """Returns the selectivity of the best index, or of one index per branch of an `$or`."""
+        selectivities = list(self.index_selectivities(filter, unbiased).values())
+        selectivities += [
+            s for part in filter.get("$and", ()) if (s := self.index_selectivity(part, unbiased))
+        ]
+        branches = [self.index_selectivity(part, unbiased) for part in filter.get("$or", ())]
         if branches and None not in branches:
-            shares.append(sum(share or 0 for share in branches))
-        return min(shares, default=None)
+            selectivities.append(sum(selectivity or 0 for selectivity in branches))
+        return min(selectivities, default=None)
 
-    def sending(self, row: Type) -> float:
+    def send_seconds(self, row: Type) -> float:
         """Seconds to send one document with the fields of `row`."""
         size = self._stats.sample(self._table).bytes(field.path for field in row.fields)
         link = self._stats.link(self._table) if self.documents > SMALL else FAST_LINK
         return SEND + size / link.speed + link.round_trip / BATCH
 
     def read(
-        self, row: Type, share: float, index_share: float | None, keys: int = 0
+        self, row: Type, selectivity: float, index_selectivity: float | None, keys: int = 0
     ) -> ReadEstimate:
         if not (traits := self._table.traits).runs_pipelines:
             seconds = self.documents * (NATIVE if traits.is_native else EXAMINE)
-            return ReadEstimate(seconds, share, indexed=False)
-        finding = min(EXAMINE, FETCH * (1 if index_share is None else index_share))
-        seconds = self.documents * (finding + share * self.sending(row)) + keys * KEY
-        return ReadEstimate(seconds, share, finding < EXAMINE)
+            return ReadEstimate(seconds, selectivity, indexed=False)
+        finding = min(EXAMINE, FETCH * (1 if index_selectivity is None else index_selectivity))
+        seconds = self.documents * (finding + selectivity * self.send_seconds(row)) + keys * KEY
+        return ReadEstimate(seconds, selectivity, finding < EXAMINE)
 
     def estimate(self, row: Type, filter: Document, keys: int = 0) -> ReadEstimate:
-        return self.read(row, self.share(filter), self.index_share(filter), keys)
+        return self.read(row, self.selectivity(filter), self.index_selectivity(filter), keys)
 
     def reason_not_to_push(self, row: Type, filter: Document, stages: Sequence[Document]) -> str:
         """Why stages should stay in DuckDB, if they cost more than sending their input would."""
-        passing = self.documents * self.share(filter) if self.documents > SMALL else 0
+        passing = self.documents * self.selectivity(filter) if self.documents > SMALL else 0
         if passing <= SMALL:
             return ""
-        sending = self.sending(row)
-        plain = EXAMINE + sending
+        send_seconds = self.send_seconds(row)
+        plain = EXAMINE + send_seconds
         for size in TRIALS:
             trial = self._stats.trial(self._table, stages, min(size, self.documents))
-            pushed = trial.seconds / trial.documents + _output(trial, passing) / passing * sending
+            pushed = (
+                trial.seconds / trial.documents + _output(trial, passing) / passing * send_seconds
+            )
             if pushed <= plain:
                 return ""
             if pushed > 2.5 * plain or passing < 3 * TRIALS[-1]:

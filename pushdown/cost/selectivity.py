@@ -1,4 +1,4 @@
-"""What a sample of documents suggests about a collection. Only costs depend on it."""
+"""Estimates selectivity and document size from a sample. Only costs depend on the estimates."""
 
 import math
 import operator
@@ -10,7 +10,7 @@ import bson
 
 from mongosql.lazy import cached_property
 
-UNKNOWN_SHARE = 0.3
+DEFAULT_SELECTIVITY = 0.3
 _WEIGHED = 40  # Documents whose size is taken.
 _ORDERINGS = {"$lt": operator.lt, "$lte": operator.le, "$gt": operator.gt, "$gte": operator.ge}
 
@@ -18,6 +18,8 @@ Test = Callable[[Any], object]
 
 
 class DocumentSample:
+    """Sampled documents, on which filters are evaluated to estimate their selectivity."""
+
     def __init__(self, documents: Sequence[Mapping[str, Any]]) -> None:
         self._documents = documents
         self._everything = frozenset(range(len(documents)))
@@ -26,10 +28,10 @@ class DocumentSample:
     def __len__(self) -> int:
         return len(self._documents)
 
-    def share(self, filter: Mapping[str, Any]) -> float:
-        """The part of the documents that a filter passes. It is never quite none."""
+    def selectivity(self, filter: Mapping[str, Any]) -> float:
+        """Returns the fraction of the documents that pass the filter. It is never zero."""
         if not (filter and self._documents):
-            return UNKNOWN_SHARE if filter else 1.0
+            return DEFAULT_SELECTIVITY if filter else 1.0
         return max(len(self._passing(filter)), 0.3) / len(self._documents)
 
     @cached_property
@@ -52,7 +54,7 @@ class DocumentSample:
             elif key == "$or":
                 passing &= frozenset().union(*map(self._passing, tests))
             elif key == "$expr":
-                passing = frozenset(n for n in passing if n % 10 < 10 * UNKNOWN_SHARE)
+                passing = frozenset(n for n in passing if n % 10 < 10 * DEFAULT_SELECTIVITY)
             else:
                 passing &= self._field_passing(key, tests)
         return passing

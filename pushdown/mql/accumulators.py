@@ -27,22 +27,24 @@ Combined = tuple[str, ColumnRef | None]
 
 
 class Accumulators:
-    def __init__(self, computation: ExpressionTranslator, ref: int, collated: bool) -> None:
-        self._computation = computation
+    """Collects the accumulators of one `$group` stage, and the SQL that combines their results."""
+
+    def __init__(self, translator: ExpressionTranslator, ref: int, collated: bool) -> None:
+        self._translator = translator
         self._ref = ref
         self._collated = collated
         self.fields: Document = {}
         self.partials: list[Field] = []
 
     @property
-    def computes(self) -> bool:
+    def does_more_than_count(self) -> bool:
         return any(field != {"$sum": 1} for field in self.fields.values())
 
     def add(self, name: str, argument: Expr | None, test: Expr | None) -> Combined:
         """`argument` is None for count(*), and `test` is the condition of FILTER."""
         if name not in self._FUNCTIONS or (argument is None and name != "count"):
             raise Unpushable(f"{name} is DuckDB's")
-        chosen = self._computation.test(test, True) if test else True
+        chosen = self._translator.test(test, True) if test else True
         if argument is None:
             return self._combined_count(chosen)
         return self._FUNCTIONS[name](self, name, argument, chosen)
@@ -67,9 +69,9 @@ class Accumulators:
 
     def _count(self, name: str, argument: Expr, chosen: Any) -> Combined:
         if isinstance(argument, ColumnRef) and schema.BsonType.UNDEFINED not in argument.type.holds:
-            value = self._computation.stored(argument, argument.type.holds)
+            value = self._translator.stored(argument, argument.type.holds)
         else:
-            value = self._computation.value(argument)
+            value = self._translator.value(argument)
         return self._combined_count(joined("$and", [chosen, not_null(value)]))
 
     def _summed(self, argument: Expr) -> MqlValue:
@@ -77,8 +79,8 @@ class Accumulators:
             Kind.INTEGER,
             Kind.DECIMAL,
         ):
-            return self._computation.value(argument)
-        value = self._computation.stored(argument, ordered_types(argument, self._collated))
+            return self._translator.value(argument)
+        value = self._translator.stored(argument, ordered_types(argument, self._collated))
         if argument.type.kind is Kind.INTEGER:
             return value
         scale = argument.type.scale
@@ -86,7 +88,7 @@ class Accumulators:
         bound = Decimal128(f"1E{SUMMED_DIGITS - scale}")
         size = {"$abs": {"$ifNull": [value.expression, 0]}}
         large = {"$not": [{"$and": [{"$gte": [size, 0]}, {"$lt": [size, bound]}]}]}
-        self._computation.hazards.append((large, "a sum may have more digits than BSON keeps"))
+        self._translator.hazards.append((large, "a sum may have more digits than BSON keeps"))
         exact = {"$toDecimal": value.expression}
         return MqlValue(exact, schema.decimal(schema.MAX_PRECISION, scale))
 
@@ -102,10 +104,10 @@ class Accumulators:
         return (sql, total) if name == "sum" else (f"{sql}::DOUBLE / sum({count})", None)
 
     def _extreme(self, name: str, argument: Expr, chosen: Any) -> Combined:
-        value = ordered_value(self._computation, argument, self._collated)
+        value = ordered_value(self._translator, argument, self._collated)
         if value.type.kind is Kind.DOUBLE:
             is_nan = {"$eq": [value.expression, NAN]}
-            self._computation.hazards.append((is_nan, "MongoDB orders NaN otherwise"))
+            self._translator.hazards.append((is_nan, "MongoDB orders NaN otherwise"))
         extreme = self._partial(f"${name}", _when(chosen, value.expression, None), value.type)
         return f"{name}({quote(extreme.key)})", extreme
 

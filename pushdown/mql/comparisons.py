@@ -1,4 +1,4 @@
-"""A column compared with constants. Each constant is encoded by the types that the field holds."""
+"""Builds filters that compare a column with constants, encoded in the field's BSON types."""
 
 import contextlib
 import math
@@ -50,7 +50,7 @@ def compare(column: ColumnRef, operator: str, folded: FoldedConstants, period: s
     return _BY_KIND[column.type.kind](column, operator, FoldedConstants(folded.type, values))
 
 
-def _plainly(column: ColumnRef, operator: str, values: Sequence[Any]) -> Match:
+def _direct_match(column: ColumnRef, operator: str, values: Sequence[Any]) -> Match:
     if operator in OPERATORS:
         return Match({column.key: {OPERATORS[operator]: values[0]}})
     values = with_legacy_forms(list(values), column.type.legacy_uuids)
@@ -68,7 +68,7 @@ def _expect(folded: FoldedConstants, *types: str) -> None:
 
 def _booleans(column: ColumnRef, operator: str, folded: FoldedConstants) -> Match:
     _expect(folded, "BOOLEAN")
-    return _plainly(column, operator, folded.values)
+    return _direct_match(column, operator, folded.values)
 
 
 def _numbers(column: ColumnRef, operator: str, folded: FoldedConstants) -> Match:
@@ -85,27 +85,34 @@ def _numbers(column: ColumnRef, operator: str, folded: FoldedConstants) -> Match
         rounded = huge or (BsonType.DECIMAL in type.holds and type.kind is not Kind.INTEGER)
     else:
         rounded = type.kind is Kind.DECIMAL and BsonType.DOUBLE in type.holds
-    if rounded or (type.scale > 15 and BsonType.DOUBLE in type.unseen and any(map(_twin, values))):
-        return _roughly(column, operator, [float(value) for value in values])
-    if operator in ("<=", ">=") and type.unseen & NUMBERS and _twin(values[0]) is not None:
+    if rounded or (
+        type.scale > 15 and BsonType.DOUBLE in type.unseen and any(map(_counterpart, values))
+    ):
+        return _approximate_match(column, operator, [float(value) for value in values])
+    if operator in ("<=", ">=") and type.unseen & NUMBERS and _counterpart(values[0]) is not None:
         # A double lies a little beside the decimal that it is read as, on either side.
         operator, values = operator[0], [_neighbour(type, values[0], operator == "<=")]
     if type.kind is Kind.DOUBLE and operator in (">", ">="):
         return or_nan(column.key, {OPERATORS[operator]: values[0]})
-    twins = [_twin(value) for value in values] if operator == "in" and type.unseen & NUMBERS else []
-    others = [twin for twin in twins if twin is not None]
-    match = _plainly(column, operator, list(map(encode_number, [*values, *others])))
-    fits = any(
-        isinstance(twin, float) and -_exponent(_BSON.normalize(Decimal(twin))) <= type.scale
-        for twin in others
+    counterparts = (
+        [_counterpart(value) for value in values]
+        if operator == "in" and type.unseen & NUMBERS
+        else []
     )
-    return match.doubting(ROUNDING) if fits else match
+    others = [counterpart for counterpart in counterparts if counterpart is not None]
+    match = _direct_match(column, operator, list(map(encode_number, [*values, *others])))
+    fits = any(
+        isinstance(counterpart, float)
+        and -_exponent(_BSON.normalize(Decimal(counterpart))) <= type.scale
+        for counterpart in others
+    )
+    return match.inexact(ROUNDING) if fits else match
 
 
-def _twin(value: int | float | Decimal) -> float | Decimal | None:
+def _counterpart(value: int | float | Decimal) -> float | Decimal | None:
     """The decimal of a double or the double of a decimal, if MongoDB takes them for unequal."""
-    twin = Decimal(repr(value)) if isinstance(value, float) else float(value)
-    return twin if twin != value and math.fabs(value) < EXACT_IN_DOUBLE else None
+    counterpart = Decimal(repr(value)) if isinstance(value, float) else float(value)
+    return counterpart if counterpart != value and math.fabs(value) < EXACT_IN_DOUBLE else None
 
 
 def _neighbour(type: Type, value: float | Decimal, above: bool) -> float | Decimal:
@@ -131,7 +138,7 @@ def encode_number(value: int | float | Decimal) -> int | float | Decimal128:
         raise Unpushable("a number has more digits than BSON keeps") from None
 
 
-def _roughly(column: ColumnRef, operator: str, values: list[float]) -> Match:
+def _approximate_match(column: ColumnRef, operator: str, values: list[float]) -> Match:
     if operator == "not in" or len(values) > MAX_RANGES or not all(map(math.isfinite, values)):
         raise Unpushable(ROUNDING)
     ranges = []
@@ -142,7 +149,7 @@ def _roughly(column: ColumnRef, operator: str, values: list[float]) -> Match:
             ranges.append(or_nan(column.key, low))
         else:
             ranges.append(Match({column.key: low | high if operator == "in" else high}))
-    return any_of(ranges).doubting(ROUNDING)
+    return any_of(ranges).inexact(ROUNDING)
 
 
 def _times(column: ColumnRef, operator: str, folded: FoldedConstants, period: str) -> Match:
@@ -158,7 +165,7 @@ def _times(column: ColumnRef, operator: str, folded: FoldedConstants, period: st
         period = period or "date"
     if not period and operator not in OPERATORS:
         whole = [DatetimeMS(value // 1000) for value in folded.values if value % 1000 == 0]
-        return _plainly(column, operator, whole)
+        return _direct_match(column, operator, whole)
     if len(folded.values) > MAX_RANGES:
         raise Unpushable("its list is too long to become ranges")
 
@@ -182,18 +189,20 @@ def _texts(column: ColumnRef, operator: str, folded: FoldedConstants) -> Match:
     if column.type.name == "UUID":
         if operator in OPERATORS:
             raise Unpushable("MongoDB orders UUIDs otherwise")
-        return _plainly(column, operator, [Binary.from_uuid(uuid.UUID(str(v))) for v in values])
+        return _direct_match(
+            column, operator, [Binary.from_uuid(uuid.UUID(str(v))) for v in values]
+        )
     if operator in OPERATORS:
         if holds == {BsonType.OBJECT_ID} and _OBJECT_ID.fullmatch(values[0]):
-            return _plainly(column, operator, [ObjectId(values[0])])
-        return among_strings(column, _plainly(column, operator, values))
+            return _direct_match(column, operator, [ObjectId(values[0])])
+        return among_strings(column, _direct_match(column, operator, values))
     stored = [form for value in values for form in stored_forms(value, holds)]
     # 5 and 5.0 are one number to MongoDB and two texts to SQL.
     if any(isinstance(form, float | Decimal128) for form in stored):
         if operator == "not in":
             raise Unpushable(MIXED)
-        return _plainly(column, operator, stored).doubting(MIXED)
-    return _plainly(column, operator, stored)
+        return _direct_match(column, operator, stored).inexact(MIXED)
+    return _direct_match(column, operator, stored)
 
 
 def among_strings(column: ColumnRef, match: Match) -> Match:

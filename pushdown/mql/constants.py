@@ -1,4 +1,4 @@
-"""The values of constants, cast as DuckDB would. DuckDB is asked for all but the plain."""
+"""Evaluates constants and casts them as DuckDB does. Only simple values bypass DuckDB."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -32,6 +32,8 @@ _AS_FOLDED: dict[str, Callable[[Any], Any]] = {
 
 
 class ConstantFolder:
+    """Evaluates the constant expressions of a statement, with its parameter values."""
+
     def __init__(
         self, parameters: Mapping[str, Any], evaluate: Callable[[str], FoldedConstants | None]
     ) -> None:
@@ -39,7 +41,7 @@ class ConstantFolder:
         self._evaluate = evaluate
 
     def beside(self, types: Sequence[str], exprs: Sequence[Expr]) -> FoldedConstants:
-        """The terms' values, in the type that they have in common with values of `types`."""
+        """The expressions' values, in the type that they have in common with values of `types`."""
         constants = [_constant(expr) for expr in exprs]
         if len(set(types)) == 1 and (plain := self._plain(types[0], constants)):
             return plain
@@ -52,7 +54,7 @@ class ConstantFolder:
         return FoldedConstants(folded.type, folded.values[len(types) :])
 
     def compared_with(self, type: str, exprs: Sequence[Expr]) -> FoldedConstants:
-        """The terms' values as DuckDB compares them with a column of the type.
+        """The expressions' values as DuckDB compares them with a column of the type.
 
         A list rounds its items to a common type, where a comparison loses no digit. Text is
         rounded in both, but to the column's type, which a value that is left out could widen.

@@ -1,4 +1,4 @@
-"""Values and tests as aggregation expressions.
+"""Translates SQL expressions into aggregation expressions.
 
 Where MongoDB may compute another value than DuckDB, such as on overflow, the translation records a
 hazard: an expression that is true of such documents. A filter passes them on to DuckDB, and an
@@ -29,7 +29,7 @@ FLIPPED = {"=": "=", "<>": "<>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 NEGATED = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 PATTERNS = ("like", "ilike", "starts_with", "ends_with", "contains")
 MISMATCHES = "mismatches read as NULL"
-MENDED = "MongoDB does not mend text that is not UTF-8"
+INVALID_UTF8 = "MongoDB does not mend text that is not UTF-8"
 
 # Nodes in one value. Some translations repeat an operand, so nesting them multiplies it.
 MAX_SIZE = 10_000
@@ -58,6 +58,8 @@ _RESULTS = NATIVE | {"DATE": _DATE}
 
 
 class MqlValue(NamedTuple):
+    """An aggregation expression and the SQL type of its value."""
+
     expression: Any  # NULL is null or missing.
     type: Type
     nullable: bool = True
@@ -72,8 +74,8 @@ def _is_large_long(expression: Any) -> dict[str, Any]:
     return {"$and": [{"$eq": [{"$type": expression}, "long"]}, {"$or": list(ends)}]}
 
 
-def is_mended(table: Table, type: Type) -> bool:
-    """Whether the driver may read one of its strings as another than MongoDB sees."""
+def repairs_text(table: Table, type: Type) -> bool:
+    """Whether the driver may replace invalid UTF-8, and so read other text than MongoDB sees."""
     return (
         table.text_errors != "strict" and BsonType.STRING in type.holds and type.kind is Kind.TEXT
     )
@@ -90,7 +92,7 @@ def joined(operator: str, tests: Sequence[Any]) -> Any:
 
 
 class ExpressionTranslator:
-    """Translates terms, and collects what the translation counts on."""
+    """Translates expressions, and records the types and value ranges that the result assumes."""
 
     def __init__(self, constants: ConstantFolder, table: Table, collated: bool) -> None:
         self._constants = constants
@@ -103,7 +105,7 @@ class ExpressionTranslator:
         self.hazards: list[tuple[Any, str]] = []
 
     def fault(self, also: Any = False) -> Any:
-        """True of documents that the translation cannot be trusted with."""
+        """Returns an expression that is true of documents which break those assumptions."""
         foreign = [{"$not": [has_type(path, tags)]} for path, tags in self._expected.items()]
         foreign += map(_is_large_long, sorted(self._as_doubles))
         judged = joined("$or", [*(hazard for hazard, _ in self.hazards), also])
@@ -114,21 +116,21 @@ class ExpressionTranslator:
 
     def as_match(self, test: Any) -> Match:
         """The test as a filter that also passes whatever it cannot judge."""
-        doubts = [why for _, why in self.hazards]
+        reasons = [why for _, why in self.hazards]
         if self._narrower:
-            doubts.append("the field holds types that MongoDB computes with otherwise")
-        return Match({"$expr": self.fault(also=test)}, doubts[0] if doubts else "")
+            reasons.append("the field holds types that MongoDB computes with otherwise")
+        return Match({"$expr": self.fault(also=test)}, reasons[0] if reasons else "")
 
     def stored(self, column: ColumnRef, tags: frozenset[BsonType]) -> MqlValue:
         """A field as it is, for a use that is right for these BSON types."""
-        if column.among_others and not column.array:
+        if column.may_reach_others and not column.array:
             raise Unpushable("an expression's path selects no element of an array")
         if self._table.mismatches_are_null:
             raise Unpushable(MISMATCHES)
         if column.type.legacy_uuids and BsonType.UUID in column.type.holds:
             raise Unpushable("a UUID may be stored in either of two ways")
-        if is_mended(self._table, column.type):
-            raise Unpushable(MENDED)
+        if repairs_text(self._table, column.type):
+            raise Unpushable(INVALID_UTF8)
         self._narrower |= bool(column.type.casts)
         path, field = column.array or column.path, f"${column.key}"
         for end in range(1, len(path)):
@@ -161,7 +163,7 @@ class ExpressionTranslator:
         return value
 
     def test(self, expr: Expr, wanted: bool) -> Any:
-        """An expression that is true when the term has the wanted outcome, and else false."""
+        """An expression that is true when the expression has the wanted outcome, and else false."""
         if not isinstance(expr, FunctionCall) or expr.name in self._VALUES:
             return {"$eq": [self._typed(expr, "BOOLEAN").expression, wanted]}
         name, args = expr.name, expr.args
@@ -186,7 +188,7 @@ class ExpressionTranslator:
         return joined("$or" if (name == "in") == wanted else "$and", tests)
 
     def _column(self, column: ColumnRef) -> MqlValue:
-        if column.among_others or column.type.name not in NATIVE:
+        if column.may_reach_others or column.type.name not in NATIVE:
             raise Unpushable(f"MongoDB does not compute with {column.type.name} as SQL does")
         if not column.type.holds & NATIVE[column.type.name].holds:
             raise Unpushable("the field is not known to hold values of its SQL type")

@@ -1,7 +1,7 @@
-"""A condition as a filter for one table reference. SQL's three-valued logic is settled here.
+"""Translates a condition into a `$match` filter that follows SQL's three-valued logic.
 
-NOT is never sent. Each term is instead translated for the outcome that is wanted of it, true or
-false, so a row for which it is NULL passes neither filter.
+NOT is never sent. Each expression is instead translated for the outcome that is wanted of it, true
+or false, so a row for which it is NULL passes neither filter.
 """
 
 from collections.abc import Callable
@@ -23,12 +23,12 @@ from mongosql.pushdown.mql import comparisons, patterns, periods
 from mongosql.pushdown.mql.constants import ConstantFolder
 from mongosql.pushdown.mql.expression_translator import (
     FLIPPED,
-    MENDED,
+    INVALID_UTF8,
     MISMATCHES,
     NEGATED,
     PATTERNS,
     ExpressionTranslator,
-    is_mended,
+    repairs_text,
 )
 from mongosql.pushdown.mql.match import ALWAYS, NEVER, Match, all_of, any_of
 from mongosql.pushdown.statistics import Document, FoldedConstants
@@ -45,6 +45,8 @@ _COMPARISONS = (*FLIPPED, "in", "between")
 
 @dataclass(frozen=True)
 class FilterTranslator:
+    """Translates conditions into filters in MongoDB's query language, for one table reference."""
+
     ref: int
     table: Table
     constants: ConstantFolder
@@ -52,7 +54,7 @@ class FilterTranslator:
     compute: bool = False  # Expressions may be evaluated on the server.
 
     def match(self, expr: Expr) -> Match:
-        """With an empty filter and a doubt if nothing of the condition can be sent."""
+        """Returns the filter. It is empty and inexact if no part of the condition can be pushed."""
         reach = min((c.reach for c in columns(expr) if c.ref == self.ref), default=Reach.FULL)
         if reach is Reach.NONE:
             return Match({}, "dropping rows here would change a join, limit or window above")
@@ -60,11 +62,11 @@ class FilterTranslator:
             return Match({}, "it is also true of the NULLs that an outer join adds")
         match = self._match(expr, True)
         if reach is Reach.NARROW:
-            return match.doubting("an outer join adds rows of NULLs")
+            return match.inexact("an outer join adds rows of NULLs")
         if any(column.type.skips for column in columns(expr)):
-            return match.doubting(FLATTENED)
+            return match.inexact(FLATTENED)
         if self.table.mismatches_are_null:
-            return match.doubting(MISMATCHES)
+            return match.inexact(MISMATCHES)
         return match
 
     def _match(self, expr: Expr, wanted: bool) -> Match:
@@ -107,10 +109,10 @@ class FilterTranslator:
         if period and subject.type.kind is not Kind.TIMESTAMP:
             raise Unpushable(f"DuckDB casts {subject.type.name} to a time")
         match = self._TESTS[expr.name](self, expr, subject, wanted, period)
-        if subject.among_others or BsonType.ARRAY in subject.type.skips:
+        if subject.may_reach_others or BsonType.ARRAY in subject.type.skips:
             if not _is_positive(match.filter):
                 raise Unpushable("MongoDB applies a negation to the whole array")
-            return match.doubting(ELEMENTS)
+            return match.inexact(ELEMENTS)
         return match
 
     def _any(self, expr: FunctionCall, wanted: bool) -> Match:
@@ -125,18 +127,18 @@ class FilterTranslator:
         )
         plain = (
             whole
-            and match.doubt == ELEMENTS
+            and match.why_inexact == ELEMENTS
             and not items.type.casts
             and tests.keys() & {"$eq", "$in"}
         )
         return Match(match.filter) if plain else match
 
     def _computed(self, expr: FunctionCall, wanted: bool) -> Match:
-        computation = ExpressionTranslator(self.constants, self.table, self.collated)
-        test = computation.test(expr, wanted)
+        translator = ExpressionTranslator(self.constants, self.table, self.collated)
+        test = translator.test(expr, wanted)
         if not self.compute:
             raise Unpushable("MongoDB would compute it more slowly than it sends the rows")
-        return computation.as_match(test)
+        return translator.as_match(test)
 
     def _fold(
         self, subject: ColumnRef, period: str, constants: tuple[Expr, ...]
@@ -150,17 +152,17 @@ class FilterTranslator:
         self, subject: ColumnRef, operator: str, folded: FoldedConstants, period: str = ""
     ) -> Match:
         match = comparisons.compare(subject, operator, folded, period)
-        if is_mended(self.table, subject.type) and (
+        if repairs_text(self.table, subject.type) and (
             operator != "in" or any("\ufffd" in str(value) for value in folded.values)
         ):
-            raise Unpushable(MENDED)
+            raise Unpushable(INVALID_UTF8)
         if subject.type.casts and match != NEVER:
-            match = match.doubting(CASTS)
+            match = match.inexact(CASTS)
         if not (self.collated and subject.type.name == "VARCHAR") or match == NEVER:
             return match
         if operator != "in":
             raise Unpushable(COLLATION)
-        return match.doubting(COLLATION)
+        return match.inexact(COLLATION)
 
     def _comparison(
         self, expr: FunctionCall, subject: ColumnRef, wanted: bool, period: str
@@ -190,8 +192,8 @@ class FilterTranslator:
     def _pattern(self, expr: FunctionCall, subject: ColumnRef, wanted: bool, period: str) -> Match:
         if subject.type.name != "VARCHAR" or not subject.type.holds:
             raise Unpushable("the field is not known to hold strings")
-        if is_mended(self.table, subject.type):
-            raise Unpushable(MENDED)
+        if repairs_text(self.table, subject.type):
+            raise Unpushable(INVALID_UTF8)
         texts = [self.constants.value("VARCHAR", other) for other in expr.args[1:]]
         if None in texts:
             return NEVER
@@ -226,7 +228,7 @@ def _is_positive(filter: object) -> bool:
 
 
 def _survives_nulls(expr: Expr, wanted: bool, ref: int) -> bool:
-    """Whether the term can have the wanted outcome when every column of the reference is NULL."""
+    """Whether the expression can have the wanted outcome if all columns of `ref` are NULL."""
     if isinstance(expr, ColumnRef):
         return expr.ref != ref
     if not isinstance(expr, FunctionCall):

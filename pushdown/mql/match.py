@@ -12,15 +12,17 @@ NAN = math.nan
 class Match(NamedTuple):
     """A filter that passes every document whose row satisfies a condition.
 
-    Without a `doubt` it passes no other document that fits the schema. Mismatchs may go either way:
-    the scan reads the columns that a filter tests, so it sees those that pass.
+    If `why_inexact` is empty, the filter passes no other document that fits the schema. A document
+    with a type mismatch may pass or not. The scan reads the columns that a filter tests, so it
+    notices those that pass.
     """
 
     filter: Document
-    doubt: str = ""
+    why_inexact: str = ""
 
-    def doubting(self, doubt: str) -> "Match":
-        return Match(self.filter, self.doubt or doubt)
+    def inexact(self, why_inexact: str) -> "Match":
+        """Returns the same filter, marked as passing more than the condition does."""
+        return Match(self.filter, self.why_inexact or why_inexact)
 
     def uses(self, operator: str) -> bool:
         return _uses(self.filter, operator)
@@ -38,7 +40,7 @@ def _uses(filter: Document, operator: str) -> bool:
 
 def all_of(matches: Iterable[Match]) -> Match:
     matches = list(matches)
-    doubt = next((match.doubt for match in matches if match.doubt), "")
+    why_inexact = next((match.why_inexact for match in matches if match.why_inexact), "")
     filters = _flattened("$and", [match.filter for match in matches if match.filter])
     if NEVER.filter in filters:
         return NEVER
@@ -52,21 +54,21 @@ def all_of(matches: Iterable[Match]) -> Match:
                 merged[key] = merged[key] | test
             elif merged[key] != test:
                 rest.append({key: test})
-    return Match({"$and": [merged, *rest]} if rest else merged, doubt)
+    return Match({"$and": [merged, *rest]} if rest else merged, why_inexact)
 
 
 def any_of(matches: Iterable[Match]) -> Match:
     matches = [match for match in matches if match.filter != NEVER.filter]
-    doubt = next((match.doubt for match in matches if match.doubt), "")
+    why_inexact = next((match.why_inexact for match in matches if match.why_inexact), "")
     if ALWAYS in matches:
         return ALWAYS
     if not all(match.filter for match in matches):
-        return Match({}, doubt)
+        return Match({}, why_inexact)
     if not matches:
         return NEVER
     if all(match.filter == matches[0].filter for match in matches):
-        return Match(matches[0].filter, doubt)
-    return Match({"$or": _flattened("$or", [match.filter for match in matches])}, doubt)
+        return Match(matches[0].filter, why_inexact)
+    return Match({"$or": _flattened("$or", [match.filter for match in matches])}, why_inexact)
 
 
 def _flattened(operator: str, filters: list[Document]) -> list[Document]:

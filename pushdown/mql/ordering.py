@@ -23,15 +23,15 @@ def ordered_types(column: ColumnRef, collated: bool) -> frozenset[BsonType]:
     }.get(
         type.name, {Kind.INTEGER: schema.INTEGERS, Kind.TIMESTAMP: {BsonType.DATE}}.get(type.kind)
     )
-    if column.among_others or type.skips or not type.holds & (tags or set()):
+    if column.may_reach_others or type.skips or not type.holds & (tags or set()):
         raise Unpushable(f"MongoDB does not order {type.name} as SQL does")
     return type.holds & (tags or set())
 
 
-def ordered_value(computation: ExpressionTranslator, expr: Expr, collated: bool) -> MqlValue:
+def ordered_value(translator: ExpressionTranslator, expr: Expr, collated: bool) -> MqlValue:
     if isinstance(expr, ColumnRef) and expr.type.kind is not Kind.DOUBLE:
-        return computation.stored(expr, ordered_types(expr, collated))
-    value = computation.value(expr)
+        return translator.stored(expr, ordered_types(expr, collated))
+    value = translator.value(expr)
     if collated and value.type.kind is Kind.TEXT:
         raise Unpushable(COLLATION)
     return value

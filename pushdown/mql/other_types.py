@@ -33,23 +33,23 @@ class OtherTypes:
     casts: bool = False  # Any of them may come to cast every string that it can.
     unindexed: frozenset[str] = frozenset()
 
-    def admitted(self, filter: Document, but: str = "") -> Document:
-        """The wider filter. Tests of the path `but` stay as they are."""
+    def widen(self, filter: Document, except_key: str = "") -> Document:
+        """The wider filter. Tests of the path `except_key` stay as they are."""
         if not self.types or filter == NEVER.filter:
             return filter
         parts = []
         for key, tests in filter.items():
             if key in ("$and", "$or"):
-                inner = (Match(self.admitted(part, but)) for part in tests)
+                inner = (Match(self.widen(part, except_key)) for part in tests)
                 parts.append(all_of(inner) if key == "$and" else any_of(inner))
-            elif key in self.types and key != but:
+            elif key in self.types and key != except_key:
                 parts.append(self._field(key, tests, self.types[key]))
             else:
                 parts.append(Match({key: tests}))
         return all_of(parts).filter
 
     def equal(self, key: str, value: Any) -> Document:
-        """The same as `admitted` for one equality, at less cost."""
+        """The same as `widen` for one equality, at less cost."""
         type = self.types.get(key)
         others = _spellings(type, value, True) if type else []
         return {key: {"$in": [value, *others]} if others else value}

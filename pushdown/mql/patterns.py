@@ -1,4 +1,4 @@
-"""LIKE and its relatives as ranges and regular expressions."""
+"""Translates LIKE and similar functions into ranges and regular expressions."""
 
 import re
 import sys
@@ -11,6 +11,8 @@ MAX_LENGTH = 1_000  # MongoDB refuses a regular expression of 32 KB, and escapin
 
 
 class Wildcard(Enum):
+    """A wildcard of a LIKE pattern."""
+
     ONE = "_"
     MANY = "%"
 

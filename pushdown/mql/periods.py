@@ -1,4 +1,4 @@
-"""The stored moments for which a function of a timestamp has a given value."""
+"""Turns a comparison such as `year(t) = 2024` into a range of stored timestamps."""
 
 import math
 from datetime import datetime

@@ -36,7 +36,7 @@ class BoundQuery:
     def reads_only_mongodb(self) -> bool:
         """Whether the planner sees the whole query, and MongoDB holds all its tables."""
         in_mongodb = all(table.traits.runs_pipelines for table in self.tables.values())
-        return in_mongodb and not self.native and bool(self.query and self.query.self_contained)
+        return in_mongodb and not self.native and bool(self.query and self.query.is_self_contained)
 
 
 class Binder:
@@ -129,7 +129,7 @@ class Binder:
         query = self._query
         if self._native or self._context.session.duck.means_otherwise or query is None:
             return False
-        return query.self_contained and len(query.tables) == len(self._tables)
+        return query.is_self_contained and len(query.tables) == len(self._tables)
 
     def _ask_duckdb(self) -> ResultSchema | None:
         """None if DuckDB has found a table that sqlglot had not."""

@@ -84,7 +84,9 @@ class MongoScan(DocumentScan):
                 yield from self._read_top_n(scan.top_n)
                 return
             self.report.requests = requests
-            if scan.reduction or (len(ranges) > 1 and environment.stats.on_workers(scan.table)):
+            if scan.reduction or (
+                len(ranges) > 1 and environment.stats.runs_on_workers(scan.table)
+            ):
                 context = environment.context
                 workers = DaskScan(context.session, scan, self._channel, context.parameters)
                 yield from self._checked(workers.read(requests))

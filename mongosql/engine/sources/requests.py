@@ -11,7 +11,7 @@ from mongosql.scan import resume, wire
 def scan_request(
     scan: Scan, filter: Document, options: Mapping[str, object]
 ) -> wire.AggregateRequest:
-    filter = scan.other_types.admitted(filter)
+    filter = scan.other_types.widen(filter)
     return wire.AggregateRequest(
         [{"$match": filter}, *scan.stages] if filter else [*scan.stages], options
     )
@@ -35,10 +35,10 @@ def top_n_requests(scan: Scan, top_n: IndexTopN) -> list[wire.AggregateRequest]:
     first = {"$sort": {top_n.column.key: top_n.direction}}
     last = [] if top_n.ties else [{"$limit": top_n.rows}]
     options = {**scan.options, "hint": top_n.index}
-    match, admitted = scan.references[0].match, scan.other_types.admitted
+    match, widen = scan.references[0].match, scan.other_types.widen
     # The values of the column's own type need no other, and so keep their bounds in the index.
     filters = [
-        (admitted(match, top_n.column.key if part == top_n.regular else ""), part)
+        (widen(match, top_n.column.key if part == top_n.regular else ""), part)
         for part in (top_n.mismatch_filter, *top_n.parts)
     ]
     return [

@@ -1,4 +1,4 @@
-"""From the passes' decisions to a plan: the scans, and the user's text edited to read them."""
+"""Turns the passes' decisions into a Plan: the scans, and the SQL edited to read from them."""
 
 from collections.abc import Iterator
 
@@ -16,8 +16,8 @@ from mongosql.pushdown.analysis.expressions import (
 from mongosql.pushdown.analysis.parsed_sql import Edit, Node, ParsedSQL, Span, edited, name_span
 from mongosql.pushdown.analysis.scopes import Conjunct, table_name
 from mongosql.pushdown.mql.other_types import OtherTypes
-from mongosql.pushdown.passes.projection import projection, select_list
-from mongosql.pushdown.plan import Plan, PushedFilter, Scan, TableReference, view_name
+from mongosql.pushdown.mql.projection import projection
+from mongosql.pushdown.plan import Plan, PushedFilter, Scan, TableReference, select_list, view_name
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder, SharedScan
 from mongosql.pushdown.statistics import Verdict
 from mongosql.sqltext import quote
@@ -26,23 +26,23 @@ from mongosql.sqltext import quote
 def assemble(state: PlannerState) -> Plan:
     text = state.query.text
     edits = list(state.edits)
-    for read in state.reads:
-        for builder in read.builders:
-            edits += _renamings(text, builder, view_name(read.builders[0].number))
-            if len(read.builders) > 1:
+    for scan in state.scans:
+        for builder in scan.builders:
+            edits += _table_edits(text, builder, view_name(scan.builders[0].number))
+            if len(scan.builders) > 1:
                 state.exact -= builder.matches.keys()
-    direct = _direct(state)
+    direct = _direct_columns(state)
     edits += [Edit(s, "TRUE") for conjunct in state.exact if (s := text.span(conjunct.condition))]
     return Plan(
-        edited(text.sql, [*edits, *_kept_names(state, edits)]),
-        tuple(_scan(state, read) for read in state.reads),
+        edited(text.sql, [*edits, *_alias_edits(state, edits)]),
+        tuple(_scan(state, scan) for scan in state.scans),
         tuple(state.runtime_filters),
         direct,
         bool(direct) and _is_repeatable(state),
     )
 
 
-def _renamings(text: ParsedSQL, builder: ScanBuilder, view: str) -> Iterator[Edit]:
+def _table_edits(text: ParsedSQL, builder: ScanBuilder, view: str) -> Iterator[Edit]:
     node = builder.source.node
     assert isinstance(node, exp.Table)
     span = name_span(node.parts) if table_name(node) else text.span(node.this)
@@ -55,15 +55,15 @@ def _renamings(text: ParsedSQL, builder: ScanBuilder, view: str) -> Iterator[Edi
                 yield Edit(Span(parts[0].meta["start"], parts[1].meta["start"]), "")
 
 
-def _kept_names(state: PlannerState, edits: list[Edit]) -> Iterator[Edit]:
-    """An item without an alias is named after its text, so one that is edited gets that name."""
+def _alias_edits(state: PlannerState, edits: list[Edit]) -> Iterator[Edit]:
+    """Gives each edited select item an alias, since DuckDB names such a column after its text."""
     query = state.query
     for scope in query.scopes:
         holder = scope.select.find_ancestor(exp.Select, exp.From, exp.Join, exp.CTE, exp.Pivot)
         if scope.select is query.root or isinstance(holder, exp.Select):
             continue  # The user's own text names the result, and a subquery's value has no name.
         for item in scope.select.expressions:
-            if isinstance(item, exp.Alias) or name_of(item) or _is_several(item):
+            if isinstance(item, exp.Alias) or name_of(item) or _expands_to_columns(item):
                 continue
             span = query.text.span(item)
             if span and not any(span.start <= edit.span.start < span.end for edit in edits):
@@ -74,7 +74,7 @@ def _kept_names(state: PlannerState, edits: list[Edit]) -> Iterator[Edit]:
                 raise Unpushable("a column's name cannot be kept")
 
 
-def _is_several(item: Node) -> bool:
+def _expands_to_columns(item: Node) -> bool:
     """Whether an item of a select list has a star, which names its columns after the table's."""
     return any(
         isinstance(node, exp.Star | exp.Columns) and not isinstance(node.parent, exp.Count)
@@ -82,37 +82,37 @@ def _is_several(item: Node) -> bool:
     )
 
 
-def _scan(state: PlannerState, read: SharedScan) -> Scan:
-    first = read.builders[0]
-    row, select = first.output or (read.row, select_list(read.row))
+def _scan(state: PlannerState, scan: SharedScan) -> Scan:
+    first = scan.builders[0]
+    row, select = first.output or (scan.row, select_list(scan.row))
     grouped = first.output and not first.reduction
     projects = first.table.traits.runs_pipelines and not grouped
     kept = [] if not projects else projection(first.table, row, state.stats, state.mode)
     simple = first.table.collated and not (first.collated or first.table.keeps_collation)
-    shared = [f"one scan serves {len(read.builders)} references"] if len(read.builders) > 1 else []
+    shared = [f"one scan serves {len(scan.builders)} references"] if len(scan.builders) > 1 else []
     return Scan(
         first.table,
-        tuple(_reference(state, builder, bool(shared)) for builder in read.builders),
+        tuple(_reference(state, builder, bool(shared)) for builder in scan.builders),
         row,
         select,
         (*first.stages, *kept),
         {"collation": {"locale": "simple"}} if simple else {},
-        (*shared, *(note for builder in read.builders for note in builder.notes)),
+        (*shared, *(note for builder in scan.builders for note in builder.notes)),
         first.top_n,
         first.collated,
         first.divisible,
         # A fault must show before any row is handed out.
-        read.staged or bool(first.output or first.top_n),
-        read.rows,
+        scan.staged or bool(first.output or first.top_n),
+        scan.rows,
         first.reduction,
         OtherTypes(
             {
                 key: type
-                for builder in read.builders
+                for builder in scan.builders
                 for key, type in builder.other_types.types.items()
             },
             first.table.casts,
-            frozenset().union(*(builder.other_types.unindexed for builder in read.builders)),
+            frozenset().union(*(builder.other_types.unindexed for builder in scan.builders)),
         ),
     )
 
@@ -121,7 +121,7 @@ def _reference(state: PlannerState, builder: ScanBuilder, shared: bool) -> Table
     text = state.query.text
     filters = []
     for conjunct, match in builder.matches.items():
-        verdict, why = Verdict.SUPERSET if match.filter else Verdict.NO, match.doubt
+        verdict, why = Verdict.SUPERSET if match.filter else Verdict.NO, match.why_inexact
         if conjunct in state.exact:
             verdict = Verdict.EXACT
         elif not why:
@@ -129,21 +129,21 @@ def _reference(state: PlannerState, builder: ScanBuilder, shared: bool) -> Table
         filters.append(PushedFilter(text.of(conjunct.condition), verdict, why))
     left = [conjunct for conjunct in builder.matches if conjunct not in state.exact]
     sends = (
-        any(runtime_filter.source.ref == builder.number for runtime_filter in state.runtime_filters)
+        any(join.source.ref == builder.number for join in state.runtime_filters)
         and not builder.output
     )
-    own = [conjunct for conjunct in left if sends and _is_own(state, builder, conjunct)]
+    own = [conjunct for conjunct in left if sends and _is_local_to_table(state, builder, conjunct)]
     return TableReference(
         builder.number,
         builder.source.name,
         builder.filter,
-        (*filters, *(filter for filter, _ in builder.carried)),
+        (*filters, *(filter for filter, _ in builder.propagated)),
         tuple(sql for conjunct in own if (sql := text.exactly(conjunct.condition))),
         tuple(builder.runtime_filters),
     )
 
 
-def _is_own(state: PlannerState, builder: ScanBuilder, conjunct: Conjunct) -> bool:
+def _is_local_to_table(state: PlannerState, builder: ScanBuilder, conjunct: Conjunct) -> bool:
     """Whether the conjunct's text means the same over this table alone, and may drop its rows."""
     names = state.query.names
     if conjunct.reach.get(builder.source) is not Reach.FULL or not state.query.text.conjunct(
@@ -156,22 +156,22 @@ def _is_own(state: PlannerState, builder: ScanBuilder, conjunct: Conjunct) -> bo
             found = names.resolve(name, conjunct.scope, conjunct.reach)
             if not found or found[0] is not builder.source:
                 return False
-        elif isinstance(node, _NOT_OWN) or names.is_volatile(node):
+        elif isinstance(node, _NOT_LOCAL) or names.is_volatile(node):
             return False
     return True
 
 
-_NOT_OWN = (exp.Query, exp.Identifier, exp.Star, exp.Columns, exp.PositionalColumn)
+_NOT_LOCAL = (exp.Query, exp.Identifier, exp.Star, exp.Columns, exp.PositionalColumn)
 
 
-def _direct(state: PlannerState) -> tuple[tuple[str, ...], ...]:
+def _direct_columns(state: PlannerState) -> tuple[tuple[str, ...], ...]:
     query = state.query
     scope = query.scopes.by_select.get(id(query.root))
     builder = state.sole_builder(scope) if scope else None
     if not (scope and builder) or len(state.builders) > 1 or state.mode == "off":
         return ()
-    paged = builder.limited and builder.skips and not scope.has("order")
-    if not query.names.row_for_row(scope, *(("limit", "offset") if paged else ())):
+    paged = builder.limited and builder.applies_offset and not scope.has("order")
+    if not query.names.preserves_rows(scope, *(("limit", "offset") if paged else ())):
         return ()
     found: list[tuple[str, ...]] = []
     for item in scope.select.expressions:

@@ -1,4 +1,4 @@
-"""Partial aggregates on a cluster's workers, where MongoDB is not left to group.
+"""Moves partial aggregation to a cluster's workers, if the grouping was not pushed to MongoDB.
 
 A worker's DuckDB filters and groups one range. Each group carries one of its rows, on which the
 user's key expressions give the group's key again, so only WHERE and aggregate calls are replaced.
@@ -6,12 +6,11 @@ user's key expressions give the group's key again, so only WHERE and aggregate c
 
 from sqlglot import exp
 
+from mongosql.pushdown.aggregation import Aggregation
 from mongosql.pushdown.analysis.expressions import Unpushable
 from mongosql.pushdown.analysis.parsed_sql import Edit, Node, Span
-from mongosql.pushdown.analysis.scopes import only
-from mongosql.pushdown.passes.aggregates import Aggregation
-from mongosql.pushdown.passes.projection import select_list
-from mongosql.pushdown.plan import PART
+from mongosql.pushdown.analysis.scopes import has_only
+from mongosql.pushdown.plan import PART, select_list
 from mongosql.pushdown.planner_state import PlannerState
 from mongosql.sqltext import quote
 
@@ -25,20 +24,22 @@ _PARTS = {
 }
 
 
-def reduce_on_workers(state: PlannerState) -> None:
+def group_on_workers(state: PlannerState) -> None:
     for scope in state.query.scopes:
         ref = scope.sources[0].ref if len(scope.sources) == 1 else None
-        if ref is None or not (scope.has("distinct") or state.query.names.aggregates(scope)):
+        if ref is None or not (scope.has("distinct") or state.query.names.is_aggregation(scope)):
             continue
         builder = state.builders[ref]
-        if builder.plain and state.stats.on_workers(builder.table):
+        if builder.is_filter_only and state.stats.runs_on_workers(builder.table):
             try:
-                _Reduction(state, scope, builder).apply()
+                _WorkerGrouping(state, scope, builder).apply()
             except Unpushable as refusal:
                 builder.notes.append(f"the workers do not group: {refusal}")
 
 
-class _Reduction(Aggregation):
+class _WorkerGrouping(Aggregation):
+    """Builds the SQL that each worker runs on its range, and the edits that combine the results."""
+
     def apply(self) -> None:
         self._check_shape()
         self._check_portable()
@@ -74,7 +75,7 @@ class _Reduction(Aggregation):
         call = node.this if isinstance(node, exp.Filter) else node
         name, text = self._text.function_name(call), self._text.of(node)
         if name not in _PARTS or not (
-            only(call, "this", "big_int") and text.lower().startswith(name)
+            has_only(call, "this", "big_int") and text.lower().startswith(name)
         ):
             raise Unpushable(f"{name} is not made of partial results")
         if isinstance(call.this, exp.Distinct):

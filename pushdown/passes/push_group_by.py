@@ -1,4 +1,4 @@
-"""GROUP BY, DISTINCT and aggregates.
+"""Pushes GROUP BY, DISTINCT and aggregates into a `$group` stage.
 
 MongoDB groups at least as finely as SQL does and DuckDB combines its groups, so parts of a
 collection can be grouped apart. Each group carries the key columns of one of its documents. The
@@ -10,6 +10,7 @@ from dataclasses import replace
 from sqlglot import exp
 
 from mongosql import schema
+from mongosql.pushdown.aggregation import Aggregation
 from mongosql.pushdown.analysis.column_names import is_plain_star, name_of
 from mongosql.pushdown.analysis.expressions import (
     ColumnRef,
@@ -19,12 +20,11 @@ from mongosql.pushdown.analysis.expressions import (
     columns,
 )
 from mongosql.pushdown.analysis.parsed_sql import Edit, Node, split_conjuncts
-from mongosql.pushdown.analysis.scopes import SelectScope, only
+from mongosql.pushdown.analysis.scopes import SelectScope, has_only
 from mongosql.pushdown.mql.accumulators import Accumulators
 from mongosql.pushdown.mql.expression_translator import NATIVE, ExpressionTranslator
 from mongosql.pushdown.mql.filter_translator import COLLATION
 from mongosql.pushdown.mql.match import Match, any_of
-from mongosql.pushdown.passes.aggregates import Aggregation
 from mongosql.pushdown.plan import FAULT
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
 from mongosql.pushdown.statistics import Document
@@ -34,21 +34,23 @@ from mongosql.sqltext import quote
 _CONTAINERS = (Kind.JSON, Kind.STRUCT, Kind.LIST, Kind.MAP)
 
 
-def push_grouping(state: PlannerState) -> None:
+def push_group_by(state: PlannerState) -> None:
     for scope in state.query.scopes:
         builder = state.sole_builder(scope)
-        if builder and (scope.has("distinct") or state.query.names.aggregates(scope)):
+        if builder and (scope.has("distinct") or state.query.names.is_aggregation(scope)):
             try:
-                _Grouping(state, scope, builder).push()
+                _ServerGrouping(state, scope, builder).push()
             except Unpushable as refusal:
                 builder.notes.append(f"DuckDB groups: {refusal}")
 
 
-class _Grouping(Aggregation):
+class _ServerGrouping(Aggregation):
+    """Builds the `$group` stage of one SELECT, and the edits that make DuckDB combine groups."""
+
     def __init__(self, state: PlannerState, scope: SelectScope, builder: ScanBuilder) -> None:
         super().__init__(state, scope, builder)
-        self._computation = ExpressionTranslator(state.constants, builder.table, builder.collated)
-        self._accumulators = Accumulators(self._computation, builder.number, builder.collated)
+        self._translator = ExpressionTranslator(state.constants, builder.table, builder.collated)
+        self._accumulators = Accumulators(self._translator, builder.number, builder.collated)
         self._keys: Document = {}
         self._carried: dict[tuple[str, ...], Field] = {}  # By the names of the table's column.
 
@@ -62,11 +64,13 @@ class _Grouping(Aggregation):
         self._check_uses(calls)
         self._remove_filters()
         group = {"_id": self._keys or None, **self._accumulators.fields}
-        if fault := self._computation.fault():
+        if fault := self._translator.fault():
             group[FAULT] = {"$max": fault}
         builder, stages = self._builder, [{"$group": group}]
         # A bare count moves nothing, and the server has quick ways to it.
-        weighed = self._state.mode == "auto" and (self._keys or self._accumulators.computes)
+        weighed = self._state.mode == "auto" and (
+            self._keys or self._accumulators.does_more_than_count
+        )
         if weighed and (
             why := builder.costs.reason_not_to_push(builder.row, builder.filter, stages)
         ):
@@ -86,7 +90,7 @@ class _Grouping(Aggregation):
         self._state.edits += self._edits
 
     def _add_key(self, node: Node) -> None:
-        expr, inputs = self._lower(node), self._columns_in(node)
+        expr, inputs = self._to_expr(node), self._columns_in(node)
         if isinstance(expr, FunctionCall) and (key := self._computed_key(expr)):
             self._keys[f"k{len(self._keys)}"] = key
             for column in inputs:
@@ -106,12 +110,12 @@ class _Grouping(Aggregation):
             return None
         if self._builder.collated and value.type.kind is Kind.TEXT:
             raise Unpushable(COLLATION)
-        self._computation.value_or_truth(expr)
+        self._translator.value_or_truth(expr)
         return {"$ifNull": [value.expression, None]}
 
     def _carry(self, column: ColumnRef, as_key: bool) -> None:
         type, name = column.type, f"__key{len(self._carried)}"
-        if type.kind in _CONTAINERS or column.among_others:
+        if type.kind in _CONTAINERS or column.may_reach_others:
             raise Unpushable(f"MongoDB does not group {type.name} as SQL does")
         if self._builder.collated and BsonType.STRING in type.holds and as_key:
             raise Unpushable(COLLATION)
@@ -121,7 +125,7 @@ class _Grouping(Aggregation):
             if type.kind is Kind.TEXT
             else type.holds
         )
-        value = self._computation.stored(column, safe).expression
+        value = self._translator.stored(column, safe).expression
         path: tuple[str, ...] = (name,)
         if as_key:
             native = type.name in NATIVE and type.holds <= NATIVE[type.name].holds
@@ -142,16 +146,16 @@ class _Grouping(Aggregation):
             self._same_groups = False
             return
         span = self._text.span(node)
-        if span is None or not only(call, "this", "big_int") or isinstance(argument, str):
+        if span is None or not has_only(call, "this", "big_int") or isinstance(argument, str):
             raise Unpushable(f"{name} is DuckDB's")
-        expr = None if argument is None or is_plain_star(argument) else self._term(argument)
-        sql, total = self._accumulators.add(name, expr, self._term(test) if test else None)
+        expr = None if argument is None or is_plain_star(argument) else self._own_expr(argument)
+        sql, total = self._accumulators.add(name, expr, self._own_expr(test) if test else None)
         self._edits.append(Edit(span, f"({sql})"))
         if total:
-            self._lower.known.append((self._text.syntax(node), total))
+            self._to_expr.known.append((self._text.syntax(node), total))
 
-    def _term(self, node: Node) -> Expr:
-        expr = self._lower(node)
+    def _own_expr(self, node: Node) -> Expr:
+        expr = self._to_expr(node)
         if any(column.ref != self._builder.number for column in columns(expr)):
             raise Unpushable("an aggregate depends on another table")
         return expr
@@ -177,18 +181,20 @@ class _Grouping(Aggregation):
         for conjunct in self._builder.matches:
             for column in columns(self._state.query.conditions[conjunct]):
                 if column.ref == self._builder.number and self._builder.matches[conjunct].filter:
-                    self._computation.stored(column, column.type.holds)
+                    self._translator.stored(column, column.type.holds)
 
     def _having(self) -> Match | None:
         having = self._scope.select.args.get("having")
         # Without keys, SQL makes a group even of no rows.
         if not (having and self._keys and self._same_groups):
             return None
-        totals = {total for _, total in self._lower.known}
-        conditions = replace(self._state.conditions(self._builder), collated=False)
+        totals = {total for _, total in self._to_expr.known}
+        conditions = replace(self._state.filter_translator(self._builder), collated=False)
         exprs = [
             expr
-            for expr in map(self._lower.of, map(self._text.conjunct, split_conjuncts(having.this)))
+            for expr in map(
+                self._to_expr.of, map(self._text.conjunct, split_conjuncts(having.this))
+            )
             if totals.issuperset(columns(expr)) and not _tests_null(expr)
         ]
         match = conditions.match(FunctionCall("and", tuple(exprs)))
@@ -207,7 +213,7 @@ class _Grouping(Aggregation):
 
 
 def _tests_null(expr: Expr) -> bool:
-    """MongoDB's sum of nothing is 0."""
+    """Whether the expression has IS NULL, which is unsafe since MongoDB's sum of nothing is 0."""
     return isinstance(expr, FunctionCall) and (
         expr.name == "is_null" or any(map(_tests_null, expr.args))
     )

@@ -1,11 +1,11 @@
-"""The keys and aggregate calls of a SELECT from one collection, for passes that group early."""
+"""Finds the keys and aggregate calls of a SELECT, for the passes that push its grouping."""
 
 from sqlglot import exp
 
 from mongosql.pushdown.analysis.column_names import name_of
 from mongosql.pushdown.analysis.expressions import ColumnRef, Unpushable
 from mongosql.pushdown.analysis.parsed_sql import Edit, Node
-from mongosql.pushdown.analysis.scopes import SelectScope, only
+from mongosql.pushdown.analysis.scopes import SelectScope, has_only
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
 from mongosql.sqltext import fold
 
@@ -14,13 +14,15 @@ _SETS = (exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple, exp.Paren)
 
 
 class Aggregation:
+    """The base class of a rewrite that groups one collection before DuckDB sees its rows."""
+
     def __init__(self, state: PlannerState, scope: SelectScope, builder: ScanBuilder) -> None:
         self._state = state
         self._scope = scope
         self._builder = builder
         self._text = state.query.text
         self._names = state.query.names
-        self._lower = state.query.lowering(scope)
+        self._to_expr = state.query.expr_builder(scope)
         self._same_groups = True  # The early groups are SQL's, and no finer.
         self._edits: list[Edit] = []
 
@@ -29,11 +31,11 @@ class Aggregation:
         if not self._state.compute:
             raise Unpushable("MongoDB met a value that it may treat otherwise")
         distinct = select.args.get("distinct")
-        if not only(select, *_CLAUSES, "order", "limit", "offset") or (
-            distinct and not only(distinct)
+        if not has_only(select, *_CLAUSES, "order", "limit", "offset") or (
+            distinct and not has_only(distinct)
         ):
             raise Unpushable("it has a clause that needs every row")
-        windows = not self._names.aggregates(self._scope)
+        windows = not self._names.is_aggregation(self._scope)
         for node in self._nodes():
             spreads = isinstance(node, exp.Star) and not isinstance(node.parent, exp.Count)
             if spreads or isinstance(node, exp.Query | exp.Columns | exp.PositionalColumn):
@@ -42,7 +44,7 @@ class Aggregation:
                 raise Unpushable("it has a function that needs every row")
 
     def _nodes(self) -> list[Node]:
-        """All but those of FROM and WHERE."""
+        """Returns the nodes of the SELECT outside FROM, WHERE and WITH."""
         parts = self._scope.select.iter_expressions()
         wanted = [part for part in parts if part.arg_key not in ("from_", "where", "with_")]
         return [node for part in wanted for node in part.walk()]
@@ -57,7 +59,7 @@ class Aggregation:
         select = self._scope.select
         items: list[Node] = [item.unalias() for item in select.expressions]
         group = select.args.get("group")
-        if not self._names.aggregates(self._scope):
+        if not self._names.is_aggregation(self._scope):
             return items
         if group and group.args.get("all"):
             return [i for i in items if not any(map(self._names.is_aggregate, i.walk()))]
@@ -82,7 +84,7 @@ class Aggregation:
 
     def _columns_in(self, node: Node) -> list[ColumnRef]:
         mentions = [n for n in node.walk(prune=lambda n: bool(name_of(n))) if name_of(n)]
-        found = [self._lower(n) for n in mentions if not self._text.parameter(n.unnest())]
+        found = [self._to_expr(n) for n in mentions if not self._text.parameter(n.unnest())]
         own = [c for c in found if isinstance(c, ColumnRef) and c.ref == self._builder.number]
         if len(own) < len(found) or _hides_names(node):
             raise Unpushable(f"{self._text.of(node)} is not made of stored fields")

@@ -1,4 +1,7 @@
-"""The first rows in SQL's order, where NaN is the greatest number and NULL comes last or first."""
+"""Pushes ORDER BY with LIMIT, as an index scan or as a sort on the server.
+
+Both follow SQL's order, in which NaN is the greatest number and NULL comes first or last.
+"""
 
 import math
 from dataclasses import replace
@@ -10,13 +13,13 @@ from mongosql import schema
 from mongosql.pushdown.analysis.column_names import name_of
 from mongosql.pushdown.analysis.expressions import ColumnRef, Expr, Unpushable, columns
 from mongosql.pushdown.analysis.parsed_sql import Node
-from mongosql.pushdown.analysis.scopes import SelectScope, only
+from mongosql.pushdown.analysis.scopes import SelectScope, has_only
 from mongosql.pushdown.cost import model
 from mongosql.pushdown.mql.expression_translator import ExpressionTranslator, MqlValue, not_null
 from mongosql.pushdown.mql.match import NAN
 from mongosql.pushdown.mql.ordering import ordered_types, ordered_value
-from mongosql.pushdown.passes.projection import projection, select_list
-from mongosql.pushdown.plan import FAULT, IndexTopN
+from mongosql.pushdown.mql.projection import projection
+from mongosql.pushdown.plan import FAULT, IndexTopN, select_list
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
 from mongosql.pushdown.statistics import Document, IndexInfo
 from mongosql.schema import ANYTHING, BsonType, Field, Kind, aliases
@@ -26,18 +29,20 @@ MAX_SORTED = 10_000  # More might not fit the memory that the server allows a so
 
 
 class SortKey(NamedTuple):
+    """One item of ORDER BY."""
+
     expr: Expr
     descending: bool
     nulls_first: bool
 
 
-def push_top(state: PlannerState, scope: SelectScope, builder: ScanBuilder, rows: int) -> None:
+def push_top_n(state: PlannerState, scope: SelectScope, builder: ScanBuilder, rows: int) -> None:
     if not state.compute or builder.table.mismatches_are_null:
         raise Unpushable("MongoDB may order some of the values otherwise")
     keys = [_key(state, scope, item) for item in scope.select.args["order"].expressions]
     first = keys[0].expr
     if isinstance(first, ColumnRef) and first.ref == builder.number:
-        builder.top_n = _walk(state, builder, first, keys, rows)
+        builder.top_n = _index_top_n(state, builder, first, keys, rows)
     if builder.top_n:
         builder.notes.append(
             f"the first {rows} rows are read along the index {builder.top_n.index}"
@@ -47,9 +52,9 @@ def push_top(state: PlannerState, scope: SelectScope, builder: ScanBuilder, rows
 
 
 def _key(state: PlannerState, scope: SelectScope, item: Node) -> SortKey:
-    if not only(item, "this", "desc", "nulls_first"):
+    if not has_only(item, "this", "desc", "nulls_first"):
         raise Unpushable("its order is not a plain one")
-    expr = state.query.lowering(scope)(_selected(scope, item.this))
+    expr = state.query.expr_builder(scope)(_selected(scope, item.this))
     if not any(columns(expr)):
         raise Unpushable("it is not ordered by stored fields")
     return SortKey(expr, bool(item.args.get("desc")), bool(item.args.get("nulls_first")))
@@ -59,7 +64,7 @@ def _selected(scope: SelectScope, node: Node) -> Node:
     """In ORDER BY a number is a position, and a name is first of all one of the select list."""
     items: list[Node] = scope.select.expressions
     spreading = [item for item in items if item.find(exp.Star, exp.Columns)]
-    renames = any(not only(star, "except_") for i in spreading for star in i.find_all(exp.Star))
+    renames = any(not has_only(star, "except_") for i in spreading for star in i.find_all(exp.Star))
     if renames or any(item.find(exp.Columns) for item in spreading):
         raise Unpushable("its select list renames columns")
     if node.is_int and not spreading and 0 < int(node.name) <= len(items):
@@ -75,7 +80,7 @@ def _selected(scope: SelectScope, node: Node) -> Node:
     return node
 
 
-def _walk(
+def _index_top_n(
     state: PlannerState, builder: ScanBuilder, column: ColumnRef, keys: list[SortKey], rows: int
 ) -> IndexTopN | None:
     tags = ordered_types(column, builder.collated)
@@ -86,7 +91,7 @@ def _walk(
     if state.mode == "auto":
         costs, filter = builder.costs, builder.filter
         prefix = {key: filter[key] for key in index.keys if key in filter}
-        passing = max(costs.share(filter), 1e-9) / max(costs.share(prefix), 1e-9)
+        passing = max(costs.selectivity(filter), 1e-9) / max(costs.selectivity(prefix), 1e-9)
         if rows / passing * model.FETCH > max(costs.estimate(builder.row, filter).seconds, 1e-3):
             return None
     numbers = bool(tags & schema.NUMBERS)
@@ -126,19 +131,19 @@ def _index(builder: ScanBuilder, key: str) -> IndexInfo | None:
 def _sort(state: PlannerState, builder: ScanBuilder, keys: list[SortKey], rows: int) -> None:
     if rows > MAX_SORTED:
         raise Unpushable("it keeps too many rows for MongoDB to sort in memory")
-    computation = ExpressionTranslator(state.constants, builder.table, builder.collated)
+    translator = ExpressionTranslator(state.constants, builder.table, builder.collated)
     added: Document = {}
     order = {FAULT: -1}
     for number, key in enumerate(keys):
         if any(column.ref != builder.number for column in columns(key.expr)):
             raise Unpushable("its order depends on another table")
-        value = ordered_value(computation, key.expr, builder.collated)
+        value = ordered_value(translator, key.expr, builder.collated)
         added[f"__rank{number}"] = _rank(value, key)
         added[f"__key{number}"] = {"$ifNull": [value.expression, None]}
         order |= {f"__rank{number}": 1, f"__key{number}": -1 if key.descending else 1}
     if len(order) > 32:
         raise Unpushable("it has more keys than MongoDB sorts by")
-    added[FAULT] = computation.fault()
+    added[FAULT] = translator.fault()
     kept = projection(builder.table, builder.row, state.stats, state.mode)
     first = {"$project": kept[0]["$project"] | added} if kept else {"$set": added}
     stages = [first, {"$sort": order}, {"$limit": rows}]

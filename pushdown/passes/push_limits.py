@@ -1,11 +1,11 @@
-"""LIMIT and OFFSET, alone and after ORDER BY."""
+"""Pushes LIMIT and OFFSET into a scan, with the sort if there is an ORDER BY."""
 
 from sqlglot import exp
 
 from mongosql.pushdown.analysis.expressions import Unpushable
 from mongosql.pushdown.analysis.parsed_sql import Edit, Node
-from mongosql.pushdown.analysis.scopes import SelectScope, only
-from mongosql.pushdown.passes import top_n_sort
+from mongosql.pushdown.analysis.scopes import SelectScope, has_only
+from mongosql.pushdown.passes.push_top_n import push_top_n
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
 
 MAX_ROWS = 2**31 - 1
@@ -13,7 +13,7 @@ MAX_ROWS = 2**31 - 1
 
 def push_limits(state: PlannerState) -> None:
     for scope in state.query.scopes:
-        if not scope.has("limit") or not (builder := _beneath(state, scope)):
+        if not scope.has("limit") or not (builder := _limited_scan(state, scope)):
             continue
         try:
             _push(state, scope, builder)
@@ -21,10 +21,10 @@ def push_limits(state: PlannerState) -> None:
             builder.notes.append(f"DuckDB applies the limit: {refusal}")
 
 
-def _beneath(state: PlannerState, scope: SelectScope) -> ScanBuilder | None:
-    """The collection that gives the SELECT a row for each document, also through subqueries."""
+def _limited_scan(state: PlannerState, scope: SelectScope) -> ScanBuilder | None:
+    """Returns the scan whose documents map one to one to the rows of the SELECT, if any."""
     clauses: tuple[str, ...] = ("limit", "offset", "order")
-    while len(scope.sources) == 1 and state.query.names.row_for_row(scope, *clauses):
+    while len(scope.sources) == 1 and state.query.names.preserves_rows(scope, *clauses):
         inner = scope.sources[0].inner
         if inner is None or not state.exact.issuperset(scope.conjuncts):
             return state.sole_builder(scope)
@@ -39,12 +39,12 @@ def _push(state: PlannerState, scope: SelectScope, builder: ScanBuilder) -> None
     if count == 0:
         return  # MongoDB has no such limit, and DuckDB reads nothing.
     if scope.has("order"):
-        top_n_sort.push_top(state, scope, builder, skipped + count)
+        push_top_n(state, scope, builder, skipped + count)
     elif not (offset and skipped):
         builder.stages.append({"$limit": count})
     elif _may_pass_mismatches(builder):
         builder.stages.append({"$limit": skipped + count})
-        builder.skips = False
+        builder.applies_offset = False
         builder.notes.append(
             "DuckDB applies the offset, since a mismatch must not be skipped unseen"
         )
@@ -57,21 +57,21 @@ def _push(state: PlannerState, scope: SelectScope, builder: ScanBuilder) -> None
 
 
 def _may_pass_mismatches(builder: ScanBuilder) -> bool:
-    """Whether the filter passes more than some listed values, where other types may turn up."""
+    """Whether a document with a value of an unexpected type may pass the filter."""
     filter, guessed = builder.filter, builder.other_types
     listed = all(key[0] != "$" and tests.keys() <= {"$eq", "$in"} for key, tests in filter.items())
-    return bool(guessed.types) and not (listed and guessed.admitted(filter) == filter)
+    return bool(guessed.types) and not (listed and guessed.widen(filter) == filter)
 
 
 def _number(state: PlannerState, scope: SelectScope, clause: Node) -> int:
     key = "count" if isinstance(clause, exp.Fetch) else "expression"
     options = clause.args.get("limit_options")
-    if not only(clause, key, "direction", "limit_options") or (
-        options and not only(options, "rows")
+    if not has_only(clause, key, "direction", "limit_options") or (
+        options and not has_only(options, "rows")
     ):
         raise Unpushable("it is not a plain number of rows")
     node = clause.args.get(key)
-    expr = state.query.lowering(scope)(node) if node else None
+    expr = state.query.expr_builder(scope)(node) if node else None
     number = state.constants.value("BIGINT", expr) if expr else None
     if number is None or not 0 <= number <= MAX_ROWS:
         raise Unpushable("it is not a plain number of rows")

@@ -1,58 +1,12 @@
-"""Read only the columns and members that a query uses."""
+"""Builds the `$project` stage that makes MongoDB send only the fields of a row type."""
 
-from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
-from mongosql import schema
-from mongosql.pushdown.analysis.scopes import Name
-from mongosql.pushdown.analysis.used_columns import EVERYTHING
-from mongosql.pushdown.planner_state import Mode, PlannerState
-from mongosql.pushdown.statistics import Document, StatisticsProvider
-from mongosql.schema import Field, Kind, Table, Type, dotted, is_position
-from mongosql.sqltext import fold, quote
+from mongosql.pushdown.statistics import Document, Mode, StatisticsProvider
+from mongosql.schema import Table, Type, dotted, is_position
 
-# A table needs a column, even if only its rows are counted.
-NO_COLUMN = Field("__none", ("__none",), schema.JSON)
 WORTH_NARROWING = 100  # bytes; picking members out of a document costs the server about as much
-
 Path = tuple[str, ...]
-
-
-def read_columns(state: PlannerState) -> None:
-    for builder in state.builders:
-        builder.row = narrowed(builder.table.row, state.query.demands[builder.number])
-
-
-def narrowed(row: Type, wanted: Iterable[Name]) -> Type:
-    wanted = set(wanted)
-    if EVERYTHING in wanted:
-        return row
-    inside: dict[str, list[Name]] = {}
-    for name, *members in wanted:
-        inside.setdefault(name, []).append(tuple(members))
-    fields = [
-        replace(field, type=_members(field.type, inside[fold(field.name)]))
-        for field in row.fields
-        if fold(field.name) in inside
-    ]
-    return replace(row, fields=tuple(fields or [NO_COLUMN]), open=frozenset())
-
-
-def _members(type: Type, wanted: list[Name]) -> Type:
-    known = type.kind is Kind.STRUCT and all(name and type.field(name[0]) for name in wanted)
-    return narrowed(type, wanted) if known else type
-
-
-def select_list(row: Type, beside_others: bool = False) -> str:
-    """The decoder's output as the schema's types."""
-    if row.as_decoded and not beside_others:
-        return "*"
-    return ", ".join(
-        name if field.type.as_decoded else f"{name}::{field.type.sql} AS {name}"
-        for field in row.fields
-        for name in [quote(field.name)]
-    )
 
 
 def projection(table: Table, row: Type, stats: StatisticsProvider, mode: Mode) -> list[Document]:

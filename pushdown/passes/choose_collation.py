@@ -1,0 +1,31 @@
+"""Chooses whether each scan compares strings by the collection's collation or by code point."""
+
+from mongosql.pushdown.analysis.expressions import (
+    Expr,
+    FunctionCall,
+    columns,
+)
+from mongosql.pushdown.planner_state import PlannerState
+from mongosql.schema import BsonType, dotted
+
+
+def choose_collation(state: PlannerState) -> None:
+    """SQL compares strings as the simple collation does, but that cannot use a collated index."""
+    for builder in state.builders:
+        if not builder.table.collated:
+            continue
+        exprs = state.query.conditions.values()
+        equated = [
+            c for t in exprs if _is_equality(t) for c in columns(t) if c.ref == builder.number
+        ]
+        equated += [
+            target for _, target in state.query.join_equalities if target.ref == builder.number
+        ]
+        keys = [dotted(column.path) for column in equated if BsonType.STRING in column.type.holds]
+        builder.collated = builder.table.keeps_collation or any(
+            builder.costs.indexes is None or builder.costs.indexes_on(key) for key in keys if key
+        )
+
+
+def _is_equality(expr: Expr) -> bool:
+    return isinstance(expr, FunctionCall) and expr.name in ("=", "in", "any")

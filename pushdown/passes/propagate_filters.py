@@ -1,0 +1,42 @@
+"""Copies filters across join equalities: `a.x = b.y AND a.x > 5` also filters `b.y > 5`."""
+
+from dataclasses import replace
+
+from mongosql.pushdown.analysis.expressions import (
+    ColumnRef,
+    Expr,
+    Reach,
+    columns,
+    substitute,
+)
+from mongosql.pushdown.analysis.scopes import Conjunct
+from mongosql.pushdown.mql.match import Match
+from mongosql.pushdown.plan import PushedFilter
+from mongosql.pushdown.planner_state import PlannerState
+from mongosql.pushdown.statistics import Verdict
+
+
+def propagate_filters(state: PlannerState) -> None:
+    query = state.query
+    for conjunct, expr in query.conditions.items():
+        subjects = set(columns(expr))
+        if len(subjects) != 1:
+            continue
+        [subject] = subjects
+        if subject.array or not state.builders[subject.ref].matches.get(conjunct, Match({})).filter:
+            continue
+        reached = [subject]
+        for known in reached:
+            for source, target in query.join_equalities:
+                if source == known and target not in reached and source.type.sql == target.type.sql:
+                    reached.append(target)
+                    _propagate(state, conjunct, expr, target)
+
+
+def _propagate(state: PlannerState, conjunct: Conjunct, expr: Expr, target: ColumnRef) -> None:
+    builder = state.builders[target.ref]
+    moved = substitute(expr, lambda _: replace(target, reach=Reach.FULL))
+    match = state.filter_translator(builder).match(moved)
+    if match.filter and state.stats.verdict(builder.table, match.filter) is not Verdict.NO:
+        sql, why = state.query.text.of(conjunct.condition), f"carried to {'.'.join(target.names)}"
+        builder.propagated.append((PushedFilter(sql, Verdict.SUPERSET, why), match))

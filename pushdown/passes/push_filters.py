@@ -1,0 +1,56 @@
+"""Pushes each conjunct of WHERE and ON into the scans that it can narrow."""
+
+from mongosql.pushdown.analysis.expressions import (
+    Expr,
+    Reach,
+    columns,
+)
+from mongosql.pushdown.analysis.scopes import Conjunct
+from mongosql.pushdown.cost import model
+from mongosql.pushdown.mql.match import Match
+from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
+from mongosql.pushdown.statistics import Verdict
+
+
+def push_filters(state: PlannerState) -> None:
+    for conjunct, expr in state.query.conditions.items():
+        builders = _affected_scans(state, conjunct, expr)
+        for builder in builders:
+            builder.matches[conjunct] = _match(state, builder, expr)
+        if len(builders) == 1 and not builders[0].matches[conjunct].why_inexact:
+            state.exact.add(conjunct)
+
+
+def _affected_scans(state: PlannerState, conjunct: Conjunct, expr: Expr) -> list[ScanBuilder]:
+    refs = {column.ref for column in columns(expr)}
+    own = {source.ref for source in conjunct.reach}
+    if refs:
+        # What a subquery says of an outer table is not about that table's scan.
+        outer = {c.ref for c in columns(expr) if c.reach is Reach.NONE and c.ref not in own}
+        refs = refs - outer or refs
+    else:
+        refs = {b.number for b in state.builders if conjunct.reach.get(b.source) is Reach.FULL}
+        refs = refs & state.query.subjects(conjunct) or refs
+    return [builder for builder in state.builders if builder.number in refs]
+
+
+def _match(state: PlannerState, builder: ScanBuilder, expr: Expr) -> Match:
+    table = builder.table
+    match = state.filter_translator(builder, state.compute and table.traits.runs_pipelines).match(
+        expr
+    )
+    if (verdict := state.stats.verdict(table, match.filter)) is Verdict.NO:
+        return Match({}, match.why_inexact or "the table cannot apply it")
+    if verdict is Verdict.SUPERSET:
+        return match.inexact("the table applies it only in part")
+    if state.mode == "max" or not (match.uses("$expr") or match.uses("$regex")):
+        return match
+    costs, computed = builder.costs, match.uses("$expr")
+    # An expression is slow, and so is a pattern for how little it saves when most documents pass.
+    may_cost_more = computed or (
+        costs.documents > model.SMALL and costs.selectivity(match.filter) > 0.5
+    )
+    why = may_cost_more and costs.reason_not_to_push(builder.row, {}, [{"$match": match.filter}])
+    if not why:
+        return match
+    return Match(state.filter_translator(builder).match(expr).filter if computed else {}, why)

@@ -1,0 +1,48 @@
+"""Merges scans of the same collection where one scan is estimated to cost less than two."""
+
+import itertools
+
+from mongosql.pushdown.analysis.used_columns import narrowed
+from mongosql.pushdown.cost.join_order import MAX_REFERENCES, JoinEstimator
+from mongosql.pushdown.planner_state import PlannerState, SharedScan
+
+MAX_SEARCH_SIZE = 250  # References times runtime filters. Above it, no scan is shared.
+
+
+def share_scans(state: PlannerState) -> None:
+    if len({builder.table.source.collection for builder in state.builders}) == len(state.builders):
+        return
+    estimator = JoinEstimator(state)
+
+    def loss(first: SharedScan, second: SharedScan, merged: SharedScan) -> float:
+        others = [builder for builder in state.builders if builder not in merged.builders]
+        apart = min(
+            estimator.of(a, others).seconds + estimator.of(b, others + a.builders).seconds
+            for a, b in [(first, second), (second, first)]
+        )
+        return estimator.of(merged, others).seconds - apart
+
+    references = len(state.builders)
+    while (
+        references <= MAX_REFERENCES and references * len(state.runtime_filters) <= MAX_SEARCH_SIZE
+    ):
+        choices = [
+            (loss(first, second, merged), first, second, merged)
+            for first, second in itertools.combinations(state.scans, 2)
+            if (merged := _merged(state, first, second))
+        ]
+        if not choices or min(choice[0] for choice in choices) >= 0:
+            return
+        _, first, second, merged = min(choices, key=lambda choice: choice[0])
+        state.scans = [scan for scan in state.scans if scan not in (first, second)] + [merged]
+
+
+def _merged(state: PlannerState, first: SharedScan, second: SharedScan) -> SharedScan | None:
+    builders = sorted(first.builders + second.builders, key=lambda builder: builder.number)
+    table, collated = builders[0].table, builders[0].collated
+    if not table.traits.runs_pipelines:
+        return None
+    if not all(b.is_filter_only and b.table == table and b.collated == collated for b in builders):
+        return None
+    wanted = [name for builder in builders for name in state.query.used_columns[builder.number]]
+    return SharedScan(builders, narrowed(table.row, wanted))

@@ -1,0 +1,41 @@
+"""Marks the filtered fields whose type is inferred, so that values of other types are found too."""
+
+from collections.abc import Mapping
+
+from mongosql.pushdown.analysis.expressions import (
+    columns,
+)
+from mongosql.pushdown.mql.other_types import OtherTypes
+from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
+from mongosql.schema import Type, dotted
+
+
+def widen_filters(state: PlannerState) -> None:
+    """Records those fields on each scan. Its filter is widened when the scan is sent."""
+    query = state.query
+    tested = [column for expr in query.conditions.values() for column in columns(expr)]
+    tested += [target for _, target in query.join_equalities]
+    for builder in state.builders:
+        own = [c for c in tested if c.ref == builder.number and (c.type.unseen or c.type.casts)]
+        # An array and its elements have one path, and it is the elements that are compared.
+        own.sort(key=lambda column: (bool(column.array), column.type.casts))
+        types = {key: column.type for column in own if (key := dotted(column.path))}
+        if not types:
+            continue
+        for key in _fixed_by_partial_indexes(builder, types):
+            del types[key]
+            builder.notes.append(f"other types of {key} are not looked for, to use a partial index")
+        listed = builder.costs.indexes is not None
+        unindexed = frozenset(key for key in types if listed and not builder.costs.indexes_on(key))
+        builder.other_types = OtherTypes(types, builder.table.casts, unindexed)
+
+
+def _fixed_by_partial_indexes(builder: ScanBuilder, types: Mapping[str, Type]) -> list[str]:
+    """MongoDB uses a partial index only for a filter that passes nothing outside of it."""
+    needed = [
+        index
+        for index in builder.costs.indexes or ()
+        if index.keys[0] in types
+        and all(i.partial for i in builder.costs.indexes_on(index.keys[0]))
+    ]
+    return [key for key in types if any(key in index.partial for index in needed)]
