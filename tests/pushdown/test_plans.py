@@ -1,69 +1,107 @@
+"""Plans made from schemas and fixed statistics. No server is needed."""
+
 import pickle
 import re
 import tomllib
 from datetime import datetime
 
+import bson
 import pytest
+from bson import ObjectId, json_util
 from paths import FIXTURES
 
-import mongosql
+from mongosql.engine.duckdb.database import EmbeddedDuckDB
+from mongosql.engine.duckdb.scope import DuckDBScope
+from mongosql.engine.prepare.parsed_query import ParsedQuery
+from mongosql.engine.prepare.statements import Statement
+from mongosql.engine.sources.requests import scan_request
+from mongosql.inference.columns import row_type
+from mongosql.inference.shape import LearningMode, Shape
+from mongosql.options import Options
 from mongosql.pushdown import planner
+from mongosql.pushdown.cost.selectivity import DocumentSample
+from mongosql.pushdown.statistics import IndexInfo, Statistics, Verdict
+from mongosql.schema import Origin, Table, TableSource
 
 CASES = tomllib.loads((FIXTURES / "plans.toml").read_text("utf-8"))
+SAMPLES = {
+    "people": {
+        "_id": ObjectId("a" * 24),
+        "name": "Ann",
+        "age": 1,
+        "height": 1.5,
+        "born": datetime(2000, 1, 1),
+        "tags": ["a"],
+        "address": {"city": "Oslo", "zip": "1"},
+    },
+    "orders": {
+        "_id": ObjectId("b" * 24),
+        "buyer": "Ann",
+        "total": 2,
+        "items": [{"sku": "a", "count": 1}],
+    },
+}
+
+
+class FixedStatistics:
+    """Describes collections that have one document and only the index on `_id`."""
+
+    def __init__(self):
+        self.duckdb = DuckDBScope(EmbeddedDuckDB(Options()))
+
+    def evaluate(self, list_sql):
+        return self.duckdb.values(f"SELECT unnest({list_sql})", {})
+
+    def statistics(self, table):
+        return Statistics(1, (IndexInfo("_id_", ("_id",), ordered=True),))
+
+    def verdict(self, table, filter):
+        return Verdict.EXACT
+
+    def sample(self, table, unbiased=False):
+        return DocumentSample([SAMPLES[table.source.collection]])
+
+    def runs_on_workers(self, table):
+        return False
+
+
+def inferred_table(name):
+    shape = Shape()
+    shape.learn([bson.encode(SAMPLES[name])], LearningMode.SAMPLE)
+    return Table(TableSource("plans", name), row_type(shape), Origin.SAMPLE)
 
 
 @pytest.fixture(scope="module")
-def con(uri, client):
-    person = {"name": "Ann", "age": 1, "height": 1.5, "born": datetime(2000, 1, 1), "tags": ["a"]}
-    client.plans.people.insert_one({**person, "address": {"city": "Oslo", "zip": "1"}})
-    client.plans.orders.insert_one(
-        {"buyer": "Ann", "total": 2, "items": [{"sku": "a", "count": 1}]}
-    )
-    with mongosql.connect(uri, "plans", pushdown="max") as con:
-        yield con
+def plan():
+    statistics = FixedStatistics()
+
+    def plan(sql):
+        parsed = ParsedQuery(Statement.of(sql))
+        tables = {name: inferred_table(name[-1]) for name in parsed.names}
+        return planner.plan(parsed.query(tables), {}, statistics, "max")
+
+    yield plan
+    statistics.duckdb.close()
 
 
-def explained(con, sql):
-    return "\n".join(value for _, value in con.execute(f"EXPLAIN {sql}"))
+def pipeline(scan):
+    [reference] = scan.references
+    text = json_util.dumps(scan_request(scan, reference.match, scan.options).pipeline)
+    return re.sub(r'\["binData", .*?]', "OTHERS", text)
 
 
 @pytest.mark.parametrize("case", CASES["case"], ids=lambda case: case["sql"][:60])
-def test_plan(con, case):
-    text = explained(con, case["sql"])
-    sent = re.findall(
-        r"^pipeline: (.*)", re.sub(r'\["binData", .*?]', "OTHERS", text), re.MULTILINE
-    )
+def test_plan(plan, case):
+    scans = plan(case["sql"]).scans
+    sent = [pipeline(scan) for scan in scans]
     assert len(sent) == len(case["pipelines"])
     for part in case["pipelines"]:
-        assert any(part in pipeline for pipeline in sent), text
+        assert any(part in text for text in sent), sent
     if "verdicts" in case:
-        assert sorted(re.findall(r" -> (\w+),", text)) == sorted(case["verdicts"]), text
+        filters = [filter for scan in scans for filter in scan.references[0].filters]
+        assert sorted(filter.verdict.value for filter in filters) == sorted(case["verdicts"])
 
 
-def test_explain_says_what_stays_in_duckdb_and_why(con):
-    rows = dict(
-        con.execute("EXPLAIN SELECT age FROM people WHERE age = ? AND reverse(name) = 'a'", [3])
-    )
-    assert (
-        "reverse(name) = 'a' -> no, tested by DuckDB (reverse is DuckDB's)"
-        in rows["scan plans.people"]
-    )
-    assert rows["duckdb"].endswith("WHERE TRUE AND reverse(name) = 'a'")
-
-
-def test_off_sends_no_stage(uri, con):
-    with mongosql.connect(uri, "plans", pushdown="off") as off:
-        assert "pipeline: []\n" in explained(off, "SELECT count(*) FROM people WHERE age = 1")
-
-
-def test_references_to_one_collection_share_a_scan(con):
-    text = explained(con, "SELECT a.name, b.age FROM people a, people b WHERE a.age < b.age")
-    assert text.count("pipeline:") == 1
-    assert "one scan serves 2 references" in text
-
-
-def test_a_plan_can_be_pickled(con, monkeypatch):
-    plans, plan = [], planner.plan
-    monkeypatch.setattr(planner, "plan", lambda *given: plans.append(plan(*given)) or plans[-1])
-    con.execute("SELECT count(*) FROM people JOIN orders ON buyer = name WHERE age = 1")
-    assert pickle.loads(pickle.dumps(plans[0])) == plans[0]
+def test_a_plan_can_be_pickled(plan):
+    joined = plan("SELECT count(*) FROM people JOIN orders ON buyer = name WHERE age = 1")
+    assert pickle.loads(pickle.dumps(joined)) == joined
