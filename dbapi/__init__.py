@@ -1,1 +1,1 @@
-"""The faces of the driver: PEP 249, and what is built on it."""
+"""The interfaces that users call: PEP 249, and the integrations that are built on it."""

@@ -16,7 +16,7 @@ from mongosql.dbapi.sessions import SessionOwner, open_session
 from mongosql.engine.error_translation import translated
 from mongosql.engine.prepare.statements import Parameters
 from mongosql.engine.session import Session
-from mongosql.sharing import division, partition
+from mongosql.sharing import partition, partitioned_query
 from mongosql.sharing.partition import Partition
 from mongosql.sync.loop import SyncLoop, SyncProgress, open_target
 
@@ -50,10 +50,12 @@ class Connection(SessionOwner):
 
     @property
     def closed(self) -> bool:
+        """True once `close` has been called."""
         return self._session.closed
 
     @property
     def autocommit(self) -> bool:
+        """True if each statement outside BEGIN commits by itself."""
         return self._session.autocommit
 
     @autocommit.setter
@@ -61,14 +63,16 @@ class Connection(SessionOwner):
         self._session.autocommit = value
 
     def cursor(self, row_factory: RowFactory | None = None) -> Cursor:
-        """Its rows are tuples, or what `row_factory` makes: `dict`, or a class with such fields."""
+        """Return a new cursor. Its rows are tuples unless `row_factory` is `dict` or a class."""
         self._session.check_open()
         return Cursor(self, row_factory or self.row_factory)
 
     def execute(self, sql: str, parameters: Parameters | None = ()) -> Cursor:
+        """Run a statement on a new cursor, and return that cursor."""
         return self.cursor().execute(sql, parameters)
 
     def executemany(self, sql: str, parameter_sets: Iterable[Parameters]) -> Cursor:
+        """Run a write for each set of parameters on a new cursor, and return that cursor."""
         return self.cursor().executemany(sql, parameter_sets)
 
     def page(
@@ -80,28 +84,28 @@ class Connection(SessionOwner):
         size: int = 100,
         after: str | None = None,
     ) -> Page:
-        """Some rows of a query, and the token that any connection can pass as `after` for more.
+        """Return one page of a query. Any connection can pass its token as `after` for the next.
 
-        `order_by` names columns of the result, each perhaps with DESC, that together are unique.
+        `order_by` names result columns, each optionally with DESC, that together are unique.
         """
         return read_page(self.cursor(), sql, parameters, order_by, size, after)
 
     def partitions(
         self, sql: str, count: int, parameters: Parameters | None = ()
     ) -> list[Partition]:
-        """Up to `count` parts of a query, which together give each of its rows once."""
+        """Split a query into at most `count` partitions, which together give each row once."""
         return self._session.with_query(
-            sql, parameters, lambda context: division.partitions(context, count)
+            sql, parameters, lambda context: partitioned_query.partitions(context, count)
         )
 
     def read_partition(self, part: Partition) -> Cursor:
-        """The rows of a part that this connection or any other has made."""
+        """Return a cursor on the rows of a partition, which any connection may have made."""
         return started(self.cursor(), lambda running: partition.read(self._session, part, running))
 
     def dask_frame(
         self, sql: str, parameters: Parameters | None = (), *, partitions: int | None = None
     ) -> "dask.dataframe.DataFrame":
-        """A lazy frame, whose partitions the workers read from MongoDB."""
+        """Return a lazy Dask frame, whose partitions the workers read from MongoDB."""
         return self._session.with_query(
             sql, parameters, lambda context: lazy_frame(context, partitions)
         )
@@ -118,7 +122,8 @@ class Connection(SessionOwner):
         on_progress: Callable[[SyncProgress], object] = lambda _: None,
         stop: threading.Event | None = None,
     ) -> SyncProgress:
-        """Keep a table of `into` equal to a query, until `stop` is set or, with `once`, till now.
+        """Keep a table of `into` equal to a query until `stop` is set, or with `once` catch up and
+        return.
 
         `into` is a DuckDB file, a MongoDB URI or a SQLAlchemy URL.
         """
@@ -136,12 +141,15 @@ class Connection(SessionOwner):
             self._session.register(name, as_frame(frame, self._session.duck))
 
     def unregister(self, name: str) -> None:
+        """Remove a name that `register` gave."""
         self._session.unregister(name)
 
     def commit(self) -> None:
+        """Commit the open transaction, if there is one."""
         self._session.commit()
 
     def rollback(self) -> None:
+        """Roll back the open transaction, if there is one."""
         self._session.rollback()
 
     def close(self) -> None:

@@ -18,7 +18,7 @@ from mongosql.engine.results.row_reader import RowReader
 from mongosql.errors import InterfaceError, ProgrammingError
 from mongosql.extras import require
 from mongosql.sharing.job_member import LEASE_SECONDS, JobOptions
-from mongosql.sharing.share import SharedRowReader
+from mongosql.sharing.shared_rows import SharedRowReader
 
 if TYPE_CHECKING:
     import pandas
@@ -44,10 +44,12 @@ class Cursor:
 
     @property
     def closed(self) -> bool:
+        """True once the cursor or its connection has been closed."""
         return self._closed or self.connection.closed
 
     @property
     def description(self) -> list[ColumnDescription] | None:
+        """The columns of the result, or None if the last statement gave no rows to fetch."""
         result_schema = self._result_schema
         return (
             list(map(ColumnDescription.of, result_schema.names, result_schema.types))
@@ -104,13 +106,16 @@ class Cursor:
             execution.cancel()
 
     def fetchone(self) -> Any:
+        """Return the next row, or None after the last."""
         rows = self._take(1)
         return rows[0] if rows else None
 
     def fetchmany(self, size: int | None = None) -> list[Any]:
+        """Return up to `size` further rows, by default `arraysize`."""
         return self._take(self.arraysize if size is None else size)
 
     def fetchall(self) -> list[Any]:
+        """Return the remaining rows."""
         return self._take(None)
 
     def __iter__(self) -> Iterator[Any]:
@@ -129,20 +134,23 @@ class Cursor:
         return list(map(make, rows.take(count)))
 
     def fetch_record_batch(self, rows_per_batch: int = 1_000_000) -> pa.RecordBatchReader:
-        """The remaining rows as a stream, in batches of at most `rows_per_batch`."""
+        """Return the remaining rows as an Arrow stream, in batches of at most `rows_per_batch`."""
         if rows_per_batch < 1:
             raise ProgrammingError("A batch must have at least one row.")
         rows = self._open_rows()
         return pa.RecordBatchReader.from_batches(rows.schema, rows.batches(rows_per_batch))
 
     def fetch_arrow_table(self) -> pa.Table:
+        """Return the remaining rows as an Arrow table."""
         return self._open_rows().table()
 
     def df(self) -> pandas.DataFrame:
+        """Return the remaining rows as a pandas frame."""
         require("pandas", "pandas")
         return frames.to_pandas(self.fetch_arrow_table(), self._open_rows().result_schema)
 
     def pl(self) -> polars.DataFrame:
+        """Return the remaining rows as a Polars frame."""
         require("polars", "polars")
         return frames.to_polars(self.fetch_arrow_table(), self._open_rows().result_schema)
 
@@ -153,6 +161,7 @@ class Cursor:
         """Has no effect, as PEP 249 allows."""
 
     def close(self) -> None:
+        """Close the cursor, and stop any scan that its result still has open."""
         self._closed = True
         self._release()
 
@@ -179,5 +188,5 @@ class Cursor:
 
 
 def started(cursor: Cursor, start: Callable[[RunningStatement], Result]) -> Cursor:
-    """The cursor with a result that no SQL text gives, such as that of a partition."""
+    """Gives the cursor a result that comes from no SQL text, such as that of a partition."""
     return cursor._run(start)  # noqa: SLF001

@@ -16,7 +16,7 @@ from mongosql.engine.sources.dask_scan import TASK_DOCUMENTS
 from mongosql.engine.state import SessionState
 from mongosql.extras import require
 from mongosql.options import Options
-from mongosql.sharing import division, partition
+from mongosql.sharing import partition, partitioned_query
 from mongosql.sharing.partition import Partition
 
 if TYPE_CHECKING:
@@ -25,34 +25,43 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False)
-class _Source:
+class _WorkerSettings:
+    """The server's address and the options with which a Dask worker connects."""
+
     address: ServerAddress
     options: Options
 
 
 def lazy_frame(context: StatementContext, count: int | None) -> dask.dataframe.DataFrame:
+    """Returns a Dask frame with `count` partitions, or by default one sized to the collection."""
     dataframe, session = require("dask.dataframe", "dask"), context.session
-    examined = division.examine(context)
+    examined = partitioned_query.examine(context)
     if count is None:
-        count = min(division.documents(context, examined) // TASK_DOCUMENTS + 1, division.MAX_CELLS)
-    divided = division.divide(context, division.checked_count(count), session.options.snapshot)
-    meta = _frame(session, divided.nothing(context), context.execution.part())
+        count = min(
+            partitioned_query.documents(context, examined) // TASK_DOCUMENTS + 1,
+            partitioned_query.MAX_CELLS,
+        )
+    divided = partitioned_query.divide(
+        context, partitioned_query.checked_count(count), session.options.snapshot
+    )
+    meta = _frame(session, divided.empty_partition(context), context.execution.part())
     options = replace(session.options, executor=None, row_factory=None, lease_table=None)
     parts = divided.partitions(context)
     # Dask would turn every column of objects into text, decimals and lists too.
     with require("dask", "dask").config.set({"dataframe.convert-string": False}):
         frame: dask.dataframe.DataFrame = dataframe.from_map(
-            read_partition, parts, args=[_Source(session.address, options)], meta=meta
+            read_partition, parts, args=[_WorkerSettings(session.address, options)], meta=meta
         )
     return frame
 
 
-def read_partition(part: Partition, source: _Source) -> pandas.DataFrame:
-    address = source.address
+def read_partition(part: Partition, settings: _WorkerSettings) -> pandas.DataFrame:
+    """Runs on a Dask worker: connects, and reads one partition into a pandas frame."""
+    address = settings.address
     with translated():
-        session = SessionState(address.uri, None, source.options, dict(address.options))
+        session = SessionState(address.uri, None, settings.options, dict(address.options))
     with contextlib.closing(session):
-        return _frame(session, part, RunningStatement(source.options.timeout))
+        return _frame(session, part, RunningStatement(settings.options.timeout))
 
 
 def _frame(session: SessionState, part: Partition, execution: RunningStatement) -> pandas.DataFrame:

@@ -20,12 +20,16 @@ VERSION = 1
 
 @dataclass(frozen=True)
 class Page:
+    """One page of a query's rows, with the token that asks for the next page."""
+
     rows: list[Any]
     description: list[ColumnDescription]
     token: str | None  # None on the last page.
 
 
-class _Key(NamedTuple):
+class _SortKey(NamedTuple):
+    """A quoted column of `order_by`, and its direction."""
+
     column: str
     descending: bool
 
@@ -46,12 +50,12 @@ def read_page(
     digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
     where = ""
     if after is not None:
-        last = _opened(after, digest, len(keys))
-        where = f" WHERE {_beyond(keys, last)}"
+        last = _decode_token(after, digest, len(keys))
+        where = f" WHERE {_after_condition(keys, last)}"
         parameters |= {f"__after{number}": value for number, value in enumerate(last)}
     # DuckDB reads its own text of a value back exactly, whatever the type.
     texts = ", ".join(f"{key.column}::VARCHAR AS __key{number}" for number, key in enumerate(keys))
-    order = ", ".join(f"__page.{key.column}{' DESC' * key.descending}" for key in keys)
+    order = ", ".join(f"__page.{key.column}{' DESC' if key.descending else ''}" for key in keys)
     query = f"SELECT *, {texts} FROM ({statements[0].sql}\n) AS __page{where}"
     query += f" ORDER BY {order} LIMIT {size + 1}"
     factory, cursor.row_factory = cursor.row_factory, None
@@ -71,7 +75,7 @@ def read_page(
 
 
 def _with_names(sql: str) -> str:
-    """DuckDB does not mix numbered and named parameters."""
+    """Turns numbered parameters into named ones, since DuckDB does not mix the two."""
     edits = [Edit(Span(at, at + 1), "$p") for at in Statement.of(sql).parameters]
     return spliced(sql, edits)
 
@@ -80,19 +84,19 @@ def _renamed(parameters: Mapping[str, Any]) -> dict[str, Any]:
     return {f"p{name}": value for name, value in parameters.items()}
 
 
-def _keys(order_by: str | Sequence[str]) -> list[_Key]:
+def _keys(order_by: str | Sequence[str]) -> list[_SortKey]:
     words = Statement.of(order_by if isinstance(order_by, str) else ", ".join(order_by)).words()
 
-    def key() -> _Key:
+    def key() -> _SortKey:
         column = ".".join(map(quote, words.dotted_name("a column to order by")))
-        return _Key(column, words.take("ASC", "DESC") == "DESC")
+        return _SortKey(column, words.take("ASC", "DESC") == "DESC")
 
     keys = words.listed(key)
     words.end()
     return keys
 
 
-def _opened(token: str, digest: str, count: int) -> list[str | None]:
+def _decode_token(token: str, digest: str, count: int) -> list[str | None]:
     try:
         version, of, last = json.loads(base64.urlsafe_b64decode(token))
         whole = len(last) == count and all(value is None or type(value) is str for value in last)
@@ -103,7 +107,7 @@ def _opened(token: str, digest: str, count: int) -> list[str | None]:
     return list(last)
 
 
-def _beyond(keys: Sequence[_Key], last: Sequence[str | None]) -> str:
+def _after_condition(keys: Sequence[_SortKey], last: Sequence[str | None]) -> str:
     """NULL comes last in both directions. The first conjunct alone is a range of an index."""
     condition = bound = "FALSE"
     for number, (column, descending) in reversed(list(enumerate(keys))):

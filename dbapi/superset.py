@@ -47,6 +47,8 @@ _ERRORS = {
 
 
 class EngineSpec(BaseEngineSpec):  # type: ignore[misc]
+    """Tells Apache Superset how to connect through mongosql, and which SQL to write."""
+
     engine = "mongosql"
     engine_name = "MongoDB (mongosql)"
     default_driver = "pymongo"

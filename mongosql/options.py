@@ -35,6 +35,8 @@ class LeaseTable:
 
 @dataclass(frozen=True)
 class Options:
+    """The driver's options, validated. docs/connecting.md describes each one."""
+
     pushdown: Literal["off", "auto", "max"] = "auto"
     sample_size: int = 1000
     schema_ttl: float = 300
@@ -56,7 +58,7 @@ class Options:
 
     @classmethod
     def take(cls, given: dict[str, Any]) -> "Options":
-        """Remove ours from `given`. Values may be text, as they are in a URL."""
+        """Removes the driver's options from `given`. Values may be text, as they are in a URL."""
         values = {}
         for name in [field.name for field in fields(cls) if field.name in given]:
             parse, expected = _PARSERS[name]

@@ -8,7 +8,7 @@ OpenCursor = Callable[[], duckdb.DuckDBPyConnection]
 
 
 class Policy:
-    """This one is for a trusted program, and allows everything."""
+    """The checks on what a statement may do. This base class allows everything."""
 
     databases: tuple[str, ...] | None = None  # If set, a table's name reaches only these.
     flattens_rows = False  # Nested fields show as columns with dotted names.

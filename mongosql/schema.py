@@ -285,6 +285,8 @@ def column_path(row: Type, names: Iterable[str]) -> tuple[tuple[str, ...], Type]
 
 
 class Origin(Enum):
+    """Where a table's schema came from. The member names are stored in jobs and sync state."""
+
     MAPPING = "mapping"
     VALIDATOR = "$jsonSchema"
     SAMPLE = "sample"
@@ -293,6 +295,8 @@ class Origin(Enum):
 
 @dataclass(frozen=True)
 class Ownership:
+    """The field that names each document's owner, and whether others may not read the document."""
+
     field: str  # At the top of each document. It names the owner.
     hidden: bool  # Only the owner and the readers see a document.
 

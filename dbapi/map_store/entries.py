@@ -179,7 +179,7 @@ class EntryCodec:
 def _locate(catalog: Catalog, table: str) -> ResolvedName:
     """Resolve the store's table. A missing collection is created by the first write."""
     names = catalog.names
-    resolved = names.locate(tuple(table.split("."))) or names.ruled(
+    resolved = names.locate(tuple(table.split("."))) or names.with_ownership(
         ResolvedName(
             TableSource(names.require_database(), table), CollectionInfo(table, options={})
         )

@@ -11,7 +11,7 @@ from pymongo.errors import BulkWriteError, PyMongoError
 
 from mongosql import errors, forks
 from mongosql.engine.error_translation import translate
-from mongosql.scan.retry import is_passing
+from mongosql.scan.retry import is_transient
 from mongosql.sqltext import counted
 
 BATCH = 1000
@@ -145,7 +145,7 @@ class WriteBehind:
                 details = error.details if isinstance(error, BulkWriteError) else {}
                 refused = [writes[item["index"]] for item in details.get("writeErrors", ())]
                 unsure = details.get("writeConcernErrors") or (
-                    isinstance(error, PyMongoError) and (error.timeout or is_passing(error))
+                    isinstance(error, PyMongoError) and (error.timeout or is_transient(error))
                 )
                 if unsure and time.monotonic() < deadline:
                     time.sleep(min(0.05 * 2**tries, 2))

@@ -12,20 +12,23 @@ import mongosql
 from mongosql.dbapi.notebook.plan_picture import PlanPicture
 from mongosql.dbapi.sessions import session_of
 from mongosql.engine.execution import StatementProgress
+from mongosql.sqltext import counted
 from mongosql.tokens import tokenize
 
 _INTO = re.compile(r"\s*([A-Za-z_]\w*)\s*<<")
 
 
 def register(shell: Any) -> None:
-    shell.register_magic_function(_Magic(shell).sql, "line_cell", "sql")
+    shell.register_magic_function(_SqlMagic(shell).sql, "line_cell", "sql")
 
 
-class _Magic:
+class _SqlMagic:
+    """The `%sql` magic of one IPython shell, with the connection that it uses."""
+
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._connection: mongosql.Connection | None = None
-        self._own = False
+        self._owns_connection = False
 
     @no_var_expand
     def sql(self, line: str, cell: str = "") -> Any:
@@ -52,15 +55,15 @@ class _Magic:
         return None if into else result
 
     def _use(self, target: str | mongosql.Connection) -> None:
-        own = isinstance(target, str)
+        is_uri = isinstance(target, str)
         chosen = (
             mongosql.connect(target, autocommit=True, external_access=True)
             if isinstance(target, str)
             else target
         )
-        if self._own and self._connection and not self._connection.closed:
+        if self._owns_connection and self._connection and not self._connection.closed:
             self._connection.close()
-        self._connection, self._own = chosen, own
+        self._connection, self._owns_connection = chosen, is_uri
 
     def _run(self, sql: str, variables: dict[str, Any]) -> Any:
         tokens = tokenize(sql)
@@ -73,7 +76,7 @@ class _Magic:
         parameters = {
             token.text: variables[token.text] for token in tokens if token.text in variables
         }
-        bar = session_of(connection).watcher = _Bar()
+        bar = session_of(connection).watcher = _ProgressBar()
         try:
             with connection.execute(sql, parameters) as cursor:
                 if tokens[0].text.upper() == "EXPLAIN":
@@ -82,24 +85,26 @@ class _Magic:
                 if cursor.description:
                     return cursor.df()
                 if cursor.rowcount >= 0:
-                    print(f"{cursor.rowcount:,} row{'s' * (cursor.rowcount != 1)}")
+                    print(counted(cursor.rowcount, "row"))
                 return None
         finally:
             session_of(connection).watcher = None
             bar.clear()
 
 
-class _Bar:
-    """It appears with the first report, so a quick query never shows it."""
+class _ProgressBar:
+    """A progress bar in the cell's output. It appears at the first report, so a quick query shows
+    none.
+    """
 
     def __init__(self) -> None:
         self._handle: Any = None
 
     def __call__(self, progress: StatementProgress) -> None:
-        share = f' value="{progress.read}" max="{progress.expected}"' * bool(progress.expected)
-        text = f"{progress.read:,} documents read" + f", {progress.written:,} written" * bool(
-            progress.written
-        )
+        share = f' value="{progress.read}" max="{progress.expected}"' if progress.expected else ""
+        text = f"{progress.read:,} documents read"
+        if progress.written:
+            text += f", {progress.written:,} written"
         content = {"text/html": f"<progress{share}></progress> {text}", "text/plain": text}
         if self._handle:
             self._handle.update(content, raw=True)

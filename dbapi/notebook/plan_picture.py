@@ -10,6 +10,8 @@ STAGE_CHARACTERS = 300
 
 
 class PlanPicture:
+    """The rows of EXPLAIN, which a notebook draws as a box for each scan above DuckDB's box."""
+
     def __init__(self, rows: Sequence[tuple[str, str]]) -> None:
         self.rows = rows
 
@@ -48,7 +50,7 @@ def _scan(text: str) -> str:
             stages = [json.dumps(stage, ensure_ascii=False)[1:-1] for stage in json.loads(rest)]
             parts += [
                 _code(
-                    stage[:STAGE_CHARACTERS] + " ..." * (len(stage) > STAGE_CHARACTERS),
+                    stage if len(stage) <= STAGE_CHARACTERS else stage[:STAGE_CHARACTERS] + " ...",
                     f"background:{_MONGODB}22;margin:3px 0;padding:3px",
                 )
                 for stage in stages or ["every document"]

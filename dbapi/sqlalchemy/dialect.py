@@ -24,7 +24,7 @@ _NO_TEXT = (dict, list, tuple, bytes, bytearray, Decimal)
 
 
 class ExecutionContext(default.DefaultExecutionContext):
-    """Marks the values of an INSERT that are no text, though pandas has bound them as TEXT."""
+    """Marks the dicts, lists and other values of an INSERT that pandas has bound as TEXT."""
 
     def pre_exec(self) -> None:
         compiled: Any = self.compiled
@@ -48,6 +48,8 @@ class ExecutionContext(default.DefaultExecutionContext):
 
 
 class Dialect(Reflection, default.DefaultDialect):
+    """The SQLAlchemy dialect for `mongosql://` URLs, which list their hosts."""
+
     name = "mongosql"
     driver = "pymongo"
     scheme = "mongodb"
@@ -111,7 +113,9 @@ class Dialect(Reflection, default.DefaultDialect):
         hosts = [f"{host}:{url.port}" if url.port else host, *query.pop("host", ())]
         ours = {f.name: query.pop(f.name)[-1] for f in fields(Options) if f.name in query}
         login = ":".join(quote(part, safe="") for part in (url.username, url.password) if part)
-        address = f"{login}@" * bool(login) + (",".join(filter(None, hosts)) or "localhost")
+        address = ",".join(filter(None, hosts)) or "localhost"
+        if login:
+            address = f"{login}@{address}"
         options = urlencode(query, doseq=True, quote_via=quote, safe=":,")
         return [
             f"{self.scheme}://{address}/{quote(url.database or '')}?{options}".rstrip("?")
@@ -175,6 +179,8 @@ class Dialect(Reflection, default.DefaultDialect):
 
 
 class SrvDialect(Dialect):
+    """The dialect for `mongosql+srv://` URLs, which find their hosts in DNS."""
+
     driver = "srv"
     scheme = "mongodb+srv"
     # SQLAlchemy looks for these in the class itself.

@@ -81,6 +81,8 @@ def _indexes(connection: Any, name: str, schema: str | None) -> list[TableIndex]
 
 
 class Reflection:
+    """The dialect's methods that describe databases, tables, columns and indexes."""
+
     def _get_default_schema_name(self, connection: Any) -> Any:
         with _catalog(connection) as catalog:
             return catalog.names.database

@@ -1,1 +1,1 @@
-"""What tables there are, and their schemas."""
+"""The catalog: table names, cached schemas, stored mappings and the transaction."""

@@ -1,4 +1,4 @@
-"""The tables of one connection, and the channels to their documents."""
+"""The tables of one connection, with their cached schemas."""
 
 import functools
 from collections.abc import Iterable
@@ -23,6 +23,8 @@ from mongosql.schema import Origin, Table, TableSource
 
 
 class Catalog:
+    """Turns a table name into a Table with its schema, and opens readers on its documents."""
+
     def __init__(
         self, server: Server, options: Options, parse_type: ParseType, policy: Policy
     ) -> None:
@@ -36,10 +38,14 @@ class Catalog:
     def server(self, source: TableSource) -> Server:
         return self.names.server(source.server)
 
-    def channel(
+    def open_reader(
         self, source: TableSource, cancel_scope: CancelScope, aside: bool = False
     ) -> wire.CollectionReader:
-        """A read `aside` from the query, such as a sample, enters a transaction only if it must."""
+        """Opens a reader for the source.
+
+        A read `aside` from the query, such as a sample, joins the transaction only if the
+        transaction has written to that collection.
+        """
         collection = wire.raw_collection(
             self.server(source).client, source.database, source.collection
         )
@@ -53,7 +59,7 @@ class Catalog:
         )
 
     def prefix(self, source: TableSource) -> list[wire.Stage]:
-        """The stages that every read of it starts with."""
+        """Returns the stages that start every read: the owner filter and the mapping's pipeline."""
         stages: list[wire.Stage] = [*parse_pipeline(source.pipeline)] if source.pipeline else []
         if source.ownership and source.hidden:
             stages.insert(
@@ -83,12 +89,12 @@ class Catalog:
         return self._table(resolved, self.learn(resolved, cancel_scope) if infers else None, nested)
 
     def exact_table(self, resolved: ResolvedName, cancel_scope: CancelScope) -> Table:
-        """As ANALYZE would leave it. The connection's own schema stays as it is."""
+        """Returns the table with a schema learned from all documents, without caching it."""
         if resolved.mapping and not resolved.mapping.needs_sample:
             return self._table(resolved, None)
         inferred_schema = self._infer(resolved, cancel_scope, 0)
         inferred_schema.analyze(
-            self.channel(resolved.source, cancel_scope, aside=True), LearningMode.EXACT
+            self.open_reader(resolved.source, cancel_scope, aside=True), LearningMode.EXACT
         )
         return self._table(resolved, inferred_schema)
 
@@ -148,17 +154,17 @@ class Catalog:
         self, resolved: ResolvedName, cancel_scope: CancelScope, lifetime: float
     ) -> InferredSchema:
         source = resolved.source
-        open_reader = functools.partial(self.channel, cancel_scope=cancel_scope, aside=True)
+        open_reader = functools.partial(self.open_reader, cancel_scope=cancel_scope, aside=True)
         documents = kind_of(resolved).sample(open_reader, self._options.sample_size)
         legacy = self.server(source).legacy_uuids
         return InferredSchema(source, resolved.description, documents, lifetime, legacy)
 
     def inferred_schema(self, table: Table) -> InferredSchema | None:
-        """None if the columns were mapped by hand."""
+        """Returns the table's cached schema, or None if all its columns are declared."""
         return self._inferred.get(table.source) if table.inferred else None
 
     def widen(self, table: Table, documents: Iterable[bytes]) -> bool:
-        """Whether the table's schema is now another."""
+        """Widens the cached schema by the documents. Returns whether it differs from `table`'s."""
         inferred_schema = self.inferred_schema(table)
         if inferred_schema:
             before = inferred_schema.row
@@ -167,12 +173,12 @@ class Catalog:
         return inferred_schema is not None and inferred_schema.row != table.inferred
 
     def forget(self, source: TableSource) -> None:
-        """After a change to the collection, or to what names mean."""
+        """Drops the cached schemas of a collection, after it or its mapping has changed."""
         plain = TableSource(source.database, source.collection, source.server)
         for known in list(self._inferred):
             if TableSource(known.database, known.collection, known.server) == plain:
                 del self._inferred[known]
-        Server.forget()
+        Server.clear_caches()
 
     def disconnect(self, name: str) -> None:
         """Close a data connection, if there is one of that name."""
@@ -180,4 +186,4 @@ class Catalog:
             server.close()
         for source in [source for source in self._inferred if source.server == name]:
             self.forget(source)
-        Server.forget()
+        Server.clear_caches()

@@ -1,4 +1,4 @@
-"""PyMongo's client, opened so that no error shows a password, and closed so that nothing stays."""
+"""Opens PyMongo's client so that no error shows a password."""
 
 import contextlib
 import re
@@ -14,14 +14,17 @@ from mongosql.errors import InterfaceError, OperationalError, suggestion
 from mongosql.options import Options
 from mongosql.scan import wire
 
-FAREWELL = 3  # seconds for which `close` waits for a server
+CLOSE_TIMEOUT = 3  # seconds for which `close` waits for a server
 
 _CLIENT_ARGUMENTS = ("port", "connect")
 _PASSWORD = re.compile(r"^[^/]*//[^:]*:(.+)@|(?:password|token|secret)[=:]([^&,]+)", re.IGNORECASE)
 
 
 class _Client(MongoClient[dict[str, Any]]):
-    """PyMongo drops a session that has met a fault, and the server keeps it for half an hour."""
+    """A MongoClient that also ends, on close, the server sessions that had a network error.
+
+    PyMongo only forgets such a session, and the server would keep it for half an hour.
+    """
 
     def __init__(self, uri: str, **options: Any) -> None:
         self._dropped: deque[Any] = deque(maxlen=1000)
@@ -33,7 +36,7 @@ class _Client(MongoClient[dict[str, Any]]):
         super()._return_server_session(server_session)
 
     def close(self) -> None:
-        with pymongo.timeout(FAREWELL):
+        with pymongo.timeout(CLOSE_TIMEOUT):
             with contextlib.suppress(PyMongoError):
                 if dropped := list(self._dropped):
                     anywhere = ReadPreference.PRIMARY_PREFERRED

@@ -1,4 +1,4 @@
-"""Schemas that come from a validator or a sample: learned, kept for a time, and widened."""
+"""A cached schema that comes from a validator or a sample, and can be widened later."""
 
 import contextlib
 import math
@@ -70,20 +70,23 @@ class InferredSchema:
 
     @cached_property
     def _profile(self) -> TypeProfile:
-        """Of the documents that it was learned from."""
+        """The type counts of the documents that the schema was learned from."""
         return TypeProfile([*self._documents, *self._widening])
 
-    def example(self, keys: Steps, channel: wire.CollectionReader | None) -> tuple[str, str] | None:
+    def example(self, keys: Steps, reader: wire.CollectionReader | None) -> tuple[str, str] | None:
         """The rarest type at a path, and the `_id` of a document that has it there."""
         if keys not in self._examples and (rarest := self._profile.rarest(keys)):
             (tag, example), key = rarest, dotted(tuple(filter(None, keys)))
-            if example is None and key and channel:  # The scan that met it did not read `_id`.
-                example = next(map(id_text, search.with_type(channel, key, tag)), None)
+            if example is None and key and reader:  # The scan that met it did not read `_id`.
+                example = next(map(id_text, search.with_type(reader, key, tag)), None)
             self._examples[keys] = (tag.alias, example) if example else None
         return self._examples.get(keys)
 
     def widen(self, documents: Iterable[bytes]) -> None:
-        """No column changes its kind, so that no answer depends on the statements before it."""
+        """Adds new fields and wider types.
+
+        No column changes its kind, so that no answer depends on the statements that ran before it.
+        """
         documents, before = list(documents), self.row
         if not documents:
             return
@@ -93,17 +96,17 @@ class InferredSchema:
             self._widening += documents[:KEPT_EXAMPLES]
             vars(self).pop("_profile", None)
 
-    def analyze(self, channel: wire.CollectionReader, how: LearningMode) -> None:
+    def analyze(self, reader: wire.CollectionReader, how: LearningMode) -> None:
         """Learn from every document."""
         with self._changing():
             for shape in (self._flattened.shape if self._flattened else self.shape).walk():
                 shape.strays.clear()
             if self._flattened:  # No $jsonSchema describes flattened documents, so all are read.
                 self.strays = self._flattened.learn(
-                    channel.documents(wire.AggregateRequest([])), how
+                    reader.documents(wire.AggregateRequest([])), how
                 )
             else:
-                self.strays = learn_everything(channel, self.shape, how)
+                self.strays = learn_everything(reader, self.shape, how)
 
     def keep(self, seconds: float = math.inf) -> None:
         if not self.blank:

@@ -10,12 +10,16 @@ from mongosql.schema import Field, Type, dotted
 
 
 class IndexKey(NamedTuple):
+    """One field of an index, with the column that reads it, if any."""
+
     name: str  # The column's, or else MongoDB's path.
     column: Field | None
     descending: bool
 
 
 class TableIndex(NamedTuple):
+    """An index of a collection, as DESCRIBE, SHOW INDEXES and reflection report it."""
+
     name: str
     keys: list[IndexKey]
     unique: bool
@@ -23,7 +27,7 @@ class TableIndex(NamedTuple):
 
 
 def primary_key(resolved: ResolvedName, row: Type) -> list[Field]:
-    """The columns of `idColumn`, else that of `_id`, if there is one."""
+    """Returns the columns that the option `idColumn` names, or else the column for `_id`."""
     names = resolved.mapping.key if resolved.mapping else []
     for name in names:
         if not row.field(name):

@@ -1,4 +1,4 @@
-"""What a table's name means on one connection: a mapping, else a collection."""
+"""Resolves table names: to a mapping if there is one, and otherwise to a collection."""
 
 import fnmatch
 from collections.abc import Iterator, Sequence
@@ -16,14 +16,16 @@ from mongosql.sqltext import fold
 
 Name = tuple[str, ...]
 
-# A name of this, a column and a pattern stands for a call of read_collections.
+# The name (COLLECTIONS, source column, pattern) stands for a call of read_collections.
 COLLECTIONS = "__collections"
-# Before a table's name on a connection of the bridge, this gives it with its nesting.
+# The bridge flattens tables. With this prefix, a name means the table with its nested columns.
 NESTED = "__nested"
 
 
 @dataclass(frozen=True)
 class ResolvedName:
+    """The collection, and the mapping if any, that a table name refers to."""
+
     source: TableSource
     description: CollectionInfo
     mapping: TableMapping | None = None
@@ -43,6 +45,8 @@ class ResolvedName:
 
 
 class NameResolver:
+    """Looks up names in temporary mappings, stored mappings and collections, in that order."""
+
     def __init__(self, server: Server, parse_type: ParseType, served: Sequence[str] | None) -> None:
         self.servers = {"": server}  # With the data connections, by folded name.
         self.database = server.database
@@ -54,8 +58,8 @@ class NameResolver:
     def database_names(self) -> list[str]:
         return self.servers[""].database_names() if self.served is None else list(self.served)
 
-    def _reaches(self, source: TableSource) -> bool:
-        """Whether a statement may name it. A mapping may lead anywhere."""
+    def _is_accessible(self, source: TableSource) -> bool:
+        """Whether a statement may name the source directly. Mappings are not limited so."""
         internal = source.collection == CATALOG or source.collection.startswith("system.")
         return self.served is None or (
             source.database in self.served and not (source.server or internal)
@@ -80,16 +84,16 @@ class NameResolver:
 
     def locate(self, name: Name) -> ResolvedName | None:
         resolved = self._locate(name)
-        return resolved and self.ruled(resolved)
+        return resolved and self.with_ownership(resolved)
 
     def _locate(self, name: Name) -> ResolvedName | None:
         if name[0] == COLLECTIONS:
             return self._matching(name[1], name[2])
-        for source in self._readings(name):
+        for source in self._candidates(name):
             if found := self._at(source):
                 return found
         # SQL ignores case where MongoDB does not.
-        for source in self._readings(name):
+        for source in self._candidates(name):
             server = self.servers[source.server]
             if source.database != server.database:
                 names = server.database_names() if source.server else self.database_names()
@@ -109,11 +113,11 @@ class NameResolver:
         return None
 
     def _listed(self, source: TableSource) -> list[CollectionInfo]:
-        reached = self._reaches(replace(source, collection=""))
+        reached = self._is_accessible(replace(source, collection=""))
         return self.servers[source.server].collections(source.database) if reached else []
 
-    def ruled(self, resolved: ResolvedName) -> ResolvedName:
-        """With the rule of ownership that any mapping of its collection has."""
+    def with_ownership(self, resolved: ResolvedName) -> ResolvedName:
+        """Adds the ownership rule that any mapping of the same collection declares."""
         source, rules = resolved.source, self._rules(resolved)
         if not rules:
             return resolved
@@ -136,7 +140,7 @@ class NameResolver:
         return replace(resolved, source=replace(source, ownership=rule(source.collection)))
 
     def _rules(self, resolved: ResolvedName) -> list[tuple[str, Ownership]]:
-        """Those of its database, each with its collection."""
+        """Returns the ownership rules of the source's database, each with its collection."""
         source, own = resolved.source, resolved.mapping
         stored = self.stored
         if source.server:
@@ -150,15 +154,17 @@ class NameResolver:
                 if (mapping.server, mapping.database or default) == (source.server, source.database)
             ),
         ]
-        # One that is about to be replaced has no say.
+        # The mapping being resolved replaces any stored mapping of the same name.
         key = own and (fold(own.name), resolved.home)
         mappings = [mapping for mapping, home in homes if (fold(mapping.name), home) != key]
         return [(m.collection, m.ownership) for m in [*mappings, own] if m and m.ownership]
 
-    def _readings(self, name: Name) -> Iterator[TableSource]:
-        """`a.b` is collection b of database a, else the collection with a dot in its name."""
-        remote = len(name) > 1 and name[0] and fold(name[0]) in self.servers
-        for server, rest in [(fold(name[0]), name[1:])] * bool(remote) + [("", name)]:
+    def _candidates(self, name: Name) -> Iterator[TableSource]:
+        """Yields what a name may mean: `a.b` is b in database a, or a collection named a.b."""
+        splits = [("", name)]
+        if len(name) > 1 and name[0] and fold(name[0]) in self.servers:
+            splits.insert(0, (fold(name[0]), name[1:]))
+        for server, rest in splits:
             if len(rest) > 1:
                 yield TableSource(rest[0], ".".join(rest[1:]), server)
             if database := self.servers[server].database:
@@ -168,7 +174,7 @@ class NameResolver:
 
     def _at(self, source: TableSource) -> ResolvedName | None:
         name = source.collection
-        if not self._reaches(source):
+        if not self._is_accessible(source):
             return None
         if not source.server:
             own = source.database == (self.database or "")
@@ -188,7 +194,7 @@ class NameResolver:
         def ask() -> CollectionInfo | None:
             return next(iter(server.collections(database, name)), None)
 
-        return server.kept((database, name), ask, vital=True) if name else None
+        return server.cached((database, name), ask, is_name_lookup=True) if name else None
 
     def mapped(self, mapping: TableMapping, home: str | None) -> ResolvedName:
         server = self.server(mapping.server)
@@ -223,7 +229,7 @@ class NameResolver:
     def _matching(self, source_column: str, pattern: str) -> ResolvedName:
         if not source_column or "." in source_column or source_column.startswith("$"):
             raise ProgrammingError(f'"{source_column}" cannot be the name of the source column.')
-        for source in self._readings(tuple(pattern.split("."))):
+        for source in self._candidates(tuple(pattern.split("."))):
             members = [
                 d for d in self._listed(source) if fnmatch.fnmatchcase(d.name, source.collection)
             ]
@@ -236,10 +242,10 @@ class NameResolver:
         raise ProgrammingError(f'No collection matches "{pattern}".')
 
     def mappings(self, database: str | None) -> dict[str, tuple[TableMapping, bool]]:
-        """Each by its folded name, with whether it is temporary."""
+        """Returns the mappings by folded name, each with whether it is temporary."""
         stored = (
             self.stored.all(database)
-            if database and self._reaches(TableSource(database, ""))
+            if database and self._is_accessible(TableSource(database, ""))
             else []
         )
         temporary = self.temporary.values() if database == self.database else ()
@@ -263,7 +269,7 @@ class NameResolver:
             self.require_database()
         known = [
             f"{source.database}.{table}" if source.database == name[0] and len(name) > 1 else table
-            for source in self._readings(name)
+            for source in self._candidates(name)
             for table in (() if source.server else self.table_kinds(source.database))
         ]
         text = ".".join(name)

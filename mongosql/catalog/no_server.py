@@ -21,7 +21,7 @@ class ServerNeeded(ProgrammingError):
 
 
 class NoServer(Server):
-    """It has no database, and every command to it raises ServerNeeded."""
+    """A Server without a database, on which every command raises ServerNeeded."""
 
     def __init__(self, options: Mapping[str, Any], database: str | None) -> None:
         others = [name for name in options if name.lower() not in _CODEC_OPTIONS]
@@ -34,7 +34,7 @@ class NoServer(Server):
         self._codec: CodecOptions[Any] = CodecOptions(
             **{_CODEC_OPTIONS[name.lower()]: value for name, value in valid.items()}
         )
-        self.database, self.hello, self._kept = None, {}, {}
+        self.database, self.hello, self._cache = None, {}, {}
 
     @property
     def codec_options(self) -> CodecOptions[Any]:

@@ -1,4 +1,4 @@
-"""Whose documents are whose. A mapping's rule holds for its collection, under any name."""
+"""Row ownership. A mapping's `ownerColumn` applies to its collection under any name."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -30,7 +30,10 @@ def check_sources(
     rules: Rules,
     describe: Callable[[str], CollectionInfo | None],
 ) -> None:
-    """A view, a stage or a pattern reads collections where no filter of ours can go first."""
+    """Refuses a view, pipeline or pattern that reads a collection with hidden documents.
+
+    The owner filter cannot be placed before such a read.
+    """
     stages = parse_pipeline(source.pipeline or "[]")
     names = [*members, *_collections(stages), *_sources(describe(source.collection))]
     for name in names:

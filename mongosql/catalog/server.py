@@ -1,4 +1,4 @@
-"""A MongoDB deployment, and what it says about its collections."""
+"""A MongoDB deployment: its client, and its metadata about collections."""
 
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -25,8 +25,8 @@ T = TypeVar("T")
 CATALOG = "_mongosql_catalog"  # The collection of a database's stored mappings.
 UNAUTHORIZED = 13
 NOT_THERE = (26, 73)  # NamespaceNotFound and InvalidNamespace
-FIRST_CONTACT = 10  # seconds, unless serverSelectionTimeoutMS is given
-# An answer about a collection is kept this many times as long as it took to get.
+CONNECT_TIMEOUT = 10  # seconds, unless serverSelectionTimeoutMS is given
+# Metadata is cached for this many times as long as it took to fetch.
 KEEP_FACTOR = 1000
 LONGEST_KEEP = 60
 QUICK = 0.01  # seconds
@@ -34,10 +34,12 @@ QUICK = 0.01  # seconds
 
 @dataclass(frozen=True)
 class CollectionInfo:
+    """What listCollections reports about one collection or view."""
+
     name: str
     kind: str = "collection"  # or view, or timeseries
     options: Mapping[str, Any] | None = None  # None if the user may not see them.
-    identity: object = field(default=None, repr=False)  # Another after a drop and a new start.
+    identity: object = field(default=None, repr=False)  # The UUID. A drop and create changes it.
 
     @property
     def validator(self) -> dict[str, Any]:
@@ -57,16 +59,18 @@ class ServerAddress:
 
 
 class Server:
-    era = object()
+    """The client for one deployment, with a short-lived cache of its metadata."""
+
+    generation = object()
 
     def __init__(self, uri: str, options: Mapping[str, Any], database: str | None = None) -> None:
         self._address = ServerAddress(uri, tuple(options.items()))
         forks.renew(self)
-        self._kept: dict[Hashable, tuple[float, object, Any]] = {}
+        self._cache: dict[Hashable, tuple[float, object, Any]] = {}
         self.database = database or self._default_database()
         unset = self.client.options.server_selection_timeout == common.SERVER_SELECTION_TIMEOUT
         try:
-            with pymongo.timeout(FIRST_CONTACT if unset else None):
+            with pymongo.timeout(CONNECT_TIMEOUT if unset else None):
                 self.hello = self._command("hello")
         except BaseException:
             self.close()
@@ -93,12 +97,12 @@ class Server:
             return None
 
     @property
-    def sharded(self) -> bool:
+    def is_sharded(self) -> bool:
         return self.hello.get("msg") == "isdbgrid"
 
     @property
-    def standalone(self) -> bool:
-        return not (self.sharded or "setName" in self.hello)
+    def is_standalone(self) -> bool:
+        return not (self.is_sharded or "setName" in self.hello)
 
     def require(self) -> None:
         """Raise if the connection has no server."""
@@ -124,7 +128,7 @@ class Server:
         return str(users[0]["user"]) if users else None
 
     def cluster_time(self) -> Timestamp:
-        if self.standalone:
+        if self.is_standalone:
             raise NotSupportedError(
                 "A snapshot needs a replica set, and this server is standalone."
             )
@@ -143,7 +147,7 @@ class Server:
         return sorted(database["name"] for database in listed["databases"])
 
     def collections(self, database: str, name: str | None = None) -> list[CollectionInfo]:
-        """All but the system's own, or the one of the given name."""
+        """Lists the collection of the given name, or else all except the internal ones."""
         filter = {"name": name} if name else {}
         try:
             try:
@@ -173,7 +177,7 @@ class Server:
     def _list(
         self, database: str, command: str, value: object = 1, **arguments: Any
     ) -> list[dict[str, Any]]:
-        """PyMongo's own methods always ask the primary, which may be out of reach."""
+        """Runs a listing command by the read preference. PyMongo's methods need the primary."""
 
         def ask() -> list[dict[str, Any]]:
             with self.client.get_database(database, wire.VALUES).cursor_command(
@@ -184,7 +188,7 @@ class Server:
         return retried(ask)
 
     def indexes(self, database: str, name: str) -> list[dict[str, Any]] | None:
-        """None if they cannot be listed."""
+        """Lists a collection's indexes, or returns None if the server refuses."""
         try:
             return self._list(database, "listIndexes", name)
         except OperationFailure:
@@ -198,12 +202,14 @@ class Server:
             return Statistics(count, None if listed is None else tuple(indexes))
 
         # Counting a view runs it.
-        return self.kept(("statistics", database, name), ask) if stored else Statistics(10**5, None)
+        return (
+            self.cached(("statistics", database, name), ask) if stored else Statistics(10**5, None)
+        )
 
     def shard_key(self, database: str, name: str) -> str:
-        """Its first field if the collection is known to be sharded by ranges, else `_id`."""
+        """Returns the first field of a ranged shard key, or `_id` if none is known."""
         try:
-            known = self.sharded and retried(
+            known = self.is_sharded and retried(
                 lambda: self.client.config.collections.find_one({"_id": f"{database}.{name}"})
             )
         except OperationFailure:
@@ -211,24 +217,28 @@ class Server:
         key, kind = next(iter(known["key"].items())) if known else ("_id", 1)
         return str(key) if kind == 1 else "_id"
 
-    def kept(self, key: Hashable, ask: Callable[[], T], vital: bool = False) -> T:
+    def cached(self, key: Hashable, ask: Callable[[], T], is_name_lookup: bool = False) -> T:
         """Cache the result of `ask` for 1,000 times as long as it took, at most 60 seconds.
 
-        A `vital` result decides what a name means, and is not cached if it came quickly.
+        A `is_name_lookup` result decides what a name means, and is not cached if it came quickly.
         """
         started = time.monotonic()
-        until, era, answer = self._kept.get(key, (0, None, None))
-        if until <= started or era is not Server.era:
-            era, answer = Server.era, ask()
+        until, generation, answer = self._cache.get(key, (0, None, None))
+        if until <= started or generation is not Server.generation:
+            generation, answer = Server.generation, ask()
             taken = time.monotonic() - started
-            if answer is not None and not (vital and taken < QUICK):
-                self._kept[key] = (started + min(taken * KEEP_FACTOR, LONGEST_KEEP), era, answer)
+            if answer is not None and not (is_name_lookup and taken < QUICK):
+                self._cache[key] = (
+                    started + min(taken * KEEP_FACTOR, LONGEST_KEEP),
+                    generation,
+                    answer,
+                )
         return answer  # type: ignore[no-any-return]
 
     @staticmethod
-    def forget() -> None:
-        """Drop the kept answers of every connection in this process."""
-        Server.era = object()
+    def clear_caches() -> None:
+        """Drops the cached metadata of every connection in this process."""
+        Server.generation = object()
 
 
 def as_index(index: Mapping[str, Any]) -> IndexInfo:

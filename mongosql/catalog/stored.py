@@ -23,6 +23,8 @@ VERSION = 1
 
 
 class StoredMappings:
+    """Reads and writes the mappings in the collection `_mongosql_catalog` of each database."""
+
     def __init__(self, server: Server, parse_type: ParseType) -> None:
         self._server = server
         self._parse_type = parse_type
@@ -44,17 +46,17 @@ class StoredMappings:
             return []
 
     def get(self, database: str, name: str) -> TableMapping | None:
-        found = self._server.kept(
+        found = self._server.cached(
             ("mapping", database, fold(name)),
             lambda: self._find(database, {"_id": fold(name)}),
-            vital=True,
+            is_name_lookup=True,
         )
         return self._read(database, found[0]) if found else None
 
     def with_owners(self, database: str) -> list[TableMapping]:
         filter = {"options.ownerColumn": {"$exists": True}}
-        found = self._server.kept(
-            ("owners", database), lambda: self._find(database, filter), vital=True
+        found = self._server.cached(
+            ("owners", database), lambda: self._find(database, filter), is_name_lookup=True
         )
         return [self._read(database, document) for document in found]
 
@@ -62,7 +64,7 @@ class StoredMappings:
         return [self._read(database, document) for document in self._find(database, {})]
 
     def put(self, database: str, mapping: TableMapping, replace: bool) -> bool:
-        """False if the name is taken and `replace` is not set."""
+        """Stores the mapping. Returns False if the name is taken and `replace` is not set."""
         collection, document = self._collection(database), _document(mapping)
         key = {"_id": fold(mapping.name)}
         try:
@@ -74,7 +76,7 @@ class StoredMappings:
         except DuplicateKeyError:
             return False
         finally:
-            self._server.forget()
+            self._server.clear_caches()
         return True
 
     @contextlib.contextmanager
@@ -89,13 +91,14 @@ class StoredMappings:
             retried(lambda: collection.replace_one(key, old) if old else collection.delete_one(key))
             raise
         finally:
-            self._server.forget()
+            self._server.clear_caches()
 
     def drop(self, database: str, name: str) -> bool:
+        """Deletes the mapping, and returns whether there was one."""
         try:
             return bool(self._collection(database).find_one_and_delete({"_id": fold(name)}))
         finally:
-            self._server.forget()
+            self._server.clear_caches()
 
     def advance(self, database: str, name: str, least: int, count: int) -> int:
         """Take `count` numbers above `least` from a table's counter, and give the last."""
@@ -155,7 +158,7 @@ def _document(mapping: TableMapping) -> dict[str, Any]:
 
 
 def _mapping(document: Document[str, Any], parse_type: ParseType) -> TableMapping:
-    """Whoever can write to the database may have written it, so its SQL and stages are checked."""
+    """Parses a stored mapping. Any writer may have edited it, so its SQL and stages are checked."""
     parse_pipeline(document["options"].get("pipeline", "[]"))
     return TableMapping(
         document["name"],
@@ -182,7 +185,7 @@ def _mapping(document: Document[str, Any], parse_type: ParseType) -> TableMappin
 
 
 def checked_default(sql: str) -> str:
-    """One expression that reads no table, file or parameter."""
+    """Returns the SQL if it is one expression that reads no table, file or parameter."""
     tokens = tokenize(sql)
     forbidden = {token.text.upper() for token in tokens} & _NOT_IN_A_DEFAULT
     if forbidden or Words(sql, tokens).text_until("a default", ")", ",") != sql:

@@ -11,7 +11,7 @@ from mongosql.inference.sample import sample
 from mongosql.scan import wire
 from mongosql.schema import COLLECTION_TRAITS, TableSource, Type
 
-LEAST_SAMPLE = 20  # from each collection that a pattern matches
+MIN_SAMPLE = 20  # from each collection that a pattern matches
 
 OpenReader = Callable[[TableSource], wire.CollectionReader]
 
@@ -54,7 +54,7 @@ class UnionKind(CollectionKind):
 
     def sample(self, open_reader: OpenReader, size: int) -> list[bytes]:
         union, members = self._resolved.source, self._resolved.members
-        documents, size = [], max(size // len(members), LEAST_SAMPLE)
+        documents, size = [], max(size // len(members), MIN_SAMPLE)
         for member in members:
             source = replace(union, collection=member.name, pipeline="")
             found = sample(open_reader(source), size, member.kind == "collection")

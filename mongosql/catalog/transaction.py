@@ -16,11 +16,13 @@ from mongosql.errors import NotSupportedError, OperationalError
 from mongosql.scan.wire import TransactionSession
 from mongosql.schema import TableSource
 
-COMMIT_PATIENCE = 120  # seconds, as in PyMongo's own with_transaction
+COMMIT_TIMEOUT = 120  # seconds, as in PyMongo's own with_transaction
 ABORTED = "The transaction was aborted by an earlier error, and none of its writes remain"
 
 
 class Transaction:
+    """The state of a connection's transaction, and the MongoDB session that carries it."""
+
     def __init__(self, server: Server, autocommit: bool) -> None:
         self.autocommit = autocommit
         self.isolated = False  # Every transaction begins with its first statement, as after BEGIN.
@@ -41,11 +43,12 @@ class Transaction:
         self._abort()
 
     @property
-    def wanted(self) -> bool:
+    def is_enabled(self) -> bool:
+        """Whether writes run in a transaction: after BEGIN, or without autocommit."""
         return self._begun or not self.autocommit
 
     @property
-    def idle(self) -> bool:
+    def is_idle(self) -> bool:
         return not (self.shared or self._aborted)
 
     @property
@@ -54,13 +57,13 @@ class Transaction:
         return self._begun or (self.isolated and not self.autocommit)
 
     @property
-    def is_at_stake(self) -> bool:
-        """Whether starting it afresh would undo or outdate an earlier statement."""
+    def has_earlier_work(self) -> bool:
+        """Whether an earlier statement has written or read in it, so that it cannot restart."""
         return bool(self.written) or self.has_read
 
-    def identify(self) -> str:
+    def current_id(self) -> str:
         """The transaction's id, or in autocommit a new one."""
-        return self._id if self.wanted else str(uuid.uuid4())
+        return self._id if self.is_enabled else str(uuid.uuid4())
 
     def has_written(self, source: TableSource) -> bool:
         key, running = (source.database, source.collection), self.unfinished
@@ -76,8 +79,8 @@ class Transaction:
         self._begun = True
 
     def open(self) -> None:
-        """Before a write, and before a read that it covers."""
-        if self.wanted and not (self.shared or self._server.standalone):
+        """Starts the MongoDB transaction if one is needed and none is open."""
+        if self.is_enabled and not (self.shared or self._server.is_standalone):
             client = self._server.client
             if not client.write_concern.acknowledged:
                 raise NotSupportedError("A transaction needs acknowledged writes; use autocommit.")
@@ -89,17 +92,17 @@ class Transaction:
     def wrote(self, source: TableSource) -> None:
         if self.shared:
             self.written.add((source.database, source.collection))
-        elif self.wanted and self._server.standalone:
+        elif self.is_enabled and self._server.is_standalone:
             self._applied = "a standalone server has no transactions"
 
     def fail(self) -> bool:
-        """After an error of the server's, which ends a transaction. Whether work was lost."""
-        self._aborted |= self.is_at_stake
+        """Ends the transaction after a server error, and returns whether earlier work was lost."""
+        self._aborted |= self.has_earlier_work
         self._abort()
         return self._aborted
 
-    def settle(self, statement: str) -> None:
-        """Before a statement that MongoDB cannot run inside a transaction."""
+    def end_before(self, statement: str) -> None:
+        """Commits before a statement, such as DDL, that MongoDB cannot run in a transaction."""
         if self.written:
             begun = self._begun
             self.commit()
@@ -108,7 +111,7 @@ class Transaction:
 
     @contextlib.contextmanager
     def suspended(self) -> Iterator[None]:
-        """For the writes of a statement that has been settled for."""
+        """Runs the block in autocommit. Call `end_before` first."""
         before, self.autocommit, self._begun = (self.autocommit, self._begun), True, False
         try:
             yield
@@ -119,7 +122,7 @@ class Transaction:
         aborted, self._aborted, self._begun, self._applied = self._aborted, False, False, ""
         if aborted:
             raise OperationalError(f"{ABORTED}, so nothing was committed.")
-        deadline = time.monotonic() + COMMIT_PATIENCE
+        deadline = time.monotonic() + COMMIT_TIMEOUT
         try:
             while self.shared and self.written:
                 try:

@@ -39,7 +39,7 @@ def union_source(
 
 
 def labelled(document: bytes, member: TableSource, source_column: str) -> bytes:
-    """A sampled document as the pipeline will give it."""
+    """Adds the source column to a sampled document, as the pipeline does."""
     if any(element.key == source_column.encode() for element in elements.elements(document)):
         raise ProgrammingError(
             f'{member} has a field "{source_column}"; give read_collections another name for the'

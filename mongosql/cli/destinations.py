@@ -12,6 +12,8 @@ from mongosql.extras import require
 
 
 class ExportDestination(Protocol):
+    """The place to which `export` writes its files: a folder or an S3 prefix."""
+
     def names(self) -> list[str]: ...
 
     def create(self, name: str) -> contextlib.AbstractContextManager[IO[bytes]]:
@@ -31,6 +33,8 @@ def destination(text: str) -> ExportDestination:
 
 
 class _Folder:
+    """An export destination on the local file system."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         with self._translated():
@@ -82,6 +86,8 @@ class _Folder:
 
 
 class _Bucket:
+    """An export destination under a prefix of an S3 bucket."""
+
     def __init__(self, location: str) -> None:
         self._bucket, _, folder = location.partition("/")
         self._prefix = f"{folder.rstrip('/')}/" if folder else ""

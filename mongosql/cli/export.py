@@ -12,8 +12,8 @@ from mongosql.cli.destinations import destination
 from mongosql.cli.job_status import show_status
 from mongosql.errors import ProgrammingError
 from mongosql.options import LeaseTable, Options
-from mongosql.sharing.division import MAX_CELLS
 from mongosql.sharing.job_member import LEASE_SECONDS, JobMember, JobOptions
+from mongosql.sharing.partitioned_query import MAX_CELLS
 from mongosql.sqltext import counted
 
 _report = functools.partial(click.echo, err=True)

@@ -101,7 +101,7 @@ def export_shared(member: JobMember, to: ExportDestination, report: Report) -> J
     worker, job = member.worker, member.worker.job
     parts = ExportParts(to, job.record.run)
     with worker:
-        member.agree()
+        member.adopt_plan()
         while holding := worker.next():
             with worker.working(holding):
                 if holding.lease.staged:

@@ -36,6 +36,6 @@ def _described(job: Job, with_leases: bool) -> list[str]:
         if lease.state != "finished":
             what = f"cells {lease.checkpoint} to {lease.end - 1}"
             who = f"held by {lease.owner}" if lease.held else "free"
-            failed = f", after {lease.failures} failed: {lease.error}" * bool(lease.failures)
+            failed = f", after {lease.failures} failed: {lease.error}" if lease.failures else ""
             lines.append(f"  {'planning' if lease.start == ROOT else what}: {who}{failed}")
     return lines

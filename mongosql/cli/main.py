@@ -20,6 +20,8 @@ OPERATIONAL = 3  # The exit code where trying again may help.
 
 
 class _Commands(click.Group):
+    """The group of subcommands. It turns the driver's errors into messages and exit codes."""
+
     def invoke(self, ctx: click.Context) -> Any:
         # Leave as Ctrl-C does, through every `finally`.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

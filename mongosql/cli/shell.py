@@ -75,6 +75,8 @@ def _run(console: Console, session: Session, sql: str) -> None:
 
 
 class _History(FileHistory):
+    """The shell's history file, which leaves out lines that may hold a password."""
+
     def store_string(self, string: str) -> None:
         if not _SECRET.search(string):
             super().store_string(string)

@@ -20,7 +20,10 @@ from mongosql.schema import Table
 
 
 class QueryAttempt:
-    """Closing it ends its scans and drops its views. `may_restart` says that another can follow."""
+    """The state of one attempt at a query. Closing it ends its scans and drops its views.
+
+    `may_restart` is false on the last attempt, which must raise an error instead of Replan.
+    """
 
     def __init__(self, context: StatementContext, types: TypeOverrides, may_restart: bool) -> None:
         self.context = context
@@ -45,7 +48,7 @@ class QueryAttempt:
 
     @property
     def duckdb_scope(self) -> DuckDBScope:
-        """It is opened at its first use, since a lookup that MongoDB answers whole needs none."""
+        """The DuckDB cursor and views. They are opened lazily, since a lookup may need none."""
         if self._duckdb_scope is None:
             self._duckdb_scope = DuckDBScope(self.context.session.duck)
             self.cancel_scope.on_stop(self._duckdb_scope.interrupt)
@@ -57,8 +60,8 @@ class QueryAttempt:
     def _evaluate(self, list_sql: str) -> FoldedConstants | None:
         return self.duckdb_scope.values(f"SELECT unnest({list_sql})", self.parameters)
 
-    def expect_strays(self) -> None:
-        """Retype columns now for the known values of another kind, where no restart can follow."""
+    def retype_known_strays(self) -> None:
+        """Applies the type changes that known stray values need, without a restart."""
         mismatches = self.mismatches
         if mismatches.retype(filter(mismatches.would_retype, self.mixed.known_strays())):
             raise Replan(ReplanReason.COLUMN_RETYPED)

@@ -44,7 +44,7 @@ def show_mappings(context: StatementContext) -> Result:
 
 
 def _tables(context: StatementContext, *prepositions: str) -> list[Name]:
-    """The table that the statement names, or else all."""
+    """Returns the table that the statement names, or all tables if it names none."""
     words, names = context.words, context.catalog.names
     if words.done:
         return [(name,) for name in names.table_kinds(names.require_database())]
@@ -60,13 +60,15 @@ def show_indexes(context: StatementContext) -> Result:
         resolved = context.catalog.require(name)
         row = context.catalog.table_at(resolved, context.cancel_scope).row
         for index in table_indexes(context.catalog.server(resolved.source), resolved, row):
-            columns = ", ".join(key.name + " DESC" * key.descending for key in index.keys)
+            columns = ", ".join(
+                f"{key.name} DESC" if key.descending else key.name for key in index.keys
+            )
             rows.append((index.name, name[-1], columns, index.unique))
     return text_result(["name", "table_name", "columns", "is_unique"], rows, flags=["is_unique"])
 
 
 def describe(context: StatementContext) -> Result:
-    """DuckDB describes a query. Of a table we also know the key, the defaults and NOT NULL."""
+    """Runs DESCRIBE. For a table it also reports the key, the defaults and NOT NULL."""
     words = context.words
     words.take("TABLE")
     name = () if words.sees("(", "SELECT", "FROM", "WITH") else tuple(words.dotted_name("a table"))
@@ -93,7 +95,7 @@ def describe(context: StatementContext) -> Result:
 
 
 def analyze(context: StatementContext) -> Result:
-    """A row for each column whose type is another than the connection had for it."""
+    """Runs ANALYZE, and returns a row for each column whose type has changed."""
     catalog, rows = context.catalog, list[tuple[str | None, ...]]()
     for name in _tables(context, "TABLE"):
         resolved = catalog.require(name)
@@ -103,7 +105,7 @@ def analyze(context: StatementContext) -> Result:
             catalog.table_at(resolved, context.cancel_scope)
         ):
             inferred_schema.analyze(
-                catalog.channel(resolved.source, context.cancel_scope, aside=True),
+                catalog.open_reader(resolved.source, context.cancel_scope, aside=True),
                 LearningMode.EXACT,
             )
             inferred_schema.keep()

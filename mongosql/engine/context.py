@@ -1,4 +1,4 @@
-"""One statement as its handler gets it."""
+"""The context that a statement handler receives."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,7 +19,7 @@ from mongosql.tokens import Words
 
 @dataclass(frozen=True)
 class Pinned:
-    """What all who read parts of one query agree on."""
+    """The fixed schemas and snapshot time that all partitions of one query use."""
 
     tables: Mapping[Name, Table]
     moment: Timestamp | None  # The snapshot of the connection's own server.
@@ -27,12 +27,14 @@ class Pinned:
 
 @dataclass(frozen=True)
 class StatementContext:
+    """A statement with its parameters, its session and its cancel scope."""
+
     session: SessionState
     execution: RunningStatement
     statement: Statement
-    sets: Sequence[Mapping[str, Any]]  # Of parameters: one, unless by executemany.
+    sets: Sequence[Mapping[str, Any]]  # The sets of parameters. Only executemany has several.
     opening: str  # The words that chose the handler.
-    words: Words  # Those after them.
+    words: Words  # The rest of the statement.
     pinned: Pinned | None = None
     # For some tables, the name of a further column that is each row's stored document.
     stored: Mapping[Name, str] = field(default_factory=dict)

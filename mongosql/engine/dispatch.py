@@ -39,7 +39,7 @@ _HANDLERS: dict[str, Handler] = {
 
 
 class Dispatcher:
-    """The engine's own handlers, and those of the layers above it, such as the writes."""
+    """Chooses a statement's handler among the engine's own and those added by `writes`."""
 
     def __init__(self, handlers: Mapping[str, Handler]) -> None:
         # The first opening that fits counts. A statement with none of them is a query.

@@ -14,7 +14,7 @@ from mongosql import errors
 _UNAUTHORIZED, _AUTHENTICATION_FAILED = 13, 18
 _SNAPSHOT_GONE = (239, 246, 286)  # Too old, unavailable, or before the oplog.
 _DUPLICATE_KEY, _INVALID_DOCUMENT, _IMMUTABLE_FIELD, _WRITE_CONFLICT = 11000, 121, 66, 112
-# Too large for the cache or the oplog, too old, gone, or with something that none may hold.
+# The transaction is too large, has expired, is unknown, or has an unsupported operation.
 _TRANSACTION_LIMITS = (388, 257, 290, 251, 263)
 _OVERSIZED, _OVERFLOW = (10334, 17419, 17420), 15
 _TOO_LARGE = "A document, or a filter with its values, is larger than MongoDB's limit of 16 MB."
@@ -32,6 +32,8 @@ _DUCKDB: list[tuple[type[Exception], type[errors.Error]]] = [
 
 
 class translated(contextlib.AbstractContextManager[None]):
+    """A context manager that raises PEP 249's errors in place of the libraries' own."""
+
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, _FOREIGN):
             # DuckDB quotes the statement, in which a mistyped data connection has its password.
@@ -140,7 +142,8 @@ def _violations(details: object, field: str) -> Iterator[str]:
         field = ".".join(filter(None, [field, details.get("propertyName")]))
         yield from (f'"{name}" is required' for name in details.get("missingProperties", ()))
         if "reason" in details and "specifiedAs" in details:
-            yield f"{f'{field}: ' * bool(field)}{details['reason']} {details['specifiedAs']}"
+            rule = f"{details['reason']} {details['specifiedAs']}"
+            yield f"{field}: {rule}" if field else rule
         for key, inner in details.items():
             if key not in ("specifiedAs", "consideredValue", "failingDocumentId"):
                 yield from _violations(inner, field)
@@ -152,7 +155,7 @@ def _sentence(text: str) -> str:
 
 
 def as_duckdb_error(error: Exception) -> duckdb.Error:
-    """Through an Arrow stream only the text of DuckDB's error arrives."""
+    """Rebuilds DuckDB's exception from its text, which is all that an Arrow stream passes on."""
     if isinstance(error, duckdb.Error):
         return error
     kind = str(error).partition(" Error: ")[0].title().replace(" ", "")

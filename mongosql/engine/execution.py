@@ -24,6 +24,8 @@ TICK = 0.2  # seconds between reports of progress
 
 
 class StatementProgress(NamedTuple):
+    """How many documents a statement has read and written so far."""
+
     read: int  # documents
     expected: int  # An estimate of those that will be read, or 0.
     written: int
@@ -35,6 +37,8 @@ _open: weakref.WeakSet["RunningStatement"] = weakref.WeakSet()
 
 
 class RunningStatement:
+    """Runs a statement's work under its timeout, and cleans up when it ends or is cancelled."""
+
     def __init__(
         self,
         timeout: float | None,
@@ -103,13 +107,13 @@ class RunningStatement:
         return result
 
     def notify(self, message: str) -> None:
-        """From any thread. A statement gives each warning once."""
+        """Queues a warning, unless the statement has given it already. Any thread may call it."""
         if message not in self._notified:
             self._notified.add(message)
             self._notices.append(message)
 
     def part(self) -> "RunningStatement":
-        """One that stops with this one, but has a time limit of its own and fails alone."""
+        """Returns a child that stops with this statement, but has its own timeout and errors."""
         part = RunningStatement(self._timeout, self._watcher, self.cancel_scope)
         self._parts.add(part)
         return part
@@ -118,7 +122,7 @@ class RunningStatement:
         self._cleanups.append(cleanup)
 
     def cancel(self) -> None:
-        """From any thread."""
+        """Stops the statement. Any thread may call it."""
         self.cancel_scope.close(CANCELLED)
 
     def close(self, reason: str = CLOSED) -> None:
@@ -131,12 +135,12 @@ class RunningStatement:
                     self._cleanups.pop()()
 
     def abandon(self) -> None:
-        """For the garbage collector, which may have interrupted a holder of PyMongo's locks."""
+        """Closes on another thread, since the garbage collector may run under PyMongo's locks."""
         threading.Thread(target=self.close, name="mongosql", daemon=True).start()
 
 
 @atexit.register
 def close_all() -> None:
-    """DuckDB's threads must not be inside Python code when the interpreter ends."""
+    """Ends all statements, since DuckDB's threads must not run Python code during exit."""
     for execution in list(_open):
         execution.close()

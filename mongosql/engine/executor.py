@@ -34,7 +34,7 @@ class Executor:
         self.plan = plan
 
     def unplanned_tables(self) -> dict[Name, Table]:
-        """The tables that some mention in the query reads whole, under the user's own name."""
+        """Returns the tables that the planner could not analyze, and that are read in full."""
         query, tables = self.bound.query, self.bound.tables
         is_planned = query is not None and bool(self.plan.scans)
         return {
@@ -84,7 +84,7 @@ class Executor:
         return pa.schema(field.with_name(name) for field, name in fields), self._read(reader)
 
     def _batch_rows(self) -> int:
-        """Fewer for large documents, since a batch is held whole and its text ends at 2 GB."""
+        """Returns the rows per batch: fewer for large documents, as Arrow limits text to 2 GB."""
         stats = self.attempt.stats
         size = sum(
             sample.bytes(field.path for field in scan.row.fields)
@@ -95,7 +95,7 @@ class Executor:
         return min(int(BATCH_BYTES / (size + 1)) + 1, BATCH_ROWS)
 
     def _relation(self) -> duckdb.DuckDBPyRelation:
-        """The plan's SQL must bind, and must have the types that the user's own text has."""
+        """Binds the plan's SQL, and checks that it has the same types as the user's SQL."""
         attempt, plan = self.attempt, self.plan
         try:
             relation = attempt.duckdb_scope.relation(plan.sql, attempt.parameters)

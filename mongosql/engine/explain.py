@@ -65,14 +65,14 @@ def _filter_lines(plan: Plan, scan: Scan, reader: str) -> Iterator[str]:
         Verdict.NO: "DuckDB",
     }
     aliases = {
-        mention.number: mention.alias for other in plan.scans for mention in other.references
+        reference.number: reference.alias for other in plan.scans for reference in other.references
     }
-    for mention in scan.references:
-        for filter in mention.filters:
+    for reference in scan.references:
+        for filter in reference.filters:
             sql, verdict = re.sub(r"\s*\n\s*", " ", filter.sql), filter.verdict
             why = f" ({filter.why})" if filter.why else ""
             yield f"filter: {sql} -> {verdict.value}, tested by {testers[verdict]}{why}"
-        for sent in mention.runtime_filters:
+        for sent in reference.runtime_filters:
             source = ".".join((aliases[sent.source.ref], *sent.source.names))
             yield f"keys: {'.'.join(sent.target.names)} from {source}, if sending them pays"
 

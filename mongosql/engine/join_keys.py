@@ -1,4 +1,4 @@
-"""The join keys that scans which have been read can send to those which have not."""
+"""Computes the values of runtime filters from the scans that have been read."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -12,6 +12,8 @@ from mongosql.sqltext import quote
 
 
 class JoinKeyFinder:
+    """Queries the views of finished scans for the distinct values of a runtime filter's source."""
+
     def __init__(
         self, plan: Plan, duckdb_scope: DuckDBScope, parameters: Mapping[str, Any]
     ) -> None:
@@ -25,7 +27,7 @@ class JoinKeyFinder:
         }
 
     def keys(self, runtime_filter: RuntimeFilter, ready: Collection[int]) -> JoinKeys | None:
-        """`ready` are the references whose views exist. None if DuckDB cannot compute the keys."""
+        """Returns the keys, or None if DuckDB fails. `ready` lists the finished references."""
         source = self._values(runtime_filter.source, set(ready))
         values = f"(SELECT v::{runtime_filter.type} AS k FROM ({source}))"
         query = f"SELECT DISTINCT k FROM {values} WHERE k IS NOT NULL"
@@ -39,7 +41,7 @@ class JoinKeyFinder:
         return JoinKeys(found, whole=True) if found else None
 
     def _values(self, column: ColumnRef, unused: set[int]) -> str:
-        """A column's values in the rows that the other tables read so far leave of use."""
+        """Returns SQL for a column's values, in the rows that join to the other finished scans."""
         scan, reference = self._references[column.ref]
         unused.discard(column.ref)
         tests = [f"({test})" for test in reference.own_tests]

@@ -1,4 +1,4 @@
-"""The ways around DuckDB, for queries that MongoDB answers whole."""
+"""Fast paths that bypass DuckDB, for queries that MongoDB answers completely."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ class PointLookup:
     ) -> None:
         self._catalog = session.catalog
         [(self._name, self._table)] = tables.items()
-        self._patience = min(session.options.schema_ttl, 0.1)
+        self._recheck_seconds = min(session.options.schema_ttl, 0.1)
         self._plan = plan
         self._result_schema = result_schema
         self._schema = schema
@@ -107,7 +107,7 @@ class PointLookup:
         self._decode_rows = row_decoder(layout)
         names: list[Name] = [(name,) for name in layout.schema.names]
         flat = set(names) >= set(plan.direct)
-        self._places = [names.index(column) for column in plan.direct] if flat else []
+        self._positions = [names.index(column) for column in plan.direct] if flat else []
         self._in_order = list(plan.direct) == names
         self._find = FindCommand(
             self._catalog.server(self._table.source).client,
@@ -118,17 +118,20 @@ class PointLookup:
         )
 
     def run(self, parameters: Mapping[str, Any], cancel_scope: CancelScope) -> Result | None:
-        """None if this run needs the general way."""
+        """Runs the lookup, or returns None if these parameters need the general path."""
         until, version = self._checked
-        if until < time.monotonic() or version != (self._catalog.version, Server.era):
+        if until < time.monotonic() or version != (self._catalog.version, Server.generation):
             if self._catalog.table(self._name, cancel_scope) != self._table:
                 return None
-            self._checked = time.monotonic() + self._patience, (self._catalog.version, Server.era)
+            self._checked = (
+                time.monotonic() + self._recheck_seconds,
+                (self._catalog.version, Server.generation),
+            )
         filter = self._refilter(parameters)
         array = None if filter is None else self._find(filter, cancel_scope)
         if array is None:
             return None
-        rows = self._decode_rows(array) if self._places else None
+        rows = self._decode_rows(array) if self._positions else None
         if rows is None:
             batch = self._batch(array)
             return (
@@ -138,7 +141,7 @@ class PointLookup:
             )
         result = Result(self._result_schema, self._schema, (), len(rows))
         ordered = (
-            rows if self._in_order else [tuple([row[at] for at in self._places]) for row in rows]
+            rows if self._in_order else [tuple([row[at] for at in self._positions]) for row in rows]
         )
         result.converted = ordered, lambda: self._batch(array)
         return result

@@ -93,7 +93,7 @@ def parse_query(session: SessionState, statement: Statement) -> ParsedQuery:
 
 
 def _plan(attempt: QueryAttempt, bound: BoundQuery, restrictions: Restrictions) -> Plan:
-    """The plan that is left where there is no other runs the user's own SQL over full scans."""
+    """Plans the query, or falls back to running the user's SQL over full scans."""
     if bound.query and restrictions.plans:
         mode, parameters = attempt.context.session.mode, attempt.parameters
         try:

@@ -17,14 +17,14 @@ from mongosql.errors import ScanLost
 from mongosql.pushdown.analysis.column_uses import ColumnUse
 from mongosql.schema import Table, TableSource
 
-ANALYZE_AFTER = 3  # widenings of one table, if the attempts have read a tenth of it
-ANALYZE_AT_LAST = 20
+ANALYZE_AFTER = 3  # Widenings of one table, provided the failed attempts have read a tenth of it.
+ALWAYS_ANALYZE_AFTER = 20
 MAX_LOST_SCANS = 5
 
 
 @dataclass
 class Restrictions:
-    """It lasts for all attempts at one query."""
+    """What the next attempt must do differently. One instance serves all attempts at a query."""
 
     plans: bool = True  # False runs the user's own SQL over full scans.
     computes: bool = True  # False leaves expressions, groups and sorts to DuckDB.
@@ -40,12 +40,12 @@ class Restrictions:
                 self._wasted += failed.scans.progress()[0]
                 self._analyze_if_cheaper(failed, cause.table)
             case ReplanReason.PUSHDOWN_FAILED:
-                Server.forget()  # An index may be gone.
+                Server.clear_caches()  # An index may be gone.
                 self.computes = False
             case ReplanReason.PLAN_UNUSABLE:
                 self.plans = False
             case ReplanReason.SCAN_LOST:
-                Server.forget()  # The collection may be gone.
+                Server.clear_caches()  # The collection may be gone.
                 self._lost_scans += 1
 
     def _analyze_if_cheaper(self, failed: QueryAttempt, table: Table) -> None:
@@ -55,7 +55,7 @@ class Restrictions:
         if count < ANALYZE_AFTER or table.source in self._analyzed or not inference:
             return
         documents = failed.providers.of(table).statistics().documents
-        if count >= ANALYZE_AT_LAST or self._wasted * 10 >= documents:
+        if count >= ALWAYS_ANALYZE_AFTER or self._wasted * 10 >= documents:
             self._analyzed.add(table.source)
             inference.analyze()
 

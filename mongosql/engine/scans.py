@@ -21,13 +21,13 @@ from mongosql.pushdown.cost.access_paths import AccessPath, JoinKeys, choose_acc
 from mongosql.pushdown.plan import Plan, RuntimeFilter, Scan, select_list, whole_scan
 from mongosql.schema import Table
 
-SIDE_BY_SIDE = 8  # scans that are read at the same time
+MAX_CONCURRENT_SCANS = 8
 
 Staged: TypeAlias = pa.Table | ArrowStream
 
 
 class ScanScheduler:
-    """It starts the scans of one attempt in the plan's order, and passes join keys between them."""
+    """Starts the scans of one attempt in the plan's order, and passes join keys between them."""
 
     def __init__(self, environment: ScanEnvironment, providers: ProviderRegistry) -> None:
         self._environment = environment
@@ -97,7 +97,7 @@ class ScanScheduler:
 
         for scan in plan.scans:
             wanted = [sent for reference in scan.references for sent in reference.runtime_filters]
-            if wanted or len(pending) >= SIDE_BY_SIDE:
+            if wanted or len(pending) >= MAX_CONCURRENT_SCANS:
                 await_pending()
             keys = {sent: found for sent in wanted if (found := finder.keys(sent, ready))}
             if scan.table.traits.is_native:

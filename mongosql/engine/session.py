@@ -25,7 +25,7 @@ from mongosql.sqltext import fold
 
 T = TypeVar("T")
 
-SETS_AT_ONCE = 100_000  # of executemany's parameters
+PARAMETER_SETS_PER_BATCH = 100_000  # for executemany
 _BULK_WRITES = ("INSERT", "SINK", "UPDATE", "DELETE", "TRUNCATE")
 
 
@@ -73,7 +73,7 @@ class Session(SessionState):
             statements = [known.statement] if known else split(sql, names)
             parameters = bind_values(statements, given)
             transaction = self.catalog.transaction
-            if known and known.lookup and transaction.idle and not transaction.covers_reads:
+            if known and known.lookup and transaction.is_idle and not transaction.covers_reads:
                 with contextlib.suppress(PyMongoError):  # The general way retries, or says why not.
                     if result := known.lookup(parameters, running.cancel_scope):
                         return result
@@ -93,7 +93,7 @@ class Session(SessionState):
     def execute_many(
         self, sql: str, given: Iterable[Parameters], running: RunningStatement
     ) -> Result:
-        """The sets are taken on the caller's thread, to which an iterator over them may be tied."""
+        """Runs a write for each set. The caller's thread reads the sets, as it may own them."""
         transaction, total = self.catalog.transaction, Result(rowcount=0)
         remaining = iter(given)
         while True:
@@ -116,7 +116,7 @@ class Session(SessionState):
     def _next_sets(
         self, running: RunningStatement, sql: str, remaining: Iterator[Parameters]
     ) -> StatementContext | None:
-        if not (chunk := list(itertools.islice(remaining, SETS_AT_ONCE))):
+        if not (chunk := list(itertools.islice(remaining, PARAMETER_SETS_PER_BATCH))):
             return None
         statements = split(sql, tuple(chunk[0]) if isinstance(chunk[0], Mapping) else ())
         sets = [bind_values(statements, parameters) for parameters in chunk]
@@ -134,7 +134,7 @@ class Session(SessionState):
     def context(
         self, running: RunningStatement, statement: Statement, sets: Sequence[Mapping[str, Any]]
     ) -> StatementContext:
-        """What a handler gets for a statement, with one set of parameters or several."""
+        """Builds the context that a handler receives."""
         return self._dispatcher.context(self, running, statement, sets)
 
     def dispatch(self, context: StatementContext) -> Result:
@@ -191,7 +191,7 @@ class Session(SessionState):
     @property
     def in_transaction(self) -> bool:
         """Whether MongoDB has a transaction of this session, or has aborted one."""
-        return not self.catalog.transaction.idle
+        return not self.catalog.transaction.is_idle
 
     def begin(self) -> None:
         self.catalog.transaction.begin()
@@ -244,7 +244,7 @@ class Session(SessionState):
         fatal = isinstance(error, errors.OperationalError) or not isinstance(error, errors.Error)
         half_done = transaction.unfinished or transaction.is_midway
         outcome = ""
-        if transaction.shared and (fatal or half_done or not transaction.is_at_stake):
+        if transaction.shared and (fatal or half_done or not transaction.has_earlier_work):
             outcome = " The transaction is aborted; call rollback()." if transaction.fail() else ""
         elif written is not None:
             count = f"At least {written:,}" if fatal else f"{written:,}"

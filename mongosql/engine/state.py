@@ -61,7 +61,7 @@ class SessionState:
 
     @property
     def mode(self) -> Mode:
-        return "off" if self.duck.means_otherwise else self.options.pushdown
+        return "off" if self.duck.has_semantic_settings else self.options.pushdown
 
     def measure_once(self, key: Hashable, measure: Callable[[], T]) -> T:
         """A costly measurement, such as a sample, which is then cached for ten minutes."""
@@ -83,7 +83,7 @@ def _close(catalog: Catalog, duck: EmbeddedDuckDB) -> None:
 
 
 def _abandon(catalog: Catalog, duck: EmbeddedDuckDB) -> None:
-    """The garbage collector may have interrupted a holder of PyMongo's locks."""
+    """Closes on another thread, since the garbage collector may run under PyMongo's locks."""
     if threading.main_thread().is_alive():
         threading.Thread(target=_close, args=(catalog, duck), name="mongosql").start()
     else:

@@ -107,8 +107,8 @@ class TableStatistics:
 
     def _time(self, table: Table, stages: list[Document]) -> tuple[float, list[dict[str, Any]]]:
         started = time.perf_counter()
-        documents = list(self._channel(table).documents(wire.AggregateRequest(stages)))
+        documents = list(self._reader(table).documents(wire.AggregateRequest(stages)))
         return time.perf_counter() - started, list(map(wire.as_values, documents))
 
-    def _channel(self, table: Table) -> wire.CollectionReader:
-        return self._catalog.channel(table.source, self._cancel_scope, aside=True)
+    def _reader(self, table: Table) -> wire.CollectionReader:
+        return self._catalog.open_reader(table.source, self._cancel_scope, aside=True)

@@ -23,7 +23,7 @@ from mongosql.scan.elements import as_array
 
 
 def follow(executor: Executor, parsed: ParsedQuery) -> Result:
-    """It returns once the stream is open, so that no later change is missed."""
+    """Starts a query on a change stream. It returns once that is open, so no change is missed."""
     attempt, bound, plan = executor.attempt, executor.bound, executor.plan
     try:
         source = endless_table(bound.query).source
@@ -31,7 +31,7 @@ def follow(executor: Executor, parsed: ParsedQuery) -> Result:
         raise NotSupportedError(
             f"A change stream has no end, and the query cannot be run as it goes: {reason}."
         ) from None
-    attempt.expect_strays()
+    attempt.retype_known_strays()
     limit, context = _limit(executor), attempt.context
     attempt.environment.events = memoryview(as_array([]))
     schema = executor.materialize().table.schema

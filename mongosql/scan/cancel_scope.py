@@ -14,7 +14,7 @@ from pymongo.client_session import ClientSession
 from pymongo.errors import PyMongoError
 
 from mongosql.errors import OperationalError
-from mongosql.scan.retry import is_passing
+from mongosql.scan.retry import is_transient
 
 CLOSED = "The result was closed before its end."
 CLOSE_TIMEOUT = 3.0  # seconds to wait for a server that does not answer
@@ -75,7 +75,7 @@ class CancelScope:
             yield session
         except PyMongoError as error:
             self.check()  # Report why the scope was stopped; the server only says "interrupted".
-            if is_passing(error) and not borrowed:
+            if is_transient(error) and not borrowed:
                 # PyMongo assumes that the cursor is closed, so kill its session. Repeat the kill,
                 # since PyMongo picks at random among equal servers.
                 _kill(session, 1 + 4 * max(len(client.nodes) - 1, 0))

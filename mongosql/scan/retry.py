@@ -32,7 +32,7 @@ _TRANSIENT_CODES = {
 _TRANSIENT_CODES |= {28799}  # By bad luck, $sample has drawn the same documents again and again.
 
 
-def is_passing(error: PyMongoError) -> bool:
+def is_transient(error: PyMongoError) -> bool:
     """Whether the error is transient, so that the same read may succeed if it is retried.
 
     A timeout is not transient, since the user has set that limit.
@@ -57,7 +57,7 @@ class Backoff:
     def wait(self, error: PyMongoError) -> None:
         """Sleep until the next attempt. Raise the error if it is permanent or was the last try."""
         self._failures += 1
-        if not is_passing(error) or self._failures >= MAX_ATTEMPTS:
+        if not is_transient(error) or self._failures >= MAX_ATTEMPTS:
             raise error
         time.sleep(min(0.01 * 2**self._failures, 0.5))
 

@@ -1,1 +1,1 @@
-"""One query, read in parts by many processes."""
+"""Splits a query into partitions that several processes read."""

@@ -1,4 +1,4 @@
-"""Joining the job that reads a query, and publishing its plan if nobody has."""
+"""Joins the job that reads a query, and publishes its plan if no other worker has."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from mongosql.leases.job import Job
 from mongosql.leases.table import open_table
 from mongosql.leases.worker import LeaseWorker
 from mongosql.sharing import partition, plan_format
-from mongosql.sharing.division import (
+from mongosql.sharing.partitioned_query import (
     MAX_CELLS,
     PartitionedQuery,
     checked_count,
@@ -22,13 +22,16 @@ from mongosql.sharing.division import (
 
 LEASE_SECONDS = 30
 CELL = 10_000  # documents
-CELLS_A_PARTITION = 8  # at least, so that there is something to checkpoint and to split
+CELLS_PER_PARTITION = 8  # at least, so that there is something to checkpoint and to split
 PARTITIONS = 64  # at most, unless more are asked for
 
 
 @dataclass(frozen=True)
 class JobOptions:
-    """The first worker's decide the plan. Each has its own `lease_seconds`."""
+    """The options of a shared read.
+
+    The first worker's options decide the plan, but each worker uses its own `lease_seconds`.
+    """
 
     job: str
     partitions: int | None
@@ -47,23 +50,23 @@ class JobOptions:
 class JobMember:
     """This process as one of a job's workers."""
 
-    def __init__(self, context: StatementContext, terms: JobOptions, kind: str) -> None:
+    def __init__(self, context: StatementContext, job_options: JobOptions, kind: str) -> None:
         options = context.session.options
         if options.lease_table is None:
             raise errors.ProgrammingError("A shared read needs a connection with lease_table.")
         self._context = context
-        self._terms = terms
+        self._job_options = job_options
         # Before the job is made, so that a mistyped query does not use up its name.
-        self.division = context.execution.call(lambda: examine(context))
+        self.partitioned = context.execution.call(lambda: examine(context))
         table = options.lease_table
         items = LeaseItems(open_table(table), table.name, options.application)
-        job = Job.join(items, terms.job, self._fingerprint(kind), table.keep_days)
-        self.worker = LeaseWorker(job, terms.lease_seconds)
+        job = Job.join(items, job_options.job, self._fingerprint(kind), table.keep_days)
+        self.worker = LeaseWorker(job, job_options.lease_seconds)
         context.cancel_scope.on_stop(self.worker.stop)
 
     def _fingerprint(self, kind: str) -> str:
-        """The table never holds the query or its values. Spacing and comments may differ."""
-        context, tables = self._context, self.division.pinned.tables
+        """Hashes the tokens and parameters, so that the lease table never holds the query."""
+        context, tables = self._context, self.partitioned.pinned.tables
         parts = (
             kind,
             [token.text for token in context.statement.tokens],
@@ -72,27 +75,35 @@ class JobMember:
         )
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
-    def agree(self) -> None:
-        """Take over the published plan. A job that is done needs none."""
-        if body := self.worker.plan(self._publishable):
-            self.division = plan_format.decode(body)
+    def adopt_plan(self) -> None:
+        """Adopts the job's published plan. A job that is done needs none."""
+        if body := self.worker.plan(self._make_plan):
+            self.partitioned = plan_format.decode(body)
 
-    def _publishable(self) -> tuple[bytes, tuple[int, ...]]:
+    def _make_plan(self) -> tuple[bytes, tuple[int, ...]]:
         context = replace(self._context, execution=self._context.execution.part())
 
         def work() -> tuple[PartitionedQuery, int]:
-            cells = documents(context, self.division) // CELL
-            count = self._terms.partitions or min(cells // CELLS_A_PARTITION + 1, PARTITIONS)
-            cells = min(max(cells, count * CELLS_A_PARTITION), MAX_CELLS)
-            snapshot = self._terms.snapshot and not context.catalog.names.servers[""].standalone
+            cells = documents(context, self.partitioned) // CELL
+            count = self._job_options.partitions or min(
+                cells // CELLS_PER_PARTITION + 1, PARTITIONS
+            )
+            cells = min(max(cells, count * CELLS_PER_PARTITION), MAX_CELLS)
+            snapshot = (
+                self._job_options.snapshot and not context.catalog.names.servers[""].is_standalone
+            )
             return divide(context, cells, snapshot), count
 
-        division, count = context.execution.call(work)
+        partitioned, count = context.execution.call(work)
         context.execution.close()
-        body, stored = plan_format.encode(division)
+        body, stored = plan_format.encode(partitioned)
         return body, stored.ends(count)
 
     def read(self, cells: range) -> Result:
         context = self._context
-        part = self.division.partition(context, cells) if cells else self.division.nothing(context)
+        part = (
+            self.partitioned.partition(context, cells)
+            if cells
+            else self.partitioned.empty_partition(context)
+        )
         return partition.read(context.session, part, context.execution.part())

@@ -18,7 +18,7 @@ from mongosql.schema import TableSource
 
 @dataclass(frozen=True)
 class Partition:
-    """It can be pickled, and holds no address and no credentials."""
+    """One part of a query. It can be pickled, and holds no address and no credentials."""
 
     sql: str
     parameters: Mapping[str, Any] = field(repr=False)

@@ -1,4 +1,4 @@
-"""A division as the lease table stores it: compressed JSON, since a pickle could run code."""
+"""Stores a PartitionedQuery as compressed JSON since a pickle can run code."""
 
 import base64
 import json
@@ -22,31 +22,31 @@ from mongosql.schema import (
     TableSource,
     Type,
 )
-from mongosql.sharing.division import PartitionedQuery
+from mongosql.sharing.partitioned_query import PartitionedQuery
 
 FORMAT = 1
 MAX_BYTES = 380_000  # An item holds 400 KB.
 
 
-def encode(division: PartitionedQuery) -> tuple[bytes, PartitionedQuery]:
-    """With the division as it is stored, which has fewer cells if its bounds are long."""
-    moment = division.pinned.moment
+def encode(partitioned: PartitionedQuery) -> tuple[bytes, PartitionedQuery]:
+    """Returns the bytes and the query that they hold, with fewer cells if all did not fit."""
+    moment = partitioned.pinned.moment
     plan = {
         "format": FORMAT,
-        "tables": [[name, from_table(table)] for name, table in division.pinned.tables.items()],
+        "tables": [[name, from_table(table)] for name, table in partitioned.pinned.tables.items()],
         "moment": moment and [moment.time, moment.inc],
-        "split": division.name,
-        "identity": division.identity,
+        "split": partitioned.name,
+        "identity": partitioned.identity,
     }
     while True:
-        plan["points"] = [base64.b64encode(point).decode() for point in division.points]
+        plan["points"] = [base64.b64encode(point).decode() for point in partitioned.points]
         if len(body := zlib.compress(json.dumps(plan).encode())) <= MAX_BYTES:
-            return body, division
-        if not division.points:
+            return body, partitioned
+        if not partitioned.points:
             raise NotSupportedError(
                 "The schemas are too large for the lease table; name fewer columns in a mapping."
             )
-        division = replace(division, points=division.points[1::2])
+        partitioned = replace(partitioned, points=partitioned.points[1::2])
 
 
 def decode(body: bytes) -> PartitionedQuery:

@@ -73,7 +73,7 @@ class ChangeFeed:
             dict.fromkeys(TableSource(source.database, source.collection) for source in sources)
         )
         self._after = after
-        self._sharded = server.sharded
+        self._sharded = server.is_sharded
         self._cancel_scope = CancelScope(parent)
         self._pending = self._as_pending(pa.RecordBatch.from_pylist([], RowLayout(_EVENT).schema))
         self._distinct = 0

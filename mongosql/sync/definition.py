@@ -16,8 +16,8 @@ from mongosql.inference.columns import distinct_names
 from mongosql.pushdown.analysis.expressions import Unpushable
 from mongosql.pushdown.analysis.scopes import Name
 from mongosql.schema import Kind, Origin, Steps, Table, Type
-from mongosql.sharing.division import learn_exactly
 from mongosql.sharing.partition import identity
+from mongosql.sharing.partitioned_query import learn_exact_schemas
 from mongosql.sharing.plan_format import as_table, from_table
 from mongosql.sqltext import fold
 from mongosql.sync.maintenance_plan import MaintenancePlan, maintenance_plan
@@ -28,6 +28,8 @@ RESTART = "run the sync with --restart (restart=True) to load the table afresh"
 
 @dataclass(frozen=True)
 class SyncDefinition:
+    """What a sync stores about its query, to tell on a later run whether anything changed."""
+
     sql: str
     key: str
     tables: Mapping[Name, Table]
@@ -66,7 +68,7 @@ def _stored_table(stored: dict[str, Any]) -> Table:
 
 @dataclass(frozen=True)
 class BoundSyncQuery:
-    """A query as DuckDB and the planner see it."""
+    """A sync's query after binding: its tables, its result columns and its key."""
 
     tables: Mapping[Name, Table]
     result_schema: ResultSchema
@@ -91,7 +93,7 @@ def bind(
             found = maintenance_plan(executor.bound.query, context.statement, key)
         except Unpushable as reason:
             raise errors.NotSupportedError(f"The query cannot be kept in sync: {reason}.") from None
-        executor.attempt.expect_strays()
+        executor.attempt.retype_known_strays()
         stored = [executor.bound.query.stored_type(name) for name in result_schema.names]
         return BoundSyncQuery(executor.bound.tables, result_schema, place, stored, found)
 
@@ -126,7 +128,7 @@ def define(context: StatementContext, key: str) -> SyncDefinition:
     """By the exact schemas of now."""
     for table in bind(context, key).tables.values():
         context.catalog.forget(table.source)
-    learn_exactly(context)
+    learn_exact_schemas(context)
     bound = bind(context, key)
     identities = {name: identity(context.session, t.source) for name, t in bound.tables.items()}
     tables = {name: replace(t, inferred=None, identity="") for name, t in bound.tables.items()}

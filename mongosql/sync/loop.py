@@ -37,13 +37,15 @@ MAX_LOADS = 10  # in a row that meet a new field
 
 
 class SyncProgress(NamedTuple):
+    """The counts that a running sync reports."""
+
     changes: int = 0  # Events that this run has applied.
     rows: int = 0  # Rows that it has written.
     lag: float = 0  # Seconds from the latest round's oldest change to its commit.
 
 
 class _Reload(Exception):
-    """Following cannot go on, but a new load can."""
+    """The changes cannot be applied to the target table, so the sync must load it again."""
 
 
 def open_target(context: StatementContext, into: str | os.PathLike[str], table: str) -> SyncTarget:
@@ -63,6 +65,8 @@ def open_target(context: StatementContext, into: str | os.PathLike[str], table: 
 
 
 class SyncLoop:
+    """Loads a query's result into a target table, then applies each round of changes to it."""
+
     _definition: SyncDefinition
     _bound: BoundSyncQuery
 

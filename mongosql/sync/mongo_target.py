@@ -60,7 +60,7 @@ class MongoTarget(SyncTarget):
         self._server = Server(uri, {})
         self._session = self._server.client.start_session()
         name = self._server.database or database
-        if self._server.standalone or not name:
+        if self._server.is_standalone or not name:
             self.close()
             raise errors.NotSupportedError(
                 "A MongoDB target needs a replica set, for transactions, and a database in its URI."

@@ -63,7 +63,7 @@ def _add_column(context: StatementContext, target: WriteTarget) -> None:
             )
         ],
     )
-    context.catalog.transaction.settle("ALTER TABLE")
+    context.catalog.transaction.end_before("ALTER TABLE")
     lacking = {"$expr": {"$eq": [{"$type": documents.field_of("$$ROOT", field.name)}, "missing"]}}
     if declared.required and default is None and target.collection.find_one(lacking):
         raise IntegrityError(f'The column "{field.name}" may not be NULL, so it needs a DEFAULT.')
@@ -100,9 +100,9 @@ def _drop_column(context: StatementContext, target: WriteTarget) -> None:
                 raise ProgrammingError(
                     f'The index "{index.name}" needs "{column.name}"; drop it first.'
                 )
-            context.catalog.transaction.settle("ALTER TABLE")
+            context.catalog.transaction.end_before("ALTER TABLE")
             target.collection.drop_index(index.name)
-    context.catalog.transaction.settle("ALTER TABLE")
+    context.catalog.transaction.end_before("ALTER TABLE")
     if len(column.path) == 1:
         _change_validator(target, lambda schema: reduced(schema, column.path[0]))
     key = dotted(column.path)
@@ -130,7 +130,7 @@ def infer_columns(
     def opened(schema: dict[str, Any]) -> dict[str, Any]:
         return schema | {"properties": schema["properties"] | {key: {} for key in keys}}
 
-    context.catalog.transaction.settle("Giving a column its type")
+    context.catalog.transaction.end_before("Giving a column its type")
     remapped = tuple(
         # An older release, which does not know `is_inferred`, reads the column as JSON.
         DeclaredColumn(replace(declared.field, type=JSON), is_inferred=True)

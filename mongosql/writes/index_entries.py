@@ -88,7 +88,7 @@ class IndexEntries:
         request = wire.AggregateRequest(
             stages, {"collation": self._collation or {"locale": "simple"}}
         )
-        reader = self._context.catalog.channel(self._target.source, self._context.cancel_scope)
+        reader = self._context.catalog.open_reader(self._target.source, self._context.cancel_scope)
         yield from (
             StoredValue(BsonType.OBJECT, document) for document in reader.documents(request)
         )

@@ -47,7 +47,7 @@ def create(context: StatementContext) -> Result:
         if if_absent:
             return Result()
         raise ProgrammingError(f'"{target.name}" has an index "{name}" already.')
-    context.catalog.transaction.settle("CREATE INDEX")
+    context.catalog.transaction.end_before("CREATE INDEX")
     build_index(context, target.collection, name, parts, "UNIQUE" in context.opening)
     return Result()
 
@@ -74,7 +74,7 @@ def build_index(
         )
     with context.cancel_scope.session(collection.database.client) as session:
         collection.create_index(keys, session=session, **options)
-    Server.forget()
+    Server.clear_caches()
 
 
 def leaves_out_only_nulls(index: TableIndex) -> bool:
@@ -123,7 +123,7 @@ def drop(context: StatementContext) -> Result:
             f'There is no index "{name}"{suggestion(name, (i for _, i in known))}'
         )
     for collection, index in found:
-        context.catalog.transaction.settle("DROP INDEX")
+        context.catalog.transaction.end_before("DROP INDEX")
         collection.drop_index(index)
-    Server.forget()
+    Server.clear_caches()
     return Result()

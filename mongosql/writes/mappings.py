@@ -18,7 +18,7 @@ def create(context: StatementContext, temporary: bool = False) -> Result:
     mapping = parse_mapping(context.words, parse_type)
     home = None if temporary else names.require_database()
     if created := bool(home) or replace or fold(mapping.name) not in names.temporary:
-        resolved = names.ruled(names.mapped(mapping, home))
+        resolved = names.with_ownership(names.mapped(mapping, home))
         if home and mapping.ownership and (mapping.server or resolved.source.database != home):
             raise ProgrammingError(
                 "A mapping with ownerColumn must be stored in its collection's own database, where"

@@ -46,7 +46,7 @@ def returning(
             for decoded in decoder(layout)(as_array(documents)):
                 if not decoded.is_whole:
                     source = DocumentSource(
-                        context.catalog.channel(table.source, context.cancel_scope)
+                        context.catalog.open_reader(table.source, context.cancel_scope)
                     )
                     mismatches.meet(table, layout, decoded, source)
                 batches.append(decoded.batch)

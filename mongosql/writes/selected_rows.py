@@ -63,7 +63,7 @@ class SelectedRows:
     ) -> None:
         self._context = context
         self._owner = target.owner
-        self._sharded = target.server.sharded
+        self._sharded = target.server.is_sharded
         self._extras = len(extras)
         self._among = among
         mentioned = mentioned_names(" ".join([*(sql for _, sql in assignments), *extras, rest]))

@@ -50,7 +50,7 @@ def create(context: StatementContext) -> Result:
         place = replace(
             place, database=existing.source.database, collection=existing.source.collection
         )
-    context.catalog.transaction.settle("CREATE TABLE")
+    context.catalog.transaction.end_before("CREATE TABLE")
 
     def fill(target: WriteTarget) -> Result:
         return insert_from(context, WriteStatement("", name, name[-1]), source, target)
@@ -70,9 +70,9 @@ def _definition(context: StatementContext) -> tuple[TableDefinition, TracedResul
     given = words.bracketed(lambda: words.name("a column")) if words.sees("(") else []
     words.expect("AS")
     query = words.text_until("a query", "WITH NO DATA", "WITH DATA")
-    limit = " LIMIT 0" * (words.take("WITH NO DATA", "WITH DATA") == "WITH NO DATA")
+    is_empty = words.take("WITH NO DATA", "WITH DATA") == "WITH NO DATA"
     words.end()
-    source = trace(context, f"FROM ({query}){limit}" if limit else query)
+    source = trace(context, f"FROM ({query}) LIMIT 0" if is_empty else query)
     result_schema = source.result_schema
     if len(given) > len(result_schema.names):
         raise ProgrammingError(
@@ -111,7 +111,7 @@ def _check_droppable(name: Name, resolved: ResolvedName) -> None:
 def _drop(context: StatementContext, name: Name, resolved: ResolvedName) -> None:
     catalog, source, mapping = context.catalog, resolved.source, resolved.mapping
     _check_droppable(name, resolved)
-    catalog.transaction.settle("DROP TABLE")
+    catalog.transaction.end_before("DROP TABLE")
     catalog.server(source).client[source.database].drop_collection(source.collection)
     if mapping and resolved.home:
         catalog.names.stored.drop(resolved.home, mapping.name)

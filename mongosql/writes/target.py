@@ -90,18 +90,20 @@ class WriteTarget:
             if (key := dotted(tuple(filter(None, inferred_schema.row.keys_of(steps)))))
             and key != "_id"
         ]
-        channel = catalog.channel(self.source, self._context.cancel_scope, aside=True)
-        if any(search.is_absent(channel, key) for key in keys):
+        reader = catalog.open_reader(self.source, self._context.cancel_scope, aside=True)
+        if any(search.is_absent(reader, key) for key in keys):
             catalog.forget(self.source)
             self._table = None
 
     def has_values(self, slot: TargetColumn) -> bool:
         """Whether some document has a value other than null there."""
-        channel = self._context.catalog.channel(self.source, self._context.cancel_scope, aside=True)
+        reader = self._context.catalog.open_reader(
+            self.source, self._context.cancel_scope, aside=True
+        )
         key = dotted(slot.path)
         test = {key: {"$ne": None}} if key else {}
         return bool(
-            list(channel.documents(wire.AggregateRequest([{"$match": test}, {"$limit": 1}])))
+            list(reader.documents(wire.AggregateRequest([{"$match": test}, {"$limit": 1}])))
         )
 
     def notice_documents(self) -> None:
@@ -148,10 +150,10 @@ class WriteTarget:
                 schema.VARCHAR.holding(()),
             )
         if found is None and table.origin is Origin.SAMPLE:
-            channel = self._context.catalog.channel(
+            reader = self._context.catalog.open_reader(
                 self.source, self._context.cancel_scope, aside=True
             )
-            documents = search.with_field(channel, table.row, names[-1], nested=len(names) > 1)
+            documents = search.with_field(reader, table.row, names[-1], nested=len(names) > 1)
             if self._context.catalog.widen(table, documents):
                 return self.slot(names)
         if found is None:

@@ -63,7 +63,7 @@ def _picked(
     rereads = write.others or "from" in mentioned_names(" ".join(texts))
     if not rereads or context.catalog.transaction.shared or target.source.server:
         return SelectedRows(context, target, write, write.assignments, rest)
-    if not target.server.standalone:
+    if not target.server.is_standalone:
         with contextlib.suppress(SnapshotExpired):
             at_once = replace(context, pinned=Pinned({}, target.server.cluster_time()))
             return SelectedRows(at_once, target, write, write.assignments, rest)
@@ -86,7 +86,9 @@ def _null_sensitive_names(write: WriteStatement) -> set[str]:
 
 
 def _rest(write: WriteStatement, where: str) -> str:
-    return f", {write.others}" * bool(write.others) + f" WHERE {where}" * bool(where)
+    """Returns the text that follows the target table: the other tables, then the WHERE clause."""
+    others = f", {write.others}" if write.others else ""
+    return f"{others} WHERE {where}" if where else others
 
 
 def _as_commands(
@@ -193,13 +195,13 @@ def _meets_faults(
     """Whether a filter passes a mismatch, or a value that MongoDB would compute otherwise."""
     if not (fault := next((command.fault for command in commands if command.fault), None)):
         return False
-    channel = context.catalog.channel(target.source, context.cancel_scope)
+    reader = context.catalog.open_reader(target.source, context.cancel_scope)
     for at in range(0, len(commands), FILTERS_AT_ONCE):
         passing = any_of(Match(command.filter) for command in commands[at : at + FILTERS_AT_ONCE])
         stages = [{"$match": passing.filter}, {"$match": {"$expr": fault}}]
         request = wire.AggregateRequest(
             [*stages, {"$limit": 1}, {"$project": {"_id": 1}}], commands[0].options
         )
-        if list(channel.documents(request)):
+        if list(reader.documents(request)):
             return True
     return False

@@ -237,7 +237,7 @@ class UpsertRows:
         context, source = self._context, self._target.source
         if not source.hidden:
             return False
-        reader = replace(context.catalog.channel(source, context.cancel_scope), shared=None)
+        reader = replace(context.catalog.open_reader(source, context.cancel_scope), shared=None)
         filter = {name: {"$eq": value} for name, value in failure.get("keyValue", {}).items()}
         return not list(
             reader.documents(wire.AggregateRequest([{"$match": filter}, {"$limit": 1}]))

@@ -54,7 +54,7 @@ class DocumentWriter:
         self._context = context
         self._transaction = context.catalog.transaction
         self._owner = target.owner
-        self._transaction_id = self._transaction.identify() if self._owner else ""
+        self._transaction_id = self._transaction.current_id() if self._owner else ""
         self._collection = target.collection.with_options(DEFAULT_RAW_BSON_OPTIONS)
         self.acknowledged = self._collection.write_concern.acknowledged
 
@@ -191,7 +191,7 @@ def perform(
     """Run a write statement, and retry it after a conflict if it has not yet had any effect."""
     transaction, deadline = context.catalog.transaction, time.monotonic() + RETRY_TIMEOUT
     target = target or WriteTarget(context, write.table)
-    if target.source.server and transaction.wanted:
+    if target.source.server and transaction.is_enabled:
         raise NotSupportedError(
             f'"{target.name}" is on another server than the transaction; use autocommit.'
         )
@@ -211,7 +211,7 @@ def perform(
                 can_retry = (
                     label
                     and getattr(error, "code", None) not in _NOT_TRANSIENT_CODES
-                    and not transaction.is_at_stake
+                    and not transaction.has_earlier_work
                 )
             else:
                 can_retry = isinstance(error, ConcurrentChange) and not writer.count

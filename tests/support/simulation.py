@@ -19,7 +19,7 @@ from mongosql.leases.items import LeaseItems
 from mongosql.leases.job import Job
 from mongosql.leases.table import TableError
 from mongosql.leases.worker import BEATS, LeaseWorker
-from mongosql.sharing.share import _Delivery
+from mongosql.sharing.shared_rows import _Delivery
 
 LEASE = 10
 CALM = 6 * LEASE  # Faults end then, so that every job can end.

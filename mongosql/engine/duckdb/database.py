@@ -18,17 +18,21 @@ from mongosql.options import Options
 from mongosql.pushdown.statistics import FunctionKinds, Syntax
 
 # Settings that change no query's meaning. After any other, nothing is pushed down.
-_HARMLESS = re.compile(r"threads|memory_limit|max_.*|temp_directory|(s3|http|azure|enable)_.*")
+_NEUTRAL_SETTINGS = re.compile(
+    r"threads|memory_limit|max_.*|temp_directory|(s3|http|azure|enable)_.*"
+)
 
 
 class EmbeddedDuckDB:
+    """A connection's in-memory DuckDB database, opened at first use with the user's limits."""
+
     def __init__(self, options: Options, spill_limit: int | None = None) -> None:
         self._spill_limit = spill_limit
         self._options = options
         self._external = options.external_access
-        self._settings: list[str] = []  # For each cursor,
-        self._setup: list[str] = []  # and for each database: extensions and secrets.
-        self.means_otherwise = False
+        self._settings: list[str] = []  # SET statements, which each new cursor repeats.
+        self._setup: list[str] = []  # Extensions and secrets, for each new database.
+        self.has_semantic_settings = False  # A SET may have changed what queries mean.
         forks.renew(self)
 
     def after_fork(self) -> None:
@@ -37,7 +41,7 @@ class EmbeddedDuckDB:
 
     @cached_property
     def folder(self) -> str:
-        """For what does not fit in memory."""
+        """The temporary folder for data that does not fit in memory."""
         return tempfile.mkdtemp(prefix="mongosql-")
 
     @cached_property
@@ -62,7 +66,7 @@ class EmbeddedDuckDB:
         return root
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
-        """With views and registered objects of its own."""
+        """Opens a cursor, whose temporary views and registered objects are its own."""
         cursor = self._root.cursor()
         for statement in self._settings:
             cursor.execute(statement)
@@ -80,7 +84,7 @@ class EmbeddedDuckDB:
             self._setup.append(sql)
         else:
             self._settings.append(sql)
-            self.means_otherwise |= not _HARMLESS.fullmatch(setting.lower())
+            self.has_semantic_settings |= not _NEUTRAL_SETTINGS.fullmatch(setting.lower())
 
     def close(self) -> None:
         if "_root" in vars(self):
@@ -90,19 +94,19 @@ class EmbeddedDuckDB:
 
 
 @functools.cache
-def _plain() -> duckdb.DuckDBPyConnection:
-    """DuckDB's default connection has threads, for which a forked child would wait at its exit."""
+def _parser_connection() -> duckdb.DuckDBPyConnection:
+    """Returns a DuckDB without threads, for parsing. A forked child would wait for threads."""
     return duckdb.connect(
         config={"threads": 1, "async_threads": 0, "enable_external_access": False}
     )
 
 
-_plain_lock = forks.lock()
+_parser_lock = forks.lock()
 
 
 def parse_type(sql: str) -> DuckDBPyType:
-    with _plain_lock, contextlib.suppress(duckdb.InvalidInputException):
-        return _plain().sqltype(sql)
+    with _parser_lock, contextlib.suppress(duckdb.InvalidInputException):
+        return _parser_connection().sqltype(sql)
     raise ProgrammingError(f"{sql!r} is not a type.")
 
 
@@ -111,7 +115,7 @@ class DuckDBParser:
 
     def parse(self, sql: str) -> Syntax | None:
         tree = _scalar("SELECT json_serialize_sql(?, skip_null := true)", f"SELECT {sql}\n")
-        match json.loads(tree or "{}", object_hook=_without_place):
+        match json.loads(tree or "{}", object_hook=_without_location):
             case {"statements": [{"node": {"select_list": [dict(item)]}}]} if not item.get("alias"):
                 return item
         return None
@@ -124,8 +128,8 @@ class DuckDBParser:
         return sql and sql.removeprefix("SELECT ")
 
 
-def _without_place(node: Syntax) -> Syntax:
-    """So that two expressions of the same meaning are equal."""
+def _without_location(node: Syntax) -> Syntax:
+    """Removes text offsets, so that two parses of the same expression compare equal."""
     node.pop("query_location", None)
     node.pop("query_location_length", None)
     return node
@@ -141,17 +145,17 @@ def milliseconds(moment: str) -> int | None:
 
 
 def _scalar(sql: str, argument: str) -> str | None:
-    with _plain_lock, contextlib.suppress(duckdb.Error):
-        [(value,)] = _plain().execute(sql, [argument]).fetchall()
+    with _parser_lock, contextlib.suppress(duckdb.Error):
+        [(value,)] = _parser_connection().execute(sql, [argument]).fetchall()
         return str(value)
     return None
 
 
 @functools.cache
 def functions() -> FunctionKinds:
-    with _plain_lock:
+    with _parser_lock:
         listed = (
-            _plain()
+            _parser_connection()
             .execute(
                 "SELECT DISTINCT function_name, function_type, stability, macro_definition"
                 " FROM duckdb_functions()"

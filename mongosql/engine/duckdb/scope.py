@@ -1,4 +1,4 @@
-"""One statement's place in DuckDB: its views, and the queries that it runs over them."""
+"""A statement's DuckDB cursor, with the views that its query reads."""
 
 import contextlib
 import itertools
@@ -27,6 +27,8 @@ class Frame(NamedTuple):
 
 
 class DuckDBScope:
+    """A DuckDB cursor whose views and tables are dropped when it closes."""
+
     def __init__(self, duck: EmbeddedDuckDB) -> None:
         self.cursor = duck.cursor()
         self._catalog = ""
@@ -65,7 +67,7 @@ class DuckDBScope:
         self.cursor.execute(f"CREATE OR REPLACE {kind} {'.'.join(parts)} {body}")
 
     def relation(self, sql: str, parameters: Mapping[str, Any]) -> duckdb.DuckDBPyRelation:
-        """Bound, but not yet run."""
+        """Binds a query without running it."""
         return self.cursor.sql(sql, params=self._used(sql, parameters))
 
     def store(self, name: str, query: str, parameters: Mapping[str, Any]) -> None:
@@ -75,7 +77,7 @@ class DuckDBScope:
         )
 
     def _used(self, sql: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
-        """DuckDB refuses a parameter that the SQL does not mention."""
+        """Returns the parameters that the SQL mentions, since DuckDB refuses any others."""
         names = set(re.findall(r"\$(\w+)", sql.lower())) if parameters else set()
         if names and re.search("['\"]|--|/\\*", sql):  # A dollar sign in quotes is no parameter.
             names = set(map(str.lower, self.cursor.extract_statements(sql)[-1].named_parameters))
@@ -120,7 +122,7 @@ class ArrowStream:
 
 
 class EmptyTables:
-    """Workspaces for binding, kept for the sets of tables that were last used."""
+    """A cache of DuckDB scopes with empty tables, against which queries are bound."""
 
     KEPT = 16
 

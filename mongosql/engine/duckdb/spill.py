@@ -1,4 +1,4 @@
-"""Batches gathered in memory, or in a temporary file if they are many."""
+"""Collects batches in memory, or in a temporary file if they are large."""
 
 import contextlib
 import itertools
@@ -14,23 +14,26 @@ HELD_BYTES = 128 * 2**20
 
 
 def collect(batches: Iterator[pa.RecordBatch], schema: pa.Schema, folder: str) -> pa.Table:
-    kept = _kept(batches, schema, folder, HELD_BYTES, pa.memory_map)
+    kept = _buffered(batches, schema, folder, HELD_BYTES, pa.memory_map)
     return kept if isinstance(kept, pa.Table) else kept.read_all()
 
 
 def stage(
     batches: Iterator[pa.RecordBatch], schema: pa.Schema, folder: str, memory_limit: int | None
 ) -> pa.Table | ArrowStream:
-    """Under a limit the file is not mapped, since its pages would count as the process's memory."""
+    """Collects a scan's batches for DuckDB to read.
+
+    Under a memory limit the file is not mapped, since its pages would count as used memory.
+    """
     if memory_limit is None:
         return collect(batches, schema, folder)
-    kept = _kept(batches, schema, folder, min(memory_limit // 8, HELD_BYTES), pa.OSFile)
+    kept = _buffered(batches, schema, folder, min(memory_limit // 8, HELD_BYTES), pa.OSFile)
     if isinstance(kept, pa.Table):
         return kept
     return ArrowStream(schema, lambda: map(kept.get_batch, range(kept.num_record_batches)))
 
 
-def _kept(
+def _buffered(
     batches: Iterator[pa.RecordBatch],
     schema: pa.Schema,
     folder: str,

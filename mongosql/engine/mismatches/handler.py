@@ -25,7 +25,10 @@ class NewField(DataError):
 
 
 class MismatchHandler:
-    """For one attempt at a statement. Its scans call it from their threads."""
+    """Widens the schema, retypes a column or raises when a scan meets a type mismatch.
+
+    It belongs to one attempt, whose scans call it from their threads.
+    """
 
     def __init__(
         self,
@@ -47,7 +50,7 @@ class MismatchHandler:
         self._left_out: set[str] = set()
 
     def end_restarts(self) -> None:
-        """Before the first row is handed out. It raises if a scan has just asked for a restart."""
+        """Forbids restarts before the first row is returned. Raises if one is already due."""
         with self._lock:
             if self._restart:
                 raise self._restart
@@ -56,7 +59,7 @@ class MismatchHandler:
     def meet(
         self, table: Table, layout: RowLayout, decoded: DecodeResult, source: DocumentSource
     ) -> None:
-        """Returns only if the batch may stand as it is."""
+        """Handles a batch's mismatches, and returns only if the batch can be used as it is."""
         with self._lock:
             if self._restart:
                 raise self._restart
@@ -160,7 +163,7 @@ class MismatchHandler:
             )
 
     def finish(self) -> None:
-        """After the last row."""
+        """Issues the warnings that were collected, after the last row."""
         if report := self._nulled and (self._first_null or self._retyping.first_null()):
             counts = ", ".join(f"{count:,} in {name}" for name, count in self._nulled.items())
             self._notify(
@@ -172,7 +175,7 @@ class MismatchHandler:
 def reports_of(
     table: Table, layout: RowLayout, documents: Iterable[bytes], source: DocumentSource
 ) -> Iterator[MismatchReport]:
-    """One for each type of value at each place."""
+    """Builds one report for each combination of path and BSON type."""
     seen = set()
     for document in documents:
         for mismatch in reference.read(layout, document)[1].mismatches:

@@ -1,4 +1,4 @@
-"""The words for a value that does not fit its column: where it is, and what to do about it."""
+"""Builds the messages for a type mismatch: where the value is, and what to do about it."""
 
 import contextlib
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ def path_text(keys: Keys) -> str:
 class DocumentSource(NamedTuple):
     """Where documents were read, so that one of them can be read again with its `_id`."""
 
-    channel: wire.CollectionReader | None = None
+    reader: wire.CollectionReader | None = None
     requests: Sequence[wire.AggregateRequest] = ()
 
 
@@ -49,7 +49,7 @@ class MismatchReport:
 
     @cached_property
     def finding(self) -> str:
-        """A sentence without its end."""
+        """Describes the mismatch, as a sentence without its full stop."""
         mismatch, identity = self.mismatch, self._identity()
         holder = f"the document with _id {identity}" if identity else "a document"
         if not all(is_utf8(elements.key(key)) for key in mismatch.path):
@@ -98,12 +98,12 @@ class MismatchReport:
             path.append(elements.key(key))
         test = RawBSONDocument(elements.as_document([found._replace(key=b"$eq")]))
         key_text = dotted(tuple(path))
-        if not (key_text and self.source.channel):
+        if not (key_text and self.source.reader):
             return {}
         for read in self.source.requests:
             stages = [stage for stage in read.pipeline if "$project" not in stage]
             request = wire.AggregateRequest([*stages, {"$match": {key_text: test}}], read.options)
-            with contextlib.closing(self.source.channel.documents(request, lambda: 100)) as whole:
+            with contextlib.closing(self.source.reader.documents(request, lambda: 100)) as whole:
                 for document in whole:
                     if reference.read(self.layout, document)[1].mismatches:
                         return wire.as_values(document)

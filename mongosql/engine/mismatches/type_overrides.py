@@ -22,6 +22,8 @@ MOST_NAMED = 3  # columns in the one warning
 
 
 class _Decision(NamedTuple):
+    """The type that a statement reads one column as, and the mismatch that led to it."""
+
     change: Change
     report: MismatchReport
     is_used: bool  # A column may be decoded though nothing comes of it.
@@ -61,7 +63,7 @@ _OTHER_TYPE = (as_text, _as_json, _as_blob)
 
 
 class TypeOverrides:
-    """The changes of one statement. They outlast its attempts."""
+    """The column types that one statement has overridden. They last through all its attempts."""
 
     def __init__(self) -> None:
         self._decisions: dict[tuple[TableSource, Steps], list[_Decision]] = {}

@@ -40,7 +40,7 @@ class BoundQuery:
 
 
 class Binder:
-    """It binds one query in one attempt."""
+    """Resolves one query's tables, and has DuckDB give the names and types of its result."""
 
     def __init__(self, attempt: QueryAttempt, parsed: ParsedQuery, given: GivenTables) -> None:
         self._attempt = attempt
@@ -127,7 +127,7 @@ class Binder:
     def _schemas_decide(self) -> bool:
         """Whether the tables' schemas alone decide the result's, so that empty tables will do."""
         query = self._query
-        if self._native or self._context.session.duck.means_otherwise or query is None:
+        if self._native or self._context.session.duck.has_semantic_settings or query is None:
             return False
         return query.is_self_contained and len(query.tables) == len(self._tables)
 

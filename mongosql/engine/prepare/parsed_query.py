@@ -1,4 +1,4 @@
-"""What is remembered of a query between its runs."""
+"""The parse and analysis of a query, cached between its runs."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -47,7 +47,7 @@ class ParsedQuery:
         self.lookup: Callable[[Mapping[str, Any], CancelScope], Result | None] | None = None
 
     def query(self, tables: Mapping[Name, Table]) -> AnalyzedQuery | None:
-        """None if the planner cannot see into the statement."""
+        """Returns the query's analysis for these schemas, or None if the planner has none."""
         if tables != self._tables:
             root, self._query, self.result_schema, self.lookup = self.text.root, None, None, None
             if isinstance(root, exp.Query | exp.Pivot) and tables:

@@ -79,7 +79,7 @@ def split(sql: str, names: Collection[str] = ()) -> list[Statement]:
 
 
 def _check_length(sql: str) -> None:
-    """By ever longer beginnings, since the tokens of all of it could fill the memory."""
+    """Refuses a statement with too many tokens, without tokenizing all of a huge text."""
     if len(sql) > MAX_LENGTH:
         raise ProgrammingError(
             f"The SQL is longer than {MAX_LENGTH:,} characters; pass its values as parameters."
@@ -150,7 +150,7 @@ def bind_values(statements: Sequence[Statement], given: Parameters | None) -> di
 
 
 def _plain(value: Any) -> Any:
-    """PyMongo's values as those of the SQL types that they are read as."""
+    """Converts PyMongo's value types to those of the SQL types that they are read as."""
     convert = _CONVERSIONS.get(type(value))
     return convert(value) if convert else value
 

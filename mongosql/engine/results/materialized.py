@@ -32,14 +32,14 @@ class MaterializedResult(NamedTuple):
         return MaterializedResult(result_schema, self.table.select(positions))
 
     def chunks(self, session: SessionState, size: int) -> Iterator[list[Row]]:
-        """Of `size` rows, or fewer if they are large."""
+        """Yields the rows in chunks of `size`, or of fewer if the rows are large."""
         rows = RowReader(self.result(), self.result_schema, session)
         size = min(size, CHUNK_BYTES * len(self.table) // (self.table.nbytes + 1) + 1)
         while chunk := rows.take(size):
             yield chunk
 
     def frame(self, names: list[str] | None = None) -> Frame:
-        """With its SQL types, and the names c0, c1 and so on unless others are given."""
+        """Returns the rows as a Frame with their SQL types, by default with columns c0, c1, ..."""
         numbered = [f"c{number}" for number in range(len(self.result_schema.types))]
         columns = zip(numbered, self.result_schema.types, names or numbered, strict=True)
         casts = ", ".join(f"{column}::{type} AS {quote(name)}" for column, type, name in columns)

@@ -43,6 +43,8 @@ def _is_alike(type: object) -> bool:
 
 
 class Result:
+    """A statement's row count and Arrow batches. Later batches may still be computed on demand."""
+
     def __init__(
         self,
         result_schema: ResultSchema | None = None,
@@ -72,7 +74,7 @@ class Result:
         self._finalizer.atexit = False
 
     def next_batch(self) -> pa.RecordBatch | None:
-        """None at the end. After a failure every call fails, so the end is never faked."""
+        """Returns the next batch, or None at the end. After a failure, every call raises again."""
         if self._held:
             return self._held.popleft()
         if self._rest is None:

@@ -16,6 +16,8 @@ CELLS_AT_ONCE = 500_000
 
 
 class RowReader:
+    """Reads a Result from start to end, as Python rows or as Arrow batches."""
+
     def __init__(self, result: Result, result_schema: ResultSchema, session: SessionState) -> None:
         self.result_schema = result_schema
         self.schema = result.schema

@@ -45,7 +45,7 @@ from mongosql.sqltext import counted
 
 CHUNK_BYTES = 2**20
 MAX_DOCUMENT = 16 * 2**20 + 16 * 2**10  # MongoDB's limit, with the room that the oplog may use.
-LEAST_SAMPLE = 20  # from each file
+MIN_SAMPLE = 20  # from each file
 GZIP_RATIO = 5  # A guess, for the planner.
 
 _LENGTH = struct.Struct("<i")
@@ -79,7 +79,7 @@ class BsonFileProvider(TableProvider):
         )
 
     def _first_documents(self) -> list[bytes]:
-        count = max(self._context.session.options.sample_size // len(self._files), LEAST_SAMPLE)
+        count = max(self._context.session.options.sample_size // len(self._files), MIN_SAMPLE)
         documents: list[bytes] = []
         for path in self._files:
             with contextlib.closing(_batches(path, self._context.cancel_scope)) as batches:
@@ -110,7 +110,7 @@ class BsonFileProvider(TableProvider):
 
 
 class _FileScan(DocumentScan):
-    """It reads the files one after another, a megabyte at a time."""
+    """A scan that decodes the files one after another, a megabyte at a time."""
 
     def __init__(self, scan: Scan, environment: ScanEnvironment, paths: list[str]) -> None:
         super().__init__(scan, environment)
@@ -137,7 +137,7 @@ class _FileScan(DocumentScan):
 
 
 class _FileInference(SchemaInference):
-    """It finds what the sample has missed by decoding the files."""
+    """Finds what the sample has missed by decoding the files."""
 
     def __init__(
         self, table: Table, schema: InferredSchema, paths: list[str], context: StatementContext

@@ -28,7 +28,7 @@ QUEUED_BATCHES = 2
 
 
 class ChangeStreamProvider(TableProvider):
-    """MongoDB applies its filters in the stream's own pipeline."""
+    """Provides a change stream, whose filters MongoDB applies in the stream's pipeline."""
 
     def __init__(self, context: StatementContext, table: Table) -> None:
         self._context = context
@@ -52,7 +52,7 @@ class ChangeStreamProvider(TableProvider):
 
 
 class _EventScan(DocumentScan):
-    """It decodes the attempt's batch of events."""
+    """A scan that decodes the attempt's batch of events."""
 
     reader = "MongoDB"
 
@@ -70,7 +70,7 @@ class _EventScan(DocumentScan):
 
 
 class _EventInference(SchemaInference):
-    """The schema is that of the collection, whose documents lie inside the events."""
+    """Widens the schema of the watched collection from the documents inside its events."""
 
     def __init__(self, context: StatementContext, table: Table, schema: InferredSchema) -> None:
         super().__init__(table, schema)
@@ -91,7 +91,7 @@ def watch(
 ) -> Prefetcher[changes.EventBatch]:
     """Open the stream. Its batches are then fetched in the background."""
     server = context.catalog.server(source)
-    if server.standalone:
+    if server.is_standalone:
         raise NotSupportedError(
             "A change stream needs a replica set, and this server is standalone."
         )

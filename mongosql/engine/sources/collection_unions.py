@@ -9,7 +9,7 @@ from mongosql.pushdown.plan import Scan
 
 
 class UnionProvider(CollectionProvider):
-    """A scan reads only the collections whose names its filter lets pass."""
+    """Provides several collections as one table, skipping those that a filter rules out."""
 
     def scan(self, scan: Scan, environment: ScanEnvironment) -> TableScan:
         source = self._table.source
@@ -22,4 +22,4 @@ class UnionProvider(CollectionProvider):
         ]
         # A pipeline needs a collection to start from, even if the filter passes nothing of it.
         pruned = union_source(source, wanted or source.members[:1], source.member_column)
-        return MongoScan(scan, environment, self._channel(environment, pruned))
+        return MongoScan(scan, environment, self._reader(environment, pruned))

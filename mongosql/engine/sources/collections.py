@@ -24,7 +24,7 @@ SAMPLED_BYTES = 4 * 2**20
 
 
 class CollectionProvider(TableProvider):
-    """MongoDB applies its filters exactly, and can run any stage of a plan."""
+    """Provides a collection. MongoDB applies its filters exactly, and can run any stage."""
 
     def __init__(self, context: StatementContext, table: Table) -> None:
         self._context = context
@@ -60,8 +60,8 @@ class CollectionProvider(TableProvider):
             rate = {"$match": {"$sampleRate": min(SAMPLED / max(count, 1), 1)}}
             stage = rate if count <= 100 * SAMPLED else {"$sample": {"size": SAMPLED}}
         context, documents, size = self._context, [], 0
-        channel = context.catalog.channel(self._table.source, context.cancel_scope, aside=True)
-        for document in channel.documents(wire.AggregateRequest([stage]), lambda: 100):
+        reader = context.catalog.open_reader(self._table.source, context.cancel_scope, aside=True)
+        for document in reader.documents(wire.AggregateRequest([stage]), lambda: 100):
             documents.append(wire.as_values(document))
             if (size := size + len(document)) > SAMPLED_BYTES:
                 break
@@ -71,33 +71,33 @@ class CollectionProvider(TableProvider):
         return Verdict.EXACT
 
     def scan(self, scan: Scan, environment: ScanEnvironment) -> TableScan:
-        return MongoScan(scan, environment, self._channel(environment, self._table.source))
+        return MongoScan(scan, environment, self._reader(environment, self._table.source))
 
     def inference(self) -> SchemaInference | None:
         inferred = self._context.catalog.inferred_schema(self._table)
         return CollectionInference(self._context, self._table, inferred) if inferred else None
 
     def stored_documents(self, environment: ScanEnvironment, key: str | None) -> Iterator[bytes]:
-        channel = self._channel(environment, self._table.source)
-        channel = replace(channel, cancel_scope=self._context.cancel_scope)
+        reader = self._reader(environment, self._table.source)
+        reader = replace(reader, cancel_scope=self._context.cancel_scope)
         others = {"$match": {key: {"$type": aliases(ANYTHING - {BsonType.STRING})}}}
-        if not key or list(channel.documents(wire.AggregateRequest([others, {"$limit": 1}]))):
-            yield from channel.documents(
+        if not key or list(reader.documents(wire.AggregateRequest([others, {"$limit": 1}]))):
+            yield from reader.documents(
                 wire.AggregateRequest([{"$project": {key: 1}}] if key else [])
             )
 
-    def _channel(self, environment: ScanEnvironment, source: TableSource) -> wire.CollectionReader:
+    def _reader(self, environment: ScanEnvironment, source: TableSource) -> wire.CollectionReader:
         """A reader of the documents that this statement sees."""
-        channel = self._context.catalog.channel(source, environment.cancel_scope)
+        reader = self._context.catalog.open_reader(source, environment.cancel_scope)
         if self._context.pinned:  # Its other readers are outside this connection's transaction.
-            channel = replace(channel, shared=None)
+            reader = replace(reader, shared=None)
         if self._table.within:
             part = {"$match": partitions.only(self._table.within)}
-            channel = replace(channel, prefix=[part, *channel.prefix])
-        if not channel.shared and (moment := self._snapshot_time(environment.snapshots)):
+            reader = replace(reader, prefix=[part, *reader.prefix])
+        if not reader.shared and (moment := self._snapshot_time(environment.snapshots)):
             concern = {"level": "snapshot", "atClusterTime": moment}
-            channel = replace(channel, options={"readConcern": concern})
-        return channel
+            reader = replace(reader, options={"readConcern": concern})
+        return reader
 
     def _snapshot_time(self, known: dict[str, Timestamp]) -> Timestamp | None:
         context, source = self._context, self._table.source
@@ -109,37 +109,37 @@ class CollectionProvider(TableProvider):
 
 
 class CollectionInference(SchemaInference):
-    """It asks the server for the documents that the sample has missed."""
+    """Asks the server for the documents that the sample has missed."""
 
     def __init__(self, context: StatementContext, table: Table, schema: InferredSchema) -> None:
         super().__init__(table, schema)
         self._context = context
 
     @property
-    def _channel(self) -> wire.CollectionReader:
+    def _reader(self) -> wire.CollectionReader:
         context = self._context
-        return context.catalog.channel(self._table.source, context.cancel_scope, aside=True)
+        return context.catalog.open_reader(self._table.source, context.cancel_scope, aside=True)
 
     def widen(self, documents: Iterable[bytes]) -> None:
         self._context.catalog.widen(self._table, documents)
 
     def analyze(self) -> None:
-        self.schema.analyze(self._channel, LearningMode.WIDEN)
+        self.schema.analyze(self._reader, LearningMode.WIDEN)
 
     def look_for(self, field: str | None, is_member: bool, mentioned: Set[str]) -> None:
         if self._table.origin is not Origin.SAMPLE:
             return
         if field:
-            self.widen(search.with_field(self._channel, self._table.row, field, nested=is_member))
+            self.widen(search.with_field(self._reader, self._table.row, field, nested=is_member))
         else:
-            self.widen(search.with_values(self._channel, self._table.row, set(mentioned)))
+            self.widen(search.with_values(self._reader, self._table.row, set(mentioned)))
 
     def find_strings(self, key: str) -> list[bytes]:
-        return search.with_type(self._channel, key, BsonType.STRING)
+        return search.with_type(self._reader, key, BsonType.STRING)
 
     def example(self, keys: Steps) -> tuple[str, str] | None:
-        return self.schema.example(keys, self._channel)
+        return self.schema.example(keys, self._reader)
 
     def document_source(self) -> DocumentSource:
         request = wire.AggregateRequest([], {"maxTimeMS": search.SEARCH_MILLIS})
-        return DocumentSource(self._channel, [request])
+        return DocumentSource(self._reader, [request])

@@ -46,7 +46,7 @@ def task_count(client: Any, scan: Scan, stats: StatisticsProvider) -> int:
 
 @cached({}, key=pickle.dumps, lock=threading.Lock())
 def worker_context(address: ServerAddress) -> SessionState:
-    """One for each worker process, whose threads share only its client and its DuckDB."""
+    """Returns the session of this worker process. Its threads share only the client and DuckDB."""
     with translated():
         session = SessionState(address.uri, None, Options(), dict(address.options))
         session.duck.cursor().close()  # It is set up at its first use.
@@ -55,6 +55,8 @@ def worker_context(address: ServerAddress) -> SessionState:
 
 @dataclass(frozen=True, repr=False)
 class _Task:
+    """The request and the settings that a Dask worker needs to read one range."""
+
     address: ServerAddress
     scan: Scan
     options: Mapping[str, Any]
@@ -68,8 +70,8 @@ def scan_range(task: _Task) -> list[DecodedBatch]:
     server = session.catalog.server(source)
     collection = wire.raw_collection(server.client, source.database, source.collection)
     check = SourceCheck(server, replace(scan, staged=False), lambda: False)
-    channel = wire.CollectionReader(collection, CancelScope(), task.options, on_open=check.opened)
-    found = list(decode_arrays(layout, reader.read(channel, [task.request])))
+    cursors = wire.CollectionReader(collection, CancelScope(), task.options, on_open=check.opened)
+    found = list(decode_arrays(layout, reader.read(cursors, [task.request])))
     if not (scan.reduction and found):
         return found
     batches, mismatches, culprits, nulled, novel = zip(*(p.decoded for p in found), strict=True)
@@ -85,16 +87,18 @@ def scan_range(task: _Task) -> list[DecodedBatch]:
 
 
 class DaskScan:
+    """Runs a scan's ranges as tasks on a Dask cluster, and yields their batches."""
+
     def __init__(
         self,
         session: SessionState,
         scan: Scan,
-        channel: wire.CollectionReader,
+        collection: wire.CollectionReader,
         parameters: Mapping[str, Any],
     ) -> None:
         self._client = session.options.executor
-        self._cancel_scope = channel.cancel_scope
-        self._common = (session.address, scan, channel.options, parameters)
+        self._cancel_scope = collection.cancel_scope
+        self._common = (session.address, scan, collection.options, parameters)
 
     def read(self, requests: list[wire.AggregateRequest]) -> Generator[DecodedBatch]:
         """Only a few tasks are ahead of the consumer, which bounds the memory at both ends."""

@@ -26,7 +26,7 @@ Rows = Iterator[tuple[Any, ...]]  # Without their first column, which is CATALOG
 
 
 class InformationSchemaProvider(TableProvider):
-    """A scan samples only the collections whose names its filter lets pass."""
+    """Provides information_schema, sampling only the collections that a filter names."""
 
     def __init__(self, context: StatementContext, name: str) -> None:
         if fold(name) not in _TABLES:
@@ -56,7 +56,7 @@ class InformationSchemaProvider(TableProvider):
 
 
 class _InformationScan(TableScan):
-    """It lists the rows from the catalog."""
+    """A scan that lists its rows from the catalog."""
 
     reader = "the catalog"
 

@@ -24,22 +24,22 @@ from mongosql.pushdown.plan import FAULT, IndexTopN, Plan, Scan
 from mongosql.pushdown.statistics import Document
 from mongosql.scan import partitions, reader, wire
 from mongosql.scan.layout import DecodeResult, nested_column
-from mongosql.scan.retry import is_passing
+from mongosql.scan.retry import is_transient
 
 KEY_READERS = 2  # for the batches of a long $in
 _NOT_THE_PIPELINE = (13, 50, 239, 246, 11601)  # Refused, timed out, too old or killed.
 
 
 class MongoScan(DocumentScan):
-    """It runs the scan's pipeline on one cursor, on several, along an index, or on Dask workers."""
+    """Runs a scan's pipeline on one cursor, on several, along an index, or on Dask workers."""
 
     reader = "MongoDB"
 
     def __init__(
-        self, scan: Scan, environment: ScanEnvironment, channel: wire.CollectionReader
+        self, scan: Scan, environment: ScanEnvironment, collection: wire.CollectionReader
     ) -> None:
         super().__init__(scan, environment)
-        self._channel = channel
+        self._collection = collection
         self._server = environment.context.catalog.server(scan.table.source)
         self._computes = scan.row.field(FAULT) is not None and bool(scan.stages)
 
@@ -51,18 +51,18 @@ class MongoScan(DocumentScan):
         key, ranges = self._ranges(access)
         opened = environment.cursors.setdefault(scan.table.source, itertools.count())
         check = SourceCheck(self._server, scan, lambda: not next(opened))
-        self._channel = replace(self._channel, on_open=check.opened)
+        self._collection = replace(self._collection, on_open=check.opened)
         yield from self._read(access, key, ranges)
         if scan.staged:
             check.verify()
 
     def _ranges(self, access: AccessPath) -> tuple[str, list[Document]]:
         """A key, and ranges of it that divide the collection among the readers."""
-        if access.readers < 2 or self._channel.shared:
+        if access.readers < 2 or self._collection.shared:
             return "_id", [{}]
         source = self.scan.table.source
         key = self._server.shard_key(source.database, source.collection)
-        whole = replace(self._channel, options={}, prefix=(), on_open=None)
+        whole = replace(self._collection, options={}, prefix=(), on_open=None)
         return key, partitions.ranges(key, partitions.split_points(whole, key, access.readers))
 
     def _read(
@@ -88,15 +88,15 @@ class MongoScan(DocumentScan):
                 len(ranges) > 1 and environment.stats.runs_on_workers(scan.table)
             ):
                 context = environment.context
-                workers = DaskScan(context.session, scan, self._channel, context.parameters)
+                workers = DaskScan(context.session, scan, self._collection, context.parameters)
                 yield from self._checked(workers.read(requests))
             else:
                 threads = max(access.readers, KEY_READERS)
-                yield from self._decoded(reader.read(self._channel, requests, threads))
+                yield from self._decoded(reader.read(self._collection, requests, threads))
         except OperationFailure as failure:
             hinted = scan.top_n or isinstance(options.get("hint"), str)  # The index may be gone.
             computed = self._computes or hinted or any(Match(f).uses("$expr") for f in filters)
-            ours = computed and not (is_passing(failure) or failure.code in _NOT_THE_PIPELINE)
+            ours = computed and not (is_transient(failure) or failure.code in _NOT_THE_PIPELINE)
             if ours and environment.mismatches.may_restart:
                 raise Replan(ReplanReason.PUSHDOWN_FAILED) from failure
             raise
@@ -109,7 +109,7 @@ class MongoScan(DocumentScan):
     def _document_source(self) -> DocumentSource:
         """A warning may be worded after the attempt has ended, so it has the statement's scope."""
         statement = self._environment.context.cancel_scope
-        lasting = replace(self._channel, cancel_scope=statement, on_open=None)
+        lasting = replace(self._collection, cancel_scope=statement, on_open=None)
         return DocumentSource(lasting, self.report.requests)
 
     def _read_top_n(self, top_n: IndexTopN) -> Iterator[pa.RecordBatch]:
@@ -135,7 +135,7 @@ class MongoScan(DocumentScan):
     def _along(self, request: wire.AggregateRequest, first: int) -> Generator[pa.RecordBatch]:
         self.report.requests.append(request)
         sizes = (min(first << doublings, wire.LATER_BATCHES) for doublings in range(2**62))
-        source = self._channel.batches(request, sizes.__next__)
+        source = self._collection.batches(request, sizes.__next__)
         with contextlib.closing(source):
             yield from self._decoded(array for array, _ in source)
 
@@ -147,14 +147,14 @@ class MongoScan(DocumentScan):
             else [scan_request(scan, access.filters[0], access.options)]
         )
         for shown in requests if scan.top_n else requests[:1]:
-            yield pipeline_line([*self._channel.prefix, *shown.pipeline], shorten=has_run)
+            yield pipeline_line([*self._collection.prefix, *shown.pipeline], shorten=has_run)
         if requests[0].options:
             yield f"options: {json.dumps(requests[0].options)}"
 
     def explain_analyze(self) -> Iterator[str]:
         if not self.scan.table.source.hidden:  # The server's counts would include hidden documents.
             limit = max(self.report.documents, 1) if self.scan.top_n else None
-            yield from examined_lines(self._channel, self.report.requests, limit)
+            yield from examined_lines(self._collection, self.report.requests, limit)
         yield from super().explain_analyze()
 
 

@@ -1,4 +1,4 @@
-"""A scan's reduction, as a worker runs it and as the query then sees it."""
+"""The partial aggregates of a scan, as a worker computes them and as the query reads them."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -32,7 +32,7 @@ def _relation(
 
 def _as_arrow(relation: duckdb.DuckDBPyRelation) -> pa.Table:
     columns = (
-        f"#{number}{'::VARCHAR' * (type.id == 'hugeint')} AS c{number}"
+        f"#{number}{'::VARCHAR' if type.id == 'hugeint' else ''} AS c{number}"
         for number, type in enumerate(relation.types, 1)
     )
     return relation.select(", ".join(columns)).to_arrow_table()

@@ -32,7 +32,7 @@ def _open(context: StatementContext, table: str, sample_size: str = "") -> Table
     source, stages = resolved.source, [{"$sample": {"size": int(size)}}] if size else []
     try:
         profile = TypeProfile(
-            catalog.channel(source, cancel_scope).documents(wire.AggregateRequest(stages))
+            catalog.open_reader(source, cancel_scope).documents(wire.AggregateRequest(stages))
         )
     except TooWide as what:
         raise NotSupportedError(f"The documents of {source} have {what}.") from None

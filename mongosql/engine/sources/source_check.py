@@ -13,7 +13,11 @@ from mongosql.scan.resume import REPLACED
 
 
 class SourceCheck:
-    """`is_first` says, once for a statement, that no cursor was opened on the collection before."""
+    """Detects that a collection or index was replaced between the cursors of one statement.
+
+    `is_first` returns true, once for each statement, if no cursor was opened on the collection
+    before.
+    """
 
     def __init__(self, server: Server, scan: Scan, is_first: Callable[[], bool]) -> None:
         self._server = server

@@ -1,4 +1,7 @@
-"""A query's largest collection as cells: ranges of `_id` that are fixed once, for all readers."""
+"""Splits a query's largest collection into cells, which are ranges of `_id`.
+
+The cells are fixed once, so that all readers agree on them.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -17,17 +20,21 @@ from mongosql.schema import Range, Steps, Table, Type
 from mongosql.sharing.partition import Partition, identity
 
 MAX_CELLS = 10_000
-KEPT = 10  # seconds at least for an exact schema, in which to pin it
+KEPT = 10  # An exact schema stays cached for at least this many seconds, until it is pinned.
 _LEAST = bson.encode({"at": bson.MinKey()})
 
 
 class Unsplittable(errors.NotSupportedError):
+    """The query cannot be read in parts. The message gives the reason."""
+
     def __init__(self, reason: object) -> None:
         super().__init__(f"The query cannot be split: {reason}.")
 
 
 @dataclass(frozen=True)
 class PartitionedQuery:
+    """The fixed schemas of a query, and the cells of the table that is split."""
+
     pinned: Pinned
     name: Name  # Of the table that is split.
     identity: str
@@ -38,7 +45,7 @@ class PartitionedQuery:
         return len(self.points) + 1
 
     def ends(self, count: int) -> tuple[int, ...]:
-        """Of up to `count` runs of cells, about equally long."""
+        """Groups the cells into up to `count` equal runs, and returns where each run ends."""
         count = min(count, self.cells)
         return tuple(self.cells * number // count for number in range(1, count + 1))
 
@@ -50,8 +57,8 @@ class PartitionedQuery:
     def partitions(self, context: StatementContext) -> list[Partition]:
         return [self.partition(context, range(cell, cell + 1)) for cell in range(self.cells)]
 
-    def nothing(self, context: StatementContext) -> Partition:
-        """It has the result's columns and no rows."""
+    def empty_partition(self, context: StatementContext) -> Partition:
+        """Returns a partition with the result's columns and no rows."""
         return self._with(context, Range(_LEAST, _LEAST, 0), replace(self.pinned, moment=None))
 
     def _with(self, context: StatementContext, within: Range, pinned: Pinned) -> Partition:
@@ -69,7 +76,7 @@ def checked_count(count: object) -> int:
 
 
 def examine(context: StatementContext) -> PartitionedQuery:
-    """In one cell, by the schemas as they are known. It raises if the query is wrong."""
+    """Checks that the query can be split, and returns it as one cell with the current schemas."""
 
     def execute(executor: Executor) -> PartitionedQuery:
         try:
@@ -80,17 +87,19 @@ def examine(context: StatementContext) -> PartitionedQuery:
             name = table_to_split(executor.bound.query, executor.attempt.stats)
         except Unpushable as reason:
             raise Unsplittable(reason) from None
-        executor.attempt.expect_strays()
+        executor.attempt.retype_known_strays()
         source = executor.bound.tables[name].source
         return PartitionedQuery(
-            Pinned(fixed(executor.bound.tables), None), name, identity(context.session, source)
+            Pinned(with_fixed_schemas(executor.bound.tables), None),
+            name,
+            identity(context.session, source),
         )
 
     return run_query(context, context.statement, execute, planned=False)
 
 
-def fixed(tables: Mapping[Name, Table]) -> dict[Name, Table]:
-    """As if mapped by hand, so that no reader widens a column for itself."""
+def with_fixed_schemas(tables: Mapping[Name, Table]) -> dict[Name, Table]:
+    """Marks the schemas as declared, so that no reader widens a column on its own."""
 
     def closed(steps: Steps, type: Type) -> Type:
         return replace(type, open=frozenset())
@@ -101,8 +110,8 @@ def fixed(tables: Mapping[Name, Table]) -> dict[Name, Table]:
     }
 
 
-def learn_exactly(context: StatementContext) -> None:
-    """A mismatch that a sample has missed would fail the one reader that meets it."""
+def learn_exact_schemas(context: StatementContext) -> None:
+    """Learns the query's schemas from all documents, since readers cannot widen them later."""
 
     def execute(executor: Executor) -> None:
         tables = {table.source: table for table in executor.bound.tables.values()}
@@ -115,8 +124,8 @@ def learn_exactly(context: StatementContext) -> None:
     run_query(context, context.statement, execute, planned=False)
 
 
-def documents(context: StatementContext, division: PartitionedQuery) -> int:
-    source = division.pinned.tables[division.name].source
+def documents(context: StatementContext, partitioned: PartitionedQuery) -> int:
+    source = partitioned.pinned.tables[partitioned.name].source
     return (
         context.catalog.server(source)
         .statistics(source.database, source.collection, True)
@@ -125,15 +134,17 @@ def documents(context: StatementContext, division: PartitionedQuery) -> int:
 
 
 def divide(context: StatementContext, cells: int, snapshot: bool) -> PartitionedQuery:
-    """Into at most so many cells."""
+    """Splits the query into at most `cells` cells."""
     examine(context)
-    learn_exactly(context)
-    division = examine(context)
-    source = division.pinned.tables[division.name].source
-    channel = replace(context.catalog.channel(source, context.cancel_scope), shared=None)
-    points = split_points(channel, "_id", cells) if cells > 1 else []
+    learn_exact_schemas(context)
+    partitioned = examine(context)
+    source = partitioned.pinned.tables[partitioned.name].source
+    reader = replace(context.catalog.open_reader(source, context.cancel_scope), shared=None)
+    points = split_points(reader, "_id", cells) if cells > 1 else []
     moment = context.catalog.server(source).cluster_time() if snapshot else None
-    return replace(division, pinned=replace(division.pinned, moment=moment), points=tuple(points))
+    return replace(
+        partitioned, pinned=replace(partitioned.pinned, moment=moment), points=tuple(points)
+    )
 
 
 def partitions(context: StatementContext, count: int) -> list[Partition]:

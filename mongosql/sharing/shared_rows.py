@@ -1,4 +1,4 @@
-"""A process's share of a job's rows. They count as delivered when it asks for more."""
+"""Reads one worker's rows of a shared job. A row is delivered once the caller asks for more."""
 
 import contextlib
 from collections.abc import Generator, Iterator
@@ -16,47 +16,49 @@ from mongosql.sharing.job_member import JobMember, JobOptions
 
 
 class _Delivery:
+    """Reads the cells of each lease that this worker gets, and checkpoints after each step."""
+
     def __init__(self, member: JobMember) -> None:
         self._member = member
-        self.at_the_end = False  # The caller will see no row before it has them all.
+        self.delivers_at_end = False  # The caller will see no row before it has them all.
         self._undelivered: list[tuple[HeldLease, int]] = []
 
     def batches(self) -> Generator[pa.RecordBatch | Result | None]:
-        """First a result without rows, for its columns. Then None after the batches of a step."""
+        """Yields an empty Result for the columns, then the batches, with None after each step."""
         member, worker = self._member, self._member.worker
         with worker:
-            member.agree()
+            member.adopt_plan()
             yield member.read(range(0))
-            while holding := worker.next():
-                with worker.working(holding):
-                    yield from self._of(holding)
-            for holding, rows in self._undelivered:
+            while held := worker.next():
+                with worker.working(held):
+                    yield from self._of(held)
+            for held, rows in self._undelivered:
                 with contextlib.suppress(LeaseLost):
-                    holding.checkpoint(rows)
-                    holding.change(Lease.finished)
+                    held.checkpoint(rows)
+                    held.change(Lease.finished)
             worker.survey()
 
-    def _of(self, holding: HeldLease) -> Iterator[pa.RecordBatch | None]:
+    def _of(self, held: HeldLease) -> Iterator[pa.RecordBatch | None]:
         rows = 0
-        for cells in self._member.worker.steps(holding):
+        for cells in self._member.worker.steps(held):
             with contextlib.closing(self._member.read(cells)) as result:
                 for batch in iter(result.next_batch, None):
-                    holding.check()
+                    held.check()
                     rows += batch.num_rows
                     yield batch
             yield None
-            if not self.at_the_end:
-                holding.checkpoint(rows)
+            if not self.delivers_at_end:
+                held.checkpoint(rows)
                 rows = 0
-        if holding.lease.checkpoint < holding.lease.end:
-            holding.change(Lease.read)
-            self._undelivered.append((holding, rows))
+        if held.lease.checkpoint < held.lease.end:
+            held.change(Lease.read)
+            self._undelivered.append((held, rows))
         else:
-            holding.change(Lease.finished)
+            held.change(Lease.finished)
 
 
-class _Steps(Result):
-    """It ends with each step, and goes on after `advance`."""
+class _StepResult(Result):
+    """A Result that ends after each step of a lease, and continues after `advance`."""
 
     def __init__(self, source: Generator[pa.RecordBatch | Result | None]) -> None:
         empty = next(source)
@@ -87,6 +89,7 @@ class _Steps(Result):
         return batch
 
     def advance(self) -> bool:
+        """Continues with the next step, and returns whether there may be one."""
         self._paused = False
         return not self._ended
 
@@ -96,16 +99,16 @@ class _Steps(Result):
 
 
 class SharedRowReader(RowReader):
-    """No fetch goes on past a checkpoint with rows that the caller has not seen."""
+    """A RowReader that never checkpoints rows which the caller has not yet received."""
 
-    def __init__(self, context: StatementContext, terms: JobOptions) -> None:
-        self._delivery = _Delivery(JobMember(context, terms, "rows"))
-        self._steps = _Steps(self._delivery.batches())
+    def __init__(self, context: StatementContext, job_options: JobOptions) -> None:
+        self._delivery = _Delivery(JobMember(context, job_options, "rows"))
+        self._steps = _StepResult(self._delivery.batches())
         assert self._steps.result_schema
         super().__init__(self._steps, self._steps.result_schema, context.session)
 
     def take(self, count: int | None) -> list[Row]:
-        self._delivery.at_the_end |= count is None
+        self._delivery.delivers_at_end |= count is None
         taken = super().take(count)
         while (count is None or (count > 0 and not taken)) and self._steps.advance():
             taken += super().take(count)
@@ -117,5 +120,5 @@ class SharedRowReader(RowReader):
             yield from super().batches(most)
 
     def table(self) -> pa.Table:
-        self._delivery.at_the_end = True
+        self._delivery.delivers_at_end = True
         return super().table()
