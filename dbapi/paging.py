@@ -46,8 +46,7 @@ def read_page(
     if len(statements) != 1 or not isinstance(size, int) or size < 1:
         raise ProgrammingError("A page is of one query, and has at least one row.")
     parameters, keys = bind_values(statements, given), _keys(order_by)
-    identity = repr((statements[0].sql, sorted(parameters.items()), keys))
-    digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
+    digest = _digest(statements[0].sql, parameters, keys)
     where = ""
     if after is not None:
         last = _decode_token(after, digest, len(keys))
@@ -72,6 +71,13 @@ def read_page(
         token = base64.urlsafe_b64encode(json.dumps([VERSION, digest, last]).encode()).decode()
     make = row_maker(factory or tuple, tuple(column.name for column in description))
     return Page([make(row[: -len(keys)]) for row in rows[:size]], description, token)
+
+
+def _digest(sql: str, parameters: Mapping[str, Any], keys: list[_SortKey]) -> str:
+    """Ties a token to its query. The text that is hashed is part of the token's stored format."""
+    order = ", ".join(f"_Key(column={key.column!r}, descending={key.descending})" for key in keys)
+    identity = f"({sql!r}, {sorted(parameters.items())!r}, [{order}])"
+    return hashlib.sha256(identity.encode()).hexdigest()[:16]
 
 
 def _with_names(sql: str) -> str:

@@ -11,11 +11,9 @@ from sqlalchemy.engine import URL, default
 from sqlalchemy.sql import compiler
 
 import mongosql
-from mongosql.dbapi.sessions import session_of
 from mongosql.dbapi.sqlalchemy import column_types, compilers
-from mongosql.dbapi.sqlalchemy.reflection import Reflection
+from mongosql.dbapi.sqlalchemy.reflection import Reflection, driver_session
 from mongosql.engine.error_translation import translated
-from mongosql.engine.session import Session
 from mongosql.options import Options
 from mongosql.writes.untyped import UntypedParameter
 
@@ -123,13 +121,13 @@ class Dialect(Reflection, default.DefaultDialect):
 
     def _get_server_version_info(self, connection: Any) -> tuple[int, ...]:
         with translated():
-            client = _session(connection.connection).catalog.names.servers[""].client
+            client = driver_session(connection.connection).catalog.names.servers[""].client
             info = client.admin.command("buildInfo", read_preference=client.read_preference)
         return tuple(info["versionArray"][:3])
 
     def do_ping(self, dbapi_connection: Any) -> bool:
         """SELECT 1 would never leave this process."""
-        session = _session(dbapi_connection)
+        session = driver_session(dbapi_connection)
         try:
             session.check_open()
             with translated():
@@ -152,7 +150,7 @@ class Dialect(Reflection, default.DefaultDialect):
         return _LEVELS
 
     def get_isolation_level(self, dbapi_connection: Any) -> Any:
-        transaction = _session(dbapi_connection).catalog.transaction
+        transaction = driver_session(dbapi_connection).catalog.transaction
         if transaction.autocommit:
             return "AUTOCOMMIT"
         return "SNAPSHOT" if transaction.isolated else "READ COMMITTED"
@@ -161,7 +159,7 @@ class Dialect(Reflection, default.DefaultDialect):
         return bool(dbapi_conn.autocommit)
 
     def set_isolation_level(self, dbapi_connection: Any, level: str) -> None:
-        session = _session(dbapi_connection)
+        session = driver_session(dbapi_connection)
         session.autocommit = level == "AUTOCOMMIT"
         session.catalog.transaction.isolated = level == "SNAPSHOT"
 
@@ -186,8 +184,3 @@ class SrvDialect(Dialect):
     # SQLAlchemy looks for these in the class itself.
     supports_statement_cache = True
     import_dbapi = vars(Dialect)["import_dbapi"]
-
-
-def _session(connection: Any) -> Session:
-    """`connection` is the driver's own, or the pool's proxy for it."""
-    return session_of(getattr(connection, "dbapi_connection", connection))

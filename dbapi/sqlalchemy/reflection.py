@@ -15,6 +15,7 @@ from mongosql.catalog.names import ResolvedName
 from mongosql.dbapi.sessions import session_of
 from mongosql.dbapi.sqlalchemy.column_types import guessed, reflected
 from mongosql.engine.error_translation import translated
+from mongosql.engine.session import Session
 from mongosql.inference.mapping import DeclaredColumn
 from mongosql.scan.cancel_scope import CancelScope
 from mongosql.schema import Type
@@ -32,11 +33,16 @@ def _cached(method: Method) -> Method:
     return cached
 
 
+def driver_session(connection: Any) -> Session:
+    """Returns the session of the driver's own connection, or of the pool's proxy for one."""
+    return session_of(getattr(connection, "dbapi_connection", connection))
+
+
 @contextlib.contextmanager
 def _catalog(connection: Any) -> Iterator[Catalog]:
     try:
         with translated():
-            yield session_of(connection.connection.dbapi_connection).catalog
+            yield driver_session(connection.connection).catalog
     except mongosql.Error as error:
         raise exc.DBAPIError.instance(None, None, error, mongosql.Error) from error
 

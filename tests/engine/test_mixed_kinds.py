@@ -2,6 +2,7 @@
 
 import pickle
 import uuid
+from collections import Counter
 from datetime import datetime
 from decimal import Decimal
 
@@ -153,10 +154,11 @@ def test_the_odd_text_can_be_found_and_mended(sampling, mode, db):
 def test_a_document_among_scalars_and_the_reverse(sampling, mode, db):
     fill(db.t, {"address": {"city": "Quito", "zip": 1}, "n": 1}, {"address": "none", "n": "n/a"})
     con = sampling(pushdown=mode)
-    rows, [warning] = outcome(con, "SELECT address.city, count(*) FROM t GROUP BY 1 ORDER BY 2")
-    assert rows == [(None, 1), ('"Quito"', COUNT - 1)]
+    rows, [warning] = outcome(con, "SELECT address.city FROM t")
+    assert Counter(rows) == {(None,): 1, ('"Quito"',): COUNT - 1}
     assert "as JSON" in warning
-    for counted in ("count(address.city)", "address.city IS NULL"):  # JSON's null is a value.
+    # JSON's null is a value, so it would be counted, and grouped apart from a missing member.
+    for counted in ("count(address.city)", "address.city IS NULL", "DISTINCT address.city"):
         with pytest.raises(mongosql.DataError, match=f'"address" of the document with _id {RARE}'):
             con.execute(f"SELECT {counted} FROM t")
     assert outcome(con, "SELECT sum(nullif(n, 'n/a')::INT) FROM t")[0] == [(COUNT - 1,)]

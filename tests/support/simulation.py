@@ -194,7 +194,7 @@ def write_cells(heading, schema, batches, out):
 
 
 class Process(Clock):
-    """A worker, with a clock that agrees with no other. It also stands in for its `Member`."""
+    """A worker, with a clock that agrees with no other. It also stands in for its `JobMember`."""
 
     def __init__(self, world, role):
         super().__init__()
@@ -223,7 +223,7 @@ class Process(Clock):
         except TableError:
             Process(self.world, self.role).start(1)
 
-    def agree(self):
+    def adopt_plan(self):
         def make():
             chance, cells = self.world.chance, self.world.cells
             self.world.wait(chance.uniform(0, 2))

@@ -11,6 +11,7 @@ from odd_documents import SAMPLE
 
 import mongosql
 from mongosql.cli.main import main
+from mongosql.dbapi.sessions import open_session
 
 pytestmark = pytest.mark.filterwarnings("ignore::mongosql.Warning")
 
@@ -115,9 +116,9 @@ class Lab:
 @pytest.mark.parametrize("route", ROUTES)
 def test_what_arrives_is_what_was_stored(connect, db, uri, tmp_path, monkeypatch, route, seeds):
     monkeypatch.setattr(
-        "mongosql.cli.connection.mongosql.connect",
-        lambda *given, connect=mongosql.connect, **options: connect(
-            *given, **{"sample_size": SAMPLE, **options}
+        "mongosql.cli.connection.open_session",
+        lambda uri, database, options: open_session(
+            uri, database, {"sample_size": SAMPLE, **options}
         ),
     )
     arrived = 0

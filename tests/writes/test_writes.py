@@ -331,7 +331,7 @@ def test_a_row_that_changes_in_between_is_not_overwritten(con, db, monkeypatch):
         db.t.update_one({"_id": 1}, {"$set": {"s": "theirs"}})
         change_each(writer, changes)
 
-    monkeypatch.setattr("mongosql.writes.writer.Writer.change_each", after_another_writer)
+    monkeypatch.setattr("mongosql.writes.writer.DocumentWriter.change_each", after_another_writer)
     with pytest.raises(
         mongosql.OperationalError, match=r"changed 1 of the rows.* 2 rows were written"
     ):

@@ -18,7 +18,8 @@ TABLE_FUNCTIONS = {
 }
 
 FUNCTION = "__function"  # A name of this, a function and its arguments stands for a call.
-INFORMATION_SCHEMA = "__information_schema"  # DuckDB has a schema of the real name.
+# DuckDB has a schema of the real name. Page tokens hash the rewritten text, so these names stay.
+INFORMATION_SCHEMA = "__information"
 
 
 def rewritten_call(sql: str, tokens: list[Token], at: int) -> Edit | None:
@@ -30,6 +31,8 @@ def rewritten_call(sql: str, tokens: list[Token], at: int) -> Edit | None:
         return None
     words, arguments = Words(sql, tokens[at + 1 :]), list[tuple[str | None, str]]()
     words.expect("(")
+    if words.sees(")"):
+        words.fail("a name in quotes")
     while not arguments or words.take(","):
         arguments.append(_argument(words, name))
     end = words.offset + 1
