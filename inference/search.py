@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from pymongo.errors import ExecutionTimeout
@@ -84,4 +85,5 @@ def _first(reader: wire.CollectionReader, tests: list[dict[str, Any]]) -> list[b
 
 def _found(reader: wire.CollectionReader, tests: list[dict[str, Any]]) -> list[bytes]:
     stages: list[wire.Stage] = [{"$match": {"$or": tests}}, {"$limit": 1}]
-    return list(reader.documents(wire.AggregateRequest(stages, {"maxTimeMS": SEARCH_MILLIS})))
+    outside = replace(reader, shared=None)  # Reaching the time limit would abort a transaction.
+    return list(outside.documents(wire.AggregateRequest(stages, {"maxTimeMS": SEARCH_MILLIS})))

@@ -87,7 +87,7 @@ class Transaction:
             session = client.start_session()
             concern = client.read_concern if client.read_concern.level else ReadConcern("snapshot")
             session.start_transaction(concern, read_preference=ReadPreference.PRIMARY)
-            self.shared = TransactionSession(session, threading.Lock())
+            self.shared = TransactionSession(session, threading.Lock(), self._server.is_sharded)
 
     def wrote(self, source: TableSource) -> None:
         if self.shared:

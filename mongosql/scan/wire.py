@@ -69,6 +69,7 @@ class TransactionSession(NamedTuple):
 
     session: ClientSession
     lock: threading.Lock
+    is_sharded: bool
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,8 @@ class CollectionReader:
 
         fetch = functools.partial(self._fetch, {**self.options, **request.options})
         pipeline = [*self.prefix, *request.pipeline]
+        if self.shared and self.shared.is_sharded:
+            pipeline = _with_ordered_limit(pipeline, len(self.prefix))
         if self.shared:  # A transaction does not survive the loss of its cursor.
             return fetch(pipeline, size)
         return request.resumed(fetch, pipeline, size)
@@ -104,7 +107,7 @@ class CollectionReader:
         self, options: Mapping[str, Any], pipeline: Sequence[Stage], size: Callable[[int], int]
     ) -> Batches:
         client = self.collection.database.client
-        borrowed, lock = self.shared or (None, contextlib.nullcontext())
+        borrowed, lock, _ = self.shared or (None, contextlib.nullcontext(), False)
         with self.cancel_scope.session(client, borrowed) as session:
             with lock:
                 cursor = self.collection.aggregate(pipeline, session, batchSize=size(0), **options)
@@ -138,6 +141,20 @@ class CollectionReader:
             for array, _ in arrays:
                 for element in elements.elements(bytes(array)):
                     yield element.value
+
+
+def _with_ordered_limit(pipeline: list[Stage], start: int) -> list[Stage]:
+    """Sort by `_id` before the first `$skip` or `$limit` from `start` on, if nothing else sorts.
+
+    When a router reaches a limit, it kills the shards' cursors, and a kill that interrupts a shard
+    aborts the transaction. To merge in order, the router must first wait for every shard.
+    """
+    for position, stage in enumerate(pipeline):
+        if "$sort" in stage:
+            break
+        if position >= start and stage.keys() & {"$skip", "$limit"}:
+            return [*pipeline[:position], {"$sort": {"_id": 1}}, *pipeline[position:]]
+    return pipeline
 
 
 def _await_member(client: Client, address: tuple[str, int | None] | None) -> None:

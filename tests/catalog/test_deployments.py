@@ -329,6 +329,16 @@ def test_two_shards_behind_two_routers(oracle, cluster, key):
 
 
 @pytest.mark.slow
+def test_a_limit_does_not_abort_a_transaction_across_shards(cluster):
+    shard(cluster, KEYS[0])
+    with mongosql.connect(cluster.uri, "shop") as con:
+        for _ in range(100):
+            assert con.execute("UPDATE orders SET total = 0.5 WHERE who = 3").rowcount == 60
+            assert len(con.execute("SELECT total FROM orders LIMIT 2").fetchall()) == 2
+        con.commit()
+
+
+@pytest.mark.slow
 def test_random_queries_through_routers(cluster):
     assert list(compare.run(cluster.uri, 0, 100, Counter())) == []
 

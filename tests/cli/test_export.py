@@ -119,10 +119,10 @@ def test_to_s3(arguments, lease_table, dynalite, moto, monkeypatch):
 # The command, which stops or kills itself just before its second call of a method.
 HALTING = """
 import itertools, os, sys
-from mongosql.cli import exporting, main
-from mongosql.leases import holding
+from mongosql.cli import export_parts, main
+from mongosql.leases import held_lease
 name, number = sys.argv.pop(1), int(sys.argv.pop(1))
-owner = holding.Holding if name == "checkpoint" else exporting.Parts
+owner = held_lease.HeldLease if name == "checkpoint" else export_parts.ExportParts
 method, calls = getattr(owner, name), itertools.count(1)
 def halting(*arguments):
     if next(calls) == 2:
