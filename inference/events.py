@@ -56,6 +56,8 @@ def _start(start: str) -> dict[str, Any]:
         return {}
     if re.fullmatch(r"82([0-9A-F]{2}){10,}", start, re.IGNORECASE):
         return {"startAfter": {"_data": start.upper()}}
+    if re.fullmatch(r"([0-9A-F]{2}){12,}", start, re.IGNORECASE):  # DocumentDB's, which is opaque.
+        return {"startAfter": {"_data": start}}
     with contextlib.suppress(*JSON_FAULTS):
         if not start.startswith("{"):
             moment = datetime.fromisoformat(start)

@@ -4,11 +4,15 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from pymongo.errors import OperationFailure
+
+from mongosql.capabilities import TABLE_SCANS, Capabilities
 from mongosql.inference.columns import row_type
 from mongosql.inference.shape import LearningMode, Shape
 from mongosql.scan import wire
 from mongosql.scan.decoder import decoder
 from mongosql.scan.layout import RowLayout
+from mongosql.scan.refusals import is_refusal, is_unindexed
 from mongosql.schema import (
     ANYTHING,
     BINARIES,
@@ -34,18 +38,26 @@ def learn_everything(
     Return example documents that hold strays.
     """
     strays: list[bytes] = []
-    while True:
-        before = row_type(shape)
-        keys = [key for type in before.walk() for field in type.fields for key in field.path]
-        if any(len(type.fields) > MAX_RULE_FIELDS for type in before.walk()) or not all(
-            map(is_utf8, keys)
-        ):
-            return strays + shape.learn(reader.documents(wire.AggregateRequest([])), mode)
+    while _can_describe(reader.capabilities, before := row_type(shape)):
         rule = {"$nor": [{"$jsonSchema": _json_schema(before, shape, top=True)}]}
         request = wire.AggregateRequest([{"$match": rule}, {"$limit": MISMATCHES_PER_QUERY}])
-        strays += (found := shape.learn(reader.documents(request), mode))
+        try:
+            strays += (found := shape.learn(reader.documents(request), mode))
+        except OperationFailure as failure:
+            if not (is_refusal(failure) or is_unindexed(failure)):
+                raise
+            break
         if row_type(shape) == before and not found:
             return strays + _learn_values(reader, shape, mode)
+    return strays + shape.learn(reader.documents(wire.AggregateRequest([])), mode)
+
+
+def _can_describe(server: Capabilities, row: Type) -> bool:
+    """Whether the server can test its documents against a `$jsonSchema` of the row type."""
+    if server.is_encrypted or not server.has(TABLE_SCANS):
+        return False
+    keys = (key for type in row.walk() for field in type.fields for key in field.path)
+    return all(map(is_utf8, keys)) and all(len(t.fields) <= MAX_RULE_FIELDS for t in row.walk())
 
 
 def _json_schema(type: Type, shape: Shape, top: bool = False) -> dict[str, Any]:

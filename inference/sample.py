@@ -7,7 +7,6 @@ import bson
 from bson import Binary, DatetimeMS, Int64, ObjectId
 
 from mongosql.scan import elements, wire
-from mongosql.scan.retry import retried
 from mongosql.schema import INTEGERS, BsonType
 
 MAX_BYTES = 16 * 2**20
@@ -21,9 +20,11 @@ _ASCENDING = {"$sort": {"_id": 1}}
 def sample(reader: wire.CollectionReader, size: int, stored: bool) -> list[bytes]:
     if not stored:  # Sorting or counting a view could run all of it.
         return _take(reader, [], size, MAX_BYTES)
-    count = retried(reader.collection.estimated_document_count)
-    if count <= size * READ_WHOLE_FACTOR:
-        head = _take(reader, [_ASCENDING], size * READ_WHOLE_FACTOR, MAX_BYTES)
+    count, most = reader.estimated_count(), size * READ_WHOLE_FACTOR
+    if count is None or count <= most:
+        head = _take(reader, [_ASCENDING], most, MAX_BYTES)
+        if count is None:  # Unless the read has met a limit, these are all the documents.
+            count = len(head) if len(head) < most and sum(map(len, head)) < MAX_BYTES else most + 1
         if len(head) >= count:
             return head
     length, budget = -(-size // RUNS), MAX_BYTES // RUNS

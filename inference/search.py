@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from pymongo.errors import ExecutionTimeout
+from pymongo.errors import OperationFailure
 
 from mongosql.scan import wire
 from mongosql.schema import BsonType, Kind, Type, dotted
@@ -55,8 +55,8 @@ def with_type(reader: wire.CollectionReader, key: str, tag: BsonType) -> list[by
 
 
 def is_absent(reader: wire.CollectionReader, key: str) -> bool:
-    """Whether no document has the path. False if the search takes too long to tell."""
-    with contextlib.suppress(ExecutionTimeout):
+    """Whether no document has the path. False if the server is too slow, or will not search."""
+    with contextlib.suppress(OperationFailure):
         return not _found(reader, [{key: {"$exists": True}}])
     return False
 
@@ -78,12 +78,12 @@ def _has_key(parent: Path, name: str) -> dict[str, Any]:
 
 
 def _first(reader: wire.CollectionReader, tests: list[dict[str, Any]]) -> list[bytes]:
-    with contextlib.suppress(ExecutionTimeout):
+    with contextlib.suppress(OperationFailure):
         return _found(reader, tests) if tests else []
     return []
 
 
 def _found(reader: wire.CollectionReader, tests: list[dict[str, Any]]) -> list[bytes]:
     stages: list[wire.Stage] = [{"$match": {"$or": tests}}, {"$limit": 1}]
-    outside = replace(reader, shared=None)  # Reaching the time limit would abort a transaction.
+    outside = replace(reader, shared=None)  # A failure would abort a transaction.
     return list(outside.documents(wire.AggregateRequest(stages, {"maxTimeMS": SEARCH_MILLIS})))

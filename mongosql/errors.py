@@ -61,6 +61,10 @@ class NotSupportedError(DatabaseError):
     """The statement is valid, but the driver cannot run it."""
 
 
+class FeatureLacking(NotSupportedError, OperationalError):
+    """The server refuses something that the statement needs, and the driver has no substitute."""
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """The end of an error message: a "did you mean" with the nearest known name, or a full stop."""
     by_lower = {candidate.lower(): candidate for candidate in known}

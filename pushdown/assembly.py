@@ -15,7 +15,7 @@ from mongosql.pushdown.analysis.expressions import (
 )
 from mongosql.pushdown.analysis.parsed_sql import Edit, Node, ParsedSQL, Span, edited, name_span
 from mongosql.pushdown.analysis.scopes import Conjunct, table_name
-from mongosql.pushdown.mql.other_types import OtherTypes
+from mongosql.pushdown.mql.other_types import OtherTypes, by_path
 from mongosql.pushdown.mql.projection import projection
 from mongosql.pushdown.plan import Plan, PushedFilter, Scan, TableReference, select_list, view_name
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder, SharedScan
@@ -105,15 +105,17 @@ def _scan(state: PlannerState, scan: SharedScan) -> Scan:
         scan.staged or bool(first.output or first.top_n),
         scan.rows,
         first.reduction,
-        OtherTypes(
-            {
-                key: type
-                for builder in scan.builders
-                for key, type in builder.other_types.types.items()
-            },
-            first.table.casts,
-            frozenset().union(*(builder.other_types.unindexed for builder in scan.builders)),
-        ),
+        _other_types(scan.builders),
+    )
+
+
+def _other_types(builders: list[ScanBuilder]) -> OtherTypes:
+    each = [builder.other_types for builder in builders]
+    return OtherTypes(
+        by_path(pair for own in each for pair in own.types.items()),
+        builders[0].table.casts,
+        frozenset().union(*(own.unindexed for own in each)),
+        builders[0].capabilities.is_encrypted,
     )
 
 

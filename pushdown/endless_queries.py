@@ -38,4 +38,7 @@ def event_stages(plan: Plan) -> list[Document]:
             if filter := scan.other_types.widen(scan.references[0].match):
                 stages.append({"$match": filter})
             stages += [{"$project": stage["$project"] | {"_id": 1}} for stage in scan.stages]
+    if not any("$project" in stage for stage in stages):
+        # No column reads it, and with the whole document it can take an event past 16 MB.
+        stages.append({"$project": {"updateDescription": 0}})
     return stages

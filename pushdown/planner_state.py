@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from mongosql.capabilities import Capabilities
 from mongosql.lazy import cached_property
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
+from mongosql.pushdown.analysis.expressions import Unpushable
 from mongosql.pushdown.analysis.parsed_sql import Edit
 from mongosql.pushdown.analysis.scopes import Conjunct, FromItem, SelectScope
 from mongosql.pushdown.cost.model import CostModel
+from mongosql.pushdown.mql.ciphertext import ENCRYPTED
 from mongosql.pushdown.mql.constants import ConstantFolder
 from mongosql.pushdown.mql.filter_translator import FilterTranslator
 from mongosql.pushdown.mql.match import Match, all_of
@@ -54,6 +57,17 @@ class ScanBuilder:
     @cached_property
     def costs(self) -> CostModel:
         return CostModel(self.stats, self.table)
+
+    @cached_property
+    def capabilities(self) -> Capabilities:
+        return self.stats.capabilities(self.table)
+
+    def require(self, mql: object, options: Mapping[str, Any] | None = None) -> None:
+        """Raise Unpushable unless the server can compute these stages or expressions."""
+        if self.capabilities.is_encrypted:
+            raise Unpushable(ENCRYPTED)
+        if feature := self.capabilities.lacking(mql, options):
+            raise Unpushable(f"the server lacks {feature}")
 
 
 @dataclass(eq=False)

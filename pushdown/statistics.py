@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Literal, NamedTuple, Protocol
 
+from mongosql.capabilities import Capabilities
 from mongosql.pushdown.cost.selectivity import DocumentSample
 from mongosql.schema import Table
 
@@ -86,6 +87,8 @@ class StatisticsProvider(Protocol):
         """The items of a constant list, or None if DuckDB cannot compute it."""
 
     def statistics(self, table: Table) -> Statistics: ...
+
+    def capabilities(self, table: Table) -> Capabilities: ...
 
     def verdict(self, table: Table, filter: Document) -> Verdict:
         """How much of a filter in MongoDB's query language the table's source applies."""

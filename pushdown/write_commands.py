@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from bson import ObjectId
+from bson import Int64, ObjectId
 
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.expressions import (
@@ -21,7 +21,7 @@ from mongosql.pushdown.passes.push_filters import push_filters
 from mongosql.pushdown.passes.widen_filters import widen_filters
 from mongosql.pushdown.planner_state import PlannerState
 from mongosql.pushdown.statistics import Document, StatisticsProvider
-from mongosql.schema import BsonType, Kind, Type
+from mongosql.schema import BsonType, Kind, Type, dotted
 
 
 class UpdatedField(NamedTuple):
@@ -33,12 +33,19 @@ class UpdatedField(NamedTuple):
     nullable: bool
 
 
+class ComputedValue(NamedTuple):
+    """The expression that the server evaluates for an assigned field."""
+
+    expression: Any
+    increment: float | None  # Set if the expression only adds this constant to the field.
+
+
 class WriteCommand(NamedTuple):
     """The parts of an `updateMany` or `deleteMany` that does the whole statement."""
 
     filter: Document
     options: Document
-    values: list[Any]  # An expression for each target, or None where a constant is assigned.
+    values: list[ComputedValue | None]  # For each target; None where a constant is assigned.
     fault: Any  # An expression that is true of documents which the command would get wrong.
     may_cause_fault: bool  # The command's own changes can make `fault` true of a document.
     by_id: bool  # It names one `_id`.
@@ -67,6 +74,7 @@ def as_command(
     filter = builder.other_types.widen(builder.filter)
     exprs = map(query.expr_builder(scope), scope.select.expressions)
     try:
+        builder.require(filter)
         values = [_value(translator, *pair) for pair in zip(exprs, targets, strict=False)]
         for expr in query.conditions.values():
             for column in columns(expr):
@@ -88,7 +96,9 @@ def _lists_ids(filter: Document) -> bool:
     return "$eq" in tests or all(type(value) in (int, str, ObjectId) for value in values)
 
 
-def _value(translator: ExpressionTranslator, expr: Expr, target: UpdatedField) -> Any:
+def _value(
+    translator: ExpressionTranslator, expr: Expr, target: UpdatedField
+) -> ComputedValue | None:
     path, type, stored, nullable = target
     if len(path) > 1:  # Its parents must be documents.
         translator.stored(ColumnRef(0, path, path, type), type.holds)
@@ -102,7 +112,29 @@ def _value(translator: ExpressionTranslator, expr: Expr, target: UpdatedField) -
             )
     if not nullable:
         translator.hazards.append(({"$not": [not_null(value)]}, "the field may not be null"))
-    return {"$ifNull": [_converted(translator, value, type, stored), None]}
+    expression = {"$ifNull": [_converted(translator, value, type, stored), None]}
+    return ComputedValue(expression, _increment(value, target))
+
+
+def _increment(value: MqlValue, target: UpdatedField) -> float | None:
+    """The constant that `$inc` takes to store the same number, of the same BSON type."""
+    match value.expression:
+        case {"$add": [{"$literal": int(amount) | float(amount)}, field]}:
+            pass
+        case {"$add": [field, {"$literal": int(amount) | float(amount)}]}:
+            pass
+        case {"$subtract": [field, {"$literal": int(amount) | float(amount)}]}:
+            amount = -amount
+        case _:
+            return None
+    own = f"${dotted(target.path)}"
+    if field not in (own, {"$toDouble": own}) or value.type.kind is not target.type.kind:
+        return None
+    if target.type.kind is Kind.DOUBLE:
+        return float(amount)
+    if abs(amount) >= 2**31:  # It would make an int a long, whatever the sum.
+        return None
+    return Int64(amount) if target.stored == {BsonType.LONG} else int(amount)
 
 
 def _moved(expr: Expr) -> Iterator[ColumnRef]:

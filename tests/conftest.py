@@ -1,8 +1,11 @@
+import contextlib
 import functools
 import itertools
 import logging
 import os
+import re
 import signal
+import subprocess
 
 import aws
 import odd_documents
@@ -28,6 +31,17 @@ os.environ.update(aws.environment("http://127.0.0.1:9"))
 
 collect_ignore = ["tools"]
 _numbers = itertools.count()
+
+
+@functools.cache
+def server_version():
+    printed = subprocess.check_output([localserver.find_mongod(), "--version"], text=True)
+    return tuple(map(int, re.search(r"v(\d+)\.(\d+)", printed).groups()))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("snapshots") and server_version() < (5, 0):
+        pytest.skip("Snapshot reads need MongoDB 5.0.")
 
 
 @pytest.fixture(scope="session")
@@ -67,6 +81,18 @@ def connect(uri, db):
 @pytest.fixture
 def con(connect):
     return connect()
+
+
+@pytest.fixture
+def behind(client, connect):
+    """Starts a proxy of `services`, and gives it with a connection through it."""
+    with contextlib.ExitStack() as stack:
+
+        def behind(service, **options):
+            proxy = stack.enter_context(service(client.address))
+            return proxy, stack.enter_context(contextlib.closing(connect(uri=proxy.uri, **options)))
+
+        yield behind
 
 
 @pytest.fixture(params=["off", "auto", "max"])

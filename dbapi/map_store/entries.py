@@ -22,7 +22,7 @@ from mongosql.scan import wire
 from mongosql.scan.cancel_scope import CancelScope
 from mongosql.schema import BsonType, TableSource, dotted
 from mongosql.sqltext import fold
-from mongosql.writes import documents
+from mongosql.writes import documents, updates
 from mongosql.writes.new_rows import MAX_BYTES
 
 KEY_TYPES = (str, int, float, Decimal, datetime, bytes, uuid.UUID, ObjectId)
@@ -159,7 +159,7 @@ class EntryCodec:
         if self._paths is None:
             return PendingWrite(ReplaceOne(filter, document, upsert=True), encoded)
         assigned = [(path, _at(document, path)) for path, _ in values]
-        return PendingWrite(UpdateOne(filter, documents.update(assigned), upsert=True), encoded)
+        return PendingWrite(UpdateOne(filter, updates.update(assigned), upsert=True), encoded)
 
     def _members(self, value: Any) -> dict[str, Any]:
         if dataclasses.is_dataclass(value) and not isinstance(value, type):

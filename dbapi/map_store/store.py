@@ -13,6 +13,7 @@ from mongosql.dbapi.map_store.entries import CODEC, KEY_TYPES, EntryCodec
 from mongosql.dbapi.map_store.write_behind import BATCH, PendingWrite, WriteBehind
 from mongosql.dbapi.sessions import session_of
 from mongosql.engine.error_translation import translated
+from mongosql.scan.retry import unthrottled
 
 
 class MapStore(MutableMapping[Any, Any]):
@@ -76,7 +77,7 @@ class MapStore(MutableMapping[Any, Any]):
                     found |= {key: entries.read(write.document)} if write.document else {}
             with translated():
                 filter = entries.filter({"$in": list(asked)})
-                documents = list(self._collection.find(filter, entries.projection)) if asked else []
+                documents = self._find(filter, entries.projection) if asked else []
             seen = set()
             for document in documents:
                 if (stored := entries.key_of(document)) in seen:
@@ -88,17 +89,20 @@ class MapStore(MutableMapping[Any, Any]):
                 found[asked.get(stored, entries.shown_key(document))] = entries.value(document)
         return found
 
+    def _find(self, filter: dict[str, Any], projection: Any) -> list[dict[str, Any]]:
+        return unthrottled(lambda: list(self._collection.find(filter, projection)))
+
     def __iter__(self) -> Iterator[Any]:
         self.flush()
         field = self._entries.field
         with translated():
-            keys = self._collection.find(self._entries.filter(), {"_id": False, field: True})
+            keys = self._find(self._entries.filter(), {"_id": False, field: True})
             return iter(list(map(self._entries.shown_key, keys)))
 
     def __len__(self) -> int:
         self.flush()
         with translated():
-            return self._collection.count_documents(self._entries.filter())
+            return unthrottled(lambda: self._collection.count_documents(self._entries.filter()))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.update([(key, value)])
@@ -136,7 +140,8 @@ class MapStore(MutableMapping[Any, Any]):
             self._behind.put(key, write)
 
     def _send(self, writes: list[PendingWrite]) -> None:
-        self._collection.bulk_write([write.request for write in writes], ordered=False)
+        requests = [write.request for write in writes]  # Each may be repeated without harm.
+        unthrottled(lambda: self._collection.bulk_write(requests, ordered=False))
 
     def flush(self) -> None:
         """Wait until every write is stored, and raise if one could not be."""

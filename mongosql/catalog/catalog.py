@@ -4,7 +4,8 @@ import functools
 from collections.abc import Iterable
 
 from mongosql import schema
-from mongosql.catalog import owners
+from mongosql.capabilities import Capabilities
+from mongosql.catalog import owners, unions
 from mongosql.catalog.inferred_schema import InferredSchema
 from mongosql.catalog.names import NESTED, Name, NameResolver, ResolvedName
 from mongosql.catalog.server import Server
@@ -30,13 +31,17 @@ class Catalog:
     ) -> None:
         self.names = NameResolver(server, parse_type, policy.databases)
         self._flattens_rows = policy.flattens_rows
-        self.transaction = Transaction(server, options.autocommit)
+        self.transaction = Transaction(server, options.autocommit, options.timeout)
         self._options = options
         self._inferred: dict[TableSource, InferredSchema] = {}
         self.version = 0  # Counts the widenings of this connection's schemas.
 
     def server(self, source: TableSource) -> Server:
         return self.names.server(source.server)
+
+    def capabilities(self) -> list[Capabilities]:
+        """Those of every server. If they have changed, a failed statement may now succeed."""
+        return [server.capabilities for server in self.names.servers.values()]
 
     def open_reader(
         self, source: TableSource, cancel_scope: CancelScope, aside: bool = False
@@ -56,6 +61,7 @@ class Catalog:
             {},
             self.prefix(source),
             None if outside else self.transaction.shared,
+            members=unions.member_prefixes(source),
         )
 
     def prefix(self, source: TableSource) -> list[wire.Stage]:
@@ -110,6 +116,8 @@ class Catalog:
         declared = declared.with_legacy_uuids(self.server(source).legacy_uuids)
         row = declared.casting() if casts else declared
         kind = kind_of(resolved)
+        # A user who may not see a collection's options must assume that it has a collation.
+        may_be_collated = description.options or self.server(source).capabilities.has("collation")
         if (
             inferred_schema
             and mapping
@@ -127,7 +135,7 @@ class Catalog:
             row,
             inferred_schema.origin if inferred_schema else Origin.MAPPING,
             resolved.stored,
-            description.collated and not kind.traits.is_endless,
+            description.collated and bool(may_be_collated) and not kind.traits.is_endless,
             on_mismatch == "null",
             inferred_schema.row if inferred_schema else None,
             casts=casts,

@@ -8,6 +8,7 @@ from pymongo import common
 
 from mongosql.catalog.server import Server
 from mongosql.errors import InterfaceError, ProgrammingError
+from mongosql.scan.refusals import CapabilityTracker
 
 # PyMongo's options that say how BSON is read, and so apply to files too.
 _CODEC_OPTIONS = {
@@ -35,6 +36,7 @@ class NoServer(Server):
             **{_CODEC_OPTIONS[name.lower()]: value for name, value in valid.items()}
         )
         self.database, self.hello, self._cache = None, {}, {}
+        self._tracker = CapabilityTracker()
 
     @property
     def codec_options(self) -> CodecOptions[Any]:

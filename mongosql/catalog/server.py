@@ -1,9 +1,11 @@
 """A MongoDB deployment: its client, and its metadata about collections."""
 
+import contextlib
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
+from urllib.parse import unquote_plus, urlsplit
 
 import pymongo
 from bson import Timestamp
@@ -12,24 +14,27 @@ from pymongo import common
 from pymongo.errors import ConfigurationError, InvalidName, OperationFailure
 
 from mongosql import forks
+from mongosql.capabilities import SNAPSHOTS, Capabilities
 from mongosql.catalog.client import open_client
 from mongosql.errors import NotSupportedError
 from mongosql.lazy import cached_property
 from mongosql.pushdown.statistics import IndexInfo, Statistics
 from mongosql.scan import wire
-from mongosql.scan.retry import retried
+from mongosql.scan.client import Client
+from mongosql.scan.refusals import CapabilityTracker, Refusal, is_unauthorized
+from mongosql.scan.retry import retried, unthrottled
 from mongosql.uuids import legacy_representation
 
 T = TypeVar("T")
 
 CATALOG = "_mongosql_catalog"  # The collection of a database's stored mappings.
-UNAUTHORIZED = 13
 NOT_THERE = (26, 73)  # NamespaceNotFound and InvalidNamespace
 CONNECT_TIMEOUT = 10  # seconds, unless serverSelectionTimeoutMS is given
 # Metadata is cached for this many times as long as it took to fetch.
 KEEP_FACTOR = 1000
 LONGEST_KEEP = 60
 QUICK = 0.01  # seconds
+ASSUMED_DOCUMENTS = 10**5  # in a table that cannot be counted
 
 
 @dataclass(frozen=True)
@@ -65,20 +70,32 @@ class Server:
 
     def __init__(self, uri: str, options: Mapping[str, Any], database: str | None = None) -> None:
         self._address = ServerAddress(uri, tuple(options.items()))
+        self._tracker = CapabilityTracker()
         forks.renew(self)
         self._cache: dict[Hashable, tuple[float, object, Any]] = {}
         self.database = database or self._default_database()
         unset = self.client.options.server_selection_timeout == common.SERVER_SELECTION_TIMEOUT
         try:
             with pymongo.timeout(CONNECT_TIMEOUT if unset else None):
-                self.hello = self._command("hello")
+                self.hello = unthrottled(lambda: self._command("hello"))
         except BaseException:
             self.close()
             raise
+        hosts = [host for host, _ in self.client.nodes]
+        self._tracker.current = replace(
+            Capabilities.of(self.hello["maxWireVersion"], hosts),
+            is_encrypted=self.client.options.auto_encryption_opts is not None,
+        )
 
     @cached_property
-    def client(self) -> wire.Client:
-        return open_client(self._address.uri, dict(self._address.options))
+    def client(self) -> Client:
+        client = open_client(self._address.uri, dict(self._address.options))
+        client.tracker = self._tracker  # The new client of a forked process knows as much.
+        return client
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return self._tracker.current
 
     def after_fork(self) -> None:
         vars(self).pop("client", None)
@@ -124,15 +141,22 @@ class Server:
 
     @cached_property
     def user(self) -> str | None:
-        users = retried(lambda: self._command("connectionStatus"))["authInfo"]["authenticatedUsers"]
-        return str(users[0]["user"]) if users else None
+        with contextlib.suppress(Refusal), self._tracker.using("connectionStatus"):
+            status = retried(lambda: self._command("connectionStatus"))
+            return next((str(u["user"]) for u in status["authInfo"]["authenticatedUsers"]), None)
+        given = {name.lower(): value for name, value in self._address.options}.get("username")
+        return given or unquote_plus(urlsplit(self._address.uri).username or "") or None
 
     def cluster_time(self) -> Timestamp:
         if self.is_standalone:
             raise NotSupportedError(
                 "A snapshot needs a replica set, and this server is standalone."
             )
-        moment: Timestamp = retried(lambda: self._command("hello"))["operationTime"]
+        moment = retried(lambda: self._command("hello")).get("operationTime")
+        if not (isinstance(moment, Timestamp) and self.capabilities.has(SNAPSHOTS)):
+            raise NotSupportedError(
+                f"This server does not support {SNAPSHOTS}, which need MongoDB 5.0 or later."
+            )
         return moment
 
     def database_names(self) -> list[str]:
@@ -153,7 +177,7 @@ class Server:
             try:
                 listed = self._list(database, "listCollections", filter=filter)
             except OperationFailure as failure:
-                if failure.code != UNAUTHORIZED:
+                if not is_unauthorized(failure):
                     raise
                 listed = self._list(
                     database,
@@ -198,13 +222,13 @@ class Server:
         def ask() -> Statistics:
             listed = self.indexes(database, name)
             indexes = [as_index(index) for index in listed or () if not index.get("hidden")]
-            count = retried(self.client[database][name].estimated_document_count)
-            return Statistics(count, None if listed is None else tuple(indexes))
+            count = wire.estimated_count(self.client[database][name])
+            documents = ASSUMED_DOCUMENTS if count is None else count
+            return Statistics(documents, None if listed is None else tuple(indexes))
 
-        # Counting a view runs it.
-        return (
-            self.cached(("statistics", database, name), ask) if stored else Statistics(10**5, None)
-        )
+        if not stored:  # Counting a view runs it.
+            return Statistics(ASSUMED_DOCUMENTS, None)
+        return self.cached(("statistics", database, name), ask)
 
     def shard_key(self, database: str, name: str) -> str:
         """Returns the first field of a ranged shard key, or `_id` if none is known."""

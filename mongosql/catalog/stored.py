@@ -5,16 +5,18 @@ from collections.abc import Iterator
 from collections.abc import Mapping as Document
 from typing import Any
 
+from bson import Int64
 from pymongo import ReturnDocument
 from pymongo.collection import Collection
 from pymongo.errors import DuplicateKeyError, InvalidName, OperationFailure
 
-from mongosql.catalog.server import CATALOG, NOT_THERE, UNAUTHORIZED, Server
+from mongosql.catalog.server import CATALOG, NOT_THERE, Server
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.inference.declared import column_type
 from mongosql.inference.mapping import DeclaredColumn, ParseType, TableMapping, parse_pipeline
 from mongosql.scan import wire
-from mongosql.scan.retry import retried
+from mongosql.scan.refusals import is_unauthorized
+from mongosql.scan.retry import retried, unthrottled
 from mongosql.schema import Field
 from mongosql.sqltext import fold
 from mongosql.tokens import Words, tokenize
@@ -41,7 +43,7 @@ class StoredMappings:
         except InvalidName:
             return []
         except OperationFailure as failure:
-            if failure.code not in (UNAUTHORIZED, *NOT_THERE):
+            if not (is_unauthorized(failure) or failure.code in NOT_THERE):
                 raise
             return []
 
@@ -54,7 +56,8 @@ class StoredMappings:
         return self._read(database, found[0]) if found else None
 
     def with_owners(self, database: str) -> list[TableMapping]:
-        filter = {"options.ownerColumn": {"$exists": True}}
+        # The range of `_id` is for a server that refuses a filter which no index serves.
+        filter = {"_id": {"$gte": ""}, "options.ownerColumn": {"$exists": True}}
         found = self._server.cached(
             ("owners", database), lambda: self._find(database, filter), is_name_lookup=True
         )
@@ -70,9 +73,9 @@ class StoredMappings:
         try:
             if replace:
                 self.get(database, mapping.name)  # One of a later version must stay whole.
-                collection.update_one(key, {"$set": document}, upsert=True)
+                unthrottled(lambda: collection.update_one(key, {"$set": document}, upsert=True))
             else:
-                collection.insert_one(key | document)
+                unthrottled(lambda: collection.insert_one(key | document))
         except DuplicateKeyError:
             return False
         finally:
@@ -85,7 +88,7 @@ class StoredMappings:
         collection, key = self._collection(database), {"_id": fold(mapping.name)}
         old = retried(lambda: collection.find_one(key))
         try:
-            collection.replace_one(key, _document(mapping), upsert=True)
+            unthrottled(lambda: collection.replace_one(key, _document(mapping), upsert=True))
             yield
         except BaseException:
             retried(lambda: collection.replace_one(key, old) if old else collection.delete_one(key))
@@ -95,22 +98,30 @@ class StoredMappings:
 
     def drop(self, database: str, name: str) -> bool:
         """Deletes the mapping, and returns whether there was one."""
+        collection = self._collection(database)
         try:
-            return bool(self._collection(database).find_one_and_delete({"_id": fold(name)}))
+            return bool(unthrottled(lambda: collection.find_one_and_delete({"_id": fold(name)})))
         finally:
             self._server.clear_caches()
 
     def advance(self, database: str, name: str, least: int, count: int) -> int:
         """Take `count` numbers above `least` from a table's counter, and give the last."""
-        reached = {"$max": [{"$ifNull": ["$counters.identity", 0]}, least]}
-        document = self._collection(database).find_one_and_update(
-            {"_id": fold(name)},
-            [{"$set": {"counters.identity": {"$add": [reached, count]}}}],
-            return_document=ReturnDocument.AFTER,
-        )
-        if document is None:
-            raise ProgrammingError(f'The table "{name}" has been dropped.')
-        return int(document["counters"]["identity"])
+        collection = self._collection(database)
+
+        def change(operator: str, number: int) -> int:
+            update = {operator: {"counters.identity": Int64(number)}}
+            document = unthrottled(
+                lambda: collection.find_one_and_update(
+                    {"_id": fold(name)}, update, return_document=ReturnDocument.AFTER
+                )
+            )
+            if document is None:
+                raise ProgrammingError(f'The table "{name}" has been dropped.')
+            return int(document["counters"]["identity"])
+
+        if least > 0:
+            change("$max", least)
+        return change("$inc", count)
 
     def _read(self, database: str, document: Document[str, Any]) -> TableMapping:
         key, place = (database, str(document["_id"])), f"{database}.{CATALOG}"

@@ -56,7 +56,7 @@ class UnionKind(CollectionKind):
         union, members = self._resolved.source, self._resolved.members
         documents, size = [], max(size // len(members), MIN_SAMPLE)
         for member in members:
-            source = replace(union, collection=member.name, pipeline="")
+            source = replace(union, collection=member.name, pipeline="", members=())
             found = sample(open_reader(source), size, member.kind == "collection")
             documents += [unions.labelled(each, source, union.member_column) for each in found]
         return documents

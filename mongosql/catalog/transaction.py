@@ -1,30 +1,31 @@
 """A connection's transaction. It begins with the first write, or after BEGIN the first read."""
 
 import contextlib
-import threading
 import time
 import uuid
 from collections.abc import Iterator
 
+import pymongo
 from pymongo.errors import PyMongoError
-from pymongo.read_concern import ReadConcern
-from pymongo.read_preferences import ReadPreference
 
 from mongosql import forks
 from mongosql.catalog.server import Server
 from mongosql.errors import NotSupportedError, OperationalError
-from mongosql.scan.wire import TransactionSession
+from mongosql.scan.retry import unthrottled
+from mongosql.scan.transaction_session import TransactionSession
 from mongosql.schema import TableSource
 
 COMMIT_TIMEOUT = 120  # seconds, as in PyMongo's own with_transaction
+COMMIT_PAUSE = 0.1  # seconds between attempts
 ABORTED = "The transaction was aborted by an earlier error, and none of its writes remain"
 
 
 class Transaction:
     """The state of a connection's transaction, and the MongoDB session that carries it."""
 
-    def __init__(self, server: Server, autocommit: bool) -> None:
+    def __init__(self, server: Server, autocommit: bool, timeout: float | None) -> None:
         self.autocommit = autocommit
+        self._timeout = timeout
         self.isolated = False  # Every transaction begins with its first statement, as after BEGIN.
         self.has_read = False  # An earlier statement has read in it, and its results may be in use.
         self.shared: TransactionSession | None = None
@@ -84,10 +85,7 @@ class Transaction:
             client = self._server.client
             if not client.write_concern.acknowledged:
                 raise NotSupportedError("A transaction needs acknowledged writes; use autocommit.")
-            session = client.start_session()
-            concern = client.read_concern if client.read_concern.level else ReadConcern("snapshot")
-            session.start_transaction(concern, read_preference=ReadPreference.PRIMARY)
-            self.shared = TransactionSession(session, threading.Lock(), self._server.is_sharded)
+            self.shared = TransactionSession(client, self._server.is_sharded)
 
     def wrote(self, source: TableSource) -> None:
         if self.shared:
@@ -122,24 +120,30 @@ class Transaction:
         aborted, self._aborted, self._begun, self._applied = self._aborted, False, False, ""
         if aborted:
             raise OperationalError(f"{ABORTED}, so nothing was committed.")
-        deadline = time.monotonic() + COMMIT_TIMEOUT
         try:
-            while self.shared and self.written:
-                try:
-                    with self.shared.lock:
-                        self.shared.session.commit_transaction()
-                    return
-                except PyMongoError as error:
-                    if not error.has_error_label("UnknownTransactionCommitResult"):
-                        raise
-                    if time.monotonic() > deadline:
-                        raise OperationalError(
-                            "MongoDB has not said whether the transaction was committed;"
-                            " check the data before you repeat it."
-                        ) from error
-                    time.sleep(0.1)
+            if self.shared and self.written:
+                self._commit(self.shared)
         finally:
             self._abort()
+
+    def _commit(self, shared: TransactionSession) -> None:
+        """Repeat the commit while its outcome is unknown, within the user's time limits."""
+        limits = [self._timeout, self._server.client.options.timeout]
+        limit = min(filter(None, limits), default=None)
+        deadline = time.monotonic() + (limit or COMMIT_TIMEOUT)
+        while True:
+            try:
+                with shared.lock, pymongo.timeout(limit and max(deadline - time.monotonic(), 1e-3)):
+                    return unthrottled(shared.session.commit_transaction)
+            except PyMongoError as error:
+                if not (error.timeout or error.has_error_label("UnknownTransactionCommitResult")):
+                    raise
+                if time.monotonic() + COMMIT_PAUSE > deadline:
+                    raise OperationalError(
+                        "MongoDB has not said whether the transaction was committed;"
+                        " check the data before you repeat it."
+                    ) from error
+                time.sleep(COMMIT_PAUSE)
 
     def rollback(self) -> None:
         applied, self._aborted, self._begun, self._applied = self._applied, False, False, ""
@@ -152,5 +156,5 @@ class Transaction:
         self.unfinished, self._id = None, str(uuid.uuid4())
         self.has_read = self.is_midway = False
         if shared:
-            with contextlib.suppress(PyMongoError):
+            with contextlib.suppress(PyMongoError), pymongo.timeout(self._timeout):
                 shared.session.end_session()

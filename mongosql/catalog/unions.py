@@ -22,13 +22,11 @@ def union_source(
             f'"{pattern.collection}" matches {len(collections):,} collections, and the limit is'
             f" {MAX_COLLECTIONS}."
         )
-
-    def naming(collection: str) -> dict[str, Any]:
-        return {"$set": {source_column: {"$literal": collection}}}
-
     first, *others = collections
-    stages = [naming(first)]
-    stages += [{"$unionWith": {"coll": name, "pipeline": [naming(name)]}} for name in others]
+    stages = _naming(first, source_column)
+    stages += [
+        {"$unionWith": {"coll": name, "pipeline": _naming(name, source_column)}} for name in others
+    ]
     return replace(
         pattern,
         collection=first,
@@ -36,6 +34,15 @@ def union_source(
         members=tuple(collections),
         member_column=source_column,
     )
+
+
+def member_prefixes(source: TableSource) -> dict[str, list[dict[str, Any]]]:
+    """For each collection of a union, the stages that give its part of the table."""
+    return {name: _naming(name, source.member_column) for name in source.members}
+
+
+def _naming(collection: str, source_column: str) -> list[dict[str, Any]]:
+    return [{"$addFields": {source_column: {"$literal": collection}}}]
 
 
 def labelled(document: bytes, member: TableSource, source_column: str) -> bytes:

@@ -10,8 +10,9 @@ import pyarrow as pa
 from pymongo import errors as mongo
 
 from mongosql import errors
+from mongosql.scan import refusals
 
-_UNAUTHORIZED, _AUTHENTICATION_FAILED = 13, 18
+_AUTHENTICATION_FAILED = 18
 _SNAPSHOT_GONE = (239, 246, 286)  # Too old, unavailable, or before the oplog.
 _DUPLICATE_KEY, _INVALID_DOCUMENT, _IMMUTABLE_FIELD, _WRITE_CONFLICT = 11000, 121, 66, 112
 # The transaction is too large, has expired, is unknown, or has an unsupported operation.
@@ -125,10 +126,20 @@ def _from_pymongo(error: mongo.PyMongoError) -> errors.Error:
         said = "Another transaction is changing the same document; roll back and try again"
     elif code == _AUTHENTICATION_FAILED:
         said = "MongoDB refused the login; check the user name, the password and authSource"
-    elif code == _UNAUTHORIZED:
+    elif refusals.is_unauthorized(error):
         # The server repeats the whole command, values and all.
         what = re.sub(r"\{ (\w+): (\"[^\"]*\"|1)?.*", r"\1 \2", said, flags=re.DOTALL)
         said = f"MongoDB refused access: {what.strip()}"
+    elif refusals.is_throttled(error):
+        said = f"The server keeps refusing requests as too frequent; raise its throughput: {said}"
+    elif refusals.is_unindexed(error):
+        said = (
+            "The server refuses a filter that no index serves (notablescan); create an index, or"
+            ' connect with pushdown="off" to read the whole collection'
+        )
+    elif refusals.is_refusal(error):
+        is_worded = isinstance(error, refusals.Refusal)
+        return errors.FeatureLacking(_sentence(said if is_worded else f"MongoDB reports: {said}"))
     else:
         said = f"MongoDB reports: {said}"
     return errors.OperationalError(_sentence(said))

@@ -85,8 +85,9 @@ class RunningStatement:
         _open.add(self)
         try:
             waiting.check()
-            self.cancel_scope.spawn(perform)
             deadline = started + self._timeout - self._spent if self._timeout else math.inf
+            self.cancel_scope.deadline = deadline
+            self.cancel_scope.spawn(perform)
             while not woken.wait(max(min(deadline - time.monotonic(), TICK), 0)):
                 if time.monotonic() >= deadline:
                     self.cancel_scope.stop(
@@ -101,6 +102,7 @@ class RunningStatement:
             raise
         finally:
             waiting.close()
+            self.cancel_scope.deadline = math.inf
             self._spent += time.monotonic() - started
         while self._notices:
             self.warn(self._notices.pop(0))

@@ -13,6 +13,7 @@ class ReplanReason(Enum):
     # A pushed expression, group or sort failed or met an unsafe value. Do that work in DuckDB.
     PUSHDOWN_FAILED = auto()
     PLAN_UNUSABLE = auto()  # The plan cannot be run. Run the user's own SQL over full scans.
+    FEATURE_LACKING = auto()  # The server has refused something. Plan without it.
     SCAN_LOST = auto()  # A cursor could not be resumed. Read the tables again.
 
 

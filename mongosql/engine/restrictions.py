@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import duckdb
-from pymongo.errors import DocumentTooLarge
+from pymongo.errors import DocumentTooLarge, EncryptionError, OperationFailure
 
 from mongosql.catalog.server import Server
 from mongosql.engine.attempt import QueryAttempt
@@ -15,6 +15,7 @@ from mongosql.engine.mismatches.type_overrides import TypeOverrides
 from mongosql.engine.replan import Replan, ReplanReason
 from mongosql.errors import ScanLost
 from mongosql.pushdown.analysis.column_uses import ColumnUse
+from mongosql.scan.refusals import Refusal
 from mongosql.schema import Table, TableSource
 
 ANALYZE_AFTER = 3  # Widenings of one table, provided the failed attempts have read a tenth of it.
@@ -62,13 +63,21 @@ class Restrictions:
     @contextlib.contextmanager
     def replanning_on_errors(self, attempt: QueryAttempt) -> Iterator[None]:
         """Turn the errors that another attempt can avoid into Replan."""
+        capabilities = attempt.context.catalog.capabilities()
         try:
             yield
+        except OperationFailure as error:
+            if attempt.context.catalog.capabilities() != capabilities:
+                raise Replan(ReplanReason.FEATURE_LACKING) from error
+            if isinstance(error, Refusal) and self.plans:
+                raise Replan(ReplanReason.PLAN_UNUSABLE) from error
+            raise
         except ScanLost as error:
             if self._lost_scans + 1 >= MAX_LOST_SCANS:
                 raise
             raise Replan(ReplanReason.SCAN_LOST) from error
-        except DocumentTooLarge as error:  # The filter holds more values than a command can.
+        except (DocumentTooLarge, EncryptionError) as error:
+            # The filter has more values than a command holds, or PyMongo cannot encrypt it.
             if not self.plans:
                 raise
             raise Replan(ReplanReason.PLAN_UNUSABLE) from error

@@ -5,13 +5,15 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pymongo.errors import OperationFailure
 
+from mongosql.capabilities import Capabilities
 from mongosql.engine.sources.registry import ProviderRegistry
 from mongosql.engine.state import SessionState
-from mongosql.pushdown.cost.model import SMALL
+from mongosql.pushdown.cost.model import FAST_LINK, SMALL
 from mongosql.pushdown.cost.selectivity import DocumentSample
 from mongosql.pushdown.statistics import (
     Document,
@@ -53,6 +55,9 @@ class TableStatistics:
     def statistics(self, table: Table) -> Statistics:
         return self._providers.of(table).statistics()
 
+    def capabilities(self, table: Table) -> Capabilities:
+        return self._providers.of(table).capabilities()
+
     def verdict(self, table: Table, filter: Document) -> Verdict:
         return self._providers.of(table).verdict(filter)
 
@@ -70,8 +75,11 @@ class TableStatistics:
             padding = {"$let": {"vars": {"p": piece}, "in": ["$$p"] * pieces}}
             return self._time(table, [{"$limit": 1}, {"$project": {"_id": 0, "p": padding}}])[0]
 
-        empty = min(seconds(0), seconds(0))
-        full = min(seconds(PROBE_PIECES), seconds(PROBE_PIECES))
+        try:
+            empty = min(seconds(0), seconds(0))
+            full = min(seconds(PROBE_PIECES), seconds(PROBE_PIECES))
+        except OperationFailure:
+            return FAST_LINK
         return NetworkLink(empty, PROBE_PIECE * PROBE_PIECES / max(full - empty, 1e-4))
 
     def trial(self, table: Table, stages: Sequence[Document], documents: int) -> PipelineTrial:
@@ -111,4 +119,5 @@ class TableStatistics:
         return time.perf_counter() - started, list(map(wire.as_values, documents))
 
     def _reader(self, table: Table) -> wire.CollectionReader:
-        return self._catalog.open_reader(table.source, self._cancel_scope, aside=True)
+        """It reads outside the transaction, which a failed measurement would abort."""
+        return replace(self._catalog.open_reader(table.source, self._cancel_scope), shared=None)

@@ -1,13 +1,22 @@
 """One application's items in the lease table. Reads are consistent, and writes conditional."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.extras import require
-from mongosql.leases.table import APPLICATION, INDEX, JOB, KEY, TableError, code, translated
+from mongosql.leases.table import (
+    APPLICATION,
+    INDEX,
+    JOB,
+    KEY,
+    TableError,
+    code,
+    translated,
+    unthrottled,
+)
 
 Item = dict[str, Any]
 
@@ -26,18 +35,30 @@ def checked_name(name: object, what: str) -> str:
 class LeaseItems:
     """Reads and writes the DynamoDB items of one application."""
 
-    def __init__(self, client: Any, table: str, application: str) -> None:
+    def __init__(
+        self,
+        client: Any,
+        table: str,
+        application: str,
+        sleep: Callable[[float], object] = time.sleep,
+    ) -> None:
         self._client = client
+        self._sleep = sleep
         self._table = table
         self._application = checked_name(application, "an application")
         types = require("boto3.dynamodb.types", "aws")
         self._serialize = types.TypeSerializer().serialize
         self._deserialize = types.TypeDeserializer().deserialize
 
+    def _send(self, operation: Callable[..., Item], **arguments: Any) -> Item:
+        return unthrottled(lambda: operation(**arguments), self._sleep)
+
     def get(self, key: str) -> Item | None:
         keys = self._encoded({APPLICATION: self._application, KEY: key})
         with translated(self._table):
-            reply = self._client.get_item(TableName=self._table, Key=keys, ConsistentRead=True)
+            reply = self._send(
+                self._client.get_item, TableName=self._table, Key=keys, ConsistentRead=True
+            )
         return self._decoded(reply["Item"]) if "Item" in reply else None
 
     def put(self, item: Item) -> bool:
@@ -53,7 +74,12 @@ class LeaseItems:
             }
         with translated(self._table):
             try:
-                self._client.put_item(TableName=self._table, Item=self._whole(item), **condition)
+                self._send(
+                    self._client.put_item,
+                    TableName=self._table,
+                    Item=self._whole(item),
+                    **condition,
+                )
             except Exception as error:
                 if code(error) != "ConditionalCheckFailedException":
                     raise
@@ -67,7 +93,7 @@ class LeaseItems:
         while pending:
             batch, pending = pending[:BATCH], pending[BATCH:]
             with translated(self._table):
-                reply = self._client.batch_write_item(RequestItems={self._table: batch})
+                reply = self._send(self._client.batch_write_item, RequestItems={self._table: batch})
             left = reply.get("UnprocessedItems", {}).get(self._table, [])
             pending, refusals = left + pending, refusals + 1 if len(left) == len(batch) else 0
             if refusals == BATCH_ATTEMPTS:
@@ -91,7 +117,7 @@ class LeaseItems:
         arguments |= {"KeyConditionExpression": condition, "ExpressionAttributeValues": values}
         while True:
             with translated(self._table):
-                page = self._client.query(TableName=self._table, **arguments)
+                page = self._send(self._client.query, TableName=self._table, **arguments)
             yield from page["Items"]
             if "LastEvaluatedKey" not in page:  # An empty page is not the end.
                 return

@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import random
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from mongosql.errors import OperationalError, ProgrammingError
 from mongosql.extras import require
 from mongosql.options import LeaseTable
 
+T = TypeVar("T")
+
 APPLICATION, KEY, JOB, EXPIRES = "applicationName", "leaseKey", "streamName", "expiresAt"
 INDEX = "applicationName-streamName"
 CREATE_TIMEOUT = 120  # seconds for a new table to become usable
+THROTTLE_TIMEOUT = 120  # seconds for which a throttled request is repeated
+_THROTTLED = (
+    "ProvisionedThroughputExceededException",
+    "ThrottlingException",
+    "RequestLimitExceeded",
+)
 
 
 class TableError(OperationalError):
@@ -37,6 +46,19 @@ def code(error: Exception) -> str:
     return str((getattr(error, "response", None) or {}).get("Error", {}).get("Code", ""))
 
 
+def unthrottled(request: Callable[[], T], sleep: Callable[[float], object] = time.sleep) -> T:
+    """Send a request again while DynamoDB throttles it. boto3 gives up within a second."""
+    waited = 0.0
+    while True:
+        try:
+            return request()
+        except Exception as error:
+            if code(error) not in _THROTTLED or waited >= THROTTLE_TIMEOUT:
+                raise
+        sleep(pause := random.uniform(0.05, min(0.1 + waited, 5)))
+        waited += pause
+
+
 def open_table(table: LeaseTable, create: bool = True) -> Any:
     """Return a boto3 client once the table exists, creating the table if `create` allows."""
     # boto3 would wait a minute for a reply, which is longer than a lease.
@@ -46,8 +68,17 @@ def open_table(table: LeaseTable, create: bool = True) -> Any:
         found = _describe(client, table)
         if found is None and not create:
             raise ProgrammingError(f'There is no lease table "{table.name}".')
+        if has_asked := found is None:
+            with contextlib.suppress(client.exceptions.ResourceInUseException):
+                client.create_table(**_definition(table))
         if found is None or found["TableStatus"] == "CREATING":
-            found = _create(client, table)
+            found = _await_creation(client, table)
+            try:
+                _apply_settings(client, table)
+            except client.exceptions.ClientError as error:
+                # A worker that has only found the table need not have the right to change it.
+                if has_asked or code(error) != "AccessDeniedException":
+                    raise
     if found["KeySchema"] != _keys(KEY):
         raise ProgrammingError(
             f'The DynamoDB table "{table.name}" is not a lease table, whose keys are'
@@ -65,22 +96,20 @@ def _keys(sort_key: str) -> list[dict[str, str]]:
 
 def _describe(client: Any, table: LeaseTable) -> Any:
     with contextlib.suppress(client.exceptions.ResourceNotFoundException):
-        return client.describe_table(TableName=table.name)["Table"]
+        return unthrottled(lambda: client.describe_table(TableName=table.name))["Table"]
     return None
 
 
-def _create(client: Any, table: LeaseTable) -> Any:
-    """Create the table and apply its settings.
-
-    Every racing process applies the settings, since the process that created the table may die
-    first.
-    """
-    with contextlib.suppress(client.exceptions.ResourceInUseException):
-        client.create_table(**_definition(table))
+def _await_creation(client: Any, table: LeaseTable) -> Any:
     for _ in _attempts(table):
         # Just after the creation, DescribeTable may not know the table yet.
         if (found := _describe(client, table)) and found["TableStatus"] != "CREATING":
             break
+    return found
+
+
+def _apply_settings(client: Any, table: LeaseTable) -> None:
+    """Every racing process does this, since the one that created the table may die first."""
     if table.keep_days is not None:
         _enable_expiry(client, table)
     for _ in _attempts(table) if table.point_in_time_recovery else ():
@@ -90,7 +119,6 @@ def _create(client: Any, table: LeaseTable) -> Any:
                 PointInTimeRecoverySpecification={"PointInTimeRecoveryEnabled": True},
             )
             break
-    return found
 
 
 def _definition(table: LeaseTable) -> dict[str, Any]:

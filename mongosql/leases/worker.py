@@ -207,12 +207,13 @@ class LeaseWorker:
     def renew(self) -> None:
         for held_lease in list(self._held.values()):
             # `HeldLease.check` handles a failed renewal.
-            with contextlib.suppress(LeaseLost, TableError):
+            with contextlib.suppress(LeaseLost, errors.OperationalError):
                 held_lease.renew()
 
     def release(self) -> None:
         for held_lease in list(self._held.values()):
-            with contextlib.suppress(LeaseLost, TableError):  # An unreleased lease expires.
+            # An unreleased lease expires.
+            with contextlib.suppress(LeaseLost, errors.OperationalError):
                 held_lease.change(Lease.released)
 
     def _renew_until_stopped(self) -> None:

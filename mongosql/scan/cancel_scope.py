@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -11,13 +12,16 @@ from typing import Any
 import pymongo
 from pymongo import MongoClient
 from pymongo.client_session import ClientSession
-from pymongo.errors import PyMongoError
+from pymongo.errors import ConnectionFailure, PyMongoError
 
 from mongosql.errors import OperationalError
+from mongosql.scan.kills import kill
+from mongosql.scan.refusals import is_throttled
 from mongosql.scan.retry import is_transient
 
 CLOSED = "The result was closed before its end."
 CLOSE_TIMEOUT = 3.0  # seconds to wait for a server that does not answer
+GRACE = 0.25  # seconds by which the server's own time limit follows a statement's timeout
 
 
 class CancelScope:
@@ -30,6 +34,8 @@ class CancelScope:
         self.reason = ""
         # When the statement started.
         self.started: float = parent.started if parent else time.monotonic()
+        self.deadline = math.inf  # When the statement's timeout stops this scope.
+        self.lost_contact = False  # After the stop, a command ended without the server's reply.
         self._parent = parent
         self.children: set[CancelScope] = set()
         self.stop_callbacks: list[Callable[[], object]] = []
@@ -45,6 +51,15 @@ class CancelScope:
     def check(self) -> None:
         if self.reason:
             raise OperationalError(self.reason)
+
+    def server_time_limit(self) -> float | None:
+        """The seconds after which the server should itself give up a command that is sent now."""
+        deadline = min(scope.deadline for scope in self.with_ancestors())
+        return max(deadline - time.monotonic(), 0) + GRACE if deadline < math.inf else None
+
+    def with_ancestors(self) -> Iterator[CancelScope]:
+        yield self
+        yield from self._parent.with_ancestors() if self._parent else ()
 
     def on_stop(self, wake: Callable[[], object]) -> None:
         """Register a callback that interrupts a wait when the scope stops.
@@ -74,11 +89,14 @@ class CancelScope:
             self.check()
             yield session
         except PyMongoError as error:
+            if self.reason and isinstance(error, ConnectionFailure):
+                for scope in self.with_ancestors():
+                    scope.lost_contact = True
             self.check()  # Report why the scope was stopped; the server only says "interrupted".
-            if is_transient(error) and not borrowed:
+            if is_transient(error) and not (borrowed or is_throttled(error)):
                 # PyMongo assumes that the cursor is closed, so kill its session. Repeat the kill,
                 # since PyMongo picks at random among equal servers.
-                _kill(session, 1 + 4 * max(len(client.nodes) - 1, 0))
+                kill(session, 1 + 4 * max(len(client.nodes) - 1, 0))
             raise
         finally:
             with self._lock:
@@ -95,13 +113,17 @@ class CancelScope:
 
     def close(self, reason: str = CLOSED) -> bool:
         """Stop the scope and wait. Return whether all its threads and sessions have ended."""
-        deadline = time.monotonic() + CLOSE_TIMEOUT
+        began, next_kill = time.monotonic(), 0.0
         self.stop(reason)
-        # The kill is repeated, because it can overtake the command that it is meant for.
-        while not (ended := self._ends_within(0.02)) and time.monotonic() < deadline:
+        while not (ended := self._ends_within(0.02)):
+            if (waited := time.monotonic() - began) >= CLOSE_TIMEOUT:
+                break
             self.stop(reason)
-            for cancel_scope in self.with_descendants():
-                cancel_scope.kill_sessions()
+            # The kill is repeated, ever more rarely, since it can overtake its command.
+            if waited >= next_kill:
+                next_kill = 2.5 * waited
+                for cancel_scope in self.with_descendants():
+                    cancel_scope.kill_sessions()
         if self._parent:
             self._parent.children.discard(self)
         if ended:
@@ -110,6 +132,10 @@ class CancelScope:
 
     def has_ended(self) -> bool:
         return self._ends_within(0)
+
+    def is_confirmed(self) -> bool:
+        """Whether the server has answered every command of a scope that was stopped."""
+        return not (self.lost_contact or any(scope.sessions for scope in self.with_descendants()))
 
     def with_descendants(self) -> list[CancelScope]:
         return [
@@ -132,13 +158,4 @@ class CancelScope:
         with self._lock, pymongo.timeout(1):
             for session in list(self.sessions.values()):
                 if not (session.in_transaction and self.reason == CLOSED):
-                    _kill(session)
-
-
-def _kill(session: ClientSession, times: int = 1) -> None:
-    client = session.client
-    with contextlib.suppress(PyMongoError), pymongo.timeout(1):
-        for _ in range(times):
-            client.admin.command(
-                "killSessions", [session.session_id], read_preference=client.read_preference
-            )
+                    kill(session)

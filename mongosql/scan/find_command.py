@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mongosql.scan.cancel_scope import CancelScope
+from mongosql.scan.client import Client
 from mongosql.scan.reply import EMPTY, RAW
-from mongosql.scan.wire import Client, Stage
+from mongosql.scan.wire import Stage
 
 
 class FindCommand:

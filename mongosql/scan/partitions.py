@@ -1,9 +1,11 @@
 """Splits a collection into key ranges that hold every document once, whatever the key's types."""
 
+import contextlib
 import itertools
 from typing import Any
 
 from bson.raw_bson import RawBSONDocument
+from pymongo.errors import OperationFailure
 
 from mongosql.scan import wire
 from mongosql.scan.reply import exact_value
@@ -17,7 +19,10 @@ Bound = bytes | None  # The BSON of {"at": value}, which keeps the value's exact
 def split_points(
     reader: wire.CollectionReader, key: str, count: int, within: wire.Stage | None = None
 ) -> list[bytes]:
-    """Up to `count` - 1 sampled key values, in the server's order and about evenly spaced."""
+    """Up to `count` - 1 sampled key values, in the server's order and about evenly spaced.
+
+    There are none if the server cannot draw them, or could not read the ranges between them.
+    """
     stages: list[wire.Stage] = [
         *([{"$match": within}] if within else []),
         {"$sample": {"size": count * SAMPLES_PER_RANGE}},
@@ -25,7 +30,10 @@ def split_points(
         {"$sort": {"_id": 1}},
         {"$project": {"_id": 0, "at": "$_id"}},
     ]
-    found = list(reader.documents(wire.AggregateRequest(stages)))
+    found: list[bytes] = []
+    if reader.capabilities.has("$expr"):
+        with contextlib.suppress(OperationFailure):
+            found += list(reader.documents(wire.AggregateRequest(stages)))
     positions = dict.fromkeys(len(found) * number // count for number in range(1, count))
     return [found[position] for position in positions if position]
 

@@ -1,14 +1,20 @@
 """Which MongoDB errors are transient, and how reads are retried after them."""
 
+import random
+import re
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
 from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
 
+from mongosql.scan.refusals import is_throttled
+
 T = TypeVar("T")
 
 MAX_ATTEMPTS = 10  # attempts in a row without progress
+MAX_THROTTLED_ATTEMPTS = 30
+LONGEST_PAUSE = 2  # seconds, after a throttled request
 
 # The codes of a lost cursor, and those after which MongoDB's drivers retry a read.
 _TRANSIENT_CODES = {
@@ -37,6 +43,8 @@ def is_transient(error: PyMongoError) -> bool:
 
     A timeout is not transient, since the user has set that limit.
     """
+    if is_throttled(error):
+        return True
     if isinstance(error, OperationFailure):
         return error.code in _TRANSIENT_CODES or error.has_error_label("ResumableChangeStreamError")
     return isinstance(error, ConnectionFailure) and not error.timeout
@@ -45,7 +53,8 @@ def is_transient(error: PyMongoError) -> bool:
 class Backoff:
     """Exponential backoff between the attempts of a read.
 
-    The pauses are short, since each attempt already waits for server selection.
+    The pauses are short, since each attempt already waits for server selection. A server that
+    throttles gets at least the pause that it asks for.
     """
 
     def __init__(self) -> None:
@@ -57,9 +66,13 @@ class Backoff:
     def wait(self, error: PyMongoError) -> None:
         """Sleep until the next attempt. Raise the error if it is permanent or was the last try."""
         self._failures += 1
-        if not is_transient(error) or self._failures >= MAX_ATTEMPTS:
+        most = MAX_THROTTLED_ATTEMPTS if is_throttled(error) else MAX_ATTEMPTS
+        if not is_transient(error) or self._failures >= most:
             raise error
-        time.sleep(min(0.01 * 2**self._failures, 0.5))
+        pause = min(0.01 * 2**self._failures, 0.5)
+        if asked := re.search(r"RetryAfterMs=(\d+)", str(error)):
+            pause = min(int(asked[1]) / 1000 + random.uniform(0, pause / 2), LONGEST_PAUSE)
+        time.sleep(pause)
 
 
 def retried(read: Callable[[], T]) -> T:
@@ -68,4 +81,16 @@ def retried(read: Callable[[], T]) -> T:
         try:
             return read()
         except PyMongoError as error:
+            backoff.wait(error)
+
+
+def unthrottled(command: Callable[[], T]) -> T:
+    """Send a command again for as long as it is throttled, which means that it had no effect."""
+    backoff = Backoff()
+    while True:
+        try:
+            return command()
+        except OperationFailure as error:
+            if not is_throttled(error):
+                raise
             backoff.wait(error)

@@ -4,11 +4,10 @@ import contextlib
 import functools
 import itertools
 import re
-import threading
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
 
 import bson
 import pymongo
@@ -18,15 +17,27 @@ from bson.errors import BSONError
 from pymongo import MongoClient
 from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
+from pymongo.command_cursor import CommandCursor
 from pymongo.errors import AutoReconnect, OperationFailure
+from pymongo.read_concern import ReadConcern
 
+from mongosql.capabilities import (
+    LONG_PIPELINES,
+    MAX_SHORT_PIPELINE,
+    TRANSACTION_CURSORS,
+    Capabilities,
+    features_of,
+)
 from mongosql.errors import ScanLost
 from mongosql.scan import elements, resume
 from mongosql.scan.cancel_scope import CancelScope
+from mongosql.scan.client import Client, tracker_of
+from mongosql.scan.refusals import CapabilityTracker, Refusal
 from mongosql.scan.reply import RAW
 from mongosql.scan.resume import Batches
+from mongosql.scan.retry import retried
+from mongosql.scan.transaction_session import TransactionSession, in_id_order, with_ordered_limit
 
-Client = MongoClient[dict[str, Any]]
 Stage = Mapping[str, Any]
 
 # The first batch is small so that a query that needs few rows ends early. Later ones stay under
@@ -34,6 +45,7 @@ Stage = Mapping[str, Any]
 FIRST_BATCH = 2_000
 LATER_BATCHES = 65_536
 
+MAX_MILLIS = 2**31 - 1
 MEMBER_TIMEOUT = 2  # seconds for the server that holds a cursor to be heard from again
 _PLAN_KILLED = 175
 _GONE = re.compile("collection (dropped|renamed)")
@@ -64,14 +76,6 @@ class AggregateRequest:
     resumed: resume.ResumeStrategy = resume.by_replay
 
 
-class TransactionSession(NamedTuple):
-    """A transaction's session, with the lock that limits it to one command at a time."""
-
-    session: ClientSession
-    lock: threading.Lock
-    is_sharded: bool
-
-
 @dataclass(frozen=True)
 class CollectionReader:
     """Reads one collection for one statement. `options` and `prefix` apply to every request."""
@@ -83,6 +87,26 @@ class CollectionReader:
     shared: TransactionSession | None = None
     # Called with the options of each new cursor.
     on_open: Callable[[Mapping[str, Any]], object] | None = None
+    # If the prefix unites collections: the prefix with which each of them is read by itself.
+    members: Mapping[str, Sequence[Stage]] = field(default_factory=dict)
+    has_unique_ids: bool = True  # A view or a pipeline may repeat an `_id`.
+    is_timed: bool = True  # The server is told of the statement's timeout.
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return self._tracker.current
+
+    @property
+    def _tracker(self) -> CapabilityTracker:
+        return tracker_of(self.collection.database.client)
+
+    @property
+    def reads_each_member(self) -> bool:
+        """Whether a request runs once on each collection, since the server cannot unite them."""
+        return not self.capabilities.can_unite(len(self.members))
+
+    def estimated_count(self) -> int | None:
+        return estimated_count(self.collection)
 
     def batches(
         self, request: AggregateRequest, next_size: Callable[[], int] | None = None
@@ -95,22 +119,113 @@ class CollectionReader:
         def size(number: int) -> int:
             return next_size() if next_size else LATER_BATCHES if number else FIRST_BATCH
 
-        fetch = functools.partial(self._fetch, {**self.options, **request.options})
-        pipeline = [*self.prefix, *request.pipeline]
-        if self.shared and self.shared.is_sharded:
-            pipeline = _with_ordered_limit(pipeline, len(self.prefix))
-        if self.shared:  # A transaction does not survive the loss of its cursor.
-            return fetch(pipeline, size)
-        return request.resumed(fetch, pipeline, size)
+        if self.reads_each_member:
+            return self._of_each_member(request, next_size)
+        options = {**self.options, **request.options}
+        if self.shared:
+            return self._in_transaction(self.shared, options, request.pipeline, size)
+        fetch = functools.partial(self._fetch, options)
+        return request.resumed(fetch, request.pipeline, size)
+
+    def _of_each_member(
+        self, request: AggregateRequest, next_size: Callable[[], int] | None
+    ) -> Batches:
+        for name, prefix in self.members.items():
+            collection = self.collection.database[name]
+            one = replace(
+                self, collection=collection, prefix=prefix, members={}, has_unique_ids=True
+            )
+            with contextlib.closing(one.batches(request, next_size)) as batches:
+                yield from ((array, True) for array, _ in batches)
+
+    def _in_transaction(
+        self,
+        shared: TransactionSession,
+        options: Mapping[str, Any],
+        pipeline: Sequence[Stage],
+        size: Callable[[int], int],
+    ) -> Batches:
+        """A refusal would abort the transaction, so each new feature is first tried outside it."""
+        stages = [*self.prefix, *pipeline]  # With no batch to fill, the server only parses them.
+        self._tracker.confirm(
+            self._features(options, pipeline),
+            lambda: retried(
+                lambda: self.collection.aggregate(stages, batchSize=0, **options).close()
+            ),
+        )
+        if self.capabilities.has(TRANSACTION_CURSORS):
+            ordered = with_ordered_limit(pipeline) if shared.is_sharded else pipeline
+            with contextlib.closing(self._fetch(options, ordered, size)) as batches:
+                first = next(batches, None)
+                if not (first and first[1]) or self._has_cursors(shared):
+                    yield from itertools.chain([first] if first else [], batches)
+                    return
+        yield from self._paged(options, pipeline)
+
+    def _has_cursors(self, shared: TransactionSession) -> bool:
+        """Whether the server allows getMore in a transaction. It is tried in one that is spare."""
+
+        def get_more() -> None:
+            client = cast(Client, shared.session.client)
+            with TransactionSession(client, shared.is_sharded).session as spare:
+                list(
+                    self.collection.aggregate(
+                        [{"$match": {"_id": {"$in": []}}}], spare, batchSize=0
+                    )
+                )
+
+        self._tracker.confirm({TRANSACTION_CURSORS}, get_more)
+        return self.capabilities.has(TRANSACTION_CURSORS)
+
+    def _paged(self, options: Mapping[str, Any], pipeline: Sequence[Stage]) -> Batches:
+        """Read without getMore. In a transaction, each command sees the same documents."""
+        ordered, done = in_id_order(pipeline), 0
+        while True:
+            page = [*ordered, *([{"$skip": done}] if done else []), {"$limit": LATER_BATCHES}]
+            with contextlib.closing(self._fetch(options, page, lambda _: LATER_BATCHES + 1)) as one:
+                array, more = next(one, (None, False))
+            if array is None:
+                return
+            count = sum(1 for _ in elements.elements(bytes(array)))
+            done, more = done + count, more or count == LATER_BATCHES
+            if more and not self.has_unique_ids:
+                raise Refusal.of(TRANSACTION_CURSORS, ", and a view this large needs one")
+            yield array, more
+            if not more:
+                return
+
+    def _features(self, options: Mapping[str, Any], pipeline: Sequence[Stage]) -> set[str]:
+        """Most of a prefix is the user's own, where a mistake says nothing about the server."""
+        found = features_of(pipeline, options) | (features_of(self.prefix) & {"$unionWith"})
+        is_long = len(self.prefix) + len(pipeline) > MAX_SHORT_PIPELINE
+        return found | {LONG_PIPELINES} if is_long else found
+
+    def _open(
+        self,
+        session: ClientSession,
+        options: Mapping[str, Any],
+        pipeline: Sequence[Stage],
+        size: int,
+    ) -> CommandCursor[Any]:
+        seconds = self.cancel_scope.server_time_limit() if self.is_timed else None
+        if seconds and self.capabilities.has("maxTimeMS"):
+            millis = min(int(seconds * 1000), options.get("maxTimeMS", MAX_MILLIS))
+            options = {**options, "maxTimeMS": millis}
+
+        def send() -> CommandCursor[Any]:
+            with self._tracker.using(lambda: self._features(options, pipeline)):
+                stages = [*self.prefix, *pipeline]
+                return self.collection.aggregate(stages, session, batchSize=size, **options)
+
+        return self.shared.send(send) if self.shared else send()
 
     def _fetch(
         self, options: Mapping[str, Any], pipeline: Sequence[Stage], size: Callable[[int], int]
     ) -> Batches:
-        client = self.collection.database.client
-        borrowed, lock, _ = self.shared or (None, contextlib.nullcontext(), False)
-        with self.cancel_scope.session(client, borrowed) as session:
-            with lock:
-                cursor = self.collection.aggregate(pipeline, session, batchSize=size(0), **options)
+        client, shared = self.collection.database.client, self.shared
+        lock = shared.lock if shared else contextlib.nullcontext()
+        with self.cancel_scope.session(client, shared.session if shared else None) as session:
+            cursor = self._open(session, options, pipeline, size(0))
             try:
                 if self.on_open:
                     self.on_open(options)
@@ -125,6 +240,7 @@ class CollectionReader:
                         cursor.batch_size(size(number))
                         _await_member(client, cursor.address)
             except OperationFailure as failure:
+                self._tracker.learn(failure)
                 # A new cursor would read whichever collection has the name now.
                 if self.on_open and failure.code == _PLAN_KILLED and _GONE.search(str(failure)):
                     raise ScanLost(resume.REPLACED.format(self.collection.full_name)) from failure
@@ -143,21 +259,15 @@ class CollectionReader:
                     yield element.value
 
 
-def _with_ordered_limit(pipeline: list[Stage], start: int) -> list[Stage]:
-    """Sort by `_id` before the first `$skip` or `$limit` from `start` on, if nothing else sorts.
-
-    When a router reaches a limit, it kills the shards' cursors, and a kill that interrupts a shard
-    aborts the transaction. To merge in order, the router must first wait for every shard.
-    """
-    for position, stage in enumerate(pipeline):
-        if "$sort" in stage:
-            break
-        if position >= start and stage.keys() & {"$skip", "$limit"}:
-            return [*pipeline[:position], {"$sort": {"_id": 1}}, *pipeline[position:]]
-    return pipeline
+def estimated_count(collection: Collection[Any]) -> int | None:
+    """The number of documents by the collection's metadata, or None if the server will not say."""
+    plain = collection.with_options(read_concern=ReadConcern())  # It cannot count in a snapshot.
+    with contextlib.suppress(OperationFailure), tracker_of(plain.database.client).using("count"):
+        return retried(plain.estimated_document_count)
+    return None
 
 
-def _await_member(client: Client, address: tuple[str, int | None] | None) -> None:
+def _await_member(client: MongoClient[Any], address: tuple[str, int | None] | None) -> None:
     """Wait briefly for the server that holds a cursor to be reachable.
 
     PyMongo would wait for all of serverSelectionTimeoutMS, although another member could resume the

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from mongosql import errors
 from mongosql.engine.context import StatementContext
 from mongosql.engine.results.result import Result
+from mongosql.leases.held_lease import Clock
 from mongosql.leases.items import LeaseItems, checked_name
 from mongosql.leases.job import Job
 from mongosql.leases.table import open_table
@@ -58,11 +59,11 @@ class JobMember:
         self._job_options = job_options
         # Before the job is made, so that a mistyped query does not use up its name.
         self.partitioned = context.execution.call(lambda: examine(context))
-        table = options.lease_table
-        items = LeaseItems(open_table(table), table.name, options.application)
+        table, clock = options.lease_table, Clock()
+        context.cancel_scope.on_stop(clock.stopped.set)
+        items = LeaseItems(open_table(table), table.name, options.application, clock.sleep)
         job = Job.join(items, job_options.job, self._fingerprint(kind), table.keep_days)
-        self.worker = LeaseWorker(job, job_options.lease_seconds)
-        context.cancel_scope.on_stop(self.worker.stop)
+        self.worker = LeaseWorker(job, job_options.lease_seconds, clock)
 
     def _fingerprint(self, kind: str) -> str:
         """Hashes the tokens and parameters, so that the lease table never holds the query."""

@@ -15,7 +15,7 @@ from mongosql.engine.results.result import ResultSchema
 from mongosql.inference.columns import distinct_names
 from mongosql.pushdown.analysis.expressions import Unpushable
 from mongosql.pushdown.analysis.scopes import Name
-from mongosql.schema import Kind, Origin, Steps, Table, Type
+from mongosql.schema import Kind, Origin, Steps, Table, TableSource, Type
 from mongosql.sharing.partition import identity
 from mongosql.sharing.partitioned_query import learn_exact_schemas
 from mongosql.sharing.plan_format import as_table, from_table
@@ -187,12 +187,21 @@ def _check_columns(old: Mapping[str, str], new: Mapping[str, str]) -> None:
             raise changed(f'the column "{name}" was {was} and is now {now}')
 
 
+def replaced_sources(context: StatementContext, definition: SyncDefinition) -> list[TableSource]:
+    """The collections that have a new UUID. They were dropped, renamed over, or resharded."""
+    return [
+        table.source
+        for name, table in definition.tables.items()
+        if (found := identity(context.session, table.source))
+        and definition.identities[name] not in (found, "", "absent")
+    ]
+
+
 def check_source(context: StatementContext, definition: SyncDefinition) -> bool:
     """Raises if a table was dropped or mapped anew. True if a sample shows a new column."""
     for name, table in definition.tables.items():
         resolved = context.catalog.names.locate(name)
-        found, known = identity(context.session, table.source), definition.identities[name]
-        if not resolved or (found and known not in (found, "", "absent")):
+        if not resolved:
             raise dropped(table.source)
         now = context.catalog.table_at(resolved, context.cancel_scope)
         mapped = Origin.MAPPING in (table.origin, now.origin)

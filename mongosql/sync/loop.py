@@ -130,7 +130,7 @@ class SyncLoop:
         self._bound = self._step(lambda context: definition.bind(context, self._key, chosen.tables))
 
     def _stored(self, restart: bool) -> tuple[SyncDefinition, int, bool] | None:
-        """The definition, the position, and whether the source has new columns."""
+        """The definition, the position, and whether the table must be loaded again."""
         state, table = self._target.state(), self._target.table
         stored = state and SyncDefinition.decode(state.definition)
         if restart or not (state and stored):
@@ -143,8 +143,22 @@ class SyncLoop:
             )
         if not self._target.is_intact(list(stored.columns)):
             raise definition.changed(f'the target\'s table "{table}" was altered or dropped')
-        has_grown = self._step(lambda context: definition.check_source(context, stored))
-        return stored, int(state.position, 16), has_grown
+        position = int(state.position, 16)
+        return stored, position, self._needs_load(stored, position)
+
+    def _needs_load(self, known: SyncDefinition, position: int) -> bool:
+        """Whether the source has a new column or was resharded. It raises if a table is gone."""
+        replaced = self._step(lambda context: definition.replaced_sources(context, known))
+        if replaced and not self._server.is_sharded:
+            raise definition.dropped(replaced[0])
+        has_grown = self._step(lambda context: definition.check_source(context, known))
+        if replaced:  # Only the change stream tells a drop, at which it raises, from resharding.
+            now, scope = as_number(self._server.cluster_time()), self._context.cancel_scope
+            with contextlib.closing(ChangeFeed(self._server, replaced, position, scope)) as feed:
+                while feed.moment < now:
+                    feed.pull()
+                    feed.settle()
+        return has_grown or bool(replaced)
 
     def _reload(self, tries: int = 1) -> None:
         self._adopt(self._step(lambda context: definition.redefine(context, self._definition)))
@@ -198,7 +212,7 @@ class SyncLoop:
                     self._stop.wait(PAUSE)
                 rested = time.monotonic()
             if time.monotonic() - checked > CHECK_EVERY:
-                if self._step(lambda context: definition.check_source(context, self._definition)):
+                if self._needs_load(self._definition, self._position):
                     raise _Reload
                 checked = time.monotonic()
 

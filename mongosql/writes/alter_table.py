@@ -1,5 +1,6 @@
 """ALTER TABLE, which takes effect at once, outside any transaction."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -9,9 +10,11 @@ from mongosql.engine.query import materialize
 from mongosql.engine.results.result import Result
 from mongosql.errors import DataError, IntegrityError, NotSupportedError, ProgrammingError
 from mongosql.inference.mapping import DeclaredColumn, TableMapping, check_names
+from mongosql.pushdown.statistics import Document
+from mongosql.scan.retry import unthrottled
 from mongosql.schema import JSON, dotted
 from mongosql.sqltext import fold
-from mongosql.writes import documents
+from mongosql.writes import documents, updates
 from mongosql.writes.definitions import TableDefinition, extended, reduced
 from mongosql.writes.indexes import build_index
 from mongosql.writes.ownership import refuse_owned
@@ -64,15 +67,16 @@ def _add_column(context: StatementContext, target: WriteTarget) -> None:
         ],
     )
     context.catalog.transaction.end_before("ALTER TABLE")
-    lacking = {"$expr": {"$eq": [{"$type": documents.field_of("$$ROOT", field.name)}, "missing"]}}
-    if declared.required and default is None and target.collection.find_one(lacking):
+    lacking = _exists((field.name,), False)
+    if (
+        declared.required
+        and default is None
+        and unthrottled(lambda: target.collection.find_one(lacking))
+    ):
         raise IntegrityError(f'The column "{field.name}" may not be NULL, so it needs a DEFAULT.')
     _change_validator(target, lambda schema: extended(schema, replace(declared, required=False)))
     if default is not None:
-        with context.cancel_scope.session(target.server.client) as session:
-            target.collection.update_many(
-                lacking, documents.update(list(cast_columns[0].assigned(default))), session=session
-            )
+        _update_all(context, target, lacking, list(cast_columns[0].assigned(default)))
     _change_validator(target, lambda schema: extended(schema, declared))
     for index, _ in definition.unique:
         build_index(context, target.collection, index, [(declared, 1)], unique=True)
@@ -101,19 +105,34 @@ def _drop_column(context: StatementContext, target: WriteTarget) -> None:
                     f'The index "{index.name}" needs "{column.name}"; drop it first.'
                 )
             context.catalog.transaction.end_before("ALTER TABLE")
-            target.collection.drop_index(index.name)
+            unthrottled(functools.partial(target.collection.drop_index, index.name))
     context.catalog.transaction.end_before("ALTER TABLE")
     if len(column.path) == 1:
         _change_validator(target, lambda schema: reduced(schema, column.path[0]))
-    key = dotted(column.path)
-    removal = {"$unset": {key: ""}} if key else documents.update([(column.path, documents.REMOVE)])
-    with context.cancel_scope.session(target.server.client) as session:
-        target.collection.update_many(
-            {key: {"$exists": True}} if key else {}, removal, session=session
-        )
+    _update_all(context, target, _exists(column.path, True), [(column.path, documents.REMOVE)])
     if mapping:
         kept = tuple(declared for declared in mapping.columns if declared.field.name != column.name)
         _save_mapping(context, target, replace(mapping, columns=kept))
+
+
+def _exists(path: documents.Path, is_there: bool) -> Document:
+    """A filter on whether a field is there. Of a path that cannot be dotted it tests the start."""
+    if key := dotted(path):
+        return {key: {"$exists": is_there}}
+    found = {"$type": updates.field_of("$$ROOT", path[0])}
+    return {"$expr": {"$ne" if is_there else "$eq": [found, "missing"]}}
+
+
+def _update_all(
+    context: StatementContext, target: WriteTarget, filter: Document, values: updates.Values
+) -> None:
+    """Fill or remove a field. The filter leaves out what is done, so the update can be repeated."""
+    if values[0][1] is documents.REMOVE and len(values) == 1:
+        update = updates.with_operators(values) or updates.as_pipeline(values)
+    else:
+        update, _ = updates.for_document(values, {}) or (updates.as_pipeline(values), {})
+    with context.cancel_scope.session(target.server.client) as session:
+        unthrottled(lambda: target.collection.update_many(filter, update, session=session))
 
 
 def infer_columns(
@@ -151,7 +170,9 @@ def _change_validator(
     validator = target.resolved.description.validator
     if "properties" in validator.get("$jsonSchema", ()):
         validator["$jsonSchema"] = change(validator["$jsonSchema"])
-        target.collection.database.command("collMod", target.collection.name, validator=validator)
+        database, name = target.collection.database, target.collection.name
+        with target.server.client.tracker.using("collMod"):
+            unthrottled(lambda: database.command("collMod", name, validator=validator))
 
 
 def _save_mapping(context: StatementContext, target: WriteTarget, mapping: TableMapping) -> None:

@@ -1,8 +1,8 @@
-"""Builds new documents and updates from pairs of a path and a value."""
+"""Builds new documents from pairs of a path and a value."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import bson
 from bson.errors import InvalidDocument
@@ -12,17 +12,11 @@ from mongosql.errors import DataError
 from mongosql.inference.shape import Shape
 from mongosql.lazy import cached_property
 from mongosql.scan import elements
-from mongosql.schema import NUMBERS, BsonType, dotted, is_position
+from mongosql.schema import NUMBERS, BsonType, is_position
 
 Path = tuple[str, ...]
 
 MAX_POSITION = 100_000
-
-
-class ServerExpression(NamedTuple):
-    """An aggregation expression that the server evaluates on the document before the update."""
-
-    expression: Any
 
 
 class MemberKey(str):
@@ -44,7 +38,7 @@ class StoredValue:
         return dict(reversed(members.items()))
 
 
-REMOVE = ServerExpression("$$REMOVE")
+REMOVE = object()  # The value with which an update removes a field.
 NULL = StoredValue(BsonType.NULL, b"")
 MISSING = object()  # Stands for a NULL that was read from a missing field.
 
@@ -106,27 +100,29 @@ def is_allowed(shape: Shape, value: StoredValue) -> bool:
     return True
 
 
-class _Branch(dict[str, Any]):
+class Branch(dict[str, Any]):
     """An inner node of a tree of paths, as opposed to a leaf value that is itself a dict."""
 
 
-def _tree(values: Iterable[tuple[Path, Any]]) -> _Branch:
-    root = _Branch()
+def tree(values: Iterable[tuple[Path, Any]]) -> Branch:
+    """Nest the values by the keys of their paths."""
+    root = Branch()
     for path, value in values:
         branch: Any = root
         for key in path[:-1]:
             if branch.get(key) is None or branch[key] is REMOVE:
-                branch[key] = _Branch()
-            if not isinstance(branch := branch[key], _Branch):
+                branch[key] = Branch()
+            if not isinstance(branch := branch[key], Branch):
                 break
-        if isinstance(branch, _Branch) and branch.get(path[-1]) is None:
+        if isinstance(branch, Branch) and branch.get(path[-1]) is None:
             branch[path[-1]] = value
         elif value is not None and value is not REMOVE:
             raise DataError(f'Two columns give a value to "{".".join(path)}" or to its parent.')
     return root
 
 
-def _is_array(branch: _Branch) -> bool:
+def is_array(branch: Branch) -> bool:
+    """Whether every key of the branch is a position."""
     return all(
         is_position(key) and int(key) < MAX_POSITION and not isinstance(key, MemberKey)
         for key in branch
@@ -137,69 +133,13 @@ def nest(values: Iterable[tuple[Path, Any]]) -> dict[str, Any]:
     """Build a document that has each value at its path."""
 
     def plain(value: Any) -> Any:
-        if not isinstance(value, _Branch):
+        if not isinstance(value, Branch):
             return value
-        if _is_array(value):
+        if is_array(value):
             return [plain(value.get(str(at))) for at in range(max(map(int, value)) + 1)]
         return {key: plain(inner) for key, inner in value.items()}
 
-    return {key: plain(value) for key, value in _tree(values).items()}
-
-
-def update(values: list[tuple[Path, Any]]) -> dict[str, Any] | list[dict[str, Any]]:
-    """An update that sets the values at their paths and keeps all other fields, at every level.
-
-    No key or value is ever read as an operator.
-    """
-    if all(
-        len(path) == 1 and dotted(path) and not isinstance(v, ServerExpression)
-        for path, v in values
-    ):
-        return {"$set": sendable({path[0]: value for path, value in values})}
-    return [{"$replaceWith": _merged("$$ROOT", _tree(values))}]
-
-
-def field_of(parent: Any, key: str) -> Any:
-    return {"$getField": {"field": {"$literal": key}, "input": parent}}
-
-
-def _expression(old: Any, value: Any) -> Any:
-    if isinstance(value, ServerExpression):
-        return value.expression
-    if not isinstance(value, _Branch):
-        return sendable({"$literal": value})
-    inner = _merged("$$old", value)
-    if _is_array(value):
-        inner = {"$cond": [{"$eq": [{"$type": "$$old"}, "object"]}, inner, _spliced(value)]}
-    return {"$let": {"vars": {"old": old}, "in": inner}}
-
-
-def _merged(parent: str, branch: _Branch) -> Any:
-    """An expression that merges a branch into `parent`.
-
-    The server raises an error if the parent is not a document, so a scalar is never overwritten.
-    """
-    members = [
-        {"k": {"$literal": key}, "v": _expression(field_of(parent, key), value)}
-        for key, value in branch.items()
-        if value is not REMOVE
-    ]
-    merged: Any = {"$mergeObjects": [parent, {"$arrayToObject": [members]}]}
-    for key in [key for key, value in branch.items() if value is REMOVE]:
-        merged = {"$unsetField": {"field": {"$literal": key}, "input": merged}}
-    return merged
-
-
-def _spliced(branch: _Branch) -> Any:
-    items = {"$ifNull": ["$$old", []]}
-    item = {"$arrayElemAt": [items, "$$this"]}
-    cases = [
-        {"case": {"$eq": ["$$this", int(key)]}, "then": _expression(item, value)}
-        for key, value in branch.items()
-    ]
-    size = {"$max": [{"$size": items}, max(map(int, branch)) + 1]}
-    chosen = {"$switch": {"branches": cases, "default": item}}
-    return {"$map": {"input": {"$range": [0, size]}, "in": chosen}}
+    return {key: plain(value) for key, value in tree(values).items()}
 
 
 def comparable(value: StoredValue) -> Hashable:

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from mongosql.engine.context import StatementContext
+from mongosql.pushdown.mql.match import NEVER
 from mongosql.pushdown.statistics import Document
 from mongosql.scan import wire
 from mongosql.schema import BsonType
@@ -38,6 +39,8 @@ class IndexEntries:
         # A document without `_id` gets a fresh one, so it cannot conflict on `_id`.
         self._sparse = bool(index.get("sparse")) or self._keys == ["_id"]
         self._collation = index.get("collation")
+        collation = self._collation or (target.table().collated and {"locale": "simple"})
+        self._options = {"collation": collation} if collation else {}
         new = [StoredValue(BsonType.OBJECT, document) for document in documents]
         indexed = self._passing_filter(new)
         entries = [self._entries(d) if at in indexed else [] for at, d in enumerate(new)]
@@ -85,9 +88,7 @@ class IndexEntries:
             {"$match": {"$and": [*tests, self._filter]}},
             {"$project": dict.fromkeys((key.partition(".")[0] for key in self._keys), 1)},
         ]
-        request = wire.AggregateRequest(
-            stages, {"collation": self._collation or {"locale": "simple"}}
-        )
+        request = wire.AggregateRequest(stages, self._options)
         reader = self._context.catalog.open_reader(self._target.source, self._context.cancel_scope)
         yield from (
             StoredValue(BsonType.OBJECT, document) for document in reader.documents(request)
@@ -105,11 +106,20 @@ class IndexEntries:
         """Run stages over documents that are not stored."""
         if not documents:
             return []
-        client = self._target.server.client
-        database = client.get_database(self._target.source.database, wire.VALUES)
-        pipeline = [{"$documents": sendable({"$literal": documents})}, *stages]
-        with self._context.cancel_scope.session(client) as session:
-            return list(database.aggregate(pipeline, session, collation=self._collation))
+        given: list[Document] = [
+            {"$match": NEVER.filter},
+            {"$facet": {"none": [{"$limit": 1}]}},  # It makes one document out of none.
+            {"$project": {"given": sendable({"$literal": documents})}},
+            {"$unwind": "$given"},
+            {"$replaceRoot": {"newRoot": "$given"}},
+        ]
+        source = self._target.source
+        collection = wire.raw_collection(
+            self._target.server.client, source.database, source.collection
+        )
+        reader = wire.CollectionReader(collection, self._context.cancel_scope)
+        request = wire.AggregateRequest([*given, *stages], self._options)
+        return list(map(wire.as_values, reader.documents(request)))
 
 
 def _among(key: str, values: set[StoredValue]) -> Document:

@@ -1,6 +1,7 @@
 """CREATE INDEX and DROP INDEX."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,12 +10,16 @@ import bson
 from bson import Binary, DatetimeMS, ObjectId
 from pymongo.collection import Collection
 
+from mongosql.capabilities import PARTIAL_OR
 from mongosql.catalog.keys import TableIndex
 from mongosql.catalog.server import Server
 from mongosql.engine.context import StatementContext
 from mongosql.engine.results.result import Result
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference.mapping import DeclaredColumn
+from mongosql.scan.client import tracker_of
+from mongosql.scan.refusals import Refusal
+from mongosql.scan.retry import unthrottled
 from mongosql.schema import INT64, BsonType, Field, Kind, Type, dotted
 from mongosql.sqltext import fold
 from mongosql.writes.target import WriteTarget
@@ -59,22 +64,38 @@ def build_index(
     parts: Sequence[tuple[DeclaredColumn, int]],
     unique: bool,
 ) -> None:
-    keys, present = [], []
+    try:
+        _build_index(context, collection, name, parts, unique)
+    except Refusal:  # The second attempt does without `$or`.
+        _build_index(context, collection, name, parts, unique)
+    Server.clear_caches()
+
+
+def _build_index(
+    context: StatementContext,
+    collection: Collection[Any],
+    name: str | None,
+    parts: Sequence[tuple[DeclaredColumn, int]],
+    unique: bool,
+) -> None:
+    tracker, keys, present = tracker_of(collection.database.client), [], []
     for column, direction in parts:
         if not (key := dotted(column.field.path)):
             raise NotSupportedError(f'MongoDB cannot index the key of "{column.field.name}".')
         keys.append((key, direction))
         if unique and not column.required and key != "_id":
-            present.append(_not_null(key, column.field.type))
+            present.append(_not_null(key, column.field.type, tracker.current.has(PARTIAL_OR)))
     options: dict[str, Any] = {"name": name} if name else {}
     if unique:
         # SQL allows any number of NULL keys and MongoDB only one, so leave them out of the index.
         options |= {"unique": True} | (
             {"partialFilterExpression": {"$and": present}} if present else {}
         )
-    with context.cancel_scope.session(collection.database.client) as session:
-        collection.create_index(keys, session=session, **options)
-    Server.clear_caches()
+    with (
+        context.cancel_scope.session(collection.database.client) as session,
+        tracker.using(lambda: {PARTIAL_OR for test in present if "$or" in test}),
+    ):
+        unthrottled(lambda: collection.create_index(keys, session=session, **options))
 
 
 def leaves_out_only_nulls(index: TableIndex) -> bool:
@@ -82,13 +103,18 @@ def leaves_out_only_nulls(index: TableIndex) -> bool:
     ours = []
     for key, part in zip(index.specification["key"], index.keys, strict=True):
         with contextlib.suppress(NotSupportedError):
-            ours += [bson.encode(_not_null(key, part.column.type))] if part.column else []
+            for has_or in (True, False):
+                ours += (
+                    [bson.encode(_not_null(key, part.column.type, has_or))] if part.column else []
+                )
     filter = index.specification.get("partialFilterExpression", {})
     return list(filter) == ["$and"] and all(bson.encode(test) in ours for test in filter["$and"])
 
 
-def _not_null(key: str, type: Type) -> dict[str, Any]:
+def _not_null(key: str, type: Type, has_or: bool) -> dict[str, Any]:
     if type.kind is Kind.TEXT and type.name != "UUID":
+        if not has_or:  # The index is as unique, but MongoDB does not use it for an equality.
+            return {key: {"$type": ["string", "objectId"]}}
         return {"$or": [{key: {"$gte": ""}}, {key: {"$gte": ObjectId(bytes(12))}}]}
     least = (
         Binary(b"")
@@ -112,7 +138,7 @@ def drop(context: StatementContext) -> Result:
         listed = [d.name for d in server.collections(database) if d.kind != "view"]
         collections = [server.client[database][collection] for collection in listed]
     words.end()
-    known = [(c, index) for c in collections for index in c.index_information()]
+    known = [(c, index) for c in collections for index in unthrottled(c.index_information)]
     found = [(collection, index) for collection, index in known if fold(index) == fold(name)]
     if len(found) > 1:
         raise ProgrammingError(
@@ -124,6 +150,6 @@ def drop(context: StatementContext) -> Result:
         )
     for collection, index in found:
         context.catalog.transaction.end_before("DROP INDEX")
-        collection.drop_index(index)
+        unthrottled(functools.partial(collection.drop_index, index))
     Server.clear_caches()
     return Result()

@@ -13,6 +13,7 @@ from mongosql.errors import ProgrammingError
 from mongosql.writes.encoders import holds_several_types
 from mongosql.writes.new_rows import insert_rows
 from mongosql.writes.origins import TracedResult, trace
+from mongosql.writes.perform import perform
 from mongosql.writes.syntax import WriteStatement, mentioned_names, parse_insert
 from mongosql.writes.target import WriteTarget
 from mongosql.writes.target_column import TargetColumn
@@ -26,7 +27,7 @@ from mongosql.writes.values import (
     for_each_set,
     own_type,
 )
-from mongosql.writes.writer import DocumentWriter, perform
+from mongosql.writes.writer import DocumentWriter
 
 
 def insert(context: StatementContext) -> Result:

@@ -1,6 +1,7 @@
 """Creates a table's collection, indexes, rows and mapping, and removes them all on failure."""
 
 import contextlib
+import functools
 import secrets
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -15,7 +16,9 @@ from mongosql.engine.error_translation import translated
 from mongosql.engine.results.result import Result
 from mongosql.errors import Error, ProgrammingError
 from mongosql.inference.mapping import TableMapping
-from mongosql.scan.retry import retried
+from mongosql.scan.client import tracker_of
+from mongosql.scan.refusals import Refusal
+from mongosql.scan.retry import retried, unthrottled
 from mongosql.schema import TableSource
 from mongosql.sqltext import fold
 from mongosql.writes.definitions import TableDefinition, extended
@@ -57,7 +60,7 @@ def create_table(
         context.execution.written = None
         if old:  # The temporary collection may exist even if creating it seemed to fail.
             with contextlib.suppress(PyMongoError):
-                catalog.server(source).client[source.database].drop_collection(name)
+                unthrottled(catalog.server(source).client[source.database][name].drop)
         if isinstance(error, Error):
             error.args = (str(error).replace(name, source.collection),)
         raise
@@ -79,7 +82,7 @@ def _new_collection(
         rule = extended(rule, column, definition.copied.get(column.field.name, ()))
     collection = context.catalog.server(source).client[source.database][source.collection]
     try:
-        collection.database.create_collection(collection.name, validator={"$jsonSchema": rule})
+        _create(collection, {"$jsonSchema": rule})
     except CollectionInvalid:
         raise ProgrammingError(f'The table "{source}" exists already.') from None
     try:
@@ -94,13 +97,27 @@ def _new_collection(
         raise
 
 
+def _create(collection: Collection[Any], validator: dict[str, Any]) -> None:
+    """Without `$jsonSchema`, the table's mapping alone has its types and constraints."""
+    create = functools.partial(collection.database.create_collection, collection.name)
+    try:
+        with tracker_of(collection.database.client).using(lambda: {"$jsonSchema", "validator"}):
+            unthrottled(lambda: create(validator=validator))
+    except Refusal:
+        unthrottled(create)
+
+
 def _rename(new: Collection[Any], old: ResolvedName) -> None:
     database = new.database
     # MongoDB cannot rename a collection onto a view or a time series.
     if old.description.kind != "collection":
         database.drop_collection(old.source.collection)
     try:
-        new.rename(old.source.collection, dropTarget=True)
+        with tracker_of(database.client).using("renameCollection"):
+            unthrottled(lambda: new.rename(old.source.collection, dropTarget=True))
+    except Refusal as refusal:
+        hint = ", with which a table is replaced safely; drop the table and then create it"
+        raise Refusal.of("renameCollection", hint) from refusal
     except PyMongoError:
         # The rename may have succeeded, with only its reply lost.
         if retried(lambda: database.list_collection_names(filter={"name": new.name})):

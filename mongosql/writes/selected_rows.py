@@ -11,22 +11,24 @@ from mongosql.engine.duckdb.scope import Frame
 from mongosql.engine.prepare.binder import GivenTables
 from mongosql.engine.query import materialize
 from mongosql.pushdown.analysis.moved_values import STORED
+from mongosql.pushdown.mql.ciphertext import or_ciphertext
 from mongosql.pushdown.statistics import Document
 from mongosql.schema import Among, BsonType, Field, Table, dotted
 from mongosql.sqltext import fold, quote
-from mongosql.writes import documents
+from mongosql.writes import documents, updates
 from mongosql.writes.documents import StoredValue
 from mongosql.writes.origins import TracedResult, trace
 from mongosql.writes.syntax import Assignment, WriteStatement, mentioned_names
 from mongosql.writes.target import WriteTarget
 from mongosql.writes.target_column import TargetColumn
 from mongosql.writes.values import CastRows, cast_to_columns, check_not_null, own_type, rows_of
-from mongosql.writes.writer import DocumentChange, Update
+from mongosql.writes.writer import DocumentChange
 
 TARGET = "__target"
 # Larger old values are sent as `let` variables: an update and its filter share 16 MB, and a
 # command's variables have another 16 MB.
 LARGE = 2**20
+_UNGUARDED_IF_ENCRYPTED = (BsonType.OBJECT, BsonType.ARRAY, BsonType.UNDEFINED)
 
 
 def assigned_slots(
@@ -64,6 +66,7 @@ class SelectedRows:
         self._context = context
         self._owner = target.owner
         self._sharded = target.server.is_sharded
+        self._capabilities = target.server.capabilities
         self._extras = len(extras)
         self._among = among
         mentioned = mentioned_names(" ".join([*(sql for _, sql in assignments), *extras, rest]))
@@ -78,10 +81,12 @@ class SelectedRows:
                 if fold(f.name) in mentioned or "columns" in mentioned
             ]
             self._guarded = list(dict.fromkeys(["_id", *read]))
+            merged_into = [column.path[0] for column in columns if column.depends_on_old_value]
+            self._fetched = list(dict.fromkeys([*self._guarded, *merged_into]))
             values = [
                 own_type(column, sql) for column, (_, sql) in zip(columns, assignments, strict=True)
             ]
-            stored = [f"{quote(write.alias)}.{STORED}{n}" for n in range(len(self._guarded))]
+            stored = [f"{quote(write.alias)}.{STORED}{n}" for n in range(len(self._fetched))]
             sql = f"{write.ctes}SELECT {', '.join([*values, *extras, *stored])}"
             sql += f" FROM {TARGET} AS {quote(write.alias)} {rest}"
             given: GivenTables = {
@@ -102,7 +107,7 @@ class SelectedRows:
 
     def _with_stored(self, table: Table) -> Table:
         stored = [
-            Field(f"{STORED}{n}", (key,), schema.STORED) for n, key in enumerate(self._guarded)
+            Field(f"{STORED}{n}", (key,), schema.STORED) for n, key in enumerate(self._fetched)
         ]
         return replace(table, row=schema.struct([*table.row.fields, *stored]), within=self._among)
 
@@ -114,7 +119,7 @@ class SelectedRows:
         seen, keeper = set(), self._cast_rows.keeper
         for columns, row in rows_of(self._context, [self._cast_rows]):
             first = len(columns) + self._extras
-            stored = tuple(row[first : first + len(self._guarded)])
+            stored = tuple(row[first : first + len(self._fetched)])
             # `_id` is unique only within each shard.
             identity = stored if self._sharded else stored[0]
             if identity in seen:
@@ -126,8 +131,7 @@ class SelectedRows:
                     for at, column in enumerate(columns)
                     for pair in column.assigned(row[at], bool(keeper and keeper.reads_own(at)))
                 ]
-                update = documents.update(pairs) if columns else None
-                yield row[len(columns) : first], self._guard(stored, update)
+                yield row[len(columns) : first], self._change(stored, pairs)
 
     def stored(self) -> set[tuple[bytes | None, ...]]:
         """The `_id` of each row, with the other stored values that the query read from it."""
@@ -144,20 +148,40 @@ class SelectedRows:
             deque(rows_of(self._context, [self._cast_rows]), maxlen=0)
         return self
 
-    def _guard(self, stored: Sequence[bytes | None], update: Update) -> DocumentChange:
+    def _change(self, stored: Sequence[bytes | None], values: updates.Values) -> DocumentChange:
         """A change that applies only while the document still has the values that were read."""
+        old = {
+            key: StoredValue(BsonType(data[0]), data[1:])
+            for key, data in zip(self._fetched, stored, strict=True)
+            if data
+        }
+        guard, options = self._guard(old)
+        if not values:
+            return DocumentChange(guard, None, options, is_single=True)
+        update, unchanged = updates.for_document(values, old) or (updates.as_pipeline(values), {})
+        if not self._capabilities.is_encrypted:
+            guard = unchanged | guard
+        return DocumentChange(guard, update, options, is_single=True)
+
+    def _guard(self, old: Mapping[str, StoredValue]) -> tuple[Document, Document]:
+        """A filter for the guarded values, and the options of its command."""
         guard: Document = {}
         large: Document = {}
-        for key, data in zip(self._guarded, stored, strict=True):
-            value = StoredValue(BsonType(data[0]), data[1:]) if data else documents.NULL
-            if value.tag is BsonType.UNDEFINED:  # MongoDB cannot compare with undefined.
-                value = documents.NULL
-            wanted: Any = documents.sendable({"$literal": value})
-            if len(value.data) > LARGE:
-                large[f"old{len(large)}"], wanted = wanted, f"$$old{len(large)}"
-            elif dotted((key,)) and not (data and data[0] == BsonType.UNDEFINED):
+        for key in self._guarded:
+            value = old.get(key, documents.NULL)
+            is_undefined = value.tag is BsonType.UNDEFINED  # MongoDB cannot compare with it.
+            is_large = len(value.data) > LARGE and self._capabilities.has("let")
+            if self._capabilities.is_encrypted and key != "_id":
+                # The server may have the value, or one inside it, only as ciphertext.
+                if dotted((key,)) and value.tag not in _UNGUARDED_IF_ENCRYPTED:
+                    equal = or_ciphertext({key: documents.sendable({"$eq": value})})
+                    guard.setdefault("$and", []).append(equal)
+            elif dotted((key,)) and not (is_undefined or is_large):
                 guard[key] = documents.sendable({"$eq": value})
-                continue
-            actual = {"$ifNull": [documents.field_of("$$ROOT", key), None]}
-            guard.setdefault("$and", []).append({"$expr": {"$eq": [actual, wanted]}})
-        return DocumentChange(guard, update, {"let": large} if large else {}, is_single=True)
+            else:
+                wanted: Any = documents.sendable({"$literal": None if is_undefined else value})
+                if is_large:
+                    large[f"old{len(large)}"], wanted = wanted, f"$$old{len(large)}"
+                actual = {"$ifNull": [updates.field_of("$$ROOT", key), None]}
+                guard.setdefault("$and", []).append({"$expr": {"$eq": [actual, wanted]}})
+        return guard, {"let": large} if large else {}

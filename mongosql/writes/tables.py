@@ -10,6 +10,7 @@ from mongosql.engine.results.result import Result
 from mongosql.errors import ProgrammingError
 from mongosql.inference.columns import distinct_names
 from mongosql.inference.mapping import DeclaredColumn, check_names
+from mongosql.scan.retry import unthrottled
 from mongosql.schema import Field, TableSource
 from mongosql.sqltext import fold
 from mongosql.writes.definitions import TableDefinition
@@ -112,7 +113,7 @@ def _drop(context: StatementContext, name: Name, resolved: ResolvedName) -> None
     catalog, source, mapping = context.catalog, resolved.source, resolved.mapping
     _check_droppable(name, resolved)
     catalog.transaction.end_before("DROP TABLE")
-    catalog.server(source).client[source.database].drop_collection(source.collection)
+    unthrottled(catalog.server(source).client[source.database][source.collection].drop)
     if mapping and resolved.home:
         catalog.names.stored.drop(resolved.home, mapping.name)
     elif mapping:

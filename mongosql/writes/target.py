@@ -10,7 +10,6 @@ from pymongo.errors import OperationFailure
 from mongosql import schema
 from mongosql.catalog.keys import TableIndex, primary_key, table_indexes
 from mongosql.catalog.names import Name, ResolvedName
-from mongosql.catalog.server import UNAUTHORIZED
 from mongosql.engine.context import StatementContext
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference import search
@@ -18,6 +17,7 @@ from mongosql.inference.mapping import READERS, DeclaredColumn
 from mongosql.inference.shape import Shape
 from mongosql.lazy import cached_property
 from mongosql.scan import wire
+from mongosql.scan.refusals import is_unauthorized
 from mongosql.schema import BsonType, Field, Kind, Origin, Table, column_path, dotted
 from mongosql.sqltext import fold, literal
 from mongosql.writes.documents import Path
@@ -124,7 +124,7 @@ class WriteTarget:
         try:
             return self._context.catalog.learn(plain, self._context.cancel_scope).shape
         except OperationFailure as failure:
-            if failure.code != UNAUTHORIZED:
+            if not is_unauthorized(failure):
                 raise
             return Shape()
 

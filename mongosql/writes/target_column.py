@@ -13,19 +13,19 @@ from mongosql.errors import DataError
 from mongosql.inference.mapping import DeclaredColumn
 from mongosql.inference.shape import Shape
 from mongosql.lazy import cached_property
-from mongosql.schema import BsonType, Field, Kind, Type, dotted
+from mongosql.schema import BsonType, Field, Kind, Type
 from mongosql.writes import extended_json
 from mongosql.writes.documents import (
     MISSING,
     REMOVE,
     Path,
-    ServerExpression,
     StoredValue,
     as_stored,
     is_allowed,
 )
 from mongosql.writes.encoders import Encoder, encoder
 from mongosql.writes.plain_json import with_field_types
+from mongosql.writes.updates import ObjectIdOrText
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,12 @@ class TargetColumn:
         except DataError as error:
             raise DataError(f'The value for "{self.name}" cannot be stored. {error}') from None
 
+    @property
+    def depends_on_old_value(self) -> bool:
+        """Whether an update that assigns to it differs by what the document holds there."""
+        is_either = {BsonType.STRING, BsonType.OBJECT_ID} <= self.shape.tags
+        return len(self.path) > 1 or self.type.kind is Kind.STRUCT or is_either
+
     def assigned(self, value: Any, whole: bool = False) -> Iterator[tuple[Path, Any]]:
         """Yield the paths and values that an update sets in order to assign a SQL value.
 
@@ -110,8 +116,6 @@ class TargetColumn:
                 )
                 yield from member.assigned(value[field.name])
         else:
-            stored, key = self.encoded(value), dotted(self.path)
-            if key and isinstance(stored, ObjectId) and BsonType.STRING in self.shape.tags:
-                was_text = {"$eq": [{"$type": f"${key}"}, "string"]}
-                stored = ServerExpression({"$cond": [was_text, value, stored]})
-            yield self.path, stored
+            stored = self.encoded(value)
+            is_either = isinstance(stored, ObjectId) and BsonType.STRING in self.shape.tags
+            yield self.path, ObjectIdOrText(str(value)) if is_either else stored

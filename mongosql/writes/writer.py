@@ -1,30 +1,39 @@
 """Sends a statement's writes, in the transaction if there is one, and counts them."""
 
 import contextlib
+import functools
 import itertools
-import random
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+import bson
+import pymongo
 from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS, RawBSONDocument
 from pymongo import DeleteMany, DeleteOne, ReturnDocument, UpdateMany, UpdateOne
 from pymongo.client_session import ClientSession
-from pymongo.errors import BulkWriteError, PyMongoError
+from pymongo.errors import BulkWriteError
 
+from mongosql.capabilities import UPDATE_PIPELINES, features_of
 from mongosql.engine.context import StatementContext
 from mongosql.engine.results.materialized import CHUNK_BYTES
-from mongosql.engine.results.result import Result
-from mongosql.errors import NotSupportedError, OperationalError
+from mongosql.errors import OperationalError
+from mongosql.pushdown.mql.match import NEVER
 from mongosql.pushdown.statistics import Document
-from mongosql.writes.returning import returning
-from mongosql.writes.syntax import WriteStatement
+from mongosql.scan.kills import can_kill_sessions
+from mongosql.scan.refusals import first_error, is_throttled
+from mongosql.scan.retry import unthrottled
 from mongosql.writes.target import WriteTarget
 
-BATCH = 5_000
-RETRY_TIMEOUT = 10  # seconds for which a statement is retried after write conflicts
+T = TypeVar("T")
 
+BATCH = 5_000
+
+_COUNTS = ("nInserted", "nMatched", "nRemoved")
+_THROTTLED_MIDWAY = (
+    "The server throttled an update of many documents, and may have changed some of them; check"
+    " the data before you repeat it."
+)
 
 Update = Document | list[Document] | None  # None deletes.
 
@@ -58,24 +67,78 @@ class DocumentWriter:
         self._collection = target.collection.with_options(DEFAULT_RAW_BSON_OPTIONS)
         self.acknowledged = self._collection.write_concern.acknowledged
 
-    @contextlib.contextmanager
-    def _session(self) -> Iterator[ClientSession | None]:
+    def _send(self, command: Callable[[ClientSession | None], T]) -> T:
+        """Send one write command, and send it again while the server throttles it."""
         shared, client = self._transaction.shared, self.target.server.client
+        cancel_scope = self._context.cancel_scope
         if shared:
             self._transaction.unfinished = self.target.source
         else:
             self._transaction.wrote(self.target.source)
             self._add_count(0)
-        with self._context.cancel_scope.session(
-            client, shared.session if shared else None
-        ) as session:
+        # PyMongo sends maxTimeMS with a write only under its own timeout, which alters retries.
+        is_timed = cancel_scope.server_time_limit() and not can_kill_sessions(client)
+
+        def attempt() -> T:
+            with (
+                cancel_scope.session(client, shared.session if shared else None) as session,
+                pymongo.timeout(cancel_scope.server_time_limit() if is_timed else None),
+                client.tracker.using(frozenset),
+            ):
+                return command(session if self.acknowledged else None)
+
+        return shared.send(attempt) if shared else unthrottled(attempt)
+
+    def _send_batch(self, requests: Sequence[Any], **options: Any) -> None:
+        """Send writes that fit in one command. After throttling, only the rest is sent again."""
+        remaining = list(requests)
+
+        def command(session: ClientSession | None) -> int:
             try:
-                yield session if self.acknowledged else None
+                if isinstance(remaining[0], RawBSONDocument):
+                    self._collection.insert_many(remaining, session=session)
+                    return len(remaining)
+                result = self._collection.bulk_write(remaining, session=session, **options)
             except BulkWriteError as error:
-                self._add_count(
-                    sum(error.details[key] for key in ("nInserted", "nMatched", "nRemoved"))
-                )
+                self._add_count(sum(error.details[key] for key in _COUNTS))
+                if is_throttled(error):
+                    del remaining[: first_error(error)["index"]]
+                    if isinstance(remaining[0], UpdateMany):
+                        self.target.server.client.tracker.learn(error)
+                        raise OperationalError(_THROTTLED_MIDWAY) from error
                 raise
+            return result.matched_count + result.deleted_count if self.acknowledged else 0
+
+        self._add_count(self._send(command))
+
+    @contextlib.contextmanager
+    def _using_features_of(self, change: DocumentChange) -> Iterator[None]:
+        """A refusal would abort a transaction, so each new feature is first tried outside it."""
+        tracker = self.target.server.client.tracker
+        features = features_of([change.filter, change.update], change.options)
+        features |= {UPDATE_PIPELINES} if isinstance(change.update, list) else set()
+        if self._transaction.shared:
+            harmless = DocumentChange({"$and": [NEVER.filter, change.filter]}, change.update, {})
+            request = [_request(harmless, collation=change.options.get("collation"))]
+            trial = functools.partial(
+                self._collection.bulk_write, request, let=change.options.get("let")
+            )
+            tracker.confirm(features, lambda: unthrottled(trial))
+        with tracker.using(lambda: features):
+            yield
+
+    def _in_commands(self, items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
+        """Chunks that PyMongo does not split, so that a refused one has had no effect."""
+        limits, chunk, total = self.target.server.hello, [], 0
+        most = min(BATCH, limits["maxWriteBatchSize"])
+        most_bytes = min(CHUNK_BYTES, limits["maxMessageSizeBytes"] // 4)
+        for item in items:
+            chunk.append(item)
+            if (total := total + size(item)) >= most_bytes or len(chunk) == most:
+                yield chunk
+                chunk, total = [], 0
+        if chunk:
+            yield chunk
 
     def _add_count(self, count: int) -> None:
         self.count += count
@@ -88,15 +151,13 @@ class DocumentWriter:
         def send(chunk: list[bytes]) -> None:
             if self._owner:
                 chunk = [self._owner.stamped(document, self._transaction_id) for document in chunk]
-            with self._session() as session:
-                self._collection.insert_many(map(RawBSONDocument, chunk), session=session)
-            self._add_count(len(chunk))
+            self._send_batch(list(map(RawBSONDocument, chunk)))
             self.returned += chunk if self.returns else ()
 
         with ThreadPoolExecutor(1, "mongosql") as sender:
             sending: Future[None] | None = None
             try:
-                for chunk in _chunks(documents):
+                for chunk in self._in_commands(documents, len):
                     if sending:
                         sending.result()
                     sending = sender.submit(send, chunk)
@@ -107,12 +168,9 @@ class DocumentWriter:
 
     def change_all(self, changes: Sequence[DocumentChange]) -> None:
         """Apply each change to every document that its filter matches."""
-        self._bulk(
-            [
-                _request(change, **change.options)
-                for change in map(self._restricted_to_owner, changes)
-            ]
-        )
+        for chunk in self._in_commands(map(self._restricted_to_owner, changes), _size):
+            with self._using_features_of(chunk[0]):
+                self._send_batch([_request(change, **change.options) for change in chunk])
 
     def change_each(self, changes: Iterable[DocumentChange]) -> None:
         """Apply changes to single documents. Raise `ConcurrentChange` if any no longer matches."""
@@ -120,12 +178,14 @@ class DocumentWriter:
         for options, run in itertools.groupby(
             map(self._restricted_to_owner, changes), lambda c: c.options
         ):
-            while chunk := list(itertools.islice(run, 1 if self.returns else BATCH)):
+            for chunk in self._in_commands(run, _size):
                 wanted += len(chunk)
                 if self.returns:
-                    self._change_and_fetch(chunk[0])
+                    for change in chunk:
+                        self._change_and_fetch(change)
                 else:
-                    self._bulk(list(map(_request, chunk)), **options)
+                    with self._using_features_of(chunk[0]):
+                        self._send_batch(list(map(_request, chunk)), **options)
         if self.count < wanted and self.acknowledged:
             raise ConcurrentChange(
                 f"Another writer changed {wanted - self.count:,} of the rows after they were read,"
@@ -138,25 +198,17 @@ class DocumentWriter:
             change._replace(filter=self._owner.only_own(change.filter)) if self._owner else change
         )
 
-    def _bulk(self, requests: Sequence[Any], **options: Any) -> None:
-        with self._session() as session:
-            result = self._collection.bulk_write(requests, session=session, **options)
-        self._add_count(result.matched_count + result.deleted_count if self.acknowledged else 0)
-
     def _change_and_fetch(self, change: DocumentChange) -> None:
-        with self._session() as session:
-            if change.update:
-                document = self._collection.find_one_and_update(
-                    change.filter,
-                    change.update,
-                    return_document=ReturnDocument.AFTER,
-                    session=session,
-                    **change.options,
-                )
-            else:
-                document = self._collection.find_one_and_delete(
-                    change.filter, session=session, **change.options
-                )
+        def command(session: ClientSession | None) -> Any:
+            options = {**change.options, "session": session}
+            if not change.update:
+                return self._collection.find_one_and_delete(change.filter, **options)
+            return self._collection.find_one_and_update(
+                change.filter, change.update, return_document=ReturnDocument.AFTER, **options
+            )
+
+        with self._using_features_of(change):
+            document = self._send(command)
         if document is not None:
             self._add_count(1)
             self.returned.append(bytes(document.raw))
@@ -171,62 +223,5 @@ def _request(
     return (DeleteOne if change.is_single else DeleteMany)(change.filter, **options)
 
 
-def _chunks(documents: Iterable[bytes]) -> Iterator[list[bytes]]:
-    chunk, size = [], 0
-    for document in documents:
-        chunk.append(document)
-        if (size := size + len(document)) >= CHUNK_BYTES or len(chunk) == BATCH:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
-
-
-def perform(
-    context: StatementContext,
-    write: WriteStatement,
-    body: Callable[[DocumentWriter], None],
-    target: WriteTarget | None = None,
-) -> Result:
-    """Run a write statement, and retry it after a conflict if it has not yet had any effect."""
-    transaction, deadline = context.catalog.transaction, time.monotonic() + RETRY_TIMEOUT
-    target = target or WriteTarget(context, write.table)
-    if target.source.server and transaction.is_enabled:
-        raise NotSupportedError(
-            f'"{target.name}" is on another server than the transaction; use autocommit.'
-        )
-    if write.returning and not target.blank:
-        returning(context, write, target, [])
-    for tries in itertools.count():
-        writer = DocumentWriter(context, target, bool(write.returning))
-        try:
-            transaction.open()
-            body(writer)
-            break
-        except (ConcurrentChange, PyMongoError) as error:
-            if transaction.shared:
-                label = isinstance(error, PyMongoError) and error.has_error_label(
-                    "TransientTransactionError"
-                )
-                can_retry = (
-                    label
-                    and getattr(error, "code", None) not in _NOT_TRANSIENT_CODES
-                    and not transaction.has_earlier_work
-                )
-            else:
-                can_retry = isinstance(error, ConcurrentChange) and not writer.count
-            if not can_retry or time.monotonic() > deadline:
-                raise
-            transaction.fail()
-            time.sleep(random.uniform(0, min(0.002 * 2**tries, 0.1)))
-            context.cancel_scope.check()
-    result = returning(context, write, target, writer.returned) if write.returning else Result()
-    result.lastrowid = writer.last_identity
-    result.rowcount = writer.count if writer.acknowledged else -1
-    if transaction.shared:
-        transaction.wrote(target.source)
-    transaction.unfinished = None
-    return result
-
-
-_NOT_TRANSIENT_CODES = (251, 290, 388)  # These are labelled as transient, but would happen again.
+def _size(change: DocumentChange) -> int:
+    return len(bson.encode({"q": change.filter, "u": change.update}))

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from mongosql.capabilities import INDEXED_EXPR, TABLE_SCANS
 from mongosql.pushdown.analysis.expressions import Unpushable
 from mongosql.pushdown.cost import model
 from mongosql.pushdown.cost.model import CostModel
@@ -57,23 +58,24 @@ def choose_access(
     costs = CostModel(stats, scan.table)
     if costs.documents <= model.SMALL and not readers:
         return AccessPath(tuple(filters), scan.options, notes=tuple(notes))
-    options = dict(scan.options)
+    options, server = dict(scan.options), stats.capabilities(scan.table)
     selectivity = costs.index_selectivity(filters[0])
     scans_all = selectivity is None and (costs.indexes is not None or not filters[0])
     if selectivity is not None and _is_unselective(costs, filters[0], selectivity):
         # MongoDB takes any index that fits, though a fetch costs several times a step of a scan.
-        scans_all = len(filters) == 1
+        scans_all = len(filters) == 1 and all(map(server.has, ("hint", "$natural", TABLE_SCANS)))
         if scans_all:
             options["hint"] = {"$natural": 1}
             notes.append(
                 f"an index would lead to {selectivity:.0%} of the documents, so none is used"
             )
-    elif index := _clearly_best(costs, filters[0]):
+    elif server.has("hint") and (index := _clearly_best(costs, filters[0])):
         options["hint"] = index
     count = 1
     if scans_all and len(filters) == 1 and not scan.table.collated:
         wanted = int(costs.documents * (model.EXAMINE + model.SEND) / SECONDS_PER_READER)
-        count = readers or max(min(wanted, stats.cores(scan.table), MAX_READERS), 1)
+        most = MAX_READERS if server.has(INDEXED_EXPR) and not server.throttles else 1
+        count = readers or max(min(wanted, stats.cores(scan.table), most), 1)
     return AccessPath(tuple(filters), options, count, tuple(notes))
 
 

@@ -137,6 +137,8 @@ class ExpressionTranslator:
             self._expect("$" + ".".join(path[:end]), frozenset({BsonType.OBJECT}))
         self._expect("$" + ".".join(path), frozenset({BsonType.ARRAY}) if column.array else tags)
         self._narrower |= bool(column.type.holds - tags)
+        if column.type.kind is Kind.DOUBLE and BsonType.LONG in tags:
+            self._as_doubles.add(field)
         return MqlValue(field, column.type)
 
     def _expect(self, path: str, tags: frozenset[BsonType]) -> None:
@@ -194,7 +196,6 @@ class ExpressionTranslator:
             raise Unpushable("the field is not known to hold values of its SQL type")
         field = self.stored(column, column.type.holds & NATIVE[column.type.name].holds).expression
         is_double = column.type.kind is Kind.DOUBLE  # It may be stored as an integer.
-        self._as_doubles |= {field} if is_double else set()
         return MqlValue({"$toDouble": field} if is_double else field, NATIVE[column.type.name])
 
     def _typed(self, expr: Expr, name: str) -> MqlValue:
@@ -330,9 +331,10 @@ class ExpressionTranslator:
 
     def _coalesce(self, expr: FunctionCall) -> MqlValue:
         values = self._together(expr.args)
-        return MqlValue(
-            {"$ifNull": [*(value.expression for value in values), None]}, values[0].type
-        )
+        result = None
+        for value in reversed(values):  # Before MongoDB 5.0, $ifNull takes only two operands.
+            result = {"$ifNull": [value.expression, result]}
+        return MqlValue(result, values[0].type)
 
     def _case(self, expr: FunctionCall) -> MqlValue:
         *results, otherwise = self._together([*expr.args[1::2], expr.args[-1]])

@@ -4,7 +4,7 @@ A filter is written for the types that the sample showed. A document that passes
 filter does not fit the schema, so the scan notices it and the statement starts again.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 from bson import UUID_SUBTYPE, Binary, DatetimeMS, Decimal128, ObjectId
 
 from mongosql.pushdown.mql import periods
+from mongosql.pushdown.mql.ciphertext import or_ciphertext
 from mongosql.pushdown.mql.comparisons import MAX_RANGES, stored_forms
 from mongosql.pushdown.mql.constants import EPOCH, MICROSECOND
 from mongosql.pushdown.mql.match import NAN, NEVER, Match, all_of, any_of
@@ -32,15 +33,20 @@ class OtherTypes:
     types: Mapping[str, Type] = field(default_factory=dict)  # Of those columns, by path.
     casts: bool = False  # Any of them may come to cast every string that it can.
     unindexed: frozenset[str] = frozenset()
+    is_encrypted: bool = False  # Any field may be stored as ciphertext.
 
     def widen(self, filter: Document, except_key: str = "") -> Document:
         """The wider filter. Tests of the path `except_key` stay as they are."""
+        wider = self._widen(filter, except_key)
+        return or_ciphertext(wider) if self.is_encrypted else wider
+
+    def _widen(self, filter: Document, except_key: str) -> Document:
         if not self.types or filter == NEVER.filter:
             return filter
         parts = []
         for key, tests in filter.items():
             if key in ("$and", "$or"):
-                inner = (Match(self.widen(part, except_key)) for part in tests)
+                inner = (Match(self._widen(part, except_key)) for part in tests)
                 parts.append(all_of(inner) if key == "$and" else any_of(inner))
             elif key in self.types and key != except_key:
                 parts.append(self._field(key, tests, self.types[key]))
@@ -70,6 +76,11 @@ class OtherTypes:
         rest = {name: v for name, v in tests.items() if name not in ("$eq", "$in") or v is None}
         parts = [*({"$in": values} for values in wider), rest]
         return all_of(Match({key: part}) for part in parts if part)
+
+
+def by_path(tested: Iterable[tuple[str, Type]]) -> dict[str, Type]:
+    """An array and its elements have one path, and it is the elements that are compared."""
+    return dict(sorted(tested, key=lambda pair: (pair[1].kind is not Kind.LIST, pair[1].casts)))
 
 
 def _other_brackets(type: Type, tests: Document) -> list[Document]:

@@ -3,6 +3,7 @@
 from mongosql.pushdown.analysis.expressions import (
     Expr,
     Reach,
+    Unpushable,
     columns,
 )
 from mongosql.pushdown.analysis.scopes import Conjunct
@@ -36,9 +37,13 @@ def _affected_scans(state: PlannerState, conjunct: Conjunct, expr: Expr) -> list
 
 def _match(state: PlannerState, builder: ScanBuilder, expr: Expr) -> Match:
     table = builder.table
-    match = state.filter_translator(builder, state.compute and table.traits.runs_pipelines).match(
-        expr
-    )
+    compute = state.compute and table.traits.runs_pipelines
+    match = state.filter_translator(builder, compute).match(expr)
+    try:
+        builder.require(match.filter)
+    except Unpushable as refusal:
+        plain = state.filter_translator(builder).match(expr).filter
+        return Match({} if builder.capabilities.lacking(plain) else plain, str(refusal))
     if (verdict := state.stats.verdict(table, match.filter)) is Verdict.NO:
         return Match({}, match.why_inexact or "the table cannot apply it")
     if verdict is Verdict.SUPERSET:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from sqlglot import exp
 
 from mongosql import schema
+from mongosql.capabilities import WHOLE_PIPELINES
 from mongosql.pushdown.aggregation import Aggregation
 from mongosql.pushdown.analysis.column_names import is_plain_star, name_of
 from mongosql.pushdown.analysis.expressions import (
@@ -67,6 +68,7 @@ class _ServerGrouping(Aggregation):
         if fault := self._translator.fault():
             group[FAULT] = {"$max": fault}
         builder, stages = self._builder, [{"$group": group}]
+        builder.require(stages)
         # A bare count moves nothing, and the server has quick ways to it.
         weighed = self._state.mode == "auto" and (
             self._keys or self._accumulators.does_more_than_count
@@ -75,7 +77,7 @@ class _ServerGrouping(Aggregation):
             why := builder.costs.reason_not_to_push(builder.row, builder.filter, stages)
         ):
             raise Unpushable(why)
-        if having := self._having():
+        if builder.capabilities.has(WHOLE_PIPELINES) and (having := self._having()):
             stages.append({"$match": any_of([having, Match({FAULT: {"$eq": True}})]).filter})
             builder.divisible = False
         partials = self._accumulators.partials

@@ -2,6 +2,7 @@
 
 from sqlglot import exp
 
+from mongosql.capabilities import WHOLE_PIPELINES
 from mongosql.pushdown.analysis.expressions import Unpushable
 from mongosql.pushdown.analysis.parsed_sql import Edit, Node
 from mongosql.pushdown.analysis.scopes import SelectScope, has_only
@@ -38,6 +39,8 @@ def _push(state: PlannerState, scope: SelectScope, builder: ScanBuilder) -> None
     skipped = _number(state, scope, offset) if offset else 0
     if count == 0:
         return  # MongoDB has no such limit, and DuckDB reads nothing.
+    if not builder.capabilities.has(WHOLE_PIPELINES):
+        raise Unpushable("the server reads each collection by itself")
     if scope.has("order"):
         push_top_n(state, scope, builder, skipped + count)
     elif not (offset and skipped):

@@ -39,6 +39,8 @@ class SortKey(NamedTuple):
 def push_top_n(state: PlannerState, scope: SelectScope, builder: ScanBuilder, rows: int) -> None:
     if not state.compute or builder.table.mismatches_are_null:
         raise Unpushable("MongoDB may order some of the values otherwise")
+    if not builder.capabilities.has("$sort"):
+        raise Unpushable("the server has no cursors in a transaction")
     keys = [_key(state, scope, item) for item in scope.select.args["order"].expressions]
     first = keys[0].expr
     if isinstance(first, ColumnRef) and first.ref == builder.number:
@@ -88,6 +90,7 @@ def _index_top_n(
     otherwise = builder.table.collated or builder.table.text_errors != "strict"
     if index is None or (otherwise and BsonType.STRING in tags):
         return None
+    builder.require({}, {"hint": index.name})
     if state.mode == "auto":
         costs, filter = builder.costs, builder.filter
         prefix = {key: filter[key] for key in index.keys if key in filter}
@@ -145,14 +148,16 @@ def _sort(state: PlannerState, builder: ScanBuilder, keys: list[SortKey], rows: 
         raise Unpushable("it has more keys than MongoDB sorts by")
     added[FAULT] = translator.fault()
     kept = projection(builder.table, builder.row, state.stats, state.mode)
-    first = {"$project": kept[0]["$project"] | added} if kept else {"$set": added}
+    first = {"$project": kept[0]["$project"] | added} if kept else {"$addFields": added}
     stages = [first, {"$sort": order}, {"$limit": rows}]
+    builder.require(stages)
     if state.mode == "auto" and (
         why := builder.costs.reason_not_to_push(builder.row, builder.filter, stages)
     ):
         raise Unpushable(why)
     # The keys of the sort must not be taken for fields that the sample missed.
-    builder.stages += [*stages, {"$unset": list(order)[1:]}] if builder.row.open else stages
+    without_keys = {"$project": dict.fromkeys(list(order)[1:], 0)}
+    builder.stages += [*stages, without_keys] if builder.row.open else stages
     fields = (*builder.row.fields, Field(FAULT, (FAULT,), schema.BOOLEAN))
     builder.output = replace(builder.row, fields=fields), select_list(builder.row, True)
     builder.notes.append(f"MongoDB sorts and sends the first {rows} rows")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from mongosql.pushdown.analysis.expressions import (
     columns,
 )
-from mongosql.pushdown.mql.other_types import OtherTypes
+from mongosql.pushdown.mql.other_types import OtherTypes, by_path
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
 from mongosql.schema import Type, dotted
 
@@ -17,9 +17,7 @@ def widen_filters(state: PlannerState) -> None:
     tested += [target for _, target in query.join_equalities]
     for builder in state.builders:
         own = [c for c in tested if c.ref == builder.number and (c.type.unseen or c.type.casts)]
-        # An array and its elements have one path, and it is the elements that are compared.
-        own.sort(key=lambda column: (bool(column.array), column.type.casts))
-        types = {key: column.type for column in own if (key := dotted(column.path))}
+        types = by_path((key, column.type) for column in own if (key := dotted(column.path)))
         if not types:
             continue
         for key in _fixed_by_partial_indexes(builder, types):

@@ -1,5 +1,6 @@
 """The same work on each kind of deployment, and what is particular to each."""
 
+import functools
 import random
 import socket
 import threading
@@ -194,7 +195,7 @@ def test_a_user_who_may_only_find_in_one_collection(oracle, guarded):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", ["7.0", "8.0", localserver.NEWEST])
+@pytest.mark.parametrize("version", ["5.0", "7.0", "8.0", localserver.NEWEST])
 def test_a_release_of_mongodb(oracle, version):
     with localserver.replica_set(version=version) as uri:
         with pymongo.MongoClient(uri) as client:
@@ -292,17 +293,14 @@ def shard(cluster, key):
     """The orders lie on both shards, and the people on one."""
     with pymongo.MongoClient(cluster.uri) as client:
         client.drop_database("shop")
-        client.admin.command("enableSharding", "shop", primaryShard="left")
+        client.admin.command("enableSharding", "shop")
+        client.admin.command("movePrimary", "shop", to="left")
         client.admin.command("shardCollection", "shop.orders", key=key)
         if "hashed" not in key.values():
             middle = {name: MinKey() for name in key} | {next(iter(key)): 25}
-            client.admin.command(
-                "moveRange",
-                "shop.orders",
-                min=middle,
-                max=dict.fromkeys(key, MaxKey()),
-                toShard="right",
-            )
+            client.admin.command("split", "shop.orders", middle=middle)
+            bounds = [middle, dict.fromkeys(key, MaxKey())]
+            client.admin.command("moveChunk", "shop.orders", bounds=bounds, to="right")
         load(client.shop)
         assert (
             len(
@@ -386,3 +384,26 @@ def test_a_copy_of_a_sharded_collection(cluster, tmp_path):
                 assert same_rows(copy.execute("FROM copy").fetchall(), stored)
             client.shop.orders.update_many({"who": chance.randrange(50)}, {"$inc": {"total": 1}})
             client.shop.orders.delete_many({"who": chance.randrange(50)})
+
+
+@pytest.mark.slow
+@pytest.mark.snapshots
+def test_a_copy_outlives_resharding_but_not_a_drop(cluster, tmp_path):
+    shard(cluster, KEYS[1])
+    path = str(tmp_path / "copy.duckdb")
+    with pymongo.MongoClient(cluster.uri) as client, mongosql.connect(cluster.uri, "shop") as con:
+        sync = functools.partial(
+            con.sync, "FROM orders", into=path, table="copy", key="_id", once=True
+        )
+        sync()
+        with pymongo.MongoClient(cluster.config.uri) as config:
+            config.admin.command("setParameter", reshardingMinimumOperationDurationMillis=0)
+        client.admin.command("reshardCollection", "shop.orders", key=KEYS[2], numInitialChunks=2)
+        client.shop.orders.delete_many({"who": 0})
+        sync()
+        with duckdb.connect(path) as copy:
+            assert copy.execute("SELECT count(*) FROM copy").fetchall() == [(COUNT - 60,)]
+        client.shop.orders.drop()
+        client.shop.orders.insert_many(ORDERS)
+        with pytest.raises(mongosql.DataError, match="dropped or renamed"):
+            sync()

@@ -334,3 +334,15 @@ def test_an_index_that_is_rebuilt_as_partial(connect, db):
 def test_a_rare_field_under_an_alias_of_its_own_name(sampling, db, mode):
     fill(db.t, {"n": 1}, {"n": 1, "rare": 5})
     assert sampling(pushdown=mode).execute("SELECT max(rare) AS rare FROM t").fetchall() == [(5,)]
+
+
+def test_a_computed_filter_deletes_no_long_that_it_cannot_judge(sampling, db, mode):
+    fill(db.t, lambda n: {"y": n + 0.5}, {"y": 2**53 + 1})
+    assert sampling(pushdown=mode).execute("DELETE FROM t WHERE y * 2 < 5").rowcount == 2
+    assert db.t.find_one(RARE)
+
+
+def test_one_scan_serves_tests_of_an_array_and_of_its_elements(sampling, db, mode):
+    fill(db.t, lambda n: {"k": n % 2, "tags": ["a"]}, {"k": 1})
+    sql = "SELECT count(*) FROM t a ANTI JOIN t b ON a.k = b.k AND b.tags IS NULL WHERE 'a' = ANY(a.tags)"
+    assert sampling(pushdown=mode).execute(sql).fetchall() == [(COUNT // 2,)]

@@ -1,8 +1,11 @@
+import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import boto3
 import pytest
+from botocore.client import BaseClient
+from botocore.exceptions import ClientError
 
 import mongosql
 from mongosql import LeaseTable
@@ -51,6 +54,49 @@ def test_a_race_to_create_it(lease_table):
     assert table["TableStatus"] == "ACTIVE"
     assert [key["AttributeName"] for key in table["KeySchema"]] == ["applicationName", "leaseKey"]
     assert [key["AttributeName"] for key in index["KeySchema"]] == ["applicationName", "streamName"]
+
+
+def refuse(monkeypatch, code, is_refused):
+    """DynamoDB answers the operations that `is_refused` picks with an error."""
+    call = BaseClient._make_api_call
+
+    def refusing(client, operation, arguments):
+        if is_refused(operation):
+            raise ClientError({"Error": {"Code": code}}, operation)
+        return call(client, operation, arguments)
+
+    monkeypatch.setattr(BaseClient, "_make_api_call", refusing)
+
+
+def test_a_worker_waits_for_a_table_that_is_being_created(dynamo, lease_table, monkeypatch):
+    described = dynamo.describe_table(TableName=lease_table)["Table"]
+    statuses = ["CREATING", "CREATING", "ACTIVE"]
+    monkeypatch.setattr(
+        "mongosql.leases.table._describe", lambda *_: described | {"TableStatus": statuses.pop(0)}
+    )
+    refuse(monkeypatch, "AccessDeniedException", lambda operation: True)
+    open_table(LeaseTable(lease_table, keep_days=1, point_in_time_recovery=True)).close()
+    assert not statuses
+
+
+def test_a_worker_outlasts_throttling(dynamo, lease_table, monkeypatch):
+    calls, pauses = itertools.count(1), []
+    refuse(monkeypatch, "ProvisionedThroughputExceededException", lambda _: next(calls) % 7)
+    assert work(planned(LeaseItems(dynamo, lease_table, "app", pauses.append), 2, 4)) == [
+        0,
+        1,
+        2,
+        3,
+    ]
+    assert pauses
+
+
+def test_endless_throttling_is_an_error(dynamo, lease_table, monkeypatch):
+    pauses = []
+    refuse(monkeypatch, "ThrottlingException", lambda _: True)
+    with pytest.raises(mongosql.OperationalError, match="ThrottlingException"):
+        LeaseItems(dynamo, lease_table, "app", pauses.append).get("key")
+    assert 120 <= sum(pauses) < 130
 
 
 def test_its_settings(moto):

@@ -10,6 +10,7 @@ import pytest
 from bson import ObjectId, json_util
 from paths import FIXTURES
 
+from mongosql.capabilities import Capabilities
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.duckdb.scope import DuckDBScope
 from mongosql.engine.prepare.parsed_query import ParsedQuery
@@ -48,12 +49,16 @@ class FixedStatistics:
 
     def __init__(self):
         self.duckdb = DuckDBScope(EmbeddedDuckDB(Options()))
+        self.server = Capabilities()
 
     def evaluate(self, list_sql):
         return self.duckdb.values(f"SELECT unnest({list_sql})", {})
 
     def statistics(self, table):
         return Statistics(1, (IndexInfo("_id_", ("_id",), ordered=True),))
+
+    def capabilities(self, table):
+        return self.server
 
     def verdict(self, table, filter):
         return Verdict.EXACT

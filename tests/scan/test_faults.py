@@ -174,7 +174,7 @@ def test_a_transaction_does_not_outlive_its_cursor(con, db):
     fill(db)
     con.execute("DELETE FROM t WHERE _id = 0")
     with (
-        failing(db.client, ["getMore"], errorCode=43),
+        failing(db.client, ["getMore"], skip=0, errorCode=43),
         pytest.raises(mongosql.OperationalError, match="aborted"),
     ):
         con.execute("SELECT n FROM t")

@@ -97,6 +97,7 @@ def three_members(*arguments):
 class Cluster(NamedTuple):
     routers: list
     shards: list
+    config: Process
     uri: str
 
 
@@ -121,7 +122,7 @@ def two_shards():
             for name, shard in zip(("left", "right"), shards, strict=True):
                 client.admin.command("addShard", f"{name}/{shard.address}", name=name)
             client.admin.command("balancerStop")
-        yield Cluster(routers, shards, uri)
+        yield Cluster(routers, shards, config, uri)
 
 
 class Secured(NamedTuple):

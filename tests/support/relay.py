@@ -20,28 +20,37 @@ class Relay(socketserver.ThreadingTCPServer):
     def lose_first_reply_to(self, *commands):
         self.doomed = set(commands)
 
+    def answer(self, request, ask):
+        """The reply to a message, or None to drop the connection. `ask` sends one to the server."""
+        reply = ask(request)
+        # After the header, the flags, the section's kind, the length and a type.
+        command = request[26:].partition(b"\0")[0].decode(errors="replace")
+        if command not in self.doomed:
+            return reply
+        self.doomed.remove(command)
+        self.lost.append(command)
+        return None
+
     def __exit__(self, *exception):
         self.shutdown()
         self.server_close()
 
 
 class _Link(socketserver.StreamRequestHandler):
+    disable_nagle_algorithm = True
+
     def handle(self):
-        relay = self.server
         with (
             contextlib.suppress(OSError),
-            socket.create_connection(relay.upstream) as server,
+            socket.create_connection(self.server.upstream) as server,
             server.makefile("rb") as replies,
         ):
-            while request := _message(self.rfile):
+
+            def ask(request):
                 server.sendall(request)
-                reply = _message(replies)
-                # After the header, the flags, the section's kind, the length and a type.
-                command = request[26:].partition(b"\0")[0].decode(errors="replace")
-                if command in relay.doomed:
-                    relay.doomed.remove(command)
-                    relay.lost.append(command)
-                    return
+                return _message(replies)
+
+            while (request := _message(self.rfile)) and (reply := self.server.answer(request, ask)):
                 self.wfile.write(reply)
 
 

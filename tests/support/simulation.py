@@ -95,7 +95,8 @@ class Table:
             world.wait(world.chance.uniform(0, 0.05))
             if world.happens("throttled"):
                 if world.happens("retries used up", 2):
-                    raise _failure("ProvisionedThroughputExceededException")
+                    names = ["ProvisionedThroughputExceededException", "InternalServerError"]
+                    raise _failure(world.chance.choice(names))
                 world.wait(world.chance.uniform(0, LEASE / 2))
             elif world.happens("late requests", 0.2):
                 world.at(world.now + world.chance.uniform(0, 2 * LEASE), apply)
@@ -215,7 +216,10 @@ class Process(Clock):
     def _main(self):
         try:
             job = Job.join(
-                LeaseItems(self.world.table, "table", "application"), "job", "query", None
+                LeaseItems(self.world.table, "table", "application", lambda _: self.sleep(0.1)),
+                "job",
+                "query",
+                None,
             )
             self.worker = SimulatedWorker(job, LEASE, self)
             self.worker.random.seed(self.world.chance.random())

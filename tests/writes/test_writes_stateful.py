@@ -8,6 +8,7 @@ from answers import same_rows
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from services import SERVICES
 
 import mongosql
 
@@ -40,8 +41,16 @@ CONFLICT = st.sampled_from(
 @pytest.mark.parametrize("mode", ["auto", "off"])
 @pytest.mark.slow
 def test_the_table_stays_equal_to_duckdbs(connect, mode):
-    con, observer = connect(pushdown=mode), connect()
+    compare_with_duckdb(connect(pushdown=mode), connect())
 
+
+@pytest.mark.parametrize("service", SERVICES)
+@pytest.mark.slow
+def test_the_table_stays_equal_behind_a_service(behind, connect, service):
+    compare_with_duckdb(behind(service)[1], connect())
+
+
+def compare_with_duckdb(con, observer):
     class Writes(RuleBasedStateMachine):
         def __init__(self):
             super().__init__()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bson import json_util
 from bson.raw_bson import RawBSONDocument
-from pymongo.errors import ExecutionTimeout
+from pymongo.errors import OperationFailure
 
 from mongosql.lazy import cached_property
 from mongosql.scan import elements, reference, wire
@@ -84,7 +84,7 @@ class MismatchReport:
 
     def _identity(self) -> str | None:
         values = wire.as_values(self.document)
-        with contextlib.suppress(ExecutionTimeout):
+        with contextlib.suppress(OperationFailure):
             values = values if "_id" in values else self._whole()
         return json_util.dumps(values["_id"]) if "_id" in values else None
 

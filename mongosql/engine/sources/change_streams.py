@@ -7,6 +7,7 @@ import bson
 import pyarrow as pa
 from bson.raw_bson import RawBSONDocument
 
+from mongosql.capabilities import Capabilities
 from mongosql.catalog.inferred_schema import InferredSchema
 from mongosql.engine.context import StatementContext
 from mongosql.engine.sources.document_scan import DocumentScan
@@ -39,6 +40,9 @@ class ChangeStreamProvider(TableProvider):
 
     def statistics(self) -> Statistics:
         return Statistics(1, None)  # A batch of events is most often small.
+
+    def capabilities(self) -> Capabilities:
+        return self._context.catalog.server(self._table.source).capabilities
 
     def verdict(self, filter: Document) -> Verdict:
         return Verdict.EXACT

@@ -1,10 +1,13 @@
 """The provider of a collection, a view or a mapping with a pipeline."""
 
+import contextlib
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import replace
 
 from bson import Timestamp
+from pymongo.errors import OperationFailure
 
+from mongosql.capabilities import TRANSACTION_CURSORS, WHOLE_PIPELINES, Capabilities
 from mongosql.catalog.inferred_schema import InferredSchema
 from mongosql.engine.context import StatementContext
 from mongosql.engine.mismatches.reports import DocumentSource
@@ -17,6 +20,7 @@ from mongosql.pushdown.cost.selectivity import DocumentSample
 from mongosql.pushdown.plan import Scan
 from mongosql.pushdown.statistics import Document, Statistics, Verdict
 from mongosql.scan import partitions, wire
+from mongosql.scan.refusals import is_refusal, is_unindexed
 from mongosql.schema import ANYTHING, BsonType, Origin, Steps, Table, TableSource, aliases
 
 SAMPLED = 500
@@ -43,6 +47,15 @@ class CollectionProvider(TableProvider):
         server = self._context.catalog.server(source)
         return server.statistics(source.database, source.collection, self._table.stored)
 
+    def capabilities(self) -> Capabilities:
+        catalog, source = self._context.catalog, self._table.source
+        known = catalog.server(source).capabilities
+        if not known.can_unite(len(source.members)):
+            known = known.without(WHOLE_PIPELINES)
+        if catalog.transaction.shared and not known.has(TRANSACTION_CURSORS):
+            known = known.without("$sort")  # The reader pages in the order of `_id`.
+        return known
+
     def sample(self, unbiased: bool) -> DocumentSample:
         table = self._table
         inferred = self._context.catalog.inferred_schema(table)
@@ -53,14 +66,22 @@ class CollectionProvider(TableProvider):
         return self._context.session.measure_once(("sample", table.source), self._draw_sample)
 
     def _draw_sample(self) -> DocumentSample:
-        stage: Document = {"$limit": SAMPLED}
+        """Draws by the best stage that works. Without a sample, the planner guesses."""
+        stages: list[Document] = [{"$limit": SAMPLED}]
         if self._table.stored:
-            count = self._of_whole_collection().documents
+            stages.insert(0, {"$sample": {"size": SAMPLED}})
             # To draw more than a twentieth, $sample would sort whole documents.
-            rate = {"$match": {"$sampleRate": min(SAMPLED / max(count, 1), 1)}}
-            stage = rate if count <= 100 * SAMPLED else {"$sample": {"size": SAMPLED}}
+            if (count := self._of_whole_collection().documents) <= 100 * SAMPLED:
+                stages.insert(0, {"$match": {"$sampleRate": min(SAMPLED / max(count, 1), 1)}})
+        for stage in stages:
+            with contextlib.suppress(OperationFailure):
+                return self._sample_by(stage)
+        return DocumentSample([])
+
+    def _sample_by(self, stage: Document) -> DocumentSample:
         context, documents, size = self._context, [], 0
-        reader = context.catalog.open_reader(self._table.source, context.cancel_scope, aside=True)
+        reader = context.catalog.open_reader(self._table.source, context.cancel_scope)
+        reader = replace(reader, shared=None)  # A failure would abort the transaction.
         for document in reader.documents(wire.AggregateRequest([stage]), lambda: 100):
             documents.append(wire.as_values(document))
             if (size := size + len(document)) > SAMPLED_BYTES:
@@ -80,8 +101,7 @@ class CollectionProvider(TableProvider):
     def stored_documents(self, environment: ScanEnvironment, key: str | None) -> Iterator[bytes]:
         reader = self._reader(environment, self._table.source)
         reader = replace(reader, cancel_scope=self._context.cancel_scope)
-        others = {"$match": {key: {"$type": aliases(ANYTHING - {BsonType.STRING})}}}
-        if not key or list(reader.documents(wire.AggregateRequest([others, {"$limit": 1}]))):
+        if not (key and _has_only_strings(reader, key)):
             yield from reader.documents(
                 wire.AggregateRequest([{"$project": {key: 1}}] if key else [])
             )
@@ -89,6 +109,7 @@ class CollectionProvider(TableProvider):
     def _reader(self, environment: ScanEnvironment, source: TableSource) -> wire.CollectionReader:
         """A reader of the documents that this statement sees."""
         reader = self._context.catalog.open_reader(source, environment.cancel_scope)
+        reader = replace(reader, has_unique_ids=self._table.stored)
         if self._context.pinned:  # Its other readers are outside this connection's transaction.
             reader = replace(reader, shared=None)
         if self._table.within:
@@ -103,9 +124,24 @@ class CollectionProvider(TableProvider):
         context, source = self._context, self._table.source
         if context.pinned and not source.server:
             return context.pinned.moment
-        if context.session.options.snapshot and source.server not in known:
-            known[source.server] = context.catalog.server(source).cluster_time()
+        server = context.catalog.server(source)
+        is_wanted = (
+            context.session.options.snapshot or server.client.read_concern.level == "snapshot"
+        )
+        if is_wanted and source.server not in known:
+            known[source.server] = server.cluster_time()
         return known.get(source.server)
+
+
+def _has_only_strings(reader: wire.CollectionReader, key: str) -> bool:
+    """False if the server will not tell."""
+    others = {"$match": {key: {"$type": aliases(ANYTHING - {BsonType.STRING})}}}
+    try:
+        return not list(reader.documents(wire.AggregateRequest([others, {"$limit": 1}])))
+    except OperationFailure as failure:
+        if is_refusal(failure) or is_unindexed(failure):
+            return False
+        raise
 
 
 class CollectionInference(SchemaInference):

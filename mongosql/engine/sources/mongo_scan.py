@@ -22,12 +22,13 @@ from mongosql.pushdown.cost.access_paths import AccessPath
 from mongosql.pushdown.mql.match import NEVER, Match, all_of
 from mongosql.pushdown.plan import FAULT, IndexTopN, Plan, Scan
 from mongosql.pushdown.statistics import Document
-from mongosql.scan import partitions, reader, wire
+from mongosql.scan import partitions, reader, refusals, wire
+from mongosql.scan.kills import can_kill_sessions
 from mongosql.scan.layout import DecodeResult, nested_column
 from mongosql.scan.retry import is_transient
 
 KEY_READERS = 2  # for the batches of a long $in
-_NOT_THE_PIPELINE = (13, 50, 239, 246, 11601)  # Refused, timed out, too old or killed.
+_NOT_THE_PIPELINE = (50, 239, 246, 11601)  # Timed out, too old or killed.
 
 
 class MongoScan(DocumentScan):
@@ -48,13 +49,29 @@ class MongoScan(DocumentScan):
         is_whole = access.filters == ({},) and all("$project" in stage for stage in scan.stages)
         if is_whole and scan.table.stored and not scan.top_n:
             self.report.expected = environment.stats.statistics(scan.table).documents
+        if self._collection.reads_each_member and not scan.divisible:
+            raise Replan(ReplanReason.FEATURE_LACKING)  # The server refused since it was planned.
         key, ranges = self._ranges(access)
         opened = environment.cursors.setdefault(scan.table.source, itertools.count())
         check = SourceCheck(self._server, scan, lambda: not next(opened))
-        self._collection = replace(self._collection, on_open=check.opened)
+        self._collection = replace(
+            self._collection, on_open=check.opened, is_timed=self._is_timed(access)
+        )
         yield from self._read(access, key, ranges)
         if scan.staged:
             check.verify()
+
+    def _is_timed(self, access: AccessPath) -> bool:
+        """The server also works while a streamed result waits, and a timeout does not count that.
+
+        So a scan that may stream gets a limit on the server only if nothing else can stop it.
+        """
+        scan = self.scan
+        is_small = scan.table.stored and scan.divisible and not access.resumable
+        has_timeout = self._environment.context.session.options.timeout
+        return (
+            scan.staged or is_small or not (has_timeout and can_kill_sessions(self._server.client))
+        )
 
     def _ranges(self, access: AccessPath) -> tuple[str, list[Document]]:
         """A key, and ranges of it that divide the collection among the readers."""
@@ -76,8 +93,10 @@ class MongoScan(DocumentScan):
             for filter in filters
             for part in ranges
         ]
-        if access.resumable:
-            by_id = key == "_id" and len(ranges) > 1
+        # A throttled scan loses its cursor again and again, and must not reread what it has.
+        is_throttled = self._server.capabilities.throttles and scan.table.stored and not options
+        if access.resumable or is_throttled:
+            by_id = key == "_id" and (len(ranges) > 1 or is_throttled)
             requests = [resumable_request(plain, scan, by_id) for plain in requests]
         try:
             if scan.top_n and filters:
@@ -96,8 +115,7 @@ class MongoScan(DocumentScan):
         except OperationFailure as failure:
             hinted = scan.top_n or isinstance(options.get("hint"), str)  # The index may be gone.
             computed = self._computes or hinted or any(Match(f).uses("$expr") for f in filters)
-            ours = computed and not (is_transient(failure) or failure.code in _NOT_THE_PIPELINE)
-            if ours and environment.mismatches.may_restart:
+            if computed and _may_be_due_to_pipeline(failure) and environment.mismatches.may_restart:
                 raise Replan(ReplanReason.PUSHDOWN_FAILED) from failure
             raise
 
@@ -156,6 +174,13 @@ class MongoScan(DocumentScan):
             limit = max(self.report.documents, 1) if self.scan.top_n else None
             yield from examined_lines(self._collection, self.report.requests, limit)
         yield from super().explain_analyze()
+
+
+def _may_be_due_to_pipeline(failure: OperationFailure) -> bool:
+    if refusals.is_throttled(failure):  # A scan that computes nothing can resume more cheaply.
+        return True
+    is_known = isinstance(failure, refusals.Refusal) or refusals.is_unauthorized(failure)
+    return not (is_known or is_transient(failure) or failure.code in _NOT_THE_PIPELINE)
 
 
 def _differ(first: pa.Scalar, second: pa.Scalar) -> bool:

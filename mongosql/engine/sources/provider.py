@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 import pyarrow as pa
 from bson import Timestamp
 
+from mongosql.capabilities import Capabilities
 from mongosql.engine.context import StatementContext
 from mongosql.engine.duckdb.scope import DuckDBScope
 from mongosql.engine.sources.inference import SchemaInference
@@ -41,6 +42,10 @@ class TableProvider(Protocol):
 
     def statistics(self) -> Statistics:
         """Estimates. They may change a plan's cost, never its rows."""
+
+    def capabilities(self) -> Capabilities:
+        """What the table's server can be asked to do in this attempt."""
+        return Capabilities()
 
     def sample(self, unbiased: bool) -> DocumentSample:
         """Some rows, from which the planner estimates the selectivity of filters."""

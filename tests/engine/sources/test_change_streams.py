@@ -62,9 +62,10 @@ def test_filters_and_projections_reach_the_server(connect, live, db, client, mod
     cursor = con.execute(sql, ["insert"])
     [stream] = eventually(lambda: streams(client))
     sent = stream["originatingCommand"]["pipeline"][1:]
-    assert [next(iter(stage)) for stage in sent] == (
-        [] if mode == "off" else ["$match", "$project"]
-    )
+    if mode == "off":
+        assert sent == [{"$project": {"updateDescription": 0}}]
+    else:
+        assert [next(iter(stage)) for stage in sent] == ["$match", "$project"]
     assert ('"$gt": 5' in con.execute(f"EXPLAIN {sql}", ["insert"]).fetchone()[1]) == (
         mode != "off"
     )
@@ -230,3 +231,25 @@ def test_the_command_line_prints_rows_as_they_come(live, uri, db):
         db.t.delete_many({})
         assert process.stdout.readline() == "delete\n"
         process.terminate()
+
+
+def test_a_filtered_stream_resumes_after_its_document_has_changed_again(live, db):
+    sql = "SELECT resumeToken, documentKey._id FROM c WHERE fullDocument.s = 'paid'"
+    cursor = live.execute(sql)
+    db.t.update_one({"_id": 0}, {"$set": {"s": "paid"}})
+    token, _ = cursor.fetchone()
+    cursor.close()
+    db.t.update_one({"_id": 0}, {"$set": {"s": "sent"}})
+    db.t.insert_one({"_id": 1, "s": "paid"})
+    live.execute(
+        f"CREATE OR REPLACE TEMPORARY MAPPING c EXTERNAL NAME t OBJECT TYPE ChangeStream OPTIONS ('startAt' = '{token}')"
+    )
+    assert live.execute(sql).fetchone()[1] == 1
+
+
+def test_an_update_of_nine_megabytes_is_a_row(connect, live, db, mode):
+    con = connect(pushdown=mode, timeout=30)
+    con.execute("CREATE TEMPORARY MAPPING c EXTERNAL NAME t OBJECT TYPE ChangeStream")
+    cursor = con.execute("FROM c")
+    db.t.update_one({"_id": 0}, {"$set": {"s": "x" * 9_000_000}})
+    assert len(cursor.fetchone()[-1]["s"]) == 9_000_000

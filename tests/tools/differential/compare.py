@@ -8,6 +8,7 @@ import gc
 import json
 import logging
 import random
+import re
 import sys
 import warnings
 from collections import Counter
@@ -72,9 +73,9 @@ def plain(value):
 class Arena:
     """The tables of one seed, in DuckDB and behind a connection for each mode."""
 
-    def __init__(self, stack, uri, seed):
+    def __init__(self, stack, uri, seed, proxy=None):
         self.chance = chance = random.Random(seed)
-        self.uri, self.stack, self.seed = uri, stack, seed
+        self.uri, self.stack, self.seed = proxy or uri, stack, seed
         client = stack.enter_context(pymongo.MongoClient(uri))
         self.database = client[f"differential_{seed}"]
         client.drop_database(self.database)
@@ -181,7 +182,9 @@ class Arena:
             if without and same_rows(without.rows, right[0].rows, query.ordered):
                 return [*right, usual]
         # A stray is not NULL, which only its reading as text shows, and that may not bind.
-        is_left_out = f"{self.oddity.field} IS NULL" in query.sql and len(right) == 1
+        field = self.oddity.field
+        asks_for_null = re.search(rf"{field} IS NULL|NOT \(.*{field} IS NOT NULL", query.sql)
+        is_left_out = asks_for_null and len(right) == 1
         return [*right, usual] if is_left_out and not self.oddity.widens else right
 
     def _agree(self, left, right, usual, query):
@@ -234,10 +237,13 @@ def _loosely(given):
     return [(last, *row.values()) for row in rows for last in [row.pop(rare, None)]]
 
 
-def run(uri, seed, count, tally):
-    """Yields a report of each fault. Queries that have no answer are not counted."""
+def run(uri, seed, count, tally, proxy=None):
+    """Yields a report of each fault. Queries that have no answer are not counted.
+
+    The driver connects through the URI `proxy`, if there is one.
+    """
     with contextlib.ExitStack() as stack:
-        arena = Arena(stack, uri, seed)
+        arena = Arena(stack, uri, seed, proxy)
         goal = tally["compared"] + count
         while tally["compared"] < goal:
             query = arena.query()

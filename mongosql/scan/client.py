@@ -1,0 +1,45 @@
+"""PyMongo's client, with what is known of its server."""
+
+import contextlib
+from collections import deque
+from typing import Any
+
+import pymongo
+from pymongo import MongoClient, ReadPreference
+from pymongo.errors import PyMongoError
+
+from mongosql.scan.refusals import CapabilityTracker
+
+CLOSE_TIMEOUT = 3  # seconds for which `close` waits for a server
+
+
+class Client(MongoClient[dict[str, Any]]):
+    """A MongoClient that tracks its server's capabilities.
+
+    On close it also ends the server sessions that had a network error. PyMongo only forgets such a
+    session, and the server would keep it for half an hour.
+    """
+
+    def __init__(self, uri: str, **options: Any) -> None:
+        self._dropped: deque[Any] = deque(maxlen=1000)
+        self.tracker = CapabilityTracker()
+        super().__init__(uri, **options)
+
+    def _return_server_session(self, server_session: Any) -> None:
+        if server_session.dirty and hasattr(server_session, "session_id"):
+            self._dropped.append(server_session.session_id)
+        super()._return_server_session(server_session)
+
+    def close(self) -> None:
+        with pymongo.timeout(CLOSE_TIMEOUT):
+            with contextlib.suppress(PyMongoError):
+                if dropped := list(self._dropped):
+                    anywhere = ReadPreference.PRIMARY_PREFERRED
+                    self.admin.command("endSessions", dropped, read_preference=anywhere)
+            super().close()
+
+
+def tracker_of(client: MongoClient[Any]) -> CapabilityTracker:
+    """For a client that PyMongo hands back, such as a collection's or a session's."""
+    assert isinstance(client, Client)
+    return client.tracker

@@ -1,0 +1,127 @@
+"""Recognises a server's refusals, and learns from them what the server lacks."""
+
+import contextlib
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping, Set
+from dataclasses import replace
+from typing import Any
+
+from pymongo.errors import OperationFailure
+
+from mongosql import capabilities
+from mongosql.capabilities import Capabilities
+
+_UNAUTHORIZED, _ATLAS_ERROR = 13, 8000
+_NO_QUERY_PLAN, _THROTTLED = 291, 16500
+_NOT_SUPPORTED = 115
+_ALWAYS_REFUSALS = (59, _NOT_SUPPORTED, 303)  # An unknown command, Cosmos DB's, DocumentDB's.
+# With any other code, only words such as these make an error a refusal.
+_REFUSING = re.compile(
+    r"not (currently |yet )?(supported|implemented|allowed in this)|unrecognized|CMD_NOT_ALLOWED"
+    r"|(unknown|unsupported) (top level )?(operator|expression|field)|wrong type for parameter",
+    re.IGNORECASE,
+)
+# How a refusal names the features that have no name in a command.
+_PHRASES = {
+    capabilities.LONG_PIPELINES: r"pipeline length",
+    capabilities.UPDATE_PIPELINES: r"parameter u\b|update.*pipeline|pipeline.*update",
+    capabilities.SNAPSHOTS: r"snapshot|atClusterTime|read ?concern",
+    capabilities.TRANSACTION_CURSORS: r"cursor|getMore",
+    capabilities.PARTIAL_OR: r"\$or\b|partial",
+}
+
+
+class Refusal(OperationFailure):
+    """The server lacks a feature that a command needs."""
+
+    @classmethod
+    def of(cls, feature: str, hint: str = "") -> "Refusal":
+        return cls(f"This server does not support {feature}{hint}", _NOT_SUPPORTED)
+
+
+def first_error(error: OperationFailure) -> Mapping[str, Any]:
+    """The `code` and `errmsg` of a failed command, or of the first failed write in it."""
+    details = error.details or {}
+    found = (details.get("writeErrors") or [details])[0]
+    return {"code": error.code, "errmsg": str(error), **found}
+
+
+def is_unauthorized(error: OperationFailure) -> bool:
+    code, said = (first_error(error)[key] for key in ("code", "errmsg"))
+    return code == _UNAUTHORIZED or (code == _ATLAS_ERROR and "not allowed to do action" in said)
+
+
+def is_throttled(error: BaseException) -> bool:
+    return isinstance(error, OperationFailure) and first_error(error)["code"] == _THROTTLED
+
+
+def is_unindexed(error: OperationFailure) -> bool:
+    """Whether a server with `notablescan` found no index for a filter."""
+    code, said = (first_error(error)[key] for key in ("code", "errmsg"))
+    return code in (2, _NO_QUERY_PLAN) and bool(re.search("notablescan|No query solutions", said))
+
+
+def is_refusal(error: OperationFailure) -> bool:
+    """Whether the error says that a command needs something that the server lacks."""
+    code, said = (first_error(error)[key] for key in ("code", "errmsg"))
+    return code in _ALWAYS_REFUSALS or (not is_unauthorized(error) and bool(_REFUSING.search(said)))
+
+
+def _blamed(error: OperationFailure, features: Set[str]) -> Set[str]:
+    """The features that a refusal names. One that names none may be due to any of them."""
+    code, said = (first_error(error)[key] for key in ("code", "errmsg"))
+    named = {
+        feature
+        for feature in features
+        if re.search(_PHRASES.get(feature, rf"\b{re.escape(feature.lstrip('$'))}\b"), said, re.I)
+    }
+    is_vague = code in _ALWAYS_REFUSALS and "$" not in said
+    return named or (features if is_vague else set())
+
+
+class CapabilityTracker:
+    """Holds one server's `Capabilities`, and narrows them by each refusal."""
+
+    def __init__(self) -> None:
+        self.current = Capabilities()
+        self.confirmed: set[str] = set()  # The features that a trial has shown to work.
+        self._lock = threading.Lock()
+
+    def learn(self, error: OperationFailure, features: Set[str] = frozenset()) -> Set[str]:
+        """Take in the failure of a command with these features. Return those that it lacks."""
+        lacking = _blamed(error, features) if is_refusal(error) else set()
+        with self._lock:
+            self.current = self.current.without(*lacking)
+            if is_unindexed(error):
+                self.current = self.current.without(capabilities.TABLE_SCANS)
+            elif is_throttled(error):  # A throttled getMore costs its cursor.
+                narrower = self.current.without(capabilities.TRANSACTION_CURSORS)
+                self.current = replace(narrower, throttles=True)
+        return lacking
+
+    @contextlib.contextmanager
+    def using(self, features: Callable[[], Set[str]] | str) -> Iterator[None]:
+        """Wrap a command. It raises `Refusal` if the server lacks one of the command's features.
+
+        `features` is the name of one, or a function that is called only if the answer matters.
+        """
+        needed = (lambda: {features}) if isinstance(features, str) else features
+        if self.current.lacks and (known := self.current.lacks & needed()):
+            raise Refusal.of(min(known))
+        try:
+            yield
+        except OperationFailure as error:
+            if lacking := self.learn(error, needed()):
+                raise Refusal.of(" or ".join(sorted(lacking))) from error
+            raise
+
+    def confirm(self, features: Set[str], trial: Callable[[], object]) -> None:
+        """Run a harmless command with these features, unless they are known to work or not to.
+
+        Afterwards `using` refuses those that the server lacks, without sending a command.
+        """
+        if not (features <= self.confirmed or features & self.current.lacks):
+            with contextlib.suppress(OperationFailure), self.using(lambda: features):
+                trial()
+                self.confirmed |= features

@@ -1,0 +1,93 @@
+"""PyMongo's options that change what a query may send."""
+
+import os
+
+import odd_documents
+import pytest
+from bson import CodecOptions
+from pymongo.encryption import Algorithm, ClientEncryption
+from pymongo.encryption_options import AutoEncryptionOpts
+from servers import failing
+from services import Service
+
+import mongosql
+
+RANDOM = Algorithm.AEAD_AES_256_CBC_HMAC_SHA_512_Random
+
+
+@pytest.fixture
+def encrypted(connect, db, mode):
+    """`code` is always encrypted. `n` and all of `a` are so in one document outside the sample."""
+    providers, vault = {"local": {"key": os.urandom(96)}}, f"{db.name}.keys"
+    with ClientEncryption(providers, vault, db.client, CodecOptions()) as encryption:
+        key = encryption.create_data_key("local")
+
+        def hidden(value):
+            return encryption.encrypt(value, RANDOM, key)
+
+        odd_documents.fill(
+            db.t,
+            lambda n: {"code": hidden(f"c{n % 2}"), "n": n, "a": {"b": n}},
+            {"code": hidden("rare"), "n": hidden(1000), "a": hidden({"b": 1000})},
+        )
+    options = AutoEncryptionOpts(providers, vault, bypass_auto_encryption=True)
+    return connect(
+        auto_encryption_opts=options,
+        pushdown=mode,
+        sample_size=odd_documents.SAMPLE,
+        autocommit=True,
+    )
+
+
+def test_queries_see_the_decrypted_values(encrypted):
+    encrypted.execute("ANALYZE t")
+    for sql, rows in [
+        ("SELECT _id FROM t WHERE code = 'rare'", [(odd_documents.RARE,)]),
+        ("SELECT count(*) FROM t WHERE code <> 'c0'", [(200,)]),
+        ("SELECT count(*) FROM t WHERE code LIKE 'c%' AND length(code) = 2", [(399,)]),
+        ("SELECT code FROM t WHERE n > 500 AND a.b = 1000 LIMIT 1", [("rare",)]),
+        (
+            "SELECT code, count(*) FROM t GROUP BY 1 ORDER BY 1",
+            [("c0", 200), ("c1", 199), ("rare", 1)],
+        ),
+        ("SELECT n FROM t ORDER BY n DESC LIMIT 2", [(1000,), (399,)]),
+        ("SELECT t._id FROM t JOIN (SELECT 'rare' AS code) USING (code)", [(odd_documents.RARE,)]),
+    ]:
+        assert encrypted.execute(sql).fetchall() == rows
+
+
+def test_writes_choose_rows_by_the_decrypted_values(encrypted, db):
+    assert encrypted.execute("UPDATE t SET n = -1 WHERE code = 'c0'").rowcount == 200
+    assert encrypted.execute("DELETE FROM t WHERE code <> 'c0' AND a.b < 1000").rowcount == 199
+    assert [document["_id"] for document in db.t.find({"n": {"$ne": -1}})] == [odd_documents.RARE]
+    assert db.t.count_documents({"code": {"$type": "binData"}}) == 201
+
+
+@pytest.mark.snapshots
+def test_the_snapshot_read_concern_reads_all_tables_at_one_time(behind, db):
+    db.t.insert_many({"_id": n} for n in range(3))
+    db.u.insert_many({"_id": n} for n in range(2))
+    proxy, con = behind(Service, readConcernLevel="snapshot", autocommit=True)
+    sql = "SELECT _id FROM t EXCEPT SELECT _id FROM u"
+    assert con.execute(sql).fetchall() == [(2,)]
+    times = [command["readConcern"].get("atClusterTime") for command in proxy.sent("aggregate")]
+    assert times[-1] == times[-2] is not None
+    con.execute("CREATE TEMPORARY MAPPING c EXTERNAL NAME t OBJECT TYPE ChangeStream")
+    changes = con.execute("SELECT operationType FROM c")
+    assert con.execute("DELETE FROM t WHERE _id = 0").rowcount == 1
+    assert changes.fetchone() == ("delete",)
+
+
+@pytest.mark.parametrize("limit", [{"timeout": 1}, {"timeoutMS": 1000}])
+def test_a_commit_gives_up_at_the_timeout(connect, db, monkeypatch, limit):
+    monkeypatch.setattr("mongosql.catalog.transaction.COMMIT_TIMEOUT", 10**6)
+    db.t.insert_one({"_id": 0})
+    con = connect(**limit)
+    con.execute("INSERT INTO t VALUES (1)")
+    unknown = {"errorCode": 50, "errorLabels": ["UnknownTransactionCommitResult"]}
+    with (
+        failing(db.client, ["commitTransaction"], skip=0, **unknown),
+        pytest.raises(mongosql.OperationalError, match="has not said whether"),
+    ):
+        con.commit()
+    db.client.admin.command("killAllSessions", [])  # The open transaction would hold its locks.
