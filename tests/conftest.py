@@ -3,9 +3,7 @@ import functools
 import itertools
 import logging
 import os
-import re
 import signal
-import subprocess
 
 import aws
 import odd_documents
@@ -13,6 +11,7 @@ import pymongo
 import pytest
 from click.testing import CliRunner
 from hypothesis import settings
+from servers import has_snapshots
 
 import mongosql
 from mongosql import localserver
@@ -33,14 +32,8 @@ collect_ignore = ["tools"]
 _numbers = itertools.count()
 
 
-@functools.cache
-def server_version():
-    printed = subprocess.check_output([localserver.find_mongod(), "--version"], text=True)
-    return tuple(map(int, re.search(r"v(\d+)\.(\d+)", printed).groups()))
-
-
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("snapshots") and server_version() < (5, 0):
+    if item.get_closest_marker("snapshots") and not has_snapshots():
         pytest.skip("Snapshot reads need MongoDB 5.0.")
 
 

@@ -18,7 +18,7 @@ import sqlalchemy
 from answers import same_rows
 from bson import MaxKey, MinKey
 from differential import compare
-from servers import eventually
+from servers import eventually, has_snapshots
 
 import mongosql
 from mongosql import localserver
@@ -322,7 +322,8 @@ KEYS = [{"_id": "hashed"}, {"_id": 1}, {"who": 1, "_id": 1}]
 def test_two_shards_behind_two_routers(oracle, cluster, key):
     shard(cluster, key)
     check_everything(oracle, cluster.uri)
-    check_reads(oracle, cluster.uri, snapshot=True)
+    if has_snapshots():
+        check_reads(oracle, cluster.uri, snapshot=True)
     eventually(lambda: not any(map(open_cursors, [*cluster.routers, *cluster.shards])))
 
 
@@ -373,6 +374,7 @@ def test_shards_that_share_an_id(cluster):
 
 
 @pytest.mark.slow
+@pytest.mark.snapshots
 def test_a_copy_of_a_sharded_collection(cluster, tmp_path):
     shard(cluster, KEYS[0])
     chance, path = random.Random(0), str(tmp_path / "copy.duckdb")

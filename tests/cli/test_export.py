@@ -137,6 +137,7 @@ main.main()
     ("killed", "paused"), [("publish", "checkpoint"), ("checkpoint", "publish")]
 )
 @pytest.mark.slow
+@pytest.mark.snapshots
 def test_one_is_killed_and_one_paused(arguments, tmp_path, lease_table, killed, paused):
     terms = [
         "--lease-table",

@@ -1,5 +1,17 @@
 import contextlib
+import functools
+import re
+import subprocess
 import time
+
+from mongosql import localserver
+
+
+@functools.cache
+def has_snapshots():
+    """Whether the tests run on MongoDB 5.0 or later."""
+    printed = subprocess.check_output([localserver.find_mongod(), "--version"], text=True)
+    return int(re.search(r"v(\d+)\.", printed)[1]) >= 5
 
 
 def eventually(condition, seconds=20):

@@ -24,6 +24,8 @@ import mongosql
 from mongosql import localserver
 from mongosql.sync import mongo_target
 
+pytestmark = pytest.mark.snapshots
+
 FLAT = "SELECT _id, upper(name) AS name FROM users WHERE age > 20"
 NESTED = "SELECT u._id, u.name, list(a.city ORDER BY a._id) FILTER (a._id IS NOT NULL) AS cities FROM users u LEFT JOIN addresses a ON a.user_id = u._id GROUP BY u._id, u.name"
 JOINED = "SELECT a._id, a.city, u.name FROM addresses a JOIN users u ON u._id = a.user_id"

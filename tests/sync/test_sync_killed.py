@@ -129,5 +129,6 @@ def survive_kills(bank, uri, stores, kills=KILLS):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.slow
+@pytest.mark.snapshots
 def test_no_change_is_lost_and_no_total_is_torn(request, uri, db, kind):
     survive_kills(Bank(db), uri, {name: Store(kind, request, name) for name in SHAPES})
