@@ -15,6 +15,7 @@ from mongosql.dbapi.sqlalchemy import column_types, compilers
 from mongosql.dbapi.sqlalchemy.reflection import Reflection, driver_session
 from mongosql.engine.error_translation import translated
 from mongosql.options import Options
+from mongosql.scan.retry import retried
 from mongosql.writes.untyped import UntypedParameter
 
 _LEVELS = ("READ COMMITTED", "SNAPSHOT", "AUTOCOMMIT")
@@ -122,7 +123,9 @@ class Dialect(Reflection, default.DefaultDialect):
     def _get_server_version_info(self, connection: Any) -> tuple[int, ...]:
         with translated():
             client = driver_session(connection.connection).catalog.names.servers[""].client
-            info = client.admin.command("buildInfo", read_preference=client.read_preference)
+            info = retried(
+                lambda: client.admin.command("buildInfo", read_preference=client.read_preference)
+            )
         return tuple(info["versionArray"][:3])
 
     def do_ping(self, dbapi_connection: Any) -> bool:

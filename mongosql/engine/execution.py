@@ -18,6 +18,7 @@ from mongosql.scan.cancel_scope import CLOSED, CancelScope
 T = TypeVar("T")
 
 CANCELLED = "The statement was cancelled."
+UNCONFIRMED = "MongoDB has not confirmed the stop, and the statement may still"
 INHERITED = "The result belongs to the process that this one was forked from; execute it again."
 
 TICK = 0.2  # seconds between reports of progress
@@ -97,8 +98,11 @@ class RunningStatement:
                     self._watcher(StatementProgress(*self.reading(), self.written or 0))
             self.cancel_scope.check()
             result = outcome.result()
-        except BaseException:
+        except BaseException as error:
             self.close(CANCELLED)
+            if isinstance(error, errors.Error) and not self.cancel_scope.is_confirmed():
+                effect = "be running" if self.written is None else "write more"
+                error.args = (f"{error} {UNCONFIRMED} {effect}.",)
             raise
         finally:
             waiting.close()

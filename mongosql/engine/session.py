@@ -249,8 +249,5 @@ class Session(SessionState):
         elif written is not None:
             count = f"At least {written:,}" if fatal else f"{written:,}"
             outcome = f" {count} {'row was' if written == 1 else 'rows were'} written."
-        if not running.cancel_scope.is_confirmed():
-            effect = "may still be running" if written is None else "may still write more"
-            outcome += f" MongoDB has not confirmed the stop, and the statement {effect}."
         if isinstance(error, errors.Error):
             error.args = (f"{error}{outcome}",)

@@ -89,7 +89,7 @@ class CancelScope:
             self.check()
             yield session
         except PyMongoError as error:
-            if self.reason and isinstance(error, ConnectionFailure):
+            if self.reason not in ("", CLOSED) and isinstance(error, ConnectionFailure):
                 for scope in self.with_ancestors():
                     scope.lost_contact = True
             self.check()  # Report why the scope was stopped; the server only says "interrupted".

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 import odd_documents
 import pytest
+from bson import ObjectId
 from servers import eventually, operations
 from services import SERVICES, Atlas, CosmosDB, DocumentDB5, DocumentDB8, Service, failure, keys_in
 
@@ -101,6 +102,7 @@ def test_many_collections_as_one_table(behind, db, service):
         assert con.execute(sql).fetchall() == rows
     assert len(con.execute(f"SELECT v FROM {logs} LIMIT 3").fetchall()) == 3
     assert len(proxy.refused) == 1
+    assert "collections: 55, each" in con.execute(f"EXPLAIN FROM {logs}").fetchone()[1]
 
 
 @pytest.mark.parametrize("service", SERVICES)
@@ -279,3 +281,20 @@ def test_a_change_stream_with_opaque_tokens(behind, db):
     assert (first, second, proxy.lost) == (1, 2, ["getMore"])
     con.execute(f"{mapping} OPTIONS ('startAt' = '{token}')")
     assert con.execute(sql).fetchone()[1] == 2
+
+
+def test_through_a_load_balancer(client, connect, db):
+    class Balancer(Service):
+        def passed_on(self, command, send):
+            if not command.pop("loadBalanced", False):
+                return NotImplemented
+            return send(command) | {"serviceId": ObjectId(bytes(12))}
+
+    fill(db)
+    with Balancer(client.address) as proxy:
+        balanced = proxy.uri.replace("directConnection", "loadBalanced")
+        with connect(uri=balanced, timeout=60, readers=2) as con:
+            assert len(con.execute("SELECT v FROM t").fetchall()) == COUNT
+            assert con.execute("UPDATE t SET v = v * v WHERE v < 3").rowcount == 3
+            assert len(con.execute("SELECT v FROM t").fetchall()) == COUNT
+    assert db.t.find_one(2)["v"] == 4

@@ -33,10 +33,11 @@ def _decoded(message):
 
 
 def _encoded(document, request):
-    """A message with the id of `request`, which also serves as the reply to it."""
+    """A message with the id of `request`, which is the reply to it unless it is a command."""
     body = bson.encode(document, codec_options=_CODEC)
     number = request[4:8]
-    return struct.pack("<i4s4siIB", 21 + len(body), number, number, _OP_MSG, 0, 0) + body
+    answers = bytes(4) if "$db" in document else number
+    return struct.pack("<i4s4siIB", 21 + len(body), number, answers, _OP_MSG, 0, 0) + body
 
 
 def keys_in(value):

@@ -164,8 +164,12 @@ class MongoScan(DocumentScan):
             if scan.top_n
             else [scan_request(scan, access.filters[0], access.options)]
         )
+        prefix, members = self._collection.prefix, self._collection.members
+        if self._collection.reads_each_member:
+            prefix = next(iter(members.values()))
+            yield f"collections: {len(members)}, each read by a pipeline of its own"
         for shown in requests if scan.top_n else requests[:1]:
-            yield pipeline_line([*self._collection.prefix, *shown.pipeline], shorten=has_run)
+            yield pipeline_line([*prefix, *shown.pipeline], shorten=has_run)
         if requests[0].options:
             yield f"options: {json.dumps(requests[0].options)}"
 
