@@ -16,7 +16,8 @@ _UNAUTHORIZED, _ATLAS_ERROR = 13, 8000
 _NO_QUERY_PLAN, _THROTTLED = 291, 16500
 _NOT_SUPPORTED = 115
 _ALWAYS_REFUSALS = (59, _NOT_SUPPORTED, 303)  # An unknown command, Cosmos DB's, DocumentDB's.
-# With any other code, only words such as these make an error a refusal.
+# These codes, of a command that cannot be parsed, are refusals only with words such as those below.
+_MAYBE_REFUSALS = (2, 9, 14, 67, 72, 168, _ATLAS_ERROR, 31325, 40324, 40415)
 _REFUSING = re.compile(
     r"not (currently |yet )?(supported|implemented|allowed in this)|unrecognized|CMD_NOT_ALLOWED"
     r"|(unknown|unsupported) (top level )?(operator|expression|field)|wrong type for parameter",
@@ -65,7 +66,7 @@ def is_unindexed(error: OperationFailure) -> bool:
 def is_refusal(error: OperationFailure) -> bool:
     """Whether the error says that a command needs something that the server lacks."""
     code, said = (first_error(error)[key] for key in ("code", "errmsg"))
-    return code in _ALWAYS_REFUSALS or (not is_unauthorized(error) and bool(_REFUSING.search(said)))
+    return code in _ALWAYS_REFUSALS or (code in _MAYBE_REFUSALS and bool(_REFUSING.search(said)))
 
 
 def _blamed(error: OperationFailure, features: Set[str]) -> Set[str]:

@@ -1,9 +1,8 @@
 """Sends the commands of a transaction, which any error of the server's would abort."""
 
-import itertools
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
 from pymongo.client_session import ClientSession
 from pymongo.errors import BulkWriteError, OperationFailure
@@ -15,13 +14,13 @@ from mongosql.scan.refusals import is_refusal, is_throttled
 from mongosql.scan.retry import unthrottled
 
 T = TypeVar("T")
-Pipeline = Sequence[Mapping[str, Any]]
 
 
 class TransactionSession:
     """A transaction's server session, with the lock that limits it to one command at a time."""
 
     def __init__(self, client: Client, is_sharded: bool) -> None:
+        self.client = client
         self.session: ClientSession = client.start_session()
         self.lock = threading.Lock()
         self.is_sharded = is_sharded
@@ -50,29 +49,3 @@ class TransactionSession:
 
         with self.lock:
             return unthrottled(attempt)
-
-
-def with_ordered_limit(pipeline: Pipeline) -> Pipeline:
-    """Sort by `_id` before the first `$skip` or `$limit`, if nothing else sorts.
-
-    When a router reaches a limit, it kills the shards' cursors, and a kill that interrupts a shard
-    aborts the transaction. To merge in order, the router must first wait for every shard.
-    """
-    for position, stage in enumerate(pipeline):
-        if "$sort" in stage:
-            break
-        if stage.keys() & {"$skip", "$limit"}:
-            return _sorted_at(pipeline, position)
-    return pipeline
-
-
-def in_id_order(pipeline: Pipeline) -> Pipeline:
-    """Sort the documents, or their groups, by `_id`, so that each run gives the same order."""
-    if any("$sort" in stage for stage in pipeline):
-        return pipeline
-    filters = itertools.takewhile(lambda stage: stage.keys() & {"$match", "$group"}, pipeline)
-    return _sorted_at(pipeline, len(list(filters)))
-
-
-def _sorted_at(pipeline: Pipeline, position: int) -> Pipeline:
-    return [*pipeline[:position], {"$sort": {"_id": 1}}, *pipeline[position:]]

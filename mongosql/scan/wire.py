@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any
 
 import bson
 import pymongo
@@ -32,11 +32,12 @@ from mongosql.errors import ScanLost
 from mongosql.scan import elements, resume
 from mongosql.scan.cancel_scope import CancelScope
 from mongosql.scan.client import Client, tracker_of
-from mongosql.scan.refusals import CapabilityTracker, Refusal
+from mongosql.scan.refusals import CapabilityTracker
 from mongosql.scan.reply import RAW
 from mongosql.scan.resume import Batches
 from mongosql.scan.retry import retried
-from mongosql.scan.transaction_session import TransactionSession, in_id_order, with_ordered_limit
+from mongosql.scan.transaction_reads import TransactionReader
+from mongosql.scan.transaction_session import TransactionSession
 
 Stage = Mapping[str, Any]
 
@@ -122,9 +123,11 @@ class CollectionReader:
         if self.reads_each_member:
             return self._of_each_member(request, next_size)
         options = {**self.options, **request.options}
-        if self.shared:
-            return self._in_transaction(self.shared, options, request.pipeline, size)
         fetch = functools.partial(self._fetch, options)
+        if self.shared:
+            self._try_features(options, request.pipeline)
+            reader = TransactionReader(self.shared, self.collection, fetch, self.has_unique_ids)
+            return reader.batches(request.pipeline, size)
         return request.resumed(fetch, request.pipeline, size)
 
     def _of_each_member(
@@ -138,61 +141,13 @@ class CollectionReader:
             with contextlib.closing(one.batches(request, next_size)) as batches:
                 yield from ((array, True) for array, _ in batches)
 
-    def _in_transaction(
-        self,
-        shared: TransactionSession,
-        options: Mapping[str, Any],
-        pipeline: Sequence[Stage],
-        size: Callable[[int], int],
-    ) -> Batches:
-        """A refusal would abort the transaction, so each new feature is first tried outside it."""
-        stages = [*self.prefix, *pipeline]  # With no batch to fill, the server only parses them.
-        self._tracker.confirm(
-            self._features(options, pipeline),
-            lambda: retried(
-                lambda: self.collection.aggregate(stages, batchSize=0, **options).close()
-            ),
-        )
-        if self.capabilities.has(TRANSACTION_CURSORS):
-            ordered = with_ordered_limit(pipeline) if shared.is_sharded else pipeline
-            with contextlib.closing(self._fetch(options, ordered, size)) as batches:
-                first = next(batches, None)
-                if not (first and first[1]) or self._has_cursors(shared):
-                    yield from itertools.chain([first] if first else [], batches)
-                    return
-        yield from self._paged(options, pipeline)
+    def _try_features(self, options: Mapping[str, Any], pipeline: Sequence[Stage]) -> None:
+        """A refusal would abort a transaction, so each new feature is first tried outside it."""
 
-    def _has_cursors(self, shared: TransactionSession) -> bool:
-        """Whether the server allows getMore in a transaction. It is tried in one that is spare."""
+        def parse() -> None:  # With no batch to fill, the server reads nothing.
+            self.collection.aggregate([*self.prefix, *pipeline], batchSize=0, **options).close()
 
-        def get_more() -> None:
-            client = cast(Client, shared.session.client)
-            with TransactionSession(client, shared.is_sharded).session as spare:
-                list(
-                    self.collection.aggregate(
-                        [{"$match": {"_id": {"$in": []}}}], spare, batchSize=0
-                    )
-                )
-
-        self._tracker.confirm({TRANSACTION_CURSORS}, get_more)
-        return self.capabilities.has(TRANSACTION_CURSORS)
-
-    def _paged(self, options: Mapping[str, Any], pipeline: Sequence[Stage]) -> Batches:
-        """Read without getMore. In a transaction, each command sees the same documents."""
-        ordered, done = in_id_order(pipeline), 0
-        while True:
-            page = [*ordered, *([{"$skip": done}] if done else []), {"$limit": LATER_BATCHES}]
-            with contextlib.closing(self._fetch(options, page, lambda _: LATER_BATCHES + 1)) as one:
-                array, more = next(one, (None, False))
-            if array is None:
-                return
-            count = sum(1 for _ in elements.elements(bytes(array)))
-            done, more = done + count, more or count == LATER_BATCHES
-            if more and not self.has_unique_ids:
-                raise Refusal.of(TRANSACTION_CURSORS, ", and a view this large needs one")
-            yield array, more
-            if not more:
-                return
+        self._tracker.confirm(self._features(options, pipeline), lambda: retried(parse))
 
     def _features(self, options: Mapping[str, Any], pipeline: Sequence[Stage]) -> set[str]:
         """Most of a prefix is the user's own, where a mistake says nothing about the server."""
@@ -240,7 +195,7 @@ class CollectionReader:
                         cursor.batch_size(size(number))
                         _await_member(client, cursor.address)
             except OperationFailure as failure:
-                self._tracker.learn(failure)
+                self._tracker.learn(failure, {TRANSACTION_CURSORS} if shared else set())
                 # A new cursor would read whichever collection has the name now.
                 if self.on_open and failure.code == _PLAN_KILLED and _GONE.search(str(failure)):
                     raise ScanLost(resume.REPLACED.format(self.collection.full_name)) from failure

@@ -64,38 +64,38 @@ def build_index(
     parts: Sequence[tuple[DeclaredColumn, int]],
     unique: bool,
 ) -> None:
+    tracker = tracker_of(collection.database.client)
+
+    def create() -> None:
+        keys, options = _specification(parts, unique, tracker.current.has(PARTIAL_OR))
+        tests = options.get("partialFilterExpression", {}).get("$and", ())
+        with (
+            context.cancel_scope.session(collection.database.client) as session,
+            tracker.using(lambda: {PARTIAL_OR for test in tests if "$or" in test}),
+        ):
+            collection.create_index(keys, session, **options, **({"name": name} if name else {}))
+
     try:
-        _build_index(context, collection, name, parts, unique)
+        unthrottled(create)
     except Refusal:  # The second attempt does without `$or`.
-        _build_index(context, collection, name, parts, unique)
+        unthrottled(create)
     Server.clear_caches()
 
 
-def _build_index(
-    context: StatementContext,
-    collection: Collection[Any],
-    name: str | None,
-    parts: Sequence[tuple[DeclaredColumn, int]],
-    unique: bool,
-) -> None:
-    tracker, keys, present = tracker_of(collection.database.client), [], []
+def _specification(
+    parts: Sequence[tuple[DeclaredColumn, int]], unique: bool, has_or: bool
+) -> tuple[list[tuple[str, int]], dict[str, Any]]:
+    """An index's keys and options."""
+    keys, present = [], []
     for column, direction in parts:
         if not (key := dotted(column.field.path)):
             raise NotSupportedError(f'MongoDB cannot index the key of "{column.field.name}".')
         keys.append((key, direction))
         if unique and not column.required and key != "_id":
-            present.append(_not_null(key, column.field.type, tracker.current.has(PARTIAL_OR)))
-    options: dict[str, Any] = {"name": name} if name else {}
-    if unique:
-        # SQL allows any number of NULL keys and MongoDB only one, so leave them out of the index.
-        options |= {"unique": True} | (
-            {"partialFilterExpression": {"$and": present}} if present else {}
-        )
-    with (
-        context.cancel_scope.session(collection.database.client) as session,
-        tracker.using(lambda: {PARTIAL_OR for test in present if "$or" in test}),
-    ):
-        unthrottled(lambda: collection.create_index(keys, session=session, **options))
+            present.append(_not_null(key, column.field.type, has_or))
+    # SQL allows any number of NULL keys and MongoDB only one, so leave them out of the index.
+    partial = {"partialFilterExpression": {"$and": present}} if present else {}
+    return keys, {"unique": True, **partial} if unique else {}
 
 
 def leaves_out_only_nulls(index: TableIndex) -> bool:

@@ -170,7 +170,10 @@ class SelectedRows:
         for key in self._guarded:
             value = old.get(key, documents.NULL)
             is_undefined = value.tag is BsonType.UNDEFINED  # MongoDB cannot compare with it.
-            is_large = len(value.data) > LARGE and self._capabilities.has("let")
+            is_large = len(value.data) > LARGE and key != "_id"
+            if is_large and self._context.catalog.transaction.shared:
+                continue  # The transaction itself notices a concurrent change.
+            is_large &= self._capabilities.has("let")
             if self._capabilities.is_encrypted and key != "_id":
                 # The server may have the value, or one inside it, only as ciphertext.
                 if dotted((key,)) and value.tag not in _UNGUARDED_IF_ENCRYPTED:

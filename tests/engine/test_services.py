@@ -133,7 +133,7 @@ def test_a_server_that_tells_no_time_has_no_snapshot(behind, db):
 
 
 def test_a_transaction_reads_without_cursors(behind, db, monkeypatch):
-    monkeypatch.setattr("mongosql.scan.wire.LATER_BATCHES", 1700)
+    monkeypatch.setattr("mongosql.scan.transaction_reads.PAGE", 1700)
     fill(db)
     proxy, con = behind(DocumentDB5, pushdown="max")
     con.execute("DELETE FROM t WHERE _id = 0")

@@ -10,14 +10,14 @@ import sizes
 from answers import heading, same_rows
 
 import mongosql
-from mongosql import DataError, NotSupportedError, OperationalError, ProgrammingError, localserver
+from mongosql import DataError, NotSupportedError, OperationalError, ProgrammingError
 
 REFUSALS = {"refused_columns": 200, "refused_values": 300, "refused_document": 400}  # MB
 
 
 @pytest.fixture(scope="module")
 def uri():
-    with localserver.replica_set(sizes.NO_DISK) as uri:
+    with sizes.server() as uri:
         yield uri
 
 

@@ -8,7 +8,7 @@ import pymongo
 import pytest
 from bson import ObjectId
 from relay import Relay
-from servers import eventually, failing, idle_cursors
+from servers import eventually, failing, idle_cursors, major_version
 
 import mongosql
 
@@ -186,7 +186,7 @@ def test_a_transaction_does_not_outlive_its_cursor(con, db):
 def own_server():
     """It can be restarted, and ends a cursor that has been idle for a moment."""
     settings = [
-        "enableTimeoutOfInactiveSessionCursors=true",
+        *(["enableTimeoutOfInactiveSessionCursors=true"] if major_version() >= 5 else []),
         "cursorTimeoutMillis=1500",
         "clientCursorMonitorFrequencySecs=1",
     ]

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import pymongo
 import trustme
 from pymongo.errors import PyMongoError
-from servers import eventually
+from servers import eventually, major_version
 
 from mongosql import localserver
 from mongosql.localserver import Process
 
 SMALL = ["--wiredTigerCacheSizeGB=0.25", "--setParameter=enableTestCommands=1"]
-HASTY = ["--setParameter=shutdownTimeoutMillisForSignaledShutdown=100"]
+# Since 5.0, a member that is shut down first waits for its clients.
+HASTY = "--setParameter=shutdownTimeoutMillisForSignaledShutdown=100"
 
 
 @contextlib.contextmanager
@@ -77,9 +78,10 @@ class ReplicaSet(NamedTuple):
 
 @contextlib.contextmanager
 def three_members(*arguments):
+    hasty = [HASTY] if major_version() >= 5 else []
     with _processes() as start:
         members = [
-            start("--replSet=three", "--oplogSize=200", *SMALL, *HASTY, *arguments)
+            start("--replSet=three", "--oplogSize=200", *SMALL, *hasty, *arguments)
             for _ in range(3)
         ]
         localserver.initiate(

@@ -8,10 +8,14 @@ from mongosql import localserver
 
 
 @functools.cache
-def has_snapshots():
-    """Whether the tests run on MongoDB 5.0 or later."""
+def major_version():
+    """Of the MongoDB that the tests run on."""
     printed = subprocess.check_output([localserver.find_mongod(), "--version"], text=True)
-    return int(re.search(r"v(\d+)\.", printed)[1]) >= 5
+    return int(re.search(r"v(\d+)\.", printed)[1])
+
+
+def has_snapshots():
+    return major_version() >= 5
 
 
 def eventually(condition, seconds=20):

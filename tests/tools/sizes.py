@@ -14,11 +14,16 @@ from typing import NamedTuple
 
 import pymongo
 import pytest
+from servers import major_version
 
 import mongosql
 from mongosql import localserver
 
-NO_DISK = "--setParameter=allowDiskUseByDefault=false"
+
+def server():
+    """One on which no stage spills to disk, as is the default before MongoDB 6.0."""
+    no_disk = ["--setParameter=allowDiskUseByDefault=false"] if major_version() >= 6 else []
+    return localserver.replica_set(*no_disk)
 
 
 class Case(NamedTuple):
@@ -233,7 +238,7 @@ def _measured(uri, database, name, size):
 
 
 def main(names):
-    with localserver.replica_set(NO_DISK) as uri, pymongo.MongoClient(uri) as client:
+    with server() as uri, pymongo.MongoClient(uri) as client:
         for name in names or CASES:
             figures = []
             for size in [CASES[name].size // 10] * ("refused" not in name) + [CASES[name].size]:

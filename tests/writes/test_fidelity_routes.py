@@ -8,6 +8,7 @@ import pytest
 import random_bson as rb
 from click.testing import CliRunner
 from odd_documents import SAMPLE
+from servers import has_snapshots
 
 import mongosql
 from mongosql.cli.main import main
@@ -115,6 +116,8 @@ class Lab:
 )
 @pytest.mark.parametrize("route", ROUTES)
 def test_what_arrives_is_what_was_stored(connect, db, uri, tmp_path, monkeypatch, route, seeds):
+    if route is sync_into_mongodb and not has_snapshots():
+        pytest.skip("Snapshot reads need MongoDB 5.0.")
     monkeypatch.setattr(
         "mongosql.cli.connection.open_session",
         lambda uri, database, options: open_session(

@@ -148,3 +148,12 @@ def test_a_map_store_outlasts_throttling(behind, db):
     with mongosql.MapStore(con, "t") as store:
         store.update({n: {"v": n} for n in range(5)})
         assert (len(store), dict(store)) == (5, {n: {"v": n} for n in range(5)})
+
+
+def test_a_value_in_an_error_is_not_taken_for_a_refusal(connect, db):
+    db.t.insert_many([{"_id": 1, "s": "$expr is not supported"}, {"_id": 2, "s": "x"}])
+    db.t.create_index("s", unique=True)
+    with pytest.raises(mongosql.IntegrityError):
+        connect(autocommit=True).execute(
+            "UPDATE t SET s = '$expr is not supported' WHERE _id = 2 AND s = 'x'"
+        )
