@@ -61,10 +61,13 @@ def document_bytes(con, size):
     assert one(con, "SELECT max(text), sum(n) FROM t") == ("c" * size, 3)
     assert con.execute("SELECT count(*) FROM t GROUP BY text").fetchall() == [(1,)] * 3
     assert con.execute("INSERT INTO t VALUES (3, 3, ?)", ["d" * size]).rowcount == 1
+    if major_version() < 5:  # There an update cannot hold both the old value and the new one.
+        con.execute("BEGIN")
     assert (
         con.execute("UPDATE t SET text = reverse(replace(text, 'a', 'e')) WHERE n = 0").rowcount
         == 1
     )
+    con.commit()
     assert one(con, "SELECT _id FROM t WHERE text = ?", "e" * size) == (0,)
 
 
