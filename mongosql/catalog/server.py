@@ -193,7 +193,12 @@ class Server:
                 raise
             return []
         return [
-            CollectionInfo(c["name"], c["type"], c.get("options"), c.get("info", {}).get("uuid"))
+            CollectionInfo(
+                c["name"],
+                c.get("type", "collection"),
+                c.get("options"),
+                c.get("info", {}).get("uuid"),
+            )
             for c in sorted(listed, key=lambda c: c["name"])
             if name or not (c["name"].startswith("system.") or c["name"] == CATALOG)
         ]
