@@ -120,7 +120,7 @@ def _after(time: Timestamp | None) -> Timestamp | None:
 
 
 def _passing(stage: wire.Stage, token: str) -> wire.Stage:
-    """Let the event to resume after pass a filter, or the server would not find it.
+    """Widen a `$match` so that it passes the token's own event, which the server must find.
 
     A filter on `fullDocument` sees the document as it is now, not as it was (SERVER-67677).
     """

@@ -35,7 +35,7 @@ def _kill_operations(session: ClientSession) -> None:
 
 
 def can_kill_sessions(client: Client) -> bool:
-    """Whether the server takes killSessions. The first call tries it on a session of no one's."""
+    """Whether the server takes killSessions. The first call tries it on an unused session id."""
     unused = [{"id": Binary.from_uuid(uuid.uuid4())}]
     client.tracker.confirm(
         {"killSessions"},

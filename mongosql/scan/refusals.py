@@ -105,7 +105,8 @@ class CapabilityTracker:
     def using(self, features: Callable[[], Set[str]] | str) -> Iterator[None]:
         """Wrap a command. It raises `Refusal` if the server lacks one of the command's features.
 
-        `features` is the name of one, or a function that is called only if the answer matters.
+        `features` is one feature's name, or a function that lists them. The function is called
+        only if the server is known to lack something, or if the command fails.
         """
         needed = (lambda: {features}) if isinstance(features, str) else features
         if self.current.lacks and (known := self.current.lacks & needed()):

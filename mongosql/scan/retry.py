@@ -54,7 +54,7 @@ class Backoff:
     """Exponential backoff between the attempts of a read.
 
     The pauses are short, since each attempt already waits for server selection. A server that
-    throttles gets at least the pause that it asks for.
+    throttles gets the pause that it asks for, up to `LONGEST_PAUSE`.
     """
 
     def __init__(self) -> None:

@@ -150,7 +150,10 @@ class CollectionReader:
         self._tracker.confirm(self._features(options, pipeline), lambda: retried(parse))
 
     def _features(self, options: Mapping[str, Any], pipeline: Sequence[Stage]) -> set[str]:
-        """Most of a prefix is the user's own, where a mistake says nothing about the server."""
+        """The features that a request needs. Of the prefix, only `$unionWith` counts.
+
+        The rest of a prefix may be the user's pipeline, whose mistakes say nothing of the server.
+        """
         found = features_of(pipeline, options) | (features_of(self.prefix) & {"$unionWith"})
         is_long = len(self.prefix) + len(pipeline) > MAX_SHORT_PIPELINE
         return found | {LONG_PIPELINES} if is_long else found

@@ -116,7 +116,7 @@ def _drop_column(context: StatementContext, target: WriteTarget) -> None:
 
 
 def _exists(path: documents.Path, is_there: bool) -> Document:
-    """A filter on whether a field is there. Of a path that cannot be dotted it tests the start."""
+    """A filter on whether a field exists. If the path cannot be dotted, it tests the first key."""
     if key := dotted(path):
         return {key: {"$exists": is_there}}
     found = {"$type": updates.field_of("$$ROOT", path[0])}

@@ -62,9 +62,10 @@ class MongoScan(DocumentScan):
             check.verify()
 
     def _is_timed(self, access: AccessPath) -> bool:
-        """The server also works while a streamed result waits, and a timeout does not count that.
+        """Whether the scan's commands carry the statement's timeout as `maxTimeMS`.
 
-        So a scan that may stream gets a limit on the server only if nothing else can stop it.
+        That limit also counts the server's work between fetches, which the timeout does not. So a
+        scan that may stream carries it only if the server refuses killSessions.
         """
         scan = self.scan
         is_small = scan.table.stored and scan.divisible and not access.resumable
