@@ -1,10 +1,15 @@
-"""The compiled decoder. It is optional, so that a machine without a C compiler can install."""
+"""The compiled modules. They are optional, so that a machine without a C compiler can install."""
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-[decoder] = cythonize(
-    Extension("mongosql.scan._decoder", ["mongosql/scan/_decoder.pyx"]), build_dir="build"
+modules = cythonize(
+    [
+        Extension(f"mongosql.scan.{name}", [f"mongosql/scan/{name}.pyx"])
+        for name in ("_decoder", "_encoder", "_rows")
+    ],
+    build_dir="build",
 )
-decoder.optional = True
-setup(ext_modules=[decoder])
+for module in modules:
+    module.optional = True
+setup(ext_modules=modules)

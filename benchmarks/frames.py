@@ -1,4 +1,4 @@
-"""lineitem as a pandas frame, by cursor.df() and by read_sql, beside DataFrame(list(find()))."""
+"""lineitem as tuples and as a pandas frame, beside Arrow and DataFrame(list(find()))."""
 
 import harness
 import pandas as pd
@@ -11,9 +11,7 @@ SQL = "SELECT * FROM lineitem"
 
 
 def main():
-    parser = harness.arguments(__doc__)
-    parser.set_defaults(runs=3)
-    options = parser.parse_args()
+    options = harness.arguments(__doc__).parse_args()
     with harness.server(options) as uri, pymongo.MongoClient(uri) as client:
         database = client[harness.load_tpch(uri, options.scale)]
         url = sqlalchemy.make_url(uri.replace("mongodb", "mongosql", 1)).set(database=database.name)
@@ -21,16 +19,17 @@ def main():
             mongosql.connect(uri, database.name) as ours,
             sqlalchemy.create_engine(url).connect() as theirs,
         ):
-            contenders = {
+            rows = {
+                "fetch_arrow_table()": lambda: ours.execute(SQL).fetch_arrow_table(),
+                "fetchall()": lambda: ours.execute(SQL).fetchall(),
+            }
+            frames = {
                 "DataFrame(list(find()))": lambda: pd.DataFrame(list(database.lineitem.find())),
                 "cursor.df()": lambda: ours.execute(SQL).df(),
                 "pandas.read_sql": lambda: pd.read_sql(SQL, theirs),
             }
-            seconds = harness.race(contenders, options.runs, warm_up=0)
-    for name, taken in seconds.items():
-        print(
-            f"  {name:<26}{taken:7.3f} s{seconds['DataFrame(list(find()))'] / taken:7.1f} x as fast"
-        )
+            for contenders in (rows, frames):
+                harness.report(harness.race(contenders, options.runs), next(iter(contenders)))
 
 
 if __name__ == "__main__":

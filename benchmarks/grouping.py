@@ -15,7 +15,7 @@ QUERIES = {
     "long key, count": "SELECT l_shipinstruct, l_shipmode, count(*) FROM lineitem GROUP BY ALL",
     "many groups": "SELECT o_custkey, max(o_totalprice) FROM orders GROUP BY 1",
 }
-WITHOUT_GROUPING = [step for step in planner.PASSES if step is not planner.push_grouping]
+WITHOUT_GROUPING = [step for step in planner.LATER_PASSES if step is not planner.push_grouping]
 
 
 def compare(uri, database, runs):
@@ -27,7 +27,7 @@ def compare(uri, database, runs):
 
             def run(connection, passes=None, sql=sql):
                 # Without that one pass the projection is still pushed, unlike with pushdown="off".
-                patch = mock.patch.object(planner, "PASSES", passes)
+                patch = mock.patch.object(planner, "LATER_PASSES", passes)
                 with patch if passes else contextlib.nullcontext():
                     connection.execute(sql).fetchall()
 

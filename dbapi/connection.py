@@ -1,5 +1,7 @@
 """The connection of PEP 249."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import threading
@@ -8,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 from mongosql import errors
 from mongosql.dbapi.cursor import Cursor, started
-from mongosql.dbapi.dask_frames import lazy_frame
 from mongosql.dbapi.paging import Page, read_page
 from mongosql.dbapi.registered_frames import as_frame
 from mongosql.dbapi.row_factories import RowFactory
@@ -16,12 +17,12 @@ from mongosql.dbapi.sessions import SessionOwner, open_session
 from mongosql.engine.error_translation import translated
 from mongosql.engine.prepare.statements import Parameters
 from mongosql.engine.session import Session
-from mongosql.sharing import partition, partitioned_query
-from mongosql.sharing.partition import Partition
-from mongosql.sync.loop import SyncLoop, SyncProgress, open_target
 
 if TYPE_CHECKING:
     import dask.dataframe
+
+    from mongosql.sharing.partition import Partition
+    from mongosql.sync.loop import SyncProgress
 
 
 class Connection(SessionOwner):
@@ -94,18 +95,24 @@ class Connection(SessionOwner):
         self, sql: str, count: int, parameters: Parameters | None = ()
     ) -> list[Partition]:
         """Split a query into at most `count` partitions, which together give each row once."""
+        from mongosql.sharing import partitioned_query
+
         return self._session.with_query(
             sql, parameters, lambda context: partitioned_query.partitions(context, count)
         )
 
     def read_partition(self, part: Partition) -> Cursor:
         """Return a cursor on the rows of a partition, which any connection may have made."""
+        from mongosql.sharing import partition
+
         return started(self.cursor(), lambda running: partition.read(self._session, part, running))
 
     def dask_frame(
         self, sql: str, parameters: Parameters | None = (), *, partitions: int | None = None
-    ) -> "dask.dataframe.DataFrame":
+    ) -> dask.dataframe.DataFrame:
         """Return a lazy Dask frame, whose partitions the workers read from MongoDB."""
+        from mongosql.dbapi.dask_frames import lazy_frame
+
         return self._session.with_query(
             sql, parameters, lambda context: lazy_frame(context, partitions)
         )
@@ -127,6 +134,8 @@ class Connection(SessionOwner):
 
         `into` is a DuckDB file, a MongoDB URI or a SQLAlchemy URL.
         """
+        from mongosql.sync.loop import SyncLoop, open_target
+
         with contextlib.closing(self._session.start_statement()) as running, translated():
             context = self._session.query_context(sql, (), running)
             with contextlib.closing(open_target(context, into, table)) as target:

@@ -17,8 +17,7 @@ from mongosql.engine.results.result import Result, ResultSchema
 from mongosql.engine.results.row_reader import RowReader
 from mongosql.errors import InterfaceError, ProgrammingError
 from mongosql.extras import require
-from mongosql.sharing.job_member import LEASE_SECONDS, JobOptions
-from mongosql.sharing.shared_rows import SharedRowReader
+from mongosql.options import LEASE_SECONDS
 
 if TYPE_CHECKING:
     import pandas
@@ -59,7 +58,8 @@ class Cursor:
 
     def execute(self, sql: str, parameters: Parameters | None = ()) -> Self:
         """Run a statement with `?`, `$name` or `:name` parameters."""
-        return self._run(lambda running: self._session.execute(sql, parameters, running))
+        running = self._begin(self._session.start_execute)
+        return self._show(self._session.execute(sql, parameters, running))
 
     def executemany(self, sql: str, parameter_sets: Iterable[Parameters]) -> Self:
         """Run a write for each set of parameters, in bulk."""
@@ -76,7 +76,13 @@ class Cursor:
         snapshot: bool = True,
     ) -> Self:
         """Fetch this process's share of a query's rows. Among all, each row comes at least once."""
-        options, execution = JobOptions(job, partitions, lease_seconds, snapshot), self._begin()
+        from mongosql.sharing.job_member import JobOptions
+        from mongosql.sharing.shared_rows import SharedRowReader
+
+        options, execution = (
+            JobOptions(job, partitions, lease_seconds, snapshot),
+            self._begin(self._session.start_statement),
+        )
         try:
             context = self._session.query_context(sql, parameters, execution)
             self._rows = SharedRowReader(context, options)
@@ -86,15 +92,17 @@ class Cursor:
         self._result_schema = self._rows.result_schema
         return self
 
-    def _begin(self) -> RunningStatement:
+    def _begin(self, start: Callable[[], RunningStatement]) -> RunningStatement:
         self._check_open()
         self._release()
         self.rowcount = -1
-        self._execution = self._session.start_statement()
+        self._execution = start()
         return self._execution
 
     def _run(self, start: Callable[[RunningStatement], Result]) -> Self:
-        result = start(self._begin())
+        return self._show(start(self._begin(self._session.start_statement)))
+
+    def _show(self, result: Result) -> Self:
         self.rowcount, self._result_schema = result.rowcount, result.result_schema
         self.lastrowid = result.lastrowid
         self._rows = self._session.rows(result)
@@ -177,7 +185,7 @@ class Cursor:
             rows.close()
 
     def _check_open(self) -> None:
-        if self.closed:
+        if self._closed or self._session.closed:
             raise InterfaceError(f"The {'cursor' if self._closed else 'connection'} is closed.")
 
     def _open_rows(self) -> RowReader:

@@ -6,7 +6,7 @@ import contextlib
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from mongosql.catalog.server import ServerAddress
+from mongosql.catalog.deployment import ServerAddress
 from mongosql.dbapi import frames
 from mongosql.engine.context import StatementContext
 from mongosql.engine.error_translation import translated

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import bson
 from bson import Binary, DatetimeMS, Int64, ObjectId
+from bson.raw_bson import RawBSONDocument
 
 from mongosql.scan import elements, wire
 from mongosql.schema import INTEGERS, BsonType
@@ -29,7 +30,7 @@ def sample(reader: wire.CollectionReader, size: int, stored: bool) -> list[bytes
             return head
     length, budget = -(-size // RUNS), MAX_BYTES // RUNS
     head = _take(reader, [_ASCENDING], length, budget)
-    tail = _take(reader, [{"$sort": {"_id": -1}}], length, budget)
+    tail = newest(reader, length)
     if not (head and tail):
         return head
     low, high = elements.find(head[-1], b"_id"), elements.find(tail[-1], b"_id")
@@ -39,6 +40,19 @@ def sample(reader: wire.CollectionReader, size: int, stored: bool) -> list[bytes
         for document in _take(reader, start, length, budget)
     ]
     return list(dict.fromkeys([*head, *middle, *reversed(tail)]))
+
+
+def newest(reader: wire.CollectionReader, count: int) -> list[bytes]:
+    """The run of documents at the upper end of the `_id` range, from the last one down."""
+    return _take(reader, [{"$sort": {"_id": -1}}], count, MAX_BYTES // RUNS)
+
+
+def with_ids(reader: wire.CollectionReader, documents: list[bytes]) -> list[bytes]:
+    """The documents that now have the `_id` values of the given ones."""
+    found = filter(None, (elements.find(document, b"_id") for document in documents))
+    ids = elements.as_document(e._replace(key=b"%d" % at) for at, e in enumerate(found))
+    test = elements.as_document([elements.Element(b"$in", BsonType.ARRAY, ids)])
+    return _take(reader, [{"$match": {"_id": RawBSONDocument(test)}}], len(documents), MAX_BYTES)
 
 
 def _take(

@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from mongosql.errors import ProgrammingError
 
+LEASE_SECONDS = 30  # The default length of a lease on a partition.
+
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([KMGT])I?)?B?", re.IGNORECASE)
 
 

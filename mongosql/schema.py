@@ -217,6 +217,9 @@ class Type:
     def __repr__(self) -> str:
         return self.sql
 
+    def __hash__(self) -> int:
+        return hash(self.sql)
+
 
 @dataclass(frozen=True)
 class Field:

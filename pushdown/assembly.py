@@ -4,17 +4,14 @@ from collections.abc import Iterator
 
 from sqlglot import exp
 
-from mongosql.pushdown.analysis.column_names import is_named, is_plain_star, name_of
+from mongosql.pushdown.analysis.column_names import is_named, name_of
 from mongosql.pushdown.analysis.expressions import (
-    ColumnRef,
-    Constant,
-    Expr,
-    FunctionCall,
     Reach,
     Unpushable,
 )
 from mongosql.pushdown.analysis.parsed_sql import Edit, Node, ParsedSQL, Span, edited, name_span
 from mongosql.pushdown.analysis.scopes import Conjunct, table_name
+from mongosql.pushdown.direct_plans import direct_columns, is_repeatable, small_join
 from mongosql.pushdown.mql.other_types import OtherTypes, by_path
 from mongosql.pushdown.mql.projection import projection
 from mongosql.pushdown.plan import Plan, PushedFilter, Scan, TableReference, select_list, view_name
@@ -31,14 +28,15 @@ def assemble(state: PlannerState) -> Plan:
             edits += _table_edits(text, builder, view_name(scan.builders[0].number))
             if len(scan.builders) > 1:
                 state.exact -= builder.matches.keys()
-    direct = _direct_columns(state)
+    direct, join = direct_columns(state), small_join(state)
     edits += [Edit(s, "TRUE") for conjunct in state.exact if (s := text.span(conjunct.condition))]
     return Plan(
         edited(text.sql, [*edits, *_alias_edits(state, edits)]),
         tuple(_scan(state, scan) for scan in state.scans),
         tuple(state.runtime_filters),
         direct,
-        bool(direct) and _is_repeatable(state),
+        bool(direct or join) and is_repeatable(state),
+        join,
     )
 
 
@@ -142,6 +140,7 @@ def _reference(state: PlannerState, builder: ScanBuilder, shared: bool) -> Table
         (*filters, *(filter for filter, _ in builder.propagated)),
         tuple(sql for conjunct in own if (sql := text.exactly(conjunct.condition))),
         tuple(builder.runtime_filters),
+        tuple(state.query.conditions[c] for c in builder.matches if c in state.exact),
     )
 
 
@@ -164,43 +163,3 @@ def _is_local_to_table(state: PlannerState, builder: ScanBuilder, conjunct: Conj
 
 
 _NOT_LOCAL = (exp.Query, exp.Identifier, exp.Star, exp.Columns, exp.PositionalColumn)
-
-
-def _direct_columns(state: PlannerState) -> tuple[tuple[str, ...], ...]:
-    query = state.query
-    scope = query.scopes.by_select.get(id(query.root))
-    builder = state.sole_builder(scope) if scope else None
-    if not (scope and builder) or len(state.builders) > 1 or state.mode == "off":
-        return ()
-    paged = builder.limited and builder.applies_offset and not scope.has("order")
-    if not query.names.preserves_rows(scope, *(("limit", "offset") if paged else ())):
-        return ()
-    found: list[tuple[str, ...]] = []
-    for item in scope.select.expressions:
-        qualifier = tuple(part.name for part in getattr(item, "parts", ())[:-1])
-        if is_plain_star(item) and is_named(builder.source, qualifier):
-            found += [(field.name,) for field in builder.table.row.fields]
-        elif column := query.names.column(item.unalias(), scope):
-            found.append(column.names)
-        else:
-            return ()
-    return tuple(found)
-
-
-def _is_repeatable(state: PlannerState) -> bool:
-    [builder] = state.builders
-    select = builder.source.scope.select
-    paging = [select.args[key] for key in ("limit", "offset") if select.args.get(key)]
-    if not all(clause.args.get("expression") and clause.expression.is_int for clause in paging):
-        return False
-    keys = [key for expr in state.query.conditions.values() if (key := _looked_up(expr))]
-    return any(builder.costs.indexes_on(key) or key == "_id" for key in keys)
-
-
-def _looked_up(expr: Expr) -> str | None:
-    match expr:
-        case FunctionCall("=" | "in", (ColumnRef() as column, Constant(), *_)):
-            return column.key
-        case FunctionCall("=", (Constant(), ColumnRef() as column)):
-            return column.key
-    return None

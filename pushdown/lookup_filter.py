@@ -3,37 +3,84 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from bson import ObjectId
+
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
-from mongosql.pushdown.analysis.expressions import ColumnRef, Constant, FunctionCall
+from mongosql.pushdown.analysis.expressions import ColumnRef, Constant, FunctionCall, Unpushable
+from mongosql.pushdown.mql.comparisons import OBJECT_ID
 from mongosql.pushdown.mql.constants import PLAIN, ConstantFolder
 from mongosql.pushdown.mql.filter_translator import FilterTranslator
 from mongosql.pushdown.mql.match import all_of
-from mongosql.pushdown.plan import Scan
-from mongosql.pushdown.statistics import Document
-from mongosql.schema import BIGINT, VARCHAR
+from mongosql.pushdown.mql.other_types import OtherTypes
+from mongosql.pushdown.plan import RuntimeFilter, Scan
+from mongosql.pushdown.statistics import Document, FoldedConstants
+from mongosql.schema import BIGINT, VARCHAR, BsonType, Table, Type
 
-Refilter = Callable[[Mapping[str, Any]], Document | None]
+Parameters = Mapping[str, Any]
+Refilter = Callable[[Parameters, Mapping[RuntimeFilter, list[Any]]], Document | None]
 
 
 def refilter(query: AnalyzedQuery, scan: Scan) -> Refilter:
-    """Returns a function from parameters to a filter, or to None if a new plan is needed."""
-    exprs = list(query.conditions.values())
+    """Returns a function from parameters and join keys to the filter of an unshared scan.
 
-    def translate(parameters: Mapping[str, Any]) -> Document | None:
-        conditions = FilterTranslator(
-            0, scan.table, ConstantFolder(parameters, lambda _: None), scan.collated
-        )
-        match = all_of(map(conditions.match, exprs))
-        return None if match.why_inexact else scan.other_types.widen(match.filter)
+    The function returns None if the filter is not exact for them, so that a new plan is needed.
+    """
+    [reference] = scan.references
+    quick = single_equality(query, scan.other_types, scan.table)
 
-    match exprs:
-        case [FunctionCall("=", (ColumnRef() as column, Constant(parameter=str(name))))]:
-            type, equal = column.type, scan.other_types.equal
-            # Their values are stored just as they are given.
-            as_given = (type.name, type.holds) in [(t.name, t.holds) for t in (BIGINT, VARCHAR)]
-            if as_given and not scan.table.casts and scan.table.text_errors == "strict":
-                key, fits = column.key, PLAIN[type.name]
-                return lambda given: (
-                    equal(key, given[name]) if fits(given[name]) else translate(given)
-                )
+    def translate(
+        parameters: Parameters, keys: Mapping[RuntimeFilter, list[Any]]
+    ) -> Document | None:
+        if quick and (filter := quick(parameters)):
+            return filter
+        constants = ConstantFolder(parameters, lambda _: None)
+        translator = FilterTranslator(reference.number, scan.table, constants, scan.collated)
+        matches = list(map(translator.match, reference.exact_conditions))
+        if any(match.why_inexact for match in matches):
+            return None
+        try:
+            matches += [
+                translator.compare(sent.target, "in", FoldedConstants(sent.type, values))
+                for sent, values in keys.items()
+            ]
+        except Unpushable:
+            return None
+        return scan.other_types.widen(all_of(matches).filter)
+
     return translate
+
+
+def single_equality(
+    query: AnalyzedQuery, other_types: OtherTypes, table: Table
+) -> Callable[[Parameters], Document | None] | None:
+    """For a query whose only condition is `column = ?`: a quicker way, for the usual values."""
+    match list(query.conditions.values()):
+        case [FunctionCall("=", (ColumnRef() as column, Constant(parameter=str(name))))]:
+            type, key = column.type, column.key
+        case _:
+            return None
+    encode = _ENCODINGS.get((type.name, type.holds))
+    if not encode or table.casts or table.text_errors != "strict" or other_types.is_encrypted:
+        return None
+
+    def equal(parameters: Parameters) -> Document | None:
+        stored = encode(parameters[name])
+        return None if stored is None else other_types.equal(key, stored)
+
+    return equal
+
+
+def _as_given(type: Type) -> Callable[[Any], Any]:
+    fits = PLAIN[type.name]
+    return lambda value: value if fits(value) else None
+
+
+def _as_object_id(value: Any) -> ObjectId | None:
+    return ObjectId(value) if type(value) is str and OBJECT_ID.fullmatch(value) else None
+
+
+# From a column's type and BSON types to the stored form of a parameter, or to None.
+_ENCODINGS = {
+    **{(type.name, type.holds): _as_given(type) for type in (BIGINT, VARCHAR)},
+    ("VARCHAR", frozenset({BsonType.OBJECT_ID})): _as_object_id,
+}

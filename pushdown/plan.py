@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from mongosql.pushdown.analysis.expressions import ColumnRef
+from mongosql.pushdown.analysis.expressions import ColumnRef, Expr
 from mongosql.pushdown.mql.other_types import OtherTypes
 from mongosql.pushdown.statistics import Document, Verdict
 from mongosql.schema import Table, Type
@@ -45,6 +45,7 @@ class TableReference:
     own_tests: tuple[str, ...] = ()  # Conjuncts left to DuckDB that need no other table.
     # The filters that this reference waits for. Their source scans run earlier.
     runtime_filters: tuple[RuntimeFilter, ...] = ()
+    exact_conditions: tuple[Expr, ...] = ()  # Those that only the table's source tests.
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,30 @@ def view_name(reference: int) -> str:
     return f"__scan_{reference}"
 
 
+class ScanColumn(NamedTuple):
+    """A column of a table reference, or a member inside one."""
+
+    ref: int
+    names: tuple[str, ...]
+
+
+class JoinStep(NamedTuple):
+    """Joins the table reference of `right` to those before it."""
+
+    left: ScanColumn
+    right: ScanColumn
+    is_outer: bool
+
+
+@dataclass(frozen=True)
+class SmallJoin:
+    """What the plan's SQL does, in a form that can be done without DuckDB for a few rows."""
+
+    steps: tuple[JoinStep, ...]
+    columns: tuple[ScanColumn, ...]
+    order: tuple[tuple[ScanColumn, bool], ...]  # Each key, and whether it descends.
+
+
 @dataclass(frozen=True)
 class Plan:
     """All that is needed to run a query, and all that EXPLAIN prints."""
@@ -117,4 +142,5 @@ class Plan:
     scans: tuple[Scan, ...] = ()  # In the order in which they are read.
     runtime_filters: tuple[RuntimeFilter, ...] = ()  # All that are valid, including unused ones.
     direct: tuple[tuple[str, ...], ...] = ()  # If DuckDB has nothing to do: the result's columns.
-    repeatable: bool = False  # It is an index lookup whose parameters change only its filter.
+    repeatable: bool = False  # It is an index lookup whose parameters change only its filters.
+    small_join: SmallJoin | None = None

@@ -1,6 +1,6 @@
 """The planner: it runs the passes in order and assembles their decisions into a Plan."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
@@ -18,15 +18,19 @@ from mongosql.pushdown.passes.share_scans import share_scans
 from mongosql.pushdown.passes.skip_native_tables import skip_native_tables
 from mongosql.pushdown.passes.widen_filters import widen_filters
 from mongosql.pushdown.plan import Plan
+from mongosql.pushdown.plan_cache import PlanCache, with_new_filters
 from mongosql.pushdown.planner_state import PlannerState
 from mongosql.pushdown.statistics import Mode, StatisticsProvider
 
-PASSES = (
+# These run for every execution of a query. What the others decide can be cached.
+FILTER_PASSES = (
     prune_columns,
     choose_collation,
     push_filters,
     propagate_filters,
     widen_filters,
+)
+LATER_PASSES = (
     push_limits,
     push_group_by,
     group_on_workers,
@@ -47,11 +51,26 @@ def plan(
     stats: StatisticsProvider,
     mode: Mode,
     compute: bool = True,
+    cache: PlanCache | None = None,
 ) -> Plan:
     """Plans a query. With `compute` false, no expression, group or sort is pushed."""
     endless = any(table.traits.is_endless for table in query.tables.values())
     state = PlannerState(query, parameters, stats, mode, compute and not endless)
-    for step in PASSES_WHEN_OFF if mode == "off" else PASSES:
-        if not (endless and step in _NOT_FOR_STREAMS):
-            step(state)
+    if mode == "off":
+        return _finish(state, PASSES_WHEN_OFF)
+    for step in FILTER_PASSES:
+        step(state)
+    later = [step for step in LATER_PASSES if not (endless and step in _NOT_FOR_STREAMS)]
+    if cache is None:
+        return _finish(state, later)
+    key = cache.key(state)
+    if known := cache.plans.get(key):
+        return with_new_filters(known, state)
+    cache.plans[key] = made = _finish(state, later)
+    return made
+
+
+def _finish(state: PlannerState, passes: Iterable[Callable[[PlannerState], None]]) -> Plan:
+    for step in passes:
+        step(state)
     return assemble(state)

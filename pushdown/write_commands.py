@@ -16,6 +16,7 @@ from mongosql.pushdown.analysis.expressions import (
 )
 from mongosql.pushdown.analysis.scopes import has_only
 from mongosql.pushdown.mql.expression_translator import ExpressionTranslator, MqlValue, not_null
+from mongosql.pushdown.mql.other_types import OtherTypes
 from mongosql.pushdown.passes.choose_collation import choose_collation
 from mongosql.pushdown.passes.push_filters import push_filters
 from mongosql.pushdown.passes.widen_filters import widen_filters
@@ -33,11 +34,11 @@ class UpdatedField(NamedTuple):
     nullable: bool
 
 
-class ComputedValue(NamedTuple):
-    """The expression that the server evaluates for an assigned field."""
+class ServerExpression(NamedTuple):
+    """An aggregation expression that the server evaluates on the document before the update."""
 
     expression: Any
-    increment: float | None  # Set if the expression only adds this constant to the field.
+    increment: float | None  # Set if it only adds this to the field, unless that is null.
 
 
 class WriteCommand(NamedTuple):
@@ -45,10 +46,11 @@ class WriteCommand(NamedTuple):
 
     filter: Document
     options: Document
-    values: list[ComputedValue | None]  # For each target; None where a constant is assigned.
+    values: list[ServerExpression | None]  # For each target; None where a constant is assigned.
     fault: Any  # An expression that is true of documents which the command would get wrong.
     may_cause_fault: bool  # The command's own changes can make `fault` true of a document.
     by_id: bool  # It names one `_id`.
+    other_types: OtherTypes  # What has widened the filter.
 
 
 def as_command(
@@ -86,7 +88,7 @@ def as_command(
     options = {"collation": {"locale": "simple"}} if simple else {}
     fault, may_cause_fault = translator.fault(), bool(translator.hazards)
     by_id = "$eq" in builder.filter.get("_id", ()) and "_id" in filter
-    return WriteCommand(filter, options, values, fault, may_cause_fault, by_id)
+    return WriteCommand(filter, options, values, fault, may_cause_fault, by_id, builder.other_types)
 
 
 def _lists_ids(filter: Document) -> bool:
@@ -98,7 +100,7 @@ def _lists_ids(filter: Document) -> bool:
 
 def _value(
     translator: ExpressionTranslator, expr: Expr, target: UpdatedField
-) -> ComputedValue | None:
+) -> ServerExpression | None:
     path, type, stored, nullable = target
     if len(path) > 1:  # Its parents must be documents.
         translator.stored(ColumnRef(0, path, path, type), type.holds)
@@ -113,7 +115,7 @@ def _value(
     if not nullable:
         translator.hazards.append(({"$not": [not_null(value)]}, "the field may not be null"))
     expression = {"$ifNull": [_converted(translator, value, type, stored), None]}
-    return ComputedValue(expression, _increment(value, target))
+    return ServerExpression(expression, _increment(value, target))
 
 
 def _increment(value: MqlValue, target: UpdatedField) -> float | None:

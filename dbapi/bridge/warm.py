@@ -3,6 +3,7 @@
 import gc
 
 import pyarrow as pa
+import pyarrow.compute
 import sqlglot
 
 import mongosql.dbapi.bridge.client  # noqa: F401

@@ -23,7 +23,7 @@ from mongosql.scan.cancel_scope import CancelScope
 from mongosql.schema import BsonType, TableSource, dotted
 from mongosql.sqltext import fold
 from mongosql.writes import documents, updates
-from mongosql.writes.new_rows import MAX_BYTES
+from mongosql.writes.documents import MAX_BYTES
 
 KEY_TYPES = (str, int, float, Decimal, datetime, bytes, uuid.UUID, ObjectId)
 _KEY_ALIASES = ["string", "number", "bool", "date", "binData", "objectId"]

@@ -1,13 +1,17 @@
 """The tables of one connection, with their cached schemas."""
 
 import functools
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
+from typing import TypeVar
 
 from mongosql import schema
 from mongosql.capabilities import Capabilities
-from mongosql.catalog import owners, unions
+from mongosql.catalog import owners, shared_schemas, unions
 from mongosql.catalog.inferred_schema import InferredSchema
 from mongosql.catalog.names import NESTED, Name, NameResolver, ResolvedName
+from mongosql.catalog.recent_tables import TRUSTED_SECONDS, RecentTable
 from mongosql.catalog.server import Server
 from mongosql.catalog.table_kinds import kind_of
 from mongosql.catalog.transaction import Transaction
@@ -22,6 +26,8 @@ from mongosql.scan import wire
 from mongosql.scan.cancel_scope import CancelScope
 from mongosql.schema import Origin, Table, TableSource
 
+T = TypeVar("T")
+
 
 class Catalog:
     """Turns a table name into a Table with its schema, and opens readers on its documents."""
@@ -34,7 +40,8 @@ class Catalog:
         self.transaction = Transaction(server, options.autocommit, options.timeout)
         self._options = options
         self._inferred: dict[TableSource, InferredSchema] = {}
-        self.version = 0  # Counts the widenings of this connection's schemas.
+        self._recent: dict[Name, RecentTable] = {}
+        self.version = 0  # Counts the changes to this connection's schemas and mappings.
 
     def server(self, source: TableSource) -> Server:
         return self.names.server(source.server)
@@ -80,13 +87,58 @@ class Catalog:
             f"The documents of {source} have owners; connect with principal=, or as a MongoDB user."
         )
 
+    def measure_once(self, table: Table, what: Hashable, measure: Callable[[], T]) -> T:
+        """A costly measurement of a table's documents, which other connections may have made."""
+        source = table.source
+        key = what, source, table.identity, self.viewer(source)
+        return self.server(source).measure_once(key, measure)
+
     def require(self, name: Name) -> ResolvedName:
         return self.names.locate(name) or self.names.missing(name)
 
     def table(self, name: Name, cancel_scope: CancelScope) -> Table | None:
         nested = self._flattens_rows and name[0] == NESTED and len(name) > 1
+        generation, until = Server.generation, self._trusted_until()
         resolved = self.names.locate(name[nested:])
-        return self.table_at(resolved, cancel_scope, nested) if resolved else None
+        if resolved is None:
+            self._recent.pop(name, None)
+            return None
+        table = self.table_at(resolved, cancel_scope, nested)
+        known = self.inferred_schema(table)
+        self._recent[name] = RecentTable(resolved, table, known, generation, until)
+        return table
+
+    def remember(self, name: Name, resolved: ResolvedName, table: Table) -> None:
+        """Notes a table that was resolved some time ago, so that `recent` can renew it."""
+        known = self.inferred_schema(table)
+        self._recent[name] = RecentTable(resolved, table, known, Server.generation, 0)
+
+    def _trusted_until(self) -> float:
+        return time.monotonic() + min(TRUSTED_SECONDS, self._options.schema_ttl)
+
+    def recent(self, name: Name, renew: bool = False) -> RecentTable | None:
+        """The name's table, if the name was resolved a moment ago.
+
+        With `renew`, an older entry counts too if the name still resolves to the same.
+        """
+        known = self._recent.get(name)
+        if known is None or known.is_trusted:
+            return known
+        until = self._trusted_until()
+        if renew and known.is_unchanged and self.names.locate(name) == known.resolved:
+            known.until = until
+            return known
+        return None
+
+    def verifiable_identity(self, resolved: ResolvedName) -> object:
+        """The collection's UUID, if its server refuses a command that names another. Else None."""
+        source, identity = resolved.source, resolved.description.identity
+        verifies = identity and resolved.stored and self.server(source).verifies_identity(source)
+        return identity if verifies else None
+
+    def viewer(self, source: TableSource) -> Hashable:
+        """Who reads the source. What was learned from its documents is kept for this key."""
+        return self.server(source).deployment, self._options.principal if source.hidden else None
 
     def table_at(
         self, resolved: ResolvedName, cancel_scope: CancelScope, nested: bool = False
@@ -98,7 +150,7 @@ class Catalog:
         """Returns the table with a schema learned from all documents, without caching it."""
         if resolved.mapping and not resolved.mapping.needs_sample:
             return self._table(resolved, None)
-        inferred_schema = self._infer(resolved, cancel_scope, 0)
+        inferred_schema = self._infer(resolved, cancel_scope, is_shared=False)
         inferred_schema.analyze(
             self.open_reader(resolved.source, cancel_scope, aside=True), LearningMode.EXACT
         )
@@ -153,19 +205,28 @@ class Catalog:
             or inferred_schema.expires < cancel_scope.started
             or inferred_schema.description != description
         ):
+            # A sample that sees the transaction's own writes is not for other connections.
+            is_shared = bool(self._options.schema_ttl) and not self._sees_own_writes(source)
             inferred_schema = self._inferred[source] = self._infer(
-                resolved, cancel_scope, self._options.schema_ttl
+                resolved, cancel_scope, is_shared
             )
         return inferred_schema
 
     def _infer(
-        self, resolved: ResolvedName, cancel_scope: CancelScope, lifetime: float
+        self, resolved: ResolvedName, cancel_scope: CancelScope, is_shared: bool
     ) -> InferredSchema:
-        source = resolved.source
+        source, options, server = resolved.source, self._options, self.server(resolved.source)
         open_reader = functools.partial(self.open_reader, cancel_scope=cancel_scope, aside=True)
-        documents = kind_of(resolved).sample(open_reader, self._options.sample_size)
-        legacy = self.server(source).legacy_uuids
-        return InferredSchema(source, resolved.description, documents, lifetime, legacy)
+        if is_shared:
+            return shared_schemas.infer(server, resolved, open_reader, options)
+        documents = kind_of(resolved).sample(open_reader, options.sample_size)
+        return InferredSchema(
+            source, resolved.description, documents, options.schema_ttl, server.legacy_uuids
+        )
+
+    def _sees_own_writes(self, source: TableSource) -> bool:
+        members = (replace(source, collection=name) for name in source.members)
+        return any(map(self.transaction.has_written, [source, *members]))
 
     def inferred_schema(self, table: Table) -> InferredSchema | None:
         """Returns the table's cached schema, or None if all its columns are declared."""
@@ -180,12 +241,17 @@ class Catalog:
             self.version += inferred_schema.row != before
         return inferred_schema is not None and inferred_schema.row != table.inferred
 
+    def note_mapping_change(self) -> None:
+        self.version += 1
+        self._recent.clear()
+
     def forget(self, source: TableSource) -> None:
         """Drops the cached schemas of a collection, after it or its mapping has changed."""
         plain = TableSource(source.database, source.collection, source.server)
         for known in list(self._inferred):
             if TableSource(known.database, known.collection, known.server) == plain:
                 del self._inferred[known]
+        shared_schemas.forget(source)
         Server.clear_caches()
 
     def disconnect(self, name: str) -> None:

@@ -1,6 +1,7 @@
 """A cached schema that comes from a validator or a sample, and can be widened later."""
 
 import contextlib
+import copy
 import math
 import threading
 import time
@@ -46,7 +47,9 @@ class InferredSchema:
             shape.legacy_uuids = legacy_uuids
         self._lock = threading.Lock()
         forks.renew(self)
-        self._documents = documents
+        self.documents = documents
+        self._original: InferredSchema | None = None  # Set in a copy.
+        self._borrows_shape = False
         self._widening: deque[bytes] = deque(maxlen=KEPT_EXAMPLES)  # The latest that widened it.
         self._examples: dict[Steps, tuple[str, str] | None] = {}
         # For each place and type, a document whose value there is of another kind than its column.
@@ -60,18 +63,35 @@ class InferredSchema:
         self.made = time.monotonic()
         self.expires = -math.inf if self.blank else self.made + lifetime
 
+    def copy(self, lifetime: float) -> "InferredSchema":
+        """A schema that can be widened without changing this one, which must not change either."""
+        other = copy.copy(self)
+        vars(other).update(
+            _original=self,
+            _borrows_shape=True,
+            _lock=threading.Lock(),
+            _widening=self._widening.copy(),
+            _examples={},
+            strays=[],
+            expires=-math.inf if self.blank else self.made + lifetime,
+        )
+        forks.renew(other)
+        return other
+
     def after_fork(self) -> None:
         if self._lock.locked():  # It was half widened.
             self._lock, self.expires = threading.Lock(), 0
 
     @cached_property
     def sample(self) -> DocumentSample:
-        return DocumentSample([wire.as_values(document) for document in self._documents])
+        if self._original:
+            return self._original.sample
+        return DocumentSample([wire.as_values(document) for document in self.documents])
 
     @cached_property
     def _profile(self) -> TypeProfile:
         """The type counts of the documents that the schema was learned from."""
-        return TypeProfile([*self._documents, *self._widening])
+        return TypeProfile([*self.documents, *self._widening])
 
     def example(self, keys: Steps, reader: wire.CollectionReader | None) -> tuple[str, str] | None:
         """The rarest type at a path, and the `_id` of a document that has it there."""
@@ -115,6 +135,9 @@ class InferredSchema:
     @contextlib.contextmanager
     def _changing(self) -> Iterator[None]:
         with self._lock:
+            if self._borrows_shape:
+                self.shape, self._flattened = copy.deepcopy((self.shape, self._flattened))
+                self._borrows_shape = False
             try:
                 yield
             except TooWide as what:

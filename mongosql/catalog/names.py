@@ -194,7 +194,7 @@ class NameResolver:
         def ask() -> CollectionInfo | None:
             return next(iter(server.collections(database, name)), None)
 
-        return server.cached((database, name), ask, is_name_lookup=True) if name else None
+        return server.look_up_name((database, name), ask) if name else None
 
     def mapped(self, mapping: TableMapping, home: str | None) -> ResolvedName:
         server = self.server(mapping.server)

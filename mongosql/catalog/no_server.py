@@ -6,15 +6,16 @@ from typing import Any, NoReturn
 from bson.codec_options import CodecOptions
 from pymongo import common
 
+from mongosql.catalog.deployment import Deployment, ServerAddress
 from mongosql.catalog.server import Server
 from mongosql.errors import InterfaceError, ProgrammingError
-from mongosql.scan.refusals import CapabilityTracker
 
 # PyMongo's options that say how BSON is read, and so apply to files too.
 _CODEC_OPTIONS = {
     "uuidrepresentation": "uuid_representation",
     "unicode_decode_error_handler": "unicode_decode_error_handler",
 }
+_NOWHERE = Deployment(ServerAddress("", ()))
 
 
 class ServerNeeded(ProgrammingError):
@@ -35,8 +36,8 @@ class NoServer(Server):
         self._codec: CodecOptions[Any] = CodecOptions(
             **{_CODEC_OPTIONS[name.lower()]: value for name, value in valid.items()}
         )
-        self.database, self.hello, self._cache = None, {}, {}
-        self._tracker = CapabilityTracker()
+        self.database, self.hello, self._names = None, {}, {}
+        self.deployment, self._is_closed = _NOWHERE, True
 
     @property
     def codec_options(self) -> CodecOptions[Any]:

@@ -2,27 +2,39 @@
 
 import contextlib
 import time
+import uuid
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote_plus, urlsplit
 
 import pymongo
-from bson import Timestamp
+from bson import Binary, Timestamp
 from bson.codec_options import CodecOptions
+from cachetools import LRUCache, TTLCache
 from pymongo import common
-from pymongo.errors import ConfigurationError, InvalidName, OperationFailure
+from pymongo.client_session import ClientSession
+from pymongo.errors import (
+    ConfigurationError,
+    InvalidName,
+    InvalidOperation,
+    OperationFailure,
+    PyMongoError,
+)
 
-from mongosql import forks
 from mongosql.capabilities import SNAPSHOTS, Capabilities
-from mongosql.catalog.client import open_client
+from mongosql.catalog import deployment
+from mongosql.catalog.deployment import ServerAddress
 from mongosql.errors import NotSupportedError
 from mongosql.lazy import cached_property
+from mongosql.process_cache import ProcessCache
+from mongosql.pushdown.mql.match import NEVER
 from mongosql.pushdown.statistics import IndexInfo, Statistics
 from mongosql.scan import wire
 from mongosql.scan.client import Client
-from mongosql.scan.refusals import CapabilityTracker, Refusal, is_unauthorized
-from mongosql.scan.retry import retried, unthrottled
+from mongosql.scan.refusals import Refusal, is_unauthorized
+from mongosql.scan.retry import is_transient, retried
+from mongosql.schema import TableSource
 from mongosql.uuids import legacy_representation
 
 T = TypeVar("T")
@@ -35,6 +47,7 @@ KEEP_FACTOR = 1000
 LONGEST_KEEP = 60
 QUICK = 0.01  # seconds
 ASSUMED_DOCUMENTS = 10**5  # in a table that cannot be counted
+_MONGODB_6 = 17  # its wire version
 
 
 @dataclass(frozen=True)
@@ -55,54 +68,67 @@ class CollectionInfo:
         return self.options is None or "collation" in self.options
 
 
-@dataclass(frozen=True, repr=False)
-class ServerAddress:
-    """How another process reaches the deployment. It may hold a password."""
+class _Answer(NamedTuple):
+    """Cached metadata."""
 
-    uri: str
-    options: tuple[tuple[str, Any], ...]
+    until: float
+    generation: object
+    value: Any
+
+
+_statistics = ProcessCache[Hashable, _Answer](LRUCache(10_000))
+_measurements = ProcessCache[Hashable, Any](TTLCache(maxsize=1000, ttl=600))
 
 
 class Server:
-    """The client for one deployment, with a short-lived cache of its metadata."""
+    """One connection's use of a deployment, with a short-lived cache of its metadata."""
 
     generation = object()
 
     def __init__(self, uri: str, options: Mapping[str, Any], database: str | None = None) -> None:
-        self._address = ServerAddress(uri, tuple(options.items()))
-        self._tracker = CapabilityTracker()
-        forks.renew(self)
-        self._cache: dict[Hashable, tuple[float, object, Any]] = {}
-        self.database = database or self._default_database()
-        unset = self.client.options.server_selection_timeout == common.SERVER_SELECTION_TIMEOUT
+        self.deployment = deployment.acquire(ServerAddress(uri, tuple(options.items())))
+        self._is_closed = False
+        self._session: ClientSession | None = None
+        self._names: dict[Hashable, _Answer] = {}
         try:
+            self.database = database or self._default_database()
+            unset = self.client.options.server_selection_timeout == common.SERVER_SELECTION_TIMEOUT
             with pymongo.timeout(CONNECT_TIMEOUT if unset else None):
-                self.hello = unthrottled(lambda: self._command("hello"))
+                self.hello = retried(lambda: self._command("hello"))
         except BaseException:
-            self.close()
+            deployment.release(self.deployment, keep_open=False)
             raise
-        hosts = [host for host, _ in self.client.nodes]
-        self._tracker.current = replace(
-            Capabilities.of(self.hello["maxWireVersion"], hosts),
-            is_encrypted=self.client.options.auto_encryption_opts is not None,
-        )
+        self.deployment.note_hello(self.hello)
 
-    @cached_property
+    @property
     def client(self) -> Client:
-        client = open_client(self._address.uri, dict(self._address.options))
-        client.tracker = self._tracker  # The new client of a forked process knows as much.
-        return client
+        if self._is_closed:
+            raise InvalidOperation("The connection is closed.")
+        return self.deployment.client
 
     @property
     def capabilities(self) -> Capabilities:
-        return self._tracker.current
+        return self.deployment.tracker.current
 
-    def after_fork(self) -> None:
-        vars(self).pop("client", None)
+    def own_session(self) -> ClientSession:
+        """A server session that this connection keeps, for statements that are one command."""
+        client = self.client
+        if self._session is None or self._session.client is not client:  # As after a fork.
+            self._session = client.start_session(causal_consistency=False)
+        return self._session
+
+    def drop_own_session(self) -> None:
+        """After a failure. The session does not return to PyMongo's pool, as it may be killed."""
+        if session := self._session:
+            self._session = None
+            self.deployment.client.end_later(session)
 
     def close(self) -> None:
-        if "client" in vars(self):
-            self.client.close()
+        if not self._is_closed:
+            if self._session and self._session.client is self.client:
+                self._session.end_session()
+            self._is_closed = True
+            deployment.release(self.deployment)
 
     def _command(self, name: str) -> dict[str, Any]:
         return self.client.admin.command(name, read_preference=self.client.read_preference)
@@ -141,11 +167,12 @@ class Server:
 
     @cached_property
     def user(self) -> str | None:
-        with contextlib.suppress(Refusal), self._tracker.using("connectionStatus"):
+        with contextlib.suppress(Refusal), self.client.tracker.using("connectionStatus"):
             status = retried(lambda: self._command("connectionStatus"))
             return next((str(u["user"]) for u in status["authInfo"]["authenticatedUsers"]), None)
-        given = {name.lower(): value for name, value in self._address.options}.get("username")
-        return given or unquote_plus(urlsplit(self._address.uri).username or "") or None
+        address = self.deployment.address
+        given = {name.lower(): value for name, value in address.options}.get("username")
+        return given or unquote_plus(urlsplit(address.uri).username or "") or None
 
     def cluster_time(self) -> Timestamp:
         if self.is_standalone:
@@ -223,7 +250,7 @@ class Server:
         except OperationFailure:
             return None
 
-    def statistics(self, database: str, name: str, stored: bool) -> Statistics:
+    def statistics(self, database: str, name: str, stored: bool, identity: str = "") -> Statistics:
         def ask() -> Statistics:
             listed = self.indexes(database, name)
             indexes = [as_index(index) for index in listed or () if not index.get("hidden")]
@@ -233,7 +260,9 @@ class Server:
 
         if not stored:  # Counting a view runs it.
             return Statistics(ASSUMED_DOCUMENTS, None)
-        return self.cached(("statistics", database, name), ask)
+        key = self.deployment, database, name, identity
+        answer, seconds = _current(_statistics.get(key), ask)
+        return (_statistics.put(key, answer) if seconds else answer).value  # type: ignore[no-any-return]
 
     def shard_key(self, database: str, name: str) -> str:
         """Returns the first field of a ranged shard key, or `_id` if none is known."""
@@ -246,28 +275,57 @@ class Server:
         key, kind = next(iter(known["key"].items())) if known else ("_id", 1)
         return str(key) if kind == 1 else "_id"
 
-    def cached(self, key: Hashable, ask: Callable[[], T], is_name_lookup: bool = False) -> T:
-        """Cache the result of `ask` for 1,000 times as long as it took, at most 60 seconds.
-
-        A `is_name_lookup` result decides what a name means, and is not cached if it came quickly.
-        """
-        started = time.monotonic()
-        until, generation, answer = self._cache.get(key, (0, None, None))
-        if until <= started or generation is not Server.generation:
-            generation, answer = Server.generation, ask()
-            taken = time.monotonic() - started
-            if answer is not None and not (is_name_lookup and taken < QUICK):
-                self._cache[key] = (
-                    started + min(taken * KEEP_FACTOR, LONGEST_KEEP),
-                    generation,
-                    answer,
+    def verifies_identity(self, source: TableSource) -> bool:
+        """Whether the server heeds `collectionUUID`, as MongoDB does from 6.0. One trial tells."""
+        shared = self.deployment
+        may = self.hello["maxWireVersion"] >= _MONGODB_6 and not self.capabilities.is_encrypted
+        if shared.verifies_identity is None and may:
+            wrong = {"collectionUUID": Binary.from_uuid(uuid.uuid4()), "filter": NEVER.filter}
+            try:
+                self.client[source.database].command(
+                    {"find": source.collection, **wrong},
+                    read_preference=self.client.read_preference,
                 )
-        return answer  # type: ignore[no-any-return]
+                shared.verifies_identity = False
+            except PyMongoError as error:
+                if isinstance(error, OperationFailure) and not is_transient(error):
+                    shared.verifies_identity = error.code == wire.OTHER_COLLECTION
+        return bool(shared.verifies_identity)
+
+    def last_write(self) -> object:
+        """A value that changes with every write to a replica set. None on other servers."""
+        if "lastWrite" not in self.hello:
+            return None
+        return retried(lambda: self._command("hello")).get("lastWrite", {}).get("opTime")
+
+    def measure_once(self, key: Hashable, measure: Callable[[], T]) -> T:
+        """A costly measurement for the planner, which the process keeps for ten minutes."""
+        return _measurements.get_or_make((self.deployment, key), measure)  # type: ignore[no-any-return]
+
+    def look_up_name(self, key: Hashable, ask: Callable[[], T]) -> T:
+        """Metadata that decides what a name means. It is cached only if it came slowly."""
+        answer, seconds = _current(self._names.get(key), ask)
+        if seconds >= QUICK and answer.value is not None:
+            self._names[key] = answer
+        return answer.value  # type: ignore[no-any-return]
 
     @staticmethod
     def clear_caches() -> None:
         """Drops the cached metadata of every connection in this process."""
         Server.generation = object()
+
+
+def _current(known: _Answer | None, ask: Callable[[], object]) -> tuple[_Answer, float]:
+    """The known answer if it is still valid, or else a new one, with the seconds that it took.
+
+    An answer is valid for 1,000 times as long as it took to fetch, at most 60 seconds.
+    """
+    started, generation = time.monotonic(), Server.generation
+    if known and known.until > started and known.generation is generation:
+        return known, 0
+    value = ask()
+    seconds = time.monotonic() - started
+    return _Answer(started + min(seconds * KEEP_FACTOR, LONGEST_KEEP), generation, value), seconds
 
 
 def as_index(index: Mapping[str, Any]) -> IndexInfo:

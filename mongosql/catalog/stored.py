@@ -48,18 +48,16 @@ class StoredMappings:
             return []
 
     def get(self, database: str, name: str) -> TableMapping | None:
-        found = self._server.cached(
-            ("mapping", database, fold(name)),
-            lambda: self._find(database, {"_id": fold(name)}),
-            is_name_lookup=True,
+        found = self._server.look_up_name(
+            ("mapping", database, fold(name)), lambda: self._find(database, {"_id": fold(name)})
         )
         return self._read(database, found[0]) if found else None
 
     def with_owners(self, database: str) -> list[TableMapping]:
         # The range of `_id` is for a server that refuses a filter which no index serves.
         filter = {"_id": {"$gte": ""}, "options.ownerColumn": {"$exists": True}}
-        found = self._server.cached(
-            ("owners", database), lambda: self._find(database, filter), is_name_lookup=True
+        found = self._server.look_up_name(
+            ("owners", database), lambda: self._find(database, filter)
         )
         return [self._read(database, document) for document in found]
 

@@ -10,6 +10,7 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.duckdb.spill import collect
 from mongosql.errors import DataError
 from mongosql.sqltext import fold
@@ -93,8 +94,8 @@ def _unquoted(line: str) -> str:
     return re.sub(r'"[^"]*"', "", line)
 
 
-def read_csv(file: IO[str], delimiter: str | None, skip: int, folder: str) -> CsvFile:
-    """`skip` rows come before the header. A large file is kept in `folder`."""
+def read_csv(file: IO[str], delimiter: str | None, skip: int, duck: EmbeddedDuckDB) -> CsvFile:
+    """`skip` rows come before the header. A large file is kept in `duck`'s temporary folder."""
     csv.field_size_limit(MAX_CELL)
     records = _Records(file, delimiter, skip)
     rows = iter(records)
@@ -130,7 +131,7 @@ def read_csv(file: IO[str], delimiter: str | None, skip: int, folder: str) -> Cs
         while chunk := list(map(checked, itertools.islice(rows, ROWS_AT_ONCE))):
             yield pa.record_batch(list(zip(*chunk, strict=True)), schema=schema)
 
-    lines, *cells = collect(batches(), schema, folder).columns
+    lines, *cells = collect(batches(), schema, duck).columns
     # A title has no delimiter, so the rows of a file with another than the comma seem to be whole.
     for mark in ";\t" if len(header) == 1 and not delimiter else ():
         divided = pc.and_not(pc.match_substring(cells[0], mark), cells[1])

@@ -51,7 +51,7 @@ def import_csv(
     options: CsvOptions,
     report: Report,
 ) -> Result:
-    file = read_csv(text, options.delimiter, options.skip, context.session.duck.folder)
+    file = read_csv(text, options.delimiter, options.skip, context.session.duck)
     columns = [_with_nulls(column, options.null) for column in file.columns]
     every = [ColumnCells(column, f"c{at}") for at, column in enumerate(columns)]
     spelling = CsvConventions(file.delimiter, options.decimal_mark, options.date_format)

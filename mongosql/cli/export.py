@@ -11,8 +11,8 @@ from mongosql.cli.connection import connect, connection_options, showing_progres
 from mongosql.cli.destinations import destination
 from mongosql.cli.job_status import show_status
 from mongosql.errors import ProgrammingError
-from mongosql.options import LeaseTable, Options
-from mongosql.sharing.job_member import LEASE_SECONDS, JobMember, JobOptions
+from mongosql.options import LEASE_SECONDS, LeaseTable, Options
+from mongosql.sharing.job_member import JobMember, JobOptions
 from mongosql.sharing.partitioned_query import MAX_CELLS
 from mongosql.sqltext import counted
 

@@ -125,7 +125,7 @@ def _opened(path: Path, encoding: str | None) -> Iterator[IO[Any]]:
 
 def _import_parquet(context: StatementContext, target: WriteTarget, data: IO[bytes]) -> Result:
     file = pq.ParquetFile(data)
-    table = collect(file.iter_batches(), file.schema_arrow, context.session.duck.folder)
+    table = collect(file.iter_batches(), file.schema_arrow, context.session.duck)
     rows = materialize(context, "FROM __file", {"__file": Frame(table)})
     return insert_from(
         context, WriteStatement("", (), "", by_name=True), TracedResult(rows), target

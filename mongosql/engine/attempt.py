@@ -25,8 +25,16 @@ class QueryAttempt:
     `may_restart` is false on the last attempt, which must raise an error instead of Replan.
     """
 
-    def __init__(self, context: StatementContext, types: TypeOverrides, may_restart: bool) -> None:
+    def __init__(
+        self,
+        context: StatementContext,
+        types: TypeOverrides,
+        may_restart: bool,
+        uses_caches: bool = True,
+    ) -> None:
         self.context = context
+        self.uses_caches = uses_caches  # For its result schema and its plan.
+        self.has_skipped_binding = False  # Its result schema is that of an earlier run.
         self.types = types
         self.parameters = context.parameters
         self.cancel_scope = CancelScope(context.cancel_scope)
@@ -53,6 +61,13 @@ class QueryAttempt:
             self._duckdb_scope = DuckDBScope(self.context.session.duck)
             self.cancel_scope.on_stop(self._duckdb_scope.interrupt)
         return self._duckdb_scope
+
+    @property
+    def may_assume_tables(self) -> bool:
+        """Whether its scans run here and now, and can fail without aborting a transaction."""
+        context = self.context
+        is_local = context.session.options.executor is None
+        return context.is_plain_query and is_local and not context.catalog.transaction.shared
 
     def inference_of(self, table: Table) -> SchemaInference | None:
         return self.providers.of(table).inference() if table.inferred else None

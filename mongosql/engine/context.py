@@ -38,6 +38,7 @@ class StatementContext:
     pinned: Pinned | None = None
     # For some tables, the name of a further column that is each row's stored document.
     stored: Mapping[Name, str] = field(default_factory=dict)
+    is_plain_query: bool = False  # It is a SELECT whose rows go straight to the caller.
 
     @property
     def parameters(self) -> Mapping[str, Any]:

@@ -1,6 +1,7 @@
 """Send each statement to the handler that its first words choose."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from mongosql.engine import commands
@@ -66,6 +67,6 @@ class Dispatcher:
         parsed = parse_query(context.session, context.statement)
         if transaction.covers_reads:
             transaction.open()
-        result = select(context, parsed)
+        result = select(replace(context, is_plain_query=True), parsed)
         transaction.has_read |= bool(transaction.shared and transaction.covers_reads)
         return result

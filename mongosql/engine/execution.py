@@ -9,15 +9,22 @@ import time
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+import pymongo
+from pymongo.client_session import ClientSession
+from pymongo.errors import ConnectionFailure, PyMongoError
 
 from mongosql import errors, forks
 from mongosql.engine.error_translation import translated
 from mongosql.scan.cancel_scope import CLOSED, CancelScope
+from mongosql.scan.direct_call import DirectCall, current_call
+from mongosql.scan.kills import kill
 
 T = TypeVar("T")
 
 CANCELLED = "The statement was cancelled."
+TIMED_OUT = "The statement was stopped after its timeout of {:g} s."
 UNCONFIRMED = "MongoDB has not confirmed the stop, and the statement may still"
 INHERITED = "The result belongs to the process that this one was forked from; execute it again."
 
@@ -47,7 +54,8 @@ class RunningStatement:
         parent: CancelScope | None = None,
     ) -> None:
         self.cancel_scope = CancelScope(parent)
-        self.cancel_scope.started = time.monotonic()
+        if parent:
+            self.cancel_scope.started = time.monotonic()
         self._notices: list[str] = []  # Warnings that the caller's thread has yet to raise.
         self._notified: set[str] = set()
         self.written: int | None = None  # Rows that stay written even if the statement fails.
@@ -56,12 +64,12 @@ class RunningStatement:
         self._watcher = watcher
         self._timeout = timeout
         self._spent = 0.0
-        self._parts: weakref.WeakSet[RunningStatement] = weakref.WeakSet()
+        self.direct_call: DirectCall | None = None
+        self._parts: weakref.WeakSet[RunningStatement] | None = None
         self._cleanups: list[Callable[[], object]] = []
-        forks.renew(self)
 
     def after_fork(self) -> None:
-        self.cancel_scope, self._parts, self._cleanups = CancelScope(), weakref.WeakSet(), []
+        self.cancel_scope, self._parts, self._cleanups = CancelScope(), None, []
         self.cancel_scope.stop(INHERITED)
 
     def call(self, work: Callable[[], T]) -> T:
@@ -91,18 +99,13 @@ class RunningStatement:
             self.cancel_scope.spawn(perform)
             while not woken.wait(max(min(deadline - time.monotonic(), TICK), 0)):
                 if time.monotonic() >= deadline:
-                    self.cancel_scope.stop(
-                        f"The statement was stopped after its timeout of {self._timeout:g} s."
-                    )
+                    self.cancel_scope.stop(TIMED_OUT.format(self._timeout))
                 elif self._watcher:
                     self._watcher(StatementProgress(*self.reading(), self.written or 0))
             self.cancel_scope.check()
             result = outcome.result()
         except BaseException as error:
-            self.close(CANCELLED)
-            if isinstance(error, errors.Error) and not self.cancel_scope.is_confirmed():
-                effect = "be running" if self.written is None else "write more"
-                error.args = (f"{error} {UNCONFIRMED} {effect}.",)
+            self._fail(error)
             raise
         finally:
             waiting.close()
@@ -111,6 +114,55 @@ class RunningStatement:
         while self._notices:
             self.warn(self._notices.pop(0))
         return result
+
+    def call_here(self, work: Callable[..., T], session: ClientSession, *arguments: Any) -> T:
+        """Do work that only sends a few commands in `session`, on this thread.
+
+        The work gets this statement and the arguments. PyMongo keeps the time limit.
+        """
+        scope, call = self.cancel_scope, DirectCall()
+        self.direct_call, scope.sessions[call] = call, session
+        token = current_call.set(call)
+        try:
+            scope.check()
+            if not self._timeout:
+                return work(self, *arguments)
+            with pymongo.timeout(self._timeout):
+                return work(self, *arguments)
+        except BaseException as error:
+            failure = error
+        finally:
+            current_call.reset(token)
+            self.direct_call = None
+            del scope.sessions[call]
+            self._spent = time.monotonic() - scope.started
+        return self._fail_here(failure, session, call)
+
+    def _fail_here(
+        self, error: BaseException, session: ClientSession, call: DirectCall
+    ) -> NoReturn:
+        scope, limit = self.cancel_scope, self._timeout
+        # The server's limit is shorter than the timeout by the time of a round trip.
+        if isinstance(error, PyMongoError) and error.timeout and limit and self._spent > limit / 2:
+            scope.stop(TIMED_OUT.format(limit))
+        is_unanswered = isinstance(error, ConnectionFailure) or bool(call.abandoned)
+        scope.lost_contact = bool(scope.reason) and is_unanswered
+        if isinstance(error, KeyboardInterrupt) or (is_unanswered and not call.abandoned):
+            kill(session)
+        try:
+            with translated():
+                if isinstance(error, PyMongoError):
+                    scope.check()
+                raise error
+        except BaseException as reported:
+            self._fail(reported)
+            raise
+
+    def _fail(self, error: BaseException) -> None:
+        self.close(CANCELLED)
+        if isinstance(error, errors.Error) and not self.cancel_scope.is_confirmed():
+            effect = "be running" if self.written is None else "write more"
+            error.args = (f"{error} {UNCONFIRMED} {effect}.",)
 
     def notify(self, message: str) -> None:
         """Queues a warning, unless the statement has given it already. Any thread may call it."""
@@ -121,6 +173,8 @@ class RunningStatement:
     def part(self) -> "RunningStatement":
         """Returns a child that stops with this statement, but has its own timeout and errors."""
         part = RunningStatement(self._timeout, self._watcher, self.cancel_scope)
+        forks.renew(part)
+        self._parts = weakref.WeakSet() if self._parts is None else self._parts
         self._parts.add(part)
         return part
 
@@ -129,12 +183,13 @@ class RunningStatement:
 
     def cancel(self) -> None:
         """Stops the statement. Any thread may call it."""
-        self.cancel_scope.close(CANCELLED)
+        if not self.cancel_scope.close(CANCELLED) and (call := self.direct_call):
+            call.abandon(CANCELLED)
 
     def close(self, reason: str = CLOSED) -> None:
         # What a stuck thread may still be using is left to the garbage collector.
         if self.cancel_scope.close(reason):
-            for part in list(self._parts):
+            for part in list(self._parts or ()):
                 part.close(reason)
             with contextlib.suppress(IndexError):
                 while True:

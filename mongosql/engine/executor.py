@@ -7,12 +7,14 @@ import duckdb
 import pyarrow as pa
 
 from mongosql.engine.attempt import QueryAttempt
+from mongosql.engine.direct_results import arrow_schema, as_batch, direct_batch, direct_schema
 from mongosql.engine.duckdb.spill import collect
 from mongosql.engine.error_translation import as_duckdb_error
-from mongosql.engine.lookup import direct_batch, direct_schema
 from mongosql.engine.prepare.binder import BoundQuery
 from mongosql.engine.replan import Replan, ReplanReason
 from mongosql.engine.results.materialized import MaterializedResult
+from mongosql.engine.scan_views import ScanViews
+from mongosql.engine.small_join import join_rows
 from mongosql.pushdown.analysis.scopes import Name
 from mongosql.pushdown.plan import Plan
 from mongosql.schema import Table
@@ -20,7 +22,7 @@ from mongosql.schema import Table
 log = logging.getLogger("mongosql")
 
 BATCH_ROWS = 122_880
-BATCH_BYTES = 64 * 2**20
+BATCH_BYTES = 64 * 2**20  # Arrow limits the text of a column to 2 GB.
 # Arrow has no type that keeps all of these, so they travel as text.
 _AS_TEXT = ("uhugeint", "time with time zone", "bit")
 
@@ -54,7 +56,7 @@ class Executor:
     def materialize(self) -> MaterializedResult:
         """Run the query to its end, which ends the attempt too."""
         schema, batches = self.open()
-        table = collect(batches, schema, self.attempt.context.session.duck.folder)
+        table = collect(batches, schema, self.attempt.context.session.duck)
         self.attempt.close()
         return MaterializedResult(self.bound.result_schema, table)
 
@@ -65,8 +67,13 @@ class Executor:
             [scan] = plan.scans
             batches = scans.batches(scans.create(scan), scans.access(scan, {}))
             return schema, (direct_batch(batch, plan, schema) for batch in batches)
-        scans.expose(attempt.duckdb_scope, self.unplanned_tables(), self.bound.native)
-        scans.define(plan, attempt.duckdb_scope)
+        if (unplanned := self.unplanned_tables()) or self.bound.native:
+            scans.expose(attempt.duckdb_scope, unplanned, self.bound.native)
+        views = ScanViews(lambda: attempt.duckdb_scope)
+        scans.start(plan, views)
+        if batch := self._small_join(views):
+            return batch[0].schema, iter(batch)
+        views.scope()
         relation = self._relation()
         if any(type.id in _AS_TEXT for type in result_schema.types):
             columns = (
@@ -83,16 +90,26 @@ class Executor:
         fields = zip(reader.schema, result_schema.names, strict=True)
         return pa.schema(field.with_name(name) for field, name in fields), self._read(reader)
 
+    def _small_join(self, views: ScanViews) -> list[pa.RecordBatch]:
+        """The whole result as one batch, or no batch if DuckDB must compute it."""
+        plan, join = self.plan, self.plan.small_join
+        if not join or len(views.small) < len(plan.scans):
+            return []
+        schema = arrow_schema(plan, join.columns, self.bound.result_schema)
+        arrays = join_rows(join, views.small) if schema else None
+        return [as_batch(arrays, schema)] if arrays else []
+
     def _batch_rows(self) -> int:
-        """Returns the rows per batch: fewer for large documents, as Arrow limits text to 2 GB."""
-        stats = self.attempt.stats
+        """The rows per batch: fewer for a small buffer, or for large documents."""
+        stats, scans = self.attempt.stats, self.attempt.scans
+        most = min(BATCH_BYTES, scans.batch_bytes) if scans.streams else BATCH_BYTES
         size = sum(
             sample.bytes(field.path for field in scan.row.fields)
-            for scan in (created.scan for created in self.attempt.scans.created)
+            for scan in (created.scan for created in scans.created)
             if scan.table.stored or scan.table.inferred  # A sample of a view would run it.
-            if (sample := stats.sample(scan.table)).whole_bytes * BATCH_ROWS > BATCH_BYTES
+            if (sample := stats.sample(scan.table)).whole_bytes * BATCH_ROWS > most
         )
-        return min(int(BATCH_BYTES / (size + 1)) + 1, BATCH_ROWS)
+        return min(int(most / (size + 1)) + 1, BATCH_ROWS)
 
     def _relation(self) -> duckdb.DuckDBPyRelation:
         """Binds the plan's SQL, and checks that it has the same types as the user's SQL."""
@@ -101,6 +118,8 @@ class Executor:
             relation = attempt.duckdb_scope.relation(plan.sql, attempt.parameters)
         except duckdb.Error as error:
             attempt.raise_scan_failure()
+            if attempt.has_skipped_binding and attempt.mismatches.may_restart:
+                raise Replan(ReplanReason.BINDING_OUTDATED) from error
             if plan.scans and isinstance(error, duckdb.ProgrammingError):
                 raise _unusable(error) from error
             raise

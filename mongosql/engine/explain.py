@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator
 
 from mongosql.engine.context import StatementContext
+from mongosql.engine.direct_results import direct_schema
 from mongosql.engine.executor import Executor
-from mongosql.engine.lookup import direct_schema
 from mongosql.engine.prepare.statements import Statement
 from mongosql.engine.query import run_query
 from mongosql.engine.results.result import Result, text_result

@@ -3,10 +3,14 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from mongosql.engine.duckdb.scope import DuckDBScope
+from mongosql.engine.scan_views import ScanViews
+from mongosql.engine.small_join import distinct_values
 from mongosql.pushdown.analysis.expressions import ColumnRef
 from mongosql.pushdown.cost.access_paths import MAX_KEYS, JoinKeys
+from mongosql.pushdown.direct_plans import KEY_TYPES
 from mongosql.pushdown.plan import Plan, RuntimeFilter, Scan, TableReference
+from mongosql.pushdown.statistics import FoldedConstants
+from mongosql.scan.layout import nested_column
 from mongosql.schema import Kind
 from mongosql.sqltext import quote
 
@@ -14,11 +18,9 @@ from mongosql.sqltext import quote
 class JoinKeyFinder:
     """Queries the views of finished scans for the distinct values of a runtime filter's source."""
 
-    def __init__(
-        self, plan: Plan, duckdb_scope: DuckDBScope, parameters: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, plan: Plan, views: ScanViews, parameters: Mapping[str, Any]) -> None:
         self._plan = plan
-        self._duckdb_scope = duckdb_scope
+        self._views = views
         self._parameters = parameters
         self._references: dict[int, tuple[Scan, TableReference]] = {
             reference.number: (scan, reference)
@@ -28,17 +30,32 @@ class JoinKeyFinder:
 
     def keys(self, runtime_filter: RuntimeFilter, ready: Collection[int]) -> JoinKeys | None:
         """Returns the keys, or None if DuckDB fails. `ready` lists the finished references."""
+        if few := self._few_keys(runtime_filter, ready):
+            return JoinKeys(few, whole=True)
         source = self._values(runtime_filter.source, set(ready))
         values = f"(SELECT v::{runtime_filter.type} AS k FROM ({source}))"
         query = f"SELECT DISTINCT k FROM {values} WHERE k IS NOT NULL"
-        found = self._duckdb_scope.values(
+        found = self._views.scope().values(
             f"{query} ORDER BY k LIMIT {MAX_KEYS + 1}", self._parameters
         )
         if found and len(found.values) > MAX_KEYS:
             ends = f"SELECT unnest([min(k), max(k)]) FROM {values}"
-            found = self._duckdb_scope.values(ends, self._parameters)
+            found = self._views.scope().values(ends, self._parameters)
             return JoinKeys(found, whole=False) if found else None
         return JoinKeys(found, whole=True) if found else None
+
+    def _few_keys(self, sent: RuntimeFilter, ready: Collection[int]) -> FoldedConstants | None:
+        """The keys of a small scan without DuckDB, unless DuckDB could rule some of them out."""
+        column, (_, reference) = sent.source, self._references[sent.source.ref]
+        rows = self._views.small.get(column.ref)
+        is_alike = column.type.sql == sent.type and sent.type in KEY_TYPES
+        if rows is None or not is_alike or column.array or reference.own_tests:
+            return None
+        for other in self._plan.runtime_filters:
+            is_usable = other.target.ref == column.ref and other.source.ref in ready
+            if is_usable and other not in reference.runtime_filters:
+                return None
+        return FoldedConstants(sent.type, distinct_values(nested_column(rows, column.names)))
 
     def _values(self, column: ColumnRef, unused: set[int]) -> str:
         """Returns SQL for a column's values, in the rows that join to the other finished scans."""

@@ -1,154 +1,154 @@
-"""Fast paths that bypass DuckDB, for queries that MongoDB answers completely."""
+"""The shortcuts for a lookup by an indexed key, alone or joined to a few rows of other tables."""
 
-from __future__ import annotations
-
-import time
-from collections.abc import Mapping
-from typing import Any
+from abc import abstractmethod
 
 import pyarrow as pa
+from pymongo.client_session import ClientSession
+from pymongo.errors import PyMongoError
 
-from mongosql.catalog.server import Server
-from mongosql.engine.results.result import Result, ResultSchema
-from mongosql.engine.state import SessionState
-from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
+from mongosql.engine.direct_results import arrow_schema, as_batch, direct_batch, direct_schema
+from mongosql.engine.execution import RunningStatement
+from mongosql.engine.executor import Executor
+from mongosql.engine.results.result import Result
+from mongosql.engine.shortcut import Parameters, Shortcut
+from mongosql.engine.small_join import MAX_ROWS, distinct_values, join_rows
+from mongosql.pushdown.analysis.parameter_keys import FixedParameters
 from mongosql.pushdown.analysis.scopes import Name
 from mongosql.pushdown.lookup_filter import refilter
-from mongosql.pushdown.plan import Plan
-from mongosql.scan.cancel_scope import CancelScope
+from mongosql.pushdown.plan import Scan
+from mongosql.pushdown.statistics import Document
 from mongosql.scan.decoder import decoder, row_decoder
 from mongosql.scan.find_command import FindCommand
-from mongosql.scan.layout import RowLayout, arrow_type, nested_column
-from mongosql.schema import Table, Type
-
-# DuckDB's Arrow output for the types that the decoder has no form of its own for.
-_CAST = {
-    "INTEGER": pa.int32(),
-    "SMALLINT": pa.int16(),
-    "TINYINT": pa.int8(),
-    "DATE": pa.date32(),
-    "TIMESTAMP WITH TIME ZONE": pa.timestamp("us", "UTC"),
-}
+from mongosql.scan.layout import empty_batch, layout_of, nested_column
 
 
-def direct_schema(plan: Plan, result_schema: ResultSchema) -> pa.Schema | None:
-    """The result's schema, if the decoder's batches can be the result."""
-    if len(plan.direct) != len(result_schema.names):
-        return None
-    types = []
-    for names in plan.direct:
-        type: Type | None = plan.scans[0].row
-        for name in names:
-            field = type.field(name) if type else None
-            type = field.type if field else None
-        if type is None or not (type.name in _CAST or all(map(_is_unchanged, type.walk()))):
+def offer_lookup(executor: Executor, rows: int) -> None:
+    """After a query has given so many rows, leaves a shortcut for it if it is a small lookup."""
+    context, plan, bound = executor.attempt.context, executor.plan, executor.bound
+    if not (plan.repeatable and context.is_plain_query) or context.session.options.snapshot:
+        return
+    sources = [scan.table.source for scan in plan.scans]
+    read = max([rows, *(scan.report.documents for scan in executor.attempt.scans.created)])
+    if read > MAX_ROWS or any(
+        s.server != sources[0].server or context.catalog.prefix(s) for s in sources
+    ):
+        return
+
+    def shortcut() -> Shortcut | None:
+        if plan.small_join:
+            schema = arrow_schema(plan, plan.small_join.columns, bound.result_schema)
+            return JoinLookup(executor, schema) if schema else None
+        schema = direct_schema(plan, bound.result_schema)
+        return PointLookup(executor, schema) if schema else None
+
+    context.session.offer_shortcut(context.statement, shortcut)
+
+
+class _ScanLookup:
+    """One scan of the plan as a find command."""
+
+    def __init__(self, executor: Executor, scan: Scan) -> None:
+        assert executor.bound.query
+        source = scan.table.source
+        client = executor.attempt.context.catalog.server(source).client
+        self.scan = scan
+        self.filter = refilter(executor.bound.query, scan)
+        self.find = FindCommand(
+            client, source.database, source.collection, scan.stages, scan.options, MAX_ROWS
+        )
+        self.layout = layout_of(scan.row, scan.table.text_errors)
+
+    def batch(self, array: memoryview) -> pa.RecordBatch | None:
+        """None if a document does not fit the schema."""
+        decoded = list(decoder(self.layout)(array))
+        if not all(part.is_whole for part in decoded) or len(decoded) > 1:
             return None
-        types.append(_CAST.get(type.name) or arrow_type(type))
-    return pa.schema(zip(result_schema.names, types, strict=True))
+        return decoded[0].batch if decoded else empty_batch(self.layout.schema)
 
 
-def _is_unchanged(type: Type) -> bool:
-    return bool(type.fields or type.element) or type.as_decoded or type.name in ("UUID", "JSON")
+class _Lookup(Shortcut):
+    """Sends the plan's scans as find commands, with their filters for the new parameters."""
 
-
-def direct_batch(batch: pa.RecordBatch, plan: Plan, schema: pa.Schema) -> pa.RecordBatch:
-    arrays = [nested_column(batch, names) for names in plan.direct]
-    return pa.RecordBatch.from_arrays(
-        [
-            a if a.type == f.type else a.cast(f.type, safe=False)
-            for a, f in zip(arrays, schema, strict=True)
-        ],
-        schema=schema,
-    )
-
-
-class PointLookup:
-    """A repeated lookup by an indexed key, as one find command on the caller's thread."""
-
-    @classmethod
-    def of(
-        cls,
-        session: SessionState,
-        query: AnalyzedQuery,
-        tables: Mapping[Name, Table],
-        plan: Plan,
-        result_schema: ResultSchema,
-    ) -> PointLookup | None:
-        schema = direct_schema(plan, result_schema)
-        prefix = session.catalog.prefix(plan.scans[0].table.source)
-        slow = session.options.snapshot or session.options.timeout or prefix
-        return (
-            cls(session, query, tables, plan, result_schema, schema)
-            if schema and not slow
-            else None
-        )
-
-    def __init__(
-        self,
-        session: SessionState,
-        query: AnalyzedQuery,
-        tables: Mapping[Name, Table],
-        plan: Plan,
-        result_schema: ResultSchema,
-        schema: pa.Schema,
-    ) -> None:
-        self._catalog = session.catalog
-        [(self._name, self._table)] = tables.items()
-        self._recheck_seconds = min(session.options.schema_ttl, 0.1)
-        self._plan = plan
-        self._result_schema = result_schema
+    def __init__(self, executor: Executor, schema: pa.Schema) -> None:
+        attempt, bound = executor.attempt, executor.bound
+        super().__init__(attempt.context.catalog, bound.tables)
+        assert bound.query
+        self._plan = executor.plan
+        self._result_schema = bound.result_schema
         self._schema = schema
-        [self._scan] = plan.scans
-        self._refilter = refilter(query, self._scan)
-        # Until when, and for which state of the catalog, the table holds.
-        self._checked: tuple[float, object] = (0.0, None)
-        layout = RowLayout(self._scan.row, self._table.text_errors)
-        self._layout = layout
-        self._decode_rows = row_decoder(layout)
-        names: list[Name] = [(name,) for name in layout.schema.names]
-        flat = set(names) >= set(plan.direct)
-        self._positions = [names.index(column) for column in plan.direct] if flat else []
-        self._in_order = list(plan.direct) == names
-        self._find = FindCommand(
-            self._catalog.server(self._table.source).client,
-            self._table.source.database,
-            self._table.source.collection,
-            self._scan.stages,
-            self._scan.options,
-        )
+        self._fixed = FixedParameters(bound.query, attempt.parameters)
+        self._scans = [_ScanLookup(executor, scan) for scan in executor.plan.scans]
 
-    def run(self, parameters: Mapping[str, Any], cancel_scope: CancelScope) -> Result | None:
-        """Runs the lookup, or returns None if these parameters need the general path."""
-        until, version = self._checked
-        if until < time.monotonic() or version != (self._catalog.version, Server.generation):
-            if self._catalog.table(self._name, cancel_scope) != self._table:
-                return None
-            self._checked = (
-                time.monotonic() + self._recheck_seconds,
-                (self._catalog.version, Server.generation),
-            )
-        filter = self._refilter(parameters)
-        array = None if filter is None else self._find(filter, cancel_scope)
-        if array is None:
+    def _send(
+        self, parameters: Parameters, running: RunningStatement, session: ClientSession
+    ) -> Result | None:
+        try:
+            return self._read(parameters, session) if self._fixed.match(parameters) else None
+        except PyMongoError as error:
+            if error.timeout or running.cancel_scope.reason:
+                raise
+            return None  # The general path retries, or says why it cannot.
+
+    def _find(
+        self, lookup: _ScanLookup, filter: Document | None, session: ClientSession
+    ) -> memoryview | None:
+        identity = self._identities[lookup.scan.table.identity]
+        return None if filter is None else lookup.find(filter, session, identity)
+
+    @abstractmethod
+    def _read(self, parameters: Parameters, session: ClientSession) -> Result | None: ...
+
+
+class PointLookup(_Lookup):
+    """A query of one table. Its rows are decoded straight to Python values."""
+
+    def __init__(self, executor: Executor, schema: pa.Schema) -> None:
+        super().__init__(executor, schema)
+        [self._only], direct = self._scans, self._plan.direct
+        self._decode_rows = row_decoder(self._only.layout)
+        names: list[Name] = [(name,) for name in self._only.layout.schema.names]
+        self._positions = list(map(names.index, direct)) if set(names) >= set(direct) else []
+        self._in_order = list(direct) == names
+
+    def _read(self, parameters: Parameters, session: ClientSession) -> Result | None:
+        if (array := self._find(self._only, self._only.filter(parameters, {}), session)) is None:
             return None
         rows = self._decode_rows(array) if self._positions else None
         if rows is None:
             batch = self._batch(array)
-            return (
-                None
-                if batch is None
-                else Result(self._result_schema, self._schema, [batch], len(batch))
-            )
+            if batch is None:
+                return None
+            return Result(self._result_schema, self._schema, [batch] if batch else [], len(batch))
         result = Result(self._result_schema, self._schema, (), len(rows))
-        ordered = (
-            rows if self._in_order else [tuple([row[at] for at in self._positions]) for row in rows]
-        )
-        result.converted = ordered, lambda: self._batch(array)
+        if not self._in_order:
+            rows = [tuple([row[at] for at in self._positions]) for row in rows]
+        result.converted = rows, lambda: self._batch(array)
         return result
 
     def _batch(self, array: memoryview) -> pa.RecordBatch | None:
-        decoded = list(decoder(self._layout)(array))
-        if not all(part.is_whole for part in decoded) or len(decoded) > 1:
+        batch = self._only.batch(array)
+        return None if batch is None else direct_batch(batch, self._plan, self._schema)
+
+
+class JoinLookup(_Lookup):
+    """A small join. Each table is looked up by the keys of those that were read before it."""
+
+    needs_identity = True
+
+    def _read(self, parameters: Parameters, session: ClientSession) -> Result | None:
+        batches: dict[int, pa.RecordBatch] = {}
+        for lookup in self._scans:
+            [reference] = lookup.scan.references
+            keys = {
+                sent: distinct_values(nested_column(batches[sent.source.ref], sent.source.names))
+                for sent in reference.runtime_filters
+            }
+            array = self._find(lookup, lookup.filter(parameters, keys), session)
+            if array is None or (batch := lookup.batch(array)) is None:
+                return None
+            batches[reference.number] = batch
+        assert self._plan.small_join
+        if (arrays := join_rows(self._plan.small_join, batches)) is None:
             return None
-        batch = decoded[0].batch if decoded else pa.RecordBatch.from_pylist([], self._layout.schema)
-        return direct_batch(batch, self._plan, self._schema)
+        batch = as_batch(arrays, self._schema)
+        return Result(self._result_schema, self._schema, [batch] if batch else [], len(batch))

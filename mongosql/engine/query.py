@@ -1,6 +1,5 @@
 """A query's way from text to rows: parse, bind, plan, execute. `run_query` shows it whole."""
 
-import contextlib
 import itertools
 from collections.abc import Callable
 from typing import TypeVar
@@ -11,7 +10,7 @@ from mongosql.engine.attempt import QueryAttempt
 from mongosql.engine.context import StatementContext
 from mongosql.engine.executor import Executor, log
 from mongosql.engine.prepare.binder import Binder, BoundQuery, GivenTables
-from mongosql.engine.prepare.parsed_query import ParsedQuery
+from mongosql.engine.prepare.parsed_query import ParsedQuery, parsed_queries
 from mongosql.engine.prepare.statements import Statement
 from mongosql.engine.replan import Replan
 from mongosql.engine.restrictions import Restrictions
@@ -41,7 +40,8 @@ def run_query(
     parsed = query if isinstance(query, ParsedQuery) else parse_query(context.session, query)
     restrictions = Restrictions(plans=planned)
     for number in itertools.count(1):
-        attempt = QueryAttempt(context, restrictions.types, may_restart=number < MAX_ATTEMPTS)
+        may_restart, uses_caches = number < MAX_ATTEMPTS, number == 1
+        attempt = QueryAttempt(context, restrictions.types, may_restart, uses_caches)
         context.execution.on_close(attempt.close)
         try:
             with restrictions.replanning_on_errors(attempt):
@@ -67,8 +67,10 @@ def materialize(
 
 
 def parse_query(session: SessionState, statement: Statement) -> ParsedQuery:
-    """Check that the statement is one allowed query. The session caches the result."""
-    if known := session.queries.get(statement.sql):
+    """Check that the statement is one allowed query. The process caches the result."""
+    policy = type(session.policy).__qualname__
+    key = session.deployment, policy, session.catalog.names.database, statement.sql
+    if known := parsed_queries.get(key):
         return known
     if statement.locks_rows:
         raise NotSupportedError(
@@ -86,10 +88,7 @@ def parse_query(session: SessionState, statement: Statement) -> ParsedQuery:
     if kind != duckdb.StatementType.SELECT and not (kind == duckdb.StatementType.MULTI and opening):
         raise NotSupportedError(f"The driver does not run this {kind.name} statement.")
     session.policy.check_query(session.duck.cursor, statement.sql)
-    prepared = ParsedQuery(statement)
-    with contextlib.suppress(ValueError):  # It is larger than the whole cache.
-        session.queries[statement.sql] = prepared
-    return prepared
+    return parsed_queries.put(key, ParsedQuery(statement))
 
 
 def _plan(attempt: QueryAttempt, bound: BoundQuery, restrictions: Restrictions) -> Plan:
@@ -97,7 +96,14 @@ def _plan(attempt: QueryAttempt, bound: BoundQuery, restrictions: Restrictions) 
     if bound.query and restrictions.plans:
         mode, parameters = attempt.context.session.mode, attempt.parameters
         try:
-            return planner.plan(bound.query, parameters, attempt.stats, mode, restrictions.computes)
+            return planner.plan(
+                bound.query,
+                parameters,
+                attempt.stats,
+                mode,
+                restrictions.computes,
+                bound.plan_cache,
+            )
         except (RecursionError, Unpushable) as reason:
             log.debug("A statement cannot be planned: %r", reason)
     return Plan(bound.sql)

@@ -14,6 +14,7 @@ class ReplanReason(Enum):
     PUSHDOWN_FAILED = auto()
     PLAN_UNUSABLE = auto()  # The plan cannot be run. Run the user's own SQL over full scans.
     FEATURE_LACKING = auto()  # The server has refused something. Plan without it.
+    BINDING_OUTDATED = auto()  # These parameters fail where earlier ones did not. Bind again.
     SCAN_LOST = auto()  # A cursor could not be resumed. Read the tables again.
 
 

@@ -5,13 +5,14 @@ import time
 from collections.abc import Generator, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
 
 from mongosql.engine.duckdb.scope import ArrowStream, DuckDBScope
 from mongosql.engine.duckdb.spill import stage
 from mongosql.engine.join_keys import JoinKeyFinder
+from mongosql.engine.scan_views import ScanViews
 from mongosql.engine.sources import dask_scan
 from mongosql.engine.sources.partial_aggregates import reduced_view
 from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
@@ -22,8 +23,19 @@ from mongosql.pushdown.plan import Plan, RuntimeFilter, Scan, select_list, whole
 from mongosql.schema import Table
 
 MAX_CONCURRENT_SCANS = 8
+BATCHES_PER_BUFFER = 8
+MIN_BATCH_BYTES = 2**17
 
 Staged: TypeAlias = pa.Table | ArrowStream
+
+
+class _StagedScan(NamedTuple):
+    """A scan that is read to its end, with the schema and the select list of its view."""
+
+    scan: TableScan
+    access: AccessPath
+    schema: pa.Schema
+    columns: str
 
 
 class ScanScheduler:
@@ -54,9 +66,15 @@ class ScanScheduler:
         if not readers and stats.runs_on_workers(scan.table):
             readers = dask_scan.task_count(options.executor, scan, stats)
         access = choose_access(scan, keys, stats, self._session.mode, readers)
-        if self.streams and exceeds_buffer(scan, access, stats, options.buffer_size):
-            return replace(access, resumable=True)
-        return access
+        if not self.streams or scan.staged:
+            return access
+        resumable = exceeds_buffer(scan, access, stats, options.buffer_size)
+        return replace(access, resumable=resumable, batch_bytes=self.batch_bytes // access.readers)
+
+    @property
+    def batch_bytes(self) -> int:
+        """The size of the batches of a result that may stream. Several are on their way at once."""
+        return max(self._session.options.buffer_size // BATCHES_PER_BUFFER, MIN_BATCH_BYTES)
 
     def batches(self, scan: TableScan, access: AccessPath) -> Generator[pa.RecordBatch]:
         scan.report.access, started = access, time.perf_counter()
@@ -80,39 +98,42 @@ class ScanScheduler:
             else:
                 native[name].define_view(scope, name, None)
 
-    def define(self, plan: Plan, scope: DuckDBScope) -> None:
-        """Define the view of each scan. One that takes join keys waits for those before it."""
+    def start(self, plan: Plan, views: ScanViews) -> None:
+        """Give each scan a view. One that takes join keys waits for those before it."""
         parameters = self._environment.context.parameters
-        finder = JoinKeyFinder(plan, scope, parameters)
+        finder = JoinKeyFinder(plan, views, parameters)
         ready: set[int] = set()
-        pending: list[tuple[TableScan, str, Future[Staged]]] = []
+        pending: list[_StagedScan] = []
 
-        def await_pending() -> None:
-            while pending:
-                created, columns, staging = pending.pop(0)
-                scan, data = created.scan, staging.result()
+        def read_pending() -> None:
+            """The first of them is read on this thread, while the others have one each."""
+            others = [self._in_background(staged) for staged in pending[1:]]
+            own = [self._read(staged) for staged in pending[:1]]
+            for (created, _, _, columns), data in zip(
+                pending, [*own, *(other.result() for other in others)], strict=True
+            ):
                 rows = created.report.documents if isinstance(data, ArrowStream) else 0
-                scope.define((scan.view,), data, columns, rows)
-                ready.update(reference.number for reference in scan.references)
+                views.add(created.scan, data, columns, rows)
+                ready.update(reference.number for reference in created.scan.references)
+            pending.clear()
 
         for scan in plan.scans:
             wanted = [sent for reference in scan.references for sent in reference.runtime_filters]
             if wanted or len(pending) >= MAX_CONCURRENT_SCANS:
-                await_pending()
+                read_pending()
             keys = {sent: found for sent in wanted if (found := finder.keys(sent, ready))}
             if scan.table.traits.is_native:
-                self._providers.of(scan.table).define_view(scope, (scan.view,), scan)
+                self._providers.of(scan.table).define_view(views.scope(), (scan.view,), scan)
                 ready.update(reference.number for reference in scan.references)
             elif scan.staged:
                 created = self.create(scan)
                 schema, columns = created.layout.schema, scan.columns
                 if scan.reduction:
                     schema, columns = reduced_view(self._session.duck, scan, parameters)
-                staging = self._stage(created, self.access(scan, keys), schema)
-                pending.append((created, columns, staging))
+                pending.append(_StagedScan(created, self.access(scan, keys), schema, columns))
             else:
-                scope.define((scan.view,), self._stream(scan, keys), scan.columns, scan.rows)
-        await_pending()
+                views.add(scan, self._stream(scan, keys), scan.columns, scan.rows)
+        read_pending()
 
     def _stream(self, scan: Scan, keys: Mapping[RuntimeFilter, JoinKeys]) -> ArrowStream:
         created = self.create(scan)
@@ -122,15 +143,17 @@ class ScanScheduler:
 
         return ArrowStream(created.layout.schema, batches)
 
-    def _stage(self, scan: TableScan, access: AccessPath, schema: pa.Schema) -> Future[Staged]:
-        """Read the scan to its end, on a thread of its own."""
+    def _read(self, staged: _StagedScan) -> Staged:
+        session = self._session
+        with contextlib.closing(self.batches(staged.scan, staged.access)) as batches:
+            return stage(batches, staged.schema, session.duck, session.options.memory_limit)
+
+    def _in_background(self, staged: _StagedScan) -> Future[Staged]:
         staging: Future[Staged] = Future()
 
         def read() -> None:
             try:
-                with contextlib.closing(self.batches(scan, access)) as batches:
-                    folder, limit = self._session.duck.folder, self._session.options.memory_limit
-                    staging.set_result(stage(batches, schema, folder, limit))
+                staging.set_result(self._read(staged))
             except BaseException as error:
                 staging.set_exception(error)
 

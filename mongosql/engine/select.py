@@ -6,14 +6,13 @@ from mongosql.engine.attempt import QueryAttempt
 from mongosql.engine.context import StatementContext
 from mongosql.engine.duckdb.spill import collect
 from mongosql.engine.executor import Executor
-from mongosql.engine.lookup import PointLookup
+from mongosql.engine.lookup import offer_lookup
 from mongosql.engine.prepare.parsed_query import ParsedQuery
 from mongosql.engine.query import materialize, run_query
 from mongosql.engine.replan import Replan, ReplanReason
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import Result
 from mongosql.engine.stream_query import follow
-from mongosql.scan.find_command import FindCommand
 from mongosql.schema import TableSource
 
 
@@ -24,7 +23,7 @@ def select(context: StatementContext, parsed: ParsedQuery) -> Result:
     analyzed: set[TableSource] = set()
 
     def execute(executor: Executor) -> Result:
-        attempt, bound, plan = executor.attempt, executor.bound, executor.plan
+        attempt, bound = executor.attempt, executor.bound
         is_endless = any(table.traits.is_endless for table in bound.tables.values())
         if is_endless and session.policy.follows_streams:
             return follow(executor, parsed)
@@ -37,17 +36,13 @@ def select(context: StatementContext, parsed: ParsedQuery) -> Result:
                 break
         else:
             count = sum(map(len, held))
-            if plan.repeatable and bound.query and count <= FindCommand.MOST:
-                lookup = PointLookup.of(
-                    session, bound.query, bound.tables, plan, bound.result_schema
-                )
-                parsed.lookup = lookup.run if lookup else None
+            offer_lookup(executor, count)
             return Result(bound.result_schema, schema, held, count)
         if session.copies_results:
             _learn_exact_schemas(attempt, analyzed)
         if any(map(attempt.mismatches.would_retype, attempt.mixed.known_strays())):
             # The result's types are not settled until a scan has met that value or has ended.
-            table = collect(itertools.chain(held, batches), schema, session.duck.folder)
+            table = collect(itertools.chain(held, batches), schema, session.duck)
             return MaterializedResult(bound.result_schema, table).result()
         attempt.mismatches.end_restarts()
         result = Result(bound.result_schema, schema, held)

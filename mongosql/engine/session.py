@@ -7,14 +7,15 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from pymongo.errors import PyMongoError
+import duckdb
 
-from mongosql import errors
+from mongosql import errors, forks
 from mongosql.engine.context import StatementContext
 from mongosql.engine.dispatch import Dispatcher, Handler
 from mongosql.engine.duckdb.scope import Frame
 from mongosql.engine.error_translation import translated
 from mongosql.engine.execution import RunningStatement, Watcher
+from mongosql.engine.prepare.literals import lift_literals
 from mongosql.engine.prepare.statements import Parameters, Statement, bind_values, split
 from mongosql.engine.results.result import Result
 from mongosql.engine.results.row_reader import RowReader
@@ -54,11 +55,19 @@ class Session(SessionState):
         self.closed = False
         self._dispatcher = Dispatcher(handlers or {})
         self._statements: weakref.WeakSet[RunningStatement] = weakref.WeakSet()
+        self._on_shortcut: RunningStatement | None = None
 
     def start_statement(self) -> RunningStatement:
+        return self._track(self.start_execute())
+
+    def start_execute(self) -> RunningStatement:
+        """Like `start_statement`, at less cost, for a statement that goes to `execute`."""
         self.check_open()
-        running = RunningStatement(self.options.timeout, self.watcher)
+        return RunningStatement(self.options.timeout, self.watcher)
+
+    def _track(self, running: RunningStatement) -> RunningStatement:
         running.warn = self.warn
+        forks.renew(running)
         self._statements.add(running)
         return running
 
@@ -66,29 +75,53 @@ class Session(SessionState):
         self, sql: str, given: Parameters | None = (), running: RunningStatement | None = None
     ) -> Result:
         """Run one or several statements. The result is the last one's."""
-        running = running or self.start_statement()
-        names = tuple(given) if isinstance(given, Mapping) else ()
-        known = self.queries.get((sql, names)) if isinstance(sql, str) else None
+        running = running or self.start_execute()
         with translated():
-            statements = [known.statement] if known else split(sql, names)
-            parameters = bind_values(statements, given)
-            transaction = self.catalog.transaction
-            if known and known.lookup and transaction.is_idle and not transaction.covers_reads:
-                with contextlib.suppress(PyMongoError):  # The general way retries, or says why not.
-                    if result := known.lookup(parameters, running.cancel_scope):
-                        return result
-                known.lookup = None
+            # Dask's workers would get the plan's text without the literals.
+            may_lift = isinstance(sql, str) and _is_empty(given) and self.options.executor is None
+            lifted = lift_literals(sql) if may_lift else None
+            statements: Sequence[Statement]
+            if lifted:
+                statements, parameters = [lifted.statement], lifted.values
+            else:
+                statements = split(sql, tuple(given) if isinstance(given, Mapping) else ())
+                parameters = bind_values(statements, given)
+        if len(statements) == 1 and (
+            result := self._by_shortcut(statements[0], parameters, running)
+        ):
+            return result
 
         def work() -> Result:
             result = Result()
             for statement in statements:
                 result.drain()
                 result = self.dispatch(self.context(running, statement, [parameters]))
-            if len(statements) == 1 and (parsed := self.queries.get(statements[0].sql)):
-                self.queries[sql, names] = parsed
             return result
 
-        return self._perform(running, work)
+        def work_lifted() -> Result:
+            with contextlib.suppress(duckdb.ParserException):  # Its message must quote the user.
+                return work()
+            return self.dispatch(self.context(running, split(sql)[0], [{}]))
+
+        return self._perform(self._track(running), work_lifted if lifted else work)
+
+    def _by_shortcut(
+        self, statement: Statement, parameters: Mapping[str, Any], running: RunningStatement
+    ) -> Result | None:
+        shortcut = self.shortcuts.get(statement.sql)
+        if not (shortcut and self.takes_shortcuts):
+            return None
+        try:
+            self._on_shortcut = running
+            result = shortcut.run(parameters, running)
+        except BaseException as error:
+            self._report_failure(running, error)
+            raise
+        finally:
+            self._on_shortcut = None
+        if result is None:
+            del self.shortcuts[statement.sql]
+        return result
 
     def execute_many(
         self, sql: str, given: Iterable[Parameters], running: RunningStatement
@@ -169,7 +202,7 @@ class Session(SessionState):
 
     def register(self, name: str, frame: Frame) -> None:
         self.frames[fold(name)] = frame
-        self.queries.clear()
+        self.shortcuts.clear()
 
     def unregister(self, name: str) -> None:
         self.frames.pop(fold(name), None)
@@ -218,6 +251,8 @@ class Session(SessionState):
     def close(self) -> None:
         """End every statement, and roll back what is not committed."""
         self.closed = True
+        if self._on_shortcut:  # Another thread is closing the connection.
+            self._on_shortcut.cancel()
         for running in list(self._statements):
             running.close("The connection is closed.")
         with contextlib.ExitStack() as closing:
@@ -251,3 +286,7 @@ class Session(SessionState):
             outcome = f" {count} {'row was' if written == 1 else 'rows were'} written."
         if isinstance(error, errors.Error):
             error.args = (f"{error}{outcome}",)
+
+
+def _is_empty(given: Parameters | None) -> bool:
+    return given is None or (isinstance(given, tuple | list | dict) and not given)

@@ -5,21 +5,25 @@ import weakref
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
-from cachetools import LRUCache, TTLCache
+from cachetools import TTLCache
 
 from mongosql import forks
 from mongosql.catalog.catalog import Catalog
+from mongosql.catalog.deployment import ServerAddress
 from mongosql.catalog.no_server import NoServer
-from mongosql.catalog.server import Server, ServerAddress
+from mongosql.catalog.server import Server
 from mongosql.engine.duckdb.database import EmbeddedDuckDB, parse_type
 from mongosql.engine.duckdb.scope import EmptyTables, Frame
 from mongosql.engine.execution import close_all
-from mongosql.engine.prepare.parsed_query import CACHED_CHARACTERS, ParsedQuery, weight
+from mongosql.engine.prepare.statements import MAX_CACHED, Statement
+from mongosql.engine.shortcut import Shortcut
 from mongosql.options import Options
 from mongosql.policy import Policy
 from mongosql.pushdown.statistics import Mode
 
 T = TypeVar("T")
+
+MAX_SHORTCUTS = 500
 
 
 class SessionState:
@@ -45,15 +49,15 @@ class SessionState:
         self._measured: TTLCache[Hashable, Any] = TTLCache(maxsize=1000, ttl=600)
         self.frames: dict[str, Frame] = {}  # By folded name.
         self.copies_results = False  # If set, no result may leave out a field that a sample missed.
-        self.duck = EmbeddedDuckDB(options, self.policy.spill_limit)
+        self.deployment = server.deployment
+        owner = self.deployment, options.principal, self.policy.databases
+        self.duck = EmbeddedDuckDB(options, self.policy.spill_limit, owner)
         self._start_caches()
         self._finalizer = weakref.finalize(self, _abandon, self.catalog, self.duck)
         forks.renew(self)
 
     def _start_caches(self) -> None:
-        self.queries: LRUCache[Hashable, ParsedQuery] = LRUCache(
-            CACHED_CHARACTERS, lambda prepared: weight(prepared.text)
-        )
+        self.shortcuts: dict[str, Shortcut] = {}  # By the statement's SQL.
         self.empty_tables = EmptyTables(self.duck)
 
     def after_fork(self) -> None:
@@ -63,15 +67,36 @@ class SessionState:
     def mode(self) -> Mode:
         return "off" if self.duck.has_semantic_settings else self.options.pushdown
 
+    def offer_shortcut(self, statement: Statement, make: Callable[[], Shortcut | None]) -> None:
+        """Keeps a shortcut for the statement's next run, if this connection can take one."""
+        is_wanted = self.takes_shortcuts and len(statement.sql) <= MAX_CACHED
+        if is_wanted and (shortcut := make()):
+            self.shortcuts[statement.sql] = shortcut
+            if len(self.shortcuts) > MAX_SHORTCUTS:
+                del self.shortcuts[next(iter(self.shortcuts))]
+
+    @property
+    def takes_shortcuts(self) -> bool:
+        transaction = self.catalog.transaction
+        return transaction.is_idle and not (
+            transaction.covers_reads or self.duck.has_semantic_settings
+        )
+
     def measure_once(self, key: Hashable, measure: Callable[[], T]) -> T:
-        """A costly measurement, such as a sample, which is then cached for ten minutes."""
+        """Something costly, such as the schema of a file, which is then cached for ten minutes."""
         known: T | None = self._measured.get(key)
         if known is None:
             known = self._measured[key] = measure()
         return known
 
+    def has_stuck_statement(self) -> bool:
+        return False
+
     def close(self) -> None:
         if self._finalizer.detach():
+            if not self.has_stuck_statement():
+                self.empty_tables.close()
+                self.duck.hand_on()
             _close(self.catalog, self.duck)
 
 

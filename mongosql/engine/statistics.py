@@ -1,4 +1,4 @@
-"""Answers to the planner's questions. What was measured is kept for the connection."""
+"""Answers to the planner's questions. What was measured is kept for the process."""
 
 import math
 import os
@@ -43,7 +43,6 @@ class TableStatistics:
         evaluate: Callable[[str], FoldedConstants | None],
     ) -> None:
         self._catalog = session.catalog
-        self._once = session.measure_once
         self._options = session.options
         self._cancel_scope = cancel_scope
         self._providers = providers
@@ -65,7 +64,7 @@ class TableStatistics:
         return self._providers.of(table).sample(unbiased)
 
     def link(self, table: Table) -> NetworkLink:
-        return self._once(("link", table.source.server), lambda: self._probe(table))
+        return self._catalog.server(table.source).measure_once("link", lambda: self._probe(table))
 
     def _probe(self, table: Table) -> NetworkLink:
         """Time two replies that cost the server next to nothing and differ by a megabyte."""
@@ -98,7 +97,7 @@ class TableStatistics:
                 documents, max(min((first - fixed) * 2, second - fixed), 0), whole, half
             )
 
-        return self._once(("trial", table.source, repr(stages), documents), measure)
+        return self._catalog.measure_once(table, ("trial", repr(stages), documents), measure)
 
     def cores(self, table: Table) -> int:
         cores = os.cpu_count() or 1

@@ -6,8 +6,10 @@ from typing import Any
 
 import pymongo
 from pymongo import MongoClient, ReadPreference
+from pymongo.client_session import ClientSession
 from pymongo.errors import PyMongoError
 
+from mongosql.scan.direct_call import DirectCallSession
 from mongosql.scan.refusals import CapabilityTracker
 
 CLOSE_TIMEOUT = 3  # seconds for which `close` waits for a server
@@ -25,10 +27,19 @@ class Client(MongoClient[dict[str, Any]]):
         self.tracker = CapabilityTracker()
         super().__init__(uri, **options)
 
+    def _start_session(self, implicit: bool, **options: Any) -> ClientSession:
+        session = super()._start_session(implicit, **options)
+        session.__class__ = DirectCallSession
+        return session
+
     def _return_server_session(self, server_session: Any) -> None:
         if server_session.dirty and hasattr(server_session, "session_id"):
             self._dropped.append(server_session.session_id)
         super()._return_server_session(server_session)
+
+    def end_later(self, session: ClientSession) -> None:
+        """Has `close` end a session that nothing may use again."""
+        self._dropped.append(session.session_id)
 
     def close(self) -> None:
         with pymongo.timeout(CLOSE_TIMEOUT):

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mongosql.schema import BsonType, Casts, Kind, Steps, Type, is_position, is_utf8
 
@@ -90,6 +89,9 @@ class RowLayout:
         self.max_rows = max(MAX_CELLS // sum(1 for _ in row.walk()), 1)
 
 
+layout_of = functools.lru_cache(maxsize=200)(RowLayout)  # No decoder changes its layout.
+
+
 class DecodeResult(NamedTuple):
     """A decoded batch, with NULL for each type mismatch, and a report of what was left out."""
 
@@ -108,5 +110,10 @@ def nested_column(batch: pa.RecordBatch, names: tuple[str, ...]) -> pa.Array:
     """Returns a column of the batch, or the member of a STRUCT column that the names lead to."""
     array = batch.column(names[0])
     for name in names[1:]:
-        array = pc.struct_field(array, [array.type.get_field_index(name)])
+        array = array.flatten()[array.type.get_field_index(name)]  # With the parent's NULLs.
     return array
+
+
+def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
+    """Unlike `from_pylist`, this does not make pyarrow import pandas."""
+    return pa.RecordBatch.from_arrays([pa.nulls(0, type) for type in schema.types], schema=schema)

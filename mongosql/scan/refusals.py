@@ -9,7 +9,7 @@ from typing import Any
 
 from pymongo.errors import OperationFailure
 
-from mongosql import capabilities
+from mongosql import capabilities, forks
 from mongosql.capabilities import Capabilities
 
 _UNAUTHORIZED, _ATLAS_ERROR = 13, 8000
@@ -88,6 +88,15 @@ class CapabilityTracker:
         self.current = Capabilities()
         self.confirmed: set[str] = set()  # The features that a trial has shown to work.
         self._lock = threading.Lock()
+        forks.renew(self)
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+
+    def reset(self, known: Capabilities) -> None:
+        """Forgets all that trials and refusals have shown."""
+        with self._lock:
+            self.current, self.confirmed = known, set()
 
     def learn(self, error: OperationFailure, features: Set[str] = frozenset()) -> Set[str]:
         """Take in the failure of a command with these features. Return those that it lacks."""

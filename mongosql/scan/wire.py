@@ -46,8 +46,11 @@ Stage = Mapping[str, Any]
 FIRST_BATCH = 2_000
 LATER_BATCHES = 65_536
 
+MAX_REPLY = 16 * 2**20  # bytes
+GUESSED_BYTES = 2_000  # of a document, before the first batch has shown their size
 MAX_MILLIS = 2**31 - 1
 MEMBER_TIMEOUT = 2  # seconds for the server that holds a cursor to be heard from again
+OTHER_COLLECTION = 361  # The collection does not have the command's `collectionUUID`.
 _PLAN_KILLED = 175
 _GONE = re.compile("collection (dropped|renamed)")
 
@@ -92,6 +95,7 @@ class CollectionReader:
     members: Mapping[str, Sequence[Stage]] = field(default_factory=dict)
     has_unique_ids: bool = True  # A view or a pipeline may repeat an `_id`.
     is_timed: bool = True  # The server is told of the statement's timeout.
+    batch_bytes: int = MAX_REPLY  # About how large a batch may be.
 
     @property
     def capabilities(self) -> Capabilities:
@@ -175,7 +179,12 @@ class CollectionReader:
                 stages = [*self.prefix, *pipeline]
                 return self.collection.aggregate(stages, session, batchSize=size, **options)
 
-        return self.shared.send(send) if self.shared else send()
+        try:
+            return self.shared.send(send) if self.shared else send()
+        except OperationFailure as failure:
+            if failure.code == OTHER_COLLECTION:
+                raise ScanLost(resume.REPLACED.format(self.collection.full_name)) from failure
+            raise
 
     def _fetch(
         self, options: Mapping[str, Any], pipeline: Sequence[Stage], size: Callable[[int], int]
@@ -183,7 +192,8 @@ class CollectionReader:
         client, shared = self.collection.database.client, self.shared
         lock = shared.lock if shared else contextlib.nullcontext()
         with self.cancel_scope.session(client, shared.session if shared else None) as session:
-            cursor = self._open(session, options, pipeline, size(0))
+            count = self._fitting(size(0), GUESSED_BYTES)
+            cursor = self._open(session, options, pipeline, count)
             try:
                 if self.on_open:
                     self.on_open(options)
@@ -195,7 +205,8 @@ class CollectionReader:
                     yield array, bool(cursor.cursor_id)
                     self.cancel_scope.check()
                     if cursor.cursor_id:
-                        cursor.batch_size(size(number))
+                        count = self._fitting(size(number), len(array) / count)
+                        cursor.batch_size(count)
                         _await_member(client, cursor.address)
             except OperationFailure as failure:
                 self._tracker.learn(failure, {TRANSACTION_CURSORS} if shared else set())
@@ -207,6 +218,12 @@ class CollectionReader:
                 gone = cursor.cursor_id and cursor.address not in client.nodes
                 with lock, pymongo.timeout(0.1 if gone else None):
                     cursor.close()
+
+    def _fitting(self, count: int, document_bytes: float) -> int:
+        """At most so many documents, and no more than fit in `batch_bytes`."""
+        if self.batch_bytes >= MAX_REPLY:
+            return count
+        return min(count, int(self.batch_bytes / document_bytes) + 2)
 
     def documents(
         self, request: AggregateRequest, next_size: Callable[[], int] | None = None

@@ -21,7 +21,6 @@ from mongosql.sharing.partitioned_query import (
     examine,
 )
 
-LEASE_SECONDS = 30
 CELL = 10_000  # documents
 CELLS_PER_PARTITION = 8  # at least, so that there is something to checkpoint and to split
 PARTITIONS = 64  # at most, unless more are asked for

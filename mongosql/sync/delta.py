@@ -203,7 +203,7 @@ class SnapshotReader:
         )
         chunks = iter(lambda: list(itertools.islice(documents, DOCUMENTS_AT_ONCE)), [])
         batches = (pa.record_batch([chunk], schema=layout) for chunk in chunks)
-        column = collect(batches, layout, context.session.duck.folder).column(0)
+        column = collect(batches, layout, context.session.duck).column(0)
         rows = traced.rows.select(range(len(names)))
         return MaterializedResult(rows.result_schema, rows.table.append_column("bson", column))
 

@@ -84,7 +84,7 @@ def _import(context: StatementContext, name: Name, names: list[str]) -> Result:
         _run(context, duckdb_scope, "FROM")
         relation = duckdb_scope.cursor.table("__rows")
         reader = relation.to_arrow_reader()
-        table = collect(iter(reader), reader.schema, context.session.duck.folder)
+        table = collect(iter(reader), reader.schema, context.session.duck)
         rows = MaterializedResult(ResultSchema(relation.columns, relation.types), table)
     return insert_from(
         context, WriteStatement("", name, name[-1], by_name=True), TracedResult(rows)

@@ -17,6 +17,7 @@ from mongosql.schema import NUMBERS, BsonType, is_position
 Path = tuple[str, ...]
 
 MAX_POSITION = 100_000
+MAX_BYTES = 16 * 2**20
 
 
 class MemberKey(str):

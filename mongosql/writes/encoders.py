@@ -97,7 +97,7 @@ def encoder(type: Type, shape: Shape) -> Encoder | None:
             return _uuid(0 if shape.has_standard_uuids else type.legacy_uuids)
         return _text(shape.tags) if type.name == "VARCHAR" else None
     if type.kind is Kind.TIMESTAMP:
-        return _datetime
+        return as_datetime
     if type.kind is Kind.JSON:
         return extended_json.loads
     if type.kind is Kind.STRUCT:
@@ -195,7 +195,7 @@ def _text(tags: set[BsonType]) -> Encoder | None:
     return encode
 
 
-def _datetime(value: date | str) -> datetime | DatetimeMS:
+def as_datetime(value: date | str) -> datetime | DatetimeMS:
     if isinstance(value, str):  # Python has no date outside the years 1 to 9999.
         if (millis := milliseconds(value)) is None:
             raise DataError(f"BSON has no time {value}.")

@@ -1,9 +1,9 @@
 """INSERT and SINK INTO."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mongosql.engine.context import StatementContext
 from mongosql.engine.query import materialize
@@ -11,9 +11,11 @@ from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import Result
 from mongosql.errors import ProgrammingError
 from mongosql.writes.encoders import holds_several_types
-from mongosql.writes.new_rows import insert_rows
+from mongosql.writes.new_rows import builder_for, insert_rows
 from mongosql.writes.origins import TracedResult, trace
 from mongosql.writes.perform import perform
+from mongosql.writes.plain_values import PlainRow
+from mongosql.writes.shortcuts import RowInsert, may_take_shortcut
 from mongosql.writes.syntax import WriteStatement, mentioned_names, parse_insert
 from mongosql.writes.target import WriteTarget
 from mongosql.writes.target_column import TargetColumn
@@ -32,9 +34,32 @@ from mongosql.writes.writer import DocumentWriter
 
 def insert(context: StatementContext) -> Result:
     write = parse_insert(context)
-    return (
-        insert_from(context, write) if not has_untyped(context) else _insert_untyped(context, write)
-    )
+    if has_untyped(context):
+        return _insert_untyped(context, write)
+    target = WriteTarget(context, write.table)
+    encode = _plain_row_encoder(context, write, target)
+    if not (encode and (document := encode(context.parameters))):
+        return insert_from(context, write, target=target)
+    result = insert_documents(context, target, [document])
+    if may_take_shortcut(context, target):
+        context.session.offer_shortcut(
+            context.statement, lambda: RowInsert(context, write, target, encode)
+        )
+    return result
+
+
+def _plain_row_encoder(
+    context: StatementContext, write: WriteStatement, target: WriteTarget
+) -> Callable[[Mapping[str, Any]], bytes | None] | None:
+    """For a single row without defaults: a function from plain parameters to its document."""
+    is_single = len(write.rows) == len(context.sets) == 1
+    if not is_single or write.conflict or write.returning or context.session.mode == "off":
+        return None
+    columns = _target_columns(target, write, write.rows[0])
+    if _defaulted_columns(target, columns):
+        return None
+    values, build = PlainRow(columns, write.rows[0]), builder_for(target, columns)
+    return lambda parameters: None if (row := values(parameters)) is None else build(row)
 
 
 def _insert_untyped(context: StatementContext, write: WriteStatement) -> Result:
@@ -151,6 +176,18 @@ def _target_columns(
     return target.distinct(columns)
 
 
+def _defaulted_columns(target: WriteTarget, columns: list[TargetColumn]) -> list[TargetColumn]:
+    """The table's other columns that have a default, are required or are an identity."""
+    names, mapping = {column.name for column in columns}, target.resolved.mapping
+    filled = {column.path[:end] for column in columns for end in range(1, len(column.path))}
+    return [
+        target.slot([declared.field.name])
+        for declared in (mapping.columns if mapping else ())
+        if declared.field.name not in names and declared.field.path not in filled
+        if declared.default or declared.required or declared.identity
+    ]
+
+
 def _with_defaults(
     context: StatementContext,
     target: WriteTarget,
@@ -158,14 +195,7 @@ def _with_defaults(
     source: TracedResult,
 ) -> CastRows:
     """Cast the rows, and add the defaults and identity values of the table's other columns."""
-    names, mapping = {column.name for column in columns}, target.resolved.mapping
-    filled = {column.path[:end] for column in columns for end in range(1, len(column.path))}
-    others = [
-        target.slot([declared.field.name])
-        for declared in (mapping.columns if mapping else ())
-        if declared.field.name not in names and declared.field.path not in filled
-        if declared.default or declared.required or declared.identity
-    ]
+    others, mapping = _defaulted_columns(target, columns), target.resolved.mapping
     every, rows, keeper = cast_to_columns(context, columns, source, others)
     for at, column in enumerate(every):
         if (
@@ -175,6 +205,8 @@ def _with_defaults(
             and target.resolved.home
             and len(rows.table)
         ):
+            import pyarrow.compute as pc
+
             values = rows.table[at].combine_chunks()
             needed, greatest = values.null_count, pc.max(values).as_py() or 0
             last = context.catalog.names.stored.advance(

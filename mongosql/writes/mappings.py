@@ -34,7 +34,7 @@ def create(context: StatementContext, temporary: bool = False) -> Result:
         raise ProgrammingError(
             f'The mapping "{mapping.name}" exists; write CREATE OR REPLACE to change it.'
         )
-    context.catalog.version += 1
+    context.catalog.note_mapping_change()
     return Result()
 
 
@@ -44,7 +44,7 @@ def drop(context: StatementContext) -> Result:
     if_present = context.words.take("IF EXISTS")
     name = context.words.name("the mapping's name")
     context.words.end()
-    context.catalog.version += 1
+    context.catalog.note_mapping_change()
     dropped = bool(names.temporary.pop(fold(name), None))
     if not dropped and "TEMPORARY" not in context.opening:
         context.require_writing()

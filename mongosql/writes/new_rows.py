@@ -5,23 +5,26 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import bson
+import pyarrow as pa
 from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS
 
 from mongosql.engine.context import StatementContext
-from mongosql.engine.results.result import Row
+from mongosql.engine.results.python_rows import python_rows
+from mongosql.engine.results.result import ResultSchema, Row
 from mongosql.errors import DataError, IntegrityError
 from mongosql.inference.columns import distinct_names
 from mongosql.inference.mapping import DeclaredColumn
 from mongosql.inference.shape import Shape
 from mongosql.schema import BsonType, Field
-from mongosql.writes.documents import MISSING, as_stored, encode, nest
+from mongosql.writes.batch_encoder import encode_batch
+from mongosql.writes.documents import MAX_BYTES, MISSING, as_stored, encode, nest
 from mongosql.writes.encoders import storable
 from mongosql.writes.origins import TracedResult
+from mongosql.writes.stored_values import StoredValueKeeper
+from mongosql.writes.target import WriteTarget
 from mongosql.writes.target_column import TargetColumn
 from mongosql.writes.values import CastRows, cast_to_columns
 from mongosql.writes.writer import BATCH, DocumentWriter
-
-MAX_BYTES = 16 * 2**20
 
 
 def insert_rows(
@@ -29,12 +32,17 @@ def insert_rows(
 ) -> None:
     def encoded() -> Iterator[bytes]:
         for part in parts:
-            build = builder_for(writer, part)
-            for chunk in part.rows.chunks(context.session, BATCH):
-                yield from map(build, chunk)
+            build = builder_for(writer.target, part.columns, part.keeper, writer.returns)
+            is_plain = not writer.returns and (_has_ids(part) or not _required_id(writer.target))
+            yield from _documents(context, part, build, is_plain)
 
     may_fail = any(part.keeper or any(column.json_of for column in part.columns) for part in parts)
     writer.insert(made_first(context, encoded()) if may_fail else encoded())
+
+
+def _has_ids(part: CastRows) -> bool:
+    pairs = zip(part.columns, part.rows.table.columns, strict=False)
+    return any(column.path == ("_id",) and not values.null_count for column, values in pairs)
 
 
 def made_first(context: StatementContext, documents: Iterable[bytes]) -> Iterator[bytes]:
@@ -58,23 +66,48 @@ def result_documents(context: StatementContext, source: TracedResult) -> Iterato
             )
         )
     part = cast_to_columns(context, columns, source)
-    build = document_builder(part)
-    for chunk in part.rows.chunks(context.session, BATCH):
-        yield from map(build, chunk)
+    return _documents(context, part, document_builder(part.columns, part.keeper), is_plain=True)
 
 
-def builder_for(writer: DocumentWriter, part: CastRows) -> Callable[[Row], bytes]:
-    """A function that encodes a row of `part` as a document for the writer's table."""
-    mapping = writer.target.resolved.mapping
+def _documents(
+    context: StatementContext, part: CastRows, build: Callable[[Row], bytes], is_plain: bool
+) -> Iterator[bytes]:
+    """`is_plain` says that `build` does nothing but encode the values."""
+    schema, duck = part.rows.result_schema, context.session.duck
+    for batch in part.rows.batches(BATCH):
+
+        def values_of(at: int, batch: pa.RecordBatch = batch) -> list[Any]:
+            own = ResultSchema([""], [schema.types[at]])
+            return [value for (value,) in python_rows(batch.select([at]), own, duck)]
+
+        is_batched = is_plain and not part.keeper
+        documents = encode_batch(part.columns, batch, values_of) if is_batched else None
+        yield from documents or map(build, python_rows(batch, schema, duck))
+
+
+def builder_for(
+    target: WriteTarget,
+    columns: Sequence[TargetColumn],
+    keeper: StoredValueKeeper | None = None,
+    makes_id: bool = False,
+) -> Callable[[Sequence[Any]], bytes]:
+    """A function that encodes the values of these columns as a document for the table."""
+    return document_builder(columns, keeper, _required_id(target), makes_id)
+
+
+def _required_id(target: WriteTarget) -> Field | None:
+    """The declared column for `_id`, if it cannot hold the ObjectId that MongoDB would generate."""
+    mapping = target.resolved.mapping
     ids = (c.field for c in (mapping.columns if mapping else ()) if c.field.path == ("_id",))
-    needs_id = next((field for field in ids if BsonType.OBJECT_ID not in field.type.holds), None)
-    return document_builder(part, needs_id, writer.returns)
+    return next((field for field in ids if BsonType.OBJECT_ID not in field.type.holds), None)
 
 
 def document_builder(
-    part: CastRows, needs_id: Field | None = None, makes_id: bool = False
-) -> Callable[[Row], bytes]:
-    columns, _, keeper = part
+    columns: Sequence[TargetColumn],
+    keeper: StoredValueKeeper | None,
+    needs_id: Field | None = None,
+    makes_id: bool = False,
+) -> Callable[[Sequence[Any]], bytes]:
     encoders = [(at, column.encoded) for at, column in enumerate(columns) if column.encode]
     keys = [column.path[0] for column in columns]
     paths = [column.path for column in columns]

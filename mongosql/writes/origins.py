@@ -68,8 +68,7 @@ def trace(context: StatementContext, sql: str, given: GivenTables | None = None)
     """Run a query."""
 
     def prepared_for(text: str) -> ParsedQuery:
-        known = parse_query(context.session, Statement.of(text))
-        return ParsedQuery(known.statement) if context.pinned else known
+        return parse_query(context.session, Statement.of(text))
 
     def carry(executor: Executor) -> tuple[str, dict[Name, str]]:
         return moved_values.carrying(executor.bound.query) if executor.bound.query else (sql, {})

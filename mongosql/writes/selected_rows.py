@@ -18,11 +18,11 @@ from mongosql.sqltext import fold, quote
 from mongosql.writes import documents, updates
 from mongosql.writes.documents import StoredValue
 from mongosql.writes.origins import TracedResult, trace
+from mongosql.writes.sender import DocumentChange
 from mongosql.writes.syntax import Assignment, WriteStatement, mentioned_names
 from mongosql.writes.target import WriteTarget
 from mongosql.writes.target_column import TargetColumn
 from mongosql.writes.values import CastRows, cast_to_columns, check_not_null, own_type, rows_of
-from mongosql.writes.writer import DocumentChange
 
 TARGET = "__target"
 # Larger old values are sent as `let` variables: an update and its filter share 16 MB, and a

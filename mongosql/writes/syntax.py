@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from mongosql.catalog.names import Name
 from mongosql.engine.context import StatementContext
+from mongosql.engine.duckdb.database import check_syntax
 from mongosql.errors import ProgrammingError
 from mongosql.sqltext import fold
 from mongosql.tokens import Words, tokenize
@@ -70,8 +71,7 @@ def _finish(context: StatementContext, write: WriteStatement) -> WriteStatement:
     where = write.where or (write.conflict and write.conflict.where)
     clauses = {"USING": write.others, "WHERE": where, "RETURNING": write.returning}
     if given := " ".join(f"{keyword} {sql}\n" for keyword, sql in clauses.items() if sql):
-        with context.session.duck.cursor() as cursor:
-            cursor.extract_statements(f"DELETE FROM t {given}")
+        check_syntax(f"DELETE FROM t {given}")
     return write
 
 

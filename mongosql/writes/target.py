@@ -22,6 +22,7 @@ from mongosql.schema import BsonType, Field, Kind, Origin, Table, column_path, d
 from mongosql.sqltext import fold, literal
 from mongosql.writes.documents import Path
 from mongosql.writes.ownership import OwnershipRule
+from mongosql.writes.sender import Destination
 from mongosql.writes.target_column import TargetColumn
 
 
@@ -51,6 +52,10 @@ class WriteTarget:
         mapping = self.resolved.mapping
         columns = mapping.columns if mapping else ()
         self._declared = {fold(c.field.name): c for c in columns if not c.is_inferred}
+
+    @cached_property
+    def destination(self) -> Destination:
+        return Destination.of(self.source, self.server.client)
 
     @cached_property
     def owner(self) -> OwnershipRule | None:

@@ -22,10 +22,12 @@ def change(context: StatementContext) -> Result:
 
     def body(writer: DocumentWriter) -> None:
         target = writer.target
-        target.confirm_fields(_null_sensitive_names(write))
+        sensitive = _null_sensitive_names(write)
+        target.confirm_fields(sensitive)
         if target.blank:  # Its columns are unknown, and it has no rows.
             return
-        if changes := as_commands(context, target, write, _rest(write, write.where)):
+        may_repeat = not any(map(target.table().row.field, sensitive))
+        if changes := as_commands(context, target, write, _rest(write, write.where), may_repeat):
             writer.change_all(changes)
             return
         if target.resolved.description.kind != "collection":

@@ -10,17 +10,11 @@ from typing import Any, NamedTuple
 from bson import ObjectId
 
 from mongosql.pushdown.statistics import Document
+from mongosql.pushdown.write_commands import ServerExpression
 from mongosql.schema import BsonType, dotted
 from mongosql.writes.documents import REMOVE, Branch, Path, StoredValue, is_array, sendable, tree
 
 Values = Sequence[tuple[Path, Any]]
-
-
-class ServerExpression(NamedTuple):
-    """An aggregation expression that the server evaluates on the document before the update."""
-
-    expression: Any
-    increment: float | None = None  # Set if it only adds this to the field, unless that is null.
 
 
 class ObjectIdOrText(NamedTuple):

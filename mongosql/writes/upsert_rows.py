@@ -23,9 +23,10 @@ from mongosql.writes.index_entries import IndexEntries
 from mongosql.writes.new_rows import builder_for, document_builder
 from mongosql.writes.origins import TracedResult, ValueOrigin
 from mongosql.writes.selected_rows import SelectedRows
+from mongosql.writes.sender import DocumentChange
 from mongosql.writes.syntax import Assignment, WriteStatement, mentioned_names
 from mongosql.writes.values import CastRows
-from mongosql.writes.writer import ConcurrentChange, DocumentChange, DocumentWriter
+from mongosql.writes.writer import ConcurrentChange, DocumentWriter
 
 DUPLICATE_KEY = 11000
 MAX_RACES = 5  # retries for one key; after that, the conflict is not a race
@@ -59,7 +60,7 @@ class UpsertRows:
 
     @cached_property
     def _documents(self) -> list[bytes]:
-        return list(map(document_builder(self._part), self._rows))
+        return list(map(document_builder(self._part.columns, self._part.keeper), self._rows))
 
     def _values(self, key: ConflictKey) -> list[list[Any]]:
         """Each row's values for the key. The lists are empty unless SQL compares the key."""
@@ -216,7 +217,9 @@ class UpsertRows:
         return replace(traced, rows=rows, documents=traced.documents + 1)
 
     def insert(self, numbers: Sequence[int]) -> None:
-        build = builder_for(self._writer, self._part)
+        build = builder_for(
+            self._writer.target, self._part.columns, self._part.keeper, self._writer.returns
+        )
         try:
             self._writer.insert([build(self._rows[number]) for number in numbers])
         except BulkWriteError as error:

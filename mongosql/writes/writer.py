@@ -1,131 +1,41 @@
-"""Sends a statement's writes, in the transaction if there is one, and counts them."""
+"""Divides a statement's writes into commands, and applies the table's ownership to them."""
 
-import contextlib
-import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import bson
-import pymongo
-from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS, RawBSONDocument
-from pymongo import DeleteMany, DeleteOne, ReturnDocument, UpdateMany, UpdateOne
+from bson.raw_bson import RawBSONDocument
+from pymongo import ReturnDocument
 from pymongo.client_session import ClientSession
-from pymongo.errors import BulkWriteError
 
-from mongosql.capabilities import UPDATE_PIPELINES, features_of
 from mongosql.engine.context import StatementContext
 from mongosql.engine.results.materialized import CHUNK_BYTES
 from mongosql.errors import OperationalError
-from mongosql.pushdown.mql.match import NEVER
-from mongosql.pushdown.statistics import Document
-from mongosql.scan.kills import can_kill_sessions
-from mongosql.scan.refusals import first_error, is_throttled
-from mongosql.scan.retry import unthrottled
+from mongosql.writes.sender import DocumentChange, WriteSender, as_request
 from mongosql.writes.target import WriteTarget
 
 T = TypeVar("T")
 
 BATCH = 5_000
 
-_COUNTS = ("nInserted", "nMatched", "nRemoved")
-_THROTTLED_MIDWAY = (
-    "The server throttled an update of many documents, and may have changed some of them; check"
-    " the data before you repeat it."
-)
-
-Update = Document | list[Document] | None  # None deletes.
-
-
-class DocumentChange(NamedTuple):
-    """An update or a delete, with its filter and its command options."""
-
-    filter: Document
-    update: Update
-    options: Document
-    is_single: bool = False  # The filter names one `_id`, so PyMongo may retry the write.
-
 
 class ConcurrentChange(OperationalError):
     """A document changed between the read that selected it and the write."""
 
 
-class DocumentWriter:
+class DocumentWriter(WriteSender):
     """Sends the writes of one attempt at a statement, and collects their count and documents."""
 
     def __init__(self, context: StatementContext, target: WriteTarget, returns: bool) -> None:
+        super().__init__(target.destination, context.catalog.transaction, context.execution)
         self.target = target
         self.returns = returns
-        self.count = 0
         self.returned: list[bytes] = []
         self.last_identity: int | None = None
-        self._context = context
-        self._transaction = context.catalog.transaction
         self._owner = target.owner
         self._transaction_id = self._transaction.current_id() if self._owner else ""
-        self._collection = target.collection.with_options(DEFAULT_RAW_BSON_OPTIONS)
-        self.acknowledged = self._collection.write_concern.acknowledged
-
-    def _send(self, command: Callable[[ClientSession | None], T]) -> T:
-        """Send one write command, and send it again while the server throttles it."""
-        shared, client = self._transaction.shared, self.target.server.client
-        cancel_scope = self._context.cancel_scope
-        if shared:
-            self._transaction.unfinished = self.target.source
-        else:
-            self._transaction.wrote(self.target.source)
-            self._add_count(0)
-        # PyMongo sends maxTimeMS with a write only under its own timeout, which alters retries.
-        is_timed = cancel_scope.server_time_limit() and not can_kill_sessions(client)
-
-        def attempt() -> T:
-            with (
-                cancel_scope.session(client, shared.session if shared else None) as session,
-                pymongo.timeout(cancel_scope.server_time_limit() if is_timed else None),
-                client.tracker.using(frozenset),
-            ):
-                return command(session if self.acknowledged else None)
-
-        return shared.send(attempt) if shared else unthrottled(attempt)
-
-    def _send_batch(self, requests: Sequence[Any], **options: Any) -> None:
-        """Send writes that fit in one command. After throttling, only the rest is sent again."""
-        remaining = list(requests)
-
-        def command(session: ClientSession | None) -> int:
-            try:
-                if isinstance(remaining[0], RawBSONDocument):
-                    self._collection.insert_many(remaining, session=session)
-                    return len(remaining)
-                result = self._collection.bulk_write(remaining, session=session, **options)
-            except BulkWriteError as error:
-                self._add_count(sum(error.details[key] for key in _COUNTS))
-                if is_throttled(error):
-                    del remaining[: first_error(error)["index"]]
-                    if isinstance(remaining[0], UpdateMany):
-                        self.target.server.client.tracker.learn(error)
-                        raise OperationalError(_THROTTLED_MIDWAY) from error
-                raise
-            return result.matched_count + result.deleted_count if self.acknowledged else 0
-
-        self._add_count(self._send(command))
-
-    @contextlib.contextmanager
-    def _using_features_of(self, change: DocumentChange) -> Iterator[None]:
-        """A refusal would abort a transaction, so each new feature is first tried outside it."""
-        tracker = self.target.server.client.tracker
-        features = features_of([change.filter, change.update], change.options)
-        features |= {UPDATE_PIPELINES} if isinstance(change.update, list) else set()
-        if self._transaction.shared:
-            harmless = DocumentChange({"$and": [NEVER.filter, change.filter]}, change.update, {})
-            request = [_request(harmless, collation=change.options.get("collation"))]
-            trial = functools.partial(
-                self._collection.bulk_write, request, let=change.options.get("let")
-            )
-            tracker.confirm(features, lambda: unthrottled(trial))
-        with tracker.using(lambda: features):
-            yield
 
     def _in_commands(self, items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
         """Chunks that PyMongo does not split, so that a refused one has had no effect."""
@@ -140,37 +50,28 @@ class DocumentWriter:
         if chunk:
             yield chunk
 
-    def _add_count(self, count: int) -> None:
-        self.count += count
-        if not self._transaction.shared:
-            self._context.execution.written = (self._context.execution.written or 0) + count
-
     def insert(self, documents: Iterable[bytes]) -> None:
         """Insert documents in chunks. Each chunk is sent while the next one is being encoded."""
 
         def send(chunk: list[bytes]) -> None:
             if self._owner:
                 chunk = [self._owner.stamped(document, self._transaction_id) for document in chunk]
-            self._send_batch(list(map(RawBSONDocument, chunk)))
+            self.send_batch(list(map(RawBSONDocument, chunk)))
             self.returned += chunk if self.returns else ()
 
-        with ThreadPoolExecutor(1, "mongosql") as sender:
-            sending: Future[None] | None = None
-            try:
-                for chunk in self._in_commands(documents, len):
-                    if sending:
-                        sending.result()
-                    sending = sender.submit(send, chunk)
-            finally:
-                if sending:
-                    sending.result()
+        chunks = self._in_commands(documents, len)
+        if isinstance(documents, list):  # There is nothing left to encode.
+            for chunk in chunks:
+                send(chunk)
+        else:
+            _send_in_background(chunks, send)
         self.target.notice_documents()
 
     def change_all(self, changes: Sequence[DocumentChange]) -> None:
         """Apply each change to every document that its filter matches."""
         for chunk in self._in_commands(map(self._restricted_to_owner, changes), _size):
             with self._using_features_of(chunk[0]):
-                self._send_batch([_request(change, **change.options) for change in chunk])
+                self.send_batch([as_request(change, **change.options) for change in chunk])
 
     def change_each(self, changes: Iterable[DocumentChange]) -> None:
         """Apply changes to single documents. Raise `ConcurrentChange` if any no longer matches."""
@@ -185,7 +86,7 @@ class DocumentWriter:
                         self._change_and_fetch(change)
                 else:
                     with self._using_features_of(chunk[0]):
-                        self._send_batch(list(map(_request, chunk)), **options)
+                        self.send_batch(list(map(as_request, chunk)), **options)
         if self.count < wanted and self.acknowledged:
             raise ConcurrentChange(
                 f"Another writer changed {wanted - self.count:,} of the rows after they were read,"
@@ -214,13 +115,17 @@ class DocumentWriter:
             self.returned.append(bytes(document.raw))
 
 
-def _request(
-    change: DocumentChange, **options: Any
-) -> UpdateOne | UpdateMany | DeleteOne | DeleteMany:
-    if change.update:
-        update = UpdateOne if change.is_single else UpdateMany
-        return update(change.filter, change.update, **options)
-    return (DeleteOne if change.is_single else DeleteMany)(change.filter, **options)
+def _send_in_background(chunks: Iterable[T], send: Callable[[T], None]) -> None:
+    with ThreadPoolExecutor(1, "mongosql") as sender:
+        sending: Future[None] | None = None
+        try:
+            for chunk in chunks:
+                if sending:
+                    sending.result()
+                sending = sender.submit(send, chunk)
+        finally:
+            if sending:
+                sending.result()
 
 
 def _size(change: DocumentChange) -> int:

@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from mongosql.lazy import cached_property
 from mongosql.pushdown.analysis.column_names import ColumnResolver, name_of
-from mongosql.pushdown.analysis.expr_builder import ExprBuilder
+from mongosql.pushdown.analysis.expr_builder import MOMENTS, ExprBuilder
 from mongosql.pushdown.analysis.expressions import ColumnRef, Expr
 from mongosql.pushdown.analysis.join_equalities import find_join_equalities
 from mongosql.pushdown.analysis.parsed_sql import Node, ParsedSQL
@@ -20,7 +20,7 @@ from mongosql.pushdown.analysis.scopes import (
     find_cte,
     table_name,
 )
-from mongosql.pushdown.analysis.used_columns import find_used_columns
+from mongosql.pushdown.analysis.used_columns import find_used_columns, narrowed
 from mongosql.pushdown.statistics import FunctionKinds
 from mongosql.schema import Table, Type
 
@@ -40,6 +40,15 @@ def file_calls(text: ParsedSQL) -> dict[Name, tuple[str, str]]:
         if reads_files and (name := call_name(node)) and text.span(node.this):
             calls[name] = function, text.of(node.this)
     return calls
+
+
+def _is_selected(node: Node) -> bool:
+    """Whether the node is inside an item of a select list, whose text may name a column."""
+    while node.parent:
+        if isinstance(node.parent, exp.Select) and node.arg_key == "expressions":
+            return True
+        node = node.parent
+    return False
 
 
 class AnalyzedQuery:
@@ -85,6 +94,12 @@ class AnalyzedQuery:
         return ExprBuilder(self.text, self.names, scope, conjunct.reach if conjunct else None)
 
     @cached_property
+    def used_rows(self) -> list[Type]:
+        """The row type of each table reference, with only the columns that the query uses."""
+        pairs = zip(self.scopes.refs, self.used_columns, strict=True)
+        return [narrowed(table.row, used) for (_, table), used in pairs]
+
+    @cached_property
     def join_equalities(self) -> list[tuple[ColumnRef, ColumnRef]]:
         return find_join_equalities(self.text, self.scopes, self.names, self.conditions)
 
@@ -94,6 +109,28 @@ class AnalyzedQuery:
         known = {id(source.node) for source, _ in self.scopes.refs}
         others = (node for node in self.root.find_all(exp.Table) if id(node) not in known)
         return {name for node in others if (name := table_name(node)) in self.tables and name}
+
+    @cached_property
+    def _outside_filters(self) -> list[Node]:
+        """The nodes that are in no conjunct, and are not a whole item of the select list."""
+        conditions = (conjunct.condition for conjunct in self.conditions)
+        free = {id(node) for top in conditions if not _is_selected(top) for node in top.walk()}
+        items = self.root.expressions if isinstance(self.root, exp.Select) else ()
+        free |= {id(item.unalias()) for item in items if self.text.parameter(item.unalias())}
+        return [node for node in self.root.walk() if id(node) not in free]
+
+    @cached_property
+    def parameters_by_value(self) -> set[str]:
+        """Those whose values may decide a type or a stage, as in `round(x, ?)` and `LIMIT ?`."""
+        return {name for node in self._outside_filters if (name := self.text.parameter(node))}
+
+    @cached_property
+    def folds_the_time(self) -> bool:
+        """Whether a plan may have the time of its own run in a stage other than a filter."""
+        return any(
+            self.names.is_momentary(node) or (name_of(node) or ("",))[0].lower() in MOMENTS
+            for node in self._outside_filters
+        )
 
     @cached_property
     def is_blocking(self) -> bool:

@@ -81,7 +81,7 @@ _CONSTANT_CLASSES = {
     *("CONJUNCTION", "CASE"),
 }
 # DuckDB parses these as names, and binds them as functions if no column has the name.
-_MOMENTS = ("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp")
+MOMENTS = ("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp")
 
 
 class ExprBuilder:
@@ -146,7 +146,7 @@ class ExprBuilder:
         for inner in _descendants(syntax):
             if inner["class"] == "COLUMN_REF":
                 name = tuple(inner["column_names"])
-                if ".".join(name).lower() not in _MOMENTS or self._names.resolve(name, self._scope):
+                if ".".join(name).lower() not in MOMENTS or self._names.resolve(name, self._scope):
                     return False
             elif (
                 inner["class"] not in _CONSTANT_CLASSES

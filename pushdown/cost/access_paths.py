@@ -17,6 +17,7 @@ from mongosql.pushdown.plan import RuntimeFilter, Scan, TableReference
 from mongosql.pushdown.statistics import Document, FoldedConstants, Mode, StatisticsProvider
 
 MAX_KEYS = 200_000  # With more join keys than this, only their range is sent.
+FEW_KEYS = 100  # So few are sent to an index without an estimate.
 BATCH_BYTES = 2**21  # The size of one $in list. A command may hold 16 MB.
 SECONDS_PER_READER = 0.25
 MAX_READERS = 8
@@ -39,6 +40,7 @@ class AccessPath:
     readers: int = 1
     notes: tuple[str, ...] = ()
     resumable: bool = False  # After a failure it must resume, since rows were already returned.
+    batch_bytes: int | None = None  # Set if the scan may wait for the caller, with batches in hand.
 
 
 def choose_access(
@@ -143,7 +145,11 @@ def _narrowed(
             each = costs.estimate(scan.row, choice[0][0].filter, sent).seconds
             return each * len(choice[0]) + choice[1] * model.KEY
 
-        matches, count, note = choices[-1] if mode == "max" else min(choices, key=seconds)
+        is_few = keys[join].whole and len(keys[join].values.values) <= FEW_KEYS
+        is_lookup = is_few and costs.indexes_on(join.target.key)
+        matches, count, note = (
+            choices[-1] if mode == "max" or is_lookup else min(choices, key=seconds)
+        )
         sent += count
         notes += [note] if note else []
     return [match.filter for match in matches]

@@ -21,6 +21,7 @@ SEND = 0.3e-6
 KEY = 2e-6  # per key of an $in
 NATIVE = 2e-8  # for DuckDB to read a row of a frame or a file
 SMALL = 5_000  # With fewer documents, no choice is worth a measurement.
+SMALL_COLLECTION = 300  # With so few documents, a scan does not wait for join keys.
 FAST_LINK = NetworkLink(0, 1e9)
 BATCH = 50_000  # documents for each round trip
 # Documents in a trial. A short one overrates the cost of many groups, so a close call gets another.

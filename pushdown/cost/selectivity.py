@@ -24,6 +24,7 @@ class DocumentSample:
         self._documents = documents
         self._everything = frozenset(range(len(documents)))
         self._values: dict[str, dict[Any, list[int]]] = {}
+        self._sizes: dict[Hashable, float] = {}
 
     def __len__(self) -> int:
         return len(self._documents)
@@ -40,6 +41,12 @@ class DocumentSample:
 
     def bytes(self, paths: Iterable[Sequence[str]] | None = None) -> float:
         """The mean size of a document that has only these paths."""
+        key = None if paths is None else tuple(map(tuple, paths))
+        if key not in self._sizes:
+            self._sizes[key] = self._mean_size(key)
+        return self._sizes[key]
+
+    def _mean_size(self, paths: Iterable[Sequence[str]] | None) -> float:
         chosen = self._documents[:: len(self._documents) // _WEIGHED + 1]
         if paths is not None:
             paths = [path for path in paths if path]

@@ -28,7 +28,7 @@ MIXED = "the field holds other types than strings"
 _TIMES = ("DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE")
 _BSON = Context(prec=34)  # MongoDB compares a double with a decimal by so many digits.
 _MAY_BE_ANOTHER = re.compile(r"[-\d{]|[0-9a-f]{8}|(true|false|Infinity|NaN)\Z")
-_OBJECT_ID = re.compile("[0-9a-f]{24}")
+OBJECT_ID = re.compile("[0-9a-f]{24}")
 
 
 def compare(column: ColumnRef, operator: str, folded: FoldedConstants, period: str = "") -> Match:
@@ -193,7 +193,7 @@ def _texts(column: ColumnRef, operator: str, folded: FoldedConstants) -> Match:
             column, operator, [Binary.from_uuid(uuid.UUID(str(v))) for v in values]
         )
     if operator in OPERATORS:
-        if holds == {BsonType.OBJECT_ID} and _OBJECT_ID.fullmatch(values[0]):
+        if holds == {BsonType.OBJECT_ID} and OBJECT_ID.fullmatch(values[0]):
             return _direct_match(column, operator, [ObjectId(values[0])])
         return among_strings(column, _direct_match(column, operator, values))
     stored = [form for value in values for form in stored_forms(value, holds)]
@@ -220,7 +220,7 @@ def stored_forms(text: str, holds: frozenset[BsonType]) -> list[Any]:
     forms: list[Any] = [text]
     if not _MAY_BE_ANOTHER.match(text):
         return forms
-    if BsonType.OBJECT_ID in holds and _OBJECT_ID.fullmatch(text):
+    if BsonType.OBJECT_ID in holds and OBJECT_ID.fullmatch(text):
         forms = [text, ObjectId(text)] if len(holds) > 1 else [ObjectId(text)]
     if BsonType.BOOL in holds and text in ("true", "false"):
         forms.append(text == "true")

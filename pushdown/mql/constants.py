@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from mongosql.pushdown.analysis.expressions import Constant, Expr, OpaqueExpr, Unpushable
+from mongosql.pushdown.analysis.lifted_literals import as_sql, is_lifted
 from mongosql.pushdown.statistics import FoldedConstants
 from mongosql.schema import INT64
 
@@ -62,7 +63,8 @@ class ConstantFolder:
         constants = [_constant(expr) for expr in exprs]
         if plain := self._plain(type, constants):
             return plain
-        folded = self.beside([type], exprs)
+        constants = list(map(_constant, self.items(exprs)))
+        folded = self.beside([type], constants)
         if not EXACT_NUMBER.fullmatch(folded.type):
             return folded
         if _scale(folded.type) < _scale(type):
@@ -80,6 +82,20 @@ class ConstantFolder:
         if textual or not described or any(constant.spread for constant in constants):
             raise Unpushable("DuckDB rounds a constant to the column's type")
         return FoldedConstants(folded.type, exact)
+
+    def items(self, exprs: Sequence[Expr]) -> list[Expr]:
+        """The expressions, with the literals of a lifted list in place of its parameter."""
+        found: list[Expr] = []
+        for expr in exprs:
+            if isinstance(expr, Constant) and (listed := self._lifted_list(expr)):
+                found += [Constant(as_sql(item), (item,)) for item in listed]
+            else:
+                found.append(expr)
+        return found
+
+    def _lifted_list(self, constant: Constant) -> list[Any] | None:
+        value = self._parameters[name] if (name := constant.parameter) and is_lifted(name) else None
+        return value if isinstance(value, list) else None
 
     def value(self, type: str, expr: Expr) -> Any:
         """The value of a constant that must be of the given type."""
@@ -100,7 +116,7 @@ class ConstantFolder:
                 return None
             if constant.spread and not isinstance(value, list):
                 return None
-            for item in value if constant.spread else [value]:
+            for item in value if constant.spread else self._lifted_list(constant) or [value]:
                 if item is not None and not (is_plain and is_plain(item)):
                     return None
                 values.append(convert(item) if convert and item is not None else item)

@@ -181,7 +181,7 @@ class ExpressionTranslator:
             return self._pattern(expr, wanted)
         if name not in (*_OPERATORS, "in", "between"):
             raise Unpushable(f"{name} is not computed by MongoDB here")
-        subject, *others = self._together(args)
+        subject, *others = self._together(self._constants.items(args))
         operators = {"in": ["="] * len(others), "between": [">=", "<="]}.get(name, [name])
         tests = [
             self._compare(operator if wanted else NEGATED[operator], subject, other)

@@ -58,7 +58,7 @@ class OtherTypes:
         """The same as `widen` for one equality, at less cost."""
         type = self.types.get(key)
         others = _spellings(type, value, True) if type else []
-        return {key: {"$in": [value, *others]} if others else value}
+        return {key: {"$in": [value, *others]} if others else {"$eq": value}}
 
     def _field(self, key: str, tests: Document, type: Type) -> Match:
         equal = [tests[name] for name in ("$in",) if name in tests]

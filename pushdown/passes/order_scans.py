@@ -3,10 +3,10 @@
 import math
 
 from mongosql.pushdown.cost.join_order import MAX_REFERENCES, JoinEstimator
+from mongosql.pushdown.cost.model import SMALL_COLLECTION
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
 
 STAGED_ROWS = 200_000  # Scans of up to this many rows run in parallel, before DuckDB starts.
-SMALL_COLLECTION = 300  # With so few documents, a scan does not wait for join keys.
 
 
 def order_scans(state: PlannerState) -> None:

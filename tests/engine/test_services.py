@@ -188,7 +188,7 @@ def test_the_owner_is_the_user_of_the_uri_without_connection_status(behind, monk
     proxy, con = behind(CosmosDB)
     server = con._session.catalog.names.servers[""]
     named = proxy.uri.replace("//", "//ann%40shop:secret@")
-    monkeypatch.setattr(server, "_address", type(server._address)(named, ()))
+    monkeypatch.setattr(server.deployment, "address", type(server.deployment.address)(named, ()))
     assert server.user == "ann@shop"
 
 

@@ -83,7 +83,7 @@ def plan():
     def plan(sql):
         parsed = ParsedQuery(Statement.of(sql))
         tables = {name: inferred_table(name[-1]) for name in parsed.names}
-        return planner.plan(parsed.query(tables), {}, statistics, "max")
+        return planner.plan(parsed.prepared_for(tables).query, {}, statistics, "max")
 
     yield plan
     statistics.duckdb.close()

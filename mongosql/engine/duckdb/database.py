@@ -3,15 +3,18 @@
 import contextlib
 import functools
 import json
+import os
 import re
 import shutil
 import tempfile
+from collections.abc import Hashable
 from typing import Any
 
 import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
 from mongosql import forks
+from mongosql.engine.duckdb.spares import Spare, spares
 from mongosql.errors import ProgrammingError
 from mongosql.lazy import cached_property
 from mongosql.options import Options
@@ -26,7 +29,11 @@ _NEUTRAL_SETTINGS = re.compile(
 class EmbeddedDuckDB:
     """A connection's in-memory DuckDB database, opened at first use with the user's limits."""
 
-    def __init__(self, options: Options, spill_limit: int | None = None) -> None:
+    def __init__(
+        self, options: Options, spill_limit: int | None = None, owner: Hashable = None
+    ) -> None:
+        """Only a connection with an equal `owner` can take the database over from this one."""
+        self._key = owner, options.memory_limit, spill_limit, options.external_access
         self._spill_limit = spill_limit
         self._options = options
         self._external = options.external_access
@@ -46,6 +53,11 @@ class EmbeddedDuckDB:
 
     @cached_property
     def _root(self) -> duckdb.DuckDBPyConnection:
+        if "folder" not in vars(self) and (spare := spares.take(self._key)):
+            with contextlib.suppress(OSError):  # Someone else may have made a file of that name.
+                os.mkdir(spare.folder, 0o700)
+                self.folder = spare.folder
+                return spare.database
         config: dict[str, Any] = {
             "python_enable_replacements": False,
             "temp_directory": self.folder,
@@ -86,6 +98,13 @@ class EmbeddedDuckDB:
             self._settings.append(sql)
             self.has_semantic_settings |= not _NEUTRAL_SETTINGS.fullmatch(setting.lower())
 
+    def hand_on(self) -> None:
+        """Closes, and keeps the database for a later connection. No cursor may be in use."""
+        root = None if self._external else vars(self).pop("_root", None)  # SET may have changed it.
+        self.close()
+        if root:
+            spares.put(Spare(self._key, root, vars(self).pop("folder")))
+
     def close(self) -> None:
         if "_root" in vars(self):
             self._root.close()
@@ -102,6 +121,11 @@ def _parser_connection() -> duckdb.DuckDBPyConnection:
 
 
 _parser_lock = forks.lock()
+
+
+def check_syntax(sql: str) -> None:
+    with _parser_lock:
+        _parser_connection().extract_statements(sql)
 
 
 def parse_type(sql: str) -> DuckDBPyType:

@@ -10,6 +10,7 @@ import duckdb
 import pyarrow as pa
 
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
+from mongosql.pushdown.analysis.lifted_literals import is_lifted, with_literals
 from mongosql.pushdown.analysis.scopes import Name
 from mongosql.pushdown.statistics import FoldedConstants
 from mongosql.schema import Type
@@ -68,20 +69,22 @@ class DuckDBScope:
 
     def relation(self, sql: str, parameters: Mapping[str, Any]) -> duckdb.DuckDBPyRelation:
         """Binds a query without running it."""
-        return self.cursor.sql(sql, params=self._used(sql, parameters))
+        text, used = self._for_duckdb(sql, parameters)
+        return self.cursor.sql(text, params=used)
 
     def store(self, name: str, query: str, parameters: Mapping[str, Any]) -> None:
         """Run a query, and keep its rows as a temporary table."""
-        self.cursor.execute(
-            f"CREATE TEMP TABLE {quote(name)} AS {query}", self._used(query, parameters)
-        )
+        text, used = self._for_duckdb(query, parameters)
+        self.cursor.execute(f"CREATE TEMP TABLE {quote(name)} AS {text}", used)
 
-    def _used(self, sql: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns the parameters that the SQL mentions, since DuckDB refuses any others."""
+    def _for_duckdb(self, sql: str, parameters: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+        """The SQL with its literals, and the parameters that it mentions. DuckDB refuses others."""
+        sql = with_literals(sql, parameters)
+        parameters = {name: value for name, value in parameters.items() if not is_lifted(name)}
         names = set(re.findall(r"\$(\w+)", sql.lower())) if parameters else set()
         if names and re.search("['\"]|--|/\\*", sql):  # A dollar sign in quotes is no parameter.
             names = set(map(str.lower, self.cursor.extract_statements(sql)[-1].named_parameters))
-        return {name: value for name, value in parameters.items() if name in names}
+        return sql, {name: value for name, value in parameters.items() if name in names}
 
     def values(self, sql: str, parameters: Mapping[str, Any]) -> FoldedConstants | None:
         """A query's one column, or None if DuckDB cannot compute it."""
@@ -142,3 +145,7 @@ class EmptyTables:
         if len(self._kept) > self.KEPT:
             self._kept.pop()[1].close()
         return entry[1]
+
+    def close(self) -> None:
+        while self._kept:
+            self._kept.pop()[1].close()

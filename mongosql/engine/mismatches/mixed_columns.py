@@ -11,6 +11,7 @@ from mongosql.engine.mismatches.reports import MismatchReport, declaration
 from mongosql.engine.sources.inference import SchemaInference
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.column_uses import ColumnUse, uses
+from mongosql.pushdown.analysis.lifted_literals import is_lifted
 from mongosql.pushdown.analysis.parsed_sql import Node
 from mongosql.pushdown.analysis.scopes import Name
 from mongosql.scan.layout import RowLayout
@@ -43,7 +44,10 @@ class MixedColumns:
         def is_only_text(node: Node) -> bool:
             name = query.text.parameter(node)
             value = self._parameters[name] if name else node.is_string and node.name
-            return isinstance(value, str) and type.is_castable and not can_cast(value, type.sql)
+            values = value if is_lifted(name) and isinstance(value, list) else [value]
+            return type.is_castable and any(
+                isinstance(item, str) and not can_cast(item, type.sql) for item in values
+            )
 
         names = [name for name, other in self._tables.items() if other.source == table.source]
         return uses(query, names, steps, self.result_names, is_only_text)

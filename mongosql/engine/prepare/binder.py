@@ -1,6 +1,6 @@
 """Binding: finding a query's tables, and having DuckDB give its result's names and types."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 
 import duckdb
@@ -8,13 +8,16 @@ import duckdb
 from mongosql.engine.attempt import QueryAttempt
 from mongosql.engine.duckdb.scope import Frame
 from mongosql.engine.prepare import bind_errors
-from mongosql.engine.prepare.parsed_query import ParsedQuery
+from mongosql.engine.prepare.parsed_query import ParsedQuery, PreparedQuery
 from mongosql.engine.results.result import ResultSchema
 from mongosql.engine.sources.native_tables import FrameProvider
 from mongosql.engine.sources.provider import TableProvider
 from mongosql.errors import NotSupportedError
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
+from mongosql.pushdown.analysis.lifted_literals import shortened
+from mongosql.pushdown.analysis.parameter_keys import parameter_key
 from mongosql.pushdown.analysis.scopes import Name
+from mongosql.pushdown.plan_cache import PlanCache
 from mongosql.schema import STORED, Field, Table
 from mongosql.sqltext import fold
 
@@ -31,6 +34,7 @@ class BoundQuery:
     query: AnalyzedQuery | None  # None if the planner cannot see into it.
     tables: Mapping[Name, Table]  # Those that the driver scans.
     native: Mapping[Name, TableProvider]  # Those that DuckDB reads itself.
+    plan_cache: PlanCache | None = None
 
     @property
     def reads_only_mongodb(self) -> bool:
@@ -49,22 +53,66 @@ class Binder:
         self._given = given
         self._tables: dict[Name, Table] = {}
         self._native: dict[Name, TableProvider] = {}
-        self._query: AnalyzedQuery | None = None
+        self._prepared: PreparedQuery
+        self._key: Hashable | None = None
 
     def bind(self) -> BoundQuery:
-        parsed = self._parsed
-        unknown = [name for name in parsed.names if not self._resolve(name)]
-        self._analyze(unknown)
-        result_schema = parsed.result_schema if self._schemas_decide() else None
+        if bound := self._bind_as_before():
+            return bound
+        unknown = [name for name in self._parsed.names if not self._resolve(name)]
+        self._prepare(unknown)
+        result_schema = self._cached_result_schema()
         while result_schema is None:
             result_schema = self._ask_duckdb()
             if result_schema is None:
-                self._analyze(unknown)
-        if self._schemas_decide() and not parsed.statement.parameters:
-            parsed.result_schema = result_schema  # Parameters have the types of their values.
+                self._prepare(unknown)
+        return self._bound(result_schema)
+
+    def _bind_as_before(self) -> BoundQuery | None:
+        """Binds without a round trip, if the query has just run and its scans can verify that."""
+        attempt, names = self._attempt, self._parsed.names
+        if not (attempt.uses_caches and attempt.may_assume_tables and names):
+            return None
+        assumed = {name: table for name in names if (table := attempt.providers.assume(name))}
+        if len(assumed) == len(names):
+            for name, table in assumed.items():
+                self._add(name, table)
+            self._prepare([])
+            if result_schema := self._cached_result_schema():
+                return self._bound(result_schema)
+        attempt.providers.drop_assumptions()
+        self._tables.clear()
+        attempt.document_tables.clear()
+        return None
+
+    def _cache_key(self) -> Hashable | None:
+        """None if this attempt's result schema and plan must not be cached."""
+        query, attempt = self._prepared.query, self._attempt
+        is_cached = attempt.uses_caches and self._schemas_decide()
+        return parameter_key(query, attempt.parameters) if query and is_cached else None
+
+    def _cached_result_schema(self) -> ResultSchema | None:
+        found = self._prepared.result_schemas.get(self._key)
+        self._attempt.has_skipped_binding = found is not None
+        return found
+
+    def _bound(self, result_schema: ResultSchema) -> BoundQuery:
+        prepared, key = self._prepared, self._key
+        if key is not None and not self._attempt.has_skipped_binding:
+            prepared.result_schemas[key] = result_schema
         self._attempt.mixed.result_names = result_schema.names
-        sql = parsed.statement.sql
-        return BoundQuery(sql, result_schema, self._query, self._tables, self._native)
+        sql, cache = self._parsed.statement.sql, self._plan_cache(key)
+        return BoundQuery(sql, result_schema, prepared.query, self._tables, self._native, cache)
+
+    def _plan_cache(self, key: Hashable | None) -> PlanCache | None:
+        catalog, tables = self._context.catalog, self._tables.values()
+        if key is None or not (query := self._prepared.query) or query.folds_the_time:
+            return None
+        if self._context.session.options.executor or not all(
+            table.traits.runs_pipelines for table in tables
+        ):
+            return None
+        return PlanCache(self._prepared.plans, (key, *(catalog.viewer(t.source) for t in tables)))
 
     def _resolve(self, name: Name) -> bool:
         """Whether the name is that of a table which the driver provides."""
@@ -103,12 +151,10 @@ class Binder:
         if table.traits.has_documents:
             self._attempt.document_tables[name] = table
 
-    def _analyze(self, unknown: list[Name]) -> None:
-        try:
-            self._query = self._parsed.query({**self._key_senders(unknown), **self._tables})
-        except RecursionError:
-            self._query = None
-        self._attempt.mixed.query = self._query
+    def _prepare(self, unknown: list[Name]) -> None:
+        self._prepared = self._parsed.prepared_for({**self._key_senders(unknown), **self._tables})
+        self._attempt.mixed.query = self._prepared.query
+        self._key = self._cache_key()
 
     def _key_senders(self, unknown: list[Name]) -> dict[Name, Table]:
         """Frames and files, if the query also has a table that their join keys could narrow."""
@@ -126,7 +172,7 @@ class Binder:
 
     def _schemas_decide(self) -> bool:
         """Whether the tables' schemas alone decide the result's, so that empty tables will do."""
-        query = self._query
+        query = self._prepared.query
         if self._native or self._context.session.duck.has_semantic_settings or query is None:
             return False
         return query.is_self_contained and len(query.tables) == len(self._tables)
@@ -141,7 +187,7 @@ class Binder:
             scope = attempt.duckdb_scope
             attempt.scans.expose(scope, self._tables, self._native)
         try:
-            relation = scope.relation(statement.sql, attempt.parameters)
+            relation = scope.relation(statement.sql, shortened(attempt.parameters))
         except duckdb.Error as error:
             attempt.raise_scan_failure()
             if isinstance(error, duckdb.BinderException):
@@ -151,6 +197,6 @@ class Binder:
                 raise
             if name in self._tables or name in self._native or not self._resolve(name):
                 self._context.catalog.names.missing(name)
-            self._parsed.names.append(name)
+            self._parsed.names = list(dict.fromkeys([*self._parsed.names, name]))
             return None
         return ResultSchema(relation.columns, relation.types)

@@ -1,7 +1,8 @@
-"""The parse and analysis of a query, cached between its runs."""
+"""The parse, analysis, result schema and plans of a query, cached for the whole process."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+import contextlib
+from collections.abc import Hashable, Mapping
+from typing import TypeVar
 
 from cachetools import LRUCache, cached
 from sqlglot import exp
@@ -9,28 +10,55 @@ from sqlglot import exp
 from mongosql import forks
 from mongosql.engine.duckdb.database import DuckDBParser, functions
 from mongosql.engine.prepare.statements import Statement
-from mongosql.engine.results.result import Result, ResultSchema
+from mongosql.engine.results.result import ResultSchema
+from mongosql.process_cache import ProcessCache
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery, file_calls, mentioned_tables
 from mongosql.pushdown.analysis.parsed_sql import ParsedSQL
 from mongosql.pushdown.analysis.scopes import Name
-from mongosql.scan.cancel_scope import CancelScope
+from mongosql.pushdown.plan import Plan
 from mongosql.schema import Table
 
 CACHED_CHARACTERS = 2**19  # of SQL; a syntax tree takes a few hundred bytes for each
+MAX_SCHEMAS = 3  # sets of schemas for which one query stays prepared
+MAX_VARIANTS = 16  # plans or result schemas for one set
+
+V = TypeVar("V")
 
 
 def weight(text: ParsedSQL) -> int:
     return len(text.sql) + 500
 
 
-# For the whole process, since a pool's connections run the same statements.
+# The text alone decides its tree, so every login and database can share that.
 @cached(LRUCache(CACHED_CHARACTERS, weight), lock=forks.lock())
 def _parse(sql: str, parameters: tuple[int, ...], lists: tuple[int, ...], parse: bool) -> ParsedSQL:
     return ParsedSQL(sql, parameters, lists, DuckDBParser() if parse else None)
 
 
+class _Latest(dict[Hashable, V]):
+    """A small cache that needs no lock. It starts afresh when it is full."""
+
+    def __setitem__(self, key: Hashable, value: V) -> None:
+        if len(self) >= MAX_VARIANTS:
+            self.clear()
+        super().__setitem__(key, value)
+
+
+class PreparedQuery:
+    """What has been worked out for a query over tables with certain schemas."""
+
+    def __init__(self, text: ParsedSQL, tables: Mapping[Name, Table]) -> None:
+        self.tables = tables
+        self.query: AnalyzedQuery | None = None  # None if the planner cannot see into it.
+        if isinstance(text.root, exp.Query | exp.Pivot) and tables:
+            with contextlib.suppress(RecursionError):
+                self.query = AnalyzedQuery(text, text.root, tables, functions())
+        self.result_schemas = _Latest[ResultSchema]()
+        self.plans = _Latest[Plan]()
+
+
 class ParsedQuery:
-    """A query's syntax tree, and what was worked out from it for the latest schemas."""
+    """A query's syntax tree, and its preparations. Several threads may use it at once."""
 
     def __init__(self, statement: Statement) -> None:
         self.statement = statement
@@ -41,16 +69,20 @@ class ParsedQuery:
         self.text = _parse(statement.sql, tuple(statement.parameters), statement.lists(), reads)
         self.names = mentioned_tables(self.text)  # DuckDB adds those that sqlglot misses.
         self.file_calls = file_calls(self.text)
-        self._tables: Mapping[Name, Table] | None = None
-        self._query: AnalyzedQuery | None = None
-        self.result_schema: ResultSchema | None = None  # Kept where only the schemas decide it.
-        self.lookup: Callable[[Mapping[str, Any], CancelScope], Result | None] | None = None
+        self._prepared: tuple[PreparedQuery, ...] = ()
 
-    def query(self, tables: Mapping[Name, Table]) -> AnalyzedQuery | None:
-        """Returns the query's analysis for these schemas, or None if the planner has none."""
-        if tables != self._tables:
-            root, self._query, self.result_schema, self.lookup = self.text.root, None, None, None
-            if isinstance(root, exp.Query | exp.Pivot) and tables:
-                self._query = AnalyzedQuery(self.text, root, tables, functions())
-            self._tables = tables
-        return self._query
+    def prepared_for(self, tables: Mapping[Name, Table]) -> PreparedQuery:
+        """A changed schema or mapping gives another Table, and so leaves the old plans behind."""
+        for known in self._prepared:
+            if known.tables == tables:
+                return known
+        new = PreparedQuery(self.text, tables)
+        if not any(table.within for table in tables.values()):  # A part is read only once.
+            self._prepared = (new, *self._prepared[: MAX_SCHEMAS - 1])
+        return new
+
+
+# The key has the deployment in it, so what one login has learned stays with that login.
+parsed_queries = ProcessCache[Hashable, ParsedQuery](
+    LRUCache(CACHED_CHARACTERS, lambda parsed: weight(parsed.text))
+)

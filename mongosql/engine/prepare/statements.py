@@ -1,5 +1,6 @@
 """SQL text as statements with numbered or named parameters."""
 
+import functools
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from bson import UUID_SUBTYPE, Binary, DatetimeMS, Decimal128, Int64, ObjectId
 
 from mongosql.engine.prepare.table_functions import INFORMATION_SCHEMA, rewritten_call
 from mongosql.errors import ProgrammingError
+from mongosql.lazy import cached_property
 from mongosql.pushdown.analysis.parsed_sql import Edit, Span, edited
 from mongosql.tokens import Token, Words, tokenize
 
@@ -17,6 +19,7 @@ Parameters = Sequence[Any] | Mapping[str, Any]
 
 MAX_LENGTH = 16 * 2**20
 MAX_TOKENS = 1_000_000
+MAX_CACHED = 5_000  # characters of a text whose statements are cached
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +36,13 @@ class Statement:
         pairs = itertools.pairwise(tokens)
         named = {a.start: b.text.lower() for a, b in pairs if a.text == "$" and a.end == b.start}
         return cls(sql, tokens, named)
+
+    @cached_property
+    def positional(self) -> list[str] | None:
+        """The names of its parameters in order, if they are the numbers from 1."""
+        names = set(self.parameters.values())
+        numbers = list(map(str, range(1, len(names) + 1)))
+        return numbers if names == set(numbers) else None
 
     def lists(self) -> tuple[int, ...]:
         """The offsets that follow each `IN (`."""
@@ -55,13 +65,17 @@ class Statement:
         return {name: values[name] for name in self.parameters.values()}
 
 
-def split(sql: str, names: Collection[str] = ()) -> list[Statement]:
+def split(sql: str, names: Collection[str] = ()) -> Sequence[Statement]:
     """`:name` is a parameter only if it is among `names`, since DuckDB has other uses for it."""
     if not isinstance(sql, str):
         raise ProgrammingError(f"The SQL must be a str, not {type(sql).__name__}.")
     _check_length(sql)
     if "\0" in sql:
         raise ProgrammingError("The SQL holds a NUL character; pass that text as a parameter.")
+    return (_split_cached if len(sql) <= MAX_CACHED else _split)(sql, tuple(names))
+
+
+def _split(sql: str, names: tuple[str, ...]) -> Sequence[Statement]:
     sql = sql.removeprefix("\ufeff")
     tokens, statements = tokenize(sql), []
     ends = [at for at, token in enumerate(tokens) if token.text == ";"]
@@ -76,6 +90,9 @@ def split(sql: str, names: Collection[str] = ()) -> list[Statement]:
             text = edited(sql[start:stop], edits).rstrip()
             statements.append(Statement.of(text, None if start or edits else own))
     return statements
+
+
+_split_cached = functools.lru_cache(maxsize=500)(_split)
 
 
 def _check_length(sql: str) -> None:
@@ -125,6 +142,10 @@ def write_after_with(words: Words) -> str | None:
 
 def bind_values(statements: Sequence[Statement], given: Parameters | None) -> dict[str, Any]:
     """The values by the names of the parameters."""
+    if type(given) in (tuple, list) and len(statements) == 1 and given is not None:
+        names = statements[0].positional
+        if names is not None and len(names) == len(given):
+            return dict(zip(names, map(_plain, given), strict=True))
     wanted = {name for statement in statements for name in statement.parameters.values()}
     if len(statements) > 1 and wanted:
         raise ProgrammingError("Parameters need a single statement.")

@@ -34,9 +34,16 @@ class MaterializedResult(NamedTuple):
     def chunks(self, session: SessionState, size: int) -> Iterator[list[Row]]:
         """Yields the rows in chunks of `size`, or of fewer if the rows are large."""
         rows = RowReader(self.result(), self.result_schema, session)
-        size = min(size, CHUNK_BYTES * len(self.table) // (self.table.nbytes + 1) + 1)
+        size = self._fitting(size)
         while chunk := rows.take(size):
             yield chunk
+
+    def batches(self, size: int) -> Iterator[pa.RecordBatch]:
+        """Yields batches of at most `size` rows, and of fewer if the rows are large."""
+        return (batch for batch in self.table.to_batches(self._fitting(size)) if batch.num_rows)
+
+    def _fitting(self, rows: int) -> int:
+        return min(rows, CHUNK_BYTES * len(self.table) // (self.table.nbytes + 1) + 1)
 
     def frame(self, names: list[str] | None = None) -> Frame:
         """Returns the rows as a Frame with their SQL types, by default with columns c0, c1, ..."""

@@ -31,8 +31,12 @@ class ResultSchema:
     types: Sequence[DuckDBPyType]
 
     @cached_property
-    def arrow_converts(self) -> bool:
-        return all(type.id == "hugeint" or _is_alike(type) for type in self.types)
+    def type_ids(self) -> list[str]:
+        return [type.id for type in self.types]
+
+    @cached_property
+    def arrow_converts(self) -> list[bool]:
+        return [type.id == "hugeint" or _is_alike(type) for type in self.types]
 
 
 def _is_alike(type: object) -> bool:

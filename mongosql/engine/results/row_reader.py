@@ -2,16 +2,14 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import pyarrow as pa
-from duckdb.sqltypes import DuckDBPyType
 
 from mongosql.engine.error_translation import translated
+from mongosql.engine.results.python_rows import python_rows
 from mongosql.engine.results.result import Result, ResultSchema, Row
 from mongosql.engine.state import SessionState
 
-FEW_CELLS = 10_000  # Arrow converts so few sooner than DuckDB can be asked.
 CELLS_AT_ONCE = 500_000
 
 
@@ -32,6 +30,9 @@ class RowReader:
         return self._result.endless
 
     def take(self, count: int | None) -> list[Row]:
+        if count is not None and 0 < count <= len(self._converted) - self._at:
+            self._at += count
+            return self._converted[self._at - count : self._at]
         if count is None:
             self._result.require_end()
         taken: list[Row] = []
@@ -80,19 +81,5 @@ class RowReader:
         return True
 
     def _convert(self, batch: pa.RecordBatch) -> list[Row]:
-        types = self.result_schema.types
-        if batch.num_rows * len(types) <= FEW_CELLS and self.result_schema.arrow_converts:
-            try:
-                return list(zip(*map(_values, batch.columns, types), strict=True))
-            except (OverflowError, ValueError):
-                pass  # A date outside Python's calendar.
-        casts = ", ".join(f"c{number}::{type}" for number, type in enumerate(types))
-        with translated(), self._session.duck.cursor() as cursor:
-            table = pa.table(batch.columns, [f"c{number}" for number in range(len(types))])
-            return cursor.from_arrow(table).select(casts).fetchall()
-
-
-def _values(column: pa.Array, type: DuckDBPyType) -> list[Any]:
-    if type.id == "hugeint":
-        return [None if value is None else int(value) for value in column.to_pylist()]
-    return column.to_pylist()  # type: ignore[no-any-return]
+        with translated():
+            return python_rows(batch, self.result_schema, self._session.duck)

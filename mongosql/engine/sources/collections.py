@@ -30,9 +30,11 @@ SAMPLED_BYTES = 4 * 2**20
 class CollectionProvider(TableProvider):
     """Provides a collection. MongoDB applies its filters exactly, and can run any stage."""
 
-    def __init__(self, context: StatementContext, table: Table) -> None:
+    def __init__(self, context: StatementContext, table: Table, identity: object = None) -> None:
+        """If `identity` is given, a scan fails unless the collection has that UUID."""
         self._context = context
         self._table = table
+        self._options = {"collectionUUID": identity} if identity else {}
 
     def schema(self) -> Table:
         return self._table
@@ -43,9 +45,9 @@ class CollectionProvider(TableProvider):
         return Statistics(int(documents * within.share) if within else documents, indexes)
 
     def _of_whole_collection(self) -> Statistics:
-        source = self._table.source
+        table, source = self._table, self._table.source
         server = self._context.catalog.server(source)
-        return server.statistics(source.database, source.collection, self._table.stored)
+        return server.statistics(source.database, source.collection, table.stored, table.identity)
 
     def capabilities(self) -> Capabilities:
         catalog, source = self._context.catalog, self._table.source
@@ -63,7 +65,7 @@ class CollectionProvider(TableProvider):
             return DocumentSample([])  # No choice of plan matters for so few.
         if inferred and not (unbiased and table.stored):
             return inferred.sample
-        return self._context.session.measure_once(("sample", table.source), self._draw_sample)
+        return self._context.catalog.measure_once(table, "sample", self._draw_sample)
 
     def _draw_sample(self) -> DocumentSample:
         """Draws by the best stage that works. Without a sample, the planner guesses."""
@@ -109,7 +111,7 @@ class CollectionProvider(TableProvider):
     def _reader(self, environment: ScanEnvironment, source: TableSource) -> wire.CollectionReader:
         """A reader of the documents that this statement sees."""
         reader = self._context.catalog.open_reader(source, environment.cancel_scope)
-        reader = replace(reader, has_unique_ids=self._table.stored)
+        reader = replace(reader, options=self._options, has_unique_ids=self._table.stored)
         if self._context.pinned:  # Its other readers are outside this connection's transaction.
             reader = replace(reader, shared=None)
         if self._table.within:
@@ -117,7 +119,7 @@ class CollectionProvider(TableProvider):
             reader = replace(reader, prefix=[part, *reader.prefix])
         if not reader.shared and (moment := self._snapshot_time(environment.snapshots)):
             concern = {"level": "snapshot", "atClusterTime": moment}
-            reader = replace(reader, options={"readConcern": concern})
+            reader = replace(reader, options={**self._options, "readConcern": concern})
         return reader
 
     def _snapshot_time(self, known: dict[str, Timestamp]) -> Timestamp | None:

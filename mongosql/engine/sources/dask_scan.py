@@ -13,7 +13,7 @@ import pyarrow as pa
 from cachetools import cached
 
 from mongosql import errors
-from mongosql.catalog.server import ServerAddress
+from mongosql.catalog.deployment import ServerAddress
 from mongosql.engine.error_translation import translated
 from mongosql.engine.sources.document_scan import DecodedBatch, decode_arrays
 from mongosql.engine.sources.partial_aggregates import reduce

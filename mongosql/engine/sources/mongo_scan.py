@@ -7,7 +7,6 @@ from collections.abc import Generator, Iterator
 from dataclasses import replace
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from pymongo.errors import OperationFailure
 
 from mongosql.engine.mismatches.reports import DocumentSource
@@ -55,7 +54,10 @@ class MongoScan(DocumentScan):
         opened = environment.cursors.setdefault(scan.table.source, itertools.count())
         check = SourceCheck(self._server, scan, lambda: not next(opened))
         self._collection = replace(
-            self._collection, on_open=check.opened, is_timed=self._is_timed(access)
+            self._collection,
+            on_open=check.opened,
+            is_timed=self._is_timed(access),
+            batch_bytes=access.batch_bytes or wire.MAX_REPLY,
         )
         yield from self._read(access, key, ranges)
         if scan.staged:
@@ -121,7 +123,7 @@ class MongoScan(DocumentScan):
             raise
 
     def _check(self, decoded: DecodeResult) -> None:
-        if self._computes and (not decoded.is_whole or pc.any(decoded.batch[FAULT]).as_py()):
+        if self._computes and (not decoded.is_whole or decoded.batch[FAULT].true_count):
             raise Replan(ReplanReason.PUSHDOWN_FAILED)
         super()._check(decoded)
 
@@ -189,4 +191,6 @@ def _may_be_due_to_pipeline(failure: OperationFailure) -> bool:
 
 
 def _differ(first: pa.Scalar, second: pa.Scalar) -> bool:
+    import pyarrow.compute as pc
+
     return bool(pc.or_(pc.less(first, second), pc.greater(first, second)).as_py())

@@ -21,7 +21,7 @@ from mongosql.pushdown.plan import Plan, Scan
 from mongosql.pushdown.statistics import Document, Statistics, StatisticsProvider, Verdict
 from mongosql.scan import wire
 from mongosql.scan.cancel_scope import CancelScope
-from mongosql.scan.layout import RowLayout
+from mongosql.scan.layout import RowLayout, layout_of
 from mongosql.schema import Table, TableSource
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ class TableScan:
 
     @cached_property
     def layout(self) -> RowLayout:
-        return RowLayout(self.scan.row, self.scan.table.text_errors)
+        return layout_of(self.scan.row, self.scan.table.text_errors)
 
     def batches(self, access: AccessPath) -> Generator[pa.RecordBatch]:
         """`access` has the pushed filters and the join keys. It may be called more than once."""

@@ -23,6 +23,20 @@ class ProviderRegistry:
     def __init__(self, context: StatementContext) -> None:
         self._context = context
         self._outside_catalog: dict[TableSource, TableProvider] = {}
+        self._assumed: dict[TableSource, object] = {}  # The UUIDs that scans must find.
+
+    def assume(self, name: Name) -> Table | None:
+        """The table that the name meant a moment ago, if its scans can fail should it be gone."""
+        catalog = self._context.catalog
+        is_frame = len(name) == 1 and fold(name[0]) in self._context.session.frames
+        recent = None if is_frame else catalog.recent(name)
+        if not (recent and (identity := catalog.verifiable_identity(recent.resolved))):
+            return None
+        self._assumed[recent.table.source] = identity
+        return recent.table
+
+    def drop_assumptions(self) -> None:
+        self._assumed.clear()
 
     def open(self, name: Name) -> TableProvider | None:
         """The provider of what a name in FROM means, if the driver has such a table."""
@@ -54,7 +68,9 @@ class ProviderRegistry:
             return self._outside_catalog[table.source]
         if table.traits.is_endless:
             return ChangeStreamProvider(self._context, table)
-        return (UnionProvider if table.source.members else CollectionProvider)(self._context, table)
+        if table.source.members:
+            return UnionProvider(self._context, table)
+        return CollectionProvider(self._context, table, self._assumed.get(table.source))
 
     def _call(self, name: str, arguments: list[tuple[str | None, str]]) -> TableProvider:
         """Each argument has its parameter's name, unless it is positional."""

@@ -28,7 +28,7 @@ class SourceCheck:
 
     def opened(self, options: Mapping[str, Any]) -> None:
         """After a cursor was opened, and before its first batch is used."""
-        self._reopened |= not self._is_first()
+        self._reopened |= not (self._is_first() or "collectionUUID" in options)
         self._index = hint if isinstance(hint := options.get("hint"), str) else self._index
         if not self._scan.staged:  # Else no row is used until all are read.
             self.verify()

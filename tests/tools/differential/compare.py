@@ -96,7 +96,6 @@ class Arena:
             self.widened = self._duck(
                 lambda table: table.read_as(*self.oddity.readings[0], odd_rows=False)
             )
-        self.engine = stack.enter_context(mongosql.connect(uri))._session.duck
         self.used = {mode: stack.enter_context(self.connect(mode)) for mode in MODES}
         for name in self.tables:  # Or the sample has met an odd document.
             described = [
@@ -117,8 +116,6 @@ class Arena:
         connection = mongosql.connect(
             self.uri, self.database.name, pushdown=mode, sample_size=tables.SAMPLE, **options
         )
-        # Starting a DuckDB takes longer than a query, and it keeps nothing of the documents.
-        vars(connection._session.duck)["_root"] = self.engine.cursor()
         connection.execute(";".join(sql for table in self.tables.values() for sql in table.setup))
         return connection
 

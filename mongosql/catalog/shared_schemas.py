@@ -1,0 +1,77 @@
+"""The sampled schemas that the connections of a process share.
+
+A new connection takes over another's sample only if a new sample would show no other fields or
+types. It gets a copy, so what its own statements add to the schema stays its own.
+"""
+
+import time
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from cachetools import LRUCache
+
+from mongosql.catalog.inferred_schema import InferredSchema
+from mongosql.catalog.names import ResolvedName
+from mongosql.catalog.server import Server
+from mongosql.catalog.table_kinds import OpenReader, kind_of
+from mongosql.inference.sample import READ_WHOLE_FACTOR
+from mongosql.inference.witnesses import Witnesses
+from mongosql.lazy import cached_property
+from mongosql.options import Options
+from mongosql.process_cache import ProcessCache
+from mongosql.schema import TableSource
+
+CACHED_BYTES = 32 * 2**20  # of sampled documents, which take several times as much once decoded
+
+
+@dataclass
+class _SharedSchema:
+    """A schema as its sample left it."""
+
+    schema: InferredSchema
+    last_write: object  # The server's, at a time when the sample was still right.
+
+    @cached_property
+    def witnesses(self) -> Witnesses:
+        return Witnesses(self.schema.shape, self.schema.documents)
+
+
+def _weight(shared: _SharedSchema) -> int:
+    return sum(map(len, shared.schema.documents)) + 10_000
+
+
+_schemas = ProcessCache[tuple[TableSource, Hashable], _SharedSchema](
+    LRUCache(CACHED_BYTES, _weight)
+)
+
+
+def infer(
+    server: Server, resolved: ResolvedName, open_reader: OpenReader, options: Options
+) -> InferredSchema:
+    """Returns a schema for one connection, from a shared sample or else from a new one."""
+    source, size = resolved.source, options.sample_size
+    key = source, (server.deployment, size, options.principal if source.hidden else None)
+    shared, last_write = _schemas.get(key), server.last_write()
+    if shared and (
+        shared.schema.description != resolved.description
+        or shared.schema.made + options.schema_ttl < time.monotonic()
+    ):
+        shared = None
+    is_current = shared and last_write is not None and last_write == shared.last_write
+    if shared and not is_current and resolved.stored and not source.flatten:
+        reader = open_reader(source)
+        is_large = (reader.estimated_count() or 0) > size * READ_WHOLE_FACTOR
+        is_current = is_large and shared.witnesses.still_hold(reader, size)
+    if not (shared and is_current):
+        documents = kind_of(resolved).sample(open_reader, size)
+        if not (shared and shared.schema.documents == documents):
+            schema = InferredSchema(source, resolved.description, documents, 0, server.legacy_uuids)
+            shared = _schemas.put(key, _SharedSchema(schema, last_write))
+    shared.last_write = last_write
+    return shared.schema.copy(options.schema_ttl)
+
+
+def forget(collection: TableSource) -> None:
+    """Drops every schema of a collection of this name, on any server."""
+    name = collection.database, collection.collection
+    _schemas.discard(lambda key: (key[0].database, key[0].collection) == name)

@@ -1,0 +1,3 @@
+from typing import Any
+
+def as_documents(fields: list[Any], rows: int, max_bytes: int) -> list[bytes]: ...

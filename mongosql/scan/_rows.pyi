@@ -1,0 +1,5 @@
+from typing import Any
+
+import pyarrow as pa
+
+def as_rows(columns: list[pa.Array | list[Any]], rows: int) -> list[tuple[Any, ...]]: ...

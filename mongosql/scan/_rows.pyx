@@ -1,0 +1,120 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
+"""Arrow columns as tuples of the Python values that DuckDB's own client gives."""
+
+from cpython.datetime cimport date_new, datetime_new, import_datetime
+from cpython.list cimport PyList_GET_ITEM
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.stdint cimport uint64_t
+from libc.string cimport memcmp
+
+include "_arrow.pxi"
+
+cdef extern from "Python.h":
+    void PyObject_GC_UnTrack(void*)
+
+import_datetime()
+
+cdef enum:
+    MAX_SLOTS = 4096  # Recent dates and short texts of a column, whose objects later rows share.
+    SHORT = 24  # bytes
+
+
+def as_rows(list columns, int64_t rows):
+    """Each column is an array of one of the types in KINDS, or a list of its values."""
+    cdef Py_ssize_t width = len(columns), slots = 1, number
+    while slots < rows and slots < MAX_SLOTS:
+        slots *= 2
+    cdef Cells* cells = <Cells*>PyMem_Calloc(width + 1, sizeof(Cells))
+    cdef int64_t* sources = <int64_t*>PyMem_Calloc(width * slots + 1, sizeof(int64_t))
+    cdef list recent = [None] * (width * slots), result = []
+    cdef bint is_flat = True
+    cdef int64_t row
+    try:
+        if cells == NULL or sources == NULL:
+            raise MemoryError()
+        for number, column in enumerate(columns):
+            if type(column) is list and len(column) == rows:
+                cells[number].kind, is_flat = OBJECT, False
+            else:
+                open_cells(&cells[number], column, rows)
+        for row in range(rows):
+            made = PyTuple_New(width)
+            for number in range(width):
+                if cells[number].kind == OBJECT:
+                    value = <object>PyList_GET_ITEM(columns[number], row)
+                else:
+                    value = cell(&cells[number], row, recent, sources, number * slots, slots - 1)
+                Py_INCREF(value)
+                PyTuple_SET_ITEM(made, number, value)
+            if is_flat and width:  # It is in no cycle, which the garbage collector would find slowly.
+                PyObject_GC_UnTrack(<void*>made)
+            result.append(made)
+        return result
+    finally:
+        PyMem_Free(cells)
+        PyMem_Free(sources)
+
+
+cdef inline object cell(
+    const Cells* cells, int64_t row, list recent, int64_t* sources, Py_ssize_t first, uint64_t mask
+):
+    """`sources` has the position from which each of the `recent` objects was made."""
+    cdef int64_t at = cells.offset + row, size, i, moment
+    cdef const int32_t* offsets = <const int32_t*>cells.values
+    cdef const uint8_t* start
+    cdef uint64_t mixed = 0
+    cdef Py_ssize_t slot
+    if cells.validity != NULL and not bit(cells.validity, at):
+        return None
+    if cells.kind == INTEGER:
+        return (<const int64_t*>cells.values)[at]
+    if cells.kind == DOUBLE:
+        return (<const double*>cells.values)[at]
+    if cells.kind == BOOLEAN:
+        return bit(cells.values, at)
+    if cells.kind == TIMESTAMP or cells.kind == DATE:
+        moment = microseconds(cells, at)
+        slot = first + (<uint64_t>(moment // DAY + moment % DAY) & mask)
+        if recent[slot] is None or sources[slot] != moment:
+            recent[slot], sources[slot] = as_time(moment, cells.kind), moment
+        return recent[slot]
+    start, size = cells.data + offsets[at], offsets[at + 1] - offsets[at]
+    if cells.kind == BYTES:
+        return start[:size] if size else b""
+    if size == 0:
+        return ""
+    if size > SHORT:
+        return PyUnicode_DecodeUTF8(<const char*>start, size, NULL)
+    for i in range(size):
+        mixed = mixed * 31 + start[i]
+    slot = first + (mixed & mask)
+    i = sources[slot]
+    if (
+        recent[slot] is None
+        or offsets[i + 1] - offsets[i] != size
+        or memcmp(cells.data + offsets[i], start, size)
+    ):
+        recent[slot], sources[slot] = PyUnicode_DecodeUTF8(<const char*>start, size, NULL), at
+    return recent[slot]
+
+
+cdef object as_time(int64_t moment, Kind kind):
+    """Counts in years that begin on 1 March, so that a leap day is the last of its year."""
+    cdef int64_t days = floor_divide(moment, DAY), time = moment - days * DAY
+    cdef int64_t since_march = days + 719_468  # from the year 0
+    cdef int64_t century = (4 * since_march + 3) // 146_097
+    cdef int64_t in_century = (4 * since_march + 3) % 146_097 // 4
+    cdef int64_t in_year = (4 * in_century + 3) % 1461 // 4
+    cdef int year = 100 * century + (4 * in_century + 3) // 1461
+    cdef int month = (5 * in_year + 2) // 153 + 3, day = (5 * in_year + 2) % 153 // 5 + 1
+    cdef int second = time // 1_000_000
+    if month > 12:
+        year, month = year + 1, month - 12
+    if kind == DATE:
+        return date_new(year, month, day)
+    return datetime_new(
+        year, month, day, second // 3600, second // 60 % 60, second % 60, time % 1_000_000, None
+    )
