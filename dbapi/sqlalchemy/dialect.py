@@ -7,11 +7,12 @@ from urllib.parse import quote, urlencode
 
 from pymongo.errors import ConnectionFailure
 from sqlalchemy import exc, types
-from sqlalchemy.engine import URL, default
+from sqlalchemy.engine import URL, CursorResult, default
 from sqlalchemy.sql import compiler
 
 import mongosql
 from mongosql.dbapi.sqlalchemy import column_types, compilers
+from mongosql.dbapi.sqlalchemy.large_results import FEWEST_ROWS, LargeResult
 from mongosql.dbapi.sqlalchemy.reflection import Reflection, driver_session
 from mongosql.engine.error_translation import translated
 from mongosql.options import Options
@@ -23,9 +24,17 @@ _NO_TEXT = (dict, list, tuple, bytes, bytearray, Decimal)
 
 
 class ExecutionContext(default.DefaultExecutionContext):
-    """Marks the dicts, lists and other values of an INSERT that pandas has bound as TEXT."""
+    """Hooks into each execution, for large results and for the values that pandas inserts."""
+
+    def _setup_result_proxy(self) -> Any:
+        rows = self.cursor.rowcount  # It is -1 for a result that streams, and may have no end.
+        result = super()._setup_result_proxy()  # type: ignore[no-untyped-call]
+        if rows >= FEWEST_ROWS and type(result) is CursorResult:
+            result.__class__ = LargeResult
+        return result
 
     def pre_exec(self) -> None:
+        """Marks the dicts, lists and other values of an INSERT that pandas has bound as TEXT."""
         compiled: Any = self.compiled
         if not self.isinsert or getattr(compiled, "_insertmanyvalues", None):
             return

@@ -73,7 +73,9 @@ class Executor:
         scans.start(plan, views)
         if batch := self._small_join(views):
             return batch[0].schema, iter(batch)
-        views.scope()
+        scope = views.scope()
+        if scans.streams:
+            scope.limit_read_ahead(scans.batch_bytes)
         relation = self._relation()
         if any(type.id in _AS_TEXT for type in result_schema.types):
             columns = (

@@ -4,6 +4,11 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uintptr_t
 
 import pyarrow as pa
 
+cdef extern from "Python.h":
+    bint PyObject_IS_GC(object)
+    void PyObject_GC_Track(void*)
+    void PyObject_GC_UnTrack(void*)
+
 cdef enum Kind:
     BOOLEAN, INTEGER, DOUBLE, TIMESTAMP, DATE, TEXT, BYTES, OBJECT
 

@@ -61,6 +61,17 @@ def as_documents(list fields, int64_t rows, int64_t max_bytes):
         PyMem_Free(own)
 
 
+def untracked(wrap, list documents):
+    """`wrap` of each document, hidden from the garbage collector. It must make no cycle."""
+    cdef list wrapped = []
+    for document in documents:
+        made = wrap(document)
+        if PyObject_IS_GC(made):
+            PyObject_GC_UnTrack(<void*>made)
+        wrapped.append(made)
+    return wrapped
+
+
 cdef inline int64_t put_element(const Field* field, int64_t row, char* out) except -1:
     """Returns the element's size, and writes it unless `out` is NULL."""
     cdef const Cells* cells = &field.cells

@@ -12,14 +12,12 @@ from libc.string cimport memcmp
 
 include "_arrow.pxi"
 
-cdef extern from "Python.h":
-    void PyObject_GC_UnTrack(void*)
-
 import_datetime()
 
 cdef enum:
-    MAX_SLOTS = 4096  # Recent dates and short texts of a column, whose objects later rows share.
+    MAX_SLOTS = 4096  # Recent values of a column, whose objects later rows share.
     SHORT = 24  # bytes
+    BLOCK = 1024  # rows
 
 
 def as_rows(list columns, int64_t rows):
@@ -31,7 +29,7 @@ def as_rows(list columns, int64_t rows):
     cdef int64_t* sources = <int64_t*>PyMem_Calloc(width * slots + 1, sizeof(int64_t))
     cdef list recent = [None] * (width * slots), result = []
     cdef bint is_flat = True
-    cdef int64_t row
+    cdef int64_t row, start
     try:
         if cells == NULL or sources == NULL:
             raise MemoryError()
@@ -40,18 +38,25 @@ def as_rows(list columns, int64_t rows):
                 cells[number].kind, is_flat = OBJECT, False
             else:
                 open_cells(&cells[number], column, rows)
-        for row in range(rows):
-            made = PyTuple_New(width)
+        # A column at a time, in blocks whose tuples and recent values fit the processor's cache.
+        for start in range(0, rows, BLOCK):
+            for row in range(start, min(start + BLOCK, rows)):
+                made = PyTuple_New(width)
+                if width:  # The garbage collector must not see it half filled.
+                    PyObject_GC_UnTrack(<void*>made)
+                result.append(made)
             for number in range(width):
-                if cells[number].kind == OBJECT:
-                    value = <object>PyList_GET_ITEM(columns[number], row)
-                else:
-                    value = cell(&cells[number], row, recent, sources, number * slots, slots - 1)
-                Py_INCREF(value)
-                PyTuple_SET_ITEM(made, number, value)
-            if is_flat and width:  # It is in no cycle, which the garbage collector would find slowly.
-                PyObject_GC_UnTrack(<void*>made)
-            result.append(made)
+                column = columns[number]
+                for row in range(start, min(start + BLOCK, rows)):
+                    if cells[number].kind == OBJECT:
+                        value = <object>PyList_GET_ITEM(column, row)
+                    else:
+                        value = cell(&cells[number], row, recent, sources, number * slots, slots - 1)
+                    Py_INCREF(value)
+                    PyTuple_SET_ITEM(<object>PyList_GET_ITEM(result, row), number, value)
+        # A tuple of scalars is in no cycle, which the garbage collector would find out slowly.
+        for made in () if is_flat else result:
+            PyObject_GC_Track(<void*>made)
         return result
     finally:
         PyMem_Free(cells)
@@ -61,18 +66,24 @@ def as_rows(list columns, int64_t rows):
 cdef inline object cell(
     const Cells* cells, int64_t row, list recent, int64_t* sources, Py_ssize_t first, uint64_t mask
 ):
-    """`sources` has the position from which each of the `recent` objects was made."""
-    cdef int64_t at = cells.offset + row, size, i, moment
+    """`sources` has the value of each of the `recent` objects, or for text its position."""
+    cdef int64_t at = cells.offset + row, size, i, moment, bits
     cdef const int32_t* offsets = <const int32_t*>cells.values
     cdef const uint8_t* start
     cdef uint64_t mixed = 0
     cdef Py_ssize_t slot
     if cells.validity != NULL and not bit(cells.validity, at):
         return None
-    if cells.kind == INTEGER:
-        return (<const int64_t*>cells.values)[at]
-    if cells.kind == DOUBLE:
-        return (<const double*>cells.values)[at]
+    if cells.kind == INTEGER or cells.kind == DOUBLE:
+        bits = (<const int64_t*>cells.values)[at]
+        slot = first + (<uint64_t>bits * 0x9E3779B97F4A7C15ULL >> 48 & mask)
+        if recent[slot] is None or sources[slot] != bits:
+            sources[slot] = bits
+            if cells.kind == INTEGER:
+                recent[slot] = bits
+            else:
+                recent[slot] = (<const double*>cells.values)[at]
+        return recent[slot]
     if cells.kind == BOOLEAN:
         return bit(cells.values, at)
     if cells.kind == TIMESTAMP or cells.kind == DATE:

@@ -13,12 +13,14 @@ from pymongo.client_session import ClientSession
 from mongosql.engine.context import StatementContext
 from mongosql.engine.results.materialized import CHUNK_BYTES
 from mongosql.errors import OperationalError
+from mongosql.scan import compiled
 from mongosql.writes.sender import DocumentChange, WriteSender, as_request
 from mongosql.writes.target import WriteTarget
 
 T = TypeVar("T")
 
 BATCH = 5_000
+INSERTS_PER_COMMAND = 30_000  # Each command waits some milliseconds for its write concern.
 
 
 class ConcurrentChange(OperationalError):
@@ -37,10 +39,12 @@ class DocumentWriter(WriteSender):
         self._owner = target.owner
         self._transaction_id = self._transaction.current_id() if self._owner else ""
 
-    def _in_commands(self, items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
+    def _in_commands(
+        self, items: Iterable[T], size: Callable[[T], int], most: int
+    ) -> Iterator[list[T]]:
         """Chunks that PyMongo does not split, so that a refused one has had no effect."""
         limits, chunk, total = self.target.server.hello, [], 0
-        most = min(BATCH, limits["maxWriteBatchSize"])
+        most = min(most, limits["maxWriteBatchSize"])
         most_bytes = min(CHUNK_BYTES, limits["maxMessageSizeBytes"] // 4)
         for item in items:
             chunk.append(item)
@@ -53,13 +57,20 @@ class DocumentWriter(WriteSender):
     def insert(self, documents: Iterable[bytes]) -> None:
         """Insert documents in chunks. Each chunk is sent while the next one is being encoded."""
 
-        def send(chunk: list[bytes]) -> None:
+        def prepare(chunk: list[bytes]) -> list[RawBSONDocument]:
             if self._owner:
                 chunk = [self._owner.stamped(document, self._transaction_id) for document in chunk]
-            self.send_batch(list(map(RawBSONDocument, chunk)))
-            self.returned += chunk if self.returns else ()
+            if (
+                compiled.AVAILABLE
+            ):  # So many objects would set off one full collection after another.
+                return compiled.untracked(RawBSONDocument, chunk)
+            return list(map(RawBSONDocument, chunk))
 
-        chunks = self._in_commands(documents, len)
+        def send(chunk: list[RawBSONDocument]) -> None:
+            self.send_batch(chunk)
+            self.returned += [bytes(document.raw) for document in chunk] if self.returns else ()
+
+        chunks = map(prepare, self._in_commands(documents, len, INSERTS_PER_COMMAND))
         if isinstance(documents, list):  # There is nothing left to encode.
             for chunk in chunks:
                 send(chunk)
@@ -69,7 +80,7 @@ class DocumentWriter(WriteSender):
 
     def change_all(self, changes: Sequence[DocumentChange]) -> None:
         """Apply each change to every document that its filter matches."""
-        for chunk in self._in_commands(map(self._restricted_to_owner, changes), _size):
+        for chunk in self._in_commands(map(self._restricted_to_owner, changes), _size, BATCH):
             with self._using_features_of(chunk[0]):
                 self.send_batch([as_request(change, **change.options) for change in chunk])
 
@@ -79,7 +90,7 @@ class DocumentWriter(WriteSender):
         for options, run in itertools.groupby(
             map(self._restricted_to_owner, changes), lambda c: c.options
         ):
-            for chunk in self._in_commands(run, _size):
+            for chunk in self._in_commands(run, _size, BATCH):
                 wanted += len(chunk)
                 if self.returns:
                     for change in chunk:

@@ -24,6 +24,7 @@ from mongosql.pushdown.statistics import FunctionKinds, Syntax
 _NEUTRAL_SETTINGS = re.compile(
     r"threads|memory_limit|max_.*|temp_directory|(s3|http|azure|enable)_.*"
 )
+STREAM_BUFFER = "max_streaming_buffer_size"  # The setting for the rows that DuckDB computes ahead.
 
 
 class EmbeddedDuckDB:
@@ -71,6 +72,7 @@ class EmbeddedDuckDB:
         root = duckdb.connect(config=config)
         root.execute("SET GLOBAL TimeZone = 'UTC'")
         if not self._external:
+            root.execute(f"SET allowed_configs = ['{STREAM_BUFFER}']")
             root.execute("SET enable_external_access = false; SET lock_configuration = true")
         for statement in self._setup:
             with contextlib.suppress(duckdb.InvalidInputException):  # A stored secret is there.

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import duckdb
 import pyarrow as pa
 
-from mongosql.engine.duckdb.database import EmbeddedDuckDB
+from mongosql.engine.duckdb.database import STREAM_BUFFER, EmbeddedDuckDB
 from mongosql.pushdown.analysis.lifted_literals import is_lifted, with_literals
 from mongosql.pushdown.analysis.scopes import Name
 from mongosql.pushdown.statistics import FoldedConstants
 from mongosql.schema import Type
 from mongosql.sqltext import quote
+
+DEFAULT_READ_AHEAD = 10 * 2**20  # bytes; DuckDB's own
 
 _serial = itertools.count()
 _TIMES = re.compile(r"DATE|TIMESTAMP.*")
@@ -98,6 +100,11 @@ class DuckDBScope:
             return None
         infinite = any(value is None and not is_null for value, is_null in rows)
         return None if infinite else FoldedConstants(type, [value for value, _ in rows])
+
+    def limit_read_ahead(self, size: int) -> None:
+        """Has DuckDB compute at most so many bytes of a result before they are fetched."""
+        if size < DEFAULT_READ_AHEAD:
+            self.cursor.execute(f"SET {STREAM_BUFFER} = '{size}B'")
 
     def interrupt(self) -> None:
         with contextlib.suppress(duckdb.ConnectionException):  # It is closed.
