@@ -1,5 +1,7 @@
-"""The 22 TPC-H queries, beside pymongoarrow loading the columns that they name into DuckDB."""
+"""The 22 TPC-H queries, beside pymongoarrow with DuckDB, Trino, or a new connection each."""
 
+import contextlib
+import functools
 import math
 import re
 import statistics
@@ -8,7 +10,6 @@ from pathlib import Path
 import duckdb
 import harness
 import pymongo
-from pymongoarrow.api import Schema, find_arrow_all
 
 import mongosql
 
@@ -21,12 +22,51 @@ def read_queries(folder):
     return {f"q{number:02}": sql for number, sql in listed}
 
 
-def load_then_query(database, schemas, duck, sql):
-    words = set(re.findall(r"\w+", sql))
-    for name in schemas.keys() & words:
-        named = {field.name: field.type for field in schemas[name] if field.name in words}
-        duck.register(name, find_arrow_all(database[name], {}, schema=Schema(named)))
-    return duck.execute(sql).fetchall()
+@contextlib.contextmanager
+def new_connection(uri, database):
+    def query(sql):
+        with mongosql.connect(uri, database.name) as connection:
+            return connection.execute(sql).fetchall()
+
+    yield query
+
+
+@contextlib.contextmanager
+def pymongoarrow(uri, database):
+    """Loads the columns that a query names into DuckDB, and runs the query there."""
+    from pymongoarrow.api import Schema, find_arrow_all
+
+    schemas = {name: find_arrow_all(database[name], {}, limit=1).schema for name in harness.INDEXES}
+
+    def query(sql):
+        words = set(re.findall(r"\w+", sql))
+        for name in schemas.keys() & words:
+            named = {field.name: field.type for field in schemas[name] if field.name in words}
+            duck.register(name, find_arrow_all(database[name], {}, schema=Schema(named)))
+        return duck.execute(sql).fetchall()
+
+    with duckdb.connect() as duck:
+        yield query
+
+
+@contextlib.contextmanager
+def trino(uri, database):
+    import trino_server
+
+    def query(sql):
+        """Trino does not compare a timestamp with text, and has no type called STRING."""
+        typed = re.sub(r"(?i)(?<!date )(?<!cast\()('\d{4}-\d\d-\d\d')", r"DATE \1", sql)
+        typed = re.sub(
+            r"CAST\((\w+) AS STRING\)", r"format_datetime(\1, 'yyyy-MM-dd HH:mm:ss')", typed
+        )
+        return connection.cursor().execute(typed.strip().rstrip(";")).fetchall()
+
+    with trino_server.connection(uri, database.name) as connection:
+        yield query
+    database["_schema"].drop()
+
+
+RIVALS = {"new-connection": new_connection, "pymongoarrow": pymongoarrow, "trino": trino}
 
 
 def agree(ours, theirs):
@@ -45,34 +85,29 @@ def agree(ours, theirs):
 def main():
     parser = harness.arguments(__doc__)
     parser.add_argument("--queries", help="a folder of .sql files; else DuckDB's tpch extension")
+    parser.add_argument("--against", choices=RIVALS, default="pymongoarrow")
     parser.set_defaults(runs=3)
     options = parser.parse_args()
     queries, ratios = read_queries(options.queries), []
     with harness.server(options) as uri, pymongo.MongoClient(uri) as client:
         database = client[harness.load_tpch(uri, options.scale)]
-        schemas = {
-            name: find_arrow_all(database[name], {}, limit=1).schema for name in harness.INDEXES
-        }
-        with mongosql.connect(uri, database.name) as connection, duckdb.connect() as duck:
+        with (
+            mongosql.connect(uri, database.name) as connection,
+            RIVALS[options.against](uri, database) as rival,
+        ):
             for name, sql in queries.items():
-                rows = {}
                 contenders = {
-                    "ours": lambda sql=sql, rows=rows: rows.update(
-                        a=connection.execute(sql).fetchall()
-                    ),
-                    "theirs": lambda sql=sql, rows=rows: rows.update(
-                        b=load_then_query(database, schemas, duck, sql)
-                    ),
+                    "ours": lambda sql=sql: connection.execute(sql).fetchall(),
+                    "theirs": functools.partial(rival, sql),
                 }
-                contenders["ours"]()  # It learns the schemas, and brings the data into the cache.
+                # This run learns the schemas, and brings the data into the cache.
+                assert agree(*(run() for run in contenders.values())), f"{name} has other rows"
                 ours, theirs = harness.race(contenders, options.runs, warm_up=0).values()
-                assert agree(*rows.values()), f"{name} has other rows"
                 ratios.append(theirs / ours)
-                print(
-                    f"{name}  {ours:7.3f} s  pymongoarrow {theirs:7.3f} s  {ratios[-1]:6.1f} x",
-                    flush=True,
-                )
-    print(f"geometric mean {statistics.geometric_mean(ratios):.1f} x, least {min(ratios):.1f} x")
+                times = f"{ours:7.3f} s  {options.against} {theirs:7.3f} s"
+                print(f"{name}  {times}  {ratios[-1]:6.2f} x", flush=True)
+    mean = statistics.geometric_mean(ratios)
+    print(f"geometric mean {mean:.2f} x, least {min(ratios):.2f} x, most {max(ratios):.2f} x")
 
 
 if __name__ == "__main__":

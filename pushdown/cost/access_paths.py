@@ -9,6 +9,7 @@ from typing import Any
 from mongosql.capabilities import INDEXED_EXPR, TABLE_SCANS
 from mongosql.pushdown.analysis.expressions import Unpushable
 from mongosql.pushdown.cost import model
+from mongosql.pushdown.cost.index_ranges import IndexRanges, divide_index_range
 from mongosql.pushdown.cost.model import CostModel
 from mongosql.pushdown.mql.constants import ConstantFolder
 from mongosql.pushdown.mql.filter_translator import FilterTranslator
@@ -41,6 +42,9 @@ class AccessPath:
     notes: tuple[str, ...] = ()
     resumable: bool = False  # After a failure it must resume, since rows were already returned.
     batch_bytes: int | None = None  # Set if the scan may wait for the caller, with batches in hand.
+    ranges: IndexRanges | None = (
+        None  # One for each reader. Without them, the scan divides by `_id`.
+    )
 
 
 def choose_access(
@@ -62,23 +66,29 @@ def choose_access(
         return AccessPath(tuple(filters), scan.options, notes=tuple(notes))
     options, server = dict(scan.options), stats.capabilities(scan.table)
     selectivity = costs.index_selectivity(filters[0])
+    may_divide, unindexed = bool(selectivity and not (readers or keys or server.throttles)), []
     scans_all = selectivity is None and (costs.indexes is not None or not filters[0])
     if selectivity is not None and _is_unselective(costs, filters[0], selectivity):
         # MongoDB takes any index that fits, though a fetch costs several times a step of a scan.
         scans_all = len(filters) == 1 and all(map(server.has, ("hint", "$natural", TABLE_SCANS)))
         if scans_all:
             options["hint"] = {"$natural": 1}
-            notes.append(
+            unindexed.append(
                 f"an index would lead to {selectivity:.0%} of the documents, so none is used"
             )
     elif server.has("hint") and (index := _clearly_best(costs, filters[0])):
         options["hint"] = index
-    count = 1
-    if scans_all and len(filters) == 1 and not scan.table.collated:
-        wanted = int(costs.documents * (model.EXAMINE + model.SEND) / SECONDS_PER_READER)
-        most = MAX_READERS if server.has(INDEXED_EXPR) and not server.throttles else 1
-        count = readers or max(min(wanted, stats.cores(scan.table), most), 1)
-    return AccessPath(tuple(filters), options, count, tuple(notes))
+    if len(filters) > 1 or scan.table.collated or not (scans_all or may_divide):
+        return AccessPath(tuple(filters), options, 1, (*notes, *unindexed))
+    wanted = int(costs.documents * (model.EXAMINE + model.SEND) / SECONDS_PER_READER)
+    most = MAX_READERS if server.has(INDEXED_EXPR) and not server.throttles else 1
+    count = readers or max(min(wanted, stats.cores(scan.table), most), 1)
+    if may_divide and (ranges := divide_index_range(stats, scan.table, filters[0], count)):
+        notes.append(f"the readers divide the range of the index on {ranges.key}")
+        return AccessPath(
+            tuple(filters), scan.options, len(ranges.parts), tuple(notes), ranges=ranges
+        )
+    return AccessPath(tuple(filters), options, count if scans_all else 1, (*notes, *unindexed))
 
 
 def exceeds_buffer(

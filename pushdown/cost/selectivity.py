@@ -35,6 +35,18 @@ class DocumentSample:
             return DEFAULT_SELECTIVITY if filter else 1.0
         return max(len(self._passing(filter)), 0.3) / len(self._documents)
 
+    def quantiles(self, key: str, bounds: Mapping[str, Any], parts: int) -> list[Any]:
+        """Up to `parts` - 1 values that evenly divide a field's sampled values within a range."""
+        tests = [_test(name, operand) for name, operand in bounds.items()]
+        inside = sorted(
+            value
+            for value, documents in self._by_value(key).items()
+            if all(test(value) for test in tests) and not isinstance(value, bool)
+            for _ in documents
+        )
+        positions = (len(inside) * number // parts for number in range(1, parts))
+        return list(dict.fromkeys(inside[position] for position in positions if position))
+
     @cached_property
     def whole_bytes(self) -> float:
         return self.bytes()

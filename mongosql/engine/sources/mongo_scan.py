@@ -18,7 +18,7 @@ from mongosql.engine.sources.provider import ScanEnvironment
 from mongosql.engine.sources.requests import resumable_request, scan_request, top_n_requests
 from mongosql.engine.sources.source_check import SourceCheck
 from mongosql.pushdown.cost.access_paths import AccessPath
-from mongosql.pushdown.mql.match import NEVER, Match, all_of
+from mongosql.pushdown.mql.match import NEVER, Match
 from mongosql.pushdown.plan import FAULT, IndexTopN, Plan, Scan
 from mongosql.pushdown.statistics import Document
 from mongosql.scan import partitions, reader, refusals, wire
@@ -80,6 +80,8 @@ class MongoScan(DocumentScan):
         """A key, and ranges of it that divide the collection among the readers."""
         if access.readers < 2 or self._collection.shared:
             return "_id", [{}]
+        if access.ranges:
+            return access.ranges.key, list(access.ranges.parts)
         source = self.scan.table.source
         key = self._server.shard_key(source.database, source.collection)
         whole = replace(self._collection, options={}, prefix=(), on_open=None)
@@ -92,9 +94,7 @@ class MongoScan(DocumentScan):
         filters = [filter for filter in access.filters if filter != NEVER.filter]
         options = {k: v for k, v in access.options.items() if k != "hint" or len(ranges) < 2}
         requests = [
-            scan_request(scan, all_of([Match(filter), Match(part)]).filter, options)
-            for filter in filters
-            for part in ranges
+            scan_request(scan, filter, options, part) for filter in filters for part in ranges
         ]
         # A throttled scan loses its cursor again and again, and must not reread what it has.
         is_throttled = self._server.capabilities.throttles and scan.table.stored and not options

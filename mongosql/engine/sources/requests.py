@@ -9,9 +9,11 @@ from mongosql.scan import resume, wire
 
 
 def scan_request(
-    scan: Scan, filter: Document, options: Mapping[str, object]
+    scan: Scan, filter: Document, options: Mapping[str, object], part: Document | None = None
 ) -> wire.AggregateRequest:
+    """`part` is one reader's share of the documents. Widened shares would overlap."""
     filter = scan.other_types.widen(filter)
+    filter = all_of([Match(filter), Match(part)]).filter if part else filter
     return wire.AggregateRequest(
         [{"$match": filter}, *scan.stages] if filter else [*scan.stages], options
     )
