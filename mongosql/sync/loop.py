@@ -189,13 +189,21 @@ class SyncLoop:
 
     def _follow(self, feed: ChangeFeed, goal: float) -> None:
         saved = rested = checked = time.monotonic()
-        expiries = 0
+        expiries = backlog = 0
         while self._position < goal and not self._stop.is_set():
             count = feed.pull()
             if len(feed) > 2 * self._target.most + 2 * ROUND:
                 raise _Reload
+            # Once a backlog has cost as much as a load, one load replaces its further rounds.
+            backlog = backlog + count if count >= BATCH else 0
+            if backlog > ROUND and backlog > self._source_documents():
+                self._skip_backlog(feed)
+                if self._stop.is_set():
+                    return
+                raise _Reload
             idle = time.monotonic() - saved > SAVE_EVERY or feed.moment >= goal
-            if (feed.due or idle) and feed.moment > self._position:
+            is_almost_there = feed.moment < goal < math.inf and len(feed) < ROUND
+            if ((feed.due and not is_almost_there) or idle) and feed.moment > self._position:
                 try:
                     if expiries and not self._is_readable(feed.moment):
                         continue
@@ -215,6 +223,22 @@ class SyncLoop:
                 if self._needs_load(self._definition, self._position):
                     raise _Reload
                 checked = time.monotonic()
+
+    def _source_documents(self) -> int:
+        sources = (table.source for table in self._bound.maintenance_plan.tables)
+        return sum(
+            self._server.statistics(s.database, s.collection, True).documents for s in sources
+        )
+
+    def _skip_backlog(self, feed: ChangeFeed) -> None:
+        """Reads the events up to now without applying them. One of them may be a drop."""
+        self._target.rest()
+        now, skipped = as_number(self._server.cluster_time()), 0
+        while feed.moment < now and not self._stop.is_set():
+            feed.pull()
+            skipped += feed.settle()
+        if feed.moment >= now:
+            self._progress = self._progress._replace(changes=self._progress.changes + skipped)
 
     def _is_readable(self, moment: int) -> bool:
         with contextlib.suppress(errors.SnapshotExpired):
