@@ -6,6 +6,7 @@ import threading
 import time
 from dataclasses import dataclass, replace
 from typing import Any
+from urllib.parse import unquote_plus, urlsplit
 
 import pymongo
 
@@ -29,6 +30,12 @@ class ServerAddress:
 
     uri: str
     options: tuple[tuple[str, Any], ...]
+
+    @property
+    def user(self) -> str | None:
+        """The user name that the options or the URI give."""
+        given = {name.lower(): value for name, value in self.options}.get("username")
+        return given or unquote_plus(urlsplit(self.uri).username or "") or None
 
     @property
     def fixes_the_login(self) -> bool:
@@ -126,6 +133,13 @@ def release(deployment: Deployment, keep_open: bool = True) -> None:
         client = deployment.detach_client()
     if client:
         client.close()
+
+
+def retire(deployment: Deployment) -> None:
+    """Releases a deployment, and keeps any later connection from sharing it."""
+    with _lock:
+        _shared[:] = [known for known in _shared if known is not deployment]
+    release(deployment)
 
 
 def _close_idle() -> None:

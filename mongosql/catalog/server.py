@@ -6,7 +6,6 @@ import uuid
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import unquote_plus, urlsplit
 
 import pymongo
 from bson import Binary, Timestamp
@@ -86,19 +85,29 @@ class Server:
     generation = object()
 
     def __init__(self, uri: str, options: Mapping[str, Any], database: str | None = None) -> None:
-        self.deployment = deployment.acquire(ServerAddress(uri, tuple(options.items())))
-        self._is_closed = False
+        address = ServerAddress(uri, tuple(options.items()))
         self._session: ClientSession | None = None
         self._names: dict[Hashable, _Answer] = {}
+        if not self._connect(address):
+            self._connect(address)
+        self.database = database or self._default_database()
+
+    def _connect(self, address: ServerAddress) -> bool:
+        """False if the shared client had lost its login, as when its user was dropped."""
+        shared = self.deployment = deployment.acquire(address)
+        self._is_closed, may_be_logged_out = False, shared.is_open and address.user is not None
         try:
-            self.database = database or self._default_database()
             unset = self.client.options.server_selection_timeout == common.SERVER_SELECTION_TIMEOUT
             with pymongo.timeout(CONNECT_TIMEOUT if unset else None):
                 self.hello = retried(lambda: self._command("hello"))
+                shared.note_hello(self.hello)
+                if not may_be_logged_out or self._logged_in_user():
+                    return True
         except BaseException:
-            deployment.release(self.deployment, keep_open=False)
+            deployment.release(shared, keep_open=False)
             raise
-        self.deployment.note_hello(self.hello)
+        deployment.retire(shared)
+        return False
 
     @property
     def client(self) -> Client:
@@ -167,12 +176,13 @@ class Server:
 
     @cached_property
     def user(self) -> str | None:
+        return self._logged_in_user()
+
+    def _logged_in_user(self) -> str | None:
         with contextlib.suppress(Refusal), self.client.tracker.using("connectionStatus"):
             status = retried(lambda: self._command("connectionStatus"))
             return next((str(u["user"]) for u in status["authInfo"]["authenticatedUsers"]), None)
-        address = self.deployment.address
-        given = {name.lower(): value for name, value in address.options}.get("username")
-        return given or unquote_plus(urlsplit(address.uri).username or "") or None
+        return self.deployment.address.user
 
     def cluster_time(self) -> Timestamp:
         if self.is_standalone:

@@ -12,6 +12,7 @@ from bson import UUID_SUBTYPE, Binary, DatetimeMS, Decimal128, Int64, ObjectId
 from mongosql.engine.prepare.table_functions import INFORMATION_SCHEMA, rewritten_call
 from mongosql.errors import ProgrammingError
 from mongosql.lazy import cached_property
+from mongosql.pushdown.analysis.lifted_literals import PREFIX, is_lifted
 from mongosql.pushdown.analysis.parsed_sql import Edit, Span, edited
 from mongosql.tokens import Token, Words, tokenize
 
@@ -149,6 +150,8 @@ def bind_values(statements: Sequence[Statement], given: Parameters | None) -> di
     wanted = {name for statement in statements for name in statement.parameters.values()}
     if len(statements) > 1 and wanted:
         raise ProgrammingError("Parameters need a single statement.")
+    if any(map(is_lifted, wanted)):
+        raise ProgrammingError(f"A parameter's name may not start with {PREFIX}.")
     if isinstance(given, Mapping):
         values = {str(name).lower(): value for name, value in given.items()}
         if missing := sorted(wanted - values.keys()):

@@ -5,6 +5,7 @@ tests/tools/run differential.compare FIRST_SEED SEEDS [URI]     (50 queries a se
 
 import contextlib
 import gc
+import itertools
 import json
 import logging
 import random
@@ -24,6 +25,8 @@ from differential.oddities import ODDITIES
 
 import mongosql
 from mongosql import localserver
+from mongosql.engine.prepare.literals import lift_literals
+from mongosql.engine.prepare.statements import Statement
 
 MODES = {"off": {}, "auto": {}, "max": {"readers": 2}}
 QUERIES = 50  # for each seed
@@ -119,9 +122,28 @@ class Arena:
         connection.execute(";".join(sql for table in self.tables.values() for sql in table.setup))
         return connection
 
-    def query(self):
-        focus = self.oddity and (self.oddity.kind, self.oddity.field)
-        return queries.Query(self.chance, focus, may_delete=self.tables["t"].is_stored)
+    def twins(self):
+        """Two queries that differ only in their constants, so that the second meets cached plans."""
+        focus, seed = self.oddity and (self.oddity.kind, self.oddity.field), self.chance.random()
+        return [
+            queries.Query(seed, focus, self.tables["t"].is_stored, twin) for twin in (False, True)
+        ]
+
+    def _lifting_faults(self, query):
+        """Whether the statement's template gets the verdicts and pipelines of its own text."""
+        lifted = not (query.parameters or query.deletes) and lift_literals(query.sql)
+        if not lifted:
+            return []
+        session, plans = self.used["max"]._session, []
+        for sql, values in [(query.sql, {}), (lifted.statement.sql, lifted.values)]:
+
+            def explain(whole, sql=sql, values=values):
+                statement = Statement.of(f"EXPLAIN {sql}")
+                return session.dispatch(session.context(whole.execution, statement, [values]))
+
+            lines = "\n".join(text for _, text in session.rows(session.run(explain)).take(None))
+            plans.append(sorted(re.findall(r"-> \w+, tested|^pipeline: .*", lines, re.MULTILINE)))
+        return [] if plans[0] == plans[1] else [f"lifted: {plans[1]} in place of {plans[0]}"]
 
     def faults(self, query, tally):
         """None if DuckDB itself refuses the query or fails on some row.
@@ -145,6 +167,8 @@ class Arena:
                         tally[why] += 1
                     else:
                         found.append(f"{name}: {error!r}")
+            if "max" in answers and not self.oddity:
+                found += self._lifting_faults(query)
         # As where DuckDB rounds a list's items to the column. Only a mode that widens sees that.
         by_type = right[-1] is usual and not self._agree(usual, right[0], usual, query)
         tally["changed by the wider type alone"] += by_type
@@ -242,8 +266,9 @@ def run(uri, seed, count, tally, proxy=None):
     with contextlib.ExitStack() as stack:
         arena = Arena(stack, uri, seed, proxy)
         goal = tally["compared"] + count
+        twins = itertools.chain.from_iterable(iter(arena.twins, None))
         while tally["compared"] < goal:
-            query = arena.query()
+            query = next(twins)
             faults = arena.faults(query, tally)
             tally["without an answer" if faults is None else "compared"] += 1
             if faults:

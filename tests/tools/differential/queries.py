@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -61,16 +62,22 @@ COMPARISONS = ["=", "=", "<>", "<", "<=", ">", ">="]
 
 
 class Query:
-    def __init__(self, chance, focus=None, may_delete=False):
-        """`focus` is a kind and a column of that kind, which half of all choices fall on."""
-        self.chance = chance
+    def __init__(self, seed, focus=None, may_delete=False, is_twin=False):
+        """`focus` is a kind and a column of that kind, which half of all choices fall on.
+
+        The twin of a query has the same seed, and differs from it only in some of its constants.
+        """
+        self.chance = chance = random.Random(seed)
         self.pick = chance.choice
+        self.twins_chance = is_twin and random.Random(f"twin {seed}")
+        self.parameter_share = self.pick([0, 0.2, 0.6])  # Without any, literals are lifted.
         self.focus = focus or (None, None)
         self.kinds = KINDS + [focus[0]] * len(KINDS) if focus else KINDS
         self.parameters = []
         self.computed = []  # Each expression, with the prefixes of its tables.
         self.ordered = self.deletes = False
         shapes = [self.plain] * 3 + [self.grouped] * 3 + [self.joined] * 3 + [self.top] * 2
+        shapes += [self.lookup, self.lookup, self.joined_rows, self.joined_rows]
         shapes += [self.delete] * 2 * may_delete
         self.sql = self.pick(
             [*shapes, self.subquery, self.subquery, self.derived, self.unnested, self.distinct]
@@ -100,12 +107,21 @@ class Query:
         kind = self.pick(NUMBERS) if kind in NUMBERS and self.chance.random() < 0.3 else kind
         if kind == "decimal" and self.chance.random() < 0.15:
             return self.pick(["(2.78 * 0.9)", "(1.39 * 0.9)", "'2.5'", "'1.255'"])
-        return self.literal(self.pick(VALUES[kind]))
+        return self.literal(VALUES[kind])
 
-    def literal(self, value):
-        if self.chance.random() < 0.2 or "\0" in str(value):
+    def drawn(self, values):
+        value, twins = self.pick(values), self.twins_chance
+        if not twins or twins.random() < 0.4:
+            return value
+        return twins.choice(twins.choice([*[values] * 10, [None], VALUES[twins.choice(KINDS)]]))
+
+    def literal(self, values):
+        value = self.drawn(values)
+        if self.chance.random() < self.parameter_share or "\0" in str(value):
             self.parameters.append(value)
             return f"${len(self.parameters)}"
+        if value is None:
+            return "NULL"
         if isinstance(value, float):
             return f"{value:e}" if math.isfinite(value) and value < 100 else f"'{value}'::DOUBLE"
         if isinstance(value, int | Decimal):
@@ -191,7 +207,7 @@ class Query:
             lambda: f"{v()} IS {no}DISTINCT FROM {c()}",
             *[
                 lambda: (
-                    f"{v('text')} {no}{self.pick(['LIKE', 'LIKE', 'ILIKE'])} {self.literal(self.pick(PATTERNS))}"
+                    f"{v('text')} {no}{self.pick(['LIKE', 'LIKE', 'ILIKE'])} {self.literal(PATTERNS)}"
                 )
             ]
             * 2,
@@ -212,7 +228,8 @@ class Query:
         return self.noted(condition, scope)
 
     def literal_list(self):
-        self.parameters.append(self.chance.sample([*tables.SMALL, None], self.chance.randrange(4)))
+        lists = [self.chance.sample([*tables.SMALL, None], count) for count in range(4)]
+        self.parameters.append(self.drawn(lists))
         return f"${len(self.parameters)}"
 
     def where(self, scope, chance=0.8):
@@ -235,6 +252,37 @@ class Query:
             rows = f"SELECT {outputs} FROM t{self.where([''])} LIMIT {self.pick([0, 1, 5, 100])}"
             return f"SELECT count(*) FROM ({rows}{self.pick(['', ' OFFSET 3'])})"
         return f"SELECT {outputs} FROM t{self.where([''], 1)}"
+
+    def key_test(self, prefix):
+        """An equality on a column that may be indexed."""
+        kind = self.pick(["int", "int", "text", "id", *self.kinds[-1:]])
+        column = f"{prefix}_id" if self.chance.random() < 0.3 else self.column(kind, [prefix])
+        kind = "int" if column.endswith("_id") else kind
+        if self.chance.random() < 0.7:
+            return self.noted(f"{column} = {self.constant(kind)}", [prefix])
+        return self.noted(f"{column} IN ({self.some(lambda: self.constant(kind), 3)})", [prefix])
+
+    def lookup(self):
+        outputs = self.one_of(lambda: "*", lambda: f"_id, {self.outputs([''])}")
+        more = f" AND {self.test([''], 0)}" if self.chance.random() < 0.3 else ""
+        return f"SELECT {outputs} FROM t WHERE {self.key_test('')}{more}"
+
+    def joined_rows(self):
+        """Joins that select stored columns, and so may run without DuckDB."""
+        sql, scope = "t a", ["a."]
+        for alias, table in list(zip("bc", "ut", strict=True))[: self.pick([1, 1, 1, 2])]:
+            keys = COLUMNS[self.pick(["int", "int", "text", "id"])]
+            on = f"{self.pick(scope)}{self.pick(keys)} = {alias}.{self.pick(keys)}"
+            on += f" AND {self.test([f'{alias}.'], 0)}" if self.chance.random() < 0.2 else ""
+            sql += f" {self.pick(['', 'LEFT '])}JOIN {table} {alias} ON {on}"
+            scope.append(f"{alias}.")
+        ids = [f"{prefix}_id" for prefix in scope]
+        sql = f"SELECT {', '.join(ids)}, {self.outputs(scope)} FROM {sql}"
+        sql += f" WHERE {self.key_test(self.pick(['a.', *scope]))}"
+        self.ordered = self.chance.random() < 0.4
+        keys = [self.column(self.pick(self.kinds), scope), *ids]
+        order = ", ".join(key + self.pick(["", " DESC"]) for key in keys)
+        return f"{sql} ORDER BY {order}" if self.ordered else sql
 
     def top(self):
         self.ordered = True
