@@ -137,10 +137,11 @@ def _reference(state: PlannerState, builder: ScanBuilder, shared: bool) -> Table
         builder.number,
         builder.source.name,
         builder.filter,
-        (*filters, *(filter for filter, _ in builder.propagated)),
+        (*filters, *(each.report for each in builder.propagated)),
         tuple(sql for conjunct in own if (sql := text.exactly(conjunct.condition))),
         tuple(builder.runtime_filters),
         tuple(state.query.conditions[c] for c in builder.matches if c in state.exact),
+        tuple(each.condition for each in builder.propagated),
     )
 
 

@@ -61,8 +61,9 @@ def is_repeatable(state: PlannerState) -> bool:
 
 
 def _is_lookup(state: PlannerState, builder: ScanBuilder) -> bool:
-    exact = (state.query.conditions[c] for c in builder.matches if c in state.exact)
-    keys = [*filter(None, map(_looked_up, exact)), *(f.target.key for f in builder.runtime_filters)]
+    tests = [state.query.conditions[c] for c in builder.matches if c in state.exact]
+    tests += [each.condition for each in builder.propagated]
+    keys = [*filter(None, map(_looked_up, tests)), *(f.target.key for f in builder.runtime_filters)]
     return any(builder.costs.indexes_on(key) or key == "_id" for key in keys)
 
 

@@ -38,6 +38,7 @@ def refilter(query: AnalyzedQuery, scan: Scan) -> Refilter:
         matches = list(map(translator.match, reference.exact_conditions))
         if any(match.why_inexact for match in matches):
             return None
+        matches += map(translator.match, reference.propagated_conditions)
         try:
             matches += [
                 translator.compare(sent.target, "in", FoldedConstants(sent.type, values))

@@ -46,6 +46,7 @@ class TableReference:
     # The filters that this reference waits for. Their source scans run earlier.
     runtime_filters: tuple[RuntimeFilter, ...] = ()
     exact_conditions: tuple[Expr, ...] = ()  # Those that only the table's source tests.
+    propagated_conditions: tuple[Expr, ...] = ()  # Those that a join has carried to this table.
 
 
 @dataclass(frozen=True)

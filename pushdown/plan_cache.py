@@ -45,7 +45,7 @@ def with_new_filters(plan: Plan, state: PlannerState) -> Plan:
 def _summary(state: PlannerState, builder: ScanBuilder) -> Hashable:
     """What the later passes may ask of one table reference."""
     costs, query, filter = builder.costs, state.query, builder.filter
-    matches = [*builder.matches.values(), *(match for _, match in builder.propagated)]
+    matches = [*builder.matches.values(), *(each.match for each in builder.propagated)]
     has_choices = costs.documents > SMALL and (len(state.builders) > 1 or query.is_blocking)
     has_offset = any(scope.has("offset") for scope in query.scopes)
     return (

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from mongosql.capabilities import Capabilities
 from mongosql.lazy import cached_property
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
-from mongosql.pushdown.analysis.expressions import Unpushable
+from mongosql.pushdown.analysis.expressions import Expr, Unpushable
 from mongosql.pushdown.analysis.parsed_sql import Edit
 from mongosql.pushdown.analysis.scopes import Conjunct, FromItem, SelectScope
 from mongosql.pushdown.cost.model import CostModel
@@ -21,6 +21,14 @@ from mongosql.pushdown.statistics import Document, Mode, StatisticsProvider
 from mongosql.schema import Table, Type
 
 
+class PropagatedFilter(NamedTuple):
+    """A condition on another table, which a join equality has carried to this one."""
+
+    condition: Expr
+    match: Match
+    report: PushedFilter
+
+
 @dataclass(eq=False)
 class ScanBuilder:
     """The passes' decisions so far about one table reference."""
@@ -32,7 +40,7 @@ class ScanBuilder:
     stats: StatisticsProvider
     collated: bool = False
     matches: dict[Conjunct, Match] = field(default_factory=dict)
-    propagated: list[tuple[PushedFilter, Match]] = field(default_factory=list)
+    propagated: list[PropagatedFilter] = field(default_factory=list)
     stages: list[Document] = field(default_factory=list)
     # Set if the stages change the row type: the new type, and the select list that reads it.
     output: tuple[Type, str] | None = None
@@ -47,7 +55,7 @@ class ScanBuilder:
 
     @property
     def filter(self) -> Document:
-        return all_of([*self.matches.values(), *(match for _, match in self.propagated)]).filter
+        return all_of([*self.matches.values(), *(each.match for each in self.propagated)]).filter
 
     @property
     def is_filter_only(self) -> bool:

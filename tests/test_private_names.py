@@ -1,14 +1,19 @@
 """The private names of libraries that the driver relies on. A release may change them unannounced."""
 
+import gc
 import inspect
+import uuid
 
 import pymongo
 import pytest
 import sqlalchemy
+from bson import Binary
 from services import Service
 from sqlalchemy.sql import compiler, expression
 
+from mongosql.dbapi.sqlalchemy.large_results import FEWEST_ROWS, LargeResult
 from mongosql.scan.client import Client
+from mongosql.scan.direct_call import DirectCall, current_call
 
 COLUMN = sqlalchemy.Column("n", sqlalchemy.Integer, primary_key=True)
 TABLE = sqlalchemy.Table("t", sqlalchemy.MetaData(), COLUMN)
@@ -43,3 +48,28 @@ def test_sqlalchemy_calls_the_dialects_private_methods(address, client, db):
     engine.dispose()
     assert engine.dialect.default_schema_name == db.name
     assert engine.dialect.server_version_info[0] == client.server_info()["versionArray"][0]
+
+
+def test_pymongo_lets_a_session_add_to_a_command_and_end_its_wait(client, db):
+    """It needs `_start_session`, `_apply_to` and a connection's `cancel_context`."""
+    db.t.insert_one({})
+    call = DirectCall()
+    call.identity = Binary.from_uuid(uuid.uuid4())
+    with Service(client.address) as proxy, Client(proxy.uri) as ours:
+        token = current_call.set(call)
+        with ours.start_session() as session, pytest.raises(pymongo.errors.OperationFailure):
+            ours[db.name].t.insert_one({}, session=session)
+        current_call.reset(token)
+        assert proxy.sent("insert")[0]["collectionUUID"] == call.identity
+        call.abandon("cancelled")
+        assert call.connection.cancel_context.cancelled
+
+
+def test_sqlalchemy_lets_the_dialect_choose_the_class_of_a_result(address):
+    """It needs `_setup_result_proxy`."""
+    engine = sqlalchemy.create_engine(address.replace("mongodb", "mongosql", 1))
+    with engine.connect() as connection:
+        result = connection.exec_driver_sql(f"FROM range({FEWEST_ROWS + 1})")
+        assert isinstance(result, LargeResult)
+        assert (result.fetchall()[-1], gc.isenabled()) == ((FEWEST_ROWS,), True)
+    engine.dispose()

@@ -11,6 +11,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any
 
+from mongosql.engine.prepare.literals import literal_value
 from mongosql.pushdown.mql.constants import PLAIN
 from mongosql.schema import Kind, Type
 from mongosql.writes.target_column import TargetColumn
@@ -26,11 +27,11 @@ class _NotPlain(Exception):
 
 
 class PlainRow:
-    """Gives the values of a row in which each SQL expression is a parameter or a keyword."""
+    """Gives the values of a row in which each SQL expression is a parameter or a literal."""
 
     def __init__(self, columns: Sequence[TargetColumn], texts: Sequence[str]) -> None:
         self._cells = [
-            (text[1:].lower() if text[0] == "$" else None, text.upper(), _for_column(column))
+            (text[1:].lower() if text[0] == "$" else None, _constant(text), _for_column(column))
             for column, text in zip(columns, texts, strict=True)
         ]
 
@@ -38,11 +39,17 @@ class PlainRow:
         """The values as the columns' encoders take them, or None if any is not plain."""
         try:
             return [
-                convert(parameters[name] if name else _KEYWORDS[text])
-                for name, text, convert in self._cells
+                convert(parameters[name] if name else constant)
+                for name, constant, convert in self._cells
             ]
-        except (KeyError, _NotPlain):  # A KeyError comes of any other expression.
+        except (KeyError, _NotPlain):  # A KeyError comes of an expression such as `$1 + 1`.
             return None
+
+
+def _constant(sql: str) -> object:
+    """The value of a literal. Any other expression gives an object that no column takes."""
+    value = literal_value(sql)
+    return _KEYWORDS.get(sql.upper(), object()) if value is None else value
 
 
 def _refuse(value: Any) -> Any:

@@ -12,7 +12,7 @@ from mongosql.pushdown.analysis.expressions import (
 from mongosql.pushdown.analysis.scopes import Conjunct
 from mongosql.pushdown.mql.match import Match
 from mongosql.pushdown.plan import PushedFilter
-from mongosql.pushdown.planner_state import PlannerState
+from mongosql.pushdown.planner_state import PlannerState, PropagatedFilter
 from mongosql.pushdown.statistics import Verdict
 
 
@@ -39,4 +39,5 @@ def _propagate(state: PlannerState, conjunct: Conjunct, expr: Expr, target: Colu
     match = state.filter_translator(builder).match(moved)
     if match.filter and state.stats.verdict(builder.table, match.filter) is not Verdict.NO:
         sql, why = state.query.text.of(conjunct.condition), f"carried to {'.'.join(target.names)}"
-        builder.propagated.append((PushedFilter(sql, Verdict.SUPERSET, why), match))
+        report = PushedFilter(sql, Verdict.SUPERSET, why)
+        builder.propagated.append(PropagatedFilter(moved, match, report))

@@ -23,6 +23,7 @@ from stores import Store, kinds, ordered
 import mongosql
 from mongosql import localserver
 from mongosql.sync import mongo_target
+from mongosql.sync.loop import SyncLoop
 
 pytestmark = pytest.mark.snapshots
 
@@ -522,3 +523,25 @@ def test_keys_of_any_type_stay_as_stored_in_mongodb(db, sync, request, ids, sql)
         with warnings.catch_warnings(action="ignore"):
             sync(store, sql, key)
         assert list(copy.find({}, ["n"]).sort("_id")) == list(db.t.find().sort("_id"))
+
+
+@pytest.mark.parametrize("dropped", [False, True])
+def test_one_load_replaces_the_rest_of_a_long_backlog(file, db, sync, monkeypatch, dropped):
+    sync(file, FLAT)
+    for module in ("loop", "change_feed"):
+        monkeypatch.setattr(f"mongosql.sync.{module}.ROUND", 10)
+    monkeypatch.setattr("mongosql.sync.loop.BATCH", 10)
+    monkeypatch.setattr("mongosql.scan.changes.BATCH", 10)
+    loads, load = [], SyncLoop._load
+    monkeypatch.setattr(SyncLoop, "_load", lambda *given: loads.append(1) or load(*given))
+    for _ in range(20):
+        db.users.update_many({}, {"$inc": {"age": 1}})
+    if dropped:
+        db.users.drop()
+        db.users.insert_one({"_id": 9, "name": "new", "age": 30})
+        with pytest.raises(mongosql.Error, match="dropped"):
+            sync(file, FLAT)
+        assert len(file.rows(["_id"])) >= 3
+    else:
+        assert (sync(file, FLAT).changes, loads) == (120, [1])
+        assert_current(file, db, FLAT)

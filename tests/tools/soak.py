@@ -19,6 +19,7 @@ import pymongo
 from answers import same_rows
 
 import mongosql
+from mongosql.catalog.deployment import IDLE_SECONDS
 
 THREADS = 8
 ORDERS = [
@@ -197,7 +198,7 @@ def soak(minutes, period=60):
         while_open = held(deployment)
         for worker in workers:
             worker.con.close()
-        time.sleep(3)
+        time.sleep(IDLE_SECONDS + 3)
         own = {"threads": sum("mongo" in thread.name for thread in threading.enumerate())}
         left = {**held(deployment), **own}
         left.update(cursors=while_open["cursors"], transactions=while_open["transactions"])

@@ -104,6 +104,11 @@ def _has_too_many(texts: list[str], spans: list[tuple[bool, int, int]]) -> bool:
     return 2 * sum(text.count(",") for text in lists) > MAX_TOKENS - MAX_TEXT
 
 
+def literal_value(sql: str) -> Scalar | None:
+    """The parameter that stands for a plain number or string. None for any other expression."""
+    return _value(sql) if _ITEM.fullmatch(sql) else None
+
+
 def _value(text: str) -> Scalar:
     if text[0] == "'":
         return text[1:-1].replace("''", "'")

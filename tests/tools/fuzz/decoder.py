@@ -1,30 +1,22 @@
 """Any bytes give the compiled decoder the reference's outcome, and no fault in memory."""
 
 import ctypes
-import importlib.util
 import sys
 from pathlib import Path
 
 import atheris
 import bson
-
-NAME = "mongosql.scan._decoder"
+from fuzz.sanitized import import_sanitized
 
 
 def main():
-    # Before the driver imports the ordinary build.
-    spec = importlib.util.spec_from_file_location(NAME, Path("decoder.so").resolve())
-    sys.meta_path.insert(
-        0, type("Finder", (), {"find_spec": lambda name, *_: spec if name == NAME else None})
-    )
+    import_sanitized()
     from test_decoder import LEAVES, SAMPLES, outcome
 
     from mongosql import schema
     from mongosql.scan import decoder, reference
     from mongosql.scan.layout import RowLayout
     from mongosql.schema import Field
-
-    assert sys.modules[NAME].__file__ == spec.origin
 
     def wrapped(leaf):
         pair = schema.struct([Field("x", ("a",), leaf), Field("y", ("b", "0"), leaf)])

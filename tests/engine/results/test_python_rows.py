@@ -1,0 +1,45 @@
+"""The compiled converter gives the Python values that DuckDB's own client gives."""
+
+import gc
+
+import duckdb
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from random_columns import batches
+
+from mongosql.engine.duckdb.database import EmbeddedDuckDB
+from mongosql.engine.results.python_rows import python_rows
+from mongosql.engine.results.result import ResultSchema
+from mongosql.options import Options
+from mongosql.scan import compiled
+
+
+class Duck(EmbeddedDuckDB):
+    _root = duckdb.connect(config={"threads": 1})
+
+
+DUCK = Duck(Options())
+
+
+def check(batch):
+    with DUCK.cursor() as cursor:
+        relation = cursor.from_arrow(pa.Table.from_batches([batch]))
+        rows = python_rows(batch, ResultSchema(relation.columns, relation.types), DUCK)
+        assert repr(rows) == repr(relation.fetchall())
+    return rows
+
+
+@given(batches())
+def test_any_batch(batch):
+    assert compiled.AVAILABLE
+    check(batch)
+
+
+@pytest.mark.parametrize("available", [True, False])
+def test_many_rows_with_columns_that_only_duckdb_converts(monkeypatch, available):
+    monkeypatch.setattr(compiled, "AVAILABLE", available)
+    sql = """SELECT range % 5000, (range % 4999)::VARCHAR, DATE '0001-01-01' + (range * 331)::INT,
+        range / 7, [range], range::DECIMAL(9, 1) FROM range(11000)"""
+    rows = check(duckdb.sql(sql).to_arrow_table().combine_chunks().to_batches()[0])
+    assert gc.is_tracked(rows[0])  # Its list could become part of a cycle.
