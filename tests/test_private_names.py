@@ -51,7 +51,7 @@ def test_sqlalchemy_calls_the_dialects_private_methods(address, client, db):
 
 
 def test_pymongo_lets_a_session_add_to_a_command_and_end_its_wait(client, db):
-    """It needs `_start_session`, `_apply_to` and a connection's `cancel_context`."""
+    """It needs `_start_session`, `_apply_to`, `_conn_for_reads` and `cancel_context`."""
     db.t.insert_one({})
     call = DirectCall()
     call.identity = Binary.from_uuid(uuid.uuid4())
@@ -60,6 +60,9 @@ def test_pymongo_lets_a_session_add_to_a_command_and_end_its_wait(client, db):
         with ours.start_session() as session, pytest.raises(pymongo.errors.OperationFailure):
             ours[db.name].t.insert_one({}, session=session)
         current_call.reset(token)
+        with ours.start_session() as session:
+            reply = ours.read_once(db.name, {"find": "t"}, session, db.codec_options)
+        assert reply["cursor"]["firstBatch"] == list(db.t.find())
         assert proxy.sent("insert")[0]["collectionUUID"] == call.identity
         call.abandon("cancelled")
         assert call.connection.cancel_context.cancelled

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-from collections import deque
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,10 +12,10 @@ from pymongo.read_concern import ReadConcern
 
 from mongosql.capabilities import features_of
 from mongosql.errors import HistoryLost, NotSupportedError
-from mongosql.scan import elements, wire
+from mongosql.scan import wire
 from mongosql.scan.cancel_scope import CancelScope
 from mongosql.scan.client import Client
-from mongosql.scan.reply import RawReply, exact_value
+from mongosql.scan.reply import RawReply, last_id
 from mongosql.scan.retry import Backoff
 
 BATCH = 10_000
@@ -47,13 +46,9 @@ class _StreamReply(RawReply):
         if cursor := self.get("cursor"):
             key = "firstBatch" if "firstBatch" in cursor else "nextBatch"
             array = cursor[key][0] if cursor[key] else None
-            token = cursor.get("postBatchResumeToken") or (array and _last_token(array))
+            token = cursor.get("postBatchResumeToken") or (array and last_id(array, "replace"))
             exhausted, time = array is None and key == "nextBatch", self.get("operationTime")
             cursor[key] = [EventBatch(array, token["_data"] if token else "", exhausted, time)]
-
-
-def _last_token(array: memoryview) -> Any:
-    return exact_value(deque(elements.elements(bytes(array)), 1)[0].value, "_id", "replace")
 
 
 _RAW: CodecOptions[Any] = CodecOptions(document_class=_StreamReply)

@@ -5,7 +5,7 @@ from collections import deque
 from typing import Any
 
 import pymongo
-from pymongo import MongoClient, ReadPreference
+from pymongo import MongoClient, ReadPreference, _csot
 from pymongo.client_session import ClientSession
 from pymongo.errors import PyMongoError
 
@@ -36,6 +36,19 @@ class Client(MongoClient[dict[str, Any]]):
         if server_session.dirty and hasattr(server_session, "session_id"):
             self._dropped.append(server_session.session_id)
         super()._return_server_session(server_session)
+
+    @_csot.apply  # It applies the option timeoutMS.
+    def read_once(
+        self, database: str, command: dict[str, Any], session: ClientSession, options: Any
+    ) -> dict[str, Any]:
+        """Sends a read by the client's read preference, and decodes the reply with `options`.
+
+        It is `Database.command` without the loop for retries, which costs a tenth of a lookup.
+        """
+        with self._conn_for_reads(self.read_preference, session, "find") as (link, preference):
+            return link.command(
+                database, command, preference, options, session=session, client=self
+            )
 
     def end_later(self, session: ClientSession) -> None:
         """Has `close` end a session that nothing may use again."""

@@ -23,8 +23,7 @@ class FindCommand:
         most: int,
     ) -> None:
         """It returns no more than `most` documents."""
-        self._preference = client.read_preference
-        self._database = client.get_database(database)
+        self._client, self._database = client, database
         keys = {"$skip": "skip", "$limit": "limit", "$project": "projection"}
         self._command = {"find": name, "batchSize": most + 1, **options}
         self._command |= {keys[key]: value for stage in stages for key, value in stage.items()}
@@ -38,15 +37,12 @@ class FindCommand:
 
         If `identity` is set, the command fails unless the collection has that UUID.
         """
-        run, preference = self._database.command, self._preference
         command = {**self._command, "filter": filter}
         if identity:
             command["collectionUUID"] = identity
-        cursor = run(command, session=session, read_preference=preference, codec_options=RAW)[
-            "cursor"
-        ]
+        cursor = self._client.read_once(self._database, command, session, RAW)["cursor"]
         if cursor["id"]:
             kill = {"killCursors": self._command["find"], "cursors": [cursor["id"]]}
-            run(kill, session=session, read_preference=preference)
+            self._client.read_once(self._database, kill, session, RAW)
             return None
         return cursor["firstBatch"][0] if cursor["firstBatch"] else memoryview(EMPTY)

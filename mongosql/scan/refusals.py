@@ -3,9 +3,9 @@
 import contextlib
 import re
 import threading
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Set
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 from pymongo.errors import OperationFailure
 
@@ -41,37 +41,47 @@ class Refusal(OperationFailure):
         return cls(f"This server does not support {feature}{hint}", _NOT_SUPPORTED)
 
 
-def first_error(error: OperationFailure) -> Mapping[str, Any]:
-    """The `code` and `errmsg` of a failed command, or of the first failed write in it."""
+class ServerError(NamedTuple):
+    """What the server has said about a failure."""
+
+    code: int | None
+    message: str
+    position: int  # That of the failed write among the writes of its command.
+
+
+def first_error(error: OperationFailure) -> ServerError:
+    """The error of a failed command, or of the first failed write in it."""
     details = error.details or {}
     found = (details.get("writeErrors") or [details])[0]
-    return {"code": error.code, "errmsg": str(error), **found}
+    return ServerError(
+        found.get("code", error.code), found.get("errmsg", str(error)), found.get("index", 0)
+    )
 
 
 def is_unauthorized(error: OperationFailure) -> bool:
-    code, said = (first_error(error)[key] for key in ("code", "errmsg"))
+    code, said, _ = first_error(error)
     return code == _UNAUTHORIZED or (code == _ATLAS_ERROR and "not allowed to do action" in said)
 
 
 def is_throttled(error: BaseException) -> bool:
-    return isinstance(error, OperationFailure) and first_error(error)["code"] == _THROTTLED
+    return isinstance(error, OperationFailure) and first_error(error).code == _THROTTLED
 
 
 def is_unindexed(error: OperationFailure) -> bool:
     """Whether a server with `notablescan` found no index for a filter."""
-    code, said = (first_error(error)[key] for key in ("code", "errmsg"))
+    code, said, _ = first_error(error)
     return code in (2, _NO_QUERY_PLAN) and bool(re.search("notablescan|No query solutions", said))
 
 
 def is_refusal(error: OperationFailure) -> bool:
     """Whether the error says that a command needs something that the server lacks."""
-    code, said = (first_error(error)[key] for key in ("code", "errmsg"))
+    code, said, _ = first_error(error)
     return code in _ALWAYS_REFUSALS or (code in _MAYBE_REFUSALS and bool(_REFUSING.search(said)))
 
 
 def _blamed(error: OperationFailure, features: Set[str]) -> Set[str]:
     """The features that a refusal names. One that names none may be due to any of them."""
-    code, said = (first_error(error)[key] for key in ("code", "errmsg"))
+    code, said, _ = first_error(error)
     named = {
         feature
         for feature in features

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections import deque
 from collections.abc import ItemsView, Iterator, Sequence
 from typing import Any
 
@@ -70,6 +71,11 @@ class RawReply(RawBSONDocument):
 def exact_value(document: bytes, key: str, text_errors: str = "strict") -> Any:
     """A field's value in a form that encodes back to the same BSON type."""
     return bson.decode(document, _EXACT.with_options(unicode_decode_error_handler=text_errors))[key]
+
+
+def last_id(array: memoryview, text_errors: str = "strict") -> Any:
+    """The `_id` of the last document in a batch."""
+    return exact_value(deque(elements.elements(bytes(array)), 1)[0].value, "_id", text_errors)
 
 
 def _locate_batch(reply: memoryview) -> tuple[int, bytes, int] | None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-from collections import deque
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from xxhash import xxh3_128_digest
 from mongosql.errors import ScanLost
 from mongosql.scan import elements
 from mongosql.scan.ledger import IdLedger
-from mongosql.scan.reply import EMPTY, exact_value
+from mongosql.scan.reply import EMPTY, exact_value, last_id
 from mongosql.scan.retry import Backoff
 
 Batches = Generator[tuple[memoryview, bool]]
@@ -119,7 +118,7 @@ def _after(fetch: Fetch, pipeline: Pipeline, size: BatchSize, latest: memoryview
     The query also asks for that batch's last document, as a check. If it is missing, the collection
     may have been dropped; if it comes twice, several shards share its `_id`.
     """
-    last = _id(deque(elements.elements(bytes(latest)), 1)[0].value)
+    last = last_id(latest)
     onward = {"$match": {"$expr": {"$gte": ["$_id", {"$literal": last}]}}}
     with contextlib.closing(fetch([onward, *pipeline], size)) as batches:
         array, more = next(batches, (memoryview(EMPTY), False))

@@ -75,22 +75,17 @@ class Backoff:
         time.sleep(pause)
 
 
-def retried(read: Callable[[], T]) -> T:
+def retried(read: Callable[[], T], may_retry: Callable[[PyMongoError], bool] = is_transient) -> T:
     backoff = Backoff()
     while True:
         try:
             return read()
         except PyMongoError as error:
+            if not may_retry(error):
+                raise
             backoff.wait(error)
 
 
 def unthrottled(command: Callable[[], T]) -> T:
     """Send a command again for as long as it is throttled, which means that it had no effect."""
-    backoff = Backoff()
-    while True:
-        try:
-            return command()
-        except OperationFailure as error:
-            if not is_throttled(error):
-                raise
-            backoff.wait(error)
+    return retried(command, is_throttled)

@@ -106,7 +106,7 @@ class WriteSender:
             except BulkWriteError as error:
                 self._add_count(written_before(error))
                 if is_throttled(error):
-                    del remaining[: first_error(error)["index"]]
+                    del remaining[: first_error(error).position]
                     if isinstance(remaining[0], UpdateMany):
                         self._client.tracker.learn(error)
                         raise OperationalError(_THROTTLED_MIDWAY) from error

@@ -45,7 +45,7 @@ class WriteShortcut(Shortcut):
             count = self._write(parameters, session)
         except OperationFailure as error:
             running.written = written_before(error)
-            is_stale = first_error(error)["code"] in (OTHER_COLLECTION, _IMMUTABLE_FIELD)
+            is_stale = first_error(error).code in (OTHER_COLLECTION, _IMMUTABLE_FIELD)
             if running.written or not (is_stale or is_refusal(error) or is_throttled(error)):
                 raise
             count = None

@@ -20,7 +20,7 @@ def main():
 
     for seed in range(50):
         Path(sys.argv[1], f"seed-{seed}").write_bytes(random.Random(seed).randbytes(4000))
-    atheris.Setup([*sys.argv, "-max_len=4000"], check)
+    atheris.Setup([*sys.argv, "-max_len=4000", "-rss_limit_mb=4096"], check)
     atheris.Fuzz()
 
 
