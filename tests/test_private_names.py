@@ -70,7 +70,7 @@ def test_pymongo_lets_a_session_add_to_a_command_and_end_its_wait(client, db):
 
 def test_sqlalchemy_lets_the_dialect_choose_the_class_of_a_result(address):
     """It needs `_setup_result_proxy`."""
-    engine = sqlalchemy.create_engine(address.replace("mongodb", "mongosql", 1))
+    engine = sqlalchemy.create_engine(address.replace("mongodb", "mongosql", 1), future=True)
     with engine.connect() as connection:
         result = connection.exec_driver_sql(f"FROM range({FEWEST_ROWS + 1})")
         assert isinstance(result, LargeResult)

@@ -51,11 +51,13 @@ def serve_client(
         try:
             response = log_in(stream, settings, slot.number)
             slot.user = list(settings.users).index(response.user) + 1
-            with contextlib.closing(
-                BridgeSession(settings, response.user, slots, slot, guard)
-            ) as session:
+            session = BridgeSession(settings, response.user, slots, slot, guard)
+            try:
                 session.use(response.database or session.database)
                 _CommandLoop(stream, session, guard).run()
+            finally:
+                signal.signal(signal.SIGTERM, signal.SIG_IGN)  # It would interrupt the clean-up.
+                session.close()
         except (MysqlError, struct.error, OverflowError) as error:
             stream.write(error_packet(error if isinstance(error, MysqlError) else _MALFORMED))
             stream.flush()
