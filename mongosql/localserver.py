@@ -14,6 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import filelock
+import platformdirs
 import pymongo
 from pymongo.errors import PyMongoError
 
@@ -41,7 +43,7 @@ def find_mongod(version: str | None = None) -> Path:
 def installed(program: str, package: str) -> Path:
     """A program of a conda-forge package, which is installed once into the user's cache."""
     rattler = require("rattler", "demo")
-    cache: Path = require("platformdirs", "demo").user_cache_path("mongosql", ensure_exists=True)
+    cache = platformdirs.user_cache_path("mongosql", ensure_exists=True)
     prefix = cache / "-".join(package.replace(".*", "").split())
     done = prefix / ".installed"
 
@@ -51,7 +53,7 @@ def installed(program: str, package: str) -> Path:
         )
         await rattler.install(records, prefix, cache / "packages", show_progress=False)
 
-    with require("filelock", "demo").FileLock(cache / "install.lock"):
+    with filelock.FileLock(cache / "install.lock"):
         if not done.exists():
             print(f"Installing {package} from conda-forge into {prefix}", file=sys.stderr)
             try:

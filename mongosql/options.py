@@ -57,6 +57,9 @@ class Options:
     application: str = "mongosql"
     executor: Any = None
     principal: str | None = None
+    cache: bool | str = False  # Or the path of its folder.
+    cache_size: int = 10 * 2**30
+    max_staleness: float = 0
 
     @classmethod
     def take(cls, given: dict[str, Any]) -> "Options":
@@ -112,6 +115,14 @@ def _principal(value: Any) -> str:
     return value
 
 
+def _cache(value: Any) -> bool | str:
+    if isinstance(value, str | int) and str(value).lower() in _TRUTHS:
+        return _TRUTHS[str(value).lower()]
+    if not (path := os.fsdecode(value)) or "\0" in path:
+        raise ValueError(value)
+    return os.path.abspath(os.path.expanduser(path))
+
+
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 _FLAG: Parser = (lambda value: _TRUTHS[str(value).lower()], "True or False")
 _COUNT: Parser = (_at_least(1, int), "a whole number from 1")
@@ -125,9 +136,10 @@ _PARSERS: dict[str, Parser] = {
     "principal": (_principal, "a name of 1 to 1,000 printable characters"),
     "application": (str, "a name"),
     "executor": (_executor, "a dask.distributed Client"),
-    "schema_ttl": (_at_least(0, float), "a number of seconds"),
+    "cache": (_cache, "True, False or the path of a folder"),
+    **dict.fromkeys(["schema_ttl", "max_staleness"], (_at_least(0, float), "a number of seconds")),
     "timeout": (_at_least(1e-6, float), "a positive number of seconds"),
     **dict.fromkeys(["sample_size", "readers"], _COUNT),
-    **dict.fromkeys(["buffer_size", "memory_limit"], _BYTES),
+    **dict.fromkeys(["buffer_size", "memory_limit", "cache_size"], _BYTES),
     **dict.fromkeys(["snapshot", "autocommit", "read_only", "external_access"], _FLAG),
 }

@@ -351,9 +351,11 @@ class TableTraits:
     has_documents: bool = False  # Its rows are decoded from BSON.
     is_endless: bool = False  # Its rows keep coming.
     is_native: bool = False  # DuckDB can read it without a scan of ours.
+    is_cached: bool = False  # It is a collection that this statement reads from a local copy.
 
 
 COLLECTION_TRAITS = TableTraits(runs_pipelines=True, has_documents=True)
+CACHED_TRAITS = TableTraits(has_documents=True, is_cached=True)
 
 
 @dataclass(frozen=True)

@@ -104,6 +104,7 @@ def _scan(state: PlannerState, scan: SharedScan) -> Scan:
         scan.rows,
         first.reduction,
         _other_types(scan.builders),
+        scan.examined,
     )
 
 

@@ -86,6 +86,7 @@ class Scan:
     # A query of `SELECT columns` as PART, which workers run. DuckDB then sees its rows instead.
     reduction: str = ""
     other_types: OtherTypes = field(default_factory=OtherTypes)  # It widens each filter.
+    examined: float | None = None  # In a join: the share of the collection that is looked at.
 
     @property
     def view(self) -> str:

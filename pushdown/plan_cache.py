@@ -25,7 +25,8 @@ class PlanCache(NamedTuple):
 
     def key(self, state: PlannerState) -> Hashable:
         """The key for the filters that the planner has just translated."""
-        return self.context, state.mode, *(_summary(state, builder) for builder in state.builders)
+        summaries = () if state.mode == "off" else (_summary(state, b) for b in state.builders)
+        return self.context, state.mode, state.copied, *summaries
 
 
 def with_new_filters(plan: Plan, state: PlannerState) -> Plan:

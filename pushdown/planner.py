@@ -21,6 +21,7 @@ from mongosql.pushdown.plan import Plan
 from mongosql.pushdown.plan_cache import PlanCache, with_new_filters
 from mongosql.pushdown.planner_state import PlannerState
 from mongosql.pushdown.statistics import Mode, StatisticsProvider
+from mongosql.schema import TableSource
 
 # These run for every execution of a query. What the others decide can be cached.
 FILTER_PASSES = (
@@ -52,15 +53,18 @@ def plan(
     mode: Mode,
     compute: bool = True,
     cache: PlanCache | None = None,
+    copied: frozenset[TableSource] = frozenset(),
 ) -> Plan:
-    """Plans a query. With `compute` false, no expression, group or sort is pushed."""
+    """Plans a query. With `compute` false, no expression, group or sort is pushed.
+
+    The collections in `copied` are read from their local copies.
+    """
     endless = any(table.traits.is_endless for table in query.tables.values())
-    state = PlannerState(query, parameters, stats, mode, compute and not endless)
-    if mode == "off":
-        return _finish(state, PASSES_WHEN_OFF)
-    for step in FILTER_PASSES:
+    state = PlannerState(query, parameters, stats, mode, compute and not endless, copied)
+    for step in () if mode == "off" else FILTER_PASSES:
         step(state)
-    later = [step for step in LATER_PASSES if not (endless and step in _NOT_FOR_STREAMS)]
+    passes = PASSES_WHEN_OFF if mode == "off" else LATER_PASSES
+    later = [step for step in passes if not (endless and step in _NOT_FOR_STREAMS)]
     if cache is None:
         return _finish(state, later)
     key = cache.key(state)

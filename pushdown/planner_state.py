@@ -1,7 +1,7 @@
 """The state that the planner's passes work on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from mongosql.capabilities import Capabilities
@@ -18,7 +18,7 @@ from mongosql.pushdown.mql.match import Match, all_of
 from mongosql.pushdown.mql.other_types import OtherTypes
 from mongosql.pushdown.plan import IndexTopN, PushedFilter, RuntimeFilter
 from mongosql.pushdown.statistics import Document, Mode, StatisticsProvider
-from mongosql.schema import Table, Type
+from mongosql.schema import CACHED_TRAITS, Table, TableSource, Type
 
 
 class PropagatedFilter(NamedTuple):
@@ -86,6 +86,7 @@ class SharedScan:
     merged_row: Type | None = None  # The columns of all the references, if there are several.
     staged: bool = False
     rows: int = 0
+    examined: float | None = None
 
     @property
     def row(self) -> Type:
@@ -102,20 +103,25 @@ class PlannerState:
         stats: StatisticsProvider,
         mode: Mode,
         compute: bool,
+        copied: frozenset[TableSource] = frozenset(),
     ) -> None:
         self.query = query
         self.stats = stats
         self.mode = mode
         self.compute = compute  # False on a retry after a pushed computation failed.
         self.constants = ConstantFolder(parameters, stats.evaluate)
+        self.copied = copied
         self.builders = [
-            ScanBuilder(number, source, table, table.row, stats)
+            ScanBuilder(number, source, self._as_read(table), table.row, stats)
             for number, (source, table) in enumerate(query.scopes.refs)
         ]
         self.exact: set[Conjunct] = set()
         self.edits: list[Edit] = []
         self.runtime_filters: list[RuntimeFilter] = []
         self.scans = [SharedScan([builder]) for builder in self.builders]
+
+    def _as_read(self, table: Table) -> Table:
+        return replace(table, traits=CACHED_TRAITS) if table.source in self.copied else table
 
     def filter_translator(self, builder: ScanBuilder, compute: bool = False) -> FilterTranslator:
         # MongoDB might compute before it leaves out hidden documents, and quote one in an error.

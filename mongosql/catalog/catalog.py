@@ -6,6 +6,8 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from typing import TypeVar
 
+from bson import Timestamp
+
 from mongosql import schema
 from mongosql.capabilities import Capabilities
 from mongosql.catalog import owners, shared_schemas, unions
@@ -28,6 +30,9 @@ from mongosql.schema import Origin, Table, TableSource
 
 T = TypeVar("T")
 
+# The cache's sample of a table, for a sample size and a cluster time.
+StoredSample = Callable[[ResolvedName, int, Timestamp, CancelScope], list[bytes] | None]
+
 
 class Catalog:
     """Turns a table name into a Table with its schema, and opens readers on its documents."""
@@ -41,6 +46,9 @@ class Catalog:
         self._options = options
         self._inferred: dict[TableSource, InferredSchema] = {}
         self._recent: dict[Name, RecentTable] = {}
+        self._last_write: object = None  # The latest that `renew_unchanged` was told of,
+        self._last_write_seen = 0.0  # and when it was first told.
+        self.stored_sample: StoredSample = lambda *_: None
         self.version = 0  # Counts the changes to this connection's schemas and mappings.
 
     def server(self, source: TableSource) -> Server:
@@ -98,14 +106,14 @@ class Catalog:
 
     def table(self, name: Name, cancel_scope: CancelScope) -> Table | None:
         nested = self._flattens_rows and name[0] == NESTED and len(name) > 1
-        generation, until = Server.generation, self._trusted_until()
+        generation, started, until = Server.generation, time.monotonic(), self._trusted_until()
         resolved = self.names.locate(name[nested:])
         if resolved is None:
             self._recent.pop(name, None)
             return None
         table = self.table_at(resolved, cancel_scope, nested)
         known = self.inferred_schema(table)
-        self._recent[name] = RecentTable(resolved, table, known, generation, until)
+        self._recent[name] = RecentTable(resolved, table, known, generation, until, started)
         return table
 
     def remember(self, name: Name, resolved: ResolvedName, table: Table) -> None:
@@ -114,7 +122,20 @@ class Catalog:
         self._recent[name] = RecentTable(resolved, table, known, Server.generation, 0)
 
     def _trusted_until(self) -> float:
-        return time.monotonic() + min(TRUSTED_SECONDS, self._options.schema_ttl)
+        options = self._options
+        seconds = max(TRUSTED_SECONDS, options.max_staleness if options.cache else 0)
+        return time.monotonic() + min(seconds, options.schema_ttl)
+
+    def renew_unchanged(self, names: Iterable[Name], last_write: object) -> None:
+        """Trusts the names again if the server has had no write since they were resolved."""
+        if last_write != self._last_write:
+            self._last_write, self._last_write_seen = last_write, time.monotonic()
+        for known in filter(None, map(self._recent.get, names)):
+            if known.resolved_at >= self._last_write_seen and not known.table.source.server:
+                known.until = self._trusted_until()
+
+    def last_resolved(self, name: Name) -> ResolvedName | None:
+        return known.resolved if (known := self._recent.get(name)) else None
 
     def recent(self, name: Name, renew: bool = False) -> RecentTable | None:
         """The name's table, if the name was resolved a moment ago.
@@ -218,7 +239,13 @@ class Catalog:
         source, options, server = resolved.source, self._options, self.server(resolved.source)
         open_reader = functools.partial(self.open_reader, cancel_scope=cancel_scope, aside=True)
         if is_shared:
-            return shared_schemas.infer(server, resolved, open_reader, options)
+            return shared_schemas.infer(
+                server,
+                resolved,
+                open_reader,
+                options,
+                lambda time: self.stored_sample(resolved, options.sample_size, time, cancel_scope),
+            )
         documents = kind_of(resolved).sample(open_reader, options.sample_size)
         return InferredSchema(
             source, resolved.description, documents, options.schema_ttl, server.legacy_uuids

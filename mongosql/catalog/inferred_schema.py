@@ -8,6 +8,8 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 
+from bson import Timestamp
+
 from mongosql import forks
 from mongosql.catalog.server import CollectionInfo
 from mongosql.errors import NotSupportedError
@@ -48,6 +50,7 @@ class InferredSchema:
         self._lock = threading.Lock()
         forks.renew(self)
         self.documents = documents
+        self.last_write: Timestamp | None = None  # A time at which they were the sample, if known.
         self._original: InferredSchema | None = None  # Set in a copy.
         self._borrows_shape = False
         self._widening: deque[bytes] = deque(maxlen=KEPT_EXAMPLES)  # The latest that widened it.

@@ -89,11 +89,11 @@ class NameResolver:
     def _locate(self, name: Name) -> ResolvedName | None:
         if name[0] == COLLECTIONS:
             return self._matching(name[1], name[2])
-        for source in self._candidates(name):
+        for source in self.candidates(name):
             if found := self._at(source):
                 return found
         # SQL ignores case where MongoDB does not.
-        for source in self._candidates(name):
+        for source in self.candidates(name):
             server = self.servers[source.server]
             if source.database != server.database:
                 names = server.database_names() if source.server else self.database_names()
@@ -159,7 +159,7 @@ class NameResolver:
         mappings = [mapping for mapping, home in homes if (fold(mapping.name), home) != key]
         return [(m.collection, m.ownership) for m in [*mappings, own] if m and m.ownership]
 
-    def _candidates(self, name: Name) -> Iterator[TableSource]:
+    def candidates(self, name: Name) -> Iterator[TableSource]:
         """Yields what a name may mean: `a.b` is b in database a, or a collection named a.b."""
         splits = [("", name)]
         if len(name) > 1 and name[0] and fold(name[0]) in self.servers:
@@ -229,7 +229,7 @@ class NameResolver:
     def _matching(self, source_column: str, pattern: str) -> ResolvedName:
         if not source_column or "." in source_column or source_column.startswith("$"):
             raise ProgrammingError(f'"{source_column}" cannot be the name of the source column.')
-        for source in self._candidates(tuple(pattern.split("."))):
+        for source in self.candidates(tuple(pattern.split("."))):
             members = [
                 d for d in self._listed(source) if fnmatch.fnmatchcase(d.name, source.collection)
             ]
@@ -269,7 +269,7 @@ class NameResolver:
             self.require_database()
         known = [
             f"{source.database}.{table}" if source.database == name[0] and len(name) > 1 else table
-            for source in self._candidates(name)
+            for source in self.candidates(name)
             for table in (() if source.server else self.table_kinds(source.database))
         ]
         text = ".".join(name)

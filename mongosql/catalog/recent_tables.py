@@ -25,6 +25,7 @@ class RecentTable:
     schema: InferredSchema | None
     generation: object  # `Server.generation`, from before the name was resolved.
     until: float
+    resolved_at: float = 0
 
     @property
     def is_unchanged(self) -> bool:

@@ -101,7 +101,7 @@ class Server:
             with pymongo.timeout(CONNECT_TIMEOUT if unset else None):
                 self.hello = retried(lambda: self._command("hello"))
                 shared.note_hello(self.hello)
-                if not may_be_logged_out or self._logged_in_user():
+                if not may_be_logged_out or self._logged_in():
                     return True
         except BaseException:
             deployment.release(shared, keep_open=False)
@@ -174,15 +174,22 @@ class Server:
     def ping(self) -> None:
         self._command("ping")
 
-    @cached_property
+    @property
     def user(self) -> str | None:
-        return self._logged_in_user()
+        return self.login[0] if self.login else None
 
-    def _logged_in_user(self) -> str | None:
+    @cached_property
+    def login(self) -> tuple[str, str] | None:
+        """The MongoDB user's name, and the database that defines the user if that is known."""
+        return self._logged_in()
+
+    def _logged_in(self) -> tuple[str, str] | None:
         with contextlib.suppress(Refusal), self.client.tracker.using("connectionStatus"):
             status = retried(lambda: self._command("connectionStatus"))
-            return next((str(u["user"]) for u in status["authInfo"]["authenticatedUsers"]), None)
-        return self.deployment.address.user
+            users = status["authInfo"]["authenticatedUsers"]
+            return next(((str(user["user"]), user.get("db", "")) for user in users), None)
+        named = self.deployment.address.user
+        return (named, "") if named else None
 
     def cluster_time(self) -> Timestamp:
         if self.is_standalone:
@@ -302,11 +309,12 @@ class Server:
                     shared.verifies_identity = error.code == wire.OTHER_COLLECTION
         return bool(shared.verifies_identity)
 
-    def last_write(self) -> object:
-        """A value that changes with every write to a replica set. None on other servers."""
+    def last_write(self) -> Timestamp | None:
+        """The time of the latest write to a replica set. None on other servers."""
         if "lastWrite" not in self.hello:
             return None
-        return retried(lambda: self._command("hello")).get("lastWrite", {}).get("opTime")
+        latest = retried(lambda: self._command("hello")).get("lastWrite", {}).get("opTime")
+        return latest.get("ts") if isinstance(latest, dict) else None
 
     def measure_once(self, key: Hashable, measure: Callable[[], T]) -> T:
         """A costly measurement for the planner, which the process keeps for ten minutes."""

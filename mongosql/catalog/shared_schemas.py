@@ -5,9 +5,10 @@ types. It gets a copy, so what its own statements add to the schema stays its ow
 """
 
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
+from bson import Timestamp
 from cachetools import LRUCache
 
 from mongosql.catalog.inferred_schema import InferredSchema
@@ -46,9 +47,16 @@ _schemas = ProcessCache[tuple[TableSource, Hashable], _SharedSchema](
 
 
 def infer(
-    server: Server, resolved: ResolvedName, open_reader: OpenReader, options: Options
+    server: Server,
+    resolved: ResolvedName,
+    open_reader: OpenReader,
+    options: Options,
+    stored_sample: Callable[[Timestamp], list[bytes] | None],
 ) -> InferredSchema:
-    """Returns a schema for one connection, from a shared sample or else from a new one."""
+    """Returns a schema for one connection, from a shared sample or else from a new one.
+
+    `stored_sample` gives what a new sample would be at a cluster time, if the cache knows that.
+    """
     source, size = resolved.source, options.sample_size
     key = source, (server.deployment, size, options.principal if source.hidden else None)
     shared, last_write = _schemas.get(key), server.last_write()
@@ -63,12 +71,15 @@ def infer(
         is_large = (reader.estimated_count() or 0) > size * READ_WHOLE_FACTOR
         is_current = is_large and shared.witnesses.still_hold(reader, size)
     if not (shared and is_current):
-        documents = kind_of(resolved).sample(open_reader, size)
+        stored = stored_sample(last_write) if last_write else None
+        documents = stored or kind_of(resolved).sample(open_reader, size)
         if not (shared and shared.schema.documents == documents):
             schema = InferredSchema(source, resolved.description, documents, 0, server.legacy_uuids)
             shared = _schemas.put(key, _SharedSchema(schema, last_write))
     shared.last_write = last_write
-    return shared.schema.copy(options.schema_ttl)
+    own = shared.schema.copy(options.schema_ttl)
+    own.last_write = last_write
+    return own
 
 
 def forget(collection: TableSource) -> None:

@@ -32,6 +32,7 @@ class Transaction:
         self.written: set[tuple[str, str]] = set()  # Databases and collections.
         self.unfinished: TableSource | None = None  # Where the running statement has sent a write.
         self.is_midway = False  # An executemany has written some of its rows.
+        self.writes = 0  # It grows whenever this connection writes or commits.
         self._server = server
         self._begun = False  # By BEGIN, which suspends autocommit.
         self._aborted = False
@@ -88,6 +89,7 @@ class Transaction:
             self.shared = TransactionSession(client, self._server.is_sharded)
 
     def wrote(self, source: TableSource) -> None:
+        self.writes += 1
         if self.shared:
             self.written.add((source.database, source.collection))
         elif self.is_enabled and self._server.is_standalone:
@@ -122,6 +124,7 @@ class Transaction:
             raise OperationalError(f"{ABORTED}, so nothing was committed.")
         try:
             if self.shared and self.written:
+                self.writes += 1
                 self._commit(self.shared)
         finally:
             self._abort()

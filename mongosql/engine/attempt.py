@@ -16,7 +16,7 @@ from mongosql.engine.statistics import TableStatistics
 from mongosql.pushdown.analysis.scopes import Name
 from mongosql.pushdown.statistics import FoldedConstants
 from mongosql.scan.cancel_scope import CancelScope
-from mongosql.schema import Table
+from mongosql.schema import Table, TableSource
 
 
 class QueryAttempt:
@@ -35,6 +35,8 @@ class QueryAttempt:
         self.context = context
         self.uses_caches = uses_caches  # For its result schema and its plan.
         self.has_skipped_binding = False  # Its result schema is that of an earlier run.
+        self.cache_notes: dict[TableSource, str] = {}  # For EXPLAIN.
+        self.has_irregular_rows = False  # A cached copy leaves some documents to MongoDB.
         self.types = types
         self.parameters = context.parameters
         self.cancel_scope = CancelScope(context.cancel_scope)

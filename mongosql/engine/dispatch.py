@@ -1,5 +1,6 @@
 """Send each statement to the handler that its first words choose."""
 
+import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -21,6 +22,16 @@ def create_openings(*kinds: str) -> list[str]:
     return [f"CREATE {replace}{kind}" for replace in ("", "OR REPLACE ") for kind in kinds]
 
 
+def _of_cache(name: str) -> Handler:
+    """A handler whose module is imported only when it is needed."""
+
+    def handle(context: StatementContext) -> Result:
+        handler: Handler = pkgutil.resolve_name(f"mongosql.engine.cache_commands:{name}")
+        return handler(context)
+
+    return handle
+
+
 _HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(["EXPLAIN ANALYZE", "EXPLAIN ANALYSE", "EXPLAIN"], explain),
     **dict.fromkeys(
@@ -28,6 +39,9 @@ _HANDLERS: dict[str, Handler] = {
     ),
     **dict.fromkeys(["SHOW DATABASES", "SHOW SCHEMAS"], commands.show_databases),
     "SHOW TABLES": commands.show_tables,
+    "SHOW CACHE": _of_cache("show_cache"),
+    "CACHE": _of_cache("cache_table"),
+    "UNCACHE": _of_cache("uncache_table"),
     "SHOW MAPPINGS": commands.show_mappings,
     **dict.fromkeys(["SHOW INDEXES", "SHOW INDEX"], commands.show_indexes),
     **dict.fromkeys(["DESCRIBE", "DESC"], commands.describe),

@@ -13,7 +13,6 @@ from mongosql import errors
 from mongosql.scan import refusals
 
 _AUTHENTICATION_FAILED = 18
-_SNAPSHOT_GONE = (239, 246, 286)  # Too old, unavailable, or before the oplog.
 _DUPLICATE_KEY, _INVALID_DOCUMENT, _IMMUTABLE_FIELD, _WRITE_CONFLICT = 11000, 121, 66, 112
 # The transaction is too large, has expired, is unknown, or has an unsupported operation.
 _TRANSACTION_LIMITS = (388, 257, 290, 251, 263)
@@ -110,7 +109,7 @@ def _from_pymongo(error: mongo.PyMongoError) -> errors.Error:
         return errors.DataError(_TOO_LARGE)
     if code == _OVERFLOW and re.search("nest|depth", said):
         return errors.DataError("A document is nested more deeply than MongoDB allows.")
-    if code in _SNAPSHOT_GONE:
+    if refusals.is_snapshot_gone(error):
         return errors.SnapshotExpired(
             "MongoDB no longer has the snapshot that is being read; it keeps one for"
             " minSnapshotHistoryWindowInSeconds, which is 300 by default, so raise that or read"

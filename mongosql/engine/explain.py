@@ -48,6 +48,7 @@ def _planned_lines(executor: Executor, scan: Scan) -> Iterator[str]:
     shown = ran or scans.create(scan)
     access = shown.report.access or scans.access(scan, {})
     yield f"view: {scan.view}, with a schema from the {scan.table.origin.value}"
+    yield from _cache_lines(executor, scan.table)
     yield from shown.explain(executor.plan, access)
     yield from _filter_lines(executor.plan, scan, shown.reader)
     if access.readers > 1:
@@ -56,6 +57,15 @@ def _planned_lines(executor: Executor, scan: Scan) -> Iterator[str]:
         yield f"workers: {scan.reduction}"
     yield from (f"note: {note}" for note in (*scan.notes, *access.notes))
     yield from ran.explain_analyze() if ran else ()
+
+
+def _cache_lines(executor: Executor, table: Table) -> Iterator[str]:
+    context = executor.attempt.context
+    if note := executor.attempt.cache_notes.get(table.source):
+        yield f"cache: {note}"
+    elif context.session.cache and table.traits.runs_pipelines:
+        where = "a transaction" if context.catalog.transaction.shared else "this statement"
+        yield f"cache: not used in {where}"
 
 
 def _filter_lines(plan: Plan, scan: Scan, reader: str) -> Iterator[str]:
@@ -80,6 +90,7 @@ def _filter_lines(plan: Plan, scan: Scan, reader: str) -> Iterator[str]:
 def _unplanned_lines(executor: Executor, table: Table) -> Iterator[str]:
     scans = executor.attempt.scans
     yield from scans.create(whole_scan(table, "*")).explain(executor.plan, AccessPath(({},)))
+    yield from _cache_lines(executor, table)
     yield "note: it is read whole, since the planner cannot see its use"
     for ran in scans.created:
         if ran.report.access and ran.scan.table == table and not ran.scan.references[0].alias:

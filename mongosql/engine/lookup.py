@@ -25,7 +25,8 @@ from mongosql.scan.layout import empty_batch, layout_of, nested_column
 def offer_lookup(executor: Executor, rows: int) -> None:
     """After a query has given so many rows, leaves a shortcut for it if it is a small lookup."""
     context, plan, bound = executor.attempt.context, executor.plan, executor.bound
-    if not (plan.repeatable and context.is_plain_query) or context.session.options.snapshot:
+    needs_snapshot = context.session.options.snapshot or executor.attempt.environment.snapshots
+    if needs_snapshot or not (plan.repeatable and context.is_plain_query):
         return
     sources = [scan.table.source for scan in plan.scans]
     read = max([rows, *(scan.report.documents for scan in executor.attempt.scans.created)])

@@ -1,8 +1,9 @@
 """A query's way from text to rows: parse, bind, plan, execute. `run_query` shows it whole."""
 
+import functools
 import itertools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import duckdb
 
@@ -20,6 +21,10 @@ from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.pushdown import planner
 from mongosql.pushdown.analysis.expressions import Unpushable
 from mongosql.pushdown.plan import Plan
+from mongosql.schema import TableSource
+
+if TYPE_CHECKING:
+    from mongosql.engine.cache_router import CacheRouter
 
 T = TypeVar("T")
 
@@ -45,8 +50,10 @@ def run_query(
         context.execution.on_close(attempt.close)
         try:
             with restrictions.replanning_on_errors(attempt):
+                router = _cache_router(attempt, parsed) if restrictions.caches else None
                 bound = Binder(attempt, parsed, given or {}).bind()
-                plan = _plan(attempt, bound, restrictions)
+                make_plan = functools.partial(_plan, attempt, bound, restrictions)
+                plan = router.plan(bound, make_plan) if router else make_plan()
                 outcome = execute(Executor(attempt, bound, plan))
         except Replan as cause:
             attempt.close()
@@ -91,18 +98,35 @@ def parse_query(session: SessionState, statement: Statement) -> ParsedQuery:
     return parsed_queries.put(key, ParsedQuery(statement))
 
 
-def _plan(attempt: QueryAttempt, bound: BoundQuery, restrictions: Restrictions) -> Plan:
+def _cache_router(attempt: QueryAttempt, parsed: ParsedQuery) -> "CacheRouter | None":
+    """The cache serves queries whose rows go to the caller, outside a transaction."""
+    context = attempt.context
+    is_query = context.is_plain_query or context.opening.startswith("EXPLAIN")
+    if not (context.session.cache and is_query) or context.catalog.transaction.shared:
+        return None
+    from mongosql.engine.cache_router import CacheRouter
+
+    return CacheRouter(attempt, context.session.cache, parsed.names)
+
+
+def _plan(
+    attempt: QueryAttempt,
+    bound: BoundQuery,
+    restrictions: Restrictions,
+    copied: frozenset[TableSource] = frozenset(),
+    pushes: bool = True,
+) -> Plan:
     """Plans the query, or falls back to running the user's SQL over full scans."""
     if bound.query and restrictions.plans:
-        mode, parameters = attempt.context.session.mode, attempt.parameters
         try:
             return planner.plan(
                 bound.query,
-                parameters,
+                attempt.parameters,
                 attempt.stats,
-                mode,
+                attempt.context.session.mode if pushes else "off",
                 restrictions.computes,
                 bound.plan_cache,
+                copied,
             )
         except (RecursionError, Unpushable) as reason:
             log.debug("A statement cannot be planned: %r", reason)

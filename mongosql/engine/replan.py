@@ -16,6 +16,8 @@ class ReplanReason(Enum):
     FEATURE_LACKING = auto()  # The server has refused something. Plan without it.
     BINDING_OUTDATED = auto()  # These parameters fail where earlier ones did not. Bind again.
     SCAN_LOST = auto()  # A cursor could not be resumed. Read the tables again.
+    # A cached copy's irregular row has caused an error. Read MongoDB, whose filters may skip it.
+    CACHE_UNUSABLE = auto()
 
 
 class Replan(Exception):

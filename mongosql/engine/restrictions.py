@@ -13,7 +13,7 @@ from mongosql.engine.attempt import QueryAttempt
 from mongosql.engine.error_translation import translate
 from mongosql.engine.mismatches.type_overrides import TypeOverrides
 from mongosql.engine.replan import Replan, ReplanReason
-from mongosql.errors import ScanLost
+from mongosql.errors import DataError, ScanLost
 from mongosql.pushdown.analysis.column_uses import ColumnUse
 from mongosql.scan.refusals import Refusal
 from mongosql.schema import Table, TableSource
@@ -29,13 +29,16 @@ class Restrictions:
 
     plans: bool = True  # False runs the user's own SQL over full scans.
     computes: bool = True  # False leaves expressions, groups and sorts to DuckDB.
+    caches: bool = True  # False reads every table from MongoDB.
     types: TypeOverrides = field(default_factory=TypeOverrides)
     _lost_scans: int = 0
+    _met_irregular_rows: bool = False
     _wasted: int = 0  # documents read by attempts that ended with a wider schema
     _widenings: Counter[TableSource] = field(default_factory=Counter)
     _analyzed: set[TableSource] = field(default_factory=set)
 
     def apply(self, cause: Replan, failed: QueryAttempt) -> None:
+        self._met_irregular_rows |= failed.has_irregular_rows
         match cause.reason:
             case ReplanReason.SCHEMA_WIDENED if cause.table:
                 self._wasted += failed.scans.progress()[0]
@@ -44,7 +47,9 @@ class Restrictions:
                 Server.clear_caches()  # An index may be gone.
                 self.computes = False
             case ReplanReason.PLAN_UNUSABLE:
-                self.plans = False
+                self.plans = self.caches = False
+            case ReplanReason.CACHE_UNUSABLE:
+                self.caches, self.types = False, TypeOverrides()
             case ReplanReason.SCAN_LOST:
                 Server.clear_caches()  # The collection may be gone.
                 self._lost_scans += 1
@@ -63,6 +68,16 @@ class Restrictions:
     @contextlib.contextmanager
     def replanning_on_errors(self, attempt: QueryAttempt) -> Iterator[None]:
         """Turn the errors that another attempt can avoid into Replan."""
+        try:
+            with self._replanning(attempt):
+                yield
+        except DataError as error:
+            if self.caches and (attempt.has_irregular_rows or self._met_irregular_rows):
+                raise Replan(ReplanReason.CACHE_UNUSABLE) from error
+            raise
+
+    @contextlib.contextmanager
+    def _replanning(self, attempt: QueryAttempt) -> Iterator[None]:
         capabilities = attempt.context.catalog.capabilities()
         try:
             yield

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
 
-from mongosql.engine.duckdb.scope import ArrowStream, DuckDBScope
+from mongosql.engine.duckdb.scope import ArrowStream, DuckDBScope, Frame
 from mongosql.engine.duckdb.spill import stage
 from mongosql.engine.join_keys import JoinKeyFinder
 from mongosql.engine.scan_views import ScanViews
@@ -94,7 +94,7 @@ class ScanScheduler:
             self._exposed.add(name)
             if table := tables.get(name):
                 scan = whole_scan(table, select_list(table.row))
-                scope.define(name, self._stream(scan, {}), scan.columns)
+                scope.define(name, self._stream(self.create(scan), {}), scan.columns)
             else:
                 native[name].define_view(scope, name, None)
 
@@ -113,7 +113,7 @@ class ScanScheduler:
                 pending, [*own, *(other.result() for other in others)], strict=True
             ):
                 rows = created.report.documents if isinstance(data, ArrowStream) else 0
-                views.add(created.scan, data, columns, rows)
+                views.add(created.scan, Frame(data, columns), rows)
                 ready.update(reference.number for reference in created.scan.references)
             pending.clear()
 
@@ -125,21 +125,21 @@ class ScanScheduler:
             if scan.table.traits.is_native:
                 self._providers.of(scan.table).define_view(views.scope(), (scan.view,), scan)
                 ready.update(reference.number for reference in scan.references)
+            elif frame := (created := self.create(scan)).frame():
+                views.add(scan, frame, 0)
+                ready.update(reference.number for reference in scan.references)
             elif scan.staged:
-                created = self.create(scan)
                 schema, columns = created.layout.schema, scan.columns
                 if scan.reduction:
                     schema, columns = reduced_view(self._session.duck, scan, parameters)
                 pending.append(_StagedScan(created, self.access(scan, keys), schema, columns))
             else:
-                views.add(scan, self._stream(scan, keys), scan.columns, scan.rows)
+                views.add(scan, Frame(self._stream(created, keys), scan.columns), scan.rows)
         read_pending()
 
-    def _stream(self, scan: Scan, keys: Mapping[RuntimeFilter, JoinKeys]) -> ArrowStream:
-        created = self.create(scan)
-
+    def _stream(self, created: TableScan, keys: Mapping[RuntimeFilter, JoinKeys]) -> ArrowStream:
         def batches() -> Generator[pa.RecordBatch]:
-            yield from self.batches(created, self.access(scan, keys))
+            yield from self.batches(created, self.access(created.scan, keys))
 
         return ArrowStream(created.layout.schema, batches)
 

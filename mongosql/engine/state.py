@@ -3,7 +3,7 @@
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from cachetools import TTLCache
 
@@ -20,6 +20,9 @@ from mongosql.engine.shortcut import Shortcut
 from mongosql.options import Options
 from mongosql.policy import Policy
 from mongosql.pushdown.statistics import Mode
+
+if TYPE_CHECKING:
+    from mongosql.cache.table_cache import TableCache
 
 T = TypeVar("T")
 
@@ -55,6 +58,14 @@ class SessionState:
         self._start_caches()
         self._finalizer = weakref.finalize(self, _abandon, self.catalog, self.duck)
         forks.renew(self)
+        self.cache = self._open_cache() if options.cache and uri is not None else None
+
+    def _open_cache(self) -> "TableCache":
+        from mongosql.cache.table_cache import TableCache
+
+        cache = TableCache(self.catalog, self.options, self.duck.cursor)
+        self.catalog.stored_sample = cache.stored_sample
+        return cache
 
     def _start_caches(self) -> None:
         self.shortcuts: dict[str, Shortcut] = {}  # By the statement's SQL.

@@ -56,6 +56,7 @@ cdef struct NewKey:
 cdef struct Findings:  # The mismatches and unknown keys of one batch.
     int64_t mismatches
     int64_t nulled
+    int64_t unknown  # Every occurrence of an unknown key, whereas `keys` has each only once.
     int n_keys
     int max_keys
     NewKey* keys
@@ -64,6 +65,7 @@ cdef struct Findings:  # The mismatches and unknown keys of one batch.
 cdef void note_key(Findings* found, const Route* route, const Element* e) noexcept nogil:
     cdef NewKey* known
     cdef int i
+    found.unknown += 1
     if found.n_keys == found.max_keys:
         return
     for i in range(found.n_keys):
@@ -73,6 +75,10 @@ cdef void note_key(Findings* found, const Route* route, const Element* e) noexce
                 return
     found.keys[found.n_keys] = NewKey(route, e.key, e.key_size)
     found.n_keys += 1
+
+
+cdef inline int64_t total(const Findings* found) noexcept nogil:
+    return found.mismatches + found.nulled + found.unknown
 
 
 cdef inline uint32_t hash_key(const uint8_t* key, int64_t size) noexcept nogil:
@@ -227,13 +233,15 @@ cdef class Decoder:
     cdef list types
     cdef int64_t max_rows
     cdef int max_culprits
+    cdef bint lists_irregular
     cdef Element* culprits
     cdef Element* novel
     cdef NewKey* new_keys
     cdef bytes text_errors
 
-    def __cinit__(self, layout, int max_culprits):
+    def __cinit__(self, layout, int max_culprits, bint lists_irregular=False):
         self.blocks = []
+        self.lists_irregular = lists_irregular
         self.types = [field.type for field in layout.root.type.fields]
         self.schema, self.max_rows, self.max_culprits = layout.schema, layout.max_rows, max_culprits
         self.culprits = <Element*>self.allocate(max_culprits * sizeof(Element))
@@ -323,7 +331,7 @@ cdef class Decoder:
         """The documents as tuples, or None if `decode` must handle them. MAP is not supported."""
         cdef const uint8_t* at = &array[0] + 4
         cdef const uint8_t* end = &array[0] + array.shape[0] - 1
-        cdef Findings found = Findings(0, 0, 0, 1, self.new_keys)
+        cdef Findings found = Findings(0, 0, 0, 0, 1, self.new_keys)
         cdef int64_t row
         cdef int column
         cdef Element e
@@ -333,7 +341,7 @@ cdef class Decoder:
             while at < end:
                 if read_element(&e, at, end) or e.tag != T_OBJECT:
                     return None
-                if append(&self.root, &e, &found) or found.mismatches or found.nulled or found.n_keys:
+                if append(&self.root, &e, &found) or total(&found):
                     return None
                 at = e.value + e.size
             return [
@@ -351,8 +359,9 @@ cdef class Decoder:
     cdef next_batch(self, const uint8_t* array, int64_t end, int64_t* position):
         cdef ArrowArray exported
         cdef Element e
-        cdef Findings found = Findings(0, 0, 0, self.max_culprits, self.new_keys), before
+        cdef Findings found = Findings(0, 0, 0, 0, self.max_culprits, self.new_keys), before
         cdef int fault = 0, n_culprits = 0, n_novel = 0, i
+        cdef dict irregular = {}
         memset(&exported, 0, sizeof(ArrowArray))
         with nogil:
             while position[0] < end and self.root.length < self.max_rows:
@@ -369,6 +378,9 @@ cdef class Decoder:
                 if found.n_keys > before.n_keys:
                     self.novel[n_novel] = e
                     n_novel += 1
+                if self.lists_irregular and total(&found) > total(&before):
+                    with gil:
+                        irregular[self.root.length - 1] = e.value[:e.size]
             fault = fault or hand_over(&self.root, &exported)
             clear(&self.root)
         try:
@@ -380,4 +392,4 @@ cdef class Decoder:
                 exported.release(&exported)
         culprits = [self.culprits[i].value[:self.culprits[i].size] for i in range(n_culprits)]
         novel = [self.novel[i].value[:self.novel[i].size] for i in range(n_novel)]
-        return DecodeResult(batch, found.mismatches, culprits, found.nulled, novel)
+        return DecodeResult(batch, found.mismatches, culprits, found.nulled, novel, irregular)

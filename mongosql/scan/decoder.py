@@ -20,11 +20,11 @@ _AS_PYTHON |= {"BLOB", "STRUCT", "LIST"}
 Decode = Callable[[bytes | memoryview], Iterator[DecodeResult]]
 
 
-def decoder(layout: RowLayout) -> Decode:
+def decoder(layout: RowLayout, lists_irregular: bool = False) -> Decode:
     """A function that decodes a BSON array of documents to Arrow batches. It is not thread-safe."""
     if COMPILED:
-        return Decoder(layout, reference.MAX_CULPRITS).decode
-    return lambda array: reference.decode(layout, array)
+        return Decoder(layout, reference.MAX_CULPRITS, lists_irregular).decode
+    return lambda array: reference.decode(layout, array, lists_irregular)
 
 
 def row_decoder(layout: RowLayout) -> Callable[[memoryview], list[tuple[Any, ...]] | None]:

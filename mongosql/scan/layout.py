@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -100,6 +102,8 @@ class DecodeResult(NamedTuple):
     culprits: list[bytes]  # Some of the documents that had a mismatch.
     nulled: int  # Further mismatches that are only counted, since `Type.nulls` expects them.
     novel: list[bytes]  # Example documents for the first keys that the schema lacks.
+    # If the decoder was asked for them: every document with any of these findings, by its row.
+    irregular: Mapping[int, bytes] = MappingProxyType({})
 
     @property
     def is_whole(self) -> bool:

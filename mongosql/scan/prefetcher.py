@@ -49,11 +49,19 @@ class Prefetcher(Generic[T]):
     def has_items(self) -> bool:
         return bool(self._queue)
 
+    def is_ready_within(self, seconds: float) -> bool:
+        """Waits until iterating would not block, and returns False if that takes too long."""
+        with self._changed:
+            return bool(self._changed.wait_for(self._is_ready, seconds))
+
+    def _is_ready(self) -> object:
+        return self._cancel_scope.reason or self._error or self._queue or not self._running
+
     def __iter__(self) -> Iterator[T]:
         """Yield the items. If a thread failed, raise its error after the items already queued."""
         while True:
             with self._changed:
-                self._wait(lambda: self._error or self._queue or not self._running)
+                self._wait(self._is_ready)
                 if not self._queue:
                     if self._error:
                         raise self._error

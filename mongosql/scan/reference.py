@@ -48,16 +48,21 @@ class DecodeFindings:
     new_keys: list[tuple[KeyRoute, Keys]] = field(default_factory=list)
 
 
-def decode(layout: RowLayout, array: bytes | memoryview) -> Iterator[DecodeResult]:
+def decode(
+    layout: RowLayout, array: bytes | memoryview, lists_irregular: bool = False
+) -> Iterator[DecodeResult]:
     """Decode a BSON array of documents."""
     items = bson.elements(bytes(array))
     while chunk := list(itertools.islice(items, layout.max_rows)):
         rows, count, nulled, culprits, novel = [], 0, 0, [], []
         reported: set[tuple[int, bytes]] = set()
-        for _, tag, document in chunk:
+        irregular: dict[int, bytes] = {}
+        for at, (_, tag, document) in enumerate(chunk):
             if tag is not BsonType.OBJECT:
                 raise bson.corrupt("a batch holds something other than documents")
             row, found = read(layout, document)
+            if lists_irregular and (found.mismatches or found.nulled or found.new_keys):
+                irregular[at] = document
             rows.append(row)
             count, nulled = count + len(found.mismatches), nulled + found.nulled
             if found.mismatches:
@@ -69,7 +74,7 @@ def decode(layout: RowLayout, array: bytes | memoryview) -> Iterator[DecodeResul
             if len(reported) > before:
                 novel.append(document)
         batch = pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct(layout.schema)))
-        yield DecodeResult(batch, count, culprits[:MAX_CULPRITS], nulled, novel)
+        yield DecodeResult(batch, count, culprits[:MAX_CULPRITS], nulled, novel, irregular)
 
 
 def read(layout: RowLayout, document: bytes) -> tuple[object, DecodeFindings]:

@@ -15,6 +15,7 @@ from mongosql.capabilities import Capabilities
 _UNAUTHORIZED, _ATLAS_ERROR = 13, 8000
 _NO_QUERY_PLAN, _THROTTLED = 291, 16500
 _NOT_SUPPORTED = 115
+_SNAPSHOT_GONE = (239, 246, 286)  # Too old, unavailable, or before the oplog.
 _ALWAYS_REFUSALS = (59, _NOT_SUPPORTED, 303)  # An unknown command, Cosmos DB's, DocumentDB's.
 # These codes, of a command that cannot be parsed, are refusals only with words such as those below.
 _MAYBE_REFUSALS = (2, 9, 14, 67, 72, 168, _ATLAS_ERROR, 31325, 40324, 40415)
@@ -65,6 +66,10 @@ def is_unauthorized(error: OperationFailure) -> bool:
 
 def is_throttled(error: BaseException) -> bool:
     return isinstance(error, OperationFailure) and first_error(error).code == _THROTTLED
+
+
+def is_snapshot_gone(error: OperationFailure) -> bool:
+    return first_error(error).code in _SNAPSHOT_GONE
 
 
 def is_unindexed(error: OperationFailure) -> bool:

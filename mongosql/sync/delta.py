@@ -25,9 +25,9 @@ from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import ResultSchema
 from mongosql.pushdown.analysis.expressions import ColumnRef
 from mongosql.scan import wire
+from mongosql.scan.change_feed import as_timestamp
 from mongosql.schema import Among, Field, Kind, Table, Type
 from mongosql.sqltext import quote
-from mongosql.sync.change_feed import as_timestamp
 from mongosql.sync.definition import BoundSyncQuery
 from mongosql.sync.maintenance_plan import ID, PART, JoinBranch
 from mongosql.writes.new_rows import result_documents

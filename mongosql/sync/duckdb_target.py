@@ -145,6 +145,6 @@ class DuckDBTarget(SyncTarget):
 
 
 def _query(cursor: duckdb.DuckDBPyConnection, name: str, rows: MaterializedResult) -> str:
-    data, columns = rows.frame(list(rows.result_schema.names))
+    data, columns, _ = rows.frame(list(rows.result_schema.names))
     cursor.register(name, data)
     return f"SELECT {columns} FROM {name}"

@@ -5,7 +5,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -16,10 +16,11 @@ from mongosql.engine.executor import log
 from mongosql.engine.mismatches.handler import NewField
 from mongosql.engine.prepare.statements import Statement
 from mongosql.extras import require
+from mongosql.scan.change_feed import ROUND, ChangeFeed, CollectionGone, as_number, as_text
 from mongosql.scan.changes import BATCH
+from mongosql.schema import TableSource
 from mongosql.sqltext import fold
 from mongosql.sync import definition
-from mongosql.sync.change_feed import ROUND, ChangeFeed, as_number, as_text
 from mongosql.sync.definition import RESTART, BoundSyncQuery, SyncDefinition
 from mongosql.sync.delta import Delta, SnapshotReader, TooManyChanges
 from mongosql.sync.duckdb_target import DuckDBTarget
@@ -104,9 +105,7 @@ class SyncLoop:
         while self._position < goal and not self._stop.is_set():
             places = [table.source for table in self._bound.maintenance_plan.tables]
             try:
-                with contextlib.closing(
-                    ChangeFeed(self._server, places, self._position, self._context.cancel_scope)
-                ) as feed:
+                with self._feed(places, self._position) as feed:
                     self._follow(feed, goal)
             except errors.HistoryLost as error:
                 raise errors.HistoryLost(
@@ -116,6 +115,17 @@ class SyncLoop:
             except _Reload:
                 self._reload()
         return self._progress
+
+    @contextlib.contextmanager
+    def _feed(self, sources: Sequence[TableSource], after: int) -> Iterator[ChangeFeed]:
+        server, scope = self._server, self._context.cancel_scope
+        feed = ChangeFeed(server.client, sources, after, scope, is_sharded=server.is_sharded)
+        try:
+            yield feed
+        except CollectionGone as gone:
+            raise definition.dropped(gone) from None
+        finally:
+            feed.close()
 
     def _step(self, work: Callable[[StatementContext], T]) -> T:
         """With a timeout and a clean-up of its own."""
@@ -153,8 +163,8 @@ class SyncLoop:
             raise definition.dropped(replaced[0])
         has_grown = self._step(lambda context: definition.check_source(context, known))
         if replaced:  # Only the change stream tells a drop, at which it raises, from resharding.
-            now, scope = as_number(self._server.cluster_time()), self._context.cancel_scope
-            with contextlib.closing(ChangeFeed(self._server, replaced, position, scope)) as feed:
+            now = as_number(self._server.cluster_time())
+            with self._feed(replaced, position) as feed:
                 while feed.moment < now:
                     feed.pull()
                     feed.settle()

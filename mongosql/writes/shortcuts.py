@@ -41,6 +41,7 @@ class WriteShortcut(Shortcut):
             return None
         assert running.direct_call
         running.direct_call.identity, running.written = self._identities[self._table.identity], 0
+        self._catalog.transaction.wrote(self._table.source)
         try:
             count = self._write(parameters, session)
         except OperationFailure as error:

@@ -141,6 +141,14 @@ class AnalyzedQuery:
         return any(isinstance(item.unalias(), exp.AggFunc) for item in items)
 
     @cached_property
+    def is_plain_select(self) -> bool:
+        """Whether it is one SELECT that only joins, filters, computes, sorts and limits rows."""
+        scope = self.scopes.by_select.get(id(self.root))
+        if not scope or any(other is not scope for other in self.scopes):
+            return False
+        return self.names.preserves_rows(scope, "order", "limit", "offset")
+
+    @cached_property
     def is_self_contained(self) -> bool:
         """Whether the schemas alone decide the result's columns. Data decides a PIVOT's."""
         tables = self.root.find_all(exp.Table)

@@ -35,7 +35,7 @@ class ReadEstimate(NamedTuple):
 
     seconds: float
     selectivity: float  # The fraction of the collection that passes the filter.
-    indexed: bool  # An index is the better way to those documents.
+    examined: float = 1  # The fraction that is looked at, which is less if an index serves.
 
 
 class CostModel:
@@ -93,11 +93,11 @@ class CostModel:
         self, row: Type, selectivity: float, index_selectivity: float | None, keys: int = 0
     ) -> ReadEstimate:
         if not (traits := self._table.traits).runs_pipelines:
-            seconds = self.documents * (NATIVE if traits.is_native else EXAMINE)
-            return ReadEstimate(seconds, selectivity, indexed=False)
+            is_local = traits.is_native or traits.is_cached
+            return ReadEstimate(self.documents * (NATIVE if is_local else EXAMINE), selectivity)
         finding = min(EXAMINE, FETCH * (1 if index_selectivity is None else index_selectivity))
         seconds = self.documents * (finding + selectivity * self.send_seconds(row)) + keys * KEY
-        return ReadEstimate(seconds, selectivity, finding < EXAMINE)
+        return ReadEstimate(seconds, selectivity, finding / FETCH if finding < EXAMINE else 1)
 
     def estimate(self, row: Type, filter: Document, keys: int = 0) -> ReadEstimate:
         return self.read(row, self.selectivity(filter), self.index_selectivity(filter), keys)

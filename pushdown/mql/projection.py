@@ -14,7 +14,14 @@ def projection(table: Table, row: Type, stats: StatisticsProvider, mode: Mode) -
     paths = [path for path in _paths(row, table.row) if path]
     # Of a sampled schema, all columns are nearly all fields.
     whole = bool(table.row.open) and row.fields == table.row.fields
-    if mode == "off" or whole or row.open or not all(dotted(path[:1]) for path in paths):
+    return [] if whole or row.open else path_projection(table, paths, stats, mode)
+
+
+def path_projection(
+    table: Table, paths: list[Path], stats: StatisticsProvider, mode: Mode
+) -> list[Document]:
+    """The stage that sends these paths, or none if whole documents must be sent."""
+    if mode == "off" or not all(path and dotted(path[:1]) for path in paths):
         return []
     fields: Document = {"_id": 0}
     for key, deeper in _by_first_key(paths).items():

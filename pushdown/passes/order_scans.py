@@ -22,6 +22,7 @@ def order_scans(state: PlannerState) -> None:
         state.scans.append(scan)
         estimate, costs = estimator.of(scan, done), scan.builders[0].costs
         scan.rows = math.ceil(estimate.selectivity * costs.documents)
+        scan.examined = estimate.examined
         scan.staged |= scan.rows <= STAGED_ROWS or len(scan.builders) > 1
         takes_keys = scan.builders[0].table.traits.runs_pipelines
         if takes_keys and (costs.documents > SMALL_COLLECTION or state.mode == "max"):

@@ -27,6 +27,7 @@ class Frame(NamedTuple):
 
     data: object
     columns: str = "*"
+    where: str = ""  # If set, only the rows that pass this condition belong to the table.
 
 
 class DuckDBScope:
@@ -36,14 +37,16 @@ class DuckDBScope:
         self.cursor = duck.cursor()
         self._catalog = ""
 
-    def define(self, name: Name, data: object, columns: str = "*", rows: int = 0) -> None:
+    def define(
+        self, name: Name, data: object, columns: str = "*", where: str = "", rows: int = 0
+    ) -> None:
         """Make Arrow data a view. `rows` is how many a stream is thought to have."""
-        if len(name) == 1 and columns == "*" and rows <= 1:
+        if len(name) == 1 and columns == "*" and not where and rows <= 1:
             self.cursor.register(name[0], data)
             return
         source = f"__source_{next(_serial)}"
         self.cursor.register(source, data)
-        query = f"SELECT {columns} FROM {source}"
+        query = f"SELECT {columns} FROM {source}" + (f" WHERE {where}" if where else "")
         if rows > 1:
             # DuckDB takes a stream for one row, and would build its hash tables from it. This
             # product adds nothing, costs nothing, and is estimated at the size that we expect.

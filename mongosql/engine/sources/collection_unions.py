@@ -22,4 +22,4 @@ class UnionProvider(CollectionProvider):
         ]
         # A pipeline needs a collection to start from, even if the filter passes nothing of it.
         pruned = union_source(source, wanted or source.members[:1], source.member_column)
-        return MongoScan(scan, environment, self._reader(environment, pruned))
+        return MongoScan(scan, environment, self.reader(environment, pruned))

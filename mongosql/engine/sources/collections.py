@@ -94,21 +94,21 @@ class CollectionProvider(TableProvider):
         return Verdict.EXACT
 
     def scan(self, scan: Scan, environment: ScanEnvironment) -> TableScan:
-        return MongoScan(scan, environment, self._reader(environment, self._table.source))
+        return MongoScan(scan, environment, self.reader(environment, self._table.source))
 
     def inference(self) -> SchemaInference | None:
         inferred = self._context.catalog.inferred_schema(self._table)
         return CollectionInference(self._context, self._table, inferred) if inferred else None
 
     def stored_documents(self, environment: ScanEnvironment, key: str | None) -> Iterator[bytes]:
-        reader = self._reader(environment, self._table.source)
+        reader = self.reader(environment, self._table.source)
         reader = replace(reader, cancel_scope=self._context.cancel_scope)
         if not (key and _has_only_strings(reader, key)):
             yield from reader.documents(
                 wire.AggregateRequest([{"$project": {key: 1}}] if key else [])
             )
 
-    def _reader(self, environment: ScanEnvironment, source: TableSource) -> wire.CollectionReader:
+    def reader(self, environment: ScanEnvironment, source: TableSource) -> wire.CollectionReader:
         """A reader of the documents that this statement sees."""
         reader = self._context.catalog.open_reader(source, environment.cancel_scope)
         reader = replace(reader, options=self._options, has_unique_ids=self._table.stored)

@@ -11,7 +11,7 @@ from bson import Timestamp
 
 from mongosql.capabilities import Capabilities
 from mongosql.engine.context import StatementContext
-from mongosql.engine.duckdb.scope import DuckDBScope
+from mongosql.engine.duckdb.scope import DuckDBScope, Frame
 from mongosql.engine.sources.inference import SchemaInference
 from mongosql.lazy import cached_property
 from mongosql.pushdown.analysis.scopes import Name
@@ -115,6 +115,10 @@ class TableScan:
     def batches(self, access: AccessPath) -> Generator[pa.RecordBatch]:
         """`access` has the pushed filters and the join keys. It may be called more than once."""
         raise NotImplementedError
+
+    def frame(self) -> Frame | None:
+        """All the rows at once, if they are at hand. DuckDB then reads them without `batches`."""
+        return None
 
     def explain(self, plan: Plan, access: AccessPath) -> Iterator[str]:
         """EXPLAIN's lines on how the rows are read."""

@@ -63,6 +63,10 @@ class ProviderRegistry:
         if not table.traits.runs_pipelines:
             self._outside_catalog[table.source] = provider
 
+    def use_copy(self, source: TableSource, provider: TableProvider) -> None:
+        """Let `of` find the provider of a collection's cached copy."""
+        self._outside_catalog[source] = provider
+
     def of(self, table: Table) -> TableProvider:
         if not table.traits.runs_pipelines:
             return self._outside_catalog[table.source]

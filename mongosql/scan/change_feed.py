@@ -1,5 +1,6 @@
 """Tracks which documents have changed, and up to which cluster time that list is complete."""
 
+import contextlib
 import time
 from collections.abc import Generator, Sequence
 from datetime import UTC, datetime
@@ -10,17 +11,17 @@ import pyarrow.compute as pc
 from bson import Timestamp
 
 from mongosql import schema
-from mongosql.catalog.server import Server
 from mongosql.scan import changes
 from mongosql.scan.cancel_scope import CancelScope
+from mongosql.scan.client import Client
 from mongosql.scan.decoder import decoder
-from mongosql.scan.layout import RowLayout
+from mongosql.scan.layout import empty_batch, layout_of
 from mongosql.scan.prefetcher import Prefetcher
-from mongosql.schema import Field, TableSource
-from mongosql.sync.definition import dropped
+from mongosql.schema import Field, TableSource, Type
 
 ROUND = 50_000  # events per round; any more wait for the next round
 WAIT = 0.1  # seconds of silence that show that a transaction has no more events
+SHORT_WAIT = 0.001  # The same, while a statement waits for the feed.
 QUEUED_BATCHES = 8
 # A transaction across shards is visible once it is decided, but each shard's events carry the time
 # at which the decision reached that shard. So the copy stays two seconds behind the latest known
@@ -28,17 +29,15 @@ QUEUED_BATCHES = 8
 SHARD_MARGIN = 2 << 32
 
 _WRITES = ["insert", "update", "replace", "delete"]
-_EVENT = schema.struct(
-    [
-        Field("token", ("_id", "_data"), schema.VARCHAR),
-        Field("operation", ("operationType",), schema.VARCHAR),
-        Field("database", ("ns", "db"), schema.VARCHAR),
-        Field("collection", ("ns", "coll"), schema.VARCHAR),
-        Field("id", ("documentKey", "_id"), schema.JSON),
-        Field("wall", ("wallTime",), schema.TIMESTAMP),
-    ]
+_FIELDS = (
+    Field("token", ("_id", "_data"), schema.VARCHAR),
+    Field("operation", ("operationType",), schema.VARCHAR),
+    Field("database", ("ns", "db"), schema.VARCHAR),
+    Field("collection", ("ns", "coll"), schema.VARCHAR),
+    Field("wall", ("wallTime",), schema.TIMESTAMP),
 )
-_PROJECTION = {"$project": {field.path[0]: 1 for field in _EVENT.fields}}
+_ID_PATH = "documentKey", "_id"
+_PROJECTION = {"$project": {path[0]: 1 for path in (*(f.path for f in _FIELDS), _ID_PATH)}}
 _MERGED = {"wall": "min", "time": "max", "count": "sum"}
 _DOCUMENT = ["database", "collection", "id"]
 
@@ -56,6 +55,10 @@ def as_text(moment: int) -> str:
     return f"{moment:016X}"
 
 
+class CollectionGone(Exception):
+    """A watched collection was dropped or renamed. The argument names it."""
+
+
 class _DecodedEvents(NamedTuple):
     """Decoded change events, and the cluster time up to which the stream is complete."""
 
@@ -67,24 +70,35 @@ class ChangeFeed:
     """Collects the ids of changed documents in some collections, from a given cluster time on."""
 
     def __init__(
-        self, server: Server, sources: Sequence[TableSource], after: int, parent: CancelScope
+        self,
+        client: Client,
+        sources: Sequence[TableSource],
+        after: int,
+        parent: CancelScope,
+        *,
+        is_sharded: bool = False,
+        id_type: Type = schema.JSON,
+        until: int | None = None,
     ) -> None:
+        """With `until`, the feed hurries to that cluster time and ends there."""
         self._sources = list(
             dict.fromkeys(TableSource(source.database, source.collection) for source in sources)
         )
         self._after = after
-        self._sharded = server.is_sharded
+        self._until = until
+        self._sharded = is_sharded
+        self._layout = layout_of(schema.struct([*_FIELDS, Field("id", _ID_PATH, id_type)]))
         self._cancel_scope = CancelScope(parent)
-        self._pending = self._as_pending(pa.RecordBatch.from_pylist([], RowLayout(_EVENT).schema))
+        self._pending = self._as_pending(empty_batch(self._layout.schema))
         self._distinct = 0
         self.moment = after  # Every document that changed up to this time is known.
         prefetcher = self._prefetcher = Prefetcher[_DecodedEvents](
             self._cancel_scope, QUEUED_BATCHES
         )
-        prefetcher.start(self._fetch(server))
+        prefetcher.start(self._fetch(client))
         self._fetched = iter(prefetcher)
 
-    def _fetch(self, server: Server) -> Generator[_DecodedEvents]:
+    def _fetch(self, client: Client) -> Generator[_DecodedEvents]:
         databases = list({source.database for source in self._sources})
         names, stages = [self._sources[0].database, self._sources[0].collection], [_PROJECTION]
         if len(self._sources) > 1:
@@ -98,16 +112,20 @@ class ChangeFeed:
         # Start at `after` itself: a later time may not exist yet, but the stream would report it as
         # reached.
         start = {"startAtOperationTime": as_timestamp(self._after)}
-        decode = decoder(RowLayout(_EVENT))
-        for events in changes.watch(server.client, names, start, stages, self._cancel_scope, WAIT):
-            batches = [decoded.batch for decoded in decode(events.array)] if events.array else []
-            # A transaction's events share one time, and more of them may be on their way.
-            reached = changes.time_of(events.token)
-            is_complete = events.exhausted and not self._sharded
-            yield _DecodedEvents(batches, reached if is_complete else reached - 1)
-            if 0 < sum(map(len, batches)) < 100:
-                time.sleep(0.02)  # Let events accumulate, or each write would cost a round trip.
-        raise dropped(self._sources[0])
+        decode, wait = decoder(self._layout), WAIT if self._until is None else SHORT_WAIT
+        stream = changes.watch(client, names, start, stages, self._cancel_scope, wait)
+        with contextlib.closing(stream):
+            for events in stream:
+                batches = [part.batch for part in decode(events.array)] if events.array else []
+                # A transaction's events share one time, and more of them may be on their way.
+                reached = changes.time_of(events.token)
+                complete = reached if events.exhausted and not self._sharded else reached - 1
+                yield _DecodedEvents(batches, complete)
+                if self._until is None and 0 < sum(map(len, batches)) < 100:
+                    time.sleep(0.02)  # Otherwise each write would cost a round trip.
+                elif self._until is not None and max(complete, self._after) >= self._until:
+                    return
+        raise CollectionGone(self._sources[0])
 
     def _as_pending(self, batch: pa.RecordBatch) -> pa.Table:
         digits = changes.TIME_DIGITS
@@ -125,7 +143,8 @@ class ChangeFeed:
         )
         if others.num_rows:
             named = TableSource(*(others[name][0].as_py() for name in _DOCUMENT[:2]))
-            raise dropped(named if named in self._sources else " or ".join(map(str, self._sources)))
+            is_watched = named in self._sources
+            raise CollectionGone(named if is_watched else " or ".join(map(str, self._sources)))
         return table.filter(new)
 
     def pull(self) -> int:
@@ -142,6 +161,19 @@ class ChangeFeed:
             merged = merged.rename_columns({f"{name}_{how}": name for name, how in _MERGED.items()})
             self._pending, self._distinct = merged.select(self._pending.schema.names), len(merged)
         return sum(map(len, tables))
+
+    def catch_up(self, seconds: float, most: int) -> bool:
+        """Collects the events up to `until`. False if that takes too long, or they are too many."""
+        assert self._until is not None
+        deadline, count = time.monotonic() + seconds, 0
+        while self._prefetcher.is_ready_within(deadline - time.monotonic()):
+            if (count := count + self.pull()) > most:
+                break
+            if self.moment >= self._until:
+                return True
+            if time.monotonic() > deadline:
+                break
+        return False
 
     def __len__(self) -> int:
         return len(self._pending)
@@ -160,7 +192,7 @@ class ChangeFeed:
         return max(time.time() - oldest.replace(tzinfo=UTC).timestamp(), 0) if oldest else 0
 
     def ids(self, source: TableSource) -> pa.Array:
-        """The changed ids of a collection, as JSON.
+        """The changed ids of a collection, decoded as `id_type`.
 
         Including ids changed after `moment` is harmless.
         """

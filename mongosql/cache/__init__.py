@@ -1,0 +1,1 @@
+"""Local columnar copies of collections, which the change stream keeps current."""

@@ -1,0 +1,177 @@
+"""The columns of a cached copy: their names, their stored form, and how they are decoded.
+
+A cached column is one path of the documents decoded as one type, so a field that statements read as
+two types is two columns. Each column has a flag that marks its irregular rows. In such a row the
+value does not fit the type, or has a member that the type lacks, and the cached value is not used.
+"""
+
+import functools
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+import xxhash
+
+from mongosql import schema
+from mongosql.cache.bitmaps import bitmap
+from mongosql.pushdown.analysis.used_columns import NO_COLUMN
+from mongosql.scan import elements
+from mongosql.scan.decoder import Decode, decoder
+from mongosql.scan.layout import layout_of
+from mongosql.schema import BsonType, Casts, Field, Kind, Type
+
+ID = Field("id", ("_id",), schema.STORED)
+
+_IGNORED = Type(Kind.BOOLEAN, "BOOLEAN", frozenset(), skips=frozenset(BsonType))
+
+
+def flag_name(column: str) -> str:
+    return f"{column}_irregular"
+
+
+def digest(value: object) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(value).encode())
+
+
+def _column(path: tuple[str, ...], type: Type) -> Field:
+    """The column is named after its path and type, without the parts that no decoder heeds."""
+    stored = encode_type(type)
+    return Field(f"c{digest([path, stored])}", path, decode_type(stored))
+
+
+@functools.lru_cache(maxsize=500)
+def columns_of(row: Type) -> tuple[Field, ...]:
+    """The columns that a row type needs, in the order of its fields.
+
+    If the row stands for all fields, as under `*`, one more column follows. It has no values, and
+    its irregular rows are the documents that have a field which the row lacks.
+    """
+    columns = [_column(field.path, field.type) for field in row.fields if field != NO_COLUMN]
+    if row.open:
+        paths = sorted({field.path for field in row.fields})
+        known = schema.struct(Field(f"k{at}", path, _IGNORED) for at, path in enumerate(paths))
+        columns.append(_column((), replace(known, open=row.open)))
+    return tuple(columns)
+
+
+def includes(stored: Type, wanted: Type) -> bool:
+    """Whether `wanted` is the same type, or that STRUCT with fewer members."""
+    if stored == wanted:
+        return True
+    if wanted.open or replace(stored, fields=wanted.fields, open=wanted.open) != wanted:
+        return False
+    members = iter(stored.fields)  # Arrow can drop members, but not reorder them.
+    return all(
+        any((m.name, m.path) == (f.name, f.path) and includes(m.type, f.type) for m in members)
+        for f in wanted.fields
+    )
+
+
+def is_new_to(check: Field, column: Field) -> bool:
+    """Whether `column` is NULL and regular in every row that the column `check` finds regular."""
+    if check.path or check.type.open != {()}:
+        return False
+    known = {field.path[0] for field in check.type.fields}
+    if column.path:
+        return column.path[0] not in known
+    return column.type.open == {()} and known <= {field.path[0] for field in column.type.fields}
+
+
+def paths_read(columns: Iterable[Field]) -> Iterator[tuple[str, ...]]:
+    """The paths that the server must send. The empty path is the whole document."""
+    for column in columns:
+        if column.type.kind is Kind.STRUCT and not column.type.open:
+            yield from (column.path + path for path in paths_read(column.type.fields))
+        else:
+            yield column.path
+
+
+def arrow_schema(columns: Sequence[Field]) -> pa.Schema:
+    """The schema of a file with these columns: the ids, the values, then the flags."""
+    flags = [pa.field(flag_name(column.name), pa.bool_()) for column in columns]
+    return pa.schema([*layout_of(schema.struct([ID, *columns])).schema, *flags])
+
+
+class ColumnDecoder:
+    """Decodes arrays of BSON documents to batches of `arrow_schema(columns)`."""
+
+    def __init__(self, columns: Sequence[Field], text_errors: str) -> None:
+        self._columns = columns
+        self._text_errors = text_errors
+        self._schema = arrow_schema(columns)
+        self._decode = self._decoder([ID, *columns])
+
+    def _decoder(self, columns: Iterable[Field]) -> Decode:
+        return decoder(layout_of(schema.struct(columns), self._text_errors), lists_irregular=True)
+
+    def __call__(self, array: memoryview) -> Iterator[pa.RecordBatch]:
+        for decoded in self._decode(array):
+            rows = decoded.batch.num_rows
+            flags = dict.fromkeys((column.name for column in self._columns), bitmap(rows, ()))
+            if positions := list(decoded.irregular):
+                documents = elements.as_array(decoded.irregular.values())
+                for group in self._groups():
+                    found = bitmap(
+                        rows, (positions[at] for at in self._irregular(group, documents))
+                    )
+                    flags |= {column.name: found for column in group}
+            yield pa.record_batch([*decoded.batch.columns, *flags.values()], schema=self._schema)
+
+    def _groups(self) -> Iterable[list[Field]]:
+        """Columns inside one subdocument share their flags, since an array there affects all."""
+        groups: dict[object, list[Field]] = {}
+        for column in self._columns:
+            groups.setdefault(column.path[:1] if column.path[1:] else column.name, []).append(
+                column
+            )
+        return groups.values()
+
+    def _irregular(self, columns: list[Field], documents: bytes) -> Iterator[int]:
+        before = 0
+        for decoded in self._decoder(columns)(documents):
+            yield from (before + row for row in decoded.irregular)
+            before += decoded.batch.num_rows
+
+
+@functools.lru_cache(maxsize=2000)
+def encode_type(type: Type) -> tuple[Any, ...]:
+    """All that decides how values are decoded, as JSON."""
+    return (
+        *(type.kind, type.name, type.precision, type.scale, type.bounds, type.legacy_uuids),
+        type.casts,
+        [sorted(tags) for tags in (type.holds, type.skips, type.nulls)],
+        sorted(type.open),
+        [(field.name, field.path, encode_type(field.type)) for field in type.fields],
+        [inner and encode_type(inner) for inner in (type.element, type.was)],
+    )
+
+
+def decode_type(stored: Sequence[Any]) -> Type:
+    kind, name, precision, scale, (low, high), legacy_uuids, casts, tags, open, fields, inner = (
+        stored
+    )
+    holds, skips, nulls = (frozenset(map(BsonType, each)) for each in tags)
+    element, was = (each and decode_type(each) for each in inner)
+    return Type(
+        Kind(kind),
+        name,
+        holds,
+        tuple(map(decode_field, fields)),
+        element,
+        precision,
+        scale,
+        (low, high),
+        skips,
+        open=frozenset(map(tuple, open)),
+        casts=Casts(casts),
+        nulls=nulls,
+        was=was,
+        legacy_uuids=legacy_uuids,
+    )
+
+
+def decode_field(stored: Sequence[Any]) -> Field:
+    name, path, type = stored
+    return Field(name, tuple(path), decode_type(type))

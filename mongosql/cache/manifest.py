@@ -1,0 +1,92 @@
+"""The manifest, which says what a cached copy holds. Replacing it commits a change to the copy."""
+
+import json
+import os
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import xxhash
+
+from mongosql.cache.columns import decode_field, encode_type
+from mongosql.cache.files import Damaged, StoredFile, private
+from mongosql.schema import Field
+
+MANIFEST = "manifest"
+
+
+class Segment(NamedTuple):
+    """Consecutive rows of a copy. Each of its files has some columns of all those rows."""
+
+    rows: int
+    files: tuple[StoredFile, ...]
+    id_index: StoredFile | None = None  # Its ids in order. Only a large segment gets one.
+
+
+class Sample(NamedTuple):
+    """The documents that the collection's schema was inferred from."""
+
+    file: StoredFile
+    size: int  # The `sample_size` that gave them.
+    moment: int  # A cluster time at which a new sample would have been the same.
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """One version of a copy. Its rows are the collection's from `since` to `moment`."""
+
+    database: str
+    collection: str
+    principal: str | None  # Set if the copy has only the documents that this owner may see.
+    identity: str  # The collection's UUID, if the login may know it.
+    process: str  # The id of the server process that was the primary at `moment`.
+    since: int
+    moment: int
+    load_seconds: float = 0
+    columns: tuple[Field, ...] = ()
+    segments: tuple[Segment, ...] = ()
+    dead: StoredFile | None = None  # A bit for each row, set if the row was replaced or deleted.
+    sample: Sample | None = None
+
+    @property
+    def files(self) -> list[StoredFile]:
+        of_segments = (file for each in self.segments for file in (*each.files, each.id_index))
+        return list(filter(None, [*of_segments, self.dead, self.sample and self.sample.file]))
+
+
+def encode_manifest(manifest: Manifest) -> bytes:
+    """A line with the checksum, then a line of JSON."""
+    columns = [(column.name, column.path, encode_type(column.type)) for column in manifest.columns]
+    body = json.dumps(vars(manifest) | {"columns": columns}).encode()
+    return b"%b\n%b" % (xxhash.xxh3_64_hexdigest(body).encode(), body)
+
+
+def write_manifest(folder: str, encoded: bytes) -> None:
+    path = os.path.join(folder, MANIFEST)
+    with open(f"{path}.new", "wb", opener=private) as file:
+        file.write(encoded)
+    os.replace(f"{path}.new", path)
+
+
+def read_manifest(folder: str) -> bytes:
+    try:
+        with open(os.path.join(folder, MANIFEST), "rb") as file:
+            return file.read()
+    except OSError as error:
+        raise Damaged(str(error)) from error
+
+
+def decode_manifest(encoded: bytes) -> Manifest:
+    checksum, _, body = encoded.partition(b"\n")
+    if checksum != xxhash.xxh3_64_hexdigest(body).encode():
+        raise Damaged("A manifest does not have its checksum.")
+    stored: dict[str, Any] = json.loads(body)
+    stored["columns"] = tuple(map(decode_field, stored["columns"]))
+    stored["segments"] = tuple(
+        Segment(rows, tuple(StoredFile(*file) for file in files), index and StoredFile(*index))
+        for rows, files, index in stored["segments"]
+    )
+    if dead := stored["dead"]:
+        stored["dead"] = StoredFile(*dead)
+    if sample := stored["sample"]:
+        stored["sample"] = Sample(StoredFile(*sample[0]), *sample[1:])
+    return Manifest(**stored)

@@ -1,0 +1,85 @@
+"""What a replica set's primary says about its latest write, which decides what is fresh."""
+
+import contextlib
+import time
+from typing import NamedTuple
+
+from pymongo import ReadPreference
+from pymongo.errors import OperationFailure
+from pymongo.read_concern import ReadConcern
+
+from mongosql.cache.folder import Unavailable
+from mongosql.cache.manifest import Manifest
+from mongosql.capabilities import SNAPSHOTS
+from mongosql.catalog.server import Server
+from mongosql.scan.cancel_scope import CancelScope
+from mongosql.scan.change_feed import as_number, as_timestamp
+from mongosql.scan.retry import retried
+
+COMMIT_SECONDS = 2  # that a statement waits for the latest write to reach a majority
+POLL_SECONDS = 0.003
+
+
+class PrimaryState(NamedTuple):
+    """One reply to `hello`."""
+
+    moment: int  # The cluster time of the latest write. No acknowledged write is after it.
+    committed: int  # The same for the latest write that a majority has.
+    process: str
+    asked: float  # By `time.monotonic`.
+
+
+def server_refusal(server: Server) -> str:
+    """Why no copy of this server's collections can be kept, or else an empty string."""
+    if server.is_sharded:
+        return "a sharded cluster does not tell the time of its latest write"
+    if server.is_standalone:
+        return "a standalone server has no change stream"
+    if server.capabilities.is_encrypted:
+        return "the connection decrypts fields, which must not be kept on disk"
+    if "lastWrite" not in server.hello or not server.capabilities.has(SNAPSHOTS):
+        return f"the server lacks {SNAPSHOTS}"
+    return ""
+
+
+def ask_primary(server: Server) -> PrimaryState:
+    client, asked = server.client, time.monotonic()
+    # A connection that may read from secondaries must not wait for a primary.
+    needs_primary = client.read_preference == ReadPreference.PRIMARY
+    preference = client.read_preference if needs_primary else ReadPreference.PRIMARY_PREFERRED
+    hello = retried(lambda: client.admin.command("hello", read_preference=preference))
+    if not hello.get("isWritablePrimary"):
+        raise Unavailable("only a primary knows the latest write, and the connection reaches none")
+    latest, committed = (hello["lastWrite"].get(name) for name in ("opTime", "majorityOpTime"))
+    process = str(hello["topologyVersion"]["processId"])
+    return PrimaryState(
+        as_number(latest["ts"]), as_number(committed["ts"]) if committed else 0, process, asked
+    )
+
+
+def await_commit(server: Server, state: PrimaryState, scope: CancelScope) -> None:
+    """Waits until a majority has the state's latest write, as snapshots and change streams do."""
+    committed, deadline = state.committed, time.monotonic() + COMMIT_SECONDS
+    while committed < state.moment:
+        if time.monotonic() > deadline:
+            raise Unavailable("the latest write has not reached a majority of the replica set")
+        time.sleep(POLL_SECONDS)
+        scope.check()
+        committed = ask_primary(server).committed
+
+
+def shares_history(server: Server, state: PrimaryState, manifest: Manifest) -> bool:
+    """Whether the primary has had the writes that a copy has seen.
+
+    A server that was restored from a backup may have lost some, and its change stream does not
+    show that. So after a restart or an election, the oplog must have the copy's latest write.
+    """
+    if manifest.moment > state.moment:
+        return False
+    if manifest.process == state.process:
+        return True
+    oplog = server.client.local.get_collection("oplog.rs", read_concern=ReadConcern())
+    entry = {"ts": as_timestamp(manifest.moment)}
+    with contextlib.suppress(OperationFailure):
+        return bool(manifest.identity and retried(lambda: oplog.find_one(entry, ["ts"])))
+    return False

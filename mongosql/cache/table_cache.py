@@ -1,0 +1,298 @@
+"""`TableCache`: one connection's use of the cache, and its proofs that copies are fresh."""
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import platformdirs
+from bson import Timestamp
+from pymongo.errors import OperationFailure
+
+from mongosql import schema
+from mongosql.cache.cached_copy import CachedCopy
+from mongosql.cache.columns import columns_of, digest, includes
+from mongosql.cache.copy_writer import OpenCursor
+from mongosql.cache.files import Damaged, MappedFile
+from mongosql.cache.folder import CacheFolder, CopyFolder, Unavailable, Usage, unmap_removed
+from mongosql.cache.manifest import Manifest
+from mongosql.cache.primary import PrimaryState, ask_primary, await_commit, server_refusal
+from mongosql.cache.refresh import FEED_SECONDS, Demand, Refresh
+from mongosql.catalog.catalog import Catalog
+from mongosql.catalog.names import Name, ResolvedName
+from mongosql.catalog.server import Server
+from mongosql.errors import HistoryLost
+from mongosql.lazy import cached_property
+from mongosql.options import Options
+from mongosql.scan.cancel_scope import CancelScope
+from mongosql.scan.change_feed import ChangeFeed, CollectionGone, as_number
+from mongosql.scan.refusals import first_error, is_unauthorized
+from mongosql.schema import Table, TableSource, Type
+
+RECENT_SECONDS = 1  # An older answer of the primary is not used for a snapshot.
+_INTERNAL = ("admin", "config", "local")
+
+
+class CacheAnswer(NamedTuple):
+    """The copies for one statement, and the reason for each table that has none."""
+
+    copies: dict[TableSource, CachedCopy]
+    refusals: dict[TableSource, str]
+    moment: int = 0  # A cluster time at which all the copies were right.
+    age: float = 0  # Seconds since the primary confirmed that, if it was before the statement.
+
+
+class _Proof(NamedTuple):
+    """That a copy was fresh, and that this connection's login was allowed to read it."""
+
+    state: PrimaryState
+    epoch: object
+
+
+class TableCache:
+    """Gives a statement copies of its collections, all at one cluster time."""
+
+    def __init__(self, catalog: Catalog, options: Options, open_cursor: OpenCursor) -> None:
+        path = options.cache
+        if not isinstance(path, str):
+            path = str(platformdirs.user_cache_path("mongosql") / "tables")
+        self._cache = CacheFolder(path, options.cache_size)
+        self._catalog = catalog
+        self._server = catalog.names.servers[""]
+        self._options = options
+        self._open_cursor = open_cursor
+        self._folders: dict[TableSource, CopyFolder] = {}
+        self._proofs: dict[str, _Proof] = {}  # By the copy's folder.
+
+    @cached_property
+    def _login(self) -> str:
+        """The name of the folder for this replica set and this MongoDB user."""
+        hello = self._server.hello
+        return digest([hello["setName"], sorted(hello.get("hosts", ())), self._server.login])
+
+    def _principal(self, source: TableSource) -> str | None:
+        return self._catalog.principal(source) if source.hidden else None
+
+    def _folder(self, source: TableSource) -> CopyFolder:
+        if source not in self._folders:
+            owner = source.hidden and source.ownership and source.ownership.field
+            reading = owner, self._principal(source), self._server.text_errors
+            name = digest([source.database, source.collection, *reading])
+            self._folders[source] = self._cache.copy(self._login, name)
+        return self._folders[source]
+
+    def refusal(self, resolved: ResolvedName) -> str:
+        """Why the table can have no copy, or else an empty string."""
+        source, description = resolved.source, resolved.description
+        if source.server:
+            return "it belongs to a data connection"
+        if reason := server_refusal(self._server):
+            return reason
+        if self._options.executor:
+            return "the connection runs its scans on Dask"
+        if description.kind == "timeseries":
+            return "a time series collection has no change stream"
+        if resolved.is_derived:
+            return "a view or a pipeline has no change stream"
+        if (description.options or {}).get("capped"):
+            return "a capped collection has no snapshots"
+        if source.database in _INTERNAL or source.collection.startswith("system."):
+            return "MongoDB's own collections have no change stream"
+        return ""
+
+    def begin(self, names: Sequence[Name]) -> PrimaryState | None:
+        """Asks for the latest write before a statement's names are resolved, if that is needed."""
+        if names and not (self._options.max_staleness or server_refusal(self._server)):
+            with contextlib.suppress(Unavailable):
+                state = ask_primary(self._server)
+                self._catalog.renew_unchanged(names, state.moment)
+                return state
+        return None
+
+    def held_rows(self, source: TableSource, rows: Sequence[Type]) -> int | None:
+        """How many rows the table's copy has, if it seems to have the columns for the row types."""
+        folder = self._folder(source)
+        if (copy := folder.mapped()) and not copy.missing(rows) and copy.is_intact:
+            return copy.stored_rows
+        if (manifest := folder.manifest()) and all(
+            any(c.path == wanted.path and includes(c.type, wanted.type) for c in manifest.columns)
+            for row in rows
+            for wanted in columns_of(row)
+        ):
+            return sum(segment.rows for segment in manifest.segments)
+        return None
+
+    def snapshot(self, state: PrimaryState | None, scope: CancelScope) -> int | None:
+        """A cluster time that has every acknowledged write, and can be read now."""
+        with contextlib.suppress(Unavailable):
+            state = state or ask_primary(self._server)
+            await_commit(self._server, state, scope)
+            return state.moment
+        return None
+
+    def copies(
+        self,
+        demands: Mapping[TableSource, Demand],
+        state: PrimaryState | None,
+        may_be_stale: bool,
+        scope: CancelScope,
+    ) -> CacheAnswer:
+        """`state` is the result of `begin`."""
+        is_stale = may_be_stale and bool(self._options.max_staleness)
+        try:
+            if not (is_stale and (answer := self._proven(demands, None))):
+                state = state or ask_primary(self._server)
+                answer = self._proven(demands, state) or self._refreshed(demands, state, scope)
+        except Unavailable as reason:
+            return CacheAnswer({}, dict.fromkeys(demands, str(reason)))
+        for source in answer.copies:
+            self._folder(source).note_use()
+        return answer
+
+    @property
+    def _epoch(self) -> object:
+        """Changes when this connection writes, so that even a stale answer has its own writes."""
+        return self._catalog.transaction.writes, Server.generation
+
+    def _proven(
+        self, demands: Mapping[TableSource, Demand], state: PrimaryState | None
+    ) -> CacheAnswer | None:
+        """The copies, if earlier proofs hold at `state`, or without one within `max_staleness`."""
+        copies, oldest = {}, math.inf
+        for source, demand in demands.items():
+            folder = self._folder(source)
+            copy, proof = folder.mapped(), self._proofs.get(folder.path)
+            if not (copy and proof and _serves(copy, demand.table, demand.rows)):
+                return None
+            if state:
+                is_fresh = (proof.state.moment, proof.state.process) == (
+                    state.moment,
+                    state.process,
+                )
+            else:  # Irregular rows are read from a snapshot, which must not be old.
+                is_fresh = proof.epoch == self._epoch and not any(
+                    len(copy.rows(row).irregular) for row in demand.rows
+                )
+            if not is_fresh or copy.manifest.moment < proof.state.moment:
+                return None
+            copies[source], oldest = copy, min(oldest, proof.state.asked)
+        moment = min(copy.manifest.moment for copy in copies.values())
+        if any(copy.manifest.since > moment for copy in copies.values()):
+            return None
+        if state:
+            self._prove(copies, state)
+            return CacheAnswer(copies, {}, moment)
+        age = time.monotonic() - oldest
+        return CacheAnswer(copies, {}, moment, age) if age <= self._options.max_staleness else None
+
+    def _prove(self, copies: Mapping[TableSource, CachedCopy], state: PrimaryState) -> None:
+        self._proofs |= {self._folder(source).path: _Proof(state, self._epoch) for source in copies}
+
+    def _refreshed(
+        self, demands: Mapping[TableSource, Demand], state: PrimaryState, scope: CancelScope
+    ) -> CacheAnswer:
+        unmap_removed()
+        refusals: dict[TableSource, str] = {}
+        opened, copies = {}, {}
+        with contextlib.ExitStack() as stack:
+            locked = set[str]()  # Two tables can share a copy, as a mapping and its collection do.
+            for source in sorted(demands, key=lambda source: self._folder(source).path):
+                with self._noting_refusal(source, refusals):
+                    if (folder := self._folder(source)).path not in locked:
+                        stack.enter_context(folder.locked(scope))
+                        locked.add(folder.path)
+                    opened[source] = folder.open()
+            is_behind = any(c and c.manifest.moment > state.moment for c in opened.values())
+            if is_behind or time.monotonic() > state.asked + RECENT_SECONDS:
+                state = ask_primary(self._server)
+            await_commit(self._server, state, scope)
+
+            def start(source: TableSource, copy: CachedCopy | None) -> Refresh:
+                folder, demand = self._folder(source), demands[source]
+                refresh = Refresh(
+                    self._server, folder, copy, demand, state, scope, self._open_cursor
+                )
+                return stack.enter_context(contextlib.closing(refresh))
+
+            first = {self._folder(source).path: source for source in reversed(opened)}
+            started = {source: start(source, opened[source]) for source in first.values()}
+            for source in opened:
+                with self._noting_refusal(source, refusals):
+                    refresh = started.get(source) or start(source, self._folder(source).open())
+                    copies[source] = refresh.finish(
+                        self._principal(source), self._options.sample_size
+                    )
+        self._prove(copies, state)
+        return CacheAnswer(copies, refusals, state.moment)
+
+    @contextlib.contextmanager
+    def _noting_refusal(
+        self, source: TableSource, refusals: dict[TableSource, str]
+    ) -> Iterator[None]:
+        """If MongoDB refuses the table itself, the read that replaces the copy will say so."""
+        try:
+            yield
+        except Unavailable as reason:
+            refusals[source] = str(reason)
+        except (OSError, Damaged) as error:
+            refusals[source] = f"its copy cannot be written ({error})"
+        except OperationFailure as failure:
+            refusals[source] = (
+                f"MongoDB has refused to keep it current ({first_error(failure).code})"
+            )
+            if is_unauthorized(failure):
+                refusals[source] = "the login lacks the privilege find or changeStream on it"
+                self._folder(source).remove()
+
+    def stored_sample(
+        self, resolved: ResolvedName, size: int, last_write: Timestamp, scope: CancelScope
+    ) -> list[bytes] | None:
+        """The sample that was kept with the table's copy, unless the collection has changed."""
+        folder = None if self.refusal(resolved) else self._folder(resolved.source)
+        manifest = folder and folder.manifest()
+        if not (folder and manifest and (sample := manifest.sample) and sample.size == size):
+            return None
+        after = manifest.moment if manifest.since <= sample.moment else sample.moment
+        until, client = as_number(last_write), self._server.client
+        if manifest.identity != str(resolved.description.identity or "") or after > until:
+            return None
+        with (
+            contextlib.suppress(Damaged, HistoryLost, CollectionGone, OperationFailure),
+            contextlib.closing(
+                ChangeFeed(
+                    client, [resolved.source], after, scope, id_type=schema.STORED, until=until
+                )
+            ) as feed,
+        ):
+            if feed.catch_up(FEED_SECONDS, 0):
+                table = MappedFile(folder.path, sample.file.name, sample.file).table
+                return list(table.column(0).to_pylist())
+        return None
+
+    def listing(self) -> Iterator[tuple[Manifest, int, Usage]]:
+        """The copies that this connection may use, each with its number of rows."""
+        own = None, self._options.principal or self._server.user
+        for usage in self._usage():
+            copy = CopyFolder(self._cache, usage.path).open()
+            if copy and copy.manifest.principal in own:
+                yield copy.manifest, copy.live_rows, usage
+
+    def remove(self, source: TableSource, scope: CancelScope) -> int:
+        """Removes a collection's copies, whatever owner they were read for, and counts them."""
+        count = 0
+        for usage in () if source.server else self._usage():
+            folder = CopyFolder(self._cache, usage.path)
+            manifest, name = folder.manifest(), (source.database, source.collection)
+            if manifest and (manifest.database, manifest.collection) == name:
+                with folder.locked(scope, math.inf):
+                    folder.remove()
+                count += 1
+        return count
+
+    def _usage(self) -> list[Usage]:
+        return [] if server_refusal(self._server) else self._cache.usage(self._login)
+
+
+def _serves(copy: CachedCopy, table: Table, rows: Sequence[Type]) -> bool:
+    return copy.manifest.identity == table.identity and not copy.missing(rows) and copy.is_intact

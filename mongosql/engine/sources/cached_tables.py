@@ -1,0 +1,116 @@
+"""The provider of a collection that a statement reads from its local copy."""
+
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+
+import pyarrow as pa
+
+from mongosql.cache.bitmaps import bitmap
+from mongosql.cache.cached_copy import CachedCopy
+from mongosql.cache.refresh import Demand
+from mongosql.capabilities import Capabilities
+from mongosql.engine.context import StatementContext
+from mongosql.engine.duckdb.scope import Frame
+from mongosql.engine.sources.collections import CollectionProvider
+from mongosql.engine.sources.copy_reads import among
+from mongosql.engine.sources.inference import SchemaInference
+from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
+from mongosql.pushdown.cost.access_paths import AccessPath
+from mongosql.pushdown.cost.selectivity import DocumentSample
+from mongosql.pushdown.plan import Plan, Scan
+from mongosql.pushdown.statistics import Document, Statistics, Verdict
+from mongosql.scan.change_feed import as_timestamp
+from mongosql.schema import COLLECTION_TRAITS, Table
+
+LEFT_OUT = "__left_out"
+WIDE_ROW = 256  # bytes. The executor's batches of narrower rows are small enough without a sample.
+
+
+class CachedProvider(TableProvider):
+    """DuckDB reads the copy's regular rows. MongoDB supplies the irregular ones, by their ids.
+
+    Those documents are filtered, decoded and checked as in any other scan, so a value of another
+    type or a new field has the same effect with the cache as without it.
+    """
+
+    def __init__(
+        self, context: StatementContext, demand: Demand, copy: CachedCopy, moment: int
+    ) -> None:
+        self._table = demand.table
+        self._copy = copy
+        self._moment = moment
+        self._collection = CollectionProvider(context, demand.table)
+        self.irregular_rows = max(len(copy.rows(row).irregular) for row in demand.rows)
+
+    def schema(self) -> Table:
+        return self._table
+
+    def statistics(self) -> Statistics:
+        return Statistics(self._copy.live_rows, ())
+
+    def capabilities(self) -> Capabilities:
+        return self._collection.capabilities()
+
+    def sample(self, unbiased: bool) -> DocumentSample:
+        size = sum(file.size for segment in self._copy.manifest.segments for file in segment.files)
+        if self._table.inferred or size > WIDE_ROW * self._copy.stored_rows + 2**20:
+            return self._collection.sample(unbiased=False)
+        return DocumentSample([])
+
+    def verdict(self, filter: Document) -> Verdict:
+        return Verdict.SUPERSET if self.irregular_rows else Verdict.NO
+
+    def inference(self) -> SchemaInference | None:
+        return self._collection.inference()
+
+    def scan(self, scan: Scan, environment: ScanEnvironment) -> TableScan:
+        at_its_time = replace(environment, snapshots={"": as_timestamp(self._moment)})
+        return CachedScan(scan, at_its_time, self._copy)
+
+
+class CachedScan(TableScan):
+    """The rows of a copy, as one Arrow table."""
+
+    reader = "MongoDB for the irregular rows"
+
+    def __init__(self, scan: Scan, environment: ScanEnvironment, copy: CachedCopy) -> None:
+        super().__init__(scan)
+        self._environment = environment
+        self._copy = copy
+        self._rows = copy.rows(scan.row)
+
+    def frame(self) -> Frame:
+        values, left_out = dict(self._rows.values), self._rows.left_out
+        if not values:  # The statement only counts the rows.
+            values[self.scan.row.fields[0].name] = pa.nulls(self._copy.stored_rows)
+        self.report.access, self.report.documents = AccessPath(({},)), self._copy.live_rows
+        if left_out is None:
+            return Frame(pa.table(values), self.scan.columns)
+        marker = LEFT_OUT
+        while self.scan.row.field(marker):
+            marker += "_"
+        batches = list(self._irregular_batches())
+        values = {name: _extended(old, [b[name] for b in batches]) for name, old in values.items()}
+        values[marker] = _extended(left_out, [bitmap(len(batch), ()) for batch in batches])
+        columns = f"* EXCLUDE ({marker})" if self.scan.columns == "*" else self.scan.columns
+        return Frame(pa.table(values), columns, f"NOT {marker}")
+
+    def _irregular_batches(self) -> Generator[pa.RecordBatch]:
+        scan, environment = self.scan, self._environment
+        access = AccessPath((scan.references[0].match,), scan.options)
+        for part in among(self._rows.irregular):
+            table = replace(scan.table, traits=COLLECTION_TRAITS, within=part)
+            provider = CollectionProvider(environment.context, table)
+            by_id = provider.scan(replace(scan, table=table, staged=True), environment)
+            yield from by_id.batches(access)
+
+    def explain(self, plan: Plan, access: AccessPath) -> Iterator[str]:
+        if count := len(self._rows.irregular):
+            yield f"irregular rows: {count:,}, which are read from MongoDB by their ids"
+
+    def explain_analyze(self) -> Iterator[str]:
+        yield f"returned: {self.report.documents:,} rows of the copy"
+
+
+def _extended(array: pa.ChunkedArray, more: list[pa.Array]) -> pa.ChunkedArray:
+    return pa.chunked_array([*array.chunks, *more], array.type) if more else array
