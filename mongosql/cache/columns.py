@@ -56,17 +56,15 @@ def columns_of(row: Type) -> tuple[Field, ...]:
     return tuple(columns)
 
 
-def includes(stored: Type, wanted: Type) -> bool:
-    """Whether `wanted` is the same type, or that STRUCT with fewer members."""
-    if stored == wanted:
-        return True
+def includes(whole: Field, part: Field) -> bool:
+    """Whether `part` is the same column, or that STRUCT with fewer members."""
+    stored, wanted = whole.type, part.type
+    if whole.path != part.path or stored == wanted:
+        return whole.path == part.path
     if wanted.open or replace(stored, fields=wanted.fields, open=wanted.open) != wanted:
         return False
     members = iter(stored.fields)  # Arrow can drop members, but not reorder them.
-    return all(
-        any((m.name, m.path) == (f.name, f.path) and includes(m.type, f.type) for m in members)
-        for f in wanted.fields
-    )
+    return all(any(m.name == f.name and includes(m, f) for m in members) for f in wanted.fields)
 
 
 def is_new_to(check: Field, column: Field) -> bool:
@@ -88,7 +86,8 @@ def paths_read(columns: Iterable[Field]) -> Iterator[tuple[str, ...]]:
             yield column.path
 
 
-def arrow_schema(columns: Sequence[Field]) -> pa.Schema:
+@functools.lru_cache(maxsize=200)
+def arrow_schema(columns: tuple[Field, ...]) -> pa.Schema:
     """The schema of a file with these columns: the ids, the values, then the flags."""
     flags = [pa.field(flag_name(column.name), pa.bool_()) for column in columns]
     return pa.schema([*layout_of(schema.struct([ID, *columns])).schema, *flags])
@@ -100,7 +99,7 @@ class ColumnDecoder:
     def __init__(self, columns: Sequence[Field], text_errors: str) -> None:
         self._columns = columns
         self._text_errors = text_errors
-        self._schema = arrow_schema(columns)
+        self._schema = arrow_schema(tuple(columns))
         self._decode = self._decoder([ID, *columns])
 
     def _decoder(self, columns: Iterable[Field]) -> Decode:

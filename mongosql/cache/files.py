@@ -12,30 +12,51 @@ import xxhash
 
 from mongosql.lazy import cached_property
 
-FILE_OVERHEAD = 4096  # bytes that are reserved for each batch's metadata, and for the footer
+OVERHEAD = 4096  # bytes of metadata that are reserved for a batch, for every ten of its columns
 
 
 class Damaged(Exception):
     """A file of the cache is missing, or is not what was written."""
 
 
-class StoredFile(NamedTuple):
-    """A data file as the manifest lists it."""
+class Checksum(NamedTuple):
+    """What the manifest records of a data file."""
 
-    name: str
     size: int
-    checksum: str
+    digest: str
 
 
-def private(path: str, flags: int) -> int:
-    """An `opener` for files that only their owner may read."""
-    return os.open(path, flags, 0o600)
+class DataFile:
+    """The table of one data file. In this base class it is in memory, and not yet written."""
+
+    checksum: Checksum | None = None
+    is_intact = True
+
+    def __init__(self, table: pa.Table, name: str = "") -> None:
+        self.table = table
+        self.name = name or new_name()
+        self._has_true: dict[str, bool] = {}
+
+    @cached_property
+    def size(self) -> int:
+        return self.checksum.size if self.checksum else int(self.table.get_total_buffer_size())
+
+    @cached_property
+    def arrays(self) -> dict[str, pa.ChunkedArray]:
+        return dict(zip(self.table.schema.names, self.table.columns, strict=True))
+
+    def has_true(self, name: str) -> bool:
+        """Whether the file has a boolean column of this name that is true in some row."""
+        if name not in self._has_true:
+            chunks = self.arrays[name].chunks if name in self.arrays else ()
+            self._has_true[name] = any(chunk.true_count for chunk in chunks)
+        return self._has_true[name]
 
 
-class MappedFile:
-    """A data file that is mapped into memory, and whose checksum has been computed."""
+class MappedFile(DataFile):
+    """A data file on disk, which is mapped into memory."""
 
-    def __init__(self, folder: str, name: str, expected: StoredFile | None = None) -> None:
+    def __init__(self, folder: str, name: str, expected: Checksum | None = None) -> None:
         self._path = os.path.join(folder, name)
         try:
             self._status = _status(self._path)
@@ -43,20 +64,13 @@ class MappedFile:
                 data = mapped.read_buffer()
         except OSError as error:
             raise Damaged(str(error)) from error
-        self.stored = StoredFile(name, data.size, xxhash.xxh3_64_hexdigest(data))
-        if expected not in (None, self.stored):
+        self.checksum = Checksum(data.size, xxhash.xxh3_64_hexdigest(data))
+        if expected not in (None, self.checksum):
             raise Damaged(f"{self._path} does not have its checksum.")
-        self.table: pa.Table = pa.ipc.open_file(data).read_all()
-
-    @cached_property
-    def true_columns(self) -> set[str]:
-        """The names of the boolean columns that are true in some row."""
-        named = zip(self.table.schema.names, self.table.columns, strict=True)
-        flags = ((name, column) for name, column in named if column.type == pa.bool_())
-        return {name for name, column in flags if any(c.true_count for c in column.chunks)}
+        super().__init__(pa.ipc.open_file(data).read_all(), name)
 
     @property
-    def is_intact(self) -> bool:
+    def is_intact(self) -> bool:  # type: ignore[override]
         """Whether nothing has written to the file, or removed it, since it was mapped."""
         try:
             return _status(self._path) == self._status
@@ -69,20 +83,31 @@ def _status(path: str) -> tuple[int, int, int]:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
+def new_name() -> str:
+    return f"{uuid.uuid4().hex}.arrow"
+
+
+def private(path: str, flags: int) -> int:
+    """An `opener` for files that only their owner may read."""
+    return os.open(path, flags, 0o600)
+
+
 def write_file(
     folder: str,
+    name: str,
     schema: pa.Schema,
     batches: Iterable[pa.RecordBatch],
     reserve: Callable[[int], object],
 ) -> MappedFile:
-    """Writes a new file. `reserve` is told of each batch's bytes first, and may raise."""
-    name = f"{uuid.uuid4().hex}.arrow"
+    """Writes a file. `reserve` is told of each batch's bytes first, and may raise."""
     path = os.path.join(folder, name)
+    with contextlib.suppress(FileNotFoundError):  # An attempt that failed later may have left it.
+        os.unlink(path)
     os.close(private(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY))
     try:
         with pa.OSFile(path, "w") as sink, pa.ipc.new_file(sink, schema) as writer:
             for batch in batches:
-                reserve(batch.nbytes + FILE_OVERHEAD * (2 + len(schema) // 10))
+                reserve(batch.nbytes + OVERHEAD * (2 + len(schema) // 10))
                 writer.write(batch)
         # The file is dated back, so that any later write changes its time, however soon it comes.
         os.utime(path, (time.time() - 10,) * 2)

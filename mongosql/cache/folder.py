@@ -4,6 +4,7 @@ Reading a copy that is already mapped needs no lock. Opening, changing or removi
 """
 
 import contextlib
+import math
 import os
 import shutil
 import stat
@@ -15,8 +16,8 @@ import filelock
 import pyarrow as pa
 from cachetools import LRUCache
 
-from mongosql.cache.cached_copy import CachedCopy
-from mongosql.cache.files import Damaged, MappedFile, write_file
+from mongosql.cache.cached_copy import CachedCopy, Saved
+from mongosql.cache.files import Damaged, DataFile, MappedFile, write_file
 from mongosql.cache.manifest import (
     MANIFEST,
     Manifest,
@@ -140,44 +141,72 @@ class CopyFolder:
         return _mapped.get(self.path)
 
     def manifest(self) -> Manifest | None:
+        """The manifest on disk. Its files are not checked."""
         with contextlib.suppress(Damaged):
-            return decode_manifest(read_manifest(self.path))
+            return decode_manifest(read_manifest(self.path))[0]
+        return None
+
+    def sample(self) -> tuple[Manifest, list[bytes]] | None:
+        """The manifest on disk with the documents of its sample, if it has one."""
+        with contextlib.suppress(Damaged):
+            manifest, checksums = decode_manifest(read_manifest(self.path))
+            if sample := manifest.sample:
+                file = MappedFile(self.path, sample.file, checksums[sample.file])
+                return manifest, file.table.column(0).to_pylist()
         return None
 
     def open(self) -> CachedCopy | None:
         """The current version. None if there is none, or if one of its files is damaged."""
         known = self.mapped()
-        intact = [file for file in known.files.values() if file.is_intact] if known else []
         try:
             encoded = read_manifest(self.path)
-            if known and known.encoded == encoded and len(intact) == len(known.files):
+            if known and known.saved.encoded == encoded and known.is_intact:
                 return known
-            return self._map(decode_manifest(encoded), encoded, intact)
+            manifest, checksums = decode_manifest(encoded)
+            at_hand = known.files.values() if known else ()
+            intact = {file.name: file for file in at_hand if file.checksum and file.is_intact}
+            files = {
+                name: intact.get(name) or MappedFile(self.path, name, checksum)
+                for name, checksum in checksums.items()
+            }
         except Damaged:
             _mapped.discard(self.path.__eq__)
             return None
+        return self.hold(manifest, files.values(), Saved(manifest, encoded, -math.inf))
 
-    def _map(self, manifest: Manifest, encoded: bytes, known: Iterable[MappedFile]) -> CachedCopy:
-        at_hand = {file.stored: file for file in known}
-        files = {
-            file.name: at_hand.get(file) or MappedFile(self.path, file.name, file)
-            for file in manifest.files
-        }
-        return _mapped.put(self.path, CachedCopy(manifest, encoded, files))
+    def hold(self, manifest: Manifest, files: Iterable[DataFile], saved: Saved) -> CachedCopy:
+        """Makes the manifest current for this process alone."""
+        at_hand = {file.name: file for file in files}
+        listed = {name: at_hand[name] for name in manifest.files}
+        return _mapped.put(self.path, CachedCopy(manifest, listed, saved))
 
-    def write(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> MappedFile:
+    def write(self, name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> MappedFile:
         os.makedirs(self.path, 0o700, exist_ok=True)
-        return write_file(self.path, schema, batches, self.cache.make_room)
+        return write_file(self.path, name, schema, batches, self.cache.make_room)
 
-    def commit(self, manifest: Manifest, files: Iterable[MappedFile]) -> CachedCopy:
-        """Makes the manifest current, and deletes the files that it does not list."""
-        encoded = encode_manifest(manifest)
+    def save(self, manifest: Manifest, files: Iterable[DataFile]) -> CachedCopy:
+        """Makes the manifest current on disk, and deletes the files that it does not list."""
+        listed = [
+            file
+            if file.checksum
+            else self.write(file.name, file.table.schema, file.table.to_batches())
+            for file in files
+            if file.name in manifest.files
+        ]
+        encoded = encode_manifest(manifest, {file.name: file.checksum for file in listed})
+        self.cache.make_room(len(encoded))
         write_manifest(self.path, encoded)
-        copy = self._map(manifest, encoded, files)
-        for name in set(os.listdir(self.path)) - {MANIFEST, *copy.files}:
+        for name in set(os.listdir(self.path)) - {MANIFEST, *manifest.files}:
             with contextlib.suppress(OSError):  # Windows keeps a file while it is mapped.
                 os.unlink(os.path.join(self.path, name))
-        return copy
+        return self.hold(manifest, listed, Saved(manifest, encoded, time.monotonic()))
+
+    def save_held(self) -> None:
+        """Saves the version that this process has in memory, unless that would have to wait."""
+        if (copy := self.mapped()) and copy.manifest is not copy.saved.manifest:
+            with contextlib.suppress(Unavailable, OSError, Damaged), self.locked(CancelScope(), 0):
+                if self.open() is copy:
+                    self.save(copy.manifest, copy.files.values())
 
     def note_use(self) -> None:
         with contextlib.suppress(OSError):

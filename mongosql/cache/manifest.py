@@ -2,13 +2,14 @@
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import xxhash
 
 from mongosql.cache.columns import decode_field, encode_type
-from mongosql.cache.files import Damaged, StoredFile, private
+from mongosql.cache.files import Checksum, Damaged, private
 from mongosql.schema import Field
 
 MANIFEST = "manifest"
@@ -18,21 +19,24 @@ class Segment(NamedTuple):
     """Consecutive rows of a copy. Each of its files has some columns of all those rows."""
 
     rows: int
-    files: tuple[StoredFile, ...]
-    id_index: StoredFile | None = None  # Its ids in order. Only a large segment gets one.
+    files: tuple[str, ...]
+    id_index: str | None = None  # Its ids in order. Only a large segment gets one.
 
 
 class Sample(NamedTuple):
     """The documents that the collection's schema was inferred from."""
 
-    file: StoredFile
+    file: str
     size: int  # The `sample_size` that gave them.
     moment: int  # A cluster time at which a new sample would have been the same.
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """One version of a copy. Its rows are the collection's from `since` to `moment`."""
+    """One version of a copy. Its rows are the collection's at all times from `since` to `moment`.
+
+    It refers to its data files by their names.
+    """
 
     database: str
     collection: str
@@ -44,19 +48,19 @@ class Manifest:
     load_seconds: float = 0
     columns: tuple[Field, ...] = ()
     segments: tuple[Segment, ...] = ()
-    dead: StoredFile | None = None  # A bit for each row, set if the row was replaced or deleted.
+    dead: str | None = None  # A bit for each row, set if the row was replaced or deleted.
     sample: Sample | None = None
 
     @property
-    def files(self) -> list[StoredFile]:
+    def files(self) -> list[str]:
         of_segments = (file for each in self.segments for file in (*each.files, each.id_index))
         return list(filter(None, [*of_segments, self.dead, self.sample and self.sample.file]))
 
 
-def encode_manifest(manifest: Manifest) -> bytes:
+def encode_manifest(manifest: Manifest, checksums: Mapping[str, Checksum | None]) -> bytes:
     """A line with the checksum, then a line of JSON."""
     columns = [(column.name, column.path, encode_type(column.type)) for column in manifest.columns]
-    body = json.dumps(vars(manifest) | {"columns": columns}).encode()
+    body = json.dumps(vars(manifest) | {"columns": columns, "checksums": checksums}).encode()
     return b"%b\n%b" % (xxhash.xxh3_64_hexdigest(body).encode(), body)
 
 
@@ -75,18 +79,15 @@ def read_manifest(folder: str) -> bytes:
         raise Damaged(str(error)) from error
 
 
-def decode_manifest(encoded: bytes) -> Manifest:
+def decode_manifest(encoded: bytes) -> tuple[Manifest, dict[str, Checksum]]:
     checksum, _, body = encoded.partition(b"\n")
     if checksum != xxhash.xxh3_64_hexdigest(body).encode():
         raise Damaged("A manifest does not have its checksum.")
     stored: dict[str, Any] = json.loads(body)
+    checksums = {name: Checksum(*each) for name, each in stored.pop("checksums").items()}
     stored["columns"] = tuple(map(decode_field, stored["columns"]))
     stored["segments"] = tuple(
-        Segment(rows, tuple(StoredFile(*file) for file in files), index and StoredFile(*index))
-        for rows, files, index in stored["segments"]
+        Segment(rows, tuple(files), id_index) for rows, files, id_index in stored["segments"]
     )
-    if dead := stored["dead"]:
-        stored["dead"] = StoredFile(*dead)
-    if sample := stored["sample"]:
-        stored["sample"] = Sample(StoredFile(*sample[0]), *sample[1:])
-    return Manifest(**stored)
+    stored["sample"] = stored["sample"] and Sample(*stored["sample"])
+    return Manifest(**stored), checksums

@@ -10,24 +10,31 @@ import platformdirs
 from bson import Timestamp
 from pymongo.errors import OperationFailure
 
-from mongosql import schema
 from mongosql.cache.cached_copy import CachedCopy
+from mongosql.cache.changed_ids import FEED_SECONDS, ChangedIds, open_feed
 from mongosql.cache.columns import columns_of, digest, includes
 from mongosql.cache.copy_writer import OpenCursor
-from mongosql.cache.files import Damaged, MappedFile
+from mongosql.cache.files import Damaged
 from mongosql.cache.folder import CacheFolder, CopyFolder, Unavailable, Usage, unmap_removed
 from mongosql.cache.manifest import Manifest
-from mongosql.cache.primary import PrimaryState, ask_primary, await_commit, server_refusal
-from mongosql.cache.refresh import FEED_SECONDS, Demand, Refresh
+from mongosql.cache.primary import (
+    PrimaryState,
+    ask_primary,
+    await_commit,
+    server_refusal,
+    shares_history,
+)
+from mongosql.cache.refresh import Demand, Refresh
 from mongosql.catalog.catalog import Catalog
 from mongosql.catalog.names import Name, ResolvedName
 from mongosql.catalog.server import Server
-from mongosql.errors import HistoryLost
+from mongosql.errors import HistoryLost, ScanLost
 from mongosql.lazy import cached_property
 from mongosql.options import Options
 from mongosql.scan.cancel_scope import CancelScope
-from mongosql.scan.change_feed import ChangeFeed, CollectionGone, as_number
+from mongosql.scan.change_feed import CollectionGone, as_number
 from mongosql.scan.refusals import first_error, is_unauthorized
+from mongosql.scan.resume import REPLACED
 from mongosql.schema import Table, TableSource, Type
 
 RECENT_SECONDS = 1  # An older answer of the primary is not used for a snapshot.
@@ -78,7 +85,7 @@ class TableCache:
         if source not in self._folders:
             owner = source.hidden and source.ownership and source.ownership.field
             reading = owner, self._principal(source), self._server.text_errors
-            name = digest([source.database, source.collection, *reading])
+            name = digest([source.database, source.collection, sorted(source.flatten), *reading])
             self._folders[source] = self._cache.copy(self._login, name)
         return self._folders[source]
 
@@ -116,7 +123,7 @@ class TableCache:
         if (copy := folder.mapped()) and not copy.missing(rows) and copy.is_intact:
             return copy.stored_rows
         if (manifest := folder.manifest()) and all(
-            any(c.path == wanted.path and includes(c.type, wanted.type) for c in manifest.columns)
+            any(includes(column, wanted) for column in manifest.columns)
             for row in rows
             for wanted in columns_of(row)
         ):
@@ -194,37 +201,49 @@ class TableCache:
     ) -> CacheAnswer:
         unmap_removed()
         refusals: dict[TableSource, str] = {}
-        opened, copies = {}, {}
+        copies: dict[TableSource, CachedCopy] = {}
         with contextlib.ExitStack() as stack:
-            locked = set[str]()  # Two tables can share a copy, as a mapping and its collection do.
+            opened = {}
             for source in sorted(demands, key=lambda source: self._folder(source).path):
                 with self._noting_refusal(source, refusals):
-                    if (folder := self._folder(source)).path not in locked:
-                        stack.enter_context(folder.locked(scope))
-                        locked.add(folder.path)
-                    opened[source] = folder.open()
+                    stack.enter_context(self._folder(source).locked(scope))
+                    opened[source] = self._folder(source).open()
             is_behind = any(c and c.manifest.moment > state.moment for c in opened.values())
             if is_behind or time.monotonic() > state.asked + RECENT_SECONDS:
                 state = ask_primary(self._server)
             await_commit(self._server, state, scope)
-
-            def start(source: TableSource, copy: CachedCopy | None) -> Refresh:
-                folder, demand = self._folder(source), demands[source]
-                refresh = Refresh(
-                    self._server, folder, copy, demand, state, scope, self._open_cursor
-                )
-                return stack.enter_context(contextlib.closing(refresh))
-
-            first = {self._folder(source).path: source for source in reversed(opened)}
-            started = {source: start(source, opened[source]) for source in first.values()}
-            for source in opened:
+            valid = {
+                s: c if self._is_valid(c, demands[s].table, state) else None
+                for s, c in opened.items()
+            }
+            changed = ChangedIds(self._server.client, valid, state.moment, scope, stack)
+            for source, old in opened.items():
                 with self._noting_refusal(source, refusals):
-                    refresh = started.get(source) or start(source, self._folder(source).open())
-                    copies[source] = refresh.finish(
-                        self._principal(source), self._options.sample_size
-                    )
+                    ids = changed.of(source)
+                    refresh = self._refresh(demands[source], state)
+                    size = self._options.sample_size
+                    copies[source] = refresh.run(old, ids if valid[source] else None, size)
         self._prove(copies, state)
         return CacheAnswer(copies, refusals, state.moment)
+
+    def _is_valid(self, copy: CachedCopy | None, table: Table, state: PrimaryState) -> bool:
+        """Whether the change stream can take the copy to the table's present state."""
+        if copy is None or copy.manifest.identity != table.identity:
+            return False
+        return shares_history(self._server, state, copy.manifest)
+
+    def _refresh(self, demand: Demand, state: PrimaryState) -> Refresh:
+        source = demand.table.source
+        empty = Manifest(
+            source.database,
+            source.collection,
+            self._principal(source),
+            demand.table.identity,
+            state.process,
+            since=state.moment,
+            moment=state.moment,
+        )
+        return Refresh(self._folder(source), demand, empty, self._open_cursor)
 
     @contextlib.contextmanager
     def _noting_refusal(
@@ -235,6 +254,9 @@ class TableCache:
             yield
         except Unavailable as reason:
             refusals[source] = str(reason)
+        except CollectionGone as gone:  # The name may mean another table now.
+            self._folder(source).remove()
+            raise ScanLost(REPLACED.format(source)) from gone
         except (OSError, Damaged) as error:
             refusals[source] = f"its copy cannot be written ({error})"
         except OperationFailure as failure:
@@ -249,26 +271,23 @@ class TableCache:
         self, resolved: ResolvedName, size: int, last_write: Timestamp, scope: CancelScope
     ) -> list[bytes] | None:
         """The sample that was kept with the table's copy, unless the collection has changed."""
-        folder = None if self.refusal(resolved) else self._folder(resolved.source)
-        manifest = folder and folder.manifest()
-        if not (folder and manifest and (sample := manifest.sample) and sample.size == size):
+        found = None if self.refusal(resolved) else self._folder(resolved.source).sample()
+        if not (found and (sample := found[0].sample) and sample.size == size):
             return None
+        (manifest, documents), until = found, as_number(last_write)
         after = manifest.moment if manifest.since <= sample.moment else sample.moment
-        until, client = as_number(last_write), self._server.client
         if manifest.identity != str(resolved.description.identity or "") or after > until:
             return None
         with (
-            contextlib.suppress(Damaged, HistoryLost, CollectionGone, OperationFailure),
-            contextlib.closing(
-                ChangeFeed(
-                    client, [resolved.source], after, scope, id_type=schema.STORED, until=until
-                )
-            ) as feed,
+            contextlib.suppress(HistoryLost, CollectionGone, OperationFailure),
+            open_feed(self._server.client, {resolved.source: after}, until, scope) as feed,
         ):
-            if feed.catch_up(FEED_SECONDS, 0):
-                table = MappedFile(folder.path, sample.file.name, sample.file).table
-                return list(table.column(0).to_pylist())
+            return documents if feed.catch_up(FEED_SECONDS, 0) else None
         return None
+
+    def close(self) -> None:
+        for folder in self._folders.values():
+            folder.save_held()
 
     def listing(self) -> Iterator[tuple[Manifest, int, Usage]]:
         """The copies that this connection may use, each with its number of rows."""

@@ -106,6 +106,8 @@ class SessionState:
     def close(self) -> None:
         if self._finalizer.detach():
             if not self.has_stuck_statement():
+                if self.cache:
+                    self.cache.close()
                 self.empty_tables.close()
                 self.duck.hand_on()
             _close(self.catalog, self.duck)

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -72,19 +72,20 @@ class ChangeFeed:
     def __init__(
         self,
         client: Client,
-        sources: Sequence[TableSource],
-        after: int,
+        starts: Mapping[TableSource, int],
         parent: CancelScope,
         *,
         is_sharded: bool = False,
         id_type: Type = schema.JSON,
         until: int | None = None,
     ) -> None:
-        """With `until`, the feed hurries to that cluster time and ends there."""
-        self._sources = list(
-            dict.fromkeys(TableSource(source.database, source.collection) for source in sources)
-        )
-        self._after = after
+        """`starts` has the time after which each collection's changes count.
+
+        With `until`, the feed hurries to that cluster time and ends there.
+        """
+        self._starts = {TableSource(s.database, s.collection): at for s, at in starts.items()}
+        self._sources = list(self._starts)
+        self._after = after = min(starts.values())
         self._until = until
         self._sharded = is_sharded
         self._layout = layout_of(schema.struct([*_FIELDS, Field("id", _ID_PATH, id_type)]))
@@ -104,7 +105,8 @@ class ChangeFeed:
         if len(self._sources) > 1:
             tests: list[Any] = [
                 {f"{field}.db": source.database, f"{field}.coll": source.collection}
-                for source in self._sources
+                | ({"clusterTime": {"$gt": as_timestamp(start)}} if start > self._after else {})
+                for source, start in self._starts.items()
                 for field in ("ns", "to")
             ]
             names = databases if len(databases) == 1 else []
@@ -196,11 +198,11 @@ class ChangeFeed:
 
         Including ids changed after `moment` is harmless.
         """
-        own = pc.field("collection") == source.collection
-        own &= pc.field("database") == source.database
+        pending = self._pending
+        own = pc.and_(*(pc.equal(pending[k], getattr(source, k)) for k in _DOCUMENT[:2]))
         if not (self._sharded or self._distinct):
-            own &= pc.field("time") <= as_text(self.moment)
-        return pc.unique(self._pending.filter(own)["id"])
+            own = pc.and_(own, pc.less_equal(pending["time"], as_text(self.moment)))
+        return pc.unique(pending["id"].filter(own))
 
     def settle(self) -> int:
         """Forget the events up to `moment`, and return how many there were."""

@@ -119,7 +119,8 @@ class SyncLoop:
     @contextlib.contextmanager
     def _feed(self, sources: Sequence[TableSource], after: int) -> Iterator[ChangeFeed]:
         server, scope = self._server, self._context.cancel_scope
-        feed = ChangeFeed(server.client, sources, after, scope, is_sharded=server.is_sharded)
+        starts = dict.fromkeys(sources, after)
+        feed = ChangeFeed(server.client, starts, scope, is_sharded=server.is_sharded)
         try:
             yield feed
         except CollectionGone as gone:

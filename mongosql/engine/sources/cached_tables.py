@@ -52,8 +52,9 @@ class CachedProvider(TableProvider):
         return self._collection.capabilities()
 
     def sample(self, unbiased: bool) -> DocumentSample:
-        size = sum(file.size for segment in self._copy.manifest.segments for file in segment.files)
-        if self._table.inferred or size > WIDE_ROW * self._copy.stored_rows + 2**20:
+        copy = self._copy
+        size = sum(copy.files[name].size for each in copy.manifest.segments for name in each.files)
+        if self._table.inferred or size > WIDE_ROW * copy.stored_rows + 2**20:
             return self._collection.sample(unbiased=False)
         return DocumentSample([])
 
@@ -80,20 +81,20 @@ class CachedScan(TableScan):
         self._rows = copy.rows(scan.row)
 
     def frame(self) -> Frame:
-        values, left_out = dict(self._rows.values), self._rows.left_out
-        if not values:  # The statement only counts the rows.
-            values[self.scan.row.fields[0].name] = pa.nulls(self._copy.stored_rows)
+        (values, left_out, _), columns = self._rows, self.scan.columns
         self.report.access, self.report.documents = AccessPath(({},)), self._copy.live_rows
+        if batches := list(self._irregular_batches()):
+            values = pa.concat_tables([values, pa.Table.from_batches(batches)])
         if left_out is None:
-            return Frame(pa.table(values), self.scan.columns)
+            return Frame(values, columns)
         marker = LEFT_OUT
         while self.scan.row.field(marker):
             marker += "_"
-        batches = list(self._irregular_batches())
-        values = {name: _extended(old, [b[name] for b in batches]) for name, old in values.items()}
-        values[marker] = _extended(left_out, [bitmap(len(batch), ()) for batch in batches])
-        columns = f"* EXCLUDE ({marker})" if self.scan.columns == "*" else self.scan.columns
-        return Frame(pa.table(values), columns, f"NOT {marker}")
+        kept = (bitmap(len(batch), ()) for batch in batches)
+        values = values.append_column(marker, pa.chunked_array([*left_out.chunks, *kept]))
+        return Frame(
+            values, f"* EXCLUDE ({marker})" if columns == "*" else columns, f"NOT {marker}"
+        )
 
     def _irregular_batches(self) -> Generator[pa.RecordBatch]:
         scan, environment = self.scan, self._environment
@@ -110,7 +111,3 @@ class CachedScan(TableScan):
 
     def explain_analyze(self) -> Iterator[str]:
         yield f"returned: {self.report.documents:,} rows of the copy"
-
-
-def _extended(array: pa.ChunkedArray, more: list[pa.Array]) -> pa.ChunkedArray:
-    return pa.chunked_array([*array.chunks, *more], array.type) if more else array

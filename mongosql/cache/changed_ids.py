@@ -1,0 +1,75 @@
+"""Asks the change stream which documents a statement's copies must read again."""
+
+import contextlib
+from collections.abc import Mapping
+
+import pyarrow as pa
+from pymongo.errors import OperationFailure
+
+from mongosql import schema
+from mongosql.cache.cached_copy import CachedCopy
+from mongosql.errors import HistoryLost
+from mongosql.scan.cancel_scope import CancelScope
+from mongosql.scan.change_feed import ChangeFeed, CollectionGone
+from mongosql.scan.client import Client
+from mongosql.schema import TableSource
+
+ROWS_PER_CHANGE = 10  # An event and a read by id cost about as much as loading so many documents.
+FEWEST_CHANGES = 1_000  # So many are applied to a copy of any size.
+FEED_SECONDS = 1  # A feed may take this long, or else as long as the copy's load took.
+
+
+def open_feed(
+    client: Client, starts: Mapping[TableSource, int], until: int, scope: CancelScope
+) -> contextlib.closing[ChangeFeed]:
+    return contextlib.closing(ChangeFeed(client, starts, scope, id_type=schema.STORED, until=until))
+
+
+class ChangedIds:
+    """The changes from each copy's cluster time up to `until`.
+
+    A stream is opened even if nothing can have changed, since that checks the login's rights.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        copies: Mapping[TableSource, CachedCopy | None],
+        until: int,
+        scope: CancelScope,
+        feeds: contextlib.ExitStack,
+    ) -> None:
+        """The feeds are left to `feeds` to close, so that no statement waits for that."""
+        self._client = client
+        self._copies = copies
+        self._until = until
+        self._scope = scope
+        self._feeds = feeds
+        self._joint: ChangeFeed | None = None
+        # One stream for all is quicker. It needs wider rights, and fails if one collection does.
+        if len({(source.database, source.collection) for source in copies}) == len(copies) > 1:
+            with contextlib.suppress(OperationFailure, HistoryLost, CollectionGone):
+                self._joint = self._caught_up(copies)
+
+    def of(self, source: TableSource) -> pa.Array | None:
+        """None if a reload is cheaper, or if the oplog no longer has the changes."""
+        copy = self._copies[source]
+        with contextlib.suppress(HistoryLost):
+            feed = self._caught_up({source: copy}) if self._joint is None else self._joint
+            if feed is not None:
+                ids = feed.ids(source)
+                return ids if len(ids) <= _most_changes(copy) else None
+        return None
+
+    def _caught_up(self, copies: Mapping[TableSource, CachedCopy | None]) -> ChangeFeed | None:
+        starts = {s: copy.manifest.moment if copy else self._until for s, copy in copies.items()}
+        loads = (copy.manifest.load_seconds for copy in copies.values() if copy)
+        feed = self._feeds.enter_context(open_feed(self._client, starts, self._until, self._scope))
+        if feed.catch_up(max([FEED_SECONDS, *loads]), sum(map(_most_changes, copies.values()))):
+            return feed
+        feed.close()
+        return None
+
+
+def _most_changes(copy: CachedCopy | None) -> int:
+    return max(copy.live_rows // ROWS_PER_CHANGE if copy else 0, FEWEST_CHANGES)
