@@ -127,12 +127,21 @@ class Catalog:
         return time.monotonic() + min(seconds, options.schema_ttl)
 
     def renew_unchanged(self, names: Iterable[Name], last_write: object) -> None:
-        """Trusts the names again if the server has had no write since they were resolved."""
+        """Trusts the names again if they must still mean the same, as after no write at all."""
+        now = time.monotonic()
         if last_write != self._last_write:
-            self._last_write, self._last_write_seen = last_write, time.monotonic()
-        for known in filter(None, map(self._recent.get, names)):
-            if known.resolved_at >= self._last_write_seen and not known.table.source.server:
-                known.until = self._trusted_until()
+            self._last_write, self._last_write_seen = last_write, now
+        known = {n: each for n in names if (each := self._recent.get(n)) and each.is_unchanged}
+        doubtful = {
+            name: each.resolved
+            for name, each in known.items()
+            if each.resolved_at < self._last_write_seen or each.table.source.server
+        }
+        is_due = any(known[name].until < now for name in doubtful)
+        confirmed = self.names.still_plain(doubtful) if is_due else set()
+        for name, each in known.items():
+            if name in confirmed or name not in doubtful:
+                each.resolved_at, each.until = now, self._trusted_until()
 
     def last_resolved(self, name: Name) -> ResolvedName | None:
         return known.resolved if (known := self._recent.get(name)) else None

@@ -1,7 +1,7 @@
 """Resolves table names: to a mapping if there is one, and otherwise to a collection."""
 
 import fnmatch
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
@@ -111,6 +111,23 @@ class NameResolver:
             if found := self._at(replace(source, collection=same[0]) if same else source):
                 return found
         return None
+
+    def still_plain(self, known: Mapping[Name, ResolvedName]) -> set[Name]:
+        """The names that still mean the same collection of the own database, without a mapping.
+
+        It takes two commands, where resolving them takes three for each.
+        """
+        database = self.database or ""
+        plain = {
+            name[0]: resolved.description
+            for name, resolved in known.items()
+            if resolved == ResolvedName(TableSource(database, name[0]), resolved.description)
+            and len(name) == 1
+        }
+        if not plain or self.stored.may_affect(database, list(plain)):
+            return set()
+        listed = self.servers[""].collections(database, {"$in": list(plain)})
+        return {(each.name,) for each in listed if each == plain[each.name]}
 
     def _listed(self, source: TableSource) -> list[CollectionInfo]:
         reached = self._is_accessible(replace(source, collection=""))

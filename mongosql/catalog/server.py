@@ -214,8 +214,10 @@ class Server:
         )
         return sorted(database["name"] for database in listed["databases"])
 
-    def collections(self, database: str, name: str | None = None) -> list[CollectionInfo]:
-        """Lists the collection of the given name, or else all except the internal ones."""
+    def collections(
+        self, database: str, name: str | dict[str, list[str]] | None = None
+    ) -> list[CollectionInfo]:
+        """Lists the collections with a name or an `$in` of names, or all but the internal ones."""
         filter = {"name": name} if name else {}
         try:
             try:

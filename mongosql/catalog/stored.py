@@ -23,6 +23,9 @@ from mongosql.tokens import Words, tokenize
 
 VERSION = 1
 
+# The range of `_id` is for a server that refuses a filter which no index serves.
+_WITH_OWNERS = {"_id": {"$gte": ""}, "options.ownerColumn": {"$exists": True}}
+
 
 class StoredMappings:
     """Reads and writes the mappings in the collection `_mongosql_catalog` of each database."""
@@ -54,12 +57,15 @@ class StoredMappings:
         return self._read(database, found[0]) if found else None
 
     def with_owners(self, database: str) -> list[TableMapping]:
-        # The range of `_id` is for a server that refuses a filter which no index serves.
-        filter = {"_id": {"$gte": ""}, "options.ownerColumn": {"$exists": True}}
         found = self._server.look_up_name(
-            ("owners", database), lambda: self._find(database, filter)
+            ("owners", database), lambda: self._find(database, _WITH_OWNERS)
         )
         return [self._read(database, document) for document in found]
+
+    def may_affect(self, database: str, names: list[str]) -> bool:
+        """Whether a mapping has one of the names, or gives any collection owners."""
+        named = {"_id": {"$in": list(map(fold, names))}}
+        return bool(self._find(database, {"$or": [named, _WITH_OWNERS]}))
 
     def all(self, database: str) -> list[TableMapping]:
         return [self._read(database, document) for document in self._find(database, {})]
