@@ -18,7 +18,7 @@ from tpch import agree, read_queries
 
 import mongosql
 
-CHANGED = 100  # documents before each query, divided among the tables that it reads
+CHANGED = 100  # documents before each query
 FILLS = [
     "SELECT l_quantity FROM lineitem",
     "SELECT l_quantity, l_extendedprice, l_discount, l_shipdate FROM lineitem",
@@ -32,11 +32,13 @@ def changer(database):
     chance, serial = random.Random(1), itertools.count()
     draw = [{"$sample": {"size": 20_000}}, {"$project": {"_id": 1}}]
     ids = {name: [d["_id"] for d in database[name].aggregate(draw)] for name in harness.INDEXES}
+    sizes = {name: database[name].estimated_document_count() for name in ids}
     comments = {n: next(k for k in database[n].find_one() if "comment" in k) for n in ids}
 
-    def change(sql):
-        names = sorted(ids.keys() & set(re.findall(r"\w+", sql)), key=lambda n: len(ids[n]))
-        left = CHANGED
+    def change(sql, spread=True):
+        """The documents are in the query's largest table, or divided among all its tables."""
+        names = sorted(ids.keys() & set(re.findall(r"\w+", sql)), key=sizes.get)
+        names, left = names if spread else names[-1:], CHANGED
         for at, name in enumerate(names):
             chosen = chance.sample(ids[name], min(left // (len(names) - at), len(ids[name])))
             update = {"$set": {comments[name]: f"changed {next(serial)}"}}
@@ -83,24 +85,39 @@ def tpch(options, uri, database, plain, folder):
             # Whatever follows a scan of MongoDB finds the CPU's caches cold, so those go first.
             times[name] = harness.race({"uncached": runs.pop("uncached")}, options.runs, warm_up=0)
             times[name] |= harness.race(runs, options.runs)
+        mean = report(times)
+        print(f"  {mean['uncached'] / mean['cached']:.1f} times as fast as without the cache")
+        print(f"  {mean['cached'] / mean['DuckDB']:.2f} times DuckDB's time")
         change = changer(database)
-        for name, sql in queries.items():
-            rows, taken = {}, {"uncached": [], "cached": []}
-            for _ in range(options.runs):
-                change(sql)
-                for kind in ("cached", "uncached"):
-                    started = time.perf_counter()
-                    rows[kind] = engines[kind].execute(sql).fetchall()
-                    taken[kind].append(time.perf_counter() - started)
-                assert agree(*rows.values()), f"{name} has other rows after a change"
-            times[name] |= {f"{k}, changed": statistics.median(t) for k, t in taken.items()}
-            print(name, *(f" {k} {t * 1000:7.1f}" for k, t in times[name].items()), flush=True)
-    mean = {k: statistics.geometric_mean(t[k] for t in times.values()) for k in times[name]}
-    print("geometric means in ms:", *(f" {k} {t * 1000:.1f}" for k, t in mean.items()))
-    print(f"  {mean['uncached'] / mean['cached']:.1f} times as fast as without the cache")
-    print(f"  {mean['cached'] / mean['DuckDB']:.2f} times DuckDB's time")
-    ratio = mean["uncached, changed"] / mean["cached, changed"]
-    print(f"  {ratio:.1f} times as fast with {CHANGED} changed documents")
+        for where, spread in [("in its largest table", False), ("among its tables", True)]:
+            for name, sql in queries.items():
+                times[name] = after_changes(
+                    options, engines, sql, functools.partial(change, sql, spread)
+                )
+            mean = report(times)
+            ratio = mean["uncached"] / mean["cached"]
+            print(f"  {ratio:.1f} times as fast with {CHANGED} documents changed {where}")
+
+
+def after_changes(options, engines, sql, change):
+    rows, taken = {}, {"cached": [], "uncached": []}
+    for _ in range(options.runs):
+        change()
+        for kind, seconds in taken.items():
+            started = time.perf_counter()
+            rows[kind] = engines[kind].execute(sql).fetchall()
+            seconds.append(time.perf_counter() - started)
+        assert agree(*rows.values()), f"The rows differ after a change: {sql}"
+    return {kind: statistics.median(seconds) for kind, seconds in taken.items()}
+
+
+def report(times):
+    """Prints milliseconds, and returns the geometric means in seconds."""
+    kinds = next(iter(times.values()))
+    mean = {kind: statistics.geometric_mean(t[kind] for t in times.values()) for kind in kinds}
+    for name, taken in (times | {"all": mean}).items():
+        print(name, *(f" {kind} {t * 1000:7.1f}" for kind, t in taken.items()), flush=True)
+    return mean
 
 
 def fills(options, uri, database, plain, folder):

@@ -19,8 +19,12 @@ def direct_columns(state: PlannerState) -> tuple[tuple[str, ...], ...]:
     """The result's columns, if the rows of the only scan are the result."""
     query = state.query
     scope = query.scopes.by_select.get(id(query.root))
-    builder = state.sole_builder(scope) if scope else None
-    if not (scope and builder) or len(state.builders) > 1 or state.mode == "off":
+    if not scope or len(state.builders) != 1:
+        return ()
+    builder = None if state.mode == "off" else state.sole_builder(scope)
+    if state.copied and [source.ref for source in scope.sources] == [0] and not scope.has("where"):
+        [builder] = state.builders
+    if not builder:
         return ()
     paged = builder.limited and builder.applies_offset and not scope.has("order")
     if not query.names.preserves_rows(scope, *(("limit", "offset") if paged else ())):

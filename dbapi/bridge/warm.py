@@ -6,7 +6,8 @@ import pyarrow as pa
 import pyarrow.compute
 import sqlglot
 
-import mongosql.dbapi.bridge.client  # noqa: F401
+import mongosql.dbapi.bridge.client
+import mongosql.engine.cache_router  # noqa: F401
 from mongosql.engine.duckdb.database import functions
 
 functions()

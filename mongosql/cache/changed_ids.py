@@ -8,7 +8,7 @@ from pymongo.errors import OperationFailure
 
 from mongosql import schema
 from mongosql.cache.cached_copy import CachedCopy
-from mongosql.errors import HistoryLost
+from mongosql.errors import HistoryLost, NotSupportedError
 from mongosql.scan.cancel_scope import CancelScope
 from mongosql.scan.change_feed import ChangeFeed, CollectionGone
 from mongosql.scan.client import Client
@@ -17,6 +17,7 @@ from mongosql.schema import TableSource
 ROWS_PER_CHANGE = 10  # An event and a read by id cost about as much as loading so many documents.
 FEWEST_CHANGES = 1_000  # So many are applied to a copy of any size.
 FEED_SECONDS = 1  # A feed may take this long, or else as long as the copy's load took.
+FEED_FAILURES = OperationFailure, HistoryLost, CollectionGone, NotSupportedError
 
 
 def open_feed(
@@ -48,7 +49,7 @@ class ChangedIds:
         self._joint: ChangeFeed | None = None
         # One stream for all is quicker. It needs wider rights, and fails if one collection does.
         if len({(source.database, source.collection) for source in copies}) == len(copies) > 1:
-            with contextlib.suppress(OperationFailure, HistoryLost, CollectionGone):
+            with contextlib.suppress(*FEED_FAILURES):
                 self._joint = self._caught_up(copies)
 
     def of(self, source: TableSource) -> pa.Array | None:

@@ -15,11 +15,8 @@ import pyarrow as pa
 import xxhash
 
 from mongosql import schema
-from mongosql.cache.bitmaps import bitmap
 from mongosql.pushdown.analysis.used_columns import NO_COLUMN
-from mongosql.scan import elements
-from mongosql.scan.decoder import Decode, decoder
-from mongosql.scan.layout import layout_of
+from mongosql.scan.layout import arrow_type
 from mongosql.schema import BsonType, Casts, Field, Kind, Type
 
 ID = Field("id", ("_id",), schema.STORED)
@@ -45,8 +42,8 @@ def _column(path: tuple[str, ...], type: Type) -> Field:
 def columns_of(row: Type) -> tuple[Field, ...]:
     """The columns that a row type needs, in the order of its fields.
 
-    If the row stands for all fields, as under `*`, one more column follows. It has no values, and
-    its irregular rows are the documents that have a field which the row lacks.
+    If the row stands for all fields, as under `*`, its field check follows. That is a column with
+    the empty path and no values, whose irregular rows have a field that the row type lacks.
     """
     columns = [_column(field.path, field.type) for field in row.fields if field != NO_COLUMN]
     if row.open:
@@ -89,49 +86,8 @@ def paths_read(columns: Iterable[Field]) -> Iterator[tuple[str, ...]]:
 @functools.lru_cache(maxsize=200)
 def arrow_schema(columns: tuple[Field, ...]) -> pa.Schema:
     """The schema of a file with these columns: the ids, the values, then the flags."""
-    flags = [pa.field(flag_name(column.name), pa.bool_()) for column in columns]
-    return pa.schema([*layout_of(schema.struct([ID, *columns])).schema, *flags])
-
-
-class ColumnDecoder:
-    """Decodes arrays of BSON documents to batches of `arrow_schema(columns)`."""
-
-    def __init__(self, columns: Sequence[Field], text_errors: str) -> None:
-        self._columns = columns
-        self._text_errors = text_errors
-        self._schema = arrow_schema(tuple(columns))
-        self._decode = self._decoder([ID, *columns])
-
-    def _decoder(self, columns: Iterable[Field]) -> Decode:
-        return decoder(layout_of(schema.struct(columns), self._text_errors), lists_irregular=True)
-
-    def __call__(self, array: memoryview) -> Iterator[pa.RecordBatch]:
-        for decoded in self._decode(array):
-            rows = decoded.batch.num_rows
-            flags = dict.fromkeys((column.name for column in self._columns), bitmap(rows, ()))
-            if positions := list(decoded.irregular):
-                documents = elements.as_array(decoded.irregular.values())
-                for group in self._groups():
-                    found = bitmap(
-                        rows, (positions[at] for at in self._irregular(group, documents))
-                    )
-                    flags |= {column.name: found for column in group}
-            yield pa.record_batch([*decoded.batch.columns, *flags.values()], schema=self._schema)
-
-    def _groups(self) -> Iterable[list[Field]]:
-        """Columns inside one subdocument share their flags, since an array there affects all."""
-        groups: dict[object, list[Field]] = {}
-        for column in self._columns:
-            groups.setdefault(column.path[:1] if column.path[1:] else column.name, []).append(
-                column
-            )
-        return groups.values()
-
-    def _irregular(self, columns: list[Field], documents: bytes) -> Iterator[int]:
-        before = 0
-        for decoded in self._decoder(columns)(documents):
-            yield from (before + row for row in decoded.irregular)
-            before += decoded.batch.num_rows
+    values = [(c.name, arrow_type(c.type) if c.path else pa.bool_()) for c in (ID, *columns)]
+    return pa.schema([*values, *((flag_name(column.name), pa.bool_()) for column in columns)])
 
 
 @functools.lru_cache(maxsize=2000)

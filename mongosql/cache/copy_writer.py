@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from duckdb import DuckDBPyConnection
 
 from mongosql.cache import id_index
-from mongosql.cache.bitmaps import bitmap
+from mongosql.cache.bitmaps import bitmap, without_rows
 from mongosql.cache.cached_copy import CachedCopy
 from mongosql.cache.columns import ID, arrow_schema, flag_name, is_new_to
 from mongosql.cache.files import DataFile, new_name
@@ -135,7 +135,6 @@ class CopyWriter:
     ) -> tuple[list[Segment], pa.BooleanArray]:
         """Appends the new rows, merged with the last segments if those are small or half dead."""
         kept, start, rows, parts = list(segments), len(dead), len(new.table), [new.table]
-        masks = [bitmap(rows, ())]
         while kept:
             mask = dead.slice(start - kept[-1].rows, kept[-1].rows)
             live = len(mask) - mask.true_count
@@ -143,9 +142,10 @@ class CopyWriter:
                 break
             start, rows = start - len(mask), rows + live
             parts.insert(0, pa.table(copy.arrays_of(kept.pop())).select(new.table.schema.names))
-            masks.insert(0, mask)
         if parts[1:]:
-            new = self._write(new.table.schema, _coalesced(_live_batches(parts, masks)))
+            mask = pa.chunked_array([dead.slice(start), bitmap(len(new.table), ())])
+            batches = without_rows(pa.concat_tables(parts), mask)
+            new = self._write(new.table.schema, _coalesced(batches))
         if rows or not kept:
             kept.append(Segment(rows, (new.name,)))
         return kept, pa.concat_arrays([dead.slice(0, start), bitmap(rows, ())])
@@ -201,14 +201,6 @@ class CopyWriter:
         if before and is_small and time.monotonic() < before.saved.when + HELD_SECONDS:
             return self._folder.hold(manifest, files, before.saved)
         return self._folder.save(manifest, files)
-
-
-def _live_batches(tables: list[pa.Table], dead: list[pa.BooleanArray]) -> Iterator[pa.RecordBatch]:
-    for table, mask in zip(tables, dead, strict=True):
-        start = 0
-        for batch in table.to_batches():
-            own, start = mask.slice(start, len(batch)), start + len(batch)
-            yield batch.filter(pc.invert(own)) if own.true_count else batch
 
 
 def _coalesced(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -80,7 +80,7 @@ class Refresh:
         demand = self._demand
         needed = list({c.name: c for row in demand.rows for c in columns_of(row)}.values())
         key = self._folder.path, self._folder.cache.size, demand.table.identity, *needed
-        if reason := demand.no_load or (not demand.insists and _failed_loads.get(key)):
+        if reason := (not demand.insists and _failed_loads.get(key)) or demand.no_load:
             raise Unavailable(reason)
         current = columns_of(demand.table.row)
         others = [c for c in earlier if c not in needed and any(includes(w, c) for w in current)]

@@ -11,7 +11,7 @@ from bson import Timestamp
 from pymongo.errors import OperationFailure
 
 from mongosql.cache.cached_copy import CachedCopy
-from mongosql.cache.changed_ids import FEED_SECONDS, ChangedIds, open_feed
+from mongosql.cache.changed_ids import FEED_FAILURES, FEED_SECONDS, ChangedIds, open_feed
 from mongosql.cache.columns import columns_of, digest, includes
 from mongosql.cache.copy_writer import OpenCursor
 from mongosql.cache.files import Damaged
@@ -28,7 +28,7 @@ from mongosql.cache.refresh import Demand, Refresh
 from mongosql.catalog.catalog import Catalog
 from mongosql.catalog.names import Name, ResolvedName
 from mongosql.catalog.server import Server
-from mongosql.errors import HistoryLost, ScanLost
+from mongosql.errors import NotSupportedError, ScanLost
 from mongosql.lazy import cached_property
 from mongosql.options import Options
 from mongosql.scan.cancel_scope import CancelScope
@@ -254,6 +254,8 @@ class TableCache:
             yield
         except Unavailable as reason:
             refusals[source] = str(reason)
+        except NotSupportedError:
+            refusals[source] = "the server's change stream does not tell the time of a change"
         except CollectionGone as gone:  # The name may mean another table now.
             self._folder(source).remove()
             raise ScanLost(REPLACED.format(source)) from gone
@@ -279,7 +281,7 @@ class TableCache:
         if manifest.identity != str(resolved.description.identity or "") or after > until:
             return None
         with (
-            contextlib.suppress(HistoryLost, CollectionGone, OperationFailure),
+            contextlib.suppress(*FEED_FAILURES),
             open_feed(self._server.client, {resolved.source: after}, until, scope) as feed,
         ):
             return documents if feed.catch_up(FEED_SECONDS, 0) else None
@@ -303,10 +305,15 @@ class TableCache:
         for usage in () if source.server else self._usage():
             folder = CopyFolder(self._cache, usage.path)
             manifest, name = folder.manifest(), (source.database, source.collection)
-            if manifest and (manifest.database, manifest.collection) == name:
-                with folder.locked(scope, math.inf):
-                    folder.remove()
-                count += 1
+            if manifest is None or (manifest.database, manifest.collection) == name:
+                # Without a manifest it is damaged, or else it is being loaded and is locked.
+                with (
+                    contextlib.suppress(Unavailable),
+                    folder.locked(scope, math.inf if manifest else 0),
+                ):
+                    if manifest or not folder.manifest():
+                        folder.remove()
+                count += bool(manifest)
         return count
 
     def _usage(self) -> list[Usage]:

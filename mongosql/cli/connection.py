@@ -1,6 +1,7 @@
 """The URI and the options that every command but the demo takes."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -18,6 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 SETTING = "MONGOSQL_URI"
 NO_URI = f"Give a URI such as mongodb://localhost/shop first, or set {SETTING}."
+_SCHEMES = "mongodb://", "mongodb+srv://"
 
 
 def connection_options(command: F) -> F:
@@ -33,11 +35,34 @@ def connection_options(command: F) -> F:
     return command
 
 
+def cache_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds `--cache [FOLDER]` and its limits. A URI or SQL after it stays an argument."""
+
+    @click.option(
+        "--cache",
+        is_flag=False,
+        flag_value="true",
+        metavar="[FOLDER]",
+        help="Keep local copies of the collections that are scanned.",
+    )
+    @click.option("--cache-size", metavar="SIZE", help="Of the cache on disk, such as 2GB.")
+    @click.option("--max-staleness", type=float, help="Seconds by which the cache may lag.")
+    @functools.wraps(command)
+    def run(arguments: tuple[str, ...], cache: str | None, **options: Any) -> None:
+        if cache and cache.startswith(_SCHEMES):
+            arguments, cache = (cache, *arguments), "true"
+        elif cache and (cache == "-" or len(cache.split()) > 1) and not os.path.isdir(cache):
+            arguments, cache = (*arguments, cache), "true"
+        command(arguments=arguments, cache=cache, **options)
+
+    return run
+
+
 def split_optional_uri(
     arguments: Sequence[str], least: int, most: int
 ) -> tuple[str | None, list[str]]:
     """The URI if there is one, and between `least` and `most` further arguments."""
-    given = bool(arguments) and arguments[0].startswith(("mongodb://", "mongodb+srv://"))
+    given = bool(arguments) and arguments[0].startswith(_SCHEMES)
     uri, rest = (arguments[0] if given else os.environ.get(SETTING)), list(arguments[given:])
     if not least <= len(rest) <= most:
         raise click.UsageError(f"Too {'few' if len(rest) < least else 'many'} arguments.")

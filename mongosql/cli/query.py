@@ -13,6 +13,7 @@ from rich.console import Console
 
 from mongosql.cli import output
 from mongosql.cli.connection import (
+    cache_options,
     connect,
     connection_options,
     showing_progress,
@@ -56,6 +57,7 @@ _BY_SUFFIX = {
 )
 @click.option("--safe", is_flag=True, help="CSV in which no spreadsheet takes text for a formula.")
 @connection_options
+@cache_options
 def query(
     arguments: tuple[str, ...], format: str | None, path: Path | None, safe: bool, **options: Any
 ) -> None:

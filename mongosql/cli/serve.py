@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import mongosql
-from mongosql.cli.connection import split_uri
+from mongosql.cli.connection import cache_options, split_uri
 from mongosql.dbapi.sessions import session_of
 from mongosql.engine.error_translation import translated
 from mongosql.engine.sources.information_schema import INTERNAL
@@ -44,6 +44,7 @@ _SIZE: dict[str, Any] = {"type": parse_size, "metavar": "SIZE", "show_default": 
     show_default=True,
     help="Seconds for each statement.",
 )
+@cache_options
 def serve(
     arguments: tuple[str, ...],
     port: int,
@@ -82,11 +83,12 @@ def serve(
         )
     certificate = (tls_cert, tls_key) if tls_cert else None
     databases = database or _databases(uri)
+    cache = {name: limits.pop(name) for name in ("cache", "cache_size", "max_staleness")}
     settings = BridgeSettings(
         uri,
         databases,
         known,
-        {"mappings": mappings},
+        {"mappings": mappings, **cache},
         certificate=certificate,
         requires_tls=exposed,
         **limits,

@@ -19,7 +19,13 @@ from pygments.lexers.sql import SqlLexer
 from rich.console import Console
 
 import mongosql
-from mongosql.cli.connection import connect, connection_options, showing_progress, split_uri
+from mongosql.cli.connection import (
+    cache_options,
+    connect,
+    connection_options,
+    showing_progress,
+    split_uri,
+)
 from mongosql.cli.tables import printable, show
 from mongosql.engine.error_translation import translated
 from mongosql.engine.prepare.statements import split
@@ -36,6 +42,7 @@ _SECRET = re.compile(r"mongodb(\+srv)?://|\bSECRET\b", re.IGNORECASE)
 @click.command()
 @click.argument("arguments", nargs=-1, metavar="[URI]")
 @connection_options
+@cache_options
 def shell(arguments: tuple[str, ...], **options: Any) -> None:
     """Type SQL and see its results. A semicolon runs it, Tab completes, and Ctrl-D leaves."""
     uri, _ = split_uri(arguments, 0, 0)

@@ -139,8 +139,8 @@ def cells(array):
 
 def both(row, array, errors="strict"):
     layout = RowLayout(row, errors)
-    compiled = outcome(decoder.decoder(layout)(array))
-    assert compiled == outcome(reference.decode(layout, array))
+    compiled = outcome(decoder.decoder(layout, lists_irregular=True)(array))
+    assert compiled == outcome(reference.decode(layout, array, lists_irregular=True))
     return compiled
 
 

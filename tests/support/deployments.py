@@ -159,9 +159,17 @@ def with_tls():
 
 
 @contextlib.contextmanager
-def with_logins():
+def with_logins(replicates=False):
     """The server, and a client that may do anything."""
-    with single("--auth") as server:
+    with _processes() as start:
+        key = start.folder / "key"
+        key.write_text("replicasetkey")
+        key.chmod(0o600)
+        server = start(
+            *SMALL, *(["--replSet=own", f"--keyFile={key}"] if replicates else ["--auth"])
+        )
+        if replicates:
+            localserver.initiate("own", server)
         with pymongo.MongoClient(server.uri) as first:
             first.admin.command("createUser", "root", pwd="root", roles=["root"])
         with pymongo.MongoClient(server.uri, username="root", password="root") as root:

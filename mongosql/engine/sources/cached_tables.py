@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from mongosql.cache.bitmaps import bitmap
+from mongosql.cache.bitmaps import bitmap, without_rows
 from mongosql.cache.cached_copy import CachedCopy
 from mongosql.cache.refresh import Demand
 from mongosql.capabilities import Capabilities
@@ -95,6 +95,13 @@ class CachedScan(TableScan):
         return Frame(
             values, f"* EXCLUDE ({marker})" if columns == "*" else columns, f"NOT {marker}"
         )
+
+    def batches(self, access: AccessPath) -> Generator[pa.RecordBatch]:
+        """The irregular rows come first, while they can still make the query start again."""
+        values, left_out, _ = self._rows
+        self.report.documents = self._copy.live_rows
+        yield from self._irregular_batches()
+        yield from values.to_batches() if left_out is None else without_rows(values, left_out)
 
     def _irregular_batches(self) -> Generator[pa.RecordBatch]:
         scan, environment = self.scan, self._environment

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from mongosql.cache.columns import ID, ColumnDecoder, paths_read
+from mongosql.cache.column_decoder import ColumnDecoder
+from mongosql.cache.columns import ID, paths_read
 from mongosql.engine.sources.collections import CollectionProvider
 from mongosql.engine.sources.mongo_scan import MongoScan
 from mongosql.engine.sources.provider import ScanEnvironment

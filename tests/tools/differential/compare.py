@@ -11,6 +11,7 @@ import logging
 import random
 import re
 import sys
+import tempfile
 import warnings
 from collections import Counter
 from datetime import datetime
@@ -28,7 +29,7 @@ from mongosql import localserver
 from mongosql.engine.prepare.literals import lift_literals
 from mongosql.engine.prepare.statements import Statement
 
-MODES = {"off": {}, "auto": {}, "max": {"readers": 2}}
+MODES = {"off": {}, "auto": {}, "max": {"readers": 2}, "cached": {"readers": 2}}
 QUERIES = 50  # for each seed
 
 
@@ -99,6 +100,7 @@ class Arena:
             self.widened = self._duck(
                 lambda table: table.read_as(*self.oddity.readings[0], odd_rows=False)
             )
+        self.cache = stack.enter_context(tempfile.TemporaryDirectory())
         self.used = {mode: stack.enter_context(self.connect(mode)) for mode in MODES}
         for name in self.tables:  # Or the sample has met an odd document.
             described = [
@@ -116,8 +118,9 @@ class Arena:
 
     def connect(self, mode):
         options = MODES[mode] if self.seed % 5 == 0 else {}
+        options = options | ({"cache": self.cache} if mode == "cached" else {"pushdown": mode})
         connection = mongosql.connect(
-            self.uri, self.database.name, pushdown=mode, sample_size=tables.SAMPLE, **options
+            self.uri, self.database.name, sample_size=tables.SAMPLE, **options
         )
         connection.execute(";".join(sql for table in self.tables.values() for sql in table.setup))
         return connection

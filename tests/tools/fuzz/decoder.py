@@ -33,7 +33,7 @@ def main():
         for leaf in LEAVES
         for type in wrapped(leaf)
     ]
-    decoders = [(decoder.decoder(layout), decoder.row_decoder(layout)) for layout in layouts]
+    decoders = [(decoder.decoder(layout, True), decoder.row_decoder(layout)) for layout in layouts]
 
     def check(data):
         """A byte picks the type, and a byte says how much of the framing is made right."""
@@ -48,7 +48,7 @@ def main():
             else b""
         )
         at = number[0] % len(layouts)
-        expected = outcome(reference.decode(layouts[at], body))
+        expected = outcome(reference.decode(layouts[at], body, True))
         assert outcome(decoders[at][0](exact)) == expected
         if decoders[at][1](exact) is not None:
             assert expected != "corrupt"
