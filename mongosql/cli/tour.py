@@ -2,6 +2,7 @@
 
 import time
 from inspect import cleandoc
+from tempfile import TemporaryDirectory
 
 import click
 from rich.console import Console
@@ -17,6 +18,10 @@ from mongosql.scan.decoder import COMPILED
 _ONE_DAY = """
     SELECT status, count(*) AS orders FROM orders
     WHERE placed::DATE = DATE '2025-11-28' GROUP BY status ORDER BY orders DESC"""
+_BY_STATUS = """
+    SELECT status, count(*) AS orders, sum(items[1].price) AS first_items
+    FROM orders GROUP BY status ORDER BY status"""
+_LOSSES = "UPDATE orders SET status = 'lost' WHERE _id <= 100"
 _STEPS = {
     "The schema comes from the documents": "SELECT column_name, column_type FROM (DESCRIBE orders)",
     "A join through an array, with a window function": """
@@ -35,16 +40,25 @@ def demo() -> None:
     console.print(
         f"Starting MongoDB. The decoder is the {'compiled' if COMPILED else 'Python'} one."
     )
-    with shop.server() as uri, mongosql.connect(uri) as connection:
+    with shop.server() as uri, mongosql.connect(uri, autocommit=True) as connection:
         for title, sql in _STEPS.items():
-            console.rule(title, align="left")
-            console.print(Syntax(cleandoc(sql), "sql", background_color="default", word_wrap=True))
-            started = time.perf_counter()
-            _show(console, connection, sql)
-            console.print(f"{time.perf_counter() - started:.3f} s\n", style="dim")
+            _step(console, connection, title, sql)
         console.rule("What MongoDB was asked for that query", align="left")
         _show(console, connection, f"EXPLAIN {' '.join(_ONE_DAY.split())}")
-    console.print("\nThe server is stopped and its data is removed.")
+        with TemporaryDirectory() as folder, mongosql.connect(uri, cache=folder) as cached:
+            _step(console, cached, "With the cache, a query keeps its columns", _BY_STATUS)
+            _step(console, cached, "The next one runs on that copy", _BY_STATUS)
+            _step(console, connection, "Another connection changes some orders", _LOSSES)
+            _step(console, cached, "The copy is never stale", _BY_STATUS)
+    console.print("The server is stopped and its data is removed.")
+
+
+def _step(console: Console, connection: Connection, title: str, sql: str) -> None:
+    console.rule(title, align="left")
+    console.print(Syntax(cleandoc(sql), "sql", background_color="default", word_wrap=True))
+    started = time.perf_counter()
+    _show(console, connection, sql)
+    console.print(f"{time.perf_counter() - started:.3f} s\n", style="dim")
 
 
 def _show(console: Console, connection: Connection, sql: str) -> None:

@@ -67,7 +67,8 @@ class CacheRouter:
             demands = self._worth_copying(query, ordinary(), demands, held, is_large)
         if demands and (copied := self._use_copies(demands)):
             # Where the copies have all rows, translating filters for MongoDB would be wasted.
-            return make_plan(copied, bool(self._refusals) or self._attempt.has_irregular_rows)
+            has_others = any(table.source not in copied for table in bound.tables.values())
+            return make_plan(copied, has_others or self._attempt.has_irregular_rows)
         if not demands and any(held.values()) and len(ordinary().scans) > 1:
             self._read_at(self._cache.snapshot(self._state, self._attempt.cancel_scope))
         return ordinary()

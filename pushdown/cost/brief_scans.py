@@ -34,7 +34,7 @@ def ends_early(scan: Scan, query: AnalyzedQuery) -> bool:
 
 def has_only_lookups(plan: Plan, stats: StatisticsProvider) -> bool:
     """Whether the plan has lookups, and otherwise only scans of very small collections."""
-    others = [scan for scan in plan.scans if not is_lookup(scan, stats)]
+    others = [scan for scan in plan.scans if not (scan.top_n or is_lookup(scan, stats))]
     return len(others) < len(plan.scans) and all(
         stats.statistics(scan.table).documents <= SMALL_COLLECTION for scan in others
     )

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -10,4 +11,5 @@ def test_the_demo_runs_and_cleans_up(tmp_path, monkeypatch):
     assert "The decoder is the compiled one" in shown
     assert "Lisbon" in shown
     assert 'pipeline: [{"$match": {"$or": [{"placed":' in shown
+    assert re.search(r"never stale.*lost +100 ", shown, re.DOTALL)
     assert list(tmp_path.iterdir()) == []

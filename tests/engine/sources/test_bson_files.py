@@ -19,7 +19,7 @@ USUAL = {"at": datetime(2024, 1, 2), "n": 1, "p": Decimal128("1.5"), "box": {"ta
 
 def dump(path, documents):
     data = b"".join(map(bson.encode, documents))
-    path.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
+    path.write_bytes(gzip.compress(data, mtime=0) if path.suffix == ".gz" else data)
     return f"read_bson('{path}')"
 
 
@@ -105,7 +105,7 @@ def test_a_damaged_file_is_an_error_that_names_the_offset(alone, tmp_path, count
 @pytest.mark.parametrize(
     ("data", "said"),
     [
-        (gzip.compress(bson.encode({"n": 1}) * 500)[:-4], "truncated.*offset"),
+        (gzip.compress(bson.encode({"n": 1}) * 500, mtime=0)[:-4], "truncated.*offset"),
         (b"plain", "not valid gzip"),
     ],
 )
