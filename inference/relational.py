@@ -12,12 +12,12 @@ from mongosql.sqltext import quote
 Names = tuple[str, ...]
 
 
-def _leaves(type: Type, names: Names = (), path: Names = ()) -> Iterator[tuple[Names, Field]]:
+def leaves(type: Type, names: Names = (), path: Names = ()) -> Iterator[tuple[Names, Field]]:
     """Yield each field that is not a STRUCT, with the member names that lead to it."""
     if type.kind is not Kind.STRUCT:
         yield names, Field(".".join(names), path, type)
     for field in type.fields:
-        yield from _leaves(field.type, (*names, field.name), path + field.path)
+        yield from leaves(field.type, (*names, field.name), path + field.path)
 
 
 def _distinct(fields: list[Field]) -> Type:
@@ -26,16 +26,17 @@ def _distinct(fields: list[Field]) -> Type:
 
 
 def _key(row: Type) -> list[tuple[Names, Field]]:
-    return [(names, f) for names, f in _leaves(row) if f.path[0] == "_id" and not f.type.element]
+    return [(names, f) for names, f in leaves(row) if f.path[0] == "_id" and not f.type.element]
 
 
+@functools.lru_cache(maxsize=200)
 def flat_row(row: Type) -> Type:
     """The row type of the parent table, with dotted columns and without arrays.
 
     A row without `_id` keeps its arrays, since no child table could be joined to it.
     """
     keeps_arrays = not _key(row)
-    return _distinct([f for _, f in _leaves(row) if keeps_arrays or f.type.kind is not Kind.LIST])
+    return _distinct([f for _, f in leaves(row) if keeps_arrays or f.type.kind is not Kind.LIST])
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class _UnnestLevel:
     def child(self) -> ChildTable:
         own = [
             (replace(field, name=".".join(self.names + members)), _member(self.value, members))
-            for members, field in _leaves(self.type)
+            for members, field in leaves(self.type)
             if field.type.kind is not Kind.LIST
         ]
         fields, values = zip(*self.keys, *own, strict=True)
@@ -87,7 +88,7 @@ class _UnnestLevel:
         return ChildTable(self.names, row, len(self.keys), (*self.selects, select))
 
     def descendants(self) -> Iterator[ChildTable]:
-        for members, field in _leaves(self.type):
+        for members, field in leaves(self.type):
             if field.type.kind is Kind.LIST:
                 level = self.unnested(members, field.type)
                 yield level.child()

@@ -1,30 +1,35 @@
-"""The process that serves one client: it logs the client in, then runs the client's commands."""
+"""Serves one client: logs it in, and then runs its commands."""
 
 import contextlib
+import functools
 import logging
-import os
 import signal
 import socket
 import struct
-import sys
-import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from mysql_mimic.types import Commands
+from pymongo.errors import ConnectionFailure
 
 from mongosql import errors
-from mongosql.dbapi.bridge import connection_slots
-from mongosql.dbapi.bridge.connection_slots import ConnectionSlot, KillRequest
+from mongosql.dbapi.bridge import activity_log, connection_slots
+from mongosql.dbapi.bridge.connection_slots import MAX_USER, ConnectionSlot, KillRequest
 from mongosql.dbapi.bridge.guard import ProcessGuard
-from mongosql.dbapi.bridge.login import log_in
+from mongosql.dbapi.bridge.login import LoginRefused, log_in
 from mongosql.dbapi.bridge.mysql import statements
 from mongosql.dbapi.bridge.mysql.parser import ParsedStatement, decoded
 from mongosql.dbapi.bridge.mysql.variables import IDLE_TIMEOUT
-from mongosql.dbapi.bridge.mysql_errors import ErrorCode, FatalMysqlError, MysqlError, error_packet
+from mongosql.dbapi.bridge.mysql_errors import (
+    ErrorCode,
+    FatalMysqlError,
+    MysqlError,
+    code_of,
+    error_packet,
+)
 from mongosql.dbapi.bridge.prepared import PreparedStatements
 from mongosql.dbapi.bridge.replies import ReplyWriter
-from mongosql.dbapi.bridge.session import BridgeSession
+from mongosql.dbapi.bridge.session import BridgeSession, ServerShare
 from mongosql.dbapi.bridge.settings import BridgeSettings
 from mongosql.dbapi.bridge.stream import PacketStream
 from mongosql.engine.error_translation import translated
@@ -35,33 +40,50 @@ _MALFORMED = FatalMysqlError(ErrorCode.MALFORMED, "The packet is malformed.")
 
 
 def serve_client(
-    peer: socket.socket,
-    settings: BridgeSettings,
-    slots: Sequence[ConnectionSlot],
-    at: int,
-    folder: str,
-) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The server decides when to end.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    logging.getLogger("sqlglot").disabled = True  # sqlglot would log the client's SQL.
-    tempfile.tempdir = folder
-    with contextlib.suppress(OSError):
-        stream, slot = PacketStream(peer), slots[at]
-        guard = ProcessGuard(stream, settings, slot)
-        try:
-            response = log_in(stream, settings, slot.number)
-            slot.user = list(settings.users).index(response.user) + 1
-            session = BridgeSession(settings, response.user, slots, slot, guard)
+    peer: socket.socket, settings: BridgeSettings, share: ServerShare, slot: ConnectionSlot
+) -> bool:
+    """Returns whether all the client's work has ended, so that the process can serve another."""
+    session, is_stuck = None, False
+    with contextlib.suppress(OSError), contextlib.closing(PacketStream(peer)) as stream:
+        record = functools.partial(
+            activity_log.record, settings.log, connection=slot.number, host=slot.host.decode()
+        )
+        with contextlib.closing(ProcessGuard(stream, settings, slot, share.notices)) as guard:
             try:
-                session.use(response.database or session.database)
+                session = _logged_in(stream, settings, share, slot, guard)
+                session.use(session.login.database or session.database)
+                record("login", user=session.login.account, database=session.database)
                 _CommandLoop(stream, session, guard).run()
+            except (errors.Error, struct.error, OverflowError) as error:
+                failure = error if isinstance(error, errors.Error) else _MALFORMED
+                user = session.login.account if session else getattr(error, "user", None)
+                record("refusal", user=user, error=code_of(failure).value[0])
+                stream.write(error_packet(failure))
+                stream.flush()
             finally:
                 signal.signal(signal.SIGTERM, signal.SIG_IGN)  # It would interrupt the clean-up.
-                session.close()
-        except (MysqlError, struct.error, OverflowError) as error:
-            stream.write(error_packet(error if isinstance(error, MysqlError) else _MALFORMED))
-            stream.flush()
-    os._exit(0)  # Do not wait for a thread that is stuck in DuckDB.
+                if session:
+                    is_stuck = session.is_stuck()
+                    session.close()
+    return not is_stuck
+
+
+def _logged_in(
+    stream: PacketStream,
+    settings: BridgeSettings,
+    share: ServerShare,
+    slot: ConnectionSlot,
+    guard: ProcessGuard,
+) -> BridgeSession:
+    login = log_in(stream, settings, slot.number)
+    try:
+        session = BridgeSession(settings, login, share, slot, guard)
+    except errors.Error as error:
+        if login.credentials and not isinstance(error.__cause__, ConnectionFailure):
+            raise LoginRefused(None) from None
+        raise
+    slot.user = login.account.encode()[:MAX_USER]
+    return session
 
 
 class _CommandLoop:
@@ -95,8 +117,12 @@ class _CommandLoop:
             message = self._stream.read(limit, time.monotonic() + IDLE_TIMEOUT, command=True)
             if not message or message[0] == Commands.COM_QUIT:
                 return
+            self._guard.timeout = self._session.variables.timeout
             with self._guard:
                 self._handle(message[0], message[1:])
+                self._session.slot.in_transaction = (
+                    self._session.is_in_transaction or self._prepared.has_cursor
+                )
                 self._stream.flush()
 
     def _handle(self, command: int, data: bytes) -> None:
@@ -106,6 +132,11 @@ class _CommandLoop:
                     ErrorCode.UNKNOWN_COMMAND, f"The bridge has no command {command:#04x}."
                 )
             with translated():
+                if (
+                    command in (Commands.COM_QUERY, Commands.COM_STMT_EXECUTE)
+                    and not self._prepared.has_cursor
+                ):
+                    self._session.follow_server()
                 self._commands[command](data)
         except (FatalMysqlError, OSError, struct.error):
             raise
@@ -121,7 +152,10 @@ class _CommandLoop:
             self._stream.write(error_packet(MysqlError(ErrorCode.OTHER, message)))
 
     def _query(self, data: bytes) -> None:
-        self._replies.send(statements.run(self._session, ParsedStatement(data), ()), binary=False)
+        with self._replies.logged(decoded(data)):
+            self._replies.send(
+                statements.run(self._session, ParsedStatement(data), ()), binary=False
+            )
 
     def _use(self, data: bytes) -> None:
         self._session.use(decoded(data))

@@ -2,6 +2,7 @@
 
 import math
 import re
+import struct
 from collections.abc import Callable
 from datetime import datetime, time, timedelta
 from typing import Any, NamedTuple
@@ -15,6 +16,16 @@ from mongosql.dbapi.json_text import as_json
 
 MAX_TEXT = 16_383  # The varchar length that tools are told. It is not enforced.
 FLOATING = 31  # The protocol's `decimals` for a floating-point column.
+
+
+class ColumnOrigin(NamedTuple):
+    """The table's column that a column of a result shows. Drivers pass it on to tools."""
+
+    database: str = ""
+    alias: str = ""
+    table: str = ""
+    name: str = ""
+    is_key: bool = False
 
 
 class MysqlType(NamedTuple):
@@ -37,17 +48,27 @@ class MysqlType(NamedTuple):
         return self.code in (ColumnType.VAR_STRING, ColumnType.JSON)
 
     def encoder(self, name: str) -> ResultColumn:
+        if self.code is ColumnType.TIME:
+            return ResultColumn(
+                name, self.code, text_encoder=_time_text, binary_encoder=_time_bytes
+            )
         return ResultColumn(name, self.code)
 
-    def definition(self, name: str, table: str = "", listing: bool = False) -> bytes:
+    def definition(self, name: str, origin: ColumnOrigin | None, listing: bool = False) -> bytes:
+        origin = origin or ColumnOrigin()
+        flags = ColumnDefinition(0) if self.is_text else ColumnDefinition.BINARY_FLAG
+        flags |= ColumnDefinition.PRI_KEY_FLAG * origin.is_key
         packet: bytes = packets.make_column_definition_41(
             CharacterSet.utf8mb4,
-            table=table,
+            schema=origin.database,
+            table=origin.alias,
+            org_table=origin.table,
             name=name,
+            org_name=origin.name,
             character_set=CharacterSet.utf8mb4 if self.is_text else CharacterSet.binary,
             column_length=self.length,
             column_type=self.code,
-            flags=ColumnDefinition(0) if self.is_text else ColumnDefinition.BINARY_FLAG,
+            flags=flags,
             decimals=self.decimals,
             is_com_field_list=listing,
         )
@@ -61,17 +82,23 @@ class _NonFiniteFloat(float):
         return "NaN" if math.isnan(self) else "Infinity" if self > 0 else "-Infinity"
 
 
-class _Duration(timedelta):
-    """A timedelta that prints as a MySQL TIME."""
+def _time_parts(value: time | timedelta) -> tuple[bool, int, int, int, int, int]:
+    """The sign, days, hours, minutes, seconds and microseconds."""
+    if isinstance(value, time):
+        return False, 0, value.hour, value.minute, value.second, value.microsecond
+    size = abs(value)
+    hours, seconds = divmod(size.seconds, 3600)
+    return size != value, size.days, hours, *divmod(seconds, 60), size.microseconds
 
-    def __str__(self) -> str:
-        hours, seconds = divmod(self.seconds, 3600)
-        fraction = f".{self.microseconds:06}" if self.microseconds else ""
-        return f"{hours:02}:{seconds // 60:02}:{seconds % 60:02}{fraction}"
+
+def _time_text(column: ResultColumn, value: time | timedelta) -> bytes:
+    is_negative, days, hours, minutes, seconds, micros = _time_parts(value)
+    fraction = f".{micros:06}" if micros else ""
+    return f"{'-' * is_negative}{days * 24 + hours:02}:{minutes:02}:{seconds:02}{fraction}".encode()
 
 
-def _time(value: time) -> _Duration:
-    return _Duration(0, value.hour * 3600 + value.minute * 60 + value.second, value.microsecond)
+def _time_bytes(column: ResultColumn, value: time | timedelta) -> bytes:
+    return struct.pack("<B?I3BI", 12, *_time_parts(value))
 
 
 def _without_zone(value: datetime) -> datetime:
@@ -110,7 +137,7 @@ _TYPES = {
     **dict.fromkeys(["TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"], _DATETIME),
     "TIMESTAMP WITH TIME ZONE": _DATETIME._replace(convert=_without_zone),
     **dict.fromkeys(
-        ["TIME", "TIME WITH TIME ZONE"], MysqlType("time(6)", ColumnType.TIME, 17, 6, None, _time)
+        ["TIME", "TIME WITH TIME ZONE", "INTERVAL"], MysqlType("time(6)", ColumnType.TIME, 17, 6)
     ),
     "BLOB": MysqlType("longblob", ColumnType.BLOB, 2**32 - 1),
     "JSON": _JSON,

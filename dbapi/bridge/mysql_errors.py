@@ -15,6 +15,7 @@ class ErrorCode(Enum):
     UNKNOWN_COMMAND = 1047, "08S01"
     CONSTRAINT = 1048, "23000"
     UNKNOWN_DATABASE = 1049, "42000"
+    AMBIGUOUS = 1052, "23000"
     UNKNOWN_COLUMN = 1054, "42S22"
     DUPLICATE = 1062, "23000"
     SYNTAX = 1064, "42000"
@@ -26,6 +27,7 @@ class ErrorCode(Enum):
     FORBIDDEN = 1227, "42000"
     WRONG_VALUE = 1231, "42000"
     UNSUPPORTED = 1235, "42000"
+    OPERAND_COLUMNS = 1241, "21000"
     UNKNOWN_STATEMENT = 1243, "HY000"
     READ_ONLY = 1290, "HY000"
     INTERRUPTED = 1317, "70100"
@@ -61,12 +63,14 @@ _CODES: list[tuple[type[errors.Error], str, ErrorCode]] = [
 MAX_MESSAGE = 500  # characters; the C client's buffer
 
 
-def error_packet(error: errors.Error) -> bytes:
+def code_of(error: errors.Error) -> ErrorCode:
     fitting = (
         c for kind, start, c in _CODES if isinstance(error, kind) and re.match(start, str(error))
     )
-    number, state = (
-        error.code if isinstance(error, MysqlError) else next(fitting, ErrorCode.OTHER)
-    ).value
+    return error.code if isinstance(error, MysqlError) else next(fitting, ErrorCode.OTHER)
+
+
+def error_packet(error: errors.Error) -> bytes:
+    number, state = code_of(error).value
     text = f"#{state}{str(error)[:MAX_MESSAGE]}"
     return b"\xff" + number.to_bytes(2, "little") + text.encode(errors="replace")

@@ -1,4 +1,4 @@
-"""Decodes the parameters of COM_STMT_EXECUTE. They are bound, and never written into SQL."""
+"""Decodes the parameters of COM_STMT_EXECUTE."""
 
 import io
 import struct
@@ -61,7 +61,7 @@ def read_values(
 
 
 def _text(data: bytes) -> str | bytes:
-    """Decode a string, or keep it as bytes, since some clients send binary data as a string."""
+    """Text if it is UTF-8. Clients send binary data as strings, and MySQL ODBC text as BLOBs."""
     try:
         return data.decode()
     except UnicodeError:
@@ -92,5 +92,4 @@ _READERS: dict[int, Callable[[bytes], Any]] = {
     **dict.fromkeys(
         [ColumnType.DECIMAL, ColumnType.NEWDECIMAL], lambda data: Decimal(data.decode())
     ),
-    **dict.fromkeys(range(ColumnType.TINY_BLOB, ColumnType.BLOB + 1), bytes),
 }

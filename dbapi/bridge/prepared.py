@@ -12,11 +12,10 @@ from mongosql.dbapi.bridge.mysql import statements
 from mongosql.dbapi.bridge.mysql.parser import ParsedStatement
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, FatalMysqlError, MysqlError
 from mongosql.dbapi.bridge.parameters import read_values
-from mongosql.dbapi.bridge.replies import ReplyWriter, columns_of
+from mongosql.dbapi.bridge.replies import ReplyWriter
 from mongosql.dbapi.bridge.session import BridgeSession
 from mongosql.dbapi.cursor import Cursor
 
-MAX_STATEMENTS = 1000
 MAX_PARAMETERS = 65_535
 WANTS_CURSOR = 1
 
@@ -46,13 +45,17 @@ class PreparedStatements:
         self._statements: dict[int, _PreparedStatement] = {}
         self._numbers = itertools.count(1)
 
+    @property
+    def has_cursor(self) -> bool:
+        return any(statement.open for statement in self._statements.values())
+
     def prepare(self, data: bytes) -> None:
         parsed = ParsedStatement(data)
-        if len(self._statements) >= MAX_STATEMENTS or parsed.parameters > MAX_PARAMETERS:
+        if len(self._statements) >= statements.MAX_PREPARED or parsed.parameters > MAX_PARAMETERS:
             raise MysqlError(
                 ErrorCode.TOO_MANY_STATEMENTS,
-                f"A connection may have {MAX_STATEMENTS:,} prepared statements, each with"
-                f" {MAX_PARAMETERS:,} parameters.",
+                f"A connection may have {statements.MAX_PREPARED:,} prepared statements, each"
+                f" with {MAX_PARAMETERS:,} parameters.",
             )
         columns, number = statements.describe(self._session, parsed), next(self._numbers)
         self._statements[number] = _PreparedStatement(parsed)
@@ -88,12 +91,13 @@ class PreparedStatements:
         statement.close_cursor()
         sent, statement.sent, count = statement.sent, {}, statement.parsed.parameters
         values, statement.types = read_values(io.BytesIO(data[9:]), count, statement.types, sent)
-        cursor = statements.run(self._session, statement.parsed, values)
-        if cursor and cursor.description and flags & WANTS_CURSOR:
-            statement.open = cursor, self._replies.rows(cursor, binary=True)
-            self._replies.result_schema(columns_of(cursor), opens_cursor=True)
-        else:
-            self._replies.send(cursor, binary=True)
+        with self._replies.logged(statement.parsed.text):
+            outcome = statements.run(self._session, statement.parsed, values)
+            if outcome and outcome.cursor.description and flags & WANTS_CURSOR:
+                statement.open = outcome.cursor, self._replies.rows(outcome, binary=True)
+                self._replies.result_schema(outcome.columns, opens_cursor=True)
+            else:
+                self._replies.send(outcome, binary=True)
 
     def fetch(self, data: bytes) -> None:
         statement, [wanted] = self._lookup(data), struct.unpack("<4xI", data)

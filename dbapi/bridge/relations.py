@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from mongosql.catalog.catalog import Catalog
 from mongosql.catalog.keys import primary_key, table_indexes
+from mongosql.catalog.names import NESTED, ResolvedName
 from mongosql.errors import DatabaseError, OperationalError
 from mongosql.inference import relational
 from mongosql.inference.columns import distinct_names
@@ -66,9 +67,15 @@ class Relations:
                 if isinstance(error, OperationalError):
                     raise
 
-    def find(self, name: str) -> Relation | None:
-        if self._catalog.names.locate((self._database, name)):
-            return self._with_children(name, set())[0]
+    def find(self, name: str, with_indexes: bool = False) -> Relation | None:
+        nested = NESTED, self._database, name
+        recent = self._catalog.recent(nested)
+        if table := recent.table if recent else self._catalog.table(nested, self._cancel_scope):
+            if with_indexes:
+                return self._with_children(name, set())[0]
+            resolved = self._catalog.last_resolved(nested)
+            assert resolved
+            return self._parent(name, resolved, table.row)
         names = list(self._catalog.names.table_kinds(self._database))
         taken = set(map(fold, names))
         parents = [parent for parent in names if fold(name).startswith(f"{fold(parent)}_")]
@@ -77,24 +84,28 @@ class Relations:
         )
         return next((r for r in relations if fold(r.name) == fold(name)), None)
 
+    def _parent(self, name: str, resolved: ResolvedName, nested: Type) -> Relation:
+        row, paths = (
+            relational.flat_row(nested),
+            [field.path for field in primary_key(resolved, nested)],
+        )
+        key = tuple(f.name for path in paths for f in row.fields if f.path[: len(path)] == path)
+        is_view = resolved.description.kind == "view" and self._catalog.names.declared is None
+        return Relation(self._database, name, row, key, is_view=is_view)
+
     def _with_children(self, name: str, taken: set[str]) -> list[Relation]:
         """A table and its child tables. The children's names are added to `taken`."""
         catalog = self._catalog
         resolved = catalog.require((self._database, name))
         nested = catalog.table_at(resolved, self._cancel_scope, nested=True).row
-        row = relational.flat_row(nested)
-        paths = [field.path for field in primary_key(resolved, nested)]
-        key = tuple(f.name for path in paths for f in row.fields if f.path[: len(path)] == path)
+        parent = self._parent(name, resolved, nested)
         indexes = [
             RelationIndex(index.name, tuple(part.name for part in index.keys), index.unique)
-            for index in table_indexes(catalog.server(resolved.source), resolved, row)
+            for index in table_indexes(catalog.server(resolved.source), resolved, parent.row)
             if all(part.column for part in index.keys)
         ]
-        others = [index for index in indexes if index.columns != key]
-        is_view = resolved.description.kind == "view"
-        parent = Relation(
-            self._database, name, row, key, None, None, is_view, (*_primary(key), *others)
-        )
+        others = [index for index in indexes if index.columns != parent.key]
+        parent = replace(parent, indexes=(*_primary(parent.key), *others))
         relations = [parent]
         for child in relational.children(nested):
             *_, free = distinct_names([*taken, "_".join((name, *child.names))])

@@ -1,13 +1,19 @@
 """Writes the protocol's replies: OK packets, column definitions and streamed rows."""
 
+import contextlib
+import time
 from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from mysql_mimic import packets
 from mysql_mimic.types import ServerStatus, uint_len
 
-from mongosql.dbapi.bridge.columns import TEXT, MysqlType, mysql_type
+from mongosql import errors
+from mongosql.dbapi.bridge import activity_log
+from mongosql.dbapi.bridge.columns import TEXT, ColumnOrigin, MysqlType, mysql_type
 from mongosql.dbapi.bridge.guard import ProcessGuard
 from mongosql.dbapi.bridge.login import CAPABILITIES
+from mongosql.dbapi.bridge.mysql_errors import ErrorCode, code_of
 from mongosql.dbapi.bridge.relations import Relation
 from mongosql.dbapi.bridge.session import BridgeSession
 from mongosql.dbapi.bridge.stream import PacketStream
@@ -15,12 +21,24 @@ from mongosql.dbapi.cursor import Cursor
 
 ROWS_AT_ONCE = 1000
 
-Columns = Sequence[tuple[str, MysqlType]]
+Columns = Sequence[tuple[str, MysqlType, ColumnOrigin | None]]
 
 
-def columns_of(cursor: Cursor | None) -> Columns:
-    described = cursor.description if cursor else None
-    return [(column.name, mysql_type(column.type_code)) for column in described or ()]
+class Outcome(NamedTuple):
+    """A statement's cursor, and where the columns of its result come from if that is known."""
+
+    cursor: Cursor
+    origins: Sequence[ColumnOrigin | None] = ()
+
+    @property
+    def columns(self) -> Columns:
+        return described([column[:2] for column in self.cursor.description or ()], self.origins)
+
+
+def described(columns: Sequence[Sequence[Any]], origins: Sequence[ColumnOrigin | None]) -> Columns:
+    """Each column is a name and a DuckDB type."""
+    known = dict(enumerate(origins))
+    return [(name, mysql_type(type), known.get(at)) for at, (name, type) in enumerate(columns)]
 
 
 class ReplyWriter:
@@ -30,6 +48,31 @@ class ReplyWriter:
         self.write = stream.write
         self._session = session
         self._guard = guard
+        self._rows = 0  # Those that the current statement has sent or written.
+
+    @contextlib.contextmanager
+    def logged(self, sql: str) -> Iterator[None]:
+        """Shows a statement in the process list while it runs, and then logs it."""
+        session, started, code = self._session, time.monotonic(), None
+        session.slot.show(sql)
+        self._rows = 0
+        try:
+            yield
+        except BaseException as error:
+            code = (code_of(error) if isinstance(error, errors.Error) else ErrorCode.OTHER).value[0]
+            raise
+        finally:
+            session.slot.show("")
+            activity_log.record(
+                session.settings.log,
+                "statement",
+                connection=session.slot.number,
+                user=session.login.account,
+                seconds=round(time.monotonic() - started, 4),
+                rows=self._rows,
+                error=code,
+                sql=activity_log.masked(sql),
+            )
 
     def ok(self, rows: int = 0, identity: int = 0) -> None:
         status, warnings = self._session.status(), len(self._session.warnings)
@@ -40,39 +83,49 @@ class ReplyWriter:
         self.write(packets.make_eof(CAPABILITIES, status, warnings, flags))
 
     def definitions(self, columns: Columns, flags: int = 0) -> None:
-        for name, type in columns:
-            self.write(type.definition(name))
+        for name, type, origin in columns:
+            self.write(type.definition(name, origin))
         if columns:
             self.end(flags)
 
     def parameters(self, count: int) -> None:
-        self.definitions([("?", TEXT)] * count)
+        self.definitions([("?", TEXT, None)] * count)
 
     def fields(self, relation: Relation) -> None:
         for field in relation.row.fields:
-            self.write(mysql_type(field.type.sql).definition(field.name, relation.name, True))
+            origin = ColumnOrigin(
+                relation.database,
+                relation.name,
+                relation.name,
+                field.name,
+                field.name in relation.key,
+            )
+            self.write(mysql_type(field.type.sql).definition(field.name, origin, listing=True))
         self.end()
 
     def result_schema(self, columns: Columns, opens_cursor: bool = False) -> None:
         self.write(uint_len(len(columns)))
         self.definitions(columns, ServerStatus.SERVER_STATUS_CURSOR_EXISTS if opens_cursor else 0)
 
-    def send(self, cursor: Cursor | None, binary: bool) -> None:
-        if cursor is None:
+    def send(self, outcome: Outcome | None, binary: bool) -> None:
+        if outcome is None:
             self.ok()
-        elif cursor.description is None:
-            self.ok(max(cursor.rowcount, 0), max(cursor.lastrowid or 0, 0))
+        elif (cursor := outcome.cursor).description is None:
+            self._rows = max(cursor.rowcount, 0)
+            self.ok(self._rows, max(cursor.lastrowid or 0, 0))
         else:
             with cursor:
-                self.result_schema(columns_of(cursor))
-                for row in self.rows(cursor, binary):
+                self.result_schema(outcome.columns)
+                for row in self.rows(outcome, binary):
                     self.write(row)
             self.end()
 
-    def rows(self, cursor: Cursor, binary: bool) -> Iterator[bytes]:
-        columns = columns_of(cursor)
-        encoders = [type.encoder(name) for name, type in columns]
-        conversions = [(at, type.convert) for at, (_, type) in enumerate(columns) if type.convert]
+    def rows(self, outcome: Outcome, binary: bool) -> Iterator[bytes]:
+        columns, cursor = outcome.columns, outcome.cursor
+        encoders = [type.encoder(name) for name, type, _ in columns]
+        conversions = [
+            (at, type.convert) for at, (_, type, _) in enumerate(columns) if type.convert
+        ]
         encode = packets.make_binary_resultrow if binary else packets.make_text_resultset_row
         while chunk := self._session.fetch(cursor, ROWS_AT_ONCE):
             self._guard.check()
@@ -80,4 +133,5 @@ class ReplyWriter:
                 for at, convert in conversions:
                     if row[at] is not None:
                         row[at] = convert(row[at])
+                self._rows += 1
                 yield encode(row, encoders)

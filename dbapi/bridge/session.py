@@ -1,41 +1,40 @@
 """What one client's statements share."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from mysql_mimic.types import ServerStatus
 
-from mongosql.dbapi.bridge.connection_slots import ConnectionSlot
+from mongosql.catalog.catalog import Catalog
+from mongosql.dbapi.bridge.backend import for_login, open_backend
+from mongosql.dbapi.bridge.connection_slots import ConnectionSlot, ServerNotices
 from mongosql.dbapi.bridge.guard import ProcessGuard
+from mongosql.dbapi.bridge.login import Login
 from mongosql.dbapi.bridge.mysql.variables import SystemVariables
-from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
-from mongosql.dbapi.bridge.policy import BridgePolicy
+from mongosql.dbapi.bridge.mysql_errors import ErrorCode, FatalMysqlError, MysqlError
 from mongosql.dbapi.bridge.relations import Relation, Relations
 from mongosql.dbapi.bridge.settings import BridgeSettings
+from mongosql.dbapi.bridge.shared_files import SharedFiles
 from mongosql.dbapi.connection import Connection
 from mongosql.dbapi.cursor import Cursor
-from mongosql.dbapi.sessions import open_session, session_of
+from mongosql.dbapi.sessions import session_of
+from mongosql.engine.error_translation import translated
+from mongosql.errors import InterfaceError
 from mongosql.lazy import cached_property
 from mongosql.sqltext import fold
 
 T = TypeVar("T")
 
 INFORMATION = "information_schema"
-BUFFER_SIZE = 32 * 2**20
 
 
-def connect(settings: BridgeSettings, user: str) -> Connection:
-    options = {
-        **settings.options,
-        "principal": user,
-        "autocommit": True,
-        "read_only": not settings.writable,
-        "memory_limit": settings.memory_limit,
-        "buffer_size": min(BUFFER_SIZE, settings.memory_limit),
-    }
-    policy = BridgePolicy(settings.databases, settings.memory_limit)
-    return Connection(open_session(settings.uri, settings.databases[0], options, policy))
+class ServerShare(NamedTuple):
+    """What all client processes have in common."""
+
+    slots: Sequence[ConnectionSlot]
+    notices: ServerNotices
+    files: SharedFiles
 
 
 class BridgeSession:
@@ -44,31 +43,62 @@ class BridgeSession:
     def __init__(
         self,
         settings: BridgeSettings,
-        user: str,
-        slots: Sequence[ConnectionSlot],
+        login: Login,
+        share: ServerShare,
         slot: ConnectionSlot,
         guard: ProcessGuard,
     ) -> None:
-        self.settings = settings
-        self.user = user
-        self.slots = slots
+        self._operators_settings = settings
+        self._seen = share.notices.reloads, share.notices.flushes
+        self.settings = for_login(settings, login)
+        self.login = login
+        self.user = login.user
+        self.share = share
+        self.slots = share.slots
         self.slot = slot
-        self.database = settings.databases[0]
+        self.database = self.default_database
         self.variables = SystemVariables(settings)
+        self.user_variables: dict[str, Any] = {}
+        self.prepared_texts: dict[str, str] = {}  # Those of SQL's PREPARE, by name.
         self.warnings: list[str] = []
         self.last_identity = 0
         self.begun: str | None = None  # The modes of an explicit transaction.
         self._guard = guard
 
+    @property
+    def default_database(self) -> str:
+        return next(iter(self.settings.databases), INFORMATION)
+
     @cached_property
     def connection(self) -> Connection:
-        connection = connect(self.settings, self.user)
-        engine = session_of(connection)
+        engine = open_backend(self.settings, self.login, self.share.files)
         engine.watcher, engine.warn = self._guard.check, self.warnings.append
-        return connection
+        return Connection(engine)
 
-    def execute(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Cursor:
-        return self.connection.execute(sql, parameters or {})
+    @property
+    def catalog(self) -> Catalog:
+        return session_of(self.connection).catalog
+
+    def follow_server(self) -> None:
+        """Takes over what SIGHUP or FLUSH SAMPLE has changed, unless a transaction is open."""
+        notices = self.share.notices
+        if self._seen == (now := (notices.reloads, notices.flushes)) or self.is_in_transaction:
+            return
+        if now[0] != self._seen[0]:
+            with contextlib.suppress(InterfaceError):  # The operator is editing the file again.
+                self._operators_settings = self._operators_settings.with_files_read()
+            users = self._operators_settings.users
+            if not self.login.credentials and self.user not in users:
+                raise FatalMysqlError(ErrorCode.ACCESS_DENIED, "The user has been removed.")
+        self.settings, self._seen = for_login(self._operators_settings, self.login), now
+        self.close()
+
+    def flush_samples(self) -> None:
+        self.share.files.clear()
+        self.share.notices.flushes += 1
+
+    def execute(self, sql: str) -> Cursor:
+        return self.connection.execute(sql)
 
     def fetch(self, cursor: Cursor, count: int) -> list[Any]:
         return cursor.fetchmany(count)
@@ -87,6 +117,7 @@ class BridgeSession:
 
     def use(self, name: str) -> None:
         self.database = self.served(name)
+        self.slot.database = self.database.encode()[:256]
 
     def _with_relations(self, database: str, work: Callable[[Relations], T]) -> T:
         engine = session_of(self.connection)
@@ -96,21 +127,37 @@ class BridgeSession:
             )
 
     def relations(self, database: str) -> list[Relation]:
-        return [] if database == INFORMATION else self._with_relations(database, list)
+        """The list is shared by all clients that have the same tables."""
+        if database == INFORMATION:
+            return []
+        names = self.catalog.names
+        with translated():
+            tables = names.fingerprint(database)
+        # The columns of a table with hidden documents depend on whose they are.
+        reader = (
+            self.login.account if self.login.credentials or "ownerColumn" in str(tables) else ""
+        )
+        return self.share.files.get(
+            (database, tables, reader), lambda: self._with_relations(database, list), list
+        )
 
-    def relation(self, database: str, name: str) -> Relation:
+    def relation(self, database: str, name: str, with_indexes: bool = False) -> Relation:
         database = self.served(database)
-        found = self._with_relations(database, lambda relations: relations.find(name))
+        found = self._with_relations(database, lambda relations: relations.find(name, with_indexes))
         if found is None:
             raise MysqlError(ErrorCode.UNKNOWN_TABLE, f"Table '{database}.{name}' doesn't exist.")
         return found
 
+    @property
+    def is_in_transaction(self) -> bool:
+        is_writing = "connection" in vars(self) and session_of(self.connection).in_transaction
+        return is_writing or self.begun is not None
+
     def status(self) -> ServerStatus:
-        writing = "connection" in vars(self) and session_of(self.connection).in_transaction
         status = ServerStatus(0)
         if self.variables["autocommit"]:
             status |= ServerStatus.SERVER_STATUS_AUTOCOMMIT
-        if writing or self.begun is not None:
+        if self.is_in_transaction:
             status |= ServerStatus.SERVER_STATUS_IN_TRANS
         return status
 
@@ -130,9 +177,10 @@ class BridgeSession:
             session_of(self.connection).begin()
 
     def reset(self) -> None:
-        self.variables = SystemVariables(self.settings)
+        self.variables, self.user_variables = SystemVariables(self.settings), {}
+        self.prepared_texts.clear()
         self.end_transaction(commit=False)
 
     def close(self) -> None:
-        if "connection" in vars(self):
-            self.connection.close()
+        if connection := vars(self).pop("connection", None):
+            connection.close()

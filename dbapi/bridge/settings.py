@@ -2,9 +2,13 @@
 
 import ssl
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
+from mongosql.dbapi.bridge.drdl import Schema, read_schema
+from mongosql.dbapi.bridge.namespaces import Namespaces
+from mongosql.dbapi.bridge.users import PasswordHash, read_users
 from mongosql.errors import InterfaceError
 
 
@@ -13,8 +17,8 @@ class BridgeSettings:
     """The settings that the operator gives to `mongosql serve`."""
 
     uri: str = field(repr=False)
-    databases: tuple[str, ...]  # A client starts in the first database.
-    users: Mapping[str, str] = field(repr=False)  # Each user's password hash, by name.
+    databases: tuple[str, ...]  # A client starts in the first. If there are none, its roles decide.
+    users: Mapping[str, PasswordHash] = field(repr=False)
     options: Mapping[str, Any]  # Further connection options for the driver.
     writable: bool
     certificate: tuple[str, str | None] | None  # The paths of the certificate and its key.
@@ -23,6 +27,25 @@ class BridgeSettings:
     max_statement: int  # bytes
     timeout: float
     memory_limit: int
+    auth_source: str | None = None  # Set if clients log in with their MongoDB accounts.
+    namespaces: Namespaces = field(default_factory=Namespaces)
+    schema: Schema | None = None  # If set, its tables are the only ones.
+    log: str | None = None  # A path, or None for standard output.
+    drain_timeout: float = 30
+    own_users: Mapping[str, PasswordHash] = field(
+        default_factory=dict, repr=False
+    )  # Not in a file.
+    users_file: str | None = None
+    schema_files: tuple[str, ...] = ()
+
+    def with_files_read(self) -> "BridgeSettings":
+        """Reads the users file and the schema, at the start and after SIGHUP."""
+        users = read_users(Path(self.users_file)) if self.users_file else {}
+        schema = (
+            read_schema(self.schema_files, bool(self.auth_source)) if self.schema_files else None
+        )
+        self.tls()
+        return replace(self, users={**users, **self.own_users}, schema=schema)
 
     def tls(self) -> ssl.SSLContext | None:
         if self.certificate is None:

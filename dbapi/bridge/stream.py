@@ -81,6 +81,9 @@ class PacketStream:
         poll.register(self._peer, select.POLLRDHUP)
         return bool(poll.poll(0))
 
+    def close(self) -> None:
+        self._peer.close()
+
     def hang_up(self) -> None:
         """Shut the socket down from any thread, which makes a waiting read fail."""
         with contextlib.suppress(OSError):

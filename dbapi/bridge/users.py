@@ -1,26 +1,37 @@
 """The users file: a name, a colon and the hash of a password on each line."""
 
 import re
+from hashlib import sha1, sha256
 from pathlib import Path
+from typing import NamedTuple
 
 from mysql_mimic.auth import NativePasswordAuthPlugin
 
 from mongosql.errors import InterfaceError
 
 
-def hashed(password: str) -> str:
-    """Hash a password for mysql_native_password, the one method that all clients support."""
+class PasswordHash(NamedTuple):
+    """What the bridge keeps of a password. The users file has only the first hash."""
+
+    sha1: str  # SHA-1 applied twice, in hexadecimal, for mysql_native_password.
+    sha256: bytes = b""  # SHA-256 applied twice, for the short way of caching_sha2_password.
+
+
+def hashed(password: str) -> PasswordHash:
     if not password:
         raise InterfaceError("A password cannot be empty.")
-    return str(NativePasswordAuthPlugin.create_auth_string(password))
+    data = password.encode(errors="surrogateescape")
+    return PasswordHash(
+        sha1(sha1(data).digest()).hexdigest(), sha256(sha256(data).digest()).digest()
+    )
 
 
-def read_users(path: Path) -> dict[str, str]:
+def read_users(path: Path) -> dict[str, PasswordHash]:
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except (OSError, UnicodeError) as error:
         raise InterfaceError(f"Cannot read the users file {path} as UTF-8: {error}.") from None
-    users: dict[str, str] = {}
+    users: dict[str, PasswordHash] = {}
     for number, line in enumerate(map(str.strip, lines), 1):
         if not line or line.startswith("#"):
             continue
@@ -32,5 +43,5 @@ def read_users(path: Path) -> dict[str, str]:
             raise InterfaceError(f'{location} names the user "{name}" again.')
         if hash == NativePasswordAuthPlugin.create_auth_string(""):
             raise InterfaceError(f"{location} has the hash of an empty password.")
-        users[name] = hash
+        users[name] = PasswordHash(hash)
     return users

@@ -4,9 +4,10 @@ import gc
 
 import pyarrow as pa
 import pyarrow.compute
+import pyarrow.dataset
 import sqlglot
 
-import mongosql.dbapi.bridge.client
+import mongosql.dbapi.bridge.worker
 import mongosql.engine.cache_router  # noqa: F401
 from mongosql.engine.duckdb.database import functions
 

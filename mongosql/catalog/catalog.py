@@ -32,6 +32,8 @@ T = TypeVar("T")
 
 # The cache's sample of a table, for a sample size and a cluster time.
 StoredSample = Callable[[ResolvedName, int, Timestamp, CancelScope], list[bytes] | None]
+# It replaces the sharing within a process. It gets a function that draws a sample.
+SchemaSource = Callable[[ResolvedName, Callable[[], list[bytes]]], InferredSchema]
 
 
 class Catalog:
@@ -49,6 +51,7 @@ class Catalog:
         self._last_write: object = None  # The latest that `renew_unchanged` was told of,
         self._last_write_seen = 0.0  # and when it was first told.
         self.stored_sample: StoredSample = lambda *_: None
+        self.schema_source: SchemaSource | None = None
         self.version = 0  # Counts the changes to this connection's schemas and mappings.
 
     def server(self, source: TableSource) -> Server:
@@ -247,6 +250,9 @@ class Catalog:
     ) -> InferredSchema:
         source, options, server = resolved.source, self._options, self.server(resolved.source)
         open_reader = functools.partial(self.open_reader, cancel_scope=cancel_scope, aside=True)
+        draw = functools.partial(kind_of(resolved).sample, open_reader, options.sample_size)
+        if is_shared and self.schema_source:
+            return self.schema_source(resolved, draw).copy(options.schema_ttl, time.monotonic())
         if is_shared:
             return shared_schemas.infer(
                 server,
@@ -255,9 +261,8 @@ class Catalog:
                 options,
                 lambda time: self.stored_sample(resolved, options.sample_size, time, cancel_scope),
             )
-        documents = kind_of(resolved).sample(open_reader, options.sample_size)
         return InferredSchema(
-            source, resolved.description, documents, options.schema_ttl, server.legacy_uuids
+            source, resolved.description, draw(), options.schema_ttl, server.legacy_uuids
         )
 
     def _sees_own_writes(self, source: TableSource) -> bool:
@@ -276,6 +281,13 @@ class Catalog:
             inferred_schema.widen(documents)
             self.version += inferred_schema.row != before
         return inferred_schema is not None and inferred_schema.row != table.inferred
+
+    def adopt_strays(self) -> None:
+        """Makes each column in which a value of another kind was met a column of mixed values."""
+        for inferred_schema in self._inferred.values():
+            before = inferred_schema.row
+            inferred_schema.adopt_strays()
+            self.version += inferred_schema.row != before
 
     def note_mapping_change(self) -> None:
         self.version += 1

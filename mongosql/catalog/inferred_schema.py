@@ -66,7 +66,7 @@ class InferredSchema:
         self.made = time.monotonic()
         self.expires = -math.inf if self.blank else self.made + lifetime
 
-    def copy(self, lifetime: float) -> "InferredSchema":
+    def copy(self, lifetime: float, made: float = 0) -> "InferredSchema":
         """A schema that can be widened without changing this one, which must not change either."""
         other = copy.copy(self)
         vars(other).update(
@@ -76,7 +76,7 @@ class InferredSchema:
             _widening=self._widening.copy(),
             _examples={},
             strays=[],
-            expires=-math.inf if self.blank else self.made + lifetime,
+            expires=-math.inf if self.blank else (made or self.made) + lifetime,
         )
         forks.renew(other)
         return other
@@ -117,6 +117,15 @@ class InferredSchema:
             self.strays += (self._flattened or self.shape).learn(documents, LearningMode.WIDEN)
         if self.row != before:
             self._widening += documents[:KEPT_EXAMPLES]
+            vars(self).pop("_profile", None)
+
+    def adopt_strays(self) -> None:
+        """Takes the strays in as if the sample had had them."""
+        if documents := self.strays:
+            with self._changing():
+                (self._flattened or self.shape).learn(documents, LearningMode.EXACT)
+            self.strays = []
+            self._widening += documents
             vars(self).pop("_profile", None)
 
     def analyze(self, reader: wire.CollectionReader, how: LearningMode) -> None:

@@ -1,7 +1,7 @@
 """Resolves table names: to a mapping if there is one, and otherwise to a collection."""
 
 import fnmatch
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
@@ -53,6 +53,9 @@ class NameResolver:
         self.temporary: dict[str, TableMapping] = {}  # By folded name.
         self.stored = StoredMappings(server, parse_type)
         self.served = served  # If set, a name reaches only these databases.
+        self.is_served: Callable[[str, str], bool] = lambda database, collection: True
+        # If set, these are the only tables: for each database, its mappings by folded name.
+        self.declared: Mapping[str, Mapping[str, TableMapping]] | None = None
         self._parse_type = parse_type
 
     def database_names(self) -> list[str]:
@@ -131,7 +134,23 @@ class NameResolver:
 
     def _listed(self, source: TableSource) -> list[CollectionInfo]:
         reached = self._is_accessible(replace(source, collection=""))
-        return self.servers[source.server].collections(source.database) if reached else []
+        if not reached or self.declared is not None:
+            return []
+        listed = self.servers[source.server].collections(source.database)
+        return [each for each in listed if self.is_served(source.database, each.name)]
+
+    def _is_mapping_served(self, mapping: TableMapping, home: str | None) -> bool:
+        return bool(mapping.server) or self.is_served(
+            mapping.database or home or "", mapping.collection
+        )
+
+    def fingerprint(self, database: str) -> object:
+        """All that decides which tables a database has, and their collections."""
+        mappings = [mapping.sql() for mapping, _ in self.mappings(database).values()]
+        listed = self.servers[""].collections(database)
+        return mappings, [
+            (each, each.identity) for each in listed if self.is_served(database, each.name)
+        ]
 
     def with_ownership(self, resolved: ResolvedName) -> ResolvedName:
         """Adds the ownership rule that any mapping of the same collection declares."""
@@ -193,16 +212,21 @@ class NameResolver:
         name = source.collection
         if not self._is_accessible(source):
             return None
+        if self.declared is not None:
+            found = self.mappings(source.database).get(fold(name))
+            return self.mapped(found[0], source.database) if found else None
         if not source.server:
             own = source.database == (self.database or "")
             if own and fold(name) in self.temporary:
-                return self.mapped(self.temporary[fold(name)], None)
+                is_served = self._is_mapping_served(self.temporary[fold(name)], self.database)
+                return self.mapped(self.temporary[fold(name)], None) if is_served else None
             mapping = self.stored.get(source.database, name)
             # A table is gone with its collection, however that was dropped.
             own_place = replace(source, collection=mapping.collection) if mapping else source
             if mapping and (not mapping.is_table or self.describe(own_place)):
-                return self.mapped(mapping, source.database)
-        description = self.describe(source)
+                is_served = self._is_mapping_served(mapping, source.database)
+                return self.mapped(mapping, source.database) if is_served else None
+        description = self.describe(source) if self.is_served(source.database, name) else None
         return ResolvedName(source, description) if description else None
 
     def describe(self, source: TableSource) -> CollectionInfo | None:
@@ -260,14 +284,18 @@ class NameResolver:
 
     def mappings(self, database: str | None) -> dict[str, tuple[TableMapping, bool]]:
         """Returns the mappings by folded name, each with whether it is temporary."""
-        stored = (
-            self.stored.all(database)
-            if database and self._is_accessible(TableSource(database, ""))
-            else []
-        )
-        temporary = self.temporary.values() if database == self.database else ()
-        listed = [(mapping, False) for mapping in stored] + [(m, True) for m in temporary]
-        return {fold(mapping.name): (mapping, kind) for mapping, kind in listed}
+        is_reached = database and self._is_accessible(TableSource(database, ""))
+        if self.declared is not None:
+            listed = [
+                (m, True) for m in self.declared.get(database or "", {}).values() if is_reached
+            ]
+        else:
+            stored = self.stored.all(database) if database and is_reached else []
+            temporary = self.temporary.values() if database == self.database else ()
+            listed = [(mapping, False) for mapping in stored] + [(m, True) for m in temporary]
+        return {
+            fold(m.name): (m, kind) for m, kind in listed if self._is_mapping_served(m, database)
+        }
 
     def table_kinds(self, database: str) -> dict[str, str]:
         """The names of a database's tables, each with "collection", "view" or "timeseries"."""

@@ -139,8 +139,11 @@ class Server:
             self._is_closed = True
             deployment.release(self.deployment)
 
-    def _command(self, name: str) -> dict[str, Any]:
-        return self.client.admin.command(name, read_preference=self.client.read_preference)
+    def _command(self, name: str, **arguments: Any) -> dict[str, Any]:
+        reply: dict[str, Any] = self.client.admin.command(
+            name, read_preference=self.client.read_preference, **arguments
+        )
+        return reply
 
     def _default_database(self) -> str | None:
         try:
@@ -190,6 +193,11 @@ class Server:
             return next(((str(user["user"]), user.get("db", "")) for user in users), None)
         named = self.deployment.address.user
         return (named, "") if named else None
+
+    def privileges(self) -> list[dict[str, Any]]:
+        """What the login's roles allow."""
+        status = retried(lambda: self._command("connectionStatus", showPrivileges=True))
+        return list(status["authInfo"]["authenticatedUserPrivileges"])
 
     def cluster_time(self) -> Timestamp:
         if self.is_standalone:

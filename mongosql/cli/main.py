@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from mongosql import errors
+from mongosql.cli.drdl import drdl
 from mongosql.cli.export import export
 from mongosql.cli.import_command import import_file
 from mongosql.cli.query import query
@@ -35,7 +36,7 @@ class _Commands(click.Group):
             sys.exit(128 + signal.SIGINT)
 
 
-@click.group(cls=_Commands, commands=[demo, shell, query, import_file, export, serve, sync])
+@click.group(cls=_Commands, commands=[demo, shell, query, import_file, export, serve, drdl, sync])
 @click.version_option(package_name="mongosql-dbapi")
 def main() -> None:
     """Full SQL on MongoDB. The URI may be left out if MONGOSQL_URI is set."""

@@ -3,33 +3,113 @@
 import ipaddress
 import os
 import socket
+import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import mongosql
 from mongosql.cli.connection import cache_options, split_uri
-from mongosql.dbapi.sessions import session_of
-from mongosql.engine.error_translation import translated
-from mongosql.engine.sources.information_schema import INTERNAL
+from mongosql.errors import suggestion
 from mongosql.extras import require
 from mongosql.options import parse_size
+
+if TYPE_CHECKING:
+    from mongosql.dbapi.bridge.settings import BridgeSettings
 
 PASSWORD = "MONGOSQL_BRIDGE_PASSWORD"
 
 _FILE = click.Path(exists=True, dir_okay=False)
 _SIZE: dict[str, Any] = {"type": parse_size, "metavar": "SIZE", "show_default": True}
+_OF_THE_DRIVER = ("mappings", "sample_size", "schema_ttl", "cache", "cache_size", "max_staleness")
+_PATHS = ("users", "mappings", "schema", "tls_cert", "tls_key", "log")
+
+
+def require_bridge() -> None:
+    for module in ("mysql_mimic", "psutil", "yaml", "cryptography"):
+        require(module, "bridge")
+
+
+def _read_config(
+    context: click.Context, parameter: click.Parameter, path: str | None
+) -> str | None:
+    """Makes a file's settings the defaults of the options, and returns its URI."""
+    if path is None:
+        return None
+    require_bridge()
+    from mongosql.dbapi.bridge.drdl import read_yaml
+
+    if not isinstance(given := read_yaml(Path(path)) or {}, dict):
+        raise click.UsageError(f"{path} must have an option and its value on each line.")
+    settings = {str(name).replace("-", "_"): value for name, value in given.items()}
+    uri = settings.pop("uri", None)
+    options = {
+        each.name or "": each
+        for each in context.command.params
+        if each.name not in ("arguments", "config", "hash")
+    }
+    for name, value in settings.items():
+        if name not in options:
+            raise click.UsageError(
+                f'{path} has the unknown setting "{name}"{suggestion(name, options)}'
+            )
+        values = [str(each) for each in (value if isinstance(value, list) else [value])]
+        values = [str(Path(path).parent / each) for each in values] if name in _PATHS else values
+        settings[name] = values if options[name].multiple else ",".join(values)
+    context.default_map = settings
+    return str(uri) if uri else None
 
 
 @click.command()
 @click.argument("arguments", nargs=-1, metavar="[URI]")
+@click.option(
+    "--config",
+    type=_FILE,
+    is_eager=True,
+    callback=_read_config,
+    help="A YAML file with these options, and uri.",
+)
 @click.option("--port", type=click.IntRange(0, 65_535), default=3307, show_default=True)
 @click.option("--host", default="127.0.0.1", show_default=True, help="Off loopback it needs TLS.")
 @click.option("--user", default="mongosql", show_default=True, help=f"Who has {PASSWORD}.")
 @click.option("--users", type=_FILE, help="A file with NAME:HASH on each line.")
 @click.option("--hash", is_flag=True, help="Ask for --user's password, and print its line.")
 @click.option("--database", "-d", multiple=True, help="One to serve, in place of the URI's.")
+@click.option(
+    "--auth",
+    type=click.Choice(["users", "mongodb"]),
+    default="users",
+    show_default=True,
+    help="Who checks passwords: the bridge, or MongoDB.",
+)
+@click.option(
+    "--auth-source", default="admin", show_default=True, help="Of a MongoDB user without ?source=."
+)
+@click.option(
+    "--namespaces",
+    multiple=True,
+    metavar="PATTERN",
+    help="To serve, such as shop.*, or with ~ to leave out.",
+)
+@click.option(
+    "--schema",
+    multiple=True,
+    type=click.Path(exists=True),
+    help="A DRDL file, or a folder of them.",
+)
+@click.option(
+    "--sample-size", type=int, help="Documents from which a table's columns are inferred."
+)
+@click.option("--schema-ttl", type=float, help="Seconds after which they are sampled again.")
+@click.option("--log", type=click.Path(dir_okay=False), help="A file, in place of standard output.")
+@click.option(
+    "--drain-timeout",
+    type=click.FloatRange(0),
+    default=30,
+    show_default=True,
+    help="Seconds that SIGTERM waits for statements.",
+)
 @click.option("--mappings", type=_FILE, help="A file of mappings.")
 @click.option("--writable", is_flag=True, help="Allow INSERT, UPDATE and DELETE.")
 @click.option("--tls-cert", type=_FILE, help="The certificate and its chain, as PEM.")
@@ -47,63 +127,98 @@ _SIZE: dict[str, Any] = {"type": parse_size, "metavar": "SIZE", "show_default": 
 @cache_options
 def serve(
     arguments: tuple[str, ...],
+    config: str | None,
     port: int,
     host: str,
     user: str,
     users: str | None,
     hash: bool,
+    auth: str,
+    auth_source: str,
     database: tuple[str, ...],
-    mappings: str | None,
+    namespaces: tuple[str, ...],
+    schema: tuple[str, ...],
     tls_cert: str | None,
     tls_key: str | None,
-    **limits: Any,
+    **others: Any,
 ) -> None:
     """Let BI tools and other MySQL clients query MongoDB."""
-    for module in ("mysql_mimic", "psutil"):
-        require(module, "bridge")
-    from mongosql.dbapi.bridge import server, session
+    require_bridge()
+    from mongosql.dbapi.bridge.namespaces import Namespaces
+    from mongosql.dbapi.bridge.server import BridgeServer
     from mongosql.dbapi.bridge.settings import BridgeSettings
-    from mongosql.dbapi.bridge.users import hashed, read_users
+    from mongosql.dbapi.bridge.users import hashed
 
     if hash:
         password = click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True)
-        click.echo(f"{user}:{hashed(password)}")
+        click.echo(f"{user}:{hashed(password).sha1}")
         return
-    uri, _ = split_uri(arguments, 0, 0)
-    known = read_users(Path(users)) if users else {}
-    if password := os.environ.pop(PASSWORD, ""):
-        known[user] = hashed(password)
-    if not known:
-        raise click.UsageError(f"The bridge needs a password: set {PASSWORD}, or give --users.")
+    uri, _ = split_uri(arguments or ((config,) if config else ()), 0, 0)
+    password = os.environ.pop(PASSWORD, "")
+    if auth == "mongodb" and users:
+        raise click.UsageError("With --auth mongodb, MongoDB has the users; leave out --users.")
     family, address = _address(host, port)
     exposed = not ipaddress.ip_address(address[0]).is_loopback
     if not tls_cert and (exposed or tls_key):
         raise click.UsageError(
             f"{'A --host off loopback' if exposed else '--tls-key'} needs TLS; give --tls-cert."
         )
-    certificate = (tls_cert, tls_key) if tls_cert else None
-    databases = database or _databases(uri)
-    cache = {name: limits.pop(name) for name in ("cache", "cache_size", "max_staleness")}
     settings = BridgeSettings(
         uri,
-        databases,
-        known,
-        {"mappings": mappings, **cache},
-        certificate=certificate,
+        database,
+        {},
+        {name: others.pop(name) for name in _OF_THE_DRIVER},
+        certificate=(tls_cert, tls_key) if tls_cert else None,
         requires_tls=exposed,
-        **limits,
-    )
-    settings.tls()
-    session.connect(settings, user).close()  # A fault shows now, and not to the first client.
-    try:
-        listener = socket.create_server(address, family=family, backlog=1024)
-    except OSError as error:
-        raise mongosql.OperationalError(
-            f"Cannot listen on {host}:{port}: {error.strerror}."
-        ) from error
-    with listener:
-        said = f"Serving {', '.join(databases)} on {host}:{listener.getsockname()[1]}"
-        server.serve(listener, settings, lambda: click.echo(said, err=True))
+        auth_source=auth_source if auth == "mongodb" else None,
+        namespaces=Namespaces([each.strip() for given in namespaces for each in given.split(",")]),
+        own_users={user: hashed(password)} if password and auth == "users" else {},
+        users_file=users,
+        schema_files=schema,
+        **others,
+    ).with_files_read()
+    with tempfile.TemporaryDirectory(prefix="mongosql-") as folder:
+        served = _checked(settings, folder)
+        try:
+            listener = socket.create_server(address, family=family, backlog=1024)
+        except OSError as error:
+            raise mongosql.OperationalError(
+                f"Cannot listen on {host}:{port}: {error.strerror}."
+            ) from error
+        with listener:
+            said = f"Serving {served} on {host}:{listener.getsockname()[1]}"
+            BridgeServer(listener, settings, folder).run(lambda: click.echo(said, err=True))
+
+
+def _checked(settings: "BridgeSettings", folder: str) -> str:
+    """Tries the settings, so that a fault shows before a client comes. Says what is served."""
+    from mongosql.dbapi.bridge.backend import for_login, open_backend
+    from mongosql.dbapi.bridge.login import Login
+    from mongosql.dbapi.bridge.shared_files import SharedFiles
+
+    if settings.log:
+        try:
+            Path(settings.log).touch(0o600)
+        except OSError as error:
+            raise click.UsageError(f"Cannot write to {settings.log}: {error.strerror}.") from error
+    if settings.auth_source:
+        if (
+            settings.options["mappings"]
+            and "DATA CONNECTION"
+            in Path(settings.options["mappings"]).read_text("utf-8-sig", "replace").upper()
+        ):
+            raise click.UsageError(
+                "With --auth mongodb, a data connection would get around the users' roles."
+            )
+        mongosql.connect(settings.uri).close()
+        return "MongoDB's users"
+    if not settings.users:
+        raise click.UsageError(f"The bridge needs a password: set {PASSWORD}, or give --users.")
+    login = Login(next(iter(settings.users)))
+    if not (own := for_login(settings, login)).databases:
+        raise click.UsageError("There is no database to serve; name one with --database.")
+    open_backend(own, login, SharedFiles(folder, 0)).close()
+    return ", ".join(own.databases)
 
 
 def _address(host: str, port: int) -> tuple[socket.AddressFamily, tuple[Any, ...]]:
@@ -112,13 +227,3 @@ def _address(host: str, port: int) -> tuple[socket.AddressFamily, tuple[Any, ...
     except (OSError, UnicodeError) as error:
         raise click.UsageError(f'The --host "{host}" is not an address of this machine.') from error
     return family, address
-
-
-def _databases(uri: str) -> tuple[str, ...]:
-    """The URI's, or else all but MongoDB's own."""
-    with mongosql.connect(uri) as connection, translated():
-        names = session_of(connection).catalog.names
-        listed = [names.database] if names.database else names.database_names()
-    if served := tuple(name for name in listed if name not in INTERNAL):
-        return served
-    raise click.UsageError("There is no database to serve; name one with --database.")

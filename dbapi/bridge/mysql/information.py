@@ -1,10 +1,13 @@
-"""MySQL's information_schema, with all the tables that mysql-mimic lists. Most are empty."""
+"""MySQL's information_schema. Most of its tables are empty."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
+from cachetools import LRUCache
 from mysql_mimic.constants import INFO_SCHEMA
+from sqlglot.dialects.mysql import MySQL
 
 from mongosql.dbapi.bridge.columns import MAX_TEXT, TEXT, mysql_type
 from mongosql.dbapi.bridge.mysql.variables import CHARSET, COLLATION
@@ -15,31 +18,96 @@ from mongosql.dbapi.bridge.session import INFORMATION, BridgeSession
 Row = dict[str, Any]
 
 ENGINE = "MongoDB"
+# Drivers look these ids up. Each row has a name, an id, and the most bytes of a character.
+COLLATIONS = [
+    ("binary", 63, 1),
+    ("ascii_general_ci", 11, 1),
+    ("latin1_swedish_ci", 8, 1),
+    ("utf8mb3_general_ci", 33, 3),
+    ("utf8mb4_0900_ai_ci", 255, 4),
+    ("utf8mb4_0900_bin", 309, 4),
+    ("utf8mb4_bin", 46, 4),
+    ("utf8mb4_general_ci", 45, 4),
+    ("utf8mb4_unicode_ci", 224, 4),
+]
+_TABLES = INFO_SCHEMA[INFORMATION] | {
+    "keywords": {"word": "TEXT", "reserved": "INT"},
+    "engines": dict.fromkeys(
+        ["engine", "support", "comment", "transactions", "xa", "savepoints"], "TEXT"
+    ),
+}
+_NUMBERS = {"id", "sortlen", "cardinality", "table_rows", "data_length", "index_length", "sub_part"}
 
 
 def table(session: BridgeSession, name: str) -> pa.Table:
-    if name not in INFO_SCHEMA[INFORMATION]:
+    if name not in _TABLES:
         raise MysqlError(ErrorCode.UNKNOWN_TABLE, f"Table '{INFORMATION}.{name}' doesn't exist.")
-    if name in _OF_RELATIONS:
-        databases = session.settings.databases
-        rows = describe(name, (r for database in databases for r in session.relations(database)))
-    else:
-        rows = _of_server(session).get(name, [])
-    types = {"INT": pa.int64(), "TEXT": pa.string()}
-    schema = pa.schema((c, types[type]) for c, type in INFO_SCHEMA[INFORMATION][name].items())
+    if name not in _OF_RELATIONS:
+        return _as_table(name, of_server(session).get(name, []))
+    listed = [session.relations(database) for database in session.settings.databases]
+    key = name, *map(id, listed)  # A shared list stays the same object until it changes.
+    if key not in _built:
+        _built[key] = listed, _as_table(name, describe(name, itertools.chain(*listed)))
+    return _built[key][1]
+
+
+_built: LRUCache[object, tuple[object, pa.Table]] = LRUCache(20)
+
+
+def _as_table(name: str, rows: list[Row]) -> pa.Table:
+    schema = pa.schema(
+        (column, pa.int64() if type == "INT" or column in _NUMBERS else pa.string())
+        for column, type in _TABLES[name].items()
+    )
     return pa.Table.from_pylist(rows, schema).rename_columns([c.upper() for c in schema.names])
 
 
-def _of_server(session: BridgeSession) -> dict[str, list[Row]]:
+def of_server(session: BridgeSession) -> dict[str, list[Row]]:
+    """The rows of the tables that describe no relation."""
     defaults = {"default_character_set_name": CHARSET, "default_collation_name": COLLATION}
-    charset = {"character_set_name": CHARSET}
+    charsets = {
+        charset: {
+            "character_set_name": charset,
+            "default_collate_name": name,
+            "description": charset,
+            "maxlen": length,
+        }
+        for name, _, length in reversed(COLLATIONS)
+        for charset in [name.partition("_")[0]]
+    }
     return {
         "schemata": [
             {"catalog_name": "def", "schema_name": name, **defaults}
             for name in (INFORMATION, *session.settings.databases)
         ],
-        "character_sets": [charset | {"default_collate_name": COLLATION, "maxlen": 4}],
-        "collations": [charset | {"collation_name": COLLATION, "id": "309", "is_default": "Yes"}],
+        "character_sets": list(charsets.values()),
+        "collations": [
+            {
+                "collation_name": name,
+                "character_set_name": charset,
+                "id": number,
+                "is_default": "Yes" * (charsets[charset]["default_collate_name"] == name),
+                "is_compiled": "Yes",
+                "sortlen": int("_ai_" not in name),
+                "pad_attribute": "NO PAD" if name == "binary" or "0900" in name else "PAD SPACE",
+            }
+            for name, number, _ in COLLATIONS
+            for charset in [name.partition("_")[0]]
+        ],
+        "keywords": [
+            {"word": word.upper(), "reserved": 1}
+            for word in sorted(MySQL().generator().RESERVED_KEYWORDS)
+        ],
+        "engines": [
+            {
+                "engine": ENGINE,
+                "support": "DEFAULT",
+                "comment": "",
+                "transactions": "YES",
+                "xa": "NO",
+                "savepoints": "NO",
+            }
+        ],
     }
 
 
@@ -90,6 +158,10 @@ def _statistics(relation: Relation) -> Iterator[Row]:
                 "column_name": column,
                 "nullable": "" if index.name == PRIMARY else "YES",
                 "index_type": "BTREE",
+                "collation": "A",
+                "cardinality": 0,  # MySQL ODBC crashes on NULL.
+                "is_visible": "YES",
+                **dict.fromkeys(["comment", "index_comment"], ""),
             }
 
 
@@ -123,6 +195,7 @@ def _key_columns(relation: Relation) -> Iterator[Row]:
                 "column_name": column,
                 "ordinal_position": position,
                 "referenced_column_name": referenced,
+                "position_in_unique_constraint": position if referenced else None,
             }
 
 

@@ -2,18 +2,17 @@
 
 import itertools
 import re
-from collections.abc import Iterator
 
 import sqlglot
 from sqlglot import exp
 from sqlglot.dialects.mysql import MySQL
 from sqlglot.errors import ParseError, SqlglotError
-from sqlglot.tokens import Token, TokenType  # type: ignore[attr-defined]
 
+from mongosql.dbapi.bridge.mysql.call_syntax import MARK, CallRewriter
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
-from mongosql.pushdown.analysis.parsed_sql import Node
 
-MAX_NAME = 255  # characters of a result's column
+SOURCE_TEXT = "source_text"  # The key of a select item's text in its `meta`. It names the column.
+FLUSH_SAMPLE = "mongosql_flush_sample"  # The statement FLUSH SAMPLE is parsed as a SET of this.
 
 _OPENING = r"(?is)^(?:\s|/\*[^!].*?\*/|(?:--\s|#)[^\n]*\n)*+"
 # Rewrites of syntax that sqlglot does not know into equivalents that it does.
@@ -21,15 +20,18 @@ _REWRITES = [
     (re.compile(_OPENING + pattern), replacement)
     for pattern, replacement in [
         (r"/\*!\d*(.*?)\*/[\s;]*$", r"\1"),
+        (r"SHOW\s+(?:CHARSET|CHAR\s+SET)\b", "SHOW CHARACTER SET"),
+        (r"SHOW\s+SCHEMAS\b", "SHOW DATABASES"),
+        (r"FLUSH\s+SAMPLE[\s;]*$", f"SET {FLUSH_SAMPLE} = 1"),
         (r"REPLACE\b", "INSERT OR REPLACE"),
         (r"SHOW\s+(?:KEYS|INDEXES)\b", "SHOW INDEX"),
         (r"(SHOW\s+(?:FULL\s+)?)FIELDS\b", r"\1COLUMNS"),
     ]
 ]
-_AFTER_SELECT_LIST = {
-    *(TokenType.FROM, TokenType.WHERE, TokenType.LIMIT, TokenType.ORDER_BY, TokenType.SEMICOLON),
-    *(TokenType.UNION, TokenType.EXCEPT, TokenType.INTERSECT, TokenType.GROUP_BY),
-}
+_OF_PREPARED = re.compile(
+    _OPENING + r"(PREPARE|EXECUTE|(?:DEALLOCATE|DROP)\s+PREPARE)\s+`?(\w+)`?(?:\s+(FROM|USING)\b)?"
+)
+_EXECUTABLE_COMMENT = re.compile(r"/\*!\d*(.*?)\*/", re.DOTALL)
 
 
 def decoded(data: bytes) -> str:
@@ -38,71 +40,45 @@ def decoded(data: bytes) -> str:
 
 
 class ParsedStatement:
-    """One MySQL statement as a syntax tree, with its `?` parameters named p0, p1 and so on."""
+    """One MySQL statement as a syntax tree, with its `?` parameters named p0, p1 and so on.
+
+    PREPARE, EXECUTE and DEALLOCATE have that `verb`, and are a SELECT of their name and operands.
+    """
 
     def __init__(self, data: bytes) -> None:
-        sql = decoded(data)
+        self.text = sql = decoded(data)
+        self.verb = ""
+        if named := _OF_PREPARED.match(sql):
+            self.verb = named[1].upper()
+            sql = f"SELECT '{named[2].lower()}'{',' * bool(named[3])} {sql[named.end() :]}"
         for pattern, replacement in _REWRITES:
             sql = pattern.sub(replacement, sql, 1)
         try:
-            tokens = MySQL().tokenize(sql)
-            marks = [token for token in tokens if token.token_type is TokenType.PLACEHOLDER]
-            ends = itertools.pairwise([-1, *(mark.start for mark in marks), len(sql)])
-            pieces = [sql[before + 1 : end] for before, end in ends]
-            named = pieces[0] + "".join(f" :p{n} {piece}" for n, piece in enumerate(pieces[1:]))
-            trees = [
-                t for t in sqlglot.parse(named, "mysql") if t and not isinstance(t, exp.Semicolon)
-            ]
+            sql = _with_executable_comments(sql) if "/*!" in sql else sql
+            rewritten = CallRewriter(sql, MySQL().tokenize(sql))
+            parsed = sqlglot.parse(rewritten.text, "mysql")
         except SqlglotError as error:
             found = error.errors[0] if isinstance(error, ParseError) and error.errors else None
-            location = f" near '{found['highlight']}' on line {found['line']}" if found else ""
+            location = f" near '{found['highlight'].replace(MARK, '')}'" if found else ""
             raise MysqlError(
                 ErrorCode.SYNTAX, f"There is an error in the SQL syntax{location}."
             ) from None
+        trees = [tree for tree in parsed if tree and not isinstance(tree, exp.Semicolon)]
         if len(trees) != 1:
             raise MysqlError(ErrorCode.SYNTAX, "The bridge takes one statement at a time.")
-        [self.tree], self.parameters = trees, len(marks)
-        _name_columns(self.tree, list(_select_list(sql, tokens)))
+        [self.tree], self.parameters = trees, rewritten.parameters
+        for select in self.tree.find_all(exp.Select):
+            numbers = [int(each) for each in select.comments or () if each.strip().isdigit()]
+            texts = rewritten.select_lists[numbers[0]] if numbers else []
+            if len(texts) == len(select.expressions):
+                for item, text in zip(select.expressions, texts, strict=True):
+                    item.meta[SOURCE_TEXT] = text
 
 
-def _select_list(sql: str, tokens: list[Token]) -> Iterator[str]:
-    """The source text of each item in the first select list that is outside all parentheses."""
-    depth = 0
-    item: list[Token] | None = None
-    for token in tokens:
-        kind = token.token_type
-        depth += (kind is TokenType.L_PAREN) - (kind is TokenType.R_PAREN)
-        if item is None:
-            item = [] if kind is TokenType.SELECT and not depth else None
-        elif depth or not (kind is TokenType.COMMA or kind in _AFTER_SELECT_LIST):
-            if item or kind is not TokenType.DISTINCT:
-                item.append(token)
-        elif kind is TokenType.COMMA and item:
-            yield sql[item[0].start : item[-1].end + 1]
-            item = []
-        else:
-            break
-    if item:
-        yield sql[item[0].start : item[-1].end + 1]
-
-
-def _name_columns(tree: Node, texts: list[str]) -> None:
-    """Alias each result column by its source text, as MySQL does.
-
-    DuckDB would use the translation.
-    """
-    while isinstance(tree, exp.SetOperation | exp.Subquery):
-        tree = tree.this
-    if not isinstance(tree, exp.Select):
-        return
-    if len(texts) != len(tree.expressions):
-        texts = [item.sql("mysql") for item in tree.expressions]
-    items = []
-    for item, text in zip(tree.expressions, texts, strict=True):
-        name = item.name if item.is_string else text
-        name = name[:MAX_NAME].encode(errors="replace").decode().replace("\0", "") or "''"
-        has_name = isinstance(item, exp.Alias | exp.Column) or item.is_star
-        items.append(
-            item if has_name else exp.Alias(this=item, alias=exp.to_identifier(name, True))
-        )
-    tree.set("expressions", items)
+def _with_executable_comments(sql: str) -> str:
+    """MySQL runs what a comment such as /*!40001 ... */ holds."""
+    spans = [(token.start, token.end + 1) for token in MySQL().tokenize(sql)]
+    edges = [0, *itertools.chain.from_iterable(spans), len(sql)]
+    pieces = [sql[start:end] for start, end in itertools.pairwise(edges)]
+    pieces[::2] = [_EXECUTABLE_COMMENT.sub(r" \1 ", gap) for gap in pieces[::2]]
+    return "".join(pieces)

@@ -1,5 +1,6 @@
 """Builds the rows of a SHOW statement, before its LIKE or WHERE is applied."""
 
+import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -9,10 +10,24 @@ from sqlglot import exp
 from mongosql.dbapi.bridge import connection_slots
 from mongosql.dbapi.bridge.columns import mysql_type
 from mongosql.dbapi.bridge.mysql import information
-from mongosql.dbapi.bridge.mysql.variables import CHARSET, COLLATION
+from mongosql.dbapi.bridge.mysql.variables import CHARSET
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 from mongosql.dbapi.bridge.relations import PRIMARY, Relation
 from mongosql.dbapi.bridge.session import INFORMATION, BridgeSession
+
+_STATUS = (
+    "Name,Engine,Version,Row_format,Rows,Avg_row_length,Data_length,Max_data_length,Index_length,"
+    "Data_free,Auto_increment,Create_time,Update_time,Check_time,Collation,Checksum,Create_options,Comment"
+)
+_SWITCHES = {
+    "autocommit",
+    "transaction_read_only",
+    "read_only",
+    "performance_schema",
+    "local_infile",
+    "sql_auto_is_null",
+    "sql_safe_updates",
+}
 
 
 def shown(session: BridgeSession, show: exp.Show) -> pa.Table:
@@ -33,7 +48,7 @@ def _picked(rows: Iterable[information.Row], **columns: str) -> pa.Table:
 
 
 def _relation(session: BridgeSession, show: exp.Show) -> Relation:
-    return session.relation(show.text("db"), show.text("target"))
+    return session.relation(show.text("db"), show.text("target"), with_indexes=True)
 
 
 def _tables(session: BridgeSession, show: exp.Show) -> pa.Table:
@@ -42,8 +57,8 @@ def _tables(session: BridgeSession, show: exp.Show) -> pa.Table:
         information.describe("tables", session.relations(database)), key=lambda r: r["table_name"]
     )
     if show.name.upper() == "TABLE STATUS":
-        known = {"Name": "table_name", "Engine": "engine", "Collation": "table_collation"}
-        return _picked(rows, **known, Rows="", Comment="table_comment")
+        known = {"Name": "table_name", "Collation": "table_collation", "Comment": "table_comment"}
+        return _picked(rows, **{name: known.get(name, name.lower()) for name in _STATUS.split(",")})
     kind = {"Table_type": "table_type"} if show.args.get("full") else {}
     return _picked(rows, **{f"Tables_in_{database}": "table_name"}, **kind)
 
@@ -76,10 +91,16 @@ def _indexes(session: BridgeSession, show: exp.Show) -> pa.Table:
         Key_name="index_name",
         Seq_in_index="seq_in_index",
         Column_name="column_name",
-        **dict.fromkeys(["Collation", "Cardinality", "Sub_part", "Packed"], ""),
+        Collation="collation",
+        Cardinality="cardinality",
+        Sub_part="sub_part",
+        Packed="packed",
         Null="nullable",
         Index_type="index_type",
-        Comment="",
+        Comment="comment",
+        Index_comment="index_comment",
+        Visible="is_visible",
+        Expression="expression",
     )
 
 
@@ -108,14 +129,29 @@ def _definition(session: BridgeSession, show: exp.Show) -> pa.Table:
 
 
 def _processes(session: BridgeSession, show: exp.Show) -> pa.Table:
-    own = connection_slots.same_user(session.slots, session.slot)
-    return _table(
-        ["Id", "User", "Host", "db", "Command", "Time", "State", "Info"],
-        [
-            (s.number, session.user, "", None, "Query" if s.busy else "Sleep", 0, "", None)
-            for s in own
-        ],
+    length = None if show.args.get("full") else 100
+    rows = [
+        (
+            slot.number,
+            session.user,
+            slot.host.decode(),
+            slot.database.decode(errors="ignore"),
+            "Query" if slot.busy else "Sleep",
+            max(int(time.time() - slot.since), 0),
+            "executing" if slot.busy else "",
+            slot.statement.decode(errors="ignore")[:length] or None,
+        )
+        for slot in connection_slots.same_user(session.slots, session.slot)
+    ]
+    return _table(["Id", "User", "Host", "db", "Command", "Time", "State", "Info"], rows)
+
+
+def _variables(session: BridgeSession, show: exp.Show) -> pa.Table:
+    values = sorted(session.variables.values.items())
+    rows = (
+        (name, ("OFF", "ON")[value] if name in _SWITCHES else str(value)) for name, value in values
     )
+    return _table(["Variable_name", "Value"], rows)
 
 
 def _grants(session: BridgeSession, show: exp.Show) -> pa.Table:
@@ -132,6 +168,10 @@ def _fixed(names: str, *rows: Sequence[Any]) -> Handler:
     return lambda session, show: _table(names.split(","), rows)
 
 
+def _of_server(name: str, /, **columns: str) -> Handler:
+    return lambda session, show: _picked(information.of_server(session)[name], **columns)
+
+
 _HANDLERS: dict[str, Handler] = {
     "DATABASES": lambda session, show: _table(
         ["Database"], [(name,) for name in sorted([INFORMATION, *session.settings.databases])]
@@ -143,20 +183,39 @@ _HANDLERS: dict[str, Handler] = {
     "CREATE TABLE": _definition,
     "PROCESSLIST": _processes,
     "GRANTS": _grants,
-    "VARIABLES": lambda session, show: _table(
-        ["Variable_name", "Value"], sorted((k, str(v)) for k, v in session.variables.values.items())
-    ),
+    "VARIABLES": _variables,
     "WARNINGS": lambda session, show: _table(
         ["Level", "Code", "Message"],
         [("Warning", ErrorCode.DATA.value[0], w) for w in session.warnings],
     ),
-    "COLLATION": _fixed(
-        "Collation,Charset,Id,Default,Compiled,Sortlen", (COLLATION, CHARSET, 309, "Yes", "Yes", 1)
+    "COLLATION": _of_server(
+        "collations",
+        Collation="collation_name",
+        Charset="character_set_name",
+        Id="id",
+        Default="is_default",
+        Compiled="is_compiled",
+        Sortlen="sortlen",
+        Pad_attribute="pad_attribute",
     ),
-    "CHARACTER SET": _fixed(
-        "Charset,Description,Default collation,Maxlen", (CHARSET, "UTF-8", COLLATION, 4)
+    "CHARACTER SET": _of_server(
+        "character_sets",
+        Charset="character_set_name",
+        Description="description",
+        **{"Default collation": "default_collate_name"},
+        Maxlen="maxlen",
     ),
-    "ENGINES": _fixed("Engine,Support,Transactions", (information.ENGINE, "DEFAULT", "YES")),
+    "ENGINES": _of_server(
+        "engines",
+        **{
+            name: name.lower()
+            for name in ("Engine", "Support", "Comment", "Transactions", "XA", "Savepoints")
+        },
+    ),
+    "PRIVILEGES": _fixed(
+        "Privilege,Context,Comment",
+        *((name, "Tables", "") for name in ("Select", "Insert", "Update", "Delete")),
+    ),
     "STATUS": _fixed("Variable_name,Value"),
     "ERRORS": _fixed("Level,Code,Message"),
     "TRIGGERS": _fixed("Trigger,Event,Table"),

@@ -1,7 +1,9 @@
 """Dispatches a client's statement to its handler. A statement without a handler is refused."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Sequence
+from datetime import date
 from typing import Any
 
 from mysql_mimic.intercept import TRANSACTION_CHARACTERISTICS
@@ -9,29 +11,35 @@ from sqlglot import exp
 
 from mongosql import errors
 from mongosql.dbapi.bridge import connection_slots
-from mongosql.dbapi.bridge.columns import mysql_type
 from mongosql.dbapi.bridge.connection_slots import KillRequest
-from mongosql.dbapi.bridge.mysql.parser import ParsedStatement
+from mongosql.dbapi.bridge.mysql.parser import FLUSH_SAMPLE, ParsedStatement
 from mongosql.dbapi.bridge.mysql.show import shown
-from mongosql.dbapi.bridge.mysql.tables import SHOWN
-from mongosql.dbapi.bridge.mysql.translation import QueryTranslator
+from mongosql.dbapi.bridge.mysql.tables import SHOWN, ShownRows
+from mongosql.dbapi.bridge.mysql.translation import Translation
 from mongosql.dbapi.bridge.mysql.variables import NO_LIMIT
 from mongosql.dbapi.bridge.mysql.writes import WRITES
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
-from mongosql.dbapi.bridge.replies import Columns
+from mongosql.dbapi.bridge.replies import Columns, Outcome, described
 from mongosql.dbapi.bridge.session import BridgeSession
 from mongosql.dbapi.cursor import Cursor
 from mongosql.pushdown.analysis.parsed_sql import Node
 
 Values = Sequence[Any]
 
+MAX_TRANSLATIONS = 10
+MAX_PREPARED = 1000
 
-def run(session: BridgeSession, parsed: ParsedStatement, values: Values) -> Cursor | None:
+
+def run(session: BridgeSession, parsed: ParsedStatement, values: Values) -> Outcome | None:
     tree = parsed.tree
     if len(values) != parsed.parameters:
-        raise MysqlError(ErrorCode.SYNTAX, "A statement with ? must be prepared.")
+        raise MysqlError(
+            ErrorCode.SYNTAX, "A statement with ? must be prepared, and get a value for each."
+        )
     if not (isinstance(tree, exp.Show) and tree.name.upper() == "WARNINGS"):
         session.warnings.clear()
+    if parsed.verb:
+        return _use_prepared(session, parsed.verb, _execute(session, tree, values).cursor)
     for kind, handler in _HANDLERS:
         if isinstance(tree, kind):
             return handler(session, tree, values)
@@ -42,52 +50,93 @@ def run(session: BridgeSession, parsed: ParsedStatement, values: Values) -> Curs
     )
 
 
+def _use_prepared(session: BridgeSession, verb: str, operands: Cursor) -> Outcome | None:
+    """Runs SQL's own PREPARE, EXECUTE or DEALLOCATE."""
+    with operands:
+        name, *values = operands.fetchone() or [""]
+    known = session.prepared_texts
+    if verb == "PREPARE":
+        text = str(values[0] if values else "")
+        if ParsedStatement(text.encode()).verb:
+            raise MysqlError(ErrorCode.UNSUPPORTED, "This statement cannot be prepared.")
+        if name not in known and len(known) >= MAX_PREPARED:
+            raise MysqlError(
+                ErrorCode.TOO_MANY_STATEMENTS,
+                f"A connection may have {MAX_PREPARED:,} prepared statements.",
+            )
+        known[name] = text
+    elif name not in known:
+        raise MysqlError(ErrorCode.UNKNOWN_STATEMENT, f"There is no prepared statement {name}.")
+    elif verb == "EXECUTE":
+        return run(session, ParsedStatement(known[name].encode()), values)
+    else:
+        del known[name]
+    return None
+
+
 def describe(session: BridgeSession, parsed: ParsedStatement) -> Columns:
     """The result's columns, if they can be determined without the parameters' values."""
-    if isinstance(parsed.tree, exp.Query):
-        query = QueryTranslator(session, parsed.tree, [None] * parsed.parameters)
+    if isinstance(parsed.tree, exp.Query) and not parsed.verb:
         tolerated = (errors.ProgrammingError, errors.DataError) if parsed.parameters else ()
         with contextlib.suppress(*tolerated):
-            rows = session.execute(f"DESCRIBE {query.sql}", query.parameters).fetchall()
-            return [(name, mysql_type(type)) for name, type, *_ in rows]
+            query = Translation(session, parsed.tree, [None] * parsed.parameters)
+            rows = session.execute(f"DESCRIBE {query.sql}").fetchall()
+            return described([row[:2] for row in rows], query.origins)
     return []
 
 
-def _execute(session: BridgeSession, tree: Node, values: Values, prefix: str = "") -> Cursor:
-    translation = QueryTranslator(session, tree, values)
-    return session.execute(prefix + translation.sql, translation.parameters)
+def _execute(session: BridgeSession, tree: Node, values: Values, prefix: str = "") -> Outcome:
+    """Runs a query. If that changes a table's columns, it is translated and run again for them."""
+    catalog = session.catalog
+    for tries in itertools.count(1):
+        translation, version = Translation(session, tree, values), catalog.version
+        outcome: Cursor | errors.Error
+        try:
+            outcome = session.execute(prefix + translation.sql)
+        except (errors.DataError, errors.ProgrammingError) as error:
+            outcome = error
+        catalog.adopt_strays()
+        if catalog.version == version or tries == MAX_TRANSLATIONS:
+            break
+        session.warnings.clear()
+        if isinstance(outcome, Cursor):
+            outcome.close()
+    if isinstance(outcome, errors.Error):
+        raise outcome
+    session.user_variables |= translation.variables
+    return Outcome(outcome, () if prefix else translation.origins)
 
 
-def _query(session: BridgeSession, tree: exp.Query, values: Values) -> Cursor:
+def _query(session: BridgeSession, tree: exp.Query, values: Values) -> Outcome:
     limit = session.variables["sql_select_limit"]
     if limit < NO_LIMIT // 4 and not tree.args.get("limit"):
         tree = tree.limit(limit)
     return _execute(session, tree, values)
 
 
-def _write(session: BridgeSession, tree: Node, values: Values) -> Cursor:
+def _write(session: BridgeSession, tree: Node, values: Values) -> Outcome:
     session.before_write()
-    cursor = _execute(session, tree, values)
+    cursor = session.execute(Translation(session, tree, values).sql)
     session.last_identity = cursor.lastrowid or session.last_identity
-    return cursor
+    return Outcome(cursor)
 
 
-def _show(session: BridgeSession, tree: exp.Show, values: Values) -> Cursor:
+def _show(session: BridgeSession, tree: exp.Show, values: Values) -> Outcome:
     rows, source = shown(session, tree), exp.table_(SHOWN)
-    session.connection.register(SHOWN, rows)
-    source.meta[SHOWN] = True
+    source.meta[SHOWN] = ShownRows(rows)
     query = exp.select("*").from_(source)
     if like := tree.args.get("like"):
-        matches = exp.ILike(
-            this=exp.column(rows.column_names[0], quoted=True), expression=like.copy()
+        name = exp.Collate(
+            this=exp.column(rows.column_names[0], quoted=True),
+            expression=exp.var("utf8mb4_0900_as_ci"),
         )
-        query = query.where(exp.Escape(this=matches, expression=exp.Literal.string("\\")))
+        query = query.where(exp.Like(this=name, expression=like.copy()))
     elif where := tree.args.get("where"):
         query = query.where(where.this.copy())
     return _execute(session, query, values)
 
 
-def _explain(session: BridgeSession, tree: exp.Describe, values: Values) -> Cursor:
+def _explain(session: BridgeSession, tree: exp.Describe, values: Values) -> Outcome:
     subject = tree.this
     if isinstance(subject, exp.Table):
         show = exp.Show(this="COLUMNS", target=subject.name, db=subject.db)
@@ -103,7 +152,11 @@ def _evaluated(session: BridgeSession, value: Node, values: Values) -> Any:
         return value.name
     if isinstance(value, exp.Null | exp.Boolean):
         return value.to_py()
-    return _execute(session, exp.select(value.copy()), values).fetchall()[0][0]
+    return _computed(session, value, values)
+
+
+def _computed(session: BridgeSession, value: Node, values: Values) -> Any:
+    return _execute(session, exp.select(value.copy()), values).cursor.fetchall()[0][0]
 
 
 def _set(session: BridgeSession, tree: exp.Set, values: Values) -> None:
@@ -120,13 +173,24 @@ def _set(session: BridgeSession, tree: exp.Set, values: Values) -> None:
                 variables.set(*TRANSACTION_CHARACTERISTICS.get(mode.name.upper(), (mode.name, 0)))
         elif kind in ("NAMES", "CHARACTER SET"):
             variables.set("character_set_client", item.name)
+        elif isinstance(name, exp.Parameter):
+            value = _computed(session, item.this.expression, values)
+            session.user_variables[name.name.lower()] = (
+                int(value)
+                if isinstance(value, bool)
+                else str(value)
+                if isinstance(value, date)
+                else value
+            )
+        elif isinstance(name, exp.Column) and name.name == FLUSH_SAMPLE:
+            session.flush_samples()
         elif isinstance(name, exp.Column | exp.SessionParameter):
             before = variables["autocommit"]
             variables.set(name.name, _evaluated(session, item.this.expression, values))
             if variables["autocommit"] > before:
                 session.end_transaction(commit=True)
         else:
-            raise MysqlError(ErrorCode.UNSUPPORTED, "The bridge has no user variables.")
+            raise MysqlError(ErrorCode.UNSUPPORTED, "The bridge cannot run this SET.")
 
 
 def _begin(session: BridgeSession, tree: exp.Transaction, values: Values) -> None:
@@ -154,7 +218,7 @@ def _kill(session: BridgeSession, tree: exp.Kill, values: Values) -> None:
     )
 
 
-_HANDLERS: list[tuple[Any, Callable[[BridgeSession, Any, Values], Cursor | None]]] = [
+_HANDLERS: list[tuple[Any, Callable[[BridgeSession, Any, Values], Outcome | None]]] = [
     (exp.Query, _query),
     (WRITES, _write),
     (exp.Show, _show),

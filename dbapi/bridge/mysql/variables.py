@@ -1,8 +1,10 @@
 """MySQL's system variables. A client may set only those that affect its own session."""
 
 from collections.abc import Callable
+from datetime import UTC, tzinfo
 from typing import Any
 
+from mongosql.dbapi.bridge.mysql.clock import find_zone
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 from mongosql.dbapi.bridge.settings import BridgeSettings
 from mongosql.dbapi.bridge.stream import WRITE_TIMEOUT
@@ -25,6 +27,10 @@ def _count(value: Any) -> int:
     return range(NO_LIMIT + 1).index(int(value))
 
 
+def _positive(value: Any) -> int:
+    return _count(int(value) - 1) + 1
+
+
 def _fixed(names: str, kept: Any, *spellings: str) -> dict[str, tuple[Any, Callable[[Any], Any]]]:
     """Variables whose value never changes.
 
@@ -37,6 +43,12 @@ def _fixed(names: str, kept: Any, *spellings: str) -> dict[str, tuple[Any, Calla
         return kept
 
     return dict.fromkeys(names.split(), (kept, parse))
+
+
+def _zone(value: Any) -> str:
+    if not find_zone(str(value)):
+        raise ValueError(value)
+    return str(value)
 
 
 def _mode(value: Any) -> str:
@@ -53,13 +65,21 @@ _SETTABLE: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     **_fixed("character_set_client character_set_connection", CHARSET, "utf8"),
     **_fixed("character_set_results", CHARSET, "utf8", "binary"),
     **_fixed("collation_connection", COLLATION, "utf8"),
-    **_fixed("time_zone", "+00:00", "+00:00", "+0:00", "utc", "system"),
+    "time_zone": ("+00:00", _zone),
     **_fixed("transaction_isolation", "READ-COMMITTED", "read", "repeatable"),
+    **_fixed("div_precision_increment", 4, "4"),
+    **_fixed("default_week_format", 0, "0"),
+    **_fixed("lc_time_names lc_messages", "en_US", "en_us"),
     **_fixed("sql_auto_is_null sql_safe_updates", 0, "0", "off"),
     # Clients set these routinely, and lose nothing if the values are ignored.
     **_fixed("net_read_timeout net_write_timeout", WRITE_TIMEOUT, ""),
     **_fixed("wait_timeout interactive_timeout", IDLE_TIMEOUT, ""),
-    **_fixed("sql_quote_show_create", 1, ""),
+    **_fixed("sql_quote_show_create sql_big_selects sql_notes", 1, ""),
+    **_fixed("group_concat_max_len max_join_size", NO_LIMIT, ""),
+    **_fixed("session_track_schema session_track_state_change", 0, ""),
+    **_fixed("session_track_system_variables", "", ""),
+    **_fixed("session_track_transaction_info session_track_gtids", "OFF", ""),
+    **_fixed("information_schema_stats_expiry profiling", 0, ""),
 }
 
 
@@ -67,23 +87,38 @@ class SystemVariables:
     """The system variables of one client's session."""
 
     def __init__(self, settings: BridgeSettings) -> None:
+        self._longest = settings.timeout
+        # A client cannot lift the operator's limit, as 0 would in MySQL.
+        self._settable = _SETTABLE | {
+            "max_execution_time": (int(settings.timeout * 1000), _positive)
+        }
         self.values: dict[str, Any] = {
-            **{name: default for name, (default, _) in _SETTABLE.items()},
+            **{name: default for name, (default, _) in self._settable.items()},
             **dict.fromkeys(["character_set_server", "character_set_database"], CHARSET),
             **dict.fromkeys(["collation_server", "collation_database"], COLLATION),
             **dict.fromkeys(["performance_schema", "local_infile", "lower_case_table_names"], 0),
-            **dict.fromkeys(["init_connect", "license"], ""),
+            **dict.fromkeys(["init_connect", "license", "socket", "hostname"], ""),
             "auto_increment_increment": 1,
+            "character_set_system": "utf8mb3",
+            "protocol_version": 10,
+            "version_compile_os": "Linux",
             "default_storage_engine": "MongoDB",
             "max_allowed_packet": settings.max_statement,
             "max_connections": settings.max_connections,
-            "max_execution_time": int(settings.timeout * 1000),
             "net_buffer_length": 16_384,
             "read_only": int(not settings.writable),
             "system_time_zone": "UTC",
             "version": VERSION,
             "version_comment": "mongosql bridge",
         }
+
+    @property
+    def timeout(self) -> float:
+        return float(min(self.values["max_execution_time"] / 1000, self._longest))
+
+    @property
+    def zone(self) -> tzinfo:
+        return find_zone(self.values["time_zone"]) or UTC
 
     def _canonical_name(self, given: str) -> str:
         name = _ALIASES.get(given.lower(), given.lower())
@@ -96,9 +131,9 @@ class SystemVariables:
 
     def set(self, name: str, value: Any) -> None:
         """Set a variable. The value "DEFAULT" stands for the keyword, and restores the default."""
-        if (name := self._canonical_name(name)) not in _SETTABLE:
+        if (name := self._canonical_name(name)) not in self._settable:
             raise MysqlError(ErrorCode.FORBIDDEN, f"Only the bridge's operator can change {name}.")
-        default, parse = _SETTABLE[name]
+        default, parse = self._settable[name]
         try:
             self.values[name] = default if str(value).upper() == "DEFAULT" else parse(value)
         except (KeyError, ValueError, TypeError):

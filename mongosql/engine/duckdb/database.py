@@ -161,6 +161,13 @@ def _without_location(node: Syntax) -> Syntax:
     return node
 
 
+def evaluate(expression: str) -> tuple[Any, ...] | None:
+    """A row with the value of a constant expression, or None if DuckDB cannot compute it."""
+    with _parser_lock, contextlib.suppress(duckdb.Error, OverflowError, ValueError):
+        return _parser_connection().execute(f"SELECT {expression}").fetchone()
+    return None
+
+
 def can_cast(text: str, type: str) -> bool:
     return _scalar(f"SELECT ?::{type} IS NULL", text) is not None
 

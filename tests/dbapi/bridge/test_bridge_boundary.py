@@ -278,9 +278,9 @@ def test_no_way_to_a_hidden_document(bridge, alice):
     shown = [
         *(rows(alice, f"EXPLAIN ANALYZE {sql}") for sql in queries),
         rows(alice, "SELECT * FROM information_schema.columns"),
-        refusal(alice, "SELECT CAST(body AS SIGNED) FROM raw ORDER BY _id DESC"),
+        refusal(alice, "SELECT CAST(body AS UUID) FROM raw ORDER BY _id DESC"),
         refusal(alice, "SELECT secre FROM raw"),
-        rows(alice, "SELECT CAST(body AS SIGNED) FROM raw WHERE _id = 2"),
+        rows(alice, "SELECT CAST(body AS UUID) FROM raw WHERE _id = 2"),
     ]
     assert not any(word in str(shown) for word in ("secret", "bob", "examined"))
 

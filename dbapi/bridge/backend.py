@@ -1,0 +1,73 @@
+"""Opens the driver's connection for one client, with all that limits what the client sees."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import replace
+
+from mongosql.catalog.inferred_schema import InferredSchema
+from mongosql.catalog.names import ResolvedName
+from mongosql.catalog.server import Server
+from mongosql.dbapi.bridge.login import Login
+from mongosql.dbapi.bridge.namespaces import readable_by
+from mongosql.dbapi.bridge.policy import BridgePolicy
+from mongosql.dbapi.bridge.settings import BridgeSettings
+from mongosql.dbapi.bridge.shared_files import SharedFiles
+from mongosql.dbapi.sessions import open_session
+from mongosql.engine.error_translation import translated
+from mongosql.engine.session import Session
+from mongosql.engine.sources.information_schema import INTERNAL
+
+BUFFER_SIZE = 32 * 2**20
+
+
+def for_login(settings: BridgeSettings, login: Login) -> BridgeSettings:
+    """The settings with only the databases and collections that the client may see.
+
+    For a MongoDB account this is also the check of its password.
+    """
+    databases, namespaces = settings.databases or tuple(settings.schema or ()), settings.namespaces
+    if login.credentials or not databases:
+        with translated(), contextlib.closing(Server(settings.uri, login.credentials)) as server:
+            if login.credentials:
+                namespaces = replace(namespaces, readable=readable_by(server.privileges()))
+            listed = databases or (
+                [server.database]
+                if server.database and not namespaces.patterns
+                else server.database_names()
+            )
+            databases = databases or tuple(name for name in listed if name not in INTERNAL)
+    return replace(
+        settings, databases=tuple(filter(namespaces.has_database, databases)), namespaces=namespaces
+    )
+
+
+def open_backend(settings: BridgeSettings, login: Login, shared: SharedFiles) -> Session:
+    """`settings` is the result of `for_login`."""
+    options = {
+        **settings.options,
+        **login.credentials,
+        "principal": login.user,
+        "autocommit": True,
+        "read_only": not settings.writable,
+        "memory_limit": settings.memory_limit,
+        "buffer_size": min(BUFFER_SIZE, settings.memory_limit),
+        # A DRDL file's types are its author's guess, and one odd value must not stop a report.
+        "on_mismatch": "null" if settings.schema else None,
+    }
+    policy = BridgePolicy(settings.databases, settings.memory_limit)
+    session = open_session(settings.uri, next(iter(settings.databases), None), options, policy)
+    catalog, account = session.catalog, login.credentials and login.account
+    catalog.names.is_served, catalog.names.declared = settings.namespaces, settings.schema
+    legacy_uuids = {name: server.legacy_uuids for name, server in catalog.names.servers.items()}
+
+    def shared_schema(resolved: ResolvedName, draw: Callable[[], list[bytes]]) -> InferredSchema:
+        source, description = resolved.source, resolved.description
+        key = account, source.hidden and login.user, source, description, description.identity
+
+        def infer(documents: list[bytes]) -> InferredSchema:
+            return InferredSchema(source, description, documents, 0, legacy_uuids[source.server])
+
+        return shared.get(key, draw, infer)
+
+    catalog.schema_source = shared_schema
+    return session

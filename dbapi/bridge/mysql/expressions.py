@@ -1,0 +1,435 @@
+"""Translates one expression of a MySQL statement into a typed `Value`."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any, ClassVar, Protocol
+
+from sqlglot import exp
+from sqlglot.errors import ErrorLevel, SqlglotError
+
+from mongosql.dbapi.bridge.mysql import operators
+from mongosql.dbapi.bridge.mysql.call_syntax import MARK, OF_SESSION
+from mongosql.dbapi.bridge.mysql.conversions import shown, to_binary, to_bool
+from mongosql.dbapi.bridge.mysql.functions import FUNCTIONS, casts, choices, patterns, table
+from mongosql.dbapi.bridge.mysql.functions.aggregates import AGGREGATES, AggregateCall
+from mongosql.dbapi.bridge.mysql.functions.date_arithmetic import Interval, interval, shifted
+from mongosql.dbapi.bridge.mysql.precedence import Operation, regrouped
+from mongosql.dbapi.bridge.mysql.scopes import Scope
+from mongosql.dbapi.bridge.mysql.values import (
+    Kind,
+    Value,
+    build,
+    constant,
+    folded,
+    null,
+    unsupported,
+)
+from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
+from mongosql.engine.duckdb.database import functions
+from mongosql.pushdown.analysis.parsed_sql import Node
+from mongosql.sqltext import quote
+
+Convert = Callable[[list[Value]], list[Value]]
+
+_COMPARISONS = {"=", "<>", "<", "<=", ">", ">=", "IS NOT DISTINCT FROM"}
+_BITS = {"&": "@0 & @1", "|": "@0 | @1", "^": "xor(@0, @1)"}
+_BITS["<<"] = f"(@0::UHUGEINT << (@1 % 64)::UHUGEINT) % {2**64}::UHUGEINT * (@1 < 64)::UHUGEINT"
+_BITS[">>"] = "!@0 >> least(@1, 64)"
+_ADDING = {"DATE_ADD": "", "ADDDATE": "", "DATE_SUB": "-", "SUBDATE": "-"}
+# Such a node is part of another's syntax, and has no value of its own.
+_SYNTAX = (
+    exp.TableAlias,
+    exp.Identifier,
+    exp.Var,
+    exp.DataType,
+    exp.Star,
+    exp.JSONPath,
+    exp.Lambda,
+)
+_CLAUSES = (exp.Order, exp.Ordered, exp.Distinct, exp.Where, exp.WindowSpec, exp.PropertyEQ)
+
+
+class Statement(Protocol):
+    """What an expression needs from the translator of its statement."""
+
+    parameters: Sequence[Any]
+
+    def subquery(
+        self, node: Node, outer: Scope, convert: Convert | None = None
+    ) -> tuple[str, list[Value]]:
+        """The query's SQL in parentheses, and its columns. `convert` may change those first."""
+
+    def of_session(self, name: str) -> Value:
+        """A function such as DATABASE(), or a system variable if the name starts with @@."""
+
+    def user_variable(self, name: str, scope: Scope, assigned: Value | None = None) -> Value: ...
+
+
+def generated(node: Node) -> str:
+    try:
+        return node.sql(
+            "duckdb", copy=False, identify=True, comments=False, unsupported_level=ErrorLevel.RAISE
+        )
+    except SqlglotError as error:
+        unsupported(f"this: {error}")
+
+
+def called(node: object) -> str:
+    """The name of the function of MySQL's that the node calls, or else an empty string."""
+    is_marked = isinstance(node, exp.Anonymous) and node.name.startswith(MARK)
+    return node.name.removeprefix(MARK) if isinstance(node, exp.Anonymous) and is_marked else ""
+
+
+def sort_key(value: Value, descends: bool, sql: str = "") -> str:
+    """MySQL sorts NULL before every value."""
+    return f"{sql or shown(value).sql} {'DESC NULLS LAST' if descends else 'NULLS FIRST'}"
+
+
+class Expressions:
+    """Translates the expressions of one scope."""
+
+    def __init__(self, statement: Statement, scope: Scope) -> None:
+        self._statement = statement
+        self._scope = scope
+
+    def __call__(self, node: Node | Operation) -> Value:
+        if isinstance(node := regrouped(node), Operation):
+            return self._operation(node)
+        rule = next(
+            (rule for kind, rule in self._RULES if isinstance(node, kind)), Expressions._other
+        )
+        value = rule(self, node)
+        return build(Kind.BOOL, "NOT @0", value) if node.args.get("negate") else value
+
+    def condition(self, node: Node) -> Value:
+        return to_bool(self(node))
+
+    def _operation(self, operation: Operation) -> Value:
+        sign, operands = operation
+        if sign in ("AND", "OR"):
+            return operators.joined(sign, [to_bool(self(each)) for each in operands])
+        left, right = operands
+        if sign in _COMPARISONS:
+            return self._comparison(sign, left, right)
+        if sign in "+-" and called(right) == "DURATION":
+            return shifted(self(left), self._interval(right), sign.strip("+"))
+        if sign == "+" and called(left) == "DURATION":
+            return shifted(self(right), self._interval(left))
+        if sign == "XOR":
+            return build(Kind.BOOL, "@0 <> @1", to_bool(self(left)), to_bool(self(right)))
+        if sign in _BITS:
+            return operators.bitwise(_BITS[sign], self(left), self(right))
+        return operators.arithmetic(sign, self(left), self(right))
+
+    def _interval(self, node: Any) -> Interval:
+        amount, unit = node.expressions
+        return interval(self(amount), unit.name)
+
+    def _row(self, node: Node | Operation) -> list[Value]:
+        """The values of a row such as (a, b), or else the one value."""
+        is_row = isinstance(node, exp.Tuple) or (
+            isinstance(node, exp.Anonymous) and node.name.upper() == "ROW"
+        )
+        return (
+            list(map(self, node.expressions))
+            if is_row and not isinstance(node, Operation)
+            else [self(node)]
+        )
+
+    def _comparison(self, sign: str, left: Node | Operation, right: Node | Operation) -> Value:
+        if called(right) == "IS" and isinstance(right, exp.Anonymous):
+            test, value = right.expressions[0].name.replace("UNKNOWN", "NULL"), self(left)
+            return build(Kind.BOOL, f"@0 IS {test}", value if "NULL" in test else to_bool(value))
+        if isinstance(right, exp.Any | exp.All):
+            return self._against_query(left, f"{sign} {right.key.upper()}", right.this)
+        return _compare_rows(sign, self._row(left), self._row(right))
+
+    def _against_query(self, left: Node | Operation, operator: str, query: Node) -> Value:
+        subjects = self._row(left)
+
+        def convert(columns: list[Value]) -> list[Value]:
+            pairs = [operators.comparable(*pair) for pair in _paired(subjects, columns)]
+            subjects[:] = [subject for subject, _ in pairs]
+            return [column for _, column in pairs]
+
+        sql, _ = self._statement.subquery(query, self._scope, convert)
+        return Value(f"(({', '.join(each.sql for each in subjects)}) {operator} {sql})", Kind.BOOL)
+
+    def _in(self, node: exp.In) -> Value:
+        if query := node.args.get("query"):
+            return self._against_query(node.this, "IN", query)
+        if not node.expressions:
+            return self._other(node)
+        subject, items = self._row(node.this), list(map(self._row, node.expressions))
+        if len(subject) == 1 and all(len(item) == 1 for item in items):
+            return operators.is_in(subject[0], [item[0] for item in items])
+        return operators.joined("OR", [_compare_rows("=", subject, item) for item in items])
+
+    def _literal(self, node: exp.Literal) -> Value:
+        text = node.name
+        if node.is_string:
+            return constant(text)
+        return constant(
+            float(text) if "e" in text.lower() else Decimal(text) if "." in text else int(text)
+        )
+
+    def _digits(self, node: exp.HexString | exp.BitString) -> Value:
+        """It is a binary string, and an integer where a number is needed."""
+        bits = 4 if isinstance(node, exp.HexString) else 1
+        number = int(node.name or "0", 2**bits)
+        return replace(
+            constant(number.to_bytes(-(-len(node.name) * bits // 8))), origin=constant(number)
+        )
+
+    def _introducer(self, node: exp.Introducer) -> Value:
+        value, charset = self(node.expression), node.name.lower()
+        if charset == "_binary":
+            return replace(to_binary(value), origin=None)
+        if not (charset.startswith("_utf8") or str(value.literal).isascii()):
+            unsupported(f"text in the character set {charset[1:]}")
+        return casts.cast(value, constant("CHAR"))
+
+    def _column(self, node: exp.Column) -> Value:
+        if node.is_star:
+            return self._other(node)
+        found = self._scope.find(node.table, node.name)
+        as_typed = ".".join(map(quote, filter(None, [node.table, node.name])))
+        return found.value if found else Value(as_typed, Kind.OTHER)
+
+    def _case(self, node: exp.Case) -> Value:
+        branches, default = node.args["ifs"], node.args.get("default")
+        subject = self(node.this) if node.this else None
+        tests = [self(branch.this) for branch in branches]
+        if subject and subject.is_volatile:
+            unsupported("CASE of a random value")
+        tests = [operators.compare("=", subject, each) for each in tests] if subject else tests
+        return self._chosen(tests, [*(b.args["true"] for b in branches), default or exp.Null()])
+
+    def _chosen(self, tests: list[Value], branches: list[Node]) -> Value:
+        """A variable that the branches assign gets the value from the branch that is taken."""
+        scope, results, assigned = self._scope, [], []
+        before = scope.variables
+        for branch in branches:
+            scope.variables = dict(before)
+            results.append(self(branch))
+            assigned.append(scope.variables)
+        scope.variables, variable = before, self._statement.user_variable
+        for name in {name for own in assigned for name in own if own[name] != before.get(name)}:
+            values = [own.get(name) or variable(name, scope) for own in assigned]
+            variable(name, scope, choices.case(tests, values))
+        return choices.case(tests, results)
+
+    def _like(self, node: exp.Like | exp.Escape) -> Value:
+        test, escape = (
+            (node.this, self(node.expression)) if isinstance(node, exp.Escape) else (node, None)
+        )
+        if not isinstance(test, exp.Like):
+            return self._other(node)
+        value = patterns.matches_like(self(test.this), self(test.expression), escape)
+        return build(Kind.BOOL, "NOT @0", value) if escape and test.args.get("negate") else value
+
+    def _scalar_query(self, node: Node) -> Value:
+        sql, [first, *_] = self._statement.subquery(node, self._scope)
+        return Value(sql, first.kind, first.scale, first.scale)
+
+    def _assignment(self, node: exp.PropertyEQ) -> Value:
+        if not isinstance(node.this, exp.Parameter):
+            return self._other(node)
+        if isinstance(
+            holder := node.find_ancestor(exp.Connector, exp.Anonymous), exp.Connector
+        ) or (called(holder) not in ("", "IF", "CAST")):
+            unsupported("an assignment that MySQL may skip, as inside AND or a function")
+        return self._statement.user_variable(node.this.name, self._scope, self(node.expression))
+
+    def _window(self, node: exp.Window) -> Value:
+        if called(node.this) not in AGGREGATES:
+            return Value(f"({self(node.this).sql[1:-1]} OVER {self.window(node)})", Kind.OTHER)
+        return self._aggregate(node.this, f" OVER {self.window(node)}")
+
+    def window(self, node: exp.Window) -> str:
+        """What follows OVER, or AS in a WINDOW clause."""
+        base, order, frame = (node.args.get(key) for key in ("alias", "order", "spec"))
+        parts = [quote(base.name)] if base else []
+        if keys := node.args.get("partition_by"):
+            parts.append(f"PARTITION BY {', '.join(shown(self(key)).sql for key in keys)}")
+        if order:
+            listed = (sort_key(self(key.this), key.args.get("desc")) for key in order.expressions)
+            parts.append(f"ORDER BY {', '.join(listed)}")
+        if frame:
+            parts.append(generated(self._with_values(frame.copy())))
+        return parts[0] if base and len(parts) == 1 else f"({' '.join(parts)})"
+
+    def _aggregate(self, node: exp.Anonymous, over: str = "") -> Value:
+        scope, name = self._scope, called(node)
+        listed = [(called(each), each) for each in node.expressions]
+        if name == "ANY_VALUE" and not scope.has_group_by and len(listed) == 1:
+            return self(node.expressions[0])
+        scope.has_aggregates |= not over
+        scope.aggregate_depth += not over
+        arguments = [self(each) for mark, each in listed if mark not in ("ASC", "DESC", "DISTINCT")]
+        keys = [
+            (self(each.expressions[0]), mark == "DESC")
+            for mark, each in listed
+            if mark in ("ASC", "DESC")
+        ]
+        scope.aggregate_depth -= not over
+        # In GROUP_CONCAT, a number is the position of an argument. The first is the separator.
+        keys = [
+            (
+                arguments[v.literal]
+                if type(v.literal) is int and 0 < v.literal < len(arguments)
+                else v,
+                d,
+            )
+            for v, d in keys
+        ]
+        order = ", ".join(sort_key(*key) for key in keys if not key[0].is_constant)
+        is_distinct = any(mark == "DISTINCT" for mark, _ in listed)
+        return AGGREGATES[name](
+            AggregateCall(arguments, is_distinct, order and f" ORDER BY {order}", over)
+        )
+
+    def _call(self, node: exp.Anonymous) -> Value:
+        name, arguments = called(node), node.expressions
+        if not name:
+            return self._other(node)
+        if name in AGGREGATES:
+            return self._aggregate(node)
+        if name in OF_SESSION and not arguments:
+            return self._statement.of_session(name)
+        if name == "IF" and len(arguments) == 3:
+            return self._chosen([self(arguments[0])], arguments[1:])
+        if name == "DURATION":  # As in a window's frame.
+            return replace(self._interval(node).as_duckdb(), kind=Kind.OTHER, is_constant=False)
+        if name in _ADDING and len(arguments) == 2 and called(arguments[1]) == "DURATION":
+            return shifted(self(arguments[0]), self._interval(arguments[1]), _ADDING[name])
+        value = (
+            table.call(name, *map(self, arguments))
+            if name in FUNCTIONS
+            else unsupported(f"{name}()")
+        )
+        return value or unsupported(f"{name}() with {len(arguments)} arguments")
+
+    def _other(self, node: Node) -> Value:
+        """What MySQL lacks goes to DuckDB as sqlglot writes it, with its operands translated."""
+        if isinstance(node, exp.MatchAgainst | exp.Soundex):
+            unsupported(node.key.upper())
+        is_aggregate = isinstance(node, exp.AggFunc) or (
+            isinstance(node, exp.Anonymous) and node.name.lower() in functions().aggregate
+        )
+        self._scope.has_aggregates |= is_aggregate and not isinstance(node.parent, exp.Window)
+        sql = generated(self._with_values(node.copy()))
+        if node.is_star or isinstance(node, exp.Var):
+            return Value(sql, Kind.OTHER)
+        kinds = {exp.JSONExtract: Kind.JSON, exp.JSONExtractScalar: Kind.TEXT}
+        return Value(
+            f"({sql})", next((k for type, k in kinds.items() if isinstance(node, type)), Kind.OTHER)
+        )
+
+    def table_of_duckdb(self, node: exp.Unnest | exp.Values) -> str:
+        rows = node.copy()
+        for row in rows.expressions if isinstance(rows, exp.Values) else [rows]:
+            self._with_values(row)
+        rows.set("alias", None)
+        alias = node.args.get("alias")
+        sql = f"({generated(rows)})" if isinstance(rows, exp.Values) else generated(rows)
+        return f"{sql} AS {generated(alias.copy())}" if alias else sql
+
+    def _with_values(self, node: Node) -> Node:
+        for operand in list(_operands(node)):
+            if not isinstance(operand, exp.Literal) or "\0" in operand.name:
+                operand.replace(exp.Var(this=shown(self(operand)).sql))
+        return node
+
+    # The first rule whose class matches a node applies.
+    _RULES: ClassVar[list[tuple[Any, Callable[["Expressions", Any], Value]]]] = [
+        (exp.Column, _column),
+        (exp.Literal, _literal),
+        (exp.Anonymous, _call),
+        (exp.Paren, lambda self, node: self(node.this)),
+        (exp.Null | exp.Boolean, lambda self, node: constant(node.to_py())),
+        (exp.National, lambda self, node: constant(node.name)),
+        # Only adjacent string literals are left for sqlglot to make a Concat of.
+        (
+            exp.Concat,
+            lambda self, node: folded(table.call("CONCAT", *map(self, node.expressions)) or null()),
+        ),
+        (exp.HexString | exp.BitString, _digits),
+        (exp.Introducer, _introducer),
+        (exp.Placeholder, lambda self, node: self._parameter(node)),
+        (exp.SessionParameter, lambda self, node: self._statement.of_session(f"@@{node.name}")),
+        (exp.Parameter, lambda self, node: self._statement.user_variable(node.name, self._scope)),
+        (exp.PropertyEQ, _assignment),
+        (exp.Neg, lambda self, node: operators.negate(self(node.this))),
+        (exp.Not, lambda self, node: build(Kind.BOOL, "NOT @0", self.condition(node.this))),
+        (
+            exp.BitwiseNot,
+            lambda self, node: operators.bitwise(f"{2**64 - 1} - @0", self(node.this)),
+        ),
+        (exp.In, _in),
+        (
+            exp.Between,
+            lambda self, node: operators.between(
+                *(self(node.args[k]) for k in ("this", "low", "high"))
+            ),
+        ),
+        (exp.Like | exp.Escape, _like),
+        (
+            exp.RegexpLike,
+            lambda self, node: patterns.regexp_like(self(node.this), self(node.expression)),
+        ),
+        (exp.Case, _case),
+        (exp.Collate, lambda self, node: casts.collate(self(node.this), node.expression.name)),
+        (
+            exp.Exists,
+            lambda self, node: Value(
+                f"(EXISTS {self._statement.subquery(node.this, self._scope)[0]})", Kind.BOOL
+            ),
+        ),
+        (exp.Query, _scalar_query),
+        (exp.Window, _window),
+    ]
+
+    def _parameter(self, node: exp.Placeholder) -> Value:
+        found, given = re.fullmatch(r"p(\d{1,5})", node.name), self._statement.parameters
+        if not found or int(found[1]) >= len(given):
+            raise MysqlError(ErrorCode.SYNTAX, "MySQL's only placeholder is the question mark.")
+        return constant(given[int(found[1])])
+
+
+def _operands(node: Node) -> Iterator[Node]:
+    for child in node.iter_expressions():
+        if isinstance(child, _CLAUSES) or (
+            isinstance(node, exp.Filter) and child is node.this and not called(child)
+        ):
+            yield from _operands(child)
+        elif isinstance(child, exp.Lambda) and (
+            child.find(exp.Query) or any(map(called, child.walk()))
+        ):
+            unsupported("a lambda with a subquery or with one of MySQL's functions")
+        elif not isinstance(child, _SYNTAX):
+            yield child
+
+
+def _paired(left: list[Value], right: list[Value]) -> Iterator[tuple[Value, Value]]:
+    if len(left) != len(right):
+        raise MysqlError(
+            ErrorCode.OPERAND_COLUMNS, f"Operand should contain {len(left)} column(s)."
+        )
+    return zip(left, right, strict=True)
+
+
+def _compare_rows(sign: str, left: list[Value], right: list[Value]) -> Value:
+    *pairs, last = _paired(left, right)
+    result = operators.compare(sign, *last)
+    for pair in reversed(pairs):
+        if sign[0] in "<>" and sign != "<>":  # The first pair that differs decides.
+            result = operators.joined("AND", [operators.compare("=", *pair), result])
+            result = operators.joined("OR", [operators.compare(sign[0], *pair), result])
+        else:
+            result = operators.joined(
+                "OR" if sign == "<>" else "AND", [operators.compare(sign, *pair), result]
+            )
+    return result

@@ -1,0 +1,120 @@
+"""CAST, CONVERT and COLLATE."""
+
+import re
+from dataclasses import replace
+
+from mongosql.dbapi.bridge.mysql import conversions
+from mongosql.dbapi.bridge.mysql.conversions import (
+    SECOND,
+    as_time,
+    microseconds,
+    to_decimal,
+    to_text,
+)
+from mongosql.dbapi.bridge.mysql.functions.patterns import IGNORES_CASE
+from mongosql.dbapi.bridge.mysql.functions.table import function
+from mongosql.dbapi.bridge.mysql.operators import UNSIGNED, unsigned
+from mongosql.dbapi.bridge.mysql.values import (
+    DATES,
+    MAX_DIGITS,
+    Kind,
+    Value,
+    build,
+    decimal_type,
+    like,
+    unsupported,
+)
+from mongosql.engine.duckdb.database import parse_type
+
+_TYPE = re.compile(r"(\w+)(?: INT| INTEGER| PRECISION)?(?: ?\( ?(\d+) ?(?:, ?(\d+) ?)?\))?(.*)")
+_UNICODE = re.compile(r"( (CHARACTER SET|CHARSET) UTF8\w*)?")
+
+
+def with_scale(value: Value, scale: int) -> Value:
+    """Rounds a time, or a date with a time, to so many digits after the point."""
+    if scale >= 6:
+        return replace(value, scale=6, is_column=False, origin=None)
+    unit = SECOND // 10**scale
+    if value.kind is Kind.TIME:
+        return as_time(
+            build(
+                Kind.INT, f"(@0 + sign(@0) * {unit // 2}) // {unit} * {unit}", microseconds(value)
+            ),
+            scale,
+        )
+    later = like(value, f"@0 + to_microseconds({unit // 2})", value)
+    return build(
+        Kind.DATETIME, f"@0 - to_microseconds(microsecond(@0) % {unit})", later, scale=scale
+    )
+
+
+@function("CAST")
+def cast(value: Value, type: Value) -> Value:
+    """The parser gives the type as text in upper case."""
+    if not (found := _TYPE.fullmatch(type.literal)) or not _UNICODE.fullmatch(found[4]):
+        unsupported(f"a cast to {type.literal}")
+    name, size = found[1], int(found[2]) if found[2] else None
+    match name:
+        case "SIGNED" if value.kind in (Kind.INT, Kind.BOOL, Kind.DOUBLE):
+            return conversions.to_int(value)
+        case "SIGNED" if value.kind is Kind.DECIMAL and value.scale:
+            return conversions.to_int(value)
+        case "SIGNED":
+            return build(
+                Kind.INT,
+                f"(CASE WHEN @0 < {UNSIGNED // 2} THEN @0 ELSE @0 - {UNSIGNED} END)::BIGINT",
+                unsigned(value),
+            )
+        case "UNSIGNED":
+            return build(Kind.DECIMAL, f"@0::{decimal_type(0)}", unsigned(value))
+        case "DECIMAL" | "DEC":
+            return _decimal(value, size or 10, int(found[3] or 0))
+        case "DOUBLE" | "REAL":
+            return conversions.to_double(value)
+        case "FLOAT":  # MySQL shows six digits of it.
+            double = conversions.to_double(value)
+            return (
+                double
+                if (size or 0) > 24
+                else like(double, "printf('%.6g', @0::FLOAT)::DOUBLE", double)
+            )
+        case "CHAR" | "NCHAR":
+            text = (
+                build(Kind.TEXT, "decode(@0)", value)
+                if value.kind is Kind.BINARY
+                else to_text(value)
+            )
+            return text if size is None else like(text, f"left(@0, {size})", text)
+        case "BINARY" if size is None:
+            return conversions.to_binary(value)
+        case "DATE":
+            return conversions.to_date(value)
+        case "DATETIME" if value.kind is Kind.DATE:
+            return replace(conversions.to_datetime(value), scale=size or 0)
+        case "DATETIME":
+            return with_scale(conversions.to_datetime(value), size or 0)
+        case "TIME":
+            return with_scale(conversions.to_time(value), size or 0)
+        case "YEAR" if value.kind in DATES:
+            return build(Kind.INT, "year(@0)", value)
+        case "JSON":
+            return build(Kind.JSON, "@0::JSON" if value.kind is Kind.TEXT else "to_json(@0)", value)
+        case "BINARY" | "YEAR":
+            unsupported(f"this cast to {type.literal}")
+    return build(Kind.OTHER, f"@0::{parse_type(type.literal)}", value)  # MySQL lacks the type.
+
+
+def _decimal(value: Value, precision: int, scale: int) -> Value:
+    """MySQL gives a number that is too large the type's largest value."""
+    number = to_decimal(value, scale)
+    if precision >= MAX_DIGITS:
+        return number
+    most = f"'{'9' * (precision - scale) or '0'}.{'9' * scale}'::{decimal_type(scale)}"
+    return like(number, f"!greatest(least(@0, {most}), -({most}))", number)
+
+
+def collate(value: Value, collation: str) -> Value:
+    text, name = to_text(value), collation.lower()
+    if not name.endswith("_ci"):
+        return text
+    return like(text, f"@0 {IGNORES_CASE}{'' if '_as_' in name else '.NOACCENT'}", text)

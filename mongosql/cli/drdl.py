@@ -1,0 +1,77 @@
+"""`mongosql drdl`."""
+
+import contextlib
+from pathlib import Path
+
+import click
+
+from mongosql.catalog.names import ResolvedName
+from mongosql.cli.connection import connect, split_uri
+from mongosql.cli.serve import require_bridge
+from mongosql.engine.sources.information_schema import INTERNAL
+from mongosql.schema import TableSource, Type
+
+
+@click.command()
+@click.argument("arguments", nargs=-1, metavar="[URI]")
+@click.option("--database", "-d", multiple=True, help="One to describe, in place of the URI's.")
+@click.option(
+    "--namespaces", multiple=True, metavar="PATTERN", help="Such as shop.*, or with ~ to leave out."
+)
+@click.option("--sample-size", type=int, help="Documents to read from each collection.")
+@click.option(
+    "--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="A file to write."
+)
+def drdl(
+    arguments: tuple[str, ...],
+    database: tuple[str, ...],
+    namespaces: tuple[str, ...],
+    sample_size: int | None,
+    output: Path | None,
+) -> None:
+    """Write a DRDL file, for `serve --schema`, from a sample of each collection."""
+    require_bridge()
+    from mongosql.dbapi.bridge.drdl import as_drdl
+    from mongosql.dbapi.bridge.namespaces import Namespaces
+
+    served = Namespaces([each.strip() for given in namespaces for each in given.split(",")])
+    with (
+        connect(split_uri(arguments, 0, 0)[0], {"sample_size": sample_size}) as session,
+        contextlib.closing(session.start_statement()) as running,
+    ):
+        catalog, names = session.catalog, session.catalog.names
+
+        def rows_of(database: str) -> dict[str, Type]:
+            listed = (
+                each
+                for each in names.servers[""].collections(database)
+                if served(database, each.name)
+            )
+            found = (
+                names.with_ownership(ResolvedName(TableSource(database, each.name), each))
+                for each in listed
+            )
+            return {
+                each.source.collection: catalog.table_at(each, running.cancel_scope).row
+                for each in found
+            }
+
+        def sample() -> dict[str, dict[str, Type]]:
+            own = [names.database] if names.database and not namespaces else []
+            chosen = (
+                database or own or [name for name in names.database_names() if name not in INTERNAL]
+            )
+            return {
+                name: rows
+                for name in chosen
+                if served.has_database(name) and (rows := rows_of(name))
+            }
+
+        databases = running.call(sample)
+    if not databases:
+        raise click.UsageError("There is no collection to describe.")
+    left_out: list[str] = []
+    with click.open_file(output or "-", "w", encoding="utf-8", atomic=bool(output)) as file:
+        file.write(as_drdl(databases, left_out))
+    if left_out:
+        click.echo(f"DRDL has no type or name for these fields: {', '.join(left_out)}.", err=True)

@@ -1,0 +1,144 @@
+"""What an administrator of MongoDB's BI Connector brings along: DRDL, accounts and a config file."""
+
+from datetime import datetime
+
+import pymysql
+import pytest
+import yaml
+from bridge import rows, serving
+from bson import ObjectId
+from click.testing import CliRunner
+from deployments import with_logins
+
+from mongosql.cli.main import main
+
+ID, DAY = ObjectId(), datetime(2024, 3, 3, 10)
+DRDL = """\
+schema:
+- db: {db}
+  tables:
+  - table: sales
+    collection: orders
+    pipeline: []
+    columns:
+    - {{Name: _id, MongoType: bson.ObjectId, SqlName: id, SqlType: varchar}}
+    - {{Name: ship.city, MongoType: string, SqlName: Städte, SqlType: varchar}}
+    - {{Name: placed, MongoType: date, SqlName: day, SqlType: date}}
+  - table: lines
+    collection: orders
+    pipeline:
+    - $unwind: {{includeArrayIndex: items_idx, path: $items}}
+    columns:
+    - {{Name: _id, MongoType: bson.ObjectId, SqlName: sale, SqlType: varchar}}
+    - {{Name: items.n, MongoType: int, SqlName: quantity, SqlType: int}}
+    - {{Name: items_idx, MongoType: int, SqlName: line, SqlType: int}}
+"""
+
+
+@pytest.fixture
+def shop(db):
+    items = [{"n": 2, "sku": "a"}, {"n": 5, "sku": "b"}]
+    db.orders.insert_one({"_id": ID, "ship": {"city": "Quito"}, "placed": DAY, "items": items})
+    db.secrets.insert_one({"_id": 1})
+    return db
+
+
+def names(connection, what="TABLES"):
+    return [row[0] for row in rows(connection, f"SHOW {what}")]
+
+
+def code_of(connection, sql):
+    with pytest.raises(pymysql.Error) as caught:
+        rows(connection, sql)
+    return caught.value.args[0]
+
+
+def test_a_drdl_file_is_served_as_written(uri, shop, tmp_path):
+    as_notepad_saves_it = DRDL.format(db=shop.name).replace("\n", "\r\n").encode("utf-8-sig")
+    (tmp_path / "shop.drdl").write_bytes(as_notepad_saves_it)
+    with serving(uri, "--schema", tmp_path / "shop.drdl") as bridge, bridge.connect() as my:
+        assert names(my) == ["lines", "sales"]
+        assert names(my, "COLUMNS FROM sales") == ["id", "Städte", "day"]
+        assert rows(my, "SELECT * FROM sales") == [(str(ID), "Quito", DAY.date())]
+        assert rows(my, "SELECT * FROM `lines`") == [(str(ID), 2, 0), (str(ID), 5, 1)]
+        shop.orders.insert_one({"items": [{"n": "n/a"}, {"n": 1}]})
+        assert rows(my, "SELECT SUM(quantity) FROM `lines`") == [(8,)]
+        joined = "SELECT Städte, line FROM sales JOIN `lines` ON sale = id WHERE quantity = 5"
+        assert rows(my, joined) == [("Quito", 1)]
+        assert {code_of(my, f"SELECT * FROM {name}") for name in ("orders", "secrets")} == {1146}
+
+
+def test_drdl_writes_the_tables_that_the_bridge_shows(uri, shop, tmp_path):
+    file = tmp_path / "shop.drdl"
+    assert CliRunner().invoke(main, ["drdl", uri, "-d", shop.name, "-o", file]).exit_code == 0
+    [database] = yaml.safe_load(file.read_text())["schema"]
+    assert [t["table"] for t in database["tables"]] == ["orders", "orders_items", "secrets"]
+    with serving(uri, "--schema", file) as bridge, bridge.connect() as my:
+        assert rows(my, "SELECT _id, `ship.city`, placed FROM orders") == [(str(ID), "Quito", DAY)]
+        items = "SELECT _id, items_idx, `items.sku` FROM orders_items"
+        assert rows(my, items) == [(str(ID), 0, "a"), (str(ID), 1, "b")]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("SqlType: date", "SqlType: day", 'the SqlType "day"'),
+        ("SqlName: day", "SqlName: id", '"id"'),
+        ("table: lines", "table: sales", "there twice"),
+        ("  tables:", "\ttables:", "not YAML at line 3"),
+        ("schema:", "tables:", "needs schema"),
+    ],
+)
+def test_a_fault_in_a_drdl_file_is_named(uri, tmp_path, old, new, cause):
+    (file := tmp_path / "shop.drdl").write_text(DRDL.format(db="shop").replace(old, new))
+    result = CliRunner().invoke(main, ["serve", uri, "--schema", file])
+    assert result.exit_code == 1
+    assert cause in result.output
+
+
+def test_a_config_file_with_namespaces(uri, shop, tmp_path):
+    patterns = [f"{shop.name}.*", "~*.secret*"]
+    (file := tmp_path / "bridge.yml").write_text(yaml.dump({"namespaces": patterns, "log": "log"}))
+    with serving(uri, "--config", file) as bridge, bridge.connect() as my:
+        assert names(my, "DATABASES") == sorted(["information_schema", shop.name])
+        assert names(my) == ["orders", "orders_items"]
+        assert code_of(my, "SELECT * FROM secrets") == 1146
+    assert "SHOW TABLES" in (tmp_path / "log").read_text()
+    file.write_text("name-spaces: shop.*")
+    assert "namespaces" in CliRunner().invoke(main, ["serve", uri, "--config", file]).output
+
+
+def test_mongodb_accounts_see_what_their_roles_allow():
+    with with_logins() as (server, root):
+        for collection in (root.shop.orders, root.shop.salaries, root.other.notes):
+            collection.insert_one({"_id": 1, collection.name: "text"})
+        right = {"resource": {"db": "shop", "collection": "orders"}, "actions": ["find"]}
+        root.shop.command("createRole", "clerk", privileges=[right], roles=[])
+        root.shop.command("createUser", "ann", pwd="ann's pass", roles=["clerk"])
+        with serving(server.uri, "--auth", "mongodb") as bridge:
+            for _ in range(2):  # Each takes over a process that the other has used.
+                with bridge.connect(user="root", password="root") as my:
+                    assert names(my, "TABLES FROM shop") == ["orders", "salaries"]
+                    assert rows(my, "SELECT * FROM shop.salaries") == [(1, "text")]
+                with bridge.connect(user="ann?source=shop", password="ann's pass") as my:
+                    assert names(my, "DATABASES") == ["information_schema", "shop"]
+                    assert names(my) == ["orders"]
+                    assert rows(my, "SELECT * FROM orders") == [(1, "text")]
+                    assert "salaries" not in str(
+                        rows(my, "SELECT * FROM information_schema.columns")
+                    )
+                    assert code_of(my, "SELECT * FROM salaries") == 1146
+                    assert code_of(my, "SELECT * FROM other.notes") == 1049
+            for user, password in [("ann?source=shop", "no"), ("ann", "ann's pass"), ("root", "")]:
+                with pytest.raises(pymysql.OperationalError, match="1045"):
+                    bridge.connect(user=user, password=password)
+            assert "pass" not in str(bridge.logged())
+
+
+@pytest.mark.parametrize("sample", [20, 10_000])
+def test_one_text_among_numbers_does_not_break_a_sum(uri, db, sample):
+    db.t.insert_many([*({"_id": n, "v": 2} for n in range(3000)), {"_id": 3000, "v": "n/a"}])
+    with serving(uri, "-d", db.name, "--sample-size", sample) as bridge, bridge.connect() as my:
+        assert rows(my, "SELECT SUM(v), COUNT(v) FROM t") == [(6000, 3001)]
+        assert rows(my, "SELECT v FROM t WHERE _id = 3000") == [("n/a",)]
+        assert "json" not in str(rows(my, "SHOW COLUMNS FROM t"))
