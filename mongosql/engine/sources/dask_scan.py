@@ -74,7 +74,7 @@ def scan_range(task: _Task) -> list[DecodedBatch]:
     found = list(decode_arrays(layout, reader.read(cursors, [task.request])))
     if not (scan.reduction and found):
         return found
-    batches, mismatches, culprits, nulled, novel = zip(*(p.decoded for p in found), strict=True)
+    batches, mismatches, culprits, nulled, novel, _ = zip(*(p.decoded for p in found), strict=True)
     if any(mismatches) and not scan.table.mismatches_are_null:
         return [piece for piece in found if piece.decoded.mismatches][:1]  # It ends the attempt.
     with translated():
