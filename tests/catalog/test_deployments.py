@@ -241,7 +241,8 @@ def test_a_scan_outlives_the_member_that_serves_it(three, fault, preference, rea
     ) as con:
         cursor = con.execute("SELECT _id FROM orders")
         found = cursor.fetchmany(300)
-        serving = next(member for member in three.members if open_cursors(member))
+        # A cursor is not listed as idle while the driver fetches its next batch.
+        serving = eventually(lambda: next(filter(open_cursors, three.members), None))
         three.step_down() if fault == "step down" else serving.stop()
         try:
             found += cursor.fetchall()
