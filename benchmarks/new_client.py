@@ -46,11 +46,14 @@ def copy_tables(source: dict[str, Any], target: dict[str, Any]) -> None:
 
 def main() -> None:
     options = harness.arguments(__doc__).parse_args()
-    with harness.server(options) as uri, running_mysql() as real:
-        with serving(uri, "-d", harness.load_tpch(uri, options.scale)) as bridge:
-            logins = {"MySQL": real, "bridge": {**bridge.address, "autocommit": True}}
-            copy_tables(logins["bridge"], real)
-            runs = [[visit(login) for login in logins.values()] for _ in range(options.runs + 3)]
+    with (
+        harness.server(options) as uri,
+        running_mysql() as real,
+        serving(uri, "-d", harness.load_tpch(uri, options.scale)) as bridge,
+    ):
+        logins = {"MySQL": real, "bridge": {**bridge.address, "autocommit": True}}
+        copy_tables(logins["bridge"], real)
+        runs = [[visit(login) for login in logins.values()] for _ in range(options.runs + 3)]
     totals = []
     for name, visits in zip(logins, zip(*runs[3:], strict=True), strict=True):
         steps = ", ".join(f"{statistics.median(step):.1f}" for step in zip(*visits, strict=True))

@@ -126,8 +126,8 @@ class CallRewriter:
         if before in (".", "@", "@@"):
             return item.text, at + 1
         if before in ("THEN", "ELSE") and (word, third.word) == ("@", ":="):
-            end = _end_of_branch(items, at)
-            return f"({self._render(items[at:end])})", end
+            after = _end_of_branch(items, at)
+            return f"({self._render(items[at:after])})", after
         has_commas = len(_split(second.inner or [], ",")) > 1
         if word == "INTERVAL" and not has_commas and (end := _unit_after(items, at)):
             return _call(

@@ -17,6 +17,7 @@ from mongosql.dbapi.bridge.mysql.values import (
     constant,
     decimal_type,
     folded,
+    like,
     null,
     unsupported,
 )
@@ -110,11 +111,35 @@ def as_time(micros: Value, scale: int) -> Value:
     return build(Kind.TIME, template, micros, scale=scale)
 
 
+def with_scale(value: Value, scale: int) -> Value:
+    """Rounds a time, or a date with a time, to so many digits after the point."""
+    if scale >= 6:
+        return replace(value, scale=6, is_column=False, origin=None)
+    unit = SECOND // 10**scale
+    if value.kind is Kind.TIME:
+        return as_time(
+            build(
+                Kind.INT, f"(@0 + sign(@0) * {unit // 2}) // {unit} * {unit}", microseconds(value)
+            ),
+            scale,
+        )
+    later = like(value, f"@0 + to_microseconds({unit // 2})", value)
+    return build(
+        Kind.DATETIME, f"@0 - to_microseconds(microsecond(@0) % {unit})", later, scale=scale
+    )
+
+
+def spaced(json: Value) -> Value:
+    """The text of a JSON value as MySQL writes it, with a space after each comma and colon."""
+    pieces = r"""'(("([^"\\]|\\.)*"|[^",:])*[,:])'"""
+    template = rf"left(regexp_replace(json(@0) || ',', {pieces}, '\1 ', 'g'), -2)"
+    return build(Kind.TEXT, template, json)
+
+
 def unquoted(value: Value) -> Value:
     """A JSON string as its text, and any other JSON value as its JSON."""
-    spaced = r"""regexp_replace(json(@0) || ',', '(("([^"\\]|\\.)*"|[^",:])*[,:])', '\1 ', 'g')"""
-    template = f"if(json_type(@0) = 'VARCHAR', json_extract_string(@0, '$'), left({spaced}, -2))"
-    return build(Kind.TEXT, template, value) if value.kind is Kind.JSON else value
+    template = "if(json_type(@0) = 'VARCHAR', json_extract_string(@0, '$'), @1)"
+    return build(Kind.TEXT, template, value, spaced(value)) if value.kind is Kind.JSON else value
 
 
 @_converter(Kind.TEXT)
@@ -135,6 +160,8 @@ def to_text(value: Value) -> Value:
         case Kind.TIME:
             rest = f" || left(printf('.%06d', abs(@0) % {SECOND}), {value.scale + 1})"
             return build(Kind.TEXT, _CLOCK + rest * bool(value.scale), microseconds(value))
+        case Kind.JSON:
+            return spaced(value)
         case Kind.BOOL:
             value = to_int(value)
     return build(Kind.TEXT, "@0::VARCHAR", shown(value))
@@ -174,12 +201,16 @@ def to_double(value: Value) -> Value:
     return build(Kind.DOUBLE, "@0::DOUBLE" if value.kind in WHOLE else "@0::VARCHAR::DOUBLE", value)
 
 
+def _in_whole_seconds(value: Value) -> Value:
+    return with_scale(value, 0) if value.kind in TEMPORAL and value.scale else value
+
+
 @_converter(Kind.INT)
 def to_int(value: Value) -> Value:
     """A decimal is rounded away from zero, a double to even, and text is cut at its point."""
     if value.kind is Kind.TEXT:
         return build(Kind.INT, f"{_INTEGER}::BIGINT", value)
-    value = to_number(value)
+    value = to_number(_in_whole_seconds(value))
     return value if value.kind is Kind.INT else build(Kind.INT, "@0::BIGINT", value)
 
 
@@ -187,7 +218,7 @@ def to_wide_int(value: Value) -> Value:
     """Like `to_int`, as a HUGEINT, which also holds MySQL's unsigned integers."""
     if value.kind is Kind.TEXT:
         return build(Kind.INT, f"{_INTEGER}::HUGEINT", value)
-    return build(Kind.INT, "@0::HUGEINT", to_number(value))
+    return build(Kind.INT, "@0::HUGEINT", to_number(_in_whole_seconds(value)))
 
 
 def to_decimal(value: Value, scale: int) -> Value:

@@ -172,7 +172,7 @@ def is_in(subject: Value, items: Sequence[Value]) -> Value:
 def between(subject: Value, low: Value, high: Value) -> Value:
     """All three operands are compared as one type."""
     kinds = {subject.kind, low.kind, high.kind}
-    if Kind.TEXT in kinds and kinds & NUMBERS and kinds & DATES and subject.kind not in DATES:
+    if Kind.TEXT in kinds and kinds & NUMBERS and kinds & DATES:
         unsupported("BETWEEN with a text, a number and a date")
     if Kind.TEXT in kinds and kinds & NUMBERS and subject.kind not in NUMBERS | DATES:
         subject, low, high = map(to_double, (subject, low, high))
@@ -274,4 +274,6 @@ def result_of(value: Value) -> Value:
     """The value as a query returns it. A column keeps the type that it is stored with."""
     if value.kind is Kind.DOUBLE and value.scale:  # Only PI() has fixed digits, and passes them on.
         return like(value, f"round(@0, {value.scale})", value)
+    if value.kind is Kind.JSON and not value.is_column:
+        return like(value, "@0::JSON", to_text(value))
     return value.origin if value.is_column and value.origin else shown(value)

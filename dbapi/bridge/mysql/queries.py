@@ -156,7 +156,7 @@ class Queries:
             by_column = zip(*([c.value for c in each.columns] for each in branches), strict=True)
             by_branch = zip(*map(operators.unify, by_column), strict=True)
             branches = [
-                each.converted(lambda _, row=row: list(row))  # type: ignore[misc]
+                each.converted(lambda _, row=row: list(row))
                 for each, row in zip(branches, by_branch, strict=True)
             ]
         first = branches[0]

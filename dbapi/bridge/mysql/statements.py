@@ -126,10 +126,8 @@ def _show(session: BridgeSession, tree: exp.Show, values: Values) -> Outcome:
     source.meta[SHOWN] = ShownRows(rows)
     query = exp.select("*").from_(source)
     if like := tree.args.get("like"):
-        name = exp.Collate(
-            this=exp.column(rows.column_names[0], quoted=True),
-            expression=exp.var("utf8mb4_0900_as_ci"),
-        )
+        first = exp.column(rows.column_names[0], quoted=True)
+        name = exp.Collate(this=first, expression=exp.var("utf8mb4_0900_as_ci"))
         query = query.where(exp.Like(this=name, expression=like.copy()))
     elif where := tree.args.get("where"):
         query = query.where(where.this.copy())

@@ -1,5 +1,6 @@
 """MySQL's system variables. A client may set only those that affect its own session."""
 
+import platform
 from collections.abc import Callable
 from datetime import UTC, tzinfo
 from typing import Any
@@ -74,7 +75,7 @@ _SETTABLE: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     # Clients set these routinely, and lose nothing if the values are ignored.
     **_fixed("net_read_timeout net_write_timeout", WRITE_TIMEOUT, ""),
     **_fixed("wait_timeout interactive_timeout", IDLE_TIMEOUT, ""),
-    **_fixed("sql_quote_show_create sql_big_selects sql_notes", 1, ""),
+    **_fixed("sql_quote_show_create sql_big_selects sql_notes foreign_key_checks", 1, ""),
     **_fixed("group_concat_max_len max_join_size", NO_LIMIT, ""),
     **_fixed("session_track_schema session_track_state_change", 0, ""),
     **_fixed("session_track_system_variables", "", ""),
@@ -101,7 +102,9 @@ class SystemVariables:
             "auto_increment_increment": 1,
             "character_set_system": "utf8mb3",
             "protocol_version": 10,
-            "version_compile_os": "Linux",
+            "server_id": 1,
+            "version_compile_machine": platform.machine(),
+            "version_compile_os": platform.system(),
             "default_storage_engine": "MongoDB",
             "max_allowed_packet": settings.max_statement,
             "max_connections": settings.max_connections,

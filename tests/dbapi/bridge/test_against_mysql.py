@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import tomllib
 from datetime import datetime
 from decimal import Decimal
 
@@ -10,6 +11,7 @@ import pymysql
 import pytest
 from bridge import rows, serving
 from bson import Decimal128
+from paths import FIXTURES
 from real_mysql import is_same, running_mysql
 
 from mongosql.dbapi.bridge.mysql.functions import FUNCTIONS
@@ -56,7 +58,7 @@ ARGUMENTS = {
     "number": _NUMBERS,
     "small": ["k", "k", "0", "1", "2", "-1", "3", "'2'", "1.6", "NULL"],
     "digits": ["0", "1", "2", "4"],
-    "mode": list("01234567"),
+    "mode": [*"01234567", "k"],
     "base": ["2", "10", "16", "36"],
     "text": _TEXTS,
     "date": [*_DATES, "d", "20240315"],
@@ -101,7 +103,7 @@ SIGNATURES = {
     "number, digits": "FORMAT",
     "number, number, number": "INTERVAL",
     "text": "LOWER LCASE UPPER UCASE REVERSE LTRIM RTRIM TRIM LENGTH OCTET_LENGTH BIT_LENGTH"
-    " CHAR_LENGTH CHARACTER_LENGTH ASCII ORD QUOTE HEX UNHEX TO_BASE64 FROM_BASE64",
+    " CHAR_LENGTH CHARACTER_LENGTH ASCII ORD QUOTE HEX UNHEX TO_BASE64 FROM_BASE64 CRC32",
     "text, small": "LEFT RIGHT SUBSTRING SUBSTR REPEAT",
     "text, small, small": "SUBSTRING MID",
     "text, text": "INSTR LOCATE FIND_IN_SET STRCMP CONCAT",
@@ -122,6 +124,7 @@ SIGNATURES = {
     "any, any, any": "IF FIELD",
     "any AS type": "CAST",
     "date AS datetype": "CAST",
+    "d AS SIGNED": "CAST",
     "date": "DATE YEAR QUARTER MONTH DAY DAYOFMONTH DAYOFYEAR DAYOFWEEK WEEKDAY WEEKOFYEAR DAYNAME"
     " MONTHNAME LAST_DAY TO_DAYS TO_SECONDS WEEK YEARWEEK UNIX_TIMESTAMP TIMESTAMP",
     "date, mode": "WEEK YEARWEEK",
@@ -146,6 +149,10 @@ SIGNATURES = {
     "period, period": "PERIOD_DIFF",
     "DATE, 'EUR'": "GET_FORMAT",
     "json": "JSON_LENGTH",
+    "'kk', s, 'z', i": "JSON_OBJECT JSON_ARRAY",
+    "INET_NTOA(i)": "INET_ATON",
+    "small, text, text, ',', digits": "EXPORT_SET",
+    "TIME_FORMAT(time, '%T'), '%T'": "STR_TO_DATE",
 }
 EXPRESSIONS = [
     *["number sign number", "number sign number sign number", "any test any"] * 5,
@@ -225,3 +232,14 @@ def test_no_answer_differs_and_nearly_all_are_given(connections):
     print(*different, "Refused:", *refused, sep="\n")
     assert not different
     assert len(refused) < 0.02 * compared
+
+
+def test_the_recorded_values_are_those_of_mysql(connections):
+    """`test_bridge.py` holds the bridge to them without a MySQL."""
+    recorded = tomllib.loads((FIXTURES / "mysql.toml").read_text())["typed"]
+    with connections[0].cursor() as cursor:
+        one = "SELECT 'a_b' s, 7 n, TIMESTAMP '2024-03-03 10:11:12.500000' d, 2.5 p"
+        cursor.execute(f"CREATE TABLE one AS {one}")
+        for expression, text in recorded.items():
+            cursor.execute(f"SELECT IFNULL(CAST(({expression}) AS CHAR), 'NULL') FROM one")
+            assert cursor.fetchone() == (text,), expression

@@ -149,6 +149,26 @@ def test_mysqls_meaning(bridge):
     assert {sql: "NULL" if value is None else value for sql, value in given.items()} == VALUES
 
 
+def test_conversions_follow_the_types(my):
+    recorded = tomllib.loads((FIXTURES / "mysql.toml").read_text())["typed"]
+    query = "SELECT IFNULL(CAST(({}) AS CHAR), 'NULL') FROM one"
+    assert {sql: rows(my, query.format(sql))[0][0] for sql in recorded} == recorded
+
+
+def test_variables_and_the_time_zone_belong_to_the_session(bridge, my):
+    with bridge.connect() as own:
+        rows(own, "SET time_zone = 'Asia/Kolkata', @least = 3 + 4")
+        rows(own, "PREPARE q FROM 'SELECT s FROM one WHERE n >= ?'")
+        assert rows(own, "EXECUTE q USING @least") == [("a_b",)]
+        assert rows(own, "SELECT FROM_UNIXTIME(0)") == [(datetime(1970, 1, 1, 5, 30),)]
+        branches = "CASE WHEN n = 0 THEN @v := 10 ELSE @v := 20 END, @v + 1"
+        assert rows(own, f"SELECT {branches} FROM many WHERE n < 2 ORDER BY n") == [
+            (10, 11),
+            (20, 21),
+        ]
+        assert rows(my, "SELECT @least, FROM_UNIXTIME(0)") == [(None, datetime(1970, 1, 1))]
+
+
 def test_columns_have_mysqls_names(my):
     with my.cursor() as cursor:
         cursor.execute(

@@ -5,11 +5,9 @@ from dataclasses import replace
 
 from mongosql.dbapi.bridge.mysql import conversions
 from mongosql.dbapi.bridge.mysql.conversions import (
-    SECOND,
-    as_time,
-    microseconds,
     to_decimal,
     to_text,
+    with_scale,
 )
 from mongosql.dbapi.bridge.mysql.functions.patterns import IGNORES_CASE
 from mongosql.dbapi.bridge.mysql.functions.table import function
@@ -28,24 +26,6 @@ from mongosql.engine.duckdb.database import parse_type
 
 _TYPE = re.compile(r"(\w+)(?: INT| INTEGER| PRECISION)?(?: ?\( ?(\d+) ?(?:, ?(\d+) ?)?\))?(.*)")
 _UNICODE = re.compile(r"( (CHARACTER SET|CHARSET) UTF8\w*)?")
-
-
-def with_scale(value: Value, scale: int) -> Value:
-    """Rounds a time, or a date with a time, to so many digits after the point."""
-    if scale >= 6:
-        return replace(value, scale=6, is_column=False, origin=None)
-    unit = SECOND // 10**scale
-    if value.kind is Kind.TIME:
-        return as_time(
-            build(
-                Kind.INT, f"(@0 + sign(@0) * {unit // 2}) // {unit} * {unit}", microseconds(value)
-            ),
-            scale,
-        )
-    later = like(value, f"@0 + to_microseconds({unit // 2})", value)
-    return build(
-        Kind.DATETIME, f"@0 - to_microseconds(microsecond(@0) % {unit})", later, scale=scale
-    )
 
 
 @function("CAST")
@@ -97,6 +77,10 @@ def cast(value: Value, type: Value) -> Value:
             return with_scale(conversions.to_time(value), size or 0)
         case "YEAR" if value.kind in DATES:
             return build(Kind.INT, "year(@0)", value)
+        case "YEAR" if value.kind is Kind.INT:
+            short = "WHEN @0 BETWEEN 1 AND 99 THEN @0 + if(@0 < 70, 2000, 1900)"
+            years = f"CASE WHEN @0 = 0 OR @0 BETWEEN 1901 AND 2155 THEN @0 {short} END"
+            return build(Kind.INT, years, value)
         case "JSON":
             return build(Kind.JSON, "@0::JSON" if value.kind is Kind.TEXT else "to_json(@0)", value)
         case "BINARY" | "YEAR":

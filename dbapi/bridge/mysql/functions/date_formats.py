@@ -175,7 +175,8 @@ def parse_date(value: Value, format: Value) -> Value:
     time, is_valid = _time_of(set(names))
     scale = 6 if "fraction" in names else 0
     if not set(names) - _TIME_PARTS - {"noon"}:
-        unsupported("STR_TO_DATE of a time without a date; use CAST(... AS TIME)")
+        clock = f"CASE WHEN {is_valid} THEN to_microseconds({time}) END"
+        return build(Kind.TIME, clock, parts, scale=scale)
     day = f"CASE WHEN {is_valid} THEN {_day_of(set(names), pieces)} END"
     if _TIME_PARTS.isdisjoint(names):
         return build(Kind.DATE, day, parts)

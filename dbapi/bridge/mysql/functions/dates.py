@@ -1,6 +1,7 @@
 """MySQL's functions that take dates and times apart, build them, and convert their zones."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime, tzinfo
 
@@ -28,6 +29,7 @@ from mongosql.dbapi.bridge.mysql.values import (
     Value,
     build,
     constant,
+    folded,
     like,
     null,
     required,
@@ -136,18 +138,22 @@ def week_sql(mode: int, day: str = "@0") -> tuple[str, str]:
     return f"year({day})", f"(({start_of(day)} - {first}) // 7 + 1)"
 
 
-def _mode(mode: Value) -> int:
-    return int(required(to_int(mode), "a week's mode") or 0) & 7
+def _by_mode(value: Value, mode: Value, sql_for: Callable[[int], str]) -> Value:
+    mode = folded(build(Kind.INT, "coalesce(@0, 0) & 7", to_int(mode)))
+    if isinstance(mode.literal, int):
+        return build(Kind.INT, sql_for(mode.literal), to_date(value))
+    cases = " ".join(f"WHEN {each} THEN {sql_for(each)}" for each in range(8))
+    return build(Kind.INT, f"CASE @1 {cases} END", to_date(value), mode)
 
 
 @function("WEEK")
 def week(value: Value, mode: Value = ZERO) -> Value:
-    return build(Kind.INT, week_sql(_mode(mode))[1], to_date(value))
+    return _by_mode(value, mode, lambda each: week_sql(each)[1])
 
 
 @function("YEARWEEK")
 def year_week(value: Value, mode: Value = ZERO) -> Value:
-    return build(Kind.INT, "{} * 100 + {}".format(*week_sql(_mode(mode) | 2)), to_date(value))
+    return _by_mode(value, mode, lambda each: "{} * 100 + {}".format(*week_sql(each | 2)))
 
 
 @function("TIME")
@@ -163,7 +169,9 @@ def as_microseconds(seconds: Value) -> tuple[Value, int]:
 
 @function("SEC_TO_TIME")
 def seconds_to_time(seconds: Value) -> Value:
-    return as_time(*as_microseconds(seconds))
+    micros, scale = as_microseconds(seconds)
+    unit = 10 ** (6 - scale)  # MySQL cuts off an average's hidden digits.
+    return as_time(build(Kind.INT, f"@0 // {unit} * {unit}", micros), scale)
 
 
 @function("MAKETIME")

@@ -1,8 +1,10 @@
 """MySQL's string functions. Text is compared by code point, as under utf8mb4_0900_bin."""
 
+import functools
+import zlib
 from collections.abc import Sequence
 
-from mongosql.dbapi.bridge.mysql.conversions import to_binary, to_double, to_int, to_text, unquoted
+from mongosql.dbapi.bridge.mysql.conversions import to_binary, to_double, to_int, to_text
 from mongosql.dbapi.bridge.mysql.functions.numbers import in_base
 from mongosql.dbapi.bridge.mysql.functions.table import function, template
 from mongosql.dbapi.bridge.mysql.operators import unsigned
@@ -11,6 +13,7 @@ from mongosql.dbapi.bridge.mysql.values import (
     Kind,
     Value,
     build,
+    constant,
     null,
     required,
     unsupported,
@@ -24,10 +27,9 @@ _SPAN = (
     "(list_sum(list_transform(string_split({0}, {1})[1:abs(@2)], lambda __p: length(__p)"
     " + length(@1))) - length(@1))::BIGINT"
 )
+_COMMA, _ALL_BITS = constant(","), constant(64)
 _OCTET = "@0 // {} % 256"
 
-template("LOWER LCASE", "text -> text", "lower(@0)")
-template("UPPER UCASE", "text -> text", "replace(upper(@0), 'ẞ', 'ß')")
 template("REVERSE", "text -> text", "array_to_string(list_reverse(string_split(@0, '')), '')")
 template("LTRIM", "text -> text", "ltrim(@0, ' ')")
 template("RTRIM", "text -> text", "rtrim(@0, ' ')")
@@ -111,30 +113,31 @@ template(
     f"CASE WHEN @0 BETWEEN 0 AND {2**32 - 1} THEN"
     f" concat_ws('.', {', '.join(_OCTET.format(256**n) for n in (3, 2, 1, 0))}) END",
 )
-_HOLDER = r"json_extract(@0, regexp_replace(@1, '\[0\]$', ''))"  # Any value is its own element 0.
 template(
-    "JSON_EXTRACT",
-    "any text -> json",
-    f"coalesce(json_extract(@0, @1), if(json_type({_HOLDER}) = 'ARRAY', NULL, {_HOLDER}))",
+    "INET_ATON",
+    "text -> int",
+    r"CASE WHEN regexp_full_match(@0 || '.', '((25[0-5]|2[0-4]\d|1?\d?\d)\.){4}')"
+    " THEN list_reduce(string_split(@0, '.')::BIGINT[], lambda __n, __b: __n * 256 + __b)"
+    r" WHEN regexp_full_match(@0, '[\d.]*\d') AND NOT regexp_matches(@0, '[1-9]\d{3}')"
+    " THEN error('The bridge takes an address only as four numbers up to 255') END",
 )
+# What each byte does to a checksum that is 0.
+_CRC_TABLE = [zlib.crc32(bytes([byte]), 2**32 - 1) ^ (2**32 - 1) for byte in range(256)]
 template(
-    "JSON_LENGTH",
-    "any -> int",
-    "CASE json_type(@0) WHEN 'ARRAY' THEN json_array_length(@0) WHEN 'OBJECT'"
-    " THEN len(json_keys(@0)) ELSE len(json_type(@0)[1]) END::BIGINT",
+    "CRC32",
+    "bytes -> int",
+    f"!xor({2**32 - 1}, list_reduce(list_prepend({2**32 - 1}, list_transform(regexp_extract_all("
+    "hex(@0), '..'), lambda __h: ('0x' || __h)::BIGINT)), lambda __c, __b:"
+    f" xor({_CRC_TABLE}[(xor(__c, __b) & 255) + 1], __c >> 8)))",
 )
 
 
-@function("JSON_UNQUOTE")
-def json_unquote(value: Value) -> Value:
-    if value.kind in (Kind.JSON, Kind.OTHER):
-        return unquoted(build(Kind.JSON, "@0::JSON", value))
-    is_quoted = """regexp_full_match(@0, '(?s)".*"')"""
-    return build(
-        Kind.TEXT,
-        f"CASE WHEN {is_quoted} THEN json_extract_string(@0, '$') ELSE @0 END",
-        to_text(value),
-    )
+def _in_case(template: str, value: Value) -> Value:
+    return value if value.kind is Kind.BINARY else build(Kind.TEXT, template, to_text(value))
+
+
+function("LOWER LCASE")(functools.partial(_in_case, "lower(@0)"))
+function("UPPER UCASE")(functools.partial(_in_case, "replace(upper(@0), 'ẞ', 'ß')"))
 
 
 @function("UUID")
@@ -202,6 +205,17 @@ def make_set(bits: Value, first: Value, *others: Value) -> Value:
         unsigned(bits),
         *texts,
     )
+
+
+@function("EXPORT_SET")
+def export_set(
+    bits: Value, on: Value, off: Value, separator: Value = _COMMA, count: Value = _ALL_BITS
+) -> Value:
+    places = "range(if(@4 BETWEEN 0 AND 64, @4, 64))"
+    pieces = f"list_transform({places}, lambda __i: @3 || if(@0 >> __i & 1 = 1, @1, @2))"
+    template = f"!substr(array_to_string({pieces}, ''), length(@3) + 1)"
+    texts = map(to_text, (on, off, separator))
+    return build(Kind.TEXT, template, unsigned(bits), *texts, to_int(count))
 
 
 @function("TRIM")

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
 from mongosql.dbapi.bridge.mysql import conversions
@@ -14,8 +15,8 @@ FUNCTIONS: dict[str, list[Callable[..., Value]]] = {}
 
 # MySQL has these too. DuckDB or sqlglot would take some of them for functions of their own.
 UNTRANSLATED = frozenset(
-    """AES_DECRYPT AES_ENCRYPT BENCHMARK BIN_TO_UUID CHARSET COERCIBILITY COLLATION COMPRESS CRC32
-    CURRENT_ROLE EXPORT_SET EXTRACTVALUE FORMAT_BYTES FORMAT_PICO_TIME FOUND_ROWS GET_LOCK
+    """AES_DECRYPT AES_ENCRYPT BENCHMARK BIN_TO_UUID CHARSET COERCIBILITY COLLATION COMPRESS
+    CURRENT_ROLE EXTRACTVALUE FORMAT_BYTES FORMAT_PICO_TIME FOUND_ROWS GET_LOCK
     INET6_ATON INET6_NTOA IS_FREE_LOCK IS_IPV6 IS_USED_LOCK LOAD_FILE NAME_CONST RANDOM_BYTES
     RELEASE_LOCK ROW_COUNT SOUNDEX UNCOMPRESS UNCOMPRESSED_LENGTH UPDATEXML UUID_SHORT UUID_TO_BIN
     WEIGHT_STRING""".split()  # noqa: SIM905
@@ -23,7 +24,8 @@ UNTRANSLATED = frozenset(
 
 _CONVERSIONS: dict[str, Callable[[Value], Value]] = {
     "any": lambda value: value,
-    "text": conversions.to_text,
+    # A binary string has positions in bytes, so it must be ASCII to stand for a text.
+    "text": lambda value: conversions.to_text(replace(value, origin=None)),
     "bytes": conversions.to_binary,
     "int": conversions.to_int,
     "double": conversions.to_double,
