@@ -165,6 +165,8 @@ class CallRewriter:
         ):
             operand = self._render(items[at + 1 : (end := _end_of_operand(items, at + 1))])
             return f"(NOT {operand})" if word == "!" else _call("CAST", operand, "'BINARY'"), end
+        if (word, second.word) == ("RESPECT", "NULLS"):
+            return "", at + 2
         if word == "SELECT":
             self.select_lists.append(self._select_list(items[at + 1 :]))
             return f"SELECT /* {len(self.select_lists) - 1} */", at + 1

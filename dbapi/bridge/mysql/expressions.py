@@ -48,6 +48,7 @@ _SYNTAX = (
     exp.JSONPath,
     exp.Lambda,
 )
+_AROUND_A_CALL = (exp.Filter, exp.WithinGroup)
 _CLAUSES = (exp.Order, exp.Ordered, exp.Distinct, exp.Where, exp.WindowSpec, exp.PropertyEQ)
 
 
@@ -82,9 +83,10 @@ def called(node: object) -> str:
     return node.name.removeprefix(MARK) if isinstance(node, exp.Anonymous) and is_marked else ""
 
 
-def sort_key(value: Value, descends: bool, sql: str = "") -> str:
-    """MySQL sorts NULL before every value."""
-    return f"{sql or shown(value).sql} {'DESC NULLS LAST' if descends else 'NULLS FIRST'}"
+def sort_key(sql: str, key: Node) -> str:
+    """sqlglot has noted in the key that MySQL sorts NULL before every value."""
+    nulls = "FIRST" if key.args.get("nulls_first") else "LAST"
+    return f"{sql} {'DESC ' * bool(key.args.get('desc'))}NULLS {nulls}"
 
 
 class Expressions:
@@ -244,7 +246,7 @@ class Expressions:
         return self._statement.user_variable(node.this.name, self._scope, self(node.expression))
 
     def _window(self, node: exp.Window) -> Value:
-        if called(node.this) not in AGGREGATES:
+        if called(_unfiltered(node.this)) not in AGGREGATES:
             return Value(f"({self(node.this).sql[1:-1]} OVER {self.window(node)})", Kind.OTHER)
         return self._aggregate(node.this, f" OVER {self.window(node)}")
 
@@ -255,14 +257,17 @@ class Expressions:
         if keys := node.args.get("partition_by"):
             parts.append(f"PARTITION BY {', '.join(shown(self(key)).sql for key in keys)}")
         if order:
-            listed = (sort_key(self(key.this), key.args.get("desc")) for key in order.expressions)
+            listed = (sort_key(shown(self(key.this)).sql, key) for key in order.expressions)
             parts.append(f"ORDER BY {', '.join(listed)}")
         if frame:
             parts.append(generated(self._with_values(frame.copy())))
         return parts[0] if base and len(parts) == 1 else f"({' '.join(parts)})"
 
-    def _aggregate(self, node: exp.Anonymous, over: str = "") -> Value:
-        scope, name = self._scope, called(node)
+    def _filter(self, node: exp.Filter) -> Value:
+        return self._aggregate(node) if called(node.this) in AGGREGATES else self._other(node)
+
+    def _aggregate(self, call: Node, over: str = "") -> Value:
+        scope, name = self._scope, called(node := _unfiltered(call))
         listed = [(called(each), each) for each in node.expressions]
         if name == "ANY_VALUE" and not scope.has_group_by and len(listed) == 1:
             return self(node.expressions[0])
@@ -274,6 +279,7 @@ class Expressions:
             for mark, each in listed
             if mark in ("ASC", "DESC")
         ]
+        test = "" if call is node else f" FILTER ({self.condition(call.expression.this).sql})"
         scope.aggregate_depth -= not over
         # In GROUP_CONCAT, a number is the position of an argument. The first is the separator.
         keys = [
@@ -285,10 +291,14 @@ class Expressions:
             )
             for v, d in keys
         ]
-        order = ", ".join(sort_key(*key) for key in keys if not key[0].is_constant)
+        order = ", ".join(
+            sort_key(shown(value).sql, exp.Ordered(desc=descends, nulls_first=not descends))
+            for value, descends in keys
+            if not value.is_constant
+        )
         is_distinct = any(mark == "DISTINCT" for mark, _ in listed)
         return AGGREGATES[name](
-            AggregateCall(arguments, is_distinct, order and f" ORDER BY {order}", over)
+            AggregateCall(arguments, is_distinct, order and f" ORDER BY {order}", test + over)
         )
 
     def _call(self, node: exp.Anonymous) -> Value:
@@ -321,7 +331,7 @@ class Expressions:
         )
         self._scope.has_aggregates |= is_aggregate and not isinstance(node.parent, exp.Window)
         sql = generated(self._with_values(node.copy()))
-        if node.is_star or isinstance(node, exp.Var):
+        if node.is_star or isinstance(node, exp.Var | exp.Cube | exp.Rollup | exp.GroupingSets):
             return Value(sql, Kind.OTHER)
         kinds = {exp.JSONExtract: Kind.JSON, exp.JSONExtractScalar: Kind.TEXT}
         return Value(
@@ -331,6 +341,8 @@ class Expressions:
     def table_of_duckdb(self, node: exp.Unnest | exp.Values) -> str:
         rows = node.copy()
         for row in rows.expressions if isinstance(rows, exp.Values) else [rows]:
+            if isinstance(only := row.expressions[0], exp.Anonymous) and only.name.upper() == "ROW":
+                row.set("expressions", only.expressions)
             self._with_values(row)
         rows.set("alias", None)
         alias = node.args.get("alias")
@@ -390,6 +402,7 @@ class Expressions:
         ),
         (exp.Query, _scalar_query),
         (exp.Window, _window),
+        (exp.Filter, _filter),
     ]
 
     def _parameter(self, node: exp.Placeholder) -> Value:
@@ -399,10 +412,15 @@ class Expressions:
         return constant(given[int(found[1])])
 
 
+def _unfiltered(node: Node) -> Node:
+    inner: Node = node.this if isinstance(node, exp.Filter) else node
+    return inner
+
+
 def _operands(node: Node) -> Iterator[Node]:
     for child in node.iter_expressions():
         if isinstance(child, _CLAUSES) or (
-            isinstance(node, exp.Filter) and child is node.this and not called(child)
+            isinstance(node, _AROUND_A_CALL) and child is node.this and not called(child)
         ):
             yield from _operands(child)
         elif isinstance(child, exp.Lambda) and (

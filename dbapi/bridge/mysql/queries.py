@@ -207,9 +207,10 @@ class Queries:
             f" QUALIFY {later['qualify'].sql}" if "qualify" in later else "",
             ending,
         ]
-        if distinct := args.get("distinct"):
-            _check_clauses(distinct, set())
+        distinct = args.get("distinct")
         opening, rest = f"SELECT {'DISTINCT ' * bool(distinct)}", "".join(clauses)
+        if distinct and (on := distinct.args.get("on")):
+            opening += f"ON ({', '.join(value_of(key).sql for key in on.expressions)}) "
         return Query(
             columns,
             lambda items: opening + _listed(items) + rest,
@@ -263,12 +264,17 @@ class Queries:
         positions = {c.value.sql: str(at) for at, c in enumerate(columns, 1) if is_known}
         for key in args["order"].expressions if args.get("order") else ():
             if not (value := self._key(key.this, scope, columns, True)).is_constant:
-                keys.append(sort_key(value, key.args.get("desc"), positions.get(value.sql, "")))
+                keys.append(sort_key(positions.get(value.sql, shown(value).sql), key))
         sql = f" ORDER BY {', '.join(keys)}" if keys else ""
         for name in ("limit", "offset"):
             if clause := args.get(name):
-                _check_clauses(clause, {"expression"})
-                value = Expressions(self._statement, Scope())(clause.expression)
+                given = clause.args.get("count", clause.expression)  # FETCH has a count.
+                options = clause.args.get("limit_options")
+                if not given or (
+                    options and (options.args["percent"] or options.args["with_ties"])
+                ):
+                    unsupported(f"this {clause.key.upper()}")
+                value = Expressions(self._statement, Scope())(given)
                 count: Any = required(
                     value if value.kind is Kind.DECIMAL else to_int(value), f"a {name.upper()}"
                 )

@@ -15,6 +15,7 @@ from mongosql.sqltext import literal
 
 MAX_DIGITS = 38  # of a DECIMAL in DuckDB; MySQL has 65
 SHORT_SQL = 80  # characters of an operand that a template may repeat
+MAX_SQL = 2**23  # characters of one expression
 UNKNOWN_VALUE = object()
 
 _OPERAND = re.compile(r"@(\d+)")
@@ -97,6 +98,8 @@ def build(kind: Kind, template: str, *operands: Value, scale: int = 0, digits: i
         sql = f"list_transform([struct_pack({members})], lambda __v: {body})[1]"
     else:
         sql = _OPERAND.sub(lambda found: texts[int(found[1])], template)
+    if len(sql) > MAX_SQL:
+        unsupported("an expression that is so long or so deeply nested")
     return Value(
         f"({sql})",
         kind,

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 
+import duckdb
 import mysql.connector
 import pymysql
 import pytest
@@ -169,6 +170,26 @@ def test_variables_and_the_time_zone_belong_to_the_session(bridge, my):
         assert rows(my, "SELECT @least, FROM_UNIXTIME(0)") == [(None, datetime(1970, 1, 1))]
 
 
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "count(*) FILTER (WHERE n > 1), median(n) FILTER (WHERE n > 1) FROM t",
+        "percentile_cont(0.5) WITHIN GROUP (ORDER BY n) FROM t",
+        "extract(epoch FROM TIMESTAMP '2024-01-01 00:00:00') FROM t",
+        "nullif(n, 0) FROM t ORDER BY 1 NULLS LAST FETCH FIRST 2 ROWS ONLY",
+        "n % 2 AS odd, count(*) FROM t GROUP BY CUBE (n % 2) ORDER BY 1 NULLS FIRST",
+        "DISTINCT ON (n % 2) n FROM t ORDER BY n % 2, n DESC",
+    ],
+)
+def test_what_mysql_lacks_means_what_it_does_in_duckdb(my, sql):
+    expected = duckdb.connect().sql(f"WITH t(n) AS (FROM range(4)) SELECT {sql}").fetchall()
+    assert rows(my, f"WITH t AS (SELECT n FROM many WHERE n < 4) SELECT {sql}") == expected
+
+
+def test_a_table_of_rows(my):
+    assert rows(my, "SELECT * FROM (VALUES ROW(1, 'a'), ROW(2, 'b')) v") == [(1, "a"), (2, "b")]
+
+
 def test_columns_have_mysqls_names(my):
     with my.cursor() as cursor:
         cursor.execute(
@@ -259,6 +280,7 @@ def test_a_tool_can_read_the_schema(bridge, my):
         ("SELECT ?", 1064),
         ("", 1064),
         ("SELECT " + "(" * 5000, 1064),
+        ("SELECT " + "TIMEDIFF(" * 20 + "d" + ", d)" * 20 + " FROM one", 1235),
         ("SELECT * FROM nothing", 1146),
         ("SELECT nothing FROM one", 1054),
         ("SELECT CAST(s AS UUID) FROM one", 1366),

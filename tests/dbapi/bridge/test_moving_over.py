@@ -108,14 +108,14 @@ def test_a_config_file_with_namespaces(uri, shop, tmp_path):
     assert "namespaces" in CliRunner().invoke(main, ["serve", uri, "--config", file]).output
 
 
-def test_mongodb_accounts_see_what_their_roles_allow():
-    with with_logins() as (server, root):
+def test_mongodb_accounts_see_what_their_roles_allow(tmp_path):
+    with with_logins(replicates=True) as (server, root):
         for collection in (root.shop.orders, root.shop.salaries, root.other.notes):
             collection.insert_one({"_id": 1, collection.name: "text"})
         right = {"resource": {"db": "shop", "collection": "orders"}, "actions": ["find"]}
         root.shop.command("createRole", "clerk", privileges=[right], roles=[])
         root.shop.command("createUser", "ann", pwd="ann's pass", roles=["clerk"])
-        with serving(server.uri, "--auth", "mongodb") as bridge:
+        with serving(server.uri, "--auth", "mongodb", "--cache", tmp_path) as bridge:
             for _ in range(2):  # Each takes over a process that the other has used.
                 with bridge.connect(user="root", password="root") as my:
                     assert names(my, "TABLES FROM shop") == ["orders", "salaries"]

@@ -23,7 +23,7 @@ class AggregateCall:
     arguments: Sequence[Value]
     is_distinct: bool = False
     order: str = ""  # The SQL of an ORDER BY inside the call.
-    over: str = ""  # The SQL of its OVER clause.
+    over: str = ""  # The SQL of its FILTER and OVER clauses.
 
     @property
     def only(self) -> Value:

@@ -107,7 +107,7 @@ def extract(unit: Value, value: Value) -> Value:
         return call(unit.literal, value) or unsupported("EXTRACT")
     names, (first, _, last) = ["YEAR", "MONTH", "DAY", *_OF_TIME], unit.literal.partition("_")
     if not {first, last or first} <= set(names):
-        unsupported(f"the unit {unit.literal}")
+        return build(Kind.OTHER, "date_part(@0, @1)", unit, value)  # MySQL lacks the unit.
     chosen = names[names.index(first) : names.index(last or first) + 1]
     if chosen[-1] in _OF_TIME and value.kind not in DATES:
         if first == "DAY":
