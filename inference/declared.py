@@ -73,6 +73,14 @@ def column_type(declared: DuckDBPyType, depth: int = 0) -> Type:
     )
 
 
+def result_type(given: DuckDBPyType) -> Type:
+    """The type of a computed column. One that no BSON is read as counts as opaque, like JSON."""
+    try:
+        return column_type(given)
+    except NotSupportedError:
+        return Type(Kind.JSON, str(given), frozenset())
+
+
 def with_declared(inferred: Type, declared: Type) -> Type:
     """A row type with the inferred columns of all undeclared fields, then the declared columns."""
     if not declared.fields:

@@ -1,5 +1,6 @@
 """Parses CREATE MAPPING, which declares a table over a collection."""
 
+import json
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -194,15 +195,21 @@ def _one_of(*choices: str, several: bool = False) -> Callable[[str, str], str]:
 
 def parse_pipeline(text: str) -> list[dict[str, Any]]:
     try:
-        stages = json_util.loads(text, json_options=EXTENDED_JSON)
+        stages = json.loads(text, object_hook=_extended_value)
     except JSON_FAULTS as error:
-        raise ProgrammingError(f"The option pipeline is not Extended JSON: {error!r}.") from error
+        raise ProgrammingError(f"The pipeline is not Extended JSON: {error!r}.") from error
     if not (isinstance(stages, list) and all(isinstance(s, dict) and len(s) == 1 for s in stages)):
-        raise ProgrammingError("The option pipeline must be a list of stages.")
+        raise ProgrammingError("The pipeline must be a list of stages.")
     # MongoDB allows writing stages only at the top level, so nested pipelines need no check.
     if writing := [name for stage in stages for name in stage if name in _WRITING_STAGES]:
-        raise ProgrammingError(f"A mapping's pipeline may not write, as {writing[0]} does.")
+        raise ProgrammingError(f"A table's pipeline may not write, as {writing[0]} does.")
     return stages
+
+
+def _extended_value(members: dict[str, Any]) -> Any:
+    """PyMongo would read {$regex: ..., $ne: ...} as a pattern, and drop the other test."""
+    is_test = "$regex" in members and members.keys() - {"$regex", "$options"}
+    return members if is_test else json_util.object_hook(members, EXTENDED_JSON)
 
 
 def _validated_by(parse: Callable[[str], object]) -> Callable[[str, str], str]:

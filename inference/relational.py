@@ -39,6 +39,13 @@ def flat_row(row: Type) -> Type:
     return _distinct([f for _, f in leaves(row) if keeps_arrays or f.type.kind is not Kind.LIST])
 
 
+def flat_query(row: Type, nested_table: str) -> str:
+    """The parenthesized query that gives a nested table the columns of `flat_row`."""
+    members, flat = {field.path: names for names, field in leaves(row)}, flat_row(row).fields
+    values = (_member("", members[field.path]) for field in flat)
+    return f"(SELECT {_aliased(values, (field.name for field in flat))} FROM {nested_table})"
+
+
 @dataclass(frozen=True)
 class ChildTable:
     """A table with one row for each element of a nested array."""

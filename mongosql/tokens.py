@@ -70,6 +70,11 @@ class Words:
         return len(self.sql) if self.done else self._tokens[self._at].start
 
     @property
+    def consumed(self) -> int:
+        """The offset at which the last token that was consumed ends."""
+        return self._tokens[self._at - 1].end
+
+    @property
     def rest(self) -> str:
         return "" if self.done else self.sql[self._tokens[self._at].start : self._tokens[-1].end]
 

@@ -15,7 +15,7 @@ from mongosql.dbapi.bridge.shared_files import SharedFiles
 from mongosql.dbapi.sessions import open_session
 from mongosql.engine.error_translation import translated
 from mongosql.engine.session import Session
-from mongosql.engine.sources.information_schema import INTERNAL
+from mongosql.engine.sources.listings import INTERNAL
 
 BUFFER_SIZE = 32 * 2**20
 

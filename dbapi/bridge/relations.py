@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from mongosql.catalog.catalog import Catalog
+from mongosql import schema
+from mongosql.catalog.definitions import ViewFound
 from mongosql.catalog.keys import primary_key, table_indexes
 from mongosql.catalog.names import NESTED, ResolvedName
+from mongosql.engine.context import StatementContext
+from mongosql.engine.error_translation import translated
 from mongosql.errors import DatabaseError, OperationalError
 from mongosql.inference import relational
 from mongosql.inference.columns import distinct_names
-from mongosql.scan.cancel_scope import CancelScope
-from mongosql.schema import Type
-from mongosql.sqltext import fold
+from mongosql.inference.declared import result_type
+from mongosql.schema import Field, Type
+from mongosql.sqltext import fold, quote
 
 PRIMARY = "PRIMARY"
 
@@ -37,6 +40,7 @@ class Relation:
     child: relational.ChildTable | None = None
     is_view: bool = False
     indexes: tuple[RelationIndex, ...] = ()  # Includes the primary key.
+    query: str = ""  # For a view made by CREATE VIEW: the subquery that flattens its rows.
 
     @property
     def parent_key(self) -> tuple[str, ...]:
@@ -48,9 +52,10 @@ class Relation:
 class Relations:
     """Lists and finds the relations of one database."""
 
-    def __init__(self, catalog: Catalog, cancel_scope: CancelScope, database: str) -> None:
-        self._catalog = catalog
-        self._cancel_scope = cancel_scope
+    def __init__(self, context: StatementContext, database: str) -> None:
+        self._context = context
+        self._catalog = context.catalog
+        self._cancel_scope = context.cancel_scope
         self._database = database
 
     def __iter__(self) -> Iterator[Relation]:
@@ -62,7 +67,8 @@ class Relations:
         taken = set(map(fold, names))
         for name in names:
             try:
-                yield from self._with_children(name, taken)
+                with translated():
+                    yield from self._with_children(name, taken)
             except DatabaseError as error:
                 if isinstance(error, OperationalError):
                     raise
@@ -70,7 +76,11 @@ class Relations:
     def find(self, name: str, with_indexes: bool = False) -> Relation | None:
         nested = NESTED, self._database, name
         recent = self._catalog.recent(nested)
-        if table := recent.table if recent else self._catalog.table(nested, self._cancel_scope):
+        try:
+            table = recent.table if recent else self._catalog.table(nested, self._cancel_scope)
+        except ViewFound:
+            return self._view(name)[0]
+        if table:
             if with_indexes:
                 return self._with_children(name, set())[0]
             resolved = self._catalog.last_resolved(nested)
@@ -93,8 +103,17 @@ class Relations:
         is_view = resolved.description.kind == "view" and self._catalog.names.declared is None
         return Relation(self._database, name, row, key, is_view=is_view)
 
-    def _with_children(self, name: str, taken: set[str]) -> list[Relation]:
-        """A table and its child tables. The children's names are added to `taken`."""
+    def _view(self, name: str) -> tuple[Relation, Type]:
+        """The relation of a view that CREATE VIEW has made, and its nested row."""
+        context, parts = self._context, (self._database, name)
+        columns = context.session.view_columns(parts, context.execution)
+        pairs = zip(columns.names, columns.types, strict=True)
+        nested = schema.struct(Field(name, (name,), result_type(type)) for name, type in pairs)
+        query = relational.flat_query(nested, ".".join(map(quote, parts)))
+        return Relation(*parts, relational.flat_row(nested), (), is_view=True, query=query), nested
+
+    def _table(self, name: str) -> tuple[Relation, Type]:
+        """The relation of a table, with its indexes, and its nested row."""
         catalog = self._catalog
         resolved = catalog.require((self._database, name))
         nested = catalog.table_at(resolved, self._cancel_scope, nested=True).row
@@ -105,7 +124,14 @@ class Relations:
             if all(part.column for part in index.keys)
         ]
         others = [index for index in indexes if index.columns != parent.key]
-        parent = replace(parent, indexes=(*_primary(parent.key), *others))
+        return replace(parent, indexes=(*_primary(parent.key), *others)), nested
+
+    def _with_children(self, name: str, taken: set[str]) -> list[Relation]:
+        """A table and its child tables. The children's names are added to `taken`."""
+        try:
+            parent, nested = self._table(name)
+        except ViewFound:
+            parent, nested = self._view(name)
         relations = [parent]
         for child in relational.children(nested):
             *_, free = distinct_names([*taken, "_".join((name, *child.names))])

@@ -120,11 +120,7 @@ class BridgeSession:
         self.slot.database = self.database.encode()[:256]
 
     def _with_relations(self, database: str, work: Callable[[Relations], T]) -> T:
-        engine = session_of(self.connection)
-        with contextlib.closing(engine.start_statement()) as execution:
-            return execution.call(
-                lambda: work(Relations(engine.catalog, execution.cancel_scope, database))
-            )
+        return session_of(self.connection).inspect(lambda c: work(Relations(c, database)))
 
     def relations(self, database: str) -> list[Relation]:
         """The list is shared by all clients that have the same tables."""

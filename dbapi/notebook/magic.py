@@ -1,5 +1,6 @@
 """`%sql` and `%%sql` for IPython and Jupyter."""
 
+import contextlib
 import os
 import re
 from typing import Any
@@ -9,10 +10,15 @@ from IPython.core.magic import no_var_expand
 from IPython.display import display
 
 import mongosql
+from mongosql.dbapi.frames import to_pandas
 from mongosql.dbapi.notebook.plan_picture import PlanPicture
 from mongosql.dbapi.sessions import session_of
+from mongosql.engine.error_translation import translated
 from mongosql.engine.execution import StatementProgress
-from mongosql.sqltext import counted
+from mongosql.engine.results.materialized import MaterializedResult
+from mongosql.engine.session import Session
+from mongosql.inference.columns import distinct_names
+from mongosql.sqltext import counted, fold
 from mongosql.tokens import tokenize
 
 _INTO = re.compile(r"\s*([A-Za-z_]\w*)\s*<<")
@@ -36,7 +42,7 @@ class _SqlMagic:
 
         %sql mongodb://localhost/shop    connect, by a URI or a variable with a URI or connection
         %sql SELECT ... WHERE n > :n     :n is the value of the variable n
-        %%sql frame <<                   keep the result in the variable frame
+        %%sql frame <<                   keep the result as the variable and the table frame
         """
         variables = self._shell.user_ns
         try:
@@ -47,7 +53,8 @@ class _SqlMagic:
                 self._use(named)
                 line = ""
             into = _INTO.match(line)
-            result = self._run(f"{line[into.end() if into else 0 :]}\n{cell}", variables)
+            sql = f"{line[into.end() if into else 0 :]}\n{cell}"
+            result = self._run(sql, variables, into[1] if into else None)
         except mongosql.Error as error:
             raise UsageError(f"{type(error).__name__}: {error}") from None
         if into:
@@ -65,7 +72,7 @@ class _SqlMagic:
             self._connection.close()
         self._connection, self._owns_connection = chosen, is_uri
 
-    def _run(self, sql: str, variables: dict[str, Any]) -> Any:
+    def _run(self, sql: str, variables: dict[str, Any], name: str | None) -> Any:
         tokens = tokenize(sql)
         if not tokens:
             return None
@@ -76,20 +83,34 @@ class _SqlMagic:
         parameters = {
             token.text: variables[token.text] for token in tokens if token.text in variables
         }
-        bar = session_of(connection).watcher = _ProgressBar()
+        session = session_of(connection)
+        bar = session.watcher = _ProgressBar()
         try:
-            with connection.execute(sql, parameters) as cursor:
+            with contextlib.closing(session.execute(sql, parameters)) as result:
+                if (rows := session.rows(result)) is None:
+                    if result.rowcount >= 0:
+                        print(counted(result.rowcount, "row"))
+                    return None
                 if tokens[0].text.upper() == "EXPLAIN":
-                    cursor.row_factory = None
-                    return PlanPicture(cursor.fetchall())
-                if cursor.description:
-                    return cursor.df()
-                if cursor.rowcount >= 0:
-                    print(counted(cursor.rowcount, "row"))
-                return None
+                    return PlanPicture(rows.take(None))
+                held = MaterializedResult(rows.result_schema, rows.table())
         finally:
-            session_of(connection).watcher = None
+            session.watcher = None
             bar.clear()
+        if name:
+            _keep_as_table(session, name, held)
+        return to_pandas(held.table, held.result_schema)
+
+
+def _keep_as_table(session: Session, name: str, rows: MaterializedResult) -> None:
+    """A result replaces an earlier one of its name, but never hides a table or a view."""
+    with translated():
+        is_frame = fold(name) in session.frames and not session.temporary_tables.get(name)
+        is_taken = fold(name) in session.frames or session.catalog.names.look_up((name,))
+    if is_frame or not is_taken:
+        session.register(name, rows.frame(distinct_names(rows.result_schema.names)))
+    else:
+        print(f'The variable {name} is set. In SQL, "{name}" still means the table of that name.')
 
 
 class _ProgressBar:

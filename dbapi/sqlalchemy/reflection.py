@@ -10,17 +10,20 @@ from sqlalchemy.engine import reflection
 
 import mongosql
 from mongosql.catalog.catalog import Catalog
+from mongosql.catalog.definitions import Definition
 from mongosql.catalog.keys import TableIndex, primary_key, table_indexes
 from mongosql.catalog.names import ResolvedName
 from mongosql.dbapi.sessions import session_of
-from mongosql.dbapi.sqlalchemy.column_types import guessed, reflected
+from mongosql.dbapi.sqlalchemy.column_types import InferredType, guessed, reflected
 from mongosql.engine.error_translation import translated
 from mongosql.engine.session import Session
+from mongosql.engine.sources import listings
+from mongosql.engine.sources.listings import INTERNAL, TEMPORARY, ListedTable
+from mongosql.inference.declared import result_type
 from mongosql.inference.mapping import DeclaredColumn
 from mongosql.scan.cancel_scope import CancelScope
 from mongosql.schema import Type
 
-_INTERNAL = ("admin", "config", "local")
 # pandas casts a table's values to the reflected types, so those must hold for every document.
 EXACT_DOCUMENTS = 200_000
 
@@ -47,14 +50,43 @@ def _catalog(connection: Any) -> Iterator[Catalog]:
         raise exc.DBAPIError.instance(None, None, error, mongosql.Error) from error
 
 
-def _located(catalog: Catalog, name: str, schema: str | None) -> ResolvedName | None:
-    return catalog.names.locate((str(schema), str(name)) if schema else (str(name),))
+def _find(connection: Any, name: str, schema: str | None) -> ResolvedName | ListedTable | None:
+    """A table in MongoDB, or else a view or a temporary table, of which only columns are known."""
+    if not schema and (table := driver_session(connection.connection).temporary_tables.get(name)):
+        return ListedTable(TEMPORARY, table.name, is_view=False, is_temporary=True)
+    with _catalog(connection) as catalog:
+        found = catalog.names.look_up((str(schema), str(name)) if schema else (str(name),))
+    if isinstance(found, Definition):
+        return ListedTable(found.database or "", found.name, True, found.is_temporary, found)
+    return found
 
 
-def _table(catalog: Catalog, name: str, schema: str | None) -> tuple[ResolvedName, Type]:
-    if (resolved := _located(catalog, name, schema)) is None:
+def _require(connection: Any, name: str, schema: str | None) -> ResolvedName | ListedTable:
+    if (found := _find(connection, name, schema)) is None:
         raise exc.NoSuchTableError(f"{schema}.{name}" if schema else name)
-    return resolved, catalog.table_at(resolved, CancelScope()).row
+    return found
+
+
+def _row(catalog: Catalog, resolved: ResolvedName) -> Type:
+    return catalog.table_at(resolved, CancelScope()).row
+
+
+def _listed_columns(connection: Any, table: ListedTable) -> list[Any]:
+    """A view's types may come from samples, so values must not be cast to them."""
+    session = driver_session(connection.connection)
+    with _catalog(connection):
+        columns = session.inspect(lambda context: listings.columns(context, table))
+    return [
+        {
+            "name": column.name,
+            "type": InferredType(type) if table.is_view else type,
+            "nullable": column.is_nullable,
+            "default": column.default,
+            "autoincrement": False,
+        }
+        for column in columns
+        for type in [reflected(result_type(column.type))]
+    ]
 
 
 def _is_small(catalog: Catalog, resolved: ResolvedName) -> bool:
@@ -74,8 +106,10 @@ def _names(connection: Any, schema: str | None, views: bool) -> list[str]:
 
 def _indexes(connection: Any, name: str, schema: str | None) -> list[TableIndex]:
     """Those on columns, but for the primary key's."""
+    if not isinstance(resolved := _require(connection, name, schema), ResolvedName):
+        return []
     with _catalog(connection) as catalog:
-        resolved, row = _table(catalog, name, schema)
+        row = _row(catalog, resolved)
         key = primary_key(resolved, row)
         listed = table_indexes(catalog.server(resolved.source), resolved, row)
     return sorted(
@@ -97,7 +131,7 @@ class Reflection:
     def get_schema_names(self, connection: Any, **kw: Any) -> list[str]:
         with _catalog(connection) as catalog:
             names = {*catalog.names.servers[""].database_names(), catalog.names.database}
-        return sorted(name for name in names if name and name not in _INTERNAL)
+        return sorted(name for name in names if name and name not in INTERNAL)
 
     @_cached
     def get_table_names(self, connection: Any, schema: str | None = None, **kw: Any) -> list[str]:
@@ -108,20 +142,33 @@ class Reflection:
         return _names(connection, schema, views=True)
 
     @_cached
+    def get_temp_table_names(
+        self, connection: Any, schema: str | None = None, **kw: Any
+    ) -> list[str]:
+        return sorted(t.name for t in driver_session(connection.connection).temporary_tables)
+
+    @_cached
+    def get_temp_view_names(
+        self, connection: Any, schema: str | None = None, **kw: Any
+    ) -> list[str]:
+        temporary = driver_session(connection.connection).catalog.names.temporary_definitions
+        return sorted(each.name for each in temporary.values() if each.kind == "view")
+
+    @_cached
     def has_table(
         self, connection: Any, table_name: str, schema: str | None = None, **kw: Any
     ) -> bool:
-        with _catalog(connection) as catalog:
-            return _located(catalog, table_name, schema) is not None
+        return _find(connection, table_name, schema) is not None
 
     @_cached
     def get_view_definition(
         self, connection: Any, view_name: str, schema: str | None = None, **kw: Any
     ) -> str:
-        """Its pipeline."""
-        with _catalog(connection) as catalog:
-            resolved = _located(catalog, view_name, schema)
-        if not resolved or resolved.description.kind != "view":
+        """Its CREATE VIEW, or for a view of MongoDB's own its pipeline."""
+        resolved = _require(connection, view_name, schema)
+        if isinstance(resolved, ListedTable) and resolved.definition:
+            return resolved.definition.sql()
+        if isinstance(resolved, ListedTable) or resolved.description.kind != "view":
             raise exc.NoSuchTableError(view_name)
         return resolved.source.pipeline or json_util.dumps(
             (resolved.description.options or {}).get("pipeline")
@@ -131,16 +178,17 @@ class Reflection:
     def get_table_options(
         self, connection: Any, table_name: str, schema: str | None = None, **kw: Any
     ) -> dict[str, Any]:
-        with _catalog(connection) as catalog:
-            _table(catalog, table_name, schema)
+        _require(connection, table_name, schema)
         return {}
 
     @_cached
     def get_columns(
         self, connection: Any, table_name: str, schema: str | None = None, **kw: Any
     ) -> list[Any]:
+        if isinstance(resolved := _require(connection, table_name, schema), ListedTable):
+            return _listed_columns(connection, resolved)
         with _catalog(connection) as catalog:
-            resolved, row = _table(catalog, table_name, schema)
+            row = _row(catalog, resolved)
             if exact := _is_small(catalog, resolved):
                 row = catalog.exact_table(resolved, CancelScope()).row
         stored = resolved.description.kind == "collection"
@@ -161,16 +209,18 @@ class Reflection:
     def get_pk_constraint(
         self, connection: Any, table_name: str, schema: str | None = None, **kw: Any
     ) -> Any:
+        found = _require(connection, table_name, schema)
         with _catalog(connection) as catalog:
-            key = primary_key(*_table(catalog, table_name, schema))
+            key = (
+                primary_key(found, _row(catalog, found)) if isinstance(found, ResolvedName) else []
+            )
         return {"constrained_columns": [field.name for field in key], "name": None}
 
     @_cached
     def get_foreign_keys(
         self, connection: Any, table_name: str, schema: str | None = None, **kw: Any
     ) -> list[Any]:
-        with _catalog(connection) as catalog:
-            _table(catalog, table_name, schema)
+        _require(connection, table_name, schema)
         return []
 
     @_cached

@@ -1,5 +1,6 @@
 """The tables of one connection, with their cached schemas."""
 
+import contextlib
 import functools
 import time
 from collections.abc import Callable, Hashable, Iterable
@@ -7,10 +8,11 @@ from dataclasses import replace
 from typing import TypeVar
 
 from bson import Timestamp
+from pymongo.errors import OperationFailure
 
 from mongosql import schema
 from mongosql.capabilities import Capabilities
-from mongosql.catalog import owners, shared_schemas, unions
+from mongosql.catalog import owners, pipelines, shared_schemas, unions
 from mongosql.catalog.inferred_schema import InferredSchema
 from mongosql.catalog.names import NESTED, Name, NameResolver, ResolvedName
 from mongosql.catalog.recent_tables import TRUSTED_SECONDS, RecentTable
@@ -21,6 +23,7 @@ from mongosql.errors import ProgrammingError
 from mongosql.inference.declared import with_declared, with_inferred_types
 from mongosql.inference.mapping import ParseType, parse_pipeline
 from mongosql.inference.relational import flat_row
+from mongosql.inference.sample import sample
 from mongosql.inference.shape import LearningMode
 from mongosql.options import Options
 from mongosql.policy import Policy
@@ -29,6 +32,8 @@ from mongosql.scan.cancel_scope import CancelScope
 from mongosql.schema import Origin, Table, TableSource
 
 T = TypeVar("T")
+
+KEPT_PIPELINES = 50
 
 # The cache's sample of a table, for a sample size and a cluster time.
 StoredSample = Callable[[ResolvedName, int, Timestamp, CancelScope], list[bytes] | None]
@@ -86,10 +91,21 @@ class Catalog:
         """Returns the stages that start every read: the owner filter and the mapping's pipeline."""
         stages: list[wire.Stage] = [*parse_pipeline(source.pipeline)] if source.pipeline else []
         if source.ownership and source.hidden:
-            stages.insert(
-                0, {"$match": owners.visible(source.ownership.field, self.principal(source))}
-            )
+            visible = owners.visible(source.ownership.field, self.principal(source))
+            return pipelines.with_filter(stages, visible)
         return stages
+
+    def open_unselected(
+        self, source: TableSource, cancel_scope: CancelScope, first: wire.Stage | None = None
+    ) -> wire.CollectionReader:
+        """Opens a reader of some documents that a pipeline would give if it filtered out none.
+
+        They show which columns a search has, even if its own hits lack them.
+        """
+        reader = self.open_reader(replace(source, pipeline=""), cancel_scope, aside=True)
+        shaping = pipelines.without_selection(parse_pipeline(source.pipeline))
+        some = [*filter(None, [first]), {"$limit": self._options.sample_size}]
+        return replace(reader, prefix=[*reader.prefix, *some, *shaping], shared=None)
 
     def principal(self, source: TableSource) -> str:
         if name := self._options.principal or self.names.servers[""].user:
@@ -158,7 +174,7 @@ class Catalog:
         if known is None or known.is_trusted:
             return known
         until = self._trusted_until()
-        if renew and known.is_unchanged and self.names.locate(name) == known.resolved:
+        if renew and known.is_unchanged and self.names.look_up(name) == known.resolved:
             known.until = until
             return known
         return None
@@ -240,10 +256,31 @@ class Catalog:
         ):
             # A sample that sees the transaction's own writes is not for other connections.
             is_shared = bool(self._options.schema_ttl) and not self._sees_own_writes(source)
-            inferred_schema = self._inferred[source] = self._infer(
-                resolved, cancel_scope, is_shared
-            )
+            inferred_schema = self._infer(resolved, cancel_scope, is_shared)
+            if source.pipeline and not source.members:
+                self._forget_old_pipelines(cancel_scope.started)
+                if inferred_schema.blank:
+                    inferred_schema = self._infer_unselected(resolved, cancel_scope)
+            self._inferred[source] = inferred_schema
         return inferred_schema
+
+    def _infer_unselected(
+        self, resolved: ResolvedName, cancel_scope: CancelScope
+    ) -> InferredSchema:
+        """The schema of a pipeline that gives no documents now. It lasts for one statement."""
+        source, documents = resolved.source, []
+        with contextlib.suppress(OperationFailure):  # A stage may need the filter before it.
+            reader = self.open_unselected(source, cancel_scope)
+            documents = sample(reader, self._options.sample_size, stored=False)
+        uuids = self.server(source).legacy_uuids
+        return InferredSchema(source, resolved.description, documents, 0, uuids)
+
+    def _forget_old_pipelines(self, before: float) -> None:
+        """Each search with other words is another table, so only the latest schemas are kept."""
+        old = [s for s, known in self._inferred.items() if s.pipeline and known.made < before]
+        for source in old[:-KEPT_PIPELINES]:
+            del self._inferred[source]
+            self._recent = {n: r for n, r in self._recent.items() if r.table.source != source}
 
     def _infer(
         self, resolved: ResolvedName, cancel_scope: CancelScope, is_shared: bool

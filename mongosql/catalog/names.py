@@ -1,11 +1,13 @@
-"""Resolves table names: to a mapping if there is one, and otherwise to a collection."""
+"""Resolves table names: to a view or a mapping if there is one, and otherwise to a collection."""
 
 import fnmatch
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
-from mongosql.catalog import owners, unions
+from mongosql.catalog import owners, pipelines, unions
+from mongosql.catalog.definitions import Definition, ViewFound
+from mongosql.catalog.no_server import NoServer
 from mongosql.catalog.server import CATALOG, CollectionInfo, Server
 from mongosql.catalog.stored import StoredMappings
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
@@ -18,6 +20,8 @@ Name = tuple[str, ...]
 
 # The name (COLLECTIONS, source column, pattern) stands for a call of read_collections.
 COLLECTIONS = "__collections"
+# The name (PIPELINE, table, `pipelines.as_name(stages)`) stands for a call of read_pipeline.
+PIPELINE = "__pipeline"
 # The bridge flattens tables. With this prefix, a name means the table with its nested columns.
 NESTED = "__nested"
 
@@ -45,18 +49,20 @@ class ResolvedName:
 
 
 class NameResolver:
-    """Looks up names in temporary mappings, stored mappings and collections, in that order."""
+    """Looks up names: temporary views and mappings first, then stored ones, then collections."""
 
     def __init__(self, server: Server, parse_type: ParseType, served: Sequence[str] | None) -> None:
         self.servers = {"": server}  # With the data connections, by folded name.
         self.database = server.database
         self.temporary: dict[str, TableMapping] = {}  # By folded name.
+        self.temporary_definitions: dict[str, Definition] = {}  # By their keys.
         self.stored = StoredMappings(server, parse_type)
         self.served = served  # If set, a name reaches only these databases.
         self.is_served: Callable[[str, str], bool] = lambda database, collection: True
         # If set, these are the only tables: for each database, its mappings by folded name.
         self.declared: Mapping[str, Mapping[str, TableMapping]] | None = None
         self._parse_type = parse_type
+        self._used = {self.database}  # USE can return to these, even if they are still empty.
 
     def database_names(self) -> list[str]:
         return self.servers[""].database_names() if self.served is None else list(self.served)
@@ -85,13 +91,48 @@ class NameResolver:
             )
         return self.database
 
-    def locate(self, name: Name) -> ResolvedName | None:
-        resolved = self._locate(name)
-        return resolved and self.with_ownership(resolved)
+    def use(self, name: str) -> None:
+        """Changes the current database. Temporary mappings keep their collections."""
+        known = self.database_names()
+        same = [database for database in known if fold(database) == fold(name)]
+        if not (same or name in self._used):
+            raise ProgrammingError(f'There is no database "{name}"{suggestion(name, known)}')
+        for key, mapping in self.temporary.items():
+            if not (mapping.database or mapping.server):
+                self.temporary[key] = replace(mapping, database=self.database)
+        self.database = self.servers[""].database = same[0] if same else name
+        self._used.add(self.database)
 
-    def _locate(self, name: Name) -> ResolvedName | None:
+    def locate(self, name: Name) -> ResolvedName | None:
+        """The table of that name. Raises ViewFound if a view has the name."""
+        if isinstance(found := self.look_up(name), Definition):
+            raise ViewFound(found.name)
+        return found
+
+    def look_up(self, name: Name) -> ResolvedName | Definition | None:
+        """The table or the view of that name."""
+        found = self._look_up(name)
+        return self.with_ownership(found) if isinstance(found, ResolvedName) else found
+
+    def definitions(self, database: str | None) -> dict[str, Definition]:
+        """The stored views and macros of a database, by their keys."""
+        if not database or self.declared is not None or isinstance(self.servers[""], NoServer):
+            return {}
+        if not self._is_accessible(TableSource(database, "")):
+            return {}
+        return {
+            key: each
+            for key, each in self.stored.definitions(database).items()
+            if each.kind == "macro" or self.is_served(database, each.name)
+        }
+
+    def _look_up(self, name: Name) -> ResolvedName | Definition | None:
         if name[0] == COLLECTIONS:
             return self._matching(name[1], name[2])
+        if name[0] == PIPELINE and len(name) == 3:
+            return self._with_stages(tuple(name[1].split(".")), pipelines.from_name(name[2]))
+        if len(name) == 1 and (view := self.temporary_definitions.get(fold(name[0]))):
+            return view
         for source in self.candidates(name):
             if found := self._at(source):
                 return found
@@ -147,6 +188,7 @@ class NameResolver:
     def fingerprint(self, database: str) -> object:
         """All that decides which tables a database has, and their collections."""
         mappings = [mapping.sql() for mapping, _ in self.mappings(database).values()]
+        mappings += [definition.sql() for definition in self.definitions(database).values()]
         listed = self.servers[""].collections(database)
         return mappings, [
             (each, each.identity) for each in listed if self.is_served(database, each.name)
@@ -208,7 +250,7 @@ class NameResolver:
         if len(name) == 1 and fold(name[0]) in self.temporary and not self.database:
             yield TableSource("", name[0])
 
-    def _at(self, source: TableSource) -> ResolvedName | None:
+    def _at(self, source: TableSource) -> ResolvedName | Definition | None:
         name = source.collection
         if not self._is_accessible(source):
             return None
@@ -220,7 +262,9 @@ class NameResolver:
             if own and fold(name) in self.temporary:
                 is_served = self._is_mapping_served(self.temporary[fold(name)], self.database)
                 return self.mapped(self.temporary[fold(name)], None) if is_served else None
-            mapping = self.stored.get(source.database, name)
+            mapping = self.stored.entry(source.database, name)
+            if isinstance(mapping, Definition):
+                return mapping if self.is_served(source.database, name) else None
             # A table is gone with its collection, however that was dropped.
             own_place = replace(source, collection=mapping.collection) if mapping else source
             if mapping and (not mapping.is_table or self.describe(own_place)):
@@ -267,6 +311,15 @@ class NameResolver:
             source = replace(source, start=mapping.options.get("startAt", NOW))
         return ResolvedName(source, description, mapping, home)
 
+    def _with_stages(self, table: Name, stages: str) -> ResolvedName:
+        """The documents that stages give when they run on a table's own."""
+        resolved = self.locate(table) or self.missing(table)
+        if resolved.source.start or resolved.members:
+            raise NotSupportedError("read_pipeline runs on one collection, and not on a stream.")
+        pipeline = pipelines.joined(resolved.source.pipeline, stages)
+        source = replace(resolved.source, pipeline=pipeline, flatten=frozenset())
+        return ResolvedName(source, _as_view(resolved.description, resolved.description.collated))
+
     def _matching(self, source_column: str, pattern: str) -> ResolvedName:
         if not source_column or "." in source_column or source_column.startswith("$"):
             raise ProgrammingError(f'"{source_column}" cannot be the name of the source column.')
@@ -300,8 +353,11 @@ class NameResolver:
     def table_kinds(self, database: str) -> dict[str, str]:
         """The names of a database's tables, each with "collection", "view" or "timeseries"."""
         mapped, listed = self.mappings(database), self._listed(TableSource(database, ""))
+        views = {key: d for key, d in self.definitions(database).items() if d.kind == "view"}
         present = {description.name for description in listed}
-        kinds = {d.name: d.kind for d in listed if fold(d.name) not in mapped}
+        kinds = {view.name: "view" for key, view in views.items() if key not in mapped}
+        hidden = {*mapped, *views}
+        kinds |= {d.name: d.kind for d in listed if fold(d.name) not in hidden}
         for mapping, _ in mapped.values():
             if not mapping.is_table or mapping.collection in present:
                 kinds[mapping.name] = (

@@ -1,4 +1,4 @@
-"""The mappings that a database keeps for all its users, one document each."""
+"""The mappings, views and macros that a database keeps for all its users, one document each."""
 
 import contextlib
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from pymongo import ReturnDocument
 from pymongo.collection import Collection
 from pymongo.errors import DuplicateKeyError, InvalidName, OperationFailure
 
+from mongosql.catalog.definitions import Definition, ViewFound
 from mongosql.catalog.server import CATALOG, NOT_THERE, Server
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.inference.declared import column_type
@@ -25,10 +26,11 @@ VERSION = 1
 
 # The range of `_id` is for a server that refuses a filter which no index serves.
 _WITH_OWNERS = {"_id": {"$gte": ""}, "options.ownerColumn": {"$exists": True}}
+_DEFINITIONS = {"_id": {"$gte": ""}, "definition": {"$exists": True}}
 
 
 class StoredMappings:
-    """Reads and writes the mappings in the collection `_mongosql_catalog` of each database."""
+    """Reads and writes the collection `_mongosql_catalog` of each database."""
 
     def __init__(self, server: Server, parse_type: ParseType) -> None:
         self._server = server
@@ -50,11 +52,26 @@ class StoredMappings:
                 raise
             return []
 
-    def get(self, database: str, name: str) -> TableMapping | None:
+    def entry(self, database: str, name: str) -> TableMapping | Definition | None:
+        """The mapping or the view of that name."""
         found = self._server.look_up_name(
             ("mapping", database, fold(name)), lambda: self._find(database, {"_id": fold(name)})
         )
+        if found and "definition" in found[0]:
+            return view if (view := _definition(database, found[0])).kind == "view" else None
         return self._read(database, found[0]) if found else None
+
+    def get(self, database: str, name: str) -> TableMapping | None:
+        if isinstance(found := self.entry(database, name), Definition):
+            raise ViewFound(found.name)
+        return found
+
+    def definitions(self, database: str) -> dict[str, Definition]:
+        """The views and macros, by their keys."""
+        found = self._server.look_up_name(
+            ("definitions", database), lambda: self._find(database, _DEFINITIONS)
+        )
+        return {document["_id"]: _definition(database, document) for document in found}
 
     def with_owners(self, database: str) -> list[TableMapping]:
         found = self._server.look_up_name(
@@ -68,16 +85,39 @@ class StoredMappings:
         return bool(self._find(database, {"$or": [named, _WITH_OWNERS]}))
 
     def all(self, database: str) -> list[TableMapping]:
-        return [self._read(database, document) for document in self._find(database, {})]
+        found = self._find(database, {})
+        return [self._read(database, each) for each in found if "definition" not in each]
 
     def put(self, database: str, mapping: TableMapping, replace: bool) -> bool:
         """Stores the mapping. Returns False if the name is taken and `replace` is not set."""
         collection, document = self._collection(database), _document(mapping)
         key = {"_id": fold(mapping.name)}
         try:
+            self.get(database, mapping.name)  # It refuses a view, and a later version's mapping.
             if replace:
-                self.get(database, mapping.name)  # One of a later version must stay whole.
                 unthrottled(lambda: collection.update_one(key, {"$set": document}, upsert=True))
+            else:
+                unthrottled(lambda: collection.insert_one(key | document))
+        except DuplicateKeyError:
+            return False
+        finally:
+            self._server.clear_caches()
+        return True
+
+    def define(self, database: str, definition: Definition, replace: bool) -> bool:
+        """Stores a view or a macro. Returns False if the name is taken and may not be replaced."""
+        collection, key = self._collection(database), {"_id": definition.key}
+        # Release 0.1 reads this as a table whose collection is gone, and so ignores it.
+        document = _document(TableMapping(definition.name, None, "", is_table=True))
+        document["definition"] = {
+            "version": definition.version,
+            "kind": definition.kind,
+            "text": definition.text,
+        }
+        try:
+            if replace:
+                same = key | {"definition.version": definition.version}
+                unthrottled(lambda: collection.replace_one(same, document, upsert=True))
             else:
                 unthrottled(lambda: collection.insert_one(key | document))
         except DuplicateKeyError:
@@ -100,11 +140,12 @@ class StoredMappings:
         finally:
             self._server.clear_caches()
 
-    def drop(self, database: str, name: str) -> bool:
-        """Deletes the mapping, and returns whether there was one."""
+    def drop(self, database: str, name: str, is_definition: bool = False) -> bool:
+        """Deletes the mapping, or else the view or macro, and returns whether there was one."""
         collection = self._collection(database)
+        wanted = {"_id": fold(name), "definition": {"$exists": is_definition}}
         try:
-            return bool(unthrottled(lambda: collection.find_one_and_delete({"_id": fold(name)})))
+            return bool(unthrottled(lambda: collection.find_one_and_delete(wanted)))
         finally:
             self._server.clear_caches()
 
@@ -170,6 +211,17 @@ def _document(mapping: TableMapping) -> dict[str, Any]:
             for column in mapping.columns
         ],
     }
+
+
+def _definition(database: str, document: Document[str, Any]) -> Definition:
+    """A damaged one has no text, so that only the statements which use it fail."""
+    key, stored = str(document["_id"]), document["definition"]
+    match document:
+        case {"name": str(name), "definition": {"version": int(version), "text": str(text)}}:
+            is_macro = stored.get("kind") == "macro"
+            return Definition("macro" if is_macro else "view", name, text, database, False, version)
+    is_macro = key.endswith("()")
+    return Definition("macro" if is_macro else "view", key.removesuffix("()"), "", database)
 
 
 def _mapping(document: Document[str, Any], parse_type: ParseType) -> TableMapping:

@@ -8,7 +8,7 @@ import click
 from mongosql.catalog.names import ResolvedName
 from mongosql.cli.connection import connect, split_uri
 from mongosql.cli.serve import require_bridge
-from mongosql.engine.sources.information_schema import INTERNAL
+from mongosql.engine.sources.listings import INTERNAL
 from mongosql.schema import TableSource, Type
 
 

@@ -1,18 +1,21 @@
 """Statements that show the catalog, or change something for this connection alone."""
 
 from mongosql.catalog.keys import primary_key, table_indexes
-from mongosql.catalog.names import Name
+from mongosql.catalog.names import Name, ResolvedName
 from mongosql.catalog.server import Server
 from mongosql.engine.context import StatementContext
 from mongosql.engine.duckdb.database import parse_type
 from mongosql.engine.query import parse_query
 from mongosql.engine.results.result import Result, text_result
 from mongosql.engine.select import select
+from mongosql.engine.sources.listings import temporary_tables
 from mongosql.errors import ProgrammingError
 from mongosql.inference.mapping import DeclaredColumn, parse_options
 from mongosql.inference.shape import LearningMode
 from mongosql.schema import Type
 from mongosql.sqltext import fold
+
+_DESCRIPTION = ["column_name", "column_type", "null", "key", "default", "extra"]
 
 
 def _database(context: StatementContext) -> str:
@@ -29,8 +32,32 @@ def show_databases(context: StatementContext) -> Result:
 
 
 def show_tables(context: StatementContext) -> Result:
-    kinds = context.catalog.names.table_kinds(_database(context))
-    return text_result(["name"], [(name,) for name in kinds])
+    names = context.catalog.names
+    temporary = [table.name for table in temporary_tables(context)] if context.words.done else []
+    is_listed = names.database or not temporary
+    stored = names.table_kinds(_database(context)) if is_listed else {}
+    return text_result(["name"], [(name,) for name in sorted({*stored, *temporary})])
+
+
+def show_definitions(context: StatementContext) -> Result:
+    """SHOW VIEWS and SHOW MACROS."""
+    names, kind = context.catalog.names, "view" if context.opening == "SHOW VIEWS" else "macro"
+    temporary = names.temporary_definitions if context.words.done else {}
+    stored = names.definitions(names.database if context.words.done else _database(context))
+    rows = [
+        (each.name, "temporary" if each.is_temporary else "stored", each.sql())
+        for each in [*temporary.values(), *stored.values()]
+        if each.kind == kind
+    ]
+    return text_result(["name", "kind", "sql"], sorted(rows))
+
+
+def use(context: StatementContext) -> Result:
+    name = context.words.name("a database")
+    context.words.end()
+    context.catalog.names.use(name)
+    context.session.note_name_change()
+    return Result()
 
 
 def show_mappings(context: StatementContext) -> Result:
@@ -47,7 +74,8 @@ def _tables(context: StatementContext, *prepositions: str) -> list[Name]:
     """Returns the table that the statement names, or all tables if it names none."""
     words, names = context.words, context.catalog.names
     if words.done:
-        return [(name,) for name in names.table_kinds(names.require_database())]
+        views = names.definitions(database := names.require_database())
+        return [(name,) for name in names.table_kinds(database) if fold(name) not in views]
     words.take(*prepositions)
     name = tuple(words.dotted_name("a table"))
     words.end()
@@ -73,8 +101,11 @@ def describe(context: StatementContext) -> Result:
     words.take("TABLE")
     name = () if words.sees("(", "SELECT", "FROM", "WITH") else tuple(words.dotted_name("a table"))
     own = name and words.done and fold(name[0]) not in context.session.frames
-    resolved = context.catalog.names.locate(name) if own else None
-    if resolved is None:
+    resolved = context.catalog.names.look_up(name) if own else None
+    tables = context.session.temporary_tables
+    if len(name) == 1 and words.done and (temporary := tables.get(name[0])):
+        return text_result(_DESCRIPTION, tables.columns(temporary))
+    if not isinstance(resolved, ResolvedName):
         return select(context, parse_query(context.session, context.statement))
     row = context.catalog.table_at(resolved, context.cancel_scope).row
     declared = {c.field.name: c for c in resolved.mapping.columns} if resolved.mapping else {}
@@ -91,7 +122,7 @@ def describe(context: StatementContext) -> Result:
         for field in row.fields
         for column in [declared.get(field.name) or DeclaredColumn(field)]
     ]
-    return text_result(["column_name", "column_type", "null", "key", "default", "extra"], rows)
+    return text_result(_DESCRIPTION, rows)
 
 
 def analyze(context: StatementContext) -> Result:

@@ -1,14 +1,16 @@
 """The context that a statement handler receives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bson import Timestamp
 
 from mongosql.catalog.catalog import Catalog
+from mongosql.catalog.definitions import Definition
 from mongosql.engine.execution import RunningStatement
 from mongosql.engine.prepare.statements import Statement
+from mongosql.engine.shortcut import Shortcut
 from mongosql.engine.state import SessionState
 from mongosql.errors import ProgrammingError
 from mongosql.pushdown.analysis.scopes import Name
@@ -39,6 +41,7 @@ class StatementContext:
     # For some tables, the name of a further column that is each row's stored document.
     stored: Mapping[Name, str] = field(default_factory=dict)
     is_plain_query: bool = False  # It is a SELECT whose rows go straight to the caller.
+    new_definition: Definition | None = None  # It is being checked, and counts as saved already.
 
     @property
     def parameters(self) -> Mapping[str, Any]:
@@ -54,6 +57,11 @@ class StatementContext:
 
     def using(self, parameters: Mapping[str, Any]) -> "StatementContext":
         return replace(self, sets=[parameters])
+
+    def offer_shortcut(self, make: Callable[[], Shortcut | None]) -> None:
+        """A shortcut would not notice a change to a view or a macro, so their users get none."""
+        if not self.execution.uses_definitions:
+            self.session.offer_shortcut(self.statement, make)
 
     def require_writing(self) -> None:
         if self.session.options.read_only:

@@ -39,6 +39,8 @@ _HANDLERS: dict[str, Handler] = {
     ),
     **dict.fromkeys(["SHOW DATABASES", "SHOW SCHEMAS"], commands.show_databases),
     "SHOW TABLES": commands.show_tables,
+    **dict.fromkeys(["SHOW VIEWS", "SHOW MACROS"], commands.show_definitions),
+    "USE": commands.use,
     "SHOW CACHE": _of_cache("show_cache"),
     "CACHE": _of_cache("cache_table"),
     "UNCACHE": _of_cache("uncache_table"),

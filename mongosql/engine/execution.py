@@ -59,6 +59,7 @@ class RunningStatement:
         self._notices: list[str] = []  # Warnings that the caller's thread has yet to raise.
         self._notified: set[str] = set()
         self.written: int | None = None  # Rows that stay written even if the statement fails.
+        self.uses_definitions = False  # Views or macros have been expanded in its text.
         self.reading: Callable[[], tuple[int, int]] = lambda: (0, 0)
         self.warn: Callable[[str], object] = errors.warn
         self._watcher = watcher

@@ -42,7 +42,7 @@ def offer_lookup(executor: Executor, rows: int) -> None:
         schema = direct_schema(plan, bound.result_schema)
         return PointLookup(executor, schema) if schema else None
 
-    context.session.offer_shortcut(context.statement, shortcut)
+    context.offer_shortcut(shortcut)
 
 
 class _ScanLookup:

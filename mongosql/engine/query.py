@@ -11,11 +11,13 @@ from mongosql.engine.attempt import QueryAttempt
 from mongosql.engine.context import StatementContext
 from mongosql.engine.executor import Executor, log
 from mongosql.engine.prepare.binder import Binder, BoundQuery, GivenTables
+from mongosql.engine.prepare.expansion import expand
 from mongosql.engine.prepare.parsed_query import ParsedQuery, parsed_queries
 from mongosql.engine.prepare.statements import Statement
-from mongosql.engine.replan import Replan
+from mongosql.engine.replan import Replan, ReplanReason
 from mongosql.engine.restrictions import Restrictions
 from mongosql.engine.results.materialized import MaterializedResult
+from mongosql.engine.results.result import ResultSchema
 from mongosql.engine.state import SessionState
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.pushdown import planner
@@ -38,11 +40,14 @@ def run_query(
     given: GivenTables | None = None,
     planned: bool = True,
 ) -> T:
-    """Parse, bind and plan a query, and hand it to `execute`, which may stream or explain it.
+    """Parse, expand, bind and plan a query, and hand it to `execute`, which may stream it.
 
     An attempt that proves a schema or its plan wrong raises Replan, and the next one differs.
+    Most queries use no view or macro, so those are looked for only once binding has failed.
     """
     parsed = query if isinstance(query, ParsedQuery) else parse_query(context.session, query)
+    if is_expanded := parsed.needs_expansion or context.new_definition is not None:
+        parsed = _expanded(context, parsed) or parsed
     restrictions = Restrictions(plans=planned)
     for number in itertools.count(1):
         may_restart, uses_caches = number < MAX_ATTEMPTS, number == 1
@@ -51,7 +56,13 @@ def run_query(
         try:
             with restrictions.replanning_on_errors(attempt):
                 router = _cache_router(attempt, parsed) if restrictions.caches else None
-                bound = Binder(attempt, parsed, given or {}).bind()
+                try:
+                    bound = Binder(attempt, parsed, given or {}).bind()
+                except (ProgrammingError, duckdb.CatalogException, duckdb.BinderException):
+                    if is_expanded or not (expanded := _expanded(context, parsed)):
+                        raise
+                    parsed.needs_expansion, parsed, is_expanded = True, expanded, True
+                    raise Replan(ReplanReason.DEFINITIONS_EXPANDED) from None
                 make_plan = functools.partial(_plan, attempt, bound, restrictions)
                 plan = router.plan(bound, make_plan) if router else make_plan()
                 outcome = execute(Executor(attempt, bound, plan))
@@ -71,6 +82,17 @@ def materialize(
     """Run a query to its end."""
     parsed = Statement.of(query) if isinstance(query, str) else query
     return run_query(context, parsed, Executor.materialize, given)
+
+
+def result_schema_of(context: StatementContext, sql: str) -> ResultSchema:
+    """Binds a query without running it."""
+    return run_query(context, Statement.of(sql), lambda e: e.bound.result_schema, planned=False)
+
+
+def _expanded(context: StatementContext, parsed: ParsedQuery) -> ParsedQuery | None:
+    """The query without views and macros, or None if it has none."""
+    statement = expand(context, parsed.statement)
+    return None if statement is parsed.statement else parse_query(context.session, statement)
 
 
 def parse_query(session: SessionState, statement: Statement) -> ParsedQuery:

@@ -8,6 +8,7 @@ from mongosql.schema import Table
 class ReplanReason(Enum):
     """What went wrong in an attempt, and so what the next one changes."""
 
+    DEFINITIONS_EXPANDED = auto()  # The query uses views or macros. Bind it with their text.
     SCHEMA_WIDENED = auto()  # A table's inferred schema has grown. Bind with the new one.
     COLUMN_RETYPED = auto()  # This statement reads a column as another type. Bind with that type.
     # A pushed expression, group or sort failed or met an unsafe value. Do that work in DuckDB.

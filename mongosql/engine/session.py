@@ -5,24 +5,28 @@ import functools
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import duckdb
 
 from mongosql import errors, forks
+from mongosql.catalog.names import Name
 from mongosql.engine.context import StatementContext
 from mongosql.engine.dispatch import Dispatcher, Handler
 from mongosql.engine.duckdb.scope import Frame
 from mongosql.engine.error_translation import translated
 from mongosql.engine.execution import RunningStatement, Watcher
+from mongosql.engine.prepare.expansion import expand
 from mongosql.engine.prepare.literals import lift_literals
 from mongosql.engine.prepare.statements import Parameters, Statement, bind_values, split
-from mongosql.engine.results.result import Result
+from mongosql.engine.query import parse_query, result_schema_of
+from mongosql.engine.results.result import Result, ResultSchema
 from mongosql.engine.results.row_reader import RowReader
 from mongosql.engine.state import SessionState
 from mongosql.options import Options
 from mongosql.policy import Policy
-from mongosql.sqltext import fold
+from mongosql.sqltext import fold, quote
 
 T = TypeVar("T")
 
@@ -164,6 +168,11 @@ class Session(SessionState):
         context = self.context(running, Statement.of(""), [{}])
         return self._perform(running, lambda: handler(context))
 
+    def inspect(self, work: Callable[[StatementContext], T]) -> T:
+        """Do some work that only reads the catalog, under the timeout."""
+        with contextlib.closing(self.start_statement()) as running:
+            return running.call(lambda: work(self.context(running, Statement.of(""), [{}])))
+
     def context(
         self, running: RunningStatement, statement: Statement, sets: Sequence[Mapping[str, Any]]
     ) -> StatementContext:
@@ -186,7 +195,18 @@ class Session(SessionState):
         [statement] = statements
         if not statement.words().sees("SELECT", "WITH", "FROM", "("):
             raise errors.NotSupportedError("The statement is not a SELECT.")
-        return StatementContext(self, running, statement, [parameters], "", statement.words())
+        context = StatementContext(self, running, statement, [parameters], "", statement.words())
+
+        def expanded() -> Statement:
+            parse_query(self, statement)
+            return expand(context, statement)
+
+        statement = running.call(expanded)  # Other processes must not need its views and macros.
+        return replace(context, statement=statement, words=statement.words())
+
+    def view_columns(self, name: Name, running: RunningStatement) -> ResultSchema:
+        statement = Statement.of(f"FROM {'.'.join(map(quote, name))}")
+        return result_schema_of(self.context(running, statement, [{}]), statement.sql)
 
     def with_query(
         self, sql: str, given: Parameters | None, work: Callable[[StatementContext], T]
@@ -201,11 +221,17 @@ class Session(SessionState):
         return RowReader(result, result.result_schema, self) if result.result_schema else None
 
     def register(self, name: str, frame: Frame) -> None:
+        if (
+            self.temporary_tables.get(name)
+            or fold(name) in self.catalog.names.temporary_definitions
+        ):
+            raise errors.ProgrammingError(f'"{name}" is a temporary table or view; drop it first.')
         self.frames[fold(name)] = frame
         self.shortcuts.clear()
 
     def unregister(self, name: str) -> None:
-        self.frames.pop(fold(name), None)
+        if not self.temporary_tables.get(name):
+            self.frames.pop(fold(name), None)
 
     @property
     def database(self) -> str | None:

@@ -10,12 +10,15 @@ from cachetools import TTLCache
 from mongosql import forks
 from mongosql.catalog.catalog import Catalog
 from mongosql.catalog.deployment import ServerAddress
+from mongosql.catalog.names import Name
 from mongosql.catalog.no_server import NoServer
 from mongosql.catalog.server import Server
 from mongosql.engine.duckdb.database import EmbeddedDuckDB, parse_type
 from mongosql.engine.duckdb.scope import EmptyTables, Frame
-from mongosql.engine.execution import close_all
+from mongosql.engine.duckdb.temporary_tables import TemporaryTables
+from mongosql.engine.execution import RunningStatement, close_all
 from mongosql.engine.prepare.statements import MAX_CACHED, Statement
+from mongosql.engine.results.result import ResultSchema
 from mongosql.engine.shortcut import Shortcut
 from mongosql.options import Options
 from mongosql.policy import Policy
@@ -50,11 +53,12 @@ class SessionState:
         )
         self.catalog = Catalog(server, options, parse_type, self.policy)
         self._measured: TTLCache[Hashable, Any] = TTLCache(maxsize=1000, ttl=600)
-        self.frames: dict[str, Frame] = {}  # By folded name.
+        self.frames: dict[str, Frame] = {}  # With the temporary tables, by folded name.
         self.copies_results = False  # If set, no result may leave out a field that a sample missed.
         self.deployment = server.deployment
         owner = self.deployment, options.principal, self.policy.databases
         self.duck = EmbeddedDuckDB(options, self.policy.spill_limit, owner)
+        self.temporary_tables = TemporaryTables(self.duck, self.frames)
         self._start_caches()
         self._finalizer = weakref.finalize(self, _abandon, self.catalog, self.duck)
         forks.renew(self)
@@ -73,6 +77,15 @@ class SessionState:
 
     def after_fork(self) -> None:
         self._start_caches()
+
+    def note_name_change(self) -> None:
+        """Has the next statement look its names up again."""
+        self.catalog.note_mapping_change()
+        self.shortcuts.clear()
+
+    def view_columns(self, name: Name, running: RunningStatement) -> ResultSchema:
+        """Binds a view. `Session` does that, since it takes all stages of the engine."""
+        raise NotImplementedError
 
     @property
     def mode(self) -> Mode:
@@ -109,7 +122,8 @@ class SessionState:
                 if self.cache:
                     self.cache.close()
                 self.empty_tables.close()
-                self.duck.hand_on()
+                if not self.temporary_tables.were_used:
+                    self.duck.hand_on()
             _close(self.catalog, self.duck)
 
 

@@ -8,19 +8,31 @@ from mongosql.writes import (
     insert,
     mappings,
     tables,
+    temporary_tables,
     update_delete,
+    views,
 )
+from mongosql.writes.temporary_tables import or_else
 
-CREATE_MAPPING = create_openings("MAPPING", "TEMPORARY MAPPING", "TEMP MAPPING")
+
+def _creating(*kinds: str) -> list[str]:
+    lives = ("", "TEMPORARY ", "TEMP ")
+    return create_openings(*(f"{life}{kind}" for kind in kinds for life in lives))
+
+
+CREATE_MAPPING = _creating("MAPPING")
 
 HANDLERS: dict[str, Handler] = {
-    **dict.fromkeys(["INSERT", "SINK"], insert.insert),
-    **dict.fromkeys(["UPDATE", "DELETE", "TRUNCATE"], update_delete.change),
+    **dict.fromkeys(["INSERT", "SINK"], or_else(insert.insert)),
+    **dict.fromkeys(["UPDATE", "DELETE", "TRUNCATE"], or_else(update_delete.change)),
     **dict.fromkeys(CREATE_MAPPING, mappings.create),
     **dict.fromkeys(["DROP MAPPING", "DROP TEMPORARY MAPPING"], mappings.drop),
     **dict.fromkeys(create_openings("TABLE"), tables.create),
-    "ALTER TABLE": alter_table.alter,
-    "DROP TABLE": tables.drop,
+    **dict.fromkeys(create_openings("TEMPORARY TABLE", "TEMP TABLE"), temporary_tables.create),
+    "ALTER TABLE": or_else(alter_table.alter),
+    "DROP TABLE": or_else(tables.drop),
+    **dict.fromkeys(_creating("VIEW", "MACRO", "FUNCTION"), views.create),
+    **dict.fromkeys(["DROP VIEW", "DROP MACRO", "DROP FUNCTION"], views.drop),
     **dict.fromkeys(["CREATE INDEX", "CREATE UNIQUE INDEX"], indexes.create),
     "DROP INDEX": indexes.drop,
     "COPY": copy_statement.copy,

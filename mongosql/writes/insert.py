@@ -42,9 +42,7 @@ def insert(context: StatementContext) -> Result:
         return insert_from(context, write, target=target)
     result = insert_documents(context, target, [document])
     if may_take_shortcut(context, target):
-        context.session.offer_shortcut(
-            context.statement, lambda: RowInsert(context, write, target, encode)
-        )
+        context.offer_shortcut(lambda: RowInsert(context, write, target, encode))
     return result
 
 

@@ -90,6 +90,46 @@ def trace(context: StatementContext, sql: str, given: GivenTables | None = None)
     return run_query(replace(context, stored=columns), prepared_for(text), execute, given)
 
 
+def origin_types(executor: Executor) -> dict[int, list[Type]]:
+    """By each column's position, the types of the stored fields that its values may come from."""
+    names = list(executor.bound.result_schema.names)
+    found = _origins(executor, names, range(len(names)), []) if executor.bound.query else []
+    return {at: [origin.type for origin in origins] for at, (origins, _) in enumerate(found)}
+
+
+def _origins(
+    executor: Executor, names: list[str], own: Sequence[int], carried: list[Name]
+) -> Iterator[tuple[list[ValueOrigin], bool]]:
+    """The origins of each column, and whether the column is a field as it stands."""
+    query, temporary = executor.bound.query, executor.attempt.context.session.temporary_tables
+    assert query
+
+    def origins(name: Name, path: Path, type: Type) -> list[ValueOrigin]:
+        table = query.tables[name]
+        if table.traits.has_documents:
+            return [
+                ValueOrigin(table, path, type, carried.index(name) if name in carried else None)
+            ]
+        stored = temporary.get(name[0])
+        types = stored.origins.get(path[0], []) if stored else []
+        return [ValueOrigin(table, path, inner, None) for t in types if (inner := _at(t, path[1:]))]
+
+    plain = moved_values.plain_columns(query, names)
+    moved = moved_values.moved_fields(query, names) if any(plain[at] is None for at in own) else {}
+    for at in own:
+        if found := plain[at]:
+            yield origins(found[0], found[1].path, found[1].type), True
+        else:
+            yield [o for name, f in moved.get(at, ()) for o in origins(name, f.path, f.type)], False
+
+
+def _at(type: Type, members: Path) -> Type | None:
+    if not members:
+        return type
+    member = type.field(members[0])
+    return _at(member.type, members[1:]) if member else None
+
+
 def _find_origins(
     executor: Executor,
     traced: TracedResult,
@@ -99,29 +139,16 @@ def _find_origins(
 ) -> None:
     query = executor.bound.query
     assert query
-
-    def origin(name: Name, path: Path, type: Type) -> ValueOrigin:
-        return ValueOrigin(
-            executor.bound.tables[name],
-            path,
-            type,
-            carried.index(name) if name in carried else None,
-        )
-
-    plain = moved_values.plain_columns(query, names)
-    moved = moved_values.moved_fields(query, names) if any(plain[at] is None for at in own) else {}
-    for position, at in enumerate(own):
-        if found := plain[at]:
-            origins = [origin(found[0], found[1].path, found[1].type)]
-        else:
-            origins = [origin(name, field.path, field.type) for name, field in moved.get(at, ())]
+    for position, (origins, is_plain) in enumerate(_origins(executor, names, own, carried)):
         if not origins or origins[0].type.kind is Kind.STORED:
             continue
         traced.origins[position] = origins
-        traced.plain |= {position} if found and origins[0].document is not None else set()
+        traced.plain |= {position} if is_plain and origins[0].document is not None else set()
         for apart in (origin for origin in origins if origin.document is None):
             pool = traced.shared.setdefault(position, StoredValuePool())
-            if apart.type.holds == {BsonType.OBJECT_ID}:
+            # A temporary table keeps no stored values, so only the types can tell.
+            known = apart.type.walk() if apart.table.traits.is_native else [apart.type]
+            if any(type.holds == {BsonType.OBJECT_ID} for type in known):
                 pool.has_any_object_id = True
             else:
                 pool.add_all(apart.type, _doubtful_values(executor, apart))

@@ -64,7 +64,7 @@ def as_commands(
             made = ChangeById(context, write, target, planned, list(zip(slots, texts, strict=True)))
             return made if made.changes(context.parameters) else None
 
-        context.session.offer_shortcut(context.statement, shortcut)
+        context.offer_shortcut(shortcut)
     return changes
 
 

@@ -97,7 +97,7 @@ def drop(context: StatementContext) -> Result:
     locate = context.catalog.names.locate if if_present else context.catalog.require
     for name, resolved in [(name, locate(name)) for name in names]:
         if resolved:
-            _drop(context, name, resolved)
+            drop_table(context, name, resolved)
     return Result()
 
 
@@ -109,7 +109,7 @@ def _check_droppable(name: Name, resolved: ResolvedName) -> None:
     refuse_owned(source)
 
 
-def _drop(context: StatementContext, name: Name, resolved: ResolvedName) -> None:
+def drop_table(context: StatementContext, name: Name, resolved: ResolvedName) -> None:
     catalog, source, mapping = context.catalog, resolved.source, resolved.mapping
     _check_droppable(name, resolved)
     catalog.transaction.end_before("DROP TABLE")

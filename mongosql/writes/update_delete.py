@@ -53,6 +53,7 @@ def _picked(
     """
     texts = [write.where, *(sql for _, sql in write.assignments)]
     rereads = write.others or "from" in mentioned_names(" ".join(texts))
+    rereads = rereads or context.execution.uses_definitions  # A macro may hold a subquery.
     if not rereads or context.catalog.transaction.shared or target.source.server:
         return SelectedRows(context, target, write, write.assignments, rest)
     with contextlib.suppress(SnapshotExpired, NotSupportedError), translated():

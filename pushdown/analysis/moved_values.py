@@ -25,7 +25,7 @@ from mongosql.pushdown.analysis.scopes import (
     has_only,
     table_name,
 )
-from mongosql.schema import Field, Kind, Steps
+from mongosql.schema import Field, Kind, Steps, Table
 from mongosql.sqltext import fold
 
 STORED = "__stored"  # It starts the name of each column that holds BSON for the driver's own use.
@@ -112,7 +112,7 @@ def plain_columns(
         if not isinstance(found, ColumnRef) or found.array:
             return None
         item, table = query.scopes.refs[found.ref]
-        if not (isinstance(item.node, exp.Table) and table.traits.has_documents):
+        if not (isinstance(item.node, exp.Table) and _may_be_stored(table)):
             return None
         return table_name(item.node) or (), found
 
@@ -132,12 +132,17 @@ def moved_fields(
     return found
 
 
+def _may_be_stored(table: Table) -> bool:
+    """Whether its values may have been BSON. A temporary table's have, if a query filled it."""
+    return table.traits.has_documents or table.traits.is_native
+
+
 def _candidates(query: AnalyzedQuery) -> Iterator[tuple[Name, Field]]:
     every = bool(query.root.find(exp.Star, exp.PositionalColumn))
     every |= any(_takes_whole_rows(query, node) for node in query.root.walk())
     mentioned = {fold(node.name) for node in query.root.find_all(exp.Identifier)}
     for name, table in query.tables.items():
-        for field in table.row.fields if table.traits.has_documents else ():
+        for field in table.row.fields if _may_be_stored(table) else ():
             if (every or fold(field.name) in mentioned) and not field.name.startswith(STORED):
                 yield name, field
 

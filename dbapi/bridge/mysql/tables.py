@@ -58,6 +58,8 @@ def open_table(
                 ErrorCode.UNSUPPORTED, f"'{table.name}' is an array, which cannot be changed."
             )
         sql = relation.child.query(".".join(map(quote, (NESTED, database, relation.parent.name))))
+    elif relation.query and not written:
+        sql = relation.query
     else:
         is_bare = may_be_bare and database == session.default_database
         sql = ".".join(map(quote, [table.name] if is_bare else [database, table.name]))

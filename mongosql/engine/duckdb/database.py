@@ -154,6 +154,14 @@ class DuckDBParser:
         return sql and sql.removeprefix("SELECT ")
 
 
+def syntax_tree(query: str) -> Syntax | None:
+    """DuckDB's parse of a query, with byte offsets. It has none for a PIVOT that needs data."""
+    tree: Syntax = json.loads(
+        _scalar("SELECT json_serialize_sql(?, skip_null := true)", query) or "{}"
+    )
+    return tree if tree.get("statements") else None
+
+
 def _without_location(node: Syntax) -> Syntax:
     """Removes text offsets, so that two parses of the same expression compare equal."""
     node.pop("query_location", None)

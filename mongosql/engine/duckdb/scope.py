@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import duckdb
@@ -30,6 +31,23 @@ class Frame(NamedTuple):
     where: str = ""  # If set, only the rows that pass this condition belong to the table.
 
 
+@dataclass(frozen=True)
+class StoredTable:
+    """The data of a Frame that is a table in the connection's DuckDB."""
+
+    name: str  # As the user knows it.
+    sql: str  # Its full name in DuckDB.
+    count: Callable[[], int] = field(compare=False)
+    # For the columns that a query has filled from stored fields: the types of those fields.
+    origins: dict[str, list[Type]] = field(default_factory=dict, compare=False)
+
+    def __len__(self) -> int:
+        return self.count()
+
+    def __bool__(self) -> bool:
+        return True
+
+
 class DuckDBScope:
     """A DuckDB cursor whose views and tables are dropped when it closes."""
 
@@ -41,6 +59,9 @@ class DuckDBScope:
         self, name: Name, data: object, columns: str = "*", where: str = "", rows: int = 0
     ) -> None:
         """Make Arrow data a view. `rows` is how many a stream is thought to have."""
+        if isinstance(data, StoredTable):
+            self._create("VIEW", name, f"AS FROM {data.sql}")
+            return
         if len(name) == 1 and columns == "*" and not where and rows <= 1:
             self.cursor.register(name[0], data)
             return
@@ -79,8 +100,10 @@ class DuckDBScope:
 
     def store(self, name: str, query: str, parameters: Mapping[str, Any]) -> None:
         """Run a query, and keep its rows as a temporary table."""
-        text, used = self._for_duckdb(query, parameters)
-        self.cursor.execute(f"CREATE TEMP TABLE {quote(name)} AS {text}", used)
+        self.execute(f"CREATE TEMP TABLE {quote(name)} AS {query}", parameters)
+
+    def execute(self, sql: str, parameters: Mapping[str, Any]) -> duckdb.DuckDBPyConnection:
+        return self.cursor.execute(*self._for_duckdb(sql, parameters))
 
     def _for_duckdb(self, sql: str, parameters: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
         """The SQL with its literals, and the parameters that it mentions. DuckDB refuses others."""

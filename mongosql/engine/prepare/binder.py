@@ -157,10 +157,17 @@ class Binder:
         self._key = self._cache_key()
 
     def _key_senders(self, unknown: list[Name]) -> dict[Name, Table]:
-        """Frames and files, if the query also has a table that their join keys could narrow."""
+        """Frames and files, if the query also has a table that their join keys could narrow.
+
+        A write also needs the planner to see a temporary table, to keep its values' BSON types.
+        """
         providers, calls = self._attempt.providers, self._parsed.file_calls
         takes_keys = any(table.traits.runs_pipelines for table in self._tables.values())
-        if not takes_keys or self._context.session.mode == "off":
+        session = self._context.session
+        is_copy = self._context.opening and any(
+            session.temporary_tables.get(n[0]) for n in self._native
+        )
+        if not (is_copy or (takes_keys and session.mode != "off")):
             return {}
         files = {name: providers.open_file(name, calls.get(name)) for name in [*unknown, *calls]}
         senders = {}

@@ -10,6 +10,7 @@ from sqlglot import exp
 from mongosql import forks
 from mongosql.engine.duckdb.database import DuckDBParser, functions
 from mongosql.engine.prepare.statements import Statement
+from mongosql.engine.prepare.table_functions import READ_PIPELINE
 from mongosql.engine.results.result import ResultSchema
 from mongosql.process_cache import ProcessCache
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery, file_calls, mentioned_tables
@@ -69,6 +70,8 @@ class ParsedQuery:
         self.text = _parse(statement.sql, tuple(statement.parameters), statement.lists(), reads)
         self.names = mentioned_tables(self.text)  # DuckDB adds those that sqlglot misses.
         self.file_calls = file_calls(self.text)
+        # Whether to look for views and macros first. Binding finds out, if the text does not tell.
+        self.needs_expansion = any(t.text.lower() == READ_PIPELINE for t in statement.tokens)
         self._prepared: tuple[PreparedQuery, ...] = ()
 
     def prepared_for(self, tables: Mapping[Name, Table]) -> PreparedQuery:

@@ -7,9 +7,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import duckdb
-from bson import UUID_SUBTYPE, Binary, DatetimeMS, Decimal128, Int64, ObjectId
+from bson import UUID_SUBTYPE, Binary, DatetimeMS, Decimal128, Int64, ObjectId, json_util
+from bson.binary import UuidRepresentation
 
-from mongosql.engine.prepare.table_functions import INFORMATION_SCHEMA, rewritten_call
+from mongosql.engine.prepare.table_functions import (
+    INFORMATION_SCHEMA,
+    READ_PIPELINE,
+    rewritten_call,
+    rewritten_listing,
+)
 from mongosql.errors import ProgrammingError
 from mongosql.lazy import cached_property
 from mongosql.pushdown.analysis.lifted_literals import PREFIX, is_lifted
@@ -22,6 +28,10 @@ MAX_LENGTH = 16 * 2**20
 MAX_TOKENS = 1_000_000
 MAX_CACHED = 5_000  # characters of a text whose statements are cached
 
+_EXACT_JSON = json_util.CANONICAL_JSON_OPTIONS.with_options(
+    uuid_representation=UuidRepresentation.STANDARD
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Statement:
@@ -30,13 +40,14 @@ class Statement:
     sql: str
     tokens: list[Token]
     parameters: dict[int, str]  # The name of each, by the offset of its dollar sign.
+    typed: str  # The text as the user wrote it.
 
     @classmethod
-    def of(cls, sql: str, tokens: list[Token] | None = None) -> "Statement":
+    def of(cls, sql: str, tokens: list[Token] | None = None, typed: str = "") -> "Statement":
         tokens = tokens or tokenize(sql)
         pairs = itertools.pairwise(tokens)
         named = {a.start: b.text.lower() for a, b in pairs if a.text == "$" and a.end == b.start}
-        return cls(sql, tokens, named)
+        return cls(sql, tokens, named, typed or sql)
 
     @cached_property
     def positional(self) -> list[str] | None:
@@ -44,6 +55,18 @@ class Statement:
         names = set(self.parameters.values())
         numbers = list(map(str, range(1, len(names) + 1)))
         return numbers if names == set(numbers) else None
+
+    @cached_property
+    def pipeline_parameters(self) -> set[str]:
+        """The names of the parameters that are the stages of a call of read_pipeline."""
+        names = set()
+        calls = (at for at, token in enumerate(self.tokens) if token.text.lower() == READ_PIPELINE)
+        for at in calls if self.parameters else ():
+            words = Words(self.sql, self.tokens[at + 1 :])
+            if words.take("(") and not words.done and words.text_until("a table", ",", ")"):
+                words.skip()
+                names.add(self.parameters.get(words.offset, ""))
+        return names - {""}
 
     def lists(self) -> tuple[int, ...]:
         """The offsets that follow each `IN (`."""
@@ -89,7 +112,7 @@ def _split(sql: str, names: tuple[str, ...]) -> Sequence[Statement]:
                 for (first, last), text in _edits(sql, own, names)
             ]
             text = edited(sql[start:stop], edits).rstrip()
-            statements.append(Statement.of(text, None if start or edits else own))
+            statements.append(Statement.of(text, None if start or edits else own, sql[start:stop]))
     return statements
 
 
@@ -126,6 +149,10 @@ def _edits(sql: str, tokens: list[Token], names: Collection[str]) -> Iterator[Ed
             yield Edit(span, INFORMATION_SCHEMA)
         elif following.text == "(" and (call := rewritten_call(sql, tokens, at)):
             yield call
+        elif token.text.upper() in ("SHOW", "DESCRIBE") and (
+            listing := rewritten_listing(sql, tokens, at)
+        ):
+            yield listing
 
 
 def write_after_with(words: Words) -> str | None:
@@ -143,10 +170,16 @@ def write_after_with(words: Words) -> str | None:
 
 def bind_values(statements: Sequence[Statement], given: Parameters | None) -> dict[str, Any]:
     """The values by the names of the parameters."""
+    values = _by_name(statements, given)
+    stages = statements[0].pipeline_parameters if values else ()
+    return {n: _as_json(value) if n in stages else _plain(value) for n, value in values.items()}
+
+
+def _by_name(statements: Sequence[Statement], given: Parameters | None) -> dict[str, Any]:
     if type(given) in (tuple, list) and len(statements) == 1 and given is not None:
         names = statements[0].positional
         if names is not None and len(names) == len(given):
-            return dict(zip(names, map(_plain, given), strict=True))
+            return dict(zip(names, given, strict=True))
     wanted = {name for statement in statements for name in statement.parameters.values()}
     if len(statements) > 1 and wanted:
         raise ProgrammingError("Parameters need a single statement.")
@@ -157,13 +190,13 @@ def bind_values(statements: Sequence[Statement], given: Parameters | None) -> di
         if missing := sorted(wanted - values.keys()):
             what = "a sequence for ?" if missing[0].isdigit() else f'a value for "{missing[0]}"'
             raise ProgrammingError(f"The statement needs {what} among its parameters.")
-        return {name: _plain(values[name]) for name in wanted}
+        return {name: values[name] for name in wanted}
     given = () if given is None else given
     if isinstance(given, str | bytes) or not hasattr(given, "__getitem__"):
         raise ProgrammingError(
             f"Parameters must be a sequence or a mapping, not {type(given).__name__}."
         )
-    values = {str(number): _plain(value) for number, value in enumerate(given, 1)}
+    values = {str(number): value for number, value in enumerate(given, 1)}
     if values.keys() != wanted:
         if not all(map(str.isdigit, wanted)):
             raise ProgrammingError("Named parameters must be given as a mapping.")
@@ -171,6 +204,16 @@ def bind_values(statements: Sequence[Statement], given: Parameters | None) -> di
             f"The statement has {len(wanted)} parameters, but {len(values)} were given."
         )
     return values
+
+
+def _as_json(stages: Any) -> Any:
+    """Stages as Extended JSON, which keeps the BSON type of each value."""
+    if not isinstance(stages, list | tuple):
+        return stages
+    try:
+        return json_util.dumps(stages, json_options=_EXACT_JSON)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ProgrammingError(f"The pipeline has a value that BSON lacks: {error}.") from None
 
 
 def _plain(value: Any) -> Any:

@@ -8,7 +8,7 @@ import json
 from mongosql.catalog.names import COLLECTIONS
 from mongosql.errors import ProgrammingError
 from mongosql.pushdown.analysis.parsed_sql import Edit, Span
-from mongosql.sqltext import quote
+from mongosql.sqltext import literal, quote
 from mongosql.tokens import Token, Words
 
 # Each function's `TableFunction`. Its module is imported when the function is first called.
@@ -17,9 +17,14 @@ TABLE_FUNCTIONS = {
     "read_bson": "mongosql.engine.sources.bson_files:READ_BSON",
 }
 
+READ_PIPELINE = "read_pipeline"  # Its arguments may be parameters, so `expansion` replaces it.
+# DuckDB's own listings know no collection. information_schema has tables of these names.
+_LISTINGS = ("duckdb_tables", "duckdb_views", "duckdb_columns")
+
 FUNCTION = "__function"  # A name of this, a function and its arguments stands for a call.
 # DuckDB has a schema of the real name. Page tokens hash the rewritten text, so these names stay.
 INFORMATION_SCHEMA = "__information"
+_NAMES = f"SELECT DISTINCT name FROM {INFORMATION_SCHEMA}.table_names WHERE"
 
 
 def rewritten_call(sql: str, tokens: list[Token], at: int) -> Edit | None:
@@ -27,6 +32,9 @@ def rewritten_call(sql: str, tokens: list[Token], at: int) -> Edit | None:
     name = tokens[at].text.lower()
     if name == "read_collections":
         return _collections(sql, tokens[at:])
+    if name in _LISTINGS and [token.text for token in tokens[at + 2 : at + 3]] == [")"]:
+        first = at - 2 if at > 1 and tokens[at - 1].text == "." else at
+        return Edit(Span(tokens[first].start, tokens[at + 2].end), f"{INFORMATION_SCHEMA}.{name}")
     if name not in TABLE_FUNCTIONS or not _is_table_function(tokens, at):
         return None
     words, arguments = Words(sql, tokens[at + 1 :]), list[tuple[str | None, str]]()
@@ -39,6 +47,25 @@ def rewritten_call(sql: str, tokens: list[Token], at: int) -> Edit | None:
     words.expect(")")
     parts = (FUNCTION, name, json.dumps(arguments, ensure_ascii=False))
     return Edit(Span(tokens[at].start, end), ".".join(map(quote, parts)))
+
+
+def rewritten_listing(sql: str, tokens: list[Token], at: int) -> Edit | None:
+    """The edit for SHOW ALL TABLES, or for SHOW TABLES or SHOW DATABASES as a subquery."""
+    if at and tokens[at - 1].text != "(":
+        return None
+    words = Words(sql, tokens[at : at + 6])
+    if words.take("SHOW ALL TABLES", "SHOW ALL") or (len(tokens) == 1 and words.take("DESCRIBE")):
+        query = f"FROM {INFORMATION_SCHEMA}.all_tables"
+    elif at and words.take("SHOW TABLES FROM", "SHOW TABLES IN"):
+        database = literal(words.name("a database"))
+        query = f"{_NAMES} database = {database} ORDER BY name"
+    elif at and words.take("SHOW TABLES"):
+        query = f"{_NAMES} is_current = 'YES' ORDER BY name"
+    elif at and words.take("SHOW DATABASES", "SHOW SCHEMAS"):
+        query = f"SELECT schema_name AS database_name FROM {INFORMATION_SCHEMA}.schemata"
+    else:
+        return None
+    return Edit(Span(tokens[at].start, words.consumed), query)
 
 
 def _is_table_function(tokens: list[Token], at: int) -> bool:

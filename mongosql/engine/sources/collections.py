@@ -21,7 +21,7 @@ from mongosql.pushdown.plan import Scan
 from mongosql.pushdown.statistics import Document, Statistics, Verdict
 from mongosql.scan import partitions, wire
 from mongosql.scan.refusals import is_refusal, is_unindexed
-from mongosql.schema import ANYTHING, BsonType, Origin, Steps, Table, TableSource, aliases
+from mongosql.schema import ANYTHING, BsonType, Origin, Steps, Table, TableSource, aliases, dotted
 
 SAMPLED = 500
 SAMPLED_BYTES = 4 * 2**20
@@ -168,9 +168,21 @@ class CollectionInference(SchemaInference):
         if self._table.origin is not Origin.SAMPLE:
             return
         if field:
-            self.widen(search.with_field(self._reader, self._table.row, field, nested=is_member))
+            found = (
+                search.with_field(r, self._table.row, field, is_member) for r in self._places(field)
+            )
+            self.widen(next(filter(None, found), []))
         else:
             self.widen(search.with_values(self._reader, self._table.row, set(mentioned)))
+
+    def _places(self, field: str) -> Iterator[wire.CollectionReader]:
+        """Where to look for a field: in the table, then in what its pipeline has filtered out."""
+        yield self._reader
+        context, source = self._context, self._table.source
+        if source.pipeline and not source.members:
+            having = [{"$match": {field: {"$exists": True}}}] if dotted((field,)) else []
+            for first in (None, *having):
+                yield context.catalog.open_unselected(source, context.cancel_scope, first)
 
     def find_strings(self, key: str) -> list[bytes]:
         return search.with_type(self._reader, key, BsonType.STRING)

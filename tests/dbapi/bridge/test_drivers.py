@@ -93,6 +93,8 @@ def test_odbc(login, maker):
     elif not (driver := next(Path("/usr/lib").glob("*/odbc/libmaodbc.so"), None)):
         pytest.skip("Debian's package odbc-mariadb is not installed.")
     settings = f"DRIVER={driver};SERVER=127.0.0.1;PORT={port};DATABASE={DATABASE};CHARSET=utf8mb4"
+    if maker == "MySQL":  # mysql_native_password is a plugin, which comes with the client.
+        settings += f";PLUGIN_DIR={installed('mysql', 'mysql-client 9.*').parent.parent}/lib/plugin"
     client = [sys.executable, TOOLS / "odbc_client.py", f"{settings};UID={user};PWD={password}"]
     [line] = output_of(*client, DATABASE, QUERY, env={**os.environ, "LD_LIBRARY_PATH": libraries})
     assert json.loads(line) == {

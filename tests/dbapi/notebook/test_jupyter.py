@@ -46,3 +46,18 @@ def test_the_magic(uri, db):
     assert "display_data" in interrupted  # The progress bar, emptied.
     assert "0 rows" in written
     assert "[42]" in jupysql
+
+
+def test_a_kept_result_is_a_table_unless_it_would_hide_one(uri, db):
+    db.t.insert_many([{"_id": 1, "n": 5}, {"_id": 2, "n": 6}])
+    *_, joined, said, whole = outputs(
+        f"%load_ext mongosql\n%sql {uri.replace('/?', f'/{db.name}?')}",
+        "%%sql top <<\nSELECT _id, n * 100 AS m FROM t",
+        "%%sql top <<\nFROM top ORDER BY m DESC LIMIT 1",
+        "%sql both << SELECT n + m AS x FROM top JOIN t USING (_id)\nboth.x.tolist()",
+        "%%sql t <<\nFROM t LIMIT 1",
+        "%sql c << SELECT count(*) + 40 AS c FROM t\nc.c.tolist(), len(t)",
+    )
+    assert "[606]" in joined
+    assert "still means the table" in said
+    assert "([42], 1)" in whole

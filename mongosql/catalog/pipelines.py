@@ -1,0 +1,76 @@
+"""Stages of the user's own, from `read_pipeline` or from a mapping's option `pipeline`."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from bson import json_util
+
+from mongosql.errors import NotSupportedError
+from mongosql.inference.mapping import parse_pipeline
+
+Stage = Mapping[str, Any]
+
+_ATLAS_SEARCHES = ("$search", "$vectorSearch")
+# These choose or order documents, and change none.
+_SELECTING = (*_ATLAS_SEARCHES, "$match", "$sort", "$skip", "$limit", "$sample")
+_SCORES = ("textScore", "searchScore", "vectorSearchScore", "score", "geoNearDistance")
+
+
+def as_name(stages: str) -> str:
+    """The stages as part of a table's name. SQL ignores case in a name, and the digest does not."""
+    return f"{hashlib.sha256(stages.encode()).hexdigest()[:16]} {stages}"
+
+
+def from_name(part: str) -> str:
+    return part.partition(" ")[2]
+
+
+def joined(first: str, second: str) -> str:
+    """Two pipelines in Extended JSON as one. The first may be empty."""
+    if not first:
+        return second
+    stages = [*parse_pipeline(first), *parse_pipeline(second)]
+    return json_util.dumps(stages, json_options=json_util.CANONICAL_JSON_OPTIONS)
+
+
+def with_filter(stages: Sequence[Stage], filter: Mapping[str, Any]) -> list[Stage]:
+    """The stages, run only on the documents that pass. MongoDB wants a search to stay first."""
+    match stages:
+        case [{"$match": Mapping() as own}, *rest]:
+            return [{"$match": {"$and": [own, filter]}}, *rest]
+        case [{"$geoNear": Mapping() as near}, *rest]:
+            query = {"$and": [near.get("query", {}), filter]}
+            return [{"$geoNear": {**near, "query": query}}, *rest]
+        case [first, *rest] if any(name in first for name in _ATLAS_SEARCHES):
+            if "$$SEARCH_META" in json_util.dumps(rest):
+                raise NotSupportedError("$$SEARCH_META would count documents of other owners.")
+            return [first, {"$match": filter}, *rest]
+    return [{"$match": filter}, *stages]
+
+
+def without_selection(stages: Sequence[Stage]) -> list[Stage]:
+    """Stages that give documents of the same shape, even where the original ones find none."""
+    kept: list[Stage] = []
+    for stage in stages:
+        match stage:
+            case {"$geoNear": Mapping() as near}:
+                added: dict[Any, object] = {near.get("distanceField"): 0.0}
+                if isinstance(key := near.get("key"), str):
+                    added[near.get("includeLocs")] = f"${key}"
+                kept.append({"$addFields": {name: value for name, value in added.items() if name}})
+            case _ if not any(name in stage for name in _SELECTING):
+                kept.append(_without_metadata(stage))
+    return kept
+
+
+def _without_metadata(value: Any) -> Any:
+    """Replaces `$meta`, which only a search can fill."""
+    match value:
+        case {"$meta": name}:
+            return {"$literal": 0.0 if name in _SCORES else None}
+        case dict():
+            return {key: _without_metadata(inner) for key, inner in value.items()}
+        case list():
+            return list(map(_without_metadata, value))
+    return value
