@@ -48,6 +48,13 @@ def test_a_catalog(connect, db, stored):
     assert con.execute("FROM sizes WHERE n = 7").fetchall() == [(7, [1.5])]
 
 
+def test_views_and_macros_of_version_1(con, db):
+    db["_mongosql_catalog"].insert_many(
+        json_util.loads((FIXTURES / "definitions-1.json").read_text())
+    )
+    assert con.execute("SELECT doubled FROM big WHERE _id = 11").fetchall() == [(22,)]
+
+
 def test_a_sync_state(con, db, stored, tmp_path):
     path = tmp_path / "copy.duckdb"
     now = db.command("hello")["operationTime"]

@@ -57,6 +57,8 @@ class StoredMappings:
         found = self._server.look_up_name(
             ("mapping", database, fold(name)), lambda: self._find(database, {"_id": fold(name)})
         )
+        if found and "definition" in found[0]:  # The cache must not keep a dropped view alive.
+            found = self._find(database, {"_id": fold(name)})
         if found and "definition" in found[0]:
             return view if (view := _definition(database, found[0])).kind == "view" else None
         return self._read(database, found[0]) if found else None
@@ -67,10 +69,8 @@ class StoredMappings:
         return found
 
     def definitions(self, database: str) -> dict[str, Definition]:
-        """The views and macros, by their keys."""
-        found = self._server.look_up_name(
-            ("definitions", database), lambda: self._find(database, _DEFINITIONS)
-        )
+        """The views and macros, by their keys. They are never cached, so a change shows at once."""
+        found = self._find(database, _DEFINITIONS)
         return {document["_id"]: _definition(database, document) for document in found}
 
     def with_owners(self, database: str) -> list[TableMapping]:

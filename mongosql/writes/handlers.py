@@ -35,5 +35,5 @@ HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(["DROP VIEW", "DROP MACRO", "DROP FUNCTION"], views.drop),
     **dict.fromkeys(["CREATE INDEX", "CREATE UNIQUE INDEX"], indexes.create),
     "DROP INDEX": indexes.drop,
-    "COPY": copy_statement.copy,
+    "COPY": or_else(copy_statement.copy),
 }

@@ -34,6 +34,10 @@ class WriteTarget:
     ) -> None:
         context.require_writing()
         if not resolved and len(name) == 1 and fold(name[0]) in context.session.frames:
+            if context.session.temporary_tables.get(name[0]):
+                raise NotSupportedError(
+                    f'"{name[0]}" is a temporary table, and this needs a collection.'
+                )
             raise NotSupportedError(f'"{name[0]}" is a registered frame, which cannot be changed.')
         self._context = context
         self._is_copy = resolved is not None

@@ -65,12 +65,19 @@ def or_else(handler: Handler) -> Handler:
         words = context.words.copy()
         for filler in (("OR REPLACE", "OR IGNORE"), ("INTO", "FROM", "TABLE"), ("IF EXISTS",)):
             words.take(*filler)
+        if words.sees("("):  # COPY of a query.
+            return handler(context)
         if context.opening == "DROP TABLE":
             return _drop(context, words, handler)
         before, name = words.sql[: words.offset], words.dotted_name("a table")
         table = context.session.temporary_tables.get(name[0]) if len(name) == 1 else None
-        if table is None:
+        if table is None or (context.opening == "COPY" and not _copies_from(words)):
             return handler(context)
+        if context.opening == "COPY":
+            context.require_external_access("COPY")
+            with _scope(context) as scope:
+                copied = scope.execute(f"COPY {table.sql} {words.rest}", context.parameters)
+                return Result(rowcount=copied.fetchall()[0][0])
         if context.opening == "ALTER TABLE":
             return _alter(context, table, words)
         if context.opening == "SINK":
@@ -78,6 +85,13 @@ def or_else(handler: Handler) -> Handler:
         return _write(context, f"{before}{table.sql} ", words.rest)
 
     return handle
+
+
+def _copies_from(words: Words) -> bool:
+    ahead = words.copy()
+    if ahead.sees("("):
+        ahead.text_until("columns", "FROM", "TO")
+    return bool(ahead.sees("FROM"))
 
 
 def _drop(context: StatementContext, words: Words, drop_others: Handler) -> Result:

@@ -124,3 +124,10 @@ def test_it_has_the_fields_that_the_sample_has_missed(sampling, db):
     con = sampling()
     con.execute("CREATE TEMP TABLE t AS FROM odd")
     assert rows(con, "SELECT sum(n), max(rare) FROM t") == [(odd_documents.COUNT + 0.5, "here")]
+
+
+def test_copy_goes_both_ways(connect, tmp_path):
+    con, file = connect(read_only=True, external_access=True), tmp_path / "t.csv"
+    con.execute(f"CREATE TEMP TABLE t AS SELECT 1 AS a, 'x' AS b; COPY t (b) TO '{file}'")
+    assert con.execute(f"COPY t (b) FROM '{file}' (HEADER)").rowcount == 1
+    assert rows(con, "FROM t") == [(1, "x"), (None, "x")]

@@ -142,7 +142,7 @@ def test_filters_reach_mongodb_through_each_mention(reference, uri):
     with mongosql.connect(uri, "views") as con:
         sql = "EXPLAIN FROM v a, v b, above(?) WHERE a.id = 3 AND b.id = 3"
         plan = "".join(text for _, text in rows(con, sql, [2]))
-    assert plan.count("id = 3 -> exact") == 2
+    assert len(re.findall("id = 3 -> .* tested by MongoDB", plan)) == 2
     assert re.search(r"a > \(\$1\) -> exact", plan)
 
 
@@ -358,7 +358,7 @@ def test_listings_show_collections_views_and_temporary_tables(con, db):
     assert rows(con, sql) == [("mine", 1, 0), ("t", 5, 7), ("u", 3, 4)]
     sql = "SELECT duckdb_views.view_name, sql FROM duckdb_views() WHERE NOT internal"
     assert rows(con, sql) == [("v", 'CREATE VIEW "v" AS SELECT b FROM u')]
-    sql = "SELECT is_nullable, numeric_scale FROM duckdb_columns() WHERE table_name = 'mine'"
+    sql = "SELECT is_nullable, numeric_scale FROM duckdb_columns WHERE table_name = 'mine'"
     assert rows(con, sql) == [(False, 2)]
     sql = "SELECT column_name FROM information_schema.columns NATURAL JOIN information_schema.views"
     assert rows(con, sql) == [("b",)]

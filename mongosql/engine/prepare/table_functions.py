@@ -19,7 +19,7 @@ TABLE_FUNCTIONS = {
 
 READ_PIPELINE = "read_pipeline"  # Its arguments may be parameters, so `expansion` replaces it.
 # DuckDB's own listings know no collection. information_schema has tables of these names.
-_LISTINGS = ("duckdb_tables", "duckdb_views", "duckdb_columns")
+LISTINGS = ("duckdb_tables", "duckdb_views", "duckdb_columns")
 
 FUNCTION = "__function"  # A name of this, a function and its arguments stands for a call.
 # DuckDB has a schema of the real name. Page tokens hash the rewritten text, so these names stay.
@@ -32,7 +32,7 @@ def rewritten_call(sql: str, tokens: list[Token], at: int) -> Edit | None:
     name = tokens[at].text.lower()
     if name == "read_collections":
         return _collections(sql, tokens[at:])
-    if name in _LISTINGS and [token.text for token in tokens[at + 2 : at + 3]] == [")"]:
+    if name in LISTINGS and [token.text for token in tokens[at + 2 : at + 3]] == [")"]:
         first = at - 2 if at > 1 and tokens[at - 1].text == "." else at
         return Edit(Span(tokens[first].start, tokens[at + 2].end), f"{INFORMATION_SCHEMA}.{name}")
     if name not in TABLE_FUNCTIONS or not _is_table_function(tokens, at):

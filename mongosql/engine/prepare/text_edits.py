@@ -64,6 +64,7 @@ def with_ctes(sql: str, ctes: Sequence[str]) -> str:
         return sql
     words, listed = Words(sql, tokenize(sql)), ", ".join(ctes)
     command = words.take("DESCRIBE", "DESC", "SUMMARIZE", "SHOW")
+    command = "DESCRIBE" if command == "SHOW" else command  # sqlglot cannot parse that synonym.
     if own := words.take("WITH RECURSIVE", "WITH"):
         listed = f"{own} {listed},"
     else:  # DuckDB loses the WITH of a query that is all in brackets, if another stands before it.

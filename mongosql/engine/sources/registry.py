@@ -4,7 +4,12 @@ import json
 import pkgutil
 
 from mongosql.engine.context import StatementContext
-from mongosql.engine.prepare.table_functions import FUNCTION, INFORMATION_SCHEMA, TABLE_FUNCTIONS
+from mongosql.engine.prepare.table_functions import (
+    FUNCTION,
+    INFORMATION_SCHEMA,
+    LISTINGS,
+    TABLE_FUNCTIONS,
+)
 from mongosql.engine.sources.change_streams import ChangeStreamProvider
 from mongosql.engine.sources.collection_unions import UnionProvider
 from mongosql.engine.sources.collections import CollectionProvider
@@ -48,6 +53,8 @@ class ProviderRegistry:
         if name[0] == FUNCTION and len(name) == 3 and name[1] in TABLE_FUNCTIONS:
             return self._call(name[1], json.loads(name[2]))
         table = context.catalog.table(name, context.cancel_scope)
+        if not table and len(name) == 1 and fold(name[0]) in LISTINGS:
+            return InformationSchemaProvider(context, name[0])
         return self.of(table) if table else None
 
     def open_file(self, name: Name, call: tuple[str, str] | None) -> TableProvider | None:
