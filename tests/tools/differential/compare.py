@@ -123,7 +123,13 @@ class Arena:
             self.uri, self.database.name, sample_size=tables.SAMPLE, **options
         )
         connection.execute(";".join(sql for table in self.tables.values() for sql in table.setup))
+        for name, table in self.tables.items() if self._reads_views(mode) else ():
+            if not table.setup:  # A temporary mapping has the name.
+                connection.execute(f"CREATE TEMP VIEW {name} AS FROM {self.database.name}.{name}")
         return connection
+
+    def _reads_views(self, mode):
+        return mode == "auto" and self.seed % 4 == 3
 
     def twins(self):
         """Two queries that differ only in their constants, so that the second meets cached plans."""
@@ -162,6 +168,8 @@ class Arena:
         found, answers, mode = [], {}, self.chance.choice(list(MODES))
         with self.connect(mode) as new, warnings.catch_warnings(action="ignore"):
             for name, connection in {**self.used, mode: new}.items():
+                if query.deletes and self._reads_views(name):
+                    continue
                 name = f"new {name}" if connection is new else name
                 try:
                     answers[name] = answer(connection, query)
