@@ -17,9 +17,11 @@ from mongosql.dbapi.sessions import SessionOwner, open_session
 from mongosql.engine.error_translation import translated
 from mongosql.engine.prepare.statements import Parameters
 from mongosql.engine.session import Session
+from mongosql.extras import require
 
 if TYPE_CHECKING:
     import dask.dataframe
+    import polars
 
     from mongosql.sharing.partition import Partition
     from mongosql.sync.loop import SyncProgress
@@ -48,6 +50,7 @@ class Connection(SessionOwner):
         """The arguments are those of `connect`. The bridge passes a session that it has opened."""
         super().__init__(uri if isinstance(uri, Session) else open_session(uri, database, options))
         self.row_factory: RowFactory | None = self._session.options.row_factory
+        self._scan_lock: threading.Lock | None = None  # That of its lazy frames, if it has any.
 
     @property
     def closed(self) -> bool:
@@ -117,6 +120,20 @@ class Connection(SessionOwner):
             sql, parameters, lambda context: lazy_frame(context, partitions)
         )
 
+    def lazy_frame(
+        self, table_or_query: str, parameters: Parameters | None = None
+    ) -> polars.LazyFrame:
+        """Return a Polars LazyFrame whose columns, filters and limit are sent to MongoDB.
+
+        Polars and DuckDB can scan it any number of times while this connection is open.
+        """
+        self._session.check_open()
+        require("polars", "polars")
+        from mongosql.dbapi.lazy_frames import lazy_frame
+
+        self._scan_lock = self._scan_lock or threading.Lock()
+        return lazy_frame(self._session, self._scan_lock, table_or_query, parameters)
+
     def sync(
         self,
         sql: str,
@@ -146,6 +163,11 @@ class Connection(SessionOwner):
     def register(self, name: str, frame: Any) -> None:
         """Let queries read a pandas, Polars or Arrow table by this name."""
         self._session.check_open()
+        if self._scan_lock:
+            from mongosql.dbapi.lazy_frames import reads_python_source
+
+            # Its scan would need this connection in the middle of the statement that reads it.
+            frame = frame.collect() if reads_python_source(frame) else frame
         with translated():
             self._session.register(name, as_frame(frame, self._session.duck))
 

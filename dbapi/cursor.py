@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
@@ -40,6 +41,7 @@ class Cursor:
         self._execution: RunningStatement | None = None
         self._result_schema: ResultSchema | None = None
         self._rows: RowReader | None = None
+        self._scans: Iterator[int] | None = None  # Counts the Arrow streams that read `_rows`.
 
     @property
     def closed(self) -> bool:
@@ -148,6 +150,22 @@ class Cursor:
         rows = self._open_rows()
         return pa.RecordBatchReader.from_batches(rows.schema, rows.batches(rows_per_batch))
 
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """The remaining rows as an Arrow stream, which Polars, PyArrow or DuckDB can read once."""
+        rows = self._open_rows()
+        scans = self._scans = self._scans or itertools.count()
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            if next(scans):  # A second scan would silently find no rows.
+                raise ProgrammingError(
+                    "A cursor's rows can be read only once; for a table that can be scanned"
+                    " again, use lazy_frame or fetch_arrow_table."
+                )
+            yield from rows.batches()
+
+        reader = pa.RecordBatchReader.from_batches(rows.schema, batches())
+        return reader.__arrow_c_stream__(requested_schema)
+
     def fetch_arrow_table(self) -> pa.Table:
         """Return the remaining rows as an Arrow table."""
         return self._open_rows().table()
@@ -180,7 +198,7 @@ class Cursor:
         self.close()
 
     def _release(self) -> None:
-        rows, self._rows, self._result_schema = self._rows, None, None
+        rows, self._rows, self._result_schema, self._scans = self._rows, None, None, None
         if rows:
             rows.close()
 
