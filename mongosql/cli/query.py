@@ -98,7 +98,9 @@ def query(
 
 
 def _write_table(rows: RowReader, count: int, out: IO[bytes], on_terminal: bool) -> None:
-    console = Console() if on_terminal else Console(width=10_000, color_system=None)
+    console = (
+        Console() if on_terminal else Console(width=10_000, color_system=None, force_terminal=False)
+    )
     with console.capture() as captured:
         show(console, rows, count)
     out.write(captured.get().encode())

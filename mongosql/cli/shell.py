@@ -29,12 +29,15 @@ from mongosql.cli.connection import (
 from mongosql.cli.tables import printable, show
 from mongosql.engine.error_translation import translated
 from mongosql.engine.prepare.statements import split
+from mongosql.engine.prepare.unsupported import is_shell_command
 from mongosql.engine.session import Session
 from mongosql.scan.cancel_scope import CancelScope
 from mongosql.sqltext import fold, quote
 from mongosql.tokens import tokenize
 
 SHOWN_ROWS = 1_000
+_GREETING = """A semicolon runs a statement, Tab completes, and Ctrl-D leaves.
+SHOW TABLES lists the collections, and DESCRIBE NESTED t shows all fields of one."""
 _LEAVING = ("exit", "quit", "\\q", ".quit", ".exit")
 _SECRET = re.compile(r"mongodb(\+srv)?://|\bSECRET\b", re.IGNORECASE)
 
@@ -53,9 +56,7 @@ def shell(arguments: tuple[str, ...], **options: Any) -> None:
                 if statement.sql.lower() not in _LEAVING:
                     _run(console, session, statement.sql)
             return
-        console.print(
-            "A semicolon runs a statement, Tab completes, and Ctrl-D leaves.", style="dim"
-        )
+        console.print(_GREETING, style="dim")
         prompt = _prompt(session)
         with contextlib.suppress(EOFError):
             while True:
@@ -96,7 +97,7 @@ def _prompt(session: Session) -> PromptSession[str]:
     def run_if_complete(event: KeyPressEvent) -> None:
         buffer = event.current_buffer
         tokens = tokenize(buffer.text)
-        ended = not tokens or (tokens[-1].text == ";")
+        ended = not tokens or tokens[-1].text == ";" or is_shell_command(tokens)
         if ended or buffer.text.strip().lower() in _LEAVING:
             buffer.validate_and_handle()
         else:

@@ -3,6 +3,7 @@
 from mongosql.catalog.keys import primary_key, table_indexes
 from mongosql.catalog.names import Name
 from mongosql.catalog.server import Server
+from mongosql.engine import nested_columns
 from mongosql.engine.context import StatementContext
 from mongosql.engine.duckdb.database import parse_type
 from mongosql.engine.query import parse_query
@@ -70,6 +71,8 @@ def show_indexes(context: StatementContext) -> Result:
 def describe(context: StatementContext) -> Result:
     """Runs DESCRIBE. For a table it also reports the key, the defaults and NOT NULL."""
     words = context.words
+    if nested_columns.is_asked(words):
+        return nested_columns.describe(context)
     words.take("TABLE")
     name = () if words.sees("(", "SELECT", "FROM", "WITH") else tuple(words.dotted_name("a table"))
     own = name and words.done and fold(name[0]) not in context.session.frames
@@ -120,6 +123,7 @@ def _column_types(row: Type) -> dict[str, str]:
 
 
 def configure(context: StatementContext) -> Result:
+    context.require_external_access(context.opening)
     setting = None
     if context.opening in ("SET", "RESET"):
         context.words.take("GLOBAL", "SESSION", "LOCAL")

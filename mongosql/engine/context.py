@@ -57,7 +57,8 @@ class StatementContext:
 
     def require_writing(self) -> None:
         if self.session.options.read_only:
-            raise ProgrammingError("The connection is read-only, so the statement was refused.")
+            what = self.opening or "the statement"
+            raise ProgrammingError(f"The connection is read-only, so {what} was refused.")
 
     def require_external_access(self, what: str) -> None:
         if not self.session.options.external_access:

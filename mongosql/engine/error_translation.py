@@ -159,8 +159,12 @@ def _violations(details: object, field: str) -> Iterator[str]:
                 yield from _violations(inner, field)
 
 
+def without_passwords(text: str) -> str:
+    return _URI_WITH_USER.sub("mongodb://...", text)
+
+
 def _sentence(text: str) -> str:
-    text = _URI_WITH_USER.sub("mongodb://...", text).strip()
+    text = without_passwords(text).strip()
     return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?", "!")) else ".")
 
 

@@ -10,6 +10,7 @@ import duckdb
 from mongosql.engine.attempt import QueryAttempt
 from mongosql.engine.context import StatementContext
 from mongosql.engine.executor import Executor, log
+from mongosql.engine.prepare import hints, unsupported
 from mongosql.engine.prepare.binder import Binder, BoundQuery, GivenTables
 from mongosql.engine.prepare.parsed_query import ParsedQuery, parsed_queries
 from mongosql.engine.prepare.statements import Statement
@@ -58,6 +59,9 @@ def run_query(
         except Replan as cause:
             attempt.close()
             restrictions.apply(cause, attempt)
+        except hints.ERRORS as error:
+            hints.raise_with_hint(error, attempt)
+            raise
         else:
             for notice in (*restrictions.types.notices(), *attempt.mixed.ordering_notices()):
                 context.execution.notify(notice)
@@ -85,6 +89,7 @@ def parse_query(session: SessionState, statement: Statement) -> ParsedQuery:
             " after BEGIN, or at the isolation level SNAPSHOT: a later write of a row that someone"
             " else has changed then fails."
         )
+    unsupported.refuse_if_known(statement.words())
     with session.duck.cursor() as cursor:
         parsed = cursor.extract_statements(statement.sql)
     if len(parsed) != 1:
@@ -93,7 +98,7 @@ def parse_query(session: SessionState, statement: Statement) -> ParsedQuery:
     opening = statement.words().sees("SELECT", "WITH", "FROM", "PIVOT", "PIVOT_WIDER", "(")
     kind = parsed[0].type
     if kind != duckdb.StatementType.SELECT and not (kind == duckdb.StatementType.MULTI and opening):
-        raise NotSupportedError(f"The driver does not run this {kind.name} statement.")
+        unsupported.refuse(statement.words())
     session.policy.check_query(session.duck.cursor, statement.sql)
     return parsed_queries.put(key, ParsedQuery(statement))
 

@@ -10,6 +10,7 @@ from mongosql.engine.query import materialize
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import Result
 from mongosql.errors import ProgrammingError
+from mongosql.writes import object_ids
 from mongosql.writes.encoders import holds_several_types
 from mongosql.writes.new_rows import builder_for, insert_rows
 from mongosql.writes.origins import TracedResult, trace
@@ -118,12 +119,13 @@ def _source_rows(
     if write.query:
         query = f"{write.ctes}FROM ({write.query})" if write.ctes else write.query
         results = [trace(context.using(parameters), query) for parameters in context.sets]
-        return [
-            (_target_columns(target, write, rows.result_schema.names), rows) for rows in results
-        ]
+        filled = [_target_columns(target, write, rows.result_schema.names) for rows in results]
+        marked = (object_ids.mark_query(context, target, each, query) for each in filled)
+        return list(zip(marked, results, strict=True))
     if len({len(row) for row in write.rows}) > 1:
         raise ProgrammingError("The rows after VALUES differ in length.")
     columns = chosen or _target_columns(target, write, write.rows[0])
+    columns = object_ids.mark_values(context, target, columns, write.rows, write)
     reads = "from" in mentioned_names(" ".join(sql for row in write.rows for sql in row))
     if reads or any(
         holds_several_types(type)

@@ -12,7 +12,7 @@ from mongosql.pushdown.mql.match import Match, any_of
 from mongosql.pushdown.write_commands import UpdatedField, WriteCommand, as_command
 from mongosql.scan import wire
 from mongosql.sqltext import quote
-from mongosql.writes import updates
+from mongosql.writes import object_ids, updates
 from mongosql.writes.change_by_id import ChangeById, KnownStatistics, PlannedChange
 from mongosql.writes.guarded_changes import (
     assigned_values,
@@ -53,7 +53,9 @@ def as_commands(
         slot.default if sql.upper() == "DEFAULT" else sql
         for slot, (_, sql) in zip(slots, write.assignments, strict=True)
     ]
-    sql = f"SELECT {', '.join(texts) or 'NULL'} FROM {TARGET} AS {quote(write.alias)} {rest}"
+    tail, given = f"FROM {TARGET} AS {quote(write.alias)} {rest}", {TARGET: target.readable}
+    slots = object_ids.mark_values(context, target, slots, [texts], write, tail, given)
+    sql = f"SELECT {', '.join(texts) or 'NULL'} {tail}"
     planned = _planned(context, target, slots, sql)
     if not planned or _may_fail_midway(context, target, slots, planned.commands[0]):
         return None

@@ -15,7 +15,7 @@ from mongosql.pushdown.mql.ciphertext import or_ciphertext
 from mongosql.pushdown.statistics import Document
 from mongosql.schema import Among, BsonType, Field, Table, dotted
 from mongosql.sqltext import fold, quote
-from mongosql.writes import documents, updates
+from mongosql.writes import documents, object_ids, updates
 from mongosql.writes.documents import StoredValue
 from mongosql.writes.origins import TracedResult, trace
 from mongosql.writes.sender import DocumentChange
@@ -88,7 +88,7 @@ class SelectedRows:
             ]
             stored = [f"{quote(write.alias)}.{STORED}{n}" for n in range(len(self._fetched))]
             sql = f"{write.ctes}SELECT {', '.join([*values, *extras, *stored])}"
-            sql += f" FROM {TARGET} AS {quote(write.alias)} {rest}"
+            sql += (tail := f" FROM {TARGET} AS {quote(write.alias)} {rest}")
             given: GivenTables = {
                 TARGET: lambda: self._with_stored(target.readable()),
                 **(frames or {}),
@@ -102,6 +102,7 @@ class SelectedRows:
                 if moves or write.others
                 else materialize(context, sql, given)
             )
+        columns = object_ids.mark_values(context, target, columns, [values], write, tail, given)
         traced = with_origins(rows if isinstance(rows, TracedResult) else TracedResult(rows))
         self._cast_rows: CastRows = cast_to_columns(context, columns, traced)
 

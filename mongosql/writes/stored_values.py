@@ -1,5 +1,6 @@
 """Replaces the SQL values that a statement only moved with the original stored values."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from mongosql.writes.target_column import TargetColumn
 from mongosql.writes.value_matcher import AmbiguousValue, StoredValueMatcher, StoredValuePool
 
 _ROUNDING = ("DATE", "FLOAT", "TIMESTAMP_S")
+_HEX_STRING = re.compile(rb"\x19\0\0\0[0-9a-f]{24}\0")  # in BSON
 
 
 def is_mixed(type: Type) -> bool:
@@ -118,6 +120,10 @@ class StoredValueKeeper:
                 if at in self._traced.plain or origin.path == column.path
             )
             return MISSING if None in same else None
+        if column.gets_object_ids and any(
+            old and _HEX_STRING.search(old.data) for _, old in stored
+        ):
+            raise AmbiguousValue("text that SQL cannot tell from the result of ObjectId")
         if stored and all(
             self._converts_text(column, origin) and (old is None or old.tag is BsonType.STRING)
             for origin, old in stored

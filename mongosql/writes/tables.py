@@ -13,6 +13,7 @@ from mongosql.inference.mapping import DeclaredColumn, check_names
 from mongosql.scan.retry import unthrottled
 from mongosql.schema import Field, TableSource
 from mongosql.sqltext import fold
+from mongosql.writes import object_ids
 from mongosql.writes.definitions import TableDefinition
 from mongosql.writes.encoders import storable
 from mongosql.writes.insert import insert_from
@@ -80,10 +81,11 @@ def _definition(context: StatementContext) -> tuple[TableDefinition, TracedResul
             f"There are {len(given)} names for {len(result_schema.names)} columns."
         )
     names = distinct_names([*given, *result_schema.names[len(given) :]])
+    written = object_ids.copied_types(context, query)
     for at, (name, type) in enumerate(zip(names, result_schema.types, strict=True)):
         origins = source.origins.get(at, [])
         definition.columns.append(DeclaredColumn(Field(name, (name,), storable(type))))
-        definition.copied[name] = [origin.type for origin in origins]
+        definition.copied[name] = [origin.type for origin in origins] + written.get(at, [])
     return definition, source
 
 

@@ -49,6 +49,7 @@ class WriteTarget:
         self._table: Table | None = None
         self._version = 0
         self.races: Counter[str] = Counter()  # How often an upsert has lost each key to a writer.
+        self.written_shapes: dict[Path, Shape] = {}  # Where the statement writes ObjectId(...).
         mapping = self.resolved.mapping
         columns = mapping.columns if mapping else ()
         self._declared = {fold(c.field.name): c for c in columns if not c.is_inferred}
@@ -170,7 +171,7 @@ class WriteTarget:
         # What was declared of a column holds for its members too.
         declared = self._declared.get(fold(text if field else names[0]))
         declared = declared if field or not declared else DeclaredColumn(declared.field)
-        shape = self.shape.at(path)
+        shape = self.written_shapes.get(path) or self.shape.at(path)
         if path == ("_id",) and self.blank:  # Such ids were most likely ObjectIds when exported.
             shape = Shape({BsonType.OBJECT_ID, BsonType.STRING})
         name, legacy = field.name if field else text, self.server.legacy_uuids

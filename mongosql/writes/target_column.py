@@ -42,6 +42,7 @@ class TargetColumn:
     # The statement's Binary parameters, keyed by their bytes, since SQL drops their subtypes.
     binaries: Mapping[bytes, Binary] | None = None
     json_of: Type | None = None  # If set, values arrive as JSON text for a field of this type.
+    gets_object_ids: bool = False  # The statement writes ObjectId(...) to it.
 
     def taking_json(self) -> "TargetColumn":
         """This column, taking JSON text, which keeps what a cast to its type would drop."""

@@ -88,10 +88,6 @@ class EmbeddedDuckDB:
 
     def configure(self, sql: str, setting: str | None) -> None:
         """Run SET, RESET, INSTALL, LOAD or a statement about secrets."""
-        if not self._external:
-            raise ProgrammingError(
-                "DuckDB's settings are locked; connect with external_access=True to change them."
-            )
         with self.cursor() as cursor:
             cursor.execute(sql)
         if setting is None:

@@ -9,6 +9,7 @@ from typing import Any
 import duckdb
 from bson import UUID_SUBTYPE, Binary, DatetimeMS, Decimal128, Int64, ObjectId
 
+from mongosql.engine.prepare import bson_literals, unsupported
 from mongosql.engine.prepare.table_functions import INFORMATION_SCHEMA, rewritten_call
 from mongosql.errors import ProgrammingError
 from mongosql.lazy import cached_property
@@ -44,6 +45,11 @@ class Statement:
         names = set(self.parameters.values())
         numbers = list(map(str, range(1, len(names) + 1)))
         return numbers if names == set(numbers) else None
+
+    @cached_property
+    def object_ids(self) -> set[str]:
+        """The names of the parameters that must be ObjectIds."""
+        return bson_literals.object_id_parameters(self.sql, self.parameters)
 
     def lists(self) -> tuple[int, ...]:
         """The offsets that follow each `IN (`."""
@@ -82,6 +88,8 @@ def _split(sql: str, names: tuple[str, ...]) -> Sequence[Statement]:
     ends = [at for at, token in enumerate(tokens) if token.text == ";"]
     for before, end in itertools.pairwise([-1, *ends, len(tokens)]):
         if own := tokens[before + 1 : end]:
+            if unsupported.is_shell_command(own):
+                unsupported.refuse_shell_command(own)
             # The lexer stops at a fault such as an open quote, and the parser must see that.
             start, stop = own[0].start, tokens[end].start if end < len(tokens) else len(sql)
             edits = [
@@ -124,6 +132,8 @@ def _edits(sql: str, tokens: list[Token], names: Collection[str]) -> Iterator[Ed
                 yield Edit(Span(token.start, following.end), f"${following.text}")
         elif token.text.strip('"').lower() == "information_schema" and following.text == ".":
             yield Edit(span, INFORMATION_SCHEMA)
+        elif following.text == "(" and token.text.lower() in bson_literals.FUNCTIONS:
+            yield from bson_literals.rewritten_literal(tokens, at)
         elif following.text == "(" and (call := rewritten_call(sql, tokens, at)):
             yield call
 
@@ -143,6 +153,13 @@ def write_after_with(words: Words) -> str | None:
 
 def bind_values(statements: Sequence[Statement], given: Parameters | None) -> dict[str, Any]:
     """The values by the names of the parameters."""
+    values = _by_name(statements, given)
+    for name in statements[0].object_ids if values else ():
+        bson_literals.check_object_id(values[name])
+    return values
+
+
+def _by_name(statements: Sequence[Statement], given: Parameters | None) -> dict[str, Any]:
     if type(given) in (tuple, list) and len(statements) == 1 and given is not None:
         names = statements[0].positional
         if names is not None and len(names) == len(given):
