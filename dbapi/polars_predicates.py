@@ -22,6 +22,7 @@ from duckdb.sqltypes import DuckDBPyType
 from mongosql.sqltext import literal, quote
 
 MAX_VALUES = 100_000  # in one is_in
+MAX_DEPTH = 100  # Each level of a predicate is serialized with all that is below it.
 
 _COMPARISONS = {"Eq": "=", "NotEq": "<>", "Lt": "<", "LtEq": "<=", "Gt": ">", "GtEq": ">="}
 _NEGATED = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
@@ -50,8 +51,9 @@ class _Untranslatable(Exception):
 class _Node:
     """A Polars expression, with its operation's name, options and operands."""
 
-    def __init__(self, expr: pl.Expr) -> None:
+    def __init__(self, expr: pl.Expr, depth: int = 0) -> None:
         self.expr = expr
+        self.depth = depth
         self.tree = json.loads(expr.meta.serialize(format="json"))
         self.options: Any
         self._inputs: list[Any] = []
@@ -70,7 +72,8 @@ class _Node:
     @functools.cached_property
     def operands(self) -> list["_Node"]:
         """They are not rebuilt from the JSON, which loses NaN and may round other floats."""
-        unused = list(map(_Node, self.expr.meta.pop())) if self._inputs else []
+        exprs = self.expr.meta.pop() if self._inputs else []
+        unused = [_Node(expr, self.depth + 1) for expr in exprs]
         return [unused.pop([node.tree for node in unused].index(tree)) for tree in self._inputs]
 
     def constant(self) -> pl.Series:
@@ -139,7 +142,7 @@ class PredicateTranslator:
         A null is neither outcome, so that a negation never lets a null pass or drops one.
         """
         try:
-            return self._translated(node, outcome)
+            return self._translated(node, outcome) if node.depth <= MAX_DEPTH else None
         except (_Untranslatable, ValueError, LookupError, *_POLARS_ERRORS):
             return None
 

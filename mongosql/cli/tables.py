@@ -81,7 +81,7 @@ def _as_record(number: int, names: Sequence[str], row: Row, width: int) -> Text:
     pairs = zip(names, row, strict=True)
     fields = [field for name, value in pairs for field in _fields(name, value, width // 2)]
     paths = [printable(path).replace("\n", "\\n") for path, _ in fields]
-    indent = min(max(map(cell_len, paths)), width // 2)
+    indent = max((size for size in map(cell_len, paths) if size <= width // 2), default=0)
     record = Text()
     record.append(f"Row {number:,} ".ljust(width - 1, "─"), "dim")
     for path, (_, value) in zip(paths, fields, strict=True):

@@ -6,7 +6,7 @@ import odd_documents
 import pytest
 from bson import ObjectId
 
-from mongosql import DataError
+from mongosql import DataError, ProgrammingError
 
 A, B, C = (ObjectId(digit * 24) for digit in "abc")
 
@@ -28,6 +28,7 @@ def test_filters_reach_the_index(con, db):
         (f'_id = objectid ( "{str(ids[7]).upper()}" ) AND n > 1', (), [7]),
         (f"_id IN (ObjectId('{ids[1]}'), ObjectId(?), '{ids[3]}')", [ids[2]], [1, 2, 3]),
         ("_id = ObjectId(:id)", {"id": str(ids[7]).upper()}, [7]),
+        ("_id = ObjectId(?)", [str(ids[7]).upper()], [7]),
         ("_id = ObjectId(?)", [None], []),
         (f"_id > ObjectId('{ids[-2]}')", (), [5_999]),
         ("\"at\" > ISODate('2024-01-02T01:23:30+02:00')", (), list(range(5_783, 6_000, 24))),
@@ -158,6 +159,11 @@ def test_bad_text(con, db, sql, parameters, message):
     with pytest.raises(DataError, match=message):
         con.execute(sql, parameters)
     assert list(db.t.find()) == documents
+
+
+def test_deep_nesting_is_refused(con):
+    with pytest.raises(ProgrammingError, match="nested too deeply"):
+        con.execute("SELECT " + "ObjectId(" * 5000)
 
 
 def test_the_names_are_not_reserved(con):

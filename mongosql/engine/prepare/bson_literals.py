@@ -10,14 +10,15 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from mongosql.errors import DataError
+from mongosql.errors import DataError, ProgrammingError
 from mongosql.pushdown.analysis.parsed_sql import Edit, Span, spliced
 from mongosql.tokens import Token, tokenize
 
 FUNCTIONS = ("objectid", "isodate")
+MAX_NESTING = 4
 
 _MARK = "(/*ObjectId*/"
-_OF_PARAMETER = f"{_MARK}lower(CAST("
+_OF_NAMED = f"{_MARK}lower(CAST("
 _HEX = "[0-9a-fA-F]{24}"
 _NOT_HEX = "ObjectId takes 24 hexadecimal digits, unlike "
 # The text before and after an argument that is not a literal. The lambda computes it only once.
@@ -54,7 +55,7 @@ _BEFORE_A_VALUE = {
 def rewritten_literal(tokens: list[Token], at: int) -> Iterator[Edit]:
     """The edits for the call whose name is this token."""
     close = _closing(tokens, at + 1)
-    if close is None or not _is_call(tokens, at, close):
+    if not _is_call(tokens, at, close):
         return
     function, inner = tokens[at].text.lower(), tokens[at + 2 : close]
     whole = Span(tokens[at].start, tokens[close].end)
@@ -64,19 +65,28 @@ def rewritten_literal(tokens: list[Token], at: int) -> Iterator[Edit]:
         yield Edit(whole, sql)
     else:
         before, after = _AROUND[function]
-        if function == "objectid" and len(inner) <= 2 and inner[0].text in ("?", "$", ":"):
-            before, after = _OF_PARAMETER, " AS VARCHAR)))"  # The planner can evaluate this.
+        # The planner can evaluate these forms, and `checked_object_id` tests their values.
+        if function == "objectid" and [token.text for token in inner] == ["?"]:
+            before, after = _MARK, ")"
+        elif function == "objectid" and len(inner) == 2 and inner[0].text in ("$", ":"):
+            before, after = _OF_NAMED, " AS VARCHAR)))"  # Its other uses must keep their case.
         yield Edit(Span(whole.start, inner[0].start), before)
         yield Edit(Span(inner[-1].end, whole.end), after)
 
 
-def _closing(tokens: list[Token], opening: int) -> int | None:
-    depth = 0
+def _closing(tokens: list[Token], opening: int) -> int:
+    """The limit on nesting keeps the searches of all calls linear in the statement's length."""
+    calls = [0]  # How many of the open brackets are those of our functions, at each depth.
     for at in range(opening, len(tokens)):
-        depth += {"(": 1, ")": -1}.get(tokens[at].text, 0)
-        if not depth:
-            return at
-    return None
+        if tokens[at].text == "(":
+            calls.append(calls[-1] + (tokens[at - 1].text.lower() in FUNCTIONS))
+            if calls[-1] > MAX_NESTING:
+                raise ProgrammingError("Calls of ObjectId or ISODate are nested too deeply.")
+        elif tokens[at].text == ")":
+            calls.pop()
+            if len(calls) == 1:
+                return at
+    raise ProgrammingError("Syntax error: expected ), but the statement ends.")
 
 
 def _is_call(tokens: list[Token], at: int, close: int) -> bool:
@@ -109,26 +119,27 @@ def _constant(function: str, argument: str) -> str | None:
     raise DataError(f"ISODate takes a time such as '2025-03-01T12:00:00Z', unlike {text[:50]!r}.")
 
 
-def object_id_parameters(sql: str, parameters: Mapping[int, str]) -> set[str]:
-    """The names of the parameters that are the argument of ObjectId, given all by their offsets."""
-    if _MARK not in sql:
-        return set()
-    return {name for at, name in parameters.items() if sql.endswith(_OF_PARAMETER, 0, at)}
+def object_id_parameters(sql: str, parameters: Mapping[int, str]) -> dict[str, bool]:
+    """The parameters that are the argument of ObjectId, and whether each has no other use."""
+    return {
+        name: sql.endswith(_MARK, 0, at)
+        for at, name in parameters.items()
+        if sql.endswith((_MARK, _OF_NAMED), 0, at)
+    }
 
 
-def check_object_id(value: Any) -> None:
+def checked_object_id(value: Any, lowers: bool) -> Any:
     if value is not None and not (isinstance(value, str) and re.fullmatch(_HEX, value)):
         raise DataError(f"{_NOT_HEX}{value!r:.52}.")
+    return value.lower() if value and lowers else value
 
 
 def with_object_ids_as(sql: str, replacement: str) -> str | None:
     """The SQL with another expression in place of each ObjectId, or None if it has none."""
-    tokens = tokenize(sql) if _MARK in sql else []
-    edits = [
-        Edit(Span(token.start, tokens[close].end), replacement)
-        for at, token in enumerate(tokens)
-        if sql.startswith(_MARK, token.start) and (close := _closing(tokens, at))
-    ]
+    tokens, edits = tokenize(sql) if _MARK in sql else [], list[Edit]()
+    for at, token in enumerate(tokens):
+        if sql.startswith(_MARK, token.start) and not (edits and token.start < edits[-1].span.end):
+            edits.append(Edit(Span(token.start, tokens[_closing(tokens, at)].end), replacement))
     return spliced(sql, edits) if edits else None
 
 

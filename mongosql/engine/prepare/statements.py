@@ -47,8 +47,7 @@ class Statement:
         return numbers if names == set(numbers) else None
 
     @cached_property
-    def object_ids(self) -> set[str]:
-        """The names of the parameters that must be ObjectIds."""
+    def object_ids(self) -> dict[str, bool]:
         return bson_literals.object_id_parameters(self.sql, self.parameters)
 
     def lists(self) -> tuple[int, ...]:
@@ -154,8 +153,8 @@ def write_after_with(words: Words) -> str | None:
 def bind_values(statements: Sequence[Statement], given: Parameters | None) -> dict[str, Any]:
     """The values by the names of the parameters."""
     values = _by_name(statements, given)
-    for name in statements[0].object_ids if values else ():
-        bson_literals.check_object_id(values[name])
+    for name, lowers in statements[0].object_ids.items() if values else ():
+        values[name] = bson_literals.checked_object_id(values[name], lowers)
     return values
 
 
