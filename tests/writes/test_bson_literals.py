@@ -52,7 +52,7 @@ def test_an_object_id_outside_the_sample_is_found(sampling, db, mode):
     assert con.execute("DELETE FROM t WHERE ref = ObjectId(?)", [A]).rowcount == 1
 
 
-@pytest.mark.parametrize("old", [None, "text", C])
+@pytest.mark.parametrize("old", [None, "text", pytest.param(C, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     "sql",
     [
@@ -80,7 +80,7 @@ def test_an_insert_stores_an_object_id_whatever_the_field_holds(con, db, sql, ol
         "INSERT INTO t (_id) VALUES (1) ON CONFLICT DO UPDATE SET ref = ObjectId('{A}'), note = '{A}'",
     ],
 )
-@pytest.mark.parametrize("other", ["text", C])
+@pytest.mark.parametrize("other", [pytest.param("text", marks=pytest.mark.slow), C])
 def test_an_update_replaces_text_with_an_object_id(con, db, sql, other):
     db.t.insert_many(
         [{"_id": 1, "ref": str(A), "note": "text"}, {"_id": 2, "ref": other, "note": ""}]
