@@ -1,6 +1,6 @@
 """Turns declared SQL types into schema types, and merges declared with inferred columns."""
 
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from dataclasses import replace
 
 from duckdb.sqltypes import DuckDBPyType
@@ -79,6 +79,11 @@ def result_type(given: DuckDBPyType) -> Type:
         return column_type(given)
     except NotSupportedError:
         return Type(Kind.JSON, str(given), frozenset())
+
+
+def result_row(names: Iterable[str], types: Iterable[DuckDBPyType]) -> Type:
+    pairs = zip(names, types, strict=True)
+    return schema.struct(Field(name, (name,), result_type(type)) for name, type in pairs)
 
 
 def with_declared(inferred: Type, declared: Type) -> Type:

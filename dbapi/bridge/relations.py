@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from mongosql import schema
 from mongosql.catalog.definitions import ViewFound
 from mongosql.catalog.keys import primary_key, table_indexes
 from mongosql.catalog.names import NESTED, ResolvedName
@@ -12,8 +11,8 @@ from mongosql.engine.error_translation import translated
 from mongosql.errors import DatabaseError, OperationalError
 from mongosql.inference import relational
 from mongosql.inference.columns import distinct_names
-from mongosql.inference.declared import result_type
-from mongosql.schema import Field, Type
+from mongosql.inference.declared import result_row
+from mongosql.schema import Type
 from mongosql.sqltext import fold, quote
 
 PRIMARY = "PRIMARY"
@@ -107,8 +106,7 @@ class Relations:
         """The relation of a view that CREATE VIEW has made, and its nested row."""
         context, parts = self._context, (self._database, name)
         columns = context.session.view_columns(parts, context.execution)
-        pairs = zip(columns.names, columns.types, strict=True)
-        nested = schema.struct(Field(name, (name,), result_type(type)) for name, type in pairs)
+        nested = result_row(columns.names, columns.types)
         query = relational.flat_query(nested, ".".join(map(quote, parts)))
         return Relation(*parts, relational.flat_row(nested), (), is_view=True, query=query), nested
 

@@ -29,12 +29,18 @@ from mongosql.cli.connection import (
 from mongosql.cli.tables import printable, show
 from mongosql.engine.error_translation import translated
 from mongosql.engine.prepare.statements import split
+from mongosql.engine.prepare.unsupported import is_shell_command
+from mongosql.engine.query import result_schema_of
 from mongosql.engine.session import Session
-from mongosql.scan.cancel_scope import CancelScope
+from mongosql.engine.sources.listings import temporary_tables
+from mongosql.inference.declared import result_row
+from mongosql.schema import Type
 from mongosql.sqltext import fold, quote
 from mongosql.tokens import tokenize
 
 SHOWN_ROWS = 1_000
+_GREETING = """A semicolon runs a statement, Tab completes, and Ctrl-D leaves.
+SHOW TABLES lists the collections, and DESCRIBE NESTED t shows all fields of one."""
 _LEAVING = ("exit", "quit", "\\q", ".quit", ".exit")
 _SECRET = re.compile(r"mongodb(\+srv)?://|\bSECRET\b", re.IGNORECASE)
 
@@ -53,9 +59,7 @@ def shell(arguments: tuple[str, ...], **options: Any) -> None:
                 if statement.sql.lower() not in _LEAVING:
                     _run(console, session, statement.sql)
             return
-        console.print(
-            "A semicolon runs a statement, Tab completes, and Ctrl-D leaves.", style="dim"
-        )
+        console.print(_GREETING, style="dim")
         prompt = _prompt(session)
         with contextlib.suppress(EOFError):
             while True:
@@ -96,7 +100,7 @@ def _prompt(session: Session) -> PromptSession[str]:
     def run_if_complete(event: KeyPressEvent) -> None:
         buffer = event.current_buffer
         tokens = tokenize(buffer.text)
-        ended = not tokens or (tokens[-1].text == ";")
+        ended = not tokens or tokens[-1].text == ";" or is_shell_command(tokens)
         if ended or buffer.text.strip().lower() in _LEAVING:
             buffer.validate_and_handle()
         else:
@@ -136,11 +140,14 @@ class NameCompleter(Completer):
         catalog = self._session.catalog
         with translated():
             tables = list(catalog.names.table_kinds(catalog.names.require_database()))
+        tables += [table.name for table in self._session.inspect(lambda c: [*temporary_tables(c)])]
         names: dict[str, str] = {}
         for table in tables:
             if re.search(rf"(?<!\w){re.escape(fold(table))}(?!\w)", sql):
-                with translated():
-                    found = catalog.table((table,), CancelScope())
-                for type in found.row.walk() if found else ():
+                for type in self._row(table).walk():
                     names |= {field.name: field.type.name for field in type.fields}
         return names | dict.fromkeys(tables, "table")
+
+    def _row(self, table: str) -> Type:
+        found = self._session.inspect(lambda c: result_schema_of(c, f"FROM {quote(table)}"))
+        return result_row(found.names, found.types)

@@ -10,6 +10,7 @@ import duckdb
 from bson import UUID_SUBTYPE, Binary, DatetimeMS, Decimal128, Int64, ObjectId, json_util
 from bson.binary import UuidRepresentation
 
+from mongosql.engine.prepare import bson_literals, unsupported
 from mongosql.engine.prepare.table_functions import (
     INFORMATION_SCHEMA,
     READ_PIPELINE,
@@ -68,6 +69,10 @@ class Statement:
                 names.add(self.parameters.get(words.offset, ""))
         return names - {""}
 
+    @cached_property
+    def object_ids(self) -> dict[str, bool]:
+        return bson_literals.object_id_parameters(self.sql, self.parameters)
+
     def lists(self) -> tuple[int, ...]:
         """The offsets that follow each `IN (`."""
         pairs = itertools.pairwise(self.tokens)
@@ -105,6 +110,8 @@ def _split(sql: str, names: tuple[str, ...]) -> Sequence[Statement]:
     ends = [at for at, token in enumerate(tokens) if token.text == ";"]
     for before, end in itertools.pairwise([-1, *ends, len(tokens)]):
         if own := tokens[before + 1 : end]:
+            if unsupported.is_shell_command(own):
+                unsupported.refuse_shell_command(own)
             # The lexer stops at a fault such as an open quote, and the parser must see that.
             start, stop = own[0].start, tokens[end].start if end < len(tokens) else len(sql)
             edits = [
@@ -147,6 +154,8 @@ def _edits(sql: str, tokens: list[Token], names: Collection[str]) -> Iterator[Ed
                 yield Edit(Span(token.start, following.end), f"${following.text}")
         elif token.text.strip('"').lower() == "information_schema" and following.text == ".":
             yield Edit(span, INFORMATION_SCHEMA)
+        elif following.text == "(" and token.text.lower() in bson_literals.FUNCTIONS:
+            yield from bson_literals.rewritten_literal(tokens, at)
         elif following.text == "(" and (call := rewritten_call(sql, tokens, at)):
             yield call
         elif token.text.upper() in ("SHOW", "DESCRIBE") and (
@@ -171,8 +180,13 @@ def write_after_with(words: Words) -> str | None:
 def bind_values(statements: Sequence[Statement], given: Parameters | None) -> dict[str, Any]:
     """The values by the names of the parameters."""
     values = _by_name(statements, given)
-    stages = statements[0].pipeline_parameters if values else ()
-    return {n: _as_json(value) if n in stages else _plain(value) for n, value in values.items()}
+    if not values:
+        return values
+    stages = statements[0].pipeline_parameters
+    values = {n: _as_json(value) if n in stages else _plain(value) for n, value in values.items()}
+    for name, lowers in statements[0].object_ids.items():
+        values[name] = bson_literals.checked_object_id(values[name], lowers)
+    return values
 
 
 def _by_name(statements: Sequence[Statement], given: Parameters | None) -> dict[str, Any]:
