@@ -35,7 +35,7 @@ def check_sources(
     The owner filter cannot be placed before such a read.
     """
     stages = parse_pipeline(source.pipeline or "[]")
-    names = [*members, *_collections(stages), *_sources(describe(source.collection))]
+    names = [*members, *named_collections(stages), *_sources(describe(source.collection))]
     for name in names:
         if (rule := rules(name)) and rule.hidden:
             raise ProgrammingError(
@@ -52,18 +52,18 @@ def _sources(description: CollectionInfo | None) -> Iterator[str]:
                 f'The view "{description.name}" may read hidden documents; it takes the privilege'
                 " listCollections to tell."
             )
-        yield from _collections(description.options)
+        yield from named_collections(description.options)
 
 
-def _collections(value: object) -> Iterator[str]:
+def named_collections(value: object) -> Iterator[str]:
     if isinstance(value, list):
         for item in value:
-            yield from _collections(item)
+            yield from named_collections(item)
     elif isinstance(value, Mapping):
         for key, inner in value.items():
             if key in _NAMING and isinstance(inner, str):
                 yield inner.removeprefix("system.buckets.")
-            yield from _collections(inner)
+            yield from named_collections(inner)
 
 
 def owned(field: str, principal: str) -> dict[str, Any]:

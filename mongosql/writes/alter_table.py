@@ -12,12 +12,14 @@ from mongosql.errors import DataError, IntegrityError, NotSupportedError, Progra
 from mongosql.inference.mapping import DeclaredColumn, TableMapping, check_names
 from mongosql.pushdown.statistics import Document
 from mongosql.scan.retry import unthrottled
-from mongosql.schema import JSON, dotted
-from mongosql.sqltext import fold
+from mongosql.schema import JSON
 from mongosql.writes import documents, updates
 from mongosql.writes.definitions import TableDefinition, extended, reduced
+from mongosql.writes.dependents import KeptMapping
 from mongosql.writes.indexes import build_index
 from mongosql.writes.ownership import refuse_owned
+from mongosql.writes.rename_column import rename_column
+from mongosql.writes.rename_table import rename_table
 from mongosql.writes.target import WriteTarget
 from mongosql.writes.target_column import TargetColumn
 from mongosql.writes.values import cast_to_columns, expression, rows_of
@@ -31,12 +33,28 @@ def alter(context: StatementContext) -> Result:
         return Result()
     refuse_owned(context.catalog.require(name).source)
     target = WriteTarget(context, name)
-    action = words.take("ADD", "DROP")
+    actions = {
+        "ADD": _add_column,
+        "DROP": _drop_column,
+        "RENAME TO": rename_table,
+        "RENAME": rename_column,
+    }
+    action = words.take(*actions)
     if not action or words.sees("CONSTRAINT", "PRIMARY KEY", "UNIQUE", "FOREIGN KEY"):
-        raise NotSupportedError("ALTER TABLE can only ADD or DROP a column.")
-    words.take("COLUMN")
+        raise NotSupportedError(
+            "ALTER TABLE can only ADD, DROP or RENAME a column, or RENAME the table."
+        )
+    if action.startswith("RENAME"):
+        if target.source.server:
+            raise NotSupportedError(
+                "A rename cannot go through a data connection; connect to that server."
+            )
+        context.catalog.forget(target.source)  # An old sample may have fields that are gone.
+        target = WriteTarget(context, name)
+    if action != "RENAME TO":
+        words.take("COLUMN")
     try:
-        (_add_column if action == "ADD" else _drop_column)(context, target)
+        actions[action](context, target)
     finally:
         context.catalog.forget(target.source)
     return Result()
@@ -67,7 +85,7 @@ def _add_column(context: StatementContext, target: WriteTarget) -> None:
         ],
     )
     context.catalog.transaction.end_before("ALTER TABLE")
-    lacking = _exists((field.name,), False)
+    lacking = updates.exists((field.name,), False)
     if (
         declared.required
         and default is None
@@ -109,18 +127,12 @@ def _drop_column(context: StatementContext, target: WriteTarget) -> None:
     context.catalog.transaction.end_before("ALTER TABLE")
     if len(column.path) == 1:
         _change_validator(target, lambda schema: reduced(schema, column.path[0]))
-    _update_all(context, target, _exists(column.path, True), [(column.path, documents.REMOVE)])
+    _update_all(
+        context, target, updates.exists(column.path, True), [(column.path, documents.REMOVE)]
+    )
     if mapping:
         kept = tuple(declared for declared in mapping.columns if declared.field.name != column.name)
         _save_mapping(context, target, replace(mapping, columns=kept))
-
-
-def _exists(path: documents.Path, is_there: bool) -> Document:
-    """A filter on whether a field exists. If the path cannot be dotted, it tests the first key."""
-    if key := dotted(path):
-        return {key: {"$exists": is_there}}
-    found = {"$type": updates.field_of("$$ROOT", path[0])}
-    return {"$expr": {"$ne" if is_there else "$eq": [found, "missing"]}}
 
 
 def _update_all(
@@ -170,14 +182,9 @@ def _change_validator(
     validator = target.resolved.description.validator
     if "properties" in validator.get("$jsonSchema", ()):
         validator["$jsonSchema"] = change(validator["$jsonSchema"])
-        database, name = target.collection.database, target.collection.name
-        with target.server.client.tracker.using("collMod"):
-            unthrottled(lambda: database.command("collMod", name, validator=validator))
+        target.set_validator(validator)
 
 
 def _save_mapping(context: StatementContext, target: WriteTarget, mapping: TableMapping) -> None:
-    names, resolved = context.catalog.names, target.resolved
-    if resolved.mapping and not resolved.home:
-        names.temporary[fold(mapping.name)] = mapping
-    else:
-        names.stored.put(resolved.home or target.source.database, mapping, replace=True)
+    home = target.resolved.home if target.resolved.mapping else target.source.database
+    KeptMapping(mapping, home).save(context.catalog.names)

@@ -11,6 +11,7 @@ from pymongo.collection import Collection
 from pymongo.errors import CollectionInvalid, PyMongoError
 
 from mongosql.catalog.names import ResolvedName
+from mongosql.catalog.server import CATALOG
 from mongosql.engine.context import StatementContext
 from mongosql.engine.error_translation import translated
 from mongosql.engine.results.result import Result
@@ -28,6 +29,11 @@ from mongosql.writes.target import WriteTarget
 PRIMARY = "primary_key"  # The name of the primary key's index.
 
 Fill = Callable[[WriteTarget], Result]
+
+
+def check_unreserved(collection: str) -> None:
+    if collection == CATALOG or collection.startswith("system."):
+        raise ProgrammingError(f'The name "{collection}" is reserved.')
 
 
 def create_table(

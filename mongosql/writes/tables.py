@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from mongosql.catalog.names import Name, ResolvedName
-from mongosql.catalog.server import CATALOG
 from mongosql.engine.context import StatementContext
 from mongosql.engine.query import materialize
 from mongosql.engine.results.result import Result
@@ -16,7 +15,7 @@ from mongosql.sqltext import fold
 from mongosql.writes.definitions import TableDefinition
 from mongosql.writes.encoders import storable
 from mongosql.writes.insert import insert_from
-from mongosql.writes.new_table import create_table
+from mongosql.writes.new_table import check_unreserved, create_table
 from mongosql.writes.origins import TracedResult, trace
 from mongosql.writes.ownership import refuse_owned
 from mongosql.writes.syntax import WriteStatement
@@ -33,8 +32,7 @@ def create(context: StatementContext) -> Result:
         if len(name) > 1
         else TableSource(names.require_database(), name[0])
     )
-    if place.collection == CATALOG or place.collection.startswith("system."):
-        raise ProgrammingError(f'The name "{place.collection}" is reserved.')
+    check_unreserved(place.collection)
     existing = names.locate((place.database, place.collection))
     if existing and if_absent:
         return Result()

@@ -16,8 +16,10 @@ from mongosql.inference import search
 from mongosql.inference.mapping import READERS, DeclaredColumn
 from mongosql.inference.shape import Shape
 from mongosql.lazy import cached_property
+from mongosql.pushdown.statistics import Document
 from mongosql.scan import wire
 from mongosql.scan.refusals import is_unauthorized
+from mongosql.scan.retry import unthrottled
 from mongosql.schema import BsonType, Field, Kind, Origin, Table, column_path, dotted
 from mongosql.sqltext import fold, literal
 from mongosql.writes.documents import Path
@@ -140,6 +142,11 @@ class WriteTarget:
     @cached_property
     def indexes(self) -> list[TableIndex]:
         return table_indexes(self.server, self.resolved, self.table().row)
+
+    def set_validator(self, validator: Document) -> None:
+        database, name = self.collection.database, self.collection.name
+        with self.server.client.tracker.using("collMod"):
+            unthrottled(lambda: database.command("collMod", name, validator=validator))
 
     def slots(self) -> list[TargetColumn]:
         return [self.slot((field.name,)) for field in self.table().row.fields]

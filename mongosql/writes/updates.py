@@ -116,6 +116,22 @@ def field_of(parent: str, key: str) -> Any:
     return {"$arrayElemAt": [{"$map": {"input": found, "in": "$$this.v"}}, 0]}
 
 
+def exists(path: Path, is_there: bool) -> Document:
+    """A filter on whether a field exists. If the path cannot be dotted, it tests the first key."""
+    if key := dotted(path):
+        return {key: {"$exists": is_there}}
+    found = {"$type": field_of("$$ROOT", path[0])}
+    return {"$expr": {"$ne" if is_there else "$eq": [found, "missing"]}}
+
+
+def renaming(old: str, new: str) -> list[Document]:
+    """An update that renames a top-level field in its place. `$rename` would move it to the end."""
+    renamed = {"k": {"$literal": new}, "v": "$$this.v"}
+    member = {"$cond": [{"$eq": ["$$this.k", {"$literal": old}]}, renamed, "$$this"]}
+    members = {"$map": {"input": {"$objectToArray": "$$ROOT"}, "in": member}}
+    return [{"$replaceRoot": {"newRoot": {"$arrayToObject": members}}}]
+
+
 def _expression(old: Any, value: Any) -> Any:
     if isinstance(value, ServerExpression):
         return value.expression
