@@ -14,6 +14,7 @@ from mongosql.pushdown.statistics import Document
 from mongosql.scan.retry import unthrottled
 from mongosql.schema import JSON
 from mongosql.writes import documents, updates
+from mongosql.writes.alter_column import alter_column
 from mongosql.writes.definitions import TableDefinition, extended, reduced
 from mongosql.writes.dependents import KeptMapping
 from mongosql.writes.indexes import build_index
@@ -36,13 +37,14 @@ def alter(context: StatementContext) -> Result:
     actions = {
         "ADD": _add_column,
         "DROP": _drop_column,
+        "ALTER": alter_column,
         "RENAME TO": rename_table,
         "RENAME": rename_column,
     }
     action = words.take(*actions)
     if not action or words.sees("CONSTRAINT", "PRIMARY KEY", "UNIQUE", "FOREIGN KEY"):
         raise NotSupportedError(
-            "ALTER TABLE can only ADD, DROP or RENAME a column, or RENAME the table."
+            "ALTER TABLE can only ADD, DROP, ALTER or RENAME a column, or RENAME the table."
         )
     if action.startswith("RENAME"):
         if target.source.server:

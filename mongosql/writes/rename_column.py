@@ -3,7 +3,6 @@
 import functools
 from dataclasses import replace
 
-from bson import json_util
 from pymongo.client_session import ClientSession
 
 from mongosql.capabilities import UPDATE_PIPELINES, features_of
@@ -22,7 +21,7 @@ from mongosql.writes import updates
 from mongosql.writes.dependents import KeptMapping, mappings_of, pipelines_on
 from mongosql.writes.field_rename import FieldRename
 from mongosql.writes.target import WriteTarget
-from mongosql.writes.undo import UndoLog
+from mongosql.writes.undo import UndoLog, change_validator, create_index, drop_index, note_new_index
 
 
 def rename_column(context: StatementContext, target: WriteTarget) -> None:
@@ -98,21 +97,15 @@ def _rename_field(context: StatementContext, target: WriteTarget, column: Field,
     with UndoLog() as undo, context.cancel_scope.session(target.server.client) as session:
         # A unique index would take the documents that have lost the field for duplicates.
         for index, _ in indexes:
-            restore = functools.partial(_create_index, target, index, None)
-            undo.add(f"create the index {json_util.dumps(index)}", restore)
-            unthrottled(functools.partial(target.collection.drop_index, index["name"]))
+            drop_index(target, index, undo)
         back = FieldRename(rename.new, rename.old)
         undo.add(f'$rename the field "{back.old}" to "{back.new}"', lambda: _move(target, back))
         # In each direction, the documents move under the validator that they are to satisfy.
-        if validator != (before := target.resolved.description.validator):
-            restore = functools.partial(_restore_validator, target, before)
-            undo.add(f"set the validator {json_util.dumps(before)}", restore)
-            target.set_validator(validator)
+        change_validator(target, validator, undo)
         _move(target, rename, session)
         for _, index in indexes:
-            drop = functools.partial(_drop_index, target, index)
-            undo.add(f'drop the index "{index["name"]}"', drop)
-            _create_index(target, index, session)
+            note_new_index(target, index["name"], undo)
+            create_index(target, index, session)
         if _has_match(target, updates.exists((rename.old,), True), session):
             raise OperationalError(
                 f'Another client has written the field "{rename.old}" while it was being renamed.'
@@ -193,23 +186,6 @@ def _changed_indexes(target: WriteTarget, rename: FieldRename) -> list[tuple[Doc
             name = index["name"] if changed["name"] in taken else changed["name"]
             changes.append((index, changed | {"name": name}))
     return changes
-
-
-def _create_index(target: WriteTarget, index: Document, session: ClientSession | None) -> None:
-    if index["name"] not in unthrottled(target.collection.index_information):
-        command = {"createIndexes": target.collection.name, "indexes": [index]}
-        unthrottled(lambda: target.collection.database.command(command, session=session))
-
-
-def _drop_index(target: WriteTarget, index: Document) -> None:
-    if index["name"] in target.collection.index_information():
-        target.collection.drop_index(index["name"])
-
-
-def _restore_validator(target: WriteTarget, validator: Document) -> None:
-    found = target.server.collections(target.source.database, target.source.collection)
-    if any(description.validator != validator for description in found):
-        target.set_validator(validator)
 
 
 def _collation(target: WriteTarget) -> Document | None:

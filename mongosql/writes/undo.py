@@ -3,11 +3,15 @@
 from collections.abc import Callable
 from typing import Self
 
+from bson import json_util
+from pymongo.client_session import ClientSession
 from pymongo.errors import PyMongoError
 
 from mongosql.engine.error_translation import translate
 from mongosql.errors import Error, OperationalError
-from mongosql.scan.retry import retried
+from mongosql.pushdown.statistics import Document
+from mongosql.scan.retry import retried, unthrottled
+from mongosql.writes.target import WriteTarget
 
 
 class UndoLog:
@@ -39,3 +43,39 @@ class UndoLog:
                     f" restore the table: {left}."
                 ) from error
             self._steps.pop()
+
+
+def change_validator(target: WriteTarget, validator: Document, undo: UndoLog) -> None:
+    before = target.resolved.description.validator
+
+    def restore() -> None:
+        found = target.server.collections(target.source.database, target.source.collection)
+        if any(description.validator != before for description in found):
+            target.set_validator(before)
+
+    if validator != before:
+        undo.add(f"set the validator {json_util.dumps(before)}", restore)
+        target.set_validator(validator)
+
+
+def note_new_index(target: WriteTarget, name: str, undo: UndoLog) -> None:
+    undo.add(f'drop the index "{name}"', lambda: _drop_if_present(target, name))
+
+
+def drop_index(target: WriteTarget, index: Document, undo: UndoLog) -> None:
+    undo.add(f"create the index {json_util.dumps(index)}", lambda: create_index(target, index))
+    _drop_if_present(target, index["name"])
+
+
+def create_index(
+    target: WriteTarget, index: Document, session: ClientSession | None = None
+) -> None:
+    """Create an index as listIndexes gives it, unless there is one of that name."""
+    if index["name"] not in unthrottled(target.collection.index_information):
+        command = {"createIndexes": target.collection.name, "indexes": [index]}
+        unthrottled(lambda: target.collection.database.command(command, session=session))
+
+
+def _drop_if_present(target: WriteTarget, name: str) -> None:
+    if name in unthrottled(target.collection.index_information):
+        unthrottled(lambda: target.collection.drop_index(name))

@@ -132,7 +132,7 @@ def test_a_table_goes_with_its_mapping(con, db):
         ("ALTER TABLE t ADD m INT NOT NULL", IntegrityError, "needs a DEFAULT"),
         ("ALTER TABLE t ADD N INT", ProgrammingError, "already"),
         ("ALTER TABLE t DROP _id", ProgrammingError, "is a key"),
-        ("ALTER TABLE t ALTER n TYPE TEXT", NotSupportedError, "only ADD, DROP or RENAME"),
+        ("ALTER TABLE t ADD UNIQUE (n)", NotSupportedError, "only ADD, DROP, ALTER or RENAME"),
         ("DROP TABLE t, u", ProgrammingError, 'no table "u"'),
         (
             "CREATE TEMP MAPPING m EXTERNAL NAME t; DROP TABLE m",
