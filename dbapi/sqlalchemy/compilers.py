@@ -72,9 +72,8 @@ class StatementCompiler(compiler.SQLCompiler):
             columns = expression._select_iterables(returning_cols)
             return "RETURNING " + ", ".join(self._label_returning_column(stmt, c) for c in columns)  # type: ignore[call-arg]
 
-    def _call(self, function: str, binary: Any, *more: str, **kw: Any) -> str:
-        operands = [self.process(binary.left, **kw), self.process(binary.right, **kw), *more]
-        return f"{function}({', '.join(operands)})"
+    def _call(self, function: str, binary: Any, **kw: Any) -> str:
+        return f"{function}({self.process(binary.left, **kw)}, {self.process(binary.right, **kw)})"
 
     def visit_floordiv_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
         if all(side.type._type_affinity is types.Integer for side in (binary.left, binary.right)):
@@ -98,18 +97,26 @@ class StatementCompiler(compiler.SQLCompiler):
 
     visit_json_path_getitem_op_binary = visit_json_getitem_op_binary
 
-    def _flags(self, binary: Any, always: str = "") -> list[str]:
-        flags = always + (binary.modifiers["flags"] or "")
-        return [self.render_literal_value(flags, types.String())] if flags else []
+    def _regexp(self, function: str, binary: Any, **kw: Any) -> str:
+        # Before 1.4.49 and 2.0.18, the replacement is a modifier and the flags are an expression.
+        more = (binary.modifiers.get(name) for name in ("replacement", "flags"))
+        operands = (
+            self.render_literal_value(operand, types.String())
+            if isinstance(operand, str)
+            else self.process(operand, **kw)
+            for operand in (binary.left, binary.right, *more)
+            if operand is not None
+        )
+        return f"{function}({', '.join(operands)})"
 
     def visit_regexp_match_op_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
-        return self._call("regexp_matches", binary, *self._flags(binary), **kw)
+        return self._regexp("regexp_matches", binary, **kw)
 
     def visit_not_regexp_match_op_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
         return f"NOT {self.visit_regexp_match_op_binary(binary, operator, **kw)}"
 
     def visit_regexp_replace_op_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
-        return self._call("regexp_replace", binary, *self._flags(binary), **kw)
+        return self._regexp("regexp_replace", binary, **kw)
 
     def visit_ilike_op_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
         escape = binary.modifiers.get("escape")
@@ -144,6 +151,9 @@ class DDLCompiler(compiler.DDLCompiler):
         return ""
 
     def visit_drop_index(self, drop: Any, **kw: Any) -> str:
-        table = self.preparer.format_table(drop.element.table)
-        name = self.preparer.format_index(drop.element)
-        return f"DROP INDEX {'IF EXISTS ' if drop.if_exists else ''}{name} ON {table}"
+        table, name = drop.element.table, self.preparer.format_index(drop.element)
+        if table.name != "no_table":  # Alembic's stand-in, if a migration names no table.
+            name = f"{name} ON {self.preparer.format_table(table)}"
+        elif table.schema:
+            name = f"{self.preparer.quote_schema(table.schema)}.{name}"
+        return f"DROP INDEX {'IF EXISTS ' if drop.if_exists else ''}{name}"

@@ -1,5 +1,7 @@
 """The SQLAlchemy dialect, for `mongosql://` and `mongosql+srv://` on SQLAlchemy 1.4 and 2."""
 
+import contextlib
+import importlib
 from dataclasses import fields
 from decimal import Decimal
 from typing import Any, ClassVar
@@ -18,6 +20,9 @@ from mongosql.engine.error_translation import translated
 from mongosql.options import Options
 from mongosql.scan.retry import retried
 from mongosql.writes.untyped import UntypedParameter
+
+with contextlib.suppress(ImportError):  # Alembic knows a dialect once its class has been defined.
+    importlib.import_module("mongosql.dbapi.sqlalchemy.migrations")
 
 _LEVELS = ("READ COMMITTED", "SNAPSHOT", "AUTOCOMMIT")
 _NO_TEXT = (dict, list, tuple, bytes, bytearray, Decimal)
