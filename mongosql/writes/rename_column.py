@@ -1,9 +1,11 @@
 """ALTER TABLE ... RENAME COLUMN, which renames a field in the documents and wherever it is used."""
 
+import contextlib
 import functools
 from dataclasses import replace
 
 from pymongo.client_session import ClientSession
+from pymongo.errors import OperationFailure
 
 from mongosql.capabilities import UPDATE_PIPELINES, features_of
 from mongosql.engine.context import StatementContext
@@ -14,7 +16,7 @@ from mongosql.inference.profile import id_text
 from mongosql.pushdown.statistics import Document
 from mongosql.scan import wire
 from mongosql.scan.refusals import Refusal
-from mongosql.scan.retry import unthrottled
+from mongosql.scan.retry import retried, unthrottled
 from mongosql.schema import Field, dotted
 from mongosql.sqltext import fold
 from mongosql.writes import updates
@@ -116,8 +118,7 @@ def _rename_field(context: StatementContext, target: WriteTarget, column: Field,
 
 
 def _check_movable(target: WriteTarget, column: Field, rename: FieldRename) -> None:
-    description, source = target.resolved.description, target.source
-    shard_key = target.server.shard_key(source.database, source.collection)
+    description = target.resolved.description
     obstacles = {
         "every document keeps its _id": "_id" in (rename.old, rename.new),
         "it is a field inside another": len(column.path) > 1,
@@ -125,13 +126,23 @@ def _check_movable(target: WriteTarget, column: Field, rename: FieldRename) -> N
         "MongoDB cannot rename the fields of a time series": description.kind != "collection",
         "its collection has encrypted fields": "encryptedFields" in (description.options or {}),
         "this user may not see the collection's validator": description.options is None,
-        "it is the shard key": rename.path(shard_key) != shard_key,
+        "it is in the shard key": any(rename.path(key) != key for key in _shard_key(target)),
     }
     for reason in filter(obstacles.get, obstacles):
         raise NotSupportedError(
             f'"{column.name}" cannot be renamed to "{rename.new}", because {reason}. CREATE MAPPING'
             " can give a column another name than its field."
         )
+
+
+def _shard_key(target: WriteTarget) -> list[str]:
+    """Its fields, if this user may see them. Otherwise the server refuses, and that is undone."""
+    name = target.collection.full_name
+    find = target.server.client.config.collections.find_one
+    with contextlib.suppress(OperationFailure):
+        if target.server.is_sharded and (found := retried(lambda: find({"_id": name}))):
+            return list(found["key"])
+    return []
 
 
 def _changed_mappings(

@@ -1,7 +1,9 @@
 """ALTER TABLE ... RENAME, compared with DuckDB and with the stored BSON."""
 
 import bson
+import deployments
 import duckdb
+import pymongo
 import pytest
 from bson import Binary, Code, Decimal128, Int64, MinKey, Regex
 from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS
@@ -211,6 +213,7 @@ STEPS = [
 ]
 
 
+@pytest.mark.slow
 def test_a_rename_that_fails_at_each_step(con, client, db):
     con.execute(TABLE)
     before = contents(db)
@@ -222,6 +225,7 @@ def test_a_rename_that_fails_at_each_step(con, client, db):
         assert contents(db) == before, step
 
 
+@pytest.mark.slow
 def test_a_rename_that_cannot_be_undone_says_what_remains(con, client, db):
     con.execute(TABLE)
     with (
@@ -252,6 +256,7 @@ def test_a_rename_whose_reply_is_lost(con, connect, client, db, rename, step):
         assert relay.lost == [step]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("service", [DocumentDB5, CosmosDB])
 def test_a_column_on_a_managed_service(behind, db, service):
     _, con = behind(service, autocommit=True)
@@ -275,3 +280,20 @@ def test_caches_and_repeated_statements_see_a_rename(con, sampling, db, tmp_path
         assert reader.execute("SELECT sum(b) FROM t").fetchall() == [(total - 1,)]
     with pytest.raises(ProgrammingError):
         con.execute("SELECT sum(a) FROM t")
+
+
+@pytest.mark.slow
+def test_a_sharded_collection():
+    with (
+        deployments.two_shards() as cluster,
+        pymongo.MongoClient(cluster.uri) as client,
+        mongosql.connect(cluster.uri, "d") as con,
+    ):
+        client.admin.command("shardCollection", "d.t", key={"a": "hashed", "b": 1})
+        client.d.t.insert_many({"_id": n, "a": n, "b": n, "c": n} for n in range(50))
+        for key in "ab":
+            with pytest.raises(NotSupportedError, match="shard key"):
+                con.execute(f"ALTER TABLE t RENAME {key} TO x")
+        con.execute("ALTER TABLE t RENAME c TO x; ALTER TABLE t RENAME TO u")
+        found = list(client.d.u.find(sort=[("_id", 1)]))
+        assert found == [{"_id": n, "a": n, "b": n, "x": n} for n in range(50)]
