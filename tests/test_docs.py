@@ -12,6 +12,7 @@ from paths import ROOT
 from mongosql import demo
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WITHOUT_OTHER_TOOLS = [page for page in PAGES if page.name != "recipes.md"]  # See test_recipes.py.
 # Those that install the project or run its tests, and the server that never ends.
 NOT_RUN = re.compile(r"\.venv/|\.bench/|tests/|mongosql serve")
 
@@ -27,7 +28,9 @@ def shop():
         yield uri
 
 
-@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*filter(examples, WITHOUT_OTHER_TOOLS)], ids=lambda page: page.name
+)
 def test_the_examples_of_a_page(page, shop, tmp_path, request):
     if page.name == "sharing.md":
         request.getfixturevalue("lease_table")

@@ -50,6 +50,7 @@ class TableDefinition:
     unique: list[tuple[str | None, list[str]]] = field(default_factory=list)
     # For a column that a query fills, the types of the stored fields that its values come from.
     copied: dict[str, list[Type]] = field(default_factory=dict)
+    title: str | None = None  # That of the `$jsonSchema`.
 
     def read_element(self, words: Words) -> None:
         name = words.name("a constraint's name") if words.take("CONSTRAINT") else None

@@ -84,6 +84,8 @@ def _new_collection(
 ) -> Iterator[Collection[Any]]:
     """Create a collection with its validator and indexes, and drop it if the block fails."""
     rule = dict[str, Any](bsonType="object")
+    if definition.title:
+        rule["title"] = definition.title
     for column in definition.columns:
         rule = extended(rule, column, definition.copied.get(column.field.name, ()))
     collection = context.catalog.server(source).client[source.database][source.collection]

@@ -175,6 +175,7 @@ def test_autogenerate_finds_each_change_once(project, url, db):
     assert differences(other) == ["modify_default"]
 
 
+@pytest.mark.slow
 def test_autogenerate_writes_the_types_of_a_sample(project, db, monkeypatch):
     monkeypatch.setattr("mongosql.dbapi.sqlalchemy.reflection.EXACT_DOCUMENTS", 0)
     db.t.insert_one({"n": 1, "box": {"w": 1.5}})
@@ -205,6 +206,7 @@ def test_a_table_in_another_database(uri, db):
     assert set(db.u.index_information()) == {"_id_", "a_1"}
 
 
+@pytest.mark.slow
 def test_a_batch_can_copy_a_table_to_change_a_type(url, db):
     with operations(url) as op:
         op.create_table("t", sa.Column("k", sa.Integer, primary_key=True), sa.Column("a", sa.Text))
