@@ -272,8 +272,16 @@ class Catalog:
         with contextlib.suppress(OperationFailure):  # A stage may need the filter before it.
             reader = self.open_unselected(source, cancel_scope)
             documents = sample(reader, self._options.sample_size, stored=False)
-        uuids = self.server(source).legacy_uuids
-        return InferredSchema(source, resolved.description, documents, 0, uuids)
+        description, uuids = resolved.description, self.server(source).legacy_uuids
+        if not (documents or pipelines.without_selection(parse_pipeline(source.pipeline))):
+            description = self.names.describe(source) or description  # It may have a validator.
+        inferred_schema = InferredSchema(source, description, documents, 0, uuids)
+        # Later attempts at the statement must find this schema, with what they have added to it.
+        inferred_schema.description, inferred_schema.expires = (
+            resolved.description,
+            time.monotonic(),
+        )
+        return inferred_schema
 
     def _forget_old_pipelines(self, before: float) -> None:
         """Each search with other words is another table, so only the latest schemas are kept."""

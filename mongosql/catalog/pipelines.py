@@ -55,9 +55,8 @@ def without_selection(stages: Sequence[Stage]) -> list[Stage]:
     for stage in stages:
         match stage:
             case {"$geoNear": Mapping() as near}:
-                added: dict[Any, object] = {near.get("distanceField"): 0.0}
-                if isinstance(key := near.get("key"), str):
-                    added[near.get("includeLocs")] = f"${key}"
+                location = f"${near['key']}" if "key" in near else None
+                added = {near.get("distanceField"): 0.0, near.get("includeLocs"): location}
                 kept.append({"$addFields": {name: value for name, value in added.items() if name}})
             case _ if not any(name in stage for name in _SELECTING):
                 kept.append(_without_metadata(stage))

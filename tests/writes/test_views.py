@@ -171,6 +171,8 @@ def test_writes_use_views_and_macros(con, db):
     )
     con.execute("CREATE TABLE copied AS FROM v")
     assert list(db.copied.find()) == [{"_id": key}]
+    con.execute("CREATE MACRO id(text) AS ObjectId(text)")
+    assert rows(con, "SELECT count(*) FROM v WHERE _id = id(?)", [str(key).upper()]) == [(1,)]
     assert rows(con, "INSERT INTO u VALUES (m(8), m(?), 0) RETURNING m(a)", [1]) == [(3,)]
     con.execute("INSERT INTO u VALUES (9, 0, 0) ON CONFLICT DO UPDATE SET b = m(u.a)")
     con.execute("UPDATE u SET a = m(n) FROM w WHERE _id = 9")

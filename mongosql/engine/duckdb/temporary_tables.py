@@ -50,7 +50,7 @@ class TemporaryTables:
     def drop(self, name: str) -> None:
         if table := self.get(name):
             with self._duck.cursor() as cursor:
-                cursor.execute(f"DROP TABLE {table.sql}")
+                cursor.execute(f"DROP TABLE IF EXISTS {table.sql}")
             del self._frames[fold(name)]
 
     def column_names(self, table: StoredTable) -> list[str]:

@@ -129,6 +129,7 @@ def _parameter(words: Words) -> Parameter:
 
 
 def _expression(sql: str) -> str:
+    sql = split(f"SELECT {sql}")[0].sql.removeprefix("SELECT ")  # It may start with ObjectId(.
     check_syntax(f"SELECT {sql}")
     check_syntax(f"SELECT CASE WHEN {sql} THEN 1 END")
     return sql

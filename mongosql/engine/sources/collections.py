@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import replace
 
+import bson
 from bson import Timestamp
 from pymongo.errors import OperationFailure
 
@@ -172,6 +173,8 @@ class CollectionInference(SchemaInference):
                 search.with_field(r, self._table.row, field, is_member) for r in self._places(field)
             )
             self.widen(next(filter(None, found), []))
+            if self.schema.blank and self._table.source.pipeline and not self._table.source.members:
+                self.widen([bson.encode({field: None})])  # No hit has it, and none lacks it.
         else:
             self.widen(search.with_values(self._reader, self._table.row, set(mentioned)))
 

@@ -160,3 +160,14 @@ def test_what_is_refused(con, books, db):
         with pytest.raises(ProgrammingError, match=message):
             con.execute(sql)
     assert db.list_collection_names() == ["books"]
+
+
+def test_a_search_of_an_empty_collection_is_empty(con, db):
+    con.execute("CREATE TABLE declared (title VARCHAR, pages INTEGER)")
+    for name in ("plain", "declared"):
+        db[name].create_index([("title", "text")])
+    for table, columns in [("plain", "title, upper(author)"), ("declared", "title, pages + 1")]:
+        sql = f"SELECT {columns} FROM read_pipeline('{table}', ?)"
+        assert rows(con, sql, [[search("oak")]]) == []
+        db[table].insert_one({"title": "oak", "author": "a", "pages": 1})
+        assert rows(con, sql, [[search("oak")]]) == [("oak", "A" if table == "plain" else 2)]
