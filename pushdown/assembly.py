@@ -86,6 +86,8 @@ def _scan(state: PlannerState, scan: SharedScan) -> Scan:
     grouped = first.output and not first.reduction
     projects = first.table.traits.runs_pipelines and not grouped
     kept = [] if not projects else projection(first.table, row, state.stats, state.mode)
+    if any("$sample" in stage for stage in first.stages):  # The ids show a repeated document.
+        kept = [{"$project": stage["$project"] | {"_id": 1}} for stage in kept]
     simple = first.table.collated and not (first.collated or first.table.keeps_collation)
     shared = [f"one scan serves {len(scan.builders)} references"] if len(scan.builders) > 1 else []
     return Scan(
@@ -100,7 +102,7 @@ def _scan(state: PlannerState, scan: SharedScan) -> Scan:
         first.collated,
         first.divisible,
         # A fault must show before any row is handed out.
-        scan.staged or bool(first.output or first.top_n),
+        scan.staged or bool(first.output or first.top_n) or any(b.staged for b in scan.builders),
         scan.rows,
         first.reduction,
         _other_types(scan.builders),

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from mongosql.pushdown.analysis.expressions import ColumnRef, Expr
 from mongosql.pushdown.mql.other_types import OtherTypes
 from mongosql.pushdown.statistics import Document, Verdict
-from mongosql.schema import Table, Type
+from mongosql.schema import Kind, Table, Type
 from mongosql.sqltext import quote
 
 # A field that stages add. If it is ever true, MongoDB met a value that it may treat otherwise
@@ -110,6 +110,19 @@ def select_list(row: Type, beside_others: bool = False) -> str:
 
 def view_name(reference: int) -> str:
     return f"__scan_{reference}"
+
+
+def column_values(column: ColumnRef, row: Type, view: str, alias: str, where: str = "TRUE") -> str:
+    """A query for a column's values as `v`, with a row for each element of an array on its way."""
+    rows, value, type = f"{quote(view)} AS {quote(alias)} WHERE {where}", quote(alias), row
+    for count, name in enumerate(column.names, 1):
+        field = type.field(name)
+        assert field
+        value, type = f"{value}.{quote(name)}", field.type
+        is_entered = count < len(column.names) or column.array == column.path
+        if type.kind is Kind.LIST and type.element and is_entered:
+            rows, value, type = f"(SELECT unnest({value}) AS e FROM {rows})", "e", type.element
+    return f"SELECT {value} AS v FROM {rows}"
 
 
 class ScanColumn(NamedTuple):

@@ -8,12 +8,14 @@ from mongosql.pushdown.assembly import assemble
 from mongosql.pushdown.passes.choose_collation import choose_collation
 from mongosql.pushdown.passes.find_runtime_filters import find_runtime_filters
 from mongosql.pushdown.passes.group_on_workers import group_on_workers
+from mongosql.pushdown.passes.hash_array_joins import hash_array_joins
 from mongosql.pushdown.passes.order_scans import order_scans
 from mongosql.pushdown.passes.propagate_filters import propagate_filters
 from mongosql.pushdown.passes.prune_columns import prune_columns
 from mongosql.pushdown.passes.push_filters import push_filters
 from mongosql.pushdown.passes.push_group_by import push_group_by
 from mongosql.pushdown.passes.push_limits import push_limits
+from mongosql.pushdown.passes.push_samples import keep_samples_repeatable, push_samples
 from mongosql.pushdown.passes.share_scans import share_scans
 from mongosql.pushdown.passes.skip_native_tables import skip_native_tables
 from mongosql.pushdown.passes.widen_filters import widen_filters
@@ -32,18 +34,22 @@ FILTER_PASSES = (
     widen_filters,
 )
 LATER_PASSES = (
+    push_samples,
     push_limits,
     push_group_by,
     group_on_workers,
     find_runtime_filters,
     share_scans,
     order_scans,
+    keep_samples_repeatable,
+    hash_array_joins,
     skip_native_tables,
 )
 # With pushdown off MongoDB sends whole documents, and the decoder skips what is not used.
-PASSES_WHEN_OFF = (prune_columns, skip_native_tables)
+PASSES_WHEN_OFF = (prune_columns, keep_samples_repeatable, skip_native_tables)
+PASSES_FOR_COPIES = (prune_columns, hash_array_joins, skip_native_tables)
 # A change stream takes no stage but a filter and a projection.
-_NOT_FOR_STREAMS = (push_limits, push_group_by, group_on_workers)
+_NOT_FOR_STREAMS = (push_samples, push_limits, push_group_by, group_on_workers)
 
 
 def plan(
@@ -54,20 +60,23 @@ def plan(
     compute: bool = True,
     cache: PlanCache | None = None,
     copied: frozenset[TableSource] = frozenset(),
+    pushes: bool = True,
 ) -> Plan:
     """Plans a query. With `compute` false, no expression, group or sort is pushed.
 
-    The collections in `copied` are read from their local copies.
+    The collections in `copied` are read from their local copies. If these have all the rows that
+    the query reads, `pushes` is false and nothing is translated for MongoDB.
     """
     endless = any(table.traits.is_endless for table in query.tables.values())
-    state = PlannerState(query, parameters, stats, mode, compute and not endless, copied)
-    for step in () if mode == "off" else FILTER_PASSES:
+    passes = PASSES_WHEN_OFF if mode == "off" else LATER_PASSES if pushes else PASSES_FOR_COPIES
+    pushing = mode if pushes else "off"
+    state = PlannerState(query, parameters, stats, pushing, compute and not endless, copied)
+    for step in () if pushing == "off" else FILTER_PASSES:
         step(state)
-    passes = PASSES_WHEN_OFF if mode == "off" else LATER_PASSES
     later = [step for step in passes if not (endless and step in _NOT_FOR_STREAMS)]
     if cache is None:
         return _finish(state, later)
-    key = cache.key(state)
+    key = cache.key(state), mode
     if known := cache.plans.get(key):
         return with_new_filters(known, state)
     cache.plans[key] = made = _finish(state, later)

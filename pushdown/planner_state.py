@@ -50,6 +50,8 @@ class ScanBuilder:
     limited: bool = False
     applies_offset: bool = True  # False if the LIMIT is pushed and the OFFSET is not.
     divisible: bool = True
+    staged: bool = False  # It must be read to its end before DuckDB starts.
+    is_read_twice: bool = False  # The edited SQL mentions its view once more than the user's.
     notes: list[str] = field(default_factory=list)
     runtime_filters: list[RuntimeFilter] = field(default_factory=list)
 
@@ -132,7 +134,7 @@ class PlannerState:
 
     def sole_builder(self, scope: SelectScope) -> ScanBuilder | None:
         """Returns the scan of a single-table SELECT whose whole WHERE is pushed exactly."""
-        ref = scope.sources[0].ref if len(scope.sources) == 1 else None
+        ref = scope.sole_ref
         if ref is None or not self.builders[ref].table.traits.runs_pipelines:
             return None
         return self.builders[ref] if self.exact.issuperset(scope.conjuncts) else None

@@ -8,10 +8,9 @@ from mongosql.engine.small_join import distinct_values
 from mongosql.pushdown.analysis.expressions import ColumnRef
 from mongosql.pushdown.cost.access_paths import MAX_KEYS, JoinKeys
 from mongosql.pushdown.direct_plans import KEY_TYPES
-from mongosql.pushdown.plan import Plan, RuntimeFilter, Scan, TableReference
+from mongosql.pushdown.plan import Plan, RuntimeFilter, Scan, TableReference, column_values
 from mongosql.pushdown.statistics import FoldedConstants
 from mongosql.scan.layout import nested_column
-from mongosql.schema import Kind
 from mongosql.sqltext import quote
 
 
@@ -70,14 +69,5 @@ class JoinKeyFinder:
             ):
                 subject = ".".join(map(quote, (reference.alias, *runtime_filter.target.names)))
                 tests.append(f"{subject} IN ({self._values(runtime_filter.source, unused)})")
-        rows = (
-            f"{quote(scan.view)} AS {quote(reference.alias)} WHERE {' AND '.join(tests) or 'TRUE'}"
-        )
-        value, type = quote(reference.alias), scan.table.row
-        for name in column.names:
-            field = type.field(name)
-            assert field
-            value, type = f"{value}.{quote(name)}", field.type
-            if type.kind is Kind.LIST and type.element:
-                rows, value, type = f"(SELECT unnest({value}) AS e FROM {rows})", "e", type.element
-        return f"SELECT {value} AS v FROM {rows}"
+        where = " AND ".join(tests) or "TRUE"
+        return column_values(column, scan.table.row, scan.view, reference.alias, where)

@@ -123,10 +123,11 @@ def _plan(
                 bound.query,
                 attempt.parameters,
                 attempt.stats,
-                attempt.context.session.mode if pushes else "off",
+                attempt.context.session.mode,
                 restrictions.computes,
                 bound.plan_cache,
                 copied,
+                pushes,
             )
         except (RecursionError, Unpushable) as reason:
             log.debug("A statement cannot be planned: %r", reason)

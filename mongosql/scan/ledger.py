@@ -27,6 +27,11 @@ def _texts(ids: pa.Array) -> list[str]:
     return [text or "null" for text in ids.to_pylist()]
 
 
+def id_texts(array: memoryview) -> list[str]:
+    """For each document of a batch, a text that stands for its `_id`."""
+    return [text for ids in _ids(array) for text in _texts(ids)]
+
+
 class IdLedger:
     """An append-only log of `_id` values.
 
@@ -73,7 +78,7 @@ class IdChecklist:
 
     def tick_off(self, array: memoryview) -> list[bytes]:
         """Tick off the documents of a batch that are on the list, and return the others."""
-        texts = [text for ids in _ids(array) for text in _texts(ids)]
+        texts = id_texts(array)
         others = [
             document.value
             for document, text in zip(elements.elements(bytes(array)), texts, strict=True)

@@ -118,6 +118,7 @@ class ColumnResolver:
         return (
             has_only(scope.select, *_ROW_BY_ROW, *clauses)
             and not self.is_aggregation(scope)
+            and not any(source.is_sampled for source in scope.sources)
             and not any(
                 isinstance(node, multiplies)
                 or self._text.function_name(node) in self._functions.unnesting

@@ -69,7 +69,8 @@ _BY_NAME = {
     ),
     **dict.fromkeys(
         function_names(
-            "eq neq nullsafeeq nullsafeneq in is nullif list_contains array_contains list_has_any"
+            "eq neq nullsafeeq nullsafeneq in is nullif",
+            "list_contains array_contains list_has array_has list_has_any",
         ),
         ColumnUse.EQUALITY,
     ),

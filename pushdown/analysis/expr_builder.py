@@ -26,6 +26,7 @@ from mongosql.sqltext import literal
 
 TIME_PARTS = ("year", "month", "day", "hour", "minute", "second")
 TIME_UNITS = (*TIME_PARTS, "quarter", "week")
+OBJECT_ID_TIME = "objectid_timestamp"
 MAX_REPEATED = 100  # expressions in an operand that the translation uses more than once
 
 _OPERATORS = {
@@ -63,6 +64,7 @@ _FUNCTIONS = {
         ("starts_with", ["starts_with", "prefix", "^@"], [2]),
         ("ends_with", ["ends_with", "suffix"], [2]),
         ("case", ["if"], [3]),
+        (OBJECT_ID_TIME, [OBJECT_ID_TIME], [1]),
     ]
     for function in functions
     for count in counts
@@ -75,6 +77,7 @@ _NEGATIONS = {
     "!~~*": "~~*",
     "not_like_escape": "like_escape",
 }
+_CONTAINS = ("contains", "list_contains", "array_contains", "list_has", "array_has")
 _CASTS = {"date": "date", "double": "double", "float8": "double"}
 _CONSTANT_CLASSES = {
     *("CONSTANT", "PARAMETER", "TYPE", "CAST", "FUNCTION", "OPERATOR", "COMPARISON", "BETWEEN"),
@@ -117,7 +120,7 @@ class ExprBuilder:
         name = syntax.get("function_name", "").lower() or syntax["type"]
         expr = self._call(_NEGATIONS.get(name, name), syntax) if _is_plain(syntax) else None
         if expr is None:
-            nested = any(inner["class"] == "SUBQUERY" for inner in _descendants(syntax))
+            nested = any(inner["class"] == "SUBQUERY" for inner in descendants(syntax))
             what = name.lower().removeprefix("operator_")
             return OpaqueExpr("it has a subquery" if nested else f"{what} is DuckDB's")
         return call("not", expr) if name in _NEGATIONS else expr
@@ -143,7 +146,7 @@ class ExprBuilder:
         return binary(self, *operands) if binary else None
 
     def _is_constant(self, syntax: Syntax) -> bool:
-        for inner in _descendants(syntax):
+        for inner in descendants(syntax):
             if inner["class"] == "COLUMN_REF":
                 name = tuple(inner["column_names"])
                 if ".".join(name).lower() not in MOMENTS or self._names.resolve(name, self._scope):
@@ -215,15 +218,21 @@ class ExprBuilder:
 
     _BINARY: ClassVar[dict[str, Callable[["ExprBuilder", Syntax, Syntax], Expr | None]]] = {
         "COMPARE_NOT_DISTINCT_FROM": _not_distinct,
-        **dict.fromkeys(
-            ["contains", "list_contains", "array_contains", "list_has", "array_has"],
-            _contains,
-        ),
+        **dict.fromkeys(_CONTAINS, _contains),
         **dict.fromkeys(["list_has_any", "array_has_any", "&&"], _overlaps),
         **dict.fromkeys(["ARRAY_EXTRACT", "STRUCT_EXTRACT", "struct_extract"], _member),
         **dict.fromkeys(["date_part", "datepart"], _date_part),
         **dict.fromkeys(["date_trunc", "datetrunc"], _date_trunc),
     }
+
+
+def membership(syntax: Syntax) -> tuple[Syntax, Syntax] | None:
+    """The container and the item of `list_contains`, `= ANY`, or another spelling of that test."""
+    if container := _any_of_list(syntax):
+        return container, syntax["child"]
+    is_call = syntax.get("function_name", "").lower() in _CONTAINS and _is_plain(syntax)
+    operands = _operands(syntax) if is_call else []
+    return (operands[0], operands[1]) if len(operands) == 2 else None
 
 
 def _operands(syntax: Syntax) -> list[Syntax]:
@@ -240,7 +249,7 @@ def _operands(syntax: Syntax) -> list[Syntax]:
     ]
 
 
-def _descendants(syntax: object) -> Iterator[Syntax]:
+def descendants(syntax: object) -> Iterator[Syntax]:
     """The expression and all those inside it."""
     pending = [syntax]
     while pending:

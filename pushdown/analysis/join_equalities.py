@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from sqlglot import exp
 
 from mongosql.pushdown.analysis.column_names import ColumnResolver, Unresolved
+from mongosql.pushdown.analysis.expr_builder import ExprBuilder
 from mongosql.pushdown.analysis.expressions import ColumnRef, Expr, FunctionCall, Reach
 from mongosql.pushdown.analysis.parsed_sql import ParsedSQL
 from mongosql.pushdown.analysis.scopes import Conjunct, SelectScope, SelectScopes, has_only
@@ -69,7 +70,7 @@ def _pairs(
             subject = names.column(node.this, conjunct.scope, conjunct.reach)
             yield subject, names.item(inner, inner.select.expressions[0])
     elif isinstance(node, exp.Exists) and (inner := scopes.inside(node.this)):
-        yield from _correlated(conjunct, inner, names, conditions)
+        yield from _correlated(conjunct, inner, text, names, conditions)
 
 
 def _implied(expr: Expr) -> list[tuple[ColumnRef, ColumnRef]]:
@@ -86,24 +87,33 @@ def _equated(expr: Expr) -> tuple[ColumnRef, ColumnRef] | None:
     match expr:
         case FunctionCall("=", (ColumnRef() as left, ColumnRef() as right)):
             return left, right
+        case FunctionCall("any", (test,)):
+            return _equated(test)
     return None
+
+
+def _sides(expr: Expr) -> tuple[Expr, ...]:
+    """The operands of a comparison, also of one that is made with each element of a list."""
+    if not isinstance(expr, FunctionCall):
+        return ()
+    return _sides(expr.args[0]) if expr.name == "any" else expr.args
 
 
 def _correlated(
     conjunct: Conjunct,
     inner: SelectScope,
+    text: ParsedSQL,
     names: ColumnResolver,
     conditions: Mapping[Conjunct, Expr],
 ) -> Iterator[Pair]:
     """EXISTS needs a row that passes the subquery's WHERE, so it narrows the outer table."""
     if names.is_aggregation(inner) or inner.outer is not conjunct.scope:
         return
+    from_outside = ExprBuilder(text, names, conjunct.scope, conjunct.reach)
     for test in inner.conjuncts:
-        pair = _equated(conditions[test]) if test.in_where else None
-        if not (pair and isinstance(test.condition, exp.EQ)):
+        if not (pair := _equated(conditions[test]) if test.in_where else None):
             continue
-        nodes = test.condition.this, test.condition.expression
-        for node, column, other in zip(nodes, pair, reversed(pair), strict=True):
-            outer = names.column(node, conjunct.scope, conjunct.reach)
-            if outer == column:
+        sides = _sides(from_outside.of(text.conjunct(test.condition)))
+        for outer, column, other in zip(sides, pair, reversed(pair), strict=False):
+            if isinstance(outer, ColumnRef) and outer == column:
                 yield other, outer

@@ -164,8 +164,28 @@ class ParsedSQL:
             self._spans[id(node)] = self._find(node)
         return self._spans[id(node)]
 
+    def token(self, offset: int, step: int = 0) -> Token | None:
+        """The token that starts at an offset, or the one so many tokens after it."""
+        index = self._token_at[offset] + step if offset in self._token_at else -1
+        return self._tokens[index] if 0 <= index < len(self._tokens) else None
+
+    def brackets(self, bracket: Token) -> Span:
+        """The span of a bracket and its partner, with all that lies between them."""
+        first = last = self._token_at[bracket.start]
+        depth = min(self._depths[first], self._depths[first + 1])
+        while self._depths[first] > depth:
+            first -= 1
+        while self._depths[last + 1] > depth:
+            last += 1
+        return Span(self._tokens[first].start, self._tokens[last].end + 1)
+
+    def is_implied(self, node: Node) -> bool:
+        """Whether it is the star that sqlglot adds to a query that has FROM and no SELECT."""
+        return isinstance(node, exp.Star) and self.sql[node.meta.get("start", 0)] != "*"
+
     def _anchors(self, node: Node) -> list[int]:
-        starts = (inner.meta.get("start") for inner in node.walk())
+        written = (inner for inner in node.walk() if not self.is_implied(inner))
+        starts = (inner.meta.get("start") for inner in written)
         return [self._token_at[start] for start in starts if start in self._token_at]
 
     def _find(self, node: Node) -> Span | None:
@@ -241,9 +261,17 @@ def edited(sql: str, edits: Iterable[Edit]) -> str:
 
 
 def spliced(sql: str, edits: Iterable[Edit]) -> str:
-    """Replace characters. An edit that lies inside another is covered by it."""
+    """Replace characters. An edit that lies inside another is covered by it.
+
+    Insertions at one offset keep their order, and come before a replacement that starts there.
+    """
+
+    def place(edit: Edit) -> tuple[int, bool, int]:
+        start, end = edit.span
+        return start, end > start, -end
+
     pieces, position = [], 0
-    for (start, end), text in sorted(edits, key=lambda edit: (edit.span.start, -edit.span.end)):
+    for (start, end), text in sorted(edits, key=place):
         if start >= position:
             pieces += [sql[position:start], text]
             position = end

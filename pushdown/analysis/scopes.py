@@ -30,6 +30,11 @@ class FromItem:
     column_names: list[str] = field(default_factory=list)
     name: str = ""  # Of a table: its alias as it is written, or else the name that DuckDB gives it.
 
+    @property
+    def is_sampled(self) -> bool:
+        """Whether it has a TABLESAMPLE clause."""
+        return bool(self.node.args.get("sample"))
+
 
 @dataclass(frozen=True, eq=False)
 class Conjunct:
@@ -60,6 +65,12 @@ class SelectScope:
     natural: bool = False
     keeps_right: bool = False  # It has a RIGHT or FULL join.
     readers: list[FromItem] = field(default_factory=list)  # The sources that stand for this SELECT.
+
+    @property
+    def sole_ref(self) -> int | None:
+        """The table reference whose rows, all of them, are all that FROM gives."""
+        is_sole = len(self.sources) == 1 and not self.sources[0].is_sampled
+        return self.sources[0].ref if is_sole else None
 
     def has(self, *clauses: str) -> bool:
         return any(self.select.args.get(clause) for clause in clauses)
@@ -183,8 +194,8 @@ class SelectScopes:
         if bracketed and has_only(node, "this", "joins"):
             first = self._item(scope, node.this)
         else:
-            scope.sources.append(self._source(scope, node))
-            first = {scope.sources[-1]: Reach.FULL}
+            scope.sources.append(source := self._source(scope, node))
+            first = {source: Reach.NONE if source.is_sampled else Reach.FULL}
         return self._join(scope, first, node.args.get("joins") or [])
 
     def _source(self, scope: SelectScope, node: Node) -> FromItem:
@@ -197,7 +208,7 @@ class SelectScopes:
             source.unnested = body.expressions[0] if len(body.expressions) == 1 else None
         elif not isinstance(body, exp.Table):
             source.inner = self.inside(body)
-        elif not has_only(body, "this", "db", "catalog", "alias", "joins"):
+        elif not has_only(body, "this", "db", "catalog", "alias", "joins", "sample"):
             return source
         elif cte := find_cte(body):
             if sum(mention is cte for mention in self._mentions) == 1 and has_only(

@@ -1,6 +1,7 @@
 """Builds filters that compare a column with constants, encoded in the field's BSON types."""
 
 import contextlib
+import functools
 import math
 import re
 import uuid
@@ -13,7 +14,7 @@ from typing import Any
 from bson import Binary, DatetimeMS, Decimal128, ObjectId
 
 from mongosql.pushdown.analysis.expressions import ColumnRef, Unpushable
-from mongosql.pushdown.mql import periods
+from mongosql.pushdown.mql import object_ids, periods
 from mongosql.pushdown.mql.constants import EPOCH, EXACT_NUMBER, MICROSECOND
 from mongosql.pushdown.mql.match import NEVER, Match, all_of, any_of, or_nan
 from mongosql.pushdown.statistics import FoldedConstants
@@ -24,6 +25,7 @@ OPERATORS = {"<": "$lt", "<=": "$lte", ">": "$gt", ">=": "$gte"}
 MAX_RANGES = 200
 ROUNDING = "the stored number and its SQL value can differ by rounding"
 MIXED = "the field holds other types than strings"
+NOT_ONLY_IDS = "the field holds other types than ObjectIds"
 
 _TIMES = ("DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE")
 _BSON = Context(prec=34)  # MongoDB compares a double with a decimal by so many digits.
@@ -34,7 +36,8 @@ OBJECT_ID = re.compile("[0-9a-f]{24}")
 def compare(column: ColumnRef, operator: str, folded: FoldedConstants, period: str = "") -> Match:
     """`operator` is an inequality with one value, or `in` or `not in` with any number of them.
 
-    `period` names a function of a timestamp column that is compared in its place.
+    `period` names a function that is compared in the column's place: one of a timestamp, or for a
+    column of text, of the time in its ObjectIds.
     """
     values = [value for value in folded.values if value is not None]
     if not values and operator == "not in" and not folded.values:
@@ -45,6 +48,8 @@ def compare(column: ColumnRef, operator: str, folded: FoldedConstants, period: s
         raise Unpushable("no value of the field has been seen, so its type is a guess")
     if column.type.kind is Kind.TIMESTAMP:
         return _times(column, operator, FoldedConstants(folded.type, values), period)
+    if period:
+        return _object_id_times(column, operator, FoldedConstants(folded.type, values), period)
     if column.type.kind not in _BY_KIND:
         raise Unpushable(f"MongoDB does not compare {column.type.name} as SQL does")
     return _BY_KIND[column.type.kind](column, operator, FoldedConstants(folded.type, values))
@@ -153,25 +158,47 @@ def _approximate_match(column: ColumnRef, operator: str, values: list[float]) ->
 
 
 def _times(column: ColumnRef, operator: str, folded: FoldedConstants, period: str) -> Match:
-    """Each is a range of milliseconds, since these functions never decrease as time goes on."""
-    if period == "year":
-        if not EXACT_NUMBER.fullmatch(folded.type):
-            _expect(folded)
-    else:
-        _expect(folded, *_TIMES)
     if column.type.name == "DATE":
         if period not in ("", "date", "year"):
             raise Unpushable("it rounds a date twice")
         period = period or "date"
     if not period and operator not in OPERATORS:
+        _expect(folded, *_TIMES)
         whole = [DatetimeMS(value // 1000) for value in folded.values if value % 1000 == 0]
         return _direct_match(column, operator, whole)
-    if len(folded.values) > MAX_RANGES:
-        raise Unpushable("its list is too long to become ranges")
 
     def side(comparison: str, millis: int) -> Match:
         return Match({column.key: {comparison: DatetimeMS(millis)}})
 
+    return _periods(operator, folded, period, side)
+
+
+def _object_id_times(
+    column: ColumnRef, operator: str, folded: FoldedConstants, period: str
+) -> Match:
+    if column.type.name != "VARCHAR" or BsonType.OBJECT_ID not in column.type.holds:
+        raise Unpushable("the field is not known to hold ObjectIds")
+    side = functools.partial(object_ids.time_bound, column.key)
+    match = _periods(operator, folded, period, side)
+    others = column.type.holds - {BsonType.OBJECT_ID}  # Their text may be that of an ObjectId.
+    if not others or match == NEVER:
+        return match
+    return any_of([match, Match({column.key: {"$type": aliases(others)}}, NOT_ONLY_IDS)])
+
+
+def _periods(
+    operator: str, folded: FoldedConstants, period: str, side: Callable[[str, int], Match]
+) -> Match:
+    """Each is a range of milliseconds, since these functions never decrease as time goes on.
+
+    `side` gives the filter for `$gte` or `$lt` and a millisecond.
+    """
+    if period != "year":
+        _expect(folded, *_TIMES)
+    elif not EXACT_NUMBER.fullmatch(folded.type):
+        _expect(folded)
+    if len(folded.values) > MAX_RANGES:
+        raise Unpushable("its list is too long to become ranges")
     ranges = [periods.span(period, value) for value in folded.values]
     if operator == "in":
         return any_of(all_of([side("$gte", a), side("$lt", b)]) for a, b in ranges if a < b)

@@ -54,6 +54,13 @@ class ConstantFolder:
             raise Unpushable("DuckDB must cast the column, or cannot compute the constant")
         return FoldedConstants(folded.type, folded.values[len(types) :])
 
+    def common_type(self, first: str, second: str) -> str:
+        """The type as which DuckDB compares values of two types, if neither is rounded to it."""
+        common = self.beside([first, second], []).type
+        if common.startswith("DECIMAL") and _scale(common) != max(_scale(first), _scale(second)):
+            raise Unpushable("DuckDB may round one side to the type of the other")
+        return common
+
     def compared_with(self, type: str, exprs: Sequence[Expr]) -> FoldedConstants:
         """The expressions' values as DuckDB compares them with a column of the type.
 

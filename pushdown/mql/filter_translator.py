@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
+from mongosql.pushdown.analysis.expr_builder import OBJECT_ID_TIME
 from mongosql.pushdown.analysis.expressions import (
     ColumnRef,
     Constant,
@@ -103,10 +104,18 @@ class FilterTranslator:
             and expr.name in _COMPARISONS
         ):
             period, subject = subject.name, subject.args[0]
+        kind = Kind.TIMESTAMP
+        if (
+            isinstance(subject, FunctionCall)
+            and subject.name == OBJECT_ID_TIME
+            and expr.name in _COMPARISONS
+        ):
+            # An ObjectId's time is a whole second.
+            period, subject, kind = period or "trunc_second", subject.args[0], Kind.TEXT
         simple = all(isinstance(other, Constant) for other in expr.args[1:])
         if not (isinstance(subject, ColumnRef) and simple and expr.name in self._TESTS):
             return self._computed(expr, wanted)
-        if period and subject.type.kind is not Kind.TIMESTAMP:
+        if period and subject.type.kind is not kind:
             raise Unpushable(f"DuckDB casts {subject.type.name} to a time")
         match = self._TESTS[expr.name](self, expr, subject, wanted, period)
         if subject.may_reach_others or BsonType.ARRAY in subject.type.skips:
@@ -152,6 +161,8 @@ class FilterTranslator:
         self, subject: ColumnRef, operator: str, folded: FoldedConstants, period: str = ""
     ) -> Match:
         match = comparisons.compare(subject, operator, folded, period)
+        if period and subject.type.kind is Kind.TEXT:
+            return match  # It compares ObjectIds, and no strings.
         if repairs_text(self.table, subject.type) and (
             operator != "in" or any("\ufffd" in str(value) for value in folded.values)
         ):

@@ -42,6 +42,7 @@ def all_of(matches: Iterable[Match]) -> Match:
     matches = list(matches)
     why_inexact = next((match.why_inexact for match in matches if match.why_inexact), "")
     filters = _flattened("$and", [match.filter for match in matches if match.filter])
+    filters = _with_joined_bounds(filters)
     if NEVER.filter in filters:
         return NEVER
     merged: Document = {}
@@ -82,6 +83,25 @@ def _flattened(operator: str, filters: list[Document]) -> list[Document]:
 def or_nan(key: str, test: Document) -> Match:
     """NaN is greater than every number in SQL, and is in no range in MongoDB."""
     return Match({"$or": [{key: test}, {key: {"$eq": NAN}}]})
+
+
+def _with_joined_bounds(filters: list[Document]) -> list[Document]:
+    """Turns `(low OR other types) AND (high OR other types)` into one range of an index."""
+    joined: list[Document] = []
+    seen: dict[str, int] = {}
+    for filter in filters:
+        match filter:
+            case {"$or": [bound, others]} if len(filter) == 1 and _tests_only_type(others):
+                if (at := seen.setdefault(repr(others), len(joined))) < len(joined):
+                    both = all_of([Match(joined[at]["$or"][0]), Match(bound)])
+                    joined[at] = {"$or": [both.filter, others]}
+                    continue
+        joined.append(filter)
+    return joined
+
+
+def _tests_only_type(filter: Document) -> bool:
+    return all(isinstance(test, dict) and test.keys() == {"$type"} for test in filter.values())
 
 
 def _without_needless_nan(filters: list[Document]) -> list[Document]:

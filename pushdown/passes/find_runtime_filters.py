@@ -16,12 +16,9 @@ def find_runtime_filters(state: PlannerState) -> None:
         if {source.type.kind, target.type.kind} & set(_CONTAINERS) or not dotted(target.path):
             continue
         try:
-            common = state.constants.beside([source.type.sql, target.type.sql], []).type
+            common = state.constants.common_type(source.type.sql, target.type.sql)
         except Unpushable:
             continue
-        scale = max(source.type.scale, target.type.scale)
-        if common.startswith("DECIMAL") and not common.endswith(f",{scale})"):
-            continue  # The common type would round one side.
         # In a list DuckDB would cast a string to the other type, as it does in a comparison.
         if (source.type.kind is Kind.TEXT) == (target.type.kind is Kind.TEXT):
             state.runtime_filters.append(RuntimeFilter(source, target, common))

@@ -26,7 +26,7 @@ _PARTS = {
 
 def group_on_workers(state: PlannerState) -> None:
     for scope in state.query.scopes:
-        ref = scope.sources[0].ref if len(scope.sources) == 1 else None
+        ref = scope.sole_ref
         if ref is None or not (scope.has("distinct") or state.query.names.is_aggregation(scope)):
             continue
         builder = state.builders[ref]

@@ -29,7 +29,8 @@ def propagate_filters(state: PlannerState) -> None:
         for known in reached:
             for source, target in query.join_equalities:
                 if source == known and target not in reached and source.type.sql == target.type.sql:
-                    reached.append(target)
+                    # Another equality with the same array may be with another of its elements.
+                    reached += [] if target.array else [target]
                     _propagate(state, conjunct, expr, target)
 
 

@@ -3,7 +3,7 @@ import warnings
 
 import duckdb
 import pytest
-from answers import heading, same_rows
+from answers import OBJECTID_TIMESTAMP, heading, same_rows
 from bson import json_util
 from paths import FIXTURES
 
@@ -15,7 +15,7 @@ CASES = tomllib.loads((FIXTURES / "answers.toml").read_text("utf-8"))
 @pytest.fixture(scope="module")
 def duck():
     with duckdb.connect() as duck:
-        yield duck.execute("SET TimeZone = 'UTC'")
+        yield duck.execute(f"SET TimeZone = 'UTC'; {OBJECTID_TIMESTAMP}")
 
 
 def prepare(db, case, connect, mode):

@@ -2,6 +2,12 @@
 
 import math
 
+# The driver's function for DuckDB alone, from the specification of an ObjectId.
+OBJECTID_TIMESTAMP = """
+    CREATE MACRO objectid_timestamp(id) AS CASE WHEN regexp_full_match(id, '[0-9a-fA-F]{24}')
+    THEN TIMESTAMP '1970-01-01' + to_seconds(('0x' || left(id, 8))::UINTEGER) END
+"""
+
 
 def same(left, right):
     if type(left) is not type(right):

@@ -25,6 +25,13 @@ _NEUTRAL_SETTINGS = re.compile(
     r"threads|memory_limit|max_.*|temp_directory|(s3|http|azure|enable)_.*"
 )
 STREAM_BUFFER = "max_streaming_buffer_size"  # The setting for the rows that DuckDB computes ahead.
+# The driver's own SQL functions. An ObjectId starts with its time, as unsigned seconds since 1970.
+DEFINE_FUNCTIONS = r"""
+    CREATE MACRO objectid_timestamp(id VARCHAR) AS
+    make_timestamp(1000000 * TRY_CAST('0x' || regexp_extract(
+        id, '^(?:\{"\$oid":")?([[:xdigit:]]{8})[[:xdigit:]]{16}(?:"\})?$', 1
+    ) AS BIGINT))
+"""
 
 
 class EmbeddedDuckDB:
@@ -70,7 +77,7 @@ class EmbeddedDuckDB:
         if not self._external:
             config |= {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
         root = duckdb.connect(config=config)
-        root.execute("SET GLOBAL TimeZone = 'UTC'")
+        root.execute(f"SET GLOBAL TimeZone = 'UTC'; {DEFINE_FUNCTIONS}")
         if not self._external:
             root.execute(f"SET allowed_configs = ['{STREAM_BUFFER}']")
             root.execute("SET enable_external_access = false; SET lock_configuration = true")

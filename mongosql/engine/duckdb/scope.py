@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import duckdb
 import pyarrow as pa
 
-from mongosql.engine.duckdb.database import STREAM_BUFFER, EmbeddedDuckDB
+from mongosql.engine.duckdb.database import DEFINE_FUNCTIONS, STREAM_BUFFER, EmbeddedDuckDB
 from mongosql.pushdown.analysis.lifted_literals import is_lifted, with_literals
 from mongosql.pushdown.analysis.scopes import Name
 from mongosql.pushdown.statistics import FoldedConstants
@@ -67,6 +67,7 @@ class DuckDBScope:
         if not self._catalog:  # What is temporary cannot be put in a schema.
             self._catalog = f"__statement_{next(_serial)}"
             self.cursor.execute(f"ATTACH ':memory:' AS {self._catalog}; USE {self._catalog}")
+            self.cursor.execute(DEFINE_FUNCTIONS)  # USE has hidden those of the first catalog.
         parts = [self._catalog, *map(quote, name)]
         for end in range(2, len(parts)):
             self.cursor.execute(f"CREATE SCHEMA IF NOT EXISTS {'.'.join(parts[:end])}")

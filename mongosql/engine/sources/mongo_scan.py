@@ -24,6 +24,7 @@ from mongosql.pushdown.statistics import Document
 from mongosql.scan import partitions, reader, refusals, wire
 from mongosql.scan.kills import can_kill_sessions
 from mongosql.scan.layout import DecodeResult, nested_column
+from mongosql.scan.ledger import id_texts
 from mongosql.scan.retry import is_transient
 
 KEY_READERS = 2  # for the batches of a long $in
@@ -42,6 +43,7 @@ class MongoScan(DocumentScan):
         self._collection = collection
         self._server = environment.context.catalog.server(scan.table.source)
         self._computes = scan.row.field(FAULT) is not None and bool(scan.stages)
+        self._samples = any("$sample" in stage for stage in scan.stages)
 
     def batches(self, access: AccessPath) -> Generator[pa.RecordBatch]:
         scan, environment = self.scan, self._environment
@@ -114,10 +116,12 @@ class MongoScan(DocumentScan):
                 yield from self._checked(workers.read(requests))
             else:
                 threads = max(access.readers, KEY_READERS)
-                yield from self._decoded(reader.read(self._collection, requests, threads))
+                arrays = reader.read(self._collection, requests, threads)
+                yield from self._decoded(without_repeats(arrays) if self._samples else arrays)
         except OperationFailure as failure:
             hinted = scan.top_n or isinstance(options.get("hint"), str)  # The index may be gone.
-            computed = self._computes or hinted or any(Match(f).uses("$expr") for f in filters)
+            computed = self._computes or self._samples or hinted
+            computed = computed or any(Match(f).uses("$expr") for f in filters)
             if computed and _may_be_due_to_pipeline(failure) and environment.mismatches.may_restart:
                 raise Replan(ReplanReason.PUSHDOWN_FAILED) from failure
             raise
@@ -181,6 +185,18 @@ class MongoScan(DocumentScan):
             limit = max(self.report.documents, 1) if self.scan.top_n else None
             yield from examined_lines(self._collection, self.report.requests, limit)
         yield from super().explain_analyze()
+
+
+def without_repeats(arrays: Generator[memoryview]) -> Generator[memoryview]:
+    """`$sample` may return a document twice. DuckDB then draws the sample instead."""
+    seen: set[str] = set()
+    with contextlib.closing(arrays):
+        for array in arrays:
+            expected = len(seen) + len(ids := id_texts(array))
+            seen.update(ids)
+            if len(seen) < expected:
+                raise Replan(ReplanReason.PUSHDOWN_FAILED)
+            yield array
 
 
 def _may_be_due_to_pipeline(failure: OperationFailure) -> bool:

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import duckdb
 import pymongo
-from answers import heading, same_rows
+from answers import OBJECTID_TIMESTAMP, heading, same_rows
 from differential import queries, tables
 from differential.oddities import ODDITIES
 
@@ -110,7 +110,7 @@ class Arena:
 
     def _duck(self, sql_of):
         duck = self.stack.enter_context(duckdb.connect(config={"threads": 1}))
-        duck.execute("SET TimeZone = 'UTC'")
+        duck.execute(f"SET TimeZone = 'UTC'; {OBJECTID_TIMESTAMP}")
         for name, table in self.tables.items():
             duck.register("stored", table.rows)
             duck.execute(f"CREATE TABLE {name} AS {sql_of(table)}")

@@ -3,7 +3,7 @@
 import itertools
 import math
 import random
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 from differential import tables
@@ -36,6 +36,11 @@ VALUES = {
     ],
     "uuid": [*tables.UUIDS, str(tables.UUIDS[1])],
 }
+ID_TIMES = [
+    datetime(1970, 1, 1) + timedelta(seconds=int(str(id)[:8], 16) + offset)
+    for id in tables.IDS
+    for offset in (0, 0, -1, 1, -0.0005, 0.5)
+] + [date(1969, 12, 31), date(1975, 5, 4), date(2061, 4, 8), date(2200, 1, 1), "2038-01-20"]
 PATTERNS = [
     "a%",
     "%b",
@@ -78,6 +83,7 @@ class Query:
         self.ordered = self.deletes = False
         shapes = [self.plain] * 3 + [self.grouped] * 3 + [self.joined] * 3 + [self.top] * 2
         shapes += [self.lookup, self.lookup, self.joined_rows, self.joined_rows]
+        shapes += [self.array_join] * 3 + [self.sampled]
         shapes += [self.delete] * 2 * may_delete
         self.sql = self.pick(
             [*shapes, self.subquery, self.subquery, self.derived, self.unnested, self.distinct]
@@ -217,6 +223,7 @@ class Query:
             ),
             lambda: f"{no}{p}b{self.pick(['', ' IS TRUE', ' IS NOT FALSE'])}",
             lambda: f"year({p}ts) {op()} {self.pick([2024, 1969, 2023.5])}",
+            *[lambda: self.id_time_test(scope)] * (8 if kind == "id" else 1),
             lambda: f"{no}list_contains({p}ns, {c('int')})",
             lambda: f"{c('text')} {self.pick([f'= ANY({p}tags)', f'{no}IN {p}tags'])}",
             lambda: f"{no}list_has_any({p}ns, [{self.some(lambda: c('int'), 3)}])",
@@ -226,6 +233,22 @@ class Query:
             lambda: f"{c()} {op()} {c()}",
         )
         return self.noted(condition, scope)
+
+    def id_time_test(self, scope):
+        time, no = f"objectid_timestamp({self.column('id', scope)})", self.pick(["", "", "NOT "])
+        period = self.pick([time] * 4 + [f"{time}::DATE", f"date_trunc('{self.pick(UNITS)}', {time})"])
+
+        def moment():
+            return self.literal(ID_TIMES)
+
+        return self.one_of(
+            *[lambda: f"{period} {self.pick(COMPARISONS)} {moment()}"] * 4,
+            lambda: f"{moment()} {self.pick(COMPARISONS)} {period}",
+            lambda: f"{period} {no}BETWEEN {moment()} AND {moment()}",
+            lambda: f"{period} {no}IN ({self.some(moment, 3)})",
+            lambda: f"year({time}) {self.pick(COMPARISONS)} {self.pick([1969, 1970, 2061, 2106])}",
+            lambda: f"{time} IS {no}NULL",
+        )
 
     def literal_list(self):
         lists = [self.chance.sample([*tables.SMALL, None], count) for count in range(4)]
@@ -365,6 +388,81 @@ class Query:
             scope += [f"{alias}."] * (how not in ("SEMI ", "ANTI "))
         ids = ", ".join(f"{prefix}_id" for prefix in scope)
         return f"SELECT count(*), sum(hash({ids})) FROM {sql}{self.where(scope)}"
+
+    def membership(self, holder, other):
+        """A test of whether an array of one table holds a value of another."""
+        array, kind = self.pick(
+            [
+                *[(f"{holder}ns", "int")] * 4,
+                (f"{holder}ns", self.pick(NUMBERS)),
+                *[(f"{holder}tags", "text")] * 2,
+                *[(f"{holder}links.ids", "id")] * 2,
+                (f"list_transform({holder}items, lambda item: item.k)", "int"),
+            ]
+        )
+        key = self.value(kind, [other], self.pick([0, 0, 1]))
+        function = self.pick(["list_contains", "array_contains", "list_has", "contains"])
+        forms = [f"{function}({array}, {key})", f"{key} = ANY({array})"]
+        return self.noted(self.pick([*forms, f"{key} IN {array}"]), [holder, other])
+
+    def side(self, alias):
+        table = self.pick("tu")
+        return self.one_of(
+            *[lambda: f"{table} {alias}"] * 5,
+            lambda: f"(SELECT * FROM {table}{self.where([''], 0.5)}) AS {alias}",
+            lambda: f"(FROM {table} ORDER BY _id LIMIT 15) {alias}",
+            lambda: f"(FROM t WHERE _id < 9 UNION ALL FROM t WHERE _id < 19) {alias}",
+        )
+
+    def array_join(self):
+        def condition(alias, others):
+            pair = self.chance.sample([alias, self.pick(others)], 2)
+            more = f" AND {self.test([*others, alias], 1)}" if self.chance.random() < 0.3 else ""
+            return self.membership(*pair) + more
+
+        sql, scope, tests = self.side("a"), ["a."], []
+        for alias in "bc"[: self.pick([1, 1, 2])]:
+            how = self.pick(
+                ["", "", "LEFT", "LEFT", "RIGHT", "FULL", "SEMI", "ANTI", "CROSS", "EXISTS"]
+            )
+            side, own = self.side(alias), f"{alias}."
+            if how == "EXISTS":
+                inner = f"FROM {side} WHERE {condition(own, scope)}"
+                forms = ["EXISTS ({})", "NOT EXISTS (SELECT 1 {})", "(SELECT count(*) {}) = 1"]
+                tests.append(self.pick(forms).format(inner))
+            elif how == "CROSS":
+                sql += f"{', ' if alias == 'c' else ' CROSS JOIN '}{side}"
+                tests.append(condition(own, scope))
+            elif self.chance.random() < 0.2:
+                sql += f" {how} JOIN {side} ON {self.equality(self.pick(scope), own)}"
+                tests += [] if how in ("SEMI", "ANTI") else [condition(own, scope)]
+            else:
+                sql += f" {how} JOIN {side} ON {condition(own, scope)}"
+            scope += [own] * (how not in ("SEMI", "ANTI", "EXISTS"))
+        tests += [self.test(scope, 1)] if self.chance.random() < 0.4 else []
+        sql = f"FROM {sql}{' WHERE ' * bool(tests)}{' AND '.join(tests)}"
+        ids = ", ".join(f"{prefix}_id" for prefix in scope)
+        return self.pick(
+            [
+                *[f"SELECT count(*), sum(hash({ids})) {sql}"] * 3,
+                f"SELECT {self.pick(scope)}* {sql}",
+                f"SELECT count(*) FROM (SELECT DISTINCT {self.pick(['*', 'a.*'])} {sql})",
+            ]
+        )
+
+    def sampled(self):
+        """What a sample leaves certain: its size, or its rows if it takes all of them."""
+        size, whole = self.pick([0, 1, 5, 20]), self.pick(["1000 ROWS", "100% (bernoulli)"])
+        counts = "SELECT count(*), count(DISTINCT _id) FROM"
+        return self.one_of(
+            lambda: f"{counts} t {self.pick(['USING SAMPLE', 'TABLESAMPLE'])} {size}",
+            lambda: f"{counts} (SELECT _id FROM t{self.where([''])}) USING SAMPLE {size}",
+            lambda: f"SELECT count(*) FROM (FROM t TABLESAMPLE {size} LIMIT 3 OFFSET 4)",
+            lambda: f"SELECT count(*) FROM t a JOIN t b USING (_id) USING SAMPLE {size}",
+            lambda: f"SELECT count(*) FROM t a TABLESAMPLE {size} JOIN t b USING (_id)",
+            lambda: f"SELECT _id FROM t{self.where([''])} USING SAMPLE {whole}",
+            lambda: f"SELECT _id FROM t TABLESAMPLE {whole}{self.where([''])}",
+        )
 
     def delete(self):
         self.deletes = True

@@ -141,6 +141,7 @@ def row_kind(chance, wild=False):
             "tags": Array(text),
             "st": Document({"p": small, "q": text}),
             "items": Array(Document({"k": small, "v": text})),
+            "links": Document({"ids": Array(Scalar("VARCHAR", pa.string(), ids))}),
         }
     )
 
