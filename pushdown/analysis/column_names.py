@@ -175,12 +175,8 @@ class ColumnResolver:
             root = ColumnRef(source.ref, (), (), self._scopes.refs[source.ref][1].row)
             return member(root, (name,)) if root.type.field(name) else Unresolved.ABSENT
         renamed = list(map(fold, source.column_names))
-        if source.unnested is not None and renamed:
-            if fold(name) not in renamed:
-                return Unresolved.ABSENT
-            earlier = source.scope.sources[: source.scope.sources.index(source)]
-            visible = {other: source.scope.reach.get(other, Reach.NONE) for other in earlier}
-            return element(self.column(source.unnested, source.scope, visible))
+        if source.unnested is not None:
+            return self._unnested_output(source, source.unnested, fold(name))
         if source.inner is None:
             return Unresolved.UNKNOWN
         for position, item in enumerate(source.inner.select.expressions):
@@ -188,6 +184,23 @@ class ColumnResolver:
             if found is not Unresolved.ABSENT:
                 return found
         return Unresolved.ABSENT
+
+    def _unnested_output(self, source: FromItem, array: Node, name: str) -> ColumnRef | Unresolved:
+        earlier = source.scope.sources[: source.scope.sources.index(source)]
+        visible = {other: source.scope.reach.get(other, Reach.NONE) for other in earlier}
+        found = element(self.column(array, source.scope, visible))
+        # Without a name of its own, the column goes by the table's alias and by the function's.
+        if name in (list(map(fold, source.column_names[:1])) or [source.alias, "unnest"]):
+            return found
+        call = array.parent
+        assert call
+        # In a select list, a STRUCT becomes several columns.
+        may_expand = isinstance(call, exp.Explode) and not isinstance(found, ColumnRef)
+        if offset := call.args.get("offset"):
+            numbers = [offset.name] if isinstance(offset, exp.Identifier) else ["ordinality"]
+            if name in map(fold, [*numbers, *source.column_names[1:]]):
+                return Unresolved.COMPUTED
+        return Unresolved.UNKNOWN if may_expand else Unresolved.ABSENT
 
     def _item_output(
         self, scope: SelectScope, item: Node, name: str, renamed: list[str]

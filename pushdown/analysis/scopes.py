@@ -204,8 +204,11 @@ class SelectScopes:
         body = (
             node.this if isinstance(node, exp.Lateral) and has_only(node, "this", "alias") else node
         )
-        if isinstance(body, exp.Unnest) and has_only(body, "expressions", "alias"):
+        if isinstance(body, exp.Unnest) and has_only(body, "expressions", "alias", "offset"):
             source.unnested = body.expressions[0] if len(body.expressions) == 1 else None
+        elif item := _lone_unnest(body):
+            source.unnested = item.unalias().this
+            source.column_names = source.column_names or [item.alias]
         elif not isinstance(body, exp.Table):
             source.inner = self.inside(body)
         elif not has_only(body, "this", "db", "catalog", "alias", "joins", "sample"):
@@ -225,6 +228,16 @@ class SelectScopes:
         if source.inner:
             source.inner.readers.append(source)
         return source
+
+
+def _lone_unnest(node: Node) -> Node | None:
+    """The item of `(SELECT unnest(list) AS name)`, which is another way to write UNNEST in FROM."""
+    select = node.this if isinstance(node, exp.Subquery) and has_only(node, "this", "alias") else None
+    if not (isinstance(select, exp.Select) and has_only(select, "expressions")):
+        return None
+    [item, *others] = select.expressions
+    is_unnest = isinstance(item.unalias(), exp.Explode) and has_only(item.unalias(), "this")
+    return item if is_unnest and item.alias and not others else None
 
 
 def has_only(node: Node, *arguments: str) -> bool:

@@ -5,9 +5,10 @@ one for any row of the other side. The join must drop that side's other copies, 
 side that an outer, semi or anti join keeps.
 
 If it is the array's side, a row has a copy for each distinct element. If it is the key's side, a
-row has a copy for each array that holds its key, with the hash of that array.
+row has a copy for each array that holds its key, with a digest that stands for that array.
 """
 
+import contextlib
 import re
 from dataclasses import dataclass
 
@@ -115,6 +116,14 @@ def _may_repeat(conjunct: Conjunct, side: _Operand) -> bool:
     )
 
 
+def _digest(array: str, type: str) -> str:
+    """The SHA-256 of an array's text. A join on the array itself would copy it for each element."""
+    elements = f"CAST({array} AS {type}[])"
+    if type in ("DOUBLE", "FLOAT"):  # A sort may drop the sign of a zero or of NaN.
+        elements = f"list_transform({elements}, lambda e: if(e = 0 OR isnan(e), abs(e), e))"
+    return f"sha256(CAST({elements} AS VARCHAR))"
+
+
 class _Rewriter:
     """Collects the edits for the joins of one query. Several may concern one item or one star."""
 
@@ -136,26 +145,38 @@ class _Rewriter:
             raise Unpushable(from_items.NOT_FOUND)
         self._check_names()
         type = self._common_type(array, key)
-        element, digest = (f"{ADDED}{what}_{len(self._conditions)}" for what in ("element", "hash"))
-        elements, value = f"CAST({array.sql} AS {type}[])", f"CAST({key.sql} AS {type})"
+        element, value = f"{ADDED}element_{len(self._conditions)}", f"CAST({key.sql} AS {type})"
         if _may_repeat(conjunct, array):
-            added = f", unnest(list_distinct({elements})) AS {element}"
-            self._wrap(array.source, [element], added, "")
+            elements = f"unnest(list_distinct(CAST({array.sql} AS {type}[])))"
+            self._wrap(array.source, [element], f", {elements} AS {element}")
             condition = f"{element} = {value}"
-        elif not _may_repeat(conjunct, key):
-            raise Unpushable("the query keeps the rows of both sides that have no match")
-        elif array.column and not self._state.builders[array.column.ref].table.traits.is_endless:
-            arrays = f"SELECT hash(v) AS {digest}, v FROM ({self._stored(array.column)})"
+        elif _may_repeat(conjunct, key):
+            digest = f"{ADDED}digest_{len(self._conditions)}"
+            scan = self._state.builders[array.column.ref] if array.column else None
+            if not (array.column and scan) or scan.table.traits.is_endless:
+                raise Unpushable("the query keeps the rows of an array that no scan holds")
+            arrays = self._arrays(array.column)
+            arrays = f"SELECT {_digest('v', type)} AS {digest}, v FROM ({arrays})"
             pairs = f"SELECT DISTINCT {digest}, unnest(v::{type}[]) AS {element} FROM ({arrays})"
             join = f" JOIN ({pairs}) AS {ADDED}arrays ON {element} = {value}"
             self._wrap(key.source, [digest, element], "", join)
-            builder = self._state.builders[array.column.ref]
-            builder.staged = builder.is_read_twice = True
-            # Two arrays may have one hash.
-            condition = f"{digest} = hash({array.sql}) AND list_contains({elements}, {value})"
+            scan.staged = scan.is_read_twice = True
+            condition = f"{digest} = {self._own_digest(conjunct, array, type)}"
         else:
-            raise Unpushable("the query keeps every row of the array, and no scan holds all arrays")
+            raise Unpushable("the query keeps the rows of both sides that have no match")
         self._conditions.append(Edit(span, f"({condition})"))
+
+    def _own_digest(self, conjunct: Conjunct, array: _Operand, type: str) -> str:
+        """A subquery gets it as a column, or DuckDB would copy the outer array for each match."""
+        digest, outer = _digest(array.sql, type), array.source.scope
+        where = outer.select.args.get("where")
+        in_where = where and any(node is conjunct.condition for node in where.walk())
+        if outer is not conjunct.scope and (in_where or not outer.has("group")):
+            with contextlib.suppress(Unpushable):
+                column = f"{ADDED}outer_{len(self._conditions)}"
+                self._wrap(array.source, [column], f", {digest} AS {column}")
+                return column
+        return digest
 
     def _check_names(self) -> None:
         query = self._query
@@ -184,13 +205,13 @@ class _Rewriter:
             return str(found.values[0])
         raise Unpushable(f"the type of {side.sql} is not known")
 
-    def _stored(self, column: ColumnRef) -> str:
+    def _arrays(self, column: ColumnRef) -> str:
         """A query for all values of a field in its scan, of which the join sees some or all."""
         builder = self._state.builders[column.ref]
         scan = next(scan for scan in self._state.scans if builder in scan.builders)
         return column_values(column, builder.table.row, view_name(scan.builders[0].number), "scan")
 
-    def _wrap(self, source: FromItem, columns: list[str], selected: str, joined: str) -> None:
+    def _wrap(self, source: FromItem, columns: list[str], selected: str, joined: str = "") -> None:
         """Puts `SELECT * selected FROM source joined` in the place of an item of FROM."""
         span = from_items.item_span(self._query.text, source)
         stars = from_items.stars_over(self._query, source)
