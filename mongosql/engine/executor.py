@@ -85,8 +85,11 @@ class Executor:
             relation = relation.select(", ".join(columns))
         try:
             reader = relation.to_arrow_reader(self._batch_rows())
-        except duckdb.Error:
+        except duckdb.Error as error:
             attempt.raise_scan_failure()
+            # DuckDB's optimizer may have a fault that only the edited text meets.
+            if plan.scans and isinstance(error, duckdb.InternalException):
+                raise _unusable(str(error).partition("\n")[0]) from error
             raise
         attempt.on_close.append(reader.close)
         fields = zip(reader.schema, result_schema.names, strict=True)

@@ -97,9 +97,7 @@ def stars_over(query: AnalyzedQuery, source: FromItem) -> list[exp.Star]:
             continue
         item = node.parent if isinstance(node.parent, exp.Column) else node
         qualifier = tuple(part.name for part in getattr(item, "parts", ())[:-1])
-        is_theirs = (
-            home and home is not scope and any(is_named(s, qualifier) for s in home.sources)
-        )
+        is_theirs = home and home is not scope and any(is_named(s, qualifier) for s in home.sources)
         if is_theirs or not is_named(source, qualifier):
             continue
         if item.parent is not scope.select or not has_only(node, "except_", "replace", "rename"):

@@ -232,7 +232,9 @@ class SelectScopes:
 
 def _lone_unnest(node: Node) -> Node | None:
     """The item of `(SELECT unnest(list) AS name)`, which is another way to write UNNEST in FROM."""
-    select = node.this if isinstance(node, exp.Subquery) and has_only(node, "this", "alias") else None
+    select = (
+        node.this if isinstance(node, exp.Subquery) and has_only(node, "this", "alias") else None
+    )
     if not (isinstance(select, exp.Select) and has_only(select, "expressions")):
         return None
     [item, *others] = select.expressions

@@ -26,7 +26,11 @@ def is_lookup(scan: Scan, stats: StatisticsProvider) -> bool:
 def ends_early(scan: Scan, query: AnalyzedQuery) -> bool:
     """Whether a LIMIT or a sample is likely to end the scan before it has read the whole collection."""
     stages = {name for stage in scan.stages for name in stage}
-    if scan.top_n or "$sample" in stages or ("$limit" in stages and not stages & {"$sort", "$group"}):
+    if (
+        scan.top_n
+        or "$sample" in stages
+        or ("$limit" in stages and not stages & {"$sort", "$group"})
+    ):
         return True
     is_limited = len(query.scopes.refs) == 1 and query.root.args.get("limit")
     return bool(is_limited) and query.is_plain_select and not query.is_blocking

@@ -24,6 +24,7 @@ from mongosql.pushdown.mql.constants import EXACT_NUMBER
 from mongosql.pushdown.plan import column_values, view_name
 from mongosql.pushdown.planner_state import PlannerState
 from mongosql.pushdown.statistics import Syntax
+from mongosql.schema import Kind
 from mongosql.sqltext import fold, quote
 
 ADDED = "__joined_"  # The prefix of the columns that a side gains.
@@ -56,6 +57,8 @@ def hash_array_joins(state: PlannerState) -> None:
         array, key = (_operand(state, conjunct, operand) for operand in operands)
         if not (array and key) or array.source is key.source:
             continue
+        if array.column and array.column.type.kind is not Kind.LIST:
+            continue  # `contains` also takes text and maps.
         try:
             rewriter.rewrite(conjunct, array, key)
             how = "is a hash join"
@@ -167,13 +170,13 @@ class _Rewriter:
         self._conditions.append(Edit(span, f"({condition})"))
 
     def _own_digest(self, conjunct: Conjunct, array: _Operand, type: str) -> str:
-        """A subquery gets it as a column, or DuckDB would copy the outer array for each match."""
-        digest, outer = _digest(array.sql, type), array.source.scope
-        where = outer.select.args.get("where")
+        """It becomes a column if it can, or DuckDB would copy the array for each match."""
+        digest, scope = _digest(array.sql, type), array.source.scope
+        where = scope.select.args.get("where")
         in_where = where and any(node is conjunct.condition for node in where.walk())
-        if outer is not conjunct.scope and (in_where or not outer.has("group")):
+        if scope is conjunct.scope or in_where or not scope.has("group"):
             with contextlib.suppress(Unpushable):
-                column = f"{ADDED}outer_{len(self._conditions)}"
+                column = f"{ADDED}array_{len(self._conditions)}"
                 self._wrap(array.source, [column], f", {digest} AS {column}")
                 return column
         return digest

@@ -39,6 +39,7 @@ SAMPLES = {
         "_id": ObjectId("b" * 24),
         "buyer": "Ann",
         "total": 2,
+        "sellers": [ObjectId("a" * 24)],
         "items": [{"sku": "a", "count": 1}],
     },
 }
@@ -97,11 +98,16 @@ def pipeline(scan):
 
 @pytest.mark.parametrize("case", CASES["case"], ids=lambda case: case["sql"][:60])
 def test_plan(plan, case):
-    scans = plan(case["sql"]).scans
+    planned = plan(case["sql"])
+    scans = planned.scans
     sent = [pipeline(scan) for scan in scans]
     assert len(sent) == len(case["pipelines"])
     for part in case["pipelines"]:
         assert any(part in text for text in sent), sent
+    assert case.get("duckdb", "") in planned.sql
+    if "keys" in case:
+        joins = [(join.source, join.target) for join in planned.runtime_filters]
+        assert sorted(f"{a.key} -> {b.key}" for a, b in joins) == case["keys"]
     if "verdicts" in case:
         filters = [filter for scan in scans for filter in scan.references[0].filters]
         assert sorted(filter.verdict.value for filter in filters) == sorted(case["verdicts"])

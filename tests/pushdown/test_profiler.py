@@ -4,7 +4,9 @@ import random
 from collections import Counter
 from datetime import datetime, timedelta
 
+import pyarrow as pa
 import pytest
+from bson import ObjectId
 
 import mongosql
 
@@ -26,6 +28,13 @@ def shop(client):
         for n in chance.sample(range(ORDERS), ORDERS)
     )
     shop.lines.insert_many({"order_key": n % ORDERS, "count": n % 7} for n in range(LINES))
+    shop.carts.insert_many(
+        {
+            "_id": ObjectId.from_datetime(datetime(2024, 1, 1) + timedelta(hours=n)),
+            "keys": [n, n, 0],
+        }
+        for n in range(1000)
+    )
     for key in ("key", "customer", "placed", "total"):
         shop.orders.create_index(key)
     shop.lines.create_index("order_key")
@@ -79,6 +88,16 @@ def profiled(uri, shop):
             " WHERE key = order_key AND c._id = customer AND reverse(name) = '7c'",
             *(30, 840, 840),
         ),
+        ("FROM carts WHERE objectid_timestamp(_id)::DATE = '2024-01-02'", 24, 24, 24),
+        ("FROM orders USING SAMPLE 10", 10, 10, 10),
+        *(
+            (f"FROM carts c {join} WHERE objectid_timestamp(c._id) = '2024-01-02'", rows, 3, 3)
+            for join, rows in [
+                (", unnest(keys) AS u(k) JOIN orders ON key = k", 3),
+                ("JOIN orders ON list_contains(keys, key)", 2),
+                ("LEFT JOIN orders ON key = ANY(keys)", 2),
+            ]
+        ),
     ],
 )
 def test_no_more_is_read_than_the_answer_needs(profiled, mode, sql, rows, returned, examined):
@@ -86,6 +105,16 @@ def test_no_more_is_read_than_the_answer_needs(profiled, mode, sql, rows, return
     assert len(answer) == rows
     assert 0 < counts["returned"] <= returned
     assert counts["examined"] <= examined
+
+
+def test_a_frame_sends_the_elements_of_its_lists(uri, shop):
+    sql = "SELECT count(*), count(key) FROM wanted LEFT JOIN orders ON list_contains(keys, key)"
+    with mongosql.connect(uri, shop.name) as con:
+        con.register("wanted", pa.table({"keys": [[3, 3, 4], [], None]}))
+        assert con.execute(sql).fetchall() == [(4, 2)]
+        report = dict(con.execute(f"EXPLAIN ANALYZE {sql}"))
+    assert "examined: 2 documents" in report["scan profiled.orders"]
+    assert "list_contains" not in report["duckdb"]
 
 
 def test_a_large_scan_is_split_and_its_groups_are_combined(profiled):

@@ -236,7 +236,9 @@ class Query:
 
     def id_time_test(self, scope):
         time, no = f"objectid_timestamp({self.column('id', scope)})", self.pick(["", "", "NOT "])
-        period = self.pick([time] * 4 + [f"{time}::DATE", f"date_trunc('{self.pick(UNITS)}', {time})"])
+        period = self.pick(
+            [time] * 4 + [f"{time}::DATE", f"date_trunc('{self.pick(UNITS)}', {time})"]
+        )
 
         def moment():
             return self.literal(ID_TIMES)
