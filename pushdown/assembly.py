@@ -107,6 +107,7 @@ def _scan(state: PlannerState, scan: SharedScan) -> Scan:
         first.reduction,
         _other_types(scan.builders),
         scan.examined,
+        first.fills_vectors,
     )
 
 

@@ -87,6 +87,7 @@ class Scan:
     reduction: str = ""
     other_types: OtherTypes = field(default_factory=OtherTypes)  # It widens each filter.
     examined: float | None = None  # In a join: the share of the collection that is looked at.
+    fills_vectors: bool = False  # DuckDB gets whole vectors, as from a table of its own.
 
     @property
     def view(self) -> str:

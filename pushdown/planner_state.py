@@ -51,6 +51,7 @@ class ScanBuilder:
     applies_offset: bool = True  # False if the LIMIT is pushed and the OFFSET is not.
     divisible: bool = True
     staged: bool = False  # It must be read to its end before DuckDB starts.
+    fills_vectors: bool = False
     is_read_twice: bool = False  # The edited SQL mentions its view once more than the user's.
     notes: list[str] = field(default_factory=list)
     runtime_filters: list[RuntimeFilter] = field(default_factory=list)

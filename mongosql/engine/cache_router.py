@@ -84,6 +84,8 @@ class CacheRouter:
             rows = [row for (_, other), row in used if other.source == table.source]
             if reason := self._cache.refusal(resolved):
                 self._refuse(table.source, reason)
+            elif query.has_seeded_sample:
+                self._refuse(table.source, "a seed needs the rows in the collection's order")
             elif table.source in unseen or not rows:
                 self._refuse(table.source, "the planner cannot see how the statement uses it")
             else:

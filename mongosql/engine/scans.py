@@ -25,6 +25,7 @@ from mongosql.schema import Table
 MAX_CONCURRENT_SCANS = 8
 BATCHES_PER_BUFFER = 8
 MIN_BATCH_BYTES = 2**17
+VECTOR_ROWS = 2048  # DuckDB works on so many rows at a time.
 
 Staged: TypeAlias = pa.Table | ArrowStream
 
@@ -36,6 +37,19 @@ class _StagedScan(NamedTuple):
     access: AccessPath
     schema: pa.Schema
     columns: str
+
+
+def _in_whole_vectors(batches: Generator[pa.RecordBatch]) -> Generator[pa.RecordBatch]:
+    """The same rows, in batches that do not depend on the sizes of MongoDB's replies."""
+    rest: list[pa.RecordBatch] = []
+    with contextlib.closing(batches):
+        for batch in batches:
+            rows = pa.Table.from_batches([*rest, batch])
+            whole = rows.num_rows - rows.num_rows % VECTOR_ROWS
+            yield from rows.slice(0, whole).combine_chunks().to_batches()
+            rest = rows.slice(whole).to_batches()
+    if rest:
+        yield from pa.Table.from_batches(rest).combine_chunks().to_batches()
 
 
 class ScanScheduler:
@@ -79,7 +93,8 @@ class ScanScheduler:
     def batches(self, scan: TableScan, access: AccessPath) -> Generator[pa.RecordBatch]:
         scan.report.access, started = access, time.perf_counter()
         try:
-            yield from scan.batches(access)
+            batches = scan.batches(access)
+            yield from _in_whole_vectors(batches) if scan.scan.fills_vectors else batches
         except Exception as error:
             self.failure = self.failure or error
             raise

@@ -133,6 +133,10 @@ class AnalyzedQuery:
         )
 
     @cached_property
+    def has_seeded_sample(self) -> bool:
+        return any(sample.args.get("seed") for sample in self.root.find_all(exp.TableSample))
+
+    @cached_property
     def is_blocking(self) -> bool:
         """Whether the query must read all its input before it returns a row, as far as is known."""
         if self.root.args.get("group") or self.root.args.get("order"):

@@ -155,6 +155,8 @@ class ColumnResolver:
             sources = [source for source in visible if is_named(source, name[:start])]
             answers = [(source, self.output(source, name[start])) for source in sources]
             answers = [answer for answer in answers if answer[1] is not Unresolved.ABSENT]
+            if not start and len(name) > 1:  # Such a name may be a table's in an outer query.
+                answers = [answer for answer in answers if _may_have_members(answer[1])]
             sure = [answer for answer in answers if answer[1] is not Unresolved.UNKNOWN]
             # DuckDB has bound the query, so only USING lets two sources share a bare name. It
             # then means the first, except where an outer join makes it either.
@@ -243,6 +245,10 @@ def is_named(source: FromItem, qualifier: Name) -> bool:
         return not qualifier or fold(qualifier[0]) == source.alias
     database = "" if source.node.alias else source.node.text("db")
     return tuple(map(fold, qualifier)) == (fold(database), source.alias)
+
+
+def _may_have_members(column: ColumnRef | Unresolved) -> bool:
+    return isinstance(column, Unresolved) or column.type.kind in (Kind.STRUCT, Kind.MAP, Kind.JSON)
 
 
 def _may_expand(node: Node) -> bool:

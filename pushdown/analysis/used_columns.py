@@ -7,6 +7,7 @@ from sqlglot import exp
 
 from mongosql import schema
 from mongosql.pushdown.analysis.column_names import ColumnResolver, is_named, name_of
+from mongosql.pushdown.analysis.expressions import ColumnRef
 from mongosql.pushdown.analysis.parsed_sql import Node
 from mongosql.pushdown.analysis.scopes import FromItem, Name, SelectScope, SelectScopes, has_only
 from mongosql.schema import Field, Kind, Type
@@ -60,7 +61,9 @@ def _column(
     in_from = isinstance(node.find_ancestor(exp.Select, exp.From, exp.Join), exp.From | exp.Join)
     if home and home is not source.scope and not in_from:
         found = names.resolve(name, home)
-        if found and found[0].scope is home:
+        # DuckDB tries the outer query too if the inner column has no such member.
+        is_sure = found and (isinstance(found[1], ColumnRef) or not is_named(source, name[:1]))
+        if found and is_sure and found[0].scope is home:
             return set()
     return _possible_columns(name, source)
 

@@ -24,7 +24,7 @@ def is_lookup(scan: Scan, stats: StatisticsProvider) -> bool:
 
 
 def ends_early(scan: Scan, query: AnalyzedQuery) -> bool:
-    """Whether a LIMIT or a sample is likely to end the scan before it has read the whole collection."""
+    """Whether a LIMIT or a sample is likely to end the scan before the end of the collection."""
     stages = {name for stage in scan.stages for name in stage}
     if (
         scan.top_n

@@ -100,7 +100,7 @@ def _owner(state: PlannerState, conjunct: Conjunct, name: Name) -> FromItem | No
     names, scope = state.query.names, conjunct.scope
     if found := names.resolve(name, scope, conjunct.reach):
         return None if len(name) > 2 and is_named(found[0], name[:2]) else found[0]
-    # The planner does not know this item's columns. DuckDB confirms the name when it gives its type.
+    # The planner does not know this item's columns, but asking for the type confirms the name.
     named = [source for source in conjunct.reach if len(name) > 1 and is_named(source, name[:1])]
     if not (named or scope.natural or fold(name[0]) in scope.using):
         named = [s for s in conjunct.reach if names.output(s, name[0]) is not Unresolved.ABSENT]

@@ -124,6 +124,6 @@ def _weigh(state: PlannerState, builder: ScanBuilder, stages: list[Document]) ->
 
 def keep_samples_repeatable(state: PlannerState) -> None:
     """A seed gives the same sample only of the same rows, in the same order and batches."""
-    if any(sample.args.get("seed") for sample in state.query.root.find_all(exp.TableSample)):
-        for builder in state.builders:
-            builder.divisible &= not builder.table.stored  # No other table has several readers.
+    for builder in state.builders if state.query.has_seeded_sample else ():
+        builder.fills_vectors = not builder.table.traits.is_endless
+        builder.divisible &= not builder.table.stored  # No other table has several readers.

@@ -113,7 +113,7 @@ def test_a_frame_sends_the_elements_of_its_lists(uri, shop):
         con.register("wanted", pa.table({"keys": [[3, 3, 4], [], None]}))
         assert con.execute(sql).fetchall() == [(4, 2)]
         report = dict(con.execute(f"EXPLAIN ANALYZE {sql}"))
-    assert "examined: 2 documents" in report["scan profiled.orders"]
+    assert "returned: 2 documents" in report["scan profiled.orders"]
     assert "list_contains" not in report["duckdb"]
 
 

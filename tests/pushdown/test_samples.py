@@ -27,12 +27,13 @@ def test_a_percentage_is_taken_once(connect):
 
 
 @pytest.mark.parametrize("sample", ["20 (reservoir, 7)", "1% (bernoulli, 7)"])
-def test_a_seed_gives_duckdbs_sample_every_time(connect, sample):
-    sql, con = f"SELECT n FROM t USING SAMPLE {sample}", connect(readers=3, pushdown="max")
+def test_a_seed_gives_duckdbs_sample_every_time(connect, tmp_path, sample):
+    sql = f"SELECT n FROM t USING SAMPLE {sample}"
+    each = [connect(readers=3, **more) for more in ({}, {"pushdown": "off"}, {"cache": tmp_path})]
     with duckdb.connect() as duck:
         duck.execute(f"CREATE TABLE t AS FROM range({COUNT}) r(n)")
         expected = sorted(rows(duck, sql))
-    assert [sorted(rows(con, sql)) for _ in range(3)] == [expected] * 3
+    assert [sorted(rows(con, sql)) for con in each] == [expected] * 3
 
 
 def test_a_document_that_is_drawn_twice_is_not_returned_twice(behind):
@@ -72,7 +73,7 @@ def test_a_lost_cursor_starts_the_sample_again(connect, client):
 
 
 def test_an_owner_gets_a_full_sample_of_the_visible_documents(connect):
-    options = "'ownerColumn' = 'owner', 'visibility' = 'owner'"
+    options = "'ownerColumn' = 'owner', 'visibility' = 'own'"
     connect().execute(
         f"CREATE MAPPING mine EXTERNAL NAME t (n INT, owner TEXT) OPTIONS ({options})"
     )
