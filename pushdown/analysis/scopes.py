@@ -209,6 +209,8 @@ class SelectScopes:
         elif item := _lone_unnest(body):
             source.unnested = item.unalias().this
             source.column_names = source.column_names or [item.alias]
+        elif isinstance(node, exp.Subquery) and has_only(node, "this", "alias", "sample"):
+            source.inner = self.inside(body.this)
         elif not isinstance(body, exp.Table):
             source.inner = self.inside(body)
         elif not has_only(body, "this", "db", "catalog", "alias", "joins", "sample"):

@@ -148,26 +148,37 @@ class _Rewriter:
             raise Unpushable(from_items.NOT_FOUND)
         self._check_names()
         type = self._common_type(array, key)
-        element, value = f"{ADDED}element_{len(self._conditions)}", f"CAST({key.sql} AS {type})"
-        if _may_repeat(conjunct, array):
-            elements = f"unnest(list_distinct(CAST({array.sql} AS {type}[])))"
-            self._wrap(array.source, [element], f", {elements} AS {element}")
-            condition = f"{element} = {value}"
-        elif _may_repeat(conjunct, key):
-            digest = f"{ADDED}digest_{len(self._conditions)}"
-            scan = self._state.builders[array.column.ref] if array.column else None
-            if not (array.column and scan) or scan.table.traits.is_endless:
-                raise Unpushable("the query keeps the rows of an array that no scan holds")
-            arrays = self._arrays(array.column)
-            arrays = f"SELECT {_digest('v', type)} AS {digest}, v FROM ({arrays})"
-            pairs = f"SELECT DISTINCT {digest}, unnest(v::{type}[]) AS {element} FROM ({arrays})"
-            join = f" JOIN ({pairs}) AS {ADDED}arrays ON {element} = {value}"
-            self._wrap(key.source, [digest, element], "", join)
-            scan.staged = scan.is_read_twice = True
-            condition = f"{digest} = {self._own_digest(conjunct, array, type)}"
-        else:
-            raise Unpushable("the query keeps the rows of both sides that have no match")
-        self._conditions.append(Edit(span, f"({condition})"))
+        refusal = Unpushable("the query also needs the rows of both sides that have no match")
+        for side, repeat in ((array, self._repeat_arrays), (key, self._repeat_keys)):
+            try:
+                if _may_repeat(conjunct, side):
+                    self._conditions.append(Edit(span, f"({repeat(conjunct, array, key, type)})"))
+                    return
+            except Unpushable as reason:
+                refusal = reason
+        raise refusal
+
+    def _new_name(self, what: str) -> str:
+        return f"{ADDED}{what}_{len(self._conditions)}"
+
+    def _repeat_arrays(self, conjunct: Conjunct, array: _Operand, key: _Operand, type: str) -> str:
+        """Gives the array's side a row for each element, and returns the equality."""
+        element, elements = self._new_name("element"), f"CAST({array.sql} AS {type}[])"
+        self._wrap(array.source, [element], f", unnest(list_distinct({elements})) AS {element}")
+        return f"{element} = CAST({key.sql} AS {type})"
+
+    def _repeat_keys(self, conjunct: Conjunct, array: _Operand, key: _Operand, type: str) -> str:
+        """Gives the key's side a row for each array that holds it, and returns the equality."""
+        builder = self._state.builders[array.column.ref] if array.column else None
+        if not (array.column and builder) or builder.table.traits.is_endless:
+            raise Unpushable("the array's side cannot be unnested, and no scan holds its arrays")
+        element, digest = self._new_name("element"), self._new_name("digest")
+        arrays = f"SELECT {_digest('v', type)} AS {digest}, v FROM ({self._arrays(array.column)})"
+        pairs = f"SELECT DISTINCT {digest}, unnest(v::{type}[]) AS {element} FROM ({arrays})"
+        join = f" JOIN ({pairs}) AS {ADDED}arrays ON {element} = CAST({key.sql} AS {type})"
+        self._wrap(key.source, [digest, element], "", join)
+        builder.staged = builder.is_read_twice = True
+        return f"{digest} = {self._own_digest(conjunct, array, type)}"
 
     def _own_digest(self, conjunct: Conjunct, array: _Operand, type: str) -> str:
         """It becomes a column if it can, or DuckDB would copy the array for each match."""
@@ -176,7 +187,7 @@ class _Rewriter:
         in_where = where and any(node is conjunct.condition for node in where.walk())
         if scope is conjunct.scope or in_where or not scope.has("group"):
             with contextlib.suppress(Unpushable):
-                column = f"{ADDED}array_{len(self._conditions)}"
+                column = self._new_name("array")
                 self._wrap(array.source, [column], f", {digest} AS {column}")
                 return column
         return digest

@@ -456,9 +456,10 @@ class Query:
         """What a sample leaves certain: its size, or its rows if it takes all of them."""
         size, whole = self.pick([0, 1, 5, 20]), self.pick(["1000 ROWS", "100% (bernoulli)"])
         counts = "SELECT count(*), count(DISTINCT _id) FROM"
+        clause = self.pick(["USING SAMPLE", "TABLESAMPLE"])
         return self.one_of(
-            lambda: f"{counts} t {self.pick(['USING SAMPLE', 'TABLESAMPLE'])} {size}",
-            lambda: f"{counts} (SELECT _id FROM t{self.where([''])}) USING SAMPLE {size}",
+            lambda: f"{counts} t {clause} {size}",
+            lambda: f"{counts} (SELECT _id FROM t{self.where([''])}) {clause} {size}",
             lambda: f"SELECT count(*) FROM (FROM t TABLESAMPLE {size} LIMIT 3 OFFSET 4)",
             lambda: f"SELECT count(*) FROM t a JOIN t b USING (_id) USING SAMPLE {size}",
             lambda: f"SELECT count(*) FROM t a TABLESAMPLE {size} JOIN t b USING (_id)",
@@ -549,7 +550,11 @@ class Query:
             )
 
         source = self.pick(
-            [f"t a, unnest(a.{array}) AS z(e)", f"(SELECT _id, unnest({array}) AS e FROM t) a"]
+            [
+                f"t a, unnest(a.{array}) {self.pick(['AS z(e)', 'AS e', 'WITH ORDINALITY z(e, nth)'])}",
+                f"t a, LATERAL (SELECT unnest(a.{array}) AS e) z",
+                f"(SELECT _id, unnest({array}) AS e FROM t) a",
+            ]
         )
         if self.chance.random() < 0.4:
             joined = f"{value} = {self.column(kind, ['b.'])} AND {self.test(['b.'], 1)}"
