@@ -89,7 +89,8 @@ class Executor:
             attempt.raise_scan_failure()
             # DuckDB's optimizer may have a fault that only the edited text meets.
             if plan.scans and isinstance(error, duckdb.InternalException):
-                raise _unusable(str(error).partition("\n")[0]) from error
+                log.info("A query runs as it was written, since DuckDB failed: %s", error)
+                raise Replan(ReplanReason.PLAN_UNUSABLE) from error
             raise
         attempt.on_close.append(reader.close)
         fields = zip(reader.schema, result_schema.names, strict=True)

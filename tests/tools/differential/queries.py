@@ -558,7 +558,8 @@ class Query:
         )
         if self.chance.random() < 0.4:
             joined = f"{value} = {self.column(kind, ['b.'])} AND {self.test(['b.'], 1)}"
-            return f"SELECT a._id, b._id FROM {source}, u b WHERE {joined}"
+            join = self.pick([", u b WHERE", " JOIN u b ON", " LEFT JOIN u b ON"])
+            return f"SELECT a._id, b._id FROM {source}{join} {joined}"
         return (
             f"SELECT _id, e FROM {source} WHERE {self.some(test, 2, self.pick([' AND ', ' OR ']))}"
         )
