@@ -26,11 +26,11 @@ def propagate_filters(state: PlannerState) -> None:
         if subject.array or not state.builders[subject.ref].matches.get(conjunct, Match({})).filter:
             continue
         reached = [subject]
-        for known in reached:
+        # Another equality with the same array may be with another of its elements.
+        for known in (column for column in reached if not column.array):
             for source, target in query.join_equalities:
                 if source == known and target not in reached and source.type.sql == target.type.sql:
-                    # Another equality with the same array may be with another of its elements.
-                    reached += [] if target.array else [target]
+                    reached.append(target)
                     _propagate(state, conjunct, expr, target)
 
 
