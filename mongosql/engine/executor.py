@@ -85,8 +85,12 @@ class Executor:
             relation = relation.select(", ".join(columns))
         try:
             reader = relation.to_arrow_reader(self._batch_rows())
-        except duckdb.Error:
+        except duckdb.Error as error:
             attempt.raise_scan_failure()
+            # DuckDB's optimizer may have a fault that only the edited text meets.
+            if plan.scans and isinstance(error, duckdb.InternalException):
+                log.info("A query runs as it was written, since DuckDB failed: %s", error)
+                raise Replan(ReplanReason.PLAN_UNUSABLE) from error
             raise
         attempt.on_close.append(reader.close)
         fields = zip(reader.schema, result_schema.names, strict=True)

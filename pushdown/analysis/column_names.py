@@ -118,6 +118,7 @@ class ColumnResolver:
         return (
             has_only(scope.select, *_ROW_BY_ROW, *clauses)
             and not self.is_aggregation(scope)
+            and not any(source.is_sampled for source in scope.sources)
             and not any(
                 isinstance(node, multiplies)
                 or self._text.function_name(node) in self._functions.unnesting
@@ -154,6 +155,8 @@ class ColumnResolver:
             sources = [source for source in visible if is_named(source, name[:start])]
             answers = [(source, self.output(source, name[start])) for source in sources]
             answers = [answer for answer in answers if answer[1] is not Unresolved.ABSENT]
+            if not start and len(name) > 1:  # Such a name may be a table's in an outer query.
+                answers = [answer for answer in answers if _may_have_members(answer[1])]
             sure = [answer for answer in answers if answer[1] is not Unresolved.UNKNOWN]
             # DuckDB has bound the query, so only USING lets two sources share a bare name. It
             # then means the first, except where an outer join makes it either.
@@ -174,12 +177,8 @@ class ColumnResolver:
             root = ColumnRef(source.ref, (), (), self._scopes.refs[source.ref][1].row)
             return member(root, (name,)) if root.type.field(name) else Unresolved.ABSENT
         renamed = list(map(fold, source.column_names))
-        if source.unnested is not None and renamed:
-            if fold(name) not in renamed:
-                return Unresolved.ABSENT
-            earlier = source.scope.sources[: source.scope.sources.index(source)]
-            visible = {other: source.scope.reach.get(other, Reach.NONE) for other in earlier}
-            return element(self.column(source.unnested, source.scope, visible))
+        if source.unnested is not None:
+            return self._unnested_output(source, source.unnested, fold(name))
         if source.inner is None:
             return Unresolved.UNKNOWN
         for position, item in enumerate(source.inner.select.expressions):
@@ -187,6 +186,23 @@ class ColumnResolver:
             if found is not Unresolved.ABSENT:
                 return found
         return Unresolved.ABSENT
+
+    def _unnested_output(self, source: FromItem, array: Node, name: str) -> ColumnRef | Unresolved:
+        earlier = source.scope.sources[: source.scope.sources.index(source)]
+        visible = {other: source.scope.reach.get(other, Reach.NONE) for other in earlier}
+        found = element(self.column(array, source.scope, visible))
+        # Without a name of its own, the column goes by the table's alias and by the function's.
+        if name in (list(map(fold, source.column_names[:1])) or [source.alias, "unnest"]):
+            return found
+        call = array.parent
+        assert call
+        # In a select list, a STRUCT becomes several columns.
+        may_expand = isinstance(call, exp.Explode) and not isinstance(found, ColumnRef)
+        if offset := call.args.get("offset"):
+            numbers = [offset.name] if isinstance(offset, exp.Identifier) else ["ordinality"]
+            if name in map(fold, [*numbers, *source.column_names[1:]]):
+                return Unresolved.COMPUTED
+        return Unresolved.UNKNOWN if may_expand else Unresolved.ABSENT
 
     def _item_output(
         self, scope: SelectScope, item: Node, name: str, renamed: list[str]
@@ -229,6 +245,10 @@ def is_named(source: FromItem, qualifier: Name) -> bool:
         return not qualifier or fold(qualifier[0]) == source.alias
     database = "" if source.node.alias else source.node.text("db")
     return tuple(map(fold, qualifier)) == (fold(database), source.alias)
+
+
+def _may_have_members(column: ColumnRef | Unresolved) -> bool:
+    return isinstance(column, Unresolved) or column.type.kind in (Kind.STRUCT, Kind.MAP, Kind.JSON)
 
 
 def _may_expand(node: Node) -> bool:
