@@ -88,8 +88,9 @@ def _overload(words: Words) -> Body:
     if len(names) < len(parameters):
         raise ProgrammingError("Two parameters of the macro have the same name.")
     words.expect("AS")
-    is_query, sql = bool(words.take("TABLE")), _until_next_overload(words)
-    outline, start = (_query(sql), "") if is_query else (Outline(_expression(sql)), "SELECT ")
+    is_query, text = bool(words.take("TABLE")), _until_next_overload(words)
+    outline = _query(text) if is_query else Outline(_expression(text))
+    sql, start = outline.sql, "" if is_query else "SELECT "
     if not (tree := syntax_tree(start + sql)):
         raise NotSupportedError("A PIVOT in a macro must list its values, as in ON x IN (1, 2).")
     tokens = {len((start + sql[: t.start]).encode()): at for at, t in enumerate(outline.tokens)}
