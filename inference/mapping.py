@@ -196,6 +196,12 @@ def _one_of(*choices: str, several: bool = False) -> Callable[[str, str], str]:
 def parse_pipeline(text: str) -> list[dict[str, Any]]:
     try:
         stages = json.loads(text, object_hook=_extended_value)
+    except json.JSONDecodeError as error:
+        raise ProgrammingError(
+            f"The pipeline is not Extended JSON: {error}. Unlike MongoDB's shell, JSON needs double"
+            ' quotes around each name and string, and {"$oid": ...} or {"$date": ...} in place of'
+            " ObjectId(...) or ISODate(...)."
+        ) from error
     except JSON_FAULTS as error:
         raise ProgrammingError(f"The pipeline is not Extended JSON: {error!r}.") from error
     if not (isinstance(stages, list) and all(isinstance(s, dict) and len(s) == 1 for s in stages)):

@@ -57,7 +57,7 @@ class SessionState:
         self.copies_results = False  # If set, no result may leave out a field that a sample missed.
         self.deployment = server.deployment
         owner = self.deployment, options.principal, self.policy.databases
-        self.duck = EmbeddedDuckDB(options, self.policy.spill_limit, owner)
+        self.duck = EmbeddedDuckDB(options, self.policy.spill_limit, owner, lambda: server.database)
         self.temporary_tables = TemporaryTables(self.duck, self.frames)
         self._start_caches()
         self._finalizer = weakref.finalize(self, _abandon, self.catalog, self.duck)

@@ -364,3 +364,37 @@ def test_listings_show_collections_views_and_temporary_tables(con, db):
     assert rows(con, sql) == [(False, 2)]
     sql = "SELECT column_name FROM information_schema.columns NATURAL JOIN information_schema.views"
     assert rows(con, sql) == [("b",)]
+
+
+def test_the_listings_of_sqlite_and_postgresql_show_collections(con, db):
+    con.execute("CREATE VIEW v AS FROM u")
+    listed = [("table", "t"), ("table", "u"), ("view", "v")]
+    assert rows(con, "SELECT type, name FROM sqlite_master ORDER BY name") == listed
+    assert rows(con, "SELECT type, tbl_name FROM sqlite_schema WHERE name = 'v'") == listed[2:]
+    assert heading(con.execute("FROM sqlite_master")) == heading(
+        duckdb.execute("FROM sqlite_master")
+    )
+    assert rows(con, "FROM pg_catalog.pg_tables ORDER BY ALL") == [(db.name, "t"), (db.name, "u")]
+    assert rows(con, "SELECT viewname FROM pg_views") == [("v",)]
+    assert rows(con, "SELECT typname FROM pg_catalog.pg_type WHERE typname = 'date'")[0] == (
+        "date",
+    )
+
+
+@pytest.mark.parametrize("call", ["()", ""])
+def test_the_current_schema_is_the_connections_database(connect, client, db, mode, call):
+    con, other = connect(pushdown=mode, autocommit=True), client[f"{db.name}_other"]
+    for each in (db, other):
+        each.names.insert_many([{"_id": db.name}, {"_id": other.name}])
+    listing = (
+        "SELECT table_schema FROM information_schema.tables WHERE table_name = 'names'"
+        f" AND table_schema = CURRENT_SCHEMA{call} AND table_catalog = current_catalog{call}"
+    )
+    for name in (db.name, other.name):
+        con.execute(f"USE {name}")
+        for sql in 2 * [listing, f"FROM names WHERE _id = current_schema{call}"]:
+            assert rows(con, sql) == [(name,)]
+    client.drop_database(other)
+    sql = f"SELECT current_schema{call}, current_database()"
+    assert heading(con.execute(sql)) == heading(duckdb.execute(sql))
+    assert rows(con, "SELECT current_schema FROM (SELECT 1 AS current_schema)") == [(1,)]

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import duckdb
@@ -25,6 +25,7 @@ _NEUTRAL_SETTINGS = re.compile(
     r"threads|memory_limit|max_.*|temp_directory|(s3|http|azure|enable)_.*"
 )
 STREAM_BUFFER = "max_streaming_buffer_size"  # The setting for the rows that DuckDB computes ahead.
+CATALOG_NAME = "mongodb"  # In listings. Each database of MongoDB is a schema of this catalog.
 # The driver's own SQL functions. An ObjectId starts with its time, as unsigned seconds since 1970.
 DEFINE_FUNCTIONS = r"""
     CREATE MACRO objectid_timestamp(id VARCHAR) AS
@@ -38,10 +39,15 @@ class EmbeddedDuckDB:
     """A connection's in-memory DuckDB database, opened at first use with the user's limits."""
 
     def __init__(
-        self, options: Options, spill_limit: int | None = None, owner: Hashable = None
+        self,
+        options: Options,
+        spill_limit: int | None = None,
+        owner: Hashable = None,
+        current_schema: Callable[[], str | None] = lambda: None,
     ) -> None:
         """Only a connection with an equal `owner` can take the database over from this one."""
         self._key = owner, options.memory_limit, spill_limit, options.external_access
+        self.current_schema = current_schema
         self._spill_limit = spill_limit
         self._options = options
         self._external = options.external_access

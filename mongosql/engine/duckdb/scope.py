@@ -10,16 +10,22 @@ from typing import Any, NamedTuple
 import duckdb
 import pyarrow as pa
 
-from mongosql.engine.duckdb.database import DEFINE_FUNCTIONS, STREAM_BUFFER, EmbeddedDuckDB
+from mongosql.engine.duckdb.database import (
+    CATALOG_NAME,
+    DEFINE_FUNCTIONS,
+    STREAM_BUFFER,
+    EmbeddedDuckDB,
+)
 from mongosql.pushdown.analysis.lifted_literals import is_lifted, with_literals
 from mongosql.pushdown.analysis.scopes import Name
 from mongosql.pushdown.statistics import FoldedConstants
 from mongosql.schema import Type
-from mongosql.sqltext import quote
+from mongosql.sqltext import literal, quote
 
 DEFAULT_READ_AHEAD = 10 * 2**20  # bytes; DuckDB's own
 
 _serial = itertools.count()
+_CURRENT_NAME = re.compile(r"current_(schema|database|catalog)", re.IGNORECASE)
 _TIMES = re.compile(r"DATE|TIMESTAMP.*")
 
 
@@ -53,6 +59,7 @@ class DuckDBScope:
 
     def __init__(self, duck: EmbeddedDuckDB) -> None:
         self.cursor = duck.cursor()
+        self._current_schema = duck.current_schema
         self._catalog = ""
 
     def define(
@@ -108,12 +115,21 @@ class DuckDBScope:
 
     def _for_duckdb(self, sql: str, parameters: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
         """The SQL with its literals, and the parameters that it mentions. DuckDB refuses others."""
+        if _CURRENT_NAME.search(sql):
+            self._define_current_names()
         sql = with_literals(sql, parameters)
         parameters = {name: value for name, value in parameters.items() if not is_lifted(name)}
         names = set(re.findall(r"\$(\w+)", sql.lower())) if parameters else set()
         if names and re.search("['\"]|--|/\\*", sql):  # A dollar sign in quotes is no parameter.
             names = set(map(str.lower, self.cursor.extract_statements(sql)[-1].named_parameters))
         return sql, {name: value for name, value in parameters.items() if name in names}
+
+    def _define_current_names(self) -> None:
+        """DuckDB's functions of these names would give its own `memory` and `main`."""
+        schema, catalog = self._current_schema(), literal(CATALOG_NAME)
+        values = {"schema": literal(schema) if schema else "NULL", "database": catalog}
+        for name, value in {**values, "catalog": catalog}.items():
+            self.cursor.execute(f"CREATE OR REPLACE TEMP MACRO current_{name}() AS {value}::TEXT")
 
     def values(self, sql: str, parameters: Mapping[str, Any]) -> FoldedConstants | None:
         """A query's one column, or None if DuckDB cannot compute it."""

@@ -19,12 +19,21 @@ TABLE_FUNCTIONS = {
 
 READ_PIPELINE = "read_pipeline"  # Its arguments may be parameters, so `expansion` replaces it.
 # DuckDB's own listings know no collection. information_schema has tables of these names.
-LISTINGS = ("duckdb_tables", "duckdb_views", "duckdb_columns")
+LISTINGS = (
+    *("duckdb_tables", "duckdb_views", "duckdb_columns"),
+    *("sqlite_master", "sqlite_schema", "pg_tables", "pg_views"),
+)
 
 FUNCTION = "__function"  # A name of this, a function and its arguments stands for a call.
 # DuckDB has a schema of the real name. Page tokens hash the rewritten text, so these names stay.
 INFORMATION_SCHEMA = "__information"
 _NAMES = f"SELECT DISTINCT name FROM {INFORMATION_SCHEMA}.table_names WHERE"
+
+
+def names_information_schema(tokens: list[Token], at: int) -> bool:
+    """Whether this token, before a dot, is the schema of a table in information_schema."""
+    schema, _, table = [*(t.text.strip('"').lower() for t in tokens[at : at + 3]), ""][:3]
+    return schema == "information_schema" or (schema == "pg_catalog" and table in LISTINGS)
 
 
 def rewritten_call(sql: str, tokens: list[Token], at: int) -> Edit | None:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from mongosql import schema
 from mongosql.engine.context import StatementContext
-from mongosql.engine.duckdb.database import parse_type
+from mongosql.engine.duckdb.database import CATALOG_NAME, parse_type
 from mongosql.engine.sources import listings
 from mongosql.engine.sources.listings import ListedTable
 from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
@@ -20,8 +20,6 @@ from mongosql.pushdown.plan import Scan
 from mongosql.pushdown.statistics import Document, Statistics, Verdict
 from mongosql.schema import Field, Origin, Table, TableSource, TableTraits, Type
 from mongosql.sqltext import fold
-
-CATALOG_NAME = "mongodb"
 
 Rows = Iterator[tuple[Any, ...]]
 
@@ -148,6 +146,20 @@ def _duckdb_columns(context: StatementContext, filter: Document) -> Rows:
             yield *place, None, False, *described, None, *column.digits
 
 
+def _sqlite_master(context: StatementContext, filter: Document) -> Rows:
+    for table in _listed(context, filter, "schema", "name"):
+        sql = table.definition and table.definition.sql()
+        yield "view" if table.is_view else "table", table.name, table.name, 0, sql
+
+
+def _pg_tables(context: StatementContext, filter: Document) -> Rows:
+    return (row[1:3] for row in _tables(context, filter) if row[3] != "VIEW")
+
+
+def _pg_views(context: StatementContext, filter: Document) -> Rows:
+    return (row[1:] for row in _views(context, filter))
+
+
 _PRUNING = {
     *("table_schema", "table_name", "schema_name", "view_name", "schema", "name", "database"),
     *("is_current", "$and", "$or"),
@@ -180,6 +192,12 @@ _TABLES: dict[str, tuple[Callable[[StatementContext, Document], Rows], str]] = {
         "database_name schema_name table_name column_name column_index:INTEGER comment"
         f" internal:BOOLEAN column_default is_nullable:BOOLEAN data_type {_LENGTHS}",
     ),
+    **dict.fromkeys(
+        ["sqlite_master", "sqlite_schema"],
+        (_sqlite_master, "type name tbl_name rootpage:INTEGER sql"),
+    ),
+    "pg_tables": (_pg_tables, "schemaname tablename"),
+    "pg_views": (_pg_views, "schemaname viewname"),
 }
 
 

@@ -146,7 +146,7 @@ def test_what_is_refused(con, books, db):
         ([{"$changeStream": {}}], NotSupportedError, "cannot follow changes"),
         ([{"$nope": 1}], mongosql.Error, r"\$nope"),
         ([{"$match": {"a": object()}}], ProgrammingError, "BSON lacks"),
-        ("[{$match: 1}]", ProgrammingError, "not Extended JSON"),
+        ("[{$match: 1}]", ProgrammingError, "not Extended JSON.*double quotes around each name"),
         ({"$match": {"a": 1}}, ProgrammingError, "list of stages"),
         (None, ProgrammingError, "list of stages"),
     ]:
