@@ -227,6 +227,14 @@ class ColumnResolver:
             return False
         return isinstance(element(self.column(value.this, scope)), ColumnRef)
 
+    def only_column(self, scope: SelectScope) -> ColumnRef | Unresolved:
+        """The field behind a select list of one item, which may be `*` over one column."""
+        [item], ref = scope.select.expressions, scope.sole_ref
+        fields = () if ref is None else self._scopes.refs[ref][1].row.fields
+        if is_plain_star(item) and len(fields) == 1:
+            return self._item_output(scope, item, fields[0].name, [])
+        return self.item(scope, item)
+
     def item(self, scope: SelectScope, item: Node) -> ColumnRef | Unresolved:
         """The field behind an item of a select list, as seen from outside the SELECT."""
         value = item.unalias()

@@ -68,7 +68,7 @@ def _pairs(
         inner = scopes.inside(node.args["query"]) if node.args.get("query") else None
         if inner and len(inner.select.expressions) == 1:
             subject = names.column(node.this, conjunct.scope, conjunct.reach)
-            yield subject, names.item(inner, inner.select.expressions[0])
+            yield subject, names.only_column(inner)
     elif isinstance(node, exp.Exists) and (inner := scopes.inside(node.this)):
         yield from _correlated(conjunct, inner, text, names, conditions)
 

@@ -93,11 +93,12 @@ def test_no_later_connection_finds_it(connect):
             connect().execute(sql)
 
 
-def test_it_sends_object_ids_as_keys(connect, db):
+@pytest.mark.parametrize("source", ["top JOIN big USING (_id)", "big WHERE _id IN (FROM top)"])
+def test_it_sends_object_ids_as_keys(connect, db, source):
     db.big.insert_many({"_id": ObjectId(), "n": n} for n in range(3000))
     con = connect(autocommit=True)
     con.execute("CREATE TEMP TABLE top AS SELECT _id FROM big WHERE n IN (5, 6)")
-    sql = "SELECT sum(n) FROM top JOIN big USING (_id)"
+    sql = f"SELECT sum(n) FROM {source}"
     assert rows(con, sql) == [(11,)]
     assert "returned: 2 documents" in str(rows(con, f"EXPLAIN ANALYZE {sql}"))
 
