@@ -20,6 +20,8 @@ from mongosql.schema import BsonType, Kind, Table, Type, dotted
 from mongosql.writes.documents import Path, StoredValue, stored_at
 from mongosql.writes.value_matcher import Reordering, StoredValuePool
 
+_IDS = {BsonType.OBJECT_ID}
+
 
 class ValueOrigin(NamedTuple):
     """A stored field from which values may have come into a column of the result."""
@@ -146,9 +148,13 @@ def _find_origins(
         traced.plain |= {position} if is_plain and origins[0].document is not None else set()
         for apart in (origin for origin in origins if origin.document is None):
             pool = traced.shared.setdefault(position, StoredValuePool())
-            # A temporary table keeps no stored values, so only the types can tell.
-            known = apart.type.walk() if apart.table.traits.is_native else [apart.type]
-            if any(type.holds == {BsonType.OBJECT_ID} for type in known):
+            if apart.table.traits.is_native:  # Only the types can tell what was stored.
+                texts = [t.holds for t in apart.type.walk() if t.name == "VARCHAR" and t.unseen]
+                pool.has_any_object_id |= any(t.holds == _IDS for t in apart.type.walk())
+                pool.has_other_types_as_text |= any(
+                    held - {BsonType.STRING} and held != _IDS for held in texts
+                )
+            elif apart.type.holds == _IDS:
                 pool.has_any_object_id = True
             else:
                 pool.add_all(apart.type, _doubtful_values(executor, apart))

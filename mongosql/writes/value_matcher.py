@@ -66,7 +66,9 @@ class StoredValuePool:
     """Stored values, and all values nested in them, indexed by their SQL view."""
 
     def __init__(self) -> None:
+        # Of a temporary table's column, which keeps no stored values: what its text may stand for.
         self.has_any_object_id = False
+        self.has_other_types_as_text = False
         # Values are in document order, each with the name of the nearest member that holds it.
         self.values: dict[Hashable, list[tuple[str, StoredValue]]] = {}
         self.structs: dict[str, list[tuple[Type, StoredValue]]] = {}
@@ -100,6 +102,8 @@ class StoredValuePool:
     def with_view(self, view: Hashable, name: str) -> list[StoredValue]:
         """The stored values with this view, preferring those from a member called `name`."""
         found = self.values.get(view, [])
+        if self.has_other_types_as_text and isinstance(view, str):
+            raise AmbiguousValue("values of other BSON types that the temporary table has as text")
         if not found and self.has_any_object_id and re.fullmatch("[0-9a-f]{24}", str(view)):
             return [as_stored(ObjectId(str(view)))]
         return [value for key, value in found if key == name] or [value for _, value in found]

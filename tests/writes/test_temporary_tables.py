@@ -1,9 +1,11 @@
+import warnings
+
 import duckdb
 import odd_documents
 import pyarrow as pa
 import pytest
 from answers import heading, same_rows
-from bson import ObjectId
+from bson import Binary, ObjectId
 
 import mongosql
 from mongosql import IntegrityError, ProgrammingError
@@ -118,6 +120,32 @@ def test_a_copy_through_it_keeps_object_ids(connect, db, mode):
         "o": {"ref": b},
         "computed": str(a),
     }
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"), [(1, "n/a"), (ObjectId(), "none"), ({"k": [1]}, {"k": ["n/a"]})]
+)
+def test_a_copy_through_it_does_not_turn_values_into_text(sampling, db, usual, odd):
+    odd_documents.fill(db.odd, {"n": usual}, {"n": odd})
+    db.kept.insert_one({"_id": 1, "n": usual})
+    con = sampling()
+    with warnings.catch_warnings(action="ignore", category=mongosql.Warning):
+        con.execute("CREATE TEMP TABLE t AS FROM odd")
+    for sql in [
+        "CREATE OR REPLACE TABLE kept AS FROM t",
+        "UPDATE kept SET n = (SELECT min(n) FROM t)",
+    ]:
+        with pytest.raises(mongosql.DataError, match='"n" holds values of other BSON types'):
+            con.execute(sql)
+    assert list(db.kept.find()) == [{"_id": 1, "n": usual}]
+    con.execute("CREATE TABLE texts AS SELECT _id, n::VARCHAR AS n FROM t")
+    assert db.texts.count_documents({"n": {"$type": "string"}}) == db.odd.count_documents({})
+
+
+def test_a_copy_through_it_keeps_binary_values_and_nulls(con, db):
+    db.src.insert_one({"_id": 1, "blob": b"ab", "id": Binary(bytes(16), 4), "none": None})
+    con.execute("CREATE TEMP TABLE t AS FROM src; CREATE TABLE kept AS FROM t")
+    assert db.kept.find_one() == db.src.find_one()
 
 
 def test_it_has_the_fields_that_the_sample_has_missed(sampling, db):
