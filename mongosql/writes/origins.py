@@ -9,6 +9,7 @@ from sqlglot import exp
 from mongosql.engine.context import StatementContext
 from mongosql.engine.executor import Executor
 from mongosql.engine.prepare.binder import GivenTables
+from mongosql.engine.prepare.expansion import expand
 from mongosql.engine.prepare.parsed_query import ParsedQuery
 from mongosql.engine.prepare.statements import Statement
 from mongosql.engine.query import parse_query, run_query
@@ -76,6 +77,9 @@ def trace(context: StatementContext, sql: str, given: GivenTables | None = None)
         return moved_values.carrying(executor.bound.query) if executor.bound.query else (sql, {})
 
     prepared = prepared_for(sql)
+    if not prepared.names and prepared.text.root and prepared.text.root.find(exp.Table):
+        # A call in FROM may be read_pipeline or a table macro, and so stand for a collection.
+        prepared = prepared_for(expand(context, prepared.statement).sql)
     text, columns = (
         run_query(context, prepared, carry, given, planned=False) if prepared.names else (sql, {})
     )

@@ -7,7 +7,7 @@ import odd_documents
 import pyarrow as pa
 import pytest
 from answers import heading, same_rows
-from bson import ObjectId
+from bson import Binary, Int64, ObjectId, encode
 
 import mongosql
 from mongosql import NotSupportedError, ProgrammingError
@@ -398,3 +398,13 @@ def test_the_current_schema_is_the_connections_database(connect, client, db, mod
     sql = f"SELECT current_schema{call}, current_database()"
     assert heading(con.execute(sql)) == heading(duckdb.execute(sql))
     assert rows(con, "SELECT current_schema FROM (SELECT 1 AS current_schema)") == [(1,)]
+
+
+@pytest.mark.parametrize("source", ["whole", "whole()", "read_pipeline('odd', $stages)"])
+def test_a_copy_through_a_definition_keeps_the_stored_documents(sampling, db, source):
+    odd_documents.fill(db.odd, {"n": Int64(1)}, {"none": None, "blob": Binary(b"x", 128)})
+    con = sampling()
+    con.execute("CREATE VIEW whole AS FROM odd; CREATE MACRO whole() AS TABLE FROM odd")
+    con.execute(f"CREATE TABLE kept AS FROM {source}", {"stages": [{"$match": {}}]})
+    kept, stored = (sorted(map(encode, db[name].find())) for name in ("kept", "odd"))
+    assert kept == stored
