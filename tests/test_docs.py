@@ -1,5 +1,6 @@
 """The manual's examples run on the demo shop, and its links lead somewhere."""
 
+import contextlib
 import os
 import re
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 from paths import ROOT
 
+import mongosql
 from mongosql import demo
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -31,6 +33,7 @@ def shop():
 @pytest.mark.parametrize(
     "page", [*filter(examples, WITHOUT_OTHER_TOOLS)], ids=lambda page: page.name
 )
+@pytest.mark.filterwarnings("ignore::mongosql.Warning")  # Some examples show one.
 def test_the_examples_of_a_page(page, shop, tmp_path, request):
     if page.name == "sharing.md":
         request.getfixturevalue("lease_table")
@@ -44,7 +47,9 @@ def test_the_examples_of_a_page(page, shop, tmp_path, request):
         }.items():
             code = code.replace(written, here)
         if language == "sql":
-            code = f"import mongosql\nwith mongosql.connect({shop!r}) as con: con.execute({code!r})"
+            with contextlib.chdir(tmp_path), mongosql.connect(shop) as con:
+                con.execute(code)
+            continue
         done = subprocess.run(
             ["sh", "-ec", code] if language == "sh" else [sys.executable, "-c", code],
             cwd=tmp_path,

@@ -350,7 +350,7 @@ def test_listings_show_collections_views_and_temporary_tables(con, db):
     assert rows(con, f"FROM (SHOW TABLES FROM {db.name})") == names[1:]
     assert (db.name,) in rows(con, "FROM (SHOW DATABASES)")
     listed = con.execute("SHOW ALL TABLES")
-    assert heading(listed) == heading(duckdb.execute("SHOW ALL TABLES"))
+    assert heading(listed) == heading(duckdb.sql("SHOW ALL TABLES"))
     assert listed.fetchall()[1:] == [
         ("mongodb", db.name, "u", ["_id", "a", "b"], ["BIGINT"] * 3, False),
         ("mongodb", db.name, "v", ["b"], ["BIGINT"], False),
@@ -371,9 +371,7 @@ def test_the_listings_of_sqlite_and_postgresql_show_collections(con, db):
     listed = [("table", "t"), ("table", "u"), ("view", "v")]
     assert rows(con, "SELECT type, name FROM sqlite_master ORDER BY name") == listed
     assert rows(con, "SELECT type, tbl_name FROM sqlite_schema WHERE name = 'v'") == listed[2:]
-    assert heading(con.execute("FROM sqlite_master")) == heading(
-        duckdb.execute("FROM sqlite_master")
-    )
+    assert heading(con.execute("FROM sqlite_master")) == heading(duckdb.sql("FROM sqlite_master"))
     assert rows(con, "FROM pg_catalog.pg_tables ORDER BY ALL") == [(db.name, "t"), (db.name, "u")]
     assert rows(con, "SELECT viewname FROM pg_views") == [("v",)]
     assert rows(con, "SELECT typname FROM pg_catalog.pg_type WHERE typname = 'date'")[0] == (
@@ -396,7 +394,7 @@ def test_the_current_schema_is_the_connections_database(connect, client, db, mod
             assert rows(con, sql) == [(name,)]
     client.drop_database(other)
     sql = f"SELECT current_schema{call}, current_database()"
-    assert heading(con.execute(sql)) == heading(duckdb.execute(sql))
+    assert heading(con.execute(sql)) == heading(duckdb.sql(sql))
     assert rows(con, "SELECT current_schema FROM (SELECT 1 AS current_schema)") == [(1,)]
 
 

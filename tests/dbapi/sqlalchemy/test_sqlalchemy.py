@@ -188,6 +188,7 @@ def test_importing_the_driver_loads_no_integration():
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not ON_2, reason="the requirements are written for SQLAlchemy 2's suite")
 def test_sqlalchemys_compliance_suite(url):
     done = subprocess.run(
