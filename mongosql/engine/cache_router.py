@@ -1,8 +1,9 @@
 """Decides which of a query's collections are read from the cache, and gets their copies ready."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Protocol
 
 from mongosql.cache.refresh import Demand
 from mongosql.cache.table_cache import CacheAnswer, TableCache
@@ -27,8 +28,16 @@ BY_INDEX = "an index finds the rows sooner"
 LIMITED = "the statement reads too little of it to fill a copy"
 NOT_YET = "its columns are loaded only when the statement runs"
 
-# Plans with some collections read from their copies. The flag says whether to push anything down.
-MakePlan = Callable[[frozenset[TableSource], bool], Plan]
+
+class MakePlan(Protocol):
+    """Plans the query with the collections in `copied` read from their copies.
+
+    Unless `pushes`, nothing is pushed down. Unless `measures`, no pipeline is tried on the server.
+    """
+
+    def __call__(
+        self, copied: frozenset[TableSource] = ..., pushes: bool = ..., measures: bool = ...
+    ) -> Plan: ...
 
 
 def demand_for(
@@ -56,7 +65,7 @@ class CacheRouter:
         self._refusals: dict[TableSource, str] = {}
 
     def plan(self, bound: BoundQuery, make_plan: MakePlan) -> Plan:
-        ordinary = functools.cache(lambda: make_plan(frozenset(), True))
+        ordinary = functools.cache(make_plan)
         query, is_endless = bound.query, any(t.traits.is_endless for t in bound.tables.values())
         if is_endless or not (query and (demands := self._demands(bound, query))):
             return ordinary()
@@ -64,7 +73,9 @@ class CacheRouter:
         is_large = sum(filter(None, held.values())) > LARGE_COPY
         may_look_up = query.is_plain_select and query.conditions and not self._options.max_staleness
         if None in held.values() or is_large or may_look_up:
-            demands = self._worth_copying(query, ordinary(), demands, held, is_large)
+            # With a copy of each table, the plan only has to show whether an index is quicker.
+            plan = ordinary() if None in held.values() else make_plan(measures=False)
+            demands = self._worth_copying(query, plan, demands, held, is_large)
         if demands and (copied := self._use_copies(demands)):
             # Where the copies have all rows, translating filters for MongoDB would be wasted.
             has_others = any(table.source not in copied for table in bound.tables.values())

@@ -142,17 +142,22 @@ def _plan(
     restrictions: Restrictions,
     copied: frozenset[TableSource] = frozenset(),
     pushes: bool = True,
+    measures: bool = True,
 ) -> Plan:
     """Plans the query, or falls back to running the user's SQL over full scans."""
+    stats, cache = attempt.stats, bound.plan_cache
+    if not measures:
+        stats = stats.without_measuring()
+        cache = cache and cache._replace(context=(cache.context, "unmeasured"))
     if bound.query and restrictions.plans:
         try:
             return planner.plan(
                 bound.query,
                 attempt.parameters,
-                attempt.stats,
+                stats,
                 attempt.context.session.mode,
                 restrictions.computes,
-                bound.plan_cache,
+                cache,
                 copied,
                 pushes,
             )

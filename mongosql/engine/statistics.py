@@ -1,5 +1,6 @@
 """Answers to the planner's questions. What was measured is kept for the process."""
 
+import copy
 import math
 import os
 import secrets
@@ -47,6 +48,13 @@ class TableStatistics:
         self._cancel_scope = cancel_scope
         self._providers = providers
         self._evaluate = evaluate
+        self.measures = True
+
+    def without_measuring(self) -> "TableStatistics":
+        """Statistics that time nothing on the server, and so advise against computing there."""
+        other = copy.copy(self)
+        other.measures = False
+        return other
 
     def evaluate(self, list_sql: str) -> FoldedConstants | None:
         return self._evaluate(list_sql)
@@ -64,6 +72,8 @@ class TableStatistics:
         return self._providers.of(table).sample(unbiased)
 
     def link(self, table: Table) -> NetworkLink:
+        if not self.measures:
+            return FAST_LINK
         return self._catalog.server(table.source).measure_once("link", lambda: self._probe(table))
 
     def _probe(self, table: Table) -> NetworkLink:
@@ -82,6 +92,10 @@ class TableStatistics:
         return NetworkLink(empty, PROBE_PIECE * PROBE_PIECES / max(full - empty, 1e-4))
 
     def trial(self, table: Table, stages: Sequence[Document], documents: int) -> PipelineTrial:
+        endless = PipelineTrial(documents, math.inf, documents, documents // 2)
+        if not self.measures:
+            return endless
+
         def run(count: int) -> tuple[float, int]:
             seconds, counted = self._time(table, [{"$limit": count}, *stages, {"$count": "n"}])
             return seconds, counted[0]["n"] if counted else 0
@@ -91,7 +105,7 @@ class TableStatistics:
                 fixed, _ = run(1)
                 (first, half), (second, whole) = run(documents // 2), run(documents)
             except OperationFailure:
-                return PipelineTrial(documents, math.inf, documents, documents // 2)
+                return endless
             # Whatever disturbs a measurement makes it longer.
             return PipelineTrial(
                 documents, max(min((first - fixed) * 2, second - fixed), 0), whole, half

@@ -16,6 +16,7 @@ from paths import ROOT
 import mongosql
 from mongosql.cache import copy_writer
 from mongosql.cache import folder as cache_folder
+from mongosql.pushdown.cost.model import SMALL
 from mongosql.scan.cancel_scope import CancelScope
 
 SUM = "SELECT count(*), sum(n) FROM t"
@@ -39,6 +40,17 @@ def test_a_new_process_reads_no_collection(cached, t, uri, db, folder):
     found, documents = in_new_process()
     assert (found, documents <= 20) == ([[399, 79_500]], True)  # It has drawn a new sample.
     assert rows(cached, SUM) == [(399, 79_500)]
+
+
+def test_planning_for_a_large_copy_tries_no_pipeline_on_the_server(caching, db, spy, monkeypatch):
+    monkeypatch.setattr("mongosql.engine.cache_router.LARGE_COPY", SMALL)
+    db.big.insert_many({"_id": n, "k": n % 2} for n in range(2 * SMALL))
+    con = caching()
+    con.execute("CACHE big")
+    spy.clear()
+    found = rows(con, "SELECT k, count(*) FROM big GROUP BY k ORDER BY k")
+    assert (found, spy.documents) == ([(0, SMALL), (1, SMALL)], 0)
+    assert "an index finds the rows sooner" in str(notes(con, "SELECT k FROM big WHERE _id = 7"))
 
 
 def test_changes_that_are_held_in_memory_are_saved_on_close(caching, t, spy):
