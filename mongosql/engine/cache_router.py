@@ -32,7 +32,8 @@ NOT_YET = "its columns are loaded only when the statement runs"
 class MakePlan(Protocol):
     """Plans the query with the collections in `copied` read from their copies.
 
-    Unless `pushes`, nothing is pushed down. Unless `measures`, no pipeline is tried on the server.
+    If `pushes` is false, nothing is pushed down. If `measures` is false, the planner does not time
+    pipelines on the server to learn their cost.
     """
 
     def __call__(

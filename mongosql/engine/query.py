@@ -48,7 +48,7 @@ def run_query(
     """
     parsed = query if isinstance(query, ParsedQuery) else parse_query(context.session, query)
     if is_expanded := parsed.needs_expansion or context.new_definition is not None:
-        parsed = _expanded(context, parsed) or parsed
+        parsed = expanded_query(context, parsed) or parsed
     restrictions = Restrictions(plans=planned)
     for number in itertools.count(1):
         may_restart, uses_caches = number < MAX_ATTEMPTS, number == 1
@@ -60,7 +60,7 @@ def run_query(
                 try:
                     bound = Binder(attempt, parsed, given or {}).bind()
                 except (ProgrammingError, duckdb.CatalogException, duckdb.BinderException):
-                    if is_expanded or not (expanded := _expanded(context, parsed)):
+                    if is_expanded or not (expanded := expanded_query(context, parsed)):
                         raise
                     parsed.needs_expansion, parsed, is_expanded = True, expanded, True
                     raise Replan(ReplanReason.DEFINITIONS_EXPANDED) from None
@@ -93,7 +93,7 @@ def result_schema_of(context: StatementContext, sql: str) -> ResultSchema:
     return run_query(context, Statement.of(sql), lambda e: e.bound.result_schema, planned=False)
 
 
-def _expanded(context: StatementContext, parsed: ParsedQuery) -> ParsedQuery | None:
+def expanded_query(context: StatementContext, parsed: ParsedQuery) -> ParsedQuery | None:
     """The query without views and macros, or None if it has none."""
     statement = expand(context, parsed.statement)
     return None if statement is parsed.statement else parse_query(context.session, statement)

@@ -51,7 +51,7 @@ class TableStatistics:
         self.measures = True
 
     def without_measuring(self) -> "TableStatistics":
-        """Statistics that time nothing on the server, and so advise against computing there."""
+        """A copy that times nothing: it assumes a fast link, and that each pipeline is too slow."""
         other = copy.copy(self)
         other.measures = False
         return other
@@ -92,9 +92,9 @@ class TableStatistics:
         return NetworkLink(empty, PROBE_PIECE * PROBE_PIECES / max(full - empty, 1e-4))
 
     def trial(self, table: Table, stages: Sequence[Document], documents: int) -> PipelineTrial:
-        endless = PipelineTrial(documents, math.inf, documents, documents // 2)
+        too_slow = PipelineTrial(documents, math.inf, documents, documents // 2)
         if not self.measures:
-            return endless
+            return too_slow
 
         def run(count: int) -> tuple[float, int]:
             seconds, counted = self._time(table, [{"$limit": count}, *stages, {"$count": "n"}])
@@ -105,7 +105,7 @@ class TableStatistics:
                 fixed, _ = run(1)
                 (first, half), (second, whole) = run(documents // 2), run(documents)
             except OperationFailure:
-                return endless
+                return too_slow
             # Whatever disturbs a measurement makes it longer.
             return PipelineTrial(
                 documents, max(min((first - fixed) * 2, second - fixed), 0), whole, half

@@ -9,10 +9,9 @@ from sqlglot import exp
 from mongosql.engine.context import StatementContext
 from mongosql.engine.executor import Executor
 from mongosql.engine.prepare.binder import GivenTables
-from mongosql.engine.prepare.expansion import expand
 from mongosql.engine.prepare.parsed_query import ParsedQuery
 from mongosql.engine.prepare.statements import Statement
-from mongosql.engine.query import parse_query, run_query
+from mongosql.engine.query import expanded_query, parse_query, run_query
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import ResultSchema
 from mongosql.pushdown.analysis import moved_values
@@ -79,7 +78,7 @@ def trace(context: StatementContext, sql: str, given: GivenTables | None = None)
     prepared = prepared_for(sql)
     if not prepared.names and prepared.text.root and prepared.text.root.find(exp.Table):
         # A call in FROM may be read_pipeline or a table macro, and so stand for a collection.
-        prepared = prepared_for(expand(context, prepared.statement).sql)
+        prepared = expanded_query(context, prepared) or prepared
     text, columns = (
         run_query(context, prepared, carry, given, planned=False) if prepared.names else (sql, {})
     )
@@ -152,12 +151,8 @@ def _find_origins(
         traced.plain |= {position} if is_plain and origins[0].document is not None else set()
         for apart in (origin for origin in origins if origin.document is None):
             pool = traced.shared.setdefault(position, StoredValuePool())
-            if apart.table.traits.is_native:  # Only the types can tell what was stored.
-                texts = [t.holds for t in apart.type.walk() if t.name == "VARCHAR" and t.unseen]
-                pool.has_any_object_id |= any(t.holds == _IDS for t in apart.type.walk())
-                pool.has_other_types_as_text |= any(
-                    held - {BsonType.STRING} and held != _IDS for held in texts
-                )
+            if apart.table.traits.is_native:
+                _note_stored_types(pool, apart.type)
             elif apart.type.holds == _IDS:
                 pool.has_any_object_id = True
             else:
@@ -165,6 +160,15 @@ def _find_origins(
     calls = {query.text.function_name(node) for node in query.root.find_all(exp.Func)}
     traced.reordering = Reordering.by(calls, bool(query.root.find(exp.DPipe)))
     traced.edits_structs = bool(calls & {"struct_update", "struct_insert", "struct_concat"})
+
+
+def _note_stored_types(pool: StoredValuePool, field_type: Type) -> None:
+    """A temporary table keeps no BSON, so only the source field's type tells what its text was."""
+    for type in field_type.walk():
+        if type.holds == _IDS:
+            pool.has_any_object_id = True
+        elif type.name == "VARCHAR" and type.unseen and type.holds - {BsonType.STRING}:
+            pool.has_other_types_as_text = True
 
 
 def _doubtful_values(executor: Executor, origin: ValueOrigin) -> Iterator[StoredValue]:

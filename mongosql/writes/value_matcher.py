@@ -66,7 +66,7 @@ class StoredValuePool:
     """Stored values, and all values nested in them, indexed by their SQL view."""
 
     def __init__(self) -> None:
-        # Of a temporary table's column, which keeps no stored values: what its text may stand for.
+        # These say what text may stand for when the stored values themselves are not at hand.
         self.has_any_object_id = False
         self.has_other_types_as_text = False
         # Values are in document order, each with the name of the nearest member that holds it.

@@ -125,10 +125,13 @@ class DuckDBScope:
         return sql, {name: value for name, value in parameters.items() if name in names}
 
     def _define_current_names(self) -> None:
-        """DuckDB's functions of these names would give its own `memory` and `main`."""
+        """Makes `current_schema()` give the connection's database, in place of DuckDB's `main`.
+
+        `current_database()` and `current_catalog()` give the catalog that the listings show.
+        """
         schema, catalog = self._current_schema(), literal(CATALOG_NAME)
-        values = {"schema": literal(schema) if schema else "NULL", "database": catalog}
-        for name, value in {**values, "catalog": catalog}.items():
+        schema_sql = literal(schema) if schema else "NULL"
+        for name, value in [("schema", schema_sql), ("database", catalog), ("catalog", catalog)]:
             self.cursor.execute(f"CREATE OR REPLACE TEMP MACRO current_{name}() AS {value}::TEXT")
 
     def values(self, sql: str, parameters: Mapping[str, Any]) -> FoldedConstants | None:

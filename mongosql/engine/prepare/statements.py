@@ -14,7 +14,7 @@ from mongosql.engine.prepare import bson_literals, unsupported
 from mongosql.engine.prepare.table_functions import (
     INFORMATION_SCHEMA,
     READ_PIPELINE,
-    names_information_schema,
+    is_listing_schema,
     rewritten_call,
     rewritten_listing,
 )
@@ -153,7 +153,7 @@ def _edits(sql: str, tokens: list[Token], names: Collection[str]) -> Iterator[Ed
         elif token.text == ":" and following.start == token.end and following.text in names:
             if not (joined or before in "'\")]"):
                 yield Edit(Span(token.start, following.end), f"${following.text}")
-        elif following.text == "." and names_information_schema(tokens, at):
+        elif following.text == "." and is_listing_schema(tokens, at):
             yield Edit(span, INFORMATION_SCHEMA)
         elif following.text == "(" and token.text.lower() in bson_literals.FUNCTIONS:
             yield from bson_literals.rewritten_literal(tokens, at)

@@ -30,8 +30,8 @@ INFORMATION_SCHEMA = "__information"
 _NAMES = f"SELECT DISTINCT name FROM {INFORMATION_SCHEMA}.table_names WHERE"
 
 
-def names_information_schema(tokens: list[Token], at: int) -> bool:
-    """Whether this token, before a dot, is the schema of a table in information_schema."""
+def is_listing_schema(tokens: list[Token], at: int) -> bool:
+    """Whether this token is `information_schema`, or `pg_catalog` before one of the LISTINGS."""
     schema, _, table = [*(t.text.strip('"').lower() for t in tokens[at : at + 3]), ""][:3]
     return schema == "information_schema" or (schema == "pg_catalog" and table in LISTINGS)
 
