@@ -5,7 +5,7 @@ from setuptools import Extension, setup
 
 modules = cythonize(
     [
-        Extension(f"mongosql.scan.{name}", [f"mongosql/scan/{name}.pyx"])
+        Extension(f"mongosql.scan.bson.{name}", [f"mongosql/scan/bson/{name}.pyx"])
         for name in ("_decoder", "_encoder", "_rows")
     ],
     build_dir="build",

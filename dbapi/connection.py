@@ -14,10 +14,10 @@ from mongosql.dbapi.paging import Page, read_page
 from mongosql.dbapi.registered_frames import as_frame
 from mongosql.dbapi.row_factories import RowFactory
 from mongosql.dbapi.sessions import SessionOwner, open_session
-from mongosql.engine.error_translation import translated
-from mongosql.engine.prepare.statements import Parameters
-from mongosql.engine.session import Session
+from mongosql.engine.interface import Session
+from mongosql.engine.runtime.error_translation import translated
 from mongosql.extras import require
+from mongosql.sql.statements import Parameters
 
 if TYPE_CHECKING:
     import dask.dataframe

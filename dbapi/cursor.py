@@ -12,13 +12,13 @@ from mongosql.dbapi import frames
 from mongosql.dbapi.row_factories import RowFactory, row_maker
 from mongosql.dbapi.sessions import session_of
 from mongosql.dbapi.types import ColumnDescription
-from mongosql.engine.execution import RunningStatement
-from mongosql.engine.prepare.statements import Parameters
 from mongosql.engine.results.result import Result, ResultSchema
 from mongosql.engine.results.row_reader import RowReader
+from mongosql.engine.runtime.running_statement import RunningStatement
 from mongosql.errors import InterfaceError, ProgrammingError
 from mongosql.extras import require
 from mongosql.options import LEASE_SECONDS
+from mongosql.sql.statements import Parameters
 
 if TYPE_CHECKING:
     import pandas

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from mongosql.catalog.deployment import ServerAddress
 from mongosql.dbapi import frames
-from mongosql.engine.context import StatementContext
-from mongosql.engine.error_translation import translated
-from mongosql.engine.execution import RunningStatement
+from mongosql.engine.context.session_state import SessionState
+from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.results.row_reader import RowReader
+from mongosql.engine.runtime.error_translation import translated
+from mongosql.engine.runtime.running_statement import RunningStatement
 from mongosql.engine.sources.dask_scan import TASK_DOCUMENTS
-from mongosql.engine.state import SessionState
 from mongosql.extras import require
 from mongosql.options import Options
 from mongosql.sharing import partition, partitioned_query

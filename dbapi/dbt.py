@@ -17,7 +17,7 @@ from dbt.adapters.events.logging import AdapterLogger
 from mongosql.dbapi.connection import Connection, connect
 from mongosql.dbapi.dbt_store import ModelOutput, store
 from mongosql.errors import ProgrammingError
-from mongosql.sqltext import literal, quote
+from mongosql.sql.text import literal, quote
 
 _URI_VARIABLE = "MONGOSQL_URI"
 _SECRET_PREFIX = "DBT_ENV_SECRET"  # dbt masks the values of these variables in all its output.

@@ -5,22 +5,22 @@ from dataclasses import dataclass
 from mongosql.catalog.names import ResolvedName
 from mongosql.dbapi.connection import Connection
 from mongosql.dbapi.sessions import session_of
-from mongosql.engine.context import StatementContext
-from mongosql.engine.error_translation import translated
+from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.results.result import Result
+from mongosql.engine.runtime.error_translation import translated
 from mongosql.errors import DataError, ProgrammingError
 from mongosql.inference.mapping import DeclaredColumn, check_names
 from mongosql.schema import VARCHAR, BsonType, Field, TableSource
-from mongosql.sqltext import fold, quote
-from mongosql.writes.definitions import TableDefinition
-from mongosql.writes.encoders import storable
-from mongosql.writes.insert import insert_from
-from mongosql.writes.new_table import check_unreserved, create_table
-from mongosql.writes.origins import trace
-from mongosql.writes.ownership import refuse_owned
-from mongosql.writes.syntax import WriteStatement
-from mongosql.writes.target import WriteTarget
-from mongosql.writes.undo import create_index
+from mongosql.sql.text import fold, quote
+from mongosql.sql.write_syntax import WriteStatement
+from mongosql.writes.ddl.definitions import TableDefinition
+from mongosql.writes.ddl.new_table import check_unreserved, create_table
+from mongosql.writes.ddl.undo import create_index
+from mongosql.writes.dml.insert import insert_from
+from mongosql.writes.encoding.encoders import storable
+from mongosql.writes.lineage.origins import trace
+from mongosql.writes.send.ownership import refuse_owned
+from mongosql.writes.send.target import WriteTarget
 
 # The title of the `$jsonSchema` of a collection that may be replaced. It is a stored format.
 MARK = "A dbt model, written by mongosql (version 1)"

@@ -12,21 +12,21 @@ import pyarrow as pa
 
 from mongosql.dbapi import frames
 from mongosql.dbapi.polars_predicates import PredicateTranslator, without_hints
+from mongosql.engine.bind.expansion import expand
 from mongosql.engine.duckdb.database import check_syntax
-from mongosql.engine.error_translation import translated
-from mongosql.engine.prepare.expansion import expand
-from mongosql.engine.prepare.statements import (
+from mongosql.engine.interface import Session
+from mongosql.engine.results.result import ResultSchema
+from mongosql.engine.results.row_reader import RowReader
+from mongosql.engine.runtime.error_translation import translated
+from mongosql.errors import DataError, InterfaceError, NotSupportedError, ProgrammingError
+from mongosql.sql.statements import (
     Parameters,
     Statement,
     bind_values,
     split,
     write_after_with,
 )
-from mongosql.engine.results.result import ResultSchema
-from mongosql.engine.results.row_reader import RowReader
-from mongosql.engine.session import Session
-from mongosql.errors import DataError, InterfaceError, NotSupportedError, ProgrammingError
-from mongosql.sqltext import quote
+from mongosql.sql.text import quote
 
 # Earlier releases may lose a filter on a source like this one, or fail on DuckDB's filters.
 OLDEST_POLARS = (1, 28)

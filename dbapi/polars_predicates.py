@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import polars as pl
 from duckdb.sqltypes import DuckDBPyType
 
-from mongosql.sqltext import literal, quote
+from mongosql.sql.text import literal, quote
 
 MAX_VALUES = 100_000  # in one is_in
 MAX_DEPTH = 100  # Each level of a predicate is serialized with all that is below it.

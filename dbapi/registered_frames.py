@@ -10,8 +10,8 @@ import pyarrow as pa
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.duckdb.scope import Frame
 from mongosql.errors import ProgrammingError
-from mongosql.sqltext import quote
-from mongosql.writes.extended_json import from_python
+from mongosql.sql.text import quote
+from mongosql.writes.encoding.extended_json import from_python
 
 
 def as_frame(data: Any, duck: EmbeddedDuckDB) -> Frame:

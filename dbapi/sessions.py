@@ -4,16 +4,16 @@ from pathlib import Path
 from typing import Any
 
 from mongosql import errors
-from mongosql.engine import commands
-from mongosql.engine.context import StatementContext
-from mongosql.engine.dispatch import create_openings
-from mongosql.engine.prepare.statements import split
+from mongosql.engine.context.statement_context import StatementContext
+from mongosql.engine.interface import Session
 from mongosql.engine.results.result import Result
-from mongosql.engine.session import Session
+from mongosql.engine.statements import commands
+from mongosql.engine.statements.dispatch import create_openings
 from mongosql.options import Options
 from mongosql.policy import Policy
-from mongosql.scan.decoder import warn_if_slow
-from mongosql.writes import mappings
+from mongosql.scan.bson.decoder import warn_if_slow
+from mongosql.sql.statements import split
+from mongosql.writes.ddl import mappings
 from mongosql.writes.handlers import CREATE_MAPPING, HANDLERS
 
 

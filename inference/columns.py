@@ -7,7 +7,7 @@ from dataclasses import replace
 from mongosql import schema
 from mongosql.inference.shape import MAX_DEPTH, Shape
 from mongosql.schema import BsonType, Field, Kind, Type
-from mongosql.sqltext import fold
+from mongosql.sql.text import fold
 
 _BY_TAGS = (schema.BIGINT, schema.BOOLEAN, schema.TIMESTAMP, schema.UUID, schema.BLOB)
 # A larger integer may be exact as a double, but would then equal its neighbours too.
@@ -25,7 +25,7 @@ def _type(shape: Shape, depth: int) -> Type:
     type = _seen_type(shape, depth)
     # Even among the BSON types that a DOUBLE or DECIMAL holds, some values do not fit.
     partly = {Kind.DOUBLE: {BsonType.LONG}, Kind.DECIMAL: schema.NUMBERS}.get(type.kind, set())
-    return replace(type, unseen=shape.allowed - (type.holds - partly))
+    return type.with_decoding(unseen=shape.allowed - (type.decoding.holds - partly))
 
 
 def _seen_type(shape: Shape, depth: int) -> Type:
@@ -35,7 +35,7 @@ def _seen_type(shape: Shape, depth: int) -> Type:
     if not tags:
         return schema.VARCHAR.holding(())  # Any value is then a mismatch, which reveals the type.
     for type in _BY_TAGS:
-        if tags <= type.holds:
+        if tags <= type.decoding.holds:
             return type
     if shape.is_double:
         return _DOUBLE
@@ -61,7 +61,7 @@ def _struct(members: dict[str, Shape], closed: bool, depth: int) -> Type:
         Field(name, (key,), _type(member, depth + 1))
         for name, (key, member) in zip(names, members.items(), strict=True)
     )
-    return type if closed else replace(type, open=frozenset({()}))
+    return type if closed else type.with_decoding(open=frozenset({()}))
 
 
 def distinct_names(keys: Collection[str]) -> list[str]:

@@ -20,12 +20,15 @@ _SCALARS = {
     "JSON": schema.JSON,
     # BSON has no type for these, so they are stored as the text that DuckDB gives them.
     **{
-        name: Type(Kind.TEXT, name, schema.VARCHAR.holds)
+        name: Type(Kind.TEXT, name, schema.VARCHAR.decoding)
         for name in ("TIME", "TIME WITH TIME ZONE", "INTERVAL")
     },
-    **{name: Type(Kind.DOUBLE, name, schema.NUMBERS) for name in ("DOUBLE", "FLOAT")},
     **{
-        name: Type(Kind.TIMESTAMP, name, schema.TIMESTAMP.holds)
+        name: Type(Kind.DOUBLE, name, schema.Decoding(schema.NUMBERS))
+        for name in ("DOUBLE", "FLOAT")
+    },
+    **{
+        name: Type(Kind.TIMESTAMP, name, schema.TIMESTAMP.decoding)
         for name in (
             "TIMESTAMP",
             "TIMESTAMP WITH TIME ZONE",
@@ -36,7 +39,12 @@ _SCALARS = {
         )
     },
     **{
-        name: Type(Kind.INTEGER, name, schema.NUMBERS, bounds=(max(low, least), min(high, most)))
+        name: Type(
+            Kind.INTEGER,
+            name,
+            schema.Decoding(schema.NUMBERS),
+            bounds=(max(low, least), min(high, most)),
+        )
         for least, most in [schema.INT64]
         for signed, bits in _INTEGER_BITS.items()
         for name, low, high in [
@@ -55,7 +63,7 @@ def column_type(declared: DuckDBPyType, depth: int = 0) -> Type:
     if scalar := _SCALARS.get(str(declared)):
         return scalar
     if declared.id == "enum":
-        return Type(Kind.TEXT, str(declared), schema.VARCHAR.holds)
+        return Type(Kind.TEXT, str(declared), schema.VARCHAR.decoding)
     if declared.id in ("decimal", "list", "array", "struct", "map"):
         parts: dict[str, DuckDBPyType] = dict(declared.children)  # type: ignore[arg-type]
         if declared.id == "decimal":
@@ -78,7 +86,7 @@ def result_type(given: DuckDBPyType) -> Type:
     try:
         return column_type(given)
     except NotSupportedError:
-        return Type(Kind.JSON, str(given), frozenset())
+        return Type(Kind.JSON, str(given), schema.Decoding(frozenset()))
 
 
 def result_row(names: Iterable[str], types: Iterable[DuckDBPyType]) -> Type:

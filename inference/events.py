@@ -10,8 +10,8 @@ from bson import Timestamp, json_util
 
 from mongosql import schema
 from mongosql.errors import ProgrammingError
-from mongosql.scan import elements
-from mongosql.scan.wire import JSON_FAULTS
+from mongosql.scan.bson import elements
+from mongosql.scan.cursors.wire import JSON_FAULTS
 from mongosql.schema import BsonType, Field, Type
 
 NOW = "now"

@@ -1,7 +1,6 @@
 """Exact inference: asks the server for the documents that a shape does not yet describe."""
 
 import re
-from dataclasses import replace
 from typing import Any
 
 from pymongo.errors import OperationFailure
@@ -9,10 +8,10 @@ from pymongo.errors import OperationFailure
 from mongosql.capabilities import TABLE_SCANS, Capabilities
 from mongosql.inference.columns import row_type
 from mongosql.inference.shape import LearningMode, Shape
-from mongosql.scan import wire
-from mongosql.scan.decoder import decoder
-from mongosql.scan.layout import RowLayout
-from mongosql.scan.refusals import is_refusal, is_unindexed
+from mongosql.scan.bson.decoder import decoder
+from mongosql.scan.bson.layout import RowLayout
+from mongosql.scan.client.refusals import is_refusal, is_unindexed
+from mongosql.scan.cursors import wire
 from mongosql.schema import (
     ANYTHING,
     BINARIES,
@@ -67,7 +66,7 @@ def _json_schema(type: Type, shape: Shape, top: bool = False) -> dict[str, Any]:
         names = aliases({BsonType.OBJECT, BsonType.NULL, *shape.strays})
         return {"bsonType": names, "maxProperties": 0} if empty else {}
     # What a validator forbids stays a mismatch, so there is no use in fetching it.
-    tolerated = type.holds | shape.strays | (frozenset(BsonType) - shape.allowed)
+    tolerated = type.decoding.holds | shape.strays | (frozenset(BsonType) - shape.allowed)
     rule: dict[str, Any] = {} if top else {"bsonType": aliases(tolerated)}
     if type.kind is Kind.DOUBLE and BsonType.LONG not in shape.strays:
         small = {"minimum": type.bounds[0], "maximum": type.bounds[1]}
@@ -97,7 +96,7 @@ def _learn_values(reader: wire.CollectionReader, shape: Shape, mode: LearningMod
     doubtful = [
         field
         for field in row_type(shape).fields
-        if any(t.holds & by_value and t.kind is not Kind.JSON for t in field.type.walk())
+        if any(t.decoding.holds & by_value and t.kind is not Kind.JSON for t in field.type.walk())
     ]
     if not doubtful:
         return []
@@ -110,7 +109,10 @@ def _learn_values(reader: wire.CollectionReader, shape: Shape, mode: LearningMod
     for array, _ in reader.batches(wire.AggregateRequest(stages)):
         known = None
         while (row := struct(f for f in row_type(shape).fields if f.path in paths)) != known:
-            known, layout = row, RowLayout(row.changed(lambda _, type: replace(type, nulls=others)))
+            known, layout = (
+                row,
+                RowLayout(row.changed(lambda _, type: type.with_decoding(nulls=others))),
+            )
             for decoded in decoder(layout)(array):
                 strays += shape.learn(decoded.culprits, mode)
     return strays

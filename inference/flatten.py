@@ -12,7 +12,7 @@ from mongosql import schema
 from mongosql.errors import DataError, NotSupportedError
 from mongosql.inference.columns import row_type
 from mongosql.inference.shape import LearningMode, Shape
-from mongosql.scan import elements as bson
+from mongosql.scan.bson import elements as bson
 from mongosql.schema import BsonType, Type
 
 __all__ = ["flatten_all", "flatten_arrays", "flatten_maps"]
@@ -120,20 +120,20 @@ class FlattenedShape:
                 del shape.members[name]
         spread = [path for path, tags in self._containers.items() if tags & self._spread]
         row = schema.struct(map(self._with_source_path, row_type(shape).fields))
-        return replace(row, open=frozenset({(), *spread}))
+        return row.with_decoding(open=frozenset({(), *spread}))
 
     def _with_source_path(self, field: schema.Field) -> schema.Field:
         path = self._paths.get(field.path[0], field.path)
         skips = self._containers.get(path, set()) & self._spread
-        holds = field.type.holds - self._spread
+        holds = field.type.decoding.holds - self._spread
         for end in range(1, len(path)):
             if BsonType.ARRAY in self._containers[path[:end]] and not schema.is_position(path[end]):
                 skips.add(BsonType.ARRAY)
-        unseen = field.type.unseen - skips
+        unseen = field.type.decoding.unseen - skips
         return schema.Field(
             field.name,
             path,
-            replace(field.type, holds=holds, skips=frozenset(skips), unseen=unseen),
+            field.type.with_decoding(holds=holds, skips=frozenset(skips), unseen=unseen),
         )
 
 

@@ -12,10 +12,10 @@ from mongosql.errors import ProgrammingError, suggestion
 from mongosql.inference.declared import column_type
 from mongosql.inference.events import WHOLE_DATABASE, stream_options
 from mongosql.inference.flatten import STEPS
-from mongosql.scan.wire import EXTENDED_JSON, JSON_FAULTS
+from mongosql.scan.cursors.wire import EXTENDED_JSON, JSON_FAULTS
 from mongosql.schema import BsonType, Field, Ownership, Type, dotted
-from mongosql.sqltext import fold, literal, quote
-from mongosql.tokens import Words
+from mongosql.sql.text import fold, literal, quote
+from mongosql.sql.tokens import Words
 
 ParseType = Callable[[str], DuckDBPyType]
 

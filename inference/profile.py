@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from mongosql.inference.shape import DATA_KEY, MAX_FIELDS, MAX_MEMBERS, TooWide
-from mongosql.scan import elements as bson
-from mongosql.scan.text import as_text
+from mongosql.scan.bson import elements as bson
+from mongosql.scan.bson.text import as_text
 from mongosql.schema import BsonType, Steps, is_position
 
 _CONTAINERS = (BsonType.OBJECT, BsonType.ARRAY)

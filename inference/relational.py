@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from mongosql import schema
 from mongosql.inference.columns import distinct_names
 from mongosql.schema import Field, Kind, Type
-from mongosql.sqltext import quote
+from mongosql.sql.text import quote
 
 Names = tuple[str, ...]
 

@@ -7,7 +7,8 @@ import bson
 from bson import Binary, DatetimeMS, Int64, ObjectId
 from bson.raw_bson import RawBSONDocument
 
-from mongosql.scan import elements, wire
+from mongosql.scan.bson import elements
+from mongosql.scan.cursors import wire
 from mongosql.schema import INTEGERS, BsonType
 
 MAX_BYTES = 16 * 2**20

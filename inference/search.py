@@ -7,9 +7,9 @@ from typing import Any
 
 from pymongo.errors import OperationFailure
 
-from mongosql.scan import wire
+from mongosql.scan.cursors import wire
 from mongosql.schema import BsonType, Kind, Type, dotted
-from mongosql.sqltext import fold
+from mongosql.sql.text import fold
 
 SEARCH_MILLIS = 2_000
 MAX_PATHS = 50
@@ -44,7 +44,7 @@ def with_values(reader: wire.CollectionReader, row: Type, names: set[str]) -> li
     tests = [
         {".".join(path): {"$exists": True, "$nin": [None, []]}}
         for path, type in _paths(row, ())
-        if not type.holds and fold(path[-1]) in names
+        if not type.decoding.holds and fold(path[-1]) in names
     ]
     return [document for test in tests[:MAX_PATHS] for document in _first(reader, [test])]
 

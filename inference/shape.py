@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from mongosql import uuids
-from mongosql.scan import elements as bson
+from mongosql.scan.bson import elements as bson
 from mongosql.schema import (
     ANYTHING,
     BINARIES,

@@ -6,7 +6,7 @@ from typing import Any
 import bson
 
 from mongosql.inference.shape import Shape
-from mongosql.scan.elements import elements
+from mongosql.scan.bson.elements import elements
 from mongosql.schema import ANYTHING, BINARIES, INTEGERS, NUMBERS, BsonType
 
 Rule = Mapping[str, Any]

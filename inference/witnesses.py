@@ -9,7 +9,8 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from mongosql.inference.sample import RUNS, newest, with_ids
 from mongosql.inference.shape import MAX_DEPTH, Shape
-from mongosql.scan import elements, wire
+from mongosql.scan.bson import elements
+from mongosql.scan.cursors import wire
 from mongosql.schema import BsonType
 
 MAX_WITNESSES = 200

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum
+from typing import Any
 
 from mongosql.lazy import cached_property
-from mongosql.sqltext import fold, quote
+from mongosql.sql.text import fold, quote
 
 MAX_PRECISION = 38
 INT64 = (-(2**63), 2**63 - 1)
@@ -110,17 +111,10 @@ _ARROWS_OWN |= {"STRUCT", "LIST", "MAP"}
 
 
 @dataclass(frozen=True)
-class Type:
-    """A SQL type, with the BSON types whose values may fit it."""
+class Decoding:
+    """Which BSON values a column or a member reads, and what it does with the others."""
 
-    kind: Kind
-    name: str
-    holds: frozenset[BsonType]
-    fields: tuple[Field, ...] = ()
-    element: Type | None = None
-    precision: int = 0
-    scale: int = 0
-    bounds: tuple[int, int] = INT64
+    holds: frozenset[BsonType]  # The BSON types whose values may fit.
     # Containers that flattening has spread over other columns. Here they are NULL, and no mismatch;
     # so is an array on the way to the field, if ARRAY is among them.
     skips: frozenset[BsonType] = frozenset()
@@ -129,9 +123,28 @@ class Type:
     # Of an inferred STRUCT: the paths of the documents that may have keys which the sample missed.
     open: frozenset[tuple[str, ...]] = frozenset()
     casts: Casts = Casts.NONE
-    nulls: frozenset[BsonType] = frozenset()  # Mismatchs of these types are only counted.
+    nulls: frozenset[BsonType] = frozenset()  # Mismatches of these types are only counted.
     was: Type | None = None  # Of numbers that one statement reads as text: their own type.
     legacy_uuids: int = 0  # If set, binary of subtype 3 is a UUID in this representation.
+
+
+@dataclass(frozen=True)
+class Type:
+    """A SQL type. `decoding` says how its values are read from BSON."""
+
+    kind: Kind
+    name: str
+    decoding: Decoding
+    fields: tuple[Field, ...] = ()
+    element: Type | None = None
+    precision: int = 0
+    scale: int = 0
+    bounds: tuple[int, int] = INT64
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Released pickles of partitions have the attributes of `decoding` in the type itself."""
+        own = {name: state.pop(name) for name in Decoding.__annotations__ if name in state}
+        vars(self).update(state, decoding=state.get("decoding") or Decoding(**own))
 
     @cached_property
     def sql(self) -> str:
@@ -155,7 +168,10 @@ class Type:
         return self._by_name.get(fold(name))
 
     def holding(self, tags: Iterable[BsonType]) -> Type:
-        return replace(self, holds=frozenset(tags))
+        return self.with_decoding(holds=frozenset(tags))
+
+    def with_decoding(self, **changes: Any) -> Type:
+        return replace(self, decoding=replace(self.decoding, **changes))
 
     def walk(self) -> Iterator[Type]:
         yield self
@@ -187,7 +203,9 @@ class Type:
         return [
             (steps, type)
             for steps, type in self.paths()
-            if type.name == "VARCHAR" and type.holds & others and type.holds != SCALARS
+            if type.name == "VARCHAR"
+            and type.decoding.holds & others
+            and type.decoding.holds != SCALARS
         ]
 
     def changed(self, change: Callable[[Steps, Type], Type], steps: Steps = ()) -> Type:
@@ -201,11 +219,13 @@ class Type:
 
     def casting(self) -> Type:
         """With every type in it casting all the text that it can."""
-        return self.changed(lambda _, t: replace(t, casts=Casts.ALL) if t.is_castable else t)
+        return self.changed(lambda _, t: t.with_decoding(casts=Casts.ALL) if t.is_castable else t)
 
     def with_legacy_uuids(self, representation: int) -> Type:
         def reading(steps: Steps, type: Type) -> Type:
-            return replace(type, legacy_uuids=representation) if type.kind is Kind.TEXT else type
+            return (
+                type.with_decoding(legacy_uuids=representation) if type.kind is Kind.TEXT else type
+            )
 
         return self.changed(reading) if representation else self
 
@@ -233,31 +253,33 @@ class Field:
     type: Type
 
 
-BOOLEAN = Type(Kind.BOOLEAN, "BOOLEAN", frozenset({BsonType.BOOL}))
-BIGINT = Type(Kind.INTEGER, "BIGINT", INTEGERS)
-DOUBLE = Type(Kind.DOUBLE, "DOUBLE", INTEGERS | {BsonType.DOUBLE})
-TIMESTAMP = Type(Kind.TIMESTAMP, "TIMESTAMP", frozenset({BsonType.DATE}))
-VARCHAR = Type(Kind.TEXT, "VARCHAR", frozenset({BsonType.STRING}))
-UUID = Type(Kind.TEXT, "UUID", frozenset({BsonType.UUID}))
-BLOB = Type(Kind.BLOB, "BLOB", BINARIES)
-JSON = Type(Kind.JSON, "JSON", ANYTHING)
-STORED = Type(Kind.STORED, "BLOB", frozenset(BsonType))
+BOOLEAN = Type(Kind.BOOLEAN, "BOOLEAN", Decoding(frozenset({BsonType.BOOL})))
+BIGINT = Type(Kind.INTEGER, "BIGINT", Decoding(INTEGERS))
+DOUBLE = Type(Kind.DOUBLE, "DOUBLE", Decoding(INTEGERS | {BsonType.DOUBLE}))
+TIMESTAMP = Type(Kind.TIMESTAMP, "TIMESTAMP", Decoding(frozenset({BsonType.DATE})))
+VARCHAR = Type(Kind.TEXT, "VARCHAR", Decoding(frozenset({BsonType.STRING})))
+UUID = Type(Kind.TEXT, "UUID", Decoding(frozenset({BsonType.UUID})))
+BLOB = Type(Kind.BLOB, "BLOB", Decoding(BINARIES))
+JSON = Type(Kind.JSON, "JSON", Decoding(ANYTHING))
+STORED = Type(Kind.STORED, "BLOB", Decoding(frozenset(BsonType)))
 
 
 def decimal(precision: int, scale: int, holds: Iterable[BsonType] = NUMBERS) -> Type:
-    return Type(Kind.DECIMAL, "DECIMAL", frozenset(holds), precision=precision, scale=scale)
+    return Type(
+        Kind.DECIMAL, "DECIMAL", Decoding(frozenset(holds)), precision=precision, scale=scale
+    )
 
 
 def struct(fields: Iterable[Field]) -> Type:
-    return Type(Kind.STRUCT, "STRUCT", frozenset({BsonType.OBJECT}), fields=tuple(fields))
+    return Type(Kind.STRUCT, "STRUCT", Decoding(frozenset({BsonType.OBJECT})), fields=tuple(fields))
 
 
 def list_of(element: Type) -> Type:
-    return Type(Kind.LIST, "LIST", frozenset({BsonType.ARRAY}), element=element)
+    return Type(Kind.LIST, "LIST", Decoding(frozenset({BsonType.ARRAY})), element=element)
 
 
 def map_of(element: Type) -> Type:
-    return Type(Kind.MAP, "MAP", frozenset({BsonType.OBJECT}), element=element)
+    return Type(Kind.MAP, "MAP", Decoding(frozenset({BsonType.OBJECT})), element=element)
 
 
 def is_position(key: str) -> bool:

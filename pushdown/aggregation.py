@@ -7,7 +7,7 @@ from mongosql.pushdown.analysis.expressions import ColumnRef, Unpushable
 from mongosql.pushdown.analysis.parsed_sql import Edit, Node
 from mongosql.pushdown.analysis.scopes import SelectScope, has_only
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
-from mongosql.sqltext import fold
+from mongosql.sql.text import fold
 
 _CLAUSES = ("expressions", "from_", "where", "with_", "group", "having", "distinct")
 _SETS = (exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple, exp.Paren)

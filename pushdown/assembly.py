@@ -17,7 +17,7 @@ from mongosql.pushdown.mql.projection import projection
 from mongosql.pushdown.plan import Plan, PushedFilter, Scan, TableReference, select_list, view_name
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder, SharedScan
 from mongosql.pushdown.statistics import Verdict
-from mongosql.sqltext import quote
+from mongosql.sql.text import quote
 
 
 def assemble(state: PlannerState) -> Plan:

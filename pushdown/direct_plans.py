@@ -9,7 +9,7 @@ from mongosql.pushdown.analysis.scopes import Conjunct, SelectScope, has_only
 from mongosql.pushdown.cost.model import SMALL_COLLECTION
 from mongosql.pushdown.plan import JoinStep, RuntimeFilter, ScanColumn, SmallJoin
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
-from mongosql.sqltext import fold
+from mongosql.sql.text import fold
 
 KEY_TYPES = ("BIGINT", "INTEGER", "VARCHAR")  # Python compares these as SQL does.
 _SORT_TYPES = (*KEY_TYPES, "TIMESTAMP", "BOOLEAN")  # So does Arrow. It orders NaN otherwise.

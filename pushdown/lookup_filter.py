@@ -60,7 +60,7 @@ def single_equality(
             type, key = column.type, column.key
         case _:
             return None
-    encode = _ENCODINGS.get((type.name, type.holds))
+    encode = _ENCODINGS.get((type.name, type.decoding.holds))
     if not encode or table.casts or table.text_errors != "strict" or other_types.is_encrypted:
         return None
 
@@ -82,6 +82,6 @@ def _as_object_id(value: Any) -> ObjectId | None:
 
 # From a column's type and BSON types to the stored form of a parameter, or to None.
 _ENCODINGS = {
-    **{(type.name, type.holds): _as_given(type) for type in (BIGINT, VARCHAR)},
+    **{(type.name, type.decoding.holds): _as_given(type) for type in (BIGINT, VARCHAR)},
     ("VARCHAR", frozenset({BsonType.OBJECT_ID})): _as_object_id,
 }

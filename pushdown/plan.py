@@ -8,7 +8,7 @@ from mongosql.pushdown.analysis.expressions import ColumnRef, Expr
 from mongosql.pushdown.mql.other_types import OtherTypes
 from mongosql.pushdown.statistics import Document, Verdict
 from mongosql.schema import Kind, Table, Type
-from mongosql.sqltext import quote
+from mongosql.sql.text import quote
 
 # A field that stages add. If it is ever true, MongoDB met a value that it may treat otherwise
 # than SQL does, and the query is run again with nothing computed on the server.

@@ -81,7 +81,7 @@ def as_command(
         for expr in query.conditions.values():
             for column in columns(expr):
                 if column.path != ("_id",) or not _lists_ids(filter):
-                    translator.stored(column, column.type.holds)
+                    translator.stored(column, column.type.decoding.holds)
     except Unpushable:
         return None
     simple = builder.table.collated and not builder.collated
@@ -103,7 +103,7 @@ def _value(
 ) -> ServerExpression | None:
     path, type, stored, nullable = target
     if len(path) > 1:  # Its parents must be documents.
-        translator.stored(ColumnRef(0, path, path, type), type.holds)
+        translator.stored(ColumnRef(0, path, path, type), type.decoding.holds)
     if isinstance(expr, Constant):
         return None
     value = translator.value(expr)
@@ -158,7 +158,7 @@ def _converted(
     ):
         return {"$toDouble": value.expression}
     narrower = (value.type.name, type.name) == ("INTEGER", "BIGINT")
-    if (value.type.name != type.name and not narrower) or not stored <= value.type.holds:
+    if (value.type.name != type.name and not narrower) or not stored <= value.type.decoding.holds:
         raise Unpushable("DuckDB must cast the value")
     if type.kind is not Kind.INTEGER:
         return value.expression

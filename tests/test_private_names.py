@@ -12,8 +12,8 @@ from services import Service
 from sqlalchemy.sql import compiler, expression
 
 from mongosql.dbapi.sqlalchemy.large_results import FEWEST_ROWS, LargeResult
-from mongosql.scan.client import Client
-from mongosql.scan.direct_call import DirectCall, current_call
+from mongosql.scan.client.direct_call import DirectCall, current_call
+from mongosql.scan.client.mongo_client import Client
 
 COLUMN = sqlalchemy.Column("n", sqlalchemy.Integer, primary_key=True)
 TABLE = sqlalchemy.Table("t", sqlalchemy.MetaData(), COLUMN)

@@ -13,8 +13,8 @@ from mongosql.dbapi.bridge.policy import BridgePolicy
 from mongosql.dbapi.bridge.settings import BridgeSettings
 from mongosql.dbapi.bridge.shared_files import SharedFiles
 from mongosql.dbapi.sessions import open_session
-from mongosql.engine.error_translation import translated
-from mongosql.engine.session import Session
+from mongosql.engine.interface import Session
+from mongosql.engine.runtime.error_translation import translated
 from mongosql.engine.sources.listings import INTERNAL
 
 BUFFER_SIZE = 32 * 2**20

@@ -14,7 +14,7 @@ from mongosql.inference.declared import column_type
 from mongosql.inference.mapping import DeclaredColumn, TableMapping, check_names, parse_pipeline
 from mongosql.inference.relational import leaves
 from mongosql.schema import BsonType, Field, Kind, Type, dotted
-from mongosql.sqltext import fold
+from mongosql.sql.text import fold
 
 T = TypeVar("T")
 
@@ -156,7 +156,7 @@ def _tables(collection: str, row: Type, left_out: list[str]) -> Iterator[dict[st
             return None
         stored, sql = (
             ("bson.ObjectId", "objectid")
-            if type.holds == {BsonType.OBJECT_ID}
+            if type.decoding.holds == {BsonType.OBJECT_ID}
             else _WRITTEN[type.kind]
         )
         return {"Name": name, "MongoType": stored, "SqlName": name, "SqlType": sql}

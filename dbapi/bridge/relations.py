@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from mongosql.catalog.definitions import ViewFound
 from mongosql.catalog.keys import primary_key, table_indexes
 from mongosql.catalog.names import NESTED, ResolvedName
-from mongosql.engine.context import StatementContext
-from mongosql.engine.error_translation import translated
+from mongosql.engine.context.statement_context import StatementContext
+from mongosql.engine.runtime.error_translation import translated
 from mongosql.errors import DatabaseError, OperationalError
 from mongosql.inference import relational
 from mongosql.inference.columns import distinct_names
 from mongosql.inference.declared import result_row
 from mongosql.schema import Type
-from mongosql.sqltext import fold, quote
+from mongosql.sql.definitions import ViewFound
+from mongosql.sql.text import fold, quote
 
 PRIMARY = "PRIMARY"
 

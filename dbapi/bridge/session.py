@@ -19,10 +19,10 @@ from mongosql.dbapi.bridge.shared_files import SharedFiles
 from mongosql.dbapi.connection import Connection
 from mongosql.dbapi.cursor import Cursor
 from mongosql.dbapi.sessions import session_of
-from mongosql.engine.error_translation import translated
+from mongosql.engine.runtime.error_translation import translated
 from mongosql.errors import InterfaceError
 from mongosql.lazy import cached_property
-from mongosql.sqltext import fold
+from mongosql.sql.text import fold
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ import pyarrow.dataset
 import sqlglot
 
 import mongosql.dbapi.bridge.worker
-import mongosql.engine.cache_router  # noqa: F401
+import mongosql.engine.execute.cache_router  # noqa: F401
 from mongosql.engine.duckdb.database import functions
 
 functions()

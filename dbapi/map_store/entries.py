@@ -18,12 +18,12 @@ from mongosql.catalog.catalog import Catalog
 from mongosql.catalog.names import ResolvedName
 from mongosql.catalog.server import CollectionInfo
 from mongosql.dbapi.map_store.write_behind import PendingWrite
-from mongosql.scan import wire
-from mongosql.scan.cancel_scope import CancelScope
+from mongosql.scan.client.cancel_scope import CancelScope
+from mongosql.scan.cursors import wire
 from mongosql.schema import BsonType, TableSource, dotted
-from mongosql.sqltext import fold
-from mongosql.writes import documents, updates
-from mongosql.writes.documents import MAX_BYTES
+from mongosql.sql.text import fold
+from mongosql.writes.encoding import documents, updates
+from mongosql.writes.encoding.documents import MAX_BYTES
 
 KEY_TYPES = (str, int, float, Decimal, datetime, bytes, uuid.UUID, ObjectId)
 _KEY_ALIASES = ["string", "number", "bool", "date", "binData", "objectId"]

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from pymongo.errors import BulkWriteError, PyMongoError
 
 from mongosql import errors, forks
-from mongosql.engine.error_translation import translate
-from mongosql.scan.retry import is_transient
-from mongosql.sqltext import counted
+from mongosql.engine.runtime.error_translation import translate
+from mongosql.scan.client.retry import is_transient
+from mongosql.sql.text import counted
 
 BATCH = 1000
 

@@ -13,13 +13,13 @@ import mongosql
 from mongosql.dbapi.frames import to_pandas
 from mongosql.dbapi.notebook.plan_picture import PlanPicture
 from mongosql.dbapi.sessions import session_of
-from mongosql.engine.error_translation import translated
-from mongosql.engine.execution import StatementProgress
+from mongosql.engine.interface import Session
 from mongosql.engine.results.materialized import MaterializedResult
-from mongosql.engine.session import Session
+from mongosql.engine.runtime.error_translation import translated
+from mongosql.engine.runtime.running_statement import StatementProgress
 from mongosql.inference.columns import distinct_names
-from mongosql.sqltext import counted, fold
-from mongosql.tokens import tokenize
+from mongosql.sql.text import counted, fold
+from mongosql.sql.tokens import tokenize
 
 _INTO = re.compile(r"\s*([A-Za-z_]\w*)\s*<<")
 

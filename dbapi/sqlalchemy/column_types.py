@@ -10,7 +10,7 @@ from sqlalchemy import types
 from sqlalchemy.sql import compiler
 
 from mongosql.schema import Kind, Type
-from mongosql.sqltext import literal, quote
+from mongosql.sql.text import literal, quote
 
 if TYPE_CHECKING:
     SQLType = types.TypeEngine[Any]
@@ -215,4 +215,8 @@ class InferredType(types.TypeDecorator):  # type: ignore[type-arg]
 
 
 def guessed(type: Type) -> SQLType:
-    return InferredType(reflected(type)) if type.unseen and type.is_castable else reflected(type)
+    return (
+        InferredType(reflected(type))
+        if type.decoding.unseen and type.is_castable
+        else reflected(type)
+    )

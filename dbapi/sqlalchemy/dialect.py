@@ -16,10 +16,10 @@ import mongosql
 from mongosql.dbapi.sqlalchemy import column_types, compilers
 from mongosql.dbapi.sqlalchemy.large_results import FEWEST_ROWS, LargeResult
 from mongosql.dbapi.sqlalchemy.reflection import Reflection, driver_session
-from mongosql.engine.error_translation import translated
+from mongosql.engine.runtime.error_translation import translated
 from mongosql.options import Options
-from mongosql.scan.retry import retried
-from mongosql.writes.untyped import UntypedParameter
+from mongosql.scan.client.retry import retried
+from mongosql.writes.dml.untyped import UntypedParameter
 
 with contextlib.suppress(ImportError):  # Alembic knows a dialect once its class has been defined.
     importlib.import_module("mongosql.dbapi.sqlalchemy.migrations")

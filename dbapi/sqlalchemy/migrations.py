@@ -94,8 +94,8 @@ class MongoSQLImpl(DefaultImpl):
             argument = _repr_type(type_obj.value_type, autogen_context)
         else:
             return False
-        autogen_context.imports.add("from mongosql.dbapi import dialect_types")
-        return f"dialect_types.{type_obj.__visit_name__}({argument})"
+        autogen_context.imports.add("from mongosql.dbapi.sqlalchemy import column_types")
+        return f"column_types.{type_obj.__visit_name__}({argument})"
 
 
 def _key_is_fixed(constraint: Any) -> CommandError:

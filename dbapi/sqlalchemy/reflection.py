@@ -10,19 +10,19 @@ from sqlalchemy.engine import reflection
 
 import mongosql
 from mongosql.catalog.catalog import Catalog
-from mongosql.catalog.definitions import Definition
 from mongosql.catalog.keys import TableIndex, primary_key, table_indexes
 from mongosql.catalog.names import ResolvedName
 from mongosql.dbapi.sessions import session_of
 from mongosql.dbapi.sqlalchemy.column_types import InferredType, guessed, reflected
-from mongosql.engine.error_translation import translated
-from mongosql.engine.session import Session
+from mongosql.engine.interface import Session
+from mongosql.engine.runtime.error_translation import translated
 from mongosql.engine.sources import listings
 from mongosql.engine.sources.listings import INTERNAL, TEMPORARY, ListedTable
 from mongosql.inference.declared import result_type
 from mongosql.inference.mapping import DeclaredColumn
-from mongosql.scan.cancel_scope import CancelScope
+from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.schema import Type
+from mongosql.sql.definitions import Definition
 
 # pandas casts a table's values to the reflected types, so those must hold for every document.
 EXACT_DOCUMENTS = 200_000

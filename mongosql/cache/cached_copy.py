@@ -12,7 +12,7 @@ from mongosql.cache.columns import ID, columns_of, flag_name, includes
 from mongosql.cache.files import DataFile
 from mongosql.cache.manifest import Manifest, Segment
 from mongosql.lazy import cached_property
-from mongosql.scan.layout import arrow_type
+from mongosql.scan.bson.layout import arrow_type
 from mongosql.schema import Field, Type
 
 MAX_REMEMBERED = 20  # row types whose rows a copy keeps at hand

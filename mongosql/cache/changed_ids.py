@@ -9,9 +9,9 @@ from pymongo.errors import OperationFailure
 from mongosql import schema
 from mongosql.cache.cached_copy import CachedCopy
 from mongosql.errors import HistoryLost, NotSupportedError
-from mongosql.scan.cancel_scope import CancelScope
-from mongosql.scan.change_feed import ChangeFeed, CollectionGone
-from mongosql.scan.client import Client
+from mongosql.scan.changes.change_feed import ChangeFeed, CollectionGone
+from mongosql.scan.client.cancel_scope import CancelScope
+from mongosql.scan.client.mongo_client import Client
 from mongosql.schema import TableSource
 
 ROWS_PER_CHANGE = 10  # An event and a read by id cost about as much as loading so many documents.

@@ -1,16 +1,15 @@
 """Decodes documents into a copy's columns, and flags the irregular rows of each column."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 
 import pyarrow as pa
 
 from mongosql import schema
 from mongosql.cache.bitmaps import bitmap
 from mongosql.cache.columns import ID, arrow_schema
-from mongosql.scan import elements
-from mongosql.scan.decoder import Decode, decoder
-from mongosql.scan.layout import layout_of
+from mongosql.scan.bson import elements
+from mongosql.scan.bson.decoder import Decode, decoder
+from mongosql.scan.bson.layout import layout_of
 from mongosql.schema import Field, Type
 
 
@@ -32,7 +31,7 @@ class ColumnDecoder:
         for check in self._apart:
             if paths == {field.path for field in check.type.fields}:
                 self._apart.remove(check)
-                row = replace(row, open=check.type.open)
+                row = row.with_decoding(open=check.type.decoding.open)
                 break
         self._decode = self._decoder(row)
 

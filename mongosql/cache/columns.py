@@ -16,12 +16,12 @@ import xxhash
 
 from mongosql import schema
 from mongosql.pushdown.analysis.used_columns import NO_COLUMN
-from mongosql.scan.layout import arrow_type
+from mongosql.scan.bson.layout import arrow_type
 from mongosql.schema import BsonType, Casts, Field, Kind, Type
 
 ID = Field("id", ("_id",), schema.STORED)
 
-_IGNORED = Type(Kind.BOOLEAN, "BOOLEAN", frozenset(), skips=frozenset(BsonType))
+_IGNORED = Type(Kind.BOOLEAN, "BOOLEAN", schema.Decoding(frozenset(), frozenset(BsonType)))
 
 
 def flag_name(column: str) -> str:
@@ -46,10 +46,10 @@ def columns_of(row: Type) -> tuple[Field, ...]:
     the empty path and no values, whose irregular rows have a field that the row type lacks.
     """
     columns = [_column(field.path, field.type) for field in row.fields if field != NO_COLUMN]
-    if row.open:
+    if row.decoding.open:
         paths = sorted({field.path for field in row.fields})
         known = schema.struct(Field(f"k{at}", path, _IGNORED) for at, path in enumerate(paths))
-        columns.append(_column((), replace(known, open=row.open)))
+        columns.append(_column((), known.with_decoding(open=row.decoding.open)))
     return tuple(columns)
 
 
@@ -58,7 +58,10 @@ def includes(whole: Field, part: Field) -> bool:
     stored, wanted = whole.type, part.type
     if whole.path != part.path or stored == wanted:
         return whole.path == part.path
-    if wanted.open or replace(stored, fields=wanted.fields, open=wanted.open) != wanted:
+    if (
+        wanted.decoding.open
+        or replace(stored.with_decoding(open=frozenset()), fields=wanted.fields) != wanted
+    ):
         return False
     members = iter(stored.fields)  # Arrow can drop members, but not reorder them.
     return all(any(m.name == f.name and includes(m, f) for m in members) for f in wanted.fields)
@@ -66,18 +69,20 @@ def includes(whole: Field, part: Field) -> bool:
 
 def is_new_to(check: Field, column: Field) -> bool:
     """Whether `column` is NULL and regular in every row that the column `check` finds regular."""
-    if check.path or check.type.open != {()}:
+    if check.path or check.type.decoding.open != {()}:
         return False
     known = {field.path[0] for field in check.type.fields}
     if column.path:
         return column.path[0] not in known
-    return column.type.open == {()} and known <= {field.path[0] for field in column.type.fields}
+    return column.type.decoding.open == {()} and known <= {
+        field.path[0] for field in column.type.fields
+    }
 
 
 def paths_read(columns: Iterable[Field]) -> Iterator[tuple[str, ...]]:
     """The paths that the server must send. The empty path is the whole document."""
     for column in columns:
-        if column.type.kind is Kind.STRUCT and not column.type.open:
+        if column.type.kind is Kind.STRUCT and not column.type.decoding.open:
             yield from (column.path + path for path in paths_read(column.type.fields))
         else:
             yield column.path
@@ -94,12 +99,19 @@ def arrow_schema(columns: tuple[Field, ...]) -> pa.Schema:
 def encode_type(type: Type) -> tuple[Any, ...]:
     """All that decides how values are decoded, as JSON."""
     return (
-        *(type.kind, type.name, type.precision, type.scale, type.bounds, type.legacy_uuids),
-        type.casts,
-        [sorted(tags) for tags in (type.holds, type.skips, type.nulls)],
-        sorted(type.open),
+        *(
+            type.kind,
+            type.name,
+            type.precision,
+            type.scale,
+            type.bounds,
+            type.decoding.legacy_uuids,
+        ),
+        type.decoding.casts,
+        [sorted(tags) for tags in (type.decoding.holds, type.decoding.skips, type.decoding.nulls)],
+        sorted(type.decoding.open),
         [(field.name, field.path, encode_type(field.type)) for field in type.fields],
-        [inner and encode_type(inner) for inner in (type.element, type.was)],
+        [inner and encode_type(inner) for inner in (type.element, type.decoding.was)],
     )
 
 
@@ -112,18 +124,21 @@ def decode_type(stored: Sequence[Any]) -> Type:
     return Type(
         Kind(kind),
         name,
-        holds,
+        schema.Decoding(
+            holds,
+            skips,
+            frozenset(),
+            frozenset(map(tuple, open)),
+            Casts(casts),
+            nulls,
+            was,
+            legacy_uuids,
+        ),
         tuple(map(decode_field, fields)),
         element,
         precision,
         scale,
         (low, high),
-        skips,
-        open=frozenset(map(tuple, open)),
-        casts=Casts(casts),
-        nulls=nulls,
-        was=was,
-        legacy_uuids=legacy_uuids,
     )
 
 

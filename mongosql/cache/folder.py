@@ -28,7 +28,7 @@ from mongosql.cache.manifest import (
 )
 from mongosql.errors import InterfaceError
 from mongosql.process_cache import ProcessCache
-from mongosql.scan.cancel_scope import CancelScope
+from mongosql.scan.client.cancel_scope import CancelScope
 
 FORMAT = "format-1"  # The subfolder that has all files. Another format will get another.
 LOCK_SECONDS = 10  # that a statement waits for another one's work on the same copy

@@ -12,9 +12,9 @@ from mongosql.cache.folder import Unavailable
 from mongosql.cache.manifest import Manifest
 from mongosql.capabilities import SNAPSHOTS
 from mongosql.catalog.server import Server
-from mongosql.scan.cancel_scope import CancelScope
-from mongosql.scan.change_feed import as_number, as_timestamp
-from mongosql.scan.retry import retried
+from mongosql.scan.changes.change_feed import as_number, as_timestamp
+from mongosql.scan.client.cancel_scope import CancelScope
+from mongosql.scan.client.retry import retried
 
 COMMIT_SECONDS = 2  # that a statement waits for the latest write to reach a majority
 POLL_SECONDS = 0.003

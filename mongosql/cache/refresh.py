@@ -16,8 +16,8 @@ from mongosql.cache.folder import CopyFolder, NoRoom, Unavailable
 from mongosql.cache.manifest import Manifest
 from mongosql.catalog.inferred_schema import InferredSchema
 from mongosql.process_cache import ProcessCache
-from mongosql.scan.change_feed import as_number
-from mongosql.scan.refusals import is_snapshot_gone
+from mongosql.scan.changes.change_feed import as_number
+from mongosql.scan.client.refusals import is_snapshot_gone
 from mongosql.schema import Field, Table, Type
 
 _failed_loads = ProcessCache[tuple[object, ...], str](TTLCache(1000, ttl=600))

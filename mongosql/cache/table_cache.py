@@ -31,10 +31,10 @@ from mongosql.catalog.server import Server
 from mongosql.errors import NotSupportedError, ScanLost
 from mongosql.lazy import cached_property
 from mongosql.options import Options
-from mongosql.scan.cancel_scope import CancelScope
-from mongosql.scan.change_feed import CollectionGone, as_number
-from mongosql.scan.refusals import first_error, is_unauthorized
-from mongosql.scan.resume import REPLACED
+from mongosql.scan.changes.change_feed import CollectionGone, as_number
+from mongosql.scan.client.cancel_scope import CancelScope
+from mongosql.scan.client.refusals import first_error, is_unauthorized
+from mongosql.scan.cursors.resume import REPLACED
 from mongosql.schema import Table, TableSource, Type
 
 RECENT_SECONDS = 1  # An older answer of the primary is not used for a snapshot.

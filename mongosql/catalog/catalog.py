@@ -27,8 +27,8 @@ from mongosql.inference.sample import sample
 from mongosql.inference.shape import LearningMode
 from mongosql.options import Options
 from mongosql.policy import Policy
-from mongosql.scan import wire
-from mongosql.scan.cancel_scope import CancelScope
+from mongosql.scan.client.cancel_scope import CancelScope
+from mongosql.scan.cursors import wire
 from mongosql.schema import Origin, Table, TableSource
 
 T = TypeVar("T")
@@ -334,17 +334,16 @@ class Catalog:
             inferred_schema.adopt_strays()
             self.version += inferred_schema.row != before
 
-    def note_mapping_change(self) -> None:
+    def invalidate(self, *sources: TableSource) -> None:
+        """Drops the cached names and metadata, and the schemas of the given collections."""
         self.version += 1
         self._recent.clear()
-
-    def forget(self, source: TableSource) -> None:
-        """Drops the cached schemas of a collection, after it or its mapping has changed."""
-        plain = TableSource(source.database, source.collection, source.server)
-        for known in list(self._inferred):
-            if TableSource(known.database, known.collection, known.server) == plain:
-                del self._inferred[known]
-        shared_schemas.forget(source)
+        for source in sources:
+            plain = TableSource(source.database, source.collection, source.server)
+            for known in list(self._inferred):
+                if TableSource(known.database, known.collection, known.server) == plain:
+                    del self._inferred[known]
+            shared_schemas.forget(source)
         Server.clear_caches()
 
     def disconnect(self, name: str) -> None:
@@ -352,5 +351,5 @@ class Catalog:
         if server := self.names.servers.pop(name, None):
             server.close()
         for source in [source for source in self._inferred if source.server == name]:
-            self.forget(source)
+            self.invalidate(source)
         Server.clear_caches()

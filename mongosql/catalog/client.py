@@ -9,7 +9,7 @@ from pymongo.errors import ConfigurationError, InvalidName
 
 from mongosql.errors import InterfaceError, OperationalError, suggestion
 from mongosql.options import Options
-from mongosql.scan.client import Client
+from mongosql.scan.client.mongo_client import Client
 
 _CLIENT_ARGUMENTS = ("port", "connect")
 _PASSWORD = re.compile(r"^[^/]*//[^:]*:(.+)@|(?:password|token|secret)[=:]([^&,]+)", re.IGNORECASE)

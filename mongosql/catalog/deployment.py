@@ -13,8 +13,8 @@ import pymongo
 from mongosql import forks
 from mongosql.capabilities import Capabilities
 from mongosql.catalog.client import open_client
-from mongosql.scan.client import Client
-from mongosql.scan.refusals import CapabilityTracker
+from mongosql.scan.client.mongo_client import Client
+from mongosql.scan.client.refusals import CapabilityTracker
 
 IDLE_SECONDS = 10  # for which a client stays open after its last connection has closed
 RELEARN_AFTER = 600  # seconds, after which a new connection asks again for what the server refused

@@ -22,7 +22,7 @@ from mongosql.inference.shape import LearningMode, Shape, TooWide
 from mongosql.inference.validator import declared_shape
 from mongosql.lazy import cached_property
 from mongosql.pushdown.cost.selectivity import DocumentSample
-from mongosql.scan import wire
+from mongosql.scan.cursors import wire
 from mongosql.schema import BsonType, Origin, Steps, TableSource, Type, dotted
 
 KEPT_EXAMPLES = 10

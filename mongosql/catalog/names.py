@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import NoReturn
 
 from mongosql.catalog import owners, pipelines, unions
-from mongosql.catalog.definitions import Definition, ViewFound
 from mongosql.catalog.no_server import NoServer
 from mongosql.catalog.server import CATALOG, CollectionInfo, Server
 from mongosql.catalog.stored import StoredMappings
@@ -14,7 +13,8 @@ from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference.events import NOW, WHOLE_DATABASE
 from mongosql.inference.mapping import ParseType, TableMapping
 from mongosql.schema import Ownership, TableSource
-from mongosql.sqltext import fold
+from mongosql.sql.definitions import Definition, ViewFound
+from mongosql.sql.text import fold
 
 Name = tuple[str, ...]
 

@@ -29,10 +29,10 @@ from mongosql.lazy import cached_property
 from mongosql.process_cache import ProcessCache
 from mongosql.pushdown.mql.match import NEVER
 from mongosql.pushdown.statistics import IndexInfo, Statistics
-from mongosql.scan import wire
-from mongosql.scan.client import Client
-from mongosql.scan.refusals import Refusal, is_unauthorized
-from mongosql.scan.retry import is_transient, retried
+from mongosql.scan.client.mongo_client import Client
+from mongosql.scan.client.refusals import Refusal, is_unauthorized
+from mongosql.scan.client.retry import is_transient, retried
+from mongosql.scan.cursors import wire
 from mongosql.schema import TableSource
 from mongosql.uuids import legacy_representation
 

@@ -10,17 +10,17 @@ from pymongo import ReturnDocument
 from pymongo.collection import Collection
 from pymongo.errors import DuplicateKeyError, InvalidName, OperationFailure
 
-from mongosql.catalog.definitions import Definition, ViewFound
 from mongosql.catalog.server import CATALOG, NOT_THERE, Server
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.inference.declared import column_type
 from mongosql.inference.mapping import DeclaredColumn, ParseType, TableMapping, parse_pipeline
-from mongosql.scan import wire
-from mongosql.scan.refusals import is_unauthorized
-from mongosql.scan.retry import retried, unthrottled
+from mongosql.scan.client.refusals import is_unauthorized
+from mongosql.scan.client.retry import retried, unthrottled
+from mongosql.scan.cursors import wire
 from mongosql.schema import Field
-from mongosql.sqltext import fold
-from mongosql.tokens import Words, tokenize
+from mongosql.sql.definitions import Definition, ViewFound
+from mongosql.sql.text import fold
+from mongosql.sql.tokens import Words, tokenize
 
 VERSION = 1
 

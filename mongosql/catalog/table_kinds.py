@@ -8,7 +8,7 @@ from mongosql.catalog.inferred_schema import InferredSchema
 from mongosql.catalog.names import ResolvedName
 from mongosql.inference import events
 from mongosql.inference.sample import sample
-from mongosql.scan import wire
+from mongosql.scan.cursors import wire
 from mongosql.schema import COLLECTION_TRAITS, TableSource, Type
 
 MIN_SAMPLE = 20  # from each collection that a pattern matches

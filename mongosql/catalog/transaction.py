@@ -11,8 +11,8 @@ from pymongo.errors import PyMongoError
 from mongosql import forks
 from mongosql.catalog.server import Server
 from mongosql.errors import NotSupportedError, OperationalError
-from mongosql.scan.retry import unthrottled
-from mongosql.scan.transaction_session import TransactionSession
+from mongosql.scan.client.retry import unthrottled
+from mongosql.scan.client.transaction_session import TransactionSession
 from mongosql.schema import TableSource
 
 COMMIT_TIMEOUT = 120  # seconds, as in PyMongo's own with_transaction

@@ -8,7 +8,7 @@ import bson
 from bson import json_util
 
 from mongosql.errors import NotSupportedError, ProgrammingError
-from mongosql.scan import elements
+from mongosql.scan.bson import elements
 from mongosql.schema import TableSource
 
 MAX_COLLECTIONS = 500  # A pipeline has at most 1,000 stages.

@@ -12,8 +12,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from mongosql.catalog.no_server import ServerNeeded
 from mongosql.dbapi.sessions import open_session
-from mongosql.engine import execution
-from mongosql.engine.session import Session
+from mongosql.engine.interface import Session
+from mongosql.engine.runtime.running_statement import StatementProgress
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -105,7 +105,7 @@ def showing_progress(session: Session, writes: bool = False) -> Iterator[None]:
     )
     task = bar.add_task("", total=None)
 
-    def watch(progress: execution.StatementProgress) -> None:
+    def watch(progress: StatementProgress) -> None:
         bar.start()
         if writes:
             bar.update(task, completed=progress.written)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.duckdb.spill import collect
 from mongosql.errors import DataError
-from mongosql.sqltext import fold
+from mongosql.sql.text import fold
 
 DELIMITERS = ",;\t|"
 ROWS_AT_ONCE = 50_000

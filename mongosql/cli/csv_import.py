@@ -11,19 +11,19 @@ import pyarrow.compute as pc
 from mongosql import schema
 from mongosql.cli.csv_file import CsvColumn, read_csv
 from mongosql.cli.csv_types import ColumnCells, ColumnType, CsvConventions, column_type
-from mongosql.engine.context import StatementContext
+from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import Frame
-from mongosql.engine.query import materialize
+from mongosql.engine.execute.query import materialize
 from mongosql.engine.results.result import Result
 from mongosql.errors import DataError, ProgrammingError
 from mongosql.inference.mapping import DeclaredColumn
 from mongosql.schema import Field, Kind, Type, is_position
-from mongosql.writes.documents import MemberKey
-from mongosql.writes.insert import insert_from
-from mongosql.writes.origins import TracedResult
-from mongosql.writes.syntax import WriteStatement
-from mongosql.writes.target import WriteTarget
-from mongosql.writes.target_column import TargetColumn
+from mongosql.sql.write_syntax import WriteStatement
+from mongosql.writes.dml.insert import insert_from
+from mongosql.writes.encoding.documents import MemberKey
+from mongosql.writes.encoding.target_column import TargetColumn
+from mongosql.writes.lineage.origins import TracedResult
+from mongosql.writes.send.target import WriteTarget
 
 _UNKNOWN = schema.VARCHAR.holding(())
 _NESTED = (Kind.STRUCT, Kind.LIST, Kind.MAP)
@@ -106,12 +106,16 @@ def _inner_slot(outer: TargetColumn, key: str) -> TargetColumn:
         keys, inner = field.path, field.type
     elif type.element and (type.kind is Kind.MAP or is_position(key)):
         keys, inner = (MemberKey(key) if type.kind is Kind.MAP else key,), type.element
-    elif type.kind is Kind.JSON or not type.holds or type.open:
+    elif type.kind is Kind.JSON or not type.decoding.holds or type.decoding.open:
         keys, inner = (MemberKey(key),), _UNKNOWN
     else:
         raise ProgrammingError(f'The header "{name}" leads nowhere in {type.sql}.')
     path = outer.path + keys
-    declared = DeclaredColumn(Field(name, path, inner)) if outer.declared and inner.holds else None
+    declared = (
+        DeclaredColumn(Field(name, path, inner))
+        if outer.declared and inner.decoding.holds
+        else None
+    )
     shape = outer.shape.at(keys)
     return replace(outer, name=name, path=path, type=inner, shape=shape, declared=declared)
 
@@ -125,11 +129,11 @@ def _read_as(
 ) -> ColumnType:
     """`known` is the type of the table's column, which a cell must then fit."""
     reason = f"the table has {known.name if known.kind in _NESTED else known.sql}"
-    if not known.holds:
+    if not known.decoding.holds:
         return column_type(cells, spelling)
     if known.kind is Kind.TEXT:
         sql = rf"regexp_replace({cells.as_written}, '^ObjectId\(([0-9a-f]{{24}})\)$', '\1')"
-        is_id = schema.BsonType.OBJECT_ID in known.holds
+        is_id = schema.BsonType.OBJECT_ID in known.decoding.holds
         type = ColumnType(known.name, sql if is_id else cells.as_written, reason)
     elif known.kind is Kind.BLOB:
         type = ColumnType(

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from mongosql.cli.csv_file import CsvColumn
 from mongosql.errors import DataError
-from mongosql.sqltext import literal
+from mongosql.sql.text import literal
 
 # A leading zero or plus sign marks a code or a telephone number, so it stays text.
 _WHOLE = r"-?(0|[1-9]\d{0,17})"

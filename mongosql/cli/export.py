@@ -14,7 +14,7 @@ from mongosql.errors import ProgrammingError
 from mongosql.options import LEASE_SECONDS, LeaseTable, Options
 from mongosql.sharing.job_member import JobMember, JobOptions
 from mongosql.sharing.partitioned_query import MAX_CELLS
-from mongosql.sqltext import counted
+from mongosql.sql.text import counted
 
 _report = functools.partial(click.echo, err=True)
 

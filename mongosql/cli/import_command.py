@@ -14,19 +14,19 @@ from mongosql.cli.csv_import import CsvOptions, import_csv
 from mongosql.cli.csv_types import ColumnType
 from mongosql.cli.json_file import read_documents
 from mongosql.cli.tables import printable
-from mongosql.engine.context import StatementContext
+from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import Frame
 from mongosql.engine.duckdb.spill import collect
-from mongosql.engine.error_translation import translated
-from mongosql.engine.query import materialize
+from mongosql.engine.execute.query import materialize
 from mongosql.engine.results.result import Result
-from mongosql.sqltext import counted, fold, quote
-from mongosql.writes.insert import insert_documents, insert_from
-from mongosql.writes.new_rows import made_first
-from mongosql.writes.origins import TracedResult
-from mongosql.writes.plain_json import with_field_types
-from mongosql.writes.syntax import WriteStatement
-from mongosql.writes.target import WriteTarget
+from mongosql.engine.runtime.error_translation import translated
+from mongosql.sql.text import counted, fold, quote
+from mongosql.sql.write_syntax import WriteStatement
+from mongosql.writes.dml.insert import insert_documents, insert_from
+from mongosql.writes.dml.new_rows import made_first
+from mongosql.writes.encoding.plain_json import with_field_types
+from mongosql.writes.lineage.origins import TracedResult
+from mongosql.writes.send.target import WriteTarget
 
 _BY_SUFFIX = {".csv": "csv", ".tsv": "csv", ".txt": "csv", ".parquet": "parquet", ".ejson": "ejson"}
 _BY_SUFFIX |= dict.fromkeys([".json", ".jsonl", ".ndjson"], "json")

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from mongosql.errors import DataError
-from mongosql.scan.wire import JSON_FAULTS
-from mongosql.writes.documents import encode
-from mongosql.writes.extended_json import DECODER
+from mongosql.scan.cursors.wire import JSON_FAULTS
+from mongosql.writes.encoding.documents import encode
+from mongosql.writes.encoding.extended_json import DECODER
 
 _FAULTS = (*JSON_FAULTS, RecursionError, DataError)
 

@@ -10,7 +10,7 @@ from typing import IO, Any
 from mongosql.dbapi.json_text import as_json, json_encoder
 from mongosql.engine.results.row_reader import RowReader
 from mongosql.inference.columns import distinct_names
-from mongosql.writes import extended_json
+from mongosql.writes.encoding import extended_json
 
 ROWS_AT_ONCE = 10_000
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")

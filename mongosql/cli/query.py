@@ -21,14 +21,14 @@ from mongosql.cli.connection import (
 )
 from mongosql.cli.parquet_file import write_parquet
 from mongosql.cli.tables import show
-from mongosql.engine.context import StatementContext
-from mongosql.engine.prepare.statements import bind_values, split
+from mongosql.engine.context.statement_context import StatementContext
+from mongosql.engine.interface import Session
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import Result
 from mongosql.engine.results.row_reader import RowReader
-from mongosql.engine.session import Session
-from mongosql.writes.new_rows import result_documents
-from mongosql.writes.origins import TracedResult, trace
+from mongosql.sql.statements import bind_values, split
+from mongosql.writes.dml.new_rows import result_documents
+from mongosql.writes.lineage.origins import TracedResult, trace
 
 _BY_SUFFIX = {
     ".csv": "csv",

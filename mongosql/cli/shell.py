@@ -27,16 +27,16 @@ from mongosql.cli.connection import (
     split_uri,
 )
 from mongosql.cli.tables import printable, show
-from mongosql.engine.error_translation import translated
-from mongosql.engine.prepare.statements import split
-from mongosql.engine.prepare.unsupported import is_shell_command
-from mongosql.engine.query import result_schema_of
-from mongosql.engine.session import Session
+from mongosql.engine.execute.query import result_schema_of
+from mongosql.engine.interface import Session
+from mongosql.engine.runtime.error_translation import translated
 from mongosql.engine.sources.listings import temporary_tables
 from mongosql.inference.declared import result_row
 from mongosql.schema import Type
-from mongosql.sqltext import fold, quote
-from mongosql.tokens import tokenize
+from mongosql.sql.statements import split
+from mongosql.sql.text import fold, quote
+from mongosql.sql.tokens import tokenize
+from mongosql.sql.unsupported import is_shell_command
 
 SHOWN_ROWS = 1_000
 _GREETING = """A semicolon runs a statement, Tab completes, and Ctrl-D leaves.

@@ -13,8 +13,8 @@ from rich.text import Text
 from mongosql.dbapi.types import NUMBER, ColumnDescription
 from mongosql.engine.results.result import Row
 from mongosql.engine.results.row_reader import RowReader
-from mongosql.sqltext import counted
-from mongosql.tokens import identifier
+from mongosql.sql.text import counted
+from mongosql.sql.tokens import identifier
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _DESCRIBED = ["column_name", "column_type"]

@@ -13,7 +13,7 @@ from mongosql import demo as shop
 from mongosql.cli.tables import show
 from mongosql.dbapi.connection import Connection
 from mongosql.dbapi.sessions import session_of
-from mongosql.scan.decoder import COMPILED
+from mongosql.scan.bson.decoder import COMPILED
 
 _ONE_DAY = """
     SELECT status, count(*) AS orders FROM orders

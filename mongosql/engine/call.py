@@ -1,5 +1,5 @@
 """Partitions that release 0.1 has pickled name this module."""
 
-from mongosql.engine.context import Pinned
+from mongosql.engine.context.statement_context import Pinned
 
 __all__ = ["Pinned"]

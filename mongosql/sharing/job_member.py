@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass, replace
 
 from mongosql import errors
-from mongosql.engine.context import StatementContext
+from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.results.result import Result
 from mongosql.leases.held_lease import Clock
 from mongosql.leases.items import LeaseItems, checked_name

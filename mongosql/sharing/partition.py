@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mongosql import errors
-from mongosql.engine.context import Pinned, StatementContext
-from mongosql.engine.execution import RunningStatement
-from mongosql.engine.prepare.parsed_query import ParsedQuery
-from mongosql.engine.prepare.statements import Statement
-from mongosql.engine.query import parse_query
+from mongosql.engine.bind.parsed_query import ParsedQuery
+from mongosql.engine.context.session_state import SessionState
+from mongosql.engine.context.statement_context import Pinned, StatementContext
+from mongosql.engine.execute.query import parse_query
 from mongosql.engine.results.result import Result
-from mongosql.engine.select import select
-from mongosql.engine.state import SessionState
+from mongosql.engine.runtime.running_statement import RunningStatement
+from mongosql.engine.statements.select import select
 from mongosql.schema import TableSource
+from mongosql.sql.statements import Statement
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 import bson
 
 from mongosql import errors
-from mongosql.engine.context import Pinned, StatementContext
-from mongosql.engine.executor import Executor
-from mongosql.engine.query import run_query
+from mongosql.engine.context.statement_context import Pinned, StatementContext
+from mongosql.engine.execute.executor import Executor
+from mongosql.engine.execute.query import run_query
 from mongosql.pushdown.analysis.expressions import Unpushable
 from mongosql.pushdown.analysis.row_by_row import table_to_split
 from mongosql.pushdown.analysis.scopes import Name
-from mongosql.scan.partitions import split_points
+from mongosql.scan.cursors.partitions import split_points
 from mongosql.schema import Range, Steps, Table, Type
 from mongosql.sharing.partition import Partition, identity
 
@@ -102,7 +102,7 @@ def with_fixed_schemas(tables: Mapping[Name, Table]) -> dict[Name, Table]:
     """Marks the schemas as declared, so that no reader widens a column on its own."""
 
     def closed(steps: Steps, type: Type) -> Type:
-        return replace(type, open=frozenset())
+        return type.with_decoding(open=frozenset())
 
     return {
         name: replace(table, row=table.row.changed(closed), inferred=None, identity="")

@@ -8,12 +8,13 @@ from typing import Any
 
 from bson import Timestamp
 
-from mongosql.engine.context import Pinned
+from mongosql.engine.context.statement_context import Pinned
 from mongosql.errors import NotSupportedError
 from mongosql.schema import (
     ANYTHING,
     BsonType,
     Casts,
+    Decoding,
     Field,
     Kind,
     Origin,
@@ -74,13 +75,13 @@ def from_table(table: Table) -> dict[str, Any]:
         "reading": {
             "casts": table.casts,
             "text_errors": table.text_errors,
-            "legacy_uuids": max(type.legacy_uuids for type in table.row.walk()),
+            "legacy_uuids": max(type.decoding.legacy_uuids for type in table.row.walk()),
             "types": [
                 [
-                    _from_tags(type.unseen),
-                    type.casts.name,
-                    type.was and _from_type(type.was),
-                    sorted(type.open),
+                    _from_tags(type.decoding.unseen),
+                    type.decoding.casts.name,
+                    type.decoding.was and _from_type(type.decoding.was),
+                    sorted(type.decoding.open),
                 ]
                 for type in table.row.walk()
             ],
@@ -101,28 +102,28 @@ def as_table(stored: dict[str, Any]) -> Table:
 
     def detailed(steps: Steps, type: Type) -> Type:
         unseen, casts, was, open = details[steps]
-        type = replace(type, open=frozenset(map(tuple, open)))
-        return replace(type, unseen=_tags(unseen), casts=Casts[casts], was=was and _type(was))
+        type = type.with_decoding(open=frozenset(map(tuple, open)))
+        return type.with_decoding(unseen=_tags(unseen), casts=Casts[casts], was=was and _type(was))
 
     row = table.row.changed(detailed).with_legacy_uuids(reading["legacy_uuids"])
     return replace(table, row=row, casts=reading["casts"], text_errors=reading["text_errors"])
 
 
 def _guessed(steps: Steps, type: Type) -> Type:
-    return replace(type, unseen=ANYTHING - type.holds - type.skips)
+    return type.with_decoding(unseen=ANYTHING - type.decoding.holds - type.decoding.skips)
 
 
 def _from_type(type: Type) -> list[Any]:
     return [
         type.kind.name,
         type.name,
-        _from_tags(type.holds),
+        _from_tags(type.decoding.holds),
         [[field.name, field.path, _from_type(field.type)] for field in type.fields],
         type.element and _from_type(type.element),
         type.precision,
         type.scale,
         type.bounds,
-        _from_tags(type.skips),
+        _from_tags(type.decoding.skips),
     ]
 
 
@@ -131,7 +132,14 @@ def _type(stored: list[Any]) -> Type:
     fields = tuple(Field(name, tuple(path), _type(type)) for name, path, type in members)
     inner = _type(element) if element else None
     return Type(
-        Kind[kind], name, _tags(holds), fields, inner, precision, scale, (least, most), _tags(skips)
+        Kind[kind],
+        name,
+        Decoding(_tags(holds), _tags(skips)),
+        fields,
+        inner,
+        precision,
+        scale,
+        (least, most),
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 import pyarrow as pa
 
 from mongosql import forks
-from mongosql.engine.context import StatementContext
+from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.results.result import Result, Row
 from mongosql.engine.results.row_reader import RowReader
 from mongosql.errors import OperationalError

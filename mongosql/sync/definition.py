@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mongosql import errors
-from mongosql.engine.context import Pinned, StatementContext
-from mongosql.engine.executor import Executor
-from mongosql.engine.prepare.parsed_query import ParsedQuery
-from mongosql.engine.query import parse_query, run_query
+from mongosql.engine.bind.parsed_query import ParsedQuery
+from mongosql.engine.context.statement_context import Pinned, StatementContext
+from mongosql.engine.execute.executor import Executor
+from mongosql.engine.execute.query import parse_query, run_query
 from mongosql.engine.results.result import ResultSchema
 from mongosql.inference.columns import distinct_names
 from mongosql.pushdown.analysis.expressions import Unpushable
@@ -19,7 +19,7 @@ from mongosql.schema import Kind, Origin, Steps, Table, TableSource, Type
 from mongosql.sharing.partition import identity
 from mongosql.sharing.partitioned_query import learn_exact_schemas
 from mongosql.sharing.plan_format import as_table, from_table
-from mongosql.sqltext import fold
+from mongosql.sql.text import fold
 from mongosql.sync.maintenance_plan import MaintenancePlan, maintenance_plan
 
 FORMAT = 1
@@ -59,7 +59,7 @@ def _stored_table(stored: dict[str, Any]) -> Table:
 
     def opened(steps: Steps, type: Type) -> Type:
         paths = (field.path[:end] for field in type.fields for end in range(len(field.path)))
-        return replace(type, open=frozenset(paths))
+        return type.with_decoding(open=frozenset(paths))
 
     table = as_table(stored)
     is_unmarked = "reading" not in stored and table.origin is Origin.SAMPLE
@@ -127,7 +127,7 @@ def _key_place(result_schema: ResultSchema, key: str) -> int:
 def define(context: StatementContext, key: str) -> SyncDefinition:
     """By the exact schemas of now."""
     for table in bind(context, key).tables.values():
-        context.catalog.forget(table.source)
+        context.catalog.invalidate(table.source)
     learn_exact_schemas(context)
     bound = bind(context, key)
     identities = {name: identity(context.session, t.source) for name, t in bound.tables.items()}
@@ -152,7 +152,7 @@ def redefine(context: StatementContext, old: SyncDefinition) -> SyncDefinition:
 
 def _merged(old: Type, new: Type, adds: bool) -> Type:
     """A type for the values of both. Only with `adds` does it take in fields that had no value."""
-    if not old.holds:
+    if not old.decoding.holds:
         return new if adds else old
     if old.kind is new.kind is Kind.STRUCT:
         found = {field.path: field for field in new.fields}
@@ -166,7 +166,7 @@ def _merged(old: Type, new: Type, adds: bool) -> Type:
         return replace(new, fields=tuple(named))
     if old.kind is new.kind and old.element and new.element:
         return replace(new, element=_merged(old.element, new.element, adds))
-    return old if new.holds <= old.holds and new.scale <= old.scale else new
+    return old if new.decoding.holds <= old.decoding.holds and new.scale <= old.scale else new
 
 
 def dropped(place: object) -> errors.DataError:

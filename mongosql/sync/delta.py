@@ -16,22 +16,22 @@ import pyarrow.compute as pc
 from bson import json_util
 
 from mongosql import errors, schema
-from mongosql.engine.context import Pinned, StatementContext
+from mongosql.engine.bind.parsed_query import ParsedQuery
+from mongosql.engine.context.statement_context import Pinned, StatementContext
 from mongosql.engine.duckdb.spill import collect
-from mongosql.engine.prepare.parsed_query import ParsedQuery
-from mongosql.engine.prepare.statements import Statement
-from mongosql.engine.query import materialize
+from mongosql.engine.execute.query import materialize
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import ResultSchema
 from mongosql.pushdown.analysis.expressions import ColumnRef
-from mongosql.scan import wire
-from mongosql.scan.change_feed import as_timestamp
+from mongosql.scan.changes.change_feed import as_timestamp
+from mongosql.scan.cursors import wire
 from mongosql.schema import Among, Field, Kind, Table, Type
-from mongosql.sqltext import quote
+from mongosql.sql.statements import Statement
+from mongosql.sql.text import quote
 from mongosql.sync.definition import BoundSyncQuery
 from mongosql.sync.maintenance_plan import ID, PART, JoinBranch
-from mongosql.writes.new_rows import result_documents
-from mongosql.writes.origins import trace
+from mongosql.writes.dml.new_rows import result_documents
+from mongosql.writes.lineage.origins import trace
 
 # Links record what a document contributed, for when the document is changed or deleted. For part 0,
 # the root, a link holds the key of one of the document's rows; for a branch, the value that the
@@ -41,7 +41,7 @@ CHUNK = 50_000
 DOCUMENTS_AT_ONCE = 1_000
 CHUNK_BYTES = 4 * 2**20
 
-_ID = Field(ID, ("_id",), Type(Kind.JSON, "VARCHAR", schema.ANYTHING))
+_ID = Field(ID, ("_id",), Type(Kind.JSON, "VARCHAR", schema.Decoding(schema.ANYTHING)))
 
 Recall = Callable[[int, pa.Array], pa.Table]  # Looks up the stored links for some ids of a part.
 

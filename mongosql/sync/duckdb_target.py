@@ -10,7 +10,7 @@ import pyarrow as pa
 from mongosql import errors
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.results.materialized import MaterializedResult
-from mongosql.sqltext import quote
+from mongosql.sql.text import quote
 from mongosql.sync.definition import BoundSyncQuery
 from mongosql.sync.delta import LINKS, Delta, duplicate
 from mongosql.sync.target import STATES, SyncState, SyncTarget

@@ -10,16 +10,16 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from mongosql import errors
-from mongosql.engine.context import StatementContext
-from mongosql.engine.error_translation import translated
-from mongosql.engine.executor import log
+from mongosql.engine.context.statement_context import StatementContext
+from mongosql.engine.execute.executor import log
 from mongosql.engine.mismatches.handler import NewField
-from mongosql.engine.prepare.statements import Statement
+from mongosql.engine.runtime.error_translation import translated
 from mongosql.extras import require
-from mongosql.scan.change_feed import ROUND, ChangeFeed, CollectionGone, as_number, as_text
-from mongosql.scan.changes import BATCH
+from mongosql.scan.changes.change_feed import ROUND, ChangeFeed, CollectionGone, as_number, as_text
+from mongosql.scan.changes.change_stream import BATCH
 from mongosql.schema import TableSource
-from mongosql.sqltext import fold
+from mongosql.sql.statements import Statement
+from mongosql.sql.text import fold
 from mongosql.sync import definition
 from mongosql.sync.definition import RESTART, BoundSyncQuery, SyncDefinition
 from mongosql.sync.delta import Delta, SnapshotReader, TooManyChanges

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from mongosql.engine.prepare.statements import Statement
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.column_names import Unresolved, is_named, name_of
 from mongosql.pushdown.analysis.expressions import ColumnRef, Reach, Unpushable
@@ -17,7 +16,8 @@ from mongosql.pushdown.analysis.parsed_sql import Edit, Node, Span, edited, name
 from mongosql.pushdown.analysis.row_by_row import check_row_by_row
 from mongosql.pushdown.analysis.scopes import FromItem, SelectScope
 from mongosql.schema import Kind, Table
-from mongosql.sqltext import fold, quote
+from mongosql.sql.statements import Statement
+from mongosql.sql.text import fold, quote
 
 # PART is the table name for a collection, or for some of its documents. Its column ID holds `_id`.
 PART, ID = "__part", "__source_id"

@@ -19,13 +19,14 @@ from mongosql.catalog.server import Server
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.inference.shape import Shape
-from mongosql.scan import elements, wire
+from mongosql.scan.bson import elements
+from mongosql.scan.cursors import wire
 from mongosql.schema import BsonType, dotted
 from mongosql.sync.definition import BoundSyncQuery
 from mongosql.sync.delta import LINKS, Delta
 from mongosql.sync.target import ROWS_AT_ONCE, STATES, SyncState, SyncTarget
-from mongosql.writes.documents import StoredValue, as_stored, comparable, sendable
-from mongosql.writes.encoders import encoder, storable, transport
+from mongosql.writes.encoding.documents import StoredValue, as_stored, comparable, sendable
+from mongosql.writes.encoding.encoders import encoder, storable, transport
 
 # The `part` of links that record a key whose BSON type cannot be guessed from its SQL value.
 ODD_KEYS = -1
@@ -202,7 +203,7 @@ class MongoTarget(SyncTarget):
     ) -> Iterator[list[StoredValue]]:
         """The likely BSON value of each key, since only the SQL value of a deleted row is known."""
         type, known = storable(keys.result_schema.types[0]), bound.stored_types[bound.key]
-        is_object_id = known and known.holds == {BsonType.OBJECT_ID}
+        is_object_id = known and known.decoding.holds == {BsonType.OBJECT_ID}
         encode = encoder(type, Shape({BsonType.OBJECT_ID} if is_object_id else set()))
         for chunk in self.python_rows(keys, [f"{{}}::{transport(type)}"]):
             yield [as_stored(encode(value) if encode else value) for (value,) in chunk]

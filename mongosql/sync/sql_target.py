@@ -14,7 +14,7 @@ from mongosql import errors
 from mongosql.engine.duckdb.database import EmbeddedDuckDB, parse_type
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.schema import INT64
-from mongosql.sqltext import fold
+from mongosql.sql.text import fold
 from mongosql.sync.definition import BoundSyncQuery, SyncDefinition
 from mongosql.sync.delta import LINKS, Delta
 from mongosql.sync.target import ROWS_AT_ONCE, STATES, SyncState, SyncTarget

@@ -1,18 +1,10 @@
 """The statements that this package adds to a session, by their first words."""
 
-from mongosql.engine.dispatch import Handler, create_openings
-from mongosql.writes import (
-    alter_table,
-    copy_statement,
-    indexes,
-    insert,
-    mappings,
-    tables,
-    temporary_tables,
-    update_delete,
-    views,
-)
-from mongosql.writes.temporary_tables import or_else
+from mongosql.engine.statements.dispatch import Handler, create_openings
+from mongosql.writes.ddl import alter_table, indexes, mappings, tables, views
+from mongosql.writes.dml import copy_statement, insert, update_delete
+from mongosql.writes.temporary import statements as temporary_tables
+from mongosql.writes.temporary.statements import or_else
 
 
 def _creating(*kinds: str) -> list[str]:

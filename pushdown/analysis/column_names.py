@@ -11,7 +11,7 @@ from mongosql.pushdown.analysis.parsed_sql import Node, ParsedSQL
 from mongosql.pushdown.analysis.scopes import FromItem, Name, SelectScope, SelectScopes, has_only
 from mongosql.pushdown.statistics import FunctionKinds
 from mongosql.schema import Kind
-from mongosql.sqltext import fold
+from mongosql.sql.text import fold
 
 
 class Unresolved(Enum):

@@ -14,7 +14,7 @@ from mongosql.pushdown.analysis.column_names import name_of
 from mongosql.pushdown.analysis.parsed_sql import Node
 from mongosql.pushdown.analysis.scopes import Name, find_cte, table_name
 from mongosql.schema import Steps
-from mongosql.sqltext import fold
+from mongosql.sql.text import fold
 
 MAX_STEPS = 100  # A recursive query may wrap a value again and again.
 ANY_NAME = ""  # For a column whose name is not known.

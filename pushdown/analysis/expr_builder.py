@@ -22,7 +22,7 @@ from mongosql.pushdown.analysis.expressions import (
 from mongosql.pushdown.analysis.parsed_sql import Node, ParsedSQL
 from mongosql.pushdown.analysis.scopes import FromItem, Name, SelectScope
 from mongosql.pushdown.statistics import Syntax
-from mongosql.sqltext import literal
+from mongosql.sql.text import literal
 
 TIME_PARTS = ("year", "month", "day", "hour", "minute", "second")
 TIME_UNITS = (*TIME_PARTS, "quarter", "week")

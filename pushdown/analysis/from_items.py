@@ -9,7 +9,7 @@ from mongosql.pushdown.analysis.column_names import is_named, name_of
 from mongosql.pushdown.analysis.expressions import Unpushable
 from mongosql.pushdown.analysis.parsed_sql import Edit, Node, ParsedSQL, Span, edited, name_span
 from mongosql.pushdown.analysis.scopes import FromItem, find_cte, has_only, table_name
-from mongosql.sqltext import fold, quote
+from mongosql.sql.text import fold, quote
 
 NOT_FOUND = "a part of it cannot be found in the query's text"
 _WHOLE_ROWS = "the query uses whole rows, or columns by a pattern or a position"

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-from mongosql.sqltext import literal
+from mongosql.sql.text import literal
 
 PREFIX = "__literal_"  # of the parameter's name, which ends in a number
 

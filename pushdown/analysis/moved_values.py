@@ -26,7 +26,7 @@ from mongosql.pushdown.analysis.scopes import (
     table_name,
 )
 from mongosql.schema import Field, Kind, Steps, Table
-from mongosql.sqltext import fold
+from mongosql.sql.text import fold
 
 STORED = "__stored"  # It starts the name of each column that holds BSON for the driver's own use.
 

@@ -13,7 +13,7 @@ from mongosql.pushdown.analysis.scopes import (
     table_name,
 )
 from mongosql.pushdown.statistics import StatisticsProvider
-from mongosql.sqltext import fold
+from mongosql.sql.text import fold
 
 _CLAUSES = {
     "distinct": "DISTINCT",

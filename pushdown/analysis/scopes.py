@@ -10,7 +10,7 @@ from sqlglot import exp
 from mongosql.pushdown.analysis.expressions import Reach
 from mongosql.pushdown.analysis.parsed_sql import Node, split_conjuncts
 from mongosql.schema import Table
-from mongosql.sqltext import fold
+from mongosql.sql.text import fold
 
 Name = tuple[str, ...]
 

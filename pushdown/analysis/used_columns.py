@@ -11,7 +11,7 @@ from mongosql.pushdown.analysis.expressions import ColumnRef
 from mongosql.pushdown.analysis.parsed_sql import Node
 from mongosql.pushdown.analysis.scopes import FromItem, Name, SelectScope, SelectScopes, has_only
 from mongosql.schema import Field, Kind, Type
-from mongosql.sqltext import fold
+from mongosql.sql.text import fold
 
 EVERYTHING: Name = ()
 # A table needs a column, even if only its rows are counted.
@@ -118,7 +118,7 @@ def narrowed(row: Type, wanted: Iterable[Name]) -> Type:
         for field in row.fields
         if fold(field.name) in inside
     ]
-    return replace(row, fields=tuple(fields or [NO_COLUMN]), open=frozenset())
+    return replace(row, fields=tuple(fields or [NO_COLUMN])).with_decoding(open=frozenset())
 
 
 def _members(type: Type, wanted: list[Name]) -> Type:

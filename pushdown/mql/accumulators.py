@@ -17,7 +17,7 @@ from mongosql.pushdown.mql.match import NAN
 from mongosql.pushdown.mql.ordering import ordered_types, ordered_value
 from mongosql.pushdown.statistics import Document
 from mongosql.schema import Field, Kind, Type
-from mongosql.sqltext import quote
+from mongosql.sql.text import quote
 
 # A Decimal128 keeps 34 digits. This many leave room for adding up a trillion values.
 SUMMED_DIGITS = 22
@@ -68,8 +68,11 @@ class Accumulators:
         return f"coalesce(sum({quote(count.key)}), 0)::BIGINT", count
 
     def _count(self, name: str, argument: Expr, chosen: Any) -> Combined:
-        if isinstance(argument, ColumnRef) and schema.BsonType.UNDEFINED not in argument.type.holds:
-            value = self._translator.stored(argument, argument.type.holds)
+        if (
+            isinstance(argument, ColumnRef)
+            and schema.BsonType.UNDEFINED not in argument.type.decoding.holds
+        ):
+            value = self._translator.stored(argument, argument.type.decoding.holds)
         else:
             value = self._translator.value(argument)
         return self._combined_count(joined("$and", [chosen, not_null(value)]))

@@ -44,7 +44,7 @@ def compare(column: ColumnRef, operator: str, folded: FoldedConstants, period: s
         raise Unpushable("its list is empty")
     if not values or (operator == "not in" and len(values) < len(folded.values)):
         return NEVER
-    if not column.type.holds:
+    if not column.type.decoding.holds:
         raise Unpushable("no value of the field has been seen, so its type is a guess")
     if column.type.kind is Kind.TIMESTAMP:
         return _times(column, operator, FoldedConstants(folded.type, values), period)
@@ -58,7 +58,7 @@ def compare(column: ColumnRef, operator: str, folded: FoldedConstants, period: s
 def _direct_match(column: ColumnRef, operator: str, values: Sequence[Any]) -> Match:
     if operator in OPERATORS:
         return Match({column.key: {OPERATORS[operator]: values[0]}})
-    values = with_legacy_forms(list(values), column.type.legacy_uuids)
+    values = with_legacy_forms(list(values), column.type.decoding.legacy_uuids)
     if operator == "not in":
         return Match({column.key: {"$nin": [*values, None]}})
     if len(values) == 1:
@@ -87,21 +87,29 @@ def _numbers(column: ColumnRef, operator: str, folded: FoldedConstants) -> Match
     if folded.type == "DOUBLE":
         # Beyond 2**53 several longs become one double, as do several decimals anywhere.
         huge = any(EXACT_IN_DOUBLE <= abs(value) < 2**64 for value in values)
-        rounded = huge or (BsonType.DECIMAL in type.holds and type.kind is not Kind.INTEGER)
+        rounded = huge or (
+            BsonType.DECIMAL in type.decoding.holds and type.kind is not Kind.INTEGER
+        )
     else:
-        rounded = type.kind is Kind.DECIMAL and BsonType.DOUBLE in type.holds
+        rounded = type.kind is Kind.DECIMAL and BsonType.DOUBLE in type.decoding.holds
     if rounded or (
-        type.scale > 15 and BsonType.DOUBLE in type.unseen and any(map(_counterpart, values))
+        type.scale > 15
+        and BsonType.DOUBLE in type.decoding.unseen
+        and any(map(_counterpart, values))
     ):
         return _approximate_match(column, operator, [float(value) for value in values])
-    if operator in ("<=", ">=") and type.unseen & NUMBERS and _counterpart(values[0]) is not None:
+    if (
+        operator in ("<=", ">=")
+        and type.decoding.unseen & NUMBERS
+        and _counterpart(values[0]) is not None
+    ):
         # A double lies a little beside the decimal that it is read as, on either side.
         operator, values = operator[0], [_neighbour(type, values[0], operator == "<=")]
     if type.kind is Kind.DOUBLE and operator in (">", ">="):
         return or_nan(column.key, {OPERATORS[operator]: values[0]})
     counterparts = (
         [_counterpart(value) for value in values]
-        if operator == "in" and type.unseen & NUMBERS
+        if operator == "in" and type.decoding.unseen & NUMBERS
         else []
     )
     others = [counterpart for counterpart in counterparts if counterpart is not None]
@@ -176,11 +184,13 @@ def _times(column: ColumnRef, operator: str, folded: FoldedConstants, period: st
 def _object_id_times(
     column: ColumnRef, operator: str, folded: FoldedConstants, period: str
 ) -> Match:
-    if column.type.name != "VARCHAR" or BsonType.OBJECT_ID not in column.type.holds:
+    if column.type.name != "VARCHAR" or BsonType.OBJECT_ID not in column.type.decoding.holds:
         raise Unpushable("the field is not known to hold ObjectIds")
     side = functools.partial(object_ids.time_bound, column.key)
     match = _periods(operator, folded, period, side)
-    others = column.type.holds - {BsonType.OBJECT_ID}  # Their text may be that of an ObjectId.
+    others = column.type.decoding.holds - {
+        BsonType.OBJECT_ID
+    }  # Their text may be that of an ObjectId.
     if not others or match == NEVER:
         return match
     return any_of([match, Match({column.key: {"$type": aliases(others)}}, NOT_ONLY_IDS)])
@@ -209,7 +219,7 @@ def _periods(
 
 
 def _texts(column: ColumnRef, operator: str, folded: FoldedConstants) -> Match:
-    values, holds = folded.values, column.type.holds
+    values, holds = folded.values, column.type.decoding.holds
     _expect(folded, column.type.name)
     if column.type.name not in ("VARCHAR", "UUID"):
         raise Unpushable(f"{column.type.name} is stored as text")
@@ -234,10 +244,10 @@ def _texts(column: ColumnRef, operator: str, folded: FoldedConstants) -> Match:
 
 def among_strings(column: ColumnRef, match: Match) -> Match:
     """A test of strings, widened to pass whatever else the column reads as text."""
-    others = column.type.holds - {BsonType.STRING, BsonType.SYMBOL}
+    others = column.type.decoding.holds - {BsonType.STRING, BsonType.SYMBOL}
     if not others:
         return match
-    if BsonType.STRING not in column.type.holds:
+    if BsonType.STRING not in column.type.decoding.holds:
         raise Unpushable(MIXED)
     return any_of([match, Match({column.key: {"$type": aliases(others)}}, MIXED)])
 
@@ -291,7 +301,7 @@ _BY_KIND: dict[Kind, Callable[[ColumnRef, str, FoldedConstants], Match]] = {
 def is_null(column: ColumnRef, wanted: bool) -> Match:
     """MongoDB's test for null looks inside arrays, and before 8.0 it takes undefined for null."""
     key = column.key
-    look_alikes = aliases(column.type.holds & {BsonType.ARRAY, BsonType.UNDEFINED})
+    look_alikes = aliases(column.type.decoding.holds & {BsonType.ARRAY, BsonType.UNDEFINED})
     if not look_alikes:
         return Match({key: {"$eq" if wanted else "$ne": None}})
     if wanted:

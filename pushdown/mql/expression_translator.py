@@ -40,8 +40,10 @@ _OPERATORS = {"=": "$eq", "<>": "$ne", "<": "$lt", "<=": "$lte", ">": "$gt", ">=
 _PARTS = {part: f"${part}" for part in ("year", "month", "hour", "minute", "second")}
 _PARTS["day"] = "$dayOfMonth"
 _TRUNCATIONS = [f"trunc_{unit}" for unit in (*_PARTS, "quarter", "week")]
-_DATE = Type(Kind.TIMESTAMP, "DATE", schema.TIMESTAMP.holds)
-_INTEGER = Type(Kind.INTEGER, "INTEGER", schema.INTEGERS, bounds=(-(2**31), 2**31 - 1))
+_DATE = Type(Kind.TIMESTAMP, "DATE", schema.TIMESTAMP.decoding)
+_INTEGER = Type(
+    Kind.INTEGER, "INTEGER", schema.Decoding(schema.INTEGERS), bounds=(-(2**31), 2**31 - 1)
+)
 # The SQL types that are computed with, and the BSON types that MongoDB treats as SQL does.
 NATIVE = {
     type.name: type
@@ -77,7 +79,9 @@ def _is_large_long(expression: Any) -> dict[str, Any]:
 def repairs_text(table: Table, type: Type) -> bool:
     """Whether the driver may replace invalid UTF-8, and so read other text than MongoDB sees."""
     return (
-        table.text_errors != "strict" and BsonType.STRING in type.holds and type.kind is Kind.TEXT
+        table.text_errors != "strict"
+        and BsonType.STRING in type.decoding.holds
+        and type.kind is Kind.TEXT
     )
 
 
@@ -127,16 +131,16 @@ class ExpressionTranslator:
             raise Unpushable("an expression's path selects no element of an array")
         if self._table.mismatches_are_null:
             raise Unpushable(MISMATCHES)
-        if column.type.legacy_uuids and BsonType.UUID in column.type.holds:
+        if column.type.decoding.legacy_uuids and BsonType.UUID in column.type.decoding.holds:
             raise Unpushable("a UUID may be stored in either of two ways")
         if repairs_text(self._table, column.type):
             raise Unpushable(INVALID_UTF8)
-        self._narrower |= bool(column.type.casts)
+        self._narrower |= bool(column.type.decoding.casts)
         path, field = column.array or column.path, f"${column.key}"
         for end in range(1, len(path)):
             self._expect("$" + ".".join(path[:end]), frozenset({BsonType.OBJECT}))
         self._expect("$" + ".".join(path), frozenset({BsonType.ARRAY}) if column.array else tags)
-        self._narrower |= bool(column.type.holds - tags)
+        self._narrower |= bool(column.type.decoding.holds - tags)
         if column.type.kind is Kind.DOUBLE and BsonType.LONG in tags:
             self._as_doubles.add(field)
         return MqlValue(field, column.type)
@@ -192,9 +196,11 @@ class ExpressionTranslator:
     def _column(self, column: ColumnRef) -> MqlValue:
         if column.may_reach_others or column.type.name not in NATIVE:
             raise Unpushable(f"MongoDB does not compute with {column.type.name} as SQL does")
-        if not column.type.holds & NATIVE[column.type.name].holds:
+        if not column.type.decoding.holds & NATIVE[column.type.name].decoding.holds:
             raise Unpushable("the field is not known to hold values of its SQL type")
-        field = self.stored(column, column.type.holds & NATIVE[column.type.name].holds).expression
+        field = self.stored(
+            column, column.type.decoding.holds & NATIVE[column.type.name].decoding.holds
+        ).expression
         is_double = column.type.kind is Kind.DOUBLE  # It may be stored as an integer.
         return MqlValue({"$toDouble": field} if is_double else field, NATIVE[column.type.name])
 

@@ -64,7 +64,7 @@ class FilterTranslator:
         match = self._match(expr, True)
         if reach is Reach.NARROW:
             return match.inexact("an outer join adds rows of NULLs")
-        if any(column.type.skips for column in columns(expr)):
+        if any(column.type.decoding.skips for column in columns(expr)):
             return match.inexact(FLATTENED)
         if self.table.mismatches_are_null:
             return match.inexact(MISMATCHES)
@@ -118,7 +118,7 @@ class FilterTranslator:
         if period and subject.type.kind is not kind:
             raise Unpushable(f"DuckDB casts {subject.type.name} to a time")
         match = self._TESTS[expr.name](self, expr, subject, wanted, period)
-        if subject.may_reach_others or BsonType.ARRAY in subject.type.skips:
+        if subject.may_reach_others or BsonType.ARRAY in subject.type.decoding.skips:
             if not _is_positive(match.filter):
                 raise Unpushable("MongoDB applies a negation to the whole array")
             return match.inexact(ELEMENTS)
@@ -137,7 +137,7 @@ class FilterTranslator:
         plain = (
             whole
             and match.why_inexact == ELEMENTS
-            and not items.type.casts
+            and not items.type.decoding.casts
             and tests.keys() & {"$eq", "$in"}
         )
         return Match(match.filter) if plain else match
@@ -167,7 +167,7 @@ class FilterTranslator:
             operator != "in" or any("\ufffd" in str(value) for value in folded.values)
         ):
             raise Unpushable(INVALID_UTF8)
-        if subject.type.casts and match != NEVER:
+        if subject.type.decoding.casts and match != NEVER:
             match = match.inexact(CASTS)
         if not (self.collated and subject.type.name == "VARCHAR") or match == NEVER:
             return match
@@ -196,12 +196,12 @@ class FilterTranslator:
     def _is_null(self, expr: FunctionCall, subject: ColumnRef, wanted: bool, period: str) -> Match:
         if wanted and self.table.mismatches_are_null:
             raise Unpushable(MISMATCHES)
-        if subject.type.skips:
+        if subject.type.decoding.skips:
             raise Unpushable(FLATTENED)
         return comparisons.is_null(subject, wanted)
 
     def _pattern(self, expr: FunctionCall, subject: ColumnRef, wanted: bool, period: str) -> Match:
-        if subject.type.name != "VARCHAR" or not subject.type.holds:
+        if subject.type.name != "VARCHAR" or not subject.type.decoding.holds:
             raise Unpushable("the field is not known to hold strings")
         if repairs_text(self.table, subject.type):
             raise Unpushable(INVALID_UTF8)

@@ -10,22 +10,22 @@ from mongosql.schema import BsonType, Kind
 def ordered_types(column: ColumnRef, collated: bool) -> frozenset[BsonType]:
     """The BSON types that MongoDB puts in the same order as SQL does the column's values."""
     type = column.type
-    if collated and BsonType.STRING in type.holds:
+    if collated and BsonType.STRING in type.decoding.holds:
         raise Unpushable(COLLATION)
-    if type.name == "VARCHAR" and type.holds == {BsonType.OBJECT_ID}:
-        return type.holds
+    if type.name == "VARCHAR" and type.decoding.holds == {BsonType.OBJECT_ID}:
+        return type.decoding.holds
     tags = {
         "VARCHAR": {BsonType.STRING},
         "DECIMAL": schema.INTEGERS | {BsonType.DECIMAL},
-        "DOUBLE": schema.DOUBLE.holds,
+        "DOUBLE": schema.DOUBLE.decoding.holds,
         "BOOLEAN": {BsonType.BOOL},
         "DATE": set(),
     }.get(
         type.name, {Kind.INTEGER: schema.INTEGERS, Kind.TIMESTAMP: {BsonType.DATE}}.get(type.kind)
     )
-    if column.may_reach_others or type.skips or not type.holds & (tags or set()):
+    if column.may_reach_others or type.decoding.skips or not type.decoding.holds & (tags or set()):
         raise Unpushable(f"MongoDB does not order {type.name} as SQL does")
-    return type.holds & (tags or set())
+    return type.decoding.holds & (tags or set())
 
 
 def ordered_value(translator: ExpressionTranslator, expr: Expr, collated: bool) -> MqlValue:

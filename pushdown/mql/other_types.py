@@ -63,11 +63,15 @@ class OtherTypes:
     def _field(self, key: str, tests: Document, type: Type) -> Match:
         equal = [tests[name] for name in ("$in",) if name in tests]
         equal += [[tests["$eq"]]] if tests.get("$eq") is not None else []
-        unlisted = type.casts is Casts.ALL or (self.casts and type.is_castable)
+        unlisted = type.decoding.casts is Casts.ALL or (self.casts and type.is_castable)
         unlisted |= type.kind is Kind.TIMESTAMP and sum(map(len, equal)) > MAX_RANGES
         if tests.keys() & {*_LOWER, *_UPPER, "$regex"} or (equal and unlisted):
             return any_of(Match({key: test}) for test in [tests, *_other_brackets(type, tests)])
-        if tests == {"$ne": None} and BsonType.ARRAY in type.unseen and key in self.unindexed:
+        if (
+            tests == {"$ne": None}
+            and BsonType.ARRAY in type.decoding.unseen
+            and key in self.unindexed
+        ):
             # MongoDB takes an array that has a null for null.
             return any_of([Match({key: tests}), Match({key: {"$type": ["array"]}})])
         wider = [[*values, *_all_spellings(type, values)] for values in equal]
@@ -80,20 +84,22 @@ class OtherTypes:
 
 def by_path(tested: Iterable[tuple[str, Type]]) -> dict[str, Type]:
     """An array and its elements have one path, and it is the elements that are compared."""
-    return dict(sorted(tested, key=lambda pair: (pair[1].kind is not Kind.LIST, pair[1].casts)))
+    return dict(
+        sorted(tested, key=lambda pair: (pair[1].kind is not Kind.LIST, pair[1].decoding.casts))
+    )
 
 
 def _other_brackets(type: Type, tests: Document) -> list[Document]:
     """Tests for the values that no range of the column's own type holds."""
-    unseen = type.unseen | (_BRACKETS if type.casts else set())
+    unseen = type.decoding.unseen | (_BRACKETS if type.decoding.casts else set())
     numeric = type.kind in (Kind.INTEGER, Kind.DOUBLE, Kind.DECIMAL)
-    names = set(aliases(unseen & _BRACKETS)) - set(aliases(type.holds))
+    names = set(aliases(unseen & _BRACKETS)) - set(aliases(type.decoding.holds))
     if numeric or names >= set(aliases(NUMBERS)):
         names = names - set(aliases(NUMBERS)) | (set() if numeric else {"number"})
     found: list[Document] = [{"$type": sorted(names)}] if names else []
     # A DOUBLE has its own test for NaN, which is above every number in SQL.
     unbounded = tests.keys() & _LOWER and not tests.keys() & _UPPER
-    if numeric and unbounded and type.kind is not Kind.DOUBLE and type.unseen & NUMBERS:
+    if numeric and unbounded and type.kind is not Kind.DOUBLE and type.decoding.unseen & NUMBERS:
         found.append({"$eq": NAN})
     return found
 
@@ -109,13 +115,17 @@ def _spellings(type: Type, value: Any, few: bool) -> list[Any]:
     """The values of other types that may be read as this one. A long list gets only the usual."""
     if type.name == "VARCHAR":
         if isinstance(value, ObjectId):
-            return [str(value)] if BsonType.STRING in type.unseen else []
-        unseen = type.unseen - NUMBERS if type.holds & NUMBERS else type.unseen
+            return [str(value)] if BsonType.STRING in type.decoding.unseen else []
+        unseen = (
+            type.decoding.unseen - NUMBERS
+            if type.decoding.holds & NUMBERS
+            else type.decoding.unseen
+        )
         forms = (
             stored_forms(value, unseen | {BsonType.STRING})[1:] if isinstance(value, str) else []
         )
-        return with_legacy_forms(forms, type.legacy_uuids)
-    if BsonType.STRING not in type.unseen:
+        return with_legacy_forms(forms, type.decoding.legacy_uuids)
+    if BsonType.STRING not in type.decoding.unseen:
         return []
     if isinstance(value, bool):
         return [str(value).lower(), int(value)]

@@ -13,8 +13,8 @@ def projection(table: Table, row: Type, stats: StatisticsProvider, mode: Mode) -
     """A plain inclusion is nearly free, so renaming and converting are left to the decoder."""
     paths = [path for path in _paths(row, table.row) if path]
     # Of a sampled schema, all columns are nearly all fields.
-    whole = bool(table.row.open) and row.fields == table.row.fields
-    return [] if whole or row.open else path_projection(table, paths, stats, mode)
+    whole = bool(table.row.decoding.open) and row.fields == table.row.fields
+    return [] if whole or row.decoding.open else path_projection(table, paths, stats, mode)
 
 
 def path_projection(

@@ -21,7 +21,11 @@ def choose_collation(state: PlannerState) -> None:
         equated += [
             target for _, target in state.query.join_equalities if target.ref == builder.number
         ]
-        keys = [dotted(column.path) for column in equated if BsonType.STRING in column.type.holds]
+        keys = [
+            dotted(column.path)
+            for column in equated
+            if BsonType.STRING in column.type.decoding.holds
+        ]
         builder.collated = builder.table.keeps_collation or any(
             builder.costs.indexes is None or builder.costs.indexes_on(key) for key in keys if key
         )

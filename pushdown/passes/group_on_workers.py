@@ -12,7 +12,7 @@ from mongosql.pushdown.analysis.parsed_sql import Edit, Node, Span
 from mongosql.pushdown.analysis.scopes import has_only
 from mongosql.pushdown.plan import PART, select_list
 from mongosql.pushdown.planner_state import PlannerState
-from mongosql.sqltext import quote
+from mongosql.sql.text import quote
 
 # The functions that workers apply in place of each, and how their results are combined.
 _MEAN = ("sum", "count"), "sum({0})::DOUBLE / sum({1})"

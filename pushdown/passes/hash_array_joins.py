@@ -25,7 +25,7 @@ from mongosql.pushdown.plan import column_values, view_name
 from mongosql.pushdown.planner_state import PlannerState
 from mongosql.pushdown.statistics import Syntax
 from mongosql.schema import Kind
-from mongosql.sqltext import fold, quote
+from mongosql.sql.text import fold, quote
 
 ADDED = "__joined_"  # The prefix of the columns that a side gains.
 

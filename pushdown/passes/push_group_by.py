@@ -30,7 +30,7 @@ from mongosql.pushdown.plan import FAULT
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
 from mongosql.pushdown.statistics import Document
 from mongosql.schema import BsonType, Field, Kind, Type
-from mongosql.sqltext import quote
+from mongosql.sql.text import quote
 
 _CONTAINERS = (Kind.JSON, Kind.STRUCT, Kind.LIST, Kind.MAP)
 
@@ -119,19 +119,21 @@ class _ServerGrouping(Aggregation):
         type, name = column.type, f"__key{len(self._carried)}"
         if type.kind in _CONTAINERS or column.may_reach_others:
             raise Unpushable(f"MongoDB does not group {type.name} as SQL does")
-        if self._builder.collated and BsonType.STRING in type.holds and as_key:
+        if self._builder.collated and BsonType.STRING in type.decoding.holds and as_key:
             raise Unpushable(COLLATION)
         # 5 and 5.0 are one group to MongoDB and two texts to SQL.
         safe = (
-            type.holds - {BsonType.DOUBLE, BsonType.DECIMAL}
+            type.decoding.holds - {BsonType.DOUBLE, BsonType.DECIMAL}
             if type.kind is Kind.TEXT
-            else type.holds
+            else type.decoding.holds
         )
         value = self._translator.stored(column, safe).expression
         path: tuple[str, ...] = (name,)
         if as_key:
-            native = type.name in NATIVE and type.holds <= NATIVE[type.name].holds
-            self._same_groups &= (native and type.kind is not Kind.DOUBLE) or len(type.holds) == 1
+            native = type.name in NATIVE and type.decoding.holds <= NATIVE[type.name].decoding.holds
+            self._same_groups &= (native and type.kind is not Kind.DOUBLE) or len(
+                type.decoding.holds
+            ) == 1
             path = ("_id", f"k{len(self._keys)}")
             self._keys[path[1]] = {"$ifNull": [value, None]}
         elif column.names not in self._carried:
@@ -183,7 +185,7 @@ class _ServerGrouping(Aggregation):
         for conjunct in self._builder.matches:
             for column in columns(self._state.query.conditions[conjunct]):
                 if column.ref == self._builder.number and self._builder.matches[conjunct].filter:
-                    self._translator.stored(column, column.type.holds)
+                    self._translator.stored(column, column.type.decoding.holds)
 
     def _having(self) -> Match | None:
         having = self._scope.select.args.get("having")

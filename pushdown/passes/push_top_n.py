@@ -23,7 +23,7 @@ from mongosql.pushdown.plan import FAULT, IndexTopN, select_list
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
 from mongosql.pushdown.statistics import Document, IndexInfo
 from mongosql.schema import ANYTHING, BsonType, Field, Kind, aliases
-from mongosql.sqltext import fold
+from mongosql.sql.text import fold
 
 MAX_SORTED = 10_000  # More might not fit the memory that the server allows a sort.
 
@@ -157,7 +157,7 @@ def _sort(state: PlannerState, builder: ScanBuilder, keys: list[SortKey], rows: 
         raise Unpushable(why)
     # The keys of the sort must not be taken for fields that the sample missed.
     without_keys = {"$project": dict.fromkeys(list(order)[1:], 0)}
-    builder.stages += [*stages, without_keys] if builder.row.open else stages
+    builder.stages += [*stages, without_keys] if builder.row.decoding.open else stages
     fields = (*builder.row.fields, Field(FAULT, (FAULT,), schema.BOOLEAN))
     builder.output = replace(builder.row, fields=fields), select_list(builder.row, True)
     builder.notes.append(f"MongoDB sorts and sends the first {rows} rows")

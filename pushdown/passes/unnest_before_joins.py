@@ -12,7 +12,7 @@ from mongosql.pushdown.analysis.column_names import Unresolved
 from mongosql.pushdown.analysis.parsed_sql import Edit, Node, ParsedSQL, Span
 from mongosql.pushdown.analysis.scopes import FromItem, has_only
 from mongosql.pushdown.planner_state import PlannerState
-from mongosql.sqltext import fold
+from mongosql.sql.text import fold
 
 _BEFORE_THE_ARRAY = (TokenType.L_PAREN, TokenType.UNNEST, TokenType.LATERAL)
 

@@ -16,7 +16,11 @@ def widen_filters(state: PlannerState) -> None:
     tested = [column for expr in query.conditions.values() for column in columns(expr)]
     tested += [target for _, target in query.join_equalities]
     for builder in state.builders:
-        own = [c for c in tested if c.ref == builder.number and (c.type.unseen or c.type.casts)]
+        own = [
+            c
+            for c in tested
+            if c.ref == builder.number and (c.type.decoding.unseen or c.type.decoding.casts)
+        ]
         types = by_path((key, column.type) for column in own if (key := dotted(column.path)))
         if not types:
             continue

@@ -155,7 +155,7 @@ def test_an_error_that_only_the_copy_would_cause_is_avoided(cached, sampling, db
 
 
 def test_a_column_with_many_irregular_rows_is_read_from_mongodb(caching, db, monkeypatch):
-    monkeypatch.setattr("mongosql.engine.cache_router.FEWEST_IRREGULAR", 0)
+    monkeypatch.setattr("mongosql.engine.execute.cache_router.FEWEST_IRREGULAR", 0)
     db.t.insert_many({"n": n if n % 2 else "x", "m": 1} for n in range(100))
     cached = caching(on_mismatch="null")
     cached.execute("CREATE TEMPORARY MAPPING t (n BIGINT, m BIGINT)")

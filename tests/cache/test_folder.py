@@ -17,7 +17,7 @@ import mongosql
 from mongosql.cache import copy_writer
 from mongosql.cache import folder as cache_folder
 from mongosql.pushdown.cost.model import SMALL
-from mongosql.scan.cancel_scope import CancelScope
+from mongosql.scan.client.cancel_scope import CancelScope
 
 SUM = "SELECT count(*), sum(n) FROM t"
 IN_NEW_PROCESS = """
@@ -43,7 +43,7 @@ def test_a_new_process_reads_no_collection(cached, t, uri, db, folder):
 
 
 def test_planning_for_a_large_copy_tries_no_pipeline_on_the_server(caching, db, spy, monkeypatch):
-    monkeypatch.setattr("mongosql.engine.cache_router.LARGE_COPY", SMALL)
+    monkeypatch.setattr("mongosql.engine.execute.cache_router.LARGE_COPY", SMALL)
     db.big.insert_many({"_id": n, "k": n % 2} for n in range(2 * SMALL))
     con = caching()
     con.execute("CACHE big")

@@ -54,8 +54,8 @@ def oracle():
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr("mongosql.scan.wire.FIRST_BATCH", 50)
-    monkeypatch.setattr("mongosql.scan.wire.LATER_BATCHES", 50)
+    monkeypatch.setattr("mongosql.scan.cursors.wire.FIRST_BATCH", 50)
+    monkeypatch.setattr("mongosql.scan.cursors.wire.LATER_BATCHES", 50)
 
 
 def load(db, **concern):

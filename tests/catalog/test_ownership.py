@@ -4,7 +4,7 @@ import pytest
 from bson import json_util
 
 from mongosql import DataError, IntegrityError, NotSupportedError, ProgrammingError
-from mongosql.writes.writer import DocumentWriter
+from mongosql.writes.send.writer import DocumentWriter
 
 COLUMNS = "(_id INT, n INT, body VARCHAR, owner VARCHAR)"
 OTHERS = [

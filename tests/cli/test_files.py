@@ -117,7 +117,7 @@ def test_a_string_of_extended_json_stays_a_string(run, db, tmp_path):
 def test_a_copy_that_streams_has_the_rare_fields(run, db, tmp_path, monkeypatch, route):
     connect = functools.partial(mongosql.connect, sample_size=SAMPLE, buffer_size=1)
     monkeypatch.setattr(mongosql, "connect", connect)
-    monkeypatch.setattr("mongosql.scan.wire.FIRST_BATCH", 10)
+    monkeypatch.setattr("mongosql.scan.cursors.wire.FIRST_BATCH", 10)
     fill(db.t, {"a": {"x": 1}}, {"a": {"x": 1.5, "y": 2}, "b": True})
     path = tmp_path / "t.parquet"
     arguments = {

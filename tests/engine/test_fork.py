@@ -61,7 +61,7 @@ def test_both_sides_go_on_with_all_that_the_connection_knew(run):
 def test_an_open_result_stays_the_parents(run, db, ending):
     before = db.client.admin.command("serverStatus")["metrics"]["commands"]
     lines = run(f"""
-        mongosql.scan.wire.LATER_BATCHES = mongosql.engine.executor.BATCH_ROWS = 100
+        mongosql.scan.cursors.wire.LATER_BATCHES = mongosql.engine.execute.executor.BATCH_ROWS = 100
         cursor = con.execute("SELECT _id + 0, text FROM t")
         first = cursor.fetchone()
         def child():

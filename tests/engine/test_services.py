@@ -10,7 +10,7 @@ from services import SERVICES, Atlas, CosmosDB, DocumentDB5, DocumentDB8, Servic
 
 import mongosql
 from mongosql.capabilities import Capabilities
-from mongosql.scan import wire
+from mongosql.scan.cursors import wire
 
 COUNT = 6000  # Enough for the planner to measure.
 
@@ -133,7 +133,7 @@ def test_a_server_that_tells_no_time_has_no_snapshot(behind, db):
 
 
 def test_a_transaction_reads_without_cursors(behind, db, monkeypatch):
-    monkeypatch.setattr("mongosql.scan.transaction_reads.PAGE", 1700)
+    monkeypatch.setattr("mongosql.scan.cursors.transaction_reads.PAGE", 1700)
     fill(db)
     proxy, con = behind(DocumentDB5, pushdown="max")
     con.execute("DELETE FROM t WHERE _id = 0")
@@ -159,7 +159,7 @@ def test_a_scan_outlasts_throttling_of_every_getmore(behind, db):
 
 
 def test_endless_throttling_is_named(behind, db, monkeypatch):
-    monkeypatch.setattr("mongosql.scan.retry.MAX_THROTTLED_ATTEMPTS", 3)
+    monkeypatch.setattr("mongosql.scan.client.retry.MAX_THROTTLED_ATTEMPTS", 3)
     fill(db, 10)
     proxy, con = behind(CosmosDB)
     proxy.share = 1

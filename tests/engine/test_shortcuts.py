@@ -16,7 +16,7 @@ from servers import eventually, failing
 from services import Service
 
 import mongosql
-from mongosql.engine.execution import RunningStatement
+from mongosql.engine.runtime.running_statement import RunningStatement
 
 LOOKUP = "SELECT v FROM t WHERE _id = ?"
 JOIN = "SELECT t.v, u._id FROM t LEFT JOIN u ON u.k = t._id WHERE t._id = ? ORDER BY u._id DESC"
@@ -93,7 +93,7 @@ def test_limit_and_large_results(con, db, monkeypatch):
     sql = "SELECT k FROM u WHERE k = ? LIMIT ?"
     for limit in (1, 1, 2, 1):
         assert con.execute(sql, ["3", limit]).rowcount == limit
-    monkeypatch.setattr("mongosql.engine.lookup.MAX_ROWS", 2)
+    monkeypatch.setattr("mongosql.engine.statements.lookup.MAX_ROWS", 2)
     sql = "SELECT _id FROM t WHERE _id IN ?"
     for ids in ([1], [2], [1, 2, 3, 4, 5]):
         assert sorted(con.execute(sql, [ids]).fetchall()) == [(id,) for id in ids]
@@ -225,7 +225,7 @@ assert mongosql.connect({address!r}, sample_size=20).execute("SELECT v FROM t WH
 print(*sys.modules)
 """
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
-    assert "mongosql.writes.insert" in loaded
+    assert "mongosql.writes.dml.insert" in loaded
     assert not loaded & {
         "pandas",
         "pyarrow.compute",

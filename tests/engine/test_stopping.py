@@ -19,8 +19,8 @@ def threads():
 
 @pytest.fixture
 def many(db, monkeypatch):
-    monkeypatch.setattr("mongosql.scan.wire.LATER_BATCHES", 100)
-    monkeypatch.setattr("mongosql.engine.executor.BATCH_ROWS", 100)
+    monkeypatch.setattr("mongosql.scan.cursors.wire.LATER_BATCHES", 100)
+    monkeypatch.setattr("mongosql.engine.execute.executor.BATCH_ROWS", 100)
     db.t.insert_many({"_id": n, "text": "x" * 2000} for n in range(20_000))
 
 

@@ -11,10 +11,9 @@ from bson import ObjectId, json_util
 from paths import FIXTURES
 
 from mongosql.capabilities import Capabilities
+from mongosql.engine.bind.parsed_query import ParsedQuery
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.duckdb.scope import DuckDBScope
-from mongosql.engine.prepare.parsed_query import ParsedQuery
-from mongosql.engine.prepare.statements import Statement
 from mongosql.engine.sources.requests import scan_request
 from mongosql.inference.columns import row_type
 from mongosql.inference.shape import LearningMode, Shape
@@ -23,6 +22,7 @@ from mongosql.pushdown import planner
 from mongosql.pushdown.cost.selectivity import DocumentSample
 from mongosql.pushdown.statistics import IndexInfo, Statistics, Verdict
 from mongosql.schema import Origin, Table, TableSource
+from mongosql.sql.statements import Statement
 
 CASES = tomllib.loads((FIXTURES / "plans.toml").read_text("utf-8"))
 SAMPLES = {

@@ -141,8 +141,8 @@ def test_many_keys_go_in_batches_or_as_a_range(profiled, monkeypatch):
     monkeypatch.setattr("mongosql.pushdown.cost.access_paths.BATCH_BYTES", 1000)
     rows, counts, reads = profiled(sql, pushdown="max")
     assert (rows, counts["returned"], len(reads)) == ([(96 * 3,)], 96 * 4, 5)
-    monkeypatch.setattr("mongosql.engine.join_keys.MAX_KEYS", 10)
-    monkeypatch.setattr("mongosql.engine.scan_views.MAX_ROWS", 10)
+    monkeypatch.setattr("mongosql.engine.scans.join_keys.MAX_KEYS", 10)
+    monkeypatch.setattr("mongosql.engine.scans.scan_views.MAX_ROWS", 10)
     rows, _, reads = profiled(sql)
     assert rows == [(96 * 3,)]
     assert reads[-1]["command"]["pipeline"][0]["$match"]["$or"][0] == {

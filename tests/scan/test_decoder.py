@@ -19,8 +19,8 @@ from hypothesis import strategies as st
 
 from mongosql import schema
 from mongosql.errors import DataError
-from mongosql.scan import decoder, reference
-from mongosql.scan.layout import RowLayout
+from mongosql.scan.bson import decoder, reference
+from mongosql.scan.bson.layout import RowLayout
 from mongosql.schema import BsonType, Casts, Field
 
 DUCK = duckdb.connect(config={"threads": 1}).execute("SET TimeZone = 'UTC'")
@@ -62,7 +62,9 @@ LEAVES = [
     schema.BOOLEAN,
     schema.BIGINT,
     schema.BIGINT.holding(schema.NUMBERS),
-    schema.Type(schema.Kind.INTEGER, "TINYINT", schema.NUMBERS, bounds=(-128, 127)),
+    schema.Type(
+        schema.Kind.INTEGER, "TINYINT", schema.Decoding(schema.NUMBERS), bounds=(-128, 127)
+    ),
     schema.DOUBLE.holding(schema.NUMBERS),
     schema.decimal(38, 3),
     schema.decimal(5, 0),
@@ -75,10 +77,14 @@ LEAVES = [
 ]
 CASTABLE = [type for type in (*LEAVES[:2], schema.DOUBLE, *LEAVES[5:]) if type.is_castable]
 LEAVES += [
-    replace(type, casts=casts) for type in CASTABLE for casts in (Casts.SPELLINGS, Casts.ALL)
+    type.with_decoding(casts=casts) for type in CASTABLE for casts in (Casts.SPELLINGS, Casts.ALL)
 ]
-LEAVES += [replace(LEAVES[9], was=type) for type in (schema.BIGINT, schema.DOUBLE, LEAVES[5])]
-LEAVES += [replace(schema.DOUBLE, bounds=(-(2**53), 2**53), nulls=frozenset({BsonType.STRING}))]
+LEAVES += [LEAVES[9].with_decoding(was=type) for type in (schema.BIGINT, schema.DOUBLE, LEAVES[5])]
+LEAVES += [
+    replace(schema.DOUBLE, bounds=(-(2**53), 2**53)).with_decoding(
+        nulls=frozenset({BsonType.STRING})
+    )
+]
 SPELLINGS = st.one_of(
     st.from_regex(r" ?[-+]?[0159]{0,19}\.?[0159]{0,21}([eE][-+]?[0-3]{1,5})? ?", fullmatch=True),
     st.from_regex(
@@ -95,7 +101,9 @@ def structs(inner):
     rows = members.map(
         lambda pairs: schema.struct(Field(f"c{i}", tuple(p), t) for i, (p, t) in enumerate(pairs))
     )
-    return st.builds(replace, rows, open=st.frozensets(st.lists(KEYS, max_size=1).map(tuple)))
+    return st.builds(
+        schema.Type.with_decoding, rows, open=st.frozensets(st.lists(KEYS, max_size=1).map(tuple))
+    )
 
 
 ROWS = structs(
@@ -184,7 +192,7 @@ def test_decoders_cast_the_same_text(texts):
 @given(SPELLINGS)
 def test_text_is_cast_as_duckdb_casts_it(text):
     for type in CASTABLE:
-        value = read(replace(type, casts=Casts.ALL), text)
+        value = read(type.with_decoding(casts=Casts.ALL), text)
         if value != "mismatch" and not (
             type is schema.TIMESTAMP and re.search(r"\.\d{4}|T..:..[-+Z]| ..:..[-+Z]", text)
         ):
@@ -269,11 +277,11 @@ def test_json_is_what_pymongo_writes_as_relaxed(value):
         (schema.DOUBLE, 2**60, 2.0**60),
         (schema.DOUBLE, 2**60 + 1, "mismatch"),
         (schema.DOUBLE, 2**63 - 1, "mismatch"),
-        (replace(schema.DOUBLE, casts=Casts.ALL), " 12.50", 12.5),
-        (replace(schema.DOUBLE, casts=Casts.ALL), str(2**60 + 1), "mismatch"),
-        (replace(schema.DOUBLE, casts=Casts.SPELLINGS), "12.50", "mismatch"),
-        (replace(schema.BIGINT, casts=Casts.ALL), "12.5", "mismatch"),
-        (replace(schema.TIMESTAMP, casts=Casts.ALL), "2023-02-29", "mismatch"),
+        (schema.DOUBLE.with_decoding(casts=Casts.ALL), " 12.50", 12.5),
+        (schema.DOUBLE.with_decoding(casts=Casts.ALL), str(2**60 + 1), "mismatch"),
+        (schema.DOUBLE.with_decoding(casts=Casts.SPELLINGS), "12.50", "mismatch"),
+        (schema.BIGINT.with_decoding(casts=Casts.ALL), "12.5", "mismatch"),
+        (schema.TIMESTAMP.with_decoding(casts=Casts.ALL), "2023-02-29", "mismatch"),
         (schema.TIMESTAMP, DatetimeMS(2**62), "mismatch"),
         (schema.UUID, Binary.from_uuid(uuid.UUID(int=255)), str(uuid.UUID(int=255))),
         (schema.UUID, Binary(bytes(16), 3), "mismatch"),

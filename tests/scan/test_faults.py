@@ -18,8 +18,8 @@ EVERY = list(range(COUNT))
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr("mongosql.scan.wire.FIRST_BATCH", 100)
-    monkeypatch.setattr("mongosql.scan.wire.LATER_BATCHES", 100)
+    monkeypatch.setattr("mongosql.scan.cursors.wire.FIRST_BATCH", 100)
+    monkeypatch.setattr("mongosql.scan.cursors.wire.LATER_BATCHES", 100)
 
 
 def fill(db):
@@ -104,7 +104,7 @@ def test_a_failure_that_lasts_is_raised_again_and_again(connect, db):
 
 @pytest.mark.parametrize("readers", [1, 2])
 def test_a_scan_resumes_among_writes_and_ids_of_every_type(connect, db, monkeypatch, readers):
-    monkeypatch.setattr("mongosql.scan.ledger.HELD_BYTES", 30_000)
+    monkeypatch.setattr("mongosql.scan.cursors.ledger.HELD_BYTES", 30_000)
     kinds = [lambda n: n, lambda n: f"${n}", lambda n: {"k": n}, lambda n: ObjectId(f"{n:024}")]
     kinds += [lambda n: n + 0.5, lambda n: datetime.fromtimestamp(n), lambda n: b"%d" % n]
     db.t.insert_many({"_id": kinds[n % len(kinds)](n), "n": n} for n in EVERY)

@@ -5,7 +5,7 @@ import re
 import bson
 from pymongo import monitoring
 
-from mongosql.scan import elements
+from mongosql.scan.bson import elements
 
 
 class Spy(monitoring.CommandListener):

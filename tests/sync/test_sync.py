@@ -531,7 +531,7 @@ def test_one_load_replaces_the_rest_of_a_long_backlog(file, db, sync, monkeypatc
     for module in ("sync.loop", "scan.change_feed"):
         monkeypatch.setattr(f"mongosql.{module}.ROUND", 10)
     monkeypatch.setattr("mongosql.sync.loop.BATCH", 10)
-    monkeypatch.setattr("mongosql.scan.changes.BATCH", 10)
+    monkeypatch.setattr("mongosql.scan.changes.change_stream.BATCH", 10)
     loads, load = [], SyncLoop._load
     monkeypatch.setattr(SyncLoop, "_load", lambda *given: loads.append(1) or load(*given))
     for _ in range(20):

@@ -14,12 +14,12 @@ from random_columns import batches
 
 import mongosql
 from mongosql.inference.shape import Shape
-from mongosql.scan import compiled
+from mongosql.scan.bson import compiled
 from mongosql.schema import BsonType
-from mongosql.writes.batch_encoder import encode_batch
-from mongosql.writes.encoders import storable
-from mongosql.writes.new_rows import document_builder
-from mongosql.writes.target_column import TargetColumn
+from mongosql.writes.dml.new_rows import document_builder
+from mongosql.writes.encoding.batch_encoder import encode_batch
+from mongosql.writes.encoding.encoders import storable
+from mongosql.writes.encoding.target_column import TargetColumn
 
 DUCK = duckdb.connect(config={"threads": 1})
 TAGS = [set(), set(), {BsonType.LONG}, {BsonType.INT, BsonType.DOUBLE}, {BsonType.OBJECT_ID}]

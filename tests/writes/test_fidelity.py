@@ -15,7 +15,7 @@ from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS
 from odd_documents import COUNT, RARE, fill
 
 import mongosql
-from mongosql.scan import decoder
+from mongosql.scan.bson import decoder
 
 pytestmark = pytest.mark.filterwarnings("ignore::mongosql.Warning")
 

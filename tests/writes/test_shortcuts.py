@@ -12,7 +12,7 @@ from odd_documents import RARE, fill
 from services import Service
 
 import mongosql
-from mongosql.writes.plain_values import PlainRow
+from mongosql.writes.encoding.plain_values import PlainRow
 
 STORED = [1, Int64(1), 1.5, Decimal128("1.50"), "a", ObjectId(), True, datetime(2024, 1, 1), b"a"]
 STORED += [Binary.from_uuid(uuid.uuid4()), [1], ["a"], [1.5]]

@@ -325,13 +325,15 @@ def test_a_partly_applied_statement_says_how_far_it_came(con, db):
 
 def test_a_row_that_changes_in_between_is_not_overwritten(con, db, monkeypatch):
     db.t.insert_many({"_id": n, "s": "ab"} for n in range(3))
-    change_each = mongosql.writes.writer.DocumentWriter.change_each
+    change_each = mongosql.writes.send.writer.DocumentWriter.change_each
 
     def after_another_writer(writer, changes):
         db.t.update_one({"_id": 1}, {"$set": {"s": "theirs"}})
         change_each(writer, changes)
 
-    monkeypatch.setattr("mongosql.writes.writer.DocumentWriter.change_each", after_another_writer)
+    monkeypatch.setattr(
+        "mongosql.writes.send.writer.DocumentWriter.change_each", after_another_writer
+    )
     with pytest.raises(
         mongosql.OperationalError, match=r"changed 1 of the rows.* 2 rows were written"
     ):

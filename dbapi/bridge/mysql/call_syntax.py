@@ -15,7 +15,7 @@ from mongosql.dbapi.bridge.mysql.functions import FUNCTIONS, UNTRANSLATED
 from mongosql.dbapi.bridge.mysql.functions.aggregates import AGGREGATES
 from mongosql.dbapi.bridge.mysql.functions.date_arithmetic import UNITS
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
-from mongosql.sqltext import literal
+from mongosql.sql.text import literal
 
 MARK = "__MY_"
 OF_SESSION = {"DATABASE", "SCHEMA", "USER", "CURRENT_USER", "SESSION_USER", "SYSTEM_USER"}

@@ -29,7 +29,7 @@ from mongosql.dbapi.bridge.mysql.values import (
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 from mongosql.engine.duckdb.database import functions
 from mongosql.pushdown.analysis.parsed_sql import Node
-from mongosql.sqltext import quote
+from mongosql.sql.text import quote
 
 Convert = Callable[[list[Value]], list[Value]]
 

@@ -14,7 +14,7 @@ from mongosql.dbapi.bridge.mysql.scopes import NamedValue, Scope, Source
 from mongosql.dbapi.bridge.mysql.values import Kind, Value, required, unsupported
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 from mongosql.pushdown.analysis.parsed_sql import Node
-from mongosql.sqltext import fold, quote
+from mongosql.sql.text import fold, quote
 
 MAX_NAME = 255  # characters of a result's column
 NO_LIMIT = 2**62  # DuckDB takes no larger LIMIT or OFFSET.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mongosql.dbapi.bridge.columns import ColumnOrigin
 from mongosql.dbapi.bridge.mysql.values import Value
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
-from mongosql.sqltext import fold, quote
+from mongosql.sql.text import fold, quote
 
 
 class NamedValue(NamedTuple):

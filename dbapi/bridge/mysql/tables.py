@@ -11,7 +11,7 @@ from mongosql.dbapi.bridge.mysql.scopes import NamedValue, Source
 from mongosql.dbapi.bridge.mysql.values import of_column
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 from mongosql.dbapi.bridge.session import INFORMATION, BridgeSession
-from mongosql.sqltext import fold, quote
+from mongosql.sql.text import fold, quote
 
 SHOWN = "__shown"  # The key in a table's `meta` for the rows of a SHOW statement.
 # MySQL compares these columns of information_schema without regard to case.

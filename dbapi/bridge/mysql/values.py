@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 from mongosql.engine.duckdb.database import evaluate
-from mongosql.sqltext import literal
+from mongosql.sql.text import literal
 
 MAX_DIGITS = 38  # of a DECIMAL in DuckDB; MySQL has 65
 SHORT_SQL = 80  # characters of an operand that a template may repeat

@@ -20,7 +20,7 @@ from mongosql.pushdown.analysis.lifted_literals import is_lifted, with_literals
 from mongosql.pushdown.analysis.scopes import Name
 from mongosql.pushdown.statistics import FoldedConstants
 from mongosql.schema import Type
-from mongosql.sqltext import literal, quote
+from mongosql.sql.text import literal, quote
 
 DEFAULT_READ_AHEAD = 10 * 2**20  # bytes; DuckDB's own
 

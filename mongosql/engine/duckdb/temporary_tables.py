@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.duckdb.scope import Frame, StoredTable
-from mongosql.sqltext import fold, quote
+from mongosql.sql.text import fold, quote
 
 # Each statement has a cursor of its own, to which a table that is TEMPORARY in DuckDB would belong.
 SCHEMA = "memory.__temporary"

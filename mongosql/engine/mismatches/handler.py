@@ -4,14 +4,14 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Set
 
+from mongosql.engine.mismatches.inference import SchemaInference
 from mongosql.engine.mismatches.reports import AS_NULL, DocumentSource, MismatchReport, path_text
 from mongosql.engine.mismatches.type_overrides import TypeOverrides
-from mongosql.engine.replan import Replan, ReplanReason
-from mongosql.engine.sources.inference import SchemaInference
+from mongosql.engine.runtime.replan import Replan, ReplanReason
 from mongosql.errors import DataError
 from mongosql.pushdown.analysis.column_uses import ColumnUse
-from mongosql.scan import reference
-from mongosql.scan.layout import DecodeResult, RowLayout
+from mongosql.scan.bson import reference
+from mongosql.scan.bson.layout import DecodeResult, RowLayout
 from mongosql.schema import Steps, Table, Type
 
 MOST_KEYS = 20  # that one warning names

@@ -7,14 +7,14 @@ from sqlglot import exp
 
 from mongosql.engine.duckdb.database import can_cast
 from mongosql.engine.mismatches.handler import InferenceOf, reports_of
+from mongosql.engine.mismatches.inference import SchemaInference
 from mongosql.engine.mismatches.reports import MismatchReport, declaration
-from mongosql.engine.sources.inference import SchemaInference
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.column_uses import ColumnUse, uses
 from mongosql.pushdown.analysis.lifted_literals import is_lifted
 from mongosql.pushdown.analysis.parsed_sql import Node
 from mongosql.pushdown.analysis.scopes import Name
-from mongosql.scan.layout import RowLayout
+from mongosql.scan.bson.layout import RowLayout
 from mongosql.schema import INTEGERS, NUMBERS, BsonType, Steps, Table, Type, aliases, dotted
 
 # The type to suggest for text that is mixed with each of these.
@@ -69,7 +69,7 @@ class MixedColumns:
             for steps, type in table.row.paths():
                 key = dotted(tuple(filter(None, table.row.keys_of(steps))))
                 named = next(filter(None, reversed(steps)), "").lower() in mentioned
-                guessed = type.is_castable and BsonType.STRING in type.unseen
+                guessed = type.is_castable and BsonType.STRING in type.decoding.unseen
                 if key and named and guessed and ColumnUse.TEXT in self.uses(table, steps, type):
                     yield from _reports(table, inference, inference.find_strings(key))
 
@@ -88,7 +88,9 @@ class MixedColumns:
             for steps, type in table.row.mixed:
                 if wanted & self.uses(table, steps, type):
                     keys = table.row.keys_of(steps)
-                    intended = next(name for tag, name in _INTENDED.items() if tag in type.holds)
+                    intended = next(
+                        name for tag, name in _INTENDED.items() if tag in type.decoding.holds
+                    )
                     cure = declaration(table, steps, "cast", intended if len(steps) == 1 else "...")
                     kinds = _described(type, inference.example(keys))
                     cure = cure if cure.startswith("cast") else f"cast it, or {cure}"
@@ -107,6 +109,10 @@ def _reports(
 
 
 def _described(type: Type, rarest: tuple[str, str] | None) -> str:
-    names = aliases(type.holds - {BsonType.LONG} if type.holds >= INTEGERS else type.holds)
+    names = aliases(
+        type.decoding.holds - {BsonType.LONG}
+        if type.decoding.holds >= INTEGERS
+        else type.decoding.holds
+    )
     example = " (such as the {} in the document with _id {})".format(*rarest) if rarest else ""
     return f"values of the types {', '.join(names)}{example}"

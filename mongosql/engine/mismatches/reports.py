@@ -10,11 +10,12 @@ from bson.raw_bson import RawBSONDocument
 from pymongo.errors import OperationFailure
 
 from mongosql.lazy import cached_property
-from mongosql.scan import elements, reference, wire
-from mongosql.scan.layout import RowLayout
-from mongosql.scan.reference import Keys, TypeMismatch
+from mongosql.scan.bson import elements, reference
+from mongosql.scan.bson.layout import RowLayout
+from mongosql.scan.bson.reference import Keys, TypeMismatch
+from mongosql.scan.cursors import wire
 from mongosql.schema import BsonType, Origin, Steps, Table, dotted, is_utf8
-from mongosql.sqltext import quote
+from mongosql.sql.text import quote
 
 LONGEST_TYPE = 200  # characters that a cure spells out
 AS_NULL = 'connect with on_mismatch="null"'
@@ -45,7 +46,9 @@ class MismatchReport:
     def is_stray(self) -> bool:
         """Whether the column's type is a guess that this value shows to be incomplete."""
         expected = self.mismatch.expected
-        return bool(expected and self.mismatch.tag in expected.unseen and not self._is_bad_text)
+        return bool(
+            expected and self.mismatch.tag in expected.decoding.unseen and not self._is_bad_text
+        )
 
     @cached_property
     def finding(self) -> str:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from mongosql import schema
 from mongosql.engine.mismatches.reports import MismatchReport
-from mongosql.engine.replan import Replan, ReplanReason
+from mongosql.engine.runtime.replan import Replan, ReplanReason
 from mongosql.errors import DataError
 from mongosql.pushdown.analysis.column_uses import ColumnUse
 from mongosql.schema import BINARIES, SCALARS, Casts, Kind, Steps, Table, TableSource, Type
@@ -31,21 +31,25 @@ class _Decision(NamedTuple):
 
 def as_text(type: Type) -> Type:
     was = type if type.kind in _NUMBERS else None
-    return replace(
-        schema.VARCHAR, holds=SCALARS, skips=type.skips, unseen=type.unseen - SCALARS, was=was
+    return schema.VARCHAR.with_decoding(
+        holds=SCALARS, skips=type.decoding.skips, unseen=type.decoding.unseen - SCALARS, was=was
     )
 
 
 def _as_json(type: Type) -> Type:
-    return replace(schema.JSON, holds=schema.ANYTHING - type.skips, skips=type.skips)
+    return schema.JSON.with_decoding(
+        holds=schema.ANYTHING - type.decoding.skips, skips=type.decoding.skips
+    )
 
 
 def _as_blob(type: Type) -> Type:
-    return replace(schema.BLOB, skips=type.skips, unseen=type.unseen - BINARIES)
+    return schema.BLOB.with_decoding(
+        skips=type.decoding.skips, unseen=type.decoding.unseen - BINARIES
+    )
 
 
 def _casting_spellings(type: Type) -> Type:
-    return replace(type, casts=Casts.SPELLINGS)
+    return type.with_decoding(casts=Casts.SPELLINGS)
 
 
 def _casting_all(type: Type) -> Type:
@@ -77,7 +81,7 @@ class TypeOverrides:
             for decision in self._decisions.get((table.source, steps), ()):
                 # Another name for the collection may declare the column, or have another rule.
                 is_null = decision.change not in (*_TOLD, _casting_all)
-                if table.mismatches_are_null if is_null else type.unseen:
+                if table.mismatches_are_null if is_null else type.decoding.unseen:
                     type = decision.change(type)
             return type
 
@@ -88,27 +92,27 @@ class TypeOverrides:
         type, tag = report.mismatch.expected, report.mismatch.tag
         if type is None or not report.is_stray:
             return None
-        if report.table.casts and type.is_castable and not type.casts:
+        if report.table.casts and type.is_castable and not type.decoding.casts:
             return _casting_all
         if ColumnUse.EQUALITY in uses and uses <= {
             ColumnUse.EQUALITY,
             ColumnUse.RETURNED,
             ColumnUse.CAST,
         }:
-            return _casting_spellings if type.is_castable and not type.casts else None
+            return _casting_spellings if type.is_castable and not type.decoding.casts else None
         if self._keeps_types:
             return None
-        if type.holds | {tag} <= SCALARS:
+        if type.decoding.holds | {tag} <= SCALARS:
             return as_text if uses <= {ColumnUse.RETURNED, ColumnUse.CAST, ColumnUse.TEXT} else None
         # As JSON a number is cast to what it was, but text gains quotes.
         harmless = (
             {ColumnUse.RETURNED, ColumnUse.CAST}
-            if (type.was or type).kind in _NUMBERS
+            if (type.decoding.was or type).kind in _NUMBERS
             else {ColumnUse.RETURNED}
         )
         if not uses <= harmless:
             return None
-        return _as_blob if type.holds | {tag} <= BINARIES else _as_json
+        return _as_blob if type.decoding.holds | {tag} <= BINARIES else _as_json
 
     def adopt(self, change: Change, report: MismatchReport, is_used: bool = True) -> None:
         decisions = self._decisions.setdefault((report.table.source, report.mismatch.steps), [])
@@ -118,7 +122,7 @@ class TypeOverrides:
     def adopt_null(self, report: MismatchReport) -> None:
         """So that the many values of this type do not hide a few that would widen the schema."""
         tags = {report.mismatch.tag}
-        self.adopt(lambda type: replace(type, nulls=type.nulls | tags), report)
+        self.adopt(lambda type: type.with_decoding(nulls=type.decoding.nulls | tags), report)
 
     def give_up_types(self, error: Exception, why: str) -> None:
         """After DuckDB's error. Returns only if no column had been given another type."""

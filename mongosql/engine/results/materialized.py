@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from mongosql.engine.context.session_state import SessionState
 from mongosql.engine.duckdb.scope import Frame
 from mongosql.engine.results.result import Result, ResultSchema, Row
 from mongosql.engine.results.row_reader import RowReader
-from mongosql.engine.state import SessionState
-from mongosql.sqltext import quote
+from mongosql.sql.text import quote
 
 CHUNK_BYTES = 32 * 2**20
 

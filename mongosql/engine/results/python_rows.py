@@ -9,7 +9,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.results.result import ResultSchema, Row
-from mongosql.scan import compiled
+from mongosql.scan.bson import compiled
 
 FEW_CELLS = 10_000  # Arrow converts so few sooner than DuckDB can be asked.
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from duckdb.sqltypes import BOOLEAN, VARCHAR, DuckDBPyType
 
 from mongosql import forks
-from mongosql.engine.execution import RunningStatement
+from mongosql.engine.runtime.running_statement import RunningStatement
 from mongosql.errors import NotSupportedError
 from mongosql.lazy import cached_property
 

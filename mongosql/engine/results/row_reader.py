@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 
-from mongosql.engine.error_translation import translated
+from mongosql.engine.context.session_state import SessionState
 from mongosql.engine.results.python_rows import python_rows
 from mongosql.engine.results.result import Result, ResultSchema, Row
-from mongosql.engine.state import SessionState
+from mongosql.engine.runtime.error_translation import translated
 
 CELLS_AT_ONCE = 500_000
 

@@ -20,9 +20,9 @@ from bson.errors import InvalidBSON
 
 from mongosql.catalog.inferred_schema import InferredSchema
 from mongosql.catalog.server import CollectionInfo
-from mongosql.engine.context import StatementContext
+from mongosql.engine.context.statement_context import StatementContext
+from mongosql.engine.mismatches.inference import SchemaInference
 from mongosql.engine.sources.document_scan import DocumentScan
-from mongosql.engine.sources.inference import SchemaInference
 from mongosql.engine.sources.provider import (
     ScanEnvironment,
     TableFunction,
@@ -35,13 +35,13 @@ from mongosql.pushdown.cost.access_paths import AccessPath
 from mongosql.pushdown.cost.selectivity import DocumentSample
 from mongosql.pushdown.plan import Plan, Scan
 from mongosql.pushdown.statistics import Statistics
-from mongosql.scan import elements
-from mongosql.scan.cancel_scope import CancelScope
-from mongosql.scan.decoder import decoder
-from mongosql.scan.layout import RowLayout
-from mongosql.scan.wire import VALUES
+from mongosql.scan.bson import elements
+from mongosql.scan.bson.decoder import decoder
+from mongosql.scan.bson.layout import RowLayout
+from mongosql.scan.client.cancel_scope import CancelScope
+from mongosql.scan.cursors.wire import VALUES
 from mongosql.schema import Origin, Table, TableSource, TableTraits
-from mongosql.sqltext import counted
+from mongosql.sql.text import counted
 
 CHUNK_BYTES = 2**20
 MAX_DOCUMENT = 16 * 2**20 + 16 * 2**10  # MongoDB's limit, with the room that the oplog may use.

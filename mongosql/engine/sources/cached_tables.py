@@ -9,17 +9,17 @@ from mongosql.cache.bitmaps import bitmap, without_rows
 from mongosql.cache.cached_copy import CachedCopy
 from mongosql.cache.refresh import Demand
 from mongosql.capabilities import Capabilities
-from mongosql.engine.context import StatementContext
+from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import Frame
+from mongosql.engine.mismatches.inference import SchemaInference
 from mongosql.engine.sources.collections import CollectionProvider
 from mongosql.engine.sources.copy_reads import among
-from mongosql.engine.sources.inference import SchemaInference
 from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
 from mongosql.pushdown.cost.access_paths import AccessPath
 from mongosql.pushdown.cost.selectivity import DocumentSample
 from mongosql.pushdown.plan import Plan, Scan
 from mongosql.pushdown.statistics import Document, Statistics, Verdict
-from mongosql.scan.change_feed import as_timestamp
+from mongosql.scan.changes.change_feed import as_timestamp
 from mongosql.schema import COLLECTION_TRAITS, Table
 
 LEFT_OUT = "__left_out"

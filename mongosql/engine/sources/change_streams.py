@@ -9,9 +9,9 @@ from bson.raw_bson import RawBSONDocument
 
 from mongosql.capabilities import Capabilities
 from mongosql.catalog.inferred_schema import InferredSchema
-from mongosql.engine.context import StatementContext
+from mongosql.engine.context.statement_context import StatementContext
+from mongosql.engine.mismatches.inference import SchemaInference
 from mongosql.engine.sources.document_scan import DocumentScan
-from mongosql.engine.sources.inference import SchemaInference
 from mongosql.engine.sources.mongo_explain import pipeline_line
 from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
 from mongosql.errors import NotSupportedError
@@ -20,8 +20,9 @@ from mongosql.pushdown.cost.access_paths import AccessPath
 from mongosql.pushdown.endless_queries import event_stages
 from mongosql.pushdown.plan import Plan, Scan
 from mongosql.pushdown.statistics import Document, Statistics, Verdict
-from mongosql.scan import changes, wire
-from mongosql.scan.prefetcher import Prefetcher
+from mongosql.scan.changes import change_stream
+from mongosql.scan.cursors import wire
+from mongosql.scan.cursors.prefetcher import Prefetcher
 from mongosql.schema import Table, TableSource
 
 WAIT = 1  # seconds for which the server holds a request while nothing happens
@@ -92,7 +93,7 @@ class _EventInference(SchemaInference):
 
 def watch(
     context: StatementContext, source: TableSource, stages: Sequence[wire.Stage]
-) -> Prefetcher[changes.EventBatch]:
+) -> Prefetcher[change_stream.EventBatch]:
     """Open the stream. Its batches are then fetched in the background."""
     server = context.catalog.server(source)
     if server.is_standalone:
@@ -102,14 +103,14 @@ def watch(
     is_of_database = source.collection == WHOLE_DATABASE
     names = [source.database] if is_of_database else [source.database, source.collection]
     options = stream_options(source.start)
-    batches = changes.watch(server.client, names, options, stages, context.cancel_scope, WAIT)
+    batches = change_stream.watch(server.client, names, options, stages, context.cancel_scope, WAIT)
     first = next(batches)
 
-    def with_events() -> Generator[changes.EventBatch]:
+    def with_events() -> Generator[change_stream.EventBatch]:
         with contextlib.closing(batches):
             yield first
             yield from (batch for batch in batches if batch.array)
 
-    prefetcher = Prefetcher[changes.EventBatch](context.cancel_scope, QUEUED_BATCHES)
+    prefetcher = Prefetcher[change_stream.EventBatch](context.cancel_scope, QUEUED_BATCHES)
     prefetcher.start(with_events())
     return prefetcher

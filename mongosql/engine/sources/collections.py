@@ -10,9 +10,9 @@ from pymongo.errors import OperationFailure
 
 from mongosql.capabilities import TRANSACTION_CURSORS, WHOLE_PIPELINES, Capabilities
 from mongosql.catalog.inferred_schema import InferredSchema
-from mongosql.engine.context import StatementContext
+from mongosql.engine.context.statement_context import StatementContext
+from mongosql.engine.mismatches.inference import SchemaInference
 from mongosql.engine.mismatches.reports import DocumentSource
-from mongosql.engine.sources.inference import SchemaInference
 from mongosql.engine.sources.mongo_scan import MongoScan
 from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
 from mongosql.inference import search
@@ -20,8 +20,8 @@ from mongosql.inference.shape import LearningMode
 from mongosql.pushdown.cost.selectivity import DocumentSample
 from mongosql.pushdown.plan import Scan
 from mongosql.pushdown.statistics import Document, Statistics, Verdict
-from mongosql.scan import partitions, wire
-from mongosql.scan.refusals import is_refusal, is_unindexed
+from mongosql.scan.client.refusals import is_refusal, is_unindexed
+from mongosql.scan.cursors import partitions, wire
 from mongosql.schema import ANYTHING, BsonType, Origin, Steps, Table, TableSource, aliases, dotted
 
 SAMPLED = 500

@@ -14,8 +14,9 @@ from mongosql.engine.sources.provider import ScanEnvironment
 from mongosql.pushdown.cost.access_paths import BATCH_BYTES, choose_access
 from mongosql.pushdown.mql.projection import path_projection
 from mongosql.pushdown.plan import Scan, whole_scan
-from mongosql.scan import elements, wire
-from mongosql.scan.change_feed import as_timestamp
+from mongosql.scan.bson import elements
+from mongosql.scan.changes.change_feed import as_timestamp
+from mongosql.scan.cursors import wire
 from mongosql.schema import Among, BsonType, Field, Table
 
 MOST_IDS = 50_000  # in one command
@@ -51,7 +52,9 @@ class CopyReader:
         environment, table = self._environment, self._table
         context, stats = environment.context, environment.stats
         paths = list(dict.fromkeys(paths_read([ID, *columns])))
-        is_whole = table.row.open and {field.path for field in table.row.fields} <= set(paths)
+        is_whole = table.row.decoding.open and {field.path for field in table.row.fields} <= set(
+            paths
+        )
         stages = [] if is_whole else path_projection(table, paths, stats, context.session.mode)
         decode = ColumnDecoder(columns, table.text_errors)
         for within in [None] if ids is None else among(ids):

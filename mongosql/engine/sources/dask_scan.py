@@ -14,17 +14,17 @@ from cachetools import cached
 
 from mongosql import errors
 from mongosql.catalog.deployment import ServerAddress
-from mongosql.engine.error_translation import translated
+from mongosql.engine.context.session_state import SessionState
+from mongosql.engine.runtime.error_translation import translated
 from mongosql.engine.sources.document_scan import DecodedBatch, decode_arrays
 from mongosql.engine.sources.partial_aggregates import reduce
 from mongosql.engine.sources.source_check import SourceCheck
-from mongosql.engine.state import SessionState
 from mongosql.options import Options
 from mongosql.pushdown.plan import Scan
 from mongosql.pushdown.statistics import StatisticsProvider
-from mongosql.scan import reader, wire
-from mongosql.scan.cancel_scope import CancelScope
-from mongosql.scan.layout import DecodeResult, RowLayout
+from mongosql.scan.bson.layout import DecodeResult, RowLayout
+from mongosql.scan.client.cancel_scope import CancelScope
+from mongosql.scan.cursors import reader, wire
 
 TASK_BYTES = 32 * 2**20
 TASK_DOCUMENTS = 250_000

@@ -9,8 +9,8 @@ import pyarrow as pa
 from mongosql.engine.mismatches.reports import DocumentSource
 from mongosql.engine.sources.provider import ScanEnvironment, TableScan
 from mongosql.pushdown.plan import Scan
-from mongosql.scan.decoder import decoder
-from mongosql.scan.layout import DecodeResult, RowLayout
+from mongosql.scan.bson.decoder import decoder
+from mongosql.scan.bson.layout import DecodeResult, RowLayout
 
 
 class DecodedBatch(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from mongosql import schema
-from mongosql.engine.context import StatementContext
+from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.database import CATALOG_NAME, parse_type
 from mongosql.engine.sources import listings
 from mongosql.engine.sources.listings import ListedTable
@@ -19,7 +19,7 @@ from mongosql.pushdown.mql.known_values import may_pass
 from mongosql.pushdown.plan import Scan
 from mongosql.pushdown.statistics import Document, Statistics, Verdict
 from mongosql.schema import Field, Origin, Table, TableSource, TableTraits, Type
-from mongosql.sqltext import fold
+from mongosql.sql.text import fold
 
 Rows = Iterator[tuple[Any, ...]]
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
-from mongosql.catalog.definitions import Definition
 from mongosql.catalog.no_server import NoServer
-from mongosql.engine.context import StatementContext
+from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.database import parse_type
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.inference.mapping import DeclaredColumn
-from mongosql.scan import wire
-from mongosql.sqltext import fold
+from mongosql.scan.cursors import wire
+from mongosql.sql.definitions import Definition
+from mongosql.sql.text import fold
 
 INTERNAL = ("admin", "config", "local")
 TEMPORARY = "temp"  # What stands for the database of a temporary table or view, as in DuckDB.

@@ -6,7 +6,7 @@ from typing import Any
 from bson import json_util
 from pymongo.errors import OperationFailure
 
-from mongosql.scan import wire
+from mongosql.scan.cursors import wire
 
 SHOWN_ITEMS = 50  # of a list of keys that a scan was sent
 

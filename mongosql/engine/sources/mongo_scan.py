@@ -10,7 +10,7 @@ import pyarrow as pa
 from pymongo.errors import OperationFailure
 
 from mongosql.engine.mismatches.reports import DocumentSource
-from mongosql.engine.replan import Replan, ReplanReason
+from mongosql.engine.runtime.replan import Replan, ReplanReason
 from mongosql.engine.sources.dask_scan import DaskScan
 from mongosql.engine.sources.document_scan import DocumentScan
 from mongosql.engine.sources.mongo_explain import examined_lines, pipeline_line
@@ -21,11 +21,12 @@ from mongosql.pushdown.cost.access_paths import AccessPath
 from mongosql.pushdown.mql.match import NEVER, Match
 from mongosql.pushdown.plan import FAULT, IndexTopN, Plan, Scan
 from mongosql.pushdown.statistics import Document
-from mongosql.scan import partitions, reader, refusals, wire
-from mongosql.scan.kills import can_kill_sessions
-from mongosql.scan.layout import DecodeResult, nested_column
-from mongosql.scan.ledger import id_texts
-from mongosql.scan.retry import is_transient
+from mongosql.scan.bson.layout import DecodeResult, nested_column
+from mongosql.scan.client import refusals
+from mongosql.scan.client.kills import can_kill_sessions
+from mongosql.scan.client.retry import is_transient
+from mongosql.scan.cursors import partitions, reader, wire
+from mongosql.scan.cursors.ledger import id_texts
 
 KEY_READERS = 2  # for the batches of a long $in
 _NOT_THE_PIPELINE = (50, 239, 246, 11601)  # Timed out, too old or killed.

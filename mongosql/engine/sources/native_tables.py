@@ -12,7 +12,7 @@ import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
 from mongosql import schema
-from mongosql.engine.context import StatementContext
+from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.database import parse_type
 from mongosql.engine.duckdb.scope import DuckDBScope, Frame
 from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
@@ -22,7 +22,7 @@ from mongosql.pushdown.analysis.scopes import Name
 from mongosql.pushdown.plan import Scan
 from mongosql.pushdown.statistics import Statistics
 from mongosql.schema import Field, Kind, Origin, Table, TableSource, TableTraits, Type
-from mongosql.sqltext import literal, quote
+from mongosql.sql.text import literal, quote
 
 UNKNOWN_ROWS = 10**6
 
@@ -118,4 +118,4 @@ def _column_type(type: DuckDBPyType) -> Type:
     with contextlib.suppress(NotSupportedError):
         if parse_type((known := column_type(type)).sql) == type:
             return known
-    return Type(Kind.JSON, str(type), frozenset())
+    return Type(Kind.JSON, str(type), schema.Decoding(frozenset()))

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.duckdb.scope import DuckDBScope
-from mongosql.engine.replan import Replan, ReplanReason
+from mongosql.engine.runtime.replan import Replan, ReplanReason
 from mongosql.pushdown.plan import PART, Scan
-from mongosql.scan.layout import RowLayout
-from mongosql.sqltext import quote
+from mongosql.scan.bson.layout import RowLayout
+from mongosql.sql.text import quote
 
 # Partial results that come back from Arrow as they were. A HUGEINT does so as text.
 _FAITHFUL = {

@@ -2,14 +2,14 @@
 
 import pyarrow as pa
 
-from mongosql.engine.context import StatementContext
+from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import Frame
 from mongosql.engine.sources.native_tables import FrameProvider
 from mongosql.engine.sources.provider import TableFunction, TableProvider
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.inference.profile import TypeProfile
 from mongosql.inference.shape import TooWide
-from mongosql.scan import wire
+from mongosql.scan.cursors import wire
 
 _SCHEMA = pa.schema(
     [

@@ -10,18 +10,18 @@ import pyarrow as pa
 from bson import Timestamp
 
 from mongosql.capabilities import Capabilities
-from mongosql.engine.context import StatementContext
+from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import DuckDBScope, Frame
-from mongosql.engine.sources.inference import SchemaInference
+from mongosql.engine.mismatches.inference import SchemaInference
 from mongosql.lazy import cached_property
 from mongosql.pushdown.analysis.scopes import Name
 from mongosql.pushdown.cost.access_paths import AccessPath
 from mongosql.pushdown.cost.selectivity import DocumentSample
 from mongosql.pushdown.plan import Plan, Scan
 from mongosql.pushdown.statistics import Document, Statistics, StatisticsProvider, Verdict
-from mongosql.scan import wire
-from mongosql.scan.cancel_scope import CancelScope
-from mongosql.scan.layout import RowLayout, layout_of
+from mongosql.scan.bson.layout import RowLayout, layout_of
+from mongosql.scan.client.cancel_scope import CancelScope
+from mongosql.scan.cursors import wire
 from mongosql.schema import Table, TableSource
 
 if TYPE_CHECKING:

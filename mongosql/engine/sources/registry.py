@@ -3,13 +3,7 @@
 import json
 import pkgutil
 
-from mongosql.engine.context import StatementContext
-from mongosql.engine.prepare.table_functions import (
-    FUNCTION,
-    INFORMATION_SCHEMA,
-    LISTINGS,
-    TABLE_FUNCTIONS,
-)
+from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.sources.change_streams import ChangeStreamProvider
 from mongosql.engine.sources.collection_unions import UnionProvider
 from mongosql.engine.sources.collections import CollectionProvider
@@ -19,7 +13,13 @@ from mongosql.engine.sources.provider import TableFunction, TableProvider
 from mongosql.errors import ProgrammingError, suggestion
 from mongosql.pushdown.analysis.scopes import Name
 from mongosql.schema import Table, TableSource
-from mongosql.sqltext import fold
+from mongosql.sql.table_functions import (
+    FUNCTION,
+    INFORMATION_SCHEMA,
+    LISTINGS,
+    TABLE_FUNCTIONS,
+)
+from mongosql.sql.text import fold
 
 
 class ProviderRegistry:

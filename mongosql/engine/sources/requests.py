@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from mongosql.pushdown.mql.match import Match, all_of
 from mongosql.pushdown.plan import IndexTopN, Scan
 from mongosql.pushdown.statistics import Document
-from mongosql.scan import resume, wire
+from mongosql.scan.cursors import resume, wire
 
 
 def scan_request(

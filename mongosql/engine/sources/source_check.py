@@ -9,7 +9,7 @@ from typing import Any
 from mongosql.catalog.server import Server, as_index
 from mongosql.errors import ScanLost
 from mongosql.pushdown.plan import Scan
-from mongosql.scan.resume import REPLACED
+from mongosql.scan.cursors.resume import REPLACED
 
 
 class SourceCheck:

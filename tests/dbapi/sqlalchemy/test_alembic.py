@@ -18,7 +18,7 @@ from alembic.operations import Operations
 from alembic.util import CommandError
 
 import mongosql
-from mongosql.dbapi.dialect_types import MAP, STRUCT
+from mongosql.dbapi.sqlalchemy.column_types import MAP, STRUCT
 
 FIRST = """
 def upgrade():

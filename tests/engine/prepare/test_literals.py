@@ -5,8 +5,8 @@ import pytest
 from answers import heading, same_rows
 
 import mongosql
-from mongosql.engine.prepare.literals import lift_literals
 from mongosql.pushdown.analysis.lifted_literals import with_literals
+from mongosql.sql.literals import lift_literals
 
 
 def template(sql):

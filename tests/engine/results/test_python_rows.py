@@ -12,7 +12,7 @@ from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.results.python_rows import python_rows
 from mongosql.engine.results.result import ResultSchema
 from mongosql.options import Options
-from mongosql.scan import compiled
+from mongosql.scan.bson import compiled
 
 
 class Duck(EmbeddedDuckDB):

@@ -26,8 +26,8 @@ from differential.oddities import ODDITIES
 
 import mongosql
 from mongosql import localserver
-from mongosql.engine.prepare.literals import lift_literals
-from mongosql.engine.prepare.statements import Statement
+from mongosql.sql.literals import lift_literals
+from mongosql.sql.statements import Statement
 
 MODES = {"off": {}, "auto": {}, "max": {"readers": 2}, "cached": {"readers": 2}}
 QUERIES = 50  # for each seed

@@ -14,8 +14,8 @@ def main():
     from test_decoder import LEAVES, SAMPLES, outcome
 
     from mongosql import schema
-    from mongosql.scan import decoder, reference
-    from mongosql.scan.layout import RowLayout
+    from mongosql.scan.bson import decoder, reference
+    from mongosql.scan.bson.layout import RowLayout
     from mongosql.schema import Field
 
     def wrapped(leaf):

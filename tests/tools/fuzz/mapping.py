@@ -8,11 +8,11 @@ import atheris
 with atheris.instrument_imports(include=["mongosql", "bson"]):
     import mongosql
     from mongosql.engine.duckdb.database import parse_type
-    from mongosql.engine.error_translation import translated
-    from mongosql.engine.prepare.statements import split
+    from mongosql.engine.runtime.error_translation import translated
     from mongosql.inference.mapping import parse_mapping
-    from mongosql.scan.layout import RowLayout
+    from mongosql.scan.bson.layout import RowLayout
     from mongosql.schema import struct
+    from mongosql.sql.statements import split
 
 SEEDS = [
     'm EXTERNAL NAME db."c.d" (a BIGINT, "b c" DECIMAL(9, 2)[] EXTERNAL NAME "x.0") TYPE Mongo',

@@ -1,0 +1,97 @@
+"""One attempt at a query: what its binder, its planner and its executor share."""
+
+from collections.abc import Callable
+
+from mongosql.engine.context.statement_context import StatementContext
+from mongosql.engine.duckdb.scope import DuckDBScope
+from mongosql.engine.mismatches.handler import MismatchHandler
+from mongosql.engine.mismatches.inference import SchemaInference
+from mongosql.engine.mismatches.mixed_columns import MixedColumns
+from mongosql.engine.mismatches.type_overrides import TypeOverrides
+from mongosql.engine.runtime.replan import Replan, ReplanReason
+from mongosql.engine.scans.scheduler import ScanScheduler
+from mongosql.engine.scans.statistics import TableStatistics
+from mongosql.engine.sources.provider import ScanEnvironment
+from mongosql.engine.sources.registry import ProviderRegistry
+from mongosql.pushdown.analysis.scopes import Name
+from mongosql.pushdown.statistics import FoldedConstants
+from mongosql.scan.client.cancel_scope import CancelScope
+from mongosql.schema import Table, TableSource
+
+
+class QueryAttempt:
+    """The state of one attempt at a query. Closing it ends its scans and drops its views.
+
+    `may_restart` is false on the last attempt, which must raise an error instead of Replan.
+    """
+
+    def __init__(
+        self,
+        context: StatementContext,
+        types: TypeOverrides,
+        may_restart: bool,
+        uses_caches: bool = True,
+    ) -> None:
+        self.context = context
+        self.uses_caches = uses_caches  # For its result schema and its plan.
+        self.has_skipped_binding = False  # Its result schema is that of an earlier run.
+        self.cache_notes: dict[TableSource, str] = {}  # For EXPLAIN.
+        self.has_irregular_rows = False  # A cached copy leaves some documents to MongoDB.
+        self.types = types
+        self.parameters = context.parameters
+        self.cancel_scope = CancelScope(context.cancel_scope)
+        self.providers = ProviderRegistry(context)
+        self.document_tables: dict[Name, Table] = {}  # Those whose rows are BSON, once bound.
+        self.mixed = MixedColumns(self.inference_of, self.document_tables, self.parameters)
+        notify = context.execution.notify
+        self.mismatches = MismatchHandler(
+            self.inference_of, types, self.mixed.uses, notify, may_restart
+        )
+        self.stats = TableStatistics(
+            context.session, self.cancel_scope, self.providers, self._evaluate
+        )
+        self.environment = ScanEnvironment(context, self.cancel_scope, self.stats, self.mismatches)
+        self.scans = ScanScheduler(self.environment, self.providers)
+        context.execution.reading = self.scans.progress
+        self._duckdb_scope: DuckDBScope | None = None
+        self.on_close: list[Callable[[], object]] = []
+
+    @property
+    def duckdb_scope(self) -> DuckDBScope:
+        """The DuckDB cursor and views. They are opened lazily, since a lookup may need none."""
+        if self._duckdb_scope is None:
+            self._duckdb_scope = DuckDBScope(self.context.session.duck)
+            self.cancel_scope.on_stop(self._duckdb_scope.interrupt)
+        return self._duckdb_scope
+
+    @property
+    def may_assume_tables(self) -> bool:
+        """Whether its scans run here and now, and can fail without aborting a transaction."""
+        context = self.context
+        is_local = context.session.options.executor is None
+        return context.is_plain_query and is_local and not context.catalog.transaction.shared
+
+    def inference_of(self, table: Table) -> SchemaInference | None:
+        return self.providers.of(table).inference() if table.inferred else None
+
+    def _evaluate(self, list_sql: str) -> FoldedConstants | None:
+        return self.duckdb_scope.values(f"SELECT unnest({list_sql})", self.parameters)
+
+    def retype_known_strays(self) -> None:
+        """Applies the type changes that known stray values need, without a restart."""
+        mismatches = self.mismatches
+        if mismatches.retype(filter(mismatches.would_retype, self.mixed.known_strays())):
+            raise Replan(ReplanReason.COLUMN_RETYPED)
+
+    def raise_scan_failure(self) -> None:
+        """DuckDB reports a failed scan only as text, so this raises the scan's own exception."""
+        self.cancel_scope.check()
+        if self.scans.failure:
+            raise self.scans.failure
+
+    def close(self) -> None:
+        if self.cancel_scope.close() and (scope := self._duckdb_scope):
+            self._duckdb_scope = None
+            while self.on_close:
+                self.on_close.pop()()
+            scope.close()

@@ -1,0 +1,209 @@
+"""Binding: finding a query's tables, and having DuckDB give its result's names and types."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+
+import duckdb
+
+from mongosql.engine.bind import bind_errors
+from mongosql.engine.bind.attempt import QueryAttempt
+from mongosql.engine.bind.parsed_query import ParsedQuery, PreparedQuery
+from mongosql.engine.duckdb.scope import Frame
+from mongosql.engine.results.result import ResultSchema
+from mongosql.engine.sources.native_tables import FrameProvider
+from mongosql.engine.sources.provider import TableProvider
+from mongosql.errors import NotSupportedError
+from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
+from mongosql.pushdown.analysis.lifted_literals import shortened
+from mongosql.pushdown.analysis.parameter_keys import parameter_key
+from mongosql.pushdown.analysis.scopes import Name
+from mongosql.pushdown.plan_cache import PlanCache
+from mongosql.schema import STORED, Field, Table
+from mongosql.sql.text import fold
+
+# Tables that the driver's own queries name: a frame, or a function to a table as it is now.
+GivenTables = Mapping[str, Frame | Callable[[], Table]]
+
+
+@dataclass(frozen=True)
+class BoundQuery:
+    """A query whose names are resolved."""
+
+    sql: str
+    result_schema: ResultSchema
+    query: AnalyzedQuery | None  # None if the planner cannot see into it.
+    tables: Mapping[Name, Table]  # Those that the driver scans.
+    native: Mapping[Name, TableProvider]  # Those that DuckDB reads itself.
+    plan_cache: PlanCache | None = None
+
+    @property
+    def reads_only_mongodb(self) -> bool:
+        """Whether the planner sees the whole query, and MongoDB holds all its tables."""
+        in_mongodb = all(table.traits.runs_pipelines for table in self.tables.values())
+        return in_mongodb and not self.native and bool(self.query and self.query.is_self_contained)
+
+
+class Binder:
+    """Resolves one query's tables, and has DuckDB give the names and types of its result."""
+
+    def __init__(self, attempt: QueryAttempt, parsed: ParsedQuery, given: GivenTables) -> None:
+        self._attempt = attempt
+        self._context = attempt.context
+        self._parsed = parsed
+        self._given = given
+        self._tables: dict[Name, Table] = {}
+        self._native: dict[Name, TableProvider] = {}
+        self._prepared: PreparedQuery
+        self._key: Hashable | None = None
+
+    def bind(self) -> BoundQuery:
+        if bound := self._bind_as_before():
+            return bound
+        unknown = [name for name in self._parsed.names if not self._resolve(name)]
+        self._prepare(unknown)
+        result_schema = self._cached_result_schema()
+        while result_schema is None:
+            result_schema = self._ask_duckdb()
+            if result_schema is None:
+                self._prepare(unknown)
+        return self._bound(result_schema)
+
+    def _bind_as_before(self) -> BoundQuery | None:
+        """Binds without a round trip, if the query has just run and its scans can verify that."""
+        attempt, names = self._attempt, self._parsed.names
+        if not (attempt.uses_caches and attempt.may_assume_tables and names):
+            return None
+        assumed = {name: table for name in names if (table := attempt.providers.assume(name))}
+        if len(assumed) == len(names):
+            for name, table in assumed.items():
+                self._add(name, table)
+            self._prepare([])
+            if result_schema := self._cached_result_schema():
+                return self._bound(result_schema)
+        attempt.providers.drop_assumptions()
+        self._tables.clear()
+        attempt.document_tables.clear()
+        return None
+
+    def _cache_key(self) -> Hashable | None:
+        """None if this attempt's result schema and plan must not be cached."""
+        query, attempt = self._prepared.query, self._attempt
+        is_cached = attempt.uses_caches and self._schemas_decide()
+        return parameter_key(query, attempt.parameters) if query and is_cached else None
+
+    def _cached_result_schema(self) -> ResultSchema | None:
+        found = self._prepared.result_schemas.get(self._key)
+        self._attempt.has_skipped_binding = found is not None
+        return found
+
+    def _bound(self, result_schema: ResultSchema) -> BoundQuery:
+        prepared, key = self._prepared, self._key
+        if key is not None and not self._attempt.has_skipped_binding:
+            prepared.result_schemas[key] = result_schema
+        self._attempt.mixed.result_names = result_schema.names
+        sql, cache = self._parsed.statement.sql, self._plan_cache(key)
+        return BoundQuery(sql, result_schema, prepared.query, self._tables, self._native, cache)
+
+    def _plan_cache(self, key: Hashable | None) -> PlanCache | None:
+        catalog, tables = self._context.catalog, self._tables.values()
+        if key is None or not (query := self._prepared.query) or query.folds_the_time:
+            return None
+        if self._context.session.options.executor or not all(
+            table.traits.runs_pipelines for table in tables
+        ):
+            return None
+        return PlanCache(self._prepared.plans, (key, *(catalog.viewer(t.source) for t in tables)))
+
+    def _resolve(self, name: Name) -> bool:
+        """Whether the name is that of a table which the driver provides."""
+        context, providers = self._context, self._attempt.providers
+        given = self._given.get(fold(name[0])) if len(name) == 1 else None
+        if context.pinned and name in context.pinned.tables:
+            self._add(name, context.pinned.tables[name])
+        elif isinstance(given, Frame):
+            self._native[name] = FrameProvider(context, given)
+        elif given:
+            self._add_retyped(name, given())
+        elif (provider := providers.open(name)) is None:
+            return False
+        elif provider.is_native:
+            self._native[name] = provider
+        elif table := provider.schema():
+            providers.remember(table, provider)
+            self._add_retyped(name, table)
+        return True
+
+    def _add_retyped(self, name: Name, table: Table) -> None:
+        table = self._attempt.types.applied(table)
+        for other, known in self._tables.items():
+            if list(map(fold, other)) == list(map(fold, name)) and known != table:
+                raise NotSupportedError(
+                    f'SQL cannot tell "{known.source}" from "{table.source}" in one query;'
+                    " give one of them another name with CREATE TEMPORARY MAPPING."
+                )
+        self._add(name, table)
+
+    def _add(self, name: Name, table: Table) -> None:
+        if column := self._context.stored.get(name):
+            fields = (*table.row.fields, Field(column, (), STORED))
+            table = replace(table, row=replace(table.row, fields=fields))
+        self._tables[name] = table
+        if table.traits.has_documents:
+            self._attempt.document_tables[name] = table
+
+    def _prepare(self, unknown: list[Name]) -> None:
+        self._prepared = self._parsed.prepared_for({**self._key_senders(unknown), **self._tables})
+        self._attempt.mixed.query = self._prepared.query
+        self._key = self._cache_key()
+
+    def _key_senders(self, unknown: list[Name]) -> dict[Name, Table]:
+        """Frames and files, if the query also has a table that their join keys could narrow.
+
+        A write also needs the planner to see a temporary table, to keep its values' BSON types.
+        """
+        providers, calls = self._attempt.providers, self._parsed.file_calls
+        takes_keys = any(table.traits.runs_pipelines for table in self._tables.values())
+        session = self._context.session
+        is_copy = self._context.opening and any(
+            session.temporary_tables.get(n[0]) for n in self._native
+        )
+        if not (is_copy or (takes_keys and session.mode != "off")):
+            return {}
+        files = {name: providers.open_file(name, calls.get(name)) for name in [*unknown, *calls]}
+        senders = {}
+        for name, provider in {**files, **self._native}.items():
+            if provider and (table := provider.schema()):
+                providers.remember(table, provider)
+                senders[name] = table
+        return senders
+
+    def _schemas_decide(self) -> bool:
+        """Whether the tables' schemas alone decide the result's, so that empty tables will do."""
+        query = self._prepared.query
+        if self._native or self._context.session.duck.has_semantic_settings or query is None:
+            return False
+        return query.is_self_contained and len(query.tables) == len(self._tables)
+
+    def _ask_duckdb(self) -> ResultSchema | None:
+        """None if DuckDB has found a table that sqlglot had not."""
+        attempt, statement = self._attempt, self._parsed.statement
+        if self._schemas_decide():
+            rows = {name: table.row for name, table in self._tables.items()}
+            scope = self._context.session.empty_tables.of(rows)
+        else:
+            scope = attempt.duckdb_scope
+            attempt.scans.expose(scope, self._tables, self._native)
+        try:
+            relation = scope.relation(statement.sql, shortened(attempt.parameters))
+        except duckdb.Error as error:
+            attempt.raise_scan_failure()
+            if isinstance(error, duckdb.BinderException):
+                bind_errors.explain_failure(error, statement, self._tables, attempt.inference_of)
+            name = bind_errors.missing_table(error, statement)
+            if name is None:
+                raise
+            if name in self._tables or name in self._native or not self._resolve(name):
+                self._context.catalog.names.missing(name)
+            self._parsed.names = list(dict.fromkeys([*self._parsed.names, name]))
+            return None
+        return ResultSchema(relation.columns, relation.types)

@@ -1,0 +1,73 @@
+"""The context that a statement handler receives."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from bson import Timestamp
+
+from mongosql.catalog.catalog import Catalog
+from mongosql.engine.context.session_state import SessionState
+from mongosql.engine.context.shortcut import Shortcut
+from mongosql.engine.runtime.running_statement import RunningStatement
+from mongosql.errors import ProgrammingError
+from mongosql.pushdown.analysis.scopes import Name
+from mongosql.scan.client.cancel_scope import CancelScope
+from mongosql.schema import Table
+from mongosql.sql.definitions import Definition
+from mongosql.sql.statements import Statement
+from mongosql.sql.tokens import Words
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """The fixed schemas and snapshot time that all partitions of one query use."""
+
+    tables: Mapping[Name, Table]
+    moment: Timestamp | None  # The snapshot of the connection's own server.
+
+
+@dataclass(frozen=True)
+class StatementContext:
+    """A statement with its parameters, its session and its cancel scope."""
+
+    session: SessionState
+    execution: RunningStatement
+    statement: Statement
+    sets: Sequence[Mapping[str, Any]]  # The sets of parameters. Only executemany has several.
+    opening: str  # The words that chose the handler.
+    words: Words  # The rest of the statement.
+    pinned: Pinned | None = None
+    # For some tables, the name of a further column that is each row's stored document.
+    stored: Mapping[Name, str] = field(default_factory=dict)
+    is_plain_query: bool = False  # It is a SELECT whose rows go straight to the caller.
+    new_definition: Definition | None = None  # It is being checked, and counts as saved already.
+
+    @property
+    def parameters(self) -> Mapping[str, Any]:
+        return self.sets[0]
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.session.catalog
+
+    @property
+    def cancel_scope(self) -> CancelScope:
+        return self.execution.cancel_scope
+
+    def using(self, parameters: Mapping[str, Any]) -> "StatementContext":
+        return replace(self, sets=[parameters])
+
+    def offer_shortcut(self, make: Callable[[], Shortcut | None]) -> None:
+        """A shortcut would not notice a change to a view or a macro, so their users get none."""
+        if not self.execution.uses_definitions:
+            self.session.offer_shortcut(self.statement, make)
+
+    def require_writing(self) -> None:
+        if self.session.options.read_only:
+            what = self.opening or "the statement"
+            raise ProgrammingError(f"The connection is read-only, so {what} was refused.")
+
+    def require_external_access(self, what: str) -> None:
+        if not self.session.options.external_access:
+            raise ProgrammingError(f"{what} needs a connection with external_access=True.")

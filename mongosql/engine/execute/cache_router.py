@@ -1,0 +1,166 @@
+"""Decides which of a query's collections are read from the cache, and gets their copies ready."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from mongosql.cache.refresh import Demand
+from mongosql.cache.table_cache import CacheAnswer, TableCache
+from mongosql.catalog.names import ResolvedName
+from mongosql.engine.bind.attempt import QueryAttempt
+from mongosql.engine.bind.binder import BoundQuery
+from mongosql.engine.sources.cached_tables import CachedProvider
+from mongosql.engine.sources.copy_reads import CopyReader
+from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
+from mongosql.pushdown.analysis.scopes import Name
+from mongosql.pushdown.cost.brief_scans import ends_early, has_only_lookups, is_lookup
+from mongosql.pushdown.plan import Plan
+from mongosql.scan.changes.change_feed import as_timestamp
+from mongosql.schema import Table, TableSource, Type
+
+LARGE_COPY = 1_000_000  # rows; scanning so many takes longer than planning for an index does
+# Reading more irregular rows by their ids would cost about as much as a scan.
+FEWEST_IRREGULAR = 1_000
+ROWS_PER_IRREGULAR = 10
+
+BY_INDEX = "an index finds the rows sooner"
+LIMITED = "the statement reads too little of it to fill a copy"
+NOT_YET = "its columns are loaded only when the statement runs"
+
+
+class MakePlan(Protocol):
+    """Plans the query with the collections in `copied` read from their copies.
+
+    If `pushes` is false, nothing is pushed down. If `measures` is false, the planner does not time
+    pipelines on the server to learn their cost.
+    """
+
+    def __call__(
+        self, copied: frozenset[TableSource] = ..., pushes: bool = ..., measures: bool = ...
+    ) -> Plan: ...
+
+
+def demand_for(
+    attempt: QueryAttempt, table: Table, resolved: ResolvedName, rows: Sequence[Type]
+) -> Demand:
+    catalog = attempt.context.catalog
+
+    def read_at(moment: int) -> CopyReader:
+        return CopyReader(attempt.environment, table, catalog.verifiable_identity(resolved), moment)
+
+    def documents() -> int:
+        return attempt.stats.statistics(table).documents if table.stored else 0
+
+    return Demand(table, rows, read_at, catalog.inferred_schema(table), documents)
+
+
+class CacheRouter:
+    """Serves one attempt at a query. It must be created before the query is bound."""
+
+    def __init__(self, attempt: QueryAttempt, cache: TableCache, names: Sequence[Name]) -> None:
+        self._attempt = attempt
+        self._options = attempt.context.session.options
+        self._cache = cache
+        self._state = cache.begin(names)
+        self._refusals: dict[TableSource, str] = {}
+
+    def plan(self, bound: BoundQuery, make_plan: MakePlan) -> Plan:
+        ordinary = functools.cache(make_plan)
+        query, is_endless = bound.query, any(t.traits.is_endless for t in bound.tables.values())
+        if is_endless or not (query and (demands := self._demands(bound, query))):
+            return ordinary()
+        held = {s: self._cache.held_rows(s, demand.rows) for s, demand in demands.items()}
+        is_large = sum(filter(None, held.values())) > LARGE_COPY
+        may_look_up = query.is_plain_select and query.conditions and not self._options.max_staleness
+        if None in held.values() or is_large or may_look_up:
+            # With a copy of each table, the plan only has to show whether an index is quicker.
+            plan = ordinary() if None in held.values() else make_plan(measures=False)
+            demands = self._worth_copying(query, plan, demands, held, is_large)
+        if demands and (copied := self._use_copies(demands)):
+            # Where the copies have all rows, translating filters for MongoDB would be wasted.
+            has_others = any(table.source not in copied for table in bound.tables.values())
+            return make_plan(copied, has_others or self._attempt.has_irregular_rows)
+        if not demands and any(held.values()) and len(ordinary().scans) > 1:
+            self._read_at(self._cache.snapshot(self._state, self._attempt.cancel_scope))
+        return ordinary()
+
+    def _demands(self, bound: BoundQuery, query: AnalyzedQuery) -> dict[TableSource, Demand]:
+        """What the query needs of each collection that can have a copy."""
+        catalog, demands = self._attempt.context.catalog, {}
+        unseen = {bound.tables[name].source for name in query.unplanned if name in bound.tables}
+        for name, table in bound.tables.items():
+            if not (table.traits.runs_pipelines and (resolved := catalog.last_resolved(name))):
+                continue
+            used = zip(query.scopes.refs, query.used_rows, strict=True)
+            rows = [row for (_, other), row in used if other.source == table.source]
+            if reason := self._cache.refusal(resolved):
+                self._refuse(table.source, reason)
+            elif query.has_seeded_sample:
+                self._refuse(table.source, "a seed needs the rows in the collection's order")
+            elif table.source in unseen or not rows:
+                self._refuse(table.source, "the planner cannot see how the statement uses it")
+            else:
+                demands[table.source] = demand_for(self._attempt, table, resolved, rows)
+        return demands
+
+    def _refuse(self, source: TableSource, reason: str) -> None:
+        self._refusals[source] = reason
+        self._attempt.cache_notes[source] = f"not used, since {reason}"
+
+    def _worth_copying(
+        self,
+        query: AnalyzedQuery,
+        plan: Plan,
+        demands: Mapping[TableSource, Demand],
+        held: Mapping[TableSource, int | None],
+        is_large: bool,
+    ) -> dict[TableSource, Demand]:
+        """The collections that have a copy, and those that the ordinary plan would scan."""
+        stats, chosen = self._attempt.stats, {}
+        only_looks_up = (plan.repeatable or is_large) and has_only_lookups(plan, stats)
+        for source, demand in demands.items():
+            own = (s for s in plan.scans if s.table.source == source and held[source] is None)
+            scans = [scan for scan in own if not is_lookup(scan, stats)]
+            if only_looks_up or (held[source] is None and not scans):
+                self._refuse(source, BY_INDEX)
+            elif scans and all(ends_early(scan, query) for scan in scans):
+                self._refuse(source, LIMITED)
+            else:
+                chosen[source] = demand
+        return chosen
+
+    def _use_copies(self, demands: Mapping[TableSource, Demand]) -> frozenset[TableSource]:
+        """Gives each collection whose copy can be used its provider, and returns those."""
+        attempt, context = self._attempt, self._attempt.context
+        if context.opening == "EXPLAIN":
+            demands = {source: replace(each, no_load=NOT_YET) for source, each in demands.items()}
+        answer = self._cache.copies(demands, self._state, not self._refusals, attempt.cancel_scope)
+        for source, reason in answer.refusals.items():
+            self._refuse(source, reason)
+        for source, copy in answer.copies.items():
+            provider = CachedProvider(context, demands[source], copy, answer.moment)
+            irregular = provider.irregular_rows
+            if irregular > max(FEWEST_IRREGULAR, copy.live_rows // ROWS_PER_IRREGULAR):
+                self._refuse(source, f"{irregular:,} documents do not fit its schema")
+            else:
+                attempt.providers.use_copy(source, provider)
+                attempt.has_irregular_rows |= irregular > 0
+                attempt.cache_notes[source] = f"{copy.live_rows:,} rows, {_freshness(answer)}"
+        if copied := frozenset(answer.copies.keys() - self._refusals.keys()):
+            self._read_at(answer.moment)
+        return copied
+
+    def _read_at(self, moment: int | None) -> None:
+        """Has the statement's lookups in MongoDB see the same cluster time as its copies.
+
+        A long scan keeps to the present, since the server may drop a snapshot before it ends.
+        """
+        are_brief = set(self._refusals.values()) <= {BY_INDEX, LIMITED}
+        if moment and (are_brief or self._options.snapshot):
+            self._attempt.environment.snapshots[""] = as_timestamp(moment)
+
+
+def _freshness(answer: CacheAnswer) -> str:
+    how = f"at most {answer.age:.3f} s stale" if answer.age else "fresh"
+    return f"{how}, as of {as_timestamp(answer.moment).as_datetime():%Y-%m-%d %H:%M:%S} UTC"

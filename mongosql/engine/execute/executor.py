@@ -1,0 +1,153 @@
+"""Execution: running a plan's scans, and its SQL in DuckDB."""
+
+import logging
+from collections.abc import Iterator
+
+import duckdb
+import pyarrow as pa
+
+from mongosql.engine.bind.attempt import QueryAttempt
+from mongosql.engine.bind.binder import BoundQuery
+from mongosql.engine.duckdb.spill import collect
+from mongosql.engine.execute.direct_results import (
+    arrow_schema,
+    as_batch,
+    direct_batch,
+    direct_schema,
+)
+from mongosql.engine.results.materialized import MaterializedResult
+from mongosql.engine.runtime.error_translation import as_duckdb_error
+from mongosql.engine.runtime.replan import Replan, ReplanReason
+from mongosql.engine.scans.scan_views import ScanViews
+from mongosql.engine.scans.small_join import join_rows
+from mongosql.pushdown.analysis.scopes import Name
+from mongosql.pushdown.plan import Plan
+from mongosql.schema import Table
+
+log = logging.getLogger("mongosql")
+
+BATCH_ROWS = 122_880
+BATCH_BYTES = 64 * 2**20  # Arrow limits the text of a column to 2 GB.
+# Arrow has no type that keeps all of these, so they travel as text.
+_AS_TEXT = ("uhugeint", "time with time zone", "bit")
+
+
+class Executor:
+    """A bound and planned query. Nothing is read until `open` or `materialize` is called."""
+
+    def __init__(self, attempt: QueryAttempt, bound: BoundQuery, plan: Plan) -> None:
+        self.attempt = attempt
+        self.bound = bound
+        self.plan = plan
+
+    def unplanned_tables(self) -> dict[Name, Table]:
+        """Returns the tables that the planner could not analyze, and that are read in full."""
+        query, tables = self.bound.query, self.bound.tables
+        is_planned = query is not None and bool(self.plan.scans)
+        return {
+            n: t for n, t in tables.items() if not is_planned or (query and n in query.unplanned)
+        }
+
+    def open(self) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+        """Start the query. None of its batches is empty."""
+        schema, batches = self._start()
+
+        def with_notices() -> Iterator[pa.RecordBatch]:
+            yield from (batch for batch in batches if batch.num_rows)
+            self.attempt.mismatches.finish()
+
+        return schema, with_notices()
+
+    def materialize(self) -> MaterializedResult:
+        """Run the query to its end, which ends the attempt too."""
+        schema, batches = self.open()
+        table = collect(batches, schema, self.attempt.context.session.duck)
+        self.attempt.close()
+        return MaterializedResult(self.bound.result_schema, table)
+
+    def _start(self) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+        attempt, plan, result_schema = self.attempt, self.plan, self.bound.result_schema
+        scans = attempt.scans
+        if schema := direct_schema(plan, result_schema):
+            [scan] = plan.scans
+            batches = scans.batches(scans.create(scan), scans.access(scan, {}))
+            return schema, (direct_batch(batch, plan, schema) for batch in batches)
+        if (unplanned := self.unplanned_tables()) or self.bound.native:
+            scans.expose(attempt.duckdb_scope, unplanned, self.bound.native)
+        views = ScanViews(lambda: attempt.duckdb_scope)
+        scans.start(plan, views)
+        if batch := self._small_join(views):
+            return batch[0].schema, iter(batch)
+        scope = views.scope()
+        if scans.streams:
+            scope.limit_read_ahead(scans.batch_bytes)
+        relation = self._relation()
+        if any(type.id in _AS_TEXT for type in result_schema.types):
+            columns = (
+                f"#{number}::VARCHAR" if type.id in _AS_TEXT else f"#{number}"
+                for number, type in enumerate(result_schema.types, 1)
+            )
+            relation = relation.select(", ".join(columns))
+        try:
+            reader = relation.to_arrow_reader(self._batch_rows())
+        except duckdb.Error as error:
+            attempt.raise_scan_failure()
+            # DuckDB's optimizer may have a fault that only the edited text meets.
+            if plan.scans and isinstance(error, duckdb.InternalException):
+                log.info("A query runs as it was written, since DuckDB failed: %s", error)
+                raise Replan(ReplanReason.PLAN_UNUSABLE) from error
+            raise
+        attempt.on_close.append(reader.close)
+        fields = zip(reader.schema, result_schema.names, strict=True)
+        return pa.schema(field.with_name(name) for field, name in fields), self._read(reader)
+
+    def _small_join(self, views: ScanViews) -> list[pa.RecordBatch]:
+        """The whole result as one batch, or no batch if DuckDB must compute it."""
+        plan, join = self.plan, self.plan.small_join
+        if not join or len(views.small) < len(plan.scans):
+            return []
+        schema = arrow_schema(plan, join.columns, self.bound.result_schema)
+        arrays = join_rows(join, views.small) if schema else None
+        return [as_batch(arrays, schema)] if arrays else []
+
+    def _batch_rows(self) -> int:
+        """The rows per batch: fewer for a small buffer, or for large documents."""
+        stats, scans = self.attempt.stats, self.attempt.scans
+        most = min(BATCH_BYTES, scans.batch_bytes) if scans.streams else BATCH_BYTES
+        size = sum(
+            sample.bytes(field.path for field in scan.row.fields)
+            for scan in (created.scan for created in scans.created)
+            if scan.table.stored or scan.table.inferred  # A sample of a view would run it.
+            if (sample := stats.sample(scan.table)).whole_bytes * BATCH_ROWS > most
+        )
+        return min(int(most / (size + 1)) + 1, BATCH_ROWS)
+
+    def _relation(self) -> duckdb.DuckDBPyRelation:
+        """Binds the plan's SQL, and checks that it has the same types as the user's SQL."""
+        attempt, plan = self.attempt, self.plan
+        try:
+            relation = attempt.duckdb_scope.relation(plan.sql, attempt.parameters)
+        except duckdb.Error as error:
+            attempt.raise_scan_failure()
+            if attempt.has_skipped_binding and attempt.mismatches.may_restart:
+                raise Replan(ReplanReason.BINDING_OUTDATED) from error
+            if plan.scans and isinstance(error, duckdb.ProgrammingError):
+                raise _unusable(error) from error
+            raise
+        expected = self.bound.result_schema.types
+        if plan.scans and list(map(str, relation.types)) != list(map(str, expected)):
+            raise _unusable(f"its types are {relation.types}")
+        return relation
+
+    def _read(self, reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+        try:
+            for batch in reader:
+                yield batch.rename_columns(self.bound.result_schema.names)
+        except (OSError, pa.ArrowException, duckdb.Error) as error:
+            self.attempt.raise_scan_failure()
+            raise as_duckdb_error(error) from None
+
+
+def _unusable(why: object) -> Replan:
+    log.warning("A query runs over full scans, since its plan failed: %s", why)
+    return Replan(ReplanReason.PLAN_UNUSABLE)

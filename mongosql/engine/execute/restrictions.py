@@ -1,0 +1,107 @@
+"""What the earlier attempts at a query have shown, and how the next one therefore differs."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import duckdb
+from pymongo.errors import DocumentTooLarge, EncryptionError, OperationFailure
+
+from mongosql.engine.bind.attempt import QueryAttempt
+from mongosql.engine.mismatches.type_overrides import TypeOverrides
+from mongosql.engine.runtime.error_translation import translate
+from mongosql.engine.runtime.replan import Replan, ReplanReason
+from mongosql.errors import DataError, ScanLost
+from mongosql.pushdown.analysis.column_uses import ColumnUse
+from mongosql.scan.client.refusals import Refusal
+from mongosql.schema import Table, TableSource
+
+ANALYZE_AFTER = 3  # Widenings of one table, provided the failed attempts have read a tenth of it.
+ALWAYS_ANALYZE_AFTER = 20
+MAX_LOST_SCANS = 5
+
+
+@dataclass
+class Restrictions:
+    """What the next attempt must do differently. One instance serves all attempts at a query."""
+
+    plans: bool = True  # False runs the user's own SQL over full scans.
+    computes: bool = True  # False leaves expressions, groups and sorts to DuckDB.
+    caches: bool = True  # False reads every table from MongoDB.
+    types: TypeOverrides = field(default_factory=TypeOverrides)
+    _lost_scans: int = 0
+    _met_irregular_rows: bool = False
+    _wasted: int = 0  # documents read by attempts that ended with a wider schema
+    _widenings: Counter[TableSource] = field(default_factory=Counter)
+    _analyzed: set[TableSource] = field(default_factory=set)
+
+    def apply(self, cause: Replan, failed: QueryAttempt) -> None:
+        self._met_irregular_rows |= failed.has_irregular_rows
+        match cause.reason:
+            case ReplanReason.SCHEMA_WIDENED if cause.table:
+                self._wasted += failed.scans.progress()[0]
+                self._analyze_if_cheaper(failed, cause.table)
+            case ReplanReason.PUSHDOWN_FAILED:
+                failed.context.catalog.invalidate()  # An index may be gone.
+                self.computes = False
+            case ReplanReason.PLAN_UNUSABLE:
+                self.plans = self.caches = False
+            case ReplanReason.CACHE_UNUSABLE:
+                self.caches, self.types = False, TypeOverrides()
+            case ReplanReason.SCAN_LOST:
+                failed.context.catalog.invalidate()  # The collection may be gone.
+                self._lost_scans += 1
+
+    def _analyze_if_cheaper(self, failed: QueryAttempt, table: Table) -> None:
+        """One pass over the table finds all that is left, and may cost less than more attempts."""
+        self._widenings[table.source] += 1
+        count, inference = self._widenings[table.source], failed.inference_of(table)
+        if count < ANALYZE_AFTER or table.source in self._analyzed or not inference:
+            return
+        documents = failed.providers.of(table).statistics().documents
+        if count >= ALWAYS_ANALYZE_AFTER or self._wasted * 10 >= documents:
+            self._analyzed.add(table.source)
+            inference.analyze()
+
+    @contextlib.contextmanager
+    def replanning_on_errors(self, attempt: QueryAttempt) -> Iterator[None]:
+        """Turn the errors that another attempt can avoid into Replan."""
+        try:
+            with self._replanning(attempt):
+                yield
+        except DataError as error:
+            if self.caches and (attempt.has_irregular_rows or self._met_irregular_rows):
+                raise Replan(ReplanReason.CACHE_UNUSABLE) from error
+            raise
+
+    @contextlib.contextmanager
+    def _replanning(self, attempt: QueryAttempt) -> Iterator[None]:
+        capabilities = attempt.context.catalog.capabilities()
+        try:
+            yield
+        except OperationFailure as error:
+            if attempt.context.catalog.capabilities() != capabilities:
+                raise Replan(ReplanReason.FEATURE_LACKING) from error
+            if isinstance(error, Refusal) and self.plans:
+                raise Replan(ReplanReason.PLAN_UNUSABLE) from error
+            raise
+        except ScanLost as error:
+            if self._lost_scans + 1 >= MAX_LOST_SCANS:
+                raise
+            raise Replan(ReplanReason.SCAN_LOST) from error
+        except (DocumentTooLarge, EncryptionError) as error:
+            # The filter has more values than a command holds, or PyMongo cannot encrypt it.
+            if not self.plans:
+                raise
+            raise Replan(ReplanReason.PLAN_UNUSABLE) from error
+        except (duckdb.BinderException, duckdb.ConversionException) as error:
+            # The cause may be a column that was read as text, or one that has yet to be.
+            self.types.give_up_types(error, str(translate(error)))
+            mismatches, mixed = attempt.mismatches, attempt.mixed
+            if mismatches.may_restart and mismatches.retype(mixed.sought_strays(), ColumnUse.TEXT):
+                raise Replan(ReplanReason.COLUMN_RETYPED) from error
+            if hint := mixed.hint():
+                failure = translate(error)
+                raise type(failure)(f"{failure} {hint}") from error
+            raise

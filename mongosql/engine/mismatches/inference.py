@@ -1,0 +1,53 @@
+"""What the engine may do about a schema that was inferred from a sample."""
+
+from collections.abc import Iterable, Set
+
+from mongosql.catalog.inferred_schema import InferredSchema
+from mongosql.engine.mismatches.reports import DocumentSource
+from mongosql.scan.bson import reference
+from mongosql.scan.bson.layout import RowLayout
+from mongosql.schema import Steps, Table
+
+
+class SchemaInference:
+    """The inferred schema of one table. This base class has no way to search the table."""
+
+    def __init__(self, table: Table, schema: InferredSchema) -> None:
+        self._table = table
+        self.schema = schema
+
+    @property
+    def has_grown(self) -> bool:
+        """Whether the schema is now wider than the one that the attempt was bound with."""
+        return self.schema.row != self._table.inferred
+
+    def widen(self, documents: Iterable[bytes]) -> None:
+        """Take in rows that a scan has found not to fit."""
+        self.schema.widen(documents)
+
+    def fits(self, document: bytes) -> bool:
+        """Whether a row fits the schema as that is now."""
+        layout = RowLayout(self.schema.row, self._table.text_errors)
+        return not reference.read(layout, document)[1].mismatches
+
+    def analyze(self) -> None:
+        """Widen the schema until every row of the table fits, if the table can be read through."""
+
+    def look_for(self, field: str | None, is_member: bool, mentioned: Set[str]) -> None:
+        """Widen the schema by a field that a query names, or else by values of mentioned ones."""
+
+    def known_strays(self) -> list[bytes]:
+        """Rows that earlier reads have met, with a value of another kind than its column."""
+        return self.schema.strays
+
+    def find_strings(self, key: str) -> list[bytes]:
+        """Some rows that have a string at a path."""
+        return []
+
+    def example(self, keys: Steps) -> tuple[str, str] | None:
+        """The rarest BSON type at a path, and the `_id` of a document that has it."""
+        return self.schema.example(keys, None)
+
+    def document_source(self) -> DocumentSource:
+        """Where the `_id` of a mismatch can be looked up."""
+        return DocumentSource()

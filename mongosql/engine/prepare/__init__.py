@@ -1,1 +1,0 @@
-"""The first stages of a statement: splitting, parsing and binding."""

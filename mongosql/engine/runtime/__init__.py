@@ -1,0 +1,1 @@
+"""What every statement needs: a time limit, cancellation, and PEP 249's errors."""

@@ -1,0 +1,176 @@
+"""A plan's scans as views in DuckDB. Some are read before DuckDB starts, the rest as it asks."""
+
+import contextlib
+import time
+from collections.abc import Generator, Mapping
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
+
+import pyarrow as pa
+
+from mongosql.engine.duckdb.scope import ArrowStream, DuckDBScope, Frame
+from mongosql.engine.duckdb.spill import stage
+from mongosql.engine.scans.join_keys import JoinKeyFinder
+from mongosql.engine.scans.scan_views import ScanViews
+from mongosql.engine.sources import dask_scan
+from mongosql.engine.sources.partial_aggregates import reduced_view
+from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
+from mongosql.engine.sources.registry import ProviderRegistry
+from mongosql.pushdown.analysis.scopes import Name
+from mongosql.pushdown.cost.access_paths import AccessPath, JoinKeys, choose_access, exceeds_buffer
+from mongosql.pushdown.plan import Plan, RuntimeFilter, Scan, select_list, whole_scan
+from mongosql.schema import Table
+
+MAX_CONCURRENT_SCANS = 8
+BATCHES_PER_BUFFER = 8
+MIN_BATCH_BYTES = 2**17
+VECTOR_ROWS = 2048  # DuckDB works on so many rows at a time.
+
+Staged: TypeAlias = pa.Table | ArrowStream
+
+
+class _StagedScan(NamedTuple):
+    """A scan that is read to its end, with the schema and the select list of its view."""
+
+    scan: TableScan
+    access: AccessPath
+    schema: pa.Schema
+    columns: str
+
+
+def _in_whole_vectors(batches: Generator[pa.RecordBatch]) -> Generator[pa.RecordBatch]:
+    """The same rows, in batches that do not depend on the sizes of MongoDB's replies."""
+    rest: list[pa.RecordBatch] = []
+    with contextlib.closing(batches):
+        for batch in batches:
+            rows = pa.Table.from_batches([*rest, batch])
+            whole = rows.num_rows - rows.num_rows % VECTOR_ROWS
+            yield from rows.slice(0, whole).combine_chunks().to_batches()
+            rest = rows.slice(whole).to_batches()
+    if rest:
+        yield from pa.Table.from_batches(rest).combine_chunks().to_batches()
+
+
+class ScanScheduler:
+    """Starts the scans of one attempt in the plan's order, and passes join keys between them."""
+
+    def __init__(self, environment: ScanEnvironment, providers: ProviderRegistry) -> None:
+        self._environment = environment
+        self._session = environment.context.session
+        self._providers = providers
+        self._exposed: set[Name] = set()
+        self.streams = False  # Whether rows may be handed out while a scan is still read.
+        self.created: list[TableScan] = []
+        self.failure: BaseException | None = None  # The first exception of any scan.
+
+    def create(self, scan: Scan) -> TableScan:
+        self.created.append(self._providers.of(scan.table).scan(scan, self._environment))
+        return self.created[-1]
+
+    def progress(self) -> tuple[int, int]:
+        """The documents read, and those expected if every scan so far has an estimate."""
+        reports = [scan.report for scan in self.created if scan.report.access]
+        expected = [report.expected for report in reports]
+        return sum(report.documents for report in reports), sum(expected) if all(expected) else 0
+
+    def access(self, scan: Scan, keys: Mapping[RuntimeFilter, JoinKeys]) -> AccessPath:
+        options, stats = self._session.options, self._environment.stats
+        readers = options.readers
+        if not readers and stats.runs_on_workers(scan.table):
+            readers = dask_scan.task_count(options.executor, scan, stats)
+        access = choose_access(scan, keys, stats, self._session.mode, readers)
+        if not self.streams or scan.staged:
+            return access
+        resumable = exceeds_buffer(scan, access, stats, options.buffer_size)
+        return replace(access, resumable=resumable, batch_bytes=self.batch_bytes // access.readers)
+
+    @property
+    def batch_bytes(self) -> int:
+        """The size of the batches of a result that may stream. Several are on their way at once."""
+        return max(self._session.options.buffer_size // BATCHES_PER_BUFFER, MIN_BATCH_BYTES)
+
+    def batches(self, scan: TableScan, access: AccessPath) -> Generator[pa.RecordBatch]:
+        scan.report.access, started = access, time.perf_counter()
+        try:
+            batches = scan.batches(access)
+            yield from _in_whole_vectors(batches) if scan.scan.fills_vectors else batches
+        except Exception as error:
+            self.failure = self.failure or error
+            raise
+        finally:
+            scan.report.seconds += time.perf_counter() - started
+
+    def expose(
+        self, scope: DuckDBScope, tables: Mapping[Name, Table], native: Mapping[Name, TableProvider]
+    ) -> None:
+        """Define views under the user's names. A table is read whole if DuckDB reads its view."""
+        for name in [name for name in (*tables, *native) if name not in self._exposed]:
+            self._exposed.add(name)
+            if table := tables.get(name):
+                scan = whole_scan(table, select_list(table.row))
+                scope.define(name, self._stream(self.create(scan), {}), scan.columns)
+            else:
+                native[name].define_view(scope, name, None)
+
+    def start(self, plan: Plan, views: ScanViews) -> None:
+        """Give each scan a view. One that takes join keys waits for those before it."""
+        parameters = self._environment.context.parameters
+        finder = JoinKeyFinder(plan, views, parameters)
+        ready: set[int] = set()
+        pending: list[_StagedScan] = []
+
+        def read_pending() -> None:
+            """The first of them is read on this thread, while the others have one each."""
+            others = [self._in_background(staged) for staged in pending[1:]]
+            own = [self._read(staged) for staged in pending[:1]]
+            for (created, _, _, columns), data in zip(
+                pending, [*own, *(other.result() for other in others)], strict=True
+            ):
+                rows = created.report.documents if isinstance(data, ArrowStream) else 0
+                views.add(created.scan, Frame(data, columns), rows)
+                ready.update(reference.number for reference in created.scan.references)
+            pending.clear()
+
+        for scan in plan.scans:
+            wanted = [sent for reference in scan.references for sent in reference.runtime_filters]
+            if wanted or len(pending) >= MAX_CONCURRENT_SCANS:
+                read_pending()
+            keys = {sent: found for sent in wanted if (found := finder.keys(sent, ready))}
+            if scan.table.traits.is_native:
+                self._providers.of(scan.table).define_view(views.scope(), (scan.view,), scan)
+                ready.update(reference.number for reference in scan.references)
+            elif frame := (created := self.create(scan)).frame():
+                views.add(scan, frame, 0)
+                ready.update(reference.number for reference in scan.references)
+            elif scan.staged:
+                schema, columns = created.layout.schema, scan.columns
+                if scan.reduction:
+                    schema, columns = reduced_view(self._session.duck, scan, parameters)
+                pending.append(_StagedScan(created, self.access(scan, keys), schema, columns))
+            else:
+                views.add(scan, Frame(self._stream(created, keys), scan.columns), scan.rows)
+        read_pending()
+
+    def _stream(self, created: TableScan, keys: Mapping[RuntimeFilter, JoinKeys]) -> ArrowStream:
+        def batches() -> Generator[pa.RecordBatch]:
+            yield from self.batches(created, self.access(created.scan, keys))
+
+        return ArrowStream(created.layout.schema, batches)
+
+    def _read(self, staged: _StagedScan) -> Staged:
+        session = self._session
+        with contextlib.closing(self.batches(staged.scan, staged.access)) as batches:
+            return stage(batches, staged.schema, session.duck, session.options.memory_limit)
+
+    def _in_background(self, staged: _StagedScan) -> Future[Staged]:
+        staging: Future[Staged] = Future()
+
+        def read() -> None:
+            try:
+                staging.set_result(self._read(staged))
+            except BaseException as error:
+                staging.set_exception(error)
+
+        self._environment.cancel_scope.spawn(read)
+        return staging

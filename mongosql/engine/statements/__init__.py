@@ -1,0 +1,1 @@
+"""The handlers of the statements that write nothing to MongoDB."""

@@ -1,0 +1,79 @@
+"""A query of an endless table. Its plan runs once for each batch of events."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pyarrow as pa
+from sqlglot import exp
+
+from mongosql.engine.bind.attempt import QueryAttempt
+from mongosql.engine.bind.binder import Binder
+from mongosql.engine.bind.parsed_query import ParsedQuery
+from mongosql.engine.context.statement_context import Pinned, StatementContext
+from mongosql.engine.execute.executor import Executor
+from mongosql.engine.mismatches.type_overrides import TypeOverrides
+from mongosql.engine.results.result import Result
+from mongosql.engine.sources.change_streams import watch
+from mongosql.errors import NotSupportedError, OperationalError
+from mongosql.pushdown.analysis.expressions import Unpushable
+from mongosql.pushdown.endless_queries import endless_table, event_stages
+from mongosql.pushdown.plan import Plan
+from mongosql.scan.bson.elements import as_array
+
+
+def follow(executor: Executor, parsed: ParsedQuery) -> Result:
+    """Starts a query on a change stream. It returns once that is open, so no change is missed."""
+    attempt, bound, plan = executor.attempt, executor.bound, executor.plan
+    try:
+        source = endless_table(bound.query).source
+    except Unpushable as reason:
+        raise NotSupportedError(
+            f"A change stream has no end, and the query cannot be run as it goes: {reason}."
+        ) from None
+    attempt.retype_known_strays()
+    limit, context = _limit(executor), attempt.context
+    attempt.environment.events = memoryview(as_array([]))
+    schema = executor.materialize().table.schema
+    batches_of_events = watch(context, source, event_stages(plan))
+    in_mongodb = {name: t for name, t in bound.tables.items() if t.traits.runs_pipelines}
+    pinned = replace(context, pinned=Pinned(in_mongodb, None))
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        left = limit
+        for events in batches_of_events if left != 0 else ():
+            for batch in _rows(pinned, parsed, plan, events.array):
+                yield batch.slice(0, left)
+                if left is not None and (left := left - batch.num_rows) <= 0:
+                    return
+        if left != 0:
+            raise OperationalError(
+                f"The change stream has ended, since {source} was dropped or renamed;"
+                " run the query again to follow what now has that name."
+            )
+
+    result = Result(bound.result_schema, schema)
+    result.continue_with(context.execution, batches())
+    result.live, result.endless = True, limit is None
+    return result
+
+
+def _limit(executor: Executor) -> int | None:
+    query, attempt = executor.bound.query, executor.attempt
+    if not (query and (clause := query.root.args.get("limit"))):
+        return None
+    text = isinstance(clause, exp.Limit) and query.text.exactly(clause.expression)
+    found = text and attempt.duckdb_scope.values(f"SELECT ({text})::BIGINT", attempt.parameters)
+    if not found or clause.args.get("limit_options"):
+        raise NotSupportedError("The LIMIT of a change stream must be a number of rows.")
+    return found.values[0]  # type: ignore[no-any-return]
+
+
+def _rows(
+    context: StatementContext, parsed: ParsedQuery, plan: Plan, events: memoryview | None
+) -> list[pa.RecordBatch]:
+    if events is None:
+        return []
+    with contextlib.closing(QueryAttempt(context, TypeOverrides(), may_restart=False)) as attempt:
+        attempt.environment.events = events
+        return list(Executor(attempt, Binder(attempt, parsed, {}).bind(), plan).open()[1])

@@ -1,0 +1,41 @@
+"""Chooses the BSON decoder: the compiled one if it was built, and otherwise the Python one."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from mongosql import errors
+from mongosql.scan.bson import reference
+from mongosql.scan.bson.layout import DecodeResult, RowLayout
+
+try:
+    from mongosql.scan.bson._decoder import Decoder
+except ImportError:
+    COMPILED = False
+else:
+    COMPILED = True
+
+_AS_PYTHON = {"BOOLEAN", "INTEGER", "BIGINT", "DOUBLE", "DECIMAL", "TIMESTAMP", "VARCHAR", "JSON"}
+_AS_PYTHON |= {"BLOB", "STRUCT", "LIST"}
+
+Decode = Callable[[bytes | memoryview], Iterator[DecodeResult]]
+
+
+def decoder(layout: RowLayout, lists_irregular: bool = False) -> Decode:
+    """A function that decodes a BSON array of documents to Arrow batches. It is not thread-safe."""
+    if COMPILED:
+        return Decoder(layout, reference.MAX_CULPRITS, lists_irregular).decode
+    return lambda array: reference.decode(layout, array, lists_irregular)
+
+
+def row_decoder(layout: RowLayout) -> Callable[[memoryview], list[tuple[Any, ...]] | None]:
+    """A function that decodes to Python rows, or returns None if `decoder` must be used instead."""
+    plain = all(type.name in _AS_PYTHON for type in layout.root.type.walk())
+    return Decoder(layout, 0).rows if COMPILED and plain else lambda _: None
+
+
+def warn_if_slow() -> None:
+    if not COMPILED:
+        errors.warn(
+            "mongosql was installed without its compiled decoder, so scans are many times slower;"
+            " install a C compiler and reinstall mongosql-dbapi."
+        )

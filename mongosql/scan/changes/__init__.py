@@ -1,0 +1,1 @@
+"""Reads change streams, and tracks which documents have changed."""

@@ -1,0 +1,1 @@
+"""PyMongo's client: what its server refuses, retries, cancellation and transactions."""

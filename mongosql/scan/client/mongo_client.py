@@ -1,0 +1,69 @@
+"""PyMongo's client, with what is known of its server."""
+
+import contextlib
+from collections import deque
+from typing import Any
+
+import pymongo
+from pymongo import MongoClient, ReadPreference, _csot
+from pymongo.client_session import ClientSession
+from pymongo.errors import PyMongoError
+
+from mongosql.scan.client.direct_call import DirectCallSession
+from mongosql.scan.client.refusals import CapabilityTracker
+
+CLOSE_TIMEOUT = 3  # seconds for which `close` waits for a server
+
+
+class Client(MongoClient[dict[str, Any]]):
+    """A MongoClient that tracks its server's capabilities.
+
+    On close it also ends the server sessions that had a network error. PyMongo only forgets such a
+    session, and the server would keep it for half an hour.
+    """
+
+    def __init__(self, uri: str, **options: Any) -> None:
+        self._dropped: deque[Any] = deque(maxlen=1000)
+        self.tracker = CapabilityTracker()
+        super().__init__(uri, **options)
+
+    def _start_session(self, implicit: bool, **options: Any) -> ClientSession:
+        session = super()._start_session(implicit, **options)
+        session.__class__ = DirectCallSession
+        return session
+
+    def _return_server_session(self, server_session: Any) -> None:
+        if server_session.dirty and hasattr(server_session, "session_id"):
+            self._dropped.append(server_session.session_id)
+        super()._return_server_session(server_session)
+
+    @_csot.apply  # It applies the option timeoutMS.
+    def read_once(
+        self, database: str, command: dict[str, Any], session: ClientSession, options: Any
+    ) -> dict[str, Any]:
+        """Sends a read by the client's read preference, and decodes the reply with `options`.
+
+        It is `Database.command` without the loop for retries, which costs a tenth of a lookup.
+        """
+        with self._conn_for_reads(self.read_preference, session, "find") as (link, preference):
+            return link.command(
+                database, command, preference, options, session=session, client=self
+            )
+
+    def end_later(self, session: ClientSession) -> None:
+        """Has `close` end a session that nothing may use again."""
+        self._dropped.append(session.session_id)
+
+    def close(self) -> None:
+        with pymongo.timeout(CLOSE_TIMEOUT):
+            with contextlib.suppress(PyMongoError):
+                if dropped := list(self._dropped):
+                    anywhere = ReadPreference.PRIMARY_PREFERRED
+                    self.admin.command("endSessions", dropped, read_preference=anywhere)
+            super().close()
+
+
+def tracker_of(client: MongoClient[Any]) -> CapabilityTracker:
+    """For a client that PyMongo hands back, such as a collection's or a session's."""
+    assert isinstance(client, Client)
+    return client.tracker

@@ -1,0 +1,184 @@
+"""Parses the clauses of INSERT, UPDATE and DELETE. Expressions and queries remain SQL text."""
+
+from dataclasses import dataclass, field
+
+from mongosql.catalog.names import Name
+from mongosql.engine.context.statement_context import StatementContext
+from mongosql.engine.duckdb.database import check_syntax
+from mongosql.errors import ProgrammingError
+from mongosql.sql.text import fold
+from mongosql.sql.tokens import Words, tokenize
+
+Assignment = tuple[Name, str]
+
+
+@dataclass
+class ConflictClause:
+    """What an INSERT does on a conflict: ON CONFLICT, OR REPLACE, OR IGNORE or SINK."""
+
+    columns: list[str] = field(default_factory=list)
+    replaces: bool = False  # Every given column is assigned.
+    assignments: list[Assignment] = field(default_factory=list)
+    where: str = ""
+    # If set, rows with the same key apply one after another; otherwise only the first does.
+    in_turn: bool = False
+
+
+@dataclass
+class WriteStatement:
+    """A parsed INSERT, UPDATE or DELETE."""
+
+    ctes: str  # A WITH clause in front of the statement.
+    table: Name
+    alias: str
+    returning: str = ""
+    # The clauses of an INSERT, which has either rows or a query.
+    columns: list[Name] | None = None
+    by_name: bool = False
+    rows: list[list[str]] = field(default_factory=list)
+    query: str = ""
+    conflict: ConflictClause | None = None
+    # The clauses of an UPDATE or a DELETE.
+    assignments: list[Assignment] = field(default_factory=list)
+    others: str = ""  # Tables after FROM or USING.
+    where: str = ""
+
+
+_AFTER_SOURCE = ("ON CONFLICT", "RETURNING")
+_QUERY = ("SELECT", "FROM", "WITH", "VALUES", "TABLE", "(")
+
+
+def _start(context: StatementContext, *next_words: str) -> WriteStatement:
+    words, ctes = context.words, context.statement.words()
+    table = tuple(words.dotted_name("a table"))
+    aliased = words.take("AS") or (next_words and not (words.done or words.sees(*next_words)))
+    prefix = ctes.text_until("a query", context.opening) + " " if ctes.sees("WITH") else ""
+    return WriteStatement(prefix, table, words.name("an alias") if aliased else table[-1])
+
+
+def _finish(context: StatementContext, write: WriteStatement) -> WriteStatement:
+    words = context.words
+    if words.take("RETURNING"):
+        write.returning = words.text_until("what to return")
+    words.end()
+    if len(write.table) > 1:
+        write.where, write.returning = (
+            _by_alias(sql, write) for sql in (write.where, write.returning)
+        )
+        write.assignments = [(name, _by_alias(sql, write)) for name, sql in write.assignments]
+    # Check these clauses as part of a DELETE. They will run inside a SELECT, which would also
+    # accept a LIMIT or a UNION after them.
+    where = write.where or (write.conflict and write.conflict.where)
+    clauses = {"USING": write.others, "WHERE": where, "RETURNING": write.returning}
+    if given := " ".join(f"{keyword} {sql}\n" for keyword, sql in clauses.items() if sql):
+        check_syntax(f"DELETE FROM t {given}")
+    return write
+
+
+def _by_alias(sql: str, write: WriteStatement) -> str:
+    """Rewrite `db.t.a` as `t.a`, since the driver's own queries know the table only as `t`."""
+    tokens, (database, *_, table) = tokenize(sql), map(fold, write.table)
+    names = ["", "", *(fold(token.text.strip('"')) for token in tokens), ""]
+    mentions = [at for at in range(len(tokens)) if names[at + 2] == table != names[at]]
+    if any(names[at : at + 4] != [database, ".", table, "."] for at in mentions):
+        return sql  # A subquery has a table of the same name, which would capture the reference.
+    for at in reversed(mentions):
+        sql = sql[: tokens[at - 2].start] + sql[tokens[at].start :]
+    return sql
+
+
+def parse_insert(context: StatementContext) -> WriteStatement:
+    words = context.words
+    short = "OR REPLACE" if context.opening == "SINK" else words.take("OR REPLACE", "OR IGNORE")
+    words.expect("INTO")
+    write = _start(context)
+    write.by_name = words.take("BY NAME", "BY POSITION") == "BY NAME"
+    if words.sees("(") and not words.sees(*(f"( {start}" for start in _QUERY)):
+        write.columns = words.bracketed(lambda: tuple(words.dotted_name("a column")))
+    if words.take("DEFAULT VALUES"):
+        write.columns, write.rows = [], [[]]
+    elif _has_plain_rows(words):
+        words.expect("VALUES")
+        write.rows = words.listed(lambda: _row(words))
+    elif words.sees(*_QUERY):
+        write.query = words.text_until("a query", *_AFTER_SOURCE)
+    else:
+        words.fail("VALUES or a query")
+    if short:
+        write.conflict = ConflictClause(
+            replaces=short == "OR REPLACE", in_turn=context.opening == "SINK"
+        )
+    elif words.take("ON CONFLICT"):
+        write.conflict = _conflict(words)
+    return _finish(context, write)
+
+
+def _row(words: Words) -> list[str]:
+    return words.bracketed(lambda: words.text_until("a value", ",", ")"))
+
+
+def _has_plain_rows(words: Words) -> bool:
+    lookahead = words.copy()
+    if not lookahead.sees("VALUES"):
+        return False
+    lookahead.text_until("values", "UNION", "EXCEPT", "INTERSECT", "ORDER", "LIMIT", *_AFTER_SOURCE)
+    return lookahead.done or bool(lookahead.sees(*_AFTER_SOURCE))
+
+
+def _conflict(words: Words) -> ConflictClause:
+    conflict = ConflictClause(
+        words.bracketed(lambda: words.name("a column")) if words.sees("(") else []
+    )
+    if words.expect("DO NOTHING", "DO UPDATE SET") == "DO UPDATE SET":
+        conflict.assignments = _assignments(words)
+        conflict.where = words.text_until("a condition", "RETURNING") if words.take("WHERE") else ""
+    return conflict
+
+
+def _assignments(words: Words) -> list[Assignment]:
+    def one() -> list[Assignment]:
+        def column() -> Name:
+            return tuple(words.dotted_name("a column"))
+
+        if not words.sees("("):
+            name = column()
+            words.expect("=")
+            return [(name, words.text_until("a value", ",", "FROM", "WHERE", "RETURNING"))]
+        names = words.bracketed(column)
+        words.expect("=")
+        words.take("ROW")
+        values = _row(words)
+        if len(names) != len(values):
+            raise ProgrammingError(f"SET has {len(names)} columns for {len(values)} values.")
+        return list(zip(names, values, strict=True))
+
+    return [assignment for several in words.listed(one) for assignment in several]
+
+
+def parse_change(context: StatementContext) -> WriteStatement:
+    words = context.words
+    if context.opening == "TRUNCATE":
+        words.take("TABLE")
+        write = _start(context)
+        words.end()
+        return write
+    if context.opening == "UPDATE":
+        write = _start(context, "SET")
+        words.expect("SET")
+        write.assignments = _assignments(words)
+    else:
+        words.expect("FROM")
+        write = _start(context, "USING", "WHERE", "RETURNING")
+    if words.take("FROM" if write.assignments else "USING"):
+        write.others = words.text_until("a table", "WHERE", "RETURNING")
+    if words.take("WHERE"):
+        write.where = words.text_until("a condition", "RETURNING")
+    return _finish(context, write)
+
+
+def mentioned_names(sql: str, of_new_row: bool = False) -> set[str]:
+    """The folded tokens of some SQL: with `of_new_row` those after `excluded.`, else all others."""
+    texts = ["", "", *(token.text for token in tokenize(sql))]
+    triples = zip(texts, texts[1:], texts[2:], strict=False)
+    names = {t for row, dot, t in triples if (row.lower() + dot == "excluded.") == of_new_row}
+    return {fold(name[1:-1].replace('""', '"') if name[0] == '"' else name) for name in names}

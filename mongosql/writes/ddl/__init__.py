@@ -1,0 +1,1 @@
+"""CREATE, ALTER and DROP. They take effect at once, outside any transaction."""

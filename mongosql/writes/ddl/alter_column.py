@@ -1,0 +1,126 @@
+"""ALTER TABLE ... ALTER COLUMN, which changes a column's declaration and no stored value."""
+
+from dataclasses import replace
+from typing import Any
+
+from mongosql.catalog.stored import checked_default
+from mongosql.engine.context.statement_context import StatementContext
+from mongosql.engine.duckdb.database import parse_type
+from mongosql.engine.execute.query import materialize
+from mongosql.errors import DataError, IntegrityError, NotSupportedError, ProgrammingError
+from mongosql.inference.declared import column_type
+from mongosql.inference.mapping import DeclaredColumn, TableMapping
+from mongosql.schema import Kind
+from mongosql.sql.text import quote
+from mongosql.sql.tokens import Words
+from mongosql.writes.ddl.definitions import extended
+from mongosql.writes.ddl.dependents import KeptMapping
+from mongosql.writes.ddl.indexes import build_index, leaves_out_only_nulls
+from mongosql.writes.ddl.undo import UndoLog, change_validator, drop_index, note_new_index
+from mongosql.writes.send.target import WriteTarget
+
+_BOUNDS = ("minimum", "maximum")
+_PLAIN_INDEX = {"v", "ns", "key", "name", "unique"}
+
+
+def alter_column(context: StatementContext, target: WriteTarget) -> None:
+    column, mapping = target.slot([context.words.name("a column")]), target.resolved.mapping
+    if not (mapping and mapping.is_table and (old := column.declared)):
+        raise NotSupportedError(
+            f'"{column.name}" cannot be altered, since no CREATE TABLE or ADD COLUMN has declared'
+            " it. CREATE MAPPING can give it a type."
+        )
+    new = _read_change(context.words, old)
+    context.words.end()
+    if new == old:
+        return
+    if old.required and not new.required and column.name in (field.name for field in target.key):
+        raise ProgrammingError(f'The column "{column.name}" is a key, and cannot allow NULL.')
+    _check_values(context, f"{quote(target.source.database)}.{quote(mapping.name)}", old, new)
+    changed = replace(mapping, columns=tuple(new if c == old else c for c in mapping.columns))
+    validator = _changed_validator(target.resolved.description.validator, new)
+    context.catalog.transaction.end_before("ALTER TABLE")
+    with UndoLog() as undo:
+        if old.required and not new.required:
+            _allow_null_keys(context, target, changed, column.name, undo)
+        change_validator(target, validator, undo)
+        KeptMapping(mapping, target.resolved.home).change(context.catalog.names, changed, undo)
+    context.catalog.invalidate()
+
+
+def _read_change(words: Words, old: DeclaredColumn) -> DeclaredColumn:
+    change = words.expect(
+        "SET NOT NULL", "DROP NOT NULL", "SET DEFAULT", "DROP DEFAULT", "SET DATA TYPE", "TYPE"
+    )
+    if change.endswith("NULL"):  # MongoDB generates an `_id` that is left out.
+        return replace(old, required=change == "SET NOT NULL" and old.field.name != "_id")
+    if change == "DROP DEFAULT":
+        return replace(old, default=None)
+    if change == "SET DEFAULT":
+        return replace(old, default=checked_default(words.text_until("a default")))
+    type, was = column_type(parse_type(words.text_until("a type", "USING"))), old.field.type
+    is_resized = type.kind is was.kind and type.kind in (Kind.INTEGER, Kind.DECIMAL)
+    if words.sees("USING") or not (is_resized or type.sql == was.sql):
+        raise NotSupportedError(
+            f'Changing "{old.field.name}" from {was.sql} to {type.sql} would rewrite its values.'
+            " Add a new column, fill it with UPDATE, drop the old column and rename the new one."
+        )
+    return old if type.sql == was.sql else replace(old, field=replace(old.field, type=type))
+
+
+def _check_values(
+    context: StatementContext, table: str, old: DeclaredColumn, new: DeclaredColumn
+) -> None:
+    """Refuse a declaration that its default or a stored value does not satisfy."""
+    name, type = quote(new.field.name), new.field.type.sql
+
+    def is_found(condition: str) -> bool:
+        return bool(len(materialize(context, f"SELECT 1 FROM {table} {condition} LIMIT 1").table))
+
+    if new.default:
+        materialize(context, f"SELECT ({new.default})::{type}")
+    if new.required and not old.required and is_found(f"WHERE {name} IS NULL"):
+        raise IntegrityError(f"The column {name} has NULLs, so it cannot become NOT NULL.")
+    differs = f"WHERE TRY_CAST({name} AS {type}) IS DISTINCT FROM {name}"
+    if type != old.field.type.sql and is_found(differs):
+        raise DataError(f"The column {name} has a value that does not fit {type}.")
+
+
+def _changed_validator(validator: dict[str, Any], column: DeclaredColumn) -> dict[str, Any]:
+    """The column's rule is edited, since it may allow more BSON types than a new rule would."""
+    schema, [key] = dict(validator.get("$jsonSchema", {})), column.field.path
+    if key not in schema.get("properties", ()):
+        return validator
+    rule = dict(schema["properties"][key])
+    if column.field.type.kind is Kind.INTEGER:
+        fresh = extended({}, column)["properties"][key]
+        rule = {k: v for k, v in rule.items() if k not in _BOUNDS}
+        rule |= {k: v for k, v in fresh.items() if k in _BOUNDS}
+    if key != "_id" and (types := rule.get("bsonType")):
+        types = [t for t in ([types] if isinstance(types, str) else types) if t != "null"]
+        rule["bsonType"] = types if column.required else [*types, "null"]
+    schema["properties"] = schema["properties"] | {key: rule}
+    required = [name for name in schema.pop("required", ()) if name != key or column.required]
+    if required := list(dict.fromkeys([*required, key] if column.required else required)):
+        schema["required"] = required
+    return validator | {"$jsonSchema": schema}
+
+
+def _allow_null_keys(
+    context: StatementContext, target: WriteTarget, mapping: TableMapping, name: str, undo: UndoLog
+) -> None:
+    """Rebuild the column's unique indexes, which would take a second NULL for a duplicate."""
+    declared = {column.field.name: column for column in mapping.columns}
+    for index in target.indexes:
+        old, names = dict(index.specification), [key.name for key in index.keys]
+        options = old.keys() - {"partialFilterExpression"} if leaves_out_only_nulls(index) else old
+        if (
+            index.unique
+            and name in names
+            and {*names} <= {*declared}
+            and {*options} <= _PLAIN_INDEX
+        ):
+            drop_index(target, old, undo)
+            note_new_index(target, index.name, undo)
+            parts = [(declared[key.name], -1 if key.descending else 1) for key in index.keys]
+            build_index(context, target.collection, index.name, parts, unique=True)

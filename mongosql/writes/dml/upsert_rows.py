@@ -1,0 +1,254 @@
+"""Finds the stored rows that an upsert's new rows conflict with, and inserts the others."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+from pymongo.errors import BulkWriteError
+
+from mongosql.engine.context.statement_context import StatementContext
+from mongosql.engine.duckdb.scope import Frame
+from mongosql.engine.results.materialized import MaterializedResult
+from mongosql.engine.results.result import Row
+from mongosql.errors import IntegrityError
+from mongosql.lazy import cached_property
+from mongosql.pushdown.analysis.moved_values import STORED
+from mongosql.scan.cursors import wire
+from mongosql.schema import SCALARS, Among, BsonType
+from mongosql.sql.text import fold, quote
+from mongosql.sql.write_syntax import Assignment, WriteStatement, mentioned_names
+from mongosql.writes.dml.conflict_keys import ConflictKey
+from mongosql.writes.dml.index_entries import IndexEntries
+from mongosql.writes.dml.new_rows import builder_for, document_builder
+from mongosql.writes.dml.selected_rows import SelectedRows
+from mongosql.writes.dml.values import CastRows
+from mongosql.writes.encoding.documents import StoredValue, as_stored
+from mongosql.writes.lineage.origins import TracedResult, ValueOrigin
+from mongosql.writes.send.sender import DocumentChange
+from mongosql.writes.send.writer import ConcurrentChange, DocumentWriter
+
+DUPLICATE_KEY = 11000
+MAX_RACES = 5  # retries for one key; after that, the conflict is not a race
+
+
+class UpsertRows:
+    """A batch of an upsert's new rows, numbered from 0."""
+
+    def __init__(
+        self,
+        context: StatementContext,
+        writer: DocumentWriter,
+        keys: Sequence[ConflictKey],
+        part: CastRows,
+        rows: Sequence[Row],
+    ) -> None:
+        self._context = context
+        self._writer = writer
+        self._target = writer.target
+        self._keys = keys
+        self._part = part
+        self._rows = rows
+        self._positions = {column.name: at for at, column in enumerate(part.columns)}
+
+    def only(self, numbers: list[int]) -> "UpsertRows":
+        result_schema, table = self._part.rows
+        part = self._part._replace(rows=MaterializedResult(result_schema, table.take(numbers)))
+        return UpsertRows(
+            self._context, self._writer, self._keys, part, [self._rows[n] for n in numbers]
+        )
+
+    @cached_property
+    def _documents(self) -> list[bytes]:
+        return list(map(document_builder(self._part.columns, self._part.keeper), self._rows))
+
+    def _values(self, key: ConflictKey) -> list[list[Any]]:
+        """Each row's values for the key. The lists are empty unless SQL compares the key."""
+        positions = [self._positions[name] for name in key.names] if key.by_sql else []
+        return [[row[at] for at in positions] for row in self._rows]
+
+    @cached_property
+    def _entries(self) -> dict[int, IndexEntries]:
+        """The index entries for each key that SQL's equality cannot decide, by key number."""
+        return {
+            number: IndexEntries(self._context, self._target, key.unique_index, self._documents)
+            for number, key in enumerate(self._keys)
+            if key.unique_index
+            and key.needs_index(any(None in values for values in self._values(key)))
+        }
+
+    @cached_property
+    def key_values(self) -> list[list[Hashable]]:
+        """Each row's key values.
+
+        Two new rows conflict with each other if they share a key value.
+        """
+        key_values: list[list[Hashable]] = [[] for _ in self._rows]
+        for number, key in enumerate(self._keys):
+            for at, values in enumerate(self._values(key)):
+                key_values[at] += [(number, repr(values))] if values and None not in values else []
+                if entries := self._entries.get(number):
+                    key_values[at] += [(number, entry) for entry in set(entries.of_new[at])]
+        return key_values
+
+    def conflicts(
+        self, write: WriteStatement, assignments: Sequence[Assignment]
+    ) -> Iterator[tuple[int, DocumentChange | None]]:
+        """Yield the number of each new row that conflicts, with the change to the stored row."""
+        alias, conflicting = quote(write.alias), set[int]()
+        for number, key in enumerate([] if self._target.blank else self._keys):
+            found: list[tuple[int, DocumentChange | None]] = []
+            if key.by_sql:
+                found += self._by_sql(write, assignments, key)
+                conflicting.update(row for row, _ in found)
+            entries = self._entries.get(number)
+            rows = range(len(self._rows)) if entries else ()
+            stored_ids = {
+                n: id
+                for n in rows
+                if entries and n not in conflicting and (id := entries.conflicting_id(n))
+            }
+            if stored_ids and assignments:
+                rest = f"JOIN __new ON {alias}.{STORED}0 = __new.__holder"
+                found += self._changes(self._context, write, assignments, rest, stored_ids)
+            else:
+                found += dict.fromkeys(stored_ids).items()
+            conflicting.update(stored_ids)
+            yield from found
+
+    def _by_sql(
+        self, write: WriteStatement, assignments: Sequence[Assignment], key: ConflictKey
+    ) -> Iterator[tuple[int, DocumentChange | None]]:
+        context, alias, columns = self._context, quote(write.alias), list(map(quote, key.names))
+        # DuckDB does not mix numbered and named parameters.
+        is_numbered = all(map(str.isdigit, context.parameters))
+        spare = str(len(context.parameters) + 1) if is_numbered else "__keys"
+        on = " AND ".join(f"{alias}.{column} = excluded.{column}" for column in columns)
+        type = self._part.columns[self._positions[key.names[0]]].type
+        rest = f"JOIN __new ON {on} WHERE {alias}.{columns[0]} IN ${spare}::{type.sql}[]"
+        wanted = [first for first, *_ in self._values(key) if first is not None]
+        asking = context.using({**context.parameters, spare: wanted})
+        return self._changes(asking, write, assignments, rest, {})
+
+    def _changes(
+        self,
+        context: StatementContext,
+        write: WriteStatement,
+        assignments: Sequence[Assignment],
+        rest: str,
+        stored_ids: Mapping[int, StoredValue],
+    ) -> Iterator[tuple[int, DocumentChange | None]]:
+        """Yield the changes for the rows that `rest` joins.
+
+        `stored_ids` maps a new row's number to the `_id` of its conflicting stored row, if an index
+        found the conflict.
+        """
+        target = self._target
+        condition = (write.conflict and write.conflict.where) or "TRUE"
+        if condition != "TRUE":
+            assignments = [(name, _only_if(condition, name, sql)) for name, sql in assignments]
+        owns = target.owner.owns(write.alias) if target.owner else "TRUE"
+        extras = ["__new.__row", f"({condition}) IS TRUE", f"{owns} IS TRUE", "__new.__document"]
+        selected = SelectedRows(
+            context,
+            target,
+            replace(write, ctes=""),
+            assignments,
+            rest,
+            extras,
+            {"__new": self._frame(stored_ids)},
+            Among(as_stored({"$in": list(set(stored_ids.values()))}).data, 0)
+            if stored_ids
+            else None,
+            lambda traced: self._with_origins(traced, assignments, len(assignments) + 3),
+        )
+        for (number, chosen, own, _), change in selected.checked().changes():
+            if chosen and assignments and not own:
+                raise IntegrityError("A row with that key belongs to someone else.")
+            yield number, change if chosen and assignments else None
+
+    def _frame(self, stored_ids: Mapping[int, StoredValue]) -> Frame:
+        """The new rows as the STRUCT `excluded`, so that a bare name means the stored row."""
+        columns, (_, table), keeper = self._part
+        members = {
+            field.name: f"NULL::{field.type.sql}" for field in self._target.table().row.fields
+        }
+        members |= {column.name: f"c{at}::{column.type.sql}" for at, column in enumerate(columns)}
+        packed = ", ".join(f"{quote(name)} := {value}" for name, value in members.items())
+        numbers = range(len(table))
+        stored = {
+            "__holder": [stored_ids.get(number) for number in numbers],
+            "__document": [
+                StoredValue(BsonType.OBJECT, self._documents[n]) if keeper else None
+                for n in numbers
+            ],
+        }
+        arrays = {f"c{at}": array for at, array in enumerate(table.columns)}
+        arrays["__row"] = pa.array(numbers)
+        for name, values in stored.items():
+            arrays[name] = pa.array(
+                [v and bytes([v.tag]) + v.data for v in values], pa.large_binary()
+            )
+        return Frame(
+            pa.table(arrays), f"struct_pack({packed}) AS excluded, __row, {', '.join(stored)}"
+        )
+
+    def _with_origins(
+        self, traced: TracedResult, assignments: Sequence[Assignment], at: int
+    ) -> TracedResult:
+        """Add origins so that `excluded` keeps stored values. Column `at` has each new document."""
+        columns, _, keeper = self._part
+        if not keeper:
+            return traced
+        for position, (_, sql) in enumerate(assignments):
+            names = mentioned_names(sql, of_new_row=True)
+            for number, column in enumerate(columns):
+                if fold(column.name) in names and (found := keeper.origins.get(number)):
+                    type = found[0].type
+                    if type.sql != column.type.sql:
+                        type = column.type.changed(
+                            lambda _, t: t.holding(SCALARS) if t.name == "VARCHAR" else t
+                        )
+                    origin = ValueOrigin(found[0].table, column.path, type, traced.documents)
+                    traced.origins.setdefault(position, []).append(origin)
+                    if fold(sql).replace('"', "") == fold(f"excluded.{column.name}"):
+                        traced.plain.add(position)
+        rows = traced.rows.select([*range(traced.rows.table.num_columns), at])
+        return replace(traced, rows=rows, documents=traced.documents + 1)
+
+    def insert(self, numbers: Sequence[int]) -> None:
+        build = builder_for(
+            self._writer.target, self._part.columns, self._part.keeper, self._writer.returns
+        )
+        try:
+            self._writer.insert([build(self._rows[number]) for number in numbers])
+        except BulkWriteError as error:
+            [first, *_] = error.details["writeErrors"] or [{}]
+            paths = {column.name: ".".join(column.path) for column in self._part.columns}
+            raced = [{paths.get(name, name) for name in key.names} for key in self._keys]
+            if first.get("code") != DUPLICATE_KEY or set(first.get("keyPattern", ())) not in raced:
+                raise
+            self._target.races[repr(first.get("keyValue"))] += 1
+            if max(self._target.races.values()) > MAX_RACES or self._is_hidden(first):
+                raise
+            raise ConcurrentChange(
+                "Another writer has just inserted a row with the same key."
+            ) from error
+
+    def _is_hidden(self, failure: Mapping[str, Any]) -> bool:
+        """Whether the row that has the key is one that this connection cannot see."""
+        context, source = self._context, self._target.source
+        if not source.hidden:
+            return False
+        reader = replace(context.catalog.open_reader(source, context.cancel_scope), shared=None)
+        filter = {name: {"$eq": value} for name, value in failure.get("keyValue", {}).items()}
+        return not list(
+            reader.documents(wire.AggregateRequest([{"$match": filter}, {"$limit": 1}]))
+        )
+
+
+def _only_if(condition: str, name: Sequence[str], sql: str) -> str:
+    """Assign the old value unless the condition holds, so that a skipped row raises no error."""
+    if sql.upper() == "DEFAULT":
+        return sql
+    return f"CASE WHEN {condition} THEN {sql} ELSE {'.'.join(map(quote, name))} END"

@@ -1,0 +1,1 @@
+"""Converts SQL values to BSON documents and to update commands."""

@@ -1,0 +1,122 @@
+"""A column that a statement writes to, and the conversion of its SQL values to BSON."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bson import Binary, ObjectId
+from duckdb.sqltypes import DuckDBPyType
+
+from mongosql import schema
+from mongosql.engine.duckdb.database import parse_type
+from mongosql.errors import DataError
+from mongosql.inference.mapping import DeclaredColumn
+from mongosql.inference.shape import Shape
+from mongosql.lazy import cached_property
+from mongosql.schema import BsonType, Field, Kind, Type
+from mongosql.writes.encoding import extended_json
+from mongosql.writes.encoding.documents import (
+    MISSING,
+    REMOVE,
+    Path,
+    StoredValue,
+    as_stored,
+    is_allowed,
+)
+from mongosql.writes.encoding.encoders import Encoder, encoder
+from mongosql.writes.encoding.plain_json import with_field_types
+from mongosql.writes.encoding.updates import ObjectIdOrText
+
+
+@dataclass(frozen=True)
+class TargetColumn:
+    """A column, or a member inside a column, to which a statement assigns values."""
+
+    name: str
+    path: Path
+    type: Type
+    shape: Shape  # The shape of the values already stored at this path.
+    declared: DeclaredColumn | None = None
+    is_copy: bool = False  # The table was just created for the values being written.
+    legacy_uuids: int = 0  # As in Type.
+    # The statement's Binary parameters, keyed by their bytes, since SQL drops their subtypes.
+    binaries: Mapping[bytes, Binary] | None = None
+    json_of: Type | None = None  # If set, values arrive as JSON text for a field of this type.
+    gets_object_ids: bool = False  # The statement writes ObjectId(...) to it.
+
+    def taking_json(self) -> "TargetColumn":
+        """This column, taking JSON text, which keeps what a cast to its type would drop."""
+        declared = self.declared or DeclaredColumn(Field(self.name, self.path, self.type))
+        return replace(self, type=schema.VARCHAR, declared=declared, json_of=self.type)
+
+    @property
+    def required(self) -> bool:
+        return bool(self.declared and self.declared.required)
+
+    @property
+    def default(self) -> str:
+        return (self.declared and self.declared.default) or "NULL"
+
+    @cached_property
+    def encode(self) -> Encoder | None:
+        if self.json_of:
+            return self._from_json
+        if self.type.kind is Kind.BLOB and (binaries := self.binaries):
+            return lambda value: binaries.get(value, value)
+        return encoder(self.type, self.shape)
+
+    def _from_json(self, text: str) -> Any:
+        assert self.json_of
+        value = with_field_types(extended_json.loads(text), self.json_of, self.shape)
+        if self.shape.has_validator_rule and not is_allowed(self.shape, as_stored(value)):
+            raise DataError(f"{text[:100]} does not fit {self.json_of.sql}.")
+        return value
+
+    @cached_property
+    def accepts_stored_values(self) -> bool:
+        """Whether a copied value can be written unchecked, as no default or validator applies."""
+        return self.is_copy or not (self.declared or self.shape.has_validator_rule)
+
+    def has_type(self, type: DuckDBPyType) -> bool:
+        return parse_type(self.type.sql) == type
+
+    def encoded(self, value: Any) -> Any:
+        """Convert a non-NULL SQL value to the form that PyMongo takes."""
+        try:
+            return (
+                self.encode(value) if self.encode and not isinstance(value, StoredValue) else value
+            )
+        except DataError as error:
+            raise DataError(f'The value for "{self.name}" cannot be stored. {error}') from None
+
+    @property
+    def depends_on_old_value(self) -> bool:
+        """Whether an update that assigns to it differs by what the document holds there."""
+        is_either = {BsonType.STRING, BsonType.OBJECT_ID} <= self.shape.tags
+        return len(self.path) > 1 or self.type.kind is Kind.STRUCT or is_either
+
+    def assigned(self, value: Any, whole: bool = False) -> Iterator[tuple[Path, Any]]:
+        """Yield the paths and values that an update sets in order to assign a SQL value.
+
+        With `whole`, a stored document replaces the old one instead of being merged into it.
+        """
+        if value is None or value is MISSING:
+            yield self.path, None if self.shape.nullable and value is None else REMOVE
+        elif isinstance(value, StoredValue) and (
+            whole or value.tag is not BsonType.OBJECT or not self.type.fields
+        ):
+            yield self.path, value
+        # Documents are assigned member by member, so that members outside the schema survive.
+        elif isinstance(value, StoredValue):
+            members = dict.fromkeys((f.path[0] for f in self.type.fields), REMOVE) | value.members
+            yield from (((*self.path, key), member) for key, member in members.items())
+        elif self.type.kind is Kind.STRUCT:
+            for field in self.type.fields:
+                member = TargetColumn(
+                    field.name, self.path + field.path, field.type, self.shape.at(field.path)
+                )
+                yield from member.assigned(value[field.name])
+        else:
+            stored = self.encoded(value)
+            is_either = isinstance(stored, ObjectId) and BsonType.STRING in self.shape.tags
+            yield self.path, ObjectIdOrText(str(value)) if is_either else stored

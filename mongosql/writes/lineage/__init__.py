@@ -1,0 +1,1 @@
+"""Finds the stored values that a write only moves, so that they are written unchanged."""

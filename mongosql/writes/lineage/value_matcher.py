@@ -1,0 +1,252 @@
+"""Matches the values in an expression's result to the stored values that they came from.
+
+A SQL value is a view of a BSON value. The view loses the type behind a mixed column, a binary's
+subtype, and whether a member is null or missing. If a value in the result has the same view as a
+stored value that the expression read, the two are taken to be the same value.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable, Set
+from datetime import UTC, date, datetime, time
+from enum import Enum, auto
+from typing import Any
+
+from bson import ObjectId
+
+from mongosql.inference.shape import Shape
+from mongosql.pushdown.mql.constants import EPOCH, MICROSECOND
+from mongosql.scan.bson import elements, reference
+from mongosql.scan.bson.reference import is_legacy_uuid
+from mongosql.schema import NUMBERS, Kind, Type
+from mongosql.sql.text import fold
+from mongosql.writes.encoding.documents import NULL, StoredValue, as_stored, is_allowed, stored_at
+from mongosql.writes.encoding.encoders import encoder
+
+_APPENDING = {"list_append", "array_append", "array_push_back"}
+_PREPENDING = {"list_prepend", "array_prepend", "array_push_front"}
+_IN_ORDER = {*_APPENDING, *_PREPENDING, "list_filter", "array_filter", "list_transform", "array"}
+_IN_ORDER |= {"list_slice", "array_slice", "list_contains", "list_value", "array_length"}
+
+# An item's index among a list's non-NULL items, and the number of those items.
+ItemPosition = tuple[int, int]
+
+
+class AmbiguousValue(Exception):
+    """Several different stored values match one result value. The message describes them."""
+
+
+class Reordering(Enum):
+    """What a statement's functions may do to the order of a list's items."""
+
+    NONE = auto()
+    APPENDS = auto()
+    PREPENDS = auto()
+    ANY = auto()
+
+    @classmethod
+    def by(cls, functions: Set[str], concatenates: bool) -> "Reordering":
+        of_lists = {name for name in functions if name.startswith(("list", "array", "flatten"))}
+        if (
+            concatenates
+            or of_lists - _IN_ORDER
+            or (of_lists & _APPENDING and of_lists & _PREPENDING)
+        ):
+            return cls.ANY
+        return (
+            cls.APPENDS
+            if of_lists & _APPENDING
+            else cls.PREPENDS
+            if of_lists & _PREPENDING
+            else cls.NONE
+        )
+
+
+class StoredValuePool:
+    """Stored values, and all values nested in them, indexed by their SQL view."""
+
+    def __init__(self) -> None:
+        # These say what text may stand for when the stored values themselves are not at hand.
+        self.has_any_object_id = False
+        self.has_other_types_as_text = False
+        # Values are in document order, each with the name of the nearest member that holds it.
+        self.values: dict[Hashable, list[tuple[str, StoredValue]]] = {}
+        self.structs: dict[str, list[tuple[Type, StoredValue]]] = {}
+
+    def add_all(self, type: Type, values: Iterable[StoredValue]) -> None:
+        for value in dict.fromkeys(values):
+            self.add(type, value)
+
+    def add(self, type: Type, value: StoredValue | None, name: str = "") -> Hashable:
+        """Add a value and everything nested in it, and return the value's view."""
+        if value is None:
+            return None
+        if value.tag not in type.decoding.holds and not is_legacy_uuid(type, value.tag, value.data):
+            return None
+        view: Hashable
+        if type.kind is Kind.STRUCT:
+            self.structs.setdefault(name, []).append((type, value))
+            members = ((fold(f.name), f.type, stored_at(value, f.path)) for f in type.fields)
+            view = _struct_view((key, self.add(t, inner, key)) for key, t, inner in members)
+        elif type.element:
+            items = [
+                (key.decode(errors="replace"), self.add(type.element, StoredValue(tag, data), name))
+                for key, tag, data in elements.elements(value.data)
+            ]
+            view = tuple(items) if type.kind is Kind.MAP else tuple(item for _, item in items)
+        else:
+            view = _scalar_view(type, reference.scalar(type, value.tag, value.data, "replace"))
+        self.values.setdefault(view, []).append((name, value))
+        return view
+
+    def with_view(self, view: Hashable, name: str) -> list[StoredValue]:
+        """The stored values with this view, preferring those from a member called `name`."""
+        found = self.values.get(view, [])
+        if self.has_other_types_as_text and isinstance(view, str):
+            raise AmbiguousValue("values of other BSON types that the temporary table has as text")
+        if not found and self.has_any_object_id and re.fullmatch("[0-9a-f]{24}", str(view)):
+            return [as_stored(ObjectId(str(view)))]
+        return [value for key, value in found if key == name] or [value for _, value in found]
+
+
+def _struct_view(members: Iterable[tuple[str, Hashable]]) -> Hashable:
+    return frozenset(member for member in members if member[1] is not None)
+
+
+def _scalar_view(type: Type, value: Any) -> Hashable:
+    if isinstance(value, date):
+        moment = value if isinstance(value, datetime) else datetime.combine(value, time())
+        utc = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+        value = (utc - EPOCH) // MICROSECOND
+    if value is None or type.kind is Kind.TEXT:
+        return value  # type: ignore[no-any-return]
+    return type.kind.name, repr(value) if isinstance(value, float) else value
+
+
+def view_of(type: Type, value: Any) -> Hashable:
+    """The view of a result value, comparable with those that `StoredValuePool.add` returns."""
+    if value is None:
+        return None
+    if type.kind is Kind.STRUCT:
+        return _struct_view((fold(f.name), view_of(f.type, value[f.name])) for f in type.fields)
+    if type.element and type.kind is Kind.MAP:
+        return tuple((key, view_of(type.element, item)) for key, item in value.items())
+    if type.element:
+        return tuple(view_of(type.element, item) for item in value)
+    return _scalar_view(type, value)
+
+
+class StoredValueMatcher:
+    """Rebuilds one result value as BSON, reusing the stored values that match its parts."""
+
+    def __init__(
+        self, pools: list[StoredValuePool], reordering: Reordering, edits_structs: bool
+    ) -> None:
+        self._pools = pools
+        self._reordering = reordering
+        self._edits_structs = edits_structs
+
+    def restored(self, type: Type, shape: Shape, value: Any, name: str = "") -> StoredValue:
+        if value is None:
+            return NULL
+        if type.kind is Kind.LIST and self._reordering is not Reordering.NONE:
+            return self._build(type, shape, value, name)  # An equal view may hide another order.
+        found = self._allowed_with_view(shape, view_of(type, value), name)
+        if len(set(found)) > 1 and not all(other.tag in NUMBERS for other in found):
+            raise _ambiguity(found)
+        return found[0] if found else self._build(type, shape, value, name)
+
+    def _allowed_with_view(self, shape: Shape, view: Hashable, name: str) -> list[StoredValue]:
+        found = (value for pool in self._pools for value in pool.with_view(view, name))
+        return [value for value in found if is_allowed(shape, value)]
+
+    def _build(
+        self, type: Type, shape: Shape, value: Any, name: str, position: ItemPosition | None = None
+    ) -> StoredValue:
+        """Build a value that matches no stored value as a whole."""
+        if type.kind is Kind.STRUCT:
+            return self._struct(type, shape, value, name, position)
+        if type.element and type.kind is Kind.LIST:
+            return as_stored(self._items(type.element, shape.items or Shape(), value, name))
+        if inner := type.element:
+            known = shape.values or shape.others or Shape()
+            return as_stored({k: self.restored(inner, known, v, name) for k, v in value.items()})
+        encode = encoder(type, shape)
+        return as_stored(encode(value) if encode else value)
+
+    def _items(self, type: Type, shape: Shape, items: list[Any], name: str) -> list[StoredValue]:
+        views = [view_of(type, item) for item in items]
+        counts, seen = Counter(views), Counter[Hashable]()
+        queues = {view: self._queue(shape, view, name, count) for view, count in counts.items()}
+        restored: list[Any] = []
+        for item, view in zip(items, views, strict=True):
+            known, seen[view] = queues[view][seen[view]], seen[view] + 1
+            position = len(restored) - seen[None], len(items) - counts[None]
+            restored.append(
+                NULL if item is None else known or self._build(type, shape, item, name, position)
+            )
+        return restored
+
+    def _queue(
+        self, shape: Shape, view: Hashable, name: str, count: int
+    ) -> list[StoredValue | None]:
+        """The stored values for the `count` list items with this view, in order.
+
+        None is a new item.
+        """
+        found: list[StoredValue | None] = (
+            [*self._allowed_with_view(shape, view, name)] if view is not None else []
+        )
+        new: list[StoredValue | None] = [None] * (count - len(found))
+        if not found or (self._reordering is Reordering.APPENDS and new):
+            return found + new
+        if self._reordering is Reordering.PREPENDS and new:
+            return new + found
+        if len(set(found)) == 1:
+            return found[:1] * count
+        if len(found) == count and self._reordering is not Reordering.ANY:
+            return found
+        raise _ambiguity(filter(None, found))
+
+    def _struct(
+        self, type: Type, shape: Shape, value: Any, name: str, position: ItemPosition | None
+    ) -> StoredValue:
+        """Build a document. An edited one keeps its other members, and a new one omits NULLs."""
+        old_type, old = self._edited(type, value, name, position) or (type, as_stored({}))
+        members = {
+            elements.key(key): StoredValue(t, data) for key, t, data in elements.elements(old.data)
+        }
+        for field in type.fields:
+            key, item, before = field.path[0], value[field.name], old_type.field(field.name)
+            key = before.path[0] if before else key
+            own = StoredValuePool()
+            if own.add(before.type if before else field.type, members.get(key)) != view_of(
+                field.type, item
+            ):
+                members[key] = self.restored(field.type, shape.at([key]), item, fold(field.name))
+        return as_stored(members)
+
+    def _edited(
+        self, type: Type, value: Any, name: str, position: ItemPosition | None
+    ) -> tuple[Type, StoredValue] | None:
+        """The stored document, with its type, from which struct_update made the value, if any."""
+        known = [pair for pool in self._pools for pair in pool.structs.get(name, ())]
+        if not (self._edits_structs and known):
+            return None
+        view = view_of(type, value)
+        assert isinstance(view, frozenset)
+        shared = [len(view & StoredValuePool().add(*pair)) for pair in known]  # type: ignore[operator]
+        if position and self._reordering is Reordering.NONE and position[1] == len(known):
+            return known[position[0]]
+        best = list(
+            dict.fromkeys(p for p, n in zip(known, shared, strict=True) if n == max(shared))
+        )
+        if len(best) > 1:
+            raise AmbiguousValue("documents that the statement's edit could each have come from")
+        return best[0]
+
+
+def _ambiguity(values: Iterable[StoredValue]) -> AmbiguousValue:
+    types = sorted({value.tag.alias for value in values})
+    named = f"{'types' if len(types) > 1 else 'type'} {' and '.join(types)}"
+    return AmbiguousValue(f"stored values of the {named} that SQL reads alike")

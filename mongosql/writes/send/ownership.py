@@ -1,0 +1,84 @@
+"""The checks and fields that an owner column adds to a write."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import bson
+
+from mongosql import schema
+from mongosql.catalog import owners
+from mongosql.errors import IntegrityError, ProgrammingError
+from mongosql.inference.mapping import READERS, TRANSACTION
+from mongosql.pushdown.statistics import Document
+from mongosql.scan.bson import elements
+from mongosql.schema import BsonType, Field, Table, TableSource, Type
+from mongosql.sql.text import literal, quote
+from mongosql.writes.encoding.documents import Path
+
+_STORED = "__owner"
+_READERS = Field(READERS, (READERS,), schema.list_of(schema.VARCHAR))
+
+
+@dataclass(frozen=True)
+class OwnershipRule:
+    """Limits a principal's writes to its own documents, and stamps the documents it inserts."""
+
+    field: str
+    principal: str
+
+    def only_own(self, filter: Document) -> Document:
+        return {"$and": [filter, owners.owned(self.field, self.principal)]}
+
+    def with_columns(self, table: Table) -> Table:
+        """Add the columns that `owns` needs, and the readers, which assignments may refer to."""
+        readers = [] if table.row.field(READERS) else [_READERS]
+        fields = [*table.row.fields, *readers, Field(_STORED, (self.field,), schema.JSON)]
+        return replace(table, row=schema.struct(fields))
+
+    def owns(self, alias: str) -> str:
+        """SQL that is true of the principal's rows."""
+        value = f"{quote(alias)}.{_STORED}"
+        return f"(json_type({value}) = 'VARCHAR' AND ({value} ->> '$') = {literal(self.principal)})"
+
+    def type_at(self, path: Path) -> Type | None:
+        """The fixed type of an ownership field, whatever the schema says. None for other fields."""
+        types = {self.field: schema.VARCHAR, TRANSACTION: schema.VARCHAR, READERS: _READERS.type}
+        if path[0] in types and len(path) > 1:
+            raise ProgrammingError(f'The field "{path[0]}" can only be written whole.')
+        return types.get(path[0])
+
+    def check_assignable(self, paths: Sequence[Path]) -> None:
+        if (TRANSACTION,) in paths:
+            raise ProgrammingError(f'The field "{TRANSACTION}" is set by an insert, and stays.')
+
+    def check_new_owners(self, names: Sequence[str | None]) -> None:
+        if not all(names):
+            raise IntegrityError("A document must have an owner, so that cannot be NULL or empty.")
+
+    def stamped(self, document: bytes, transaction: str) -> bytes:
+        stamps = {self.field: self.principal, TRANSACTION: transaction}
+        keys, kept, start = [key.encode() for key in stamps], [], 4
+        for key, tag, value in elements.elements(document):
+            end = start + len(key) + len(value) + 2
+            if key not in keys:
+                kept.append(document[start:end])
+            elif key == keys[0] and tag is not BsonType.NULL:
+                self._check_own(elements.string(value) if tag is BsonType.STRING else None)
+            start = end
+        body = b"".join([*kept, bson.encode(stamps)[4:]])
+        return (len(body) + 4).to_bytes(4, "little") + body
+
+    def _check_own(self, given: str | None) -> None:
+        if given != self.principal:
+            raise IntegrityError(
+                f'A new document belongs to "{self.principal}", who inserts it; leave its owner'
+                " out, and hand it on with UPDATE."
+            )
+
+
+def refuse_owned(source: TableSource) -> None:
+    if source.ownership:
+        raise ProgrammingError(
+            f"The documents of {source} have owners, so it cannot be dropped or altered; first drop"
+            " the mapping that has ownerColumn."
+        )

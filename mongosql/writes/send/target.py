@@ -1,0 +1,214 @@
+"""The table that a statement writes to."""
+
+from collections import Counter
+from collections.abc import Sequence, Set
+from dataclasses import replace
+
+from bson import Binary
+from pymongo.errors import OperationFailure
+
+from mongosql import schema
+from mongosql.catalog.keys import TableIndex, primary_key, table_indexes
+from mongosql.catalog.names import Name, ResolvedName
+from mongosql.engine.context.statement_context import StatementContext
+from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
+from mongosql.inference import search
+from mongosql.inference.mapping import READERS, DeclaredColumn
+from mongosql.inference.shape import Shape
+from mongosql.lazy import cached_property
+from mongosql.pushdown.statistics import Document
+from mongosql.scan.client.refusals import is_unauthorized
+from mongosql.scan.client.retry import unthrottled
+from mongosql.scan.cursors import wire
+from mongosql.schema import BsonType, Field, Kind, Origin, Table, column_path, dotted
+from mongosql.sql.text import fold, literal
+from mongosql.writes.encoding.documents import Path
+from mongosql.writes.encoding.target_column import TargetColumn
+from mongosql.writes.send.ownership import OwnershipRule
+from mongosql.writes.send.sender import Destination
+
+
+class WriteTarget:
+    """The table's collection, its current schema, and a slot for each of its columns."""
+
+    def __init__(
+        self, context: StatementContext, name: Name, resolved: ResolvedName | None = None
+    ) -> None:
+        context.require_writing()
+        if not resolved and len(name) == 1 and fold(name[0]) in context.session.frames:
+            if context.session.temporary_tables.get(name[0]):
+                raise NotSupportedError(
+                    f'"{name[0]}" is a temporary table, and this needs a collection.'
+                )
+            raise NotSupportedError(f'"{name[0]}" is a registered frame, which cannot be changed.')
+        self._context = context
+        self._is_copy = resolved is not None
+        self.name = ".".join(name)
+        self.resolved: ResolvedName = resolved or context.catalog.require(name)
+        self.source = self.resolved.source
+        self.server = context.catalog.server(self.source)
+        if self.resolved.is_derived:
+            raise NotSupportedError(
+                f'"{self.name}" is a view, a pipeline or a change stream, which cannot be changed.'
+            )
+        self.collection = self.server.client[self.source.database][self.source.collection]
+        self._table: Table | None = None
+        self._version = 0
+        self.races: Counter[str] = Counter()  # How often an upsert has lost each key to a writer.
+        self.written_shapes: dict[Path, Shape] = {}  # Where the statement writes ObjectId(...).
+        mapping = self.resolved.mapping
+        columns = mapping.columns if mapping else ()
+        self._declared = {fold(c.field.name): c for c in columns if not c.is_inferred}
+
+    @cached_property
+    def destination(self) -> Destination:
+        return Destination.of(self.source, self.server.client)
+
+    @cached_property
+    def owner(self) -> OwnershipRule | None:
+        rule = self.source.ownership
+        return (
+            OwnershipRule(rule.field, self._context.catalog.principal(self.source))
+            if rule
+            else None
+        )
+
+    def table(self) -> Table:
+        """With its schema as it is now."""
+        catalog = self._context.catalog
+        if self._table is None or self._version != catalog.version:
+            self._table = catalog.table_at(self.resolved, self._context.cancel_scope)
+            self._version = catalog.version
+        return self._table
+
+    def readable(self) -> Table:
+        """As the statement's expressions see it."""
+        return self.owner.with_columns(self.table()) if self.owner else self.table()
+
+    def confirm_fields(self, names: Set[str]) -> None:
+        """Sample again if no document has one of these columns any more, as after a $rename."""
+        catalog, table = self._context.catalog, self.table()
+        inferred_schema = catalog.inferred_schema(table)
+        if (
+            not inferred_schema
+            or table.origin is not Origin.SAMPLE
+            or inferred_schema.made > self._context.cancel_scope.started
+        ):
+            return
+        keys = [
+            key
+            for steps, _ in inferred_schema.row.paths()
+            if steps and None not in steps and fold(steps[-1] or "") in names
+            if (key := dotted(tuple(filter(None, inferred_schema.row.keys_of(steps)))))
+            and key != "_id"
+        ]
+        reader = catalog.open_reader(self.source, self._context.cancel_scope, aside=True)
+        if any(search.is_absent(reader, key) for key in keys):
+            catalog.invalidate(self.source)
+            self._table = None
+
+    def has_values(self, slot: TargetColumn) -> bool:
+        """Whether some document has a value other than null there."""
+        reader = self._context.catalog.open_reader(
+            self.source, self._context.cancel_scope, aside=True
+        )
+        key = dotted(slot.path)
+        test = {key: {"$ne": None}} if key else {}
+        return bool(
+            list(reader.documents(wire.AggregateRequest([{"$match": test}, {"$limit": 1}])))
+        )
+
+    def notice_documents(self) -> None:
+        """After an insert, which may be the first."""
+        if self.blank:
+            self._table = None
+
+    @property
+    def blank(self) -> bool:
+        """Whether it has neither documents nor a schema, so that any column may be written."""
+        inferred_schema = self._context.catalog.inferred_schema(self.table())
+        return bool(inferred_schema and inferred_schema.blank)
+
+    @cached_property
+    def shape(self) -> Shape:
+        """A mapping does not say which BSON types lie behind its columns."""
+        plain = replace(self.resolved, source=replace(self.source, flatten=frozenset()))
+        try:
+            return self._context.catalog.learn(plain, self._context.cancel_scope).shape
+        except OperationFailure as failure:
+            if not is_unauthorized(failure):
+                raise
+            return Shape()
+
+    @property
+    def key(self) -> list[Field]:
+        return primary_key(self.resolved, self.table().row)
+
+    @cached_property
+    def indexes(self) -> list[TableIndex]:
+        return table_indexes(self.server, self.resolved, self.table().row)
+
+    def set_validator(self, validator: Document) -> None:
+        database, name = self.collection.database, self.collection.name
+        with self.server.client.tracker.using("collMod"):
+            unthrottled(lambda: database.command("collMod", name, validator=validator))
+
+    def slots(self) -> list[TargetColumn]:
+        return [self.slot((field.name,)) for field in self.table().row.fields]
+
+    def slot(self, names: Sequence[str]) -> TargetColumn:
+        table, text = self.table(), ".".join(names)
+        found = column_path(table.row, names) or column_path(table.row, [text])
+        if self.source.ownership and (slot := self._ownership_slot(text, found and found[0])):
+            return slot
+        if found is None and self.blank:
+            found = (
+                tuple(text.split(".") if self.source.flatten else names),
+                schema.VARCHAR.holding(()),
+            )
+        if found is None and table.origin is Origin.SAMPLE:
+            reader = self._context.catalog.open_reader(
+                self.source, self._context.cancel_scope, aside=True
+            )
+            documents = search.with_field(reader, table.row, names[-1], nested=len(names) > 1)
+            if self._context.catalog.widen(table, documents):
+                return self.slot(names)
+        if found is None:
+            ending = suggestion(text, (field.name for field in table.row.fields))
+            ending = "; ALTER TABLE ADD COLUMN makes one." if ending == "." else ending
+            raise ProgrammingError(f'"{self.name}" has no column "{text}"{ending}')
+        path, type = found
+        field = table.row.field(text)
+        # What was declared of a column holds for its members too.
+        declared = self._declared.get(fold(text if field else names[0]))
+        declared = declared if field or not declared else DeclaredColumn(declared.field)
+        shape = self.written_shapes.get(path) or self.shape.at(path)
+        if path == ("_id",) and self.blank:  # Such ids were most likely ObjectIds when exported.
+            shape = Shape({BsonType.OBJECT_ID, BsonType.STRING})
+        name, legacy = field.name if field else text, self.server.legacy_uuids
+        binaries = self._binaries if type.kind is Kind.BLOB or not type.decoding.holds else None
+        return TargetColumn(name, path, type, shape, declared, self._is_copy, legacy, binaries)
+
+    @cached_property
+    def _binaries(self) -> dict[bytes, Binary]:
+        values = (value for parameters in self._context.sets for value in parameters.values())
+        return {bytes(value): value for value in values if isinstance(value, Binary)}
+
+    def _ownership_slot(self, name: str, path: Path | None) -> TargetColumn | None:
+        """The owner and the readers can be written even if no document or column has them."""
+        assert self.owner
+        unmapped = {fold(key): (key,) for key in (self.owner.field, READERS)}
+        path = path or unmapped.get(fold(name)) or tuple(name.split("."))
+        if (type := self.owner.type_at(path)) is None:
+            return None
+        name = column.name if (column := self.table().row.field(name)) else name
+        default = literal(self.owner.principal) if path == (self.owner.field,) else None
+        return TargetColumn(
+            name, path, type, Shape(), DeclaredColumn(Field(name, path, type), default=default)
+        )
+
+    def distinct(self, slots: list[TargetColumn]) -> list[TargetColumn]:
+        counts = Counter(fold(slot.name) for slot in slots)
+        if twice := [slot.name for slot in slots if counts[fold(slot.name)] > 1]:
+            raise ProgrammingError(f'The column "{twice[0]}" is given twice.')
+        return slots

@@ -1,0 +1,1 @@
+"""Statements on temporary tables, which DuckDB holds."""
