@@ -11,7 +11,7 @@ from mongosql.dbapi.cursor import Cursor
 from mongosql.dbapi.row_factories import row_maker
 from mongosql.dbapi.types import ColumnDescription
 from mongosql.errors import ProgrammingError
-from mongosql.pushdown.analysis.parsed_sql import Edit, Span, spliced
+from mongosql.sql.edits import Edit, Span, spliced
 from mongosql.sql.statements import Parameters, Statement, bind_values, split
 from mongosql.sql.text import quote
 

@@ -4,9 +4,10 @@ from sqlglot import exp
 
 from mongosql.pushdown.analysis.column_names import name_of
 from mongosql.pushdown.analysis.expressions import ColumnRef, Unpushable
-from mongosql.pushdown.analysis.parsed_sql import Edit, Node
 from mongosql.pushdown.analysis.scopes import SelectScope, has_only
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
+from mongosql.sql.edits import Edit
+from mongosql.sql.parsed_sql import Node
 from mongosql.sql.text import fold
 
 _CLAUSES = ("expressions", "from_", "where", "with_", "group", "having", "distinct")

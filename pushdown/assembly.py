@@ -9,7 +9,6 @@ from mongosql.pushdown.analysis.expressions import (
     Reach,
     Unpushable,
 )
-from mongosql.pushdown.analysis.parsed_sql import Edit, Node, ParsedSQL, Span, edited, name_span
 from mongosql.pushdown.analysis.scopes import Conjunct, table_name
 from mongosql.pushdown.direct_plans import direct_columns, is_repeatable, small_join
 from mongosql.pushdown.mql.other_types import OtherTypes, by_path
@@ -17,6 +16,8 @@ from mongosql.pushdown.mql.projection import projection
 from mongosql.pushdown.plan import Plan, PushedFilter, Scan, TableReference, select_list, view_name
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder, SharedScan
 from mongosql.pushdown.statistics import Verdict
+from mongosql.sql.edits import Edit, Span, edited
+from mongosql.sql.parsed_sql import Node, ParsedSQL, name_span
 from mongosql.sql.text import quote
 
 

@@ -4,11 +4,11 @@ from sqlglot import exp
 
 from mongosql.pushdown.analysis.column_names import is_named, is_plain_star
 from mongosql.pushdown.analysis.expressions import ColumnRef, Constant, Expr, FunctionCall
-from mongosql.pushdown.analysis.parsed_sql import Node
 from mongosql.pushdown.analysis.scopes import Conjunct, SelectScope, has_only
 from mongosql.pushdown.cost.model import SMALL_COLLECTION
 from mongosql.pushdown.plan import JoinStep, RuntimeFilter, ScanColumn, SmallJoin
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
+from mongosql.sql.parsed_sql import Node
 from mongosql.sql.text import fold
 
 KEY_TYPES = ("BIGINT", "INTEGER", "VARCHAR")  # Python compares these as SQL does.

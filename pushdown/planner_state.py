@@ -8,7 +8,6 @@ from mongosql.capabilities import Capabilities
 from mongosql.lazy import cached_property
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.expressions import Expr, Unpushable
-from mongosql.pushdown.analysis.parsed_sql import Edit
 from mongosql.pushdown.analysis.scopes import Conjunct, FromItem, SelectScope
 from mongosql.pushdown.cost.model import CostModel
 from mongosql.pushdown.mql.ciphertext import ENCRYPTED
@@ -19,6 +18,7 @@ from mongosql.pushdown.mql.other_types import OtherTypes
 from mongosql.pushdown.plan import IndexTopN, PushedFilter, RuntimeFilter
 from mongosql.pushdown.statistics import Document, Mode, StatisticsProvider
 from mongosql.schema import CACHED_TRAITS, Table, TableSource, Type
+from mongosql.sql.edits import Edit
 
 
 class PropagatedFilter(NamedTuple):

@@ -1,7 +1,6 @@
 """The interfaces through which the planner gets statistics. The engine implements them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -11,26 +10,6 @@ from mongosql.schema import Table
 
 Mode = Literal["off", "auto", "max"]  # The `pushdown` option.
 Document = dict[str, Any]
-Syntax = dict[str, Any]  # An expression in DuckDB's own syntax tree, as its JSON has it.
-
-
-class ExpressionParser(Protocol):
-    """DuckDB's parser. Each method returns None for input that DuckDB rejects."""
-
-    def parse(self, sql: str) -> Syntax | None: ...
-
-    def write(self, expression: Syntax) -> str | None:
-        """The expression as SQL, which is also the name that it gives a column."""
-
-
-@dataclass(frozen=True)
-class FunctionKinds:
-    """The names of DuckDB's functions and macros that are not pure scalar functions."""
-
-    aggregate: frozenset[str]
-    volatile: frozenset[str]
-    unnesting: frozenset[str]
-    momentary: frozenset[str]  # Such as now(): the same within a query, but not between two.
 
 
 class FoldedConstants(NamedTuple):

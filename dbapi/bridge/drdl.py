@@ -8,12 +8,12 @@ import yaml
 from bson import json_util
 
 from mongosql import errors
-from mongosql.engine.duckdb.database import parse_type
 from mongosql.inference.columns import distinct_names
 from mongosql.inference.declared import column_type
 from mongosql.inference.mapping import DeclaredColumn, TableMapping, check_names, parse_pipeline
 from mongosql.inference.relational import leaves
 from mongosql.schema import BsonType, Field, Kind, Type, dotted
+from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.text import fold
 
 T = TypeVar("T")

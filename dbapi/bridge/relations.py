@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from mongosql.catalog.keys import primary_key, table_indexes
-from mongosql.catalog.names import NESTED, ResolvedName
+from mongosql.catalog.names import ResolvedName
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.runtime.error_translation import translated
 from mongosql.errors import DatabaseError, OperationalError
@@ -13,6 +13,7 @@ from mongosql.inference.columns import distinct_names
 from mongosql.inference.declared import result_row
 from mongosql.schema import Type
 from mongosql.sql.definitions import ViewFound
+from mongosql.sql.names import NESTED
 from mongosql.sql.text import fold, quote
 
 PRIMARY = "PRIMARY"

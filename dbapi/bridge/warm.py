@@ -9,7 +9,7 @@ import sqlglot
 
 import mongosql.dbapi.bridge.worker
 import mongosql.engine.execute.cache_router  # noqa: F401
-from mongosql.engine.duckdb.database import functions
+from mongosql.sql.duckdb_parser import functions
 
 functions()
 sqlglot.transpile("SELECT 1", "mysql", "duckdb")

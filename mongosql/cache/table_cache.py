@@ -26,7 +26,7 @@ from mongosql.cache.primary import (
 )
 from mongosql.cache.refresh import Demand, Refresh
 from mongosql.catalog.catalog import Catalog
-from mongosql.catalog.names import Name, ResolvedName
+from mongosql.catalog.names import ResolvedName
 from mongosql.catalog.server import Server
 from mongosql.errors import NotSupportedError, ScanLost
 from mongosql.lazy import cached_property
@@ -36,6 +36,7 @@ from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.scan.client.refusals import first_error, is_unauthorized
 from mongosql.scan.cursors.resume import REPLACED
 from mongosql.schema import Table, TableSource, Type
+from mongosql.sql.names import Name
 
 RECENT_SECONDS = 1  # An older answer of the primary is not used for a snapshot.
 _INTERNAL = ("admin", "config", "local")

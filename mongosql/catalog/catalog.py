@@ -14,7 +14,7 @@ from mongosql import schema
 from mongosql.capabilities import Capabilities
 from mongosql.catalog import owners, pipelines, shared_schemas, unions
 from mongosql.catalog.inferred_schema import InferredSchema
-from mongosql.catalog.names import NESTED, Name, NameResolver, ResolvedName
+from mongosql.catalog.names import NameResolver, ResolvedName
 from mongosql.catalog.recent_tables import TRUSTED_SECONDS, RecentTable
 from mongosql.catalog.server import Server
 from mongosql.catalog.table_kinds import kind_of
@@ -30,6 +30,7 @@ from mongosql.policy import Policy
 from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.scan.cursors import wire
 from mongosql.schema import Origin, Table, TableSource
+from mongosql.sql.names import NESTED, Name
 
 T = TypeVar("T")
 

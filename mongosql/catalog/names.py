@@ -14,16 +14,8 @@ from mongosql.inference.events import NOW, WHOLE_DATABASE
 from mongosql.inference.mapping import ParseType, TableMapping
 from mongosql.schema import Ownership, TableSource
 from mongosql.sql.definitions import Definition, ViewFound
+from mongosql.sql.names import COLLECTIONS, PIPELINE, Name
 from mongosql.sql.text import fold
-
-Name = tuple[str, ...]
-
-# The name (COLLECTIONS, source column, pattern) stands for a call of read_collections.
-COLLECTIONS = "__collections"
-# The name (PIPELINE, table, `pipelines.as_name(stages)`) stands for a call of read_pipeline.
-PIPELINE = "__pipeline"
-# The bridge flattens tables. With this prefix, a name means the table with its nested columns.
-NESTED = "__nested"
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 import duckdb
 
 from mongosql import errors, forks
-from mongosql.catalog.names import Name
 from mongosql.engine.bind.expansion import expand
 from mongosql.engine.context.session_state import SessionState
 from mongosql.engine.context.statement_context import StatementContext
@@ -25,6 +24,7 @@ from mongosql.engine.statements.dispatch import Dispatcher, Handler
 from mongosql.options import Options
 from mongosql.policy import Policy
 from mongosql.sql.literals import lift_literals
+from mongosql.sql.names import Name
 from mongosql.sql.statements import Parameters, Statement, bind_values, split
 from mongosql.sql.text import fold, quote
 

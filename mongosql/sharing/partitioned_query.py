@@ -14,10 +14,10 @@ from mongosql.engine.execute.executor import Executor
 from mongosql.engine.execute.query import run_query
 from mongosql.pushdown.analysis.expressions import Unpushable
 from mongosql.pushdown.analysis.row_by_row import table_to_split
-from mongosql.pushdown.analysis.scopes import Name
 from mongosql.scan.cursors.partitions import split_points
 from mongosql.schema import Range, Steps, Table, Type
 from mongosql.sharing.partition import Partition, identity
+from mongosql.sql.names import Name
 
 MAX_CELLS = 10_000
 KEPT = 10  # An exact schema stays cached for at least this many seconds, until it is pinned.

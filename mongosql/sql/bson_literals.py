@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from mongosql.errors import DataError, ProgrammingError
-from mongosql.pushdown.analysis.parsed_sql import Edit, Span, spliced
+from mongosql.sql.edits import Edit, Span, spliced
 from mongosql.sql.tokens import Token, tokenize
 
 FUNCTIONS = ("objectid", "isodate")

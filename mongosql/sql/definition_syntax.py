@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import duckdb
 
-from mongosql.engine.duckdb.database import check_syntax, parse_type, syntax_tree
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.sql.definitions import VERSION, Definition
+from mongosql.sql.duckdb_parser import check_syntax, parse_type, syntax_tree
 from mongosql.sql.outline import Outline
 from mongosql.sql.statements import split
 from mongosql.sql.text import fold

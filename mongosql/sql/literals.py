@@ -13,8 +13,8 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from mongosql.process_cache import ProcessCache
-from mongosql.pushdown.analysis.lifted_literals import PREFIX, Lifted, Scalar
-from mongosql.pushdown.analysis.parsed_sql import Edit, Span, edited
+from mongosql.sql.edits import Edit, Span, edited
+from mongosql.sql.lifted_literals import PREFIX, Lifted, Scalar
 from mongosql.sql.statements import MAX_LENGTH, MAX_TOKENS, Statement, split
 from mongosql.sql.tokens import Token, tokenize
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import duckdb
 
-from mongosql.engine.duckdb.database import check_syntax
-from mongosql.pushdown.analysis.parsed_sql import Span
-from mongosql.pushdown.analysis.scopes import Name
+from mongosql.sql.duckdb_parser import check_syntax
+from mongosql.sql.edits import Span
+from mongosql.sql.names import Name
 from mongosql.sql.text import fold
 from mongosql.sql.tokens import Token, Words, tokenize
 

@@ -12,11 +12,11 @@ from bson.binary import UuidRepresentation
 
 from mongosql.errors import ProgrammingError
 from mongosql.lazy import cached_property
-from mongosql.pushdown.analysis.lifted_literals import PREFIX, is_lifted
-from mongosql.pushdown.analysis.parsed_sql import Edit, Span, edited
 from mongosql.sql import bson_literals, unsupported
+from mongosql.sql.edits import Edit, Span, edited
+from mongosql.sql.lifted_literals import PREFIX, is_lifted
+from mongosql.sql.names import INFORMATION_SCHEMA
 from mongosql.sql.table_functions import (
-    INFORMATION_SCHEMA,
     READ_PIPELINE,
     is_listing_schema,
     rewritten_call,

@@ -5,9 +5,9 @@ DuckDB binds the user's text, and knows none of these functions. A name can be g
 
 import json
 
-from mongosql.catalog.names import COLLECTIONS
 from mongosql.errors import ProgrammingError
-from mongosql.pushdown.analysis.parsed_sql import Edit, Span
+from mongosql.sql.edits import Edit, Span
+from mongosql.sql.names import COLLECTIONS, FUNCTION, INFORMATION_SCHEMA
 from mongosql.sql.text import literal, quote
 from mongosql.sql.tokens import Token, Words
 
@@ -24,9 +24,6 @@ LISTINGS = (
     *("sqlite_master", "sqlite_schema", "pg_tables", "pg_views"),
 )
 
-FUNCTION = "__function"  # A name of this, a function and its arguments stands for a call.
-# DuckDB has a schema of the real name. Page tokens hash the rewritten text, so these names stay.
-INFORMATION_SCHEMA = "__information"
 _NAMES = f"SELECT DISTINCT name FROM {INFORMATION_SCHEMA}.table_names WHERE"
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from mongosql.pushdown.analysis.parsed_sql import Edit, Span, edited
+from mongosql.sql.edits import Edit, Span, edited
 from mongosql.sql.outline import Mention, Outline
 from mongosql.sql.text import fold, quote
 from mongosql.sql.tokens import Words, tokenize

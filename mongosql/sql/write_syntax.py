@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from mongosql.catalog.names import Name
 from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.duckdb.database import check_syntax
 from mongosql.errors import ProgrammingError
+from mongosql.sql.duckdb_parser import check_syntax
+from mongosql.sql.names import Name
 from mongosql.sql.text import fold
 from mongosql.sql.tokens import Words, tokenize
 

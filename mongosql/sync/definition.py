@@ -14,11 +14,11 @@ from mongosql.engine.execute.query import parse_query, run_query
 from mongosql.engine.results.result import ResultSchema
 from mongosql.inference.columns import distinct_names
 from mongosql.pushdown.analysis.expressions import Unpushable
-from mongosql.pushdown.analysis.scopes import Name
 from mongosql.schema import Kind, Origin, Steps, Table, TableSource, Type
 from mongosql.sharing.partition import identity
 from mongosql.sharing.partitioned_query import learn_exact_schemas
 from mongosql.sharing.plan_format import as_table, from_table
+from mongosql.sql.names import Name
 from mongosql.sql.text import fold
 from mongosql.sync.maintenance_plan import MaintenancePlan, maintenance_plan
 

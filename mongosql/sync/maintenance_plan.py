@@ -12,10 +12,11 @@ from sqlglot import exp
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.column_names import Unresolved, is_named, name_of
 from mongosql.pushdown.analysis.expressions import ColumnRef, Reach, Unpushable
-from mongosql.pushdown.analysis.parsed_sql import Edit, Node, Span, edited, name_span
 from mongosql.pushdown.analysis.row_by_row import check_row_by_row
 from mongosql.pushdown.analysis.scopes import FromItem, SelectScope
 from mongosql.schema import Kind, Table
+from mongosql.sql.edits import Edit, Span, edited
+from mongosql.sql.parsed_sql import Node, name_span
 from mongosql.sql.statements import Statement
 from mongosql.sql.text import fold, quote
 

@@ -11,9 +11,10 @@ import sqlalchemy as sa
 from duckdb.sqltypes import DuckDBPyType
 
 from mongosql import errors
-from mongosql.engine.duckdb.database import EmbeddedDuckDB, parse_type
+from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.schema import INT64
+from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.text import fold
 from mongosql.sync.definition import BoundSyncQuery, SyncDefinition
 from mongosql.sync.delta import LINKS, Delta

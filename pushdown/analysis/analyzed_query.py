@@ -9,11 +9,9 @@ from mongosql.pushdown.analysis.column_names import ColumnResolver, name_of
 from mongosql.pushdown.analysis.expr_builder import MOMENTS, ExprBuilder
 from mongosql.pushdown.analysis.expressions import ColumnRef, Expr
 from mongosql.pushdown.analysis.join_equalities import find_join_equalities
-from mongosql.pushdown.analysis.parsed_sql import Node, ParsedSQL
 from mongosql.pushdown.analysis.scopes import (
     Conjunct,
     FromItem,
-    Name,
     SelectScope,
     SelectScopes,
     call_name,
@@ -21,8 +19,10 @@ from mongosql.pushdown.analysis.scopes import (
     table_name,
 )
 from mongosql.pushdown.analysis.used_columns import find_used_columns, narrowed
-from mongosql.pushdown.statistics import FunctionKinds
 from mongosql.schema import Table, Type
+from mongosql.sql.names import Name
+from mongosql.sql.parsed_sql import Node, ParsedSQL
+from mongosql.sql.syntax import FunctionKinds
 
 
 def mentioned_tables(text: ParsedSQL) -> list[Name]:

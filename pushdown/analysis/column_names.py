@@ -7,10 +7,11 @@ from enum import Enum
 from sqlglot import exp
 
 from mongosql.pushdown.analysis.expressions import ColumnRef, Reach
-from mongosql.pushdown.analysis.parsed_sql import Node, ParsedSQL
-from mongosql.pushdown.analysis.scopes import FromItem, Name, SelectScope, SelectScopes, has_only
-from mongosql.pushdown.statistics import FunctionKinds
+from mongosql.pushdown.analysis.scopes import FromItem, SelectScope, SelectScopes, has_only
 from mongosql.schema import Kind
+from mongosql.sql.names import Name
+from mongosql.sql.parsed_sql import Node, ParsedSQL
+from mongosql.sql.syntax import FunctionKinds
 from mongosql.sql.text import fold
 
 

@@ -11,9 +11,10 @@ from sqlglot import exp
 
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.column_names import name_of
-from mongosql.pushdown.analysis.parsed_sql import Node
-from mongosql.pushdown.analysis.scopes import Name, find_cte, table_name
+from mongosql.pushdown.analysis.scopes import find_cte, table_name
 from mongosql.schema import Steps
+from mongosql.sql.names import Name
+from mongosql.sql.parsed_sql import Node
 from mongosql.sql.text import fold
 
 MAX_STEPS = 100  # A recursive query may wrap a value again and again.

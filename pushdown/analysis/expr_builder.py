@@ -19,9 +19,10 @@ from mongosql.pushdown.analysis.expressions import (
     call,
     walk,
 )
-from mongosql.pushdown.analysis.parsed_sql import Node, ParsedSQL
-from mongosql.pushdown.analysis.scopes import FromItem, Name, SelectScope
-from mongosql.pushdown.statistics import Syntax
+from mongosql.pushdown.analysis.scopes import FromItem, SelectScope
+from mongosql.sql.names import Name
+from mongosql.sql.parsed_sql import Node, ParsedSQL
+from mongosql.sql.syntax import Syntax
 from mongosql.sql.text import literal
 
 TIME_PARTS = ("year", "month", "day", "hour", "minute", "second")

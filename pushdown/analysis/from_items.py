@@ -7,8 +7,9 @@ from sqlglot import Token, TokenType, exp
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.column_names import is_named, name_of
 from mongosql.pushdown.analysis.expressions import Unpushable
-from mongosql.pushdown.analysis.parsed_sql import Edit, Node, ParsedSQL, Span, edited, name_span
 from mongosql.pushdown.analysis.scopes import FromItem, find_cte, has_only, table_name
+from mongosql.sql.edits import Edit, Span, edited
+from mongosql.sql.parsed_sql import Node, ParsedSQL, name_span
 from mongosql.sql.text import fold, quote
 
 NOT_FOUND = "a part of it cannot be found in the query's text"

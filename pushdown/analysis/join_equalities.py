@@ -7,8 +7,8 @@ from sqlglot import exp
 from mongosql.pushdown.analysis.column_names import ColumnResolver, Unresolved
 from mongosql.pushdown.analysis.expr_builder import ExprBuilder
 from mongosql.pushdown.analysis.expressions import ColumnRef, Expr, FunctionCall, Reach
-from mongosql.pushdown.analysis.parsed_sql import ParsedSQL
 from mongosql.pushdown.analysis.scopes import Conjunct, SelectScope, SelectScopes, has_only
+from mongosql.sql.parsed_sql import ParsedSQL
 
 MAX_CHAINED = 24  # With more equalities, their transitive closure costs more than it saves.
 

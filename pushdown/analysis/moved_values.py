@@ -16,16 +16,11 @@ from mongosql.pushdown.analysis.column_uses import (
     function_names,
 )
 from mongosql.pushdown.analysis.expressions import ColumnRef
-from mongosql.pushdown.analysis.parsed_sql import Edit, Node, Span, edited
-from mongosql.pushdown.analysis.scopes import (
-    FromItem,
-    Name,
-    SelectScope,
-    find_cte,
-    has_only,
-    table_name,
-)
+from mongosql.pushdown.analysis.scopes import FromItem, SelectScope, find_cte, has_only, table_name
 from mongosql.schema import Field, Kind, Steps, Table
+from mongosql.sql.edits import Edit, Span, edited
+from mongosql.sql.names import Name
+from mongosql.sql.parsed_sql import Node
 from mongosql.sql.text import fold
 
 STORED = "__stored"  # It starts the name of each column that holds BSON for the driver's own use.

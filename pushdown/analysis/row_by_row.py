@@ -4,15 +4,9 @@ from sqlglot import exp
 
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.expressions import Reach, Unpushable
-from mongosql.pushdown.analysis.scopes import (
-    FromItem,
-    Name,
-    SelectScope,
-    find_cte,
-    has_only,
-    table_name,
-)
+from mongosql.pushdown.analysis.scopes import FromItem, SelectScope, find_cte, has_only, table_name
 from mongosql.pushdown.statistics import StatisticsProvider
+from mongosql.sql.names import Name
 from mongosql.sql.text import fold
 
 _CLAUSES = {

@@ -8,11 +8,10 @@ from dataclasses import dataclass, field
 from sqlglot import exp
 
 from mongosql.pushdown.analysis.expressions import Reach
-from mongosql.pushdown.analysis.parsed_sql import Node, split_conjuncts
 from mongosql.schema import Table
+from mongosql.sql.names import Name
+from mongosql.sql.parsed_sql import Node, split_conjuncts
 from mongosql.sql.text import fold
-
-Name = tuple[str, ...]
 
 CALL = "__call"
 

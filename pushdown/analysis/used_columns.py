@@ -8,9 +8,10 @@ from sqlglot import exp
 from mongosql import schema
 from mongosql.pushdown.analysis.column_names import ColumnResolver, is_named, name_of
 from mongosql.pushdown.analysis.expressions import ColumnRef
-from mongosql.pushdown.analysis.parsed_sql import Node
-from mongosql.pushdown.analysis.scopes import FromItem, Name, SelectScope, SelectScopes, has_only
+from mongosql.pushdown.analysis.scopes import FromItem, SelectScope, SelectScopes, has_only
 from mongosql.schema import Field, Kind, Type
+from mongosql.sql.names import Name
+from mongosql.sql.parsed_sql import Node
 from mongosql.sql.text import fold
 
 EVERYTHING: Name = ()

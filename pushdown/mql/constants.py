@@ -7,9 +7,9 @@ from decimal import Decimal
 from typing import Any
 
 from mongosql.pushdown.analysis.expressions import Constant, Expr, OpaqueExpr, Unpushable
-from mongosql.pushdown.analysis.lifted_literals import as_sql, is_lifted
 from mongosql.pushdown.statistics import FoldedConstants
 from mongosql.schema import INT64
+from mongosql.sql.lifted_literals import as_sql, is_lifted
 
 EPOCH = datetime(1970, 1, 1)
 MICROSECOND = timedelta(microseconds=1)

@@ -8,10 +8,11 @@ from sqlglot import exp
 
 from mongosql.pushdown.aggregation import Aggregation
 from mongosql.pushdown.analysis.expressions import Unpushable
-from mongosql.pushdown.analysis.parsed_sql import Edit, Node, Span
 from mongosql.pushdown.analysis.scopes import has_only
 from mongosql.pushdown.plan import PART, select_list
 from mongosql.pushdown.planner_state import PlannerState
+from mongosql.sql.edits import Edit, Span
+from mongosql.sql.parsed_sql import Node
 from mongosql.sql.text import quote
 
 # The functions that workers apply in place of each, and how their results are combined.

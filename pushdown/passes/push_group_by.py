@@ -20,7 +20,6 @@ from mongosql.pushdown.analysis.expressions import (
     Unpushable,
     columns,
 )
-from mongosql.pushdown.analysis.parsed_sql import Edit, Node, split_conjuncts
 from mongosql.pushdown.analysis.scopes import SelectScope, has_only
 from mongosql.pushdown.mql.accumulators import Accumulators
 from mongosql.pushdown.mql.expression_translator import NATIVE, ExpressionTranslator
@@ -30,6 +29,8 @@ from mongosql.pushdown.plan import FAULT
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
 from mongosql.pushdown.statistics import Document
 from mongosql.schema import BsonType, Field, Kind, Type
+from mongosql.sql.edits import Edit
+from mongosql.sql.parsed_sql import Node, split_conjuncts
 from mongosql.sql.text import quote
 
 _CONTAINERS = (Kind.JSON, Kind.STRUCT, Kind.LIST, Kind.MAP)

@@ -4,10 +4,11 @@ from sqlglot import exp
 
 from mongosql.capabilities import WHOLE_PIPELINES
 from mongosql.pushdown.analysis.expressions import Unpushable
-from mongosql.pushdown.analysis.parsed_sql import Edit, Node
 from mongosql.pushdown.analysis.scopes import SelectScope, has_only
 from mongosql.pushdown.passes.push_top_n import push_top_n
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
+from mongosql.sql.edits import Edit
+from mongosql.sql.parsed_sql import Node
 
 MAX_ROWS = 2**31 - 1
 

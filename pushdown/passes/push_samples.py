@@ -7,11 +7,12 @@ percentage becomes `$sampleRate`, and is 100 in DuckDB.
 from sqlglot import exp
 
 from mongosql.pushdown.analysis.expressions import Unpushable
-from mongosql.pushdown.analysis.parsed_sql import Edit, Node, name_span
 from mongosql.pushdown.analysis.scopes import FromItem, SelectScope, has_only
 from mongosql.pushdown.passes.push_top_n import MAX_SORTED
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
 from mongosql.pushdown.statistics import Document
+from mongosql.sql.edits import Edit
+from mongosql.sql.parsed_sql import Node, name_span
 
 # $sample jumps to random documents if it is the first stage and draws less than this share of the
 # collection. Otherwise it sorts all of them in memory, by a random key.

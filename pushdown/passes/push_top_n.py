@@ -12,7 +12,6 @@ from sqlglot import exp
 from mongosql import schema
 from mongosql.pushdown.analysis.column_names import name_of
 from mongosql.pushdown.analysis.expressions import ColumnRef, Expr, Unpushable, columns
-from mongosql.pushdown.analysis.parsed_sql import Node
 from mongosql.pushdown.analysis.scopes import SelectScope, has_only
 from mongosql.pushdown.cost import model
 from mongosql.pushdown.mql.expression_translator import ExpressionTranslator, MqlValue, not_null
@@ -23,6 +22,7 @@ from mongosql.pushdown.plan import FAULT, IndexTopN, select_list
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
 from mongosql.pushdown.statistics import Document, IndexInfo
 from mongosql.schema import ANYTHING, BsonType, Field, Kind, aliases
+from mongosql.sql.parsed_sql import Node
 from mongosql.sql.text import fold
 
 MAX_SORTED = 10_000  # More might not fit the memory that the server allows a sort.

@@ -9,9 +9,10 @@ import itertools
 from sqlglot import Token, TokenType, exp
 
 from mongosql.pushdown.analysis.column_names import Unresolved
-from mongosql.pushdown.analysis.parsed_sql import Edit, Node, ParsedSQL, Span
 from mongosql.pushdown.analysis.scopes import FromItem, has_only
 from mongosql.pushdown.planner_state import PlannerState
+from mongosql.sql.edits import Edit, Span
+from mongosql.sql.parsed_sql import Node, ParsedSQL
 from mongosql.sql.text import fold
 
 _BEFORE_THE_ARRAY = (TokenType.L_PAREN, TokenType.UNNEST, TokenType.LATERAL)

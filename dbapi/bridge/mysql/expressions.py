@@ -27,8 +27,8 @@ from mongosql.dbapi.bridge.mysql.values import (
     unsupported,
 )
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
-from mongosql.engine.duckdb.database import functions
-from mongosql.pushdown.analysis.parsed_sql import Node
+from mongosql.sql.duckdb_parser import functions
+from mongosql.sql.parsed_sql import Node
 from mongosql.sql.text import quote
 
 Convert = Callable[[list[Value]], list[Value]]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
-from mongosql.pushdown.analysis.parsed_sql import Node
+from mongosql.sql.parsed_sql import Node
 
 # From the loosest to the tightest. All associate to the left.
 _LEVELS: list[dict[type, str]] = [

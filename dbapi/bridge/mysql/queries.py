@@ -13,7 +13,7 @@ from mongosql.dbapi.bridge.mysql.parser import SOURCE_TEXT
 from mongosql.dbapi.bridge.mysql.scopes import NamedValue, Scope, Source
 from mongosql.dbapi.bridge.mysql.values import Kind, Value, required, unsupported
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
-from mongosql.pushdown.analysis.parsed_sql import Node
+from mongosql.sql.parsed_sql import Node
 from mongosql.sql.text import fold, quote
 
 MAX_NAME = 255  # characters of a result's column

@@ -22,7 +22,7 @@ from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 from mongosql.dbapi.bridge.replies import Columns, Outcome, described
 from mongosql.dbapi.bridge.session import BridgeSession
 from mongosql.dbapi.cursor import Cursor
-from mongosql.pushdown.analysis.parsed_sql import Node
+from mongosql.sql.parsed_sql import Node
 
 Values = Sequence[Any]
 

@@ -3,7 +3,6 @@
 import pyarrow as pa
 from sqlglot import exp
 
-from mongosql.catalog.names import NESTED
 from mongosql.dbapi.bridge.columns import ColumnOrigin
 from mongosql.dbapi.bridge.mysql import information
 from mongosql.dbapi.bridge.mysql.functions.casts import collate
@@ -11,6 +10,7 @@ from mongosql.dbapi.bridge.mysql.scopes import NamedValue, Source
 from mongosql.dbapi.bridge.mysql.values import of_column
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 from mongosql.dbapi.bridge.session import INFORMATION, BridgeSession
+from mongosql.sql.names import NESTED
 from mongosql.sql.text import fold, quote
 
 SHOWN = "__shown"  # The key in a table's `meta` for the rows of a SHOW statement.

@@ -25,7 +25,7 @@ from mongosql.dbapi.bridge.mysql.values import (
 )
 from mongosql.dbapi.bridge.mysql.variables import VERSION
 from mongosql.dbapi.bridge.session import BridgeSession
-from mongosql.pushdown.analysis.parsed_sql import Node
+from mongosql.sql.parsed_sql import Node
 
 
 class Translation:

@@ -10,7 +10,7 @@ from enum import Enum
 from typing import Any, NoReturn
 
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
-from mongosql.engine.duckdb.database import evaluate
+from mongosql.sql.duckdb_parser import evaluate
 from mongosql.sql.text import literal
 
 MAX_DIGITS = 38  # of a DECIMAL in DuckDB; MySQL has 65

@@ -12,7 +12,7 @@ from mongosql.dbapi.bridge.mysql.queries import Queries
 from mongosql.dbapi.bridge.mysql.scopes import NamedValue, Scope, Source
 from mongosql.dbapi.bridge.mysql.values import Kind, folded, unsupported
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
-from mongosql.pushdown.analysis.parsed_sql import Node
+from mongosql.sql.parsed_sql import Node
 from mongosql.sql.text import quote
 
 WRITES = (exp.Insert, exp.Update, exp.Delete)

@@ -13,10 +13,10 @@ from mongosql.engine.scans.scheduler import ScanScheduler
 from mongosql.engine.scans.statistics import TableStatistics
 from mongosql.engine.sources.provider import ScanEnvironment
 from mongosql.engine.sources.registry import ProviderRegistry
-from mongosql.pushdown.analysis.scopes import Name
 from mongosql.pushdown.statistics import FoldedConstants
 from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.schema import Table, TableSource
+from mongosql.sql.names import Name
 
 
 class QueryAttempt:

@@ -9,8 +9,8 @@ import duckdb
 from mongosql.engine.mismatches.handler import InferenceOf
 from mongosql.engine.runtime.replan import Replan, ReplanReason
 from mongosql.errors import ProgrammingError, suggestion
-from mongosql.pushdown.analysis.scopes import Name
 from mongosql.schema import Table
+from mongosql.sql.names import Name
 from mongosql.sql.statements import Statement
 from mongosql.sql.text import fold
 

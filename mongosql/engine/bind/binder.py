@@ -14,11 +14,11 @@ from mongosql.engine.sources.native_tables import FrameProvider
 from mongosql.engine.sources.provider import TableProvider
 from mongosql.errors import NotSupportedError
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
-from mongosql.pushdown.analysis.lifted_literals import shortened
 from mongosql.pushdown.analysis.parameter_keys import parameter_key
-from mongosql.pushdown.analysis.scopes import Name
 from mongosql.pushdown.plan_cache import PlanCache
 from mongosql.schema import STORED, Field, Table
+from mongosql.sql.lifted_literals import shortened
+from mongosql.sql.names import Name
 from mongosql.sql.text import fold
 
 # Tables that the driver's own queries name: a frame, or a function to a table as it is now.

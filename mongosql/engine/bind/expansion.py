@@ -9,18 +9,18 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from mongosql.catalog.names import COLLECTIONS, NESTED, PIPELINE, Name
 from mongosql.engine.bind import read_pipeline
 from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.duckdb.database import DuckDBParser
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.schema import TableSource
 from mongosql.sql.definition_syntax import bodies
 from mongosql.sql.definitions import Definition, DefinitionKind, definition_key
+from mongosql.sql.duckdb_parser import DuckDBParser
 from mongosql.sql.macro_calls import Argument, bind_arguments, substituted
+from mongosql.sql.names import COLLECTIONS, FUNCTION, INFORMATION_SCHEMA, NESTED, PIPELINE, Name
 from mongosql.sql.outline import Call, Item, Mention, Outline
 from mongosql.sql.statements import MAX_CACHED, MAX_LENGTH, Statement
-from mongosql.sql.table_functions import FUNCTION, INFORMATION_SCHEMA, READ_PIPELINE
+from mongosql.sql.table_functions import READ_PIPELINE
 from mongosql.sql.text import fold, quote
 from mongosql.sql.text_edits import TextEdits, with_ctes
 

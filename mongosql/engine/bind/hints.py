@@ -13,11 +13,11 @@ from mongosql.engine.runtime.error_translation import translate, without_passwor
 from mongosql.errors import ProgrammingError
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.column_names import name_of
-from mongosql.pushdown.analysis.lifted_literals import with_literals
-from mongosql.pushdown.analysis.parsed_sql import Node
-from mongosql.pushdown.analysis.scopes import Name
 from mongosql.schema import Kind, Type
 from mongosql.sql.bson_literals import as_typed
+from mongosql.sql.lifted_literals import with_literals
+from mongosql.sql.names import Name
+from mongosql.sql.parsed_sql import Node
 from mongosql.sql.statements import Statement
 from mongosql.sql.text import fold, literal, quote
 from mongosql.sql.tokens import identifier

@@ -8,14 +8,14 @@ from cachetools import LRUCache, cached
 from sqlglot import exp
 
 from mongosql import forks
-from mongosql.engine.duckdb.database import DuckDBParser, functions
 from mongosql.engine.results.result import ResultSchema
 from mongosql.process_cache import ProcessCache
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery, file_calls, mentioned_tables
-from mongosql.pushdown.analysis.parsed_sql import ParsedSQL
-from mongosql.pushdown.analysis.scopes import Name
 from mongosql.pushdown.plan import Plan
 from mongosql.schema import Table
+from mongosql.sql.duckdb_parser import DuckDBParser, functions
+from mongosql.sql.names import Name
+from mongosql.sql.parsed_sql import ParsedSQL
 from mongosql.sql.statements import Statement
 from mongosql.sql.table_functions import READ_PIPELINE
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import duckdb
 
 from mongosql.catalog import pipelines
-from mongosql.catalog.names import Name
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import DuckDBScope
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.inference.mapping import parse_pipeline
 from mongosql.sql.macro_calls import Argument
+from mongosql.sql.names import Name
 from mongosql.sql.table_functions import READ_PIPELINE
 from mongosql.sql.text import literal
 

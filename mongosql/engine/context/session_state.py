@@ -10,11 +10,10 @@ from cachetools import TTLCache
 from mongosql import forks
 from mongosql.catalog.catalog import Catalog
 from mongosql.catalog.deployment import ServerAddress
-from mongosql.catalog.names import Name
 from mongosql.catalog.no_server import NoServer
 from mongosql.catalog.server import Server
 from mongosql.engine.context.shortcut import Shortcut
-from mongosql.engine.duckdb.database import EmbeddedDuckDB, parse_type
+from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.duckdb.scope import EmptyTables, Frame
 from mongosql.engine.duckdb.temporary_tables import TemporaryTables
 from mongosql.engine.results.result import ResultSchema
@@ -22,6 +21,8 @@ from mongosql.engine.runtime.running_statement import RunningStatement, close_al
 from mongosql.options import Options
 from mongosql.policy import Policy
 from mongosql.pushdown.statistics import Mode
+from mongosql.sql.duckdb_parser import parse_type
+from mongosql.sql.names import Name
 from mongosql.sql.statements import MAX_CACHED, Statement
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from mongosql.catalog.catalog import Catalog
 from mongosql.catalog.recent_tables import RecentTable
 from mongosql.engine.results.result import Result
 from mongosql.engine.runtime.running_statement import RunningStatement
-from mongosql.pushdown.analysis.scopes import Name
 from mongosql.schema import Table
+from mongosql.sql.names import Name
 
 Parameters = Mapping[str, Any]
 

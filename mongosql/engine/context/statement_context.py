@@ -11,10 +11,10 @@ from mongosql.engine.context.session_state import SessionState
 from mongosql.engine.context.shortcut import Shortcut
 from mongosql.engine.runtime.running_statement import RunningStatement
 from mongosql.errors import ProgrammingError
-from mongosql.pushdown.analysis.scopes import Name
 from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.schema import Table
 from mongosql.sql.definitions import Definition
+from mongosql.sql.names import Name
 from mongosql.sql.statements import Statement
 from mongosql.sql.tokens import Words
 

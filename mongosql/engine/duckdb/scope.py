@@ -16,10 +16,10 @@ from mongosql.engine.duckdb.database import (
     STREAM_BUFFER,
     EmbeddedDuckDB,
 )
-from mongosql.pushdown.analysis.lifted_literals import is_lifted, with_literals
-from mongosql.pushdown.analysis.scopes import Name
 from mongosql.pushdown.statistics import FoldedConstants
 from mongosql.schema import Type
+from mongosql.sql.lifted_literals import is_lifted, with_literals
+from mongosql.sql.names import Name
 from mongosql.sql.text import literal, quote
 
 DEFAULT_READ_AHEAD = 10 * 2**20  # bytes; DuckDB's own

@@ -13,11 +13,11 @@ from mongosql.engine.bind.binder import BoundQuery
 from mongosql.engine.sources.cached_tables import CachedProvider
 from mongosql.engine.sources.copy_reads import CopyReader
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
-from mongosql.pushdown.analysis.scopes import Name
 from mongosql.pushdown.cost.brief_scans import ends_early, has_only_lookups, is_lookup
 from mongosql.pushdown.plan import Plan
 from mongosql.scan.changes.change_feed import as_timestamp
 from mongosql.schema import Table, TableSource, Type
+from mongosql.sql.names import Name
 
 LARGE_COPY = 1_000_000  # rows; scanning so many takes longer than planning for an index does
 # Reading more irregular rows by their ids would cost about as much as a scan.

@@ -20,9 +20,9 @@ from mongosql.engine.runtime.error_translation import as_duckdb_error
 from mongosql.engine.runtime.replan import Replan, ReplanReason
 from mongosql.engine.scans.scan_views import ScanViews
 from mongosql.engine.scans.small_join import join_rows
-from mongosql.pushdown.analysis.scopes import Name
 from mongosql.pushdown.plan import Plan
 from mongosql.schema import Table
+from mongosql.sql.names import Name
 
 log = logging.getLogger("mongosql")
 

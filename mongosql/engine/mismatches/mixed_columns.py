@@ -5,17 +5,17 @@ from typing import Any
 
 from sqlglot import exp
 
-from mongosql.engine.duckdb.database import can_cast
 from mongosql.engine.mismatches.handler import InferenceOf, reports_of
 from mongosql.engine.mismatches.inference import SchemaInference
 from mongosql.engine.mismatches.reports import MismatchReport, declaration
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.column_uses import ColumnUse, uses
-from mongosql.pushdown.analysis.lifted_literals import is_lifted
-from mongosql.pushdown.analysis.parsed_sql import Node
-from mongosql.pushdown.analysis.scopes import Name
 from mongosql.scan.bson.layout import RowLayout
 from mongosql.schema import INTEGERS, NUMBERS, BsonType, Steps, Table, Type, aliases, dotted
+from mongosql.sql.duckdb_parser import can_cast
+from mongosql.sql.lifted_literals import is_lifted
+from mongosql.sql.names import Name
+from mongosql.sql.parsed_sql import Node
 
 # The type to suggest for text that is mixed with each of these.
 _INTENDED = {

@@ -17,10 +17,10 @@ from mongosql.engine.sources import dask_scan
 from mongosql.engine.sources.partial_aggregates import reduced_view
 from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
 from mongosql.engine.sources.registry import ProviderRegistry
-from mongosql.pushdown.analysis.scopes import Name
 from mongosql.pushdown.cost.access_paths import AccessPath, JoinKeys, choose_access, exceeds_buffer
 from mongosql.pushdown.plan import Plan, RuntimeFilter, Scan, select_list, whole_scan
 from mongosql.schema import Table
+from mongosql.sql.names import Name
 
 MAX_CONCURRENT_SCANS = 8
 BATCHES_PER_BUFFER = 8

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from mongosql import schema
 from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.duckdb.database import CATALOG_NAME, parse_type
+from mongosql.engine.duckdb.database import CATALOG_NAME
 from mongosql.engine.sources import listings
 from mongosql.engine.sources.listings import ListedTable
 from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
@@ -19,6 +19,7 @@ from mongosql.pushdown.mql.known_values import may_pass
 from mongosql.pushdown.plan import Scan
 from mongosql.pushdown.statistics import Document, Statistics, Verdict
 from mongosql.schema import Field, Origin, Table, TableSource, TableTraits, Type
+from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.text import fold
 
 Rows = Iterator[tuple[Any, ...]]

@@ -9,11 +9,11 @@ from duckdb.sqltypes import DuckDBPyType
 
 from mongosql.catalog.no_server import NoServer
 from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.duckdb.database import parse_type
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.inference.mapping import DeclaredColumn
 from mongosql.scan.cursors import wire
 from mongosql.sql.definitions import Definition
+from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.text import fold
 
 INTERNAL = ("admin", "config", "local")

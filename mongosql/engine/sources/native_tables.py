@@ -13,15 +13,15 @@ from duckdb.sqltypes import DuckDBPyType
 
 from mongosql import schema
 from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.duckdb.database import parse_type
 from mongosql.engine.duckdb.scope import DuckDBScope, Frame
 from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
 from mongosql.errors import NotSupportedError
 from mongosql.inference.declared import column_type
-from mongosql.pushdown.analysis.scopes import Name
 from mongosql.pushdown.plan import Scan
 from mongosql.pushdown.statistics import Statistics
 from mongosql.schema import Field, Kind, Origin, Table, TableSource, TableTraits, Type
+from mongosql.sql.duckdb_parser import parse_type
+from mongosql.sql.names import Name
 from mongosql.sql.text import literal, quote
 
 UNKNOWN_ROWS = 10**6

@@ -14,7 +14,6 @@ from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import DuckDBScope, Frame
 from mongosql.engine.mismatches.inference import SchemaInference
 from mongosql.lazy import cached_property
-from mongosql.pushdown.analysis.scopes import Name
 from mongosql.pushdown.cost.access_paths import AccessPath
 from mongosql.pushdown.cost.selectivity import DocumentSample
 from mongosql.pushdown.plan import Plan, Scan
@@ -23,6 +22,7 @@ from mongosql.scan.bson.layout import RowLayout, layout_of
 from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.scan.cursors import wire
 from mongosql.schema import Table, TableSource
+from mongosql.sql.names import Name
 
 if TYPE_CHECKING:
     from mongosql.engine.mismatches.handler import MismatchHandler

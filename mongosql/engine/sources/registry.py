@@ -11,14 +11,9 @@ from mongosql.engine.sources.information_schema import InformationSchemaProvider
 from mongosql.engine.sources.native_tables import FileProvider, FrameProvider
 from mongosql.engine.sources.provider import TableFunction, TableProvider
 from mongosql.errors import ProgrammingError, suggestion
-from mongosql.pushdown.analysis.scopes import Name
 from mongosql.schema import Table, TableSource
-from mongosql.sql.table_functions import (
-    FUNCTION,
-    INFORMATION_SCHEMA,
-    LISTINGS,
-    TABLE_FUNCTIONS,
-)
+from mongosql.sql.names import FUNCTION, INFORMATION_SCHEMA, Name
+from mongosql.sql.table_functions import LISTINGS, TABLE_FUNCTIONS
 from mongosql.sql.text import fold
 
 

@@ -1,10 +1,9 @@
 """Statements that show the catalog, or change something for this connection alone."""
 
 from mongosql.catalog.keys import primary_key, table_indexes
-from mongosql.catalog.names import Name, ResolvedName
+from mongosql.catalog.names import ResolvedName
 from mongosql.catalog.server import Server
 from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.duckdb.database import parse_type
 from mongosql.engine.execute.query import parse_query
 from mongosql.engine.results.result import Result, text_result
 from mongosql.engine.sources.listings import temporary_tables
@@ -14,6 +13,8 @@ from mongosql.errors import ProgrammingError
 from mongosql.inference.mapping import DeclaredColumn, parse_options
 from mongosql.inference.shape import LearningMode
 from mongosql.schema import Type
+from mongosql.sql.duckdb_parser import parse_type
+from mongosql.sql.names import Name
 from mongosql.sql.text import fold
 
 _DESCRIPTION = ["column_name", "column_type", "null", "key", "default", "extra"]

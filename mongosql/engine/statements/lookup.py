@@ -18,13 +18,13 @@ from mongosql.engine.results.result import Result
 from mongosql.engine.runtime.running_statement import RunningStatement
 from mongosql.engine.scans.small_join import MAX_ROWS, distinct_values, join_rows
 from mongosql.pushdown.analysis.parameter_keys import FixedParameters
-from mongosql.pushdown.analysis.scopes import Name
 from mongosql.pushdown.lookup_filter import refilter
 from mongosql.pushdown.plan import Scan
 from mongosql.pushdown.statistics import Document
 from mongosql.scan.bson.decoder import decoder, row_decoder
 from mongosql.scan.bson.layout import empty_batch, layout_of, nested_column
 from mongosql.scan.cursors.find_command import FindCommand
+from mongosql.sql.names import Name
 
 
 def offer_lookup(executor: Executor, rows: int) -> None:

@@ -5,12 +5,12 @@ from typing import Any
 
 from mongosql.catalog.stored import checked_default
 from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.duckdb.database import parse_type
 from mongosql.engine.execute.query import materialize
 from mongosql.errors import DataError, IntegrityError, NotSupportedError, ProgrammingError
 from mongosql.inference.declared import column_type
 from mongosql.inference.mapping import DeclaredColumn, TableMapping
 from mongosql.schema import Kind
+from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.text import quote
 from mongosql.sql.tokens import Words
 from mongosql.writes.ddl.definitions import extended

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 from mongosql.catalog.stored import checked_default
-from mongosql.engine.duckdb.database import parse_type
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference.declared import column_type
 from mongosql.inference.mapping import DeclaredColumn
 from mongosql.schema import INT64, SCALARS, VARCHAR, BsonType, Field, Kind, Type, aliases, dotted
+from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.text import fold
 from mongosql.sql.tokens import Words
 

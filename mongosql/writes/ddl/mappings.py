@@ -2,10 +2,10 @@
 
 from mongosql.catalog.keys import primary_key
 from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.duckdb.database import parse_type
 from mongosql.engine.results.result import Result
 from mongosql.errors import ProgrammingError, suggestion
 from mongosql.inference.mapping import parse_mapping
+from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.text import fold
 
 

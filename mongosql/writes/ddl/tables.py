@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from mongosql.catalog.names import Name, ResolvedName
+from mongosql.catalog.names import ResolvedName
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.execute.query import materialize
 from mongosql.engine.results.result import Result
@@ -11,6 +11,7 @@ from mongosql.inference.columns import distinct_names
 from mongosql.inference.mapping import DeclaredColumn, check_names
 from mongosql.scan.client.retry import unthrottled
 from mongosql.schema import Field, TableSource
+from mongosql.sql.names import Name
 from mongosql.sql.text import fold
 from mongosql.sql.write_syntax import WriteStatement
 from mongosql.writes.ddl.definitions import TableDefinition

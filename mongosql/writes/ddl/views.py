@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import duckdb
 
-from mongosql.catalog.names import Name, ResolvedName
+from mongosql.catalog.names import ResolvedName
 from mongosql.catalog.server import CATALOG
 from mongosql.engine.bind.read_pipeline import UnusableArguments
 from mongosql.engine.context.statement_context import StatementContext
@@ -14,6 +14,7 @@ from mongosql.engine.results.result import Result
 from mongosql.errors import ProgrammingError, suggestion
 from mongosql.sql.definition_syntax import bodies
 from mongosql.sql.definitions import Definition, DefinitionKind, definition_key
+from mongosql.sql.names import Name
 from mongosql.sql.table_functions import READ_PIPELINE, TABLE_FUNCTIONS
 from mongosql.sql.text import fold, quote
 from mongosql.sql.tokens import Words, tokenize

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator
 
 from mongosql import schema
-from mongosql.catalog.names import Name
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import DuckDBScope
 from mongosql.engine.duckdb.spill import collect
@@ -14,6 +13,7 @@ from mongosql.engine.results.result import Result, ResultSchema
 from mongosql.errors import ProgrammingError
 from mongosql.inference.columns import distinct_names
 from mongosql.schema import Field
+from mongosql.sql.names import Name
 from mongosql.sql.statements import Statement
 from mongosql.sql.text import quote
 from mongosql.sql.write_syntax import WriteStatement

@@ -4,10 +4,10 @@ import contextlib
 from dataclasses import replace
 
 from mongosql.engine.context.statement_context import Pinned, StatementContext
-from mongosql.engine.duckdb.database import functions
 from mongosql.engine.results.result import Result
 from mongosql.engine.runtime.error_translation import translated
 from mongosql.errors import NotSupportedError, SnapshotExpired
+from mongosql.sql.duckdb_parser import functions
 from mongosql.sql.text import fold
 from mongosql.sql.write_syntax import WriteStatement, mentioned_names, parse_change
 from mongosql.writes.dml.perform import perform

@@ -16,8 +16,8 @@ from mongosql.engine.duckdb.scope import Frame
 from mongosql.engine.execute.query import materialize
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.errors import IntegrityError
-from mongosql.pushdown.analysis.parsed_sql import Edit, Span, edited
 from mongosql.schema import Kind
+from mongosql.sql.edits import Edit, Span, edited
 from mongosql.sql.statements import Statement
 from mongosql.sql.text import quote
 from mongosql.writes.encoding.encoders import accommodating, may_lose_data, storable, transport

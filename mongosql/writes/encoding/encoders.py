@@ -13,12 +13,12 @@ from bson.binary import UuidRepresentation
 from duckdb.sqltypes import DuckDBPyType
 
 from mongosql import schema
-from mongosql.engine.duckdb.database import milliseconds
 from mongosql.errors import DataError
 from mongosql.inference.declared import column_type
 from mongosql.inference.shape import Shape
 from mongosql.pushdown.mql.comparisons import stored_forms
 from mongosql.schema import INT64, INTEGERS, BsonType, Field, Kind, Type
+from mongosql.sql.duckdb_parser import milliseconds
 from mongosql.sql.text import quote
 from mongosql.writes.encoding import extended_json
 from mongosql.writes.encoding.documents import nest

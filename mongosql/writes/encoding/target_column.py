@@ -8,12 +8,12 @@ from bson import Binary, ObjectId
 from duckdb.sqltypes import DuckDBPyType
 
 from mongosql import schema
-from mongosql.engine.duckdb.database import parse_type
 from mongosql.errors import DataError
 from mongosql.inference.mapping import DeclaredColumn
 from mongosql.inference.shape import Shape
 from mongosql.lazy import cached_property
 from mongosql.schema import BsonType, Field, Kind, Type
+from mongosql.sql.duckdb_parser import parse_type
 from mongosql.writes.encoding import extended_json
 from mongosql.writes.encoding.documents import (
     MISSING,

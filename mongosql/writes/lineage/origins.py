@@ -14,8 +14,8 @@ from mongosql.engine.execute.query import expanded_query, parse_query, run_query
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import ResultSchema
 from mongosql.pushdown.analysis import moved_values
-from mongosql.pushdown.analysis.scopes import Name
 from mongosql.schema import BsonType, Kind, Table, Type, dotted
+from mongosql.sql.names import Name
 from mongosql.sql.statements import Statement
 from mongosql.writes.encoding.documents import Path, StoredValue, stored_at
 from mongosql.writes.lineage.value_matcher import Reordering, StoredValuePool

@@ -9,7 +9,7 @@ from pymongo.errors import OperationFailure
 
 from mongosql import schema
 from mongosql.catalog.keys import TableIndex, primary_key, table_indexes
-from mongosql.catalog.names import Name, ResolvedName
+from mongosql.catalog.names import ResolvedName
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference import search
@@ -21,6 +21,7 @@ from mongosql.scan.client.refusals import is_unauthorized
 from mongosql.scan.client.retry import unthrottled
 from mongosql.scan.cursors import wire
 from mongosql.schema import BsonType, Field, Kind, Origin, Table, column_path, dotted
+from mongosql.sql.names import Name
 from mongosql.sql.text import fold, literal
 from mongosql.writes.encoding.documents import Path
 from mongosql.writes.encoding.target_column import TargetColumn

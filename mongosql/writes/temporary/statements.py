@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from mongosql.engine.bind.expansion import expand
 from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.duckdb.database import check_syntax
 from mongosql.engine.duckdb.scope import DuckDBScope, StoredTable
 from mongosql.engine.execute.query import materialize, run_query
 from mongosql.engine.results.materialized import MaterializedResult
@@ -15,6 +14,7 @@ from mongosql.engine.statements.dispatch import Handler
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.inference.columns import distinct_names
 from mongosql.schema import Type
+from mongosql.sql.duckdb_parser import check_syntax
 from mongosql.sql.outline import Outline
 from mongosql.sql.statements import Statement
 from mongosql.sql.text import fold, quote

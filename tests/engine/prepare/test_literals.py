@@ -5,7 +5,7 @@ import pytest
 from answers import heading, same_rows
 
 import mongosql
-from mongosql.pushdown.analysis.lifted_literals import with_literals
+from mongosql.sql.lifted_literals import with_literals
 from mongosql.sql.literals import lift_literals
 
 

@@ -7,11 +7,11 @@ import atheris
 
 with atheris.instrument_imports(include=["mongosql", "bson"]):
     import mongosql
-    from mongosql.engine.duckdb.database import parse_type
     from mongosql.engine.runtime.error_translation import translated
     from mongosql.inference.mapping import parse_mapping
     from mongosql.scan.bson.layout import RowLayout
     from mongosql.schema import struct
+    from mongosql.sql.duckdb_parser import parse_type
     from mongosql.sql.statements import split
 
 SEEDS = [

@@ -22,7 +22,7 @@ from mongosql.dbapi.bridge.mysql.values import (
     like,
     unsupported,
 )
-from mongosql.engine.duckdb.database import parse_type
+from mongosql.sql.duckdb_parser import parse_type
 
 _TYPE = re.compile(r"(\w+)(?: INT| INTEGER| PRECISION)?(?: ?\( ?(\d+) ?(?:, ?(\d+) ?)?\))?(.*)")
 _UNICODE = re.compile(r"( (CHARACTER SET|CHARSET) UTF8\w*)?")

@@ -12,12 +12,13 @@ import hashlib
 import itertools
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from sqlglot import Token, TokenType, exp
 from sqlglot.dialects.duckdb import DuckDB
 
-from mongosql.pushdown.statistics import ExpressionParser, Syntax
+from mongosql.sql.edits import Edit, Span, spliced
+from mongosql.sql.syntax import ExpressionParser, Syntax
 
 if TYPE_CHECKING:
     Node = exp.Expr
@@ -36,7 +37,6 @@ _ITEM = re.compile(r"-?\d++(?:\.\d++)?|'(?:[^']++|'')*+'|\$\w++", re.ASCII)
 _LONG_LIST = re.compile(
     rf"\s*(?:(?:{_ITEM.pattern})\s*,\s*){{{LONG},}}+(?:{_ITEM.pattern})\s*(?=\))", re.ASCII
 )
-_JOINED = re.compile(r"""[\w$'"]{2}""")
 _STAND_IN = re.compile("'([0-9a-f]{64} +)'")
 # Nodes that have no position, and that sqlglot writes as it has read them.
 _KEYWORDS = (exp.Boolean, exp.Null, exp.Not, exp.Paren, exp.And, exp.Or, exp.CurrentDate)
@@ -44,20 +44,6 @@ _BRACKETS = {
     **dict.fromkeys([TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE], 1),
     **dict.fromkeys([TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE], -1),
 }
-
-
-class Span(NamedTuple):
-    """A range of character offsets in the SQL text."""
-
-    start: int
-    end: int
-
-
-class Edit(NamedTuple):
-    """A replacement for a span of the SQL text."""
-
-    span: Span
-    text: str
 
 
 class ParsedSQL:
@@ -246,33 +232,3 @@ def _split_syntax(condition: Syntax | None) -> list[Syntax | None]:
 def name_span(names: Iterable[Node]) -> Span:
     metas = [name.meta for name in names]
     return Span(min(meta["start"] for meta in metas), max(meta["end"] for meta in metas) + 1)
-
-
-def edited(sql: str, edits: Iterable[Edit]) -> str:
-    """Replace whole tokens, with a space wherever the new text would join its neighbour."""
-
-    def apart(edit: Edit) -> Edit:
-        (start, end), text = edit
-        before = " " if _JOINED.fullmatch(sql[max(start - 1, 0) : start] + text[:1]) else ""
-        after = " " if _JOINED.fullmatch(text[-1:] + sql[end : end + 1]) else ""
-        return Edit(edit.span, before + text + after)
-
-    return spliced(sql, map(apart, edits))
-
-
-def spliced(sql: str, edits: Iterable[Edit]) -> str:
-    """Replace characters. An edit that lies inside another is covered by it.
-
-    Insertions at one offset keep their order, and come before a replacement that starts there.
-    """
-
-    def place(edit: Edit) -> tuple[int, bool, int]:
-        start, end = edit.span
-        return start, end > start, -end
-
-    pieces, position = [], 0
-    for (start, end), text in sorted(edits, key=place):
-        if start >= position:
-            pieces += [sql[position:start], text]
-            position = end
-    return "".join([*pieces, sql[position:]])

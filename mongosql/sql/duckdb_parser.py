@@ -1,0 +1,118 @@
+"""DuckDB's parser, and what DuckDB knows about functions, types and constants."""
+
+import contextlib
+import functools
+import json
+import re
+from typing import Any
+
+import duckdb
+from duckdb.sqltypes import DuckDBPyType
+
+from mongosql import forks
+from mongosql.errors import ProgrammingError
+from mongosql.sql.syntax import FunctionKinds, Syntax
+
+
+@functools.cache
+def _parser_connection() -> duckdb.DuckDBPyConnection:
+    """Returns a DuckDB without threads, for parsing. A forked child would wait for threads."""
+    return duckdb.connect(
+        config={"threads": 1, "async_threads": 0, "enable_external_access": False}
+    )
+
+
+_parser_lock = forks.lock()
+
+
+def check_syntax(sql: str) -> None:
+    with _parser_lock:
+        _parser_connection().extract_statements(sql)
+
+
+def parse_type(sql: str) -> DuckDBPyType:
+    with _parser_lock, contextlib.suppress(duckdb.InvalidInputException):
+        return _parser_connection().sqltype(sql)
+    raise ProgrammingError(f"{sql!r} is not a type.")
+
+
+class DuckDBParser:
+    """Parses expressions for the planner, which may not import DuckDB."""
+
+    def parse(self, sql: str) -> Syntax | None:
+        tree = _scalar("SELECT json_serialize_sql(?, skip_null := true)", f"SELECT {sql}\n")
+        match json.loads(tree or "{}", object_hook=_without_location):
+            case {"statements": [{"node": {"select_list": [dict(item)]}}]} if not item.get("alias"):
+                return item
+        return None
+
+    def write(self, expression: Syntax) -> str | None:
+        select = {"select_list": [expression], "from_table": {"type": "EMPTY"}, "cte_map": {}}
+        select |= {"type": "SELECT_NODE", "aggregate_handling": "STANDARD_HANDLING"}
+        tree = json.dumps({"error": False, "statements": [{"node": select}]})
+        sql = _scalar("SELECT json_deserialize_sql(?)", tree)
+        return sql and sql.removeprefix("SELECT ")
+
+
+def syntax_tree(query: str) -> Syntax | None:
+    """DuckDB's parse of a query, with byte offsets. It has none for a PIVOT that needs data."""
+    tree: Syntax = json.loads(
+        _scalar("SELECT json_serialize_sql(?, skip_null := true)", query) or "{}"
+    )
+    return tree if tree.get("statements") else None
+
+
+def _without_location(node: Syntax) -> Syntax:
+    """Removes text offsets, so that two parses of the same expression compare equal."""
+    node.pop("query_location", None)
+    node.pop("query_location_length", None)
+    return node
+
+
+def evaluate(expression: str) -> tuple[Any, ...] | None:
+    """A row with the value of a constant expression, or None if DuckDB cannot compute it."""
+    with _parser_lock, contextlib.suppress(duckdb.Error, OverflowError, ValueError):
+        return _parser_connection().execute(f"SELECT {expression}").fetchone()
+    return None
+
+
+def can_cast(text: str, type: str) -> bool:
+    return _scalar(f"SELECT ?::{type} IS NULL", text) is not None
+
+
+def milliseconds(moment: str) -> int | None:
+    found = _scalar("SELECT epoch_ms(?::TIMESTAMP)", moment)
+    return int(found) if found and found.lstrip("-").isdigit() else None
+
+
+def _scalar(sql: str, argument: str) -> str | None:
+    with _parser_lock, contextlib.suppress(duckdb.Error):
+        [(value,)] = _parser_connection().execute(sql, [argument]).fetchall()
+        return str(value)
+    return None
+
+
+@functools.cache
+def functions() -> FunctionKinds:
+    with _parser_lock:
+        listed = (
+            _parser_connection()
+            .execute(
+                "SELECT DISTINCT function_name, function_type, stability, macro_definition"
+                " FROM duckdb_functions()"
+            )
+            .fetchall()
+        )
+    calls = [(name, set(re.findall(r"(\w+)\"?\(", body))) for name, _, _, body in listed if body]
+
+    def with_macros(names: set[str]) -> frozenset[str]:
+        while more := {name for name, called in calls if called & names} - names:
+            names |= more
+        return frozenset(names)
+
+    return FunctionKinds(
+        with_macros({name for name, kind, _, _ in listed if kind == "aggregate"}),
+        with_macros({name for name, _, stability, _ in listed if stability == "VOLATILE"}),
+        with_macros({"unnest", "unlist"}),
+        with_macros({name for name, _, kind, _ in listed if kind == "CONSISTENT_WITHIN_QUERY"}),
+    )

@@ -1,0 +1,13 @@
+"""Table names, and the first parts that the driver reserves for tables of its own."""
+
+Name = tuple[str, ...]
+
+# The name (COLLECTIONS, source column, pattern) stands for a call of read_collections.
+COLLECTIONS = "__collections"
+# The name (PIPELINE, table, `pipelines.as_name(stages)`) stands for a call of read_pipeline.
+PIPELINE = "__pipeline"
+# The bridge flattens tables. With this prefix, a name means the table with its nested columns.
+NESTED = "__nested"
+FUNCTION = "__function"  # A name of this, a function and its arguments stands for a call.
+# DuckDB has a schema of the real name. Page tokens hash the rewritten text, so these names stay.
+INFORMATION_SCHEMA = "__information"
