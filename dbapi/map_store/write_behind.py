@@ -3,7 +3,6 @@
 import atexit
 import itertools
 import threading
-import time
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from pymongo.errors import BulkWriteError, PyMongoError
 
 from mongosql import errors, forks
 from mongosql.engine.runtime.error_translation import translate
-from mongosql.scan.client.retry import is_transient
+from mongosql.scan.client.retry import is_transient, retried
 from mongosql.sql.text import counted
 
 BATCH = 1000
@@ -136,25 +135,24 @@ class WriteBehind:
             self._deliver()
 
     def _deliver(self) -> None:
-        deadline, writes = time.monotonic() + self._retry_timeout, list(self._in_flight.items())
-        for tries in itertools.count():
-            try:
-                self._send([write for _, write in writes])
-                return
-            except Exception as error:
-                details = error.details if isinstance(error, BulkWriteError) else {}
-                refused = [writes[item["index"]] for item in details.get("writeErrors", ())]
-                unsure = details.get("writeConcernErrors") or (
-                    isinstance(error, PyMongoError) and (error.timeout or is_transient(error))
-                )
-                if unsure and time.monotonic() < deadline:
-                    time.sleep(min(0.05 * 2**tries, 2))
-                    continue
-                with self._changed:
-                    self._cause = self._cause or error
-                    self._failed.update(writes if unsure or not refused else refused)
+        writes = list(self._in_flight.items())
+        batch = [write for _, write in writes]
+        try:
+            retried(lambda: self._send(batch), _leaves_outcome_unknown, self._retry_timeout)
+        except Exception as error:
+            details = error.details if isinstance(error, BulkWriteError) else {}
+            refused = [writes[item["index"]] for item in details.get("writeErrors", ())]
+            with self._changed:
+                self._cause = self._cause or error
+                if _leaves_outcome_unknown(error):
                     # Fail the queued writes too, since they would time out the same way.
-                    if unsure:
-                        self._failed |= self._waiting
-                        self._waiting = {}
-                return
+                    self._failed |= self._in_flight | self._waiting
+                    self._waiting = {}
+                else:
+                    self._failed.update(refused or writes)
+
+
+def _leaves_outcome_unknown(error: Exception) -> bool:
+    if isinstance(error, BulkWriteError) and error.details.get("writeConcernErrors"):
+        return True
+    return isinstance(error, PyMongoError) and (error.timeout or is_transient(error))

@@ -1,7 +1,7 @@
 """A connection's transaction. It begins with the first write, or after BEGIN the first read."""
 
 import contextlib
-import time
+import functools
 import uuid
 from collections.abc import Iterator
 
@@ -11,12 +11,12 @@ from pymongo.errors import PyMongoError
 from mongosql import forks
 from mongosql.catalog.server import Server
 from mongosql.errors import NotSupportedError, OperationalError
-from mongosql.scan.client.retry import unthrottled
+from mongosql.scan.client.retry import retried, unthrottled
 from mongosql.scan.client.transaction_session import TransactionSession
 from mongosql.schema import TableSource
 
 COMMIT_TIMEOUT = 120  # seconds, as in PyMongo's own with_transaction
-COMMIT_PAUSE = 0.1  # seconds between attempts
+COMMIT_PAUSE = 0.1  # seconds between attempts, at most
 ABORTED = "The transaction was aborted by an earlier error, and none of its writes remain"
 
 
@@ -133,20 +133,17 @@ class Transaction:
         """Repeat the commit while its outcome is unknown, within the user's time limits."""
         limits = [self._timeout, self._server.client.options.timeout]
         limit = min(filter(None, limits), default=None)
-        deadline = time.monotonic() + (limit or COMMIT_TIMEOUT)
-        while True:
-            try:
-                with shared.lock, pymongo.timeout(limit and max(deadline - time.monotonic(), 1e-3)):
-                    return unthrottled(shared.session.commit_transaction)
-            except PyMongoError as error:
-                if not (error.timeout or error.has_error_label("UnknownTransactionCommitResult")):
-                    raise
-                if time.monotonic() + COMMIT_PAUSE > deadline:
-                    raise OperationalError(
-                        "MongoDB has not said whether the transaction was committed;"
-                        " check the data before you repeat it."
-                    ) from error
-                time.sleep(COMMIT_PAUSE)
+        commit = functools.partial(unthrottled, shared.session.commit_transaction)
+        try:
+            with shared.lock, pymongo.timeout(limit):
+                retried(commit, _leaves_outcome_unknown, limit or COMMIT_TIMEOUT, COMMIT_PAUSE)
+        except PyMongoError as error:
+            if not _leaves_outcome_unknown(error):
+                raise
+            raise OperationalError(
+                "MongoDB has not said whether the transaction was committed;"
+                " check the data before you repeat it."
+            ) from error
 
     def rollback(self) -> None:
         applied, self._aborted, self._begun, self._applied = self._applied, False, False, ""
@@ -161,3 +158,8 @@ class Transaction:
         if shared:
             with contextlib.suppress(PyMongoError), pymongo.timeout(self._timeout):
                 shared.session.end_session()
+
+
+def _leaves_outcome_unknown(error: Exception) -> bool:
+    label = "UnknownTransactionCommitResult"
+    return isinstance(error, PyMongoError) and (error.timeout or error.has_error_label(label))

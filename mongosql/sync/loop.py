@@ -17,6 +17,7 @@ from mongosql.engine.runtime.error_translation import translated
 from mongosql.extras import require
 from mongosql.scan.changes.change_feed import ROUND, ChangeFeed, CollectionGone, as_number, as_text
 from mongosql.scan.changes.change_stream import BATCH
+from mongosql.scan.client.retry import retried
 from mongosql.schema import TableSource
 from mongosql.sql.statements import Statement
 from mongosql.sql.text import fold
@@ -34,7 +35,6 @@ PAUSE_EVERY = 5  # then only so often. Other processes need them to open a DuckD
 SAVE_EVERY = 10  # seconds without a change, so that the position stays within the oplog
 CHECK_EVERY = 60  # seconds between looks at the source's schemas
 MAX_EXPIRIES = 3
-MAX_LOADS = 10  # in a row that meet a new field
 
 
 class SyncProgress(NamedTuple):
@@ -171,24 +171,32 @@ class SyncLoop:
                     feed.settle()
         return has_grown or bool(replaced)
 
-    def _reload(self, tries: int = 1) -> None:
+    def _redefine(self) -> None:
         self._adopt(self._step(lambda context: definition.redefine(context, self._definition)))
-        self._load(tries)
+
+    def _reload(self) -> None:
+        self._redefine()
+        self._load()
 
     def _snapshot(self, context: StatementContext, moment: int) -> SnapshotReader:
         return SnapshotReader(context, self._bound, moment, self._target.takes_documents)
 
-    def _load(self, tries: int = 1) -> None:
-        self._target.rest()
-        moment = as_number(self._server.cluster_time())
+    def _load(self) -> None:
+        def read() -> tuple[int, Delta]:
+            self._target.rest()
+            now = as_number(self._server.cluster_time())
+            return now, self._step(lambda context: self._snapshot(context, now).everything())
+
+        def learn_new_field(error: Exception) -> bool:
+            if is_new := isinstance(error, NewField):
+                self._redefine()
+            return is_new
+
         started = time.monotonic()
         try:
-            delta = self._step(lambda context: self._snapshot(context, moment).everything())
-        except NewField as error:  # It has come since the schemas were learned.
-            if tries >= MAX_LOADS:
-                raise errors.DataError(f"{error} New fields come faster than it loads.") from error
-            self._reload(tries + 1)
-            return
+            moment, delta = retried(read, learn_new_field, longest_pause=0)
+        except NewField as error:
+            raise errors.DataError(f"{error} New fields come faster than it loads.") from error
         except errors.DataError as error:
             raise errors.DataError(
                 f"{error} The copy is left as it was. Mend the document and run the sync again, or"

@@ -528,7 +528,7 @@ def test_keys_of_any_type_stay_as_stored_in_mongodb(db, sync, request, ids, sql)
 @pytest.mark.parametrize("dropped", [False, True])
 def test_one_load_replaces_the_rest_of_a_long_backlog(file, db, sync, monkeypatch, dropped):
     sync(file, FLAT)
-    for module in ("sync.loop", "scan.change_feed"):
+    for module in ("sync.loop", "scan.changes.change_feed"):
         monkeypatch.setattr(f"mongosql.{module}.ROUND", 10)
     monkeypatch.setattr("mongosql.sync.loop.BATCH", 10)
     monkeypatch.setattr("mongosql.scan.changes.change_stream.BATCH", 10)

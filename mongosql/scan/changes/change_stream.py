@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 from bson import Timestamp
 from bson.codec_options import CodecOptions
-from pymongo.errors import OperationFailure, PyMongoError
+from pymongo.errors import OperationFailure
 from pymongo.read_concern import ReadConcern
 
 from mongosql.capabilities import features_of
 from mongosql.errors import HistoryLost, NotSupportedError
 from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.scan.client.mongo_client import Client
-from mongosql.scan.client.retry import Backoff
+from mongosql.scan.client.retry import is_transient, resumed
 from mongosql.scan.cursors import wire
 from mongosql.scan.cursors.reply import RawReply, last_id
 
@@ -72,38 +72,44 @@ def watch(
     watched: Any = database[names[1]] if len(names) > 1 else database
     options = {**options, **({} if names else {"allChangesForCluster": True})}
     token: str = options.pop("startAfter", {}).get("_data", "")
-    start, backoff, is_open = options.pop("startAtOperationTime", None), Backoff(), False
-    while True:
-        resumed, known = token, client.tracker.current
-        after = "startAfter" if known.has("startAfter") else "resumeAfter"
+    start = options.pop("startAtOperationTime", None)
+    is_open = False
+    after = ""
+
+    def token_option() -> str:
+        return "startAfter" if client.tracker.current.has("startAfter") else "resumeAfter"
+
+    def attempt() -> Generator[EventBatch]:
+        nonlocal token, start, is_open, after
+        first_token = token
+        after = token_option()
         position = {after: {"_data": token}} if token else {"startAtOperationTime": start}
         opening = {"$changeStream": options | (position if token or start else {})}
         pipeline = [opening, *(_passing(stage, token) for stage in stages)]
-        try:
-            with cancel_scope.session(client) as session:
-                with client.tracker.using(functools.partial(_features, pipeline)):
-                    cursor = watched.aggregate(
-                        pipeline, session, batchSize=BATCH, maxAwaitTimeMS=int(wait * 1000)
-                    )
-                with contextlib.closing(cursor):
-                    for events in cursor:
-                        token, is_open = events.token or token, True
-                        start = start or _after(events.time)
-                        backoff.reset()
-                        # A lagging member may not even have reached the token that we resumed from.
-                        yield events._replace(exhausted=False) if token == resumed else events
-                        cancel_scope.check()
-            return
-        except PyMongoError as error:
-            if isinstance(error, OperationFailure) and error.code == _HISTORY_LOST:
-                raise HistoryLost(
-                    "MongoDB's oplog no longer reaches back to where the change stream stands;"
-                    " start at a later time, and give the oplog more room with replSetResizeOplog."
-                ) from error
-            if is_open and not (token or start):  # A new stream would miss events.
-                raise
-            if client.tracker.current.has("startAfter") == known.has("startAfter"):
-                backoff.wait(error)
+        with cancel_scope.session(client) as session:
+            with client.tracker.using(functools.partial(_features, pipeline)):
+                cursor = watched.aggregate(
+                    pipeline, session, batchSize=BATCH, maxAwaitTimeMS=int(wait * 1000)
+                )
+            with contextlib.closing(cursor):
+                for events in cursor:
+                    token = events.token or token
+                    start = start or _after(events.time)
+                    is_open = True
+                    # A lagging member may not even have reached the token that we resumed from.
+                    yield events._replace(exhausted=False) if token == first_token else events
+                    cancel_scope.check()
+
+    def may_resume(error: Exception) -> bool:
+        if isinstance(error, OperationFailure) and error.code == _HISTORY_LOST:
+            raise HistoryLost(
+                "MongoDB's oplog no longer reaches back to where the change stream stands;"
+                " start at a later time, and give the oplog more room with replSetResizeOplog."
+            ) from error
+        would_miss_events = is_open and not (token or start)
+        return not would_miss_events and (is_transient(error) or after != token_option())
+
+    return resumed(attempt, may_resume)
 
 
 def _features(pipeline: Sequence[wire.Stage]) -> set[str]:

@@ -17,7 +17,7 @@ from pymongo.errors import ConnectionFailure, PyMongoError
 from mongosql.errors import OperationalError
 from mongosql.scan.client.kills import kill
 from mongosql.scan.client.refusals import is_throttled
-from mongosql.scan.client.retry import is_transient
+from mongosql.scan.client.retry import is_transient, this_thread
 
 CLOSED = "The result was closed before its end."
 CLOSE_TIMEOUT = 3.0  # seconds to wait for a server that does not answer
@@ -68,8 +68,24 @@ class CancelScope:
         """
         self.stop_callbacks.append(wake)
 
+    def _sleep(self, seconds: float) -> None:
+        stopped = threading.Event()
+        with contextlib.closing(CancelScope(self)) as waiting:
+            waiting.on_stop(stopped.set)
+            stopped.wait(0 if self.reason else seconds)
+        self.check()
+
+    def run(self, work: Callable[[], object]) -> None:
+        """Do the work on this thread. Its retries end when this scope stops, and no other."""
+        outer = this_thread.sleep
+        this_thread.sleep = self._sleep
+        try:
+            work()
+        finally:
+            this_thread.sleep = outer
+
     def spawn(self, work: Callable[[], object]) -> None:
-        thread = threading.Thread(target=work, name="mongosql", daemon=True)
+        thread = threading.Thread(target=self.run, args=[work], name="mongosql", daemon=True)
         self.threads = [*filter(threading.Thread.is_alive, self.threads), thread]
         thread.start()
 

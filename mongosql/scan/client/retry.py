@@ -1,12 +1,14 @@
-"""Which MongoDB errors are transient, and how reads are retried after them."""
+"""Which MongoDB errors are transient, and the one loop that tries again after a failure."""
 
+import itertools
 import random
 import re
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import TypeVar
 
-from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
+from pymongo.errors import ConnectionFailure, OperationFailure
 
 from mongosql.scan.client.refusals import is_throttled
 
@@ -14,31 +16,25 @@ T = TypeVar("T")
 
 MAX_ATTEMPTS = 10  # attempts in a row without progress
 MAX_THROTTLED_ATTEMPTS = 30
-LONGEST_PAUSE = 2  # seconds, after a throttled request
+LONGEST_PAUSE = 0.5  # seconds. It is short, since each attempt already waits for server selection.
+LONGEST_THROTTLED_PAUSE = 2  # seconds, if the server asks for a pause
 
-# The codes of a lost cursor, and those after which MongoDB's drivers retry a read.
-_TRANSIENT_CODES = {
-    43,
-    175,
-    237,
-    6,
-    7,
-    89,
-    91,
-    134,
-    189,
-    262,
-    9001,
-    10107,
-    11600,
-    11602,
-    13435,
-    13436,
-}
-_TRANSIENT_CODES |= {28799}  # By bad luck, $sample has drawn the same documents again and again.
+_CURSOR_LOST = {43, 175, 237}
+_RETRIED_BY_DRIVERS = {6, 7, 89, 91, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436}
+_UNLUCKY_SAMPLE = 28799  # $sample has drawn the same documents again and again.
+_TRANSIENT_CODES = {*_CURSOR_LOST, *_RETRIED_BY_DRIVERS, _UNLUCKY_SAMPLE}
 
 
-def is_transient(error: PyMongoError) -> bool:
+class _ThreadState(threading.local):
+    """How a thread pauses. A `CancelScope` sets a function that raises when the scope stops."""
+
+    sleep: Callable[[float], object] = time.sleep
+
+
+this_thread = _ThreadState()
+
+
+def is_transient(error: Exception) -> bool:
     """Whether the error is transient, so that the same read may succeed if it is retried.
 
     A timeout is not transient, since the user has set that limit.
@@ -50,42 +46,67 @@ def is_transient(error: PyMongoError) -> bool:
     return isinstance(error, ConnectionFailure) and not error.timeout
 
 
-class Backoff:
-    """Exponential backoff between the attempts of a read.
+def retried(
+    attempt: Callable[[], T],
+    may_retry: Callable[[Exception], bool] = is_transient,
+    seconds: float | None = None,
+    longest_pause: float = LONGEST_PAUSE,
+) -> T:
+    """Call `attempt` again after each error that `may_retry` accepts, with exponential backoff.
 
-    The pauses are short, since each attempt already waits for server selection. A server that
-    throttles gets the pause that it asks for, up to `LONGEST_PAUSE`.
+    It gives up after `seconds`, or else after a number of attempts, and raises the last error.
+    Cancelling the statement ends a pause.
     """
-
-    def __init__(self) -> None:
-        self._failures = 0
-
-    def reset(self) -> None:
-        self._failures = 0
-
-    def wait(self, error: PyMongoError) -> None:
-        """Sleep until the next attempt. Raise the error if it is permanent or was the last try."""
-        self._failures += 1
-        most = MAX_THROTTLED_ATTEMPTS if is_throttled(error) else MAX_ATTEMPTS
-        if not is_transient(error) or self._failures >= most:
-            raise error
-        pause = min(0.01 * 2**self._failures, 0.5)
-        if asked := re.search(r"RetryAfterMs=(\d+)", str(error)):
-            pause = min(int(asked[1]) / 1000 + random.uniform(0, pause / 2), LONGEST_PAUSE)
-        time.sleep(pause)
-
-
-def retried(read: Callable[[], T], may_retry: Callable[[PyMongoError], bool] = is_transient) -> T:
-    backoff = Backoff()
+    started = time.monotonic()
+    failures = 0
     while True:
         try:
-            return read()
-        except PyMongoError as error:
-            if not may_retry(error):
+            return attempt()
+        except Exception as error:
+            failures += 1
+            if seconds is not None:
+                is_last = time.monotonic() - started >= seconds
+            else:
+                most = MAX_THROTTLED_ATTEMPTS if is_throttled(error) else MAX_ATTEMPTS
+                is_last = failures >= most
+            if is_last or not may_retry(error):
                 raise
-            backoff.wait(error)
+            pause = _pause(error, failures, longest_pause)
+        this_thread.sleep(pause)
+
+
+def _pause(error: Exception, failures: int, longest: float) -> float:
+    """The pause doubles five times. It varies, so that clients in conflict do not keep in step."""
+    pause = longest * random.uniform(0.5, 1) / 2.0 ** max(6 - failures, 0)
+    if asked := re.search(r"RetryAfterMs=(\d+)", str(error)):
+        return min(int(asked[1]) / 1000 + pause / 4, LONGEST_THROTTLED_PAUSE)
+    return pause
 
 
 def unthrottled(command: Callable[[], T]) -> T:
     """Send a command again for as long as it is throttled, which means that it had no effect."""
     return retried(command, is_throttled)
+
+
+def resumed(
+    attempt: Callable[[], Generator[T]], may_retry: Callable[[Exception], bool] = is_transient
+) -> Generator[T]:
+    """Yield the items of `attempt`, and call it again after an error. An item counts as progress.
+
+    Each attempt must yield only what the earlier ones have not.
+    """
+    items = attempt()
+
+    def advance() -> list[T]:
+        nonlocal items
+        try:
+            return list(itertools.islice(items, 1))
+        except Exception:
+            items = attempt()
+            raise
+
+    try:
+        while found := retried(advance, may_retry):
+            yield found.pop()
+    finally:
+        items.close()

@@ -6,12 +6,11 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any
 
 import bson
-from pymongo.errors import PyMongoError
 from xxhash import xxh3_128_digest
 
 from mongosql.errors import ScanLost
 from mongosql.scan.bson import elements
-from mongosql.scan.client.retry import Backoff
+from mongosql.scan.client.retry import resumed
 from mongosql.scan.cursors.ledger import IdLedger
 from mongosql.scan.cursors.reply import EMPTY, exact_value, last_id
 
@@ -29,23 +28,6 @@ REPLACED = (
     "The scan cannot go on without missing or repeating rows, since {} was dropped or replaced"
     " while it was read; run the query again."
 )
-
-
-def _with_retries(attempt: Callable[[], Batches]) -> Batches:
-    """Yield the batches of `attempt`, and call it again after each transient error.
-
-    Each attempt must yield only what the earlier ones have not.
-    """
-    backoff = Backoff()
-    while True:
-        try:
-            with contextlib.closing(attempt()) as batches:
-                for batch in batches:
-                    backoff.reset()
-                    yield batch
-            return
-        except PyMongoError as error:
-            backoff.wait(error)
 
 
 def by_replay(fetch: Fetch, pipeline: Pipeline, size: BatchSize) -> Batches:
@@ -70,7 +52,7 @@ def by_replay(fetch: Fetch, pipeline: Pipeline, size: BatchSize) -> Batches:
                 digests.append(xxh3_128_digest(batch[0]))
                 yield batch
 
-    return _with_retries(attempt)
+    return resumed(attempt)
 
 
 def by_ids(fetch: Fetch, pipeline: Pipeline, size: BatchSize) -> Batches:
@@ -84,7 +66,7 @@ def by_ids(fetch: Fetch, pipeline: Pipeline, size: BatchSize) -> Batches:
                     ledger.add(array)
                     yield array, more
 
-        yield from _with_retries(attempt)
+        yield from resumed(attempt)
 
 
 def _unseen(batches: Batches, ledger: IdLedger) -> Batches:
@@ -109,7 +91,7 @@ def after_last_id(fetch: Fetch, pipeline: Pipeline, size: BatchSize) -> Batches:
             for latest, more in batches:
                 yield latest, more
 
-    return _with_retries(attempt)
+    return resumed(attempt)
 
 
 def _after(fetch: Fetch, pipeline: Pipeline, size: BatchSize, latest: memoryview) -> Batches:

@@ -1,8 +1,6 @@
 """Runs a write statement as one or more attempts, and builds its result."""
 
-import itertools
-import random
-import time
+import functools
 from collections.abc import Callable
 
 from pymongo.errors import PyMongoError
@@ -11,12 +9,14 @@ from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.results.result import Result
 from mongosql.errors import NotSupportedError
 from mongosql.scan.client.refusals import Refusal
+from mongosql.scan.client.retry import retried
 from mongosql.sql.write_syntax import WriteStatement
 from mongosql.writes.dml.returning import returning
 from mongosql.writes.send.target import WriteTarget
 from mongosql.writes.send.writer import ConcurrentChange, DocumentWriter
 
 RETRY_TIMEOUT = 10  # seconds for which a statement is retried after write conflicts
+LONGEST_PAUSE = 0.1  # seconds between those attempts
 _NOT_TRANSIENT_CODES = (251, 290, 388)  # These are labelled as transient, but would happen again.
 
 
@@ -27,7 +27,7 @@ def perform(
     target: WriteTarget | None = None,
 ) -> Result:
     """Run a write statement. After a conflict or a refusal, retry it if it has had no effect."""
-    transaction, deadline = context.catalog.transaction, time.monotonic() + RETRY_TIMEOUT
+    transaction = context.catalog.transaction
     target = target or WriteTarget(context, write.table)
     if target.source.server and transaction.is_enabled:
         raise NotSupportedError(
@@ -35,33 +35,31 @@ def perform(
         )
     if write.returning and not target.blank:
         returning(context, write, target, [])
-    for tries in itertools.count():
+    writer: DocumentWriter
+    capabilities = target.server.capabilities
+
+    def attempt() -> None:
+        nonlocal writer, capabilities
         writer = DocumentWriter(context, target, bool(write.returning))
         capabilities = target.server.capabilities
-        try:
-            transaction.open()
-            body(writer)
-            break
-        except Refusal:  # The next attempt does without the feature.
-            if writer.count or target.server.capabilities == capabilities:
-                raise
-        except (ConcurrentChange, PyMongoError) as error:
-            if transaction.shared:
-                label = isinstance(error, PyMongoError) and error.has_error_label(
-                    "TransientTransactionError"
-                )
-                can_retry = (
-                    label
-                    and getattr(error, "code", None) not in _NOT_TRANSIENT_CODES
-                    and not transaction.has_earlier_work
-                )
-            else:
-                can_retry = isinstance(error, ConcurrentChange) and not writer.count
-            if not can_retry or time.monotonic() > deadline:
-                raise
+        transaction.open()
+        body(writer)
+
+    def can_do_without_feature(error: Exception) -> bool:
+        is_news = isinstance(error, Refusal) and target.server.capabilities != capabilities
+        return is_news and not writer.count
+
+    def restart_after_conflict(error: Exception) -> bool:
+        if transaction.shared:
+            can_restart = _is_transaction_conflict(error) and not transaction.has_earlier_work
+        else:
+            can_restart = isinstance(error, ConcurrentChange) and not writer.count
+        if can_restart:
             transaction.fail()
-            time.sleep(random.uniform(0, min(0.002 * 2**tries, 0.1)))
-            context.cancel_scope.check()
+        return can_restart
+
+    supported = functools.partial(retried, attempt, can_do_without_feature, longest_pause=0)
+    retried(supported, restart_after_conflict, RETRY_TIMEOUT, LONGEST_PAUSE)
     result = returning(context, write, target, writer.returned) if write.returning else Result()
     result.lastrowid = writer.last_identity
     result.rowcount = writer.count if writer.acknowledged else -1
@@ -69,3 +67,9 @@ def perform(
         transaction.wrote(target.source)
     transaction.unfinished = None
     return result
+
+
+def _is_transaction_conflict(error: Exception) -> bool:
+    is_lasting = getattr(error, "code", None) in _NOT_TRANSIENT_CODES
+    label = "TransientTransactionError"
+    return isinstance(error, PyMongoError) and error.has_error_label(label) and not is_lasting
