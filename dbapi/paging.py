@@ -54,7 +54,9 @@ def read_page(
         parameters |= {f"__after{number}": value for number, value in enumerate(last)}
     # DuckDB reads its own text of a value back exactly, whatever the type.
     texts = ", ".join(f"{key.column}::VARCHAR AS __key{number}" for number, key in enumerate(keys))
-    order = ", ".join(f"__page.{key.column}{' DESC' if key.descending else ''}" for key in keys)
+    order = ", ".join(
+        f"__page.{key.column} {'DESC' if key.descending else 'ASC'} NULLS LAST" for key in keys
+    )
     query = f"SELECT *, {texts} FROM ({statements[0].sql}\n) AS __page{where}"
     query += f" ORDER BY {order} LIMIT {size + 1}"
     factory, cursor.row_factory = cursor.row_factory, None

@@ -30,7 +30,8 @@ from mongosql.errors import InterfaceError
 from mongosql.process_cache import ProcessCache
 from mongosql.scan.client.cancel_scope import CancelScope
 
-FORMAT = "format-1"  # The subfolder that has all files. Another format will get another.
+FORMAT = "format-2"  # The subfolder that has all files. Another format will get another.
+OLD_FORMAT = "format-1"  # A user's SET could put its values in the wrong rows, so it is removed.
 LOCK_SECONDS = 10  # that a statement waits for another one's work on the same copy
 MAX_MAPPED = 200  # copies
 
@@ -59,6 +60,7 @@ class CacheFolder:
     def __init__(self, path: str, size: int) -> None:
         self.root = os.path.join(path, FORMAT)
         self.size = size
+        shutil.rmtree(os.path.join(path, OLD_FORMAT), ignore_errors=True)
         try:
             os.makedirs(path, 0o700, exist_ok=True)
             os.makedirs(self.root, 0o700, exist_ok=True)

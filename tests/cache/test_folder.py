@@ -135,7 +135,7 @@ def test_a_full_disk_costs_only_the_cache(cached, t, monkeypatch, failing):
 def test_the_files_are_private_and_leave_the_users_own_alone(cached, t, folder):
     (folder / "notes.txt").write_text("mine")
     rows(cached, SUM)
-    made = [folder / "format-1", *(folder / "format-1").rglob("*")]
+    made = [folder / "format-2", *(folder / "format-2").rglob("*")]
     assert {stat.S_IMODE(path.stat().st_mode) for path in made} == {0o600, 0o700}
     cached.execute("UNCACHE t")
     assert ((folder / "notes.txt").read_text(), data_files(folder)) == ("mine", [])

@@ -28,11 +28,13 @@ class QueryAttempt:
     def __init__(
         self,
         context: StatementContext,
+        sql: str,
         types: TypeOverrides,
         may_restart: bool,
         uses_caches: bool = True,
     ) -> None:
         self.context = context
+        self._settings = context.settings.for_query(sql)
         self.uses_caches = uses_caches  # For its result schema and its plan.
         self.has_skipped_binding = False  # Its result schema is that of an earlier run.
         self.cache_notes: dict[TableSource, str] = {}  # For EXPLAIN.
@@ -60,7 +62,7 @@ class QueryAttempt:
     def duckdb_scope(self) -> DuckDBScope:
         """The DuckDB cursor and views. They are opened lazily, since a lookup may need none."""
         if self._duckdb_scope is None:
-            self._duckdb_scope = DuckDBScope(self.context.session.duck)
+            self._duckdb_scope = DuckDBScope(self.context.session.duck, self._settings)
             self.cancel_scope.on_stop(self._duckdb_scope.interrupt)
         return self._duckdb_scope
 

@@ -9,6 +9,7 @@ from bson import Timestamp
 from mongosql.catalog.catalog import Catalog
 from mongosql.engine.context.session_state import SessionState
 from mongosql.engine.context.shortcut import Shortcut
+from mongosql.engine.duckdb.settings import Settings
 from mongosql.engine.runtime.running_statement import RunningStatement
 from mongosql.errors import ProgrammingError
 from mongosql.scan.client.cancel_scope import CancelScope
@@ -42,6 +43,7 @@ class StatementContext:
     stored: Mapping[Name, str] = field(default_factory=dict)
     is_plain_query: bool = False  # It is a SELECT whose rows go straight to the caller.
     new_definition: Definition | None = None  # It is being checked, and counts as saved already.
+    own_settings: Settings | None = None  # They replace the connection's.
 
     @property
     def parameters(self) -> Mapping[str, Any]:
@@ -54,6 +56,14 @@ class StatementContext:
     @property
     def cancel_scope(self) -> CancelScope:
         return self.execution.cancel_scope
+
+    @property
+    def settings(self) -> Settings:
+        return self.own_settings or self.session.duck.settings
+
+    def internal(self) -> "StatementContext":
+        """The context for a query of the driver's own, which the user's options do not affect."""
+        return replace(self, own_settings=self.settings.for_casts())
 
     def using(self, parameters: Mapping[str, Any]) -> "StatementContext":
         return replace(self, sets=[parameters])

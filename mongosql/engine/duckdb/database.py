@@ -2,23 +2,21 @@
 
 import contextlib
 import os
-import re
 import shutil
 import tempfile
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import duckdb
 
 from mongosql import forks
+from mongosql.engine.duckdb.settings import DEFAULTS, Settings
 from mongosql.engine.duckdb.spares import Spare, spares
 from mongosql.lazy import cached_property
 from mongosql.options import Options
+from mongosql.sql.text import literal, quote
 
-# Settings that change no query's meaning. After any other, nothing is pushed down.
-_NEUTRAL_SETTINGS = re.compile(
-    r"threads|memory_limit|max_.*|temp_directory|(s3|http|azure|enable)_.*"
-)
 STREAM_BUFFER = "max_streaming_buffer_size"  # The setting for the rows that DuckDB computes ahead.
 CATALOG_NAME = "mongodb"  # In listings. Each database of MongoDB is a schema of this catalog.
 # The driver's own SQL functions. An ObjectId starts with its time, as unsigned seconds since 1970.
@@ -46,9 +44,10 @@ class EmbeddedDuckDB:
         self._spill_limit = spill_limit
         self._options = options
         self._external = options.external_access
-        self._settings: list[str] = []  # SET statements, which each new cursor repeats.
-        self._setup: list[str] = []  # Extensions and secrets, for each new database.
-        self.has_semantic_settings = False  # A SET may have changed what queries mean.
+        self.settings = DEFAULTS  # The user's.
+        # A forked child opens another database, and repeats these two.
+        self._setup: list[str] = []  # The statements about extensions and secrets.
+        self._resources: dict[str, str] = {}  # Options that only a whole database has.
         forks.renew(self)
 
     def after_fork(self) -> None:
@@ -85,24 +84,46 @@ class EmbeddedDuckDB:
         for statement in self._setup:
             with contextlib.suppress(duckdb.InvalidInputException):  # A stored secret is there.
                 root.execute(statement)
+        for name, value in self._resources.items():
+            root.execute(f"SET GLOBAL {quote(name)} = {literal(value)}")
         return root
 
-    def cursor(self) -> duckdb.DuckDBPyConnection:
-        """Opens a cursor, whose temporary views and registered objects are its own."""
+    @property
+    def has_semantic_settings(self) -> bool:
+        return self.settings.are_semantic
+
+    def cursor(self, settings: Settings = DEFAULTS) -> duckdb.DuckDBPyConnection:
+        """Opens a cursor, whose settings, temporary views and registered objects are its own."""
         cursor = self._root.cursor()
-        for statement in self._settings:
-            cursor.execute(statement)
+        settings.apply(cursor)
         return cursor
 
-    def configure(self, sql: str, setting: str | None) -> None:
-        """Run SET, RESET, INSTALL, LOAD or a statement about secrets."""
-        with self.cursor() as cursor:
+    def set_up(self, sql: str) -> None:
+        """Runs INSTALL, LOAD or a statement about secrets."""
+        with self.cursor(self.settings) as cursor:
             cursor.execute(sql)
-        if setting is None:
-            self._setup.append(sql)
-        else:
-            self._settings.append(sql)
-            self.has_semantic_settings |= not _NEUTRAL_SETTINGS.fullmatch(setting.lower())
+        if sql in self._setup:
+            self._setup.remove(sql)
+        self._setup.append(sql)
+
+    def change_option(
+        self, name: str, verb: str, assignment: str, parameters: Mapping[str, Any]
+    ) -> None:
+        """Runs SET or RESET on a cursor, and keeps the values that the options then have."""
+        with self.cursor(self.settings.for_query(assignment)) as cursor, self.cursor() as plain:
+            try:
+                cursor.execute(f"{verb} SESSION {assignment}", parameters)
+            except duckdb.CatalogException as error:
+                if "locally" not in str(error):
+                    raise
+                cursor.execute(f"{verb} GLOBAL {assignment}", parameters)
+                self._resources = _values(plain, [*self._resources, name])
+                return
+            # All are read again, since an option may have two names.
+            values = _values(cursor, [*self.settings.options, name])
+            defaults = _values(plain, values)
+        changed = {each: value for each, value in values.items() if value != defaults.get(each)}
+        self.settings = replace(self.settings, options=changed)
 
     def hand_on(self) -> None:
         """Closes, and keeps the database for a later connection. No cursor may be in use."""
@@ -116,3 +137,13 @@ class EmbeddedDuckDB:
             self._root.close()
         if "folder" in vars(self):
             shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _values(cursor: duckdb.DuckDBPyConnection, options: Iterable[str]) -> dict[str, str]:
+    """The value of each option that has one, as text."""
+    values = {}
+    for name in options:
+        [(value,)] = cursor.execute(f"SELECT current_setting({literal(name)})::VARCHAR").fetchall()
+        if value is not None:
+            values[name] = value
+    return values

@@ -16,6 +16,7 @@ from mongosql.engine.duckdb.database import (
     STREAM_BUFFER,
     EmbeddedDuckDB,
 )
+from mongosql.engine.duckdb.settings import DEFAULTS, Settings
 from mongosql.pushdown.statistics import FoldedConstants
 from mongosql.schema import Type
 from mongosql.sql.lifted_literals import is_lifted, with_literals
@@ -55,10 +56,14 @@ class StoredTable:
 
 
 class DuckDBScope:
-    """A DuckDB cursor whose views and tables are dropped when it closes."""
+    """A DuckDB cursor for the user's SQL. Its views and tables are dropped when it closes.
 
-    def __init__(self, duck: EmbeddedDuckDB) -> None:
-        self.cursor = duck.cursor()
+    It has the connection's settings, unless others are given. For its own SQL the driver uses
+    `EmbeddedDuckDB.cursor`, which has none.
+    """
+
+    def __init__(self, duck: EmbeddedDuckDB, settings: Settings | None = None) -> None:
+        self.cursor = duck.cursor(settings or duck.settings)
         self._current_schema = duck.current_schema
         self._catalog = ""
 
@@ -191,7 +196,7 @@ class EmptyTables:
         if entry:
             self._kept.remove(entry)
         else:
-            entry = rows, DuckDBScope(self._duck)
+            entry = rows, DuckDBScope(self._duck, DEFAULTS)
             for name, row in rows.items():
                 entry[1].declare(name, row)
         self._kept.insert(0, entry)

@@ -53,7 +53,9 @@ def run_query(
     restrictions = Restrictions(plans=planned)
     for number in itertools.count(1):
         may_restart, uses_caches = number < MAX_ATTEMPTS, number == 1
-        attempt = QueryAttempt(context, restrictions.types, may_restart, uses_caches)
+        attempt = QueryAttempt(
+            context, parsed.statement.sql, restrictions.types, may_restart, uses_caches
+        )
         context.execution.on_close(attempt.close)
         try:
             with restrictions.replanning_on_errors(attempt):

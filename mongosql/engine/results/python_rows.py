@@ -62,6 +62,6 @@ def _by_duckdb(
     arrays: Sequence[pa.Array], types: Sequence[DuckDBPyType], duck: EmbeddedDuckDB
 ) -> list[Row]:
     casts = ", ".join(f"c{number}::{type}" for number, type in enumerate(types))
-    with duck.cursor() as cursor:
+    with duck.cursor(duck.settings.for_casts().for_query("")) as cursor:
         table = pa.table(arrays, [f"c{number}" for number in range(len(types))])
         return cursor.from_arrow(table).select(casts).fetchall()

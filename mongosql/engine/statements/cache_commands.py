@@ -93,7 +93,8 @@ def show_cache(context: StatementContext) -> Result:
         for manifest, count, usage in _cache(context).listing()
     ]
     table = pa.Table.from_struct_array(pa.array(rows, pa.struct(_LISTING)))
-    return materialize(context, "FROM listing ORDER BY 1, 2", {"listing": Frame(table)}).result()
+    given = {"listing": Frame(table)}
+    return materialize(context.internal(), "FROM listing ORDER BY 1, 2", given).result()
 
 
 def _path_text(path: tuple[str, ...]) -> str:

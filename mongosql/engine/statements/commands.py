@@ -154,13 +154,10 @@ def _column_types(row: Type) -> dict[str, str]:
     return {field.name: str(parse_type(field.type.sql)) for field in row.fields}
 
 
-def configure(context: StatementContext) -> Result:
+def set_up(context: StatementContext) -> Result:
+    """Runs INSTALL, LOAD, CREATE SECRET or DROP SECRET."""
     context.require_external_access(context.opening)
-    setting = None
-    if context.opening in ("SET", "RESET"):
-        context.words.take("GLOBAL", "SESSION", "LOCAL")
-        setting = context.words.name("a setting")
-    context.session.duck.configure(context.statement.sql, setting)
+    context.session.duck.set_up(context.statement.sql)
     return Result()
 
 

@@ -13,6 +13,7 @@ from mongosql.engine.runtime.running_statement import RunningStatement
 from mongosql.engine.statements import commands
 from mongosql.engine.statements.explain import explain
 from mongosql.engine.statements.select import select
+from mongosql.engine.statements.set_statement import set_or_reset
 from mongosql.sql.statements import Statement, write_after_with
 
 Handler = Callable[[StatementContext], Result]
@@ -50,8 +51,10 @@ _HANDLERS: dict[str, Handler] = {
     "ANALYZE": commands.analyze,
     **dict.fromkeys(create_openings("DATA CONNECTION"), commands.create_data_connection),
     "DROP DATA CONNECTION": commands.drop_data_connection,
-    **dict.fromkeys(["SET", "RESET", "INSTALL", "LOAD"], commands.configure),
-    **dict.fromkeys([*create_openings("SECRET"), "DROP SECRET"], commands.configure),
+    **dict.fromkeys(["SET", "RESET"], set_or_reset),
+    **dict.fromkeys(
+        ["INSTALL", "LOAD", *create_openings("SECRET"), "DROP SECRET"], commands.set_up
+    ),
 }
 
 

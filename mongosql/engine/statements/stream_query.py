@@ -74,6 +74,8 @@ def _rows(
 ) -> list[pa.RecordBatch]:
     if events is None:
         return []
-    with contextlib.closing(QueryAttempt(context, TypeOverrides(), may_restart=False)) as attempt:
+    with contextlib.closing(
+        QueryAttempt(context, parsed.statement.sql, TypeOverrides(), may_restart=False)
+    ) as attempt:
         attempt.environment.events = events
         return list(Executor(attempt, Binder(attempt, parsed, {}).bind(), plan).open()[1])
