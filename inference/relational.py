@@ -29,7 +29,7 @@ def _key(row: Type) -> list[tuple[Names, Field]]:
     return [(names, f) for names, f in leaves(row) if f.path[0] == "_id" and not f.type.element]
 
 
-@functools.lru_cache(maxsize=200)
+@schema.cached_by_type
 def flat_row(row: Type) -> Type:
     """The row type of the parent table, with dotted columns and without arrays.
 

@@ -1,8 +1,9 @@
-"""A cache that all threads of a process share."""
+"""Caches that all threads of a process share."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from cachetools import Cache
 
@@ -10,6 +11,7 @@ from mongosql import forks
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class ProcessCache(Generic[K, V]):
@@ -38,3 +40,24 @@ class ProcessCache(Generic[K, V]):
         with self._lock:
             for key in list(filter(is_stale, self._cache)):
                 self._cache.pop(key, None)
+
+
+def bounded_cache(limit: int, weigh: Callable[..., int]) -> Callable[[F], F]:
+    """Like `functools.cache`, but it starts afresh once its arguments weigh more than `limit`."""
+
+    def decorate(function: F) -> F:
+        total = 0
+
+        @functools.cache
+        def cached(*arguments: Any) -> Any:
+            nonlocal total
+            weight = weigh(*arguments)
+            total += weight
+            if total > limit:
+                cached.cache_clear()
+                total = weight
+            return function(*arguments)
+
+        return cast(F, cached)
+
+    return decorate

@@ -8,11 +8,13 @@ from enum import Enum, IntEnum
 from typing import Any
 
 from mongosql.lazy import cached_property
+from mongosql.process_cache import bounded_cache
 from mongosql.sql.text import fold, quote
 
 MAX_PRECISION = 38
 INT64 = (-(2**63), 2**63 - 1)
 EXACT_IN_DOUBLE = 2**53  # Up to this size, every integer has a double of its own.
+MAX_CACHED_CHARACTERS = 2**18  # of the SQL of the types for which one function keeps its results
 
 # The way to a type inside another: the names of STRUCT members, and None for a container's element.
 Steps = tuple[str | None, ...]
@@ -141,11 +143,6 @@ class Type:
     scale: int = 0
     bounds: tuple[int, int] = INT64
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Released pickles of partitions have the attributes of `decoding` in the type itself."""
-        own = {name: state.pop(name) for name in Decoding.__annotations__ if name in state}
-        vars(self).update(state, decoding=state.get("decoding") or Decoding(**own))
-
     @cached_property
     def sql(self) -> str:
         if self.kind is Kind.STRUCT:
@@ -252,6 +249,9 @@ class Field:
     path: tuple[str, ...]
     type: Type
 
+
+# Caches a function whose first argument is a Type.
+cached_by_type = bounded_cache(MAX_CACHED_CHARACTERS, lambda type, *_: len(type.sql) + 200)
 
 BOOLEAN = Type(Kind.BOOLEAN, "BOOLEAN", Decoding(frozenset({BsonType.BOOL})))
 BIGINT = Type(Kind.INTEGER, "BIGINT", Decoding(INTEGERS))
@@ -399,17 +399,7 @@ class Table:
     identity: str = ""  # Of its collection, if known. One that takes its name has another.
     traits: TableTraits = COLLECTION_TRAITS
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        """Partitions that release 0.1 has pickled have two attributes under other names."""
-        renamed = {"place": "source", "misfits_are_null": "mismatches_are_null"}
-        vars(self).update({renamed.get(name, name): value for name, value in state.items()})
-
     @property
     def keeps_collation(self) -> bool:
         """A view's cannot be overridden, and the bounds of a range are in its collection's."""
         return not self.stored or self.within is not None
-
-
-# Partitions that release 0.1 has pickled name these two classes so.
-Tag = BsonType
-Place = TableSource

@@ -1,7 +1,11 @@
 """What a release has stored opens whole. tools/write_stored_formats.py made the fixtures."""
 
 import base64
+import io
+import json
 import pickle
+import subprocess
+import sys
 
 import duckdb
 import pytest
@@ -11,7 +15,9 @@ from paths import FIXTURES
 from released_data import COUNT, DATABASE, SQL
 
 import mongosql
+from mongosql import schema
 from mongosql.leases.table import open_table
+from mongosql.schema_format import decode_table, encode_table
 
 ROWS = [(n, n, {"sizes": [1.5]}) for n in range(10, COUNT)]
 
@@ -31,6 +37,42 @@ def test_pickled_partitions(con, stored):
     parts = pickle.loads(base64.b64decode(stored["partitions"]))
     assert len(parts) == 3
     assert sorted(row for part in parts for row in con.read_partition(part)) == ROWS
+
+
+def test_pickled_partitions_load_in_a_new_process_and_become_plain_data(con, stored):
+    code = "import pickle, sys; pickle.dump(pickle.load(sys.stdin.buffer), sys.stdout.buffer)"
+    old = base64.b64decode(stored["partitions"])
+    new = subprocess.run([sys.executable, "-c", code], input=old, capture_output=True, check=True)
+    named = set()
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add(f"{module}.{name}")
+            return super().find_class(module, name)
+
+    parts = Unpickler(io.BytesIO(new.stdout)).load()
+    assert named == {"mongosql.sharing.partition.restore"}
+    assert parts == pickle.loads(old)
+    assert sorted(row for part in parts for row in con.read_partition(part)) == ROWS
+    restore, (data,) = parts[0].__reduce__()
+    with pytest.raises(mongosql.NotSupportedError, match="upgrade"):
+        restore(data | {"format": 99})
+
+
+def test_every_attribute_of_a_table_is_stored():
+    decoding = schema.Decoding(
+        *(schema.NUMBERS, schema.BINARIES, schema.SCALARS, frozenset({(), ("a", "\udc80")})),
+        *(schema.Casts.ALL, schema.INTEGERS, schema.decimal(9, 2), 3),
+    )
+    odd = schema.Type(schema.Kind.INTEGER, "TINYINT", decoding, bounds=(-128, 127))
+    row = schema.struct([schema.Field("a.b", ("a", "b"), schema.list_of(schema.map_of(odd)))])
+    owner = schema.Ownership("owner", True)
+    source = schema.TableSource("d", "c", "s", "[]", schema.BINARIES, owner, "now", ("c",), "m")
+    table = schema.Table(
+        *(source, row, schema.Origin.SAMPLE, False, True, True, row, schema.Range(None, b"\0", 0.5)),
+        *(True, "replace", "id", schema.CACHED_TRAITS),
+    )  # fmt: skip
+    assert decode_table(json.loads(json.dumps(encode_table(table)))) == table
 
 
 def test_a_page_token(con, stored):

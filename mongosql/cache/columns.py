@@ -5,19 +5,19 @@ two types is two columns. Each column has a flag that marks its irregular rows. 
 value does not fit the type, or has a member that the type lacks, and the cached value is not used.
 """
 
-import functools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
 
 import pyarrow as pa
 import xxhash
 
 from mongosql import schema
+from mongosql.process_cache import bounded_cache
 from mongosql.pushdown.analysis.used_columns import NO_COLUMN
 from mongosql.scan.bson.layout import arrow_type
-from mongosql.schema import BsonType, Casts, Field, Kind, Type
+from mongosql.schema import BsonType, Field, Kind, Type
+from mongosql.schema_format import encode_type
 
 ID = Field("id", ("_id",), schema.STORED)
 
@@ -34,11 +34,16 @@ def digest(value: object) -> str:
 
 def _column(path: tuple[str, ...], type: Type) -> Field:
     """The column is named after its path and type, without the parts that no decoder heeds."""
-    stored = encode_type(type)
-    return Field(f"c{digest([path, stored])}", path, decode_type(stored))
+    type = type.changed(_as_decoded)
+    return Field(f"c{digest([path, encode_type(type)])}", path, type)
 
 
-@functools.lru_cache(maxsize=500)
+def _as_decoded(steps: schema.Steps, type: Type) -> Type:
+    was = type.decoding.was
+    return type.with_decoding(unseen=frozenset(), was=was and was.changed(_as_decoded))
+
+
+@schema.cached_by_type
 def columns_of(row: Type) -> tuple[Field, ...]:
     """The columns that a row type needs, in the order of its fields.
 
@@ -88,60 +93,8 @@ def paths_read(columns: Iterable[Field]) -> Iterator[tuple[str, ...]]:
             yield column.path
 
 
-@functools.lru_cache(maxsize=200)
+@bounded_cache(schema.MAX_CACHED_CHARACTERS, lambda columns: len(schema.struct(columns).sql))
 def arrow_schema(columns: tuple[Field, ...]) -> pa.Schema:
     """The schema of a file with these columns: the ids, the values, then the flags."""
     values = [(c.name, arrow_type(c.type) if c.path else pa.bool_()) for c in (ID, *columns)]
     return pa.schema([*values, *((flag_name(column.name), pa.bool_()) for column in columns)])
-
-
-@functools.lru_cache(maxsize=2000)
-def encode_type(type: Type) -> tuple[Any, ...]:
-    """All that decides how values are decoded, as JSON."""
-    return (
-        *(
-            type.kind,
-            type.name,
-            type.precision,
-            type.scale,
-            type.bounds,
-            type.decoding.legacy_uuids,
-        ),
-        type.decoding.casts,
-        [sorted(tags) for tags in (type.decoding.holds, type.decoding.skips, type.decoding.nulls)],
-        sorted(type.decoding.open),
-        [(field.name, field.path, encode_type(field.type)) for field in type.fields],
-        [inner and encode_type(inner) for inner in (type.element, type.decoding.was)],
-    )
-
-
-def decode_type(stored: Sequence[Any]) -> Type:
-    kind, name, precision, scale, (low, high), legacy_uuids, casts, tags, open, fields, inner = (
-        stored
-    )
-    holds, skips, nulls = (frozenset(map(BsonType, each)) for each in tags)
-    element, was = (each and decode_type(each) for each in inner)
-    return Type(
-        Kind(kind),
-        name,
-        schema.Decoding(
-            holds,
-            skips,
-            frozenset(),
-            frozenset(map(tuple, open)),
-            Casts(casts),
-            nulls,
-            was,
-            legacy_uuids,
-        ),
-        tuple(map(decode_field, fields)),
-        element,
-        precision,
-        scale,
-        (low, high),
-    )
-
-
-def decode_field(stored: Sequence[Any]) -> Field:
-    name, path, type = stored
-    return Field(name, tuple(path), decode_type(type))

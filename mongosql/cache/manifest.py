@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from mongosql.cache.columns import decode_field, encode_type
 from mongosql.cache.files import Checksum, Damaged, private
-from mongosql.schema import Field
+from mongosql.schema import Field, struct
+from mongosql.schema_format import decode_type, encode_type
 
 MANIFEST = "manifest"
 
@@ -59,7 +59,7 @@ class Manifest:
 
 def encode_manifest(manifest: Manifest, checksums: Mapping[str, Checksum | None]) -> bytes:
     """A line with the checksum, then a line of JSON."""
-    columns = [(column.name, column.path, encode_type(column.type)) for column in manifest.columns]
+    columns = encode_type(struct(manifest.columns))
     body = json.dumps(vars(manifest) | {"columns": columns, "checksums": checksums}).encode()
     return b"%b\n%b" % (xxhash.xxh3_64_hexdigest(body).encode(), body)
 
@@ -85,7 +85,7 @@ def decode_manifest(encoded: bytes) -> tuple[Manifest, dict[str, Checksum]]:
         raise Damaged("A manifest does not have its checksum.")
     stored: dict[str, Any] = json.loads(body)
     checksums = {name: Checksum(*each) for name, each in stored.pop("checksums").items()}
-    stored["columns"] = tuple(map(decode_field, stored["columns"]))
+    stored["columns"] = decode_type(stored["columns"]).fields
     stored["segments"] = tuple(
         Segment(rows, tuple(files), id_index) for rows, files, id_index in stored["segments"]
     )

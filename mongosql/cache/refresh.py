@@ -10,7 +10,7 @@ from cachetools import TTLCache
 from pymongo.errors import OperationFailure
 
 from mongosql.cache.cached_copy import CachedCopy
-from mongosql.cache.columns import columns_of, includes
+from mongosql.cache.columns import columns_of, digest, includes
 from mongosql.cache.copy_writer import CopyWriter, OpenCursor, Read, TooLarge
 from mongosql.cache.folder import CopyFolder, NoRoom, Unavailable
 from mongosql.cache.manifest import Manifest
@@ -79,7 +79,8 @@ class Refresh:
         """A reload also brings back the `earlier` columns, if the schema still has them."""
         demand = self._demand
         needed = list({c.name: c for row in demand.rows for c in columns_of(row)}.values())
-        key = self._folder.path, self._folder.cache.size, demand.table.identity, *needed
+        names = digest([column.name for column in needed])
+        key = self._folder.path, self._folder.cache.size, demand.table.identity, names
         if reason := (not demand.insists and _failed_loads.get(key)) or demand.no_load:
             raise Unavailable(reason)
         current = columns_of(demand.table.row)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from bson import Timestamp
+
 from mongosql import errors
 from mongosql.engine.bind.parsed_query import ParsedQuery
 from mongosql.engine.context.session_state import SessionState
@@ -13,7 +15,11 @@ from mongosql.engine.results.result import Result
 from mongosql.engine.runtime.running_statement import RunningStatement
 from mongosql.engine.statements.select import select
 from mongosql.schema import TableSource
+from mongosql.schema_format import check_version, decode_table, encode_table
+from mongosql.sharing.released_formats import unpickled_table
 from mongosql.sql.statements import Statement
+
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,33 @@ class Partition:
     parameters: Mapping[str, Any] = field(repr=False)
     pinned: Pinned = field(repr=False)
     identity: str = field(repr=False)  # Of the collection that is split, if it may be known.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The pickle names `restore` and no class of the driver, so that those can change."""
+        moment = self.pinned.moment
+        stored = {
+            "format": FORMAT,
+            "sql": self.sql,
+            "parameters": dict(self.parameters),
+            "tables": {name: encode_table(table) for name, table in self.pinned.tables.items()},
+            "moment": moment and (moment.time, moment.inc),
+            "identity": self.identity,
+        }
+        return restore, (stored,)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Only the pickles of release 0.1 come this way."""
+        pinned = state["pinned"]
+        tables = {name: unpickled_table(table) for name, table in pinned.tables.items()}
+        vars(self).update(state, pinned=Pinned(tables, pinned.moment))
+
+
+def restore(stored: dict[str, Any]) -> Partition:
+    """Pickles name this function, so it must keep its name and its module."""
+    check_version("The partition", stored["format"], FORMAT)
+    tables = {name: decode_table(table) for name, table in stored["tables"].items()}
+    pinned = Pinned(tables, stored["moment"] and Timestamp(*stored["moment"]))
+    return Partition(stored["sql"], stored["parameters"], pinned, stored["identity"])
 
 
 def identity(session: SessionState, source: TableSource) -> str:

@@ -1,10 +1,10 @@
 """What a copy is of: the query, its key, and the schemas that it was loaded under."""
 
 import contextlib
+import functools
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from mongosql import errors
 from mongosql.engine.bind.parsed_query import ParsedQuery
@@ -14,15 +14,16 @@ from mongosql.engine.execute.query import parse_query, run_query
 from mongosql.engine.results.result import ResultSchema
 from mongosql.inference.columns import distinct_names
 from mongosql.pushdown.analysis.expressions import Unpushable
-from mongosql.schema import Kind, Origin, Steps, Table, TableSource, Type
+from mongosql.schema import Kind, Origin, Table, TableSource, Type
+from mongosql.schema_format import check_version, decode_table, encode_table
+from mongosql.sharing import released_formats
 from mongosql.sharing.partition import identity
 from mongosql.sharing.partitioned_query import learn_exact_schemas
-from mongosql.sharing.plan_format import as_table, from_table
 from mongosql.sql.names import Name
 from mongosql.sql.text import fold
 from mongosql.sync.maintenance_plan import MaintenancePlan, maintenance_plan
 
-FORMAT = 1
+FORMAT = 2
 RESTART = "run the sync with --restart (restart=True) to load the table afresh"
 
 
@@ -37,33 +38,19 @@ class SyncDefinition:
     columns: Mapping[str, str]  # The SQL type of each.
 
     def encode(self) -> str:
-        tables = [[name, from_table(t), self.identities[name]] for name, t in self.tables.items()]
+        tables = [[name, encode_table(t), self.identities[name]] for name, t in self.tables.items()]
         stored = {"sql": self.sql, "key": self.key, "tables": tables, "columns": self.columns}
         return json.dumps({"format": FORMAT, **stored})
 
     @classmethod
     def decode(cls, text: str) -> "SyncDefinition":
         stored = json.loads(text)
-        if stored["format"] != FORMAT:
-            raise errors.NotSupportedError(
-                f"The sync's state has the format {stored['format']}, and this release knows"
-                f" {FORMAT}; upgrade mongosql-dbapi."
-            )
-        tables = {tuple(name): _stored_table(table) for name, table, _ in stored["tables"]}
+        check_version("The sync's state", stored["format"], FORMAT)
+        released = functools.partial(released_formats.decode_table, may_grow=True)
+        as_table = released if stored["format"] == 1 else decode_table
+        tables = {tuple(name): as_table(table) for name, table, _ in stored["tables"]}
         identities = {tuple(name): found for name, _, found in stored["tables"]}
         return cls(stored["sql"], stored["key"], tables, identities, stored["columns"])
-
-
-def _stored_table(stored: dict[str, Any]) -> Table:
-    """The first release did not store which documents may get new fields."""
-
-    def opened(steps: Steps, type: Type) -> Type:
-        paths = (field.path[:end] for field in type.fields for end in range(len(field.path)))
-        return type.with_decoding(open=frozenset(paths))
-
-    table = as_table(stored)
-    is_unmarked = "reading" not in stored and table.origin is Origin.SAMPLE
-    return replace(table, row=table.row.changed(opened)) if is_unmarked else table
 
 
 @dataclass(frozen=True)

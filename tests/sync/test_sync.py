@@ -436,7 +436,7 @@ def test_a_state_of_format_1_goes_on_and_a_later_one_is_refused(file, db, sync):
     db.users.update_one({"_id": 1}, {"$set": {"name": "new"}})
     assert sync(file, JOINED).rows == 2
     assert_current(file, db, JOINED)
-    file.run("""UPDATE _mongosql_sync SET definition = '{"format": 2}'""")
+    file.run("""UPDATE _mongosql_sync SET definition = '{"format": 3}'""")
     with pytest.raises(mongosql.NotSupportedError, match="upgrade"):
         sync(file, JOINED, restart=True)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from mongosql.schema import BsonType, Casts, Kind, Steps, Type, is_position, is_utf8
+from mongosql.schema import BsonType, Casts, Kind, Steps, Type, cached_by_type, is_position, is_utf8
 
 # A batch of many small documents under a wide schema is mostly NULLs, far larger than its BSON.
 MAX_CELLS = 4_000_000
@@ -93,7 +93,7 @@ class RowLayout:
         self.max_rows = max(MAX_CELLS // sum(1 for _ in row.walk()), 1)
 
 
-layout_of = functools.lru_cache(maxsize=200)(RowLayout)  # No decoder changes its layout.
+layout_of = cached_by_type(RowLayout)  # No decoder changes its layout.
 
 
 class DecodeResult(NamedTuple):
