@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from mongosql import errors
+from mongosql.catalog.policy import UNRESTRICTED
 from mongosql.dbapi.cursor import Cursor, started
 from mongosql.dbapi.paging import Page, read_page
 from mongosql.dbapi.registered_frames import as_frame
@@ -48,7 +49,9 @@ class Connection(SessionOwner):
         self, uri: str | Session | None = None, database: str | None = None, **options: Any
     ) -> None:
         """The arguments are those of `connect`. The bridge passes a session that it has opened."""
-        super().__init__(uri if isinstance(uri, Session) else open_session(uri, database, options))
+        if not isinstance(uri, Session):
+            uri = open_session(uri, database, options, UNRESTRICTED)
+        super().__init__(uri)
         self.row_factory: RowFactory | None = self._session.options.row_factory
         self._scan_lock: threading.Lock | None = None  # That of its lazy frames, if it has any.
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from mongosql.catalog.deployment import ServerAddress
+from mongosql.catalog.policy import UNRESTRICTED
 from mongosql.dbapi import frames
 from mongosql.engine.context.session_state import SessionState
 from mongosql.engine.context.statement_context import StatementContext
+from mongosql.engine.interface import Session
 from mongosql.engine.results.row_reader import RowReader
-from mongosql.engine.runtime.error_translation import translated
 from mongosql.engine.runtime.running_statement import RunningStatement
 from mongosql.engine.sources.dask_scan import TASK_DOCUMENTS
 from mongosql.extras import require
@@ -58,8 +59,7 @@ def lazy_frame(context: StatementContext, count: int | None) -> dask.dataframe.D
 def read_partition(part: Partition, settings: _WorkerSettings) -> pandas.DataFrame:
     """Runs on a Dask worker: connects, and reads one partition into a pandas frame."""
     address = settings.address
-    with translated():
-        session = SessionState(address.uri, None, settings.options, dict(address.options))
+    session = Session(address.uri, None, settings.options, dict(address.options), UNRESTRICTED, {})
     with contextlib.closing(session):
         return _frame(session, part, RunningStatement(settings.options.timeout))
 

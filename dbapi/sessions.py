@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from mongosql import errors
+from mongosql.catalog.policy import Policy
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.interface import Session
 from mongosql.engine.results.result import Result
 from mongosql.engine.statements import commands
 from mongosql.engine.statements.dispatch import create_openings
 from mongosql.options import Options
-from mongosql.policy import Policy
 from mongosql.scan.bson.decoder import warn_if_slow
 from mongosql.sql.statements import split
 from mongosql.writes.ddl import mappings
@@ -29,12 +29,16 @@ def session_of(owner: SessionOwner) -> Session:
 
 
 def open_session(
-    uri: str | None, database: str | None, options: dict[str, Any], policy: Policy | None = None
+    uri: str | None, database: str | None, options: dict[str, Any], policy: Policy, **more: Any
 ) -> Session:
-    """With the writes, and the file of mappings loaded. `options` has ours and PyMongo's."""
+    """With the writes, and the file of mappings loaded. `options` has ours and PyMongo's.
+
+    `more` has the keyword arguments of Session.
+    """
     warn_if_slow()
     client_options = dict(options)
-    session = Session(uri, database, Options.take(client_options), client_options, HANDLERS, policy)
+    own = Options.take(client_options)
+    session = Session(uri, database, own, client_options, policy, HANDLERS, **more)
     try:
         if path := session.options.mappings:
             _load_mappings(session, path)

@@ -15,6 +15,7 @@ MAX_PRECISION = 38
 INT64 = (-(2**63), 2**63 - 1)
 EXACT_IN_DOUBLE = 2**53  # Up to this size, every integer has a double of its own.
 MAX_CACHED_CHARACTERS = 2**18  # of the SQL of the types for which one function keeps its results
+MAX_CACHED_PIPELINE = 10_000  # characters
 
 # The way to a type inside another: the names of STRUCT members, and None for a container's element.
 Steps = tuple[str | None, ...]
@@ -398,6 +399,11 @@ class Table:
     text_errors: str = "strict"  # What becomes of invalid UTF-8, as in bytes.decode.
     identity: str = ""  # Of its collection, if known. One that takes its name has another.
     traits: TableTraits = COLLECTION_TRAITS
+
+    @property
+    def is_small(self) -> bool:
+        """Whether a cache that counts only its entries, such as plans, may hold the table."""
+        return len(self.source.pipeline) <= MAX_CACHED_PIPELINE
 
     @property
     def keeps_collation(self) -> bool:

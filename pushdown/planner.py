@@ -21,7 +21,7 @@ from mongosql.pushdown.passes.skip_native_tables import skip_native_tables
 from mongosql.pushdown.passes.unnest_before_joins import unnest_before_joins
 from mongosql.pushdown.passes.widen_filters import widen_filters
 from mongosql.pushdown.plan import Plan
-from mongosql.pushdown.plan_cache import PlanCache, with_new_filters
+from mongosql.pushdown.plan_cache import PlanCache, with_new_filters, without_filters
 from mongosql.pushdown.planner_state import PlannerState
 from mongosql.pushdown.statistics import Mode, StatisticsProvider
 from mongosql.schema import TableSource
@@ -81,7 +81,8 @@ def plan(
     key = cache.key(state), mode
     if known := cache.plans.get(key):
         return with_new_filters(known, state)
-    cache.plans[key] = made = _finish(state, later)
+    made = _finish(state, later)
+    cache.plans[key] = without_filters(made)
     return made
 
 

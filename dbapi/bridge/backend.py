@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 
+from mongosql import errors
 from mongosql.catalog.inferred_schema import InferredSchema
 from mongosql.catalog.names import ResolvedName
 from mongosql.catalog.server import Server
@@ -15,6 +16,7 @@ from mongosql.dbapi.bridge.shared_files import SharedFiles
 from mongosql.dbapi.sessions import open_session
 from mongosql.engine.interface import Session
 from mongosql.engine.runtime.error_translation import translated
+from mongosql.engine.runtime.running_statement import Watcher
 from mongosql.engine.sources.listings import INTERNAL
 
 BUFFER_SIZE = 32 * 2**20
@@ -41,7 +43,13 @@ def for_login(settings: BridgeSettings, login: Login) -> BridgeSettings:
     )
 
 
-def open_backend(settings: BridgeSettings, login: Login, shared: SharedFiles) -> Session:
+def open_backend(
+    settings: BridgeSettings,
+    login: Login,
+    shared: SharedFiles,
+    watcher: Watcher | None = None,
+    warn: Callable[[str], object] = errors.warn,
+) -> Session:
     """`settings` is the result of `for_login`."""
     options = {
         **settings.options,
@@ -54,20 +62,26 @@ def open_backend(settings: BridgeSettings, login: Login, shared: SharedFiles) ->
         # A DRDL file's types are its author's guess, and one odd value must not stop a report.
         "on_mismatch": "null" if settings.schema else None,
     }
-    policy = BridgePolicy(settings.databases, settings.memory_limit)
-    session = open_session(settings.uri, next(iter(settings.databases), None), options, policy)
-    catalog, account = session.catalog, login.credentials and login.account
-    catalog.names.is_served, catalog.names.declared = settings.namespaces, settings.schema
-    legacy_uuids = {name: server.legacy_uuids for name, server in catalog.names.servers.items()}
+    account = login.credentials and login.account
 
-    def shared_schema(resolved: ResolvedName, draw: Callable[[], list[bytes]]) -> InferredSchema:
-        source, description = resolved.source, resolved.description
+    def shared_schema(
+        resolved: ResolvedName,
+        draw: Callable[[], list[bytes]],
+        infer: Callable[[list[bytes]], InferredSchema],
+    ) -> InferredSchema:
+        source = resolved.source
+        description = resolved.description
         key = account, source.hidden and login.user, source, description, description.identity
-
-        def infer(documents: list[bytes]) -> InferredSchema:
-            return InferredSchema(source, description, documents, 0, legacy_uuids[source.server])
-
         return shared.get(key, draw, infer)
 
-    catalog.schema_source = shared_schema
-    return session
+    return open_session(
+        settings.uri,
+        next(iter(settings.databases), None),
+        options,
+        BridgePolicy(
+            settings.databases, settings.namespaces, settings.schema, settings.memory_limit
+        ),
+        schema_source=shared_schema,
+        watcher=watcher,
+        warn=warn,
+    )

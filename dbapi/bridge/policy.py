@@ -3,8 +3,10 @@
 import json
 from typing import Any
 
+from mongosql.catalog.policy import OpenCursor, Policy
+from mongosql.dbapi.bridge.drdl import Schema
+from mongosql.dbapi.bridge.namespaces import Namespaces
 from mongosql.errors import ProgrammingError
-from mongosql.policy import OpenCursor, Policy
 
 SPILL_FACTOR = 10  # A client may spill so many times its memory limit.
 
@@ -18,12 +20,21 @@ _FORBIDDEN = ("json_serialize_plan", "current_setting", "getenv", "write_log")
 class BridgePolicy(Policy):
     """Only queries and writes, on the databases that are served."""
 
-    flattens_rows = True
-    follows_streams = False
-
-    def __init__(self, databases: tuple[str, ...], memory_limit: int | None) -> None:
-        self.databases = databases
-        self.spill_limit = memory_limit and memory_limit * SPILL_FACTOR
+    def __init__(
+        self,
+        databases: tuple[str, ...],
+        namespaces: Namespaces,
+        schema: Schema | None,
+        memory_limit: int,
+    ) -> None:
+        super().__init__(
+            databases=databases,
+            is_served=namespaces,
+            declared=schema,
+            flattens_rows=True,
+            follows_streams=False,
+            spill_limit=memory_limit * SPILL_FACTOR,
+        )
 
     def check_statement(self, opening: str) -> None:
         if opening not in _STATEMENTS:

@@ -100,13 +100,15 @@ class Relations:
             [field.path for field in primary_key(resolved, nested)],
         )
         key = tuple(f.name for path in paths for f in row.fields if f.path[: len(path)] == path)
-        is_view = resolved.description.kind == "view" and self._catalog.names.declared is None
+        is_view = (
+            resolved.description.kind == "view" and self._context.session.policy.declared is None
+        )
         return Relation(self._database, name, row, key, is_view=is_view)
 
     def _view(self, name: str) -> tuple[Relation, Type]:
         """The relation of a view that CREATE VIEW has made, and its nested row."""
-        context, parts = self._context, (self._database, name)
-        columns = context.session.view_columns(parts, context.execution)
+        parts = self._database, name
+        columns = self._context.view_columns(parts)
         nested = result_row(columns.names, columns.types)
         query = relational.flat_query(nested, ".".join(map(quote, parts)))
         return Relation(*parts, relational.flat_row(nested), (), is_view=True, query=query), nested

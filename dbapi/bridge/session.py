@@ -71,8 +71,9 @@ class BridgeSession:
 
     @cached_property
     def connection(self) -> Connection:
-        engine = open_backend(self.settings, self.login, self.share.files)
-        engine.watcher, engine.warn = self._guard.check, self.warnings.append
+        engine = open_backend(
+            self.settings, self.login, self.share.files, self._guard.check, self.warnings.append
+        )
         return Connection(engine)
 
     @property

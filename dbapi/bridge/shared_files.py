@@ -9,6 +9,7 @@ import os
 import pickle
 import time
 from collections.abc import Callable
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,11 +17,15 @@ import filelock
 import xxhash
 from cachetools import LRUCache
 
+from mongosql.process_cache import ProcessCache
+
 T = TypeVar("T")
 
 LOCK_SECONDS = 30  # that a client waits for another one to make the same file
+LOADED_BYTES = 256 * 2**20  # of the files whose values a process keeps
 
-_loaded: LRUCache[tuple[Path, int], Any] = LRUCache(200)  # By the path and the file's time.
+# Each value with the size of its file, by the file's path and time.
+_loaded = ProcessCache[tuple[Path, int], tuple[Any, int]](LRUCache(LOADED_BYTES, itemgetter(1)))
 
 
 class SharedFiles:
@@ -48,20 +53,22 @@ class SharedFiles:
             with contextlib.suppress(OSError):
                 if made:  # An empty collection says nothing of the documents to come.
                     (new := path.with_suffix(f".{os.getpid()}")).write_bytes(pickle.dumps(made))
-                    _loaded[path, new.stat().st_mtime_ns] = derived
+                    status = new.stat()
+                    _loaded.put((path, status.st_mtime_ns), (derived, status.st_size))
                     new.replace(path)
             return derived
 
     def _read(self, path: Path, derive: Callable[[Any], T]) -> T | None:
         try:
-            written = path.stat().st_mtime_ns
-            if time.time() - written / 1e9 > self._lifetime:
+            status = path.stat()
+            if time.time() - status.st_mtime > self._lifetime:
                 return None
-            if (path, written) not in _loaded:
-                _loaded[path, written] = derive(pickle.loads(path.read_bytes()))
+            derived: T = _loaded.get_or_make(
+                (path, status.st_mtime_ns),
+                lambda: (derive(pickle.loads(path.read_bytes())), status.st_size),
+            )[0]
         except OSError:
             return None
-        derived: T = _loaded[path, written]
         return derived
 
     def clear(self) -> None:

@@ -28,6 +28,7 @@ from mongosql.cache.refresh import Demand, Refresh
 from mongosql.catalog.catalog import Catalog
 from mongosql.catalog.names import ResolvedName
 from mongosql.catalog.server import Server
+from mongosql.catalog.transaction import Transaction
 from mongosql.errors import NotSupportedError, ScanLost
 from mongosql.lazy import cached_property
 from mongosql.options import Options
@@ -61,13 +62,15 @@ class _Proof(NamedTuple):
 class TableCache:
     """Gives a statement copies of its collections, all at one cluster time."""
 
-    def __init__(self, catalog: Catalog, options: Options, open_cursor: OpenCursor) -> None:
+    def __init__(
+        self, server: Server, transaction: Transaction, options: Options, open_cursor: OpenCursor
+    ) -> None:
         path = options.cache
         if not isinstance(path, str):
             path = str(platformdirs.user_cache_path("mongosql") / "tables")
         self._cache = CacheFolder(path, options.cache_size)
-        self._catalog = catalog
-        self._server = catalog.names.servers[""]
+        self._server = server
+        self._transaction = transaction
         self._options = options
         self._open_cursor = open_cursor
         self._folders: dict[TableSource, CopyFolder] = {}
@@ -80,7 +83,7 @@ class TableCache:
         return digest([hello["setName"], sorted(hello.get("hosts", ())), self._server.login])
 
     def _principal(self, source: TableSource) -> str | None:
-        return self._catalog.principal(source) if source.hidden else None
+        return (self._options.principal or self._server.user) if source.hidden else None
 
     def _folder(self, source: TableSource) -> CopyFolder:
         if source not in self._folders:
@@ -109,12 +112,12 @@ class TableCache:
             return "MongoDB's own collections have no change stream"
         return ""
 
-    def begin(self, names: Sequence[Name]) -> PrimaryState | None:
+    def begin(self, catalog: Catalog, names: Sequence[Name]) -> PrimaryState | None:
         """Asks for the latest write before a statement's names are resolved, if that is needed."""
         if names and not (self._options.max_staleness or server_refusal(self._server)):
             with contextlib.suppress(Unavailable):
                 state = ask_primary(self._server)
-                self._catalog.renew_unchanged(names, state.moment)
+                catalog.renew_unchanged(names, state.moment)
                 return state
         return None
 
@@ -161,7 +164,7 @@ class TableCache:
     @property
     def _epoch(self) -> object:
         """Changes when this connection writes, so that even a stale answer has its own writes."""
-        return self._catalog.transaction.writes, Server.generation
+        return self._transaction.writes, self._server.metadata.generation
 
     def _proven(
         self, demands: Mapping[TableSource, Demand], state: PrimaryState | None

@@ -14,51 +14,66 @@ from mongosql import schema
 from mongosql.capabilities import Capabilities
 from mongosql.catalog import owners, pipelines, shared_schemas, unions
 from mongosql.catalog.inferred_schema import InferredSchema
+from mongosql.catalog.metadata import MetadataCache, is_among
 from mongosql.catalog.names import NameResolver, ResolvedName
+from mongosql.catalog.policy import Policy
 from mongosql.catalog.recent_tables import TRUSTED_SECONDS, RecentTable
-from mongosql.catalog.server import Server
+from mongosql.catalog.server import CollectionInfo, Server
 from mongosql.catalog.table_kinds import kind_of
 from mongosql.catalog.transaction import Transaction
 from mongosql.errors import ProgrammingError
 from mongosql.inference.declared import with_declared, with_inferred_types
-from mongosql.inference.mapping import ParseType, parse_pipeline
+from mongosql.inference.mapping import parse_pipeline
 from mongosql.inference.relational import flat_row
 from mongosql.inference.sample import sample
 from mongosql.inference.shape import LearningMode
 from mongosql.options import Options
-from mongosql.policy import Policy
 from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.scan.cursors import wire
 from mongosql.schema import Origin, Table, TableSource
+from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.names import NESTED, Name
 
 T = TypeVar("T")
 
-KEPT_PIPELINES = 50
+# A connection has its own copy of each schema, which its statements widen. These limit their bytes.
+COLLECTION_SCHEMA_BYTES = 256 * 2**20
+PIPELINE_SCHEMA_BYTES = 32 * 2**20  # Each search with other words is another table.
+MAX_RECENT = 1000  # names
+FILE_SECONDS = 600  # for which the schema of an unchanged file is kept
 
 # The cache's sample of a table, for a sample size and a cluster time.
 StoredSample = Callable[[ResolvedName, int, Timestamp, CancelScope], list[bytes] | None]
-# It replaces the sharing within a process. It gets a function that draws a sample.
-SchemaSource = Callable[[ResolvedName, Callable[[], list[bytes]]], InferredSchema]
+# It shares schemas between processes. It gets functions that draw a sample and infer from one.
+SchemaSource = Callable[
+    [ResolvedName, Callable[[], list[bytes]], Callable[[list[bytes]], InferredSchema]],
+    InferredSchema,
+]
 
 
 class Catalog:
     """Turns a table name into a Table with its schema, and opens readers on its documents."""
 
     def __init__(
-        self, server: Server, options: Options, parse_type: ParseType, policy: Policy
+        self,
+        server: Server,
+        transaction: Transaction,
+        options: Options,
+        policy: Policy,
+        stored_sample: StoredSample | None,
+        schema_source: SchemaSource | None,
     ) -> None:
-        self.names = NameResolver(server, parse_type, policy.databases)
+        self.names = NameResolver(server, parse_type, policy)
+        self.transaction = transaction
+        self.version = 0  # Counts the changes to this connection's schemas and mappings.
         self._flattens_rows = policy.flattens_rows
-        self.transaction = Transaction(server, options.autocommit, options.timeout)
         self._options = options
-        self._inferred: dict[TableSource, InferredSchema] = {}
+        self._stored_sample = stored_sample or (lambda *_: None)
+        self._schema_source = schema_source
+        self._inferred: dict[TableSource | str, InferredSchema] = {}  # A file's is by its path.
         self._recent: dict[Name, RecentTable] = {}
         self._last_write: object = None  # The latest that `renew_unchanged` was told of,
         self._last_write_seen = 0.0  # and when it was first told.
-        self.stored_sample: StoredSample = lambda *_: None
-        self.schema_source: SchemaSource | None = None
-        self.version = 0  # Counts the changes to this connection's schemas and mappings.
 
     def server(self, source: TableSource) -> Server:
         return self.names.server(source.server)
@@ -118,28 +133,33 @@ class Catalog:
     def measure_once(self, table: Table, what: Hashable, measure: Callable[[], T]) -> T:
         """A costly measurement of a table's documents, which other connections may have made."""
         source = table.source
-        key = what, source, table.identity, self.viewer(source)
-        return self.server(source).measure_once(key, measure)
+        key = what, table.identity, self._options.principal if source.hidden else None
+        return self.server(source).metadata.measurement(source, key, measure)
 
     def require(self, name: Name) -> ResolvedName:
         return self.names.locate(name) or self.names.missing(name)
 
     def table(self, name: Name, cancel_scope: CancelScope) -> Table | None:
         nested = self._flattens_rows and name[0] == NESTED and len(name) > 1
-        generation, started, until = Server.generation, time.monotonic(), self._trusted_until()
+        generation = MetadataCache.generation
+        started = time.monotonic()
+        until = self._trusted_until()
         resolved = self.names.locate(name[nested:])
         if resolved is None:
             self._recent.pop(name, None)
             return None
         table = self.table_at(resolved, cancel_scope, nested)
         known = self.inferred_schema(table)
+        self._recent.pop(name, None)
         self._recent[name] = RecentTable(resolved, table, known, generation, until, started)
+        if len(self._recent) > MAX_RECENT:
+            del self._recent[next(iter(self._recent))]
         return table
 
     def remember(self, name: Name, resolved: ResolvedName, table: Table) -> None:
         """Notes a table that was resolved some time ago, so that `recent` can renew it."""
         known = self.inferred_schema(table)
-        self._recent[name] = RecentTable(resolved, table, known, Server.generation, 0)
+        self._recent[name] = RecentTable(resolved, table, known, MetadataCache.generation, 0)
 
     def _trusted_until(self) -> float:
         options = self._options
@@ -172,6 +192,8 @@ class Catalog:
         With `renew`, an older entry counts too if the name still resolves to the same.
         """
         known = self._recent.get(name)
+        if known and known.schema:
+            known.schema.note_use()
         if known is None or known.is_trusted:
             return known
         until = self._trusted_until()
@@ -247,23 +269,15 @@ class Catalog:
         )
 
     def learn(self, resolved: ResolvedName, cancel_scope: CancelScope) -> InferredSchema:
-        source, description = resolved.source, resolved.description
-        inferred_schema = self._inferred.get(source)
-        # It does not expire during a statement, which would lose what that has added to it.
-        if (
-            not inferred_schema
-            or inferred_schema.expires < cancel_scope.started
-            or inferred_schema.description != description
-        ):
-            # A sample that sees the transaction's own writes is not for other connections.
-            is_shared = bool(self._options.schema_ttl) and not self._sees_own_writes(source)
-            inferred_schema = self._infer(resolved, cancel_scope, is_shared)
-            if source.pipeline and not source.members:
-                self._forget_old_pipelines(cancel_scope.started)
-                if inferred_schema.blank:
-                    inferred_schema = self._infer_unselected(resolved, cancel_scope)
-            self._inferred[source] = inferred_schema
-        return inferred_schema
+        source = resolved.source
+        if known := self._cached_schema(source, resolved.description, cancel_scope):
+            return known
+        # A sample that sees the transaction's own writes is not for other connections.
+        is_shared = bool(self._options.schema_ttl) and not self._sees_own_writes(source)
+        new = self._infer(resolved, cancel_scope, is_shared)
+        if new.blank and source.pipeline and not source.members:
+            new = self._infer_unselected(resolved, cancel_scope)
+        return self._cache_schema(source, new, cancel_scope)
 
     def _infer_unselected(
         self, resolved: ResolvedName, cancel_scope: CancelScope
@@ -284,32 +298,68 @@ class Catalog:
         )
         return inferred_schema
 
-    def _forget_old_pipelines(self, before: float) -> None:
-        """Each search with other words is another table, so only the latest schemas are kept."""
-        old = [s for s, known in self._inferred.items() if s.pipeline and known.made < before]
-        for source in old[:-KEPT_PIPELINES]:
-            del self._inferred[source]
-            self._recent = {n: r for n, r in self._recent.items() if r.table.source != source}
+    def file_schema(
+        self, path: str, version: object, read: Callable[[], list[bytes]], scope: CancelScope
+    ) -> InferredSchema:
+        """The schema of the BSON files at a path. It is inferred again if `version` changes."""
+        description = CollectionInfo(path, options={}, identity=version)
+        if known := self._cached_schema(path, description, scope):
+            return known
+        uuids = self.names.servers[""].legacy_uuids
+        new = InferredSchema(TableSource("", path), description, read(), FILE_SECONDS, uuids)
+        return self._cache_schema(path, new, scope)
+
+    def _cached_schema(
+        self, key: TableSource | str, description: CollectionInfo, scope: CancelScope
+    ) -> InferredSchema | None:
+        """A schema does not expire during a statement, which would lose what that has added."""
+        known = self._inferred.get(key)
+        if not known or known.expires < scope.started or known.description != description:
+            return None
+        known.note_use()
+        return known
+
+    def _cache_schema(
+        self, key: TableSource | str, new: InferredSchema, scope: CancelScope
+    ) -> InferredSchema:
+        """Makes room among the schemas of the same sort. The least recently used go first."""
+        new.note_use()
+        self._inferred[key] = new
+        is_pipeline = bool(new.source.pipeline)
+        alike = {k: s for k, s in self._inferred.items() if bool(s.source.pipeline) == is_pipeline}
+        limit = PIPELINE_SCHEMA_BYTES if is_pipeline else COLLECTION_SCHEMA_BYTES
+        excess = sum(each.size for each in alike.values()) - limit
+        for old in sorted(alike, key=lambda k: alike[k].needed_until):
+            if excess <= 0 or alike[old].needed_until >= scope.started:
+                break
+            excess -= self._inferred.pop(old).size
+            self._recent = {n: r for n, r in self._recent.items() if r.table.source != old}
+        return new
 
     def _infer(
         self, resolved: ResolvedName, cancel_scope: CancelScope, is_shared: bool
     ) -> InferredSchema:
-        source, options, server = resolved.source, self._options, self.server(resolved.source)
+        source = resolved.source
+        options = self._options
+        server = self.server(source)
         open_reader = functools.partial(self.open_reader, cancel_scope=cancel_scope, aside=True)
         draw = functools.partial(kind_of(resolved).sample, open_reader, options.sample_size)
-        if is_shared and self.schema_source:
-            return self.schema_source(resolved, draw).copy(options.schema_ttl, time.monotonic())
-        if is_shared:
-            return shared_schemas.infer(
-                server,
-                resolved,
-                open_reader,
-                options,
-                lambda time: self.stored_sample(resolved, options.sample_size, time, cancel_scope),
+
+        def infer(documents: list[bytes]) -> InferredSchema:
+            lifetime = options.schema_ttl
+            return InferredSchema(
+                source, resolved.description, documents, lifetime, server.legacy_uuids
             )
-        return InferredSchema(
-            source, resolved.description, draw(), options.schema_ttl, server.legacy_uuids
-        )
+
+        def stored(moment: Timestamp) -> list[bytes] | None:
+            return self._stored_sample(resolved, options.sample_size, moment, cancel_scope)
+
+        if not is_shared:
+            return infer(draw())
+        if self._schema_source:
+            shared = self._schema_source(resolved, draw, infer)
+            return shared.copy(options.schema_ttl, time.monotonic())
+        return shared_schemas.infer(server, resolved, open_reader, options, stored)
 
     def _sees_own_writes(self, source: TableSource) -> bool:
         members = (replace(source, collection=name) for name in source.members)
@@ -340,17 +390,13 @@ class Catalog:
         self.version += 1
         self._recent.clear()
         for source in sources:
-            plain = TableSource(source.database, source.collection, source.server)
-            for known in list(self._inferred):
-                if TableSource(known.database, known.collection, known.server) == plain:
-                    del self._inferred[known]
-            shared_schemas.forget(source)
-        Server.clear_caches()
+            for key, known in list(self._inferred.items()):
+                if known.source.server == source.server and is_among(known.source, (source,)):
+                    del self._inferred[key]
+        MetadataCache.invalidate(*sources)
 
     def disconnect(self, name: str) -> None:
         """Close a data connection, if there is one of that name."""
         if server := self.names.servers.pop(name, None):
             server.close()
-        for source in [source for source in self._inferred if source.server == name]:
-            self.invalidate(source)
-        Server.clear_caches()
+        self.invalidate(*(s.source for s in self._inferred.values() if s.source.server == name))

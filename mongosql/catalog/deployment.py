@@ -13,6 +13,7 @@ import pymongo
 from mongosql import forks
 from mongosql.capabilities import Capabilities
 from mongosql.catalog.client import open_client
+from mongosql.catalog.metadata import MetadataCache
 from mongosql.scan.client.mongo_client import Client
 from mongosql.scan.client.refusals import CapabilityTracker
 
@@ -45,14 +46,15 @@ class ServerAddress:
 
 
 class Deployment:
-    """MongoDB as one login sees it: a client, and what the server is known to lack.
+    """MongoDB as one login sees it: a client, its metadata, and what the server lacks.
 
-    Every cache of the process has a Deployment in its keys, so no login sees another's entries.
+    Every cache of the process is kept apart by Deployment, so no login sees another's entries.
     """
 
     def __init__(self, address: ServerAddress) -> None:
         self.address = address
         self.tracker = CapabilityTracker()
+        self.metadata = MetadataCache()
         self.verifies_identity: bool | None = None  # See `Server.verifies_identity`.
         self.connections = 0
         self.idle_since = math.inf  # Set while the client is open without a connection.

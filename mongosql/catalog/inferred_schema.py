@@ -26,6 +26,7 @@ from mongosql.scan.cursors import wire
 from mongosql.schema import BsonType, Origin, Steps, TableSource, Type, dotted
 
 KEPT_EXAMPLES = 10
+FIXED_BYTES = 20_000  # that even the smallest schema takes
 
 
 class InferredSchema:
@@ -43,7 +44,7 @@ class InferredSchema:
         declared = None if source.flatten else declared_shape(description.validator)
         self.origin = Origin.VALIDATOR if declared else Origin.SAMPLE
         self.shape = declared or Shape()
-        self._source = source
+        self.source = source
         self._flattened = FlattenedShape(source.flatten) if source.flatten else None
         for shape in (self._flattened.shape if self._flattened else self.shape).walk():
             shape.legacy_uuids = legacy_uuids
@@ -65,6 +66,10 @@ class InferredSchema:
         self.blank = not (documents or declared)
         self.made = time.monotonic()
         self.expires = -math.inf if self.blank else self.made + lifetime
+        self.needed_until = self.made  # To make room, only a statement that began later drops it.
+        # Roughly the bytes of its documents, its pipeline, and its shape and types.
+        self.size = sum(map(len, documents)) + 2 * len(source.pipeline) + 40 * len(self.row.sql)
+        self.size += FIXED_BYTES
 
     def copy(self, lifetime: float, made: float = 0) -> "InferredSchema":
         """A schema that can be widened without changing this one, which must not change either."""
@@ -143,6 +148,10 @@ class InferredSchema:
     def keep(self, seconds: float = math.inf) -> None:
         if not self.blank:
             self.expires = max(self.expires, time.monotonic() + seconds)
+            self.note_use(seconds)
+
+    def note_use(self, seconds: float = 0) -> None:
+        self.needed_until = max(self.needed_until, time.monotonic() + seconds)
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[None]:
@@ -155,7 +164,7 @@ class InferredSchema:
             except TooWide as what:
                 self.expires = 0
                 raise NotSupportedError(
-                    f"The documents of {self._source} have {what};"
+                    f"The documents of {self.source} have {what};"
                     " name the ones that you need with CREATE MAPPING."
                 ) from None
             self.row: Type = self._flattened.row() if self._flattened else row_type(self.shape)

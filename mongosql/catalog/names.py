@@ -1,12 +1,13 @@
 """Resolves table names: to a view or a mapping if there is one, and otherwise to a collection."""
 
 import fnmatch
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
 from mongosql.catalog import owners, pipelines, unions
 from mongosql.catalog.no_server import NoServer
+from mongosql.catalog.policy import Policy
 from mongosql.catalog.server import CATALOG, CollectionInfo, Server
 from mongosql.catalog.stored import StoredMappings
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
@@ -43,28 +44,25 @@ class ResolvedName:
 class NameResolver:
     """Looks up names: temporary views and mappings first, then stored ones, then collections."""
 
-    def __init__(self, server: Server, parse_type: ParseType, served: Sequence[str] | None) -> None:
+    def __init__(self, server: Server, parse_type: ParseType, policy: Policy) -> None:
         self.servers = {"": server}  # With the data connections, by folded name.
         self.database = server.database
         self.temporary: dict[str, TableMapping] = {}  # By folded name.
         self.temporary_definitions: dict[str, Definition] = {}  # By their keys.
         self.stored = StoredMappings(server, parse_type)
-        self.served = served  # If set, a name reaches only these databases.
-        self.is_served: Callable[[str, str], bool] = lambda database, collection: True
-        # If set, these are the only tables: for each database, its mappings by folded name.
-        self.declared: Mapping[str, Mapping[str, TableMapping]] | None = None
+        self._policy = policy
         self._parse_type = parse_type
         self._used = {self.database}  # USE can return to these, even if they are still empty.
 
     def database_names(self) -> list[str]:
-        return self.servers[""].database_names() if self.served is None else list(self.served)
+        served = self._policy.databases
+        return self.servers[""].database_names() if served is None else list(served)
 
     def _is_accessible(self, source: TableSource) -> bool:
         """Whether a statement may name the source directly. Mappings are not limited so."""
         internal = source.collection == CATALOG or source.collection.startswith("system.")
-        return self.served is None or (
-            source.database in self.served and not (source.server or internal)
-        )
+        served = self._policy.databases
+        return served is None or (source.database in served and not (source.server or internal))
 
     def server(self, name: str) -> Server:
         if name not in self.servers:
@@ -108,14 +106,18 @@ class NameResolver:
 
     def definitions(self, database: str | None) -> dict[str, Definition]:
         """The stored views and macros of a database, by their keys."""
-        if not database or self.declared is not None or isinstance(self.servers[""], NoServer):
+        if (
+            not database
+            or self._policy.declared is not None
+            or isinstance(self.servers[""], NoServer)
+        ):
             return {}
         if not self._is_accessible(TableSource(database, "")):
             return {}
         return {
             key: each
             for key, each in self.stored.definitions(database).items()
-            if each.kind == "macro" or self.is_served(database, each.name)
+            if each.kind == "macro" or self._policy.is_served(database, each.name)
         }
 
     def _look_up(self, name: Name) -> ResolvedName | Definition | None:
@@ -167,13 +169,13 @@ class NameResolver:
 
     def _listed(self, source: TableSource) -> list[CollectionInfo]:
         reached = self._is_accessible(replace(source, collection=""))
-        if not reached or self.declared is not None:
+        if not reached or self._policy.declared is not None:
             return []
         listed = self.servers[source.server].collections(source.database)
-        return [each for each in listed if self.is_served(source.database, each.name)]
+        return [each for each in listed if self._policy.is_served(source.database, each.name)]
 
     def _is_mapping_served(self, mapping: TableMapping, home: str | None) -> bool:
-        return bool(mapping.server) or self.is_served(
+        return bool(mapping.server) or self._policy.is_served(
             mapping.database or home or "", mapping.collection
         )
 
@@ -183,7 +185,7 @@ class NameResolver:
         mappings += [definition.sql() for definition in self.definitions(database).values()]
         listed = self.servers[""].collections(database)
         return mappings, [
-            (each, each.identity) for each in listed if self.is_served(database, each.name)
+            (each, each.identity) for each in listed if self._policy.is_served(database, each.name)
         ]
 
     def with_ownership(self, resolved: ResolvedName) -> ResolvedName:
@@ -246,7 +248,7 @@ class NameResolver:
         name = source.collection
         if not self._is_accessible(source):
             return None
-        if self.declared is not None:
+        if self._policy.declared is not None:
             found = self.mappings(source.database).get(fold(name))
             return self.mapped(found[0], source.database) if found else None
         if not source.server:
@@ -256,13 +258,15 @@ class NameResolver:
                 return self.mapped(self.temporary[fold(name)], None) if is_served else None
             mapping = self.stored.entry(source.database, name)
             if isinstance(mapping, Definition):
-                return mapping if self.is_served(source.database, name) else None
+                return mapping if self._policy.is_served(source.database, name) else None
             # A table is gone with its collection, however that was dropped.
             own_place = replace(source, collection=mapping.collection) if mapping else source
             if mapping and (not mapping.is_table or self.describe(own_place)):
                 is_served = self._is_mapping_served(mapping, source.database)
                 return self.mapped(mapping, source.database) if is_served else None
-        description = self.describe(source) if self.is_served(source.database, name) else None
+        description = (
+            self.describe(source) if self._policy.is_served(source.database, name) else None
+        )
         return ResolvedName(source, description) if description else None
 
     def describe(self, source: TableSource) -> CollectionInfo | None:
@@ -330,9 +334,11 @@ class NameResolver:
     def mappings(self, database: str | None) -> dict[str, tuple[TableMapping, bool]]:
         """Returns the mappings by folded name, each with whether it is temporary."""
         is_reached = database and self._is_accessible(TableSource(database, ""))
-        if self.declared is not None:
+        if self._policy.declared is not None:
             listed = [
-                (m, True) for m in self.declared.get(database or "", {}).values() if is_reached
+                (m, True)
+                for m in self._policy.declared.get(database or "", {}).values()
+                if is_reached
             ]
         else:
             stored = self.stored.all(database) if database and is_reached else []

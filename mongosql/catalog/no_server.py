@@ -36,8 +36,11 @@ class NoServer(Server):
         self._codec: CodecOptions[Any] = CodecOptions(
             **{_CODEC_OPTIONS[name.lower()]: value for name, value in valid.items()}
         )
-        self.database, self.hello, self._names = None, {}, {}
-        self.deployment, self._is_closed = _NOWHERE, True
+        self.database = None
+        self.hello = {}
+        self.deployment = _NOWHERE
+        self._token = object()
+        self._is_closed = True
 
     @property
     def codec_options(self) -> CodecOptions[Any]:

@@ -9,8 +9,8 @@ import time
 from dataclasses import dataclass
 
 from mongosql.catalog.inferred_schema import InferredSchema
+from mongosql.catalog.metadata import MetadataCache
 from mongosql.catalog.names import ResolvedName
-from mongosql.catalog.server import Server
 from mongosql.schema import Table
 
 TRUSTED_SECONDS = 0.1
@@ -23,7 +23,7 @@ class RecentTable:
     resolved: ResolvedName
     table: Table
     schema: InferredSchema | None
-    generation: object  # `Server.generation`, from before the name was resolved.
+    generation: object  # `MetadataCache.generation`, from before the name was resolved.
     until: float
     resolved_at: float = 0
 
@@ -31,7 +31,7 @@ class RecentTable:
     def is_unchanged(self) -> bool:
         """Whether nothing in this process has changed the table, and its schema has not expired."""
         schema = self.schema
-        return self.generation is Server.generation and not (
+        return self.generation is MetadataCache.generation and not (
             schema and (schema.row is not self.table.inferred or schema.expires < time.monotonic())
         )
 

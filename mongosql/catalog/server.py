@@ -1,16 +1,14 @@
 """A MongoDB deployment: its client, and its metadata about collections."""
 
 import contextlib
-import time
 import uuid
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import pymongo
 from bson import Binary, Timestamp
 from bson.codec_options import CodecOptions
-from cachetools import LRUCache, TTLCache
 from pymongo import common
 from pymongo.client_session import ClientSession
 from pymongo.errors import (
@@ -24,9 +22,9 @@ from pymongo.errors import (
 from mongosql.capabilities import SNAPSHOTS, Capabilities
 from mongosql.catalog import deployment
 from mongosql.catalog.deployment import ServerAddress
+from mongosql.catalog.metadata import MetadataCache
 from mongosql.errors import NotSupportedError
 from mongosql.lazy import cached_property
-from mongosql.process_cache import ProcessCache
 from mongosql.pushdown.mql.match import NEVER
 from mongosql.pushdown.statistics import IndexInfo, Statistics
 from mongosql.scan.client.mongo_client import Client
@@ -41,9 +39,6 @@ T = TypeVar("T")
 CATALOG = "_mongosql_catalog"  # The collection of a database's stored mappings.
 NOT_THERE = (26, 73)  # NamespaceNotFound and InvalidNamespace
 CONNECT_TIMEOUT = 10  # seconds, unless serverSelectionTimeoutMS is given
-# Metadata is cached for this many times as long as it took to fetch.
-KEEP_FACTOR = 1000
-LONGEST_KEEP = 60
 QUICK = 0.01  # seconds
 ASSUMED_DOCUMENTS = 10**5  # in a table that cannot be counted
 _MONGODB_6 = 17  # its wire version
@@ -67,27 +62,13 @@ class CollectionInfo:
         return self.options is None or "collation" in self.options
 
 
-class _Answer(NamedTuple):
-    """Cached metadata."""
-
-    until: float
-    generation: object
-    value: Any
-
-
-_statistics = ProcessCache[Hashable, _Answer](LRUCache(10_000))
-_measurements = ProcessCache[Hashable, Any](TTLCache(maxsize=1000, ttl=600))
-
-
 class Server:
-    """One connection's use of a deployment, with a short-lived cache of its metadata."""
-
-    generation = object()
+    """One connection's use of a deployment."""
 
     def __init__(self, uri: str, options: Mapping[str, Any], database: str | None = None) -> None:
         address = ServerAddress(uri, tuple(options.items()))
         self._session: ClientSession | None = None
-        self._names: dict[Hashable, _Answer] = {}
+        self._token = object()  # In the keys of what is cached for this connection alone.
         if not self._connect(address):
             self._connect(address)
         self.database = database or self._default_database()
@@ -118,6 +99,10 @@ class Server:
     @property
     def capabilities(self) -> Capabilities:
         return self.deployment.tracker.current
+
+    @property
+    def metadata(self) -> MetadataCache:
+        return self.deployment.metadata
 
     def own_session(self) -> ClientSession:
         """A server session that this connection keeps, for statements that are one command."""
@@ -287,9 +272,7 @@ class Server:
 
         if not stored:  # Counting a view runs it.
             return Statistics(ASSUMED_DOCUMENTS, None)
-        key = self.deployment, database, name, identity
-        answer, seconds = _current(_statistics.get(key), ask)
-        return (_statistics.put(key, answer) if seconds else answer).value  # type: ignore[no-any-return]
+        return self.metadata.listing(("statistics", database, name, identity), ask)
 
     def shard_key(self, database: str, name: str) -> str:
         """Returns the first field of a ranged shard key, or `_id` if none is known."""
@@ -326,34 +309,12 @@ class Server:
         latest = retried(lambda: self._command("hello")).get("lastWrite", {}).get("opTime")
         return latest.get("ts") if isinstance(latest, dict) else None
 
-    def measure_once(self, key: Hashable, measure: Callable[[], T]) -> T:
-        """A costly measurement for the planner, which the process keeps for ten minutes."""
-        return _measurements.get_or_make((self.deployment, key), measure)  # type: ignore[no-any-return]
-
     def look_up_name(self, key: Hashable, ask: Callable[[], T]) -> T:
-        """Metadata that decides what a name means. It is cached only if it came slowly."""
-        answer, seconds = _current(self._names.get(key), ask)
-        if seconds >= QUICK and answer.value is not None:
-            self._names[key] = answer
-        return answer.value  # type: ignore[no-any-return]
+        """Metadata that decides what a name means.
 
-    @staticmethod
-    def clear_caches() -> None:
-        """Drops the cached metadata of every connection in this process."""
-        Server.generation = object()
-
-
-def _current(known: _Answer | None, ask: Callable[[], object]) -> tuple[_Answer, float]:
-    """The known answer if it is still valid, or else a new one, with the seconds that it took.
-
-    An answer is valid for 1,000 times as long as it took to fetch, at most 60 seconds.
-    """
-    started, generation = time.monotonic(), Server.generation
-    if known and known.until > started and known.generation is generation:
-        return known, 0
-    value = ask()
-    seconds = time.monotonic() - started
-    return _Answer(started + min(seconds * KEEP_FACTOR, LONGEST_KEEP), generation, value), seconds
+        It is cached only if it came slowly, and a new connection asks again.
+        """
+        return self.metadata.listing((self._token, key), ask, QUICK)
 
 
 def as_index(index: Mapping[str, Any]) -> IndexInfo:

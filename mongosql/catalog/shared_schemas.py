@@ -5,11 +5,10 @@ types. It gets a copy, so what its own statements add to the schema stays its ow
 """
 
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from bson import Timestamp
-from cachetools import LRUCache
 
 from mongosql.catalog.inferred_schema import InferredSchema
 from mongosql.catalog.names import ResolvedName
@@ -19,10 +18,6 @@ from mongosql.inference.sample import READ_WHOLE_FACTOR
 from mongosql.inference.witnesses import Witnesses
 from mongosql.lazy import cached_property
 from mongosql.options import Options
-from mongosql.process_cache import ProcessCache
-from mongosql.schema import TableSource
-
-CACHED_BYTES = 32 * 2**20  # of sampled documents, which take several times as much once decoded
 
 
 @dataclass
@@ -37,15 +32,6 @@ class _SharedSchema:
         return Witnesses(self.schema.shape, self.schema.documents)
 
 
-def _weight(shared: _SharedSchema) -> int:
-    return sum(map(len, shared.schema.documents)) + 10_000
-
-
-_schemas = ProcessCache[tuple[TableSource, Hashable], _SharedSchema](
-    LRUCache(CACHED_BYTES, _weight)
-)
-
-
 def infer(
     server: Server,
     resolved: ResolvedName,
@@ -58,8 +44,9 @@ def infer(
     `stored_sample` gives what a new sample would be at a cluster time, if the cache knows that.
     """
     source, size = resolved.source, options.sample_size
-    key = source, (server.deployment, size, options.principal if source.hidden else None)
-    shared, last_write = _schemas.get(key), server.last_write()
+    key = "schema", size, options.principal if source.hidden else None
+    shared: _SharedSchema | None = server.metadata.get(source, key)
+    last_write = server.last_write()
     if shared and (
         shared.schema.description != resolved.description
         or shared.schema.made + options.schema_ttl < time.monotonic()
@@ -75,14 +62,9 @@ def infer(
         documents = stored or kind_of(resolved).sample(open_reader, size)
         if not (shared and shared.schema.documents == documents):
             schema = InferredSchema(source, resolved.description, documents, 0, server.legacy_uuids)
-            shared = _schemas.put(key, _SharedSchema(schema, last_write))
+            shared = _SharedSchema(schema, last_write)
+            server.metadata.put(source, key, shared, size=schema.size)
     shared.last_write = last_write
     own = shared.schema.copy(options.schema_ttl)
     own.last_write = last_write
     return own
-
-
-def forget(collection: TableSource) -> None:
-    """Drops every schema of a collection of this name, on any server."""
-    name = collection.database, collection.collection
-    _schemas.discard(lambda key: (key[0].database, key[0].collection) == name)

@@ -35,7 +35,6 @@ class StoredMappings:
     def __init__(self, server: Server, parse_type: ParseType) -> None:
         self._server = server
         self._parse_type = parse_type
-        self._parsed: dict[tuple[str, str], tuple[Document[str, Any], TableMapping]] = {}
 
     def _collection(self, database: str) -> Collection[dict[str, Any]]:
         return self._server.client.get_database(database, wire.VALUES)[CATALOG]
@@ -101,7 +100,7 @@ class StoredMappings:
         except DuplicateKeyError:
             return False
         finally:
-            self._server.clear_caches()
+            self._server.metadata.invalidate()
         return True
 
     def define(self, database: str, definition: Definition, replace: bool) -> bool:
@@ -123,7 +122,7 @@ class StoredMappings:
         except DuplicateKeyError:
             return False
         finally:
-            self._server.clear_caches()
+            self._server.metadata.invalidate()
         return True
 
     @contextlib.contextmanager
@@ -138,7 +137,7 @@ class StoredMappings:
             retried(lambda: collection.replace_one(key, old) if old else collection.delete_one(key))
             raise
         finally:
-            self._server.clear_caches()
+            self._server.metadata.invalidate()
 
     def drop(self, database: str, name: str, is_definition: bool = False) -> bool:
         """Deletes the mapping, or else the view or macro, and returns whether there was one."""
@@ -147,7 +146,7 @@ class StoredMappings:
         try:
             return bool(unthrottled(lambda: collection.find_one_and_delete(wanted)))
         finally:
-            self._server.clear_caches()
+            self._server.metadata.invalidate()
 
     def advance(self, database: str, name: str, least: int, count: int) -> int:
         """Take `count` numbers above `least` from a table's counter, and give the last."""
@@ -169,21 +168,24 @@ class StoredMappings:
         return change("$inc", count)
 
     def _read(self, database: str, document: Document[str, Any]) -> TableMapping:
-        key, place = (database, str(document["_id"])), f"{database}.{CATALOG}"
-        if key in self._parsed and self._parsed[key][0] == document:
-            return self._parsed[key][1]
+        name = str(document["_id"])
+        place = f"{database}.{CATALOG}"
+        key = "parsed mapping", database, name
+        known: tuple[object, TableMapping] | None = self._server.metadata.get(None, key)
+        if known and known[0] == document:
+            return known[1]
         if isinstance(document.get("version"), int) and document["version"] > VERSION:
             raise NotSupportedError(
-                f'The mapping "{key[1]}" in {place} has version {document["version"]}, and this'
+                f'The mapping "{name}" in {place} has version {document["version"]}, and this'
                 f" release reads up to {VERSION}; upgrade mongosql-dbapi."
             )
         try:
             mapping = _mapping(document, self._parse_type)
         except (KeyError, TypeError, AttributeError) as error:
             raise ProgrammingError(
-                f'The mapping "{key[1]}" in {place} is damaged ({error!r}); drop it.'
+                f'The mapping "{name}" in {place} is damaged ({error!r}); drop it.'
             ) from error
-        self._parsed[key] = document, mapping
+        self._server.metadata.put(None, key, (document, mapping))
         return mapping
 
 

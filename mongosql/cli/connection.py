@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from mongosql.catalog.no_server import ServerNeeded
+from mongosql.catalog.policy import UNRESTRICTED
 from mongosql.dbapi.sessions import open_session
 from mongosql.engine.interface import Session
 from mongosql.engine.runtime.running_statement import StatementProgress
@@ -77,10 +78,14 @@ def split_uri(arguments: Sequence[str], least: int, most: int) -> tuple[str, lis
 
 
 @contextlib.contextmanager
-def connect(uri: str | None, options: dict[str, Any]) -> Iterator[Session]:
+def connect(
+    uri: str | None, options: dict[str, Any], copies_results: bool = False
+) -> Iterator[Session]:
     """A session whose statements commit at once, and may use files."""
     chosen = {"autocommit": True, "external_access": True, **options}
-    with contextlib.closing(open_session(uri, chosen.pop("database", None), chosen)) as session:
+    database = chosen.pop("database", None)
+    session = open_session(uri, database, chosen, UNRESTRICTED, copies_results=copies_results)
+    with contextlib.closing(session):
         try:
             yield session
         except ServerNeeded:

@@ -69,8 +69,8 @@ def export(
             member = JobMember(session.query_context(sql, (), running), terms, "Parquet")
             tally = export_parts.export_shared(member, folder, _report)
     else:
-        with connect(uri, {**options, "readers": partitions, "snapshot": snapshot}) as session:
-            session.copies_results = True
+        options |= {"readers": partitions, "snapshot": snapshot}
+        with connect(uri, options, copies_results=True) as session:
             parts = export_parts.alone(destination(to))
             with showing_progress(session):
                 if not (rows := session.rows(session.execute(sql))):

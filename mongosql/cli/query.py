@@ -73,8 +73,7 @@ def query(
     )
     if format == "parquet" and on_terminal:
         raise click.UsageError("Parquet is not for a terminal; give --output.")
-    with connect(uri, options) as session:
-        session.copies_results = True
+    with connect(uri, options, copies_results=True) as session:
         with showing_progress(session):
             result = (
                 _to_extended_json(session, sql, path) if format == "ejson" else session.execute(sql)

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import itertools
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -11,22 +10,22 @@ from typing import Any, TypeVar
 import duckdb
 
 from mongosql import errors, forks
+from mongosql.catalog.catalog import SchemaSource
+from mongosql.catalog.policy import Policy
 from mongosql.engine.bind.expansion import expand
 from mongosql.engine.context.session_state import SessionState
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import Frame
 from mongosql.engine.execute.query import parse_query, result_schema_of
-from mongosql.engine.results.result import Result, ResultSchema
+from mongosql.engine.results.result import Result
 from mongosql.engine.results.row_reader import RowReader
 from mongosql.engine.runtime.error_translation import translated
 from mongosql.engine.runtime.running_statement import RunningStatement, Watcher
 from mongosql.engine.statements.dispatch import Dispatcher, Handler
 from mongosql.options import Options
-from mongosql.policy import Policy
 from mongosql.sql.literals import lift_literals
-from mongosql.sql.names import Name
 from mongosql.sql.statements import Parameters, Statement, bind_values, split
-from mongosql.sql.text import fold, quote
+from mongosql.sql.text import fold
 
 T = TypeVar("T")
 
@@ -47,18 +46,31 @@ class Session(SessionState):
         database: str | None,
         options: Options,
         client_options: Mapping[str, Any],
-        handlers: Mapping[str, Handler] | None = None,
-        policy: Policy | None = None,
+        policy: Policy,
+        handlers: Mapping[str, Handler],
+        *,
+        schema_source: SchemaSource | None = None,
+        copies_results: bool = False,
+        watcher: Watcher | None = None,
+        warn: Callable[[str], object] = errors.warn,
     ) -> None:
         """`handlers` adds statements by their first words, as the package `writes` does."""
         with translated():
-            super().__init__(uri, database, options, client_options, policy)
-        self.watcher: Watcher | None = None  # It is told of progress several times a second.
-        self.warn: Callable[[str], object] = errors.warn
+            super().__init__(
+                uri,
+                database,
+                options,
+                client_options,
+                policy,
+                bind_query=result_schema_of,
+                schema_source=schema_source,
+                copies_results=copies_results,
+            )
+        self.watcher = watcher  # It is told of progress several times a second.
+        self.warn = warn
         self.dependants: set[Callable[[], object]] = set()  # They are closed before the session.
         self.closed = False
-        self._dispatcher = Dispatcher(handlers or {})
-        self._statements: weakref.WeakSet[RunningStatement] = weakref.WeakSet()
+        self._dispatcher = Dispatcher(handlers)
         self._on_shortcut: RunningStatement | None = None
 
     def start_statement(self) -> RunningStatement:
@@ -204,10 +216,6 @@ class Session(SessionState):
         statement = running.call(expanded)  # Other processes must not need its views and macros.
         return replace(context, statement=statement, words=statement.words())
 
-    def view_columns(self, name: Name, running: RunningStatement) -> ResultSchema:
-        statement = Statement.of(f"FROM {'.'.join(map(quote, name))}")
-        return result_schema_of(self.context(running, statement, [{}]), statement.sql)
-
     def with_query(
         self, sql: str, given: Parameters | None, work: Callable[[StatementContext], T]
     ) -> T:
@@ -264,11 +272,6 @@ class Session(SessionState):
         self.check_open()
         with translated():
             self.catalog.transaction.rollback()
-
-    def has_stuck_statement(self) -> bool:
-        """Whether a statement that was stopped is still at work. Any thread may ask."""
-        scopes = [running.cancel_scope for running in list(self._statements)]
-        return any(scope.reason and not scope.has_ended() for scope in scopes)
 
     def check_open(self) -> None:
         if self.closed:

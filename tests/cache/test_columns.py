@@ -187,7 +187,7 @@ def test_mappings_of_one_collection(cached, con, db, monkeypatch):
 
 def test_another_connections_mapping_and_validator_show(cached, con, t, db, monkeypatch):
     monkeypatch.setattr("mongosql.catalog.catalog.TRUSTED_SECONDS", 0)
-    monkeypatch.setattr("mongosql.catalog.server.Server.clear_caches", lambda *_: None)
+    monkeypatch.setattr("mongosql.catalog.metadata.MetadataCache.invalidate", lambda *_: None)
     monkeypatch.setattr("mongosql.catalog.server.QUICK", 100)
     kind = "SELECT DISTINCT typeof(n) FROM t"
     assert rows(cached, kind) == [("BIGINT",)]

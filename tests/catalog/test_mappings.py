@@ -65,7 +65,7 @@ def test_the_catalog_is_checked(con, db, change, error, message):
     db["_mongosql_catalog"].insert_one(VERSION_1)
     assert con.execute("FROM m").fetchall() == [(2,)]
     db["_mongosql_catalog"].update_one({}, {"$set": change})
-    mongosql.catalog.server.Server.clear_caches()
+    mongosql.catalog.metadata.MetadataCache.invalidate()
     with pytest.raises(error, match=message):
         con.execute("FROM m")
 

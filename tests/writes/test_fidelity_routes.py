@@ -120,8 +120,8 @@ def test_what_arrives_is_what_was_stored(connect, db, uri, tmp_path, monkeypatch
         pytest.skip("Snapshot reads need MongoDB 5.0.")
     monkeypatch.setattr(
         "mongosql.cli.connection.open_session",
-        lambda uri, database, options: open_session(
-            uri, database, {"sample_size": SAMPLE, **options}
+        lambda uri, database, options, policy, **more: open_session(
+            uri, database, {"sample_size": SAMPLE, **options}, policy, **more
         ),
     )
     arrived = 0

@@ -152,7 +152,11 @@ class Binder:
             self._attempt.document_tables[name] = table
 
     def _prepare(self, unknown: list[Name]) -> None:
-        self._prepared = self._parsed.prepared_for({**self._key_senders(unknown), **self._tables})
+        tables = {**self._key_senders(unknown), **self._tables}
+        if all(table.is_small for table in tables.values()):
+            self._prepared = self._parsed.prepared_for(tables)
+        else:
+            self._prepared = PreparedQuery(self._parsed.text, tables)
         self._attempt.mixed.query = self._prepared.query
         self._key = self._cache_key()
 
@@ -187,7 +191,7 @@ class Binder:
     def _ask_duckdb(self) -> ResultSchema | None:
         """None if DuckDB has found a table that sqlglot had not."""
         attempt, statement = self._attempt, self._parsed.statement
-        if self._schemas_decide():
+        if self._schemas_decide() and all(table.is_small for table in self._tables.values()):
             rows = {name: table.row for name, table in self._tables.items()}
             scope = self._context.session.empty_tables.of(rows)
         else:

@@ -2,16 +2,16 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
-
-from cachetools import TTLCache
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from mongosql import forks
-from mongosql.catalog.catalog import Catalog
+from mongosql.catalog.catalog import Catalog, SchemaSource
 from mongosql.catalog.deployment import ServerAddress
 from mongosql.catalog.no_server import NoServer
+from mongosql.catalog.policy import Policy
 from mongosql.catalog.server import Server
+from mongosql.catalog.transaction import Transaction
 from mongosql.engine.context.shortcut import Shortcut
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.duckdb.scope import EmptyTables, Frame
@@ -19,16 +19,12 @@ from mongosql.engine.duckdb.temporary_tables import TemporaryTables
 from mongosql.engine.results.result import ResultSchema
 from mongosql.engine.runtime.running_statement import RunningStatement, close_all
 from mongosql.options import Options
-from mongosql.policy import Policy
 from mongosql.pushdown.statistics import Mode
-from mongosql.sql.duckdb_parser import parse_type
-from mongosql.sql.names import Name
 from mongosql.sql.statements import MAX_CACHED, Statement
 
 if TYPE_CHECKING:
     from mongosql.cache.table_cache import TableCache
-
-T = TypeVar("T")
+    from mongosql.engine.context.statement_context import StatementContext
 
 MAX_SHORTCUTS = 500
 
@@ -42,35 +38,44 @@ class SessionState:
         database: str | None,
         options: Options,
         client_options: Mapping[str, Any],
-        policy: Policy | None = None,
+        policy: Policy,
+        *,
+        bind_query: Callable[["StatementContext", str], ResultSchema],
+        schema_source: SchemaSource | None,
+        copies_results: bool,
     ) -> None:
         self.options = options
-        self.policy = policy or Policy()
+        self.policy = policy
+        self.bind_query = bind_query  # It takes the stages of the engine, which lie above this one.
+        self.copies_results = copies_results  # If so, no result may miss a rare field.
         self.address = ServerAddress(uri or "", tuple(client_options.items()))
         server = (
             NoServer(client_options, database)
             if uri is None
             else Server(uri, client_options, database)
         )
-        self.catalog = Catalog(server, options, parse_type, self.policy)
-        self._measured: TTLCache[Hashable, Any] = TTLCache(maxsize=1000, ttl=600)
-        self.frames: dict[str, Frame] = {}  # With the temporary tables, by folded name.
-        self.copies_results = False  # If set, no result may leave out a field that a sample missed.
         self.deployment = server.deployment
-        owner = self.deployment, options.principal, self.policy.databases
-        self.duck = EmbeddedDuckDB(options, self.policy.spill_limit, owner, lambda: server.database)
+        owner = self.deployment, options.principal, policy.databases
+        self.duck = EmbeddedDuckDB(options, policy.spill_limit, owner, lambda: server.database)
+        transaction = Transaction(server, options.autocommit, options.timeout)
+        try:
+            self.cache = self._open_cache(server, transaction) if options.cache and uri else None
+        except BaseException:
+            server.close()
+            raise
+        stored_sample = self.cache.stored_sample if self.cache else None
+        self.catalog = Catalog(server, transaction, options, policy, stored_sample, schema_source)
+        self.frames: dict[str, Frame] = {}  # With the temporary tables, by folded name.
         self.temporary_tables = TemporaryTables(self.duck, self.frames)
+        self._statements: weakref.WeakSet[RunningStatement] = weakref.WeakSet()
         self._start_caches()
         self._finalizer = weakref.finalize(self, _abandon, self.catalog, self.duck)
         forks.renew(self)
-        self.cache = self._open_cache() if options.cache and uri is not None else None
 
-    def _open_cache(self) -> "TableCache":
+    def _open_cache(self, server: Server, transaction: Transaction) -> "TableCache":
         from mongosql.cache.table_cache import TableCache
 
-        cache = TableCache(self.catalog, self.options, self.duck.cursor)
-        self.catalog.stored_sample = cache.stored_sample
-        return cache
+        return TableCache(server, transaction, self.options, self.duck.cursor)
 
     def _start_caches(self) -> None:
         self.shortcuts: dict[str, Shortcut] = {}  # By the statement's SQL.
@@ -78,10 +83,6 @@ class SessionState:
 
     def after_fork(self) -> None:
         self._start_caches()
-
-    def view_columns(self, name: Name, running: RunningStatement) -> ResultSchema:
-        """Binds a view. `Session` does that, since it takes all stages of the engine."""
-        raise NotImplementedError
 
     @property
     def mode(self) -> Mode:
@@ -102,15 +103,10 @@ class SessionState:
             transaction.covers_reads or self.duck.has_semantic_settings
         )
 
-    def measure_once(self, key: Hashable, measure: Callable[[], T]) -> T:
-        """Something costly, such as the schema of a file, which is then cached for ten minutes."""
-        known: T | None = self._measured.get(key)
-        if known is None:
-            known = self._measured[key] = measure()
-        return known
-
     def has_stuck_statement(self) -> bool:
-        return False
+        """Whether a statement that was stopped is still at work. Any thread may ask."""
+        scopes = [running.cancel_scope for running in list(self._statements)]
+        return any(scope.reason and not scope.has_ended() for scope in scopes)
 
     def close(self) -> None:
         if self._finalizer.detach():

@@ -10,6 +10,7 @@ from mongosql.catalog.catalog import Catalog
 from mongosql.engine.context.session_state import SessionState
 from mongosql.engine.context.shortcut import Shortcut
 from mongosql.engine.duckdb.settings import Settings
+from mongosql.engine.results.result import ResultSchema
 from mongosql.engine.runtime.running_statement import RunningStatement
 from mongosql.errors import ProgrammingError
 from mongosql.scan.client.cancel_scope import CancelScope
@@ -17,6 +18,7 @@ from mongosql.schema import Table
 from mongosql.sql.definitions import Definition
 from mongosql.sql.names import Name
 from mongosql.sql.statements import Statement
+from mongosql.sql.text import quote
 from mongosql.sql.tokens import Words
 
 
@@ -72,6 +74,12 @@ class StatementContext:
         """A shortcut would not notice a change to a view or a macro, so their users get none."""
         if not self.execution.uses_definitions:
             self.session.offer_shortcut(self.statement, make)
+
+    def view_columns(self, name: Name) -> ResultSchema:
+        statement = Statement.of(f"FROM {'.'.join(map(quote, name))}")
+        words = statement.words()
+        context = StatementContext(self.session, self.execution, statement, [{}], "", words)
+        return self.session.bind_query(context, statement.sql)
 
     def require_writing(self) -> None:
         if self.session.options.read_only:

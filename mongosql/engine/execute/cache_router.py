@@ -62,7 +62,7 @@ class CacheRouter:
         self._attempt = attempt
         self._options = attempt.context.session.options
         self._cache = cache
-        self._state = cache.begin(names)
+        self._state = cache.begin(attempt.context.catalog, names)
         self._refusals: dict[TableSource, str] = {}
 
     def plan(self, bound: BoundQuery, make_plan: MakePlan) -> Plan:

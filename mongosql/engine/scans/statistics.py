@@ -74,7 +74,8 @@ class TableStatistics:
     def link(self, table: Table) -> NetworkLink:
         if not self.measures:
             return FAST_LINK
-        return self._catalog.server(table.source).measure_once("link", lambda: self._probe(table))
+        metadata = self._catalog.server(table.source).metadata
+        return metadata.measurement(None, "link", lambda: self._probe(table))
 
     def _probe(self, table: Table) -> NetworkLink:
         """Time two replies that cost the server next to nothing and differ by a megabyte."""

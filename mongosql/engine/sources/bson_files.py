@@ -19,7 +19,6 @@ import pyarrow as pa
 from bson.errors import InvalidBSON
 
 from mongosql.catalog.inferred_schema import InferredSchema
-from mongosql.catalog.server import CollectionInfo
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.mismatches.inference import SchemaInference
 from mongosql.engine.sources.document_scan import DocumentScan
@@ -59,14 +58,9 @@ class BsonFileProvider(TableProvider):
         self._context = context
         self._files = _matching_files(path)
         source, server = TableSource("", path), context.catalog.names.servers[""]
-
-        def infer() -> InferredSchema:
-            info = CollectionInfo(path, options={})
-            return InferredSchema(
-                source, info, self._first_documents(), math.inf, server.legacy_uuids
-            )
-
-        self._inferred = context.session.measure_once((source, *self._files.items()), infer)
+        self._inferred = context.catalog.file_schema(
+            path, self._files, self._first_documents, context.cancel_scope
+        )
         self._table = Table(
             source,
             self._inferred.row,

@@ -1,5 +1,6 @@
 """Scans as tasks of a Dask cluster. Dask places them, and runs again those of a dead worker."""
 
+import atexit
 import contextlib
 import pickle
 import threading
@@ -14,7 +15,9 @@ from cachetools import cached
 
 from mongosql import errors
 from mongosql.catalog.deployment import ServerAddress
+from mongosql.catalog.server import Server
 from mongosql.engine.context.session_state import SessionState
+from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.runtime.error_translation import translated
 from mongosql.engine.sources.document_scan import DecodedBatch, decode_arrays
 from mongosql.engine.sources.partial_aggregates import reduce
@@ -45,12 +48,15 @@ def task_count(client: Any, scan: Scan, stats: StatisticsProvider) -> int:
 
 
 @cached({}, key=pickle.dumps, lock=threading.Lock())
-def worker_context(address: ServerAddress) -> SessionState:
-    """Returns the session of this worker process. Its threads share only the client and DuckDB."""
+def worker_context(address: ServerAddress) -> tuple[Server, EmbeddedDuckDB]:
+    """Returns the server and the DuckDB that the threads of this worker process share."""
+    duck = EmbeddedDuckDB(Options())
     with translated():
-        session = SessionState(address.uri, None, Options(), dict(address.options))
-        session.duck.cursor().close()  # It is set up at its first use.
-    return session
+        server = Server(address.uri, dict(address.options))
+        duck.cursor().close()  # It is set up at its first use.
+    atexit.register(duck.close)
+    atexit.register(server.close)
+    return server, duck
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,9 +71,9 @@ class _Task:
 
 
 def scan_range(task: _Task) -> list[DecodedBatch]:
-    session, scan = worker_context(task.address), task.scan
+    server, duck = worker_context(task.address)
+    scan = task.scan
     source, layout = scan.table.source, RowLayout(scan.row, scan.table.text_errors)
-    server = session.catalog.server(source)
     collection = wire.raw_collection(server.client, source.database, source.collection)
     check = SourceCheck(server, replace(scan, staged=False), lambda: False)
     cursors = wire.CollectionReader(collection, CancelScope(), task.options, on_open=check.opened)
@@ -78,7 +84,7 @@ def scan_range(task: _Task) -> list[DecodedBatch]:
     if any(mismatches) and not scan.table.mismatches_are_null:
         return [piece for piece in found if piece.decoded.mismatches][:1]  # It ends the attempt.
     with translated():
-        table = reduce(session.duck, scan, pa.Table.from_batches(batches), task.parameters)
+        table = reduce(duck, scan, pa.Table.from_batches(batches), task.parameters)
     batch = pa.record_batch([column.combine_chunks() for column in table.columns], table.schema)
     decoded = DecodeResult(
         batch, sum(mismatches), [*chain(*culprits)], sum(nulled), [*chain(*novel)]

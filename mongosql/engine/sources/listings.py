@@ -93,7 +93,7 @@ def _columns(context: StatementContext, table: ListedTable) -> list[ListedColumn
     session, catalog = context.session, context.catalog
     name = (table.name,) if table.is_temporary else (table.database, table.name)
     if table.definition:
-        found = session.view_columns(name, context.execution)
+        found = context.view_columns(name)
         return list(map(ListedColumn, found.names, found.types))
     if table.is_temporary and (stored := session.temporary_tables.get(table.name)):
         return [

@@ -14,6 +14,7 @@ import mongosql
 from mongosql.cli.main import main
 from mongosql.dbapi.bridge import login
 from mongosql.dbapi.bridge.mysql_errors import FatalMysqlError
+from mongosql.dbapi.bridge.namespaces import Namespaces
 from mongosql.dbapi.bridge.policy import BridgePolicy
 from mongosql.dbapi.bridge.settings import BridgeSettings
 from mongosql.dbapi.bridge.stream import PacketStream
@@ -241,7 +242,7 @@ def test_no_file_no_write_no_setting_no_other_database(alice, guarded, folder):
 
 
 def test_the_driver_holds_the_same_line_behind_the_translation(uri, guarded):
-    policy = BridgePolicy((guarded.name,), None)
+    policy = BridgePolicy((guarded.name,), Namespaces(), None, 2**30)
     session = open_session(uri, guarded.name, {"principal": "alice"}, policy)
     with mongosql.Connection(session) as con:
         for sql in [
