@@ -1,6 +1,6 @@
 """Writes a dbt model to a collection, without harm to collections that dbt has not made."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mongosql.catalog.names import ResolvedName
 from mongosql.dbapi.connection import Connection
@@ -15,7 +15,6 @@ from mongosql.sql.text import fold, quote
 from mongosql.sql.write_syntax import WriteStatement
 from mongosql.writes.ddl.definitions import TableDefinition
 from mongosql.writes.ddl.new_table import check_unreserved, create_table
-from mongosql.writes.ddl.undo import create_index
 from mongosql.writes.dml.insert import insert_from
 from mongosql.writes.encoding.encoders import storable
 from mongosql.writes.lineage.origins import trace
@@ -103,10 +102,8 @@ def _replace(
 
     def fill(target: WriteTarget) -> Result:
         name = (place.collection,)
-        result = insert_from(context, WriteStatement("", name, name[0]), rows, target)
-        for index in indexes:
-            create_index(target, index)
-        return result
+        return insert_from(context, WriteStatement("", name, name[0]), rows, target)
 
-    context.catalog.transaction.end_before("CREATE TABLE")
-    return create_table(context, place, definition, fill, old)
+    indexes = [index for index in indexes if index["name"] != "_id_"]
+    creating = replace(context, opening="CREATE TABLE")
+    return create_table(creating, place, definition, fill, old, indexes)

@@ -1,7 +1,7 @@
 """ALTER TABLE ... ALTER COLUMN, which changes a column's declaration and no stored value."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from mongosql.catalog.stored import checked_default
 from mongosql.engine.context.statement_context import StatementContext
@@ -9,22 +9,26 @@ from mongosql.engine.execute.query import materialize
 from mongosql.errors import DataError, IntegrityError, NotSupportedError, ProgrammingError
 from mongosql.inference.declared import column_type
 from mongosql.inference.mapping import DeclaredColumn, TableMapping
-from mongosql.schema import Kind
+from mongosql.pushdown.statistics import Document
+from mongosql.schema import INT64, Kind
 from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.text import quote
 from mongosql.sql.tokens import Words
-from mongosql.writes.ddl.definitions import extended
-from mongosql.writes.ddl.dependents import KeptMapping
-from mongosql.writes.ddl.indexes import build_index, leaves_out_only_nulls
-from mongosql.writes.ddl.undo import UndoLog, change_validator, drop_index, note_new_index
+from mongosql.writes.ddl.catalog_steps import save_mapping
+from mongosql.writes.ddl.collection_steps import change_validator
+from mongosql.writes.ddl.definitions import with_rule
+from mongosql.writes.ddl.indexes import drop_index, indexes_of, new_index
+from mongosql.writes.ddl.runner import Step
+from mongosql.writes.encoding.null_keys import leaves_out_only_nulls
 from mongosql.writes.send.target import WriteTarget
 
 _BOUNDS = ("minimum", "maximum")
 _PLAIN_INDEX = {"v", "ns", "key", "name", "unique"}
 
 
-def alter_column(context: StatementContext, target: WriteTarget) -> None:
-    column, mapping = target.slot([context.words.name("a column")]), target.resolved.mapping
+def alter_column(context: StatementContext, target: WriteTarget) -> list[Step]:
+    column = target.slot([context.words.name("a column")])
+    mapping = target.resolved.mapping
     if not (mapping and mapping.is_table and (old := column.declared)):
         raise NotSupportedError(
             f'"{column.name}" cannot be altered, since no CREATE TABLE or ADD COLUMN has declared'
@@ -33,19 +37,17 @@ def alter_column(context: StatementContext, target: WriteTarget) -> None:
     new = _read_change(context.words, old)
     context.words.end()
     if new == old:
-        return
+        return []
     if old.required and not new.required and column.name in (field.name for field in target.key):
         raise ProgrammingError(f'The column "{column.name}" is a key, and cannot allow NULL.')
     _check_values(context, f"{quote(target.source.database)}.{quote(mapping.name)}", old, new)
     changed = replace(mapping, columns=tuple(new if c == old else c for c in mapping.columns))
-    validator = _changed_validator(target.resolved.description.validator, new)
-    context.catalog.transaction.end_before("ALTER TABLE")
-    with UndoLog() as undo:
-        if old.required and not new.required:
-            _allow_null_keys(context, target, changed, column.name, undo)
-        change_validator(target, validator, undo)
-        KeptMapping(mapping, target.resolved.home).change(context.catalog.names, changed, undo)
-    context.catalog.invalidate()
+    validator = target.resolved.description.validator
+    steps: list[Step] = []
+    if old.required and not new.required:
+        steps += _allow_null_keys(context, target, changed, column.name)
+    steps += change_validator(target.collection, validator, _changed_validator(validator, new))
+    return [*steps, save_mapping(context.catalog.names, changed, target.resolved.home)]
 
 
 def _read_change(words: Words, old: DeclaredColumn) -> DeclaredColumn:
@@ -86,41 +88,34 @@ def _check_values(
         raise DataError(f"The column {name} has a value that does not fit {type}.")
 
 
-def _changed_validator(validator: dict[str, Any], column: DeclaredColumn) -> dict[str, Any]:
+def _changed_validator(validator: Document, column: DeclaredColumn) -> Document:
     """The column's rule is edited, since it may allow more BSON types than a new rule would."""
-    schema, [key] = dict(validator.get("$jsonSchema", {})), column.field.path
-    if key not in schema.get("properties", ()):
+    [key] = column.field.path
+    rule = validator.get("$jsonSchema", {}).get("properties", {}).get(key)
+    if rule is None:
         return validator
-    rule = dict(schema["properties"][key])
-    if column.field.type.kind is Kind.INTEGER:
-        fresh = extended({}, column)["properties"][key]
-        rule = {k: v for k, v in rule.items() if k not in _BOUNDS}
-        rule |= {k: v for k, v in fresh.items() if k in _BOUNDS}
+    type = column.field.type
+    if type.kind is Kind.INTEGER:
+        rule = {keyword: value for keyword, value in rule.items() if keyword not in _BOUNDS}
+        if type.bounds != INT64:
+            rule["minimum"], rule["maximum"] = type.bounds
     if key != "_id" and (types := rule.get("bsonType")):
         types = [t for t in ([types] if isinstance(types, str) else types) if t != "null"]
-        rule["bsonType"] = types if column.required else [*types, "null"]
-    schema["properties"] = schema["properties"] | {key: rule}
-    required = [name for name in schema.pop("required", ()) if name != key or column.required]
-    if required := list(dict.fromkeys([*required, key] if column.required else required)):
-        schema["required"] = required
-    return validator | {"$jsonSchema": schema}
+        rule = rule | {"bsonType": types if column.required else [*types, "null"]}
+    return with_rule(validator, key, rule, column.required)
 
 
 def _allow_null_keys(
-    context: StatementContext, target: WriteTarget, mapping: TableMapping, name: str, undo: UndoLog
-) -> None:
+    context: StatementContext, target: WriteTarget, mapping: TableMapping, name: str
+) -> Iterator[Step]:
     """Rebuild the column's unique indexes, which would take a second NULL for a duplicate."""
     declared = {column.field.name: column for column in mapping.columns}
-    for index in target.indexes:
-        old, names = dict(index.specification), [key.name for key in index.keys]
-        options = old.keys() - {"partialFilterExpression"} if leaves_out_only_nulls(index) else old
-        if (
-            index.unique
-            and name in names
-            and {*names} <= {*declared}
-            and {*options} <= _PLAIN_INDEX
-        ):
-            drop_index(target, old, undo)
-            note_new_index(target, index.name, undo)
+    for index in indexes_of(target):
+        names = {key.name for key in index.keys}
+        options = set(index.specification) - _PLAIN_INDEX
+        if leaves_out_only_nulls(index):
+            options.discard("partialFilterExpression")
+        if index.unique and name in names and names <= set(declared) and not options:
             parts = [(declared[key.name], -1 if key.descending else 1) for key in index.keys]
-            build_index(context, target.collection, index.name, parts, unique=True)
+            yield drop_index(target, index)
+            yield new_index(context, target.collection, index.name, parts)

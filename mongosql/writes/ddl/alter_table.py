@@ -1,26 +1,26 @@
 """ALTER TABLE, which takes effect at once, outside any transaction."""
 
-import functools
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.execute.query import materialize
 from mongosql.engine.results.result import Result
 from mongosql.errors import DataError, IntegrityError, NotSupportedError, ProgrammingError
 from mongosql.inference.mapping import DeclaredColumn, TableMapping, check_names
-from mongosql.pushdown.statistics import Document
-from mongosql.scan.client.retry import unthrottled
 from mongosql.schema import JSON
 from mongosql.writes.ddl.alter_column import alter_column
-from mongosql.writes.ddl.definitions import TableDefinition, extended, reduced
-from mongosql.writes.ddl.dependents import KeptMapping
-from mongosql.writes.ddl.indexes import build_index
+from mongosql.writes.ddl.catalog_steps import save_mapping
+from mongosql.writes.ddl.collection_steps import change_validator
+from mongosql.writes.ddl.definitions import TableDefinition, extended, with_rule
+from mongosql.writes.ddl.dependents import Dependents
+from mongosql.writes.ddl.documents import Documents
+from mongosql.writes.ddl.field_rename import mentions
+from mongosql.writes.ddl.indexes import drop_index, indexes_of, new_index
 from mongosql.writes.ddl.rename_column import rename_column
 from mongosql.writes.ddl.rename_table import rename_table
+from mongosql.writes.ddl.runner import Step, run
 from mongosql.writes.dml.values import cast_to_columns, expression, rows_of
-from mongosql.writes.encoding import documents, updates
+from mongosql.writes.encoding import updates
 from mongosql.writes.encoding.target_column import TargetColumn
 from mongosql.writes.send.ownership import refuse_owned
 from mongosql.writes.send.target import WriteTarget
@@ -32,138 +32,143 @@ def alter(context: StatementContext) -> Result:
     name = tuple(words.dotted_name("a table"))
     if if_present and not context.catalog.names.locate(name):
         return Result()
-    refuse_owned(context.catalog.require(name).source)
+    source = context.catalog.require(name).source
+    refuse_owned(source)
+    is_rename = words.sees("RENAME")
+    if is_rename and source.server:
+        raise NotSupportedError(
+            "A rename cannot go through a data connection; connect to that server."
+        )
+    # The steps start from today's validator and mapping. A rename also needs today's fields.
+    context.catalog.invalidate(*([source] if is_rename else []))
     target = WriteTarget(context, name)
-    actions = {
-        "ADD": _add_column,
-        "DROP": _drop_column,
-        "ALTER": alter_column,
-        "RENAME TO": rename_table,
-        "RENAME": rename_column,
-    }
+    if words.take("RENAME TO"):
+        return rename_table(context, target)
+    actions = {"ADD": _add, "DROP": _drop, "ALTER": alter_column, "RENAME": rename_column}
     action = words.take(*actions)
     if not action or words.sees("CONSTRAINT", "PRIMARY KEY", "UNIQUE", "FOREIGN KEY"):
         raise NotSupportedError(
             "ALTER TABLE can only ADD, DROP, ALTER or RENAME a column, or RENAME the table."
         )
-    if action.startswith("RENAME"):
-        if target.source.server:
-            raise NotSupportedError(
-                "A rename cannot go through a data connection; connect to that server."
-            )
-        context.catalog.invalidate(target.source)  # An old sample may have fields that are gone.
-        target = WriteTarget(context, name)
-    if action != "RENAME TO":
-        words.take("COLUMN")
-    try:
-        actions[action](context, target)
-    finally:
-        context.catalog.invalidate(target.source)
-    return Result()
+    words.take("COLUMN")
+    return run(context, actions[action](context, target), source)
 
 
-def _add_column(context: StatementContext, target: WriteTarget) -> None:
-    if_absent, definition = context.words.take("IF NOT EXISTS"), TableDefinition()
+def _add(context: StatementContext, target: WriteTarget) -> list[Step]:
+    if_absent = context.words.take("IF NOT EXISTS")
+    definition = TableDefinition()
     definition.read_column(context.words)
     context.words.end()
-    [declared], mapping = definition.columns, target.resolved.mapping
+    [declared] = definition.columns
+    mapping = target.resolved.mapping
     field = declared.field
     check_names(target.name, [field])
     if target.table().row.field(field.name):
         if if_absent:
-            return
+            return []
         raise ProgrammingError(f'"{target.name}" has a column "{field.name}" already.')
     if definition.primary or declared.identity or (target.source.server and not mapping):
         raise NotSupportedError(
             "A column cannot be added as a key, or on another server without a mapping."
         )
-    column = TargetColumn(field.name, field.path, field.type, target.shape.at(field.path), declared)
-    [(cast_columns, [default])] = rows_of(
-        context,
-        [
-            cast_to_columns(
-                context, [column], materialize(context, f"SELECT {expression(column, 'DEFAULT')}")
-            )
-        ],
-    )
-    context.catalog.transaction.end_before("ALTER TABLE")
-    lacking = updates.exists((field.name,), False)
-    if (
-        declared.required
-        and default is None
-        and unthrottled(lambda: target.collection.find_one(lacking))
-    ):
+    default = _default_of(context, target, declared)
+    documents = Documents(context, target)
+    lacking = updates.exists(field.path, False)
+    if declared.required and not default and documents.find(lacking, {"$limit": 1}):
         raise IntegrityError(f'The column "{field.name}" may not be NULL, so it needs a DEFAULT.')
-    _change_validator(target, lambda schema: extended(schema, replace(declared, required=False)))
-    if default is not None:
-        _update_all(context, target, lacking, list(cast_columns[0].assigned(default)))
-    _change_validator(target, lambda schema: extended(schema, declared))
-    for index, _ in definition.unique:
-        build_index(context, target.collection, index, [(declared, 1)], unique=True)
-    mapping = mapping or TableMapping(
-        target.source.collection, None, target.source.collection, infers=True, is_table=True
-    )
-    _save_mapping(context, target, replace(mapping, columns=(*mapping.columns, declared)))
+    if definition.unique and default and len(documents.find(lacking, {"$limit": 2})) > 1:
+        raise IntegrityError(f'Several rows cannot have the DEFAULT of the UNIQUE "{field.name}".')
+    # The validator requires the field only once every document has it.
+    validator = target.resolved.description.validator
+    optional = extended(validator, replace(declared, required=False))
+    steps = change_validator(target.collection, validator, optional)
+    if default:
+        steps.append(documents.fill(field.name, default))
+    steps += change_validator(target.collection, optional, extended(validator, declared))
+    for name, _ in definition.unique:
+        existing = [index.name for index in indexes_of(target)]
+        steps.append(new_index(context, target.collection, name, [(declared, 1)], True, existing))
+    home = target.resolved.home if mapping else target.source.database
+    collection = target.source.collection
+    mapping = mapping or TableMapping(collection, None, collection, infers=True, is_table=True)
+    mapping = replace(mapping, columns=(*mapping.columns, declared))
+    return [*steps, save_mapping(context.catalog.names, mapping, home)]
 
 
-def _drop_column(context: StatementContext, target: WriteTarget) -> None:
+def _default_of(
+    context: StatementContext, target: WriteTarget, declared: DeclaredColumn
+) -> updates.Values:
+    """What an update sets to give a new column its default. That is nothing for NULL."""
+    field = declared.field
+    column = TargetColumn(field.name, field.path, field.type, target.shape.at(field.path), declared)
+    selected = materialize(context, f"SELECT {expression(column, 'DEFAULT')}")
+    [([cast], [default])] = rows_of(context, [cast_to_columns(context, [column], selected)])
+    return [] if default is None else list(cast.assigned(default))
+
+
+def _drop(context: StatementContext, target: WriteTarget) -> list[Step]:
     if_present = context.words.take("IF EXISTS")
     name = context.words.name("a column")
     context.words.take("CASCADE", "RESTRICT")
     context.words.end()
     if if_present and not target.table().row.field(name):
-        return
-    column, mapping = target.slot([name]), target.resolved.mapping
+        return []
+    column = target.slot([name])
     if column.path == ("_id",) or column.name in (field.name for field in target.key):
         raise ProgrammingError(f'The column "{column.name}" is a key, and cannot be dropped.')
     if len(target.table().row.fields) == 1:
         raise ProgrammingError("A table must keep one column.")
-    for index in target.indexes:
-        if any(key.column and key.column.name == column.name for key in index.keys):
-            if len(index.keys) > 1:
-                raise ProgrammingError(
-                    f'The index "{index.name}" needs "{column.name}"; drop it first.'
-                )
-            context.catalog.transaction.end_before("ALTER TABLE")
-            unthrottled(functools.partial(target.collection.drop_index, index.name))
-    context.catalog.transaction.end_before("ALTER TABLE")
-    if len(column.path) == 1:
-        _change_validator(target, lambda schema: reduced(schema, column.path[0]))
-    _update_all(
-        context, target, updates.exists(column.path, True), [(column.path, documents.REMOVE)]
-    )
-    if mapping:
-        kept = tuple(declared for declared in mapping.columns if declared.field.name != column.name)
-        _save_mapping(context, target, replace(mapping, columns=kept))
+    field = ".".join(column.path)
+    steps = []
+    for index in indexes_of(target):
+        inside = [f"{key}.".startswith(f"{field}.") for key in index.specification["key"]]
+        if all(inside):
+            steps.append(drop_index(target, index))
+        elif any(inside) or mentions(index.specification.get("partialFilterExpression"), field):
+            raise ProgrammingError(
+                f'The index "{index.name}" needs "{column.name}"; drop it first.'
+            )
+    steps += _without_column(context, target, column)
+    validator = target.resolved.description.validator
+    reduced = with_rule(validator, field, None) if len(column.path) == 1 else validator
+    steps += change_validator(target.collection, validator, reduced)
+    return steps + Documents(context, target).remove(column.path, reduced)
 
 
-def _update_all(
-    context: StatementContext, target: WriteTarget, filter: Document, values: updates.Values
-) -> None:
-    """Fill or remove a field. The filter leaves out what is done, so the update can be repeated."""
-    if values[0][1] is documents.REMOVE and len(values) == 1:
-        update = updates.with_operators(values) or updates.as_pipeline(values)
-    else:
-        update, _ = updates.for_document(values, {}) or (updates.as_pipeline(values), {})
-    with context.cancel_scope.session(target.server.client) as session:
-        unthrottled(lambda: target.collection.update_many(filter, update, session=session))
+def _without_column(
+    context: StatementContext, target: WriteTarget, column: TargetColumn
+) -> list[Step]:
+    """Take the column out of the table's own mapping. Nothing else may read its field."""
+    names = context.catalog.names
+    own = target.resolved.mapping
+    dependents = Dependents(names, target.source)
+    dependents.check_field_unused(".".join(column.path))
+    for mapping, home in dependents.mappings:
+        paths = {each.field.path[: len(column.path)] for each in mapping.columns}
+        if column.path in paths and (mapping, home) != (own, target.resolved.home):
+            raise ProgrammingError(
+                f'The mapping "{mapping.name}" needs "{column.name}"; drop it first.'
+            )
+    if not own:
+        return []
+    kept = tuple(each for each in own.columns if each.field.name != column.name)
+    return [save_mapping(names, replace(own, columns=kept), target.resolved.home)]
 
 
 def infer_columns(
     context: StatementContext, target: WriteTarget, columns: list[TargetColumn]
 ) -> None:
     """Drop the declared types of some columns, so that their values give them types."""
-    mapping, keys = target.resolved.mapping, {column.path[0] for column in columns}
+    mapping = target.resolved.mapping
+    keys = {column.path[0] for column in columns}
     constrained = any(column.required or column.default != "NULL" for column in columns)
     if not (mapping and mapping.is_table) or target.source.ownership or constrained:
         raise DataError(
             f'The mapping declares "{columns[0].name}" as text, and a value is no text.'
         )
-
-    def opened(schema: dict[str, Any]) -> dict[str, Any]:
-        return schema | {"properties": schema["properties"] | {key: {} for key in keys}}
-
-    context.catalog.transaction.end_before("Giving a column its type")
+    validator = opened = target.resolved.description.validator
+    for key in keys:
+        opened = with_rule(opened, key, {})
     remapped = tuple(
         # An older release, which does not know `is_inferred`, reads the column as JSON.
         DeclaredColumn(replace(declared.field, type=JSON), is_inferred=True)
@@ -171,22 +176,7 @@ def infer_columns(
         else declared
         for declared in mapping.columns
     )
-    try:
-        _change_validator(target, opened)
-        _save_mapping(context, target, replace(mapping, columns=remapped))
-    finally:
-        context.catalog.invalidate(target.source)
-
-
-def _change_validator(
-    target: WriteTarget, change: Callable[[dict[str, Any]], dict[str, Any]]
-) -> None:
-    validator = target.resolved.description.validator
-    if "properties" in validator.get("$jsonSchema", ()):
-        validator["$jsonSchema"] = change(validator["$jsonSchema"])
-        target.set_validator(validator)
-
-
-def _save_mapping(context: StatementContext, target: WriteTarget, mapping: TableMapping) -> None:
-    home = target.resolved.home if target.resolved.mapping else target.source.database
-    KeptMapping(mapping, home).save(context.catalog.names)
+    steps = change_validator(target.collection, validator, opened)
+    changed = replace(mapping, columns=remapped)
+    steps.append(save_mapping(context.catalog.names, changed, target.resolved.home))
+    run(replace(context, opening="Giving a column its type"), steps, target.source)

@@ -8,6 +8,7 @@ from mongosql.catalog.stored import checked_default
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference.declared import column_type
 from mongosql.inference.mapping import DeclaredColumn
+from mongosql.pushdown.statistics import Document
 from mongosql.schema import INT64, SCALARS, VARCHAR, BsonType, Field, Kind, Type, aliases, dotted
 from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.text import fold
@@ -107,6 +108,13 @@ class TableDefinition:
             )
         return by_name[fold(name)]
 
+    def validator(self) -> Document:
+        title = {"title": self.title} if self.title else {}
+        validator: Document = {"$jsonSchema": {"bsonType": "object", **title, "properties": {}}}
+        for column in self.columns:
+            validator = extended(validator, column, self.copied.get(column.field.name, ()))
+        return validator
+
     def finish(self) -> None:
         """Make the primary key's columns NOT NULL, except `_id`, which MongoDB can generate."""
         key = [self.column(name) for name in self.primary]
@@ -123,30 +131,32 @@ def _refuse(words: Words) -> NoReturn:
     raise NotSupportedError(f"{words.sees(*_UNENFORCED)} would not be enforced, so it is refused.")
 
 
-def extended(
-    schema: dict[str, Any], column: DeclaredColumn, copied: Sequence[Type] = ()
-) -> dict[str, Any]:
-    """Add a column to a `$jsonSchema`.
-
-    A key with a dot is skipped, since a schema cannot name it.
-    """
+def extended(validator: Document, column: DeclaredColumn, copied: Sequence[Type] = ()) -> Document:
+    """Add a column to a validator. A key with a dot is skipped, since a schema cannot name it."""
     [key] = column.field.path
-    if not dotted((key,)):
-        return schema
     sources = [type for origin in copied for type in origin.walk()]
     if key == "_id":  # MongoDB may generate an ObjectId.
         sources.append(VARCHAR.holding({BsonType.OBJECT_ID}))
     rule = _rule(column.field.type, sources, nullable=not column.required and key != "_id")
-    schema = schema | {"properties": schema.get("properties", {}) | {key: rule}}
-    return schema | {"required": [*schema.get("required", ()), key]} if column.required else schema
+    return with_rule(validator, key, rule, column.required) if dotted((key,)) else validator
 
 
-def reduced(schema: dict[str, Any], key: str) -> dict[str, Any]:
-    """Remove a field from a `$jsonSchema`."""
-    properties = {name: rule for name, rule in schema.get("properties", {}).items() if name != key}
-    required = [name for name in schema.get("required", ()) if name != key]
-    rest = {name: rule for name, rule in schema.items() if name != "required"}
-    return rest | {"properties": properties} | ({"required": required} if required else {})
+def with_rule(
+    validator: Document, key: str, rule: Document | None, required: bool = False
+) -> Document:
+    """Set or remove the rule for a field, if the validator has a `$jsonSchema` with properties."""
+    schema = dict(validator.get("$jsonSchema", {}))
+    if "properties" not in schema:
+        return validator
+    schema["properties"] = schema["properties"] | {key: rule}
+    if rule is None:
+        del schema["properties"][key]
+    names = dict.fromkeys([*schema.pop("required", ()), key])
+    if not required:
+        del names[key]
+    if names:
+        schema["required"] = list(names)
+    return validator | {"$jsonSchema": schema}
 
 
 def _rule(type: Type, sources: Sequence[Type], nullable: bool = True) -> dict[str, Any]:

@@ -1,68 +1,141 @@
-"""The mappings and MongoDB views that read a collection, which a rename has to consider."""
+"""What reads a collection by its name or its fields' names, and would miss a change in silence.
 
+Plain SQL is left out, since it fails with an error on a name that is gone. A pipeline does not.
+"""
+
+import contextlib
+import itertools
+import json
+import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from mongosql.catalog import owners
 from mongosql.catalog.names import NameResolver
-from mongosql.inference.mapping import TableMapping, parse_pipeline
+from mongosql.catalog.owners import named_collections
+from mongosql.errors import ProgrammingError
+from mongosql.inference.mapping import parse_pipeline
 from mongosql.schema import TableSource
+from mongosql.sql.definitions import Definition, definition_key
+from mongosql.sql.table_functions import READ_PIPELINE
 from mongosql.sql.text import fold
-from mongosql.writes.ddl.undo import UndoLog
+from mongosql.sql.tokens import Token, tokenize
+from mongosql.writes.ddl.catalog_steps import KeptMapping
+from mongosql.writes.ddl.field_rename import mentions
+
+_SQL_QUOTES = re.compile(r"""\A(\$\w*\$|[eE]?'|")|(\$\w*\$|'|")\Z""")
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 
 
-class KeptMapping(NamedTuple):
-    """A mapping, and the database that stores it unless it is temporary."""
+class _Reader(NamedTuple):
+    """A MongoDB view, a mapping, or a view or macro that calls read_pipeline."""
 
-    mapping: TableMapping
-    home: str | None
-
-    def save(self, names: NameResolver) -> None:
-        if self.home:
-            names.stored.put(self.home, self.mapping, replace=True)
-        else:
-            names.temporary[fold(self.mapping.name)] = self.mapping
-
-    def restore(self, names: NameResolver) -> None:
-        """Save it unless it is unchanged, as after a write that the server has refused."""
-        if not self.home or names.stored.get(self.home, self.mapping.name) != self.mapping:
-            self.save(names)
-
-    def drop(self, names: NameResolver) -> None:
-        if not self.home:
-            names.temporary.pop(fold(self.mapping.name), None)
-        elif names.stored.get(self.home, self.mapping.name):
-            names.stored.drop(self.home, self.mapping.name)
-
-    def change(self, names: NameResolver, changed: TableMapping, undo: UndoLog) -> None:
-        """Store another definition under the same name."""
-        if changed != self.mapping:
-            undo.add(f'restore the mapping "{self.mapping.name}"', lambda: self.restore(names))
-            KeptMapping(changed, self.home).save(names)
+    kind: str
+    name: str
+    tables: set[str]  # The folded names that the driver resolves for it.
+    collections: set[str]  # The names that only MongoDB resolves, as in a $lookup.
+    fields: object  # Whatever in it may name a field.
 
 
-def mappings_of(names: NameResolver, source: TableSource) -> list[KeptMapping]:
-    return [k for k in _mappings_into(names, source) if k.mapping.collection == source.collection]
+class Dependents:
+    """The mappings and pipelines of one collection, from every database that the user can read."""
 
+    def __init__(self, names: NameResolver, source: TableSource) -> None:
+        self._source = source
+        self._readers: list[_Reader] = []
+        self.mappings: list[KeptMapping] = []
+        for view in names.server(source.server).collections(source.database):
+            if view.kind == "view" and view.options:
+                named = set(named_collections(view.options))
+                self._readers.append(
+                    _Reader("view", view.name, set(), named, view.options["pipeline"])
+                )
+        kept = [KeptMapping(mapping, None) for mapping in names.temporary.values()]
+        definitions = list(names.temporary_definitions.values())
+        for home in dict.fromkeys([source.database, *names.database_names()]):
+            kept += [KeptMapping(mapping, home) for mapping in names.stored.all(home)]
+            definitions += names.definitions(home).values()
+        for mapping, kept_in in kept:
+            if mapping.server == source.server:
+                default = names.server(source.server).database
+                database = default if source.server else kept_in or default
+                if (mapping.database or database) == source.database:
+                    self._add_mapping(KeptMapping(mapping, kept_in))
+        for definition in definitions:
+            self._add_definition(definition, list(_with_macros(definition, definitions, set())))
 
-def pipelines_on(names: NameResolver, source: TableSource) -> Iterator[tuple[str, Any]]:
-    """Each view, and each mapping's pipeline, that names the collection, with its definition."""
-    for view in names.server(source.server).collections(source.database):
-        if view.kind == "view" and source.collection in owners.named_collections(view.options):
-            yield f'The view "{view.name}"', (view.options or {}).get("pipeline")
-    for mapping, _ in _mappings_into(names, source):
+    def _add_mapping(self, kept: KeptMapping) -> None:
+        mapping = kept.mapping
         stages = parse_pipeline(mapping.options.get("pipeline", "[]"))
-        if source.collection in owners.named_collections(stages):
-            yield f'The mapping "{mapping.name}"', stages
+        fields = [stages, [list(column.field.path) for column in mapping.columns]]
+        if mapping.collection == self._source.collection:
+            self.mappings.append(kept)
+            if not (stages or mapping.is_stream):  # The statement itself sees to its columns.
+                fields = []
+        named = set(named_collections(stages))
+        self._readers.append(
+            _Reader("mapping", mapping.name, {fold(mapping.collection)}, named, fields)
+        )
+
+    def _add_definition(self, definition: Definition, tokens: list[Token]) -> None:
+        """The arguments of read_pipeline may be put together from any text in the definition."""
+        words = [_unquoted(token) for token in tokens]
+        if READ_PIPELINE not in map(fold, words):
+            return
+        texts = [_unquoted(token) for token in tokens if token.kind == "string_const"]
+        strings = list(texts)
+        for quoted in _JSON_STRING.findall(" ".join(texts)):
+            with contextlib.suppress(ValueError):
+                strings.append(json.loads(quoted))
+        prefix = f"{fold(self._source.database)}."
+        is_local = definition.database == self._source.database
+        tables = {
+            t.removeprefix(prefix) for t in map(fold, texts) if is_local or t.startswith(prefix)
+        }
+        if tables:
+            named = set(
+                named_collections([{key: text} for key, text in itertools.pairwise(strings)])
+            )
+            fields = words + strings
+            self._readers.append(_Reader(definition.kind, definition.name, tables, named, fields))
+
+    def check_name_unused(self) -> None:
+        for reader in self._readers:
+            if self._source.collection in reader.collections:
+                raise ProgrammingError(
+                    f'The {reader.kind} "{reader.name}" reads "{self._source.collection}" and would'
+                    " find nothing under that name; drop it first."
+                )
+
+    def check_field_unused(self, field: str) -> None:
+        """Look at the collection's readers, then at the readers of those, and so on."""
+        reached = [self._source.collection]
+        for name in reached:
+            for reader in self._readers:
+                if name in reader.collections or fold(name) in reader.tables:
+                    if mentions(reader.fields, field):
+                        raise ProgrammingError(
+                            f'The {reader.kind} "{reader.name}" needs the field "{field}"; drop it'
+                            " first."
+                        )
+                    if reader.name not in reached:
+                        reached.append(reader.name)
 
 
-def _mappings_into(names: NameResolver, source: TableSource) -> list[KeptMapping]:
-    """Those of the source's database, as far as that or the connection's database keeps them."""
-    homes = dict.fromkeys(filter(None, [source.database, names.database]))
-    kept = [KeptMapping(mapping, home) for home in homes for mapping in names.stored.all(home)]
-    kept += [KeptMapping(mapping, None) for mapping in names.temporary.values()]
-    return [
-        KeptMapping(mapping, home)
-        for mapping, home in kept
-        if not mapping.server and (mapping.database or home or names.database) == source.database
-    ]
+def _with_macros(
+    definition: Definition, known: list[Definition], seen: set[Definition]
+) -> Iterator[Token]:
+    """The tokens of a definition, and those of every macro that it may call."""
+    seen.add(definition)
+    tokens = tokenize(definition.text)
+    yield from tokens
+    pairs = itertools.pairwise(tokens)
+    called = {
+        definition_key("macro", _unquoted(name)) for name, after in pairs if after.text == "("
+    }
+    for macro in known:
+        if macro.key in called and macro not in seen:
+            yield from _with_macros(macro, known, seen)
+
+
+def _unquoted(token: Token) -> str:
+    return _SQL_QUOTES.sub("", token.text).replace("''", "'")

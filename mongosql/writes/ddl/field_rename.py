@@ -13,6 +13,15 @@ _ALTERNATIVES = ("allOf", "anyOf", "oneOf")
 _NAMELESS = ("bsonType", "type", "title", "description", "additionalProperties")
 
 
+def mentions(definition: object, field: str) -> bool:
+    """Whether some key or text in a pipeline, a filter or a schema may mean the field."""
+    if isinstance(definition, Mapping):
+        return mentions([*definition, *definition.values()], field)
+    if isinstance(definition, list):
+        return any(mentions(part, field) for part in definition)
+    return isinstance(definition, str) and f".{field}." in f".{definition.lstrip('$')}."
+
+
 @dataclass(frozen=True)
 class FieldRename:
     """The old and the new key of a field."""
@@ -24,14 +33,6 @@ class FieldRename:
         first, dot, rest = dotted.partition(".")
         return f"{self.new}{dot}{rest}" if first == self.old else dotted
 
-    def is_mentioned(self, value: object) -> bool:
-        """Whether some key or text in a definition may mean the old field."""
-        if isinstance(value, Mapping):
-            return self.is_mentioned([*value, *value.values()])
-        if isinstance(value, list):
-            return any(map(self.is_mentioned, value))
-        return isinstance(value, str) and f".{self.old}." in f".{value.lstrip('$')}."
-
     def filter(self, filter: Mapping[str, Any]) -> Document:
         """A validator or a partial filter. It raises ValueError for a part that cannot follow."""
         changed: Document = {}
@@ -40,7 +41,7 @@ class FieldRename:
                 test = [self.filter(part) for part in test]
             elif key == "$jsonSchema":
                 test = self._json_schema(test)
-            elif key.startswith("$") and self.is_mentioned(test):
+            elif key.startswith("$") and mentions(test, self.old):
                 raise ValueError(key)
             changed[self.path(key)] = test
         return changed
@@ -57,7 +58,7 @@ class FieldRename:
             elif keyword == "not":
                 changed[keyword] = self._json_schema(rule)
             elif keyword == "patternProperties" or (
-                keyword not in _NAMELESS and self.is_mentioned(rule)
+                keyword not in _NAMELESS and mentions(rule, self.old)
             ):
                 raise ValueError(keyword)
         return changed
@@ -74,8 +75,8 @@ class FieldRename:
             changed["partialFilterExpression"] = self.filter(index["partialFilterExpression"])
         if "language_override" in index:
             changed["language_override"] = self._key(index["language_override"])
-        if index["name"] == _default_name(index):
-            changed["name"] = _default_name(changed)
+        if index["name"] == default_index_name(index["key"]):
+            changed["name"] = default_index_name(changed["key"])
         return changed
 
     def mapping(self, mapping: TableMapping) -> TableMapping:
@@ -88,5 +89,5 @@ class FieldRename:
         return replace(mapping, columns=tuple(columns))
 
 
-def _default_name(index: Mapping[str, Any]) -> str:
-    return "_".join(f"{key}_{kind}" for key, kind in index["key"].items())
+def default_index_name(keys: Mapping[str, Any]) -> str:
+    return "_".join(f"{key}_{kind}" for key, kind in keys.items())

@@ -1,36 +1,33 @@
-"""CREATE INDEX and DROP INDEX."""
+"""CREATE INDEX and DROP INDEX, and the steps with which other statements change indexes."""
 
-import contextlib
 import functools
-import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from dataclasses import replace
 from typing import Any
 
-import bson
-from bson import Binary, DatetimeMS, ObjectId
+from bson import json_util
+from pymongo import IndexModel
 from pymongo.collection import Collection
 
 from mongosql.capabilities import PARTIAL_OR
 from mongosql.catalog.keys import TableIndex
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.results.result import Result
-from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
+from mongosql.errors import NotSupportedError, OperationalError, ProgrammingError, suggestion
 from mongosql.inference.mapping import DeclaredColumn
+from mongosql.pushdown.statistics import Document
+from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.scan.client.mongo_client import tracker_of
 from mongosql.scan.client.refusals import Refusal
-from mongosql.scan.client.retry import unthrottled
-from mongosql.schema import INT64, BsonType, Field, Kind, Type, dotted
+from mongosql.scan.client.retry import retried
+from mongosql.schema import Field, dotted
 from mongosql.sql.text import fold
+from mongosql.writes.ddl.field_rename import default_index_name
+from mongosql.writes.ddl.runner import Step, run
+from mongosql.writes.encoding.null_keys import not_null
 from mongosql.writes.send.target import WriteTarget
 
-# The least value of each kind, for partial filters. MongoDB can tell that an equality implies such
-# a filter, and so uses the index.
-_LEAST: dict[Kind, Any] = {
-    **dict.fromkeys([Kind.INTEGER, Kind.DOUBLE, Kind.DECIMAL], -math.inf),
-    Kind.BOOLEAN: False,
-    Kind.TIMESTAMP: DatetimeMS(INT64[0]),
-    Kind.BLOB: Binary(b""),
-}
+IndexPart = tuple[DeclaredColumn, int]  # A column and its direction.
 
 
 def create(context: StatementContext) -> Result:
@@ -40,89 +37,20 @@ def create(context: StatementContext) -> Result:
     words.expect("ON")
     target = WriteTarget(context, tuple(words.dotted_name("a table")))
 
-    def part() -> tuple[DeclaredColumn, int]:
+    def part() -> IndexPart:
         column = target.slot(words.dotted_name("a column"))
         declared = DeclaredColumn(Field(column.name, column.path, column.type), column.required)
         return declared, -1 if words.take("ASC", "DESC") == "DESC" else 1
 
     parts = words.bracketed(part)
     words.end()
-    if any(index.name == name for index in target.indexes):
+    existing = [index.name for index in indexes_of(target)]
+    if name in existing:
         if if_absent:
             return Result()
         raise ProgrammingError(f'"{target.name}" has an index "{name}" already.')
-    context.catalog.transaction.end_before("CREATE INDEX")
-    build_index(context, target.collection, name, parts, "UNIQUE" in context.opening)
-    return Result()
-
-
-def build_index(
-    context: StatementContext,
-    collection: Collection[Any],
-    name: str | None,
-    parts: Sequence[tuple[DeclaredColumn, int]],
-    unique: bool,
-) -> None:
-    tracker = tracker_of(collection.database.client)
-
-    def create() -> None:
-        keys, options = _specification(parts, unique, tracker.current.has(PARTIAL_OR))
-        tests = options.get("partialFilterExpression", {}).get("$and", ())
-        with (
-            context.cancel_scope.session(collection.database.client) as session,
-            tracker.using(lambda: {PARTIAL_OR for test in tests if "$or" in test}),
-        ):
-            collection.create_index(keys, session, **options, **({"name": name} if name else {}))
-
-    try:
-        unthrottled(create)
-    except Refusal:  # The second attempt does without `$or`.
-        unthrottled(create)
-    context.catalog.invalidate()
-
-
-def _specification(
-    parts: Sequence[tuple[DeclaredColumn, int]], unique: bool, has_or: bool
-) -> tuple[list[tuple[str, int]], dict[str, Any]]:
-    """An index's keys and options."""
-    keys, present = [], []
-    for column, direction in parts:
-        if not (key := dotted(column.field.path)):
-            raise NotSupportedError(f'MongoDB cannot index the key of "{column.field.name}".')
-        keys.append((key, direction))
-        if unique and not column.required and key != "_id":
-            present.append(_not_null(key, column.field.type, has_or))
-    # SQL allows any number of NULL keys and MongoDB only one, so leave them out of the index.
-    partial = {"partialFilterExpression": {"$and": present}} if present else {}
-    return keys, {"unique": True, **partial} if unique else {}
-
-
-def leaves_out_only_nulls(index: TableIndex) -> bool:
-    """Whether the index has the partial filter with which `build_index` leaves out NULL keys."""
-    ours = []
-    for key, part in zip(index.specification["key"], index.keys, strict=True):
-        with contextlib.suppress(NotSupportedError):
-            for has_or in (True, False):
-                ours += (
-                    [bson.encode(_not_null(key, part.column.type, has_or))] if part.column else []
-                )
-    filter = index.specification.get("partialFilterExpression", {})
-    return list(filter) == ["$and"] and all(bson.encode(test) in ours for test in filter["$and"])
-
-
-def _not_null(key: str, type: Type, has_or: bool) -> dict[str, Any]:
-    if type.kind is Kind.TEXT and type.name != "UUID":
-        if not has_or:  # The index is as unique, but MongoDB does not use it for an equality.
-            return {key: {"$type": ["string", "objectId"]}}
-        return {"$or": [{key: {"$gte": ""}}, {key: {"$gte": ObjectId(bytes(12))}}]}
-    least = (
-        Binary(b"")
-        if BsonType.UUID in type.decoding.holds and type.kind is not Kind.JSON
-        else _LEAST.get(type.kind)
-    )
-    if least is None:
-        raise NotSupportedError(f"A unique index cannot be on a column of type {type.name}.")
-    return {key: {"$gte": least}}
+    unique = "UNIQUE" in context.opening
+    return run(context, [new_index(context, target.collection, name, parts, unique, existing)])
 
 
 def drop(context: StatementContext) -> Result:
@@ -137,7 +65,7 @@ def drop(context: StatementContext) -> Result:
         listed = [d.name for d in server.collections(database) if d.kind != "view"]
         collections = [server.client[database][collection] for collection in listed]
     words.end()
-    known = [(c, index) for c in collections for index in unthrottled(c.index_information)]
+    known = [(c, index) for c in collections for index in retried(c.index_information)]
     found = [(collection, index) for collection, index in known if fold(index) == fold(name)]
     if len(found) > 1:
         raise ProgrammingError(
@@ -147,8 +75,95 @@ def drop(context: StatementContext) -> Result:
         raise ProgrammingError(
             f'There is no index "{name}"{suggestion(name, (i for _, i in known))}'
         )
-    for collection, index in found:
-        context.catalog.transaction.end_before("DROP INDEX")
-        unthrottled(functools.partial(collection.drop_index, index))
-    context.catalog.invalidate()
-    return Result()
+    return run(context, [_removal(collection, index) for collection, index in found])
+
+
+def indexes_of(target: WriteTarget) -> list[TableIndex]:
+    """A query can do without the list if the server refuses it, but DDL cannot."""
+    if not target.indexes and retried(target.collection.index_information):
+        raise OperationalError(f'The server did not list the indexes of "{target.name}".')
+    return target.indexes
+
+
+def new_index(
+    context: StatementContext,
+    collection: Collection[Any],
+    name: str | None,
+    parts: Sequence[IndexPart],
+    unique: bool = True,
+    existing: Container[str] = (),
+) -> Step:
+    """An index on columns. If its name is among `existing`, the undo leaves that index alone."""
+    index = _specification(name, parts, unique, has_or=True)
+    substitute = _specification(name, parts, unique, has_or=False)
+    tracker = tracker_of(collection.database.client)
+
+    def apply() -> None:
+        try:
+            with tracker.using(lambda: {PARTIAL_OR} if index != substitute else set()):
+                _build(collection, index, context.cancel_scope)
+        except Refusal:
+            _build(collection, substitute, context.cancel_scope)
+
+    if index["name"] in existing:
+        return Step(apply)
+    return replace(create_index(context, collection, index), apply=apply)
+
+
+def _specification(
+    name: str | None, parts: Sequence[IndexPart], unique: bool, has_or: bool
+) -> Document:
+    keys: Document = {}
+    present = []
+    for column, direction in parts:
+        if not (key := dotted(column.field.path)):
+            raise NotSupportedError(f'MongoDB cannot index the key of "{column.field.name}".')
+        keys[key] = direction
+        if unique and not column.required and key != "_id":
+            present.append(not_null(key, column.field.type, has_or))
+    index: Document = {"key": keys, "name": name or default_index_name(keys)}
+    if unique:
+        index["unique"] = True
+    if present:
+        index["partialFilterExpression"] = {"$and": present}
+    return index
+
+
+def create_index(context: StatementContext, collection: Collection[Any], index: Document) -> Step:
+    """An index as listIndexes gives it."""
+    removal = _removal(collection, index["name"])
+    apply = functools.partial(_build, collection, index, context.cancel_scope)
+    return Step(apply, removal.apply, lambda: not removal.has_effect(), removal.advice)
+
+
+def specification_of(target: WriteTarget, index: TableIndex) -> Document:
+    """listIndexes leaves out a simple collation, and a copy would get the collection's instead."""
+    is_collated = "collation" in (target.resolved.description.options or {})
+    return ({"collation": {"locale": "simple"}} if is_collated else {}) | dict(index.specification)
+
+
+def drop_index(target: WriteTarget, index: TableIndex) -> Step:
+    specification = specification_of(target, index)
+    return replace(
+        _removal(target.collection, index.name),
+        undo=lambda: _build(target.collection, specification, CancelScope()),
+        advice=f"create the index {json_util.dumps(specification)}",
+    )
+
+
+def _removal(collection: Collection[Any], name: str) -> Step:
+    def is_gone() -> bool:
+        return name not in collection.index_information()
+
+    def apply() -> None:
+        if not is_gone():
+            collection.drop_index(name)
+
+    return Step(apply, None, is_gone, f'drop the index "{name}"')
+
+
+def _build(collection: Collection[Any], index: Document, scope: CancelScope) -> None:
+    model = IndexModel(list(index["key"]))
+    model.document.update(index)  # The constructor refuses some keys that the server lists.
+    with scope.session(collection.database.client) as session:
+        collection.create_indexes([model], session)

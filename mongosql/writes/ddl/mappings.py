@@ -1,41 +1,55 @@
 """CREATE MAPPING and DROP MAPPING."""
 
+import contextlib
+
 from mongosql.catalog.keys import primary_key
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.results.result import Result
 from mongosql.errors import ProgrammingError, suggestion
-from mongosql.inference.mapping import parse_mapping
+from mongosql.inference.mapping import TableMapping, parse_mapping
 from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.text import fold
+from mongosql.writes.ddl.catalog_steps import change_stored, drop_mapping, save_mapping
+from mongosql.writes.ddl.runner import NameTaken, run
 
 
 def create(context: StatementContext, temporary: bool = False) -> Result:
-    names, replace = context.catalog.names, "REPLACE" in context.opening
+    names = context.catalog.names
+    may_replace = "REPLACE" in context.opening
     temporary = temporary or "TEMP" in context.opening
     if not temporary:
         context.require_writing()
     if_absent = context.words.take("IF NOT EXISTS")
     mapping = parse_mapping(context.words, parse_type)
     home = None if temporary else names.require_database()
-    if created := bool(home) or replace or fold(mapping.name) not in names.temporary:
-        resolved = names.with_ownership(names.mapped(mapping, home))
-        if home and mapping.ownership and (mapping.server or resolved.source.database != home):
-            raise ProgrammingError(
-                "A mapping with ownerColumn must be stored in its collection's own database, where"
-                " every connection finds it."
-            )
-        if mapping.key and mapping.columns:
-            primary_key(resolved, context.catalog.table_at(resolved, context.cancel_scope).row)
+    taken = NameTaken(f'The mapping "{mapping.name}" exists; write CREATE OR REPLACE to change it.')
+
+    def put(database: str) -> None:
+        if not names.stored.put(database, mapping, may_replace):
+            raise taken
+
+    with contextlib.suppress(*([NameTaken] if if_absent else [])):
         if home:
-            created = names.stored.put(home, mapping, replace)
+            step = change_stored(names, home, fold(mapping.name), lambda: put(home))
+        elif may_replace or fold(mapping.name) not in names.temporary:
+            step = save_mapping(names, mapping, None)
         else:
-            names.temporary[fold(mapping.name)] = mapping
-    if not (created or if_absent):
-        raise ProgrammingError(
-            f'The mapping "{mapping.name}" exists; write CREATE OR REPLACE to change it.'
-        )
-    context.catalog.invalidate()
+            raise taken
+        _check(context, mapping, home)
+        run(context, [step], commits=False)
     return Result()
+
+
+def _check(context: StatementContext, mapping: TableMapping, home: str | None) -> None:
+    names = context.catalog.names
+    resolved = names.with_ownership(names.mapped(mapping, home))
+    if home and mapping.ownership and (mapping.server or resolved.source.database != home):
+        raise ProgrammingError(
+            "A mapping with ownerColumn must be stored in its collection's own database, where"
+            " every connection finds it."
+        )
+    if mapping.key and mapping.columns:
+        primary_key(resolved, context.catalog.table_at(resolved, context.cancel_scope).row)
 
 
 def drop(context: StatementContext) -> Result:
@@ -44,12 +58,17 @@ def drop(context: StatementContext) -> Result:
     if_present = context.words.take("IF EXISTS")
     name = context.words.name("the mapping's name")
     context.words.end()
-    context.catalog.invalidate()
-    dropped = bool(names.temporary.pop(fold(name), None))
-    if not dropped and "TEMPORARY" not in context.opening:
-        context.require_writing()
-        dropped = names.stored.drop(names.require_database(), name)
-    if not (dropped or if_present):
-        known = (mapping.name for mapping, _ in names.mappings(names.database).values())
-        raise ProgrammingError(f'There is no mapping "{name}"{suggestion(name, known)}')
-    return Result()
+
+    def check(is_found: bool) -> None:
+        if not (is_found or if_present):
+            known = (mapping.name for mapping, _ in names.mappings(names.database).values())
+            raise ProgrammingError(f'There is no mapping "{name}"{suggestion(name, known)}')
+
+    if fold(name) in names.temporary or "TEMPORARY" in context.opening:
+        check(fold(name) in names.temporary)
+        return run(context, [drop_mapping(names, name, None)], commits=False)
+    context.require_writing()
+    home = names.require_database()
+    # Only the deletion tells whether there is one, since a damaged mapping cannot be read.
+    step = change_stored(names, home, fold(name), lambda: check(names.stored.drop(home, name)))
+    return run(context, [step], commits=False)

@@ -1,14 +1,10 @@
-"""Creates a table's collection, indexes, rows and mapping, and removes them all on failure."""
+"""Creates a table's collection, indexes, rows and mapping."""
 
-import contextlib
-import functools
-import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from pymongo.collection import Collection
-from pymongo.errors import CollectionInvalid, PyMongoError
 
 from mongosql.catalog.names import ResolvedName
 from mongosql.catalog.server import CATALOG
@@ -17,13 +13,13 @@ from mongosql.engine.results.result import Result
 from mongosql.engine.runtime.error_translation import translated
 from mongosql.errors import Error, ProgrammingError
 from mongosql.inference.mapping import TableMapping
-from mongosql.scan.client.mongo_client import tracker_of
-from mongosql.scan.client.refusals import Refusal
-from mongosql.scan.client.retry import retried, unthrottled
+from mongosql.pushdown.statistics import Document
 from mongosql.schema import TableSource
-from mongosql.sql.text import fold
-from mongosql.writes.ddl.definitions import TableDefinition, extended
-from mongosql.writes.ddl.indexes import build_index
+from mongosql.writes.ddl import collection_steps as collections
+from mongosql.writes.ddl.catalog_steps import drop_mapping, save_mapping
+from mongosql.writes.ddl.definitions import TableDefinition
+from mongosql.writes.ddl.indexes import create_index, new_index
+from mongosql.writes.ddl.runner import Step, Unfinished, run
 from mongosql.writes.send.target import WriteTarget
 
 PRIMARY = "primary_key"  # The name of the primary key's index.
@@ -42,91 +38,60 @@ def create_table(
     definition: TableDefinition,
     fill: Fill | None,
     old: ResolvedName | None,
+    indexes: Sequence[Document] = (),
 ) -> Result:
-    """Create a table. A replacement for `old` is built under a temporary name, then renamed."""
-    catalog = context.catalog
+    """Create a table. A replacement for `old` is built under a temporary name, then renamed.
+
+    `indexes` are further indexes, as listIndexes gives them.
+    """
+    names = context.catalog.names
+    name = source.collection
     options = {"idColumn": ",".join(definition.primary)} if definition.primary else {}
-    columns = tuple(definition.columns)
-    mapping = TableMapping(
-        source.collection, None, source.collection, columns, options, is_table=True
-    )
-    name = f"_mongosql_new_{secrets.token_hex(8)}" if old else source.collection
+    mapping = TableMapping(name, None, name, tuple(definition.columns), options, is_table=True)
+    built = replace(source, collection=collections.temporary_name("new")) if old else source
+    collection = context.catalog.server(source).client[source.database][built.collection]
+    result = Result()
+
+    def insert_rows() -> None:
+        nonlocal result
+        if fill:
+            resolved = names.mapped(replace(mapping, collection=built.collection), source.database)
+            with context.catalog.transaction.suspended(), translated():
+                result = fill(WriteTarget(context, (name,), resolved))
+
+    steps = [collections.create_collection(collection, definition.validator())]
+    for index, columns in [(PRIMARY, definition.primary), *definition.unique]:
+        if columns not in ([], ["_id"]):
+            parts = [(definition.column(column), 1) for column in columns]
+            steps.append(new_index(context, collection, index, parts))
+    steps.append(Step(insert_rows))
+    steps += [create_index(context, collection, index) for index in indexes]
+    # An earlier table's mapping is dropped first, so that its identity counter goes with it.
+    if names.stored.get(source.database, name):
+        steps.append(drop_mapping(names, name, source.database))
+    steps.append(save_mapping(names, mapping, source.database))
+    if old:
+        steps += _replace(context, old, collection)
     try:
-        with _new_collection(context, replace(source, collection=name), definition) as collection:
-            result = Result()
-            if fill:
-                resolved = catalog.names.mapped(replace(mapping, collection=name), source.database)
-                with catalog.transaction.suspended(), translated():
-                    result = fill(WriteTarget(context, (source.collection,), resolved))
-            context.cancel_scope.check()
-            with catalog.names.stored.replacing(source.database, mapping):
-                if old:
-                    _rename(collection, old)
+        run(context, steps, source, built)
     except BaseException as error:
         context.execution.written = None
-        if old:  # The temporary collection may exist even if creating it seemed to fail.
-            with contextlib.suppress(PyMongoError):
-                unthrottled(catalog.server(source).client[source.database][name].drop)
-        if isinstance(error, Error):
-            error.args = (str(error).replace(name, source.collection),)
+        if isinstance(error, Error) and not isinstance(error, Unfinished):
+            error.args = (str(error).replace(built.collection, name),)
         raise
-    finally:
-        catalog.invalidate(replace(source, collection=name))
-        catalog.invalidate(source)
-    if old and old.mapping and not old.home:
-        del catalog.names.temporary[fold(old.mapping.name)]
     return result
 
 
-@contextlib.contextmanager
-def _new_collection(
-    context: StatementContext, source: TableSource, definition: TableDefinition
-) -> Iterator[Collection[Any]]:
-    """Create a collection with its validator and indexes, and drop it if the block fails."""
-    rule = dict[str, Any](bsonType="object")
-    if definition.title:
-        rule["title"] = definition.title
-    for column in definition.columns:
-        rule = extended(rule, column, definition.copied.get(column.field.name, ()))
-    collection = context.catalog.server(source).client[source.database][source.collection]
-    try:
-        _create(collection, {"$jsonSchema": rule})
-    except CollectionInvalid:
-        raise ProgrammingError(f'The table "{source}" exists already.') from None
-    try:
-        primary = [(PRIMARY, definition.primary)] if definition.primary else []
-        for index, columns in [*primary, *definition.unique]:
-            parts = [(definition.column(column), 1) for column in columns]
-            if columns != ["_id"]:
-                build_index(context, collection, index, parts, unique=True)
-        yield collection
-    except BaseException:
-        retried(collection.drop)
-        raise
-
-
-def _create(collection: Collection[Any], validator: dict[str, Any]) -> None:
-    """Without `$jsonSchema`, the table's mapping alone has its types and constraints."""
-    create = functools.partial(collection.database.create_collection, collection.name)
-    try:
-        with tracker_of(collection.database.client).using(lambda: {"$jsonSchema", "validator"}):
-            unthrottled(lambda: create(validator=validator))
-    except Refusal:
-        unthrottled(create)
-
-
-def _rename(new: Collection[Any], old: ResolvedName) -> None:
-    database = new.database
-    # MongoDB cannot rename a collection onto a view or a time series.
+def _replace(context: StatementContext, old: ResolvedName, new: Collection[Any]) -> list[Step]:
+    name = old.source.collection
+    steps = []
+    if old.mapping and not old.home:
+        steps.append(drop_mapping(context.catalog.names, old.mapping.name, None))
+    # MongoDB cannot rename a collection over a view or a time series, so that is dropped first.
+    # The rename before the drop shows that the server allows the one after it.
     if old.description.kind != "collection":
-        database.drop_collection(old.source.collection)
-    try:
-        with tracker_of(database.client).using("renameCollection"):
-            unthrottled(lambda: new.rename(old.source.collection, dropTarget=True))
-    except Refusal as refusal:
-        hint = ", with which a table is replaced safely; drop the table and then create it"
-        raise Refusal.of("renameCollection", hint) from refusal
-    except PyMongoError:
-        # The rename may have succeeded, with only its reply lost.
-        if retried(lambda: database.list_collection_names(filter={"name": new.name})):
-            raise
+        ready = collections.temporary_name("new")
+        steps.append(collections.rename_collection(new, ready))
+        steps.append(collections.drop_collection(new.database[name], old.description))
+        new = new.database[ready]
+    return [*steps, collections.replace_collection(new, name)]

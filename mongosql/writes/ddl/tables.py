@@ -1,5 +1,6 @@
 """CREATE TABLE and DROP TABLE. They take effect at once, outside any transaction."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from mongosql.catalog.names import ResolvedName
@@ -9,24 +10,27 @@ from mongosql.engine.results.result import Result
 from mongosql.errors import ProgrammingError
 from mongosql.inference.columns import distinct_names
 from mongosql.inference.mapping import DeclaredColumn, check_names
-from mongosql.scan.client.retry import unthrottled
+from mongosql.scan.client.refusals import Refusal
 from mongosql.schema import Field, TableSource
 from mongosql.sql.names import Name
 from mongosql.sql.text import fold
 from mongosql.sql.write_syntax import WriteStatement
+from mongosql.writes.ddl import collection_steps as collections
+from mongosql.writes.ddl.catalog_steps import drop_mapping
 from mongosql.writes.ddl.definitions import TableDefinition
-from mongosql.writes.ddl.new_table import check_unreserved, create_table
+from mongosql.writes.ddl.new_table import Fill, check_unreserved, create_table
+from mongosql.writes.ddl.runner import Step, run
 from mongosql.writes.dml import object_ids
 from mongosql.writes.dml.insert import insert_from
 from mongosql.writes.encoding.encoders import storable
-from mongosql.writes.lineage.origins import TracedResult, trace
+from mongosql.writes.lineage.origins import trace
 from mongosql.writes.send.ownership import refuse_owned
-from mongosql.writes.send.target import WriteTarget
 
 
 def create(context: StatementContext) -> Result:
     context.require_writing()
-    words, names = context.words, context.catalog.names
+    words = context.words
+    names = context.catalog.names
     if_absent = words.take("IF NOT EXISTS")
     name = tuple(words.dotted_name("a table"))
     place = (
@@ -40,7 +44,7 @@ def create(context: StatementContext) -> Result:
         return Result()
     if existing and "REPLACE" not in context.opening:
         raise ProgrammingError(f'The table "{".".join(name)}" exists already.')
-    definition, source = _definition(context)
+    definition, fill = _definition(context, name)
     check_names(place.collection, (column.field for column in definition.columns))
     definition.finish()
     for column in definition.columns:
@@ -51,20 +55,16 @@ def create(context: StatementContext) -> Result:
         place = replace(
             place, database=existing.source.database, collection=existing.source.collection
         )
-    context.catalog.transaction.end_before("CREATE TABLE")
-
-    def fill(target: WriteTarget) -> Result:
-        return insert_from(context, WriteStatement("", name, name[-1]), source, target)
-
-    return create_table(context, place, definition, fill if source else None, existing)
+    return create_table(context, place, definition, fill, existing)
 
 
-def _definition(context: StatementContext) -> tuple[TableDefinition, TracedResult | None]:
-    words, definition = context.words, TableDefinition()
+def _definition(context: StatementContext, table: Name) -> tuple[TableDefinition, Fill | None]:
+    words = context.words
     ahead = words.copy()
     if not ahead.sees("AS"):
         ahead.text_until("columns or AS", "AS")
     if not ahead.sees("AS"):
+        definition = TableDefinition()
         words.bracketed(lambda: definition.read_element(words))
         words.end()
         return definition, None
@@ -73,6 +73,14 @@ def _definition(context: StatementContext) -> tuple[TableDefinition, TracedResul
     query = words.text_until("a query", "WITH NO DATA", "WITH DATA")
     is_empty = words.take("WITH NO DATA", "WITH DATA") == "WITH NO DATA"
     words.end()
+    return _from_query(context, table, given, query, is_empty)
+
+
+def _from_query(
+    context: StatementContext, table: Name, given: list[str], query: str, is_empty: bool
+) -> tuple[TableDefinition, Fill]:
+    """Run the query. Return its columns, and a function that inserts its rows."""
+    definition = TableDefinition()
     source = trace(context, f"FROM ({query}) LIMIT 0" if is_empty else query)
     result_schema = source.result_schema
     if len(given) > len(result_schema.names):
@@ -85,7 +93,8 @@ def _definition(context: StatementContext) -> tuple[TableDefinition, TracedResul
         origins = source.origins.get(at, [])
         definition.columns.append(DeclaredColumn(Field(name, (name,), storable(type))))
         definition.copied[name] = [origin.type for origin in origins] + written.get(at, [])
-    return definition, source
+    write = WriteStatement("", table, table[-1])
+    return definition, lambda target: insert_from(context, write, source, target)
 
 
 def drop(context: StatementContext) -> Result:
@@ -96,10 +105,12 @@ def drop(context: StatementContext) -> Result:
     words.take("CASCADE", "RESTRICT")
     words.end()
     locate = context.catalog.names.locate if if_present else context.catalog.require
-    for name, resolved in [(name, locate(name)) for name in names]:
-        if resolved:
-            drop_table(context, name, resolved)
-    return Result()
+    tables = {name: resolved for name in names if (resolved := locate(name))}
+    sources = [resolved.source for resolved in tables.values()]
+    try:
+        return run(context, drop_tables(context, tables), *sources)
+    except Refusal:  # The server has shown that it cannot rename, so the steps are now others.
+        return run(context, drop_tables(context, tables), *sources)
 
 
 def _check_droppable(name: Name, resolved: ResolvedName) -> None:
@@ -110,13 +121,33 @@ def _check_droppable(name: Name, resolved: ResolvedName) -> None:
     refuse_owned(source)
 
 
-def drop_table(context: StatementContext, name: Name, resolved: ResolvedName) -> None:
-    catalog, source, mapping = context.catalog, resolved.source, resolved.mapping
-    _check_droppable(name, resolved)
-    catalog.transaction.end_before("DROP TABLE")
-    unthrottled(catalog.server(source).client[source.database][source.collection].drop)
-    if mapping and resolved.home:
-        catalog.names.stored.drop(resolved.home, mapping.name)
-    elif mapping:
-        del catalog.names.temporary[fold(mapping.name)]
-    catalog.invalidate(source)
+def drop_tables(context: StatementContext, tables: Mapping[Name, ResolvedName]) -> list[Step]:
+    """Only one drop can be the last step. So the other collections are first renamed."""
+    for name, resolved in tables.items():
+        _check_droppable(name, resolved)
+    distinct = {str(resolved.source): resolved for resolved in tables.values()}
+    steps = []
+    for resolved in sorted(distinct.values(), key=lambda each: _can_rename(context, each)):
+        source = resolved.source
+        collection = context.catalog.server(source).client[source.database][source.collection]
+        if resolved.mapping:
+            steps.append(drop_mapping(context.catalog.names, resolved.mapping.name, resolved.home))
+        if _can_rename(context, resolved) and not all(step.undo for step in steps):
+            aside = collection.database[collections.temporary_name("old")]
+            cleanup = collections.drop_collection(aside, resolved.description)
+            steps.append(collections.rename_collection(collection, aside.name))
+            steps.append(replace(cleanup, is_cleanup=True))
+        else:
+            steps.append(collections.drop_collection(collection, resolved.description))
+    return steps
+
+
+def _can_rename(context: StatementContext, resolved: ResolvedName) -> bool:
+    description = resolved.description
+    is_plain = description.kind == "collection" and not description.name.startswith("system.")
+    return (
+        is_plain
+        and description.identity is not None
+        and "encryptedFields" not in (description.options or {})
+        and context.catalog.server(resolved.source).capabilities.has(collections.RENAME)
+    )

@@ -1,6 +1,7 @@
 """CREATE and DROP of views and macros. They take effect at once, outside any transaction."""
 
 import contextlib
+import functools
 from dataclasses import replace
 
 import duckdb
@@ -18,7 +19,9 @@ from mongosql.sql.names import Name
 from mongosql.sql.table_functions import READ_PIPELINE, TABLE_FUNCTIONS
 from mongosql.sql.text import fold, quote
 from mongosql.sql.tokens import Words, tokenize
-from mongosql.writes.ddl.tables import drop_table
+from mongosql.writes.ddl.catalog_steps import change_stored, change_temporary
+from mongosql.writes.ddl.runner import NameTaken, Step, run
+from mongosql.writes.ddl.tables import drop_tables
 
 # A bracket after one of these words is SQL's own syntax, or a function of the driver's.
 _NOT_FOR_MACROS = {
@@ -36,7 +39,8 @@ def _kind(context: StatementContext) -> DefinitionKind:
 
 
 def create(context: StatementContext) -> Result:
-    names, is_temporary = context.catalog.names, "TEMP" in context.opening
+    is_temporary = "TEMP" in context.opening
+    names = context.catalog.names
     if not is_temporary:
         context.require_writing()
     # The text is saved as it was typed, without the rewrites that a query gets.
@@ -57,14 +61,26 @@ def create(context: StatementContext) -> Result:
             advice = "; write CREATE OR REPLACE to change it" if holder == new.kind else ""
             raise ProgrammingError(f'The {holder} "{new.name}" exists already{advice}.')
     _check(replace(context, new_definition=new), new)
-    if is_temporary or not database:
-        names.temporary_definitions[new.key] = new
-    elif not (names.stored.define(database, new, "REPLACE" in context.opening) or if_absent):
-        raise ProgrammingError(
-            f'"{new.name}" has just been created by someone else, or by a later release.'
-        )
-    context.catalog.invalidate()
+    with contextlib.suppress(*([NameTaken] if if_absent else [])):
+        run(context, [_save(context, new)], commits=False)
     return Result()
+
+
+def _save(context: StatementContext, new: Definition) -> Step:
+    names = context.catalog.names
+    home = new.database
+    if new.is_temporary or not home:
+        return change_temporary(names.temporary_definitions, new.key, new)
+
+    def write() -> None:
+        if new.kind == "view":  # CREATE TABLE's mapping may have outlasted its collection.
+            names.stored.drop(home, new.name)
+        if not names.stored.define(home, new, "REPLACE" in context.opening):
+            raise NameTaken(
+                f'"{new.name}" has just been created by someone else, or by a later release.'
+            )
+
+    return change_stored(names, home, new.key, write)
 
 
 def _database(context: StatementContext, name: Name) -> str:
@@ -90,8 +106,6 @@ def _holder_of_name(context: StatementContext, new: Definition) -> str | None:
         return new.kind
     if new.kind == "view" and names.look_up((new.database, new.name)):
         return "table"
-    if new.kind == "view":  # CREATE TABLE's mapping may have outlasted its collection.
-        names.stored.drop(new.database, new.name)
     return None
 
 
@@ -127,19 +141,24 @@ def drop(context: StatementContext) -> Result:
     listed = words.listed(lambda: tuple(words.dotted_name(f"a {kind}")))
     words.take("CASCADE", "RESTRICT")
     words.end()
-    found = [(name, _find(context, kind, name, bool(if_present))) for name in listed]
     names = context.catalog.names
-    for name, each in found:
-        if isinstance(each, Definition) and each.is_temporary:
-            names.temporary_definitions.pop(each.key, None)
-        elif each:
+    steps = []
+    native_views = {}
+    for name in listed:
+        found = _find(context, kind, name, bool(if_present))
+        if isinstance(found, Definition) and found.is_temporary:
+            steps.append(change_temporary(names.temporary_definitions, found.key, None))
+        elif isinstance(found, Definition):
             context.require_writing()
-            if isinstance(each, ResolvedName):
-                drop_table(context, name, each)
-            else:
-                names.stored.drop(each.database or "", each.key, is_definition=True)
-    context.catalog.invalidate()
-    return Result()
+            home = found.database or ""
+            write = functools.partial(names.stored.drop, home, found.key, is_definition=True)
+            steps.append(change_stored(names, home, found.key, write))
+        elif found:
+            context.require_writing()
+            native_views[name] = found
+    steps += drop_tables(context, native_views)
+    sources = [view.source for view in native_views.values()]
+    return run(context, steps, *sources, commits=bool(native_views))
 
 
 def _find(

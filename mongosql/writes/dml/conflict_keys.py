@@ -7,7 +7,7 @@ from mongosql.catalog.keys import TableIndex
 from mongosql.errors import ProgrammingError
 from mongosql.schema import Kind, is_position
 from mongosql.sql.write_syntax import ConflictClause
-from mongosql.writes.ddl.indexes import leaves_out_only_nulls
+from mongosql.writes.encoding.null_keys import leaves_out_only_nulls
 from mongosql.writes.send.target import WriteTarget
 
 _CONTAINERS = (Kind.STRUCT, Kind.LIST, Kind.MAP, Kind.JSON)
