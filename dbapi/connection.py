@@ -15,8 +15,7 @@ from mongosql.dbapi.paging import Page, read_page
 from mongosql.dbapi.registered_frames import as_frame
 from mongosql.dbapi.row_factories import RowFactory
 from mongosql.dbapi.sessions import SessionOwner, open_session
-from mongosql.engine.interface import Session
-from mongosql.engine.runtime.error_translation import translated
+from mongosql.engine.interface import Session, translated
 from mongosql.extras import require
 from mongosql.sql.statements import Parameters
 
@@ -120,7 +119,7 @@ class Connection(SessionOwner):
         from mongosql.dbapi.dask_frames import lazy_frame
 
         return self._session.with_query(
-            sql, parameters, lambda context: lazy_frame(context, partitions)
+            sql, parameters, lambda context: lazy_frame(self._session, context, partitions)
         )
 
     def lazy_frame(

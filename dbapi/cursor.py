@@ -12,9 +12,7 @@ from mongosql.dbapi import frames
 from mongosql.dbapi.row_factories import RowFactory, row_maker
 from mongosql.dbapi.sessions import session_of
 from mongosql.dbapi.types import ColumnDescription
-from mongosql.engine.results.result import Result, ResultSchema
-from mongosql.engine.results.row_reader import RowReader
-from mongosql.engine.runtime.running_statement import RunningStatement
+from mongosql.engine.interface import Result, ResultSchema, RowReader, RunningStatement
 from mongosql.errors import InterfaceError, ProgrammingError
 from mongosql.extras import require
 from mongosql.options import LEASE_SECONDS

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 from mongosql.catalog.deployment import ServerAddress
 from mongosql.catalog.policy import UNRESTRICTED
 from mongosql.dbapi import frames
-from mongosql.engine.context.session_state import SessionState
-from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.interface import Session
-from mongosql.engine.results.row_reader import RowReader
-from mongosql.engine.runtime.running_statement import RunningStatement
-from mongosql.engine.sources.dask_scan import TASK_DOCUMENTS
+from mongosql.engine.interface import (
+    TASK_DOCUMENTS,
+    RowReader,
+    RunningStatement,
+    Session,
+    StatementContext,
+)
 from mongosql.extras import require
 from mongosql.options import Options
 from mongosql.sharing import partition, partitioned_query
@@ -33,9 +34,11 @@ class _WorkerSettings:
     options: Options
 
 
-def lazy_frame(context: StatementContext, count: int | None) -> dask.dataframe.DataFrame:
+def lazy_frame(
+    session: Session, context: StatementContext, count: int | None
+) -> dask.dataframe.DataFrame:
     """Returns a Dask frame with `count` partitions, or by default one sized to the collection."""
-    dataframe, session = require("dask.dataframe", "dask"), context.session
+    dataframe = require("dask.dataframe", "dask")
     examined = partitioned_query.examine(context)
     if count is None:
         count = min(
@@ -64,7 +67,7 @@ def read_partition(part: Partition, settings: _WorkerSettings) -> pandas.DataFra
         return _frame(session, part, RunningStatement(settings.options.timeout))
 
 
-def _frame(session: SessionState, part: Partition, execution: RunningStatement) -> pandas.DataFrame:
+def _frame(session: Session, part: Partition, execution: RunningStatement) -> pandas.DataFrame:
     with contextlib.closing(partition.read(session, part, execution)) as result:
         assert result.result_schema
         return frames.to_pandas(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from mongosql.engine.results.result import ResultSchema
+from mongosql.engine.interface import ResultSchema
 from mongosql.extras import require
 from mongosql.inference.columns import distinct_names
 

@@ -7,8 +7,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from mongosql.engine.duckdb.database import EmbeddedDuckDB
-from mongosql.engine.duckdb.scope import Frame
+from mongosql.engine.interface import EmbeddedDuckDB, Frame
 from mongosql.errors import ProgrammingError
 from mongosql.sql.text import quote
 from mongosql.writes.encoding.extended_json import from_python

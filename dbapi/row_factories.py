@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from mongosql.engine.results.result import Row
+from mongosql.engine.interface import Row
 from mongosql.errors import ProgrammingError
 
 RowFactory = Callable[..., Any]  # It is called with the columns as keyword arguments.

@@ -5,11 +5,7 @@ from typing import Any
 
 from mongosql import errors
 from mongosql.catalog.policy import Policy
-from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.interface import Session
-from mongosql.engine.results.result import Result
-from mongosql.engine.statements import commands
-from mongosql.engine.statements.dispatch import create_openings
+from mongosql.engine.interface import Result, Session, StatementContext, create_data_connection
 from mongosql.options import Options
 from mongosql.scan.bson.decoder import warn_if_slow
 from mongosql.sql.statements import split
@@ -62,8 +58,11 @@ def _load_mappings(session: Session, path: str) -> None:
             try:
                 if context.opening in CREATE_MAPPING:
                     mappings.create(context, temporary=True)
-                elif context.opening in create_openings("DATA CONNECTION"):
-                    commands.create_data_connection(context, trusted=True)
+                elif context.opening in (
+                    "CREATE DATA CONNECTION",
+                    "CREATE OR REPLACE DATA CONNECTION",
+                ):
+                    create_data_connection(context, trusted=True)
                 else:
                     context.words.fail("CREATE MAPPING or CREATE DATA CONNECTION")
             except errors.Error as error:

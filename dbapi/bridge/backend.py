@@ -14,10 +14,7 @@ from mongosql.dbapi.bridge.policy import BridgePolicy
 from mongosql.dbapi.bridge.settings import BridgeSettings
 from mongosql.dbapi.bridge.shared_files import SharedFiles
 from mongosql.dbapi.sessions import open_session
-from mongosql.engine.interface import Session
-from mongosql.engine.runtime.error_translation import translated
-from mongosql.engine.runtime.running_statement import Watcher
-from mongosql.engine.sources.listings import INTERNAL
+from mongosql.engine.interface import Session, Watcher, listings, translated
 
 BUFFER_SIZE = 32 * 2**20
 
@@ -37,7 +34,7 @@ def for_login(settings: BridgeSettings, login: Login) -> BridgeSettings:
                 if server.database and not namespaces.patterns
                 else server.database_names()
             )
-            databases = databases or tuple(name for name in listed if name not in INTERNAL)
+            databases = databases or tuple(name for name in listed if name not in listings.INTERNAL)
     return replace(
         settings, databases=tuple(filter(namespaces.has_database, databases)), namespaces=namespaces
     )

@@ -32,7 +32,7 @@ from mongosql.dbapi.bridge.replies import ReplyWriter
 from mongosql.dbapi.bridge.session import BridgeSession, ServerShare
 from mongosql.dbapi.bridge.settings import BridgeSettings
 from mongosql.dbapi.bridge.stream import PacketStream
-from mongosql.engine.runtime.error_translation import translated
+from mongosql.engine.interface import translated
 
 log = logging.getLogger("mongosql.bridge")
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 
 from mongosql.catalog.keys import primary_key, table_indexes
 from mongosql.catalog.names import ResolvedName
-from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.runtime.error_translation import translated
+from mongosql.engine.interface import StatementContext, translated
 from mongosql.errors import DatabaseError, OperationalError
 from mongosql.inference import relational
 from mongosql.inference.columns import distinct_names

@@ -19,7 +19,7 @@ from mongosql.dbapi.bridge.shared_files import SharedFiles
 from mongosql.dbapi.connection import Connection
 from mongosql.dbapi.cursor import Cursor
 from mongosql.dbapi.sessions import session_of
-from mongosql.engine.runtime.error_translation import translated
+from mongosql.engine.interface import translated
 from mongosql.errors import InterfaceError
 from mongosql.lazy import cached_property
 from mongosql.sql.text import fold

@@ -7,10 +7,11 @@ import pyarrow.compute
 import pyarrow.dataset
 import sqlglot
 
-import mongosql.dbapi.bridge.worker
-import mongosql.engine.execute.cache_router  # noqa: F401
+import mongosql.dbapi.bridge.worker  # noqa: F401
+from mongosql.engine.interface import preload
 from mongosql.sql.duckdb_parser import functions
 
+preload()
 functions()
 sqlglot.transpile("SELECT 1", "mysql", "duckdb")
 pa.array([0])  # This imports pandas, if it is installed.

@@ -12,7 +12,7 @@ from mongosql.dbapi.connection import Connection
 from mongosql.dbapi.map_store.entries import CODEC, KEY_TYPES, EntryCodec
 from mongosql.dbapi.map_store.write_behind import BATCH, PendingWrite, WriteBehind
 from mongosql.dbapi.sessions import session_of
-from mongosql.engine.runtime.error_translation import translated
+from mongosql.engine.interface import translated
 from mongosql.scan.client.retry import unthrottled
 
 

@@ -13,10 +13,7 @@ import mongosql
 from mongosql.dbapi.frames import to_pandas
 from mongosql.dbapi.notebook.plan_picture import PlanPicture
 from mongosql.dbapi.sessions import session_of
-from mongosql.engine.interface import Session
-from mongosql.engine.results.materialized import MaterializedResult
-from mongosql.engine.runtime.error_translation import translated
-from mongosql.engine.runtime.running_statement import StatementProgress
+from mongosql.engine.interface import MaterializedResult, Session, StatementProgress, translated
 from mongosql.inference.columns import distinct_names
 from mongosql.sql.text import counted, fold
 from mongosql.sql.tokens import tokenize

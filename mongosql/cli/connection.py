@@ -13,8 +13,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from mongosql.catalog.no_server import ServerNeeded
 from mongosql.catalog.policy import UNRESTRICTED
 from mongosql.dbapi.sessions import open_session
-from mongosql.engine.interface import Session
-from mongosql.engine.runtime.running_statement import StatementProgress
+from mongosql.engine.interface import Session, StatementProgress
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -10,8 +10,7 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mongosql.engine.duckdb.database import EmbeddedDuckDB
-from mongosql.engine.duckdb.spill import collect
+from mongosql.engine.interface import EmbeddedDuckDB, collect
 from mongosql.errors import DataError
 from mongosql.sql.text import fold
 

@@ -11,10 +11,7 @@ import pyarrow.compute as pc
 from mongosql import schema
 from mongosql.cli.csv_file import CsvColumn, read_csv
 from mongosql.cli.csv_types import ColumnCells, ColumnType, CsvConventions, column_type
-from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.duckdb.scope import Frame
-from mongosql.engine.execute.query import materialize
-from mongosql.engine.results.result import Result
+from mongosql.engine.interface import Frame, Result, StatementContext, materialize
 from mongosql.errors import DataError, ProgrammingError
 from mongosql.inference.mapping import DeclaredColumn
 from mongosql.schema import Field, Kind, Type, is_position

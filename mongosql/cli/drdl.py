@@ -8,7 +8,7 @@ import click
 from mongosql.catalog.names import ResolvedName
 from mongosql.cli.connection import connect, split_uri
 from mongosql.cli.serve import require_bridge
-from mongosql.engine.sources.listings import INTERNAL
+from mongosql.engine.interface import listings
 from mongosql.schema import TableSource, Type
 
 
@@ -59,7 +59,9 @@ def drdl(
         def sample() -> dict[str, dict[str, Type]]:
             own = [names.database] if names.database and not namespaces else []
             chosen = (
-                database or own or [name for name in names.database_names() if name not in INTERNAL]
+                database
+                or own
+                or [name for name in names.database_names() if name not in listings.INTERNAL]
             )
             return {
                 name: rows

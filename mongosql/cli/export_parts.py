@@ -13,8 +13,7 @@ import pyarrow as pa
 
 from mongosql.cli.destinations import ExportDestination
 from mongosql.cli.parquet_file import write_parquet
-from mongosql.engine.results.result import ResultSchema
-from mongosql.engine.results.row_reader import RowReader
+from mongosql.engine.interface import ResultSchema, RowReader
 from mongosql.errors import DataError, ProgrammingError
 from mongosql.leases.held_lease import HeldLease
 from mongosql.leases.job import JobProgress

@@ -14,12 +14,14 @@ from mongosql.cli.csv_import import CsvOptions, import_csv
 from mongosql.cli.csv_types import ColumnType
 from mongosql.cli.json_file import read_documents
 from mongosql.cli.tables import printable
-from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.duckdb.scope import Frame
-from mongosql.engine.duckdb.spill import collect
-from mongosql.engine.execute.query import materialize
-from mongosql.engine.results.result import Result
-from mongosql.engine.runtime.error_translation import translated
+from mongosql.engine.interface import (
+    Frame,
+    Result,
+    StatementContext,
+    collect,
+    materialize,
+    translated,
+)
 from mongosql.sql.text import counted, fold, quote
 from mongosql.sql.write_syntax import WriteStatement
 from mongosql.writes.dml.insert import insert_documents, insert_from

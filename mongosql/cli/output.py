@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 from mongosql.dbapi.json_text import as_json, json_encoder
-from mongosql.engine.results.row_reader import RowReader
+from mongosql.engine.interface import RowReader
 from mongosql.inference.columns import distinct_names
 from mongosql.writes.encoding import extended_json
 

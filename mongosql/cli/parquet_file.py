@@ -7,7 +7,7 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mongosql.engine.results.result import ResultSchema
+from mongosql.engine.interface import ResultSchema
 from mongosql.inference.columns import distinct_names
 
 # Earlier releases of pyarrow cannot write those types, so there the values stay strings.

@@ -21,11 +21,13 @@ from mongosql.cli.connection import (
 )
 from mongosql.cli.parquet_file import write_parquet
 from mongosql.cli.tables import show
-from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.interface import Session
-from mongosql.engine.results.materialized import MaterializedResult
-from mongosql.engine.results.result import Result
-from mongosql.engine.results.row_reader import RowReader
+from mongosql.engine.interface import (
+    MaterializedResult,
+    Result,
+    RowReader,
+    Session,
+    StatementContext,
+)
 from mongosql.sql.statements import bind_values, split
 from mongosql.writes.dml.new_rows import result_documents
 from mongosql.writes.lineage.origins import TracedResult, trace

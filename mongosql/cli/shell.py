@@ -27,10 +27,7 @@ from mongosql.cli.connection import (
     split_uri,
 )
 from mongosql.cli.tables import printable, show
-from mongosql.engine.execute.query import result_schema_of
-from mongosql.engine.interface import Session
-from mongosql.engine.runtime.error_translation import translated
-from mongosql.engine.sources.listings import temporary_tables
+from mongosql.engine.interface import Session, listings, translated
 from mongosql.inference.declared import result_row
 from mongosql.schema import Type
 from mongosql.sql.statements import split
@@ -140,7 +137,9 @@ class NameCompleter(Completer):
         catalog = self._session.catalog
         with translated():
             tables = list(catalog.names.table_kinds(catalog.names.require_database()))
-        tables += [table.name for table in self._session.inspect(lambda c: [*temporary_tables(c)])]
+        tables += [
+            table.name for table in self._session.inspect(lambda c: [*listings.temporary_tables(c)])
+        ]
         names: dict[str, str] = {}
         for table in tables:
             if re.search(rf"(?<!\w){re.escape(fold(table))}(?!\w)", sql):
@@ -149,5 +148,5 @@ class NameCompleter(Completer):
         return names | dict.fromkeys(tables, "table")
 
     def _row(self, table: str) -> Type:
-        found = self._session.inspect(lambda c: result_schema_of(c, f"FROM {quote(table)}"))
+        found = self._session.inspect(lambda c: c.view_columns((table,)))
         return result_row(found.names, found.types)

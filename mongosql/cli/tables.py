@@ -11,8 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from mongosql.dbapi.types import NUMBER, ColumnDescription
-from mongosql.engine.results.result import Row
-from mongosql.engine.results.row_reader import RowReader
+from mongosql.engine.interface import Row, RowReader
 from mongosql.sql.text import counted
 from mongosql.sql.tokens import identifier
 

@@ -9,6 +9,7 @@ from cachetools import LRUCache
 from odd_documents import RARE, fill
 
 from mongosql.catalog import catalog, metadata
+from mongosql.engine.context import session_state
 from mongosql.process_cache import ProcessCache
 
 LARGE = 200_000
@@ -46,6 +47,11 @@ def by_lookup(con, number):
     con.execute(f"SELECT s AS c{number} FROM t WHERE _id = 1 AND s <> ?", [stages(number)])
 
 
+def by_update(con, number):
+    con.autocommit = True
+    con.execute(f"UPDATE t AS t{number} SET s = 'x' WHERE _id = 1 AND s <> ?", [stages(number)])
+
+
 @pytest.mark.parametrize(
     "run",
     [
@@ -53,12 +59,14 @@ def by_lookup(con, number):
         by_filter,
         by_list,
         by_lookup,
+        by_update,
         *(pytest.param(run, marks=pytest.mark.slow) for run in (by_parameter, by_literal)),
     ],
 )
 def test_large_values_do_not_pile_up(con, db, monkeypatch, run):
     monkeypatch.setattr(catalog, "PIPELINE_SCHEMA_BYTES", 5 * LARGE)
     monkeypatch.setattr(metadata, "_entries", ProcessCache(LRUCache(5 * LARGE, lambda e: e.size)))
+    monkeypatch.setattr(session_state, "ALL_SHORTCUTS_BYTES", 3 * LARGE)
     db.t.insert_many({"_id": n, "s": "x"} for n in range(10))
 
     def held_after(numbers):

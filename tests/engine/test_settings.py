@@ -108,6 +108,19 @@ def test_an_option_keeps_the_value_of_its_expression(con):
         con.execute("SET arrow_lossless_conversion = true")
 
 
+def test_reset_brings_back_the_connections_memory_limit(connect):
+    con = connect(external_access=True, memory_limit="100MB")
+    con.execute("SET memory_limit = '1GB'; RESET memory_limit")
+    assert rows(con, "SELECT current_setting('memory_limit')") == [("100.0 MiB",)]
+
+
+def test_writes_cast_without_the_options_but_in_the_time_zone(con, db):
+    con.execute("CREATE TABLE w (at_ TIMESTAMPTZ, half DOUBLE DEFAULT 1 / 2)")
+    con.execute(f"{HOSTILE}; SET TimeZone = 'Asia/Tokyo'")
+    con.execute("INSERT INTO w (at_) SELECT '2024-01-01 09:00'")
+    assert db.w.find_one({}, {"_id": 0}) == {"at_": datetime.datetime(2024, 1, 1), "half": 0.5}
+
+
 def test_the_cache_ignores_settings(connect, con, db, tmp_path):
     (old := tmp_path / "format-1" / "login").mkdir(parents=True)
     first = connect(cache=tmp_path, external_access=True)

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from mongosql.cache.table_cache import TableCache
     from mongosql.engine.context.statement_context import StatementContext
 
-MAX_SHORTCUTS = 500
+SHORTCUT_BYTES = 2**15  # roughly, without its parameters
+ALL_SHORTCUTS_BYTES = 500 * SHORTCUT_BYTES  # Beyond this, a connection starts afresh.
 
 
 class SessionState:
@@ -79,6 +80,7 @@ class SessionState:
 
     def _start_caches(self) -> None:
         self.shortcuts: dict[str, Shortcut] = {}  # By the statement's SQL.
+        self._shortcut_bytes = 0
         self.empty_tables = EmptyTables(self.duck)
 
     def after_fork(self) -> None:
@@ -88,13 +90,18 @@ class SessionState:
     def mode(self) -> Mode:
         return "off" if self.duck.has_semantic_settings else self.options.pushdown
 
-    def offer_shortcut(self, statement: Statement, make: Callable[[], Shortcut | None]) -> None:
+    def offer_shortcut(
+        self, statement: Statement, parameters: object, make: Callable[[], Shortcut | None]
+    ) -> None:
         """Keeps a shortcut for the statement's next run, if this connection can take one."""
         is_wanted = self.takes_shortcuts and len(statement.sql) <= MAX_CACHED
         if is_wanted and (shortcut := make()):
+            size = SHORTCUT_BYTES + len(repr(parameters))  # It may hold on to them.
+            self._shortcut_bytes += size
+            if self._shortcut_bytes > ALL_SHORTCUTS_BYTES:
+                self.shortcuts.clear()
+                self._shortcut_bytes = size
             self.shortcuts[statement.sql] = shortcut
-            if len(self.shortcuts) > MAX_SHORTCUTS:
-                del self.shortcuts[next(iter(self.shortcuts))]
 
     @property
     def takes_shortcuts(self) -> bool:

@@ -73,7 +73,7 @@ class StatementContext:
     def offer_shortcut(self, make: Callable[[], Shortcut | None]) -> None:
         """A shortcut would not notice a change to a view or a macro, so their users get none."""
         if not self.execution.uses_definitions:
-            self.session.offer_shortcut(self.statement, make)
+            self.session.offer_shortcut(self.statement, self.parameters, make)
 
     def view_columns(self, name: Name) -> ResultSchema:
         statement = Statement.of(f"FROM {'.'.join(map(quote, name))}")

@@ -66,14 +66,7 @@ class EmbeddedDuckDB:
                 os.mkdir(spare.folder, 0o700)
                 self.folder = spare.folder
                 return spare.database
-        config: dict[str, Any] = {
-            "python_enable_replacements": False,
-            "temp_directory": self.folder,
-        }
-        if self._options.memory_limit is not None:
-            config["memory_limit"] = f"{self._options.memory_limit}B"
-        if self._spill_limit:
-            config["max_temp_directory_size"] = f"{self._spill_limit}B"
+        config: dict[str, Any] = {"python_enable_replacements": False, **self._limits()}
         if not self._external:
             config |= {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
         root = duckdb.connect(config=config)
@@ -87,6 +80,15 @@ class EmbeddedDuckDB:
         for name, value in self._resources.items():
             root.execute(f"SET GLOBAL {quote(name)} = {literal(value)}")
         return root
+
+    def _limits(self) -> dict[str, str]:
+        """The options that the database starts with, and that RESET brings back."""
+        limits = {"temp_directory": self.folder}
+        if self._options.memory_limit is not None:
+            limits["memory_limit"] = limits["max_memory"] = f"{self._options.memory_limit}B"
+        if self._spill_limit:
+            limits["max_temp_directory_size"] = f"{self._spill_limit}B"
+        return limits
 
     @property
     def has_semantic_settings(self) -> bool:
@@ -117,6 +119,8 @@ class EmbeddedDuckDB:
                 if "locally" not in str(error):
                     raise
                 cursor.execute(f"{verb} GLOBAL {assignment}", parameters)
+                if verb == "RESET" and (limit := self._limits().get(name)):
+                    cursor.execute(f"SET GLOBAL {name} = {literal(limit)}")
                 self._resources = _values(plain, [*self._resources, name])
                 return
             # All are read again, since an option may have two names.

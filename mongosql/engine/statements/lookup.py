@@ -20,7 +20,6 @@ from mongosql.engine.scans.small_join import MAX_ROWS, distinct_values, join_row
 from mongosql.pushdown.analysis.parameter_keys import FixedParameters
 from mongosql.pushdown.lookup_filter import refilter
 from mongosql.pushdown.plan import Scan
-from mongosql.pushdown.plan_cache import without_filters
 from mongosql.pushdown.statistics import Document
 from mongosql.scan.bson.decoder import decoder, row_decoder
 from mongosql.scan.bson.layout import empty_batch, layout_of, nested_column
@@ -80,11 +79,11 @@ class _Lookup(Shortcut):
         attempt, bound = executor.attempt, executor.bound
         super().__init__(attempt.context.catalog, bound.tables)
         assert bound.query
-        self._plan = without_filters(executor.plan)
+        self._plan = executor.plan
         self._result_schema = bound.result_schema
         self._schema = schema
         self._fixed = FixedParameters(bound.query, attempt.parameters)
-        self._scans = [_ScanLookup(executor, scan) for scan in self._plan.scans]
+        self._scans = [_ScanLookup(executor, scan) for scan in executor.plan.scans]
 
     def _send(
         self, parameters: Parameters, running: RunningStatement, session: ClientSession

@@ -85,7 +85,7 @@ def cast_to_columns(
             for v, column in zip(values, every, strict=True)
         ]
         sql = f"SELECT {', '.join(casts + given[len(columns) :])} FROM __given"
-        rows = materialize(context, sql, {"__given": rows.frame()})
+        rows = materialize(context.internal(), sql, {"__given": rows.frame()})
     return CastRows(
         every, rows, StoredValueKeeper(traced, every[: len(columns)]) if traced.origins else None
     )

@@ -1,0 +1,321 @@
+"""`Session`, which runs the statements of the DB-API, the bridge, sync and the command line."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import duckdb
+
+from mongosql import errors, forks
+from mongosql.catalog.catalog import SchemaSource
+from mongosql.catalog.policy import Policy
+from mongosql.engine.bind.expansion import expand
+from mongosql.engine.context.session_state import SessionState
+from mongosql.engine.context.statement_context import StatementContext
+from mongosql.engine.duckdb.scope import Frame
+from mongosql.engine.execute.query import parse_query, result_schema_of
+from mongosql.engine.results.result import Result
+from mongosql.engine.results.row_reader import RowReader
+from mongosql.engine.runtime.error_translation import translated
+from mongosql.engine.runtime.running_statement import RunningStatement, Watcher
+from mongosql.engine.statements.dispatch import Dispatcher, Handler
+from mongosql.options import Options
+from mongosql.sql.literals import lift_literals
+from mongosql.sql.statements import Parameters, Statement, bind_values, split
+from mongosql.sql.text import fold
+
+T = TypeVar("T")
+
+PARAMETER_SETS_PER_BATCH = 100_000  # for executemany
+_BULK_WRITES = ("INSERT", "SINK", "UPDATE", "DELETE", "TRUNCATE")
+
+
+class Session(SessionState):
+    """One connection's statements, transaction and registered frames. It raises PEP 249's errors.
+
+    A method that runs a statement takes a `RunningStatement` from `start_statement`, through which
+    the caller can cancel it. Without one, the method starts its own.
+    """
+
+    def __init__(
+        self,
+        uri: str | None,
+        database: str | None,
+        options: Options,
+        client_options: Mapping[str, Any],
+        policy: Policy,
+        handlers: Mapping[str, Handler],
+        *,
+        schema_source: SchemaSource | None = None,
+        copies_results: bool = False,
+        watcher: Watcher | None = None,
+        warn: Callable[[str], object] = errors.warn,
+    ) -> None:
+        """`handlers` adds statements by their first words, as the package `writes` does."""
+        with translated():
+            super().__init__(
+                uri,
+                database,
+                options,
+                client_options,
+                policy,
+                bind_query=result_schema_of,
+                schema_source=schema_source,
+                copies_results=copies_results,
+            )
+        self.watcher = watcher  # It is told of progress several times a second.
+        self.warn = warn
+        self.dependants: set[Callable[[], object]] = set()  # They are closed before the session.
+        self.closed = False
+        self._dispatcher = Dispatcher(handlers)
+        self._on_shortcut: RunningStatement | None = None
+
+    def start_statement(self) -> RunningStatement:
+        return self._track(self.start_execute())
+
+    def start_execute(self) -> RunningStatement:
+        """Like `start_statement`, at less cost, for a statement that goes to `execute`."""
+        self.check_open()
+        return RunningStatement(self.options.timeout, self.watcher)
+
+    def _track(self, running: RunningStatement) -> RunningStatement:
+        running.warn = self.warn
+        forks.renew(running)
+        self._statements.add(running)
+        return running
+
+    def execute(
+        self, sql: str, given: Parameters | None = (), running: RunningStatement | None = None
+    ) -> Result:
+        """Run one or several statements. The result is the last one's."""
+        running = running or self.start_execute()
+        with translated():
+            # Dask's workers would get the plan's text without the literals.
+            may_lift = isinstance(sql, str) and _is_empty(given) and self.options.executor is None
+            lifted = lift_literals(sql) if may_lift else None
+            statements: Sequence[Statement]
+            if lifted:
+                statements, parameters = [lifted.statement], lifted.values
+            else:
+                statements = split(sql, tuple(given) if isinstance(given, Mapping) else ())
+                parameters = bind_values(statements, given)
+        if len(statements) == 1 and (
+            result := self._by_shortcut(statements[0], parameters, running)
+        ):
+            return result
+
+        def work() -> Result:
+            result = Result()
+            for statement in statements:
+                result.drain()
+                result = self.dispatch(self.context(running, statement, [parameters]))
+            return result
+
+        def work_lifted() -> Result:
+            with contextlib.suppress(duckdb.ParserException):  # Its message must quote the user.
+                return work()
+            return self.dispatch(self.context(running, split(sql)[0], [{}]))
+
+        return self._perform(self._track(running), work_lifted if lifted else work)
+
+    def _by_shortcut(
+        self, statement: Statement, parameters: Mapping[str, Any], running: RunningStatement
+    ) -> Result | None:
+        shortcut = self.shortcuts.get(statement.sql)
+        if not (shortcut and self.takes_shortcuts):
+            return None
+        try:
+            self._on_shortcut = running
+            result = shortcut.run(parameters, running)
+        except BaseException as error:
+            self._report_failure(running, error)
+            raise
+        finally:
+            self._on_shortcut = None
+        if result is None:
+            del self.shortcuts[statement.sql]
+        return result
+
+    def execute_many(
+        self, sql: str, given: Iterable[Parameters], running: RunningStatement
+    ) -> Result:
+        """Runs a write for each set. The caller's thread reads the sets, as it may own them."""
+        transaction, total = self.catalog.transaction, Result(rowcount=0)
+        remaining = iter(given)
+        while True:
+            try:
+                with translated():
+                    context = self._next_sets(running, sql, remaining)
+            except BaseException as error:
+                if transaction.is_midway or running.written is not None:
+                    self._report_failure(running, error)
+                raise
+            if context is None:
+                break
+            work = functools.partial(self.dispatch, context)
+            total = total.followed_by(self._perform(running, work, keep_open=True))
+            transaction.is_midway = bool(transaction.shared)
+        transaction.is_midway = False
+        running.close()
+        return total
+
+    def _next_sets(
+        self, running: RunningStatement, sql: str, remaining: Iterator[Parameters]
+    ) -> StatementContext | None:
+        if not (chunk := list(itertools.islice(remaining, PARAMETER_SETS_PER_BATCH))):
+            return None
+        statements = split(sql, tuple(chunk[0]) if isinstance(chunk[0], Mapping) else ())
+        sets = [bind_values(statements, parameters) for parameters in chunk]
+        context = self.context(running, statements[0], sets) if len(statements) == 1 else None
+        if context is None or context.opening not in _BULK_WRITES:
+            raise errors.ProgrammingError("executemany runs one INSERT, SINK, UPDATE or DELETE.")
+        return context
+
+    def run(self, handler: Handler, running: RunningStatement | None = None) -> Result:
+        """Run work that no SQL expresses, such as the import of a file, as one statement."""
+        running = running or self.start_statement()
+        context = self.context(running, Statement.of(""), [{}])
+        return self._perform(running, lambda: handler(context))
+
+    def inspect(self, work: Callable[[StatementContext], T]) -> T:
+        """Do some work that only reads the catalog, under the timeout."""
+        with contextlib.closing(self.start_statement()) as running:
+            return running.call(lambda: work(self.context(running, Statement.of(""), [{}])))
+
+    def context(
+        self, running: RunningStatement, statement: Statement, sets: Sequence[Mapping[str, Any]]
+    ) -> StatementContext:
+        """Builds the context that a handler receives."""
+        return self._dispatcher.context(self, running, statement, sets)
+
+    def dispatch(self, context: StatementContext) -> Result:
+        """Call a statement's handler, from inside work that `run` has started."""
+        return self._dispatcher.dispatch(context)
+
+    def query_context(
+        self, sql: str, given: Parameters | None, running: RunningStatement
+    ) -> StatementContext:
+        """The context of a single SELECT that is to be split, shared or kept in sync."""
+        with translated():
+            statements = split(sql, tuple(given) if isinstance(given, Mapping) else ())
+            if len(statements) != 1:
+                raise errors.ProgrammingError("The SQL must be a single query.")
+            parameters = bind_values(statements, given)
+        [statement] = statements
+        if not statement.words().sees("SELECT", "WITH", "FROM", "("):
+            raise errors.NotSupportedError("The statement is not a SELECT.")
+        context = StatementContext(self, running, statement, [parameters], "", statement.words())
+
+        def expanded() -> Statement:
+            parse_query(self, statement)
+            return expand(context, statement)
+
+        statement = running.call(expanded)  # Other processes must not need its views and macros.
+        return replace(context, statement=statement, words=statement.words())
+
+    def with_query(
+        self, sql: str, given: Parameters | None, work: Callable[[StatementContext], T]
+    ) -> T:
+        """Do some work on a SELECT, under the timeout, and end all that the work has started."""
+        with contextlib.closing(self.start_statement()) as running:
+            context = self.query_context(sql, given, running)
+            return running.call(lambda: work(context))
+
+    def rows(self, result: Result) -> RowReader | None:
+        """A reader of the result's rows, unless its statement gives none."""
+        return RowReader(result, result.result_schema, self) if result.result_schema else None
+
+    def register(self, name: str, frame: Frame) -> None:
+        if (
+            self.temporary_tables.get(name)
+            or fold(name) in self.catalog.names.temporary_definitions
+        ):
+            raise errors.ProgrammingError(f'"{name}" is a temporary table or view; drop it first.')
+        self.frames[fold(name)] = frame
+        self.shortcuts.clear()
+
+    def unregister(self, name: str) -> None:
+        if not self.temporary_tables.get(name):
+            self.frames.pop(fold(name), None)
+
+    @property
+    def database(self) -> str | None:
+        return self.catalog.names.database
+
+    @property
+    def autocommit(self) -> bool:
+        return self.catalog.transaction.autocommit
+
+    @autocommit.setter
+    def autocommit(self, value: bool) -> None:
+        if self.in_transaction and value != self.autocommit:
+            raise errors.ProgrammingError("Commit or roll back before you change autocommit.")
+        self.catalog.transaction.autocommit = value
+
+    @property
+    def in_transaction(self) -> bool:
+        """Whether MongoDB has a transaction of this session, or has aborted one."""
+        return not self.catalog.transaction.is_idle
+
+    def begin(self) -> None:
+        self.catalog.transaction.begin()
+
+    def commit(self) -> None:
+        self.check_open()
+        with translated():
+            self.catalog.transaction.commit()
+
+    def rollback(self) -> None:
+        self.check_open()
+        with translated():
+            self.catalog.transaction.rollback()
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise errors.InterfaceError("The connection is closed.")
+
+    def close(self) -> None:
+        """End every statement, and roll back what is not committed."""
+        self.closed = True
+        if self._on_shortcut:  # Another thread is closing the connection.
+            self._on_shortcut.cancel()
+        for running in list(self._statements):
+            running.close("The connection is closed.")
+        with contextlib.ExitStack() as closing:
+            closing.callback(super().close)
+            for close in self.dependants:
+                closing.callback(close)
+
+    def _perform(
+        self, running: RunningStatement, work: Callable[[], Result], keep_open: bool = False
+    ) -> Result:
+        try:
+            result = running.call(work)
+        except BaseException as error:
+            self._report_failure(running, error)
+            raise
+        if not (result.running or keep_open):
+            running.close()
+        return result
+
+    def _report_failure(self, running: RunningStatement, error: BaseException) -> None:
+        """End the transaction if need be, and add to the error what became of the writes."""
+        transaction, written = self.catalog.transaction, running.written
+        # Any error of the server's ends a transaction, and so does a statement half done.
+        fatal = isinstance(error, errors.OperationalError) or not isinstance(error, errors.Error)
+        half_done = transaction.unfinished or transaction.is_midway
+        outcome = ""
+        if transaction.shared and (fatal or half_done or not transaction.has_earlier_work):
+            outcome = " The transaction is aborted; call rollback()." if transaction.fail() else ""
+        elif written is not None:
+            count = f"At least {written:,}" if fatal else f"{written:,}"
+            outcome = f" {count} {'row was' if written == 1 else 'rows were'} written."
+        if isinstance(error, errors.Error):
+            error.args = (f"{error}{outcome}",)
+
+
+def _is_empty(given: Parameters | None) -> bool:
+    return given is None or (isinstance(given, tuple | list | dict) and not given)
