@@ -5,6 +5,7 @@ import functools
 import time
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
+from operator import itemgetter
 from typing import TypeVar
 
 from bson import Timestamp
@@ -326,13 +327,18 @@ class Catalog:
         new.note_use()
         self._inferred[key] = new
         is_pipeline = bool(new.source.pipeline)
-        alike = {k: s for k, s in self._inferred.items() if bool(s.source.pipeline) == is_pipeline}
+        alike = [
+            (known.needed_until, other, known.size)
+            for other, known in list(self._inferred.items())
+            if bool(known.source.pipeline) == is_pipeline
+        ]
         limit = PIPELINE_SCHEMA_BYTES if is_pipeline else COLLECTION_SCHEMA_BYTES
-        excess = sum(each.size for each in alike.values()) - limit
-        for old in sorted(alike, key=lambda k: alike[k].needed_until):
-            if excess <= 0 or alike[old].needed_until >= scope.started:
+        excess = sum(size for _, _, size in alike) - limit
+        for needed_until, old, size in sorted(alike, key=itemgetter(0)):
+            if excess <= 0 or needed_until >= scope.started:
                 break
-            excess -= self._inferred.pop(old).size
+            excess -= size
+            self._inferred.pop(old, None)
             self._recent = {n: r for n, r in self._recent.items() if r.table.source != old}
         return new
 

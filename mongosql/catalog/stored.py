@@ -1,7 +1,6 @@
 """The mappings, views and macros that a database keeps for all its users, one document each."""
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable
 from collections.abc import Mapping as Document
 from typing import Any
 
@@ -91,17 +90,10 @@ class StoredMappings:
         """Stores the mapping. Returns False if the name is taken and `replace` is not set."""
         collection, document = self._collection(database), _document(mapping)
         key = {"_id": fold(mapping.name)}
-        try:
-            self.get(database, mapping.name)  # It refuses a view, and a later version's mapping.
-            if replace:
-                unthrottled(lambda: collection.update_one(key, {"$set": document}, upsert=True))
-            else:
-                unthrottled(lambda: collection.insert_one(key | document))
-        except DuplicateKeyError:
-            return False
-        finally:
-            self._server.metadata.invalidate()
-        return True
+        self.get(database, mapping.name)  # It refuses a view, and a later version's mapping.
+        if replace:
+            return self._write(lambda: collection.update_one(key, {"$set": document}, upsert=True))
+        return self._write(lambda: collection.insert_one(key | document))
 
     def define(self, database: str, definition: Definition, replace: bool) -> bool:
         """Stores a view or a macro. Returns False if the name is taken and may not be replaced."""
@@ -113,38 +105,23 @@ class StoredMappings:
             "kind": definition.kind,
             "text": definition.text,
         }
-        try:
-            if replace:
-                same = key | {"definition.version": definition.version}
-                unthrottled(lambda: collection.replace_one(same, document, upsert=True))
-            else:
-                unthrottled(lambda: collection.insert_one(key | document))
-        except DuplicateKeyError:
-            return False
-        finally:
-            self._server.metadata.invalidate()
-        return True
-
-    @contextlib.contextmanager
-    def replacing(self, database: str, mapping: TableMapping) -> Iterator[None]:
-        """Store a new table's mapping, and put back what was there if that or the block fails."""
-        collection, key = self._collection(database), {"_id": fold(mapping.name)}
-        old = retried(lambda: collection.find_one(key))
-        try:
-            unthrottled(lambda: collection.replace_one(key, _document(mapping), upsert=True))
-            yield
-        except BaseException:
-            retried(lambda: collection.replace_one(key, old) if old else collection.delete_one(key))
-            raise
-        finally:
-            self._server.metadata.invalidate()
+        if replace:
+            same = key | {"definition.version": definition.version}
+            return self._write(lambda: collection.replace_one(same, document, upsert=True))
+        return self._write(lambda: collection.insert_one(key | document))
 
     def drop(self, database: str, name: str, is_definition: bool = False) -> bool:
         """Deletes the mapping, or else the view or macro, and returns whether there was one."""
         collection = self._collection(database)
         wanted = {"_id": fold(name), "definition": {"$exists": is_definition}}
+        return self._write(lambda: collection.find_one_and_delete(wanted))
+
+    def _write(self, write: Callable[[], object]) -> bool:
+        """Returns False if the write has found no document, or has met a name that is taken."""
         try:
-            return bool(unthrottled(lambda: collection.find_one_and_delete(wanted)))
+            return unthrottled(write) is not None
+        except DuplicateKeyError:
+            return False
         finally:
             self._server.metadata.invalidate()
 

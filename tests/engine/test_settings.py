@@ -2,6 +2,8 @@
 
 import datetime
 import decimal
+import multiprocessing
+import sys
 import uuid
 
 import duckdb
@@ -119,6 +121,18 @@ def test_writes_cast_without_the_options_but_in_the_time_zone(con, db):
     con.execute(f"{HOSTILE}; SET TimeZone = 'Asia/Tokyo'")
     con.execute("INSERT INTO w (at_) SELECT '2024-01-01 09:00'")
     assert db.w.find_one({}, {"_id": 0}) == {"at_": datetime.datetime(2024, 1, 1), "half": 0.5}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_has_the_same_values(con):
+    con.execute("SET VARIABLE id = uuid(); SET threads = 1; SET memory_limit = '300MiB'")
+    sql = "SELECT getvariable('id'), current_setting('threads'), current_setting('memory_limit')"
+    expected = rows(con, sql)
+    fork = multiprocessing.get_context("fork")
+    child = fork.Process(target=lambda: sys.exit(rows(con, sql) != expected))
+    child.start()
+    child.join()
+    assert child.exitcode == 0
 
 
 def test_the_cache_ignores_settings(connect, con, db, tmp_path):
