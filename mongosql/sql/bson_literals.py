@@ -17,21 +17,21 @@ from mongosql.sql.tokens import Token, tokenize
 FUNCTIONS = ("objectid", "isodate")
 MAX_NESTING = 4
 
-_MARK = "(/*ObjectId*/"
-_OF_NAMED = f"{_MARK}lower(CAST("
+MARK = "(/*ObjectId*/"
+_OF_NAMED = f"{MARK}lower(CAST("
 _HEX = "[0-9a-fA-F]{24}"
 _NOT_HEX = "ObjectId takes 24 hexadecimal digits, unlike "
 # The text before and after an argument that is not a literal. The lambda computes it only once.
 _AROUND = {
     "objectid": (
-        f"{_MARK}list_transform([CAST(",
+        f"{MARK}list_transform([CAST(",
         f" AS VARCHAR)], lambda __id: CASE WHEN regexp_full_match(__id, '{_HEX}') THEN lower(__id)"
         f" WHEN __id IS NOT NULL THEN error('{_NOT_HEX}''' || left(__id, 50) || '''') END)[1])",
     ),
     "isodate": ("timezone('UTC', CAST(", " AS TIMESTAMPTZ))"),
 }
 _WITHOUT_ARGUMENT = {
-    "objectid": f"{_MARK}printf('%08x%.16s', epoch_ms(now()) // 1000, md5(uuid()::VARCHAR)))",
+    "objectid": f"{MARK}printf('%08x%.16s', epoch_ms(now()) // 1000, md5(uuid()::VARCHAR)))",
     "isodate": "timezone('UTC', now())",
 }
 # After any other word, the name is that of a table, as in `INSERT INTO objectid (a)`.
@@ -67,7 +67,7 @@ def rewritten_literal(tokens: list[Token], at: int) -> Iterator[Edit]:
         before, after = _AROUND[function]
         # The planner can evaluate these forms, and `checked_object_id` tests their values.
         if function == "objectid" and [token.text for token in inner] == ["?"]:
-            before, after = _MARK, ")"
+            before, after = MARK, ")"
         elif function == "objectid" and len(inner) == 2 and inner[0].text in ("$", ":"):
             before, after = _OF_NAMED, " AS VARCHAR)))"  # Its other uses must keep their case.
         yield Edit(Span(whole.start, inner[0].start), before)
@@ -106,7 +106,7 @@ def _constant(function: str, argument: str) -> str | None:
         return None
     text = argument[1:-1]
     if function == "objectid" and re.fullmatch(_HEX, text):
-        return f"{_MARK}'{text.lower()}')"
+        return f"{MARK}'{text.lower()}')"
     if function == "isodate":
         with contextlib.suppress(ValueError, OverflowError):
             moment = datetime.fromisoformat(text)
@@ -122,9 +122,9 @@ def _constant(function: str, argument: str) -> str | None:
 def object_id_parameters(sql: str, parameters: Mapping[int, str]) -> dict[str, bool]:
     """The parameters that are the argument of ObjectId, and whether each has no other use."""
     return {
-        name: sql.endswith(_MARK, 0, at)
+        name: sql.endswith(MARK, 0, at)
         for at, name in parameters.items()
-        if sql.endswith((_MARK, _OF_NAMED), 0, at)
+        if sql.endswith((MARK, _OF_NAMED), 0, at)
     }
 
 
@@ -136,13 +136,13 @@ def checked_object_id(value: Any, lowers: bool) -> Any:
 
 def with_object_ids_as(sql: str, replacement: str) -> str | None:
     """The SQL with another expression in place of each ObjectId, or None if it has none."""
-    tokens, edits = tokenize(sql) if _MARK in sql else [], list[Edit]()
+    tokens, edits = tokenize(sql) if MARK in sql else [], list[Edit]()
     for at, token in enumerate(tokens):
-        if sql.startswith(_MARK, token.start) and not (edits and token.start < edits[-1].span.end):
+        if sql.startswith(MARK, token.start) and not (edits and token.start < edits[-1].span.end):
             edits.append(Edit(Span(token.start, tokens[_closing(tokens, at)].end), replacement))
     return spliced(sql, edits) if edits else None
 
 
 def as_typed(sql: str) -> str:
     """The SQL for a message, without the marks."""
-    return sql.replace(_MARK, "ObjectId(")
+    return sql.replace(MARK, "ObjectId(")

@@ -1,17 +1,17 @@
-"""Parses the text of a view or a macro, and finds where a macro uses its parameters."""
+"""Parses what follows the name in CREATE VIEW and CREATE MACRO, for which DuckDB gives no tree."""
 
 import functools
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import duckdb
 
 from mongosql.errors import NotSupportedError, ProgrammingError
+from mongosql.sql import query_tree
 from mongosql.sql.definitions import VERSION, Definition
-from mongosql.sql.duckdb_parser import check_syntax, parse_type, syntax_tree
-from mongosql.sql.outline import Outline
+from mongosql.sql.duckdb_parser import check_syntax, parse_type
 from mongosql.sql.statements import split
+from mongosql.sql.syntax import Syntax
 from mongosql.sql.text import fold
 from mongosql.sql.tokens import Words
 
@@ -24,23 +24,17 @@ class Parameter(NamedTuple):
     default: str  # SQL, or empty.
 
 
-class ParameterUse(NamedTuple):
-    """A place where a macro's body names a parameter."""
-
-    at: int  # The index of the token.
-    name: str
-    lambda_names: frozenset[str]  # The parameters of the lambdas around it.
-
-
 @dataclass(frozen=True)
 class Body:
     """A view's query, or one overload of a macro."""
 
-    outline: Outline
+    sql: str
     is_query: bool
     columns: tuple[str, ...] = ()  # The names that a view gives its first columns.
     parameters: tuple[Parameter, ...] = ()
-    uses: tuple[ParameterUse, ...] = ()
+
+    def tree(self) -> Syntax:
+        return query_tree.read(self.sql) if self.is_query else query_tree.read_expression(self.sql)
 
     def takes(self, count: int) -> bool:
         return sum(not p.default for p in self.parameters) <= count <= len(self.parameters)
@@ -76,10 +70,10 @@ def _view(words: Words) -> Body:
     return Body(_query(words.text_until("a query")), True, tuple(columns))
 
 
-def _query(sql: str) -> Outline:
-    check_syntax(sql)  # So its brackets match, and it cannot reach out of those put around it.
-    check_syntax(f"FROM ({sql})")
-    return Outline(sql)
+def _query(sql: str) -> str:
+    check_syntax(sql)
+    check_syntax(f"FROM ({sql})")  # So it is a query, and no other statement.
+    return sql
 
 
 def _overload(words: Words) -> Body:
@@ -88,18 +82,9 @@ def _overload(words: Words) -> Body:
     if len(names) < len(parameters):
         raise ProgrammingError("Two parameters of the macro have the same name.")
     words.expect("AS")
-    is_query, text = bool(words.take("TABLE")), _until_next_overload(words)
-    outline = _query(text) if is_query else Outline(_expression(text))
-    sql, start = outline.sql, "" if is_query else "SELECT "
-    if not (tree := syntax_tree(start + sql)):
-        raise NotSupportedError("A PIVOT in a macro must list its values, as in ON x IN (1, 2).")
-    tokens = {len((start + sql[: t.start]).encode()): at for at, t in enumerate(outline.tokens)}
-    uses = {
-        ParameterUse(tokens[offset], name, around)
-        for offset, name, around in _names(tree, frozenset())
-        if name in names - around and offset in tokens
-    }
-    return Body(outline, is_query, (), parameters, tuple(uses))
+    is_query = bool(words.take("TABLE"))
+    sql = _until_next_overload(words)
+    return Body(_query(sql) if is_query else _expression(sql), is_query, (), parameters)
 
 
 def _until_next_overload(words: Words) -> str:
@@ -134,28 +119,3 @@ def _expression(sql: str) -> str:
     check_syntax(f"SELECT {sql}")
     check_syntax(f"SELECT CASE WHEN {sql} THEN 1 END")
     return sql
-
-
-def names_in(expression: str) -> set[str]:
-    """The first name of each column that an expression refers to."""
-    found = _names(syntax_tree(f"SELECT {expression}"), frozenset())
-    return {name for _, name, around in found if name not in around}
-
-
-def _names(node: Any, around: frozenset[str]) -> Iterator[tuple[int, str, frozenset[str]]]:
-    """The byte offset and first name of each column reference, and the lambda names in scope."""
-    match node:
-        case {"type": "COLUMN_REF", "column_names": [name, *_]}:
-            yield node.get("query_location", -1), fold(name), around
-        case {"type": "LAMBDA", "syntax_type": "LAMBDA_KEYWORD"}:
-            own = {name for _, name, _ in _names(node["lhs"], around)}
-            yield from _names(node["expr"], around | own)
-        case dict():
-            if node.get("type") == "FUNCTION" and (
-                name := node.get("catalog") or node.get("schema")
-            ):
-                yield node.get("query_location", -1), fold(name), around  # As in `name.lower()`.
-            yield from _names(list(node.values()), around)
-        case list():
-            for inner in node:
-                yield from _names(inner, around)

@@ -11,7 +11,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from mongosql import forks
 from mongosql.errors import ProgrammingError
-from mongosql.sql.syntax import FunctionKinds, Syntax
+from mongosql.sql.syntax import FunctionKinds, Syntax, select
 
 
 @functools.cache
@@ -36,30 +36,35 @@ def parse_type(sql: str) -> DuckDBPyType:
     raise ProgrammingError(f"{sql!r} is not a type.")
 
 
+def serialize(sql: str) -> str:
+    """The tree of a query as JSON, or the reason why it has none."""
+    return _scalar("SELECT json_serialize_sql(?, skip_null := true)", sql) or "{}"
+
+
+def deserialize(query: Syntax) -> str:
+    tree = json.dumps({"error": False, "statements": [{"node": query}]})
+    with _parser_lock:
+        [(sql,)] = _parser_connection().execute("SELECT json_deserialize_sql(?)", [tree]).fetchall()
+    return str(sql)
+
+
+def expression_sql(*expressions: Syntax) -> str:
+    return deserialize(select(list(expressions))).removeprefix("SELECT ")
+
+
 class DuckDBParser:
     """Parses expressions for the planner, which may not import DuckDB."""
 
     def parse(self, sql: str) -> Syntax | None:
-        tree = _scalar("SELECT json_serialize_sql(?, skip_null := true)", f"SELECT {sql}\n")
-        match json.loads(tree or "{}", object_hook=_without_location):
+        match json.loads(serialize(f"SELECT {sql}\n"), object_hook=_without_location):
             case {"statements": [{"node": {"select_list": [dict(item)]}}]} if not item.get("alias"):
                 return item
         return None
 
     def write(self, expression: Syntax) -> str | None:
-        select = {"select_list": [expression], "from_table": {"type": "EMPTY"}, "cte_map": {}}
-        select |= {"type": "SELECT_NODE", "aggregate_handling": "STANDARD_HANDLING"}
-        tree = json.dumps({"error": False, "statements": [{"node": select}]})
-        sql = _scalar("SELECT json_deserialize_sql(?)", tree)
-        return sql and sql.removeprefix("SELECT ")
-
-
-def syntax_tree(query: str) -> Syntax | None:
-    """DuckDB's parse of a query, with byte offsets. It has none for a PIVOT that needs data."""
-    tree: Syntax = json.loads(
-        _scalar("SELECT json_serialize_sql(?, skip_null := true)", query) or "{}"
-    )
-    return tree if tree.get("statements") else None
+        with contextlib.suppress(duckdb.Error):
+            return expression_sql(expression)
+        return None
 
 
 def _without_location(node: Syntax) -> Syntax:
@@ -93,16 +98,27 @@ def _scalar(sql: str, argument: str) -> str | None:
 
 
 @functools.cache
-def functions() -> FunctionKinds:
+def _functions() -> list[tuple[str, str, str, str | None]]:
+    sql = "SELECT DISTINCT function_name, function_type, stability, macro_definition"
     with _parser_lock:
-        listed = (
-            _parser_connection()
-            .execute(
-                "SELECT DISTINCT function_name, function_type, stability, macro_definition"
-                " FROM duckdb_functions()"
-            )
-            .fetchall()
-        )
+        return _parser_connection().execute(f"{sql} FROM duckdb_functions()").fetchall()
+
+
+@functools.cache
+def built_in_functions() -> frozenset[str]:
+    return frozenset(name.lower() for name, *_ in _functions())
+
+
+@functools.cache
+def reserved_words() -> frozenset[str]:
+    sql = "FROM duckdb_keywords() WHERE keyword_category IN ('reserved', 'type_function')"
+    with _parser_lock:
+        return frozenset(word for word, *_ in _parser_connection().execute(sql).fetchall())
+
+
+@functools.cache
+def functions() -> FunctionKinds:
+    listed = _functions()
     calls = [(name, set(re.findall(r"(\w+)\"?\(", body))) for name, _, _, body in listed if body]
 
     def with_macros(names: set[str]) -> frozenset[str]:

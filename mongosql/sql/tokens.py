@@ -1,7 +1,6 @@
 """DuckDB's lexer, and a token reader for the statements that the driver parses itself."""
 
 import copy
-import functools
 import itertools
 import re
 import string
@@ -11,6 +10,7 @@ from typing import NamedTuple, NoReturn, TypeVar
 import duckdb
 
 from mongosql.errors import ProgrammingError
+from mongosql.sql.duckdb_parser import reserved_words
 from mongosql.sql.text import fold, quote
 
 T = TypeVar("T")
@@ -54,15 +54,8 @@ def tokenize(sql: str) -> list[Token]:
 
 def identifier(name: str) -> str:
     """A name for people to read and type, in quotes only if it needs them."""
-    is_plain = re.fullmatch(r"[^\W\d]\w*", name) and fold(name) not in _reserved_words()
+    is_plain = re.fullmatch(r"[^\W\d]\w*", name) and fold(name) not in reserved_words()
     return name if is_plain else quote(name)
-
-
-@functools.cache
-def _reserved_words() -> frozenset[str]:
-    sql = "FROM duckdb_keywords() WHERE keyword_category IN ('reserved', 'type_function')"
-    with duckdb.connect(config={"threads": 1}) as database:
-        return frozenset(word for word, *_ in database.execute(sql).fetchall())
 
 
 class Words:

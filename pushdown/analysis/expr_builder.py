@@ -4,7 +4,7 @@ sqlglot only says where an expression stands. It reads some of them otherwise th
 such as `a IN [1, NULL]`, so what MongoDB is asked never rests on its reading.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import ClassVar
 
@@ -22,7 +22,7 @@ from mongosql.pushdown.analysis.expressions import (
 from mongosql.pushdown.analysis.scopes import FromItem, SelectScope
 from mongosql.sql.names import Name
 from mongosql.sql.parsed_sql import Node, ParsedSQL
-from mongosql.sql.syntax import Syntax
+from mongosql.sql.syntax import Syntax, descendants
 from mongosql.sql.text import literal
 
 TIME_PARTS = ("year", "month", "day", "hour", "minute", "second")
@@ -248,19 +248,6 @@ def _operands(syntax: Syntax) -> list[Syntax]:
         ),
         *(syntax[key] for key in keys if key in syntax),
     ]
-
-
-def descendants(syntax: object) -> Iterator[Syntax]:
-    """The expression and all those inside it."""
-    pending = [syntax]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, list):
-            pending += value
-        elif isinstance(value, dict):
-            if "class" in value:
-                yield value
-            pending += value.values()
 
 
 def _is_plain(syntax: Syntax) -> bool:

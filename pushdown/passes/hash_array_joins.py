@@ -16,7 +16,7 @@ from sqlglot import exp
 
 from mongosql.pushdown.analysis import from_items
 from mongosql.pushdown.analysis.column_names import Unresolved, is_named
-from mongosql.pushdown.analysis.expr_builder import descendants, membership
+from mongosql.pushdown.analysis.expr_builder import membership
 from mongosql.pushdown.analysis.expressions import ColumnRef, Reach, Unpushable
 from mongosql.pushdown.analysis.scopes import Conjunct, FromItem
 from mongosql.pushdown.mql.constants import EXACT_NUMBER
@@ -25,7 +25,7 @@ from mongosql.pushdown.planner_state import PlannerState
 from mongosql.schema import Kind
 from mongosql.sql.edits import Edit
 from mongosql.sql.names import Name
-from mongosql.sql.syntax import Syntax
+from mongosql.sql.syntax import Syntax, descendants
 from mongosql.sql.text import fold, quote
 
 ADDED = "__joined_"  # The prefix of the columns that a side gains.

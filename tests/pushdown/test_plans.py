@@ -22,6 +22,7 @@ from mongosql.pushdown import planner
 from mongosql.pushdown.cost.selectivity import DocumentSample
 from mongosql.pushdown.statistics import IndexInfo, Statistics, Verdict
 from mongosql.schema import Origin, Table, TableSource
+from mongosql.sql import query_tree
 from mongosql.sql.statements import Statement
 
 CASES = tomllib.loads((FIXTURES / "plans.toml").read_text("utf-8"))
@@ -111,6 +112,17 @@ def test_plan(plan, case):
     if "verdicts" in case:
         filters = [filter for scan in scans for filter in scan.references[0].filters]
         assert sorted(filter.verdict.value for filter in filters) == sorted(case["verdicts"])
+
+
+@pytest.mark.parametrize("sql", [*(case["sql"] for case in CASES["case"]), *CASES["spellings"]])
+def test_a_query_written_from_its_tree_has_the_same_plan(plan, sql):
+    """That is how the planner gets any query that uses a view or a macro."""
+
+    def outline(planned):
+        keys = [(join.source.key, join.target.key) for join in planned.runtime_filters]
+        return sorted(map(pipeline, planned.scans)), sorted(keys), "__joined" in planned.sql
+
+    assert outline(plan(query_tree.write(query_tree.read(sql)).sql)) == outline(plan(sql))
 
 
 def test_a_plan_can_be_pickled(plan):

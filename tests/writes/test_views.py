@@ -42,6 +42,25 @@ CREATE MACRO labelled(x) AS {x: x, y: struct_pack(x := x)};
 CREATE MACRO half(x DOUBLE) AS x / 2;
 CREATE MACRO above(n) AS TABLE SELECT _id, b AS m, cents(a) FROM u WHERE a > n;
 CREATE MACRO firsts(n := 2) AS TABLE FROM v ORDER BY id, a LIMIT n;
+CREATE MACRO rest(p) AS 100 - sum(p);
+CREATE MACRO odd_ones(x) AS list(x ORDER BY x DESC) FILTER (x % 2 = 1);
+CREATE MACRO mentions(w, b) AS w IN b;
+CREATE MACRO one() AS 1;
+CREATE MACRO same(x) AS x;
+CREATE MACRO negated(x) AS -x;
+CREATE MACRO first_of(l) AS l[1];
+CREATE MACRO later(x, y) AS x IS NULL OR x BETWEEN y AND y + 1;
+CREATE MACRO keys_of(o) AS TABLE SELECT _id, o.k FROM t;
+CREATE MACRO most(u) AS (SELECT max(u.b) FROM u);
+CREATE MACRO sorted(n) AS TABLE SELECT _id, -_id, n, cents(n) FROM u ORDER BY n, 1;
+CREATE MACRO rows_of(name) AS TABLE FROM query_table(name);
+CREATE MACRO counted(name) AS TABLE FROM query('SELECT count(*) AS n FROM ' || name);
+CREATE VIEW indirect AS FROM query_table('u');
+CREATE VIEW limited AS SELECT a FROM u UNION ALL SELECT 9 ORDER BY a DESC LIMIT 2;
+CREATE VIEW literals AS SELECT 0.1 + 0.20, 1e-320, 1.5e300, 170141183460469231731687303715884105727,
+    -9223372036854775808, 1234567890123456789012345678901234567890, 1_000, 'it''s \\', e'a\\nb',
+    $$ ( JOIN __object_id( $$, INTERVAL 90 MINUTE, INTERVAL '1 day', '\\xAA'::BLOB, DATE '2020-01-01',
+    [1, NULL], {'a b': 1.50}, MAP {1: 2}, (1, 'x'), NULL, TRUE, 'a' COLLATE nocase = 'A', - -1;
 CREATE VIEW priced AS SELECT _id, cents(a), b_of(a) FROM t;
 """
 QUERIES = """
@@ -88,6 +107,45 @@ FROM firsts() f, firsts(n := 1 + 2) g
 SELECT t._id, m FROM t, above(t.a) WHERE t._id < 3
 FROM t, LATERAL (FROM above(t._id)) x SELECT t._id, x.m
 FROM (VALUES (cents(1))) cents(x)
+SELECT 10 * rest(a) OVER (), rest(plus(a)) FILTER (a > 0) OVER (PARTITION BY cents(a)) FROM t
+SELECT _id, total(DISTINCT a) OVER w, odd_ones(_id) OVER w FROM t WINDOW w AS (ORDER BY cents(_id))
+SELECT odd_ones(_id ORDER BY _id) FILTER (_id < 5) OVER () FROM t
+SELECT mentions('x', lower(s)), mentions(a, l), mentions(a, [1, 2]), NOT mentions('é', s) FROM t
+SELECT -_id FROM t ORDER BY one(), negated(1), same('x') COLLATE nocase, _id
+SELECT count(*), one() FROM t GROUP BY one()
+SELECT count(*) FROM (SELECT DISTINCT ON (one()) _id FROM t)
+SELECT -_id AS _id FROM t ORDER BY same(_id)
+SELECT same(a) AS a, count(*) FROM t GROUP BY same(a) ORDER BY same(a)
+SELECT first_of(l || [9]), first_of(s), first_of('ab'), first_of(CASE WHEN a = 1 THEN l END) FROM t
+SELECT negated(-1), negated(a) ** 2, same(a + 1)::TEXT, NOT later(a, 1), later(a = 1, 0) FROM t
+SELECT key_of({k: a}), key_of(CASE WHEN a = 1 THEN o END), same(o).k, same(l)[2], {z: same(a)} FROM t
+SELECT [cents(x) FOR x IN l], list_transform(l, lambda x: plus(x, a)), l.first_of().cents() FROM t
+SELECT plus(a - 1, 2 - a) - cents(a // 2) * 3 % 7 / 2, 9 - plus(a), abs(plus(a, -9)) FROM t
+SELECT shadowed(shadowed(1) - 1), plus(plus(1, b := 2), b := plus(3)), half(3)
+FROM keys_of({k: 99})
+SELECT most({b: 99})
+FROM sorted(2)
+FROM sorted(one() + 1)
+FROM sorted(same(2))
+WITH w AS (SELECT 1 AS n) SELECT cents((FROM w))
+WITH c AS (SELECT 1 AS n) FROM rows_of('c'), indirect
+FROM rows_of(['u', 'bracketed'])
+FROM query_table(['v', 'u'], true)
+FROM counted('v'), query('SELECT cents(2)')
+WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT plus(n) FROM r WHERE n < 3) FROM r, limited
+WITH RECURSIVE v(id) AS (SELECT min(id) FROM v UNION ALL SELECT id + 1 FROM v WHERE id < 3) FROM v
+FROM literals
+PIVOT v ON cents(a), s USING sum(id) AS n, max(id) ORDER BY ALL LIMIT 2
+PIVOT v ON a IN (SELECT a FROM totals WHERE a > 0 ORDER BY a), s IN ('éx' AS x, 'éy') USING sum(id)
+PIVOT v JOIN u USING (a) JOIN data ON col0 = a ON s USING sum(b) GROUP BY a
+WITH p AS (PIVOT (PIVOT v ON a USING max(id)) ON s USING sum("1")) FROM p, (PIVOT u ON b + 5) q
+SELECT a, s, count(*), grouping(a) FROM v GROUP BY ROLLUP (a, s)
+FROM v JOIN (u JOIN data ON col0 = u.a) ON v.id = u._id, totals LEFT JOIN data d ON d.col0 = total
+FROM (v JOIN u USING (a)) PIVOT (sum(b) FOR a IN (0, 1))
+SELECT count(*) FROM v TABLESAMPLE 2 ROWS, above(0) TABLESAMPLE 1 ROWS
+DESCRIBE v
+SHOW named
+SUMMARIZE SELECT cents(id) FROM v
 """.strip().splitlines()
 
 
@@ -122,6 +180,50 @@ def test_as_in_duckdb(reference, uri, sql):
         assert same_rows(ours.fetchall(), theirs.fetchall(), "order" in sql.lower())
 
 
+def test_a_long_chain_of_operators(reference, uri):
+    chain = " - ".join(["cents(a)"] * 150)
+    with mongosql.connect(uri, "views") as con:
+        sql = f"SELECT {{n: {chain}}} AS s FROM v"
+        assert same_rows(rows(con, sql), rows(reference, sql))
+
+
+def test_a_member_of_a_parameter_inside_a_query(con):
+    """DuckDB finds no table p there. A table or a column of the name comes first, as in DuckDB."""
+    con.execute("""
+        CREATE VIEW v AS FROM t;
+        CREATE MACRO shifted(p, s) AS TABLE SELECT a + p.k, s.upper() FROM u WHERE a = 1;
+        CREATE MACRO inner_max(o) AS (SELECT max(o.k) FROM v);
+        CREATE MACRO outer_max(o) AS (SELECT max(b) + o.k FROM u)
+    """)
+    assert rows(con, "FROM shifted({k: 10}, 'x')") == [(11, "X")]
+    assert rows(con, "SELECT inner_max(o), outer_max(o) FROM t WHERE _id = 2") == [(6, 32)]
+
+
+def test_arguments_keep_the_callers_columns_and_tables(con):
+    con.execute("""
+        CREATE MACRO pair(x, y) AS (WITH w AS (FROM u) SELECT [x, y] FROM w LIMIT 1);
+        CREATE MACRO swapped(x, y) AS (SELECT pair(y, x) FROM u LIMIT 1)
+    """)
+    sql = (
+        "WITH w AS (SELECT 50 AS n) SELECT swapped(_id, a), pair((FROM w), a) FROM t WHERE _id = 5"
+    )
+    assert rows(con, sql) == [([2, 5], [50, 2])]
+
+
+def test_object_ids_keep_their_marks_and_reach_the_index(con, db):
+    key = ObjectId()
+    db.ids.insert_many([{"_id": key}, {"_id": ObjectId()}])
+    con.execute(f"""
+        CREATE VIEW v AS SELECT _id, ObjectId('{key}') AS a FROM ids;
+        CREATE MACRO m(x, y := ObjectId('{key}')) AS [x, y, ObjectId('{key}')]
+    """)
+    sql = "SELECT a, m(ObjectId(?)) AS b FROM v WHERE _id = ObjectId(?)"
+    assert rows(con, sql, [str(key)] * 2) == [(str(key), [str(key)] * 3)]
+    plan = "".join(text for _, text in rows(con, f"EXPLAIN {sql}", [str(key)] * 2))
+    assert f'{{"$oid": "{key}"}}' in plan
+    assert plan.partition("WITH")[2].partition("WHERE")[0].count("/*ObjectId*/") == 4
+
+
 def test_the_callers_names_and_the_macros_stay_apart(reference, uri):
     """DuckDB's own macros would let the CTE and the column of the same name capture them."""
     with mongosql.connect(uri, "views") as con:
@@ -136,6 +238,10 @@ def test_a_definition_reads_its_own_database(reference, con):
     sql = "SELECT {0}v.id, {0}b_of(a) AS b FROM {0}v, {0}above(2) WHERE {0}v.id < 3 ORDER BY 1"
     assert rows(con, sql.format("views.")) == rows(reference, sql.format(""))
     assert rows(con, "SELECT count(*) FROM VIEWS.V") == [(6,)]
+    assert rows(con, "SELECT count(*) FROM views.indirect, views.counted('u') WHERE n = 4") == [
+        (4,)
+    ]
+    assert rows(con, "FROM views.rows_of('t')") == [(1,)]  # The caller has written this name.
 
 
 def test_filters_reach_mongodb_through_each_mention(reference, uri):
@@ -143,7 +249,7 @@ def test_filters_reach_mongodb_through_each_mention(reference, uri):
         sql = "EXPLAIN FROM v a, v b, above(?) WHERE a.id = 3 AND b.id = 3"
         plan = "".join(text for _, text in rows(con, sql, [2]))
     assert len(re.findall("id = 3 -> .* tested by MongoDB", plan)) == 2
-    assert re.search(r"a > \(\$1\) -> exact", plan)
+    assert re.search(r"a > \$1 -> exact", plan)
 
 
 def test_a_change_shows_at_once_in_a_repeated_statement(con, connect, db):
@@ -271,6 +377,9 @@ def test_each_mistake_is_named_and_changes_nothing(con, db):
         "DROP VIEW vv": 'no view "vv"',
         "SELECT m(1, 2)": r"cannot take 2 arguments; write m\(x\)",
         "SELECT m(y := 2)": "one argument for each",
+        "SELECT m(DISTINCT a) FROM t": "only with OVER",
+        "SELECT m(a) OVER () FROM t": "exactly one aggregate",
+        f"SELECT a FROM v, {db.name}.u, {db.name}.u": "^Ambiguous(?!.*__)",
         "SELECT tm()": r"write FROM tm\(\)",
         "SELECT each(x) FROM (SELECT 1 AS x)": "lambda",
     }.items():

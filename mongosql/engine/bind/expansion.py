@@ -1,238 +1,291 @@
-"""Replaces the views, macros and calls of read_pipeline in a statement by what they stand for.
+"""Replaces the views, macros and calls of read_pipeline in a query by what they stand for.
 
-The planner then sees an ordinary query. Each mention of a view becomes a CTE of its own at the
-start of the statement, where nothing of the user's is in scope. A macro's body stands in its call's
-place. Either way the statement reads with the rights of whoever runs it.
+It edits DuckDB's own syntax tree, so no precedence can change, and the planner then sees an
+ordinary query. Each mention of a view becomes a CTE of its own at the start of the query, where
+nothing of the user's is in scope. A macro's body stands in its call's place. Either way the query
+reads with the rights of whoever runs it.
 """
 
+import contextlib
+import copy
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection
+
+import duckdb
 
 from mongosql.engine.bind import read_pipeline
+from mongosql.engine.bind.definition_names import DefinitionNames, NameScope
+from mongosql.engine.bind.query_functions import QUERY_FUNCTIONS, query_of
 from mongosql.engine.context.statement_context import StatementContext
-from mongosql.errors import NotSupportedError, ProgrammingError
-from mongosql.schema import TableSource
-from mongosql.sql.definition_syntax import bodies
-from mongosql.sql.definitions import Definition, DefinitionKind, definition_key
-from mongosql.sql.duckdb_parser import DuckDBParser
-from mongosql.sql.macro_calls import Argument, bind_arguments, substituted
-from mongosql.sql.names import COLLECTIONS, FUNCTION, INFORMATION_SCHEMA, NESTED, PIPELINE, Name
-from mongosql.sql.outline import Call, Item, Mention, Outline
-from mongosql.sql.statements import MAX_CACHED, MAX_LENGTH, Statement
+from mongosql.engine.duckdb.scope import DuckDBScope
+from mongosql.engine.sources.registry import ProviderRegistry
+from mongosql.errors import ProgrammingError
+from mongosql.sql import macro_calls, pivots, query_tree, syntax
+from mongosql.sql.definition_syntax import Body, bodies
+from mongosql.sql.definitions import Definition
+from mongosql.sql.macro_calls import COMPUTED_BY
+from mongosql.sql.names import Name
+from mongosql.sql.select_guard import SelectGuard
+from mongosql.sql.statements import MAX_LENGTH, Statement
+from mongosql.sql.syntax import Syntax, name_of
 from mongosql.sql.table_functions import READ_PIPELINE
-from mongosql.sql.text import fold, quote
-from mongosql.sql.text_edits import TextEdits, with_ctes
+from mongosql.sql.text import fold
 
-MAX_EXPANSIONS = 1000
+MAX_QUERIES = 1000
 MAX_DEPTH = 50
+MAX_SIZE = 2 * MAX_LENGTH  # characters of JSON
+JSON_PER_CHARACTER = 30  # of SQL, roughly
 
-_outline = functools.lru_cache(maxsize=200)(Outline)
+_SCOPE = "scope"  # A note on a node that was written elsewhere than its parent: its scope's number.
 
 
-def expand(context: StatementContext, statement: Statement) -> Statement:
-    """Returns the statement itself if it has nothing to replace."""
-    outline = (_outline if len(statement.sql) <= MAX_CACHED else Outline)(statement.sql)
+def expand(
+    context: StatementContext, statement: Statement, given: Collection[str] = ()
+) -> Statement:
+    """Returns the query itself if it has nothing to replace.
+
+    `given` names the tables that the caller supplies. A query that has only those and built-in
+    functions takes no round trip.
+    """
+    try:
+        query = query_tree.read(statement.sql)
+    except RecursionError:  # Python's JSON parser stops at a depth that DuckDB allows.
+        if DefinitionNames(context).any_among(token.text.strip('"') for token in statement.tokens):
+            raise
+        return statement
     expander = _Expander(context)
-    sql = expander.text(TextEdits(outline), _Scope(context.catalog.names.database))
-    if sql == outline.sql[slice(*outline.span(0, len(outline.tokens)))]:
+    expander.rewrite(query, NameScope(context.catalog.names.database, ctes=frozenset(given)))
+    if not expander.changes:
         return statement
     context.execution.uses_definitions = True
-    return Statement.of(with_ctes(sql, expander.ctes))
-
-
-@dataclass(frozen=True)
-class _Scope:
-    """What the names in a text mean."""
-
-    database: str | None
-    chain: tuple[Definition, ...] = ()  # The definitions that have led to it, the outermost first.
-    ctes: frozenset[str] = field(default_factory=frozenset)  # Of the texts that it is put into.
-
-    @property
-    def sees_temporary(self) -> bool:
-        return not self.chain or self.chain[-1].is_temporary
+    expander.add_views(query.get("from_table", {}).get("query") or query)  # It may be a DESCRIBE.
+    return query_tree.write(query)
 
 
 class _Expander:
-    """Expands one statement."""
+    """Expands one query, from the outside in.
+
+    An argument is put into its macro's body as it was written, with a note of the caller's scope.
+    """
 
     def __init__(self, context: StatementContext) -> None:
         self._context = context
-        self._names = context.catalog.names
-        self._new = context.new_definition
-        self._stored = functools.cache(self._names.definitions)
-        self._count = 0
-        self.ctes: list[str] = []
+        self._names = DefinitionNames(context)
+        self._scopes: list[NameScope] = []
+        self._views: list[Syntax] = []
+        self._renamed: set[Name] = set()  # Tables such as db.t that have been given an alias.
+        self._queries = 0
+        self._size = 0
+        self.changes = 0
 
-    def text(self, edits: TextEdits, scope: _Scope) -> str:
-        """Parts are replaced in the order in which they end, so the inner ones come first."""
-        outline = edits.outline
-        parts: list[Mention | Call | Item] = [*outline.tables, *outline.calls, *outline.items]
-        for part in sorted(parts, key=lambda each: each.stop):
-            if isinstance(part, Call):
-                self._call(edits, part, scope)
-            elif isinstance(part, Mention):
-                self._mention(edits, part, scope)
-            else:
-                _keep_name(edits, *part)
-        if len(sql := edits.text(0, len(outline.tokens))) > MAX_LENGTH:
-            raise ProgrammingError(f"The macros expand to more than {MAX_LENGTH:,} characters.")
-        return sql
+    def rewrite(self, root: Syntax, scope: NameScope) -> None:
+        """Expands a tree in place. It does not recurse, since a tree may be very deep."""
+        selects: list[SelectGuard] = []
+        pending = [(root, scope, frozenset[str]())]  # With the CTEs around the node's place.
+        while pending:
+            node, scope, around = pending.pop()
+            if _SCOPE in node:
+                scope = self._scopes[node.pop(_SCOPE)]
+            if inner := self._replace(node, scope, around):
+                self.changes += 1
+                pending.append((node, inner, around))
+                continue
+            if "cte_map" not in node:
+                pending += [(child, scope, around) for child in reversed(syntax.children(node))]
+                continue
+            selects.append(SelectGuard(node))
+            parts = reversed(syntax.with_ctes_in_scope(node))
+            pending += [(part, scope.with_ctes(ctes), around | ctes) for part, ctes in parts]
+        if self.changes:
+            self._drop_qualifiers(root)
+            for select in selects:
+                select.restore()
 
-    def _find(self, kind: DefinitionKind, name: Name, scope: _Scope) -> Definition | None:
-        key, new = definition_key(kind, name[-1]), self._new
-        new = new if new and new.key == key else None
-        if len(name) == 1 and scope.sees_temporary:
-            temporary = self._names.temporary_definitions.get(key)
-            if kind == "view" and self._is_temporary_table(name):
-                return None
-            if found := (new if new and new.is_temporary else temporary):
-                return found
-        if len(name) > 2 or (len(name) == 2 and fold(name[0]) in self._names.servers):
-            return None
-        database = name[0] if len(name) == 2 else scope.database
-        if new and not new.is_temporary and new.database == database:
-            return new
-        if (found := self._stored(database).get(key)) or len(name) == 1 or kind == "macro":
-            return found
-        other = self._names.look_up(name)  # The database may be written in another case.
-        return other if isinstance(other, Definition) else None
+    def _drop_qualifiers(self, root: Syntax) -> None:
+        """Rewrites `db.t.a` as `t.a`, where the table is now known by its alias alone."""
+        for table in self._renamed:
+            for node in syntax.descendants(root):
+                name = name_of(node)
+                if len(name) > len(table) and tuple(map(fold, name[: len(table)])) == table:
+                    syntax.rename(node, name[len(table) - 1 :])
 
-    def _is_temporary_table(self, name: Name) -> bool:
-        key = fold(name[0])
-        return key in self._context.session.frames or key in self._names.temporary
+    def add_views(self, query: Syntax) -> None:
+        if any("cte_name" in cte["value"]["query_node"] for cte in query["cte_map"]["map"]):
+            for view in self._views:  # After WITH RECURSIVE, a UNION is a recursion.
+                value = view["value"]
+                if "setop_type" in value["query_node"]:
+                    value["query_node"] = syntax.select_all(syntax.subquery(value["query_node"]))
+        syntax.add_ctes(query, self._views)
+        for inner in pivots.value_queries(query):  # DuckDB runs them without the CTEs around them.
+            syntax.add_ctes(inner, self._views_of(inner))
 
-    def _enter(self, definition: Definition, scope: _Scope, ctes: frozenset[str]) -> _Scope:
+    def _views_of(self, query: Syntax) -> list[Syntax]:
+        """The CTEs of the views that a query reads, also through other views."""
+        found: list[Syntax] = []
+        names = set(map(name_of, syntax.nodes(query)))
+        for view in reversed(self._views):
+            if (view["key"],) in names:
+                found.insert(0, view)
+                names.update(map(name_of, syntax.nodes(view)))
+        return found
+
+    def _replace(self, node: Syntax, scope: NameScope, around: frozenset[str]) -> NameScope | None:
+        """Replaces the node if it stands for something else, and returns the new node's scope."""
+        match node.get("type"):
+            case _ if COMPUTED_BY in node:
+                value = query_tree.read_expression(f"(FROM {node[COMPUTED_BY]})")
+                syntax.replace(node, value)
+                return scope.with_ctes(around)
+            case "FUNCTION" | "WINDOW_AGGREGATE":
+                return self._call(node, scope)
+            case "TABLE_FUNCTION":
+                return self._table_function(node, scope)
+            case "SHOW_REF" if node["show_type"] == "SHOW" and "query" not in node:
+                described = syntax.select_all(syntax.table(name_of(node)))
+                node.update(show_type="DESCRIBE", query=described, qualified_name={})
+            case "BASE_TABLE":
+                self._table(node, scope, around)
+        return None
+
+    def _note(self, nodes: list[Syntax], scope: NameScope) -> None:
+        """Lets the nodes keep their scope wherever they are put."""
+        for node in nodes:
+            node.setdefault(_SCOPE, len(self._scopes))
+        self._scopes.append(scope)
+
+    def _enter(self, definition: Definition, body: Body, scope: NameScope) -> NameScope:
+        """The scope of a definition's body."""
         chain = (*scope.chain, definition)
         if definition in scope.chain:
             path = " -> ".join(each.name for each in chain[chain.index(definition) :])
             raise ProgrammingError(
                 f'The {definition.kind} "{definition.name}" uses itself: {path}.'
             )
-        self._count += 1
-        if self._count > MAX_EXPANSIONS or len(chain) > MAX_DEPTH:
+        self._queries += body.is_query
+        if self._queries > MAX_QUERIES or len(chain) > MAX_DEPTH:
             raise ProgrammingError(
-                f"A statement can use views and macros {MAX_EXPANSIONS:,} times, and nest them"
-                f" {MAX_DEPTH} deep."
+                f"A statement can use views and table macros {MAX_QUERIES:,} times, and nest views"
+                f" and macros {MAX_DEPTH} deep."
             )
-        return _Scope(definition.database or self._names.database, chain, ctes)
+        return NameScope(definition.database or self._context.catalog.names.database, chain)
 
-    def _hoisted(self, query: str, columns: Sequence[str] = ()) -> str:
-        name = f"__view_{len(self.ctes) + 1}"
-        listed = f"({', '.join(map(quote, columns))})" if columns else ""
-        self.ctes.append(f"{name}{listed} AS ({query})")
-        return name
+    def _table(self, node: Syntax, scope: NameScope, around: frozenset[str]) -> None:
+        name = name_of(node)
+        if name[:-1] in ((), ("recurring",)) and fold(name[-1]) in scope.ctes:
+            return
+        if view := self._names.find("view", name, scope):
+            [body] = bodies(view)
+            query = body.tree()
+            self.rewrite(query, self._enter(view, body, scope))
+            new = self._hoisted(query, body.columns)
+        else:
+            new = self._names.table(name, scope)
+            if len(new) == 1 and fold(new[0]) in around:  # The CTE belongs to another text.
+                new = self._hoisted(syntax.select_all(syntax.table(new)))
+        if new != name:
+            self.changes += 1
+            if len(name) > 1 and not node.get("alias"):
+                self._renamed.add(tuple(map(fold, name)))
+            node["alias"] = node.get("alias") or name[-1]
+            syntax.rename(node, new)
 
-    def _mention(self, edits: TextEdits, mention: Mention, scope: _Scope) -> None:
-        name, is_nested = mention.name, mention.name[0] == NESTED
-        if mention.bracket is not None:
-            if sql := self._table_function(edits, mention, mention.bracket, scope):
-                edits.replace_table(mention, sql)
-        elif name[0] in (INFORMATION_SCHEMA, FUNCTION, COLLECTIONS, PIPELINE):
-            if scope.chain and (home := self._driver_name(name, scope)) != name:
-                edits.replace_table(mention, _sql(home))
-        elif view := self._find("view", name[is_nested:], scope):
-            [body], inner = bodies(view), self._enter(view, scope, frozenset())
-            query = self.text(TextEdits(body.outline), inner)
-            edits.replace_table(mention, self._hoisted(query, body.columns))
-        elif scope.chain and not edits.outline.words[mention.first].startswith("'"):  # A file.
-            home = self._nested(self._qualified(name, scope))
-            if len(home) == 1 and fold(home[0]) in scope.ctes:
-                edits.replace_table(mention, self._hoisted(f"FROM {_sql(home)}"))
-            elif home != name:
-                edits.replace_table(mention, _sql(home))
+    def _hoisted(self, query: Syntax, columns: Name = ()) -> Name:
+        name = f"__view_{len(self._views) + 1}"
+        self._views.append(syntax.cte(name, query, columns))
+        return (name,)
 
-    def _qualified(self, name: Name, scope: _Scope) -> Name:
-        """A name from a definition's text, written so that it means the same in the statement."""
-        names, home = self._names, scope.database
-        is_temporary = len(name) == 1 and (
-            self._is_temporary_table(name) or fold(name[0]) in names.temporary_definitions
+    def _table_function(self, node: Syntax, scope: NameScope) -> NameScope | None:
+        call = node["function"]
+        name = name_of(call)
+        function = ".".join(map(fold, name))
+        if function == READ_PIPELINE:
+            table, stages = read_pipeline.table_and_stages(self._constants(call, scope))
+            new = syntax.table(self._names.pipeline(table, stages, scope))
+        elif function in QUERY_FUNCTIONS:
+            query = query_of(function, self._constants(call, scope))
+            if query is None:
+                return None
+            syntax.replace(node, syntax.subquery(query))
+            text = call["arguments"][0]["expression"]
+            note = text.get(_SCOPE, text.get("child", {}).get(_SCOPE))  # It may have been cast.
+            return scope if note is None else self._scopes[note]  # A caller's text has its names.
+        elif macro := self._names.find("macro", name, scope):
+            query, scope = self._body(macro, call, scope, in_from=True)
+            new = syntax.subquery(query)
+        else:
+            return None
+        node["alias"] = node["alias"] or name[-1]
+        syntax.replace(node, new)
+        return scope
+
+    def _constants(self, call: Syntax, scope: NameScope) -> tuple[object, ...]:
+        """The values of a call's arguments, if all of them are positional and constant."""
+        arguments = copy.deepcopy(call["arguments"])
+        if not arguments or any(argument["name"] for argument in arguments):
+            return ()
+        items = [argument["expression"] for argument in arguments]
+        self.rewrite({"items": items}, scope)
+        sql = query_tree.write(syntax.select(items)).sql
+        session = self._context.session
+        session.policy.check_query(session.duck.cursor, sql)
+        with contextlib.closing(DuckDBScope(session.duck)) as duckdb_scope:
+            try:
+                rows = duckdb_scope.relation(sql, self._context.parameters).fetchall()
+            except duckdb.BinderException:
+                return ()
+        return rows[0] if len(rows) == 1 else ()
+
+    def _call(self, node: Syntax, scope: NameScope) -> NameScope | None:
+        name = name_of(node)
+        macro = self._names.find("macro", name, scope)
+        if not macro and len(name) > 1 and (macro := self._names.find("macro", name[-1:], scope)):
+            macro_calls.call_on(node, syntax.column(name[:-1]))
+        if not macro:
+            return None
+        is_modified = (
+            node["distinct"] or "filter" in node or node.get("order_bys", {}).get("orders")
         )
-        if is_temporary and not scope.sees_temporary and scope.chain[-1] is self._new:
+        if is_modified and node["class"] != "WINDOW":
             raise ProgrammingError(
-                f'A stored {self._new.kind} cannot read "{name[0]}", which only this connection'
-                f" has; write CREATE TEMPORARY {self._new.kind.upper()}."
+                f'The macro "{macro.name}" takes DISTINCT, FILTER or ORDER BY only with OVER.'
             )
-        if home is None or (is_temporary and scope.sees_temporary):
-            return name
-        if len(name) > 1:  # It may be a collection with a dot in its name.
-            is_own = home != names.database and names.describe(TableSource(home, ".".join(name)))
-            return (home, ".".join(name)) if is_own else name
-        return (home, *name) if is_temporary or home != names.database else name
+        expression, inner = self._body(macro, node, scope, in_from=False)
+        syntax.replace(node, expression)
+        return inner
 
-    def _nested(self, name: Name) -> Name:
-        """A definition is written for nested columns, which the bridge's tables do not have."""
-        return (NESTED, *name) if self._context.session.policy.flattens_rows else name
+    def _body(
+        self, macro: Definition, call: Syntax, scope: NameScope, in_from: bool
+    ) -> tuple[Syntax, NameScope]:
+        """The tree that a call stands for, and its scope."""
+        self._note([argument["expression"] for argument in call["arguments"]], scope)
+        body, values = macro_calls.bind_arguments(macro, call["arguments"], in_from)
+        inner = self._enter(macro, body, scope)
+        tree = body.tree()
+        aggregate = macro_calls.only_aggregate(macro, tree) if call["class"] == "WINDOW" else None
+        shadows = functools.cache(lambda: self._names_in_from(macro, body, values, inner))
+        self._size += JSON_PER_CHARACTER * len(body.sql)
+        self._size += macro_calls.substitute(macro, tree, values, shadows, len(self._scopes))
+        if self._size > MAX_SIZE:
+            raise ProgrammingError("The macros expand to too large a statement.")
+        if aggregate:
+            self._note(syntax.children(call), scope)
+            macro_calls.apply_window(aggregate, call)
+        return tree, inner
 
-    def _driver_name(self, name: Name, scope: _Scope) -> Name:
-        if name[0] == COLLECTIONS:
-            is_own = "." not in name[2] and scope.database != self._names.database
-            return self._nested((*name[:2], f"{scope.database}.{name[2]}") if is_own else name)
-        if name[:2] == (FUNCTION, "profile") and scope.database != self._names.database:
-            raise NotSupportedError(
-                f'"{scope.chain[-1].name}" calls profile(), so run USE {scope.database} first.'
-            )
-        return name
-
-    def _table_function(
-        self, edits: TextEdits, mention: Mention, bracket: int, scope: _Scope
-    ) -> str | None:
-        if tuple(map(fold, mention.name)) == (READ_PIPELINE,):
-            table, stages = read_pipeline.evaluate(self._context, _arguments(edits, bracket))
-            name = (PIPELINE, ".".join(self._qualified(table, scope)), stages)
-            return _sql(self._nested(name) if scope.chain else name)
-        macro = self._find("macro", mention.name, scope)
-        return self._macro(edits, macro, _arguments(edits, bracket), scope, True) if macro else None
-
-    def _call(self, edits: TextEdits, call: Call, scope: _Scope) -> None:
-        outline, first, receiver = edits.outline, call.at, []
-        macro = None
-        if outline.words[call.at - 1] == ".":
-            first = outline.operand_start(call.at - 2)
-            if first == call.at - 2 and outline.is_name(first):  # It may be a database.
-                macro = self._find("macro", (outline.name_at(first), call.name), scope)
-            receiver = [] if macro else [Argument(None, edits.text(first, call.at - 1))]
-        if macro := macro or self._find("macro", (call.name,), scope):
-            arguments = [*receiver, *_arguments(edits, call.at + 1)]
-            sql = self._macro(edits, macro, arguments, scope, False)
-            edits.replace(
-                first, call.stop, sql[1:-1] if outline.words[call.stop] == "OVER" else sql
-            )
-
-    def _macro(
-        self,
-        edits: TextEdits,
-        macro: Definition,
-        arguments: Sequence[Argument],
-        scope: _Scope,
-        in_from: bool,
-    ) -> str:
-        """The body of a macro for one call, in brackets."""
-        body, values = bind_arguments(macro, arguments, in_from)
-        inner = self._enter(macro, scope, scope.ctes | edits.outline.cte_names)
-        return f"({self.text(substituted(macro, body, values, self._count), inner)})"
-
-
-def _arguments(edits: TextEdits, bracket: int) -> list[Argument]:
-    outline = edits.outline
-    return [
-        Argument(fold(outline.name_at(first)), edits.text(first + 2, stop))
-        if outline.words[first + 1] in (":=", "=>")
-        else Argument(None, edits.text(first, stop))
-        for first, stop in outline.arguments(bracket)
-    ]
-
-
-def _keep_name(edits: TextEdits, first: int, stop: int) -> None:
-    """DuckDB names a column after its expression, so an item that has changed gets an alias."""
-    outline, parser = edits.outline, DuckDBParser()
-    if not edits.has_expansion(first, stop) or "COLUMNS" in outline.words[first:stop]:
-        return
-    syntax = parser.parse(outline.sql[slice(*outline.span(first, stop))])
-    if syntax and syntax["type"] != "STAR" and (name := parser.write(syntax)):
-        edits.replace(first, stop, f"{edits.text(first, stop)} AS {quote(name)}")
-
-
-def _sql(name: Name) -> str:
-    return ".".join(map(quote, name))
+    def _names_in_from(
+        self, macro: Definition, body: Body, values: dict[str, Syntax], scope: NameScope
+    ) -> set[str]:
+        """The tables in a macro's body, and their columns. It expands the body on trial."""
+        tree = body.tree()
+        macro_calls.substitute(macro, tree, values, set, len(self._scopes))
+        first = len(self._views)
+        self.rewrite(tree, scope)
+        views = self._views[first:]
+        del self._views[first:]
+        providers = ProviderRegistry(self._context)
+        names = macro_calls.names_defined(tree, views)
+        for node in syntax.nodes({"trees": [tree, *views]}):
+            provider = node.get("type") == "BASE_TABLE" and providers.open(name_of(node))
+            if provider and (table := provider.schema()):
+                names |= {field.name for field in table.row.fields}
+        return set(map(fold, names))

@@ -1,16 +1,8 @@
 """The arguments of the table function `read_pipeline`: a table, and stages to run on it."""
 
-import contextlib
-from collections.abc import Sequence
-
-import duckdb
-
 from mongosql.catalog import pipelines
-from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.duckdb.scope import DuckDBScope
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.inference.mapping import parse_pipeline
-from mongosql.sql.macro_calls import Argument
 from mongosql.sql.names import Name
 from mongosql.sql.table_functions import READ_PIPELINE
 from mongosql.sql.text import literal
@@ -27,18 +19,10 @@ class UnusableArguments(ProgrammingError):
         )
 
 
-def evaluate(context: StatementContext, arguments: Sequence[Argument]) -> tuple[Name, str]:
+def table_and_stages(arguments: tuple[object, ...]) -> tuple[Name, str]:
     """The table's name, and the part of a name that stands for the stages."""
-    if len(arguments) != 2 or any(argument.name for argument in arguments):
-        raise UnusableArguments
-    query = f"SELECT {', '.join(argument.sql for argument in arguments)}"
-    with contextlib.closing(DuckDBScope(context.session.duck)) as scope:
-        try:
-            rows = scope.relation(query, context.parameters).fetchall()
-        except duckdb.BinderException as error:
-            raise UnusableArguments from error
-    match rows:
-        case [(str(table), str(stages))] if "\0" not in table + stages:
+    match arguments:
+        case (str(table), str(stages)) if "\0" not in table + stages:
             if any("$changeStream" in stage for stage in parse_pipeline(stages)):
                 raise NotSupportedError(
                     f"{READ_PIPELINE} cannot follow changes; use CREATE MAPPING with OBJECT TYPE"

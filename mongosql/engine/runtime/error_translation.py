@@ -19,6 +19,8 @@ _TRANSACTION_LIMITS = (388, 257, 290, 251, 263)
 _OVERSIZED, _OVERFLOW = (10334, 17419, 17420), 15
 _TOO_LARGE = "A document, or a filter with its values, is larger than MongoDB's limit of 16 MB."
 _URI_WITH_USER = re.compile(r"(?:mongodb(?:\+srv)?://|\.\.\.)\S*(?:@|:[^\d\s])\S*")
+# The catalog and the schemas in which the driver shows DuckDB a statement's tables.
+_OWN_QUALIFIER = re.compile(r"\b__(?:statement_\d+|nested|tables)\.")
 _DUCKDB: list[tuple[type[Exception], type[errors.Error]]] = [
     (duckdb.InvalidInputException, errors.DataError),
     (duckdb.ProgrammingError, errors.ProgrammingError),
@@ -68,6 +70,7 @@ def _from_duckdb(error: duckdb.Error) -> errors.Error:
     kind = next(ours for theirs, ours in _DUCKDB if isinstance(error, theirs))
     message, _, place = str(error).partition("\n\nLINE ")
     message = " ".join(re.sub(r"^[A-Z][A-Za-z ]* Error: ", "", message).split())
+    message = _OWN_QUALIFIER.sub("", message)
     if isinstance(error, duckdb.PermissionException):
         message = f"{message.partition(' - ')[0]}; connect with external_access=True to allow it"
     elif isinstance(error, duckdb.OutOfMemoryException):

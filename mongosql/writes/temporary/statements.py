@@ -14,8 +14,8 @@ from mongosql.engine.statements.dispatch import Handler
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.inference.columns import distinct_names
 from mongosql.schema import Type
+from mongosql.sql import query_tree, syntax
 from mongosql.sql.duckdb_parser import check_syntax
-from mongosql.sql.outline import Outline
 from mongosql.sql.statements import Statement
 from mongosql.sql.text import fold, quote
 from mongosql.sql.tokens import Words
@@ -139,9 +139,16 @@ def _write(context: StatementContext, start: str, rest: str) -> Result:
         start = start[len(write.ctes.rstrip()) :]
     check_syntax(start + rest)
     has_returning, total = "returning" in mentioned_names(rest), Result(rowcount=0)
-    sql = expand(context, Statement.of(start + rest)).sql
+    # DuckDB gives a tree for a write only inside a query.
+    whole = query_tree.read(
+        expand(context, Statement.of(f"WITH __write AS ({start}{rest}\n) SELECT 1")).sql
+    )
+    *views, last = whole["cte_map"]["map"]
+    tree = last["value"]["query_node"]
+    syntax.add_ctes(tree, views)
+    sql = query_tree.write(tree).sql
     with _scope(context) as scope:
-        _define_tables(context, scope, sql)
+        _define_tables(context, scope, tree)
         scope.cursor.execute("BEGIN")
         for parameters in context.sets:
             context.cancel_scope.check()
@@ -169,12 +176,12 @@ def _define_rows(
     return len(rows.table), origins
 
 
-def _define_tables(context: StatementContext, scope: DuckDBScope, sql: str) -> None:
+def _define_tables(context: StatementContext, scope: DuckDBScope, tree: syntax.Syntax) -> None:
     """Gives DuckDB each other table that the statement reads. A collection is read whole."""
-    outline = Outline(sql)
-    mentions = {m.name: m for m in outline.tables if m.bracket is None}
-    for name, mention in mentions.items():
-        is_file = outline.words[mention.first].startswith("'")
+    ctes = {(cte["key"],) for node in syntax.nodes(tree) for cte in node.get("map", ())}
+    tables = (node for node in syntax.nodes(tree) if node.get("type") == "BASE_TABLE")
+    for name in set(map(syntax.name_of, tables)) - ctes:
+        is_file = len(name) == 1 and "." in name[0] and not context.catalog.names.look_up(name)
         if len(name) == 1 and (frame := context.session.frames.get(fold(name[0]))):
             scope.define(name, *frame)
         elif not (is_file or name == (_ROWS,) or name[:2] == ("memory", "__temporary")):

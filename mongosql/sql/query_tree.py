@@ -1,0 +1,67 @@
+"""Reads a query into DuckDB's syntax tree, and writes the tree as a statement again."""
+
+import json
+
+from cachetools import LRUCache, cached
+
+from mongosql import forks
+from mongosql.errors import NotSupportedError
+from mongosql.sql import pivots, syntax
+from mongosql.sql.bson_literals import MARK
+from mongosql.sql.duckdb_parser import (
+    DuckDBParser,
+    check_syntax,
+    serialize,
+)
+from mongosql.sql.edits import Edit, Span, spliced
+from mongosql.sql.printer import OBJECT_ID, sql_of
+from mongosql.sql.statements import Statement
+from mongosql.sql.syntax import Syntax
+from mongosql.sql.tokens import tokenize
+
+CACHED_CHARACTERS = 2**22  # of JSON, which is some thirty times as long as its SQL
+
+
+def read(sql: str) -> Syntax:
+    """A new tree of the query, which the caller may change."""
+    match json.loads(_serialized(sql)):
+        case {"statements": [{"node": dict(query)}]}:
+            return query
+    check_syntax(sql)
+    raise NotSupportedError("Only one query can stand here.")
+
+
+def read_expression(sql: str) -> Syntax:
+    expression: Syntax = read(f"SELECT {sql}")["select_list"][0]
+    return expression
+
+
+@cached(LRUCache(CACHED_CHARACTERS, len), lock=forks.lock())
+def _serialized(sql: str) -> str:
+    if MARK in sql:
+        marks = (token.start for token in tokenize(sql) if sql.startswith(MARK, token.start))
+        sql = spliced(sql, [Edit(Span(at, at + len(MARK)), f" {OBJECT_ID}(") for at in marks])
+    tree = serialize(sql)
+    return serialize(pivots.with_values_listed(sql)) if tree.startswith('{"error":true') else tree
+
+
+def write(query: Syntax) -> Statement:
+    return _written(json.dumps(query, check_circular=False))[0]
+
+
+@cached(LRUCache(CACHED_CHARACTERS, lambda entry: entry[1]), lock=forks.lock())
+def _written(tree: str) -> tuple[Statement, int]:
+    """The statement, and its weight in the cache."""
+    return Statement.of(sql_of(json.loads(tree))), len(tree)
+
+
+@cached(LRUCache(CACHED_CHARACTERS // 30, lambda name: len(name) + 20), lock=forks.lock())
+def column_name(tree: str) -> str:
+    """The name that DuckDB gives an item of a select list without an alias, from its JSON."""
+    item = json.loads(tree)
+    if item["class"] == "COLUMN_REF":
+        return syntax.name_of(item)[-1]
+    sql = write(syntax.select([item])).sql.removeprefix("SELECT ")
+    parser = DuckDBParser()
+    parsed = parser.parse(sql)
+    return (parsed and parser.write(parsed)) or sql
