@@ -69,10 +69,19 @@ def test_pymongo_lets_a_session_add_to_a_command_and_end_its_wait(client, db):
 
 
 def test_sqlalchemy_lets_the_dialect_choose_the_class_of_a_result(address):
-    """It needs `_setup_result_proxy`."""
+    """It needs `_setup_result_proxy`, and the `_processors` of a result's metadata."""
     engine = sqlalchemy.create_engine(address.replace("mongodb", "mongosql", 1), future=True)
     with engine.connect() as connection:
         result = connection.exec_driver_sql(f"FROM range({FEWEST_ROWS + 1})")
         assert isinstance(result, LargeResult)
-        assert (result.fetchall()[-1], gc.isenabled()) == ((FEWEST_ROWS,), True)
+        rows = result.fetchall()
+        assert rows == [(n,) for n in range(FEWEST_ROWS + 1)]
+        assert not any(map(gc.is_tracked, rows))
+        for nested in ("[1.5]", "{'a': 1}"):  # Such a value may come to hold its own row.
+            result = connection.exec_driver_sql(f"SELECT {nested} FROM range({FEWEST_ROWS})")
+            assert all(map(gc.is_tracked, result.fetchall()))
+        typed = sqlalchemy.text(f"SELECT '[]'::JSON AS j FROM range({FEWEST_ROWS})")
+        result = connection.execute(typed.columns(j=sqlalchemy.JSON))
+        assert all(map(gc.is_tracked, result.fetchall()))
+        assert not result.fetchall()
     engine.dispose()

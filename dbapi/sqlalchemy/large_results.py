@@ -1,24 +1,31 @@
-"""Fetches a large result through SQLAlchemy without the garbage collector's passes over it."""
+"""Fetches a large result through SQLAlchemy, as rows that the garbage collector need not visit."""
 
-import gc
 from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy.engine import CursorResult
 
+from mongosql.dbapi.types import BINARY, DATETIME, NUMBER, STRING
+from mongosql.scan.bson import compiled
+
 FEWEST_ROWS = 20_000
+CHUNK = 500  # rows. So few seldom outlive a pass of the collector.
+
+_SCALARS = (STRING, NUMBER, DATETIME, BINARY)
 
 
 class LargeResult(CursorResult):  # type: ignore[type-arg]
-    """SQLAlchemy makes a Row of each tuple. The collections that this sets off double the time."""
+    """SQLAlchemy makes a Row of each tuple. The collector's passes over them add a third."""
 
     __slots__ = ()
 
     def fetchall(self) -> Sequence[Any]:
-        was_enabled = gc.isenabled()
-        gc.disable()
-        try:
+        columns = self.context.cursor.description or ()
+        is_flat = all(column[1] in _SCALARS for column in columns)
+        # A list, a dict or what a type's processor returns could form a cycle with its row.
+        if not (compiled.AVAILABLE and is_flat) or any(self._metadata._processors):  # noqa: SLF001
             return super().fetchall()
-        finally:
-            if was_enabled:
-                gc.enable()
+        rows: list[Any] = []
+        while chunk := self.fetchmany(CHUNK):
+            rows += compiled.untracked(lambda row: row, chunk)  # type: ignore[arg-type]
+        return rows

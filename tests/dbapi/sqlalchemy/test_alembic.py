@@ -121,6 +121,22 @@ def test_upgrade_and_downgrade(project, connect, db, offline):
     assert not db.alembic_version.count_documents({})
 
 
+def test_a_script_that_release_0_1_generated_still_runs(project, tmp_path, db):
+    (tmp_path / "migrations" / "versions" / "old.py").write_text("""
+import sqlalchemy as sa
+from alembic import op
+from mongosql.dbapi import dialect_types
+revision, down_revision = "old", None
+
+def upgrade():
+    box = dialect_types.STRUCT({"by_day": dialect_types.MAP(sa.Boolean())})
+    op.create_table("t", sa.Column("box", box))
+""")
+    command.upgrade(project, "head")
+    box = db.t.options()["validator"]["$jsonSchema"]["properties"]["box"]
+    assert box["properties"]["by_day"]["additionalProperties"] == {"bsonType": ["bool", "null"]}
+
+
 def models(changed):
     metadata, column = sa.MetaData(), sa.Column
     types = [sa.Boolean, sa.SmallInteger, sa.Float, sa.Numeric, sa.Numeric(9, 2), sa.Date, sa.Time]
