@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from mongosql.dbapi import frames
 from mongosql.dbapi.polars_predicates import PredicateTranslator, without_hints
-from mongosql.engine.bind.expansion import expand
+from mongosql.engine.execute.query import result_schema_of
 from mongosql.engine.interface import Session
 from mongosql.engine.results.result import ResultSchema
 from mongosql.engine.results.row_reader import RowReader
@@ -103,8 +103,6 @@ class FrameSource:
         self._parameters = parameters
         self._database = session.database
         rows = self._describe()
-        whole = session.inspect(lambda context: expand(context.using(parameters), query))
-        self._is_collated = any(token.text.upper() == "COLLATE" for token in whole.tokens)
         self._schema: pa.Schema = rows.schema
         self._types = dict(zip(rows.result_schema.names, rows.result_schema.types, strict=True))
         try:
@@ -160,7 +158,7 @@ class FrameSource:
                 self._types,
                 self.empty.schema,
                 functools.partial(_add_parameter, parameters),
-                compares_text=not self._is_collated,
+                functools.cache(self._compares_bytes),
             )
             if condition := translator.condition(predicate):
                 sql += f" WHERE {condition}"
@@ -169,6 +167,19 @@ class FrameSource:
         except ProgrammingError:  # The SQL was written for columns that may have changed.
             self._check_columns(columns or list(self._types), self._describe().result_schema)
             raise
+
+    def _compares_bytes(self, text: str) -> bool:
+        """Whether SQL compares a text expression as Polars does, wherever its column comes from.
+
+        No type shows a collation, but DuckDB refuses to compare texts that have different ones.
+        """
+        sql = f"SELECT {text} = '' COLLATE \"binary\" FROM {self._from} AS __frame"
+        try:
+            with self._lock:
+                self._session.inspect(lambda c: result_schema_of(c.using(self._parameters), sql))
+        except ProgrammingError:
+            return False
+        return True
 
     def _describe(self) -> RowReader:
         return self._execute(f"SELECT * FROM {self._from} AS __frame LIMIT 0", self._parameters)

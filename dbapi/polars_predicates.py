@@ -116,19 +116,22 @@ class _Column(NamedTuple):
 
 
 class PredicateTranslator:
-    """Writes conditions on the columns of one frame. `bind` makes a parameter of a value."""
+    """Writes conditions on the columns of one frame.
+
+    `bind` makes a parameter of a value. `compares_bytes` says that a text has no collation.
+    """
 
     def __init__(
         self,
         types: Mapping[str, DuckDBPyType],
         dtypes: Mapping[str, pl.DataType],
         bind: Callable[[object], str],
-        compares_text: bool,
+        compares_bytes: Callable[[str], bool],
     ) -> None:
         self._types = types
         self._dtypes = dtypes
         self._bind = bind
-        self._compares_text = compares_text
+        self._compares_bytes = compares_bytes
 
     def condition(self, predicate: pl.Expr) -> str | None:
         """None if no part of the predicate can be translated."""
@@ -227,13 +230,13 @@ class PredicateTranslator:
         sql, type, dtype = self._column(items)
         if type.id != "list":
             raise _Untranslatable
-        [value] = self._values(_Column(sql, type.child, dtype.inner), item.constant())
+        [value] = self._values(_Column(f"{sql}[1]", type.child, dtype.inner), item.constant())
         return f"list_contains({sql}, {self._bind(value)})"
 
     def _values(self, column: _Column, given: pl.Series, is_ordered: bool = False) -> list[Any]:
         """The values as parameters, if neither SQL nor Polars rounds them or the column."""
         type = str(column.type)
-        if given.null_count() or (type == "VARCHAR" and not self._compares_text):
+        if given.null_count() or (type == "VARCHAR" and not self._compares_bytes(column.sql)):
             raise _Untranslatable
         if given.dtype != column.dtype:
             is_exact = all(t.is_integer() for t in (given.dtype, column.dtype))

@@ -326,3 +326,27 @@ def test_a_view_keeps_its_collation_and_its_database(con, client, db):
     con.execute("USE admin")
     with pytest.raises(Exception, match="was made in the database"):
         frame.collect()
+
+
+@pytest.mark.parametrize("source", ["c", "FROM c", "v", "FROM m()"])
+def test_a_collation_from_anywhere_does_not_change_a_filter(con, db, source):
+    db.t.insert_many({"s": s} for s in ["a", "A", "B", "é", None])
+    columns = "SELECT s, {'x': s} AS inside, [s] AS items"
+    con.execute(f"""CREATE TEMP TABLE base (s VARCHAR COLLATE NOCASE.NOACCENT);
+    INSERT INTO base SELECT s FROM t; CREATE TEMP TABLE c AS {columns} FROM base;
+    CREATE TEMP VIEW v AS {columns} FROM t; CREATE TEMP MACRO m() AS TABLE {columns} FROM base""")
+    frame = con.lazy_frame(source)
+    con.execute("CREATE OR REPLACE TEMP VIEW v AS FROM c")
+    whole = frame.collect()
+    for predicate in [
+        col("s") != "a",
+        col("s") < "a",
+        col("s") > "f",
+        ~col("s").is_in(["a", "e"]),
+        ~col("s").str.starts_with("a"),
+        col("inside").struct.field("x") != "a",
+        col("items").list.contains("A"),
+    ]:
+        expected = whole.filter(predicate)
+        assert len(expected)
+        assert_frame_equal(frame.filter(predicate).collect(), expected, check_row_order=False)
