@@ -72,19 +72,16 @@ SERIES = ["DROP TABLE u, series", "CREATE OR REPLACE TABLE series AS SELECT 1 AS
 
 
 class Faulty(Service):
-    """Once it is armed, it fails one command, after `skip` others of those that it counts."""
+    """Once it is armed, it fails one command of a name, after `skip` others of that name."""
 
-    def __init__(self, upstream):
-        super().__init__(upstream)
-        self.arm(None)
+    fault = failed = None
 
-    def arm(self, fault, skip=0, counts=CHANGES.__contains__):
-        self.fault, self.counts, self.failed = fault, counts, None
-        self._numbers = itertools.count(-skip)
+    def arm(self, fault, name, skip=0):
+        self.fault, self.failed = fault, None
+        self._name, self._numbers = name, itertools.count(-skip)
 
     def passed_on(self, command, send):
-        name = next(iter(command))
-        if not (self.fault and self.counts(name)) or next(self._numbers):
+        if not (self.fault and next(iter(command)) == self._name) or next(self._numbers):
             return NotImplemented
         self.failed = command
         return self.fault(command, send)
@@ -151,41 +148,54 @@ def prepare(connect, db, proxy, sql):
     return con
 
 
-def fail_each_command(connect, db, sql, fault, counts=CHANGES.__contains__, execute=None):
-    """Returns the names of the commands that it has failed."""
+def fail_each_command(connect, db, sql, faults, execute=None):
+    """`faults` gives the ways to fail a command of a name. Returns how many commands have failed."""
     execute = execute or (lambda con: con.execute(sql))
-    failed, outcomes = [], []
     with Faulty(db.client.address) as proxy:
-        con = None
-        for skip in itertools.count():
-            if con is None:
-                con = prepare(connect, db, proxy, sql)
-                before, unchanged = state(con, db), state(con, db, identities=False)
-            proxy.arm(fault, skip, counts)
-            try:
-                execute(con)
-            except OperationalError:
-                assert proxy.failed
-                proxy.fault = None
-                assert state(con, db) == before, proxy.failed
-            else:
-                proxy.fault = None
-                outcomes.append((state(con, db, identities=False), proxy.failed))
-                con.close()
-                con = None
-            if not proxy.failed:
-                break
-            failed.append(next(iter(proxy.failed)))
-    undisturbed, _ = outcomes.pop()
-    assert undisturbed != unchanged
-    for outcome, command in outcomes:
-        assert outcome == undisturbed, command
-    return failed
+        with prepare(connect, db, proxy, sql) as con:
+            before = state(con, db, identities=False)
+            proxy.commands.clear()
+            execute(con)
+            sent = [next(iter(command)) for command in proxy.commands]
+            undisturbed = state(con, db, identities=False)
+        assert undisturbed != before
+        count = 0
+        for at, name in enumerate(sent):
+            for fault in faults(name):
+                if con.closed:
+                    con = prepare(connect, db, proxy, sql)
+                    before = state(con, db)
+                proxy.arm(fault, name, sent[:at].count(name))
+                try:
+                    execute(con)
+                except OperationalError:
+                    proxy.fault = None
+                    assert proxy.failed
+                    assert state(con, db) == before, (fault, proxy.failed)
+                else:
+                    proxy.fault = None
+                    assert state(con, db, identities=False) == undisturbed, (fault, proxy.failed)
+                    con.close()
+                assert proxy.failed or name not in CHANGES  # A cache may have saved a read.
+                count += bool(proxy.failed)
+        if not con.closed:
+            con.close()
+    return count
+
+
+def of_changes(*faults):
+    return lambda name: faults if name in CHANGES else ()
+
+
+def in_each_way(name):
+    if name in CHANGES:
+        return refuse, fail_after_its_effect, lose_the_reply, fail_halfway
+    return () if name in HOUSEKEEPING else (refuse,)
 
 
 @pytest.mark.parametrize("sql", QUICK)
 def test_each_change_fails_after_its_effect(connect, db, sql):
-    assert len(fail_each_command(connect, db, sql, fail_after_its_effect)) > 1
+    assert fail_each_command(connect, db, sql, of_changes(fail_after_its_effect)) > 1
 
 
 @pytest.mark.slow
@@ -193,23 +203,20 @@ def test_each_change_fails_after_its_effect(connect, db, sql):
     "sql", [*QUICK, *OTHERS, *(pytest.param(sql, marks=pytest.mark.snapshots) for sql in SERIES)]
 )
 def test_each_command_fails_in_each_way(connect, db, sql):
-    refused = fail_each_command(connect, db, sql, refuse, lambda name: name not in HOUSEKEEPING)
-    changes = [name for name in refused if name in CHANGES]
-    assert changes or "TEMP" in sql
-    for fault in (fail_after_its_effect, lose_the_reply, fail_halfway):
-        assert fail_each_command(connect, db, sql, fault) == changes
+    assert fail_each_command(connect, db, sql, in_each_way)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", [refuse, fail_after_its_effect])
-def test_giving_a_column_its_type_fails_at_each_change(connect, db, fault):
+def test_giving_a_column_its_type_fails_at_each_change(connect, db):
     sql = "INSERT INTO t (_id, k, a, s) VALUES (4, 4, 'w', ?)"
 
     def insert(con):
         con.execute(sql, [UntypedParameter({"x": 1})])
 
-    commands = ["collMod", "update"]
-    assert fail_each_command(connect, db, sql, fault, commands.__contains__, insert) == commands
+    def faults(name):
+        return in_each_way(name) if name in ("collMod", "update") else ()
+
+    assert fail_each_command(connect, db, sql, faults, insert) == 8
 
 
 @pytest.mark.slow
@@ -233,7 +240,7 @@ def test_a_cancellation_at_each_change(connect, db, sql):
             if "may still" not in str(error):
                 raise
 
-    assert fail_each_command(connect, db, sql, cancel, execute=execute)
+    assert fail_each_command(connect, db, sql, of_changes(cancel), execute)
 
 
 @pytest.fixture
@@ -286,7 +293,7 @@ def test_a_restored_index_keeps_its_simple_collation(behind, db):
     db.t.insert_many([{"a": "x", "b": 1}, {"a": "X", "b": 1}])
     before = stored(db)
     proxy, con = behind(Faulty)
-    proxy.arm(refuse, counts="update".__eq__)
+    proxy.arm(refuse, "update")
     with pytest.raises(OperationalError, match="disk is full"):
         con.execute("ALTER TABLE t DROP COLUMN a")
     assert stored(db) == before
@@ -299,7 +306,7 @@ def test_a_table_that_another_client_creates_meanwhile_stays(behind, db):
         db.t.insert_one({"_id": 1})
         return send()
 
-    proxy.arm(create_first, counts="create".__eq__)
+    proxy.arm(create_first, "create")
     with pytest.raises(ProgrammingError, match="exists already"):
         con.execute("CREATE TABLE t (a INTEGER)")
     assert list(db.t.find()) == [{"_id": 1}]
