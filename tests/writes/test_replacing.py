@@ -89,7 +89,7 @@ def test_a_replacement_whose_reply_is_lost(connect, client, old, command):
 
 @pytest.mark.parametrize("bad", [(3, "no number"), (3,), (0, 0)], ids=["value", "set", "key"])
 def test_executemany_that_fails_late_leaves_nothing_to_commit(con, db, monkeypatch, bad):
-    monkeypatch.setattr("mongosql.engine.interface.PARAMETER_SETS_PER_BATCH", 3)
+    monkeypatch.setattr("mongosql.engine.session.PARAMETER_SETS_PER_BATCH", 3)
     db.t.insert_one({"_id": -1, "n": 0})
     with pytest.raises(mongosql.Error):
         con.executemany("INSERT INTO t VALUES (?, ?)", [(0, 0), (1, 1), (2, 2), bad])
