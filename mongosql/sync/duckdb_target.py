@@ -1,7 +1,6 @@
 """Syncs into a DuckDB file."""
 
 import contextlib
-import time
 from collections.abc import Iterator, Sequence
 
 import duckdb
@@ -10,12 +9,14 @@ import pyarrow as pa
 from mongosql import errors
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.results.materialized import MaterializedResult
+from mongosql.scan.client.retry import retried
 from mongosql.sql.text import quote
 from mongosql.sync.definition import BoundSyncQuery
 from mongosql.sync.delta import LINKS, Delta, duplicate
 from mongosql.sync.target import STATES, SyncState, SyncTarget
 
 LOCK_TIMEOUT = 60  # seconds to wait for a process that has the file open
+LOCK_PAUSE = 0.05  # seconds between attempts, at most
 _IN_USE = (
     "Could not set lock",
     "different configuration",
@@ -36,21 +37,21 @@ class DuckDBTarget(SyncTarget):
 
     @property
     def _db(self) -> duckdb.DuckDBPyConnection:
-        deadline = time.monotonic() + LOCK_TIMEOUT
-        while self._opened is None:
+        if self._opened is None:
             try:
-                # While another thread is opening the file, Arrow cannot be read yet.
-                self._opened = duckdb.connect(self._path).register("__ids", LINKS.empty_table())
+                self._opened = retried(self._open, _is_in_use, LOCK_TIMEOUT, LOCK_PAUSE)
             except duckdb.Error as error:
-                if not any(text in str(error) for text in _IN_USE):
+                if not _is_in_use(error):
                     raise
-                if time.monotonic() > deadline:
-                    raise errors.OperationalError(
-                        f"{self._path} has been in use for {LOCK_TIMEOUT} s. DuckDB cannot write to"
-                        " a file that another process has open, so readers must close it."
-                    ) from error
-                time.sleep(0.05)
+                raise errors.OperationalError(
+                    f"{self._path} has been in use for {LOCK_TIMEOUT} s. DuckDB cannot write to"
+                    " a file that another process has open, so readers must close it."
+                ) from error
         return self._opened
+
+    def _open(self) -> duckdb.DuckDBPyConnection:
+        """While another thread is opening the file, Arrow cannot be read yet."""
+        return duckdb.connect(self._path).register("__ids", LINKS.empty_table())
 
     def _columns(self, table: str) -> list[str] | None:
         try:
@@ -71,19 +72,16 @@ class DuckDBTarget(SyncTarget):
     def claim(self) -> None:
         columns = "name VARCHAR PRIMARY KEY, owner VARCHAR, definition VARCHAR, position VARCHAR"
         self._db.execute(f"CREATE TABLE IF NOT EXISTS {STATES} ({columns})")
-        deadline = time.monotonic() + LOCK_TIMEOUT
-        while True:
-            try:
-                self._db.execute(
-                    f"INSERT INTO {STATES} (name, owner) VALUES (?, ?)"
-                    " ON CONFLICT DO UPDATE SET owner = excluded.owner",
-                    [self.table, self.owner],
-                ).fetchall()
-                return
-            except duckdb.TransactionException:  # A sync in this process is writing.
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(0.02)
+        sql = (
+            f"INSERT INTO {STATES} (name, owner) VALUES (?, ?)"
+            " ON CONFLICT DO UPDATE SET owner = excluded.owner"
+        )
+        retried(
+            lambda: self._db.execute(sql, [self.table, self.owner]).fetchall(),
+            lambda error: isinstance(error, duckdb.TransactionException),  # Another sync writes.
+            LOCK_TIMEOUT,
+            LOCK_PAUSE,
+        )
 
     def recall(self, part: int, ids: pa.Array) -> pa.Table:
         self._db.register("__ids", pa.table({"id": ids}))
@@ -142,6 +140,10 @@ class DuckDBTarget(SyncTarget):
 
     def close(self) -> None:
         self.rest()
+
+
+def _is_in_use(error: Exception) -> bool:
+    return isinstance(error, duckdb.Error) and any(text in str(error) for text in _IN_USE)
 
 
 def _query(cursor: duckdb.DuckDBPyConnection, name: str, rows: MaterializedResult) -> str:
