@@ -65,13 +65,14 @@ _BY_NAME = {
             "like ilike similar_to glob regexp_like regexp_matches regexp_replace",
             "regexp_full_match regexp_extract lower upper trim ltrim rtrim length len replace",
             "substring substr left right starts_with ends_with split_part strptime try_strptime",
+            "like_escape ilike_escape not_like_escape not_ilike_escape",
         ),
         ColumnUse.TEXT,
     ),
     **dict.fromkeys(
         function_names(
             "eq neq nullsafeeq nullsafeneq in is nullif",
-            "list_contains array_contains list_has array_has list_has_any",
+            "contains list_contains array_contains list_has array_has list_has_any",
         ),
         ColumnUse.EQUALITY,
     ),
@@ -221,7 +222,7 @@ class ValueFlow:
         elif _is_grouping(node) or (steps and kind in _COUNTING_ITEMS) or _is_null_test(parent):
             self.found.add(ColumnUse.RETURNED)
             self.counts |= _is_null_test(parent)
-        elif isinstance(parent, exp.If | exp.Case) and is_subject:
+        elif (isinstance(parent, exp.If | exp.Case) and is_subject) or _is_truth_test(parent):
             self.found.add(ColumnUse.EQUALITY)
         elif kind in LISTING:
             self.value(parent, (None, *steps))
@@ -384,6 +385,14 @@ def _is_grouping(node: Node) -> bool:
 
 def _is_null_test(node: Node) -> bool:
     return isinstance(node, exp.Is) and isinstance(node.expression, exp.Null)
+
+
+def _is_truth_test(node: Node) -> bool:
+    """Whether it is the cast in `x IS TRUE`, as DuckDB reads and prints that test."""
+    test = node.parent
+    is_cast = isinstance(node, exp.Cast) and node.to.is_type("boolean")
+    is_test = isinstance(test, exp.NullSafeEQ | exp.NullSafeNEQ)
+    return bool(is_cast and is_test and test and isinstance(test.expression, exp.Boolean))
 
 
 def _lambda_of(call: Node) -> exp.Lambda | None:
