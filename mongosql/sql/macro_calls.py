@@ -72,19 +72,19 @@ def substitute(
     values: Mapping[str, Syntax],
     shadows: Callable[[], Collection[str]],
     serial: int,
-) -> int:
-    """Puts a copy of each value in its parameter's places, and returns the size of the copies.
+    spend: Callable[[int], None],
+) -> None:
+    """Puts a copy of each value in its parameter's places, after passing its size to `spend`.
 
     Inside a query, `a.b` starts with a table or a column if one has that name. `shadows` gives
     those names. Such a table could also capture a column in a value. That value is therefore
     computed by a CTE at the start of the query, where no table is in scope yet.
     """
     texts = {name: json.dumps(value) for name, value in values.items()}
-    size = 0
     for use in list(_name_uses(tree)):
         if use.name not in values or (use.query and use.is_qualified and use.name in shadows()):
             continue
-        size += len(texts[use.name])
+        spend(len(texts[use.name]))
         value = json.loads(texts[use.name])
         columns = {inner.name for inner in _name_uses(value)}
         if clash := columns & use.lambda_names:
@@ -100,7 +100,6 @@ def substitute(
                 syntax.add_ctes(use.query, [syntax.cte(name, syntax.select([item]))])
             value[COMPUTED_BY] = name
         _put(use.node, value)
-    return size
 
 
 def _put(node: Syntax, value: Syntax) -> None:

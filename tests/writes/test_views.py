@@ -418,6 +418,12 @@ def test_an_explosion_of_views_is_refused(con):
         con.execute(f"FROM {', '.join(f'v1 a{n}' for n in range(40))}")
 
 
+def test_an_explosion_of_macros_is_refused(con):
+    con.execute("CREATE TEMP MACRO m(x) AS x || x")
+    with pytest.raises(ProgrammingError, match="too large"):
+        con.execute(f"SELECT {'m(' * 30}'{'a' * 10_000}'{')' * 30}")
+
+
 @pytest.mark.snapshots
 def test_partitions_pages_and_sync_read_views(con, connect, tmp_path):
     con.execute(

@@ -33,7 +33,7 @@ from mongosql.sql.text import fold
 
 MAX_QUERIES = 1000
 MAX_DEPTH = 50
-MAX_SIZE = 2 * MAX_LENGTH  # characters of JSON
+MAX_SIZE = MAX_LENGTH  # characters of JSON
 JSON_PER_CHARACTER = 30  # of SQL, roughly
 
 _SCOPE = "scope"  # A note on a node that was written elsewhere than its parent: its scope's number.
@@ -263,21 +263,24 @@ class _Expander:
         tree = body.tree()
         aggregate = macro_calls.only_aggregate(macro, tree) if call["class"] == "WINDOW" else None
         shadows = functools.cache(lambda: self._names_in_from(macro, body, values, inner))
-        self._size += JSON_PER_CHARACTER * len(body.sql)
-        self._size += macro_calls.substitute(macro, tree, values, shadows, len(self._scopes))
-        if self._size > MAX_SIZE:
-            raise ProgrammingError("The macros expand to too large a statement.")
+        self._spend(JSON_PER_CHARACTER * len(body.sql))
+        macro_calls.substitute(macro, tree, values, shadows, len(self._scopes), self._spend)
         if aggregate:
             self._note(syntax.children(call), scope)
             macro_calls.apply_window(aggregate, call)
         return tree, inner
+
+    def _spend(self, size: int) -> None:
+        self._size += size
+        if self._size > MAX_SIZE:
+            raise ProgrammingError("The macros expand to too large a statement.")
 
     def _names_in_from(
         self, macro: Definition, body: Body, values: dict[str, Syntax], scope: NameScope
     ) -> set[str]:
         """The tables in a macro's body, and their columns. It expands the body on trial."""
         tree = body.tree()
-        macro_calls.substitute(macro, tree, values, set, len(self._scopes))
+        macro_calls.substitute(macro, tree, values, set, len(self._scopes), self._spend)
         first = len(self._views)
         self.rewrite(tree, scope)
         views = self._views[first:]
