@@ -54,11 +54,13 @@ def with_type(reader: wire.CollectionReader, key: str, tag: BsonType) -> list[by
     return _first(reader, [{key: {"$type": tag.alias}}])
 
 
-def is_absent(reader: wire.CollectionReader, key: str) -> bool:
-    """Whether no document has the path. False if the server is too slow, or will not search."""
+def first_match(reader: wire.CollectionReader, filter: dict[str, Any]) -> list[bytes] | None:
+    """At most one document. None if the server is too slow, or will not search."""
+    stages: list[wire.Stage] = [{"$match": filter}, {"$limit": 1}]
+    outside = replace(reader, shared=None)  # A failure would abort a transaction.
     with contextlib.suppress(OperationFailure):
-        return not _found(reader, [{key: {"$exists": True}}])
-    return False
+        return list(outside.documents(wire.AggregateRequest(stages, {"maxTimeMS": SEARCH_MILLIS})))
+    return None
 
 
 def _paths(type: Type, path: Path) -> Iterator[tuple[Path, Type]]:
@@ -78,12 +80,4 @@ def _has_key(parent: Path, name: str) -> dict[str, Any]:
 
 
 def _first(reader: wire.CollectionReader, tests: list[dict[str, Any]]) -> list[bytes]:
-    with contextlib.suppress(OperationFailure):
-        return _found(reader, tests) if tests else []
-    return []
-
-
-def _found(reader: wire.CollectionReader, tests: list[dict[str, Any]]) -> list[bytes]:
-    stages: list[wire.Stage] = [{"$match": {"$or": tests}}, {"$limit": 1}]
-    outside = replace(reader, shared=None)  # A failure would abort a transaction.
-    return list(outside.documents(wire.AggregateRequest(stages, {"maxTimeMS": SEARCH_MILLIS})))
+    return (first_match(reader, {"$or": tests}) or []) if tests else []

@@ -51,6 +51,7 @@ class InferredSchema:
         self._lock = threading.Lock()
         forks.renew(self)
         self.documents = documents
+        self.holders: dict[tuple[str, ...], list[bytes]] = {}  # Documents with a value at a path.
         self.last_write: Timestamp | None = None  # A time at which they were the sample, if known.
         self._original: InferredSchema | None = None  # Set in a copy.
         self._borrows_shape = False

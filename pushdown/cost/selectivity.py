@@ -21,19 +21,19 @@ class DocumentSample:
     """Sampled documents, on which filters are evaluated to estimate their selectivity."""
 
     def __init__(self, documents: Sequence[Mapping[str, Any]]) -> None:
-        self._documents = documents
+        self.documents = documents
         self._everything = frozenset(range(len(documents)))
         self._values: dict[str, dict[Any, list[int]]] = {}
         self._sizes: dict[Hashable, float] = {}
 
     def __len__(self) -> int:
-        return len(self._documents)
+        return len(self.documents)
 
     def selectivity(self, filter: Mapping[str, Any]) -> float:
         """Returns the fraction of the documents that pass the filter. It is never zero."""
-        if not (filter and self._documents):
+        if not (filter and self.documents):
             return DEFAULT_SELECTIVITY if filter else 1.0
-        return max(len(self._passing(filter)), 0.3) / len(self._documents)
+        return max(len(self._passing(filter)), 0.3) / len(self.documents)
 
     def quantiles(self, key: str, bounds: Mapping[str, Any], parts: int) -> list[Any]:
         """Up to `parts` - 1 values that evenly divide a field's sampled values within a range."""
@@ -59,7 +59,7 @@ class DocumentSample:
         return self._sizes[key]
 
     def _mean_size(self, paths: Iterable[Sequence[str]] | None) -> float:
-        chosen = self._documents[:: len(self._documents) // _WEIGHED + 1]
+        chosen = self.documents[:: len(self.documents) // _WEIGHED + 1]
         if paths is not None:
             paths = [path for path in paths if path]
             chosen = [{path[-1]: _at(document, path) for path in paths} for document in chosen]
@@ -95,7 +95,7 @@ class DocumentSample:
     def _by_value(self, key: str) -> dict[Any, list[int]]:
         if key not in self._values:
             values: dict[Any, list[int]] = {}
-            for number, document in enumerate(self._documents):
+            for number, document in enumerate(self.documents):
                 for value in _reached(document, key.split(".")):
                     values.setdefault(_hashable(value), []).append(number)
             self._values[key] = values

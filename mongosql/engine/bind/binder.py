@@ -16,7 +16,7 @@ from mongosql.errors import NotSupportedError
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.parameter_keys import parameter_key
 from mongosql.pushdown.plan_cache import PlanCache
-from mongosql.schema import STORED, Field, Table
+from mongosql.schema import STORED, Field, Table, Type
 from mongosql.sql.lifted_literals import shortened
 from mongosql.sql.names import Name
 from mongosql.sql.text import fold
@@ -41,6 +41,14 @@ class BoundQuery:
         """Whether the planner sees the whole query, and MongoDB holds all its tables."""
         in_mongodb = all(table.traits.runs_pipelines for table in self.tables.values())
         return in_mongodb and not self.native and bool(self.query and self.query.is_self_contained)
+
+    def used_rows(self) -> list[tuple[Table, Type]]:
+        """Each mention of a table, with the columns and members that the query reads from it."""
+        if (query := self.query) is None:
+            return [(table, table.row) for table in self.tables.values()]
+        planned = zip((table for _, table in query.scopes.refs), query.used_rows, strict=True)
+        others = [query.tables[name] for name in query.unplanned]
+        return [*planned, *((table, table.row) for table in others)]
 
 
 class Binder:

@@ -1,5 +1,6 @@
 """Execution: running a plan's scans, and its SQL in DuckDB."""
 
+import itertools
 import logging
 from collections.abc import Iterator
 
@@ -15,6 +16,7 @@ from mongosql.engine.execute.direct_results import (
     direct_batch,
     direct_schema,
 )
+from mongosql.engine.execute.field_check import FieldCheck
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.runtime.error_translation import as_duckdb_error
 from mongosql.engine.runtime.replan import Replan, ReplanReason
@@ -50,10 +52,19 @@ class Executor:
 
     def open(self) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
         """Start the query. None of its batches is empty."""
+        fields = FieldCheck(self.attempt, self.bound)
+        for scan in self.plan.scans:
+            if scan.reduction or any("$group" in stage for stage in scan.stages):
+                fields.start(scan.table.source)
         schema, batches = self._start()
 
         def with_notices() -> Iterator[pa.RecordBatch]:
-            yield from (batch for batch in batches if batch.num_rows)
+            filled = (batch for batch in batches if batch.num_rows)
+            first = list(itertools.islice(filled, 1))
+            fields.finish()
+            while first:
+                yield first.pop()
+            yield from filled
             self.attempt.mismatches.finish()
 
         return schema, with_notices()

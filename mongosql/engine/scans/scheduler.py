@@ -1,6 +1,7 @@
 """A plan's scans as views in DuckDB. Some are read before DuckDB starts, the rest as it asks."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Generator, Mapping
 from concurrent.futures import Future
@@ -61,6 +62,7 @@ class ScanScheduler:
         self._providers = providers
         self._exposed: set[Name] = set()
         self.streams = False  # Whether rows may be handed out while a scan is still read.
+        self.keeps_examples = True  # Until the fields have been checked.
         self.created: list[TableScan] = []
         self.failure: BaseException | None = None  # The first exception of any scan.
 
@@ -94,7 +96,13 @@ class ScanScheduler:
         scan.report.access, started = access, time.perf_counter()
         try:
             batches = scan.batches(access)
-            yield from _in_whole_vectors(batches) if scan.scan.fills_vectors else batches
+            if scan.scan.fills_vectors:
+                batches = _in_whole_vectors(batches)
+            with contextlib.closing(batches):
+                for batch in batches:
+                    if self.keeps_examples and not scan.report.example:
+                        scan.report.example = batch
+                    yield batch
         except Exception as error:
             self.failure = self.failure or error
             raise
@@ -122,7 +130,8 @@ class ScanScheduler:
 
         def read_pending() -> None:
             """The first of them is read on this thread, while the others have one each."""
-            others = [self._in_background(staged) for staged in pending[1:]]
+            submit = self._environment.cancel_scope.submit
+            others = [submit(functools.partial(self._read, staged)) for staged in pending[1:]]
             own = [self._read(staged) for staged in pending[:1]]
             for (created, _, _, columns), data in zip(
                 pending, [*own, *(other.result() for other in others)], strict=True
@@ -162,15 +171,3 @@ class ScanScheduler:
         session = self._session
         with contextlib.closing(self.batches(staged.scan, staged.access)) as batches:
             return stage(batches, staged.schema, session.duck, session.options.memory_limit)
-
-    def _in_background(self, staged: _StagedScan) -> Future[Staged]:
-        staging: Future[Staged] = Future()
-
-        def read() -> None:
-            try:
-                staging.set_result(self._read(staged))
-            except BaseException as error:
-                staging.set_exception(error)
-
-        self._environment.cancel_scope.spawn(read)
-        return staging

@@ -85,6 +85,8 @@ class CachedScan(TableScan):
         self.report.access, self.report.documents = AccessPath(({},)), self._copy.live_rows
         if batches := list(self._irregular_batches()):
             values = pa.concat_tables([values, pa.Table.from_batches(batches)])
+        # The last rows are the newest. Earlier ones may be dead, and have fields that are gone.
+        self.report.example = next(filter(len, reversed(values.to_batches())), None)
         if left_out is None:
             return Frame(values, columns)
         marker = LEFT_OUT

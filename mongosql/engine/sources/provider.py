@@ -97,6 +97,7 @@ class ScanReport:
     expected: int = 0
     bytes: int = 0
     seconds: float = 0
+    example: pa.RecordBatch | None = None  # Some of its rows, which show that their fields exist.
 
 
 class TableScan:

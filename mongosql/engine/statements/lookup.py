@@ -1,5 +1,6 @@
 """The shortcuts for a lookup by an indexed key, alone or joined to a few rows of other tables."""
 
+import time
 from abc import abstractmethod
 
 import pyarrow as pa
@@ -18,6 +19,8 @@ from mongosql.engine.results.result import Result
 from mongosql.engine.runtime.running_statement import RunningStatement
 from mongosql.engine.scans.small_join import MAX_ROWS, distinct_values, join_rows
 from mongosql.pushdown.analysis.parameter_keys import FixedParameters
+from mongosql.catalog.recent_tables import TRUSTED_SECONDS
+from mongosql.engine.sources.vanished_fields import has_vanished, paths_of
 from mongosql.pushdown.lookup_filter import refilter
 from mongosql.pushdown.plan import Scan
 from mongosql.pushdown.statistics import Document
@@ -62,6 +65,8 @@ class _ScanLookup:
         self.find = FindCommand(
             client, source.database, source.collection, scan.stages, scan.options, MAX_ROWS
         )
+        self.paths = set(paths_of(executor.bound.query.used_rows[scan.references[0].number]))
+        self.confirmed_until = 0.0  # Until then, its fields are taken to exist.
         self.layout = layout_of(scan.row, scan.table.text_errors)
 
     def batch(self, array: memoryview) -> pa.RecordBatch | None:
@@ -89,6 +94,7 @@ class _Lookup(Shortcut):
         self, parameters: Parameters, running: RunningStatement, session: ClientSession
     ) -> Result | None:
         try:
+            self._cancel_scope = running.cancel_scope
             return self._read(parameters, session) if self._fixed.match(parameters) else None
         except PyMongoError as error:
             if error.timeout or running.cancel_scope.reason:
@@ -99,7 +105,16 @@ class _Lookup(Shortcut):
         self, lookup: _ScanLookup, filter: Document | None, session: ClientSession
     ) -> memoryview | None:
         identity = self._identities[lookup.scan.table.identity]
-        return None if filter is None else lookup.find(filter, session, identity)
+        array = None if filter is None else lookup.find(filter, session, identity)
+        if array is None or time.monotonic() < lookup.confirmed_until:
+            return array
+        if (batch := lookup.batch(array)) is None:
+            return None
+        unseen = lookup.paths.difference(paths_of(lookup.scan.row, batch.to_struct_array()))
+        if has_vanished(self._catalog, self._cancel_scope, lookup.scan.table, unseen):
+            return None
+        lookup.confirmed_until = time.monotonic() + TRUSTED_SECONDS
+        return array
 
     @abstractmethod
     def _read(self, parameters: Parameters, session: ClientSession) -> Result | None: ...

@@ -7,7 +7,8 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
 import pymongo
 from pymongo import MongoClient
@@ -18,6 +19,8 @@ from mongosql.errors import OperationalError
 from mongosql.scan.client.kills import kill
 from mongosql.scan.client.refusals import is_throttled
 from mongosql.scan.client.retry import is_transient, this_thread
+
+T = TypeVar("T")
 
 CLOSED = "The result was closed before its end."
 CLOSE_TIMEOUT = 3.0  # seconds to wait for a server that does not answer
@@ -88,6 +91,19 @@ class CancelScope:
         thread = threading.Thread(target=self.run, args=[work], name="mongosql", daemon=True)
         self.threads = [*filter(threading.Thread.is_alive, self.threads), thread]
         thread.start()
+
+    def submit(self, work: Callable[[], T]) -> Future[T]:
+        """Does the work on another thread."""
+        outcome: Future[T] = Future()
+
+        def perform() -> None:
+            try:
+                outcome.set_result(work())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        self.spawn(perform)
+        return outcome
 
     @contextlib.contextmanager
     def session(
