@@ -17,7 +17,7 @@ from mongosql.writes.ddl.definitions import TableDefinition
 from mongosql.writes.ddl.new_table import check_unreserved, create_table
 from mongosql.writes.dml.insert import insert_from
 from mongosql.writes.encoding.encoders import storable
-from mongosql.writes.lineage.origins import trace
+from mongosql.writes.lineage.traced_query import trace
 from mongosql.writes.send.ownership import refuse_owned
 from mongosql.writes.send.target import WriteTarget
 

@@ -243,7 +243,7 @@ class Type:
 class Field:
     """A column or a member of a STRUCT. `path` is the keys that lead to it from its parent.
 
-    A STORED column without keys is the whole document.
+    A STORED column without keys is the document, with the fields that its scan reads.
     """
 
     name: str
@@ -263,6 +263,7 @@ UUID = Type(Kind.TEXT, "UUID", Decoding(frozenset({BsonType.UUID})))
 BLOB = Type(Kind.BLOB, "BLOB", Decoding(BINARIES))
 JSON = Type(Kind.JSON, "JSON", Decoding(ANYTHING))
 STORED = Type(Kind.STORED, "BLOB", Decoding(frozenset(BsonType)))
+DOCUMENT = STORED.holding({BsonType.OBJECT})  # A row's document with all of its fields.
 
 
 def decimal(precision: int, scale: int, holds: Iterable[BsonType] = NUMBERS) -> Type:

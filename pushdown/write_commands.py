@@ -114,6 +114,12 @@ def _value(
             )
     if not nullable:
         translator.hazards.append(({"$not": [not_null(value)]}, "the field may not be null"))
+    if missing := [{"$eq": [{"$type": f"${c.key}"}, "missing"]} for c in _moved(expr)]:
+        is_lost = {"$and": [{"$not": [not_null(value)]}, {"$or": missing}]}
+        if isinstance(expr, ColumnRef) and len(path) == 1:
+            copy = _converted(translator, value, type, stored)
+            return ServerExpression({"$cond": [missing[0], "$$REMOVE", copy]}, None)
+        translator.hazards.append((is_lost, "a missing field would become null"))
     expression = {"$ifNull": [_converted(translator, value, type, stored), None]}
     return ServerExpression(expression, _increment(value, target))
 

@@ -19,7 +19,7 @@ from mongosql.dbapi.sqlalchemy.reflection import Reflection, driver_session
 from mongosql.engine.runtime.error_translation import translated
 from mongosql.options import Options
 from mongosql.scan.client.retry import retried
-from mongosql.writes.dml.untyped import UntypedParameter
+from mongosql.writes.untyped import UntypedParameter
 
 with contextlib.suppress(ImportError):  # Alembic knows a dialect once its class has been defined.
     importlib.import_module("mongosql.dbapi.sqlalchemy.migrations")

@@ -19,7 +19,7 @@ from mongosql.sql.write_syntax import WriteStatement
 from mongosql.writes.dml.insert import insert_from
 from mongosql.writes.encoding.documents import MemberKey
 from mongosql.writes.encoding.target_column import TargetColumn
-from mongosql.writes.lineage.origins import TracedResult
+from mongosql.writes.lineage.traced_query import TracedResult
 from mongosql.writes.send.target import WriteTarget
 
 _UNKNOWN = schema.VARCHAR.holding(())
@@ -79,22 +79,22 @@ def _with_nulls(column: CsvColumn, marks: Sequence[str]) -> CsvColumn:
 def _new_slot(target: WriteTarget, header: str, headers: list[str], nest: bool) -> TargetColumn:
     keys = header.split(".")
     if not (nest and all(keys)):
-        return target.slot([header])
+        return target.column([header])
     # A number is a position in an array only beside a 0, so that sales.2024 stays a member.
     firsts = [".".join([*keys[:end], "0."]) for end in range(len(keys))]
     path = [
         key if any(f"{other}.".startswith(first) for other in headers) else MemberKey(key)
         for key, first in zip(keys, firsts, strict=True)
     ]
-    return replace(target.slot([header]), path=tuple(path))
+    return replace(target.column([header]), path=tuple(path))
 
 
 def _existing_slot(target: WriteTarget, header: str) -> TargetColumn:
     """A header such as address.city or tags.0 leads into a column, if none has that name."""
     first, *rest = header.split(".")
     if not rest or target.table().row.field(header):
-        return target.slot([header])
-    return functools.reduce(_inner_slot, rest, target.slot([first]))
+        return target.column([header])
+    return functools.reduce(_inner_slot, rest, target.column([first]))
 
 
 def _inner_slot(outer: TargetColumn, key: str) -> TargetColumn:

@@ -25,9 +25,9 @@ from mongosql.engine.interface import (
 from mongosql.sql.text import counted, fold, quote
 from mongosql.sql.write_syntax import WriteStatement
 from mongosql.writes.dml.insert import insert_documents, insert_from
-from mongosql.writes.dml.new_rows import made_first
+from mongosql.writes.dml.new_rows import spooled
 from mongosql.writes.encoding.plain_json import with_field_types
-from mongosql.writes.lineage.origins import TracedResult
+from mongosql.writes.lineage.traced_query import TracedResult
 from mongosql.writes.send.target import WriteTarget
 
 _BY_SUFFIX = {".csv": "csv", ".tsv": "csv", ".txt": "csv", ".parquet": "parquet", ".ejson": "ejson"}
@@ -145,4 +145,4 @@ def _import_json(
             document if as_written else with_field_types(document, target.table().row, target.shape)
         )
 
-    return insert_documents(context, target, made_first(context, read_documents(text, convert)))
+    return insert_documents(context, target, spooled(context, read_documents(text, convert)))

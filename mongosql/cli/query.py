@@ -30,7 +30,7 @@ from mongosql.engine.interface import (
 )
 from mongosql.sql.statements import bind_values, split
 from mongosql.writes.dml.new_rows import result_documents
-from mongosql.writes.lineage.origins import TracedResult, trace
+from mongosql.writes.lineage.traced_query import TracedResult, trace
 
 _BY_SUFFIX = {
     ".csv": "csv",

@@ -11,3 +11,7 @@ NESTED = "__nested"
 FUNCTION = "__function"  # A name of this, a function and its arguments stands for a call.
 # DuckDB has a schema of the real name. Page tokens hash the rewritten text, so these names stay.
 INFORMATION_SCHEMA = "__information"
+
+TARGET = "__target"  # In the queries of a write, the table that it changes.
+STORED = "__stored"  # It starts the name of each column that the driver adds for its own use.
+ROW_ID = f"{STORED}_id"

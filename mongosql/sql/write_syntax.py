@@ -1,15 +1,30 @@
 """Parses the clauses of INSERT, UPDATE and DELETE. Expressions and queries remain SQL text."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
-from mongosql.engine.context.statement_context import StatementContext
 from mongosql.errors import ProgrammingError
 from mongosql.sql.duckdb_parser import check_syntax
-from mongosql.sql.names import Name
-from mongosql.sql.text import fold
+from mongosql.sql.names import TARGET, Name
+from mongosql.sql.statements import Statement
+from mongosql.sql.text import fold, quote
 from mongosql.sql.tokens import Words, tokenize
 
 Assignment = tuple[Name, str]
+
+
+class Opened(Protocol):
+    """A statement whose first words have been read."""
+
+    @property
+    def statement(self) -> Statement: ...
+
+    @property
+    def opening(self) -> str: ...
+
+    @property
+    def words(self) -> Words: ...
 
 
 @dataclass
@@ -43,12 +58,28 @@ class WriteStatement:
     others: str = ""  # Tables after FROM or USING.
     where: str = ""
 
+    @property
+    def source(self) -> str:
+        """The query of an INSERT."""
+        return f"{self.ctes}FROM ({self.query})" if self.ctes else self.query
+
+    def select(self, items: Sequence[str], rest: str) -> str:
+        """A query of the table that is changed. `rest` follows that table in FROM."""
+        listed = ", ".join(items) or "NULL"
+        return f"{self.ctes}SELECT {listed} FROM {TARGET} AS {quote(self.alias)} {rest}"
+
+    def after_target(self, also: str = "") -> str:
+        """The other tables and the WHERE clause, to which `also` adds a condition."""
+        others = f", {self.others}" if self.others else ""
+        where = f"({self.where or 'TRUE'}) AND {also}" if also else self.where
+        return f"{others} WHERE {where}" if where else others
+
 
 _AFTER_SOURCE = ("ON CONFLICT", "RETURNING")
 _QUERY = ("SELECT", "FROM", "WITH", "VALUES", "TABLE", "(")
 
 
-def _start(context: StatementContext, *next_words: str) -> WriteStatement:
+def _start(context: Opened, *next_words: str) -> WriteStatement:
     words, ctes = context.words, context.statement.words()
     table = tuple(words.dotted_name("a table"))
     aliased = words.take("AS") or (next_words and not (words.done or words.sees(*next_words)))
@@ -56,7 +87,7 @@ def _start(context: StatementContext, *next_words: str) -> WriteStatement:
     return WriteStatement(prefix, table, words.name("an alias") if aliased else table[-1])
 
 
-def _finish(context: StatementContext, write: WriteStatement) -> WriteStatement:
+def _finish(context: Opened, write: WriteStatement) -> WriteStatement:
     words = context.words
     if words.take("RETURNING"):
         write.returning = words.text_until("what to return")
@@ -87,7 +118,7 @@ def _by_alias(sql: str, write: WriteStatement) -> str:
     return sql
 
 
-def parse_insert(context: StatementContext) -> WriteStatement:
+def parse_insert(context: Opened) -> WriteStatement:
     words = context.words
     short = "OR REPLACE" if context.opening == "SINK" else words.take("OR REPLACE", "OR IGNORE")
     words.expect("INTO")
@@ -155,7 +186,7 @@ def _assignments(words: Words) -> list[Assignment]:
     return [assignment for several in words.listed(one) for assignment in several]
 
 
-def parse_change(context: StatementContext) -> WriteStatement:
+def parse_change(context: Opened) -> WriteStatement:
     words = context.words
     if context.opening == "TRUNCATE":
         words.take("TABLE")
@@ -176,9 +207,9 @@ def parse_change(context: StatementContext) -> WriteStatement:
     return _finish(context, write)
 
 
-def mentioned_names(sql: str, of_new_row: bool = False) -> set[str]:
-    """The folded tokens of some SQL: with `of_new_row` those after `excluded.`, else all others."""
-    texts = ["", "", *(token.text for token in tokenize(sql))]
-    triples = zip(texts, texts[1:], texts[2:], strict=False)
-    names = {t for row, dot, t in triples if (row.lower() + dot == "excluded.") == of_new_row}
-    return {fold(name[1:-1].replace('""', '"') if name[0] == '"' else name) for name in names}
+def read_query_of_table(words: Words) -> str:
+    """Reads what follows AS in CREATE TABLE."""
+    query = words.text_until("a query", "WITH NO DATA", "WITH DATA")
+    is_empty = words.take("WITH NO DATA", "WITH DATA") == "WITH NO DATA"
+    words.end()
+    return f"FROM ({query}) LIMIT 0" if is_empty else query

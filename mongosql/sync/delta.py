@@ -31,7 +31,7 @@ from mongosql.sql.text import quote
 from mongosql.sync.definition import BoundSyncQuery
 from mongosql.sync.maintenance_plan import ID, PART, JoinBranch
 from mongosql.writes.dml.new_rows import result_documents
-from mongosql.writes.lineage.origins import trace
+from mongosql.writes.lineage.traced_query import trace
 
 # Links record what a document contributed, for when the document is changed or deleted. For part 0,
 # the root, a link holds the key of one of the document's rows; for a branch, the value that the

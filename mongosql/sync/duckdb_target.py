@@ -147,6 +147,6 @@ def _is_in_use(error: Exception) -> bool:
 
 
 def _query(cursor: duckdb.DuckDBPyConnection, name: str, rows: MaterializedResult) -> str:
-    data, columns, _ = rows.frame(list(rows.result_schema.names))
+    data, columns, *_ = rows.frame(list(rows.result_schema.names))
     cursor.register(name, data)
     return f"SELECT {columns} FROM {name}"

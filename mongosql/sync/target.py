@@ -86,7 +86,7 @@ class SyncTarget(ABC):
 
     def python_rows(self, rows: MaterializedResult, casts: Sequence[str]) -> Iterator[list[Row]]:
         """Yield the rows in chunks. Each cast is SQL in which {} stands for its column."""
-        data, columns, _ = rows.frame()
+        data, columns, *_ = rows.frame()
         chosen = ", ".join(cast.replace("{}", f"c{at}", 1) for at, cast in enumerate(casts))
         with self._duck.cursor() as cursor:
             cursor.register("data", data)

@@ -1,10 +1,11 @@
 """The statements that this package adds to a session, by their first words."""
 
 from mongosql.engine.statements.dispatch import Handler, create_openings
+from mongosql.writes import untyped
 from mongosql.writes.ddl import alter_table, indexes, mappings, tables, views
-from mongosql.writes.dml import copy_statement, insert, update_delete
+from mongosql.writes.dml import copy_statement, update_delete
 from mongosql.writes.temporary import statements as temporary_tables
-from mongosql.writes.temporary.statements import or_else
+from mongosql.writes.temporary.statements import unless_temporary
 
 
 def _creating(*kinds: str) -> list[str]:
@@ -15,17 +16,17 @@ def _creating(*kinds: str) -> list[str]:
 CREATE_MAPPING = _creating("MAPPING")
 
 HANDLERS: dict[str, Handler] = {
-    **dict.fromkeys(["INSERT", "SINK"], or_else(insert.insert)),
-    **dict.fromkeys(["UPDATE", "DELETE", "TRUNCATE"], or_else(update_delete.change)),
+    **dict.fromkeys(["INSERT", "SINK"], unless_temporary(untyped.insert)),
+    **dict.fromkeys(["UPDATE", "DELETE", "TRUNCATE"], unless_temporary(update_delete.change)),
     **dict.fromkeys(CREATE_MAPPING, mappings.create),
     **dict.fromkeys(["DROP MAPPING", "DROP TEMPORARY MAPPING"], mappings.drop),
     **dict.fromkeys(create_openings("TABLE"), tables.create),
     **dict.fromkeys(create_openings("TEMPORARY TABLE", "TEMP TABLE"), temporary_tables.create),
-    "ALTER TABLE": or_else(alter_table.alter),
-    "DROP TABLE": or_else(tables.drop),
+    "ALTER TABLE": unless_temporary(alter_table.alter),
+    "DROP TABLE": unless_temporary(tables.drop),
     **dict.fromkeys(_creating("VIEW", "MACRO", "FUNCTION"), views.create),
     **dict.fromkeys(["DROP VIEW", "DROP MACRO", "DROP FUNCTION"], views.drop),
     **dict.fromkeys(["CREATE INDEX", "CREATE UNIQUE INDEX"], indexes.create),
     "DROP INDEX": indexes.drop,
-    "COPY": or_else(copy_statement.copy),
+    "COPY": unless_temporary(copy_statement.copy),
 }

@@ -9,7 +9,7 @@ from sqlglot import exp
 from mongosql.pushdown.analysis.expressions import ColumnRef, Reach
 from mongosql.pushdown.analysis.scopes import FromItem, SelectScope, SelectScopes, has_only
 from mongosql.schema import Kind
-from mongosql.sql.names import Name
+from mongosql.sql.names import STORED, Name
 from mongosql.sql.parsed_sql import Node, ParsedSQL
 from mongosql.sql.syntax import FunctionKinds
 from mongosql.sql.text import fold
@@ -39,6 +39,14 @@ def name_of(node: Node) -> Name | None:
 def is_plain_star(node: Node) -> bool:
     star = node.this if isinstance(node, exp.Column) else node
     return isinstance(star, exp.Star) and has_only(star)
+
+
+def _shows_every_column(node: Node) -> bool:
+    """Whether it is a star that leaves out no columns but the driver's own."""
+    star = node.this if isinstance(node, exp.Column) else node
+    if not (isinstance(star, exp.Star) and has_only(star, "except_")):
+        return False
+    return all(other.name.startswith(STORED) for other in star.args.get("except_") or ())
 
 
 def member(column: ColumnRef | Unresolved, names: Name) -> ColumnRef | Unresolved:
@@ -208,7 +216,7 @@ class ColumnResolver:
     def _item_output(
         self, scope: SelectScope, item: Node, name: str, renamed: list[str]
     ) -> ColumnRef | Unresolved:
-        if is_plain_star(item) and not renamed:
+        if _shows_every_column(item) and not renamed:
             qualifier = tuple(part.name for part in getattr(item, "parts", ())[:-1])
             sources = [source for source in scope.reach if is_named(source, qualifier)]
             if len(sources) != 1:

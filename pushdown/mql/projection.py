@@ -3,7 +3,7 @@
 from typing import Any
 
 from mongosql.pushdown.statistics import Document, Mode, StatisticsProvider
-from mongosql.schema import Table, Type, dotted, is_position
+from mongosql.schema import DOCUMENT, Table, Type, dotted, is_position
 
 WORTH_NARROWING = 100  # bytes; picking members out of a document costs the server about as much
 Path = tuple[str, ...]
@@ -14,6 +14,7 @@ def projection(table: Table, row: Type, stats: StatisticsProvider, mode: Mode) -
     paths = [path for path in _paths(row, table.row) if path]
     # Of a sampled schema, all columns are nearly all fields.
     whole = bool(table.row.decoding.open) and row.fields == table.row.fields
+    whole |= any(field.type == DOCUMENT for field in row.fields)
     return [] if whole or row.decoding.open else path_projection(table, paths, stats, mode)
 
 

@@ -97,8 +97,8 @@ def test_stored_values_beside_an_object_id_are_kept_or_refused(con, db, connect,
     )
     sql = f"UPDATE t SET ref = coalesce(ref, ObjectId('{A}'))"
     with pytest.raises(DataError, match='"ref" holds text that SQL cannot tell'):
-        con.execute(sql)
-    con.execute(f"{sql} WHERE _id < 3")
+        con.execute(f"UPDATE t SET ref = least(ref, ObjectId('{A}'))")
+    con.execute(sql)
     assert [document["ref"] for document in db.t.find()] == [A, "text", str(C)]
     db.u.insert_many([{"_id": 1}, {"_id": 2, "ref": B}])
     con.execute(sql.replace(" t ", " u "))

@@ -9,7 +9,7 @@ from services import CosmosDB, Service, failure
 
 import mongosql
 from mongosql import IntegrityError, OperationalError, ProgrammingError
-from mongosql.writes.dml.untyped import UntypedParameter
+from mongosql.writes.untyped import UntypedParameter
 
 CHANGES = {
     *("create", "drop", "renameCollection", "collMod", "createIndexes", "dropIndexes"),

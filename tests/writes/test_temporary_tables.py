@@ -20,7 +20,7 @@ INSERT INTO t (id) SELECT _id + 10 FROM v
 INSERT INTO t BY NAME SELECT 5 AS n, 3 AS id
 INSERT OR IGNORE INTO t SELECT _id, a FROM src
 WITH c AS (FROM src) INSERT INTO t SELECT _id, a FROM c ON CONFLICT DO UPDATE SET n = t.n + excluded.n
-INSERT INTO t SELECT id + 100, n FROM t RETURNING id, m(n)
+INSERT INTO t SELECT id + 100, n FROM t RETURNING id, m(n) AS m
 UPDATE t SET n = n + v.a FROM v WHERE t.id = v._id
 UPDATE T AS x SET n = m(n) WHERE x.id IN (SELECT min(id) FROM t) RETURNING *
 WITH c AS (SELECT 101 AS k) DELETE FROM t USING c, src WHERE t.id = k + src.a
@@ -131,13 +131,10 @@ def test_a_copy_through_it_does_not_turn_values_into_text(sampling, db, usual, o
     con = sampling()
     with warnings.catch_warnings(action="ignore", category=mongosql.Warning):
         con.execute("CREATE TEMP TABLE t AS FROM odd")
-    for sql in [
-        "CREATE OR REPLACE TABLE kept AS FROM t",
-        "UPDATE kept SET n = (SELECT min(n) FROM t)",
-    ]:
-        with pytest.raises(mongosql.DataError, match='"n" holds values of other BSON types'):
-            con.execute(sql)
-    assert list(db.kept.find()) == [{"_id": 1, "n": usual}]
+    con.execute(f"UPDATE kept SET n = (SELECT n FROM t WHERE _id = {odd_documents.RARE})")
+    assert list(db.kept.find()) == [{"_id": 1, "n": odd}]
+    con.execute("CREATE OR REPLACE TABLE kept AS FROM t")
+    assert list(db.kept.find().sort("_id")) == list(db.odd.find())
     con.execute("CREATE TABLE texts AS SELECT _id, n::VARCHAR AS n FROM t")
     assert db.texts.count_documents({"n": {"$type": "string"}}) == db.odd.count_documents({})
 

@@ -9,6 +9,7 @@ from mongosql.engine.bind import bind_errors
 from mongosql.engine.bind.attempt import QueryAttempt
 from mongosql.engine.bind.parsed_query import ParsedQuery, PreparedQuery
 from mongosql.engine.duckdb.scope import Frame
+from mongosql.engine.mismatches.stored_text import refuse_ordering, retyped_paths
 from mongosql.engine.results.result import ResultSchema
 from mongosql.engine.sources.native_tables import FrameProvider
 from mongosql.engine.sources.provider import TableProvider
@@ -16,7 +17,7 @@ from mongosql.errors import NotSupportedError
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.parameter_keys import parameter_key
 from mongosql.pushdown.plan_cache import PlanCache
-from mongosql.schema import STORED, Field, Table, Type
+from mongosql.schema import Table, Type
 from mongosql.sql.lifted_literals import shortened
 from mongosql.sql.names import Name
 from mongosql.sql.text import fold
@@ -129,57 +130,47 @@ class Binder:
         if context.pinned and name in context.pinned.tables:
             self._add(name, context.pinned.tables[name])
         elif isinstance(given, Frame):
-            self._native[name] = FrameProvider(context, given)
+            self._native[name] = FrameProvider(context, given, name[0])
         elif given:
-            self._add_retyped(name, given())
+            self._add(name, self._attempt.types.applied(given()))
         elif (provider := providers.open(name)) is None:
             return False
         elif provider.is_native:
             self._native[name] = provider
         elif table := provider.schema():
             providers.remember(table, provider)
-            self._add_retyped(name, table)
+            self._add(name, self._attempt.types.applied(table))
         return True
 
-    def _add_retyped(self, name: Name, table: Table) -> None:
-        table = self._attempt.types.applied(table)
+    def _add(self, name: Name, table: Table) -> None:
+        folded = tuple(map(fold, name))
+        if hidden := self._context.hidden_columns.get(folded):
+            table = replace(table, row=replace(table.row, fields=(*table.row.fields, *hidden)))
         for other, known in self._tables.items():
-            if list(map(fold, other)) == list(map(fold, name)) and known != table:
+            if tuple(map(fold, other)) == folded and known != table:
                 raise NotSupportedError(
                     f'SQL cannot tell "{known.source}" from "{table.source}" in one query;'
                     " give one of them another name with CREATE TEMPORARY MAPPING."
                 )
-        self._add(name, table)
-
-    def _add(self, name: Name, table: Table) -> None:
-        if column := self._context.stored.get(name):
-            fields = (*table.row.fields, Field(column, (), STORED))
-            table = replace(table, row=replace(table.row, fields=fields))
         self._tables[name] = table
         if table.traits.has_documents:
             self._attempt.document_tables[name] = table
 
     def _prepare(self, unknown: list[Name]) -> None:
-        tables = {**self._key_senders(unknown), **self._tables}
-        if all(table.is_small for table in tables.values()):
-            self._prepared = self._parsed.prepared_for(tables)
-        else:
-            self._prepared = PreparedQuery(self._parsed.text, tables)
-        self._attempt.mixed.query = self._prepared.query
+        retyped = {name: retyped_paths(each.frame) for name, each in self._native.items()}
+        tables = {**self._key_senders(unknown, any(retyped.values())), **self._tables}
+        self._prepared = self._parsed.prepared_for(tables)
+        meant = self._parsed.meant
+        self._attempt.mixed.query = (meant.prepared_for(tables) if meant else self._prepared).query
+        if query := self._attempt.mixed.query:
+            refuse_ordering(query, retyped)
         self._key = self._cache_key()
 
-    def _key_senders(self, unknown: list[Name]) -> dict[Name, Table]:
-        """Frames and files, if the query also has a table that their join keys could narrow.
-
-        A write also needs the planner to see a temporary table, to keep its values' BSON types.
-        """
+    def _key_senders(self, unknown: list[Name], are_needed: bool) -> dict[Name, Table]:
+        """Frames and files, if the query also has a table that their join keys could narrow."""
         providers, calls = self._attempt.providers, self._parsed.file_calls
         takes_keys = any(table.traits.runs_pipelines for table in self._tables.values())
-        session = self._context.session
-        is_copy = self._context.opening and any(
-            session.temporary_tables.get(n[0]) for n in self._native
-        )
-        if not (is_copy or (takes_keys and session.mode != "off")):
+        if not (are_needed or (takes_keys and self._context.session.mode != "off")):
             return {}
         files = {name: providers.open_file(name, calls.get(name)) for name in [*unknown, *calls]}
         senders = {}

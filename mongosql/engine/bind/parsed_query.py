@@ -72,6 +72,8 @@ class ParsedQuery:
         self.file_calls = file_calls(self.text)
         # Whether to look for views and macros first. Binding finds out, if the text does not tell.
         self.needs_expansion = any(t.text.lower() == READ_PIPELINE for t in statement.tokens)
+        # If the driver has added columns to a query: that query, whose uses of a value count.
+        self.meant: ParsedQuery | None = None
         self._prepared: tuple[PreparedQuery, ...] = ()
 
     def prepared_for(self, tables: Mapping[Name, Table]) -> PreparedQuery:
@@ -80,7 +82,8 @@ class ParsedQuery:
             if known.tables == tables:
                 return known
         new = PreparedQuery(self.text, tables)
-        if not any(table.within for table in tables.values()):  # A part is read only once.
+        # A part of a table is read only once.
+        if all(table.is_small and not table.within for table in tables.values()):
             self._prepared = (new, *self._prepared[: MAX_SCHEMAS - 1])
         return new
 

@@ -14,7 +14,7 @@ from mongosql.engine.results.result import ResultSchema
 from mongosql.engine.runtime.running_statement import RunningStatement
 from mongosql.errors import ProgrammingError
 from mongosql.scan.client.cancel_scope import CancelScope
-from mongosql.schema import Table
+from mongosql.schema import Field, Table
 from mongosql.sql.definitions import Definition
 from mongosql.sql.names import Name
 from mongosql.sql.statements import Statement
@@ -41,8 +41,8 @@ class StatementContext:
     opening: str  # The words that chose the handler.
     words: Words  # The rest of the statement.
     pinned: Pinned | None = None
-    # For some tables, the name of a further column that is each row's stored document.
-    stored: Mapping[Name, str] = field(default_factory=dict)
+    # By their folded names, the columns that some tables get for the driver's own use.
+    hidden_columns: Mapping[Name, Sequence[Field]] = field(default_factory=dict)
     is_plain_query: bool = False  # It is a SELECT whose rows go straight to the caller.
     new_definition: Definition | None = None  # It is being checked, and counts as saved already.
     own_settings: Settings | None = None  # They replace the connection's.

@@ -5,6 +5,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import duckdb
@@ -20,7 +21,7 @@ from mongosql.engine.duckdb.settings import DEFAULTS, Settings
 from mongosql.pushdown.statistics import FoldedConstants
 from mongosql.schema import Type
 from mongosql.sql.lifted_literals import is_lifted, with_literals
-from mongosql.sql.names import Name
+from mongosql.sql.names import ROW_ID, Name
 from mongosql.sql.text import literal, quote
 
 DEFAULT_READ_AHEAD = 10 * 2**20  # bytes; DuckDB's own
@@ -30,12 +31,20 @@ _CURRENT_NAME = re.compile(r"current_(schema|database|catalog)", re.IGNORECASE)
 _TIMES = re.compile(r"DATE|TIMESTAMP.*")
 
 
+class StoredColumn(NamedTuple):
+    """A hidden column with the BSON values that another column was read from."""
+
+    name: str
+    type: Type  # That of the other column, and how it reads those values.
+
+
 class Frame(NamedTuple):
     """Data that is not in MongoDB, and the select list that makes it a table."""
 
     data: object
     columns: str = "*"
     where: str = ""  # If set, only the rows that pass this condition belong to the table.
+    stored: Mapping[Name, StoredColumn] = MappingProxyType({})  # By a column, or by its member.
 
 
 @dataclass(frozen=True)
@@ -45,8 +54,6 @@ class StoredTable:
     name: str  # As the user knows it.
     sql: str  # Its full name in DuckDB.
     count: Callable[[], int] = field(compare=False)
-    # For the columns that a query has filled from stored fields: the types of those fields.
-    origins: dict[str, list[Type]] = field(default_factory=dict, compare=False)
 
     def __len__(self) -> int:
         return self.count()
@@ -67,12 +74,12 @@ class DuckDBScope:
         self._current_schema = duck.current_schema
         self._catalog = ""
 
-    def define(
-        self, name: Name, data: object, columns: str = "*", where: str = "", rows: int = 0
-    ) -> None:
+    def define(self, name: Name, frame: Frame, rows: int = 0) -> None:
         """Make Arrow data a view. `rows` is how many a stream is thought to have."""
+        data, columns, where, _ = frame
         if isinstance(data, StoredTable):
-            self._create("VIEW", name, f"AS FROM {data.sql}")
+            numbered = f"SELECT *, rowid AS {ROW_ID} FROM {data.sql}"
+            self._create("VIEW", name, f"AS SELECT {columns} FROM ({numbered})")
             return
         if len(name) == 1 and columns == "*" and not where and rows <= 1:
             self.cursor.register(name[0], data)

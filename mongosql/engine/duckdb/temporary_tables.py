@@ -1,14 +1,16 @@
 """A connection's temporary tables, which its DuckDB holds. Queries read them as they do frames."""
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
-from mongosql.engine.duckdb.scope import Frame, StoredTable
+from mongosql.engine.duckdb.scope import Frame, StoredColumn, StoredTable
+from mongosql.sql.names import STORED, Name
 from mongosql.sql.text import fold, quote
 
 # Each statement has a cursor of its own, to which a table that is TEMPORARY in DuckDB would belong.
 SCHEMA = "memory.__temporary"
+_OF_TABLE = "WHERE schema_name = '__temporary' AND table_name = ?"
 
 
 class TemporaryTables:
@@ -26,9 +28,8 @@ class TemporaryTables:
         frame = self._frames.get(fold(name))
         return frame.data if frame and isinstance(frame.data, StoredTable) else None
 
-    @contextlib.contextmanager
-    def adding(self, name: str) -> Iterator[StoredTable]:
-        """Yields the new table, which the block must create in DuckDB."""
+    def new(self, name: str) -> StoredTable:
+        """A table that the caller creates in DuckDB, and then passes to `register`."""
         duck, sql = self._duck, f"{SCHEMA}.{quote(name)}"
 
         def count() -> int:
@@ -38,14 +39,20 @@ class TemporaryTables:
         self.were_used = True
         with duck.cursor() as cursor:
             cursor.execute(f"CREATE SCHEMA IF NOT EXISTS {SCHEMA}")
-        yield (table := StoredTable(name, sql, count))
-        self._frames[fold(name)] = Frame(table)
+        return StoredTable(name, sql, count)
+
+    def register(self, table: StoredTable, stored: Mapping[Name, StoredColumn]) -> None:
+        """Lets queries see the table as it is now. They do not see the `stored` columns."""
+        columns = ", ".join(map(quote, self.column_names(table)))
+        self._frames[fold(table.name)] = Frame(table, columns, stored=stored)
+
+    def frame(self, table: StoredTable) -> Frame:
+        return self._frames[fold(table.name)]
 
     def rename(self, table: StoredTable, name: str) -> None:
-        with self.adding(name) as renamed, self._duck.cursor() as cursor:
-            renamed.origins.update(table.origins)
+        with self._duck.cursor() as cursor:
             cursor.execute(f"ALTER TABLE {table.sql} RENAME TO {quote(name)}")
-            del self._frames[fold(table.name)]
+        self.register(self.new(name), self._frames.pop(fold(table.name)).stored)
 
     def drop(self, name: str) -> None:
         if table := self.get(name):
@@ -59,4 +66,20 @@ class TemporaryTables:
     def columns(self, table: StoredTable) -> list[tuple[str | None, ...]]:
         """The rows of DESCRIBE."""
         with self._duck.cursor() as cursor:
-            return list(cursor.execute(f"DESCRIBE {table.sql}").fetchall())
+            rows = cursor.execute(f"DESCRIBE {table.sql}").fetchall()
+        return [row for row in rows if not row[0].startswith(STORED)]
+
+    def writable(self, table: StoredTable) -> list[str]:
+        """The names of the columns that are not generated."""
+        query = f"SELECT column_name FROM duckdb_columns() {_OF_TABLE} AND NOT is_generated"
+        names = self._listed(f"{query} ORDER BY column_index", table)
+        return [name for name in names if not name.startswith(STORED)]
+
+    def keys(self, table: StoredTable) -> list[list[str]]:
+        """The columns of its primary key and of each unique constraint."""
+        query = f"SELECT constraint_column_names FROM duckdb_constraints() {_OF_TABLE}"
+        return self._listed(f"{query} AND constraint_type IN ('PRIMARY KEY', 'UNIQUE')", table)
+
+    def _listed(self, query: str, table: StoredTable) -> list[Any]:
+        with self._duck.cursor() as cursor:
+            return [value for (value,) in cursor.execute(query, [table.name]).fetchall()]

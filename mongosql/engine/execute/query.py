@@ -91,9 +91,18 @@ def materialize(
     return run_query(context, parsed, Executor.materialize, given)
 
 
+def bind(context: StatementContext, sql: str, given: GivenTables | None = None) -> BoundQuery:
+    """Expands and binds a query without running it."""
+
+    def bound(executor: Executor) -> BoundQuery:
+        executor.attempt.close()
+        return executor.bound
+
+    return run_query(context, Statement.of(sql), bound, given, planned=False)
+
+
 def result_schema_of(context: StatementContext, sql: str) -> ResultSchema:
-    """Binds a query without running it."""
-    return run_query(context, Statement.of(sql), lambda e: e.bound.result_schema, planned=False)
+    return bind(context, sql).result_schema
 
 
 def expanded_query(context: StatementContext, parsed: ParsedQuery) -> ParsedQuery | None:

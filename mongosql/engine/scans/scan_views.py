@@ -39,5 +39,5 @@ class ScanViews:
         scope = self._open_scope()
         while self._undefined:
             view, frame, rows = self._undefined.pop()
-            scope.define((view,), *frame, rows)
+            scope.define((view,), frame, rows)
         return scope

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import time
 from collections.abc import Generator, Mapping
-from concurrent.futures import Future
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
@@ -117,7 +116,7 @@ class ScanScheduler:
             self._exposed.add(name)
             if table := tables.get(name):
                 scan = whole_scan(table, select_list(table.row))
-                scope.define(name, self._stream(self.create(scan), {}), scan.columns)
+                scope.define(name, Frame(self._stream(self.create(scan), {}), scan.columns))
             else:
                 native[name].define_view(scope, name, None)
 

@@ -22,7 +22,7 @@ from mongosql.pushdown.statistics import Statistics
 from mongosql.schema import Field, Kind, Origin, Table, TableSource, TableTraits, Type
 from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.names import Name
-from mongosql.sql.text import literal, quote
+from mongosql.sql.text import fold, literal, quote
 
 UNKNOWN_ROWS = 10**6
 
@@ -31,28 +31,32 @@ class FrameProvider(TableProvider):
     """A pandas, Polars or Arrow table. Without a `name` it stays hidden from the planner."""
 
     is_native = True
+    frame: Frame
 
     def __init__(self, context: StatementContext, frame: Frame, name: str = "") -> None:
         self._context = context
-        self._frame = frame
+        self.frame = frame
         self._name = name
+        if hidden := context.hidden_columns.get((fold(name),)):
+            names = (field.name for field in hidden)
+            self.frame = frame._replace(columns=", ".join([frame.columns, *names]))
 
     def schema(self) -> Table | None:
         if not self._name:
             return None
         with _scratch_scope(self._context) as scope:
-            scope.define(("frame",), *self._frame)
+            scope.define(("frame",), self.frame)
             return _table(TableSource("", self._name), scope.relation("FROM frame", {}))
 
     def statistics(self) -> Statistics:
-        data = self._frame.data
+        data = self.frame.data
         return Statistics(len(data) if hasattr(data, "__len__") else UNKNOWN_ROWS, ())
 
     def scan(self, scan: Scan, environment: ScanEnvironment) -> TableScan:
         return TableScan(scan)
 
     def define_view(self, scope: DuckDBScope, name: Name, scan: Scan | None) -> None:
-        scope.define(name, *self._frame)
+        scope.define(name, self.frame)
 
 
 class FileProvider(TableProvider):

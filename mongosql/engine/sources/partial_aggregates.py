@@ -8,7 +8,7 @@ import duckdb
 import pyarrow as pa
 
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
-from mongosql.engine.duckdb.scope import DuckDBScope
+from mongosql.engine.duckdb.scope import DuckDBScope, Frame
 from mongosql.engine.runtime.replan import Replan, ReplanReason
 from mongosql.pushdown.plan import PART, Scan
 from mongosql.scan.bson.layout import RowLayout
@@ -26,7 +26,7 @@ def _relation(
     duck: EmbeddedDuckDB, scan: Scan, rows: pa.Table, parameters: Mapping[str, Any]
 ) -> Iterator[duckdb.DuckDBPyRelation]:
     with contextlib.closing(DuckDBScope(duck)) as duckdb_scope:
-        duckdb_scope.define((PART,), rows, scan.columns)
+        duckdb_scope.define((PART,), Frame(rows, scan.columns))
         yield duckdb_scope.relation(scan.reduction, parameters)
 
 

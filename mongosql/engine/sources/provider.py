@@ -36,6 +36,7 @@ class TableProvider(Protocol):
     """
 
     is_native: bool = False  # DuckDB reads the table itself, through `define_view`.
+    frame: Frame | None = None  # Set if it is a frame or a temporary table.
 
     def schema(self) -> Table | None:
         """The table's columns and traits. None hides a native table from the planner."""

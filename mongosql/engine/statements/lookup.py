@@ -7,6 +7,7 @@ import pyarrow as pa
 from pymongo.client_session import ClientSession
 from pymongo.errors import PyMongoError
 
+from mongosql.catalog.recent_tables import TRUSTED_SECONDS
 from mongosql.engine.context.shortcut import Parameters, Shortcut
 from mongosql.engine.execute.direct_results import (
     arrow_schema,
@@ -18,9 +19,8 @@ from mongosql.engine.execute.executor import Executor
 from mongosql.engine.results.result import Result
 from mongosql.engine.runtime.running_statement import RunningStatement
 from mongosql.engine.scans.small_join import MAX_ROWS, distinct_values, join_rows
-from mongosql.pushdown.analysis.parameter_keys import FixedParameters
-from mongosql.catalog.recent_tables import TRUSTED_SECONDS
 from mongosql.engine.sources.vanished_fields import has_vanished, paths_of
+from mongosql.pushdown.analysis.parameter_keys import FixedParameters
 from mongosql.pushdown.lookup_filter import refilter
 from mongosql.pushdown.plan import Scan
 from mongosql.pushdown.statistics import Document

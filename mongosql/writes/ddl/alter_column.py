@@ -27,7 +27,7 @@ _PLAIN_INDEX = {"v", "ns", "key", "name", "unique"}
 
 
 def alter_column(context: StatementContext, target: WriteTarget) -> list[Step]:
-    column = target.slot([context.words.name("a column")])
+    column = target.column([context.words.name("a column")])
     mapping = target.resolved.mapping
     if not (mapping and mapping.is_table and (old := column.declared)):
         raise NotSupportedError(

@@ -113,7 +113,7 @@ def _drop(context: StatementContext, target: WriteTarget) -> list[Step]:
     context.words.end()
     if if_present and not target.table().row.field(name):
         return []
-    column = target.slot([name])
+    column = target.column([name])
     if column.path == ("_id",) or column.name in (field.name for field in target.key):
         raise ProgrammingError(f'The column "{column.name}" is a key, and cannot be dropped.')
     if len(target.table().row.fields) == 1:

@@ -38,7 +38,7 @@ def create(context: StatementContext) -> Result:
     target = WriteTarget(context, tuple(words.dotted_name("a table")))
 
     def part() -> IndexPart:
-        column = target.slot(words.dotted_name("a column"))
+        column = target.column(words.dotted_name("a column"))
         declared = DeclaredColumn(Field(column.name, column.path, column.type), column.required)
         return declared, -1 if words.take("ASC", "DESC") == "DESC" else 1
 

@@ -35,7 +35,7 @@ def rename_column(context: StatementContext, target: WriteTarget) -> list[Step]:
     name = words.name("the column's new name")
     words.end()
     if not target.blank:
-        target.slot([old])  # It looks for a field that the sample has missed.
+        target.column([old])  # It looks for a field that the sample has missed.
     if not (column := target.table().row.field(old)):
         raise ProgrammingError(f'"{target.name}" has no column "{old}".')
     if name == column.name:

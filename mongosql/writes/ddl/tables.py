@@ -14,16 +14,15 @@ from mongosql.scan.client.refusals import Refusal
 from mongosql.schema import Field, TableSource
 from mongosql.sql.names import Name
 from mongosql.sql.text import fold
-from mongosql.sql.write_syntax import WriteStatement
+from mongosql.sql.write_syntax import WriteStatement, read_query_of_table
 from mongosql.writes.ddl import collection_steps as collections
 from mongosql.writes.ddl.catalog_steps import drop_mapping
 from mongosql.writes.ddl.definitions import TableDefinition
 from mongosql.writes.ddl.new_table import Fill, check_unreserved, create_table
 from mongosql.writes.ddl.runner import Step, run
-from mongosql.writes.dml import object_ids
 from mongosql.writes.dml.insert import insert_from
 from mongosql.writes.encoding.encoders import storable
-from mongosql.writes.lineage.origins import trace
+from mongosql.writes.lineage.traced_query import trace
 from mongosql.writes.send.ownership import refuse_owned
 
 
@@ -70,29 +69,24 @@ def _definition(context: StatementContext, table: Name) -> tuple[TableDefinition
         return definition, None
     given = words.bracketed(lambda: words.name("a column")) if words.sees("(") else []
     words.expect("AS")
-    query = words.text_until("a query", "WITH NO DATA", "WITH DATA")
-    is_empty = words.take("WITH NO DATA", "WITH DATA") == "WITH NO DATA"
-    words.end()
-    return _from_query(context, table, given, query, is_empty)
+    return _from_query(context, table, given, read_query_of_table(words))
 
 
 def _from_query(
-    context: StatementContext, table: Name, given: list[str], query: str, is_empty: bool
+    context: StatementContext, table: Name, given: list[str], query: str
 ) -> tuple[TableDefinition, Fill]:
     """Run the query. Return its columns, and a function that inserts its rows."""
     definition = TableDefinition()
-    source = trace(context, f"FROM ({query}) LIMIT 0" if is_empty else query)
+    source = trace(context, query)
     result_schema = source.result_schema
     if len(given) > len(result_schema.names):
         raise ProgrammingError(
             f"There are {len(given)} names for {len(result_schema.names)} columns."
         )
     names = distinct_names([*given, *result_schema.names[len(given) :]])
-    written = object_ids.copied_types(context, query)
     for at, (name, type) in enumerate(zip(names, result_schema.types, strict=True)):
-        origins = source.origins.get(at, [])
         definition.columns.append(DeclaredColumn(Field(name, (name,), storable(type))))
-        definition.copied[name] = [origin.type for origin in origins] + written.get(at, [])
+        definition.copied[name] = source.stored_types(at)
     write = WriteStatement("", table, table[-1])
     return definition, lambda target: insert_from(context, write, source, target)
 

@@ -9,8 +9,10 @@ from mongosql.capabilities import Capabilities
 from mongosql.engine.context.shortcut import Parameters
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
+from mongosql.pushdown.analysis.expressions import columns as columns_in
 from mongosql.pushdown.analysis.parameter_keys import FixedParameters
 from mongosql.pushdown.lookup_filter import single_equality
+from mongosql.pushdown.mql.expression_translator import joined
 from mongosql.pushdown.statistics import Document, Statistics, StatisticsProvider, Verdict
 from mongosql.pushdown.write_commands import UpdatedField, WriteCommand, as_command
 from mongosql.schema import Table
@@ -75,10 +77,13 @@ class ChangeById(WriteShortcut):
         super().__init__(context, write, target)
         self._planned = planned
         [first] = planned.commands
-        self._slots = [slot for slot, _ in assignments]
+        self._columns = [column for column, _ in assignments]
         constant = [a for a, value in zip(assignments, first.values, strict=True) if not value]
-        self._constant_slots = [slot for slot, _ in constant]
-        self._constants = PlainRow(self._constant_slots, [text for _, text in constant])
+        self._constant_columns = [column for column, _ in constant]
+        self._constants = PlainRow(self._constant_columns, [text for _, text in constant])
+        # The general path finds out whether a tested field that is missing has vanished.
+        tested = {c.key for test in planned.query.conditions.values() for c in columns_in(test)}
+        self._lacking = [{"$eq": [{"$type": f"${key}"}, "missing"]} for key in tested - {"_id"}]
         # Usually only the `_id` and the constants differ from those of the first command.
         self._filter = single_equality(planned.query, first.other_types, self._table)
         self._fixed = FixedParameters(planned.query, context.parameters)
@@ -88,9 +93,13 @@ class ChangeById(WriteShortcut):
         command, constants = self._command(parameters), self._constants(parameters)
         if not (command and command.by_id) or constants is None:
             return None
-        if not self._slots:
+        if self._lacking:
+            command = command._replace(
+                fault=joined("$or", [*self._lacking, command.fault or False])
+            )
+        if not self._columns:
             return None if command.fault else (guarded_changes(command, None), False)
-        values = assigned_values(command, self._slots, self._constant_slots, constants)
+        values = assigned_values(command, self._columns, self._constant_columns, constants)
         if not (values and (update := updates.with_operators(values))) or sets_a_parent([values]):
             return None
         [command] = with_faults_of_operators([command], [values])
@@ -112,7 +121,7 @@ class ChangeById(WriteShortcut):
         changes, may_skip = built
         requests = [as_request(change, **change.options) for change in changes]
         result = self._collection.bulk_write(requests, session=session)
-        count = result.matched_count if self._slots else result.deleted_count
+        count = result.matched_count if self._columns else result.deleted_count
         return count if count or not may_skip else None
 
 

@@ -47,7 +47,7 @@ def _key_names(
     target: WriteTarget, conflict: ConflictClause, unique: list[TableIndex]
 ) -> list[list[str]]:
     if conflict.columns:
-        return [[target.slot([name]).name for name in conflict.columns]]
+        return [[target.column([name]).name for name in conflict.columns]]
     key = [field.name for field in target.key]
     others = [list(names) for names in dict.fromkeys(tuple(k.name for k in i.keys) for i in unique)]
     if not (conflict.replaces or conflict.assignments):

@@ -18,7 +18,7 @@ from mongosql.sql.statements import Statement
 from mongosql.sql.text import quote
 from mongosql.sql.write_syntax import WriteStatement
 from mongosql.writes.dml.insert import insert_from
-from mongosql.writes.lineage.origins import TracedResult
+from mongosql.writes.lineage.traced_query import TracedResult
 from mongosql.writes.send.target import WriteTarget
 
 
@@ -58,7 +58,7 @@ def _export(context: StatementContext, query: str) -> Result:
     """
     rows = materialize(context, query)
     with _duckdb_scope(context) as duckdb_scope:
-        duckdb_scope.define(("__rows",), *rows.frame(distinct_names(rows.result_schema.names)))
+        duckdb_scope.define(("__rows",), rows.frame(distinct_names(rows.result_schema.names)))
         _run(context, duckdb_scope, "TO")
     return Result(rowcount=rows.table.num_rows)
 
@@ -69,7 +69,7 @@ def _import(context: StatementContext, name: Name, names: list[str]) -> Result:
         raise ProgrammingError(
             f"\"{target.name}\" has no documents and no schema; write INSERT INTO ... FROM 'file'."
         )
-    columns = [target.slot([column_name]) for column_name in names] or target.slots()
+    columns = [target.column([column_name]) for column_name in names] or target.columns()
     # Numbers for an inferred column are read with all their digits, and may widen it.
     types = [
         _WIDER.get(column.type.kind, column.type) if not column.declared else column.type

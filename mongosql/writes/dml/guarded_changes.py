@@ -15,16 +15,16 @@ from mongosql.writes.send.sender import DocumentChange, Update
 
 def assigned_values(
     command: WriteCommand,
-    slots: Sequence[TargetColumn],
-    constant_slots: Sequence[TargetColumn],
+    columns: Sequence[TargetColumn],
+    constant_columns: Sequence[TargetColumn],
     constants: Sequence[Any],
 ) -> Values | None:
     """The paths and values that a command sets. None if it puts NULL in a required column."""
-    values: list[Any] = [(s.path, v) for s, v in zip(slots, command.values, strict=True) if v]
-    for slot, value in zip(constant_slots, constants, strict=True):
-        if slot.required and value is None:
+    values: list[Any] = [(s.path, v) for s, v in zip(columns, command.values, strict=True) if v]
+    for column, value in zip(constant_columns, constants, strict=True):
+        if column.required and value is None:
             return None  # It is an error only if some row is to change.
-        values += slot.assigned(value)
+        values += column.assigned(value)
     return values
 
 

@@ -1,42 +1,39 @@
 """INSERT and SINK INTO."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.execute.query import materialize
+from mongosql.engine.execute.query import bind
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import Result
 from mongosql.errors import ProgrammingError
-from mongosql.sql.write_syntax import WriteStatement, mentioned_names, parse_insert
-from mongosql.writes.dml import object_ids
+from mongosql.sql.write_syntax import WriteStatement, parse_insert
+from mongosql.writes.dml import constants
 from mongosql.writes.dml.new_rows import builder_for, insert_rows
 from mongosql.writes.dml.perform import perform
+from mongosql.writes.dml.read_set import ReadSet
 from mongosql.writes.dml.shortcuts import RowInsert, may_take_shortcut
-from mongosql.writes.dml.untyped import has_untyped, prepare_untyped
 from mongosql.writes.dml.upsert import upsert
 from mongosql.writes.dml.values import (
     CastRows,
     cast_to_columns,
     check_not_null,
-    expression,
-    for_each_set,
     own_type,
 )
 from mongosql.writes.encoding.encoders import holds_several_types
 from mongosql.writes.encoding.plain_values import PlainRow
 from mongosql.writes.encoding.target_column import TargetColumn
-from mongosql.writes.lineage.origins import TracedResult, trace
+from mongosql.writes.lineage.traced_query import TracedResult, run_traced
 from mongosql.writes.send.target import WriteTarget
 from mongosql.writes.send.writer import DocumentWriter
 
 
 def insert(context: StatementContext) -> Result:
     write = parse_insert(context)
-    if has_untyped(context):
-        return _insert_untyped(context, write)
     target = WriteTarget(context, write.table)
     encode = _plain_row_encoder(context, write, target)
     if not (encode and (document := encode(context.parameters))):
@@ -54,18 +51,11 @@ def _plain_row_encoder(
     is_single = len(write.rows) == len(context.sets) == 1
     if not is_single or write.conflict or write.returning or context.session.mode == "off":
         return None
-    columns = _target_columns(target, write, write.rows[0])
+    columns = target_columns(target, write, write.rows[0])
     if _defaulted_columns(target, columns):
         return None
     values, build = PlainRow(columns, write.rows[0]), builder_for(target, columns)
     return lambda parameters: None if (row := values(parameters)) is None else build(row)
-
-
-def _insert_untyped(context: StatementContext, write: WriteStatement) -> Result:
-    context, target, columns = prepare_untyped(
-        context, write, lambda t: _target_columns(t, write, write.rows[0])
-    )
-    return insert_from(context, write, None, target, columns)
 
 
 def insert_from(
@@ -77,23 +67,33 @@ def insert_from(
 ) -> Result:
     """Run an INSERT. If given, `source`, `target` and `columns` override those in the statement."""
 
+    def read(target: WriteTarget, reads: ReadSet) -> list[tuple[CastRows, int]]:
+        """Batches of rows, each with the number of its columns that the statement gives."""
+        if source:
+            names = source.result_schema.names
+            given = [(columns or target_columns(target, write, names), source)]
+        else:
+            given = _source_rows(context, target, reads, write, columns)
+        return [(_with_defaults(context, target, own, rows), len(own)) for own, rows in given]
+
     def body(writer: DocumentWriter) -> None:
-        target = writer.target
-        given = (
-            [(columns or _target_columns(target, write, source.result_schema.names), source)]
-            if source
-            else _source_rows(context, target, write, columns)
-        )
-        parts = [_with_defaults(context, target, filled, rows) for filled, rows in given]
-        for part, (filled, _) in zip(parts, given, strict=True):
-            if write.conflict:
-                upsert(context, writer, write, write.conflict, part, len(filled))
-        if not write.conflict:
-            insert_rows(context, writer, parts)
-            last = parts[-1]
-            for column, values in zip(last.columns, last.rows.table.columns, strict=False):
-                if column.declared and column.declared.identity and len(values):
-                    writer.last_identity = values[-1].as_py()
+        reads = ReadSet(writer.target)
+        batches = read(writer.target, reads)
+        if conflict := write.conflict:
+            updates = conflict.replaces or conflict.assignments
+            if updates and reads.mentions and not context.catalog.transaction.shared:
+                with reads.recording():  # The new rows may be computed from those they replace.
+                    for part, given in batches:
+                        upsert(context, writer, reads, write, conflict, part, given)
+                batches = read(writer.target, reads)
+            for part, given in batches:
+                upsert(context, writer, reads, write, conflict, part, given)
+            return
+        insert_rows(context, writer, [part for part, _ in batches])
+        last, _ = batches[-1]
+        for column, values in zip(last.columns, last.rows.table.columns, strict=False):
+            if column.declared and column.declared.identity and len(values):
+                writer.last_identity = values[-1].as_py()
 
     return perform(context, write, body, target)
 
@@ -110,63 +110,50 @@ def insert_documents(
 def _source_rows(
     context: StatementContext,
     target: WriteTarget,
+    reads: ReadSet,
     write: WriteStatement,
     chosen: list[TargetColumn] | None,
 ) -> list[tuple[list[TargetColumn], TracedResult]]:
     """Evaluate the VALUES or the query, giving batches of rows with the columns that they fill."""
+
+    def traced(queries: Sequence[str]) -> Iterator[TracedResult]:
+        for parameters, sql in itertools.product(context.sets, queries):
+            bound = bind(context.using(parameters), sql)
+            reads.add(bound)
+            yield run_traced(context.using(parameters), bound)
+
     if write.query:
-        query = f"{write.ctes}FROM ({write.query})" if write.ctes else write.query
-        results = [trace(context.using(parameters), query) for parameters in context.sets]
-        filled = [_target_columns(target, write, rows.result_schema.names) for rows in results]
-        marked = (object_ids.mark_query(context, target, each, query) for each in filled)
-        return list(zip(marked, results, strict=True))
+        results = traced([write.source])
+        return [(target_columns(target, write, r.result_schema.names), r) for r in results]
     if len({len(row) for row in write.rows}) > 1:
         raise ProgrammingError("The rows after VALUES differ in length.")
-    columns = chosen or _target_columns(target, write, write.rows[0])
-    columns = object_ids.mark_values(context, target, columns, write.rows, write)
-    reads = "from" in mentioned_names(" ".join(sql for row in write.rows for sql in row))
-    if reads or any(
-        holds_several_types(type)
-        for column in columns
-        if not column.declared
-        for type in column.type.walk()
-    ):
-        # One SELECT per row keeps each value's type; VALUES would cast to a common type.
-        selects = [
-            f"{write.ctes}SELECT {', '.join(map(own_type, columns, row))}" for row in write.rows
-        ]
-        if reads or len(write.rows) > 1:
-            return [
-                (columns, trace(context.using(given), sql))
-                for given in context.sets
-                for sql in selects
-            ]
-    if len(write.rows) == 1:
-        parts = for_each_set(context, columns, write.rows[0], write.ctes)
-        return [(columns, TracedResult(rows)) for rows in parts]
-    rows = ", ".join(f"({', '.join(map(expression, columns, row))})" for row in write.rows)
-    sql = f"{write.ctes}VALUES {rows}"
-    return [
-        (columns, TracedResult(materialize(context.using(given), sql))) for given in context.sets
-    ]
+    columns = chosen or target_columns(target, write, write.rows[0])
+    inferred = (type for column in columns if not column.declared for type in column.type.walk())
+    # One SELECT for each row keeps each value's type. VALUES would cast to a common type.
+    is_apart = len(write.rows) > 1 and any(map(holds_several_types, inferred))
+    if not is_apart and (found := constants.evaluate(context, columns, write.rows, write.ctes)):
+        marked, batches = found
+        return [(marked, TracedResult(rows)) for rows in batches]
+    selects = [f"{write.ctes}SELECT {', '.join(map(own_type, columns, row))}" for row in write.rows]
+    return [(columns, rows) for rows in traced(selects)]
 
 
-def _target_columns(
+def target_columns(
     target: WriteTarget, write: WriteStatement, given: Sequence[str]
 ) -> list[TargetColumn]:
     """The target columns that the given values are for."""
     if write.by_name and not write.rows:
-        columns = [target.slot([name]) for name in given]
+        columns = [target.column([name]) for name in given]
     elif write.columns is not None:
-        columns = list(map(target.slot, write.columns))
+        columns = list(map(target.column, write.columns))
     elif target.blank and not write.rows:
-        columns = [target.slot([name]) for name in given]
+        columns = [target.column([name]) for name in given]
     elif target.blank:
         raise ProgrammingError(
             f'"{target.name}" has no documents and no schema, so name its columns.'
         )
     else:
-        columns = target.slots()
+        columns = target.columns()
         if target.owner and len(columns) != len(given):
             raise ProgrammingError(f'"{target.name}" has owners, so name the columns to insert.')
         if len(columns) == len(given) + 1:  # MongoDB generates the _id.
@@ -181,7 +168,7 @@ def _defaulted_columns(target: WriteTarget, columns: list[TargetColumn]) -> list
     names, mapping = {column.name for column in columns}, target.resolved.mapping
     filled = {column.path[:end] for column in columns for end in range(1, len(column.path))}
     return [
-        target.slot([declared.field.name])
+        target.column([declared.field.name])
         for declared in (mapping.columns if mapping else ())
         if declared.field.name not in names and declared.field.path not in filled
         if declared.default or declared.required or declared.identity

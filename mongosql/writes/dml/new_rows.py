@@ -21,8 +21,8 @@ from mongosql.writes.encoding.batch_encoder import encode_batch
 from mongosql.writes.encoding.documents import MAX_BYTES, MISSING, as_stored, encode, nest
 from mongosql.writes.encoding.encoders import storable
 from mongosql.writes.encoding.target_column import TargetColumn
-from mongosql.writes.lineage.origins import TracedResult
 from mongosql.writes.lineage.stored_values import StoredValueKeeper
+from mongosql.writes.lineage.traced_query import TracedResult
 from mongosql.writes.send.target import WriteTarget
 from mongosql.writes.send.writer import BATCH, DocumentWriter
 
@@ -37,7 +37,7 @@ def insert_rows(
             yield from _documents(context, part, build, is_plain)
 
     may_fail = any(part.keeper or any(column.json_of for column in part.columns) for part in parts)
-    writer.insert(made_first(context, encoded()) if may_fail else encoded())
+    writer.insert(spooled(context, encoded()) if may_fail else encoded())
 
 
 def _has_ids(part: CastRows) -> bool:
@@ -45,7 +45,7 @@ def _has_ids(part: CastRows) -> bool:
     return any(column.path == ("_id",) and not values.null_count for column, values in pairs)
 
 
-def made_first(context: StatementContext, documents: Iterable[bytes]) -> Iterator[bytes]:
+def spooled(context: StatementContext, documents: Iterable[bytes]) -> Iterator[bytes]:
     """Spool all documents before yielding any, so that a bad value fails before the first write."""
     with tempfile.TemporaryFile(dir=context.session.duck.folder) as file:
         file.writelines(documents)
@@ -55,6 +55,12 @@ def made_first(context: StatementContext, documents: Iterable[bytes]) -> Iterato
 
 def result_documents(context: StatementContext, source: TracedResult) -> Iterator[bytes]:
     """Encode a query's rows as documents. Values that the query only moved stay as stored."""
+    part = as_own_columns(context, source)
+    return _documents(context, part, document_builder(part.columns, part.keeper), is_plain=True)
+
+
+def as_own_columns(context: StatementContext, source: TracedResult) -> CastRows:
+    """The rows as a table would get them that had the query's own names and types."""
     legacy, columns = context.catalog.names.servers[""].legacy_uuids, []
     for name, given in zip(
         distinct_names(source.result_schema.names), source.result_schema.types, strict=True
@@ -65,8 +71,7 @@ def result_documents(context: StatementContext, source: TracedResult) -> Iterato
                 name, (name,), type, Shape(), DeclaredColumn(Field(name, (name,), type)), True
             )
         )
-    part = cast_to_columns(context, columns, source)
-    return _documents(context, part, document_builder(part.columns, part.keeper), is_plain=True)
+    return cast_to_columns(context, columns, source)
 
 
 def _documents(

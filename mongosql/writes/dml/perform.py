@@ -8,10 +8,11 @@ from pymongo.errors import PyMongoError
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.results.result import Result
 from mongosql.errors import NotSupportedError
+from mongosql.pushdown.analysis.used_columns import EVERYTHING
 from mongosql.scan.client.refusals import Refusal
 from mongosql.scan.client.retry import retried
 from mongosql.sql.write_syntax import WriteStatement
-from mongosql.writes.dml.returning import returning
+from mongosql.writes.dml.returning import returned_columns, returning
 from mongosql.writes.send.target import WriteTarget
 from mongosql.writes.send.writer import ConcurrentChange, DocumentWriter
 
@@ -33,8 +34,8 @@ def perform(
         raise NotSupportedError(
             f'"{target.name}" is on another server than the transaction; use autocommit.'
         )
-    if write.returning and not target.blank:
-        returning(context, write, target, [])
+    is_bindable = write.returning and not target.blank
+    returned = returned_columns(context, write, target) if is_bindable else {EVERYTHING}
     writer: DocumentWriter
     capabilities = target.server.capabilities
 
@@ -60,7 +61,9 @@ def perform(
 
     supported = functools.partial(retried, attempt, can_do_without_feature, longest_pause=0)
     retried(supported, restart_after_conflict, RETRY_TIMEOUT, LONGEST_PAUSE)
-    result = returning(context, write, target, writer.returned) if write.returning else Result()
+    result = Result()
+    if write.returning:
+        result = returning(context, write, target, returned, writer.returned)
     result.lastrowid = writer.last_identity
     result.rowcount = writer.count if writer.acknowledged else -1
     if transaction.shared:

@@ -6,14 +6,15 @@ from typing import Any
 from mongosql.capabilities import UPDATE_PIPELINES
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.execute.executor import Executor
-from mongosql.engine.execute.query import parse_query, run_query
+from mongosql.engine.execute.field_check import FieldCheck
+from mongosql.engine.execute.query import run_query
 from mongosql.pushdown.mql.match import Match, any_of
 from mongosql.pushdown.write_commands import UpdatedField, WriteCommand, as_command
 from mongosql.scan.cursors import wire
+from mongosql.sql.names import TARGET
 from mongosql.sql.statements import Statement
-from mongosql.sql.text import quote
 from mongosql.sql.write_syntax import WriteStatement
-from mongosql.writes.dml import object_ids
+from mongosql.writes.dml import constants
 from mongosql.writes.dml.change_by_id import ChangeById, KnownStatistics, PlannedChange
 from mongosql.writes.dml.guarded_changes import (
     assigned_values,
@@ -21,13 +22,14 @@ from mongosql.writes.dml.guarded_changes import (
     sets_a_parent,
     with_faults_of_operators,
 )
-from mongosql.writes.dml.selected_rows import TARGET, assigned_slots
+from mongosql.writes.dml.selected_rows import assigned_columns
 from mongosql.writes.dml.shortcuts import may_take_shortcut
-from mongosql.writes.dml.values import cast_to_columns, for_each_set, rows_of
+from mongosql.writes.dml.values import cast_to_columns, rows_of
 from mongosql.writes.encoding import updates
 from mongosql.writes.encoding.plain_values import PlainRow
 from mongosql.writes.encoding.target_column import TargetColumn
 from mongosql.writes.encoding.updates import Values
+from mongosql.writes.lineage import object_ids
 from mongosql.writes.send.sender import DocumentChange, Update
 from mongosql.writes.send.target import WriteTarget
 
@@ -35,53 +37,58 @@ FILTERS_AT_ONCE = 500
 
 
 def as_commands(
-    context: StatementContext,
-    target: WriteTarget,
-    write: WriteStatement,
-    rest: str,
-    may_repeat: bool,
+    context: StatementContext, target: WriteTarget, write: WriteStatement
 ) -> list[DocumentChange] | None:
-    """A command for each set of parameters, if MongoDB can be left to it.
-
-    `may_repeat` says that the next run needs no new look at the collection's fields.
-    """
+    """A command for each set of parameters, if MongoDB can be left to it."""
     if write.returning or write.others or write.ctes or context.session.mode == "off":
         return None
-    slots = assigned_slots(target, write.alias, write.assignments)
-    if target.owner and (target.source.hidden or any(target.owner.type_at(s.path) for s in slots)):
+    assigned = assigned_columns(target, write.alias, write.assignments)
+    owner = target.owner
+    if owner and (target.source.hidden or any(owner.type_at(c.path) for c in assigned)):
         return None
     texts = [
-        slot.default if sql.upper() == "DEFAULT" else sql
-        for slot, (_, sql) in zip(slots, write.assignments, strict=True)
+        column.default if sql.upper() == "DEFAULT" else sql
+        for column, (_, sql) in zip(assigned, write.assignments, strict=True)
     ]
-    tail, given = f"FROM {TARGET} AS {quote(write.alias)} {rest}", {TARGET: target.readable}
-    slots = object_ids.mark_values(context, target, slots, [texts], write, tail, given)
-    sql = f"SELECT {', '.join(texts) or 'NULL'} {tail}"
-    planned = _planned(context, target, slots, sql)
-    if not planned or _may_fail_midway(context, target, slots, planned.commands[0]):
-        return None
-    changes = _changes(context, target, slots, texts, planned.commands)
-    if changes and changes[0].is_single and may_repeat and may_take_shortcut(context, target):
+    given = {TARGET: target.readable}
 
-        def shortcut() -> ChangeById | None:
-            made = ChangeById(context, write, target, planned, list(zip(slots, texts, strict=True)))
-            return made if made.changes(context.parameters) else None
+    def execute(executor: Executor) -> list[DocumentChange] | None:
+        columns = object_ids.marked(
+            assigned_columns(target, write.alias, write.assignments),
+            object_ids.in_query(context, executor.bound, given),
+        )
+        planned = _planned(executor, columns)
+        if not planned or _may_fail_midway(context, target, columns, planned.commands[0]):
+            return None
+        fields = FieldCheck(executor.attempt, executor.bound)
+        fields.start(target.source)
+        changes = _changes(context, target, columns, texts, planned.commands)
+        fields.finish()
+        if changes and changes[0].is_single and may_take_shortcut(context, target):
+            assignments = list(zip(columns, texts, strict=True))
 
-        context.offer_shortcut(shortcut)
-    return changes
+            def shortcut() -> ChangeById | None:
+                made = ChangeById(context, write, target, planned, assignments)
+                return made if made.changes(context.parameters) else None
+
+            context.offer_shortcut(shortcut)
+        return changes
+
+    query = Statement.of(write.select(texts, write.after_target()))
+    return run_query(context, query, execute, given, planned=False)
 
 
 def _changes(
     context: StatementContext,
     target: WriteTarget,
-    slots: Sequence[TargetColumn],
+    columns: Sequence[TargetColumn],
     texts: Sequence[str],
     commands: Sequence[WriteCommand],
 ) -> list[DocumentChange] | None:
     """With operators if they are right for every document, and else with a pipeline."""
-    if not slots:
+    if not columns:
         return _checked(context, target, commands, [None] * len(commands))
-    if not (values := _values(context, slots, texts, commands)):
+    if not (values := _values(context, columns, texts, commands)):
         return None
     changes = None
     if all(plain := [updates.with_operators(each) for each in values]) and not sets_a_parent(
@@ -96,50 +103,45 @@ def _changes(
     return changes
 
 
-def _planned(
-    context: StatementContext, target: WriteTarget, slots: Sequence[TargetColumn], sql: str
-) -> PlannedChange | None:
+def _planned(executor: Executor, columns: Sequence[TargetColumn]) -> PlannedChange | None:
+    if not (query := executor.bound.query):
+        return None
     destinations = [
-        UpdatedField(s.path, s.type, frozenset(s.shape.tags), s.shape.nullable and not s.required)
-        for s in slots
+        UpdatedField(c.path, c.type, frozenset(c.shape.tags), c.shape.nullable and not c.required)
+        for c in columns
     ]
-
-    def plan(executor: Executor) -> PlannedChange | None:
-        if not (query := executor.bound.query):
+    attempt, commands = executor.attempt, []
+    for parameters in attempt.context.sets:
+        attempt.parameters = parameters
+        command = as_command(query, parameters, attempt.stats, destinations)
+        if not command or (command.may_cause_fault and len(attempt.context.sets) > 1):
             return None
-        commands, stats = [], executor.attempt.stats
-        for parameters in context.sets:
-            executor.attempt.parameters = parameters
-            command = as_command(query, parameters, stats, destinations)
-            if not command or (command.may_cause_fault and len(context.sets) > 1):
-                return None
-            commands.append(command)
-        known = KnownStatistics(stats, executor.bound.tables[TARGET,])
-        return PlannedChange(commands, query, known, destinations)
-
-    prepared = parse_query(context.session, Statement.of(sql))
-    return run_query(context, prepared, plan, {TARGET: target.readable}, planned=False)
+        commands.append(command)
+    known = KnownStatistics(attempt.stats, executor.bound.tables[TARGET,])
+    return PlannedChange(commands, query, known, destinations)
 
 
 def _values(
     context: StatementContext,
-    slots: Sequence[TargetColumn],
+    columns: Sequence[TargetColumn],
     texts: Sequence[str],
     commands: Sequence[WriteCommand],
 ) -> list[Values] | None:
     """What each command assigns. DuckDB computes the constants, unless they are plain."""
     constant = [at for at, value in enumerate(commands[0].values) if value is None]
-    chosen, sqls = [slots[at] for at in constant], [texts[at] for at in constant]
+    chosen, sqls = [columns[at] for at in constant], [texts[at] for at in constant]
     plain = list(map(PlainRow(chosen, sqls), context.sets))
     rows: Iterable[tuple[Sequence[TargetColumn], Any]] = ((chosen, row) for row in plain)
     if None in plain:
-        parts = for_each_set(context, chosen, sqls)
+        if not (found := constants.evaluate(context, chosen, [sqls])):
+            return None
+        _, parts = found
         rows = rows_of(context, [cast_to_columns(context, chosen, part) for part in parts])
-    found = [
-        assigned_values(command, slots, given, row)
+    assigned = [
+        assigned_values(command, columns, given, row)
         for command, (given, row) in zip(commands, rows, strict=True)
     ]
-    return None if None in found else [values for values in found if values is not None]
+    return None if None in assigned else [values for values in assigned if values is not None]
 
 
 def _checked(
@@ -160,18 +162,18 @@ def _checked(
 def _may_fail_midway(
     context: StatementContext,
     target: WriteTarget,
-    slots: Sequence[TargetColumn],
+    columns: Sequence[TargetColumn],
     command: WriteCommand,
 ) -> bool:
     """MongoDB does not say how far a failed update of many documents came."""
-    if not slots or context.catalog.transaction.shared or command.by_id:
+    if not columns or context.catalog.transaction.shared or command.by_id:
         return False
     if target.server.capabilities.throttles:
         return True
     mapping = target.resolved.mapping
     if target.resolved.description.validator and not (mapping and mapping.is_table):
         return True
-    assigned = {slot.path[0] for slot in slots}
+    assigned = {column.path[0] for column in columns}
     keys = [key for index in target.indexes if index.unique for key in index.keys]
     return any(
         (key.column.path[0] if key.column else key.name.split(".")[0]) in assigned for key in keys

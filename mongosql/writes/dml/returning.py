@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import Frame
-from mongosql.engine.execute.query import materialize
+from mongosql.engine.execute.query import bind, materialize
 from mongosql.engine.mismatches.handler import MismatchHandler
 from mongosql.engine.mismatches.reports import DocumentSource
 from mongosql.engine.mismatches.type_overrides import TypeOverrides
@@ -14,26 +14,40 @@ from mongosql.engine.results.result import Result
 from mongosql.engine.runtime.replan import Replan
 from mongosql.engine.sources.registry import ProviderRegistry
 from mongosql.pushdown.analysis.column_uses import ColumnUse
-from mongosql.pushdown.analysis.used_columns import narrowed
+from mongosql.pushdown.analysis.used_columns import EVERYTHING, narrowed
 from mongosql.pushdown.plan import select_list
 from mongosql.scan.bson.decoder import decoder
 from mongosql.scan.bson.elements import as_array
 from mongosql.scan.bson.layout import RowLayout
-from mongosql.sql.text import fold, quote
-from mongosql.sql.write_syntax import WriteStatement, mentioned_names
+from mongosql.sql.names import TARGET, Name
+from mongosql.sql.write_syntax import WriteStatement
 from mongosql.writes.send.target import WriteTarget
 
 
+def returned_columns(
+    context: StatementContext, write: WriteStatement, target: WriteTarget
+) -> set[Name]:
+    """Binds the RETURNING clause, and gives the columns that it uses."""
+    query = bind(context, write.select([write.returning], ""), {TARGET: target.table}).query
+    if query is None or (TARGET,) in query.unplanned:
+        return {EVERYTHING}
+    own = (source.ref or 0 for source, _ in query.scopes.refs if source.node.name == TARGET)
+    return {name[:1] for ref in own for name in query.used_columns[ref]}
+
+
 def returning(
-    context: StatementContext, write: WriteStatement, target: WriteTarget, documents: list[bytes]
+    context: StatementContext,
+    write: WriteStatement,
+    target: WriteTarget,
+    columns: set[Name],
+    documents: list[bytes],
 ) -> Result:
     if documents and target.table().inferred:
         context.catalog.widen(target.table(), documents[:100])
-    names, overrides = mentioned_names(write.returning), TypeOverrides()
-    whole = names & {"*", "columns", "#", fold(write.alias)}
+    overrides = TypeOverrides()
     while True:
         table = overrides.applied(target.table())
-        row = table.row if whole else narrowed(table.row, ((name,) for name in names))
+        row = narrowed(table.row, columns)
         mismatches = MismatchHandler(
             lambda table: ProviderRegistry(context).of(table).inference(),
             overrides,
@@ -55,5 +69,4 @@ def returning(
     for notice in overrides.notices():
         context.execution.notify(notice)
     frame = Frame(pa.Table.from_batches(batches, layout.schema), select_list(row))
-    sql = f"SELECT {write.returning} FROM __written AS {quote(write.alias)}"
-    return materialize(context, sql, {"__written": frame}).result()
+    return materialize(context, write.select([write.returning], ""), {TARGET: frame}).result()

@@ -9,6 +9,7 @@ from mongosql.inference.mapping import TRANSACTION
 from mongosql.sql.text import quote
 from mongosql.sql.write_syntax import ConflictClause, WriteStatement
 from mongosql.writes.dml.conflict_keys import conflict_keys
+from mongosql.writes.dml.read_set import ReadSet
 from mongosql.writes.dml.upsert_rows import UpsertRows
 from mongosql.writes.dml.values import CastRows, rows_of
 from mongosql.writes.encoding.target_column import TargetColumn
@@ -21,6 +22,7 @@ ROWS_AT_ONCE = 20_000
 def upsert(
     context: StatementContext,
     writer: DocumentWriter,
+    reads: ReadSet,
     write: WriteStatement,
     conflict: ConflictClause,
     part: CastRows,
@@ -28,7 +30,8 @@ def upsert(
 ) -> None:
     """Insert or update each row of `part`.
 
-    Its first `given` columns come from the statement, and the rest are defaults.
+    Its first `given` columns come from the statement, and the rest are defaults. While
+    `reads` is recording, the conflicting rows are only read.
     """
     keys = conflict_keys(writer.target, conflict, [column.name for column in part.columns])
     assignments = conflict.assignments
@@ -51,10 +54,14 @@ def upsert(
         new = UpsertRows(
             context,
             writer,
+            reads,
             keys,
             part._replace(rows=MaterializedResult(part.rows.result_schema, table)),
             chunk,
         )
+        if reads.is_recording:
+            deque(new.conflicts(write, assignments), maxlen=0)
+            continue
         if not assignments:
             new.insert(_without_conflicts(new, {n for n, _ in new.conflicts(write, [])}))
             continue

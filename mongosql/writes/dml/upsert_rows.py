@@ -13,18 +13,19 @@ from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import Row
 from mongosql.errors import IntegrityError
 from mongosql.lazy import cached_property
-from mongosql.pushdown.analysis.moved_values import STORED
 from mongosql.scan.cursors import wire
-from mongosql.schema import SCALARS, Among, BsonType
-from mongosql.sql.text import fold, quote
-from mongosql.sql.write_syntax import Assignment, WriteStatement, mentioned_names
+from mongosql.schema import Among
+from mongosql.sql.names import ROW_ID
+from mongosql.sql.text import quote
+from mongosql.sql.write_syntax import Assignment, WriteStatement
 from mongosql.writes.dml.conflict_keys import ConflictKey
 from mongosql.writes.dml.index_entries import IndexEntries
 from mongosql.writes.dml.new_rows import builder_for, document_builder
+from mongosql.writes.dml.read_set import ReadSet
 from mongosql.writes.dml.selected_rows import SelectedRows
+from mongosql.writes.dml.stored_columns import excluded_frame, stored_arrays
 from mongosql.writes.dml.values import CastRows
 from mongosql.writes.encoding.documents import StoredValue, as_stored
-from mongosql.writes.lineage.origins import TracedResult, ValueOrigin
 from mongosql.writes.send.sender import DocumentChange
 from mongosql.writes.send.writer import ConcurrentChange, DocumentWriter
 
@@ -39,12 +40,14 @@ class UpsertRows:
         self,
         context: StatementContext,
         writer: DocumentWriter,
+        reads: ReadSet,
         keys: Sequence[ConflictKey],
         part: CastRows,
         rows: Sequence[Row],
     ) -> None:
         self._context = context
         self._writer = writer
+        self._reads = reads
         self._target = writer.target
         self._keys = keys
         self._part = part
@@ -54,9 +57,8 @@ class UpsertRows:
     def only(self, numbers: list[int]) -> "UpsertRows":
         result_schema, table = self._part.rows
         part = self._part._replace(rows=MaterializedResult(result_schema, table.take(numbers)))
-        return UpsertRows(
-            self._context, self._writer, self._keys, part, [self._rows[n] for n in numbers]
-        )
+        rows = [self._rows[number] for number in numbers]
+        return UpsertRows(self._context, self._writer, self._reads, self._keys, part, rows)
 
     @cached_property
     def _documents(self) -> list[bytes]:
@@ -109,7 +111,7 @@ class UpsertRows:
                 if entries and n not in conflicting and (id := entries.conflicting_id(n))
             }
             if stored_ids and assignments:
-                rest = f"JOIN __new ON {alias}.{STORED}0 = __new.__holder"
+                rest = f"JOIN __new ON {alias}.{ROW_ID} = __new.__holder"
                 found += self._changes(self._context, write, assignments, rest, stored_ids)
             else:
                 found += dict.fromkeys(stored_ids).items()
@@ -148,73 +150,37 @@ class UpsertRows:
         if condition != "TRUE":
             assignments = [(name, _only_if(condition, name, sql)) for name, sql in assignments]
         owns = target.owner.owns(write.alias) if target.owner else "TRUE"
-        extras = ["__new.__row", f"({condition}) IS TRUE", f"{owns} IS TRUE", "__new.__document"]
+        extras = ["__new.__row", f"({condition}) IS TRUE", f"{owns} IS TRUE"]
+        ids = as_stored({"$in": list(set(stored_ids.values()))})
         selected = SelectedRows(
             context,
             target,
-            replace(write, ctes=""),
-            assignments,
+            self._reads,
+            replace(write, assignments=list(assignments)),
             rest,
             extras,
             {"__new": self._frame(stored_ids)},
-            Among(as_stored({"$in": list(set(stored_ids.values()))}).data, 0)
-            if stored_ids
-            else None,
-            lambda traced: self._with_origins(traced, assignments, len(assignments) + 3),
+            Among(ids.data, 0) if stored_ids else None,
         )
-        for (number, chosen, own, _), change in selected.checked().changes():
+        selected.read(context)
+        self._reads.compare(selected.as_read, are_all_recorded=not self._writer.count)
+        for (number, chosen, own), change in selected.changes():
             if chosen and assignments and not own:
                 raise IntegrityError("A row with that key belongs to someone else.")
             yield number, change if chosen and assignments else None
 
     def _frame(self, stored_ids: Mapping[int, StoredValue]) -> Frame:
-        """The new rows as the STRUCT `excluded`, so that a bare name means the stored row."""
-        columns, (_, table), keeper = self._part
-        members = {
-            field.name: f"NULL::{field.type.sql}" for field in self._target.table().row.fields
-        }
+        columns, rows, _ = self._part
+        members = {f.name: f"NULL::{f.type.sql}" for f in self._target.table().row.fields}
         members |= {column.name: f"c{at}::{column.type.sql}" for at, column in enumerate(columns)}
-        packed = ", ".join(f"{quote(name)} := {value}" for name, value in members.items())
-        numbers = range(len(table))
-        stored = {
-            "__holder": [stored_ids.get(number) for number in numbers],
-            "__document": [
-                StoredValue(BsonType.OBJECT, self._documents[n]) if keeper else None
-                for n in numbers
-            ],
-        }
-        arrays = {f"c{at}": array for at, array in enumerate(table.columns)}
-        arrays["__row"] = pa.array(numbers)
-        for name, values in stored.items():
-            arrays[name] = pa.array(
-                [v and bytes([v.tag]) + v.data for v in values], pa.large_binary()
-            )
-        return Frame(
-            pa.table(arrays), f"struct_pack({packed}) AS excluded, __row, {', '.join(stored)}"
-        )
-
-    def _with_origins(
-        self, traced: TracedResult, assignments: Sequence[Assignment], at: int
-    ) -> TracedResult:
-        """Add origins so that `excluded` keeps stored values. Column `at` has each new document."""
-        columns, _, keeper = self._part
-        if not keeper:
-            return traced
-        for position, (_, sql) in enumerate(assignments):
-            names = mentioned_names(sql, of_new_row=True)
-            for number, column in enumerate(columns):
-                if fold(column.name) in names and (found := keeper.origins.get(number)):
-                    type = found[0].type
-                    if type.sql != column.type.sql:
-                        type = column.type.changed(
-                            lambda _, t: t.holding(SCALARS) if t.name == "VARCHAR" else t
-                        )
-                    origin = ValueOrigin(found[0].table, column.path, type, traced.documents)
-                    traced.origins.setdefault(position, []).append(origin)
-                    if fold(sql).replace('"', "") == fold(f"excluded.{column.name}"):
-                        traced.plain.add(position)
-        rows = traced.rows.select([*range(traced.rows.table.num_columns), at])
-        return replace(traced, rows=rows, documents=traced.documents + 1)
+        found = stored_arrays(self._context, self._part)
+        stored = {columns[at].name: each for at, each in found.items()}
+        holders = (stored_ids.get(number) for number in range(len(rows.table)))
+        ids = pa.array([id and bytes([id.tag]) + id.data for id in holders], pa.large_binary())
+        frame = excluded_frame(rows.table.columns[: len(columns)], members, stored)
+        assert isinstance(frame.data, pa.Table)
+        data = frame.data.append_column("__holder", ids)
+        return frame._replace(data=data, columns=f"{frame.columns}, __holder")
 
     def insert(self, numbers: Sequence[int]) -> None:
         build = builder_for(

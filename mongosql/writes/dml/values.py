@@ -1,31 +1,20 @@
 """Has DuckDB compute and cast a statement's values before any of them is written."""
 
-import contextlib
 import itertools
-import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import date, datetime
 from typing import Any, NamedTuple
 
-import duckdb
-import pyarrow as pa
-
 from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.duckdb.scope import Frame
 from mongosql.engine.execute.query import materialize
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.errors import IntegrityError
 from mongosql.schema import Kind
-from mongosql.sql.edits import Edit, Span, edited
-from mongosql.sql.statements import Statement
-from mongosql.sql.text import quote
 from mongosql.writes.encoding.encoders import accommodating, may_lose_data, storable, transport
 from mongosql.writes.encoding.target_column import TargetColumn
-from mongosql.writes.lineage.origins import TracedResult
+from mongosql.writes.lineage import object_ids
 from mongosql.writes.lineage.stored_values import StoredValueKeeper, is_mixed
-
-_ALIKE_IN_ARROW = (str, int, bool, float, bytes, date, datetime, uuid.UUID)
+from mongosql.writes.lineage.traced_query import TracedResult
 
 
 class CastRows(NamedTuple):
@@ -68,11 +57,15 @@ def cast_to_columns(
     def fitted(at: int, column: TargetColumn) -> TargetColumn:
         if column.declared:
             return column
-        mixed = any(is_mixed(origin.type) for origin in traced.origins.get(at, ()))
-        type = storable(types[at]) if mixed else accommodating(column.type, types[at])
-        return replace(column, type=type.with_legacy_uuids(column.legacy_uuids))
+        stored = traced.stored_types(at)
+        if stored and (column.type.kind is Kind.JSON or any(map(is_mixed, stored))):
+            type = storable(types[at])
+        else:
+            type = accommodating(column.type, types[at], bool(stored))
+        return replace(column, type=type.with_legacy_uuids(column.legacy_uuids), shown=column.type)
 
-    columns = [fitted(at, column) for at, column in enumerate(columns)]
+    marked = object_ids.marked(columns, traced.object_ids)
+    columns = [fitted(at, column) for at, column in enumerate(marked)]
     given = [f"c{number}" for number in range(len(types))]
     values = [*given[: len(columns)], *(f"({column.default})" for column in defaults)]
     every = [*columns, *defaults]
@@ -87,7 +80,7 @@ def cast_to_columns(
         sql = f"SELECT {', '.join(casts + given[len(columns) :])} FROM __given"
         rows = materialize(context.internal(), sql, {"__given": rows.frame()})
     return CastRows(
-        every, rows, StoredValueKeeper(traced, every[: len(columns)]) if traced.origins else None
+        every, rows, StoredValueKeeper(traced, every[: len(columns)]) if traced.lineage else None
     )
 
 
@@ -96,53 +89,6 @@ def check_not_null(cast_rows: CastRows) -> CastRows:
         if column.required and values.null_count:
             raise IntegrityError(f'The column "{column.name}" may not be NULL.')
     return cast_rows
-
-
-def for_each_set(
-    context: StatementContext, columns: Sequence[TargetColumn], texts: Sequence[str], ctes: str = ""
-) -> Iterator[MaterializedResult]:
-    """Evaluate the expressions for each parameter set, in one query where that is equivalent."""
-    select = f"{ctes}SELECT {', '.join(map(expression, columns, texts)) or 'NULL'}"
-    statement = Statement.of(select)
-    frame = _as_frame(context, columns, texts) if len(context.sets) > 1 and not ctes else None
-    if frame and not any(
-        token.text.upper() in ("SELECT", "FROM") for token in statement.tokens[1:]
-    ):
-        edits = [
-            Edit(Span(at, at + 1 + len(name)), quote(f"${name}"))
-            for at, name in statement.parameters.items()
-        ]
-        # DuckDB casts a string less freely in a column than as a parameter.
-        with contextlib.suppress(duckdb.BinderException):
-            yield materialize(context, f"{edited(select, edits)} FROM __sets", {"__sets": frame})
-            return
-    for parameters in context.sets:
-        yield materialize(context.using(parameters), select)
-
-
-def _as_frame(
-    context: StatementContext, columns: Sequence[TargetColumn], texts: Sequence[str]
-) -> Frame | None:
-    # Arrow gives a column's values one type, which would show in their text.
-    textual = {
-        name
-        for column, text in zip(columns, texts, strict=True)
-        if column.type.kind is Kind.TEXT
-        or {Kind.JSON, Kind.MAP} & {t.kind for t in column.type.walk()}
-        for name in Statement.of(text).parameters.values()
-    }
-    arrays: dict[str, Any] = {"__set": pa.nulls(len(context.sets), pa.int8())}
-    for name in context.parameters:
-        values = [parameters[name] for parameters in context.sets]
-        kinds = set(map(type, values)) - {type(None)}
-        mixed = len(kinds) > 1 and kinds != {int, float}
-        if mixed or (name in textual and (len(kinds) > 1 or not kinds <= set(_ALIKE_IN_ARROW))):
-            return None
-        try:
-            arrays[f"${name}"] = pa.array(values)
-        except (pa.ArrowException, OverflowError, TypeError):
-            return None
-    return Frame(pa.table(arrays))
 
 
 def rows_of(

@@ -25,6 +25,7 @@ from mongosql.writes.encoding.documents import nest
 
 Encoder = Callable[[Any], Any]  # An encoder is never called with None.
 
+_NUMBERS = (Kind.INTEGER, Kind.DOUBLE, Kind.DECIMAL)
 _FRACTIONS = ("decimal", "double", "float")
 # Values that BSON has a type for, and that are therefore never stored as their text.
 _OWN_TYPES = {"boolean", "tinyint", "smallint", "integer", "bigint", "uuid", "blob", *_FRACTIONS}
@@ -47,21 +48,28 @@ def holds_several_types(type: Type) -> bool:
     return type.kind is Kind.JSON or (type.name == "VARCHAR" and bool(type.mixed))
 
 
-def accommodating(type: Type, given: DuckDBPyType) -> Type:
-    """Widen an inferred type to fit the `given` type, since inference only reflects past values."""
+def accommodating(type: Type, given: DuckDBPyType, is_moved: bool = False) -> Type:
+    """Widen an inferred type to fit the `given` type, since inference only reflects past values.
+
+    Numbers that may be stored ones, as `is_moved` says, are not cast at all.
+    """
     if not type.decoding.holds and given.id != "null":
         return storable(given)
     if holds_several_types(type) and given.id in _OWN_TYPES:
         return column_type(given)
     if type.kind in (Kind.INTEGER, Kind.DECIMAL) and given.id in _FRACTIONS:
         return column_type(given)
+    if is_moved and type.kind in _NUMBERS and given.id in ("bigint", *_FRACTIONS):
+        return column_type(given)
     if type.kind is Kind.DECIMAL and given.id == "varchar":
         return schema.VARCHAR
     if type.kind is Kind.LIST and type.element and given.id in ("list", "array"):
-        return replace(type, element=accommodating(type.element, _members(given)["child"]))
+        return replace(
+            type, element=accommodating(type.element, _members(given)["child"], is_moved)
+        )
     if type.kind is Kind.STRUCT and given.id == "struct":
         return schema.struct(
-            replace(known, type=accommodating(known.type, inner))
+            replace(known, type=accommodating(known.type, inner, is_moved))
             if (known := type.field(name))
             else Field(name, (name,), storable(inner))
             for name, inner in _members(given).items()
@@ -92,7 +100,7 @@ def transport(type: Type) -> str:
 
 def encoder(type: Type, shape: Shape) -> Encoder | None:
     """The function that converts a column's values for PyMongo, or None if none is needed."""
-    if type.kind in (Kind.INTEGER, Kind.DOUBLE, Kind.DECIMAL):
+    if type.kind in _NUMBERS:
         return _number(type, shape)
     if type.kind is Kind.TEXT:
         if type.name == "UUID":

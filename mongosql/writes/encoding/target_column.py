@@ -22,6 +22,7 @@ from mongosql.writes.encoding.documents import (
     StoredValue,
     as_stored,
     is_allowed,
+    stored_at,
 )
 from mongosql.writes.encoding.encoders import Encoder, encoder
 from mongosql.writes.encoding.plain_json import with_field_types
@@ -43,6 +44,7 @@ class TargetColumn:
     binaries: Mapping[bytes, Binary] | None = None
     json_of: Type | None = None  # If set, values arrive as JSON text for a field of this type.
     gets_object_ids: bool = False  # The statement writes ObjectId(...) to it.
+    shown: Type | None = None  # Its type in queries, if `type` has been fitted to the values.
 
     def taking_json(self) -> "TargetColumn":
         """This column, taking JSON text, which keeps what a cast to its type would drop."""
@@ -95,25 +97,36 @@ class TargetColumn:
         is_either = {BsonType.STRING, BsonType.OBJECT_ID} <= self.shape.tags
         return len(self.path) > 1 or self.type.kind is Kind.STRUCT or is_either
 
-    def assigned(self, value: Any, whole: bool = False) -> Iterator[tuple[Path, Any]]:
+    def assigned(
+        self, value: Any, old: Mapping[str, StoredValue] | None = None
+    ) -> Iterator[tuple[Path, Any]]:
         """Yield the paths and values that an update sets in order to assign a SQL value.
 
-        With `whole`, a stored document replaces the old one instead of being merged into it.
+        A document replaces the members that SQL shows, and leaves the others. `old` has the
+        top-level fields of the row, if they have been read.
         """
+        shown = self.shown or self.type
         if value is None or value is MISSING:
             yield self.path, None if self.shape.nullable and value is None else REMOVE
-        elif isinstance(value, StoredValue) and (
-            whole or value.tag is not BsonType.OBJECT or not self.type.fields
-        ):
-            yield self.path, value
-        # Documents are assigned member by member, so that members outside the schema survive.
         elif isinstance(value, StoredValue):
-            members = dict.fromkeys((f.path[0] for f in self.type.fields), REMOVE) | value.members
-            yield from (((*self.path, key), member) for key, member in members.items())
+            members = dict.fromkeys((field.path[0] for field in shown.fields), REMOVE)
+            before = stored_at(old.get(self.path[0]), self.path[1:]) if old else None
+            if members and value.tag is BsonType.OBJECT and before and before.tag is value.tag:
+                members |= value.members
+                if before.members.keys() - members.keys():
+                    yield from (((*self.path, key), member) for key, member in members.items())
+                    return
+            yield self.path, value
+        elif self.type.kind is Kind.STRUCT and shown.kind is not Kind.STRUCT:
+            yield self.path, self.encoded(value)
         elif self.type.kind is Kind.STRUCT:
+            given = {field.path for field in self.type.fields}
+            yield from ((self.path + f.path, REMOVE) for f in shown.fields if f.path not in given)
             for field in self.type.fields:
+                known = shown.field(field.name)
+                path, shape = self.path + field.path, self.shape.at(field.path)
                 member = TargetColumn(
-                    field.name, self.path + field.path, field.type, self.shape.at(field.path)
+                    field.name, path, field.type, shape, shown=known.type if known else None
                 )
                 yield from member.assigned(value[field.name])
         else:

@@ -1,189 +1,150 @@
-"""A query's rows, together with the stored values that its columns were read from."""
+"""The lineage of a value: the stored values that an expression only moves, and where they end up.
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+The parts of a lineage that differ from row to row are carried beside the query's own columns.
+"""
 
-from sqlglot import exp
+from __future__ import annotations
 
-from mongosql.engine.bind.binder import GivenTables
-from mongosql.engine.bind.parsed_query import ParsedQuery
-from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.execute.executor import Executor
-from mongosql.engine.execute.query import expanded_query, parse_query, run_query
-from mongosql.engine.results.materialized import MaterializedResult
-from mongosql.engine.results.result import ResultSchema
-from mongosql.pushdown.analysis import moved_values
-from mongosql.schema import BsonType, Kind, Table, Type, dotted
-from mongosql.sql.names import Name
-from mongosql.sql.statements import Statement
-from mongosql.writes.encoding.documents import Path, StoredValue, stored_at
-from mongosql.writes.lineage.value_matcher import Reordering, StoredValuePool
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 
-_IDS = {BsonType.OBJECT_ID}
+from mongosql.engine.duckdb.scope import Frame
+from mongosql.schema import Kind, Table, Type
+from mongosql.sql.syntax import Syntax
+from mongosql.sql.text import fold
+from mongosql.writes.encoding.documents import Path
+
+# A further column that a query must carry. A call adds to the query whatever the column needs, and
+# returns its expression. In a finished query it is the column's position, counted from the end.
+Carrier = Callable[[], Syntax] | int
 
 
-class ValueOrigin(NamedTuple):
-    """A stored field from which values may have come into a column of the result."""
+@dataclass(frozen=True, eq=False)
+class Moved:
+    """A stored value. Without a carrier, it is only known to be one of the field's values."""
 
-    table: Table
-    path: Path
+    table: Table | Frame
+    path: Path  # In a frame, it starts with the name of the column that has the stored values.
     type: Type
-    document: int | None  # Which of a row's stored documents has it. None if rows have none of it.
-
-
-@dataclass
-class TracedResult:
-    """`rows` has the result's columns, and after them `documents` more with stored documents."""
-
-    rows: MaterializedResult
-    documents: int = 0
-    origins: dict[int, list[ValueOrigin]] = field(default_factory=dict)  # By the column's position.
-    plain: set[int] = field(default_factory=set)  # These columns are their one origin as it stands.
-    shared: dict[int, StoredValuePool] = field(
-        default_factory=dict
-    )  # Values of the origins without documents.
-    reordering: Reordering = Reordering.NONE
-    edits_structs: bool = False
+    carrier: Carrier | None  # The row's document, or that column of the frame.
 
     @property
-    def result_schema(self) -> ResultSchema:
-        count, result_schema = (
-            len(self.rows.result_schema.names) - self.documents,
-            self.rows.result_schema,
-        )
-        return ResultSchema(result_schema.names[:count], result_schema.types[:count])
-
-    def select(self, positions: Sequence[int]) -> "TracedResult":
-        """With only some of the result's columns."""
-        width = len(self.rows.result_schema.names)
-        return replace(
-            self,
-            rows=self.rows.select([*positions, *range(width - self.documents, width)]),
-            origins={n: self.origins[at] for n, at in enumerate(positions) if at in self.origins},
-            plain={n for n, at in enumerate(positions) if at in self.plain},
-            shared={n: self.shared[at] for n, at in enumerate(positions) if at in self.shared},
-        )
+    def inner_path(self) -> Path:
+        """The way from the carrier's value to this one."""
+        return self.path if isinstance(self.table, Table) else self.path[1:]
 
 
-def trace(context: StatementContext, sql: str, given: GivenTables | None = None) -> TracedResult:
-    """Run a query."""
+class Operation(Enum):
+    """How an expression makes its value from those of its inputs."""
 
-    def prepared_for(text: str) -> ParsedQuery:
-        return parse_query(context.session, Statement.of(text))
-
-    def carry(executor: Executor) -> tuple[str, dict[Name, str]]:
-        return moved_values.carrying(executor.bound.query) if executor.bound.query else (sql, {})
-
-    prepared = prepared_for(sql)
-    if not prepared.names and prepared.text.root and prepared.text.root.find(exp.Table):
-        # A call in FROM may be read_pipeline or a table macro, and so stand for a collection.
-        prepared = expanded_query(context, prepared) or prepared
-    text, columns = (
-        run_query(context, prepared, carry, given, planned=False) if prepared.names else (sql, {})
-    )
-
-    def execute(executor: Executor) -> TracedResult:
-        rows, names = executor.materialize(), list(executor.bound.result_schema.names)
-        own = [n for n, name in enumerate(names) if not name.startswith(f"{moved_values.STORED}_")]
-        carried = {table: names.index(name) for table, name in columns.items() if name in names}
-        traced = TracedResult(rows.select([*own, *carried.values()]), len(carried))
-        if executor.bound.query:
-            _find_origins(executor, traced, names, own, list(carried))
-        return traced
-
-    return run_query(replace(context, stored=columns), prepared_for(text), execute, given)
+    CHOICE = auto()  # It is the input whose number the carrier gives.
+    STRUCT = auto()  # The first input is a STRUCT to start from, and the others are named members.
+    LIST = auto()  # The inputs are its items.
+    CONCAT = auto()  # The inputs are lists, and the carriers give their lengths.
+    # The value has some parts of the inputs, which can be found only by equality.
+    MATCH = auto()
 
 
-def origin_types(executor: Executor) -> dict[int, list[Type]]:
-    """By each column's position, the types of the stored fields that its values may come from."""
-    names = list(executor.bound.result_schema.names)
-    found = _origins(executor, names, range(len(names)), []) if executor.bound.query else []
-    return {at: [origin.type for origin in origins] for at, (origins, _) in enumerate(found)}
+@dataclass(frozen=True, eq=False)
+class Combined:
+    """A value that is made from others, of which at least one has stored parts."""
+
+    operation: Operation
+    inputs: tuple[Lineage, ...]
+    carriers: tuple[Carrier, ...] = ()
+    names: tuple[str, ...] = ()  # Folded. For MATCH, the member that the value most likely was.
+    reorders: bool = False  # The items of a list may have changed places.
+    edits_structs: bool = False  # A STRUCT may be a stored one with some members changed.
 
 
-def _origins(
-    executor: Executor, names: list[str], own: Sequence[int], carried: list[Name]
-) -> Iterator[tuple[list[ValueOrigin], bool]]:
-    """The origins of each column, and whether the column is a field as it stands."""
-    query, temporary = executor.bound.query, executor.attempt.context.session.temporary_tables
-    assert query
-
-    def origins(name: Name, path: Path, type: Type) -> list[ValueOrigin]:
-        table = query.tables[name]
-        if table.traits.has_documents:
-            return [
-                ValueOrigin(table, path, type, carried.index(name) if name in carried else None)
-            ]
-        stored = temporary.get(name[0])
-        types = stored.origins.get(path[0], []) if stored else []
-        return [ValueOrigin(table, path, inner, None) for t in types if (inner := _at(t, path[1:]))]
-
-    plain = moved_values.plain_columns(query, names)
-    moved = moved_values.moved_fields(query, names) if any(plain[at] is None for at in own) else {}
-    for at in own:
-        if found := plain[at]:
-            yield origins(found[0], found[1].path, found[1].type), True
-        else:
-            yield [o for name, f in moved.get(at, ()) for o in origins(name, f.path, f.type)], False
+Lineage = Moved | Combined | None  # None is a value that the statement has computed.
 
 
-def _at(type: Type, members: Path) -> Type | None:
-    if not members:
-        return type
-    member = type.field(members[0])
-    return _at(member.type, members[1:]) if member else None
+def combined(
+    operation: Operation,
+    inputs: Iterable[Lineage],
+    carriers: Iterable[Carrier] = (),
+    names: Iterable[str] = (),
+) -> Lineage:
+    found = Combined(operation, tuple(inputs), tuple(carriers), tuple(map(fold, names)))
+    return found if any(found.inputs) else None
 
 
-def _find_origins(
-    executor: Executor,
-    traced: TracedResult,
-    names: list[str],
-    own: list[int],
-    carried: list[Name],
-) -> None:
-    query = executor.bound.query
-    assert query
-    for position, (origins, is_plain) in enumerate(_origins(executor, names, own, carried)):
-        if not origins or origins[0].type.kind is Kind.STORED:
-            continue
-        traced.origins[position] = origins
-        traced.plain |= {position} if is_plain and origins[0].document is not None else set()
-        for apart in (origin for origin in origins if origin.document is None):
-            pool = traced.shared.setdefault(position, StoredValuePool())
-            if apart.table.traits.is_native:
-                _note_stored_types(pool, apart.type)
-            elif apart.type.decoding.holds == _IDS:
-                pool.has_any_object_id = True
-            else:
-                pool.add_all(apart.type, _doubtful_values(executor, apart))
-    calls = {query.text.function_name(node) for node in query.root.find_all(exp.Func)}
-    traced.reordering = Reordering.by(calls, bool(query.root.find(exp.DPipe)))
-    traced.edits_structs = bool(calls & {"struct_update", "struct_insert", "struct_concat"})
+def parts(lineage: Lineage) -> list[Moved | Combined]:
+    if isinstance(lineage, Combined):
+        return [lineage, *(part for each in lineage.inputs for part in parts(each))]
+    return [lineage] if lineage else []
 
 
-def _note_stored_types(pool: StoredValuePool, field_type: Type) -> None:
-    """A temporary table keeps no BSON, so only the source field's type tells what its text was."""
-    for type in field_type.walk():
-        if type.decoding.holds == _IDS:
-            pool.has_any_object_id = True
-        elif (
-            type.name == "VARCHAR"
-            and type.decoding.unseen
-            and type.decoding.holds - {BsonType.STRING}
-        ):
-            pool.has_other_types_as_text = True
+def moved_in(lineage: Lineage) -> list[Moved]:
+    return [part for part in parts(lineage) if isinstance(part, Moved)]
 
 
-def _doubtful_values(executor: Executor, origin: ValueOrigin) -> Iterator[StoredValue]:
-    """All values of the field, if their SQL values may not tell what they are stored as."""
-    types = list(origin.type.walk())
-    if not any(
-        t.kind is Kind.BLOB or (t.name == "VARCHAR" and t.decoding.holds - {BsonType.STRING})
-        for t in types
-    ):
-        return
-    attempt, key = executor.attempt, dotted(origin.path[:1])
-    for document in attempt.providers.of(origin.table).stored_documents(attempt.environment, key):
-        if value := stored_at(StoredValue(BsonType.OBJECT, document), origin.path):
-            yield value
+def matched(inputs: Iterable[Lineage], reorders: bool = False) -> Lineage:
+    """The lineage of a value that may have any part of the inputs anywhere."""
+    every = [part for each in inputs for part in parts(each)]
+    moved = tuple(part for part in every if isinstance(part, Moved))
+    inner = [part for part in every if isinstance(part, Combined)]
+    reorders |= any(part.reorders or part.operation is Operation.CONCAT for part in inner)
+    edits = any(p.edits_structs or (p.operation is Operation.STRUCT and p.inputs[0]) for p in inner)
+    return Combined(Operation.MATCH, moved, (), (), reorders, edits) if moved else None
+
+
+def with_carriers(lineage: Lineage, change: Callable[[Carrier], Carrier]) -> Lineage:
+    if isinstance(lineage, Combined):
+        inputs = tuple(with_carriers(each, change) for each in lineage.inputs)
+        return replace(lineage, inputs=inputs, carriers=tuple(map(change, lineage.carriers)))
+    if lineage is None or lineage.carrier is None:
+        return lineage
+    return replace(lineage, carrier=change(lineage.carrier))
+
+
+def detached(lineage: Lineage) -> Lineage:
+    """The lineage of a value that has left its row, as in a group or a window."""
+    if not isinstance(found := matched([lineage]), Combined):
+        return None
+    return replace(found, inputs=tuple(replace(each, carrier=None) for each in moved_in(found)))
+
+
+def member(lineage: Lineage, name: str) -> Lineage:
+    """The lineage of a STRUCT's member, or of the value that a MAP has for a key."""
+    match lineage:
+        case Moved(type=Type(kind=Kind.STRUCT) as type):
+            if not (field := type.field(name)):
+                return None
+            return replace(lineage, path=lineage.path + field.path, type=field.type)
+        case Moved(type=Type(kind=Kind.MAP, element=Type() as element)):
+            return replace(lineage, path=(*lineage.path, name), type=element)
+        case Combined(operation=Operation.CHOICE):
+            inputs = (member(each, name) for each in lineage.inputs)
+            return combined(Operation.CHOICE, inputs, lineage.carriers)
+        case Combined(operation=Operation.STRUCT, inputs=[start, *members]):
+            given = dict(zip(lineage.names, members, strict=True))
+            return given[fold(name)] if fold(name) in given else member(start, name)
+    found = matched([lineage])
+    return replace(found, names=(fold(name),)) if isinstance(found, Combined) else None
+
+
+def item(lineage: Lineage, number: int) -> Lineage:
+    """The lineage of a list's item. The first has the number 1."""
+    match lineage:
+        case Moved(type=Type(kind=Kind.LIST, element=Type() as element)) if number > 0:
+            return replace(lineage, path=(*lineage.path, str(number - 1)), type=element)
+        case Combined(operation=Operation.LIST) if 0 < number <= len(lineage.inputs):
+            return lineage.inputs[number - 1]
+    return matched([lineage])
+
+
+def is_list(lineage: Lineage) -> bool:
+    """Whether the value is sure to be a list."""
+    if isinstance(lineage, Combined):
+        if lineage.operation is Operation.CHOICE:
+            return any(map(is_list, lineage.inputs))
+        return lineage.operation in (Operation.LIST, Operation.CONCAT)
+    return lineage is not None and lineage.type.kind is Kind.LIST
+
+
+def expression_of(carrier: Carrier) -> Syntax:
+    assert not isinstance(carrier, int)
+    return carrier()

@@ -1,22 +1,33 @@
 """Replaces the SQL values that a statement only moved with the original stored values."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
 
 from mongosql.errors import DataError
+from mongosql.inference.shape import Shape
 from mongosql.lazy import cached_property
 from mongosql.pushdown.plan import FAULT
 from mongosql.scan.bson import elements
-from mongosql.schema import BsonType, Kind, Origin, Type
-from mongosql.writes.encoding.documents import MISSING, StoredValue, is_allowed, stored_at
+from mongosql.schema import BsonType, Kind, Origin, Table, Type, is_position
+from mongosql.sql.text import fold
+from mongosql.writes.encoding.documents import (
+    MISSING,
+    NULL,
+    StoredValue,
+    as_stored,
+    is_allowed,
+    stored_at,
+)
 from mongosql.writes.encoding.target_column import TargetColumn
-from mongosql.writes.lineage import origins
-from mongosql.writes.lineage.origins import TracedResult
+from mongosql.writes.lineage.origins import Combined, Lineage, Moved, Operation, matched, moved_in
+from mongosql.writes.lineage.traced_query import TracedResult
 from mongosql.writes.lineage.value_matcher import (
     AmbiguousValue,
     StoredValueMatcher,
     StoredValuePool,
+    carried_value,
 )
 
 _ROUNDING = ("DATE", "FLOAT", "TIMESTAMP_S")
@@ -39,30 +50,35 @@ def is_mixed(type: Type) -> bool:
 class StoredValueKeeper:
     """Puts stored values back into rows that are about to be written.
 
-    Each row starts with a value for each target column, and ends with the documents that it was
-    read from.
+    Each row starts with a value for each target column, and ends with its carriers.
     """
 
     def __init__(self, traced: TracedResult, columns: Sequence[TargetColumn]) -> None:
         self._traced = traced
         self._columns = columns
         self.width = len(columns)
-        self.origins = {at: found for at, found in traced.origins.items() if at < len(columns)}
-        types = traced.result_schema.types
-        self._as_stored = {
-            at
-            for at in traced.plain & self.origins.keys()
-            if _is_read_unconverted(self.origins[at][0]) and columns[at].has_type(types[at])
+        self.lineage = {at: each for at, each in traced.lineage.items() if at < len(columns)}
+        self._exact = {
+            id(moved)
+            for each in self.lineage.values()
+            for moved in moved_in(each)
+            if _is_exact(moved)
         }
 
-    def reads_own(self, at: int) -> bool:
-        """Whether a column's new value may derive from the value that is stored in that column."""
-        path = self._columns[at].path
-        return any(path[: len(origin.path)] == origin.path for origin in self.origins.get(at, ()))
+    def plain(self, at: int) -> Moved | None:
+        """The stored value that a column is in every row, with no change of its type."""
+        moved = self.lineage.get(at)
+        return (
+            moved if isinstance(moved, Moved) and self.fits(moved, self._columns[at].type) else None
+        )
+
+    def fits(self, moved: Moved, type: Type) -> bool:
+        """Whether a value of the type is the stored value, with no cast or rounding on the way."""
+        return id(moved) in self._exact and moved.type.sql == type.sql
 
     def whole_document(self, row: Sequence[Any]) -> bytes | None:
         """The stored document, if the row is a copy of it in every field."""
-        if not self._copies_documents:
+        if not (self._copies_documents and row[-1]):
             return None
         document: bytes = row[-1][1:]
         if FAULT.encode() in document:  # A pushed sort has added this marker field.
@@ -72,91 +88,183 @@ class StoredValueKeeper:
 
     @cached_property
     def _copies_documents(self) -> bool:
-        if self._traced.documents != 1 or len(self._as_stored) != len(self._columns):
+        found = [moved for at in range(self.width) if (moved := self.plain(at))]
+        if self._traced.carriers != 1 or len(found) != self.width:
             return False
-        found = [self.origins[at][0] for at in range(len(self._columns))]
         table = found[0].table
-        paths = dict.fromkeys(field.path for field in table.row.fields if field.path)
-        inferred = table.origin is Origin.SAMPLE and table.row.decoding.open == {()}
+        if not isinstance(table, Table) or table.origin is not Origin.SAMPLE:
+            return False
+        pairs = list(zip(self._columns, found, strict=True))
         return (
-            inferred
-            and [(s.path, o.path) for s, o in zip(self._columns, found, strict=True)]
-            == [(path, path) for path in paths]
-            and not any(
-                self._converts_text(s, o) for s, o in zip(self._columns, found, strict=True)
-            )
-            and all(column.accepts_stored_values for column in self._columns)
+            table.row.decoding.open == {()}
+            and [(c.path, m.path) for c, m in pairs] == [(f.path, f.path) for f in table.row.fields]
+            and all(c.accepts_stored_values and not _converts_text(c.shape, m) for c, m in pairs)
         )
 
     def __call__(self, row: Sequence[Any]) -> list[Any]:
         """The row with a `StoredValue` or MISSING in place of each value that was only moved."""
-        moved, count = list(row), self._traced.documents
-        documents = [
-            data and StoredValue(BsonType.OBJECT, data[1:]) for data in row[len(row) - count :]
-        ]
-        for at, found in self.origins.items():
-            column = self._columns[at]
-            values = [
-                (origin, stored_at(documents[origin.document], origin.path))
-                for origin in found
-                if origin.document is not None and documents[origin.document]
-            ]
-            try:
-                moved[at] = self._value(at, column, row[at], values)
-            except AmbiguousValue as what:
-                raise DataError(
-                    f'The value for "{column.name}" cannot be kept as it is stored, since'
-                    f' "{".".join(found[0].path)}" holds {what}; cast it to say what to write.'
-                ) from None
-        return moved
+        values, carried = list(row), dict[int, StoredValue | None]()
+        for at in self.lineage:
+            values[at] = self.value(at, row, carried)
+        return values
 
-    def _value(
+    def value(self, at: int, row: Sequence[Any], carried: dict[int, StoredValue | None]) -> Any:
+        """`carried` keeps what has been read of the row's carriers."""
+        column, lineage = self._columns[at], self.lineage[at]
+        restorer = _Restorer(self, row, carried, self._traced.pools.get(at), column.gets_object_ids)
+        try:
+            return restorer.restored(lineage, column.type, column.shape, row[at])
+        except AmbiguousValue as what:
+            moved = moved_in(lineage)[0]
+            name = ".".join(moved.path) if isinstance(moved.table, Table) else column.name
+            raise DataError(
+                f'The value for "{column.name}" cannot be kept as it is stored, since'
+                f' "{name}" holds {what}; cast it to say what to write.'
+            ) from None
+
+
+class _Restorer:
+    """Follows the lineage of one value in one row."""
+
+    def __init__(
         self,
-        at: int,
-        column: TargetColumn,
-        value: Any,
-        stored: list[tuple[origins.ValueOrigin, StoredValue | None]],
-    ) -> Any:
-        if value is None:
-            same = (
-                old
-                for origin, old in stored
-                if at in self._traced.plain or origin.path == column.path
-            )
-            return MISSING if None in same else None
-        if column.gets_object_ids and any(
-            old and _HEX_STRING.search(old.data) for _, old in stored
-        ):
-            raise AmbiguousValue("text that SQL cannot tell from the result of ObjectId")
-        if stored and all(
-            self._converts_text(column, origin) and (old is None or old.tag is BsonType.STRING)
-            for origin, old in stored
-        ):
+        keeper: StoredValueKeeper,
+        row: Sequence[Any],
+        carried: dict[int, StoredValue | None],
+        pool: StoredValuePool | None,
+        gets_object_ids: bool,
+    ) -> None:
+        self._fits = keeper.fits
+        self._row = row
+        self._carried = carried
+        self._pool = pool
+        self._gets_object_ids = gets_object_ids
+
+    def restored(self, lineage: Lineage, type: Type, shape: Shape, value: Any) -> Any:
+        """A `StoredValue`, MISSING, or else the SQL value itself, which is new."""
+        if isinstance(lineage, Moved):
+            return self._moved(lineage, type, shape, value)
+        if lineage is None:
             return value
-        if at in self._as_stored and (old := stored[0][1]) and is_allowed(column.shape, old):
+        if lineage.operation is Operation.CHOICE:
+            number = self._carrier(lineage.carriers[0])
+            chosen = None if number is None else lineage.inputs[number]
+            return self.restored(chosen, type, shape, value)
+        if value is None:
+            return None
+        if lineage.operation is Operation.STRUCT and type.kind is Kind.STRUCT:
+            return self._struct(lineage, type, shape, value)
+        if type.kind is Kind.LIST and (items := self._items(lineage, type, shape, value)):
+            return as_stored(items)
+        return self._matched(lineage, type, shape, value)
+
+    def _carrier(self, position: object) -> Any:
+        assert isinstance(position, int)
+        return self._row[position]
+
+    def _stored(self, moved: Moved) -> StoredValue | None:
+        if not isinstance(position := moved.carrier, int):
+            return None
+        if position not in self._carried:
+            data = self._row[position]
+            self._carried[position] = carried_value(data) if data else None
+        return stored_at(self._carried[position], moved.inner_path)
+
+    def _moved(self, moved: Moved, type: Type, shape: Shape, value: Any) -> Any:
+        if self._carrier(moved.carrier) is None:  # There is no row, or its value was computed.
+            return value
+        old = self._stored(moved)
+        if value is None:
+            return MISSING if old is None and not is_position(moved.path[-1]) else None
+        if old is None or self._is_converted(moved, shape, old):
+            return value
+        if self._fits(moved, type) and is_allowed(shape, old):
             return old
-        pools = [StoredValuePool(), *filter(None, [self._traced.shared.get(at)])]
-        for origin, old in stored:
-            pools[0].add(origin.type, old)
-        matcher = StoredValueMatcher(pools, self._traced.reordering, self._traced.edits_structs)
-        return matcher.restored(column.type, column.shape, value)
+        return self._matched(moved, type, shape, value)
 
-    @staticmethod
-    def _converts_text(column: TargetColumn, origin: origins.ValueOrigin) -> bool:
-        """Whether plain text goes to a field without strings, and so becomes the type it spells."""
-        tags, type = column.shape.tags, origin.type
-        is_text = type.name == "VARCHAR" and (
-            type.decoding.holds == {BsonType.STRING} or not type.decoding.unseen
-        )
-        return bool(is_text and tags and BsonType.STRING not in tags)
+    def _is_converted(self, moved: Moved, shape: Shape, old: StoredValue | None) -> bool:
+        is_text = old is None or old.tag is BsonType.STRING
+        return is_text and _converts_text(shape, moved) and not self._gets_object_ids
+
+    def _inner(self, lineage: Lineage, type: Type, shape: Shape, value: Any) -> Any:
+        """A member or an item as a `StoredValue`, or MISSING."""
+        found = self.restored(lineage, type, shape, value)
+        if found is MISSING or isinstance(found, StoredValue):
+            return found
+        return StoredValueMatcher([], False, False).restored(type, shape, found)
+
+    def _struct(self, lineage: Combined, type: Type, shape: Shape, value: Any) -> Any:
+        start, *inputs = lineage.inputs
+        given = dict(zip(lineage.names, inputs, strict=True))
+        while isinstance(start, Combined) and start.operation is Operation.STRUCT:
+            given = dict(zip(start.names, start.inputs[1:], strict=True)) | given
+            start = start.inputs[0]
+        if isinstance(start, Combined):
+            return self._matched(lineage, type, shape, value)
+        old = self._stored(start) if start else None
+        members = dict(old.members) if old and old.tag is BsonType.OBJECT else {}
+        for field in type.fields:
+            name, known = fold(field.name), shape.at(field.path)
+            before = start.type.field(name) if start else None
+            key = (before or field).path[0]
+            if name in given or (key not in members and value[field.name] is not None):
+                members[key] = self._inner(given.get(name), field.type, known, value[field.name])
+                takes_null = known.nullable and (start or given.get(name))
+                if members[key] is MISSING or (members[key] is NULL and not takes_null):
+                    del members[key]
+        return as_stored(members)
+
+    def _items(self, lineage: Combined, type: Type, shape: Shape, value: Any) -> list[StoredValue]:
+        """Empty unless the lineage says which input each item has come from."""
+        assert type.element
+        if lineage.operation is Operation.LIST:
+            known = shape.items or Shape()
+            pairs = zip(lineage.inputs, value, strict=True)
+            items = [self._inner(each, type.element, known, item) for each, item in pairs]
+            return [NULL if item is MISSING else item for item in items]
+        lengths = [self._carrier(position) or 0 for position in lineage.carriers]
+        if lineage.operation is not Operation.CONCAT or sum(lengths) != len(value):
+            return []
+        rest = iter(value)
+        pieces = [
+            self._inner(each, type, shape, list(itertools.islice(rest, length)))
+            for each, length in zip(lineage.inputs, lengths, strict=True)
+            if length
+        ]
+        return [item for piece in pieces for item in piece.members.values()]
+
+    def _matched(self, lineage: Lineage, type: Type, shape: Shape, value: Any) -> Any:
+        found = matched([lineage])
+        assert isinstance(found, Combined)
+        stored = [(moved, self._stored(moved)) for moved in moved_in(found) if moved.carrier]
+        if stored and all(self._is_converted(moved, shape, old) for moved, old in stored):
+            return value
+        if self._gets_object_ids and any(old and _HEX_STRING.search(old.data) for _, old in stored):
+            raise AmbiguousValue("text that SQL cannot tell from the result of ObjectId")
+        pools = [StoredValuePool()]
+        for moved, old in stored:
+            pools[0].add(moved.type, old)
+        if self._pool and len(stored) < len(found.inputs):
+            pools.append(self._pool)
+        name = "".join(lineage.names[:1]) if isinstance(lineage, Combined) else ""
+        matcher = StoredValueMatcher(pools, found.reorders, found.edits_structs)
+        return matcher.restored(type, shape, value, name)
 
 
-def _is_read_unconverted(origin: origins.ValueOrigin) -> bool:
-    """Whether the origin's SQL values represent its stored values, with no cast or rounding."""
-    converts = any(
+def _converts_text(shape: Shape, moved: Moved) -> bool:
+    """Whether plain text goes to a field without strings, and so becomes the type it spells."""
+    decoding = moved.type.decoding
+    is_text = decoding.holds == {BsonType.STRING} or not decoding.unseen
+    lacks_strings = bool(shape.tags) and BsonType.STRING not in shape.tags
+    return moved.type.name == "VARCHAR" and is_text and lacks_strings
+
+
+def _is_exact(moved: Moved) -> bool:
+    """Whether the SQL values represent the stored ones, with no cast or rounding."""
+    table = moved.table
+    if isinstance(table, Table) and (table.mismatches_are_null or table.text_errors != "strict"):
+        return False
+    return not any(
         type.decoding.casts or type.decoding.skips or type.name in _ROUNDING
-        for type in origin.type.walk()
-    )
-    return not (
-        converts or origin.table.mismatches_are_null or origin.table.text_errors != "strict"
+        for type in moved.type.walk()
     )

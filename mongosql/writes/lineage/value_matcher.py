@@ -7,9 +7,8 @@ stored value that the expression read, the two are taken to be the same value.
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Set
+from collections.abc import Hashable, Iterable
 from datetime import UTC, date, datetime, time
-from enum import Enum, auto
 from typing import Any
 
 from bson import ObjectId
@@ -18,15 +17,12 @@ from mongosql.inference.shape import Shape
 from mongosql.pushdown.mql.constants import EPOCH, MICROSECOND
 from mongosql.scan.bson import elements, reference
 from mongosql.scan.bson.reference import is_legacy_uuid
-from mongosql.schema import NUMBERS, Kind, Type
+from mongosql.schema import NUMBERS, BsonType, Kind, Type
 from mongosql.sql.text import fold
 from mongosql.writes.encoding.documents import NULL, StoredValue, as_stored, is_allowed, stored_at
 from mongosql.writes.encoding.encoders import encoder
 
-_APPENDING = {"list_append", "array_append", "array_push_back"}
-_PREPENDING = {"list_prepend", "array_prepend", "array_push_front"}
-_IN_ORDER = {*_APPENDING, *_PREPENDING, "list_filter", "array_filter", "list_transform", "array"}
-_IN_ORDER |= {"list_slice", "array_slice", "list_contains", "list_value", "array_length"}
+AMBIGUOUS = b"\0"  # In a hidden column, for a value that could have been one of several.
 
 # An item's index among a list's non-NULL items, and the number of those items.
 ItemPosition = tuple[int, int]
@@ -36,39 +32,18 @@ class AmbiguousValue(Exception):
     """Several different stored values match one result value. The message describes them."""
 
 
-class Reordering(Enum):
-    """What a statement's functions may do to the order of a list's items."""
-
-    NONE = auto()
-    APPENDS = auto()
-    PREPENDS = auto()
-    ANY = auto()
-
-    @classmethod
-    def by(cls, functions: Set[str], concatenates: bool) -> "Reordering":
-        of_lists = {name for name in functions if name.startswith(("list", "array", "flatten"))}
-        if (
-            concatenates
-            or of_lists - _IN_ORDER
-            or (of_lists & _APPENDING and of_lists & _PREPENDING)
-        ):
-            return cls.ANY
-        return (
-            cls.APPENDS
-            if of_lists & _APPENDING
-            else cls.PREPENDS
-            if of_lists & _PREPENDING
-            else cls.NONE
-        )
+def carried_value(data: bytes) -> StoredValue:
+    """The value in a carrier, which starts with its type byte."""
+    if data == AMBIGUOUS:
+        raise AmbiguousValue("a value that stands for several stored ones, which SQL reads alike")
+    return StoredValue(BsonType(data[0]), data[1:])
 
 
 class StoredValuePool:
     """Stored values, and all values nested in them, indexed by their SQL view."""
 
     def __init__(self) -> None:
-        # These say what text may stand for when the stored values themselves are not at hand.
-        self.has_any_object_id = False
-        self.has_other_types_as_text = False
+        self.has_any_object_id = False  # The values are not at hand, but all are ObjectIds.
         # Values are in document order, each with the name of the nearest member that holds it.
         self.values: dict[Hashable, list[tuple[str, StoredValue]]] = {}
         self.structs: dict[str, list[tuple[Type, StoredValue]]] = {}
@@ -102,8 +77,6 @@ class StoredValuePool:
     def with_view(self, view: Hashable, name: str) -> list[StoredValue]:
         """The stored values with this view, preferring those from a member called `name`."""
         found = self.values.get(view, [])
-        if self.has_other_types_as_text and isinstance(view, str):
-            raise AmbiguousValue("values of other BSON types that the temporary table has as text")
         if not found and self.has_any_object_id and re.fullmatch("[0-9a-f]{24}", str(view)):
             return [as_stored(ObjectId(str(view)))]
         return [value for key, value in found if key == name] or [value for _, value in found]
@@ -139,17 +112,15 @@ def view_of(type: Type, value: Any) -> Hashable:
 class StoredValueMatcher:
     """Rebuilds one result value as BSON, reusing the stored values that match its parts."""
 
-    def __init__(
-        self, pools: list[StoredValuePool], reordering: Reordering, edits_structs: bool
-    ) -> None:
+    def __init__(self, pools: list[StoredValuePool], reorders: bool, edits_structs: bool) -> None:
         self._pools = pools
-        self._reordering = reordering
+        self._reorders = reorders
         self._edits_structs = edits_structs
 
     def restored(self, type: Type, shape: Shape, value: Any, name: str = "") -> StoredValue:
         if value is None:
             return NULL
-        if type.kind is Kind.LIST and self._reordering is not Reordering.NONE:
+        if type.kind is Kind.LIST and self._reorders:
             return self._build(type, shape, value, name)  # An equal view may hide another order.
         found = self._allowed_with_view(shape, view_of(type, value), name)
         if len(set(found)) > 1 and not all(other.tag in NUMBERS for other in found):
@@ -197,14 +168,11 @@ class StoredValueMatcher:
         found: list[StoredValue | None] = (
             [*self._allowed_with_view(shape, view, name)] if view is not None else []
         )
-        new: list[StoredValue | None] = [None] * (count - len(found))
-        if not found or (self._reordering is Reordering.APPENDS and new):
-            return found + new
-        if self._reordering is Reordering.PREPENDS and new:
-            return new + found
+        if not found:
+            return [None] * count
         if len(set(found)) == 1:
             return found[:1] * count
-        if len(found) == count and self._reordering is not Reordering.ANY:
+        if len(found) == count and not self._reorders:
             return found
         raise _ambiguity(filter(None, found))
 
@@ -236,7 +204,7 @@ class StoredValueMatcher:
         view = view_of(type, value)
         assert isinstance(view, frozenset)
         shared = [len(view & StoredValuePool().add(*pair)) for pair in known]  # type: ignore[operator]
-        if position and self._reordering is Reordering.NONE and position[1] == len(known):
+        if position and not self._reorders and position[1] == len(known):
             return known[position[0]]
         best = list(
             dict.fromkeys(p for p, n in zip(known, shared, strict=True) if n == max(shared))

@@ -12,10 +12,11 @@ from mongosql.inference.mapping import READERS, TRANSACTION
 from mongosql.pushdown.statistics import Document
 from mongosql.scan.bson import elements
 from mongosql.schema import BsonType, Field, Table, TableSource, Type
+from mongosql.sql.names import STORED
 from mongosql.sql.text import literal, quote
 from mongosql.writes.encoding.documents import Path
 
-_STORED = "__owner"
+_OWNER = f"{STORED}_owner"
 _READERS = Field(READERS, (READERS,), schema.list_of(schema.VARCHAR))
 
 
@@ -32,12 +33,12 @@ class OwnershipRule:
     def with_columns(self, table: Table) -> Table:
         """Add the columns that `owns` needs, and the readers, which assignments may refer to."""
         readers = [] if table.row.field(READERS) else [_READERS]
-        fields = [*table.row.fields, *readers, Field(_STORED, (self.field,), schema.JSON)]
+        fields = [*table.row.fields, *readers, Field(_OWNER, (self.field,), schema.JSON)]
         return replace(table, row=schema.struct(fields))
 
     def owns(self, alias: str) -> str:
         """SQL that is true of the principal's rows."""
-        value = f"{quote(alias)}.{_STORED}"
+        value = f"{quote(alias)}.{_OWNER}"
         return f"(json_type({value}) = 'VARCHAR' AND ({value} ->> '$') = {literal(self.principal)})"
 
     def type_at(self, path: Path) -> Type | None:

@@ -1,7 +1,7 @@
 """The table that a statement writes to."""
 
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from dataclasses import replace
 
 from bson import Binary
@@ -16,9 +16,7 @@ from mongosql.inference import search
 from mongosql.inference.mapping import READERS, DeclaredColumn
 from mongosql.inference.shape import Shape
 from mongosql.lazy import cached_property
-from mongosql.pushdown.statistics import Document
 from mongosql.scan.client.refusals import is_unauthorized
-from mongosql.scan.client.retry import unthrottled
 from mongosql.scan.cursors import wire
 from mongosql.schema import BsonType, Field, Kind, Origin, Table, column_path, dotted
 from mongosql.sql.names import Name
@@ -30,7 +28,7 @@ from mongosql.writes.send.sender import Destination
 
 
 class WriteTarget:
-    """The table's collection, its current schema, and a slot for each of its columns."""
+    """The table's collection, its current schema, and the columns to write."""
 
     def __init__(
         self, context: StatementContext, name: Name, resolved: ResolvedName | None = None
@@ -56,7 +54,6 @@ class WriteTarget:
         self._table: Table | None = None
         self._version = 0
         self.races: Counter[str] = Counter()  # How often an upsert has lost each key to a writer.
-        self.written_shapes: dict[Path, Shape] = {}  # Where the statement writes ObjectId(...).
         mapping = self.resolved.mapping
         columns = mapping.columns if mapping else ()
         self._declared = {fold(c.field.name): c for c in columns if not c.is_inferred}
@@ -86,34 +83,12 @@ class WriteTarget:
         """As the statement's expressions see it."""
         return self.owner.with_columns(self.table()) if self.owner else self.table()
 
-    def confirm_fields(self, names: Set[str]) -> None:
-        """Sample again if no document has one of these columns any more, as after a $rename."""
-        catalog, table = self._context.catalog, self.table()
-        inferred_schema = catalog.inferred_schema(table)
-        if (
-            not inferred_schema
-            or table.origin is not Origin.SAMPLE
-            or inferred_schema.made > self._context.cancel_scope.started
-        ):
-            return
-        keys = [
-            key
-            for steps, _ in inferred_schema.row.paths()
-            if steps and None not in steps and fold(steps[-1] or "") in names
-            if (key := dotted(tuple(filter(None, inferred_schema.row.keys_of(steps)))))
-            and key != "_id"
-        ]
-        reader = catalog.open_reader(self.source, self._context.cancel_scope, aside=True)
-        if any(search.is_absent(reader, key) for key in keys):
-            catalog.invalidate(self.source)
-            self._table = None
-
-    def has_values(self, slot: TargetColumn) -> bool:
+    def has_values(self, column: TargetColumn) -> bool:
         """Whether some document has a value other than null there."""
         reader = self._context.catalog.open_reader(
             self.source, self._context.cancel_scope, aside=True
         )
-        key = dotted(slot.path)
+        key = dotted(column.path)
         test = {key: {"$ne": None}} if key else {}
         return bool(
             list(reader.documents(wire.AggregateRequest([{"$match": test}, {"$limit": 1}])))
@@ -149,19 +124,14 @@ class WriteTarget:
     def indexes(self) -> list[TableIndex]:
         return table_indexes(self.server, self.resolved, self.table().row)
 
-    def set_validator(self, validator: Document) -> None:
-        database, name = self.collection.database, self.collection.name
-        with self.server.client.tracker.using("collMod"):
-            unthrottled(lambda: database.command("collMod", name, validator=validator))
+    def columns(self) -> list[TargetColumn]:
+        return [self.column((field.name,)) for field in self.table().row.fields]
 
-    def slots(self) -> list[TargetColumn]:
-        return [self.slot((field.name,)) for field in self.table().row.fields]
-
-    def slot(self, names: Sequence[str]) -> TargetColumn:
+    def column(self, names: Sequence[str]) -> TargetColumn:
         table, text = self.table(), ".".join(names)
         found = column_path(table.row, names) or column_path(table.row, [text])
-        if self.source.ownership and (slot := self._ownership_slot(text, found and found[0])):
-            return slot
+        if self.source.ownership and (column := self._ownership_column(text, found and found[0])):
+            return column
         if found is None and self.blank:
             found = (
                 tuple(text.split(".") if self.source.flatten else names),
@@ -173,7 +143,7 @@ class WriteTarget:
             )
             documents = search.with_field(reader, table.row, names[-1], nested=len(names) > 1)
             if self._context.catalog.widen(table, documents):
-                return self.slot(names)
+                return self.column(names)
         if found is None:
             ending = suggestion(text, (field.name for field in table.row.fields))
             ending = "; ALTER TABLE ADD COLUMN makes one." if ending == "." else ending
@@ -183,7 +153,7 @@ class WriteTarget:
         # What was declared of a column holds for its members too.
         declared = self._declared.get(fold(text if field else names[0]))
         declared = declared if field or not declared else DeclaredColumn(declared.field)
-        shape = self.written_shapes.get(path) or self.shape.at(path)
+        shape = self.shape.at(path)
         if path == ("_id",) and self.blank:  # Such ids were most likely ObjectIds when exported.
             shape = Shape({BsonType.OBJECT_ID, BsonType.STRING})
         name, legacy = field.name if field else text, self.server.legacy_uuids
@@ -195,7 +165,7 @@ class WriteTarget:
         values = (value for parameters in self._context.sets for value in parameters.values())
         return {bytes(value): value for value in values if isinstance(value, Binary)}
 
-    def _ownership_slot(self, name: str, path: Path | None) -> TargetColumn | None:
+    def _ownership_column(self, name: str, path: Path | None) -> TargetColumn | None:
         """The owner and the readers can be written even if no document or column has them."""
         assert self.owner
         unmapped = {fold(key): (key,) for key in (self.owner.field, READERS)}
@@ -208,8 +178,8 @@ class WriteTarget:
             name, path, type, Shape(), DeclaredColumn(Field(name, path, type), default=default)
         )
 
-    def distinct(self, slots: list[TargetColumn]) -> list[TargetColumn]:
-        counts = Counter(fold(slot.name) for slot in slots)
-        if twice := [slot.name for slot in slots if counts[fold(slot.name)] > 1]:
+    def distinct(self, columns: list[TargetColumn]) -> list[TargetColumn]:
+        counts = Counter(fold(column.name) for column in columns)
+        if twice := [column.name for column in columns if counts[fold(column.name)] > 1]:
             raise ProgrammingError(f'The column "{twice[0]}" is given twice.')
-        return slots
+        return columns

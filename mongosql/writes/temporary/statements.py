@@ -4,25 +4,30 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
-from mongosql.engine.bind.expansion import expand
+import duckdb
+
 from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.duckdb.scope import DuckDBScope, StoredTable
-from mongosql.engine.execute.query import materialize, run_query
-from mongosql.engine.results.materialized import MaterializedResult
-from mongosql.engine.results.result import Result, ResultSchema
+from mongosql.engine.duckdb.scope import StoredColumn, StoredTable
+from mongosql.engine.results.result import Result
 from mongosql.engine.statements.dispatch import Handler
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.inference.columns import distinct_names
-from mongosql.schema import Type
-from mongosql.sql import query_tree, syntax
-from mongosql.sql.duckdb_parser import check_syntax
+from mongosql.sql.bson_literals import MARK
+from mongosql.sql.names import Name
 from mongosql.sql.statements import Statement
 from mongosql.sql.text import fold, quote
 from mongosql.sql.tokens import Words
-from mongosql.sql.write_syntax import mentioned_names, parse_insert
-from mongosql.writes.lineage.origins import origin_types
-
-_ROWS = "__rows"  # The result of a statement's query, which the driver has run first.
+from mongosql.sql.write_syntax import parse_change, parse_insert, read_query_of_table
+from mongosql.writes.lineage.traced_query import trace
+from mongosql.writes.temporary.changes import (
+    ROWS,
+    TableChange,
+    as_materialized,
+    duckdb_scope,
+    hidden_name,
+    stored_values,
+    with_arrays,
+)
 
 
 def create(context: StatementContext) -> Result:
@@ -39,28 +44,36 @@ def create(context: StatementContext) -> Result:
     if words.sees("("):
         words.text_until("columns", "AS")
     columns = words.sql[start : words.offset]
-    with _scope(context) as scope, session.temporary_tables.adding(name) as table:
-        sql, count = f"CREATE OR REPLACE TABLE {table.sql} {columns}", -1
-        origins: dict[int, list[Type]] = {}
+    tables = session.temporary_tables
+    table = tables.new(name)
+    sql = f"CREATE OR REPLACE TABLE {table.sql} {columns}"
+    stored: dict[int, StoredColumn] = {}
+    count = -1
+    with duckdb_scope(context) as scope:
         if words.take("AS"):
-            query = words.text_until("a query", "WITH NO DATA", "WITH DATA")
-            is_empty = words.take("WITH NO DATA", "WITH DATA") == "WITH NO DATA"
-            query = f"FROM ({query}) LIMIT 0" if is_empty else query
-            count, origins = _define_rows(context, scope, query)
-            sql += f" AS FROM {_ROWS}"
+            traced = trace(context, read_query_of_table(words))
+            given = distinct_names(traced.result_schema.names)
+            arrays = stored_values(context, traced, range(len(given)))
+            stored = {at: StoredColumn(hidden_name(), array.type) for at, array in arrays.items()}
+            hidden = {stored[at].name: array.values for at, array in arrays.items()}
+            rows = traced.rows.select(range(len(given)))
+            scope.define((ROWS,), with_arrays(rows.frame(given), hidden))
+            sql += f" AS FROM {ROWS}"
+            count = len(rows.table)
         words.end()
         scope.execute(sql, {})
-        created = session.temporary_tables.column_names(table)
-        table.origins.update((created[at], types) for at, types in origins.items())
+    created = tables.column_names(table)
+    tables.register(table, {(created[at],): column for at, column in stored.items()})
     session.catalog.invalidate()
     return Result(rowcount=count)
 
 
-def or_else(handler: Handler) -> Handler:
+def unless_temporary(handler: Handler) -> Handler:
     """A handler for statements on a temporary table, which leaves all others to `handler`."""
 
     def handle(context: StatementContext) -> Result:
-        if not context.session.temporary_tables.were_used:
+        tables = context.session.temporary_tables
+        if not tables.were_used:
             return handler(context)
         words = context.words.copy()
         for filler in (("OR REPLACE", "OR IGNORE"), ("INTO", "FROM", "TABLE"), ("IF EXISTS",)):
@@ -70,19 +83,21 @@ def or_else(handler: Handler) -> Handler:
         if context.opening == "DROP TABLE":
             return _drop(context, words, handler)
         before, name = words.sql[: words.offset], words.dotted_name("a table")
-        table = context.session.temporary_tables.get(name[0]) if len(name) == 1 else None
+        table = tables.get(name[0]) if len(name) == 1 else None
         if table is None or (context.opening == "COPY" and not _copies_from(words)):
             return handler(context)
         if context.opening == "COPY":
             context.require_external_access("COPY")
-            with _scope(context) as scope:
-                copied = scope.execute(f"COPY {table.sql} {words.rest}", context.parameters)
+            listed = "" if words.sees("(") else f"({', '.join(map(quote, tables.writable(table)))})"
+            with duckdb_scope(context) as scope:
+                sql = f"COPY {table.sql} {listed} {words.rest}"
+                copied = scope.execute(sql, context.parameters)
                 return Result(rowcount=copied.fetchall()[0][0])
         if context.opening == "ALTER TABLE":
             return _alter(context, table, words)
         if context.opening == "SINK":
             raise NotSupportedError("A temporary table takes INSERT OR REPLACE in place of SINK.")
-        return _write(context, f"{before}{table.sql} ", words.rest)
+        return _write(context, table, f"{before}{table.sql} {words.rest}")
 
     return handle
 
@@ -119,45 +134,62 @@ def _alter(context: StatementContext, table: StoredTable, words: Words) -> Resul
             raise ProgrammingError(f'The temporary table or view "{name}" exists already.')
         session.temporary_tables.rename(table, name)
         session.catalog.invalidate()
+        return Result()
+    tables = session.temporary_tables
+    before = {str(name): type for name, type, *_ in tables.columns(table)}
+    stored = dict(tables.frame(table).stored)
+    sql = f"ALTER TABLE {table.sql} {words.rest}"
+    action = words.take("ALTER", "DROP")
+    words.take("COLUMN")
+    words.take("IF EXISTS")
+    altered = fold(words.name("a column")) if action else None
+    if action == "DROP" and words.done and [altered] == list(map(fold, before)):
+        raise ProgrammingError("A table must keep one column.")
+    with duckdb_scope(context) as scope:
+        scope.execute(sql, {})
+    after = {str(name): type for name, type, *_ in tables.columns(table)}
+    if len(after) == len(before):
+        new_names = dict(zip(before, after, strict=True))
     else:
-        before = session.temporary_tables.column_names(table)
-        with _scope(context) as scope:
-            scope.execute(f"ALTER TABLE {table.sql} {words.rest}", {})
-        after = session.temporary_tables.column_names(table)
-        for old in set(before) - set(after):
-            types = table.origins.pop(old, [])
-            table.origins.update(dict.fromkeys(set(after) - set(before), types))  # Its new name.
+        new_names = {name: name for name in before if name in after}
+    is_rewritten = bool(words.sees("TYPE", "SET DATA TYPE", "USING"))
+    kept: dict[Name, StoredColumn] = {
+        (new,): stored[old,]
+        for old, new in new_names.items()
+        if (old,) in stored and before[old] == after[new]
+        if not (is_rewritten and fold(old) == altered)
+    }
+    tables.register(table, kept)
+    with duckdb_scope(context) as scope:
+        for column in set(stored.values()) - set(kept.values()):
+            with contextlib.suppress(duckdb.CatalogException):  # A later column has an index.
+                scope.execute(f"ALTER TABLE {table.sql} DROP {column.name}", {})
     return Result()
 
 
-def _write(context: StatementContext, start: str, rest: str) -> Result:
-    """`start` is the statement up to its table. All sets of parameters take effect, or none."""
-    query = ""
-    if context.opening == "INSERT" and (write := parse_insert(context)).query:
-        query = f"{write.ctes}FROM ({write.query})" if write.ctes else write.query
-        rest = rest.replace(write.query, f"SELECT * FROM {_ROWS} WHERE true", 1)
-        start = start[len(write.ctes.rstrip()) :]
-    check_syntax(start + rest)
-    has_returning, total = "returning" in mentioned_names(rest), Result(rowcount=0)
-    # DuckDB gives a tree for a write only inside a query.
-    whole = query_tree.read(
-        expand(context, Statement.of(f"WITH __write AS ({start}{rest}\n) SELECT 1")).sql
-    )
-    *views, last = whole["cte_map"]["map"]
-    tree = last["value"]["query_node"]
-    syntax.add_ctes(tree, views)
-    sql = query_tree.write(tree).sql
-    with _scope(context) as scope:
-        _define_tables(context, scope, tree)
+def _write(context: StatementContext, table: StoredTable, sql: str) -> Result:
+    """`sql` is the statement with the table's name in DuckDB. All its runs take effect, or none."""
+    if not (context.session.temporary_tables.frame(table).stored or MARK in sql):
+        # DuckDB knows no other table and no macro, so it fails unless the statement needs none.
+        with contextlib.suppress(duckdb.CatalogException, duckdb.BinderException):
+            return _run_in_duckdb(context, sql)
+    write = (parse_insert if context.opening == "INSERT" else parse_change)(context)
+    total = Result(rowcount=0)
+    with _restored_on_failure(context, table) if context.sets[1:] else contextlib.nullcontext():
+        for parameters in context.sets:
+            total = total.followed_by(TableChange(context.using(parameters), table, write).run())
+    return total
+
+
+def _run_in_duckdb(context: StatementContext, sql: str) -> Result:
+    has_returning = any(token.text.upper() == "RETURNING" for token in context.statement.tokens)
+    total = Result(rowcount=0)
+    with duckdb_scope(context) as scope:
         scope.cursor.execute("BEGIN")
         for parameters in context.sets:
             context.cancel_scope.check()
-            if query:
-                _define_rows(context.using(parameters), scope, query)
             if has_returning:
-                rows = scope.relation(sql, parameters)
-                result_schema = ResultSchema(rows.columns, rows.types)
-                result = MaterializedResult(result_schema, rows.to_arrow_table()).result()
+                result = as_materialized(scope, sql, parameters).result()
             else:
                 result = Result(rowcount=scope.execute(sql, parameters).fetchall()[0][0])
             total = total.followed_by(result)
@@ -165,32 +197,17 @@ def _write(context: StatementContext, start: str, rest: str) -> Result:
     return total
 
 
-def _define_rows(
-    context: StatementContext, scope: DuckDBScope, query: str
-) -> tuple[int, dict[int, list[Type]]]:
-    """Runs the query. Returns its number of rows, and the stored types behind its columns."""
-    rows, origins = run_query(
-        context, Statement.of(query), lambda e: (e.materialize(), origin_types(e))
-    )
-    scope.define((_ROWS,), *rows.frame(distinct_names(rows.result_schema.names)))
-    return len(rows.table), origins
-
-
-def _define_tables(context: StatementContext, scope: DuckDBScope, tree: syntax.Syntax) -> None:
-    """Gives DuckDB each other table that the statement reads. A collection is read whole."""
-    ctes = {(cte["key"],) for node in syntax.nodes(tree) for cte in node.get("map", ())}
-    tables = (node for node in syntax.nodes(tree) if node.get("type") == "BASE_TABLE")
-    for name in set(map(syntax.name_of, tables)) - ctes:
-        is_file = len(name) == 1 and "." in name[0] and not context.catalog.names.look_up(name)
-        if len(name) == 1 and (frame := context.session.frames.get(fold(name[0]))):
-            scope.define(name, *frame)
-        elif not (is_file or name == (_ROWS,) or name[:2] == ("memory", "__temporary")):
-            rows = materialize(context, f"FROM {'.'.join(map(quote, name))}")
-            scope.define(name, *rows.frame(list(rows.result_schema.names)))
-
-
 @contextlib.contextmanager
-def _scope(context: StatementContext) -> Iterator[DuckDBScope]:
-    with contextlib.closing(DuckDBScope(context.session.duck)) as scope:
-        context.cancel_scope.on_stop(scope.interrupt)
-        yield scope
+def _restored_on_failure(context: StatementContext, table: StoredTable) -> Iterator[None]:
+    """Each run of an executemany must commit, so that the query of the next run sees its rows."""
+    tables = context.session.temporary_tables
+    hidden = [column.name for column in tables.frame(table).stored.values()]
+    columns = ", ".join([*map(quote, tables.writable(table)), *hidden])
+    with context.session.duck.cursor() as cursor:
+        cursor.execute(f"CREATE TEMP TABLE backup AS SELECT {columns} FROM {table.sql}")
+        try:
+            yield
+        except BaseException:
+            cursor.execute(f"DELETE FROM {table.sql}")
+            cursor.execute(f"INSERT INTO {table.sql} ({columns}) FROM backup")
+            raise

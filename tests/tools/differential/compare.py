@@ -1,6 +1,6 @@
-"""Compare the driver in each mode with DuckDB, on random tables and queries.
+"""Compare the driver in each mode with DuckDB, on random tables and statements.
 
-tests/tools/run differential.compare FIRST_SEED SEEDS [URI]     (50 queries a seed)
+tests/tools/run differential.compare FIRST_SEED SEEDS [URI]     (50 statements a seed)
 """
 
 import contextlib
@@ -21,7 +21,7 @@ from typing import NamedTuple
 import duckdb
 import pymongo
 from answers import OBJECTID_TIMESTAMP, heading, same_rows
-from differential import queries, tables
+from differential import queries, spellings, tables, writes
 from differential.oddities import ODDITIES
 
 import mongosql
@@ -31,6 +31,8 @@ from mongosql.sql.statements import Statement
 
 MODES = {"off": {}, "auto": {}, "max": {"readers": 2}, "cached": {"readers": 2}}
 QUERIES = 50  # for each seed
+WRITE_SHARE = 0.2
+NEW_SHARE = 0.25  # of the queries, which also run on a new connection
 
 
 class Answer(NamedTuple):
@@ -38,14 +40,15 @@ class Answer(NamedTuple):
     rows: list
 
 
-def answer(connection, query):
+def answer(connection, query, spelling="inline"):
     """That of a DELETE is the rows that it leaves, and it is undone."""
+    sql = spellings.spelled(connection, query, spelling)
     if not query.deletes:
-        cursor = connection.execute(query.sql, query.parameters)
+        cursor = connection.execute(sql, query.parameters)
         return Answer(heading(cursor), cursor.fetchall())
     connection.execute("BEGIN")
     try:
-        connection.execute(query.sql, query.parameters)
+        connection.execute(sql, query.parameters)
         cursor = connection.execute("SELECT _id FROM t")
         return Answer(heading(cursor), cursor.fetchall())
     finally:
@@ -120,12 +123,13 @@ class Arena:
         options = MODES[mode] if self.seed % 5 == 0 else {}
         options = options | ({"cache": self.cache} if mode == "cached" else {"pushdown": mode})
         connection = mongosql.connect(
-            self.uri, self.database.name, sample_size=tables.SAMPLE, **options
+            self.uri, self.database.name, autocommit=True, sample_size=tables.SAMPLE, **options
         )
         connection.execute(";".join(sql for table in self.tables.values() for sql in table.setup))
         for name, table in self.tables.items() if self._reads_views(mode) else ():
             if not table.setup:  # A temporary mapping has the name.
                 connection.execute(f"CREATE TEMP VIEW {name} AS FROM {self.database.name}.{name}")
+        connection.execute(spellings.VIEWS_OF_TABLES)
         return connection
 
     def _reads_views(self, mode):
@@ -134,9 +138,9 @@ class Arena:
     def twins(self):
         """Two queries that differ only in their constants, so that the second meets cached plans."""
         focus, seed = self.oddity and (self.oddity.kind, self.oddity.field), self.chance.random()
-        return [
-            queries.Query(seed, focus, self.tables["t"].is_stored, twin) for twin in (False, True)
-        ]
+        is_stored = self.tables["t"].is_stored
+        kind = writes.Write if is_stored and self.chance.random() < WRITE_SHARE else queries.Query
+        return [kind(seed, focus, is_stored, twin) for twin in (False, True)]
 
     def _lifting_faults(self, query):
         """Whether the statement's template gets the verdicts and pipelines of its own text."""
@@ -157,22 +161,28 @@ class Arena:
     def faults(self, query, tally):
         """None if DuckDB itself refuses the query or fails on some row.
 
-        One mode runs it on a new connection, and the others on those that ran the earlier queries.
+        Each mode runs another spelling of it, on the connection that ran the earlier statements.
         """
+        if isinstance(query, writes.Write):
+            return self._write_faults(query, tally)
         usual = duckdbs(self.usual, query)
         if usual is None:
             return None
         right = self._right_answers(query, usual)
         if not right:
             return None
-        found, answers, mode = [], {}, self.chance.choice(list(MODES))
-        with self.connect(mode) as new, warnings.catch_warnings(action="ignore"):
-            for name, connection in {**self.used, mode: new}.items():
-                if query.deletes and self._reads_views(name):
-                    continue
-                name = f"new {name}" if connection is new else name
+        found, answers = [], {}
+        runs = self._runs(query, ["inline", *spellings.MOVED])
+        with contextlib.ExitStack() as stack, warnings.catch_warnings(action="ignore"):
+            if self.chance.random() < NEW_SHARE:
+                mode, _, _ = self.chance.choice(runs)
+                runs.append((f"new {mode}", stack.enter_context(self.connect(mode)), "inline"))
+            for name, connection, spelling in runs:
+                name = name if spelling == "inline" else f"{name} through a {spelling}"
                 try:
-                    answers[name] = answer(connection, query)
+                    answers[name] = answer(connection, query, spelling)
+                    if spelling != "inline":
+                        answers[name] = _with_names_of(usual, answers[name])
                 except Exception as error:
                     if why := self._excuse(error, query):
                         tally[why] += 1
@@ -196,6 +206,63 @@ class Arena:
         if found and self._depends_on_order(query, usual):
             tally["DuckDB's own answer depends on the order of rows"] += 1
             return []
+        return found
+
+    def _runs(self, statement, wanted):
+        """Deals the modes out to the spellings. Twins get the same, to meet each other's plans."""
+        writes_to_t = statement.deletes or isinstance(statement, writes.Write)
+        modes = [mode for mode in MODES if not (writes_to_t and self._reads_views(mode))]
+        random.Random(statement.seed).shuffle(modes)
+        pairs = zip(itertools.cycle(modes), wanted, strict=False)
+        return [(mode, self.used[mode], spelling) for mode, spelling in pairs]
+
+    def _write_faults(self, write, tally):
+        """Each spelling must store DuckDB's values, keep those that it moves, and store one BSON."""
+        ducks = self.readings or [self.usual]
+        expected = [rows for duck in ducks if (rows := _rows(duck, write)) is not None]
+        if not expected or _rows(self.usual, write) is None:
+            return None
+        collection = self.database.t
+        before, sources = (writes.documents(self.database[name]) for name in ("t", write.table))
+        wanted = ["inline", *spellings.MOVED]
+        wanted.append(
+            self.chance.choice(["temporary table", "scalar macro"][: 1 + write.is_update])
+        )
+        found, outcomes = [], {}
+        for mode, connection, spelling in self._runs(write, wanted):
+            name = f"{mode} {spelling}"
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    sql = spellings.spelled(connection, write, spelling)
+                    connection.execute(sql, () if "temporary" in spelling else write.parameters)
+            except Exception as error:
+                if why := self._excuse(error, write):
+                    tally[why] += 1
+                else:
+                    found.append(f"{name}: {error!r}")
+                if writes.documents(collection) != before:
+                    found.append(f"{name}: it failed, and changed documents")
+            else:
+                outcomes[name] = writes.documents(collection)
+            if outcomes.get(name) != before:
+                collection.delete_many({})
+                collection.insert_many(before.values())
+        first = next(iter(outcomes), None)
+        for name, after in outcomes.items():
+            if name == first:
+                each = (
+                    writes.faults(write, r, before, sources, after, _is_alike) for r in expected
+                )
+                found += [f"{name}: {fault}" for fault in min(map(list, each), key=len)[:3]]
+                continue
+            for id in after.keys() | outcomes[first].keys():
+                own, other = (each.get(id, {}) for each in (after, outcomes[first]))
+                if own != other and (a := writes.fields(own)) != (b := writes.fields(other)):
+                    keys = [key for key in a | b if a.get(key) != b.get(key)]
+                    shown = [(key, a.get(key), b.get(key)) for key in keys]
+                    found.append(f"{name}: {id} differs from {first}: {shown}")
+                    break
+        tally["writes"] += 1
         return found
 
     def _depends_on_order(self, query, usual):
@@ -248,6 +315,27 @@ class Arena:
             for duck in [self.usual, *self.readings]
             for part, source in query.parts()
         )
+
+
+def _rows(duck, write):
+    with contextlib.suppress(duckdb.Error):
+        return duck.execute(write.oracle, write.parameters).fetchall()
+
+
+def _is_alike(stored, value):
+    return same_rows([(plain(stored),)], [(plain(value),)])
+
+
+def _with_names_of(usual, given):
+    """A table's columns have distinct names, unlike those of a result."""
+    if len(given.heading) != len(usual.heading):
+        return given
+    pairs = zip(usual.heading, given.heading, strict=True)
+    names = [
+        (old if re.fullmatch(rf"{re.escape(old)}(_\d+)+", new) else new, type)
+        for (old, _), (new, type) in pairs
+    ]
+    return Answer(names, given.rows)
 
 
 def _fails(duck, sql, parameters):

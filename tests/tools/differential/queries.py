@@ -72,6 +72,7 @@ class Query:
 
         The twin of a query has the same seed, and differs from it only in some of its constants.
         """
+        self.seed = seed
         self.chance = chance = random.Random(seed)
         self.pick = chance.choice
         self.twins_chance = is_twin and random.Random(f"twin {seed}")
@@ -81,13 +82,16 @@ class Query:
         self.parameters = []
         self.computed = []  # Each expression, with the prefixes of its tables.
         self.ordered = self.deletes = False
+        self.source, self.template = "", "FROM {}"  # As `spellings` takes them.
+        self.sql = self.pick(self.shapes(may_delete))()
+        self.source = self.source or self.sql
+
+    def shapes(self, may_delete):
         shapes = [self.plain] * 3 + [self.grouped] * 3 + [self.joined] * 3 + [self.top] * 2
         shapes += [self.lookup, self.lookup, self.joined_rows, self.joined_rows]
         shapes += [self.array_join] * 3 + [self.sampled]
         shapes += [self.delete] * 2 * may_delete
-        self.sql = self.pick(
-            [*shapes, self.subquery, self.subquery, self.derived, self.unnested, self.distinct]
-        )()
+        return [*shapes, self.subquery, self.subquery, self.derived, self.unnested, self.distinct]
 
     def parts(self):
         """Each expression, with a FROM that has every pair of rows that it may meet."""
@@ -470,6 +474,8 @@ class Query:
     def delete(self):
         self.deletes = True
         test = self.one_of(self.nested_test, lambda: self.test(["a."]), lambda: self.test([""], 0))
+        self.source = f"SELECT a._id AS id FROM t a WHERE {test}"
+        self.template = "DELETE FROM t WHERE _id IN (SELECT id FROM {})"
         return f"DELETE FROM t AS a WHERE {test}"
 
     def subquery(self):

@@ -4,15 +4,17 @@ pandas makes a TEXT column for dicts, lists, bytes and decimals alike. The SQLAl
 such parameters, and an INSERT stores them as what they are.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 from mongosql.engine.context.statement_context import StatementContext
+from mongosql.engine.results.result import Result
 from mongosql.errors import DataError
-from mongosql.sql.write_syntax import WriteStatement
+from mongosql.sql.write_syntax import parse_insert
 from mongosql.writes.ddl.alter_table import infer_columns
+from mongosql.writes.dml.insert import insert as plain_insert
+from mongosql.writes.dml.insert import insert_from, target_columns
 from mongosql.writes.encoding import extended_json
 from mongosql.writes.encoding.target_column import TargetColumn
 from mongosql.writes.send.target import WriteTarget
@@ -24,19 +26,11 @@ class UntypedParameter(NamedTuple):
     value: Any
 
 
-def has_untyped(context: StatementContext) -> bool:
-    return any(UntypedParameter in map(type, parameters.values()) for parameters in context.sets)
-
-
-def prepare_untyped(
-    context: StatementContext,
-    write: WriteStatement,
-    columns_of: Callable[[WriteTarget], list[TargetColumn]],
-) -> tuple[StatementContext, WriteTarget, list[TargetColumn] | None]:
-    """Turn the values for columns with untyped parameters into JSON text.
-
-    Return a context with those values, the target, and the columns that take the JSON.
-    """
+def insert(context: StatementContext) -> Result:
+    """Runs an INSERT. The values for columns with untyped parameters are passed as JSON text."""
+    if not any(UntypedParameter in map(type, given.values()) for given in context.sets):
+        return plain_insert(context)
+    write = parse_insert(context)
     target = WriteTarget(context, write.table)
     marked = {
         f"${name}"
@@ -49,7 +43,11 @@ def prepare_untyped(
         for at, texts in enumerate(zip(*write.rows, strict=False))
         if marked & set(texts) and all(sql[1:] in context.parameters for sql in texts)
     }
-    columns = columns_of(target) if parameters_at and not write.conflict else None
+    columns = (
+        target_columns(target, write, write.rows[0])
+        if parameters_at and not write.conflict
+        else None
+    )
     if columns:
         texts = {at: columns[at] for at in parameters_at if _is_declared_text(columns[at])}
         unused = {at: column for at, column in texts.items() if not target.has_values(column)}
@@ -59,7 +57,7 @@ def prepare_untyped(
         if unused:
             infer_columns(context, target, list(unused.values()))
             target = WriteTarget(context, write.table)
-            columns = columns_of(target)
+            columns = target_columns(target, write, write.rows[0])
         columns = [
             column.taking_json() if at in parameters_at else column
             for at, column in enumerate(columns)
@@ -71,7 +69,7 @@ def prepare_untyped(
         return extended_json.from_python(value) if name in as_json and value is not None else value
 
     sets = [{name: parameter(name, v) for name, v in given.items()} for given in context.sets]
-    return replace(context, sets=sets), target, columns
+    return insert_from(replace(context, sets=sets), write, None, target, columns)
 
 
 def _is_declared_text(column: TargetColumn) -> bool:

@@ -1,0 +1,175 @@
+"""The lineage of an expression in DuckDB's syntax tree."""
+
+from collections.abc import Callable, Sequence
+
+from mongosql.sql import query_tree, syntax
+from mongosql.sql.duckdb_parser import functions
+from mongosql.sql.syntax import Syntax, nodes
+from mongosql.writes.lineage import origins
+from mongosql.writes.lineage.origins import Carrier, Lineage, Operation, combined, matched
+from mongosql.writes.lineage.relations import Column, Scope, lineage_of
+
+_LISTS = {"list_value", "list_pack", "array_value"}
+_EXTRACTING = {"struct_extract", "list_extract", "list_element", "array_extract"}
+_APPENDING = {"list_append", "array_append", "array_push_back"}
+_CONCATENATING = {"list_concat", "list_cat", "array_concat", "array_cat"}
+_FILTERING = {"list_filter", "array_filter", "filter"}
+_IN_ORDER = {"list_transform", "list_apply", "array_transform", "list_slice", "array_slice"}
+_IN_ORDER |= {"unnest", "unlist", "row", "greatest", "least", "apply", "element_at"}
+_OF_CONTAINERS = ("list_", "array_", "struct_", "map", "flatten")
+# Aggregates that return values of their first argument.
+_PICKING = {"min", "max", "mode", "first", "last", "any_value", "arbitrary", "list", "array_agg"}
+_PICKING |= {"arg_min", "arg_max", "min_by", "max_by", "argmin", "argmax"}
+_PICKING |= {
+    "arg_min_null",
+    "arg_max_null",
+    "first_value",
+    "last_value",
+    "nth_value",
+    "lag",
+    "lead",
+}
+
+
+class ExpressionTracer:
+    """Traces the expressions of one SELECT. `of_subquery` traces a scalar subquery."""
+
+    def __init__(self, scope: Scope, of_subquery: Callable[[Syntax, Scope], Lineage]) -> None:
+        self._scope = scope
+        self._of_subquery = of_subquery
+
+    def trace(self, node: Syntax) -> Lineage:
+        match node:
+            case {"type": "COLUMN_REF", "column_names": names}:
+                return lineage_of(self._scope.resolve(names))
+            case {"type": "POSITIONAL_REFERENCE"} | {"type": "STAR"}:
+                return matched(column.lineage for column in self._scope.columns)
+            case {"type": "CASE_EXPR", "case_checks": checks, "else_expr": otherwise}:
+                values = [*(check["then_expr"] for check in checks), otherwise]
+                return self._choice([check["when_expr"] for check in checks], values)
+            case {"type": "OPERATOR_COALESCE", "children": values}:
+                tests = [_filled("_ IS NOT NULL", value) for value in values[:-1]]
+                return self._choice(tests, values)
+            case {"type": "ARRAY_EXTRACT" | "STRUCT_EXTRACT", "children": [container, key]}:
+                return self._extracted(container, key)
+            case {"type": "ARRAY_SLICE" | "OPERATOR_UNPACK", "children": [container, *_]}:
+                return matched([self.trace(container)])
+            case {"type": "ARRAY_CONSTRUCTOR"}:
+                return combined(Operation.LIST, map(self.trace, node.get("children", ())))
+            case {"type": "COLLATE", "child": child}:
+                return self.trace(child)
+            case {"type": "SUBQUERY", "subquery_type": "SCALAR"}:
+                return self._of_subquery(node, self._scope)
+            case {"type": "LAMBDA", "expr": body}:
+                return ExpressionTracer(in_lambda(node, self._scope), self._of_subquery).trace(body)
+            case {"function_name": name, "arguments": [_, *_] as arguments}:
+                return self._call(name.lower(), arguments)
+        return None
+
+    def _call(self, name: str, arguments: list[Syntax]) -> Lineage:
+        values = [argument["expression"] for argument in arguments]
+        labels = [argument.get("name") or _last_name(argument) for argument in arguments]
+        if name == "if":
+            return self._choice(values[:1], values[1:])
+        if name == "nullif":
+            return self.trace(values[0])
+        if name == "struct_pack" and all(labels):
+            return combined(Operation.STRUCT, [None, *map(self.trace, values)], names=labels)
+        if name in ("struct_update", "struct_insert") and all(labels[1:]):
+            return combined(Operation.STRUCT, map(self.trace, values), names=labels[1:])
+        if name in _LISTS and all(value["type"] != "OPERATOR_UNPACK" for value in values):
+            return combined(Operation.LIST, map(self.trace, values))
+        if name in _EXTRACTING and len(values) == 2:
+            return self._extracted(*values)
+        if name in _APPENDING:
+            return self._concatenated([values[0], _filled("[_]", values[1])])
+        if name in ("list_prepend", "array_prepend"):
+            return self._concatenated([_filled("[_]", values[0]), values[1]])
+        if name in _CONCATENATING:
+            return self._concatenated(values)
+        if name == "||":
+            return self._concatenated(values, may_be_text=True)
+        if name in _PICKING:
+            return origins.detached(matched(map(self.trace, values[::2])))
+        if name in _FILTERING:
+            return matched([self.trace(values[0])])
+        if name in _IN_ORDER or name.startswith(_OF_CONTAINERS):
+            return matched(map(self.trace, values), reorders=name not in _IN_ORDER)
+        return None
+
+    def _extracted(self, container: Syntax, key: Syntax) -> Lineage:
+        match key.get("literal"):
+            case {"kind": "STRING", "text": name}:
+                return origins.member(self.trace(container), name)
+            case {"kind": "INTEGER", "text": number} if number.isdigit():
+                return origins.item(self.trace(container), int(number))
+        return matched([self.trace(container)])
+
+    def _choice(self, tests: Sequence[Syntax], values: Sequence[Syntax]) -> Lineage:
+        """The value after the first test that holds, or else the last value."""
+        inputs = list(map(self.trace, values))
+        if is_volatile(*tests):  # A second evaluation may choose otherwise.
+            return matched(inputs)
+        if not (tests and any(inputs)):
+            return inputs[0]
+        numbers = " ".join(f"WHEN _ THEN {at}" for at in range(len(tests)))
+        chosen = _filled(f"CASE {numbers} ELSE {len(tests)} END", *tests)
+        guarded = (_only_if(chosen, at, each) for at, each in enumerate(inputs))
+        return combined(Operation.CHOICE, guarded, [lambda: chosen])
+
+    def _concatenated(self, lists: Sequence[Syntax], may_be_text: bool = False) -> Lineage:
+        inputs = list(map(self.trace, lists))
+        if may_be_text and not any(map(origins.is_list, inputs)):
+            moved = (part for each in inputs for part in origins.moved_in(each))
+            return matched(inputs, reorders=True) if any(map(origins.is_list, moved)) else None
+        if is_volatile(*lists):
+            return matched(inputs, reorders=True)
+        return combined(Operation.CONCAT, inputs, map(_length_of, lists))
+
+
+def _length_of(items: Syntax) -> Carrier:
+    return lambda: _filled("len(_)", items)
+
+
+def _only_if(chosen: Syntax, number: int, lineage: Lineage) -> Lineage:
+    """The carriers of a branch are computed only in its own rows, since they may fail in others."""
+
+    def guarded(carrier: Carrier) -> Carrier:
+        def expression() -> Syntax:
+            inner = origins.expression_of(carrier)
+            if inner["type"] == "COLUMN_REF":
+                return inner
+            return _filled(f"CASE WHEN _ = {number} THEN _ END", chosen, inner)
+
+        return expression
+
+    return origins.with_carriers(lineage, guarded)
+
+
+def _filled(template: str, *values: Syntax) -> Syntax:
+    """The expression with the values in place of its underscores, which share their subtrees."""
+    expression = query_tree.read_expression(template)
+    holes = [node for node in nodes(expression) if node.get("column_names") == ["_"]]
+    holes.sort(key=lambda node: node["query_location"])
+    for hole, value in zip(holes, values, strict=True):
+        syntax.replace(hole, value)
+    return expression
+
+
+def _last_name(argument: Syntax) -> str:
+    name: str = argument["expression"].get("column_names", [""])[-1]
+    return name
+
+
+def in_lambda(function: Syntax, scope: Scope) -> Scope:
+    """The scope of a lambda's body. Its parameters come from the call's other arguments."""
+    if function.get("syntax_type") != "LAMBDA_KEYWORD":
+        return scope
+    names = (node["column_names"][0] for node in nodes(function["lhs"]) if "column_names" in node)
+    return scope.inside([], [Column(name, None) for name in names])
+
+
+def is_volatile(*trees: Syntax) -> bool:
+    volatile = functions().volatile
+    every = (node for tree in trees for node in nodes(tree))
+    return any(node.get("function_name") in volatile or "sample" in node for node in every)

@@ -1,0 +1,122 @@
+"""The columns of the items of FROM with their lineage, and how a name finds one of them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from mongosql.sql import syntax
+from mongosql.sql.text import fold
+from mongosql.writes.lineage.origins import (
+    Carrier,
+    Lineage,
+    Operation,
+    combined,
+    expression_of,
+    matched,
+    member,
+    with_carriers,
+)
+
+
+class Column(NamedTuple):
+    """A column. If `is_open`, it stands for one or more whose names only DuckDB knows."""
+
+    name: str
+    lineage: Lineage
+    is_open: bool = False
+
+
+@dataclass(frozen=True)
+class Relation:
+    """A table or a query. `hidden` names the columns that have been added as its carriers."""
+
+    columns: list[Column]
+    hidden: list[str] = field(default_factory=list)
+    alias: str = ""
+    database: str = ""  # Set if the query names it.
+
+    @classmethod
+    def of_unknown_columns(cls, lineage: Lineage = None) -> Relation:
+        return cls([Column("", lineage, is_open=True)])
+
+    @property
+    def is_open(self) -> bool:
+        return any(column.is_open for column in self.columns)
+
+    @property
+    def lineages(self) -> list[Lineage]:
+        return [column.lineage for column in self.columns]
+
+    def renamed(self, names: Sequence[str]) -> Relation:
+        """With other names for its first columns."""
+        if names and self.is_open:
+            return replace(self, columns=[Column("", matched(self.lineages), is_open=True)])
+        pairs = zip(self.columns, names, strict=False)
+        first = [column._replace(name=name) for column, name in pairs]
+        return replace(self, columns=[*first, *self.columns[len(first) :]])
+
+    def aliased(self, alias: str) -> Relation:
+        def qualified(carrier: Carrier) -> Carrier:
+            return lambda: syntax.column((alias, syntax.name_of(expression_of(carrier))[-1]))
+
+        columns = [c._replace(lineage=with_carriers(c.lineage, qualified)) for c in self.columns]
+        return Relation(columns if alias else self.columns, self.hidden, fold(alias))
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the names in a SELECT can mean."""
+
+    relations: list[Relation]
+    columns: list[Column]  # Those of `*`.
+    outer: Scope | None
+    ctes: dict[str, Relation]
+    aliases: list[Column] = field(default_factory=list)  # Of the select list so far.
+
+    def inside(self, relations: list[Relation], columns: list[Column]) -> Scope:
+        return Scope(relations, columns, self, self.ctes)
+
+    def resolve(self, names: Sequence[str]) -> Column | Relation | None:
+        """A column or a member of one, or else the relation whose whole row the name means."""
+        # DuckDB tries database.table.column, then table.column, then a column with members.
+        for start in range(min(len(names) - 1, 2), 0, -1):
+            for relation in self.named(names[start - 1]):
+                is_meant = start == 1 or relation.database in ("", fold(names[0]))
+                if is_meant and (found := _find(relation.columns, names[start:])):
+                    return found
+        if found := _find(self.columns, names):
+            return found
+        if len(names) == 1 and (rows := self.named(names[0])):
+            return rows[0]
+        other: Column | Relation | None = _find(self.aliases, names)
+        if self.outer and not other:
+            other = self.outer.resolve(names)
+        owners = self.named(names[0]) if len(names) > 1 else []
+        columns = owners[0].columns if owners else self.columns
+        unknown = [column.lineage for column in columns if column.is_open or not column.name]
+        is_elsewhere = len(names) > 1 and other and not owners
+        if is_elsewhere or not any(column.is_open for column in columns):
+            return other
+        return Column(names[-1], matched([*unknown, lineage_of(other)]))
+
+    def named(self, alias: str) -> list[Relation]:
+        return [relation for relation in self.relations if relation.alias == fold(alias)]
+
+
+def _find(columns: Sequence[Column], names: Sequence[str]) -> Column | None:
+    for column in columns:
+        if fold(column.name) == fold(names[0]):
+            return Column(names[-1], functools.reduce(member, names[1:], column.lineage))
+    return None
+
+
+def lineage_of(found: Column | Relation | None) -> Lineage:
+    if not isinstance(found, Relation):
+        return found.lineage if found else None
+    if found.is_open:
+        return matched(found.lineages)
+    names = [column.name for column in found.columns]
+    return combined(Operation.STRUCT, [None, *found.lineages], names=names)

@@ -1,0 +1,249 @@
+"""INSERT, UPDATE and DELETE on a temporary table, as a query whose rows DuckDB then writes.
+
+The query is like any other: it can use collections, views and macros, and it keeps stored values.
+"""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from mongosql import schema
+from mongosql.engine.context.statement_context import StatementContext
+from mongosql.engine.duckdb.scope import DuckDBScope, Frame, StoredColumn, StoredTable
+from mongosql.engine.execute.query import bind, materialize
+from mongosql.engine.results.materialized import MaterializedResult
+from mongosql.engine.results.result import Result, ResultSchema
+from mongosql.errors import NotSupportedError, ProgrammingError
+from mongosql.schema import Field
+from mongosql.sql.literals import literal_value
+from mongosql.sql.names import ROW_ID, STORED, TARGET
+from mongosql.sql.text import fold, quote
+from mongosql.sql.write_syntax import ConflictClause, WriteStatement
+from mongosql.writes.dml.new_rows import as_own_columns
+from mongosql.writes.dml.stored_columns import (
+    StoredArray,
+    decoding_type,
+    excluded_frame,
+    stored_arrays,
+)
+from mongosql.writes.lineage.traced_query import TracedResult, run_traced, trace
+
+ROWS = "__rows"
+_serial = itertools.count()
+
+
+@contextlib.contextmanager
+def duckdb_scope(context: StatementContext) -> Iterator[DuckDBScope]:
+    with contextlib.closing(DuckDBScope(context.session.duck)) as scope:
+        context.cancel_scope.on_stop(scope.interrupt)
+        yield scope
+
+
+def stored_values(
+    context: StatementContext, traced: TracedResult, positions: Sequence[int]
+) -> dict[int, StoredArray]:
+    """The stored values of those of the columns that have any."""
+    kept = [at for at in positions if traced.stored_types(at)]
+    if not kept:
+        return {}
+    arrays = stored_arrays(context, as_own_columns(context, traced.select(kept)))
+    return {kept[number]: array for number, array in arrays.items()}
+
+
+def hidden_name() -> str:
+    return f"{STORED}_value_{next(_serial)}"
+
+
+class TableChange:
+    """One write to a temporary table, for one set of parameters."""
+
+    def __init__(
+        self, context: StatementContext, table: StoredTable, write: WriteStatement
+    ) -> None:
+        self._context = context
+        self._tables = context.session.temporary_tables
+        self._table = table
+        self._write = write
+        described = self._tables.columns(table)
+        self._names = {fold(str(name)): str(name) for name, *_ in described}
+        self._types = {str(name): str(type) for name, type, *_ in described}
+        self._defaults = {str(row[0]): row[4] or "NULL" for row in described}
+
+    def run(self) -> Result:
+        write = self._write
+        if self._context.opening == "INSERT":
+            return self._apply(self._insertions())
+        if write.assignments:
+            return self._apply([self._update(write, write.after_target(), {})])
+        rows = self._selected(write.select([], write.after_target()), {}).rows
+        ids = Frame(pa.table({"id": rows.table[ROW_ID]}))
+        return self._apply([(f"DELETE FROM {self._table.sql} WHERE rowid IN (FROM {ROWS})", ids)])
+
+    def _apply(self, statements: Sequence[tuple[str, Frame]]) -> Result:
+        """Runs the statements, each on its rows, in one transaction."""
+        write, visible = self._write, self._tables.frame(self._table).columns
+        total = Result(rowcount=0)
+        with duckdb_scope(self._context) as scope:
+            scope.cursor.execute("BEGIN")
+            for sql, frame in statements:
+                scope.define((ROWS,), frame)
+                if write.returning:
+                    written = as_materialized(scope, f"{sql} RETURNING {visible}", {})
+                    given = {TARGET: written.frame(list(self._types))}
+                    query = write.select([write.returning], "")
+                    result = materialize(self._context, query, given).result()
+                else:
+                    result = Result(rowcount=scope.execute(sql, {}).fetchall()[0][0])
+                total = total.followed_by(result)
+            scope.cursor.execute("COMMIT")
+        return total
+
+    def _column(self, name: Sequence[str]) -> str:
+        text = ".".join(name)
+        if fold(text) not in self._names:
+            raise ProgrammingError(f'"{self._table.name}" has no column "{text}".')
+        return self._names[fold(text)]
+
+    def _value(self, column: str, sql: str) -> str:
+        if sql.upper() == "DEFAULT":
+            sql = self._defaults[column]
+        elif literal_value(sql) is None and not sql.removeprefix("$").isdigit():
+            return f"({sql})"  # A cast would make it a new value.
+        return f"CAST({sql} AS {self._types[column]})"
+
+    def _selected(self, query: str, frames: dict[str, Frame]) -> TracedResult:
+        """The query's rows, each followed by the id of its row in the table."""
+        if "rowid" in self._names:
+            raise NotSupportedError(
+                'The column "rowid" hides the id by which this statement finds rows; rename it.'
+            )
+        given = {TARGET: self._tables.frame(self._table), **frames}
+        bound = bind(self._context, query, given)
+        return run_traced(self._context, bound, given, [Field(ROW_ID, (), schema.STORED)])
+
+    def _update(
+        self, write: WriteStatement, rest: str, frames: dict[str, Frame]
+    ) -> tuple[str, Frame]:
+        columns = [self._column(name) for name, _ in write.assignments]
+        values = list(map(self._value, columns, (sql for _, sql in write.assignments)))
+        traced = self._selected(write.select(values, rest), frames)
+        sources, frame = self._sources(columns, traced, self._stored(columns, traced))
+        listed = ", ".join(f"{name} = {ROWS}.{source}" for name, source in sources.items())
+        same_row = f"{TARGET}.rowid = {ROWS}.{STORED}_{len(columns)}"
+        sql = f"UPDATE {self._table.sql} AS {TARGET} SET {listed} FROM {ROWS} WHERE {same_row}"
+        return sql, frame
+
+    def _stored(self, columns: Sequence[str], traced: TracedResult) -> dict[str, StoredArray]:
+        """A value that is cast to its column's type is a new value."""
+        types = traced.result_schema.types
+        alike = [at for at, name in enumerate(columns) if str(types[at]) == self._types[name]]
+        return {columns[at]: a for at, a in stored_values(self._context, traced, alike).items()}
+
+    def _sources(
+        self, columns: Sequence[str], traced: TracedResult, arrays: dict[str, StoredArray]
+    ) -> tuple[dict[str, str], Frame]:
+        """The rows to write, and which of their columns each column of the table gets."""
+        self._make_room(arrays)
+        names = [f"{STORED}_{at}" for at in range(len(traced.result_schema.names))]
+        rows = traced.rows.select(range(len(names)))
+        sources = dict(zip(map(quote, columns), names, strict=False))
+        hidden = {}
+        for (column,), stored in self._tables.frame(self._table).stored.items():
+            if column in columns:
+                nulls = pa.nulls(len(rows.table), pa.binary())
+                hidden[stored.name] = arrays[column].values if column in arrays else nulls
+                sources[stored.name] = stored.name
+        return sources, with_arrays(rows.frame(names), hidden)
+
+    def _make_room(self, arrays: dict[str, StoredArray]) -> None:
+        """Gives each of these columns a hidden one for its stored values."""
+        stored = dict(self._tables.frame(self._table).stored)
+        for column, (_, type) in arrays.items():
+            if known := stored.get((column,)):
+                stored[column,] = known._replace(type=decoding_type(type, [type, known.type]))
+                continue
+            stored[column,] = StoredColumn(hidden_name(), type)
+            with self._context.session.duck.cursor() as cursor:
+                cursor.execute(f"ALTER TABLE {self._table.sql} ADD {stored[column,].name} BLOB")
+        self._tables.register(self._table, stored)
+
+    def _insertions(self) -> list[tuple[str, Frame]]:
+        columns, traced = self._new_rows()
+        arrays = self._stored(columns, traced)
+        conflict, updates = self._write.conflict, []
+        clause = ""
+        if conflict:
+            key = f"({', '.join(map(quote, conflict.columns))})" if conflict.columns else ""
+            clause = "" if conflict.replaces else f"ON CONFLICT {key} DO NOTHING"
+            if conflict.assignments:
+                updates.append(self._on_conflict(conflict, columns, traced, arrays))
+        sources, frame = self._sources(columns, traced, arrays)
+        verb = "INSERT OR REPLACE" if conflict and conflict.replaces else "INSERT"
+        query = f"SELECT {', '.join(sources.values())} FROM {ROWS} WHERE true"
+        sql = f"{verb} INTO {self._table.sql} ({', '.join(sources)}) {query} {clause}"
+        return [(sql, frame), *updates]
+
+    def _new_rows(self) -> tuple[list[str], TracedResult]:
+        write = self._write
+        named = list(map(self._column, write.columns or ()))
+        columns = named or self._tables.writable(self._table)
+        rows = write.rows if write.columns != [] else [["DEFAULT"] * len(columns)]
+        query = write.source
+        if rows:
+            _check_count(columns, *map(len, rows))
+            listed = [", ".join(map(self._value, columns, row)) for row in rows]
+            values = f"VALUES ({'), ('.join(listed)})" if rows[1:] else f"SELECT {listed[0]}"
+            query = write.ctes + values
+        traced = trace(self._context, query)
+        if write.by_name and not rows:
+            columns = [self._column([name]) for name in traced.result_schema.names]
+        _check_count(columns, len(traced.result_schema.names))
+        return columns, traced
+
+    def _on_conflict(
+        self,
+        conflict: ConflictClause,
+        columns: list[str],
+        traced: TracedResult,
+        arrays: dict[str, StoredArray],
+    ) -> tuple[str, Frame]:
+        """DO UPDATE, as an update of the rows that have the key of a new row."""
+        keys = [conflict.columns] if conflict.columns else self._tables.keys(self._table)
+        if len(keys) != 1:
+            raise ProgrammingError("DO UPDATE needs one key of the table, as in ON CONFLICT (id).")
+        types = traced.result_schema.types
+        values = self._defaults | {name: f"c{at}::{types[at]}" for at, name in enumerate(columns)}
+        members = {name: f"CAST({sql} AS {self._types[name]})" for name, sql in values.items()}
+        frame = excluded_frame(traced.rows.table.columns[: len(columns)], members, arrays)
+        names = [quote(name) for name in keys[0]]
+        alias = quote(self._write.alias)
+        on = " AND ".join(f"{alias}.{name} = excluded.{name}" for name in names)
+        first = f"PARTITION BY {', '.join(f'excluded.{name}' for name in names)} ORDER BY __row"
+        rest = f"JOIN __new ON {on} WHERE {conflict.where or 'TRUE'}"
+        rest += f" QUALIFY row_number() OVER ({first}) = 1"
+        update = replace(self._write, assignments=conflict.assignments)
+        return self._update(update, rest, {"__new": frame})
+
+
+def _check_count(columns: Sequence[str], *counts: int) -> None:
+    for count in set(counts) - {len(columns)}:
+        raise ProgrammingError(f"There are {count} values for {len(columns)} columns.")
+
+
+def with_arrays(frame: Frame, arrays: Mapping[str, pa.ChunkedArray]) -> Frame:
+    data = frame.data
+    assert isinstance(data, pa.Table)
+    for name, array in arrays.items():
+        data = data.append_column(name, array)
+    return Frame(data, ", ".join([frame.columns, *arrays]))
+
+
+def as_materialized(
+    scope: DuckDBScope, sql: str, parameters: Mapping[str, Any]
+) -> MaterializedResult:
+    rows = scope.relation(sql, parameters)
+    return MaterializedResult(ResultSchema(rows.columns, rows.types), rows.to_arrow_table())

@@ -1,0 +1,133 @@
+"""Random INSERT and UPDATE statements, and what the documents must be after them."""
+
+import bson
+from bson import Binary, Decimal128, ObjectId
+from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS
+from differential.queries import COLUMNS, Query
+
+NEW = 100_000  # It is added to the `_id` of an inserted row.
+KIND_OF = {name: kind for kind, names in COLUMNS.items() for name in names if "." not in name}
+del KIND_OF["_id"]
+CONTAINERS = ["j", "ns", "tags", "st", "items", "links"]
+BUILT = {
+    "ns": ["list_append(a.ns, a.n)", "[a.n, 2, a.st.p]", "a.ns || [2]", "list_prepend(2, a.ns)"],
+    "tags": ["list_append(a.tags, 'a')", "[a.s, a.w]", "list_reverse(a.tags)", "a.tags[1:2]"],
+    "st": ["{p: a.n, q: a.s}", "{p: 2, q: a.st.q}", "struct_update(a.st, p := 3)"],
+    "items": [
+        "list_filter(a.items, lambda it: it.k > 0)",
+        "list_append(a.items, {k: a.n, v: 'a'})",
+    ],
+    "links": ["{ids: [a.o]}", "{ids: list_append(a.links.ids, a.o)}"],
+}
+
+
+class Write(Query):
+    """`source` selects each row's `_id` as `id`, and then the new values by their columns' names."""
+
+    def shapes(self, may_delete):
+        return [self.update, self.update, self.insert, self.upsert]
+
+    def _draw(self, table, id):
+        names = [*KIND_OF, *CONTAINERS, "m", "os", "n", *filter(KIND_OF.get, self.focus[1:])]
+        self.columns = list(dict.fromkeys(self.chance.sample(names, self.chance.randint(1, 3))))
+        self.table = table
+        self.moved_if = {}  # For a value that stays in its own column: in which rows it does.
+        values = [self._value_for(column) for column in self.columns]
+        where = self.one_of(
+            lambda: self.where(["a."]),
+            lambda: f" WHERE {self.key_test('a.')}",
+            lambda: f" WHERE {self.nested_test()}",
+        )
+        items = ", ".join(f"{v} AS {name}" for v, name in zip(values, self.columns, strict=True))
+        self.source = f"SELECT {id} AS id, {items} FROM {table} a{where}"
+        tests = "".join(f", ({test}) IS TRUE" for test in self.moved_if.values())
+        self.oracle = f"SELECT {id}, {', '.join(values)}, a._id{tests} FROM {table} a{where}"
+        return values, where
+
+    def _value_for(self, column):
+        own, kind = f"a.{column}", KIND_OF.get(column)
+        form = self.pick(["own", "case", "case", "coalesce", "computed", "computed", "constant"])
+        if form in ("computed", "constant") and kind:
+            return self.value(kind, ["a."]) if form == "computed" else self.constant(kind)
+        if form in ("computed", "constant") and column in BUILT:
+            return self.pick(BUILT[column])
+        # A constant of another type would cast the stored value, which makes it a new one.
+        other = {"m": "'1'", "os": f"'{'01' * 12}'", "n": "2", "s": "'a'"}.get(column, "NULL")
+        if form == "case":
+            self.moved_if[column] = test = self.test(["a."], 0)
+            return f"CASE WHEN {test} THEN {own} ELSE {other} END"
+        if form == "coalesce":
+            self.moved_if[column] = f"{own} IS NOT NULL"
+            return f"coalesce({own}, {other})"
+        self.moved_if[column] = "true"
+        return own
+
+    def update(self):
+        values, where = self._draw("t", "a._id")
+        self.is_update = True
+        assigned = ", ".join(f"{name} = src.{name}" for name in self.columns)
+        self.template = f"UPDATE t SET {assigned} FROM {{}} WHERE t._id = src.id"
+        pairs = zip(self.columns, values, strict=True)
+        return f"UPDATE t AS a SET {', '.join(f'{name} = {v}' for name, v in pairs)}{where}"
+
+    def insert(self, id=f"a._id + {NEW}", ending=lambda: ""):
+        self._draw(self.pick("tu"), id)
+        self.is_update = False
+        start, end = f"INSERT INTO t (_id, {', '.join(self.columns)})", ending()
+        self.template = f"{start} SELECT * FROM {{}} WHERE true{end}"
+        return f"{start} {self.source}{'' if ' a WHERE' in self.source else ' WHERE true'}{end}"
+
+    def upsert(self):
+        def ending():
+            assigned = ", ".join(f"{name} = excluded.{name}" for name in self.columns)
+            return f" ON CONFLICT (_id) DO UPDATE SET {assigned}"
+
+        return self.insert(f"a._id + a._id % 2 * {NEW}", ending)
+
+
+def documents(collection):
+    raw = collection.with_options(DEFAULT_RAW_BSON_OPTIONS).find()
+    return {document["_id"]: document for document in raw}
+
+
+def fields(document):
+    """Each field as BSON. MongoDB adds new fields in an order that depends on the operator."""
+    return {key: _exact(value) for key, value in document.items()}
+
+
+def _exact(value):
+    return fields(value) if hasattr(value, "items") else bson.encode({"": value})
+
+
+def as_sql_value(value):
+    if hasattr(value, "items"):
+        return {key: as_sql_value(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(as_sql_value, value))
+    if isinstance(value, Binary):
+        return str(value.as_uuid())
+    if isinstance(value, Decimal128):
+        return value.to_decimal()
+    return str(value) if isinstance(value, ObjectId) else value
+
+
+def faults(write, expected, before, sources, after, is_alike):
+    """`expected` has DuckDB's rows of `write.oracle`, and `sources` the documents that it read."""
+    count = len(write.columns)
+    changed = {row[0]: row for row in expected}
+    if after.keys() != before.keys() | changed.keys():
+        yield f"the ids differ in {sorted(after.keys() ^ (before.keys() | changed.keys()))[:5]}"
+        return
+    for id, document in after.items():
+        row = changed.get(id)
+        if row is None and document.raw == before[id].raw:
+            continue
+        wanted, found = fields(before.get(id, {"_id": id})), fields(document)
+        moved = dict(zip(write.moved_if, row[count + 2 :], strict=True)) if row else {}
+        for name, value in zip(write.columns, row[1:], strict=False) if row else ():
+            if not is_alike(as_sql_value(document.get(name)), value):
+                yield f"{name} of {id} is {document.get(name)!r} in place of {value!r}"
+            source = fields(sources[row[count + 1]]) if moved.get(name) else found
+            wanted[name] = source.get(name)
+        if differing := [key for key in wanted | found if wanted.get(key) != found.get(key)]:
+            yield f"{id} has {[(k, found.get(k), wanted.get(k)) for k in differing]}"
