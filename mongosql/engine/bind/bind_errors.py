@@ -57,8 +57,15 @@ def explain_failure(
     """Raises Replan if a table has what the query needs and its sample had missed."""
     message = str(error).partition("\n\nLINE ")[0]
     column, member = _name_in(_NO_COLUMN, message), _name_in(_NO_MEMBER, message)
-    wanted = column or member or _name_in(_NO_QUALIFIER, message)
-    mentioned = {fold(part) for name in _dotted_names(statement) for part in name}
+    qualifier = _name_in(_NO_QUALIFIER, message)
+    names = list(_dotted_names(statement))
+    if qualifier and (qualifier,) in names:
+        # For a column that a subquery's table lacks, DuckDB reports its search of the outer query.
+        asked = (name[1] for name in names if name[1:] and name[0] == qualifier)
+        lacking = (n for n in asked if not any(table.row.field(n) for table in tables.values()))
+        column = next(lacking, None)
+    wanted = column or member or qualifier
+    mentioned = {fold(part) for name in names for part in name}
     for table in dict.fromkeys(tables.values()):
         if inference := inference_of(table):
             inference.look_for(wanted, bool(member), mentioned)
