@@ -12,7 +12,7 @@ from mongosql.dbapi import frames
 from mongosql.dbapi.row_factories import RowFactory, row_maker
 from mongosql.dbapi.sessions import session_of
 from mongosql.dbapi.types import ColumnDescription
-from mongosql.engine.interface import Result, ResultSchema, RowReader, RunningStatement
+from mongosql.engine.interface import Result, RowReader, RunningStatement
 from mongosql.errors import InterfaceError, ProgrammingError
 from mongosql.extras import require
 from mongosql.options import LEASE_SECONDS
@@ -37,24 +37,21 @@ class Cursor:
         self._session = session_of(connection)
         self._closed = False
         self._execution: RunningStatement | None = None
-        self._result_schema: ResultSchema | None = None
         self._rows: RowReader | None = None
         self._scans: Iterator[int] | None = None  # Counts the Arrow streams that read `_rows`.
 
     @property
     def closed(self) -> bool:
         """True once the cursor or its connection has been closed."""
-        return self._closed or self.connection.closed
+        return self._closed or self._session.closed
 
     @property
     def description(self) -> list[ColumnDescription] | None:
         """The columns of the result, or None if the last statement gave no rows to fetch."""
-        result_schema = self._result_schema
-        return (
-            list(map(ColumnDescription.of, result_schema.names, result_schema.types))
-            if result_schema
-            else None
-        )
+        if self._rows is None:
+            return None
+        schema = self._rows.result_schema
+        return list(map(ColumnDescription.of, schema.names, schema.types))
 
     def execute(self, sql: str, parameters: Parameters | None = ()) -> Self:
         """Run a statement with `?`, `$name` or `:name` parameters."""
@@ -79,17 +76,14 @@ class Cursor:
         from mongosql.sharing.job_member import JobOptions
         from mongosql.sharing.shared_rows import SharedRowReader
 
-        options, execution = (
-            JobOptions(job, partitions, lease_seconds, snapshot),
-            self._begin(self._session.start_statement),
-        )
+        options = JobOptions(job, partitions, lease_seconds, snapshot)
+        execution = self._begin(self._session.start_statement)
         try:
             context = self._session.query_context(sql, parameters, execution)
             self._rows = SharedRowReader(context, options)
         except BaseException:
             execution.close()
             raise
-        self._result_schema = self._rows.result_schema
         return self
 
     def _begin(self, start: Callable[[], RunningStatement]) -> RunningStatement:
@@ -103,7 +97,7 @@ class Cursor:
         return self._show(start(self._begin(self._session.start_statement)))
 
     def _show(self, result: Result) -> Self:
-        self.rowcount, self._result_schema = result.rowcount, result.result_schema
+        self.rowcount = result.rowcount
         self.lastrowid = result.lastrowid
         self._rows = self._session.rows(result)
         return self
@@ -196,7 +190,8 @@ class Cursor:
         self.close()
 
     def _release(self) -> None:
-        rows, self._rows, self._result_schema, self._scans = self._rows, None, None, None
+        rows = self._rows
+        self._rows = self._scans = None
         if rows:
             rows.close()
 

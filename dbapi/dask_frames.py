@@ -9,13 +9,7 @@ from typing import TYPE_CHECKING
 from mongosql.catalog.deployment import ServerAddress
 from mongosql.catalog.policy import UNRESTRICTED
 from mongosql.dbapi import frames
-from mongosql.engine.interface import (
-    TASK_DOCUMENTS,
-    RowReader,
-    RunningStatement,
-    Session,
-    StatementContext,
-)
+from mongosql.engine.interface import TASK_DOCUMENTS, RunningStatement, Session, StatementContext
 from mongosql.extras import require
 from mongosql.options import Options
 from mongosql.sharing import partition, partitioned_query
@@ -69,7 +63,6 @@ def read_partition(part: Partition, settings: _WorkerSettings) -> pandas.DataFra
 
 def _frame(session: Session, part: Partition, execution: RunningStatement) -> pandas.DataFrame:
     with contextlib.closing(partition.read(session, part, execution)) as result:
-        assert result.result_schema
-        return frames.to_pandas(
-            RowReader(result, result.result_schema, session).table(), result.result_schema, True
-        )
+        rows = session.rows(result)
+        assert rows
+        return frames.to_pandas(rows.table(), rows.result_schema, by_types=True)

@@ -5,9 +5,7 @@ from dataclasses import dataclass, replace
 from mongosql.catalog.names import ResolvedName
 from mongosql.dbapi.connection import Connection
 from mongosql.dbapi.sessions import session_of
-from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.results.result import Result
-from mongosql.engine.runtime.error_translation import translated
+from mongosql.engine.interface import Result, StatementContext, translated
 from mongosql.errors import DataError, ProgrammingError
 from mongosql.inference.mapping import DeclaredColumn, check_names
 from mongosql.schema import VARCHAR, BsonType, Field, TableSource
@@ -62,12 +60,9 @@ def _check_key(con: Connection, output: ModelOutput) -> None:
     """An upsert would drop a row with a repeated key, and add one with a NULL on every run."""
     key = list(map(quote, output.key))
     nulls = " OR ".join(f"{name} IS NULL" for name in key)
-    sql = f"SELECT {', '.join(key)} FROM ({output.query}) GROUP BY ALL"
-    if (
-        found := con.cursor(dict)
-        .execute(f"{sql} HAVING count(*) > 1 OR {nulls} LIMIT 1")
-        .fetchone()
-    ):
+    groups = f"SELECT {', '.join(key)} FROM ({output.query}) GROUP BY ALL"
+    sql = f"{groups} HAVING count(*) > 1 OR {nulls} LIMIT 1"
+    if found := con.cursor(dict).execute(sql).fetchone():
         raise DataError(f'The unique_key for "{output.collection}" is repeated or NULL: {found}.')
 
 

@@ -14,11 +14,8 @@ from duckdb.sqltypes import DuckDBPyType
 def as_json(value: Any) -> str:
     """The standard encoder would round a Decimal, and write NaN, which is not JSON."""
     if isinstance(value, dict):
-        return (
-            "{"
-            + ",".join(f"{as_json(str(key))}:{as_json(item)}" for key, item in value.items())
-            + "}"
-        )
+        members = (f"{as_json(str(key))}:{as_json(item)}" for key, item in value.items())
+        return "{" + ",".join(members) + "}"
     if isinstance(value, list | tuple):
         return f"[{','.join(map(as_json, value))}]"
     if isinstance(value, Decimal):

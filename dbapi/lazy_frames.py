@@ -12,11 +12,7 @@ import pyarrow as pa
 
 from mongosql.dbapi import frames
 from mongosql.dbapi.polars_predicates import PredicateTranslator, without_hints
-from mongosql.engine.execute.query import result_schema_of
-from mongosql.engine.interface import Session
-from mongosql.engine.results.result import ResultSchema
-from mongosql.engine.results.row_reader import RowReader
-from mongosql.engine.runtime.error_translation import translated
+from mongosql.engine.interface import ResultSchema, RowReader, Session, result_schema_of, translated
 from mongosql.errors import DataError, InterfaceError, NotSupportedError, ProgrammingError
 from mongosql.sql.duckdb_parser import check_syntax
 from mongosql.sql.statements import (

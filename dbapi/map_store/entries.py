@@ -75,16 +75,16 @@ class EntryCodec:
         if not (field := dotted(self._id_path)):
             raise errors.ProgrammingError(f'MongoDB cannot look documents up by "{id_column}".')
         self.field = field
-        if isinstance(columns, str) or not (
-            value_type is dict or dataclasses.is_dataclass(value_type)
-        ):
+        is_class = dataclasses.is_dataclass(value_type)
+        if isinstance(columns, str) or not (value_type is dict or is_class):
             raise errors.ProgrammingError(
                 "columns takes a list of names, and value_type a dataclass."
             )
-        if dataclasses.is_dataclass(value_type):
-            columns = columns or [
-                field.name for field in dataclasses.fields(value_type) if field.init
-            ]
+        if is_class:
+            members = [each for each in dataclasses.fields(value_type) if each.init]
+            columns = columns or [each.name for each in members]
+            required = (m for m in members if m.default is m.default_factory is dataclasses.MISSING)
+            self._without_default = {each.name: None for each in required}
         elif columns is None and mapping and not mapping.infers:
             columns = [name for name, path in declared.items() if path != self._id_path]
         # None stands for all fields, whatever they are.
@@ -96,12 +96,10 @@ class EntryCodec:
 
     @property
     def projection(self) -> dict[str, bool] | None:
-        keys = [path[0] for path in [*(self._paths or {}).values(), self._id_path]]
-        return (
-            dict.fromkeys(keys, True)
-            if self._paths is not None and all(dotted((k,)) for k in keys)
-            else None
-        )
+        if self._paths is None:
+            return None
+        keys = [path[0] for path in [*self._paths.values(), self._id_path]]
+        return dict.fromkeys(keys, True) if all(dotted((key,)) for key in keys) else None
 
     def stored_key(self, key: object) -> Hashable:
         if not isinstance(key, KEY_TYPES):
@@ -132,14 +130,8 @@ class EntryCodec:
         }
         if self._value_type is dict:
             return {name: None if value is _ABSENT else value for name, value in found.items()}
-        for field in dataclasses.fields(self._value_type):
-            has_default = {
-                field.default is dataclasses.MISSING,
-                field.default_factory is dataclasses.MISSING,
-            } != {True}
-            if field.init and found.get(field.name, _ABSENT) is _ABSENT:
-                found.pop(field.name, None) if has_default else found.update({field.name: None})
-        return self._value_type(**found)
+        present = {name: value for name, value in found.items() if value is not _ABSENT}
+        return self._value_type(**(self._without_default | present))
 
     def read(self, document: bytes) -> Any:
         return self.value(bson.decode(document, CODEC))

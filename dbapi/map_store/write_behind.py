@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pymongo.errors import BulkWriteError, PyMongoError
 
 from mongosql import errors, forks
-from mongosql.engine.runtime.error_translation import translate
+from mongosql.engine.interface import translate
 from mongosql.scan.client.retry import is_transient, retried
 from mongosql.sql.text import counted
 

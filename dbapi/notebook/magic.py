@@ -60,14 +60,12 @@ class _SqlMagic:
 
     def _use(self, target: str | mongosql.Connection) -> None:
         is_uri = isinstance(target, str)
-        chosen = (
-            mongosql.connect(target, autocommit=True, external_access=True)
-            if isinstance(target, str)
-            else target
-        )
+        if isinstance(target, str):
+            target = mongosql.connect(target, autocommit=True, external_access=True)
         if self._owns_connection and self._connection and not self._connection.closed:
             self._connection.close()
-        self._connection, self._owns_connection = chosen, is_uri
+        self._connection = target
+        self._owns_connection = is_uri
 
     def _run(self, sql: str, variables: dict[str, Any], name: str | None) -> Any:
         tokens = tokenize(sql)

@@ -18,32 +18,29 @@ else:
     SQLType = types.TypeEngine  # It is not generic in SQLAlchemy 1.4.
 
 
-class STRUCT(SQLType):
-    """A nested document. Its values are dicts."""
+class _Document(SQLType):
+    """A type whose values are dicts."""
+
+    hashable = False
+    python_type = dict
+
+
+class STRUCT(_Document):
+    """A nested document."""
 
     __visit_name__ = "STRUCT"
-    hashable = False
 
     def __init__(self, members: Mapping[str, SQLType] | Iterable[tuple[str, SQLType]]) -> None:
         self.members = tuple((k, types.to_instance(v)) for k, v in dict(members).items())
 
-    @property
-    def python_type(self) -> type:
-        return dict
 
-
-class MAP(SQLType):
-    """A document whose keys are data. Its values are dicts."""
+class MAP(_Document):
+    """A document whose keys are data."""
 
     __visit_name__ = "MAP"
-    hashable = False
 
     def __init__(self, value_type: SQLType) -> None:
         self.value_type = types.to_instance(value_type)
-
-    @property
-    def python_type(self) -> type:
-        return dict
 
 
 class Interval(types.Interval):
@@ -215,8 +212,5 @@ class InferredType(types.TypeDecorator):  # type: ignore[type-arg]
 
 
 def guessed(type: Type) -> SQLType:
-    return (
-        InferredType(reflected(type))
-        if type.decoding.unseen and type.is_castable
-        else reflected(type)
-    )
+    guess = reflected(type)
+    return InferredType(guess) if type.decoding.unseen and type.is_castable else guess

@@ -16,7 +16,7 @@ import mongosql
 from mongosql.dbapi.sqlalchemy import column_types, compilers
 from mongosql.dbapi.sqlalchemy.large_results import FEWEST_ROWS, LargeResult
 from mongosql.dbapi.sqlalchemy.reflection import Reflection, driver_session
-from mongosql.engine.runtime.error_translation import translated
+from mongosql.engine.interface import translated
 from mongosql.options import Options
 from mongosql.scan.client.retry import retried
 from mongosql.writes.untyped import UntypedParameter
@@ -47,17 +47,16 @@ class ExecutionContext(default.DefaultExecutionContext):
             return  # The parameters are no longer at the positions of their binds.
         binds = (compiled.binds[name] for name in compiled.positiontup or ())
         texts = [at for at, bind in enumerate(binds) if type(bind.type) is types.Text]
-        marked: list[Any] = list(self.parameters)
-        for number, values in enumerate(marked if texts else ()):
-            for at in texts:
-                is_array = getattr(values[at], "ndim", 0) > 0  # One of NumPy's.
-                if is_array or isinstance(values[at], _NO_TEXT):
-                    values = marked[number] = (
-                        *values[:at],
-                        UntypedParameter(values[at]),
-                        *values[at + 1 :],
-                    )
-        self.parameters = marked
+        if texts:
+            self.parameters = [_marked(values, texts) for values in self.parameters]
+
+
+def _marked(values: Any, positions: list[int]) -> Any:
+    for at in positions:
+        is_array = getattr(values[at], "ndim", 0) > 0  # One of NumPy's.
+        if is_array or isinstance(values[at], _NO_TEXT):
+            values = (*values[:at], UntypedParameter(values[at]), *values[at + 1 :])
+    return values
 
 
 class Dialect(Reflection, default.DefaultDialect):

@@ -3,7 +3,7 @@
 import csv
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO
 
@@ -31,11 +31,15 @@ class CsvColumn:
 
 
 @dataclass(frozen=True)
-class CsvFile:
-    """A whole file, without its blank rows."""
+class CsvOptions:
+    """The options of `mongosql import` that say how a CSV file is written."""
 
-    columns: list[CsvColumn]
-    delimiter: str
+    delimiter: str | None
+    decimal_mark: str | None
+    date_format: str | None
+    null: Sequence[str]
+    skip: int  # The number of rows before the header.
+    nest: bool
 
 
 class _Records:
@@ -93,10 +97,12 @@ def _unquoted(line: str) -> str:
     return re.sub(r'"[^"]*"', "", line)
 
 
-def read_csv(file: IO[str], delimiter: str | None, skip: int, duck: EmbeddedDuckDB) -> CsvFile:
-    """`skip` rows come before the header. A large file is kept in `duck`'s temporary folder."""
+def read_csv(
+    file: IO[str], options: CsvOptions, duck: EmbeddedDuckDB
+) -> tuple[list[CsvColumn], str]:
+    """The columns without blank rows, and the delimiter. A large file goes to `duck`'s folder."""
     csv.field_size_limit(MAX_CELL)
-    records = _Records(file, delimiter, skip)
+    records = _Records(file, options.delimiter, options.skip)
     rows = iter(records)
     header = [name.strip() for name in next(rows, [])]
     header_line, used = records.line, [at for at, name in enumerate(header) if name]
@@ -132,7 +138,7 @@ def read_csv(file: IO[str], delimiter: str | None, skip: int, duck: EmbeddedDuck
 
     lines, *cells = collect(batches(), schema, duck).columns
     # A title has no delimiter, so the rows of a file with another than the comma seem to be whole.
-    for mark in ";\t" if len(header) == 1 and not delimiter else ():
+    for mark in ";\t" if len(header) == 1 and not options.delimiter else ():
         divided = pc.and_not(pc.match_substring(cells[0], mark), cells[1])
         first = pc.index(divided, True).as_py()
         if 0 <= first < min(TITLE_LINES, len(lines) - 1) and pc.all(divided[first:]).as_py():
@@ -140,4 +146,4 @@ def read_csv(file: IO[str], delimiter: str | None, skip: int, duck: EmbeddedDuck
     columns = [
         CsvColumn(name, cells[n], cells[len(names) + n], lines) for n, name in enumerate(names)
     ]
-    return CsvFile(columns, records.delimiter)
+    return columns, records.delimiter

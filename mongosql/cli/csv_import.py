@@ -2,15 +2,15 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from mongosql import schema
-from mongosql.cli.csv_file import CsvColumn, read_csv
-from mongosql.cli.csv_types import ColumnCells, ColumnType, CsvConventions, column_type
+from mongosql.cli.csv_file import CsvColumn, CsvOptions, read_csv
+from mongosql.cli.csv_types import ColumnCells, ColumnType, column_type
 from mongosql.engine.interface import Frame, Result, StatementContext, materialize
 from mongosql.errors import DataError, ProgrammingError
 from mongosql.inference.mapping import DeclaredColumn
@@ -25,19 +25,6 @@ from mongosql.writes.send.target import WriteTarget
 _UNKNOWN = schema.VARCHAR.holding(())
 _NESTED = (Kind.STRUCT, Kind.LIST, Kind.MAP)
 
-
-@dataclass(frozen=True)
-class CsvOptions:
-    """The options of `mongosql import` that only a CSV file has."""
-
-    delimiter: str | None
-    decimal_mark: str | None
-    date_format: str | None
-    null: Sequence[str]
-    skip: int
-    nest: bool
-
-
 Report = Callable[[str, ColumnType], object]  # It is told how each column is read.
 
 
@@ -48,16 +35,16 @@ def import_csv(
     options: CsvOptions,
     report: Report,
 ) -> Result:
-    file = read_csv(text, options.delimiter, options.skip, context.session.duck)
-    columns = [_with_nulls(column, options.null) for column in file.columns]
+    columns, delimiter = read_csv(text, options, context.session.duck)
+    options = replace(options, delimiter=delimiter)
+    columns = [_with_nulls(column, options.null) for column in columns]
     every = [ColumnCells(column, f"c{at}") for at, column in enumerate(columns)]
-    spelling = CsvConventions(file.delimiter, options.decimal_mark, options.date_format)
     frame = Frame(pa.table({f"c{at}": column.texts for at, column in enumerate(columns)}))
     headers, slots, texts = [column.name for column in columns], [], []
     for cells in every:
         slot = _new_slot(target, cells.name, headers, options.nest) if target.blank else None
         slot = slot or _existing_slot(target, cells.name)
-        type = _read_as(context, frame, cells, slot.type, spelling)
+        type = _read_as(context, frame, cells, slot.type, options)
         report(cells.name, type)
         slots.append(slot.taking_json() if type.name == "JSON" else slot)
         texts.append(type.sql)
@@ -118,16 +105,12 @@ def _inner_slot(outer: TargetColumn, key: str) -> TargetColumn:
 
 
 def _read_as(
-    context: StatementContext,
-    frame: Frame,
-    cells: ColumnCells,
-    known: Type,
-    spelling: CsvConventions,
+    context: StatementContext, frame: Frame, cells: ColumnCells, known: Type, options: CsvOptions
 ) -> ColumnType:
     """`known` is the type of the table's column, which a cell must then fit."""
     reason = f"the table has {known.name if known.kind in _NESTED else known.sql}"
     if not known.decoding.holds:
-        return column_type(cells, spelling)
+        return column_type(cells, options)
     if known.kind is Kind.TEXT:
         sql = rf"regexp_replace({cells.as_written}, '^ObjectId\(([0-9a-f]{{24}})\)$', '\1')"
         is_id = schema.BsonType.OBJECT_ID in known.decoding.holds
@@ -142,7 +125,7 @@ def _read_as(
     elif known.kind in _NESTED:
         type = ColumnType("JSON", f"{cells.sql}::JSON::VARCHAR", reason)
     else:
-        type = column_type(cells, spelling)
+        type = column_type(cells, options)
         if known.kind is Kind.DOUBLE and type.name.startswith("DECIMAL"):
             raise DataError(
                 f'In the DOUBLE column "{cells.name}", {type.reason}; nothing was rounded.'

@@ -2,14 +2,13 @@
 
 import json
 import re
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mongosql.cli.csv_file import CsvColumn
+from mongosql.cli.csv_file import CsvColumn, CsvOptions
 from mongosql.errors import DataError
 from mongosql.sql.text import literal
 
@@ -36,15 +35,6 @@ _OBJECT_ID = r"ObjectId\([0-9a-f]{24}\)"  # As mongoexport writes it.
 _DOUBLE_DIGITS = 15  # A double keeps every number of so many digits.
 _DECIMAL_DIGITS = 34
 _SHOWN = 40  # characters of a cell in a message
-
-
-@dataclass(frozen=True)
-class CsvConventions:
-    """What is known of how the file writes its values."""
-
-    delimiter: str
-    decimal_mark: str | None
-    date_format: str | None
 
 
 class ColumnType(NamedTuple):
@@ -90,7 +80,7 @@ class ColumnCells:
         return ColumnType("VARCHAR", self.as_written, reason)
 
 
-def column_type(cells: ColumnCells, spelling: CsvConventions) -> ColumnType:
+def column_type(cells: ColumnCells, options: CsvOptions) -> ColumnType:
     """The type that every one of the cells has, or else text."""
     if not len(cells.texts):
         return cells.as_text("it has no values")
@@ -101,7 +91,7 @@ def column_type(cells: ColumnCells, spelling: CsvConventions) -> ColumnType:
         return ColumnType("JSON", sql, "all are ObjectIds")
     if cells.are(_CONTAINER) and all(map(_is_json, cells.texts.to_pylist())):
         return ColumnType("JSON", cells.sql, "all are JSON objects or arrays")
-    found = _number(cells, spelling) or _moment(cells, spelling.date_format)
+    found = _number(cells, options) or _moment(cells, options.date_format)
     return found or cells.as_text(_why_text(cells))
 
 
@@ -129,8 +119,8 @@ def _why_text(cells: ColumnCells) -> str:
     return f"{odd} is not {kind}, unlike {count:,} of the {total:,} values; see --null"
 
 
-def _number(cells: ColumnCells, spelling: CsvConventions) -> ColumnType | None:
-    given, is_whole = spelling.decimal_mark, cells.are(_WHOLE)
+def _number(cells: ColumnCells, options: CsvOptions) -> ColumnType | None:
+    given, is_whole = options.decimal_mark, cells.are(_WHOLE)
     marks = [m for m in given or ".," if is_whole or _is_written_with(cells, m, bool(given))]
     if not marks:
         return None
@@ -139,7 +129,7 @@ def _number(cells: ColumnCells, spelling: CsvConventions) -> ColumnType | None:
         return cells.as_text(f"{code} is in quotes")
     if is_whole:
         return ColumnType("BIGINT", f"{cells.sql}::BIGINT", "all are whole numbers")
-    if len(marks) == 2 and not (spelling.delimiter != ";" and cells.are(_FRACTION % r"\.")):
+    if len(marks) == 2 and not (options.delimiter != ";" and cells.are(_FRACTION % r"\.")):
         raise DataError(
             f'In the column "{cells.name}", {cells.example(".") or cells.example(",")} may have a'
             " decimal mark or a thousands separator; give --decimal-mark."

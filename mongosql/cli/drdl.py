@@ -1,6 +1,5 @@
 """`mongosql drdl`."""
 
-import contextlib
 from pathlib import Path
 
 import click
@@ -8,7 +7,7 @@ import click
 from mongosql.catalog.names import ResolvedName
 from mongosql.cli.connection import connect, split_uri
 from mongosql.cli.serve import require_bridge
-from mongosql.engine.interface import listings
+from mongosql.engine.interface import StatementContext, listings
 from mongosql.schema import TableSource, Type
 
 
@@ -35,41 +34,22 @@ def drdl(
     from mongosql.dbapi.bridge.namespaces import Namespaces
 
     served = Namespaces([each.strip() for given in namespaces for each in given.split(",")])
-    with (
-        connect(split_uri(arguments, 0, 0)[0], {"sample_size": sample_size}) as session,
-        contextlib.closing(session.start_statement()) as running,
-    ):
-        catalog, names = session.catalog, session.catalog.names
 
-        def rows_of(database: str) -> dict[str, Type]:
-            listed = (
-                each
-                for each in names.servers[""].collections(database)
-                if served(database, each.name)
-            )
-            found = (
-                names.with_ownership(ResolvedName(TableSource(database, each.name), each))
-                for each in listed
-            )
-            return {
-                each.source.collection: catalog.table_at(each, running.cancel_scope).row
-                for each in found
-            }
+    def sample(context: StatementContext) -> dict[str, dict[str, Type]]:
+        names = context.catalog.names
+        chosen = database or ([names.database] if names.database and not namespaces else [])
+        chosen = chosen or [n for n in names.database_names() if n not in listings.INTERNAL]
+        rows: dict[str, dict[str, Type]] = {}
+        for name in filter(served.has_database, chosen):
+            for each in names.servers[""].collections(name):
+                if served(name, each.name):
+                    found = names.with_ownership(ResolvedName(TableSource(name, each.name), each))
+                    table = context.catalog.table_at(found, context.cancel_scope)
+                    rows.setdefault(name, {})[found.source.collection] = table.row
+        return rows
 
-        def sample() -> dict[str, dict[str, Type]]:
-            own = [names.database] if names.database and not namespaces else []
-            chosen = (
-                database
-                or own
-                or [name for name in names.database_names() if name not in listings.INTERNAL]
-            )
-            return {
-                name: rows
-                for name in chosen
-                if served.has_database(name) and (rows := rows_of(name))
-            }
-
-        databases = running.call(sample)
+    with connect(split_uri(arguments, 0, 0)[0], {"sample_size": sample_size}) as session:
+        databases = session.inspect(sample)
     if not databases:
         raise click.UsageError("There is no collection to describe.")
     left_out: list[str] = []

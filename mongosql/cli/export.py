@@ -71,7 +71,7 @@ def export(
     else:
         options |= {"readers": partitions, "snapshot": snapshot}
         with connect(uri, options, copies_results=True) as session:
-            parts = export_parts.alone(destination(to))
+            parts = export_parts.ExportParts(destination(to))
             with showing_progress(session):
                 if not (rows := session.rows(session.execute(sql))):
                     raise ProgrammingError("The statement gives no rows to export.")

@@ -28,9 +28,9 @@ Report = Callable[[str], object]
 class ExportParts:
     """The files of one run of an export."""
 
-    def __init__(self, to: ExportDestination, run: str) -> None:
+    def __init__(self, to: ExportDestination, run: str | None = None) -> None:
         self._to = to
-        self._run = run
+        self._run = run or secrets.token_hex(4)  # The workers of a job share one.
         if others := sorted(set(self._named("", ".parquet")) - set(self.finished())):
             raise ProgrammingError(
                 f"The destination already holds {others[0]}, whose rows would mix with these;"
@@ -83,10 +83,6 @@ def export_alone(result: RowReader, parts: ExportParts, report: Report) -> JobPr
     finally:
         parts.sweep()
     return JobProgress(1, total, len(staged))
-
-
-def alone(to: ExportDestination) -> ExportParts:
-    return ExportParts(to, secrets.token_hex(4))
 
 
 def _up_to(batches: Iterator[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:

@@ -10,9 +10,11 @@ import click
 import pyarrow.parquet as pq
 
 from mongosql.cli.connection import connect, connection_options, showing_progress, split_uri
-from mongosql.cli.csv_import import CsvOptions, import_csv
+from mongosql.cli.csv_file import CsvOptions
+from mongosql.cli.csv_import import import_csv
 from mongosql.cli.csv_types import ColumnType
 from mongosql.cli.json_file import read_documents
+from mongosql.cli.output import FORMAT_BY_SUFFIX
 from mongosql.cli.tables import printable
 from mongosql.engine.interface import (
     Frame,
@@ -29,9 +31,6 @@ from mongosql.writes.dml.new_rows import spooled
 from mongosql.writes.encoding.plain_json import with_field_types
 from mongosql.writes.lineage.traced_query import TracedResult
 from mongosql.writes.send.target import WriteTarget
-
-_BY_SUFFIX = {".csv": "csv", ".tsv": "csv", ".txt": "csv", ".parquet": "parquet", ".ejson": "ejson"}
-_BY_SUFFIX |= dict.fromkeys([".json", ".jsonl", ".ndjson"], "json")
 
 
 @click.command("import")
@@ -74,7 +73,7 @@ def import_file(
     """
     uri, [name] = split_uri(arguments, 1, 1)
     path, table = Path(name), table or Path(name).stem
-    if not (format := format or _BY_SUFFIX.get(path.suffix.lower())):
+    if not (format := format or FORMAT_BY_SUFFIX.get(path.suffix.lower())):
         raise click.UsageError(f"The suffix of {path} does not tell its format; give --format.")
     options["delimiter"] = options["delimiter"] and options["delimiter"].replace("\\t", "\t")
     csv = CsvOptions(**{field.name: options.pop(field.name) for field in fields(CsvOptions)})

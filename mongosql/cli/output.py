@@ -12,6 +12,8 @@ from mongosql.engine.interface import RowReader
 from mongosql.inference.columns import distinct_names
 from mongosql.writes.encoding import extended_json
 
+FORMAT_BY_SUFFIX = {".csv": "csv", ".tsv": "csv", ".txt": "csv", ".parquet": "parquet"}
+FORMAT_BY_SUFFIX |= {".json": "jsonl", ".jsonl": "jsonl", ".ndjson": "jsonl", ".ejson": "ejson"}
 ROWS_AT_ONCE = 10_000
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 # An empty string is quoted to tell it from NULL, and a code such as 12E34 to tell it from a number.

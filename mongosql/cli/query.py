@@ -32,15 +32,6 @@ from mongosql.sql.statements import bind_values, split
 from mongosql.writes.dml.new_rows import result_documents
 from mongosql.writes.lineage.traced_query import TracedResult, trace
 
-_BY_SUFFIX = {
-    ".csv": "csv",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "jsonl",
-    ".ejson": "ejson",
-    ".parquet": "parquet",
-}
-
 
 @click.command()
 @click.argument("arguments", nargs=-1, metavar="[URI] [SQL]")
@@ -70,7 +61,7 @@ def query(
     except UnicodeError as error:
         raise click.ClickException(f"The SQL is not UTF-8: {error}.") from error
     on_terminal = not path and sys.stdout.isatty()
-    format = format or _BY_SUFFIX.get(
+    format = format or output.FORMAT_BY_SUFFIX.get(
         path.suffix.lower() if path else "", "table" if on_terminal and not safe else "csv"
     )
     if format == "parquet" and on_terminal:

@@ -27,9 +27,8 @@ from mongosql.cli.connection import (
     split_uri,
 )
 from mongosql.cli.tables import printable, show
-from mongosql.engine.interface import Session, listings, translated
+from mongosql.engine.interface import Session, StatementContext, listings
 from mongosql.inference.declared import result_row
-from mongosql.schema import Type
 from mongosql.sql.statements import split
 from mongosql.sql.text import fold, quote
 from mongosql.sql.tokens import tokenize
@@ -128,25 +127,20 @@ class NameCompleter(Completer):
     ) -> Iterator[Completion]:
         begun = re.split(r"[^\w$]", document.text_before_cursor)[-1]
         with contextlib.suppress(mongosql.Error):
-            for name, what in self._names(fold(document.text)).items():
+            names = self._session.inspect(lambda context: _names(context, fold(document.text)))
+            for name, what in names.items():
                 if fold(name).startswith(fold(begun)):
                     text = name if re.fullmatch(r"[^\W\d]\w*", name) else quote(name)
                     yield Completion(text, -len(begun), display_meta=what)
 
-    def _names(self, sql: str) -> dict[str, str]:
-        catalog = self._session.catalog
-        with translated():
-            tables = list(catalog.names.table_kinds(catalog.names.require_database()))
-        tables += [
-            table.name for table in self._session.inspect(lambda c: [*listings.temporary_tables(c)])
-        ]
-        names: dict[str, str] = {}
-        for table in tables:
-            if re.search(rf"(?<!\w){re.escape(fold(table))}(?!\w)", sql):
-                for type in self._row(table).walk():
-                    names |= {field.name: field.type.name for field in type.fields}
-        return names | dict.fromkeys(tables, "table")
 
-    def _row(self, table: str) -> Type:
-        found = self._session.inspect(lambda c: c.view_columns((table,)))
-        return result_row(found.names, found.types)
+def _names(context: StatementContext, sql: str) -> dict[str, str]:
+    tables = list(context.catalog.names.table_kinds(context.catalog.names.require_database()))
+    tables += [table.name for table in listings.temporary_tables(context)]
+    names: dict[str, str] = {}
+    for table in tables:
+        if re.search(rf"(?<!\w){re.escape(fold(table))}(?!\w)", sql):
+            columns = context.view_columns((table,))
+            for type in result_row(columns.names, columns.types).walk():
+                names |= {field.name: field.type.name for field in type.fields}
+    return names | dict.fromkeys(tables, "table")

@@ -39,7 +39,7 @@ def show(console: Console, rows: RowReader | None, count: int, most: int | None 
             taken = rows.take(most or 1000)
             _print_rows(console, columns, taken, number)
             number += len(taken)
-        shown = list(itertools.islice(_one_by_one(rows), most))
+        shown = [row for [row] in itertools.islice(iter(lambda: rows.take(1), []), most)]
         if list(schema.names) == ["explain_key", "explain_value"]:
             for key, value in shown:
                 console.print(Text(printable(key), "bold"), _cell(value), sep="\n", soft_wrap=True)
@@ -100,10 +100,6 @@ def _fields(path: str, value: object, room: int) -> Iterator[tuple[str, object]]
             yield from _fields(f"{path}[{position}]", item, room)
     else:
         yield path, value
-
-
-def _one_by_one(rows: RowReader) -> Iterator[Row]:
-    return (row for [row] in iter(lambda: rows.take(1), []))
 
 
 def printable(text: str) -> str:

@@ -8,11 +8,10 @@ import click
 from rich.console import Console
 from rich.syntax import Syntax
 
-import mongosql
 from mongosql import demo as shop
+from mongosql.cli.connection import connect
 from mongosql.cli.tables import show
-from mongosql.dbapi.connection import Connection
-from mongosql.dbapi.sessions import session_of
+from mongosql.engine.interface import Session
 from mongosql.scan.bson.decoder import COMPILED
 
 _ONE_DAY = """
@@ -40,28 +39,27 @@ def demo() -> None:
     console.print(
         f"Starting MongoDB. The decoder is the {'compiled' if COMPILED else 'Python'} one."
     )
-    with shop.server() as uri, mongosql.connect(uri, autocommit=True) as connection:
+    with shop.server() as uri, connect(uri, {}) as session:
         for title, sql in _STEPS.items():
-            _step(console, connection, title, sql)
+            _step(console, session, title, sql)
         console.rule("What MongoDB was asked for that query", align="left")
-        _show(console, connection, f"EXPLAIN {' '.join(_ONE_DAY.split())}")
-        with TemporaryDirectory() as folder, mongosql.connect(uri, cache=folder) as cached:
+        _show(console, session, f"EXPLAIN {' '.join(_ONE_DAY.split())}")
+        with TemporaryDirectory() as folder, connect(uri, {"cache": folder}) as cached:
             _step(console, cached, "With the cache, a query keeps its columns", _BY_STATUS)
             _step(console, cached, "The next one runs on that copy", _BY_STATUS)
-            _step(console, connection, "Another connection changes some orders", _LOSSES)
+            _step(console, session, "Another connection changes some orders", _LOSSES)
             _step(console, cached, "The copy is never stale", _BY_STATUS)
     console.print("The server is stopped and its data is removed.")
 
 
-def _step(console: Console, connection: Connection, title: str, sql: str) -> None:
+def _step(console: Console, session: Session, title: str, sql: str) -> None:
     console.rule(title, align="left")
     console.print(Syntax(cleandoc(sql), "sql", background_color="default", word_wrap=True))
     started = time.perf_counter()
-    _show(console, connection, sql)
+    _show(console, session, sql)
     console.print(f"{time.perf_counter() - started:.3f} s\n", style="dim")
 
 
-def _show(console: Console, connection: Connection, sql: str) -> None:
-    session = session_of(connection)
+def _show(console: Console, session: Session, sql: str) -> None:
     result = session.execute(sql)
     show(console, session.rows(result), result.rowcount)

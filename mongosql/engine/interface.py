@@ -7,7 +7,7 @@ from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.duckdb.scope import Frame
 from mongosql.engine.duckdb.spill import collect
-from mongosql.engine.execute.query import materialize
+from mongosql.engine.execute.query import materialize, result_schema_of
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import Result, ResultSchema, Row
 from mongosql.engine.results.row_reader import RowReader
@@ -38,6 +38,7 @@ __all__ = [
     "listings",
     "materialize",
     "preload",
+    "result_schema_of",
     "translate",
     "translated",
 ]

@@ -51,14 +51,14 @@ class LeaseItems:
         self._deserialize = types.TypeDeserializer().deserialize
 
     def _send(self, operation: Callable[..., Item], **arguments: Any) -> Item:
-        return unthrottled(lambda: operation(**arguments), self._sleep)
+        with translated(self._table):
+            return unthrottled(lambda: operation(**arguments), self._sleep)
 
     def get(self, key: str) -> Item | None:
         keys = self._encoded({APPLICATION: self._application, KEY: key})
-        with translated(self._table):
-            reply = self._send(
-                self._client.get_item, TableName=self._table, Key=keys, ConsistentRead=True
-            )
+        reply = self._send(
+            self._client.get_item, TableName=self._table, Key=keys, ConsistentRead=True
+        )
         return self._decoded(reply["Item"]) if "Item" in reply else None
 
     def put(self, item: Item) -> bool:
@@ -72,18 +72,13 @@ class LeaseItems:
                 "ConditionExpression": "version = :before",
                 "ExpressionAttributeValues": self._encoded({":before": before}),
             }
-        with translated(self._table):
-            try:
-                self._send(
-                    self._client.put_item,
-                    TableName=self._table,
-                    Item=self._whole(item),
-                    **condition,
-                )
-            except Exception as error:
-                if code(error) != "ConditionalCheckFailedException":
-                    raise
-                return False
+        whole = self._whole(item)
+        try:
+            self._send(self._client.put_item, TableName=self._table, Item=whole, **condition)
+        except TableError as error:
+            if code(error.__cause__) != "ConditionalCheckFailedException":
+                raise
+            return False
         return True
 
     def overwrite(self, items: list[Item]) -> None:
@@ -92,8 +87,7 @@ class LeaseItems:
         refusals = 0
         while pending:
             batch, pending = pending[:BATCH], pending[BATCH:]
-            with translated(self._table):
-                reply = self._send(self._client.batch_write_item, RequestItems={self._table: batch})
+            reply = self._send(self._client.batch_write_item, RequestItems={self._table: batch})
             left = reply.get("UnprocessedItems", {}).get(self._table, [])
             pending, refusals = left + pending, refusals + 1 if len(left) == len(batch) else 0
             if refusals == BATCH_ATTEMPTS:
@@ -116,8 +110,7 @@ class LeaseItems:
         values = self._encoded({":application": self._application, **values})
         arguments |= {"KeyConditionExpression": condition, "ExpressionAttributeValues": values}
         while True:
-            with translated(self._table):
-                page = self._send(self._client.query, TableName=self._table, **arguments)
+            page = self._send(self._client.query, TableName=self._table, **arguments)
             yield from page["Items"]
             if "LastEvaluatedKey" not in page:  # An empty page is not the end.
                 return

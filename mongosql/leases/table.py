@@ -1,7 +1,5 @@
 """Opens or creates the DynamoDB lease table, with its keys, index and settings."""
 
-from __future__ import annotations
-
 import contextlib
 import random
 import time
@@ -41,7 +39,7 @@ def translated(table: str) -> Iterator[None]:
         ) from error
 
 
-def code(error: Exception) -> str:
+def code(error: BaseException | None) -> str:
     """DynamoDB's error code, or an empty string if the error did not come from DynamoDB."""
     return str((getattr(error, "response", None) or {}).get("Error", {}).get("Code", ""))
 
@@ -72,7 +70,10 @@ def open_table(table: LeaseTable, create: bool = True) -> Any:
             with contextlib.suppress(client.exceptions.ResourceInUseException):
                 client.create_table(**_definition(table))
         if found is None or found["TableStatus"] == "CREATING":
-            found = _await_creation(client, table)
+            for _ in _attempts(table):
+                # Just after the creation, DescribeTable may not know the table yet.
+                if (found := _describe(client, table)) and found["TableStatus"] != "CREATING":
+                    break
             try:
                 _apply_settings(client, table)
             except client.exceptions.ClientError as error:
@@ -98,14 +99,6 @@ def _describe(client: Any, table: LeaseTable) -> Any:
     with contextlib.suppress(client.exceptions.ResourceNotFoundException):
         return unthrottled(lambda: client.describe_table(TableName=table.name))["Table"]
     return None
-
-
-def _await_creation(client: Any, table: LeaseTable) -> Any:
-    for _ in _attempts(table):
-        # Just after the creation, DescribeTable may not know the table yet.
-        if (found := _describe(client, table)) and found["TableStatus"] != "CREATING":
-            break
-    return found
 
 
 def _apply_settings(client: Any, table: LeaseTable) -> None:
