@@ -29,12 +29,10 @@ def for_login(settings: BridgeSettings, login: Login) -> BridgeSettings:
         with translated(), contextlib.closing(Server(settings.uri, login.credentials)) as server:
             if login.credentials:
                 namespaces = replace(namespaces, readable=readable_by(server.privileges()))
-            listed = databases or (
-                [server.database]
-                if server.database and not namespaces.patterns
-                else server.database_names()
-            )
-            databases = databases or tuple(name for name in listed if name not in listings.INTERNAL)
+            if not databases:
+                has_own = server.database and not namespaces.patterns
+                listed = [server.database] if has_own else server.database_names()
+                databases = tuple(name for name in listed if name and name not in listings.INTERNAL)
     return replace(
         settings, databases=tuple(filter(namespaces.has_database, databases)), namespaces=namespaces
     )

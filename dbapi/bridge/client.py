@@ -10,13 +10,12 @@ import time
 from collections.abc import Callable
 
 from mysql_mimic.types import Commands
-from pymongo.errors import ConnectionFailure
 
 from mongosql import errors
-from mongosql.dbapi.bridge import activity_log, connection_slots
-from mongosql.dbapi.bridge.connection_slots import MAX_USER, ConnectionSlot, KillRequest
+from mongosql.dbapi.bridge import activity_log
+from mongosql.dbapi.bridge.connection_slots import ConnectionSlot, KillRequest
 from mongosql.dbapi.bridge.guard import ProcessGuard
-from mongosql.dbapi.bridge.login import LoginRefused, log_in
+from mongosql.dbapi.bridge.login import log_in
 from mongosql.dbapi.bridge.mysql import statements
 from mongosql.dbapi.bridge.mysql.parser import ParsedStatement, decoded
 from mongosql.dbapi.bridge.mysql.variables import IDLE_TIMEOUT
@@ -36,6 +35,7 @@ from mongosql.engine.interface import translated
 
 log = logging.getLogger("mongosql.bridge")
 
+_STATEMENTS = (Commands.COM_QUERY, Commands.COM_STMT_EXECUTE)
 _MALFORMED = FatalMysqlError(ErrorCode.MALFORMED, "The packet is malformed.")
 
 
@@ -50,10 +50,11 @@ def serve_client(
         )
         with contextlib.closing(ProcessGuard(stream, settings, slot, share.notices)) as guard:
             try:
-                session = _logged_in(stream, settings, share, slot, guard)
-                session.use(session.login.database or session.database)
-                record("login", user=session.login.account, database=session.database)
-                _CommandLoop(stream, session, guard).run()
+                login = log_in(stream, settings, slot.number)
+                session = BridgeSession(settings, login, share, slot, guard)
+                session.use(login.database or session.database)
+                record("login", user=login.account, database=session.database)
+                _CommandLoop(stream, session).run()
             except (errors.Error, struct.error, OverflowError) as error:
                 failure = error if isinstance(error, errors.Error) else _MALFORMED
                 user = session.login.account if session else getattr(error, "user", None)
@@ -68,32 +69,13 @@ def serve_client(
     return not is_stuck
 
 
-def _logged_in(
-    stream: PacketStream,
-    settings: BridgeSettings,
-    share: ServerShare,
-    slot: ConnectionSlot,
-    guard: ProcessGuard,
-) -> BridgeSession:
-    login = log_in(stream, settings, slot.number)
-    try:
-        session = BridgeSession(settings, login, share, slot, guard)
-    except errors.Error as error:
-        if login.credentials and not isinstance(error.__cause__, ConnectionFailure):
-            raise LoginRefused(None) from None
-        raise
-    slot.user = login.account.encode()[:MAX_USER]
-    return session
-
-
 class _CommandLoop:
     """Reads a logged-in client's commands and dispatches each to its handler."""
 
-    def __init__(self, stream: PacketStream, session: BridgeSession, guard: ProcessGuard) -> None:
+    def __init__(self, stream: PacketStream, session: BridgeSession) -> None:
         self._stream = stream
         self._session = session
-        self._guard = guard
-        self._replies = ReplyWriter(stream, session, guard)
+        self._replies = ReplyWriter(stream, session)
         self._prepared = prepared = PreparedStatements(session, self._replies)
         self._commands: dict[int, Callable[[bytes], object]] = {
             Commands.COM_QUERY: self._query,
@@ -117,8 +99,8 @@ class _CommandLoop:
             message = self._stream.read(limit, time.monotonic() + IDLE_TIMEOUT, command=True)
             if not message or message[0] == Commands.COM_QUIT:
                 return
-            self._guard.timeout = self._session.variables.timeout
-            with self._guard:
+            self._session.guard.timeout = self._session.variables.timeout
+            with self._session.guard:
                 self._handle(message[0], message[1:])
                 self._session.slot.in_transaction = (
                     self._session.is_in_transaction or self._prepared.has_cursor
@@ -132,10 +114,7 @@ class _CommandLoop:
                     ErrorCode.UNKNOWN_COMMAND, f"The bridge has no command {command:#04x}."
                 )
             with translated():
-                if (
-                    command in (Commands.COM_QUERY, Commands.COM_STMT_EXECUTE)
-                    and not self._prepared.has_cursor
-                ):
+                if command in _STATEMENTS and not self._prepared.has_cursor:
                     self._session.follow_server()
                 self._commands[command](data)
         except (FatalMysqlError, OSError, struct.error):
@@ -167,9 +146,7 @@ class _CommandLoop:
 
     def _kill(self, data: bytes) -> None:
         [number] = struct.unpack("<I", data)
-        connection_slots.kill(
-            self._session.slots, self._session.slot, number, KillRequest.DISCONNECT
-        )
+        self._session.kill(number, KillRequest.DISCONNECT)
         self._replies.ok()
 
     def _reset(self, data: bytes) -> None:

@@ -82,6 +82,10 @@ class _NonFiniteFloat(float):
         return "NaN" if math.isnan(self) else "Infinity" if self > 0 else "-Infinity"
 
 
+def _spelled(number: float) -> float:
+    return number if math.isfinite(number) else _NonFiniteFloat(number)
+
+
 def _time_parts(value: time | timedelta) -> tuple[bool, int, int, int, int, int]:
     """The sign, days, hours, minutes, seconds and microseconds."""
     if isinstance(value, time):
@@ -113,6 +117,7 @@ def _decimal(precision: int, scale: int) -> MysqlType:
 
 TEXT = MysqlType(f"varchar({MAX_TEXT})", ColumnType.VAR_STRING, 4 * MAX_TEXT)
 _JSON = MysqlType("json", ColumnType.JSON, 2**32 - 1)
+_DOUBLE = MysqlType("double", ColumnType.DOUBLE, 22, FLOATING, 22, _spelled)
 _DATETIME = MysqlType("datetime(6)", ColumnType.DATETIME, 26, 6)
 _TYPES = {
     "BOOLEAN": MysqlType("tinyint(1)", ColumnType.TINY, 1, 0, 3),
@@ -122,17 +127,7 @@ _TYPES = {
     ),
     **dict.fromkeys(["UINTEGER", "BIGINT"], MysqlType("bigint", ColumnType.LONGLONG, 20, 0, 19)),
     **dict.fromkeys(["UBIGINT", "HUGEINT", "UHUGEINT"], _decimal(39, 0)),
-    **dict.fromkeys(
-        ["FLOAT", "DOUBLE"],
-        MysqlType(
-            "double",
-            ColumnType.DOUBLE,
-            22,
-            FLOATING,
-            22,
-            lambda x: x if math.isfinite(x) else _NonFiniteFloat(x),
-        ),
-    ),
+    **dict.fromkeys(["FLOAT", "DOUBLE"], _DOUBLE),
     "DATE": MysqlType("date", ColumnType.DATE, 10),
     **dict.fromkeys(["TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"], _DATETIME),
     "TIMESTAMP WITH TIME ZONE": _DATETIME._replace(convert=_without_zone),

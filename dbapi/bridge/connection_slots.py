@@ -2,10 +2,7 @@
 
 import ctypes
 import time
-from collections.abc import Iterable
 from enum import IntEnum
-
-from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 
 MAX_USER = 512  # bytes
 MAX_SHOWN = 4096  # bytes of a statement
@@ -47,16 +44,3 @@ class ConnectionSlot(ctypes.Structure):
     def show(self, statement: str) -> None:
         self.statement = statement.replace("\0", " ").encode(errors="replace")[:MAX_SHOWN]
         self.since = time.time()
-
-
-def same_user(slots: Iterable[ConnectionSlot], own: ConnectionSlot) -> list[ConnectionSlot]:
-    return [slot for slot in slots if slot.number and slot.user == own.user]
-
-
-def kill(
-    slots: Iterable[ConnectionSlot], own: ConnectionSlot, number: int, request: KillRequest
-) -> None:
-    found = [slot for slot in same_user(slots, own) if slot.number == number]
-    if not found:
-        raise MysqlError(ErrorCode.UNKNOWN_CONNECTION, f"You have no connection {number}.")
-    found[0].kill_request = max(found[0].kill_request, request)

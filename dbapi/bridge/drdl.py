@@ -78,11 +78,8 @@ def read_schema(paths: Iterable[str], must_exist: bool) -> Schema:
 
 def _member(entry: object, key: str, kind: type[T], owner: str, default: T | None = None) -> T:
     """Old files have their keys in lower case."""
-    found = (
-        {str(k).lower(): v for k, v in entry.items()}.get(key.lower())
-        if isinstance(entry, dict)
-        else None
-    )
+    members = {str(k).lower(): v for k, v in entry.items()} if isinstance(entry, dict) else {}
+    found = members.get(key.lower())
     if kind is str and type(found) is int:
         found = str(found)
     if not isinstance(found := default if found is None else found, kind):
@@ -137,14 +134,15 @@ def as_drdl(databases: Mapping[str, Mapping[str, Type]], left_out: list[str]) ->
             for table in _tables(name, row, left_out)
             if table["columns"]
         ]
-        own = [table for table in tables if not table["pipeline"]]
-        others = [table for table in tables if table["pipeline"]]
-        for table, name in zip(
-            own + others, distinct_names([t["table"] for t in own + others]), strict=True
-        ):
-            table["table"] = name
+        # A collection's own table has the first claim to a name.
+        _make_distinct(sorted(tables, key=lambda table: bool(table["pipeline"])), "table")
         schema.append({"db": database, "tables": tables})
     return yaml.safe_dump({"schema": schema}, sort_keys=False, allow_unicode=True)
+
+
+def _make_distinct(entries: list[dict[str, Any]], key: str) -> None:
+    for entry, name in zip(entries, distinct_names([each[key] for each in entries]), strict=True):
+        entry[key] = name
 
 
 def _tables(collection: str, row: Type, left_out: list[str]) -> Iterator[dict[str, Any]]:
@@ -170,10 +168,7 @@ def _tables(collection: str, row: Type, left_out: list[str]) -> Iterator[dict[st
         ]
         if type.kind is not Kind.LIST:  # An array of arrays is one table.
             columns = [dict(each) for each in (*keys, *own) if each]
-            for each, name in zip(
-                columns, distinct_names([c["SqlName"] for c in columns]), strict=True
-            ):
-                each["SqlName"] = name
+            _make_distinct(columns, "SqlName")
             name = "_".join((collection, *path))
             yield {
                 "table": name,

@@ -1,8 +1,8 @@
 """Which collections a client sees: those that the operator's patterns and its own roles allow."""
 
-import fnmatch
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 
 from mongosql.errors import InterfaceError
@@ -25,31 +25,24 @@ class Namespaces:
 
     def _matching(self, database: str, excludes: bool) -> list[str]:
         """The collections' parts of the patterns of one kind that match the database."""
-        own = (
-            p.removeprefix("~").partition(".")
-            for p in self.patterns
-            if p.startswith("~") == excludes
-        )
-        return [collection for name, _, collection in own if fnmatch.fnmatchcase(database, name)]
-
-    @property
-    def _includes_all(self) -> bool:
-        return all(pattern.startswith("~") for pattern in self.patterns)
+        own = [p.removeprefix("~") for p in self.patterns if p.startswith("~") == excludes]
+        if not (own or excludes):
+            return ["*"]
+        parts = (pattern.partition(".") for pattern in own)
+        return [collection for name, _, collection in parts if fnmatchcase(database, name)]
 
     def has_database(self, database: str) -> bool:
-        is_named = self._includes_all or bool(self._matching(database, False))
+        is_named = bool(self._matching(database, False))
         may_read = self.readable is None or any(name in ("", database) for name, _ in self.readable)
         return is_named and may_read and "*" not in self._matching(database, True)
 
     def __call__(self, database: str, collection: str) -> bool:
         def matches(excludes: bool) -> bool:
-            return any(
-                fnmatch.fnmatchcase(collection, each) for each in self._matching(database, excludes)
-            )
+            return any(fnmatchcase(collection, each) for each in self._matching(database, excludes))
 
         wanted = {(first, second) for first in ("", database) for second in ("", collection)}
         may_read = self.readable is None or not wanted.isdisjoint(self.readable)
-        return may_read and (self._includes_all or matches(False)) and not matches(True)
+        return may_read and matches(False) and not matches(True)
 
 
 def readable_by(privileges: Sequence[dict[str, Any]]) -> frozenset[tuple[str, str]]:

@@ -3,7 +3,7 @@
 import io
 import struct
 from collections.abc import Callable, Mapping
-from datetime import date, datetime, time, timedelta
+from datetime import datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -72,10 +72,6 @@ def _datetime(data: bytes) -> datetime:
     return datetime(*struct.unpack("<H5BI", data.ljust(11, b"\0")))
 
 
-def _date(data: bytes) -> date:
-    return _datetime(data).date()
-
-
 def _duration(data: bytes) -> time | timedelta:
     negative, days, *clock = struct.unpack("<?I3BI", data.ljust(12, b"\0"))
     if not (negative or days):
@@ -86,7 +82,7 @@ def _duration(data: bytes) -> time | timedelta:
 
 
 _READERS: dict[int, Callable[[bytes], Any]] = {
-    ColumnType.DATE: _date,
+    ColumnType.DATE: lambda data: _datetime(data).date(),
     ColumnType.TIME: _duration,
     **dict.fromkeys([ColumnType.DATETIME, ColumnType.TIMESTAMP], _datetime),
     **dict.fromkeys(

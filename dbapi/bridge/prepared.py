@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from mysql_mimic.types import ServerStatus
 
+from mongosql.dbapi.bridge.columns import TEXT
 from mongosql.dbapi.bridge.mysql import statements
 from mongosql.dbapi.bridge.mysql.parser import ParsedStatement
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, FatalMysqlError, MysqlError
@@ -60,7 +61,7 @@ class PreparedStatements:
         columns, number = statements.describe(self._session, parsed), next(self._numbers)
         self._statements[number] = _PreparedStatement(parsed)
         self._replies.write(struct.pack("<xIHH3x", number, len(columns), parsed.parameters))
-        self._replies.parameters(parsed.parameters)
+        self._replies.definitions([("?", TEXT, None)] * parsed.parameters)
         self._replies.definitions(columns)
 
     def _lookup(self, data: bytes) -> _PreparedStatement:
@@ -79,9 +80,8 @@ class PreparedStatements:
         number, at = struct.unpack_from("<IH", data)
         if statement := self._statements.get(number):
             statement.sent[at] = statement.sent.get(at, b"") + data[6:]
-            if sum(map(len, statement.sent.values())) > (
-                limit := self._session.settings.max_statement
-            ):
+            limit = self._session.settings.max_statement
+            if sum(map(len, statement.sent.values())) > limit:
                 raise FatalMysqlError(
                     ErrorCode.TOO_LARGE, f"The parameters pass the limit of {limit:,} bytes."
                 )
@@ -112,11 +112,9 @@ class PreparedStatements:
             raise
         if wanted:
             statement.close_cursor()
-        more, last = (
-            ServerStatus.SERVER_STATUS_CURSOR_EXISTS,
-            ServerStatus.SERVER_STATUS_LAST_ROW_SENT,
-        )
-        self._replies.end(last if wanted else more)
+            self._replies.end(ServerStatus.SERVER_STATUS_LAST_ROW_SENT)
+        else:
+            self._replies.end(ServerStatus.SERVER_STATUS_CURSOR_EXISTS)
 
     def reset(self, data: bytes) -> None:
         statement = self._lookup(data)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from mongosql.catalog.keys import primary_key, table_indexes
 from mongosql.catalog.names import ResolvedName
+from mongosql.dbapi.bridge.columns import ColumnOrigin
 from mongosql.engine.interface import StatementContext, translated
 from mongosql.errors import DatabaseError, OperationalError
 from mongosql.inference import relational
@@ -46,6 +47,9 @@ class Relation:
         """The columns by which a child table is joined, under the same names in both."""
         fields = self.row.fields if self.child else ()
         return tuple(f.name for f in fields[: len(self.key)] if f.path)
+
+    def origin(self, column: str, alias: str) -> ColumnOrigin:
+        return ColumnOrigin(self.database, alias, self.name, column, column in self.key)
 
 
 class Relations:
@@ -94,10 +98,8 @@ class Relations:
         return next((r for r in relations if fold(r.name) == fold(name)), None)
 
     def _parent(self, name: str, resolved: ResolvedName, nested: Type) -> Relation:
-        row, paths = (
-            relational.flat_row(nested),
-            [field.path for field in primary_key(resolved, nested)],
-        )
+        row = relational.flat_row(nested)
+        paths = [field.path for field in primary_key(resolved, nested)]
         key = tuple(f.name for path in paths for f in row.fields if f.path[: len(path)] == path)
         is_view = (
             resolved.description.kind == "view" and self._context.session.policy.declared is None
@@ -137,17 +139,8 @@ class Relations:
             *_, free = distinct_names([*taken, "_".join((name, *child.names))])
             taken.add(fold(free))
             key = tuple(field.name for field in child.row.fields[: child.keys])
-            relations.append(
-                replace(
-                    parent,
-                    name=free,
-                    row=child.row,
-                    key=key,
-                    parent=parent,
-                    child=child,
-                    indexes=_primary(key),
-                )
-            )
+            table = replace(parent, name=free, row=child.row, key=key, indexes=_primary(key))
+            relations.append(replace(table, parent=parent, child=child))
         return relations
 
 

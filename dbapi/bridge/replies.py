@@ -10,8 +10,7 @@ from mysql_mimic.types import ServerStatus, uint_len
 
 from mongosql import errors
 from mongosql.dbapi.bridge import activity_log
-from mongosql.dbapi.bridge.columns import TEXT, ColumnOrigin, MysqlType, mysql_type
-from mongosql.dbapi.bridge.guard import ProcessGuard
+from mongosql.dbapi.bridge.columns import ColumnOrigin, MysqlType, mysql_type
 from mongosql.dbapi.bridge.login import CAPABILITIES
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, code_of
 from mongosql.dbapi.bridge.relations import Relation
@@ -44,10 +43,9 @@ def described(columns: Sequence[Sequence[Any]], origins: Sequence[ColumnOrigin |
 class ReplyWriter:
     """Encodes replies and result sets onto one client's packet stream."""
 
-    def __init__(self, stream: PacketStream, session: BridgeSession, guard: ProcessGuard) -> None:
+    def __init__(self, stream: PacketStream, session: BridgeSession) -> None:
         self.write = stream.write
         self._session = session
-        self._guard = guard
         self._rows = 0  # Those that the current statement has sent or written.
 
     @contextlib.contextmanager
@@ -88,18 +86,9 @@ class ReplyWriter:
         if columns:
             self.end(flags)
 
-    def parameters(self, count: int) -> None:
-        self.definitions([("?", TEXT, None)] * count)
-
     def fields(self, relation: Relation) -> None:
         for field in relation.row.fields:
-            origin = ColumnOrigin(
-                relation.database,
-                relation.name,
-                relation.name,
-                field.name,
-                field.name in relation.key,
-            )
+            origin = relation.origin(field.name, relation.name)
             self.write(mysql_type(field.type.sql).definition(field.name, origin, listing=True))
         self.end()
 
@@ -127,8 +116,8 @@ class ReplyWriter:
             (at, type.convert) for at, (_, type, _) in enumerate(columns) if type.convert
         ]
         encode = packets.make_binary_resultrow if binary else packets.make_text_resultset_row
-        while chunk := self._session.fetch(cursor, ROWS_AT_ONCE):
-            self._guard.check()
+        while chunk := cursor.fetchmany(ROWS_AT_ONCE):
+            self._session.guard.check()
             for row in map(list, chunk):
                 for at, convert in conversions:
                     if row[at] is not None:

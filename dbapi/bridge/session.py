@@ -5,22 +5,26 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from mysql_mimic.types import ServerStatus
+from pymongo.errors import ConnectionFailure
 
-from mongosql.catalog.catalog import Catalog
+from mongosql import errors
 from mongosql.dbapi.bridge.backend import for_login, open_backend
-from mongosql.dbapi.bridge.connection_slots import ConnectionSlot, ServerNotices
+from mongosql.dbapi.bridge.connection_slots import (
+    MAX_USER,
+    ConnectionSlot,
+    KillRequest,
+    ServerNotices,
+)
 from mongosql.dbapi.bridge.guard import ProcessGuard
-from mongosql.dbapi.bridge.login import Login
+from mongosql.dbapi.bridge.login import Login, LoginRefused
 from mongosql.dbapi.bridge.mysql.variables import SystemVariables
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, FatalMysqlError, MysqlError
 from mongosql.dbapi.bridge.relations import Relation, Relations
 from mongosql.dbapi.bridge.settings import BridgeSettings
 from mongosql.dbapi.bridge.shared_files import SharedFiles
 from mongosql.dbapi.connection import Connection
-from mongosql.dbapi.cursor import Cursor
 from mongosql.dbapi.sessions import session_of
 from mongosql.engine.interface import translated
-from mongosql.errors import InterfaceError
 from mongosql.lazy import cached_property
 from mongosql.sql.text import fold
 
@@ -50,11 +54,16 @@ class BridgeSession:
     ) -> None:
         self._operators_settings = settings
         self._seen = share.notices.reloads, share.notices.flushes
-        self.settings = for_login(settings, login)
+        try:
+            self.settings = for_login(settings, login)
+        except errors.Error as error:
+            if login.credentials and not isinstance(error.__cause__, ConnectionFailure):
+                raise LoginRefused(None) from None
+            raise
+        slot.user = login.account.encode()[:MAX_USER]
         self.login = login
         self.user = login.user
         self.share = share
-        self.slots = share.slots
         self.slot = slot
         self.database = self.default_database
         self.variables = SystemVariables(settings)
@@ -63,7 +72,7 @@ class BridgeSession:
         self.warnings: list[str] = []
         self.last_identity = 0
         self.begun: str | None = None  # The modes of an explicit transaction.
-        self._guard = guard
+        self.guard = guard
 
     @property
     def default_database(self) -> str:
@@ -72,13 +81,9 @@ class BridgeSession:
     @cached_property
     def connection(self) -> Connection:
         engine = open_backend(
-            self.settings, self.login, self.share.files, self._guard.check, self.warnings.append
+            self.settings, self.login, self.share.files, self.guard.check, self.warnings.append
         )
         return Connection(engine)
-
-    @property
-    def catalog(self) -> Catalog:
-        return session_of(self.connection).catalog
 
     def follow_server(self) -> None:
         """Takes over what SIGHUP or FLUSH SAMPLE has changed, unless a transaction is open."""
@@ -86,7 +91,7 @@ class BridgeSession:
         if self._seen == (now := (notices.reloads, notices.flushes)) or self.is_in_transaction:
             return
         if now[0] != self._seen[0]:
-            with contextlib.suppress(InterfaceError):  # The operator is editing the file again.
+            with contextlib.suppress(errors.InterfaceError):  # The operator is still editing.
                 self._operators_settings = self._operators_settings.with_files_read()
             users = self._operators_settings.users
             if not self.login.credentials and self.user not in users:
@@ -98,11 +103,14 @@ class BridgeSession:
         self.share.files.clear()
         self.share.notices.flushes += 1
 
-    def execute(self, sql: str) -> Cursor:
-        return self.connection.execute(sql)
+    def own_slots(self) -> list[ConnectionSlot]:
+        """The connections of this client's user."""
+        return [slot for slot in self.share.slots if slot.number and slot.user == self.slot.user]
 
-    def fetch(self, cursor: Cursor, count: int) -> list[Any]:
-        return cursor.fetchmany(count)
+    def kill(self, number: int, request: KillRequest) -> None:
+        if not (found := [slot for slot in self.own_slots() if slot.number == number]):
+            raise MysqlError(ErrorCode.UNKNOWN_CONNECTION, f"You have no connection {number}.")
+        found[0].kill_request = max(found[0].kill_request, request)
 
     def is_stuck(self) -> bool:
         """Whether a statement that was stopped is still at work."""
@@ -127,16 +135,12 @@ class BridgeSession:
         """The list is shared by all clients that have the same tables."""
         if database == INFORMATION:
             return []
-        names = self.catalog.names
         with translated():
-            tables = names.fingerprint(database)
+            tables = session_of(self.connection).catalog.names.fingerprint(database)
         # The columns of a table with hidden documents depend on whose they are.
-        reader = (
-            self.login.account if self.login.credentials or "ownerColumn" in str(tables) else ""
-        )
-        return self.share.files.get(
-            (database, tables, reader), lambda: self._with_relations(database, list), list
-        )
+        is_personal = self.login.credentials or "ownerColumn" in str(tables)
+        key = database, tables, self.login.account if is_personal else ""
+        return self.share.files.get(key, lambda: self._with_relations(database, list), list)
 
     def relation(self, database: str, name: str, with_indexes: bool = False) -> Relation:
         database = self.served(database)

@@ -6,14 +6,14 @@ MySQL's grammar, such as `INTERVAL 1 DAY` and ODBC's escapes, become such calls 
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from sqlglot.tokens import Token, TokenType  # type: ignore[attr-defined]
 
-from mongosql.dbapi.bridge.mysql.functions import FUNCTIONS, UNTRANSLATED
 from mongosql.dbapi.bridge.mysql.functions.aggregates import AGGREGATES
 from mongosql.dbapi.bridge.mysql.functions.date_arithmetic import UNITS
+from mongosql.dbapi.bridge.mysql.functions.table import FUNCTIONS, UNTRANSLATED
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 from mongosql.sql.text import literal
 
@@ -90,10 +90,8 @@ class CallRewriter:
                 *inner, last = self._grouped(tokens, _CLOSING[word])
                 item = replace(item, end=last.end, inner=inner)
             elif word == "?":
-                item, self.parameters = (
-                    replace(item, text=f" :p{self.parameters} "),
-                    self.parameters + 1,
-                )
+                item = replace(item, text=f" :p{self.parameters} ")
+                self.parameters += 1
             elif MARK in token.text.upper() and token.token_type is not TokenType.STRING:
                 raise MysqlError(ErrorCode.SYNTAX, f"A name may not have {MARK} in it.")
             items.append(item)
@@ -115,10 +113,7 @@ class CallRewriter:
 
     def _rewritten(self, items: Items, at: int) -> tuple[str, int]:
         """The text for what starts at an item, and the position after it."""
-        item, (second, third, fourth) = (
-            items[at],
-            [*items[at + 1 : at + 4], *[_Item("", "")] * 3][:3],
-        )
+        item, second, third, fourth = [*items[at : at + 4], *[_Item("", "")] * 3][:4]
         word, before = item.word, items[at - 1].word if at else ""
         if item.inner is not None:
             inside = self._escape(item.inner) if word == "{" else None
@@ -134,35 +129,20 @@ class CallRewriter:
                 "DURATION", self._render(items[at + 1 : end]), _words([items[end]])
             ), end + 1
         names_columns = (third.word, fourth.word) == ("AS", "(") or (before in _BEFORE_A_TABLE)
-        if (
-            word in _NAMES
-            and second.word == "("
-            and not names_columns
-            and (word != "MOD" or has_commas)
-        ):
+        is_call = word in _NAMES and second.word == "(" and (word != "MOD" or has_commas)
+        if is_call and not names_columns:
             return self._function(word, second.inner or []), at + 2
         if word in _WITHOUT_PARENTHESES and before != "AS":
             return _call(word), at + 1
-        if (
-            word in ("DATE", "TIME", "TIMESTAMP")
-            and second.text[:1] in ("'", '"')
-            and not second.word
-        ):
+        is_string_next = second.text[:1] in ("'", '"') and not second.word
+        if word in ("DATE", "TIME", "TIMESTAMP") and is_string_next:
             return _call(word, second.text), at + 2
-        if word == "IS" and (test := third if second.word == "NOT" else second).word in (
-            "NULL",
-            "TRUE",
-            "FALSE",
-            "UNKNOWN",
-        ):
+        test = third if second.word == "NOT" else second
+        if word == "IS" and test.word in ("NULL", "TRUE", "FALSE", "UNKNOWN"):
             end = at + 2 + (test is third)
             return f"<=> {_call('IS', _words(items[at + 1 : end]))}", end
-        if (
-            word in ("!", "BINARY")
-            and second.text
-            and second.word not in (",", ";")
-            and before not in ("NAMES", "SET")
-        ):
+        has_operand = second.text and second.word not in (",", ";")
+        if word in ("!", "BINARY") and has_operand and before not in ("NAMES", "SET"):
             operand = self._render(items[at + 1 : (end := _end_of_operand(items, at + 1))])
             return f"(NOT {operand})" if word == "!" else _call("CAST", operand, "'BINARY'"), end
         if (word, second.word) == ("RESPECT", "NULLS"):
@@ -185,23 +165,21 @@ class CallRewriter:
         if word in _ODBC_LITERALS and len(rest) == 1:
             return f" {_call(_ODBC_LITERALS[word], rest[0].text)} "
         forms = {"FN": " ({}) ", "OJ": " {} ", "ESCAPE": " ESCAPE {} "}
-        return (
-            forms[word].format(self._render(rest))
-            if word in forms and rest and rest[0].word != ":"
-            else None
-        )
+        if word in forms and rest and rest[0].word != ":":
+            return forms[word].format(self._render(rest))
+        return None
 
     def _function(self, name: str, items: Items) -> str:
-        special: dict[str, Callable[[str, Items], str]] = {
-            **dict.fromkeys(AGGREGATES, self._aggregate),
-            **dict.fromkeys(["CAST", "CONVERT", "CHAR"], self._conversion),
-            **dict.fromkeys(
-                ["EXTRACT", "TIMESTAMPADD", "TIMESTAMPDIFF", "GET_FORMAT"], self._with_unit
-            ),
-            "TRIM": self._trim,
-        }
-        if name in special and items:
-            return special[name](name, items)
+        if not items:
+            return _call(name)
+        if name in AGGREGATES:
+            return self._aggregate(name, items)
+        if name in ("CAST", "CONVERT", "CHAR"):
+            return self._conversion(name, items)
+        if name in ("EXTRACT", "TIMESTAMPADD", "TIMESTAMPDIFF", "GET_FORMAT"):
+            return _call(name, _words(items[:1]), self._render(items[2:]))
+        if name == "TRIM":
+            return self._trim(name, items)
         commas = {"SUBSTRING": ("FROM", "FOR"), "SUBSTR": ("FROM", "FOR"), "POSITION": ("IN",)}
         return _call(name, *map(self._render, _split(items, *commas.get(name, ()))))
 
@@ -212,16 +190,10 @@ class CallRewriter:
             return _call("CAST", call, "'CHAR'") if charset else call
         if charset:
             is_binary = _words(charset[0]) == "'BINARY'"
-            return _call(
-                "CAST",
-                self._render(value),
-                "'BINARY'" if is_binary else _words([_Item("CHAR CHARSET", ""), *charset[0]]),
-            )
+            target = charset[0] if is_binary else [_Item("CHAR CHARSET", ""), *charset[0]]
+            return _call("CAST", self._render(value), _words(target))
         value, *type = _split(items, "AS" if name == "CAST" else ",")
         return _call("CAST", self._render(value), *map(_words, type))
-
-    def _with_unit(self, name: str, items: Items) -> str:
-        return _call(name, _words(items[:1]), self._render(items[2:]))
 
     def _trim(self, name: str, items: Items) -> str:
         *removed, value = _split(items, "FROM")

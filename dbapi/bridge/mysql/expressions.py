@@ -1,10 +1,10 @@
 """Translates one expression of a MySQL statement into a typed `Value`."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from decimal import Decimal
-from typing import Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from sqlglot import exp
 from sqlglot.errors import ErrorLevel, SqlglotError
@@ -12,24 +12,19 @@ from sqlglot.errors import ErrorLevel, SqlglotError
 from mongosql.dbapi.bridge.mysql import operators
 from mongosql.dbapi.bridge.mysql.call_syntax import MARK, OF_SESSION
 from mongosql.dbapi.bridge.mysql.conversions import shown, to_binary, to_bool
-from mongosql.dbapi.bridge.mysql.functions import FUNCTIONS, casts, choices, patterns, table
+from mongosql.dbapi.bridge.mysql.functions import casts, choices, patterns, table
 from mongosql.dbapi.bridge.mysql.functions.aggregates import AGGREGATES, AggregateCall
 from mongosql.dbapi.bridge.mysql.functions.date_arithmetic import Interval, interval, shifted
 from mongosql.dbapi.bridge.mysql.precedence import Operation, regrouped
 from mongosql.dbapi.bridge.mysql.scopes import Scope
-from mongosql.dbapi.bridge.mysql.values import (
-    Kind,
-    Value,
-    build,
-    constant,
-    folded,
-    null,
-    unsupported,
-)
+from mongosql.dbapi.bridge.mysql.values import Kind, Value, build, constant, folded, unsupported
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 from mongosql.sql.duckdb_parser import functions
 from mongosql.sql.parsed_sql import Node
 from mongosql.sql.text import quote
+
+if TYPE_CHECKING:
+    from mongosql.dbapi.bridge.mysql.translation import Translation
 
 Convert = Callable[[list[Value]], list[Value]]
 
@@ -52,22 +47,6 @@ _AROUND_A_CALL = (exp.Filter, exp.WithinGroup)
 _CLAUSES = (exp.Order, exp.Ordered, exp.Distinct, exp.Where, exp.WindowSpec, exp.PropertyEQ)
 
 
-class Statement(Protocol):
-    """What an expression needs from the translator of its statement."""
-
-    parameters: Sequence[Any]
-
-    def subquery(
-        self, node: Node, outer: Scope, convert: Convert | None = None
-    ) -> tuple[str, list[Value]]:
-        """The query's SQL in parentheses, and its columns. `convert` may change those first."""
-
-    def of_session(self, name: str) -> Value:
-        """A function such as DATABASE(), or a system variable if the name starts with @@."""
-
-    def user_variable(self, name: str, scope: Scope, assigned: Value | None = None) -> Value: ...
-
-
 def generated(node: Node) -> str:
     try:
         return node.sql(
@@ -79,8 +58,8 @@ def generated(node: Node) -> str:
 
 def called(node: object) -> str:
     """The name of the function of MySQL's that the node calls, or else an empty string."""
-    is_marked = isinstance(node, exp.Anonymous) and node.name.startswith(MARK)
-    return node.name.removeprefix(MARK) if isinstance(node, exp.Anonymous) and is_marked else ""
+    name = node.name if isinstance(node, exp.Anonymous) else ""
+    return name.removeprefix(MARK) if name.startswith(MARK) else ""
 
 
 def sort_key(sql: str, key: Node) -> str:
@@ -92,21 +71,82 @@ def sort_key(sql: str, key: Node) -> str:
 class Expressions:
     """Translates the expressions of one scope."""
 
-    def __init__(self, statement: Statement, scope: Scope) -> None:
+    def __init__(self, statement: "Translation", scope: Scope) -> None:
         self._statement = statement
         self._scope = scope
 
     def __call__(self, node: Node | Operation) -> Value:
         if isinstance(node := regrouped(node), Operation):
             return self._operation(node)
-        rule = next(
-            (rule for kind, rule in self._RULES if isinstance(node, kind)), Expressions._other
-        )
-        value = rule(self, node)
+        value = self._translated(node)
         return build(Kind.BOOL, "NOT @0", value) if node.args.get("negate") else value
 
     def condition(self, node: Node) -> Value:
         return to_bool(self(node))
+
+    def _translated(self, node: Node) -> Value:
+        match node:
+            case exp.Column() if not node.is_star:
+                return self._column(node)
+            case exp.Literal():
+                return _literal(node)
+            case exp.Anonymous() if called(node):
+                return self._call(node)
+            case exp.Paren():
+                return self(node.this)
+            case exp.Null() | exp.Boolean():
+                return constant(node.to_py())
+            case exp.National():
+                return constant(node.name)
+            case exp.Concat():  # Only adjacent string literals are left for sqlglot to make one of.
+                return folded(table.call("CONCAT", *map(self, node.expressions)))
+            case exp.HexString() | exp.BitString():
+                return _digits(node)
+            case exp.Introducer():
+                return self._introducer(node)
+            case exp.Placeholder():
+                return self._parameter(node)
+            case exp.SessionParameter():
+                return self._statement.of_session(f"@@{node.name}")
+            case exp.Parameter():
+                return self._statement.user_variable(node.name, self._scope)
+            case exp.PropertyEQ(this=exp.Parameter()):
+                return self._assignment(node)
+            case exp.Neg():
+                return operators.negate(self(node.this))
+            case exp.Not():
+                return build(Kind.BOOL, "NOT @0", self.condition(node.this))
+            case exp.BitwiseNot():
+                return operators.bitwise(f"{2**64 - 1} - @0", self(node.this))
+            case exp.In() if query := node.args.get("query"):
+                return self._against_query(node.this, "IN", query)
+            case exp.In() if node.expressions:
+                return self._in(node)
+            case exp.Between():
+                return operators.between(*(self(node.args[k]) for k in ("this", "low", "high")))
+            case exp.Like():
+                return patterns.matches_like(self(node.this), self(node.expression), None)
+            case exp.Escape(this=exp.Like() as test):
+                escape = self(node.expression)
+                value = patterns.matches_like(self(test.this), self(test.expression), escape)
+                return build(Kind.BOOL, "NOT @0", value) if test.args.get("negate") else value
+            case exp.RegexpLike():
+                return patterns.regexp_like(self(node.this), self(node.expression))
+            case exp.Case():
+                return self._case(node)
+            case exp.Collate():
+                return casts.collate(self(node.this), node.expression.name)
+            case exp.Exists():
+                sql, _ = self._statement.subquery(node.this, self._scope)
+                return Value(f"(EXISTS {sql})", Kind.BOOL)
+            case exp.Query():
+                sql, [first, *_] = self._statement.subquery(node, self._scope)
+                return Value(sql, first.kind, first.scale, first.scale)
+            case exp.Window():
+                return self._window(node)
+            case exp.Filter() if called(node.this) in AGGREGATES:
+                return self._aggregate(node)
+        return self._other(node)
 
     def _operation(self, operation: Operation) -> Value:
         sign, operands = operation
@@ -131,14 +171,9 @@ class Expressions:
 
     def _row(self, node: Node | Operation) -> list[Value]:
         """The values of a row such as (a, b), or else the one value."""
-        is_row = isinstance(node, exp.Tuple) or (
-            isinstance(node, exp.Anonymous) and node.name.upper() == "ROW"
-        )
-        return (
-            list(map(self, node.expressions))
-            if is_row and not isinstance(node, Operation)
-            else [self(node)]
-        )
+        if isinstance(node, exp.Tuple) or _is_row_call(node):
+            return list(map(self, node.expressions))
+        return [self(node)]
 
     def _comparison(self, sign: str, left: Node | Operation, right: Node | Operation) -> Value:
         if called(right) == "IS" and isinstance(right, exp.Anonymous):
@@ -160,30 +195,10 @@ class Expressions:
         return Value(f"(({', '.join(each.sql for each in subjects)}) {operator} {sql})", Kind.BOOL)
 
     def _in(self, node: exp.In) -> Value:
-        if query := node.args.get("query"):
-            return self._against_query(node.this, "IN", query)
-        if not node.expressions:
-            return self._other(node)
         subject, items = self._row(node.this), list(map(self._row, node.expressions))
         if len(subject) == 1 and all(len(item) == 1 for item in items):
             return operators.is_in(subject[0], [item[0] for item in items])
         return operators.joined("OR", [_compare_rows("=", subject, item) for item in items])
-
-    def _literal(self, node: exp.Literal) -> Value:
-        text = node.name
-        if node.is_string:
-            return constant(text)
-        return constant(
-            float(text) if "e" in text.lower() else Decimal(text) if "." in text else int(text)
-        )
-
-    def _digits(self, node: exp.HexString | exp.BitString) -> Value:
-        """It is a binary string, and an integer where a number is needed."""
-        bits = 4 if isinstance(node, exp.HexString) else 1
-        number = int(node.name or "0", 2**bits)
-        return replace(
-            constant(number.to_bytes(-(-len(node.name) * bits // 8))), origin=constant(number)
-        )
 
     def _introducer(self, node: exp.Introducer) -> Value:
         value, charset = self(node.expression), node.name.lower()
@@ -194,8 +209,6 @@ class Expressions:
         return casts.cast(value, constant("CHAR"))
 
     def _column(self, node: exp.Column) -> Value:
-        if node.is_star:
-            return self._other(node)
         found = self._scope.find(node.table, node.name)
         as_typed = ".".join(map(quote, filter(None, [node.table, node.name])))
         return found.value if found else Value(as_typed, Kind.OTHER)
@@ -223,25 +236,9 @@ class Expressions:
             variable(name, scope, choices.case(tests, values))
         return choices.case(tests, results)
 
-    def _like(self, node: exp.Like | exp.Escape) -> Value:
-        test, escape = (
-            (node.this, self(node.expression)) if isinstance(node, exp.Escape) else (node, None)
-        )
-        if not isinstance(test, exp.Like):
-            return self._other(node)
-        value = patterns.matches_like(self(test.this), self(test.expression), escape)
-        return build(Kind.BOOL, "NOT @0", value) if escape and test.args.get("negate") else value
-
-    def _scalar_query(self, node: Node) -> Value:
-        sql, [first, *_] = self._statement.subquery(node, self._scope)
-        return Value(sql, first.kind, first.scale, first.scale)
-
     def _assignment(self, node: exp.PropertyEQ) -> Value:
-        if not isinstance(node.this, exp.Parameter):
-            return self._other(node)
-        if isinstance(
-            holder := node.find_ancestor(exp.Connector, exp.Anonymous), exp.Connector
-        ) or (called(holder) not in ("", "IF", "CAST")):
+        holder = node.find_ancestor(exp.Connector, exp.Anonymous)
+        if isinstance(holder, exp.Connector) or called(holder) not in ("", "IF", "CAST"):
             unsupported("an assignment that MySQL may skip, as inside AND or a function")
         return self._statement.user_variable(node.this.name, self._scope, self(node.expression))
 
@@ -263,9 +260,6 @@ class Expressions:
             parts.append(generated(self._with_values(frame.copy())))
         return parts[0] if base and len(parts) == 1 else f"({' '.join(parts)})"
 
-    def _filter(self, node: exp.Filter) -> Value:
-        return self._aggregate(node) if called(node.this) in AGGREGATES else self._other(node)
-
     def _aggregate(self, call: Node, over: str = "") -> Value:
         scope, name = self._scope, called(node := _unfiltered(call))
         listed = [(called(each), each) for each in node.expressions]
@@ -274,37 +268,24 @@ class Expressions:
         scope.has_aggregates |= not over
         scope.aggregate_depth += not over
         arguments = [self(each) for mark, each in listed if mark not in ("ASC", "DESC", "DISTINCT")]
-        keys = [
-            (self(each.expressions[0]), mark == "DESC")
-            for mark, each in listed
-            if mark in ("ASC", "DESC")
-        ]
+        keys = [(m, self(each.expressions[0])) for m, each in listed if m in ("ASC", "DESC")]
         test = "" if call is node else f" FILTER ({self.condition(call.expression.this).sql})"
         scope.aggregate_depth -= not over
-        # In GROUP_CONCAT, a number is the position of an argument. The first is the separator.
-        keys = [
-            (
-                arguments[v.literal]
-                if type(v.literal) is int and 0 < v.literal < len(arguments)
-                else v,
-                d,
-            )
-            for v, d in keys
-        ]
-        order = ", ".join(
-            sort_key(shown(value).sql, exp.Ordered(desc=descends, nulls_first=not descends))
-            for value, descends in keys
-            if not value.is_constant
-        )
+        ordered = []
+        for mark, key in keys:
+            # In GROUP_CONCAT, a number is the position of an argument. The first is the separator.
+            if type(key.literal) is int and 0 < key.literal < len(arguments):
+                key = arguments[key.literal]
+            if not key.is_constant:
+                direction = "DESC NULLS LAST" if mark == "DESC" else "NULLS FIRST"
+                ordered.append(f"{shown(key).sql} {direction}")
+        order = f" ORDER BY {', '.join(ordered)}" if ordered else ""
         is_distinct = any(mark == "DISTINCT" for mark, _ in listed)
-        return AGGREGATES[name](
-            AggregateCall(arguments, is_distinct, order and f" ORDER BY {order}", test + over)
-        )
+        translated = AggregateCall(name.lower(), arguments, is_distinct, order, test + over)
+        return AGGREGATES[name](translated)
 
     def _call(self, node: exp.Anonymous) -> Value:
         name, arguments = called(node), node.expressions
-        if not name:
-            return self._other(node)
         if name in AGGREGATES:
             return self._aggregate(node)
         if name in OF_SESSION and not arguments:
@@ -315,12 +296,9 @@ class Expressions:
             return replace(self._interval(node).as_duckdb(), kind=Kind.OTHER, is_constant=False)
         if name in _ADDING and len(arguments) == 2 and called(arguments[1]) == "DURATION":
             return shifted(self(arguments[0]), self._interval(arguments[1]), _ADDING[name])
-        value = (
-            table.call(name, *map(self, arguments))
-            if name in FUNCTIONS
-            else unsupported(f"{name}()")
-        )
-        return value or unsupported(f"{name}() with {len(arguments)} arguments")
+        if name not in table.FUNCTIONS:
+            unsupported(f"{name}()")
+        return table.call(name, *map(self, arguments))
 
     def _other(self, node: Node) -> Value:
         """What MySQL lacks goes to DuckDB as sqlglot writes it, with its operands translated."""
@@ -333,15 +311,13 @@ class Expressions:
         sql = generated(self._with_values(node.copy()))
         if node.is_star or isinstance(node, exp.Var | exp.Cube | exp.Rollup | exp.GroupingSets):
             return Value(sql, Kind.OTHER)
-        kinds = {exp.JSONExtract: Kind.JSON, exp.JSONExtractScalar: Kind.TEXT}
-        return Value(
-            f"({sql})", next((k for type, k in kinds.items() if isinstance(node, type)), Kind.OTHER)
-        )
+        kinds: dict[type, Kind] = {exp.JSONExtract: Kind.JSON, exp.JSONExtractScalar: Kind.TEXT}
+        return Value(f"({sql})", kinds.get(type(node), Kind.OTHER))
 
     def table_of_duckdb(self, node: exp.Unnest | exp.Values) -> str:
         rows = node.copy()
         for row in rows.expressions if isinstance(rows, exp.Values) else [rows]:
-            if isinstance(only := row.expressions[0], exp.Anonymous) and only.name.upper() == "ROW":
+            if _is_row_call(only := row.expressions[0]):
                 row.set("expressions", only.expressions)
             self._with_values(row)
         rows.set("alias", None)
@@ -355,61 +331,32 @@ class Expressions:
                 operand.replace(exp.Var(this=shown(self(operand)).sql))
         return node
 
-    # The first rule whose class matches a node applies.
-    _RULES: ClassVar[list[tuple[Any, Callable[["Expressions", Any], Value]]]] = [
-        (exp.Column, _column),
-        (exp.Literal, _literal),
-        (exp.Anonymous, _call),
-        (exp.Paren, lambda self, node: self(node.this)),
-        (exp.Null | exp.Boolean, lambda self, node: constant(node.to_py())),
-        (exp.National, lambda self, node: constant(node.name)),
-        # Only adjacent string literals are left for sqlglot to make a Concat of.
-        (
-            exp.Concat,
-            lambda self, node: folded(table.call("CONCAT", *map(self, node.expressions)) or null()),
-        ),
-        (exp.HexString | exp.BitString, _digits),
-        (exp.Introducer, _introducer),
-        (exp.Placeholder, lambda self, node: self._parameter(node)),
-        (exp.SessionParameter, lambda self, node: self._statement.of_session(f"@@{node.name}")),
-        (exp.Parameter, lambda self, node: self._statement.user_variable(node.name, self._scope)),
-        (exp.PropertyEQ, _assignment),
-        (exp.Neg, lambda self, node: operators.negate(self(node.this))),
-        (exp.Not, lambda self, node: build(Kind.BOOL, "NOT @0", self.condition(node.this))),
-        (
-            exp.BitwiseNot,
-            lambda self, node: operators.bitwise(f"{2**64 - 1} - @0", self(node.this)),
-        ),
-        (exp.In, _in),
-        (
-            exp.Between,
-            lambda self, node: operators.between(
-                *(self(node.args[k]) for k in ("this", "low", "high"))
-            ),
-        ),
-        (exp.Like | exp.Escape, _like),
-        (
-            exp.RegexpLike,
-            lambda self, node: patterns.regexp_like(self(node.this), self(node.expression)),
-        ),
-        (exp.Case, _case),
-        (exp.Collate, lambda self, node: casts.collate(self(node.this), node.expression.name)),
-        (
-            exp.Exists,
-            lambda self, node: Value(
-                f"(EXISTS {self._statement.subquery(node.this, self._scope)[0]})", Kind.BOOL
-            ),
-        ),
-        (exp.Query, _scalar_query),
-        (exp.Window, _window),
-        (exp.Filter, _filter),
-    ]
-
     def _parameter(self, node: exp.Placeholder) -> Value:
         found, given = re.fullmatch(r"p(\d{1,5})", node.name), self._statement.parameters
         if not found or int(found[1]) >= len(given):
             raise MysqlError(ErrorCode.SYNTAX, "MySQL's only placeholder is the question mark.")
         return constant(given[int(found[1])])
+
+
+def _literal(node: exp.Literal) -> Value:
+    text = node.name
+    if node.is_string:
+        return constant(text)
+    if "e" in text.lower():
+        return constant(float(text))
+    return constant(Decimal(text) if "." in text else int(text))
+
+
+def _digits(node: exp.HexString | exp.BitString) -> Value:
+    """It is a binary string, and an integer where a number is needed."""
+    bits = 4 if isinstance(node, exp.HexString) else 1
+    number = int(node.name or "0", 2**bits)
+    size = -(-len(node.name) * bits // 8)
+    return replace(constant(number.to_bytes(size)), origin=constant(number))
+
+
+def _is_row_call(node: object) -> TypeGuard[exp.Anonymous]:
+    return isinstance(node, exp.Anonymous) and node.name.upper() == "ROW"
 
 
 def _unfiltered(node: Node) -> Node:

@@ -30,11 +30,11 @@ COLLATIONS = [
     ("utf8mb4_general_ci", 45, 4),
     ("utf8mb4_unicode_ci", 224, 4),
 ]
+_ENGINE = {"engine": ENGINE, "support": "DEFAULT", "comment": ""}
+_ENGINE |= {"transactions": "YES", "xa": "NO", "savepoints": "NO"}
 _TABLES = INFO_SCHEMA[INFORMATION] | {
     "keywords": {"word": "TEXT", "reserved": "INT"},
-    "engines": dict.fromkeys(
-        ["engine", "support", "comment", "transactions", "xa", "savepoints"], "TEXT"
-    ),
+    "engines": dict.fromkeys(_ENGINE, "TEXT"),
 }
 _NUMBERS = {"id", "sortlen", "cardinality", "table_rows", "data_length", "index_length", "sub_part"}
 
@@ -98,16 +98,7 @@ def of_server(session: BridgeSession) -> dict[str, list[Row]]:
             {"word": word.upper(), "reserved": 1}
             for word in sorted(MySQL().generator().RESERVED_KEYWORDS)
         ],
-        "engines": [
-            {
-                "engine": ENGINE,
-                "support": "DEFAULT",
-                "comment": "",
-                "transactions": "YES",
-                "xa": "NO",
-                "savepoints": "NO",
-            }
-        ],
+        "engines": [_ENGINE],
     }
 
 

@@ -105,8 +105,6 @@ def _converted(left: Value, right: Value) -> tuple[Value, Value]:
     kinds = {left.kind, right.kind}
     if kinds & {Kind.NULL, Kind.OTHER} or (len(kinds) == 1 and Kind.JSON not in kinds):
         return left, right
-    if kinds <= EXACT:
-        return to_number(left), to_number(right)
     if kinds & DATES and not kinds & NUMBERS:
         return _compared_date(left), _compared_date(right)
     if left.is_column and right.is_constant and left.kind in DATES | {Kind.TIME}:
@@ -114,12 +112,9 @@ def _converted(left: Value, right: Value) -> tuple[Value, Value]:
         if folded(convert(right)).literal is not None:
             return convert(left), convert(right)
     if kinds & NUMBERS:
-        if kinds & {Kind.TEXT, Kind.DOUBLE} or Kind.DOUBLE in (
-            to_number(left).kind,
-            to_number(right).kind,
-        ):
-            return to_double(left), to_double(right)
-        return to_number(left), to_number(right)
+        left, right = to_number(left), to_number(right)
+        is_double = Kind.DOUBLE in (left.kind, right.kind)
+        return (to_double(left), to_double(right)) if is_double else (left, right)
     if kinds == {Kind.JSON}:
         return left, right
     if any(each.kind is Kind.BINARY and not each.origin for each in (left, right)):

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlglot import exp
 
 from mongosql.dbapi.bridge.mysql import operators
 from mongosql.dbapi.bridge.mysql.conversions import shown, to_int
-from mongosql.dbapi.bridge.mysql.expressions import Convert, Expressions, Statement, sort_key
+from mongosql.dbapi.bridge.mysql.expressions import Convert, Expressions, sort_key
 from mongosql.dbapi.bridge.mysql.parser import SOURCE_TEXT
 from mongosql.dbapi.bridge.mysql.scopes import NamedValue, Scope, Source
 from mongosql.dbapi.bridge.mysql.values import Kind, Value, required, unsupported
@@ -16,22 +16,16 @@ from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 from mongosql.sql.parsed_sql import Node
 from mongosql.sql.text import fold, quote
 
+if TYPE_CHECKING:
+    from mongosql.dbapi.bridge.mysql.translation import Translation
+
 MAX_NAME = 255  # characters of a result's column
 NO_LIMIT = 2**62  # DuckDB takes no larger LIMIT or OFFSET.
 
 _MODIFIERS = {"with_", "order", "limit", "offset"}
 _ADVICE = {"hint", "hints", "operation_modifiers"}  # They change no result.
-_SELECT = {
-    "expressions",
-    "distinct",
-    "from_",
-    "joins",
-    "where",
-    "group",
-    "having",
-    "windows",
-    "qualify",
-}
+_SELECT = {"expressions", "distinct", "from_", "joins", "where"}
+_AFTER_WHERE = {"group", "having", "windows", "qualify"}
 
 
 @dataclass
@@ -48,16 +42,10 @@ class Query:
 
     def wrapped(self) -> "Query":
         """As a derived table, so that its columns can be converted after all its own clauses."""
-        inner = self.write(
-            [NamedValue(f"c{at}", shown(c.value)) for at, c in enumerate(self.columns)]
-        )
-        numbered = Source.of_query(
-            "__q", [c._replace(name=f"c{at}") for at, c in enumerate(self.columns)]
-        )
-        columns = [
-            NamedValue(c.name, n.value)
-            for c, n in zip(self.columns, numbered.columns or (), strict=True)
-        ]
+        numbered = [NamedValue(f"c{at}", shown(c.value)) for at, c in enumerate(self.columns)]
+        inner = self.write(numbered)
+        outer = zip(self.columns, Source.of_query("__q", numbered).columns or (), strict=True)
+        columns = [NamedValue(column.name, each.value) for column, each in outer]
         return Query(columns, lambda items: f"SELECT {_listed(items)} FROM ({inner}) AS __q")
 
     def converted(self, convert: Convert) -> "Query":
@@ -76,7 +64,7 @@ def _listed(columns: Sequence[NamedValue]) -> str:
     )
 
 
-def _check_clauses(node: Node, known: set[str]) -> None:
+def check_clauses(node: Node, known: set[str]) -> None:
     for name in {name for name, value in node.args.items() if value} - known - _ADVICE:
         if name == "into":
             raise MysqlError(ErrorCode.FORBIDDEN, "SELECT INTO is not allowed through the bridge.")
@@ -86,11 +74,8 @@ def _check_clauses(node: Node, known: set[str]) -> None:
 class Queries:
     """Translates the queries of one statement."""
 
-    def __init__(
-        self, statement: Statement, open_table: Callable[[exp.Table], tuple[str, Source]]
-    ) -> None:
+    def __init__(self, statement: "Translation") -> None:
         self._statement = statement
-        self._open_table = open_table
 
     def __call__(
         self, node: Node, outer: Scope | None, anchored: Callable[[Query], object] = bool
@@ -104,7 +89,7 @@ class Queries:
         if isinstance(node, exp.SetOperation):
             body = self._set_operation(node, scope, anchored)
         elif isinstance(node, exp.Subquery):
-            _check_clauses(node, {"this", "alias", "joins", *_MODIFIERS})
+            check_clauses(node, {"this", "alias", "joins", *_MODIFIERS})
             inner = self(node.this, scope)
             if not any(map(node.args.get, _MODIFIERS)):
                 return inner
@@ -141,7 +126,7 @@ class Queries:
         self, node: exp.SetOperation, scope: Scope, anchored: Callable[[Query], object]
     ) -> Query:
         """Both MySQL and DuckDB apply INTERSECT first, so the operators stay as they stand."""
-        _check_clauses(node, {"this", "expression", "distinct", *_MODIFIERS})
+        check_clauses(node, {"this", "expression", "distinct", *_MODIFIERS})
         nodes, words, left = list[Node](), list[str](), node
         while isinstance(left, exp.SetOperation):
             nodes.insert(0, left.expression)
@@ -174,7 +159,7 @@ class Queries:
         return Query(columns, write, is_known)
 
     def _select(self, node: exp.Select, scope: Scope) -> Query:
-        _check_clauses(node, _SELECT | _MODIFIERS)
+        check_clauses(node, _SELECT | _AFTER_WHERE | _MODIFIERS)
         value_of, args = Expressions(self._statement, scope), node.args
         source = self._from_clause(node, scope)
         tests = [value_of.condition(args["where"].this)] if args.get("where") else []
@@ -226,11 +211,8 @@ class Queries:
             if not (is_plain and sources and all(each and each.columns for each in sources)):
                 yield NamedValue("", value_of(item))
                 return
-            columns = (
-                (sources[0] and sources[0].columns) or []
-                if isinstance(item, exp.Column)
-                else scope.star
-            )
+            named = sources[0] if isinstance(item, exp.Column) else None
+            columns = (named.columns or []) if named else scope.star
             scope.outside_aggregates += [column.value for column in columns]
             yield from columns
             return
@@ -296,7 +278,7 @@ class Queries:
         before = scope.star
         sql, star = self._table(first, scope)
         for join in joins:
-            _check_clauses(join, {"this", "on", "using", "side", "kind", "method"})
+            check_clauses(join, {"this", "on", "using", "side", "kind", "method"})
             scope.star = [*before, *star]
             other, own = self._table(join.this, scope)
             names = [each.name for each in join.args.get("using") or ()]
@@ -322,26 +304,19 @@ class Queries:
             (alone := node.copy()).set("joins", None)
             sql, star = self._joined(alone, joins, scope)
             return f"({sql})", star
-        if (
-            isinstance(node, exp.Subquery)
-            and not node.alias
-            and (
-                isinstance(node.this, exp.Table)
-                or (node.this.args.get("joins") and isinstance(node.this, exp.Subquery))
-                or node.this.alias
-            )
-        ):
-            return self._table(node.this, scope)
+        if isinstance(node, exp.Subquery) and not node.alias:
+            inner = node.this
+            is_join = isinstance(inner, exp.Subquery) and inner.args.get("joins")
+            if is_join or isinstance(inner, exp.Table) or inner.alias:
+                return self._table(inner, scope)
         if isinstance(node, exp.Table):
-            _check_clauses(node, {"this", "db", "catalog", "alias"})
+            check_clauses(node, {"this", "db", "catalog", "alias"})
             ctes = next((s.ctes for s in scope.outwards() if fold(node.name) in s.ctes), None)
             if ctes is None or node.db or not isinstance(node.this, exp.Identifier):
-                sql, source = self._open_table(node)
+                sql, source = self._statement.open_table(node)
             else:
-                sql, source = (
-                    quote(node.name),
-                    Source.of_query(node.alias_or_name, ctes[fold(node.name)]),
-                )
+                sql = quote(node.name)
+                source = Source.of_query(node.alias_or_name, ctes[fold(node.name)])
             sql = f"{sql} AS {quote(source.alias)}"
         elif isinstance(node, exp.Subquery) or (
             isinstance(node, exp.Lateral) and isinstance(node.this, exp.Query)
@@ -390,7 +365,7 @@ def _merged(
 
 
 def _group_by(clause: exp.Group, keys: list[Value], scope: Scope) -> str:
-    _check_clauses(clause, {"expressions", "rollup", "all"})
+    check_clauses(clause, {"expressions", "rollup", "all"})
     if clause.args.get("all"):
         return " GROUP BY ALL"
     # DuckDB would take an integer for a position.

@@ -7,7 +7,6 @@ from typing import Any
 import pyarrow as pa
 from sqlglot import exp
 
-from mongosql.dbapi.bridge import connection_slots
 from mongosql.dbapi.bridge.columns import mysql_type
 from mongosql.dbapi.bridge.mysql import information
 from mongosql.dbapi.bridge.mysql.variables import CHARSET
@@ -43,8 +42,10 @@ def _table(names: Sequence[str], rows: Iterable[Sequence[Any]] = ()) -> pa.Table
     )
 
 
-def _picked(rows: Iterable[information.Row], **columns: str) -> pa.Table:
-    return _table(list(columns), ([row.get(key) for key in columns.values()] for row in rows))
+def _picked(rows: Iterable[information.Row], names: str, **keys: str) -> pa.Table:
+    """A column shows the key that `keys` gives for it, or else its own name in lower case."""
+    listed = names.split(",")
+    return _table(listed, ([row.get(keys.get(n, n.lower())) for n in listed] for row in rows))
 
 
 def _relation(session: BridgeSession, show: exp.Show) -> Relation:
@@ -58,49 +59,35 @@ def _tables(session: BridgeSession, show: exp.Show) -> pa.Table:
     )
     if show.name.upper() == "TABLE STATUS":
         known = {"Name": "table_name", "Collation": "table_collation", "Comment": "table_comment"}
-        return _picked(rows, **{name: known.get(name, name.lower()) for name in _STATUS.split(",")})
-    kind = {"Table_type": "table_type"} if show.args.get("full") else {}
-    return _picked(rows, **{f"Tables_in_{database}": "table_name"}, **kind)
+        return _picked(rows, _STATUS, **known)
+    listed = _picked(rows, "table_name,Table_type" if show.args.get("full") else "table_name")
+    return listed.rename_columns({"table_name": f"Tables_in_{database}"})
 
 
 def _columns(session: BridgeSession, show: exp.Show) -> pa.Table:
-    table = _picked(
+    full = "Field,Type,Collation,Null,Key,Default,Extra,Privileges,Comment"
+    return _picked(
         information.describe("columns", [_relation(session, show)]),
+        full if show.args.get("full") else "Field,Type,Null,Key,Default,Extra",
         Field="column_name",
         Type="column_type",
         Collation="collation_name",
         Null="is_nullable",
         Key="column_key",
         Default="column_default",
-        Extra="extra",
-        Privileges="privileges",
         Comment="column_comment",
-    )
-    return (
-        table
-        if show.args.get("full")
-        else table.drop_columns(["Collation", "Privileges", "Comment"])
     )
 
 
 def _indexes(session: BridgeSession, show: exp.Show) -> pa.Table:
     return _picked(
         information.describe("statistics", [_relation(session, show)]),
+        "Table,Non_unique,Key_name,Seq_in_index,Column_name,Collation,Cardinality,Sub_part,Packed,"
+        "Null,Index_type,Comment,Index_comment,Visible,Expression",
         Table="table_name",
-        Non_unique="non_unique",
         Key_name="index_name",
-        Seq_in_index="seq_in_index",
-        Column_name="column_name",
-        Collation="collation",
-        Cardinality="cardinality",
-        Sub_part="sub_part",
-        Packed="packed",
         Null="nullable",
-        Index_type="index_type",
-        Comment="comment",
-        Index_comment="index_comment",
         Visible="is_visible",
-        Expression="expression",
     )
 
 
@@ -141,7 +128,7 @@ def _processes(session: BridgeSession, show: exp.Show) -> pa.Table:
             "executing" if slot.busy else "",
             slot.statement.decode(errors="ignore")[:length] or None,
         )
-        for slot in connection_slots.same_user(session.slots, session.slot)
+        for slot in session.own_slots()
     ]
     return _table(["Id", "User", "Host", "db", "Command", "Time", "State", "Info"], rows)
 
@@ -168,8 +155,8 @@ def _fixed(names: str, *rows: Sequence[Any]) -> Handler:
     return lambda session, show: _table(names.split(","), rows)
 
 
-def _of_server(name: str, /, **columns: str) -> Handler:
-    return lambda session, show: _picked(information.of_server(session)[name], **columns)
+def _of_server(table: str, names: str, **keys: str) -> Handler:
+    return lambda session, show: _picked(information.of_server(session)[table], names, **keys)
 
 
 _HANDLERS: dict[str, Handler] = {
@@ -190,28 +177,19 @@ _HANDLERS: dict[str, Handler] = {
     ),
     "COLLATION": _of_server(
         "collations",
+        "Collation,Charset,Id,Default,Compiled,Sortlen,Pad_attribute",
         Collation="collation_name",
         Charset="character_set_name",
-        Id="id",
         Default="is_default",
         Compiled="is_compiled",
-        Sortlen="sortlen",
-        Pad_attribute="pad_attribute",
     ),
     "CHARACTER SET": _of_server(
         "character_sets",
+        "Charset,Description,Default collation,Maxlen",
         Charset="character_set_name",
-        Description="description",
         **{"Default collation": "default_collate_name"},
-        Maxlen="maxlen",
     ),
-    "ENGINES": _of_server(
-        "engines",
-        **{
-            name: name.lower()
-            for name in ("Engine", "Support", "Comment", "Transactions", "XA", "Savepoints")
-        },
-    ),
+    "ENGINES": _of_server("engines", "Engine,Support,Comment,Transactions,XA,Savepoints"),
     "PRIVILEGES": _fixed(
         "Privilege,Context,Comment",
         *((name, "Tables", "") for name in ("Select", "Insert", "Update", "Delete")),

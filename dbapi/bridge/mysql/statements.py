@@ -10,11 +10,10 @@ from mysql_mimic.intercept import TRANSACTION_CHARACTERISTICS
 from sqlglot import exp
 
 from mongosql import errors
-from mongosql.dbapi.bridge import connection_slots
 from mongosql.dbapi.bridge.connection_slots import KillRequest
 from mongosql.dbapi.bridge.mysql.parser import FLUSH_SAMPLE, ParsedStatement
 from mongosql.dbapi.bridge.mysql.show import shown
-from mongosql.dbapi.bridge.mysql.tables import SHOWN, ShownRows
+from mongosql.dbapi.bridge.mysql.tables import SHOWN
 from mongosql.dbapi.bridge.mysql.translation import Translation
 from mongosql.dbapi.bridge.mysql.variables import NO_LIMIT
 from mongosql.dbapi.bridge.mysql.writes import WRITES
@@ -22,6 +21,7 @@ from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 from mongosql.dbapi.bridge.replies import Columns, Outcome, described
 from mongosql.dbapi.bridge.session import BridgeSession
 from mongosql.dbapi.cursor import Cursor
+from mongosql.dbapi.sessions import session_of
 from mongosql.sql.parsed_sql import Node
 
 Values = Sequence[Any]
@@ -80,19 +80,19 @@ def describe(session: BridgeSession, parsed: ParsedStatement) -> Columns:
         tolerated = (errors.ProgrammingError, errors.DataError) if parsed.parameters else ()
         with contextlib.suppress(*tolerated):
             query = Translation(session, parsed.tree, [None] * parsed.parameters)
-            rows = session.execute(f"DESCRIBE {query.sql}").fetchall()
+            rows = session.connection.execute(f"DESCRIBE {query.sql}").fetchall()
             return described([row[:2] for row in rows], query.origins)
     return []
 
 
 def _execute(session: BridgeSession, tree: Node, values: Values, prefix: str = "") -> Outcome:
     """Runs a query. If that changes a table's columns, it is translated and run again for them."""
-    catalog = session.catalog
+    catalog = session_of(session.connection).catalog
     for tries in itertools.count(1):
         translation, version = Translation(session, tree, values), catalog.version
         outcome: Cursor | errors.Error
         try:
-            outcome = session.execute(prefix + translation.sql)
+            outcome = session.connection.execute(prefix + translation.sql)
         except (errors.DataError, errors.ProgrammingError) as error:
             outcome = error
         catalog.adopt_strays()
@@ -116,14 +116,15 @@ def _query(session: BridgeSession, tree: exp.Query, values: Values) -> Outcome:
 
 def _write(session: BridgeSession, tree: Node, values: Values) -> Outcome:
     session.before_write()
-    cursor = session.execute(Translation(session, tree, values).sql)
+    cursor = session.connection.execute(Translation(session, tree, values).sql)
     session.last_identity = cursor.lastrowid or session.last_identity
     return Outcome(cursor)
 
 
 def _show(session: BridgeSession, tree: exp.Show, values: Values) -> Outcome:
     rows, source = shown(session, tree), exp.table_(SHOWN)
-    source.meta[SHOWN] = ShownRows(rows)
+    session.connection.register(SHOWN, rows)
+    source.meta[SHOWN] = rows.schema
     query = exp.select("*").from_(source)
     if like := tree.args.get("like"):
         first = exp.column(rows.column_names[0], quoted=True)
@@ -173,13 +174,9 @@ def _set(session: BridgeSession, tree: exp.Set, values: Values) -> None:
             variables.set("character_set_client", item.name)
         elif isinstance(name, exp.Parameter):
             value = _computed(session, item.this.expression, values)
-            session.user_variables[name.name.lower()] = (
-                int(value)
-                if isinstance(value, bool)
-                else str(value)
-                if isinstance(value, date)
-                else value
-            )
+            if isinstance(value, bool | date):  # MySQL's variables hold numbers and strings.
+                value = int(value) if isinstance(value, bool) else str(value)
+            session.user_variables[name.name.lower()] = value
         elif isinstance(name, exp.Column) and name.name == FLUSH_SAMPLE:
             session.flush_samples()
         elif isinstance(name, exp.Column | exp.SessionParameter):
@@ -206,14 +203,9 @@ def _end(session: BridgeSession, tree: exp.Commit | exp.Rollback, values: Values
 
 def _kill(session: BridgeSession, tree: exp.Kill, values: Values) -> None:
     number = str(_evaluated(session, tree.this, values))
-    request = (
-        KillRequest.STOP_STATEMENT
-        if tree.text("kind").upper() == "QUERY"
-        else KillRequest.DISCONNECT
-    )
-    connection_slots.kill(
-        session.slots, session.slot, int(number) if number.isdecimal() else 0, request
-    )
+    is_query = tree.text("kind").upper() == "QUERY"
+    request = KillRequest.STOP_STATEMENT if is_query else KillRequest.DISCONNECT
+    session.kill(int(number) if number.isdecimal() else 0, request)
 
 
 _HANDLERS: list[tuple[Any, Callable[[BridgeSession, Any, Values], Outcome | None]]] = [

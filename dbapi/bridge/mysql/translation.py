@@ -1,6 +1,5 @@
 """Translates a query or a write from MySQL's dialect to the driver's."""
 
-import functools
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -13,7 +12,7 @@ from mongosql.dbapi.bridge.mysql.clock import Clock, clock
 from mongosql.dbapi.bridge.mysql.conversions import shown, to_int, to_text
 from mongosql.dbapi.bridge.mysql.expressions import Convert
 from mongosql.dbapi.bridge.mysql.queries import Queries
-from mongosql.dbapi.bridge.mysql.scopes import Scope
+from mongosql.dbapi.bridge.mysql.scopes import Scope, Source
 from mongosql.dbapi.bridge.mysql.values import (
     TEMPORAL,
     UNKNOWN_VALUE,
@@ -41,26 +40,29 @@ class Translation:
             each.name.lower() for each in assignments if isinstance(each, exp.Parameter)
         }
         self._has_one_row = not tree.find(exp.From)
-        open_table = functools.partial(
-            tables.open_table, session, may_be_bare=not tree.find(exp.CTE)
-        )
-        self._queries = Queries(self, open_table)
+        self._has_cte = bool(tree.find(exp.CTE))
+        self.queries = Queries(self)
         clock.set(Clock(datetime.now(UTC), session.variables.zone))
         if isinstance(tree, writes.WRITES):
-            self.sql = writes.translate(self, self._queries, open_table, tree)
+            self.sql = writes.translate(self, tree)
         else:
-            query = self._queries(tree, None)
+            query = self.queries(tree, None)
             self.sql = query.sql(operators.result_of)
             self.origins = [column.origin for column in query.columns if query.is_known]
+
+    def open_table(self, table: exp.Table, written: bool = False) -> tuple[str, Source]:
+        return tables.open_table(self._session, table, not self._has_cte, written)
 
     def subquery(
         self, node: Node, outer: Scope, convert: Convert | None = None
     ) -> tuple[str, list[Value]]:
-        query = self._queries(node.this if isinstance(node, exp.Paren) else node, outer)
+        """The query's SQL in parentheses, and its columns. `convert` may change those first."""
+        query = self.queries(node.this if isinstance(node, exp.Paren) else node, outer)
         query = query.converted(convert) if convert else query
         return f"({query.sql()})", [shown(column.value) for column in query.columns]
 
     def of_session(self, name: str) -> Value:
+        """A function such as DATABASE(), or a system variable if the name starts with @@."""
         session = self._session
         if name.startswith("@@"):
             return constant(session.variables[name[2:]])

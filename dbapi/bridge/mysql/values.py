@@ -71,11 +71,13 @@ def decimal_type(digits: int) -> str:
 
 
 def build(kind: Kind, template: str, *operands: Value, scale: int = 0, digits: int = -1) -> Value:
-    """Fills a template, in which `@0`, `@1` and so on stand for the operands.
+    """Fills a template, in which `@0`, `@1` and so on stand for the operands, and `@*` lists all.
 
     After a leading `!`, the result is NULL if any operand is. A long or volatile operand that the
     template repeats is computed once, as the argument of a lambda.
     """
+    if "@*" in template:
+        template = template.replace("@*", ", ".join(f"@{at}" for at in range(len(operands))))
     if template.startswith("!"):
         template = template[1:]
         unsure = [at for at, each in enumerate(operands) if each.literal in (UNKNOWN_VALUE, None)]
@@ -150,12 +152,9 @@ def _literal(value: Any) -> tuple[str, Kind, int]:
             return text if scale else f"({text}::{decimal_type(0)})", Kind.DECIMAL, scale
         case float() | Decimal():
             text = repr(float(value))
-            is_plain = math.isfinite(value)
-            return (
-                (text if "e" in text else f"{text}e0") if is_plain else f"('{text}'::DOUBLE)",
-                Kind.DOUBLE,
-                0,
-            )
+            if not math.isfinite(value):
+                return f"('{text}'::DOUBLE)", Kind.DOUBLE, 0
+            return text if "e" in text else f"{text}e0", Kind.DOUBLE, 0
         case str():
             pieces = " || chr(0) || ".join(map(literal, value.split("\0")))
             return f"({pieces})" if "\0" in value else pieces, Kind.TEXT, 0

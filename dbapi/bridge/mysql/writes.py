@@ -1,42 +1,31 @@
 """Translates INSERT, UPDATE and DELETE. The driver converts their values as it stores them."""
 
 import re
-from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
 from mongosql.dbapi.bridge.mysql.conversions import to_binary
-from mongosql.dbapi.bridge.mysql.expressions import Expressions, Statement, generated
+from mongosql.dbapi.bridge.mysql.expressions import Expressions, generated
 from mongosql.dbapi.bridge.mysql.operators import result_of
-from mongosql.dbapi.bridge.mysql.queries import Queries
+from mongosql.dbapi.bridge.mysql.queries import check_clauses
 from mongosql.dbapi.bridge.mysql.scopes import NamedValue, Scope, Source
 from mongosql.dbapi.bridge.mysql.values import Kind, folded, unsupported
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 from mongosql.sql.parsed_sql import Node
 from mongosql.sql.text import quote
 
+if TYPE_CHECKING:
+    from mongosql.dbapi.bridge.mysql.translation import Translation
+
 WRITES = (exp.Insert, exp.Update, exp.Delete)
 NEW_ROW = "excluded"
 
-_KNOWN = {
-    "this",
-    "with_",
-    "where",
-    "expressions",
-    "expression",
-    "conflict",
-    "ignore",
-    "alternative",
-    "hint",
-}
+_CLAUSES = {"this", "with_", "where", "expressions", "returning"}
+_OF_INSERT = {"expression", "conflict", "ignore", "alternative"}
 
 
-def translate(
-    statement: Statement,
-    queries: Queries,
-    open_table: Callable[..., tuple[str, Source]],
-    tree: Node,
-) -> str:
+def translate(statement: "Translation", tree: Node) -> str:
     table = tree.this.find(exp.Table)
     clauses = {name for name, value in tree.args.items() if value}
     if table is None or table.args.get("joins") or clauses & {"order", "limit", "tables", "using"}:
@@ -44,29 +33,25 @@ def translate(
             ErrorCode.UNSUPPORTED,
             "UPDATE and DELETE take one table, and no ORDER BY or LIMIT; use a subquery.",
         )
-    for name in clauses - _KNOWN - {"returning"}:
-        unsupported(f"the clause {name.upper()}")
+    check_clauses(tree, _CLAUSES | _OF_INSERT)
     outer = Scope()
-    opening = queries.with_clause(tree, outer)
-    sql, target = open_table(table, written=True)
+    opening = statement.queries.with_clause(tree, outer)
+    sql, target = statement.open_table(table, written=True)
     sql += f" AS {quote(table.alias)}" if table.alias else ""
     scope = Scope(outer, sources=[target], star=list(target.columns or ()))
-    value_of = Expressions(statement, scope)
     returning = tree.args.get("returning")
-    ending = (
-        f" {generated(returning.copy())}"
-        if returning and not returning.find(exp.Func, exp.Query)
-        else returning and unsupported("this RETURNING")
-    )
+    if returning and returning.find(exp.Func, exp.Query):
+        unsupported("this RETURNING")
+    ending = f" {generated(returning.copy())}" if returning else ""
     if isinstance(tree, exp.Insert):
-        return opening + _insert(statement, queries, tree, sql, scope) + (ending or "")
-    where = (
-        f" WHERE {value_of.condition(tree.args['where'].this).sql}" if "where" in clauses else ""
-    )
+        return opening + _insert(statement, tree, sql, scope) + ending
+    condition = tree.args.get("where")
+    value_of = Expressions(statement, scope)
+    where = f" WHERE {value_of.condition(condition.this).sql}" if condition else ""
     if isinstance(tree, exp.Delete):
-        return f"{opening}DELETE FROM {sql}{where}{ending or ''}"
+        return f"{opening}DELETE FROM {sql}{where}{ending}"
     assignments = _assignments(statement, tree.expressions, scope)
-    return f"{opening}UPDATE {sql} SET {assignments}{where}{ending or ''}"
+    return f"{opening}UPDATE {sql} SET {assignments}{where}{ending}"
 
 
 def _stored(value_of: Expressions, node: Node, column: NamedValue | None) -> str:
@@ -79,7 +64,7 @@ def _stored(value_of: Expressions, node: Node, column: NamedValue | None) -> str
     return sql[1:-1] if re.fullmatch(r"\(-[\d.e+-]+\)", sql) else sql
 
 
-def _assignments(statement: Statement, nodes: list[Node], scope: Scope) -> str:
+def _assignments(statement: "Translation", nodes: list[Node], scope: Scope) -> str:
     """In MySQL, each assignment sees the values that those before it have set."""
     value_of, parts, target = Expressions(statement, scope), [], scope.sources[0]
     for node in nodes:
@@ -94,9 +79,7 @@ def _assignments(statement: Statement, nodes: list[Node], scope: Scope) -> str:
     return ", ".join(parts)
 
 
-def _insert(
-    statement: Statement, queries: Queries, tree: exp.Insert, table: str, scope: Scope
-) -> str:
+def _insert(statement: "Translation", tree: exp.Insert, table: str, scope: Scope) -> str:
     names = (
         [each.name for each in tree.this.expressions] if isinstance(tree.this, exp.Schema) else []
     )
@@ -113,14 +96,10 @@ def _insert(
         )
         rows = f"VALUES {', '.join(f'({row})' for row in listed)}"
     else:
-        rows = queries(source, scope.outer).sql(result_of)
-    how = (
-        "OR IGNORE "
-        if tree.args.get("ignore")
-        else "OR REPLACE "
-        if tree.args.get("alternative")
-        else ""
-    )
+        rows = statement.queries(source, scope.outer).sql(result_of)
+    how = "OR REPLACE " if tree.args.get("alternative") else ""
+    if tree.args.get("ignore"):
+        how = "OR IGNORE "
     targets = f"({', '.join(map(quote, names))}) " if names else ""
     sql = f"INSERT {how}INTO {table} {targets}{rows}"
     if not (conflict := tree.args.get("conflict")):

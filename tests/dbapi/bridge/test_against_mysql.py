@@ -14,7 +14,7 @@ from bson import Decimal128
 from paths import FIXTURES
 from real_mysql import is_same, running_mysql
 
-from mongosql.dbapi.bridge.mysql.functions import FUNCTIONS
+from mongosql.dbapi.bridge.mysql.functions.table import FUNCTIONS
 
 pytestmark = pytest.mark.slow
 

@@ -1,6 +1,6 @@
 """MySQL's functions, each as DuckDB SQL for arguments whose types are known."""
 
-from mongosql.dbapi.bridge.mysql.functions import (
+from mongosql.dbapi.bridge.mysql.functions import (  # noqa: F401  # Each adds to the table.
     aggregates,
     casts,
     choices,
@@ -12,19 +12,3 @@ from mongosql.dbapi.bridge.mysql.functions import (
     patterns,
     strings,
 )
-from mongosql.dbapi.bridge.mysql.functions.table import FUNCTIONS, UNTRANSLATED
-
-__all__ = [
-    "FUNCTIONS",
-    "UNTRANSLATED",
-    "aggregates",
-    "casts",
-    "choices",
-    "date_arithmetic",
-    "date_formats",
-    "dates",
-    "json_values",
-    "numbers",
-    "patterns",
-    "strings",
-]

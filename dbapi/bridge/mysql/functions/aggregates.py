@@ -20,10 +20,11 @@ from mongosql.dbapi.bridge.mysql.values import (
 class AggregateCall:
     """A call's arguments, and the clauses that change which rows it gets."""
 
+    name: str  # In lower case.
     arguments: Sequence[Value]
-    is_distinct: bool = False
-    order: str = ""  # The SQL of an ORDER BY inside the call.
-    over: str = ""  # The SQL of its FILTER and OVER clauses.
+    is_distinct: bool
+    order: str  # The SQL of an ORDER BY inside the call.
+    over: str  # The SQL of its FILTER and OVER clauses.
 
     @property
     def only(self) -> Value:
@@ -35,22 +36,15 @@ class AggregateCall:
         """DuckDB's function of that name, with these clauses. `model` gives the result's type."""
         listed = "DISTINCT " * self.is_distinct + ", ".join(each.sql for each in arguments)
         sql = f"({name}({listed}{self.order}){self.over})"
-        return (
-            Value(sql, model)
-            if isinstance(model, Kind)
-            else Value(sql, model.kind, model.scale, model.digits)
-        )
+        if isinstance(model, Kind):
+            return Value(sql, model)
+        return Value(sql, model.kind, model.scale, model.digits)
 
 
 def _count(call: AggregateCall) -> Value:
-    if len(call.arguments) < 2:
-        return call.of(
-            "count",
-            Kind.INT,
-            *(map(shown, call.arguments) if call.arguments else [Value("*", Kind.OTHER)]),
-        )
-    row = f"!row({', '.join(f'@{at}' for at in range(len(call.arguments)))})"
-    return call.of("count", Kind.INT, build(Kind.OTHER, row, *call.arguments))
+    counted = call.arguments or [Value("*", Kind.OTHER)]
+    one = build(Kind.OTHER, "!row(@*)", *counted) if len(counted) > 1 else shown(counted[0])
+    return call.of("count", Kind.INT, one)
 
 
 def _sum(call: AggregateCall) -> Value:
@@ -68,17 +62,18 @@ def _average(call: AggregateCall) -> Value:
     return call.of("avg", number, number)
 
 
-def _same_type(name: str) -> Callable[[AggregateCall], Value]:
-    return lambda call: call.of(name, call.only, call.only)
+def _same_type(call: AggregateCall) -> Value:
+    return call.of(call.name, call.only, call.only)
 
 
 def _statistic(name: str) -> Callable[[AggregateCall], Value]:
     return lambda call: call.of(name, Kind.DOUBLE, to_double(call.only))
 
 
-def _bits(name: str, of_no_rows: int) -> Callable[[AggregateCall], Value]:
-    template = f"coalesce(@0, {of_no_rows})::{decimal_type(0)}"
-    return lambda call: build(Kind.DECIMAL, template, call.of(name, Kind.INT, unsigned(call.only)))
+def _bits(call: AggregateCall) -> Value:
+    of_no_rows = UNSIGNED - 1 if call.name == "bit_and" else 0
+    bits = call.of(call.name, Kind.INT, unsigned(call.only))
+    return build(Kind.DECIMAL, f"coalesce(@0, {of_no_rows})::{decimal_type(0)}", bits)
 
 
 def _group_concat(call: AggregateCall) -> Value:
@@ -98,18 +93,15 @@ def _group_concat(call: AggregateCall) -> Value:
     return call.of("string_agg", Kind.TEXT, text, separator)
 
 
-def _offset(name: str) -> Callable[[AggregateCall], Value]:
-    def translate(call: AggregateCall) -> Value:
-        if not call.arguments:
-            unsupported("this number of arguments")
-        value, *default = unify([call.arguments[0], *call.arguments[2:]])
-        return call.of(name, value, value, *map(to_int, call.arguments[1:2]), *default)
-
-    return translate
+def _offset(call: AggregateCall) -> Value:
+    if not call.arguments:
+        unsupported("this number of arguments")
+    value, *default = unify([call.arguments[0], *call.arguments[2:]])
+    return call.of(call.name, value, value, *map(to_int, call.arguments[1:2]), *default)
 
 
-def _ranking(name: str, kind: Kind) -> Callable[[AggregateCall], Value]:
-    return lambda call: call.of(name, kind, *map(to_int, call.arguments))
+def _ranking(kind: Kind) -> Callable[[AggregateCall], Value]:
+    return lambda call: call.of(call.name, kind, *map(to_int, call.arguments))
 
 
 def _json_array(call: AggregateCall) -> Value:
@@ -120,21 +112,17 @@ AGGREGATES: dict[str, Callable[[AggregateCall], Value]] = {
     "COUNT": _count,
     "SUM": _sum,
     "AVG": _average,
-    "MIN": _same_type("min"),
-    "MAX": _same_type("max"),
-    "ANY_VALUE": _same_type("first"),
+    **dict.fromkeys(["MIN", "MAX", "FIRST_VALUE", "LAST_VALUE"], _same_type),
+    "ANY_VALUE": lambda call: call.of("first", call.only, call.only),
     **dict.fromkeys(["STD", "STDDEV", "STDDEV_POP"], _statistic("stddev_pop")),
     **dict.fromkeys(["VARIANCE", "VAR_POP"], _statistic("var_pop")),
     "STDDEV_SAMP": _statistic("stddev_samp"),
     "VAR_SAMP": _statistic("var_samp"),
-    "BIT_AND": _bits("bit_and", UNSIGNED - 1),
-    "BIT_OR": _bits("bit_or", 0),
-    "BIT_XOR": _bits("bit_xor", 0),
+    **dict.fromkeys(["BIT_AND", "BIT_OR", "BIT_XOR"], _bits),
     "GROUP_CONCAT": _group_concat,
     "JSON_ARRAYAGG": _json_array,
     "GROUPING": lambda call: call.of("grouping", Kind.INT, *map(shown, call.arguments)),
-    **{n: _ranking(n.lower(), Kind.INT) for n in ("ROW_NUMBER", "RANK", "DENSE_RANK", "NTILE")},
-    **{n: _ranking(n.lower(), Kind.DOUBLE) for n in ("PERCENT_RANK", "CUME_DIST")},
-    **{name: _offset(name.lower()) for name in ("LAG", "LEAD", "NTH_VALUE")},
-    **{name: _same_type(name.lower()) for name in ("FIRST_VALUE", "LAST_VALUE")},
+    **dict.fromkeys(["ROW_NUMBER", "RANK", "DENSE_RANK", "NTILE"], _ranking(Kind.INT)),
+    **dict.fromkeys(["PERCENT_RANK", "CUME_DIST"], _ranking(Kind.DOUBLE)),
+    **dict.fromkeys(["LAG", "LEAD", "NTH_VALUE"], _offset),
 }

@@ -40,30 +40,20 @@ def cast(value: Value, type: Value) -> Value:
         case "SIGNED" if value.kind is Kind.DECIMAL and value.scale:
             return conversions.to_int(value)
         case "SIGNED":
-            return build(
-                Kind.INT,
-                f"(CASE WHEN @0 < {UNSIGNED // 2} THEN @0 ELSE @0 - {UNSIGNED} END)::BIGINT",
-                unsigned(value),
-            )
+            signed = f"(CASE WHEN @0 < {UNSIGNED // 2} THEN @0 ELSE @0 - {UNSIGNED} END)::BIGINT"
+            return build(Kind.INT, signed, unsigned(value))
         case "UNSIGNED":
             return build(Kind.DECIMAL, f"@0::{decimal_type(0)}", unsigned(value))
         case "DECIMAL" | "DEC":
             return _decimal(value, size or 10, int(found[3] or 0))
-        case "DOUBLE" | "REAL":
-            return conversions.to_double(value)
-        case "FLOAT":  # MySQL shows six digits of it.
+        case "FLOAT" if (size or 0) <= 24:  # MySQL shows six digits of it.
             double = conversions.to_double(value)
-            return (
-                double
-                if (size or 0) > 24
-                else like(double, "printf('%.6g', @0::FLOAT)::DOUBLE", double)
-            )
+            return like(double, "printf('%.6g', @0::FLOAT)::DOUBLE", double)
+        case "DOUBLE" | "REAL" | "FLOAT":
+            return conversions.to_double(value)
         case "CHAR" | "NCHAR":
-            text = (
-                build(Kind.TEXT, "decode(@0)", value)
-                if value.kind is Kind.BINARY
-                else to_text(value)
-            )
+            is_binary = value.kind is Kind.BINARY
+            text = build(Kind.TEXT, "decode(@0)", value) if is_binary else to_text(value)
             return text if size is None else like(text, f"left(@0, {size})", text)
         case "BINARY" if size is None:
             return conversions.to_binary(value)

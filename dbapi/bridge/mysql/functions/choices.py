@@ -34,14 +34,10 @@ def case(conditions: Sequence[Value], results: Sequence[Value]) -> Value:
     )
 
 
-def _listed(name: str, values: Sequence[Value]) -> str:
-    return f"{name}({', '.join(f'@{at}' for at in range(len(values)))})"
-
-
 @function("COALESCE IFNULL")
 def coalesce(first: Value, *others: Value) -> Value:
     values = unify([first, *others])
-    return like(values[0], _listed("coalesce", values), *values)
+    return like(values[0], "coalesce(@*)", *values)
 
 
 @function("NULLIF")
@@ -53,31 +49,24 @@ def null_if(value: Value, other: Value) -> Value:
     return like(value, "CASE WHEN @1 THEN NULL ELSE @0 END", value, compare("=", value, other))
 
 
-def _extreme(name: str, values: Sequence[Value]) -> Value:
+@function("GREATEST", "greatest")
+@function("LEAST", "least")
+def extreme(name: str, first: Value, second: Value, *others: Value) -> Value:
+    values = [first, second, *others]
     kinds = {value.kind for value in values}
     if kinds & TEMPORAL and kinds & NUMBERS:
         unsupported(f"{name.upper()} of times and numbers")
     if not (kinds & DATES and Kind.TEXT in kinds):
         values = unify(values)
-        return like(values[0], f"!{_listed(name, values)}", *values)
+        return like(values[0], f"!{name}(@*)", *values)
     # The texts are compared as dates, and the result is text.
     moments = unify(list(map(to_datetime, values)))
     checked = (
         "CASE WHEN @0 IS NOT NULL THEN coalesce(@1, error('A text beside a date is no date')) END"
     )
     moments = [like(new, checked, old, new) for old, new in zip(values, moments, strict=True)]
-    chosen = like(moments[0], f"!{_listed(name, values)}", *moments)
+    chosen = like(moments[0], f"!{name}(@*)", *moments)
     return to_text(chosen if Kind.DATETIME in kinds else to_date(chosen))
-
-
-@function("GREATEST")
-def greatest(first: Value, second: Value, *others: Value) -> Value:
-    return _extreme("greatest", [first, second, *others])
-
-
-@function("LEAST")
-def least(first: Value, second: Value, *others: Value) -> Value:
-    return _extreme("least", [first, second, *others])
 
 
 @function("INTERVAL")

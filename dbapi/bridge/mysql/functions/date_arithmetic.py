@@ -62,13 +62,11 @@ class Interval(NamedTuple):
     scale: int = 0
 
     def as_duckdb(self, sign: str = "") -> Value:
-        name, most = (
-            ("to_months", MAX_MONTHS) if self.is_months else ("to_microseconds", MAX_MICROSECONDS)
-        )
-        type = "INT" if self.is_months else "BIGINT"
+        most = MAX_MONTHS if self.is_months else MAX_MICROSECONDS
         amount = folded(build(Kind.INT, f"CASE WHEN abs(@0) <= {most} THEN @0 END", self.amount))
+        template = "to_months({}@0::INT)" if self.is_months else "to_microseconds({}@0::BIGINT)"
         # It is never folded, since Python would take a month for 30 days.
-        return build(Kind.TIME, f"{name}({sign}@0::{type})", amount)
+        return build(Kind.TIME, template.format(sign), amount)
 
 
 def interval(amount: Value, unit: str) -> Interval:
@@ -90,10 +88,8 @@ def interval(amount: Value, unit: str) -> Interval:
 def _compound(text: str | None, sizes: dict[str, int], first: str, last: str) -> Value:
     """Text such as '1 12:30'. If it has too few numbers, those of the largest units are missing."""
     names = [name for name in sizes if name != "QUARTER"]
-    names, numbers = (
-        names[names.index(first) : names.index(last) + 1],
-        re.findall(r"\d+", text or ""),
-    )
+    names = names[names.index(first) : names.index(last) + 1]
+    numbers = re.findall(r"\d+", text or "")
     if text is None or len(numbers) > len(names):
         return null(Kind.INT)
     if last == "MICROSECOND" and numbers:
@@ -122,12 +118,8 @@ def shifted(value: Value, by: Interval, sign: str = "") -> Value:
         return build(Kind.DATE, "@0::DATE", moment)
     if value.kind in TEMPORAL or value.kind is Kind.OTHER:
         return moment
-    text = (
-        "@0::VARCHAR"
-        if by.has_time
-        else "CASE WHEN @1['h'] = '' THEN @0::DATE::VARCHAR ELSE @0::VARCHAR END"
-    )
-    return _as_text(text, moment, date_parts(value))
+    or_date = "CASE WHEN @1['h'] = '' THEN @0::DATE::VARCHAR ELSE @0::VARCHAR END"
+    return _as_text("@0::VARCHAR" if by.has_time else or_date, moment, date_parts(value))
 
 
 def _as_text(template: str, moment: Value, *others: Value) -> Value:
@@ -139,14 +131,10 @@ def _as_text(template: str, moment: Value, *others: Value) -> Value:
     )
 
 
-@function("ADDDATE")
-def add_days(value: Value, days: Value) -> Value:
-    return shifted(value, interval(days, "DAY"))
-
-
-@function("SUBDATE")
-def subtract_days(value: Value, days: Value) -> Value:
-    return shifted(value, interval(days, "DAY"), "-")
+@function("ADDDATE", "")
+@function("SUBDATE", "-")
+def add_days(sign: str, value: Value, days: Value) -> Value:
+    return shifted(value, interval(days, "DAY"), sign)
 
 
 @function("TIMESTAMPADD")
@@ -173,19 +161,15 @@ def timestamp_difference(unit: Value, start: Value, end: Value) -> Value:
 
 
 def _is_dated(value: Value) -> Value:
-    return (
-        constant(value.kind in DATES)
-        if value.kind in TEMPORAL
-        else folded(has_date(to_text(value)))
-    )
+    if value.kind in TEMPORAL:
+        return constant(value.kind in DATES)
+    return folded(has_date(to_text(value)))
 
 
 @function("TIMEDIFF")
 def time_difference(first: Value, second: Value) -> Value:
     """Both must be dates, or both times."""
-    if len({first.kind, second.kind} & DATES) == 2 or (
-        Kind.DATE in (first.kind, second.kind) and first.kind is not second.kind
-    ):
+    if Kind.DATE in (first.kind, second.kind) and first.kind is not second.kind:
         unsupported("TIMEDIFF of a DATE and another type")
     operands = [
         (_is_dated(each), microseconds(to_datetime(each)), microseconds(to_time(each)))
@@ -199,17 +183,9 @@ def time_difference(first: Value, second: Value) -> Value:
     return as_time(build(Kind.INT, template, *operands[0], *operands[1]), scale)
 
 
-@function("ADDTIME")
-def add_time(value: Value, time: Value) -> Value:
-    return _plus_time(value, time, "+")
-
-
-@function("SUBTIME")
-def subtract_time(value: Value, time: Value) -> Value:
-    return _plus_time(value, time, "-")
-
-
-def _plus_time(value: Value, time: Value, sign: str) -> Value:
+@function("ADDTIME", "+")
+@function("SUBTIME", "-")
+def add_time(sign: str, value: Value, time: Value) -> Value:
     amount = to_time(time)
     amount = like(amount, "CASE WHEN NOT @1 THEN @0 END", amount, _is_dated(time))
     scale = max(amount.scale, to_time(value).scale)
@@ -236,4 +212,4 @@ def _plus_time(value: Value, time: Value, sign: str) -> Value:
 @function("TIMESTAMP")
 def timestamp(value: Value, time: Value | None = None) -> Value:
     moment = to_datetime(value)
-    return moment if time is None else add_time(moment, time)
+    return moment if time is None else add_time("+", moment, time)

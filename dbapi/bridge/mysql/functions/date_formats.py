@@ -62,27 +62,11 @@ _READ = {
 }
 _TIME_PARTS = {"hour", "twelve", "minute", "second", "fraction"}
 _FORMATS = {
-    "DATE": {
-        "USA": "%m.%d.%Y",
-        "JIS": "%Y-%m-%d",
-        "ISO": "%Y-%m-%d",
-        "EUR": "%d.%m.%Y",
-        "INTERNAL": "%Y%m%d",
-    },
-    "DATETIME": {
-        "USA": "%Y-%m-%d %H.%i.%s",
-        "JIS": "%Y-%m-%d %H:%i:%s",
-        "ISO": "%Y-%m-%d %H:%i:%s",
-        "EUR": "%Y-%m-%d %H.%i.%s",
-        "INTERNAL": "%Y%m%d%H%i%s",
-    },
-    "TIME": {
-        "USA": "%h:%i:%s %p",
-        "JIS": "%H:%i:%s",
-        "ISO": "%H:%i:%s",
-        "EUR": "%H.%i.%s",
-        "INTERNAL": "%H%i%s",
-    },
+    "USA": {"DATE": "%m.%d.%Y", "DATETIME": "%Y-%m-%d %H.%i.%s", "TIME": "%h:%i:%s %p"},
+    "JIS": {"DATE": "%Y-%m-%d", "DATETIME": "%Y-%m-%d %H:%i:%s", "TIME": "%H:%i:%s"},
+    "ISO": {"DATE": "%Y-%m-%d", "DATETIME": "%Y-%m-%d %H:%i:%s", "TIME": "%H:%i:%s"},
+    "EUR": {"DATE": "%d.%m.%Y", "DATETIME": "%Y-%m-%d %H.%i.%s", "TIME": "%H.%i.%s"},
+    "INTERNAL": {"DATE": "%Y%m%d", "DATETIME": "%Y%m%d%H%i%s", "TIME": "%H%i%s"},
 }
 
 
@@ -98,11 +82,8 @@ def _formatted(moment: Value, pieces: list[str], own: dict[str, str], *others: V
     for piece in [*pieces, ""]:
         letter = piece[1:] if piece.startswith("%") else ""
         if piece and letter not in own:
-            pending += (
-                f"%{_STRFTIME[letter]}"
-                if letter in _STRFTIME
-                else (letter or piece).replace("%", "%%")
-            )
+            plain = (letter or piece).replace("%", "%%")
+            pending += f"%{_STRFTIME[letter]}" if letter in _STRFTIME else plain
             continue
         if pending:
             parts.append(f"strftime(@0, @{len(operands)})")
@@ -142,8 +123,8 @@ def time_format(value: Value, format: Value) -> Value:
 
 @function("GET_FORMAT")
 def get_format(kind: Value, place: Value) -> Value:
-    formats = _FORMATS.get(kind.literal.replace("TIMESTAMP", "DATETIME"), {})
-    return to_text(constant(formats.get(str(required(to_text(place), "a place")).upper())))
+    formats = _FORMATS.get(str(required(to_text(place), "a place")).upper(), {})
+    return to_text(constant(formats.get(kind.literal.replace("TIMESTAMP", "DATETIME"))))
 
 
 @function("STR_TO_DATE")

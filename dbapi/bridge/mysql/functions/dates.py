@@ -96,15 +96,16 @@ def _part(name: str, value: Value) -> Value:
 
 
 for _name in (*_OF_DATE, *_OF_TIME):
-    function(_name)(functools.partial(_part, _name))
-function("DAYOFMONTH")(functools.partial(_part, "DAY"))
+    function(_name, _name)(_part)
+function("DAYOFMONTH", "DAY")(_part)
+function("TIME")(to_time)
 
 
 @function("EXTRACT")
 def extract(unit: Value, value: Value) -> Value:
     """A unit such as DAY_MINUTE gives the digits of all its parts in one number."""
     if unit.literal in ("WEEK", "QUARTER"):
-        return call(unit.literal, value) or unsupported("EXTRACT")
+        return call(unit.literal, value)
     names, (first, _, last) = ["YEAR", "MONTH", "DAY", *_OF_TIME], unit.literal.partition("_")
     if not {first, last or first} <= set(names):
         return build(Kind.OTHER, "date_part(@0, @1)", unit, value)  # MySQL lacks the unit.
@@ -156,11 +157,6 @@ def year_week(value: Value, mode: Value = ZERO) -> Value:
     return _by_mode(value, mode, lambda each: "{} * 100 + {}".format(*week_sql(each | 2)))
 
 
-@function("TIME")
-def time_of(value: Value) -> Value:
-    return to_time(value)
-
-
 def as_microseconds(seconds: Value) -> tuple[Value, int]:
     """A number of seconds in microseconds, and the digits of it that MySQL keeps."""
     seconds = to_number(seconds)
@@ -182,31 +178,20 @@ def make_time(hour: Value, minute: Value, second: Value) -> Value:
     return as_time(build(Kind.INT, valid, to_int(hour), to_int(minute), micros), scale)
 
 
-def _now(zone: tzinfo, digits: Value) -> Value:
-    scale, now = (
-        min(int(required(to_int(digits), "a precision") or 0), 6),
-        clock.get().now.astimezone(zone),
-    )
-    cut = now.microsecond % 10 ** (6 - scale)
-    return replace(
-        constant(now.replace(tzinfo=None, microsecond=now.microsecond - cut)), scale=scale
-    )
+@function("NOW CURRENT_TIMESTAMP LOCALTIME LOCALTIMESTAMP SYSDATE", None)
+@function("UTC_TIMESTAMP", UTC)
+def now(zone: tzinfo | None, digits: Value = ZERO) -> Value:
+    """The statement's time in a zone, or else in the session's."""
+    scale = min(int(required(to_int(digits), "a precision") or 0), 6)
+    moment = clock.get().now.astimezone(zone or clock.get().zone).replace(tzinfo=None)
+    kept = moment.microsecond - moment.microsecond % 10 ** (6 - scale)
+    return replace(constant(moment.replace(microsecond=kept)), scale=scale)
 
 
-@function("NOW CURRENT_TIMESTAMP LOCALTIME LOCALTIMESTAMP SYSDATE")
-def now(digits: Value = ZERO) -> Value:
-    return _now(clock.get().zone, digits)
-
-
-@function("UTC_TIMESTAMP")
-def utc_now(digits: Value = ZERO) -> Value:
-    return _now(UTC, digits)
-
-
-function("CURDATE CURRENT_DATE")(lambda: constant(now().literal.date()))
-function("UTC_DATE")(lambda: constant(utc_now().literal.date()))
-function("CURTIME CURRENT_TIME")(lambda digits=ZERO: to_time(now(digits)))
-function("UTC_TIME")(lambda digits=ZERO: to_time(utc_now(digits)))
+function("CURDATE CURRENT_DATE")(lambda: constant(now(None).literal.date()))
+function("UTC_DATE")(lambda: constant(now(UTC).literal.date()))
+function("CURTIME CURRENT_TIME")(lambda digits=ZERO: to_time(now(None, digits)))
+function("UTC_TIME")(lambda digits=ZERO: to_time(now(UTC, digits)))
 
 
 @function("UNIX_TIMESTAMP")

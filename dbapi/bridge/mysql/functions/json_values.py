@@ -45,14 +45,9 @@ def _element(value: Value) -> Value:
     return to_text(value) if value.kind in TEMPORAL else shown(value)
 
 
-def _built(name: str, values: list[Value]) -> Value:
-    listed = ", ".join(f"@{at}" for at in range(len(values)))
-    return build(Kind.JSON, f"{name}({listed})", *map(_element, values))
-
-
 @function("JSON_ARRAY")
 def json_array(*values: Value) -> Value:
-    return _built("json_array", list(values))
+    return build(Kind.JSON, "json_array(@*)", *map(_element, values))
 
 
 @function("JSON_OBJECT")
@@ -63,6 +58,5 @@ def json_object(*pairs: Value) -> Value:
         unsupported("JSON_OBJECT with a key that has no value")
     members = dict(zip(keys, pairs[1::2], strict=True))
     ordered = sorted(members, key=lambda key: (len(key.encode()), key))
-    return _built(
-        "json_object", [each for key in ordered for each in (constant(key), members[key])]
-    )
+    listed = [each for key in ordered for each in (constant(key), _element(members[key]))]
+    return build(Kind.JSON, "json_object(@*)", *listed)

@@ -43,6 +43,7 @@ template("LOG2", "double -> double", "log2(CASE WHEN @0 > 0 THEN @0 END)")
 template("LOG10", "double -> double", "log10(CASE WHEN @0 > 0 THEN @0 END)")
 template("POW POWER", "double double -> double", "pow(@0, @1)")
 template("SIGN", "double -> int", "sign(@0)::BIGINT")
+function("MOD", "%")(arithmetic)
 function("PI")(lambda: build(Kind.DOUBLE, "pi()", scale=6))
 
 
@@ -63,34 +64,23 @@ def absolute(value: Value) -> Value:
     return like(value, "abs(@0)", value)
 
 
-@function("MOD")
-def modulo(left: Value, right: Value) -> Value:
-    return arithmetic("%", left, right)
-
-
-@function("FLOOR")
-def floor(value: Value, how: str = "floor") -> Value:
+@function("FLOOR", "floor")
+@function("CEIL CEILING", "ceil")
+def to_whole_number(name: str, value: Value) -> Value:
     value = to_number(value)
-    return value if value.kind is Kind.INT else build(value.kind, f"{how}(@0)", value)
-
-
-@function("CEIL CEILING")
-def ceiling(value: Value) -> Value:
-    return floor(value, "ceil")
+    return value if value.kind is Kind.INT else build(value.kind, f"{name}(@0)", value)
 
 
 @function("ROUND")
 def round_half(value: Value, places: Value = ZERO) -> Value:
-    return _rounded(to_number(value), to_int(places), cuts=False)
+    return _rounded(False, value, places)
 
 
-@function("TRUNCATE")
-def truncate(value: Value, places: Value) -> Value:
-    return _rounded(to_number(value), to_int(places), cuts=True)
-
-
-def _rounded(value: Value, places: Value, cuts: bool) -> Value:
-    known = (places := folded(places)).literal
+@function("TRUNCATE", True)
+def _rounded(cuts: bool, value: Value, places: Value) -> Value:
+    value = to_number(value)
+    places = folded(to_int(places))
+    known = places.literal
     if value.kind is Kind.OTHER:
         return build(Kind.OTHER, f"{'trunc' if cuts else 'round'}(@0, @1::INT)", value, places)
     if value.kind is Kind.DOUBLE:
@@ -136,7 +126,7 @@ def with_separators(value: Value, places: Value, locale: Value | None = None) ->
         return null(Kind.TEXT)
     count = min(max(count, 0), 30)
     value = to_number(value)
-    rounded = _rounded(value, constant(count), cuts=False)
+    rounded = round_half(value, constant(count))
     text = to_text(to_decimal(rounded, count))
     sign = "@1 < 0" if value.kind is Kind.DOUBLE else "starts_with(@0, '-')"
     grouped = (
@@ -177,11 +167,7 @@ def convert_base(value: Value, source: Value, target: Value) -> Value:
     return build(Kind.TEXT, signed, number, in_base(number, -second), negated)
 
 
-@function("BIN")
-def binary_digits(value: Value) -> Value:
-    return convert_base(value, constant(10), constant(2))
-
-
-@function("OCT")
-def octal_digits(value: Value) -> Value:
-    return convert_base(value, constant(10), constant(8))
+@function("BIN", 2)
+@function("OCT", 8)
+def from_decimal(base: int, value: Value) -> Value:
+    return convert_base(value, constant(10), constant(base))

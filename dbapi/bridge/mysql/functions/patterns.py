@@ -45,11 +45,10 @@ def _regex(subject: Value, pattern: Value, flags: Value) -> Value:
     for flag in required(to_text(flags), "a match type") or "":
         if flag not in "cimnu":
             unsupported(f"the match type {flag!r}")
-        letters = (
-            letters.replace("i", "")
-            if flag == "c"
-            else letters + {"n": "s", "u": ""}.get(flag, flag)
-        )
+        if flag == "c":
+            letters = letters.replace("i", "")
+        else:
+            letters += {"n": "s", "u": ""}.get(flag, flag)
     pattern = folded(to_text(pattern))
     if isinstance(pattern.literal, str):
         pattern = constant(_with_unicode_classes(pattern.literal))

@@ -1,6 +1,5 @@
 """MySQL's string functions. Text is compared by code point, as under utf8mb4_0900_bin."""
 
-import functools
 import zlib
 from collections.abc import Sequence
 
@@ -132,12 +131,10 @@ template(
 )
 
 
-def _in_case(template: str, value: Value) -> Value:
+@function("LOWER LCASE", "lower(@0)")
+@function("UPPER UCASE", "replace(upper(@0), 'ẞ', 'ß')")
+def in_case(template: str, value: Value) -> Value:
     return value if value.kind is Kind.BINARY else build(Kind.TEXT, template, to_text(value))
-
-
-function("LOWER LCASE")(functools.partial(_in_case, "lower(@0)"))
-function("UPPER UCASE")(functools.partial(_in_case, "replace(upper(@0), 'ẞ', 'ß')"))
 
 
 @function("UUID")
@@ -152,10 +149,6 @@ def char_length(value: Value) -> Value:
     return build(Kind.INT, "length(@0)", to_text(value))
 
 
-def _operands(count: int, first: int = 0) -> list[str]:
-    return [f"@{at}" for at in range(first, first + count)]
-
-
 def _as_strings(values: Sequence[Value]) -> list[Value]:
     """One binary string makes all of them binary."""
     is_binary = any(value.kind is Kind.BINARY for value in values)
@@ -165,13 +158,12 @@ def _as_strings(values: Sequence[Value]) -> list[Value]:
 @function("CONCAT")
 def concat(first: Value, *others: Value) -> Value:
     strings = _as_strings([first, *others])
-    return build(strings[0].kind, " || ".join(_operands(len(strings))), *strings)
+    return build(strings[0].kind, " || ".join(f"@{at}" for at in range(len(strings))), *strings)
 
 
 @function("CONCAT_WS")
 def concat_with(separator: Value, first: Value, *others: Value) -> Value:
-    texts = list(map(to_text, (separator, first, *others)))
-    return build(Kind.TEXT, f"concat_ws({', '.join(_operands(len(texts)))})", *texts)
+    return build(Kind.TEXT, "concat_ws(@*)", *map(to_text, (separator, first, *others)))
 
 
 @function("ELT")

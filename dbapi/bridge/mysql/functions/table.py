@@ -1,17 +1,18 @@
 """The one table of MySQL's functions, and the two ways in which the other modules add to it."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
 from mongosql.dbapi.bridge.mysql import conversions
-from mongosql.dbapi.bridge.mysql.values import Kind, Value, build
+from mongosql.dbapi.bridge.mysql.values import Kind, Value, build, unsupported
 
 F = TypeVar("F", bound=Callable[..., Value])
 
 # A name's translations. The first that takes so many arguments applies.
-FUNCTIONS: dict[str, list[Callable[..., Value]]] = {}
+FUNCTIONS: dict[str, list[tuple[inspect.Signature, Callable[..., Value]]]] = {}
 
 # MySQL has these too. DuckDB or sqlglot would take some of them for functions of their own.
 UNTRANSLATED = frozenset(
@@ -35,12 +36,13 @@ _CONVERSIONS: dict[str, Callable[[Value], Value]] = {
 }
 
 
-def function(names: str) -> Callable[[F], F]:
-    """Adds a Python function of `Value`s under some names."""
+def function(names: str, *first: object) -> Callable[[F], F]:
+    """Adds a Python function of `Value`s under some names. `first` goes before those arguments."""
 
     def add(translate: F) -> F:
+        bound = functools.partial(translate, *first)
         for name in names.split():
-            FUNCTIONS.setdefault(name, []).append(translate)
+            FUNCTIONS.setdefault(name, []).append((inspect.signature(bound), bound))
         return translate
 
     return add
@@ -65,12 +67,11 @@ def template(names: str, signature: str, sql: str) -> None:
     function(names)(translate)
 
 
-def call(name: str, *arguments: Value) -> Value | None:
-    """None if the function does not take so many arguments."""
-    for translate in FUNCTIONS[name]:
+def call(name: str, *arguments: Value) -> Value:
+    for signature, translate in FUNCTIONS[name]:
         try:
-            inspect.signature(translate).bind(*arguments)
+            signature.bind(*arguments)
         except TypeError:
             continue
         return translate(*arguments)
-    return None
+    return unsupported(f"{name}() with {len(arguments)} arguments")
