@@ -71,6 +71,15 @@ def test_copied_types_stay_allowed(con, db):
         con.execute("UPDATE t SET ref = NULL")
 
 
+def test_the_checks_ignore_the_connections_options(connect):
+    """Every connection will use the default, so it must be valid without this one's options."""
+    con = connect(external_access=True)
+    con.execute(f"{TABLE}; SET old_implicit_casting = true")
+    assert con.execute("SELECT length(55)").fetchall() == [(2,)]
+    with pytest.raises(ProgrammingError, match="length"):
+        con.execute("ALTER TABLE t ALTER n SET DEFAULT length(55)")
+
+
 def test_refusals_and_failures_change_nothing(con, client, db):
     con.execute(TABLE)
     db.plain.insert_one({"a": 1})

@@ -40,7 +40,8 @@ def alter_column(context: StatementContext, target: WriteTarget) -> list[Step]:
         return []
     if old.required and not new.required and column.name in (field.name for field in target.key):
         raise ProgrammingError(f'The column "{column.name}" is a key, and cannot allow NULL.')
-    _check_values(context, f"{quote(target.source.database)}.{quote(mapping.name)}", old, new)
+    table = f"{quote(target.source.database)}.{quote(mapping.name)}"
+    _check_values(context.internal(), table, old, new)
     changed = replace(mapping, columns=tuple(new if c == old else c for c in mapping.columns))
     validator = target.resolved.description.validator
     steps: list[Step] = []
