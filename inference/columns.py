@@ -1,7 +1,7 @@
 """Chooses the SQL type for the values that a `Shape` has observed."""
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from mongosql import schema
@@ -54,14 +54,17 @@ def _seen_type(shape: Shape, depth: int) -> Type:
 
 
 def _struct(members: dict[str, Shape], closed: bool, depth: int) -> Type:
-    names = distinct_names(
-        [key.encode(errors="surrogateescape").decode(errors="replace") for key in members]
-    )
-    type = schema.struct(
-        Field(name, (key,), _type(member, depth + 1))
-        for name, (key, member) in zip(names, members.items(), strict=True)
-    )
+    fields = []
+    for key, member in members.items():
+        name = key.encode(errors="surrogateescape").decode(errors="replace")
+        fields.append(Field(name, (key,), _type(member, depth + 1)))
+    type = schema.struct(with_distinct_names(fields))
     return type if closed else type.with_decoding(open=frozenset({()}))
+
+
+def with_distinct_names(fields: Sequence[Field]) -> tuple[Field, ...]:
+    names = distinct_names([field.name for field in fields])
+    return tuple(Field(name, f.path, f.type) for name, f in zip(names, fields, strict=True))
 
 
 def distinct_names(keys: Collection[str]) -> list[str]:

@@ -7,10 +7,17 @@ from duckdb.sqltypes import DuckDBPyType
 
 from mongosql import schema
 from mongosql.errors import NotSupportedError
-from mongosql.inference.columns import distinct_names
+from mongosql.inference.columns import with_distinct_names
 from mongosql.inference.shape import MAX_DEPTH
 from mongosql.schema import Field, Kind, Type
 
+
+def _integer(name: str, low: int, high: int) -> Type:
+    bounds = max(low, schema.INT64[0]), min(high, schema.INT64[1])
+    return Type(Kind.INTEGER, name, schema.Decoding(schema.NUMBERS), bounds=bounds)
+
+
+_ZONED = "TIMESTAMP WITH TIME ZONE"
 _INTEGER_BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64, "HUGEINT": 128}
 _SCALARS = {
     "BOOLEAN": schema.BOOLEAN,
@@ -28,31 +35,13 @@ _SCALARS = {
         for name in ("DOUBLE", "FLOAT")
     },
     **{
-        name: Type(Kind.TIMESTAMP, name, schema.TIMESTAMP.decoding)
-        for name in (
-            "TIMESTAMP",
-            "TIMESTAMP WITH TIME ZONE",
-            "TIMESTAMP_S",
-            "TIMESTAMP_MS",
-            "TIMESTAMP_NS",
-            "DATE",
-        )
-    },
-    **{
-        name: Type(
-            Kind.INTEGER,
-            name,
-            schema.Decoding(schema.NUMBERS),
-            bounds=(max(low, least), min(high, most)),
-        )
-        for least, most in [schema.INT64]
-        for signed, bits in _INTEGER_BITS.items()
-        for name, low, high in [
-            (signed, -(2 ** (bits - 1)), 2 ** (bits - 1) - 1),
-            (f"U{signed}", 0, 2**bits - 1),
-        ]
+        name: replace(schema.TIMESTAMP, name=name)
+        for name in ("TIMESTAMP", _ZONED, "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS", "DATE")
     },
 }
+for _name, _bits in _INTEGER_BITS.items():
+    _SCALARS[_name] = _integer(_name, -(2 ** (_bits - 1)), 2 ** (_bits - 1) - 1)
+    _SCALARS[f"U{_name}"] = _integer(f"U{_name}", 0, 2**_bits - 1)
 
 
 def column_type(declared: DuckDBPyType, depth: int = 0) -> Type:
@@ -108,8 +97,7 @@ def with_declared(inferred: Type, declared: Type) -> Type:
 
     own = list(map(with_stored_key, declared.fields))
     rest = [field for field in inferred.fields if field.path not in {other.path for other in own}]
-    names = distinct_names([field.name for field in (*own, *rest)])[len(own) :]
-    rest = [replace(field, name=name) for field, name in zip(rest, names, strict=True)]
+    rest = list(with_distinct_names([*own, *rest])[len(own) :])
     return replace(inferred, fields=(*rest, *own))
 
 

@@ -109,10 +109,8 @@ def _learn_values(reader: wire.CollectionReader, shape: Shape, mode: LearningMod
     for array, _ in reader.batches(wire.AggregateRequest(stages)):
         known = None
         while (row := struct(f for f in row_type(shape).fields if f.path in paths)) != known:
-            known, layout = (
-                row,
-                RowLayout(row.changed(lambda _, type: type.with_decoding(nulls=others))),
-            )
+            known = row
+            layout = RowLayout(row.changed(lambda _, type: type.with_decoding(nulls=others)))
             for decoded in decoder(layout)(array):
                 strays += shape.learn(decoded.culprits, mode)
     return strays

@@ -130,11 +130,8 @@ class FlattenedShape:
             if BsonType.ARRAY in self._containers[path[:end]] and not schema.is_position(path[end]):
                 skips.add(BsonType.ARRAY)
         unseen = field.type.decoding.unseen - skips
-        return schema.Field(
-            field.name,
-            path,
-            field.type.with_decoding(holds=holds, skips=frozenset(skips), unseen=unseen),
-        )
+        type = field.type.with_decoding(holds=holds, skips=frozenset(skips), unseen=unseen)
+        return schema.Field(field.name, path, type)
 
 
 def _items(container: bytes) -> Iterator[tuple[str, bson.Element]]:

@@ -1,12 +1,11 @@
 """Parses CREATE MAPPING, which declares a table over a collection."""
 
 import json
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from bson import json_util
-from duckdb.sqltypes import DuckDBPyType
 
 from mongosql.errors import ProgrammingError, suggestion
 from mongosql.inference.declared import column_type
@@ -14,14 +13,20 @@ from mongosql.inference.events import WHOLE_DATABASE, stream_options
 from mongosql.inference.flatten import STEPS
 from mongosql.scan.cursors.wire import EXTENDED_JSON, JSON_FAULTS
 from mongosql.schema import BsonType, Field, Ownership, Type, dotted
+from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.text import fold, literal, quote
 from mongosql.sql.tokens import Words
-
-ParseType = Callable[[str], DuckDBPyType]
 
 # Reserved fields in documents that have an owner.
 READERS, TRANSACTION = "_readers", "_transaction"
 
+_CHOICES = {
+    "visibility": ("all", "own"),
+    "checkExistence": ("true", "false"),
+    "flatten": tuple(STEPS),
+    "onMismatch": ("error", "null", "cast"),
+}
+_OPTIONS = ("idColumn", "ownerColumn", "pipeline", "startAt", *_CHOICES)
 _WRITING_STAGES = ("$out", "$merge")
 _NOT_FOR_STREAMS = {"pipeline", "flatten", "ownerColumn", "visibility"}
 
@@ -107,23 +112,21 @@ def _column_sql(column: Field) -> str:
     return f"{sql} EXTERNAL NAME {quote('.'.join(column.path))}"
 
 
-def parse_mapping(words: Words, parse_type: ParseType) -> TableMapping:
+def parse_mapping(words: Words) -> TableMapping:
     """Parse the rest of a CREATE MAPPING statement, starting at the mapping's name."""
     name = words.name("the mapping's name")
     external = _external_name(words) if words.take("EXTERNAL NAME") else [name]
     if not all([name, *external]):
         raise ProgrammingError("The name of a mapping, a database or a collection cannot be empty.")
     database = external.pop(0) if len(external) > 1 else None
-    listed = words.bracketed(lambda: _column(words, parse_type)) if words.sees("(") else [None]
+    listed = words.bracketed(lambda: _column(words)) if words.sees("(") else [None]
     columns, infers = [column for column in listed if column], None in listed
     server = fold(words.name("a data connection")) if words.take("DATA CONNECTION") else ""
     if words.take("TYPE"):
         words.expect("MONGO", "MONGODB")
     kind = words.expect("COLLECTION", "CHANGESTREAM") if words.take("OBJECT TYPE") else ""
     is_stream = kind == "CHANGESTREAM"
-    options = {
-        key: _OPTIONS[key](key, value) for key, value in parse_options(words, _OPTIONS).items()
-    }
+    options = {key: _checked(key, value) for key, value in parse_options(words, _OPTIONS).items()}
     words.end()
     for key in options.keys() & (_NOT_FOR_STREAMS if is_stream else {"startAt"}):
         raise ProgrammingError(
@@ -158,7 +161,7 @@ def check_names(table: str, fields: Iterable[Field]) -> None:
         seen.add(fold(name))
 
 
-def _column(words: Words, parse_type: ParseType) -> tuple[str, tuple[str, ...], Type] | None:
+def _column(words: Words) -> tuple[str, tuple[str, ...], Type] | None:
     """Parse a column's name, path and type. Return None for `*`, meaning the inferred columns."""
     if words.take("*"):
         return None
@@ -183,14 +186,18 @@ def parse_options(words: Words, known: Collection[str]) -> dict[str, str]:
     return dict(words.bracketed(option)) if words.take("OPTIONS") else {}
 
 
-def _one_of(*choices: str, several: bool = False) -> Callable[[str, str], str]:
-    def check(key: str, value: str) -> str:
-        chosen = [fold(part).strip() for part in (value.split(",") if several else [value])]
-        if not set(chosen) <= set(choices):
+def _checked(key: str, value: str) -> str:
+    """An option's value as it is stored."""
+    if key == "pipeline":
+        parse_pipeline(value)
+    elif key == "startAt":
+        stream_options(value)
+    elif choices := _CHOICES.get(key):
+        chosen = [fold(part).strip() for part in value.split(",")]
+        if not set(chosen) <= set(choices) or (len(chosen) > 1 and key != "flatten"):
             raise ProgrammingError(f"The option {key} takes one of {', '.join(choices)}.")
         return ",".join(chosen)
-
-    return check
+    return value
 
 
 def parse_pipeline(text: str) -> list[dict[str, Any]]:
@@ -216,23 +223,3 @@ def _extended_value(members: dict[str, Any]) -> Any:
     """PyMongo would read {$regex: ..., $ne: ...} as a pattern, and drop the other test."""
     is_test = "$regex" in members and members.keys() - {"$regex", "$options"}
     return members if is_test else json_util.object_hook(members, EXTENDED_JSON)
-
-
-def _validated_by(parse: Callable[[str], object]) -> Callable[[str, str], str]:
-    def check(key: str, value: str) -> str:
-        parse(value)
-        return value
-
-    return check
-
-
-_OPTIONS: dict[str, Callable[[str, str], str]] = {
-    "idColumn": lambda key, value: value,
-    "ownerColumn": lambda key, value: value,
-    "visibility": _one_of("all", "own"),
-    "checkExistence": _one_of("true", "false"),
-    "pipeline": _validated_by(parse_pipeline),
-    "startAt": _validated_by(stream_options),
-    "flatten": _one_of(*STEPS, several=True),
-    "onMismatch": _one_of("error", "null", "cast"),
-}

@@ -84,22 +84,17 @@ class TypeProfile:
 
 
 def _rows_inside(parent: _PathStatistics, path: str) -> Iterator[PathCounts]:
-    prefix, documents = f"{path}." if path else "", parent.counts[BsonType.OBJECT]
-    inside: list[tuple[str, _PathStatistics | None, int | None]] = [
-        *(
-            (prefix + key.decode(errors="replace"), p, documents)
-            for key, p in parent.members.items()
-        ),
-        (f"{prefix}*", parent.values, None),
-        (f"{path}[]", parent.items, None),
-    ]
-    for name, node, parents in inside:
-        if node:
-            yield _row(name, node, parents)
-            yield from _rows_inside(node, name)
+    prefix = f"{path}." if path else ""
+    for key, node in parent.members.items():
+        name = prefix + key.decode(errors="replace")
+        yield from _rows(name, node, parent.counts[BsonType.OBJECT])
+    if parent.values:
+        yield from _rows(f"{prefix}*", parent.values, None)
+    if parent.items:
+        yield from _rows(f"{path}[]", parent.items, None)
 
 
-def _row(path: str, node: _PathStatistics, parents: int | None) -> PathCounts:
+def _rows(path: str, node: _PathStatistics, parents: int | None) -> Iterator[PathCounts]:
     present, types = node.counts.total(), Counter[str]()
     for tag, count in node.counts.most_common():
         if tag is not BsonType.NULL:
@@ -110,7 +105,8 @@ def _row(path: str, node: _PathStatistics, parents: int | None) -> PathCounts:
         if tag is not BsonType.NULL and node.counts[tag] * 2 <= (parents or present)
     }
     missing = None if parents is None else max(parents - present, 0)
-    return PathCounts(path, present, missing, node.counts[BsonType.NULL], dict(types), examples)
+    yield PathCounts(path, present, missing, node.counts[BsonType.NULL], dict(types), examples)
+    yield from _rows_inside(node, path)
 
 
 def id_text(document: bytes) -> str | None:

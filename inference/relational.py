@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from mongosql import schema
-from mongosql.inference.columns import distinct_names
+from mongosql.inference.columns import with_distinct_names
 from mongosql.schema import Field, Kind, Type
 from mongosql.sql.text import quote
 
@@ -20,11 +20,6 @@ def leaves(type: Type, names: Names = (), path: Names = ()) -> Iterator[tuple[Na
         yield from leaves(field.type, (*names, field.name), path + field.path)
 
 
-def _distinct(fields: list[Field]) -> Type:
-    names = distinct_names([field.name for field in fields])
-    return schema.struct(replace(f, name=name) for f, name in zip(fields, names, strict=True))
-
-
 def _key(row: Type) -> list[tuple[Names, Field]]:
     return [(names, f) for names, f in leaves(row) if f.path[0] == "_id" and not f.type.element]
 
@@ -36,7 +31,8 @@ def flat_row(row: Type) -> Type:
     A row without `_id` keeps its arrays, since no child table could be joined to it.
     """
     keeps_arrays = not _key(row)
-    return _distinct([f for _, f in leaves(row) if keeps_arrays or f.type.kind is not Kind.LIST])
+    fields = [f for _, f in leaves(row) if keeps_arrays or f.type.kind is not Kind.LIST]
+    return schema.struct(with_distinct_names(fields))
 
 
 def flat_query(row: Type, nested_table: str) -> str:
@@ -90,7 +86,7 @@ class _UnnestLevel:
             if field.type.kind is not Kind.LIST
         ]
         fields, values = zip(*self.keys, *own, strict=True)
-        row = _distinct(list(fields))
+        row = schema.struct(with_distinct_names(fields))
         select = _aliased(values, (field.name for field in row.fields))
         return ChildTable(self.names, row, len(self.keys), (*self.selects, select))
 

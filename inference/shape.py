@@ -38,15 +38,10 @@ DATA_KEY = re.compile(
     re.IGNORECASE,
 )
 
-
+_LONE_TYPES = (BsonType.BOOL, BsonType.DATE, BsonType.UUID, BsonType.ARRAY, BsonType.OBJECT)
 # The kind of a non-numeric shape is the first of these sets that contains all its types.
-_KINDS = (
-    *(
-        {tag}
-        for tag in (BsonType.BOOL, BsonType.DATE, BsonType.UUID, BsonType.ARRAY, BsonType.OBJECT)
-    ),
-    *(BINARIES, SCALARS, ANYTHING),
-)
+_KINDS = (*({tag} for tag in _LONE_TYPES), BINARIES, SCALARS, ANYTHING)
+_NOT_PLAIN = (BsonType.OBJECT, BsonType.ARRAY, BsonType.NULL)
 
 
 class LearningMode(Enum):
@@ -93,9 +88,8 @@ class Shape:
         for document in documents:
             if self.observe(BsonType.OBJECT, document, 0, mode):
                 examples.append(document)
-            if (
-                size := size + len(document)
-            ) > UNCHECKED_BYTES and self._field_count() > MAX_FIELDS:
+            size += len(document)
+            if size > UNCHECKED_BYTES and self._field_count() > MAX_FIELDS:
                 self._finish()
             size %= UNCHECKED_BYTES
         self._finish()
@@ -161,11 +155,7 @@ class Shape:
             items = self.items = self.items or self._child()
             for index, (_, inner, value) in enumerate(bson.elements(data)):
                 strays |= items.observe(inner, value, depth + 1, mode)
-                plain = len(items.tags) == 1 and inner not in (
-                    BsonType.OBJECT,
-                    BsonType.ARRAY,
-                    BsonType.NULL,
-                )
+                plain = len(items.tags) == 1 and inner not in _NOT_PLAIN
                 if index >= ENOUGH_ITEMS and plain and mode is LearningMode.SAMPLE:
                     break
         return strays

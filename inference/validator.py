@@ -20,7 +20,7 @@ def declared_shape(validator: Rule) -> Shape | None:
 
     A sample fills in what the validator leaves open.
     """
-    shape = _shape(_all_of(list(_json_schemas(validator))))
+    shape = _shape(_json_schema(validator))
     if not shape.members:
         return None
     shape.members.setdefault("_id", Shape())
@@ -28,16 +28,12 @@ def declared_shape(validator: Rule) -> Shape | None:
     return shape
 
 
-def _json_schemas(validator: Rule) -> Iterator[Rule]:
-    if "$jsonSchema" in validator:
-        yield validator["$jsonSchema"]
-    for part in validator.get("$and", ()):
-        yield from _json_schemas(part)
+def _json_schema(validator: Rule) -> Rule:
+    """One rule for all the uses of `$jsonSchema` in a validator."""
+    rules = [validator["$jsonSchema"]] if "$jsonSchema" in validator else []
+    rules += map(_json_schema, validator.get("$and", ()))
     if "$or" in validator:
-        yield {"anyOf": [_all_of(list(_json_schemas(part))) for part in validator["$or"]]}
-
-
-def _all_of(rules: Sequence[Rule]) -> Rule:
+        rules.append({"anyOf": list(map(_json_schema, validator["$or"]))})
     return {"allOf": rules}
 
 
@@ -88,7 +84,7 @@ def _inside(rule: Rule, key: str | None) -> Rule | None:
         if stated := [inner for branch in branches if (inner := _inside(branch, key))]:
             found.append({"anyOf": stated})
     rules = [inner for inner in found if inner]
-    return _all_of(rules) if rules else None
+    return {"allOf": rules} if rules else None
 
 
 def _allowed(rule: Rule) -> frozenset[BsonType]:

@@ -1,9 +1,11 @@
 """The options of `connect` that are ours and not PyMongo's."""
 
+# ruff: noqa: RUF009  # `_option` returns a field, which is no shared default.
+
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, Literal
 
 from mongosql.errors import ProgrammingError
@@ -33,48 +35,6 @@ class LeaseTable:
         days = self.keep_days
         if days is not None and not (isinstance(days, int | float) and 0 < days < 100_000):
             raise ProgrammingError(f"keep_days takes a positive number of days, not {days!r}.")
-
-
-@dataclass(frozen=True)
-class Options:
-    """The driver's options, validated. docs/connecting.md describes each one."""
-
-    pushdown: Literal["off", "auto", "max"] = "auto"
-    sample_size: int = 1000
-    schema_ttl: float = 300
-    on_mismatch: Literal["error", "null"] = "error"
-    buffer_size: int = 256 * 2**20
-    readers: int | None = None
-    snapshot: bool = False
-    autocommit: bool = False
-    read_only: bool = False
-    timeout: float | None = None
-    memory_limit: int | None = None
-    external_access: bool = False
-    mappings: str | None = None
-    row_factory: Any = None
-    lease_table: LeaseTable | None = None
-    application: str = "mongosql"
-    executor: Any = None
-    principal: str | None = None
-    cache: bool | str = False  # Or the path of its folder.
-    cache_size: int = 10 * 2**30
-    max_staleness: float = 0
-
-    @classmethod
-    def take(cls, given: dict[str, Any]) -> "Options":
-        """Removes the driver's options from `given`. Values may be text, as they are in a URL."""
-        values = {}
-        for name in [field.name for field in fields(cls) if field.name in given]:
-            parse, expected = _PARSERS[name]
-            if (value := given.pop(name)) is not None:
-                try:
-                    values[name] = parse(value)
-                except (ValueError, TypeError, KeyError):
-                    raise ProgrammingError(
-                        f"The option {name} takes {expected}, not {value!r}."
-                    ) from None
-        return cls(**values)
 
 
 Parser = tuple[Callable[[Any], Any], str]
@@ -127,19 +87,51 @@ _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 _FLAG: Parser = (lambda value: _TRUTHS[str(value).lower()], "True or False")
 _COUNT: Parser = (_at_least(1, int), "a whole number from 1")
 _BYTES: Parser = (parse_size, "a number of bytes or a size such as '2GB'")
-_PARSERS: dict[str, Parser] = {
-    "pushdown": _choice("off", "auto", "max"),
-    "on_mismatch": _choice("error", "null"),
-    "mappings": (os.fspath, "the path of a file"),
-    "row_factory": (lambda factory: factory, ""),
-    "lease_table": (_lease_table, "a name or a LeaseTable"),
-    "principal": (_principal, "a name of 1 to 1,000 printable characters"),
-    "application": (str, "a name"),
-    "executor": (_executor, "a dask.distributed Client"),
-    "cache": (_cache, "True, False or the path of a folder"),
-    **dict.fromkeys(["schema_ttl", "max_staleness"], (_at_least(0, float), "a number of seconds")),
-    "timeout": (_at_least(1e-6, float), "a positive number of seconds"),
-    **dict.fromkeys(["sample_size", "readers"], _COUNT),
-    **dict.fromkeys(["buffer_size", "memory_limit", "cache_size"], _BYTES),
-    **dict.fromkeys(["snapshot", "autocommit", "read_only", "external_access"], _FLAG),
-}
+_SECONDS: Parser = (_at_least(0, float), "a number of seconds")
+
+
+def _option(default: object, parse: Callable[[Any], Any], expected: str) -> Any:
+    """A field of Options. `expected` says what `parse` takes, for the error if it raises."""
+    return field(default=default, metadata={"parse": parse, "expected": expected})
+
+
+@dataclass(frozen=True)
+class Options:
+    """The driver's options, validated. docs/connecting.md describes each one."""
+
+    pushdown: Literal["off", "auto", "max"] = _option("auto", *_choice("off", "auto", "max"))
+    sample_size: int = _option(1000, *_COUNT)
+    schema_ttl: float = _option(300, *_SECONDS)
+    on_mismatch: Literal["error", "null"] = _option("error", *_choice("error", "null"))
+    buffer_size: int = _option(256 * 2**20, *_BYTES)
+    readers: int | None = _option(None, *_COUNT)
+    snapshot: bool = _option(False, *_FLAG)
+    autocommit: bool = _option(False, *_FLAG)
+    read_only: bool = _option(False, *_FLAG)
+    timeout: float | None = _option(None, _at_least(1e-6, float), "a positive number of seconds")
+    memory_limit: int | None = _option(None, *_BYTES)
+    external_access: bool = _option(False, *_FLAG)
+    mappings: str | None = _option(None, os.fspath, "the path of a file")
+    row_factory: Any = _option(None, lambda factory: factory, "")
+    lease_table: LeaseTable | None = _option(None, _lease_table, "a name or a LeaseTable")
+    application: str = _option("mongosql", str, "a name")
+    executor: Any = _option(None, _executor, "a dask.distributed Client")
+    principal: str | None = _option(None, _principal, "a name of 1 to 1,000 printable characters")
+    cache: bool | str = _option(False, _cache, "True, False or the path of a folder")
+    cache_size: int = _option(10 * 2**30, *_BYTES)
+    max_staleness: float = _option(0, *_SECONDS)
+
+    @classmethod
+    def take(cls, given: dict[str, Any]) -> "Options":
+        """Removes the driver's options from `given`. Values may be text, as they are in a URL."""
+        values = {}
+        for option in fields(cls):
+            if (value := given.pop(option.name, None)) is not None:
+                try:
+                    values[option.name] = option.metadata["parse"](value)
+                except (ValueError, TypeError, KeyError):
+                    expected = option.metadata["expected"]
+                    raise ProgrammingError(
+                        f"The option {option.name} takes {expected}, not {value!r}."
+                    ) from None
+        return cls(**values)

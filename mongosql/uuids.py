@@ -6,13 +6,8 @@ A `representation` is a number of PyMongo's UuidRepresentation, or 0 where only 
 import uuid
 
 from bson import OLD_UUID_SUBTYPE, UUID_SUBTYPE, Binary
-from bson.binary import UuidRepresentation
 
 _LEGACY_START = b"\x10\0\0\0\x03"  # The length, and the subtype.
-
-
-def legacy_representation(option: int) -> int:
-    return 0 if option == UuidRepresentation.STANDARD else option
 
 
 def is_legacy(binary: bytes) -> bool:

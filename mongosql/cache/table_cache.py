@@ -177,10 +177,8 @@ class TableCache:
             if not (copy and proof and _serves(copy, demand.table, demand.rows)):
                 return None
             if state:
-                is_fresh = (proof.state.moment, proof.state.process) == (
-                    state.moment,
-                    state.process,
-                )
+                is_same_process = proof.state.process == state.process
+                is_fresh = is_same_process and proof.state.moment == state.moment
             else:  # Irregular rows are read from a snapshot, which must not be old.
                 is_fresh = proof.epoch == self._epoch and not any(
                     len(copy.rows(row).irregular) for row in demand.rows
@@ -266,9 +264,8 @@ class TableCache:
         except (OSError, Damaged) as error:
             refusals[source] = f"its copy cannot be written ({error})"
         except OperationFailure as failure:
-            refusals[source] = (
-                f"MongoDB has refused to keep it current ({first_error(failure).code})"
-            )
+            code = first_error(failure).code
+            refusals[source] = f"MongoDB has refused to keep it current ({code})"
             if is_unauthorized(failure):
                 refusals[source] = "the login lacks the privilege find or changeStream on it"
                 self._folder(source).remove()

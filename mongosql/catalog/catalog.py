@@ -19,11 +19,12 @@ from mongosql.catalog.metadata import MetadataCache, is_among
 from mongosql.catalog.names import NameResolver, ResolvedName
 from mongosql.catalog.policy import Policy
 from mongosql.catalog.recent_tables import TRUSTED_SECONDS, RecentTable
+from mongosql.catalog.samples import draw_sample
 from mongosql.catalog.server import CollectionInfo, Server
-from mongosql.catalog.table_kinds import kind_of
 from mongosql.catalog.transaction import Transaction
 from mongosql.errors import ProgrammingError
 from mongosql.inference.declared import with_declared, with_inferred_types
+from mongosql.inference.events import WHOLE_DATABASE, event_row
 from mongosql.inference.mapping import parse_pipeline
 from mongosql.inference.relational import flat_row
 from mongosql.inference.sample import sample
@@ -32,7 +33,6 @@ from mongosql.options import Options
 from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.scan.cursors import wire
 from mongosql.schema import Origin, Table, TableSource
-from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.names import NESTED, Name
 
 T = TypeVar("T")
@@ -42,6 +42,8 @@ COLLECTION_SCHEMA_BYTES = 256 * 2**20
 PIPELINE_SCHEMA_BYTES = 32 * 2**20  # Each search with other words is another table.
 MAX_RECENT = 1000  # names
 FILE_SECONDS = 600  # for which the schema of an unchanged file is kept
+
+_STREAM_TRAITS = replace(schema.COLLECTION_TRAITS, is_endless=True)
 
 # The cache's sample of a table, for a sample size and a cluster time.
 StoredSample = Callable[[ResolvedName, int, Timestamp, CancelScope], list[bytes] | None]
@@ -64,7 +66,7 @@ class Catalog:
         stored_sample: StoredSample | None,
         schema_source: SchemaSource | None,
     ) -> None:
-        self.names = NameResolver(server, parse_type, policy)
+        self.names = NameResolver(server, policy)
         self.transaction = transaction
         self.version = 0  # Counts the changes to this connection's schemas and mappings.
         self._flattens_rows = policy.flattens_rows
@@ -91,12 +93,10 @@ class Catalog:
         A read `aside` from the query, such as a sample, joins the transaction only if the
         transaction has written to that collection.
         """
-        collection = wire.raw_collection(
-            self.server(source).client, source.database, source.collection
-        )
+        client = self.server(source).client
         outside = source.server or (aside and not self.transaction.has_written(source))
         return wire.CollectionReader(
-            collection,
+            wire.raw_collection(client, source.database, source.collection),
             cancel_scope,
             {},
             self.prefix(source),
@@ -224,9 +224,8 @@ class Catalog:
         if resolved.mapping and not resolved.mapping.needs_sample:
             return self._table(resolved, None)
         inferred_schema = self._infer(resolved, cancel_scope, is_shared=False)
-        inferred_schema.analyze(
-            self.open_reader(resolved.source, cancel_scope, aside=True), LearningMode.EXACT
-        )
+        reader = self.open_reader(resolved.source, cancel_scope, aside=True)
+        inferred_schema.analyze(reader, LearningMode.EXACT)
         return self._table(resolved, inferred_schema)
 
     def _table(
@@ -240,19 +239,16 @@ class Catalog:
         declared = schema.struct(column.field for column in (mapping.columns if mapping else ()))
         declared = declared.with_legacy_uuids(self.server(source).legacy_uuids)
         row = declared.casting() if casts else declared
-        kind = kind_of(resolved)
         # A user who may not see a collection's options must assume that it has a collation.
         may_be_collated = description.options or self.server(source).capabilities.has("collation")
-        if (
-            inferred_schema
-            and mapping
-            and mapping.columns
-            and not (mapping.infers or mapping.is_stream)
-        ):
+        if inferred_schema and source.start:
+            document = None if inferred_schema.blank else inferred_schema.row
+            row = with_declared(event_row(document, source.collection == WHOLE_DATABASE), row)
+        elif inferred_schema and mapping and mapping.columns and not mapping.infers:
             paths = {column.field.path for column in mapping.columns if column.is_inferred}
             row = with_inferred_types(row, inferred_schema.row, paths)
         elif inferred_schema:
-            row = with_declared(kind.row(inferred_schema), row)
+            row = with_declared(inferred_schema.row, row)
         if self._flattens_rows and not nested:
             row = flat_row(row)
         return Table(
@@ -260,13 +256,13 @@ class Catalog:
             row,
             inferred_schema.origin if inferred_schema else Origin.MAPPING,
             resolved.stored,
-            description.collated and bool(may_be_collated) and not kind.traits.is_endless,
+            description.collated and bool(may_be_collated) and not source.start,
             on_mismatch == "null",
             inferred_schema.row if inferred_schema else None,
             casts=casts,
             text_errors=self.server(source).text_errors,
             identity=str(description.identity or ""),
-            traits=kind.traits,
+            traits=_STREAM_TRAITS if source.start else schema.COLLECTION_TRAITS,
         )
 
     def learn(self, resolved: ResolvedName, cancel_scope: CancelScope) -> InferredSchema:
@@ -293,10 +289,8 @@ class Catalog:
             description = self.names.describe(source) or description  # It may have a validator.
         inferred_schema = InferredSchema(source, description, documents, 0, uuids)
         # Later attempts at the statement must find this schema, with what they have added to it.
-        inferred_schema.description, inferred_schema.expires = (
-            resolved.description,
-            time.monotonic(),
-        )
+        inferred_schema.description = resolved.description
+        inferred_schema.expires = time.monotonic()
         return inferred_schema
 
     def file_schema(
@@ -349,7 +343,7 @@ class Catalog:
         options = self._options
         server = self.server(source)
         open_reader = functools.partial(self.open_reader, cancel_scope=cancel_scope, aside=True)
-        draw = functools.partial(kind_of(resolved).sample, open_reader, options.sample_size)
+        draw = functools.partial(draw_sample, resolved, open_reader, options.sample_size)
 
         def infer(documents: list[bytes]) -> InferredSchema:
             lifetime = options.schema_ttl

@@ -8,11 +8,11 @@ from typing import NoReturn
 from mongosql.catalog import owners, pipelines, unions
 from mongosql.catalog.no_server import NoServer
 from mongosql.catalog.policy import Policy
-from mongosql.catalog.server import CATALOG, CollectionInfo, Server
+from mongosql.catalog.server import CollectionInfo, Server, is_internal
 from mongosql.catalog.stored import StoredMappings
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference.events import NOW, WHOLE_DATABASE
-from mongosql.inference.mapping import ParseType, TableMapping
+from mongosql.inference.mapping import TableMapping
 from mongosql.schema import Ownership, TableSource
 from mongosql.sql.definitions import Definition, ViewFound
 from mongosql.sql.names import COLLECTIONS, PIPELINE, Name
@@ -44,14 +44,13 @@ class ResolvedName:
 class NameResolver:
     """Looks up names: temporary views and mappings first, then stored ones, then collections."""
 
-    def __init__(self, server: Server, parse_type: ParseType, policy: Policy) -> None:
+    def __init__(self, server: Server, policy: Policy) -> None:
         self.servers = {"": server}  # With the data connections, by folded name.
         self.database = server.database
         self.temporary: dict[str, TableMapping] = {}  # By folded name.
         self.temporary_definitions: dict[str, Definition] = {}  # By their keys.
-        self.stored = StoredMappings(server, parse_type)
+        self.stored = StoredMappings(server)
         self._policy = policy
-        self._parse_type = parse_type
         self._used = {self.database}  # USE can return to these, even if they are still empty.
 
     def database_names(self) -> list[str]:
@@ -60,7 +59,7 @@ class NameResolver:
 
     def _is_accessible(self, source: TableSource) -> bool:
         """Whether a statement may name the source directly. Mappings are not limited so."""
-        internal = source.collection == CATALOG or source.collection.startswith("system.")
+        internal = is_internal(source.collection)
         served = self._policy.databases
         return served is None or (source.database in served and not (source.server or internal))
 
@@ -84,14 +83,14 @@ class NameResolver:
     def use(self, name: str) -> None:
         """Changes the current database. Temporary mappings keep their collections."""
         known = self.database_names()
-        same = [database for database in known if fold(database) == fold(name)]
-        if not (same or name in self._used):
+        database = spelled_as_in(known, name)
+        if database not in known and database not in self._used:
             raise ProgrammingError(f'There is no database "{name}"{suggestion(name, known)}')
         for key, mapping in self.temporary.items():
             if not (mapping.database or mapping.server):
                 self.temporary[key] = replace(mapping, database=self.database)
-        self.database = self.servers[""].database = same[0] if same else name
-        self._used.add(self.database)
+        self.database = self.servers[""].database = database
+        self._used.add(database)
 
     def locate(self, name: Name) -> ResolvedName | None:
         """The table of that name. Raises ViewFound if a view has the name."""
@@ -106,13 +105,9 @@ class NameResolver:
 
     def definitions(self, database: str | None) -> dict[str, Definition]:
         """The stored views and macros of a database, by their keys."""
-        if (
-            not database
-            or self._policy.declared is not None
-            or isinstance(self.servers[""], NoServer)
-        ):
+        if not (database and self._may_list(TableSource(database, ""))):
             return {}
-        if not self._is_accessible(TableSource(database, "")):
+        if isinstance(self.servers[""], NoServer):
             return {}
         return {
             key: each
@@ -135,10 +130,7 @@ class NameResolver:
             server = self.servers[source.server]
             if source.database != server.database:
                 names = server.database_names() if source.server else self.database_names()
-                databases = {fold(known): known for known in names}
-                source = replace(
-                    source, database=databases.get(fold(source.database), source.database)
-                )
+                source = replace(source, database=spelled_as_in(names, source.database))
             listed = self._listed(source)
             same = [d.name for d in listed if fold(d.name) == fold(source.collection)]
             if len(same) > 1:
@@ -167,9 +159,12 @@ class NameResolver:
         listed = self.servers[""].collections(database, {"$in": list(plain)})
         return {(each.name,) for each in listed if each == plain[each.name]}
 
+    def _may_list(self, source: TableSource) -> bool:
+        """Whether the collections and views of the source's database show."""
+        return self._policy.declared is None and self._is_accessible(replace(source, collection=""))
+
     def _listed(self, source: TableSource) -> list[CollectionInfo]:
-        reached = self._is_accessible(replace(source, collection=""))
-        if not reached or self._policy.declared is not None:
+        if not self._may_list(source):
             return []
         listed = self.servers[source.server].collections(source.database)
         return [each for each in listed if self._policy.is_served(source.database, each.name)]
@@ -214,16 +209,15 @@ class NameResolver:
     def _rules(self, resolved: ResolvedName) -> list[tuple[str, Ownership]]:
         """Returns the ownership rules of the source's database, each with its collection."""
         source, own = resolved.source, resolved.mapping
-        stored = self.stored
-        if source.server:
-            stored = StoredMappings(self.server(source.server), self._parse_type)
-        default = self.server(source.server).database if source.server else self.database
+        server = self.server(source.server)
+        stored = StoredMappings(server).with_owners(source.database)
         homes: list[tuple[TableMapping, str | None]] = [
-            *((mapping, source.database) for mapping in stored.with_owners(source.database)),
+            *((mapping, source.database) for mapping in stored),
             *(
                 (mapping, None)
                 for mapping in self.temporary.values()
-                if (mapping.server, mapping.database or default) == (source.server, source.database)
+                if mapping.server == source.server
+                and (mapping.database or server.database) == source.database
             ),
         ]
         # The mapping being resolved replaces any stored mapping of the same name.
@@ -264,9 +258,7 @@ class NameResolver:
             if mapping and (not mapping.is_table or self.describe(own_place)):
                 is_served = self._is_mapping_served(mapping, source.database)
                 return self.mapped(mapping, source.database) if is_served else None
-        description = (
-            self.describe(source) if self._policy.is_served(source.database, name) else None
-        )
+        description = self._policy.is_served(source.database, name) and self.describe(source)
         return ResolvedName(source, description) if description else None
 
     def describe(self, source: TableSource) -> CollectionInfo | None:
@@ -320,13 +312,9 @@ class NameResolver:
         if not source_column or "." in source_column or source_column.startswith("$"):
             raise ProgrammingError(f'"{source_column}" cannot be the name of the source column.')
         for source in self.candidates(tuple(pattern.split("."))):
-            members = [
-                d for d in self._listed(source) if fnmatch.fnmatchcase(d.name, source.collection)
-            ]
-            if members:
-                source = unions.union_source(
-                    source, [member.name for member in members], source_column
-                )
+            listed = self._listed(source)
+            if members := [d for d in listed if fnmatch.fnmatchcase(d.name, source.collection)]:
+                source = unions.union_source(source, [d.name for d in members], source_column)
                 description = _as_view(members[0], any(member.collated for member in members))
                 return ResolvedName(source, description, members=tuple(members))
         raise ProgrammingError(f'No collection matches "{pattern}".')
@@ -335,11 +323,8 @@ class NameResolver:
         """Returns the mappings by folded name, each with whether it is temporary."""
         is_reached = database and self._is_accessible(TableSource(database, ""))
         if self._policy.declared is not None:
-            listed = [
-                (m, True)
-                for m in self._policy.declared.get(database or "", {}).values()
-                if is_reached
-            ]
+            declared = self._policy.declared.get(database, {}) if database and is_reached else {}
+            listed = [(mapping, True) for mapping in declared.values()]
         else:
             stored = self.stored.all(database) if database and is_reached else []
             temporary = self.temporary.values() if database == self.database else ()
@@ -358,9 +343,8 @@ class NameResolver:
         kinds |= {d.name: d.kind for d in listed if fold(d.name) not in hidden}
         for mapping, _ in mapped.values():
             if not mapping.is_table or mapping.collection in present:
-                kinds[mapping.name] = (
-                    "view" if "pipeline" in mapping.options or mapping.is_stream else "collection"
-                )
+                is_derived = "pipeline" in mapping.options or mapping.is_stream
+                kinds[mapping.name] = "view" if is_derived else "collection"
         return dict(sorted(kinds.items()))
 
     def missing(self, name: Name) -> NoReturn:
@@ -374,6 +358,11 @@ class NameResolver:
         text = ".".join(name)
         where = f' in the database "{self.database}"' if len(name) == 1 else ""
         raise ProgrammingError(f'There is no table "{text}"{where}{suggestion(text, known)}')
+
+
+def spelled_as_in(known: list[str], name: str) -> str:
+    """The known name that differs from `name` only in case, or else `name` itself."""
+    return next((each for each in known if fold(each) == fold(name)), name)
 
 
 def _as_view(description: CollectionInfo, collated: bool) -> CollectionInfo:

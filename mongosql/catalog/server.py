@@ -1,6 +1,7 @@
 """A MongoDB deployment: its client, and its metadata about collections."""
 
 import contextlib
+import functools
 import uuid
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 
 import pymongo
 from bson import Binary, Timestamp
+from bson.binary import UuidRepresentation
 from bson.codec_options import CodecOptions
 from pymongo import common
 from pymongo.client_session import ClientSession
@@ -27,12 +29,11 @@ from mongosql.errors import NotSupportedError
 from mongosql.lazy import cached_property
 from mongosql.pushdown.mql.match import NEVER
 from mongosql.pushdown.statistics import IndexInfo, Statistics
-from mongosql.scan.client.mongo_client import Client
+from mongosql.scan.client.mongo_client import Client, admin_command
 from mongosql.scan.client.refusals import Refusal, is_unauthorized
 from mongosql.scan.client.retry import is_transient, retried
 from mongosql.scan.cursors import wire
 from mongosql.schema import TableSource
-from mongosql.uuids import legacy_representation
 
 T = TypeVar("T")
 
@@ -80,7 +81,7 @@ class Server:
         try:
             unset = self.client.options.server_selection_timeout == common.SERVER_SELECTION_TIMEOUT
             with pymongo.timeout(CONNECT_TIMEOUT if unset else None):
-                self.hello = retried(lambda: self._command("hello"))
+                self.hello: dict[str, Any] = self._command("hello")
                 shared.note_hello(self.hello)
                 if not may_be_logged_out or self._logged_in():
                     return True
@@ -124,11 +125,8 @@ class Server:
             self._is_closed = True
             deployment.release(self.deployment)
 
-    def _command(self, name: str, **arguments: Any) -> dict[str, Any]:
-        reply: dict[str, Any] = self.client.admin.command(
-            name, read_preference=self.client.read_preference, **arguments
-        )
-        return reply
+    def _command(self, name: str, **arguments: Any) -> Any:
+        return retried(lambda: admin_command(self.client, name, **arguments))
 
     def _default_database(self) -> str | None:
         try:
@@ -157,10 +155,11 @@ class Server:
 
     @property
     def legacy_uuids(self) -> int:
-        return legacy_representation(self.codec_options.uuid_representation)
+        option = self.codec_options.uuid_representation
+        return 0 if option == UuidRepresentation.STANDARD else option
 
     def ping(self) -> None:
-        self._command("ping")
+        admin_command(self.client, "ping")
 
     @property
     def user(self) -> str | None:
@@ -173,7 +172,7 @@ class Server:
 
     def _logged_in(self) -> tuple[str, str] | None:
         with contextlib.suppress(Refusal), self.client.tracker.using("connectionStatus"):
-            status = retried(lambda: self._command("connectionStatus"))
+            status = self._command("connectionStatus")
             users = status["authInfo"]["authenticatedUsers"]
             return next(((str(user["user"]), user.get("db", "")) for user in users), None)
         named = self.deployment.address.user
@@ -181,7 +180,7 @@ class Server:
 
     def privileges(self) -> list[dict[str, Any]]:
         """What the login's roles allow."""
-        status = retried(lambda: self._command("connectionStatus", showPrivileges=True))
+        status = self._command("connectionStatus", showPrivileges=True)
         return list(status["authInfo"]["authenticatedUserPrivileges"])
 
     def cluster_time(self) -> Timestamp:
@@ -189,7 +188,7 @@ class Server:
             raise NotSupportedError(
                 "A snapshot needs a replica set, and this server is standalone."
             )
-        moment = retried(lambda: self._command("hello")).get("operationTime")
+        moment = self._command("hello").get("operationTime")
         if not (isinstance(moment, Timestamp) and self.capabilities.has(SNAPSHOTS)):
             raise NotSupportedError(
                 f"This server does not support {SNAPSHOTS}, which need MongoDB 5.0 or later."
@@ -197,14 +196,7 @@ class Server:
         return moment
 
     def database_names(self) -> list[str]:
-        listed = retried(
-            lambda: self.client.admin.command(
-                "listDatabases",
-                nameOnly=True,
-                authorizedDatabases=True,
-                read_preference=self.client.read_preference,
-            )
-        )
+        listed = self._command("listDatabases", nameOnly=True, authorizedDatabases=True)
         return sorted(database["name"] for database in listed["databases"])
 
     def collections(
@@ -212,19 +204,14 @@ class Server:
     ) -> list[CollectionInfo]:
         """Lists the collections with a name or an `$in` of names, or all but the internal ones."""
         filter = {"name": name} if name else {}
+        ask = functools.partial(self._list, database, "listCollections", filter=filter)
         try:
             try:
-                listed = self._list(database, "listCollections", filter=filter)
+                listed = ask()
             except OperationFailure as failure:
                 if not is_unauthorized(failure):
                     raise
-                listed = self._list(
-                    database,
-                    "listCollections",
-                    filter=filter,
-                    nameOnly=True,
-                    authorizedCollections=True,
-                )
+                listed = ask(nameOnly=True, authorizedCollections=True)
         except InvalidName:
             return []
         except OperationFailure as failure:
@@ -239,7 +226,7 @@ class Server:
                 c.get("info", {}).get("uuid"),
             )
             for c in sorted(listed, key=lambda c: c["name"])
-            if name or not (c["name"].startswith("system.") or c["name"] == CATALOG)
+            if name or not is_internal(c["name"])
         ]
 
     def _list(
@@ -274,16 +261,22 @@ class Server:
             return Statistics(ASSUMED_DOCUMENTS, None)
         return self.metadata.listing(("statistics", database, name, identity), ask)
 
+    def document_count(self, source: TableSource) -> int:
+        """An estimate for a stored collection."""
+        return self.statistics(source.database, source.collection, stored=True).documents
+
+    def shard_pattern(self, database: str, name: str) -> dict[str, Any]:
+        """The fields of a collection's shard key. It is empty if this user may see none."""
+        find = self.client.config.collections.find_one
+        with contextlib.suppress(OperationFailure):
+            if self.is_sharded and (found := retried(lambda: find({"_id": f"{database}.{name}"}))):
+                return dict(found["key"])
+        return {}
+
     def shard_key(self, database: str, name: str) -> str:
         """Returns the first field of a ranged shard key, or `_id` if none is known."""
-        try:
-            known = self.is_sharded and retried(
-                lambda: self.client.config.collections.find_one({"_id": f"{database}.{name}"})
-            )
-        except OperationFailure:
-            return "_id"
-        key, kind = next(iter(known["key"].items())) if known else ("_id", 1)
-        return str(key) if kind == 1 else "_id"
+        key, kind = next(iter(self.shard_pattern(database, name).items()), ("_id", 1))
+        return key if kind == 1 else "_id"
 
     def verifies_identity(self, source: TableSource) -> bool:
         """Whether the server heeds `collectionUUID`, as MongoDB does from 6.0. One trial tells."""
@@ -306,7 +299,7 @@ class Server:
         """The time of the latest write to a replica set. None on other servers."""
         if "lastWrite" not in self.hello:
             return None
-        latest = retried(lambda: self._command("hello")).get("lastWrite", {}).get("opTime")
+        latest = self._command("hello").get("lastWrite", {}).get("opTime")
         return latest.get("ts") if isinstance(latest, dict) else None
 
     def look_up_name(self, key: Hashable, ask: Callable[[], T]) -> T:
@@ -315,6 +308,11 @@ class Server:
         It is cached only if it came slowly, and a new connection asks again.
         """
         return self.metadata.listing((self._token, key), ask, QUICK)
+
+
+def is_internal(collection: str) -> bool:
+    """Whether the name belongs to MongoDB itself or to the driver."""
+    return collection == CATALOG or collection.startswith("system.")
 
 
 def as_index(index: Mapping[str, Any]) -> IndexInfo:

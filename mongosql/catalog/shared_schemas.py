@@ -12,8 +12,8 @@ from bson import Timestamp
 
 from mongosql.catalog.inferred_schema import InferredSchema
 from mongosql.catalog.names import ResolvedName
+from mongosql.catalog.samples import OpenReader, draw_sample
 from mongosql.catalog.server import Server
-from mongosql.catalog.table_kinds import OpenReader, kind_of
 from mongosql.inference.sample import READ_WHOLE_FACTOR
 from mongosql.inference.witnesses import Witnesses
 from mongosql.lazy import cached_property
@@ -59,7 +59,7 @@ def infer(
         is_current = is_large and shared.witnesses.still_hold(reader, size)
     if not (shared and is_current):
         stored = stored_sample(last_write) if last_write else None
-        documents = stored or kind_of(resolved).sample(open_reader, size)
+        documents = stored or draw_sample(resolved, open_reader, size)
         if not (shared and shared.schema.documents == documents):
             schema = InferredSchema(source, resolved.description, documents, 0, server.legacy_uuids)
             shared = _SharedSchema(schema, last_write)

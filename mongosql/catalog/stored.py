@@ -1,5 +1,6 @@
 """The mappings, views and macros that a database keeps for all its users, one document each."""
 
+import functools
 from collections.abc import Callable
 from collections.abc import Mapping as Document
 from typing import Any
@@ -12,12 +13,13 @@ from pymongo.errors import DuplicateKeyError, InvalidName, OperationFailure
 from mongosql.catalog.server import CATALOG, NOT_THERE, Server
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.inference.declared import column_type
-from mongosql.inference.mapping import DeclaredColumn, ParseType, TableMapping, parse_pipeline
+from mongosql.inference.mapping import DeclaredColumn, TableMapping, parse_pipeline
 from mongosql.scan.client.refusals import is_unauthorized
 from mongosql.scan.client.retry import retried, unthrottled
 from mongosql.scan.cursors import wire
 from mongosql.schema import Field
 from mongosql.sql.definitions import Definition, ViewFound
+from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.text import fold
 from mongosql.sql.tokens import Words, tokenize
 
@@ -31,18 +33,16 @@ _DEFINITIONS = {"_id": {"$gte": ""}, "definition": {"$exists": True}}
 class StoredMappings:
     """Reads and writes the collection `_mongosql_catalog` of each database."""
 
-    def __init__(self, server: Server, parse_type: ParseType) -> None:
+    def __init__(self, server: Server) -> None:
         self._server = server
-        self._parse_type = parse_type
 
     def _collection(self, database: str) -> Collection[dict[str, Any]]:
         return self._server.client.get_database(database, wire.VALUES)[CATALOG]
 
     def _find(self, database: str, filter: dict[str, Any]) -> list[dict[str, Any]]:
         try:
-            return retried(
-                lambda: list(self._collection(database).find(filter, {"counters": False}))
-            )
+            catalog = self._collection(database)
+            return retried(lambda: list(catalog.find(filter, {"counters": False})))
         except InvalidName:
             return []
         except OperationFailure as failure:
@@ -52,11 +52,10 @@ class StoredMappings:
 
     def entry(self, database: str, name: str) -> TableMapping | Definition | None:
         """The mapping or the view of that name."""
-        found = self._server.look_up_name(
-            ("mapping", database, fold(name)), lambda: self._find(database, {"_id": fold(name)})
-        )
+        find = functools.partial(self._find, database, {"_id": fold(name)})
+        found = self._server.look_up_name(("mapping", database, fold(name)), find)
         if found and "definition" in found[0]:  # The cache must not keep a dropped view alive.
-            found = self._find(database, {"_id": fold(name)})
+            found = find()
         if found and "definition" in found[0]:
             return view if (view := _definition(database, found[0])).kind == "view" else None
         return self._read(database, found[0]) if found else None
@@ -72,9 +71,8 @@ class StoredMappings:
         return {document["_id"]: _definition(database, document) for document in found}
 
     def with_owners(self, database: str) -> list[TableMapping]:
-        found = self._server.look_up_name(
-            ("owners", database), lambda: self._find(database, _WITH_OWNERS)
-        )
+        find = functools.partial(self._find, database, _WITH_OWNERS)
+        found = self._server.look_up_name(("owners", database), find)
         return [self._read(database, document) for document in found]
 
     def may_affect(self, database: str, names: list[str]) -> bool:
@@ -157,7 +155,7 @@ class StoredMappings:
                 f" release reads up to {VERSION}; upgrade mongosql-dbapi."
             )
         try:
-            mapping = _mapping(document, self._parse_type)
+            mapping = _mapping(document)
         except (KeyError, TypeError, AttributeError) as error:
             raise ProgrammingError(
                 f'The mapping "{name}" in {place} is damaged ({error!r}); drop it.'
@@ -203,31 +201,27 @@ def _definition(database: str, document: Document[str, Any]) -> Definition:
     return Definition("macro" if is_macro else "view", key.removesuffix("()"), "", database)
 
 
-def _mapping(document: Document[str, Any], parse_type: ParseType) -> TableMapping:
+def _mapping(document: Document[str, Any]) -> TableMapping:
     """Parses a stored mapping. Any writer may have edited it, so its SQL and stages are checked."""
     parse_pipeline(document["options"].get("pipeline", "[]"))
     return TableMapping(
         document["name"],
         document["database"],
         document["collection"],
-        tuple(
-            DeclaredColumn(
-                Field(
-                    column["name"], tuple(column["path"]), column_type(parse_type(column["type"]))
-                ),
-                column["required"],
-                column["default"] and checked_default(column["default"]),
-                column["identity"],
-                column.get("inferred", False),
-            )
-            for column in document["columns"]
-        ),
+        tuple(map(_column, document["columns"])),
         dict(document["options"]),
         document["dataConnection"],
         document["infers"],
         document["isTable"],
         document.get("isStream", False),
     )
+
+
+def _column(stored: Document[str, Any]) -> DeclaredColumn:
+    field = Field(stored["name"], tuple(stored["path"]), column_type(parse_type(stored["type"])))
+    default = stored["default"] and checked_default(stored["default"])
+    is_inferred = stored.get("inferred", False)
+    return DeclaredColumn(field, stored["required"], default, stored["identity"], is_inferred)
 
 
 def checked_default(sql: str) -> str:

@@ -47,7 +47,7 @@ def _naming(collection: str, source_column: str) -> list[dict[str, Any]]:
 
 def labelled(document: bytes, member: TableSource, source_column: str) -> bytes:
     """Adds the source column to a sampled document, as the pipeline does."""
-    if any(element.key == source_column.encode() for element in elements.elements(document)):
+    if elements.find(document, source_column.encode()):
         raise ProgrammingError(
             f'{member} has a field "{source_column}"; give read_collections another name for the'
             " source column as its second argument."

@@ -85,13 +85,11 @@ class JobMember:
 
         def work() -> tuple[PartitionedQuery, int]:
             cells = documents(context, self.partitioned) // CELL
-            count = self._job_options.partitions or min(
-                cells // CELLS_PER_PARTITION + 1, PARTITIONS
-            )
+            usual = min(cells // CELLS_PER_PARTITION + 1, PARTITIONS)
+            count = self._job_options.partitions or usual
             cells = min(max(cells, count * CELLS_PER_PARTITION), MAX_CELLS)
-            snapshot = (
-                self._job_options.snapshot and not context.catalog.names.servers[""].is_standalone
-            )
+            server = context.catalog.names.servers[""]
+            snapshot = self._job_options.snapshot and not server.is_standalone
             return divide(context, cells, snapshot), count
 
         partitioned, count = context.execution.call(work)
@@ -101,9 +99,6 @@ class JobMember:
 
     def read(self, cells: range) -> Result:
         context = self._context
-        part = (
-            self.partitioned.partition(context, cells)
-            if cells
-            else self.partitioned.empty_partition(context)
-        )
+        query = self.partitioned
+        part = query.partition(context, cells) if cells else query.empty_partition(context)
         return partition.read(context.session, part, context.execution.part())

@@ -85,11 +85,9 @@ def read(session: SessionState, partition: Partition, execution: RunningStatemen
             name: replace(table, identity=partition.identity) if table.within else table
             for name, table in partition.pinned.tables.items()
         }
-        # Not the connection's own, which would remember this range for the whole query.
-        return select(
-            replace(context, pinned=replace(partition.pinned, tables=tables)),
-            ParsedQuery(statement),
-        )
+        pinned = replace(context, pinned=replace(partition.pinned, tables=tables))
+        # Not the connection's own ParsedQuery, which would remember this range for the whole query.
+        return select(pinned, ParsedQuery(statement))
 
     result = execution.call(work)
     if not result.running:

@@ -89,11 +89,8 @@ def examine(context: StatementContext) -> PartitionedQuery:
             raise Unsplittable(reason) from None
         executor.attempt.retype_known_strays()
         source = executor.bound.tables[name].source
-        return PartitionedQuery(
-            Pinned(with_fixed_schemas(executor.bound.tables), None),
-            name,
-            identity(context.session, source),
-        )
+        pinned = Pinned(with_fixed_schemas(executor.bound.tables), None)
+        return PartitionedQuery(pinned, name, identity(context.session, source))
 
     return run_query(context, context.statement, execute, planned=False)
 
@@ -126,11 +123,7 @@ def learn_exact_schemas(context: StatementContext) -> None:
 
 def documents(context: StatementContext, partitioned: PartitionedQuery) -> int:
     source = partitioned.pinned.tables[partitioned.name].source
-    return (
-        context.catalog.server(source)
-        .statistics(source.database, source.collection, True)
-        .documents
-    )
+    return context.catalog.server(source).document_count(source)
 
 
 def divide(context: StatementContext, cells: int, snapshot: bool) -> PartitionedQuery:
@@ -142,12 +135,10 @@ def divide(context: StatementContext, cells: int, snapshot: bool) -> Partitioned
     reader = replace(context.catalog.open_reader(source, context.cancel_scope), shared=None)
     points = split_points(reader, "_id", cells) if cells > 1 else []
     moment = context.catalog.server(source).cluster_time() if snapshot else None
-    return replace(
-        partitioned, pinned=replace(partitioned.pinned, moment=moment), points=tuple(points)
-    )
+    pinned = replace(partitioned.pinned, moment=moment)
+    return replace(partitioned, pinned=pinned, points=tuple(points))
 
 
 def partitions(context: StatementContext, count: int) -> list[Partition]:
-    return divide(context, checked_count(count), context.session.options.snapshot).partitions(
-        context
-    )
+    divided = divide(context, checked_count(count), context.session.options.snapshot)
+    return divided.partitions(context)

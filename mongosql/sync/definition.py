@@ -12,7 +12,7 @@ from mongosql.engine.context.statement_context import Pinned, StatementContext
 from mongosql.engine.execute.executor import Executor
 from mongosql.engine.execute.query import parse_query, run_query
 from mongosql.engine.results.result import ResultSchema
-from mongosql.inference.columns import distinct_names
+from mongosql.inference.columns import with_distinct_names
 from mongosql.pushdown.analysis.expressions import Unpushable
 from mongosql.schema import Kind, Origin, Table, TableSource, Type
 from mongosql.schema_format import check_version, decode_table, encode_table
@@ -100,15 +100,10 @@ def _key_place(result_schema: ResultSchema, key: str) -> int:
             f'The key "{key}" is not a column of the result'
             + errors.suggestion(key, result_schema.names)
         )
-    if result_schema.types[names.index(fold(key))].id in (
-        "list",
-        "struct",
-        "map",
-        "array",
-        "union",
-    ):
+    place = names.index(fold(key))
+    if result_schema.types[place].id in ("list", "struct", "map", "array", "union"):
         raise errors.NotSupportedError(f'The key "{key}" is nested; cast it to VARCHAR.')
-    return names.index(fold(key))
+    return place
 
 
 def define(context: StatementContext, key: str) -> SyncDefinition:
@@ -148,9 +143,7 @@ def _merged(old: Type, new: Type, adds: bool) -> Type:
             for field in old.fields
         ]
         fields += found.values() if adds else ()
-        names = distinct_names([field.name for field in fields])
-        named = (replace(field, name=name) for field, name in zip(fields, names, strict=True))
-        return replace(new, fields=tuple(named))
+        return replace(new, fields=with_distinct_names(fields))
     if old.kind is new.kind and old.element and new.element:
         return replace(new, element=_merged(old.element, new.element, adds))
     return old if new.decoding.holds <= old.decoding.holds and new.scale <= old.scale else new

@@ -135,10 +135,8 @@ class SnapshotReader:
         found = found.select(range(len(found.result_schema.names)))
         hidden = [at for at, name in enumerate(found.result_schema.names) if name.startswith(ID)]
         shown = [at for at in range(found.table.num_columns) if at not in hidden]
-        rows, type = (
-            MaterializedResult(result_schema, found.table.select(shown)),
-            result_schema.types[key],
-        )
+        rows = MaterializedResult(result_schema, found.table.select(shown))
+        type = result_schema.types[key]
         with self._context.session.duck.cursor() as cursor:
             keys = pa.table({"key": rows.table.column(key), "id": found.table.column(hidden[-1])})
             cursor.register("keys", keys)
@@ -150,19 +148,12 @@ class SnapshotReader:
             before = pa.concat_tables([LINKS.empty_table(), *old])
             cursor.register("before", before)
             gone = cursor.sql(f"SELECT value::{type} FROM before WHERE part = 0").to_arrow_table()
-        if len(before):
-            names = LINKS.names
-            before, after = (
-                before.join(after, names, join_type="left anti"),
-                after.join(before, names, join_type="left anti"),
-            )
-        return Delta(
-            MaterializedResult(ResultSchema([result_schema.names[key]], [type]), gone),
-            rows,
-            before,
-            after,
-            documents,
-        )
+        deleted = MaterializedResult(ResultSchema([result_schema.names[key]], [type]), gone)
+        if not len(before):
+            return Delta(deleted, rows, before, after, documents)
+        unlinked = before.join(after, LINKS.names, join_type="left anti")
+        linked = after.join(before, LINKS.names, join_type="left anti")
+        return Delta(deleted, rows, unlinked, linked, documents)
 
     def _of_documents(
         self, sql: str, table: Table, ids: pa.Array | None, as_documents: bool = False
@@ -170,21 +161,15 @@ class SnapshotReader:
         query = self._query_with_documents if as_documents else self._query
         if ids is None:
             return query(sql, table)
-        source, parts = table.source, []
-        documents = (
-            self._context.catalog.server(source)
-            .statistics(source.database, source.collection, True)
-            .documents
-        )
+        documents = self._context.catalog.server(table.source).document_count(table.source)
+        parts = []
         for chunk in list(_chunks(ids)) or [ids]:
-            values = json_util.loads(
-                f"[{','.join(chunk.to_pylist())}]", json_options=wire.EXTENDED_JSON
-            )
+            listed = f"[{','.join(chunk.to_pylist())}]"
+            values = json_util.loads(listed, json_options=wire.EXTENDED_JSON)
             among = Among(bson.encode({"$in": values}), min(len(chunk) / max(documents, 1), 1))
             parts.append(query(sql, replace(table, within=among)))
-        return MaterializedResult(
-            parts[0].result_schema, pa.concat_tables(part.table for part in parts)
-        )
+        rows = pa.concat_tables(part.table for part in parts)
+        return MaterializedResult(parts[0].result_schema, rows)
 
     def _query(
         self, sql: str, table: Table, parameters: Mapping[str, Any] | None = None
@@ -197,10 +182,8 @@ class SnapshotReader:
         traced = trace(context, sql)
         names = traced.result_schema.names
         shown = traced.select([at for at, name in enumerate(names) if not name.startswith(ID)])
-        documents, layout = (
-            result_documents(context, shown),
-            pa.schema([("bson", pa.large_binary())]),
-        )
+        documents = result_documents(context, shown)
+        layout = pa.schema([("bson", pa.large_binary())])
         chunks = iter(lambda: list(itertools.islice(documents, DOCUMENTS_AT_ONCE)), [])
         batches = (pa.record_batch([chunk], schema=layout) for chunk in chunks)
         column = collect(batches, layout, context.session.duck).column(0)

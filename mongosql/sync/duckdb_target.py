@@ -121,10 +121,9 @@ class DuckDBTarget(SyncTarget):
                 cursor.execute(f"DELETE FROM {self._name} WHERE {key} IN ({gone})")
             # An index would have to fit in memory, so a scan checks that the key is unique.
             if len(delta.linked):
-                taken = (
-                    f"SELECT {key} FROM {self._name} WHERE {key} IN (SELECT {key} FROM ({rows}))"
-                )
-                for (value,) in cursor.sql(f"{taken} LIMIT 1").fetchall():
+                new = f"SELECT {key} FROM ({rows})"
+                taken = f"SELECT {key} FROM {self._name} WHERE {key} IN ({new}) LIMIT 1"
+                for (value,) in cursor.sql(taken).fetchall():
                     raise duplicate(name, value)
             cursor.execute(f"INSERT INTO {self._name} {rows}")
             cursor.register("__unlinked", delta.unlinked).register("__linked", delta.linked)
@@ -137,9 +136,6 @@ class DuckDBTarget(SyncTarget):
         opened, self._opened = self._opened, None
         if opened:
             opened.close()
-
-    def close(self) -> None:
-        self.rest()
 
 
 def _is_in_use(error: Exception) -> bool:

@@ -1,6 +1,7 @@
 """A sync from start to end: a load, then rounds that each take the target to a later time."""
 
 import contextlib
+import functools
 import math
 import os
 import threading
@@ -70,6 +71,7 @@ class SyncLoop:
 
     _definition: SyncDefinition
     _bound: BoundSyncQuery
+    _sources: list[TableSource]  # The root's collection, then each branch's.
 
     def __init__(
         self,
@@ -93,7 +95,8 @@ class SyncLoop:
         goal = now if once else math.inf
         # Before the claim too, so that a mistaken start does not end a sync that is running.
         stored = self._stored(restart)
-        self._adopt(stored[0] if stored else self._define())
+        define = functools.partial(definition.define, key=self._key)
+        self._adopt(stored[0] if stored else self._step(define))
         self._target.claim()
         if stored := self._stored(restart):
             self._adopt(stored[0])
@@ -103,9 +106,8 @@ class SyncLoop:
         elif stored[2]:
             self._reload()
         while self._position < goal and not self._stop.is_set():
-            places = [table.source for table in self._bound.maintenance_plan.tables]
             try:
-                with self._feed(places, self._position) as feed:
+                with self._feed(self._sources, self._position) as feed:
                     self._follow(feed, goal)
             except errors.HistoryLost as error:
                 raise errors.HistoryLost(
@@ -133,12 +135,10 @@ class SyncLoop:
         with contextlib.closing(self._context.execution.part()) as part:
             return part.call(lambda: work(replace(self._context, execution=part)))
 
-    def _define(self) -> SyncDefinition:
-        return self._step(lambda context: definition.define(context, self._key))
-
     def _adopt(self, chosen: SyncDefinition) -> None:
         self._definition = chosen
         self._bound = self._step(lambda context: definition.bind(context, self._key, chosen.tables))
+        self._sources = [table.source for table in self._bound.maintenance_plan.tables]
 
     def _stored(self, restart: bool) -> tuple[SyncDefinition, int, bool] | None:
         """The definition, the position, and whether the table must be loaded again."""
@@ -146,9 +146,8 @@ class SyncLoop:
         stored = state and SyncDefinition.decode(state.definition)
         if restart or not (state and stored):
             return None
-        if _words(Statement.of(stored.sql)) != _words(self._context.statement) or fold(
-            stored.key
-        ) != fold(self._key):
+        is_same_query = _words(Statement.of(stored.sql)) == _words(self._context.statement)
+        if not is_same_query or fold(stored.key) != fold(self._key):
             raise errors.ProgrammingError(
                 f'The table "{table}" is the copy of another query or key; {RESTART}.'
             )
@@ -215,7 +214,7 @@ class SyncLoop:
                 raise _Reload
             # Once a backlog has cost as much as a load, one load replaces its further rounds.
             backlog = backlog + count if count >= BATCH else 0
-            if backlog > ROUND and backlog > self._source_documents():
+            if backlog > ROUND and backlog > sum(map(self._server.document_count, self._sources)):
                 self._skip_backlog(feed)
                 if self._stop.is_set():
                     return
@@ -243,12 +242,6 @@ class SyncLoop:
                     raise _Reload
                 checked = time.monotonic()
 
-    def _source_documents(self) -> int:
-        sources = (table.source for table in self._bound.maintenance_plan.tables)
-        return sum(
-            self._server.statistics(s.database, s.collection, True).documents for s in sources
-        )
-
     def _skip_backlog(self, feed: ChangeFeed) -> None:
         """Reads the events up to now without applying them. One of them may be a drop."""
         self._target.rest()
@@ -267,7 +260,7 @@ class SyncLoop:
 
     def _round(self, feed: ChangeFeed) -> None:
         def compute(context: StatementContext) -> Delta:
-            changed = [feed.ids(table.source) for table in self._bound.maintenance_plan.tables]
+            changed = list(map(feed.ids, self._sources))
             snapshot = self._snapshot(context, feed.moment)
             return snapshot.since(changed, self._target.recall, self._target.most)
 

@@ -190,12 +190,10 @@ class MongoTarget(SyncTarget):
                 key = elements.find(document, name)
                 assert key
                 if "_id" not in bound.result_schema.names:
-                    document = elements.as_document(
-                        [key._replace(key=b"_id"), *elements.elements(document)]
-                    )
-                rows.append(
-                    _TargetRow(RawBSONDocument(document), StoredValue(key.tag, key.value), guess)
-                )
+                    members = [key._replace(key=b"_id"), *elements.elements(document)]
+                    document = elements.as_document(members)
+                stored = StoredValue(key.tag, key.value)
+                rows.append(_TargetRow(RawBSONDocument(document), stored, guess))
             yield rows
 
     def _guessed_keys(

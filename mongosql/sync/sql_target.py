@@ -23,6 +23,7 @@ from mongosql.sync.target import ROWS_AT_ONCE, STATES, SyncState, SyncTarget
 KEYS_AT_ONCE = 900  # Some databases take no more parameters.
 BUSY_TIMEOUT = 60  # seconds for which SQLite waits for its readers
 
+_ERRORS = {sa.exc.IntegrityError: errors.IntegrityError, sa.exc.DataError: errors.DataError}
 _INDEXED_TEXT = sa.Text().with_variant(sa.String(512), "mysql")
 
 
@@ -104,25 +105,19 @@ class SQLTarget(SyncTarget):
             with self._engine.begin() as connection:
                 yield connection
         except sa.exc.SQLAlchemyError as error:
-            kinds = [
-                (sa.exc.IntegrityError, errors.IntegrityError),
-                (sa.exc.DataError, errors.DataError),
-            ]
-            kind = next((ours for theirs, ours in kinds if isinstance(error, theirs)), None)
+            kinds = (ours for theirs, ours in _ERRORS.items() if isinstance(error, theirs))
             said = " ".join(str(getattr(error, "orig", None) or error).split()).rstrip(".")
-            raise (kind or errors.OperationalError)(f"The target reports: {said}.") from None
+            raise next(kinds, errors.OperationalError)(f"The target reports: {said}.") from None
 
     def state(self) -> SyncState | None:
         with self._connection() as connection:
             has = sa.inspect(connection).has_table
             # Check this first, since a load creates the table and the state together.
             exists = has(self.table)
-            wanted = sa.select(*(self._states.c[name] for name in SyncState._fields)).where(
-                self._own
-            )
+            wanted = self._states.select().where(self._own)
             found = connection.execute(wanted).first() if has(STATES) else None
         if found and found.position:
-            return SyncState(*found)
+            return SyncState(found.definition, found.position)
         if exists:
             raise self.foreign()
         return None
@@ -161,28 +156,19 @@ class SQLTarget(SyncTarget):
             yield connection
 
     def _table(self, bound: BoundSyncQuery) -> sa.Table:
-        columns = [
-            sa.Column(
-                name,
-                _column_type(type, is_key)[0],
-                key=f"c{at}",
-                primary_key=is_key,
-                autoincrement=False,
-            )
-            for at, (name, type) in enumerate(
-                zip(bound.result_schema.names, bound.result_schema.types, strict=True)
-            )
-            for is_key in [at == bound.key]
-        ]
-        return sa.Table(self.table, sa.MetaData(), *columns)
+        table = sa.Table(self.table, sa.MetaData())
+        for at, name in enumerate(bound.result_schema.names):
+            is_key = at == bound.key
+            type, _ = _column_type(bound.result_schema.types[at], is_key)
+            column = sa.Column(name, type, key=f"c{at}", primary_key=is_key, autoincrement=False)
+            table.append_column(column)
+        return table
 
     def load(self, bound: BoundSyncQuery, delta: Delta, state: SyncState) -> None:
         old = self.state()
         was = old and SyncDefinition.decode(old.definition)
-        key, longest = (
-            fold(bound.result_schema.names[bound.key]),
-            self._engine.dialect.max_identifier_length,
-        )
+        key = fold(bound.result_schema.names[bound.key])
+        longest = self._engine.dialect.max_identifier_length
         known = was.columns if was and fold(was.key) == key else {}
         # A nested column is JSON in the target, whatever members it has.
         alike = known and all(

@@ -69,8 +69,8 @@ class SyncTarget(ABC):
     @abstractmethod
     def apply(self, bound: BoundSyncQuery, delta: Delta | None, position: str) -> None: ...
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        self.rest()
 
     def rest(self) -> None:  # noqa: B027
         """Release the store while the sync is idle, so that other processes can use it."""

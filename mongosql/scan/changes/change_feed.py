@@ -93,11 +93,8 @@ class ChangeFeed:
         self._pending = self._as_pending(empty_batch(self._layout.schema))
         self._distinct = 0
         self.moment = after  # Every document that changed up to this time is known.
-        prefetcher = self._prefetcher = Prefetcher[_DecodedEvents](
-            self._cancel_scope, QUEUED_BATCHES
-        )
-        prefetcher.start(self._fetch(client))
-        self._fetched = iter(prefetcher)
+        self._prefetcher = Prefetcher[_DecodedEvents](self._cancel_scope, QUEUED_BATCHES)
+        self._prefetcher.start(self._fetch(client))
 
     def _fetch(self, client: Client) -> Generator[_DecodedEvents]:
         databases = list({source.database for source in self._sources})
@@ -140,9 +137,8 @@ class ChangeFeed:
             }
         )
         new = pc.greater(table["time"], as_text(self._after))
-        others = table.filter(
-            pc.and_(new, pc.invert(pc.is_in(batch["operation"], pa.array(_WRITES))))
-        )
+        is_write = pc.is_in(batch["operation"], pa.array(_WRITES))
+        others = table.filter(pc.and_not(new, is_write))
         if others.num_rows:
             named = TableSource(*(others[name][0].as_py() for name in _DOCUMENT[:2]))
             is_watched = named in self._sources
@@ -152,7 +148,7 @@ class ChangeFeed:
     def pull(self) -> int:
         """Wait for the server's next reply, collect the new events, and return their number."""
         tables: list[pa.Table] = []
-        for events, complete in self._fetched:
+        for events, complete in self._prefetcher:
             tables += map(self._as_pending, events)
             self.moment = max(self.moment, complete - SHARD_MARGIN if self._sharded else complete)
             if not self._prefetcher.has_items or sum(map(len, tables)) >= ROUND:

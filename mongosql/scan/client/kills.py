@@ -8,7 +8,7 @@ from bson import Binary
 from pymongo.client_session import ClientSession
 from pymongo.errors import PyMongoError
 
-from mongosql.scan.client.mongo_client import Client, tracker_of
+from mongosql.scan.client.mongo_client import Client, admin_command, tracker_of
 from mongosql.scan.client.refusals import Refusal
 
 
@@ -19,28 +19,21 @@ def kill(session: ClientSession, times: int = 1) -> None:
         try:
             with tracker_of(client).using("killSessions"):
                 for _ in range(times):
-                    client.admin.command(
-                        "killSessions", [session.session_id], read_preference=client.read_preference
-                    )
+                    admin_command(client, "killSessions", [session.session_id])
         except Refusal:
             _kill_operations(session)
 
 
 def _kill_operations(session: ClientSession) -> None:
     client = session.client
-    own = {"currentOp": 1, "$ownOps": True, "lsid.id": session.session_id["id"]}
+    own = {"$ownOps": True, "lsid.id": session.session_id["id"]}
     with tracker_of(client).using(lambda: {"currentOp", "killOp"}):
-        for found in client.admin.command(own, read_preference=client.read_preference)["inprog"]:
-            client.admin.command("killOp", op=found["opid"], read_preference=client.read_preference)
+        for found in admin_command(client, "currentOp", **own)["inprog"]:
+            admin_command(client, "killOp", op=found["opid"])
 
 
 def can_kill_sessions(client: Client) -> bool:
     """Whether the server takes killSessions. The first call tries it on an unused session id."""
     unused = [{"id": Binary.from_uuid(uuid.uuid4())}]
-    client.tracker.confirm(
-        {"killSessions"},
-        lambda: client.admin.command(
-            "killSessions", unused, read_preference=client.read_preference
-        ),
-    )
+    client.tracker.confirm({"killSessions"}, lambda: admin_command(client, "killSessions", unused))
     return "killSessions" in client.tracker.confirmed

@@ -63,6 +63,11 @@ class Client(MongoClient[dict[str, Any]]):
             super().close()
 
 
+def admin_command(client: MongoClient[Any], name: str, value: object = 1, **options: Any) -> Any:
+    """Runs a command by the client's read preference. PyMongo would send it to the primary."""
+    return client.admin.command(name, value, read_preference=client.read_preference, **options)
+
+
 def tracker_of(client: MongoClient[Any]) -> CapabilityTracker:
     """For a client that PyMongo hands back, such as a collection's or a session's."""
     assert isinstance(client, Client)

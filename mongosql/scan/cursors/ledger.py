@@ -48,14 +48,11 @@ class IdLedger:
         for ids in _ids(array):
             pickle.dump(ids, self._file, pickle.HIGHEST_PROTOCOL)
 
-    def checklist(self) -> "IdChecklist":
-        return IdChecklist(text for ids in self._read() for text in _texts(ids))
-
-    def _read(self) -> Iterator[pa.Array]:
+    def texts(self) -> Iterator[str]:
         end = self._file.seek(0, io.SEEK_END)
         self._file.seek(0)
         while self._file.tell() < end:
-            yield pickle.load(self._file)
+            yield from _texts(pickle.load(self._file))
 
     def close(self) -> None:
         self._file.close()

@@ -45,7 +45,7 @@ def between(key: str, low: Bound, high: Bound) -> dict[str, Any]:
     the index.
     """
     tests = [
-        {operator: [f"${key}", {"$literal": _value(bound)}]}
+        {operator: [f"${key}", {"$literal": exact_value(bound, "at", "replace")}]}
         for operator, bound in [("$gte", low), ("$lt", high)]
         if bound
     ]
@@ -61,7 +61,3 @@ def only(part: Range | Among) -> dict[str, Any]:
 
 def ranges(key: str, points: list[bytes]) -> list[dict[str, Any]]:
     return [between(key, low, high) for low, high in itertools.pairwise([None, *points, None])]
-
-
-def _value(bound: bytes) -> Any:
-    return exact_value(bound, "at", text_errors="replace")

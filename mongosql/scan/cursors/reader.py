@@ -1,7 +1,5 @@
 """Fetch batches on background threads while the caller decodes earlier ones."""
 
-import contextlib
-from collections import deque
 from collections.abc import Generator, Sequence
 from dataclasses import replace
 
@@ -21,16 +19,12 @@ def read(
     thread.
     """
     cancel_scope = CancelScope(reader.cancel_scope)
-    reader, waiting = replace(reader, cancel_scope=cancel_scope), deque(requests)
+    reader = replace(reader, cancel_scope=cancel_scope)
+    waiting = iter(requests)
     prefetcher = Prefetcher[tuple[memoryview, bool]](cancel_scope, QUEUED_BATCHES)
 
-    def next_request() -> wire.AggregateRequest | None:
-        with contextlib.suppress(IndexError):
-            return waiting.popleft()
-        return None
-
     def fetch() -> Generator[tuple[memoryview, bool]]:
-        while request := next_request():
+        while request := next(waiting, None):  # The threads share the iterator.
             yield from reader.batches(request)
 
     try:

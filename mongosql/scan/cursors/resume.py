@@ -11,7 +11,7 @@ from xxhash import xxh3_128_digest
 from mongosql.errors import ScanLost
 from mongosql.scan.bson import elements
 from mongosql.scan.client.retry import resumed
-from mongosql.scan.cursors.ledger import IdLedger
+from mongosql.scan.cursors.ledger import IdChecklist, IdLedger
 from mongosql.scan.cursors.reply import EMPTY, exact_value, last_id
 
 Batches = Generator[tuple[memoryview, bool]]
@@ -70,7 +70,7 @@ def by_ids(fetch: Fetch, pipeline: Pipeline, size: BatchSize) -> Batches:
 
 
 def _unseen(batches: Batches, ledger: IdLedger) -> Batches:
-    with contextlib.closing(batches), contextlib.closing(ledger.checklist()) as checklist:
+    with contextlib.closing(batches), contextlib.closing(IdChecklist(ledger.texts())) as checklist:
         for array, more in batches:
             if documents := checklist.tick_off(array):
                 yield memoryview(elements.as_array(documents)), more
@@ -105,14 +105,10 @@ def _after(fetch: Fetch, pipeline: Pipeline, size: BatchSize, latest: memoryview
     with contextlib.closing(fetch([onward, *pipeline], size)) as batches:
         array, more = next(batches, (memoryview(EMPTY), False))
         head = list(itertools.islice(elements.elements(bytes(array)), 2))
-        ids = [_id(document.value) for document in head]
+        ids = [exact_value(document.value, "_id") for document in head]
         if not ids or bson.encode({"": ids[0]}) != bson.encode({"": last}) or last in ids[1:]:
             raise ScanLost(_LOST.format("the last document that it read is gone or not unique"))
         if len(head) > 1:
             rest = array[4 + 2 + len(head[0].key) + len(head[0].value) :]
             yield memoryview((len(rest) + 4).to_bytes(4, "little") + rest), more
         yield from batches
-
-
-def _id(document: bytes) -> Any:
-    return exact_value(document, "_id")

@@ -257,5 +257,4 @@ def _await_member(client: MongoClient[Any], address: tuple[str, int | None] | No
 
 
 def as_values(document: bytes) -> dict[str, Any]:
-    values: dict[str, Any] = bson.decode(document, VALUES)
-    return values
+    return bson.decode(document, VALUES)

@@ -1,7 +1,7 @@
 """The steps that save and drop mappings, views and macros, whether stored or temporary."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from pymongo import ReadPreference
 from pymongo.collection import Collection
@@ -54,13 +54,6 @@ def change_temporary(entries: dict[str, T], key: str, value: T | None) -> Step:
 
     before = entries.get(key)
     return Step(lambda: set_to(value), lambda: set_to(before))
-
-
-class KeptMapping(NamedTuple):
-    """A mapping, and the database that stores it unless it is temporary."""
-
-    mapping: TableMapping
-    home: str | None
 
 
 def save_mapping(names: NameResolver, mapping: TableMapping, home: str | None) -> Step:

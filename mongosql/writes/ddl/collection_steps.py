@@ -54,11 +54,11 @@ def create_collection(collection: Collection[Any], validator: Document) -> Step:
 def drop_collection(collection: Collection[Any], description: CollectionInfo) -> Step:
     """Only a view can be created again."""
     name = collection.name
-    if description.kind != "view" or not description.options:
-        advice = f'drop the collection "{name}"'
-        return Step(collection.drop, None, lambda: not _listed(collection), advice)
-    undo = functools.partial(collection.database.create_collection, name, **description.options)
-    advice = f'create the view "{name}" with {json_util.dumps(description.options)}'
+    undo = None
+    advice = f'drop the collection "{name}"'
+    if description.kind == "view" and (options := description.options):
+        undo = functools.partial(collection.database.create_collection, name, **options)
+        advice = f'create the view "{name}" with {json_util.dumps(options)}'
     return Step(collection.drop, undo, lambda: not _listed(collection), advice)
 
 

@@ -73,13 +73,11 @@ class TableDefinition:
             elif nullity := words.take("NOT NULL", "NULL"):
                 column = replace(column, required=nullity == "NOT NULL")
             elif words.take("DEFAULT"):
-                column = replace(
-                    column, default=checked_default(words.text_until("a default", *_AFTER_TYPE))
-                )
+                default = words.text_until("a default", *_AFTER_TYPE)
+                column = replace(column, default=checked_default(default))
             elif words.take(*_IDENTITY):
-                if column.field.type.kind is not Kind.INTEGER or any(
-                    c.identity for c in self.columns
-                ):
+                has_identity = any(other.identity for other in self.columns)
+                if has_identity or column.field.type.kind is not Kind.INTEGER:
                     raise ProgrammingError(
                         "A table may have one identity column, of an integer type."
                     )
@@ -179,7 +177,6 @@ def _rule(type: Type, sources: Sequence[Type], nullable: bool = True) -> dict[st
             f.name: _rule(f.type, sources) for f in type.fields if dotted((f.name,))
         }
     elif type.element:
-        rule["items" if type.kind is Kind.LIST else "additionalProperties"] = _rule(
-            type.element, sources
-        )
+        keyword = "items" if type.kind is Kind.LIST else "additionalProperties"
+        rule[keyword] = _rule(type.element, sources)
     return rule

@@ -13,13 +13,12 @@ from typing import NamedTuple
 from mongosql.catalog.names import NameResolver
 from mongosql.catalog.owners import named_collections
 from mongosql.errors import ProgrammingError
-from mongosql.inference.mapping import parse_pipeline
+from mongosql.inference.mapping import TableMapping, parse_pipeline
 from mongosql.schema import TableSource
 from mongosql.sql.definitions import Definition, definition_key
 from mongosql.sql.table_functions import READ_PIPELINE
 from mongosql.sql.text import fold
 from mongosql.sql.tokens import Token, tokenize
-from mongosql.writes.ddl.catalog_steps import KeptMapping
 from mongosql.writes.ddl.field_rename import mentions
 
 _SQL_QUOTES = re.compile(r"""\A(\$\w*\$|[eE]?'|")|(\$\w*\$|'|")\Z""")
@@ -42,33 +41,33 @@ class Dependents:
     def __init__(self, names: NameResolver, source: TableSource) -> None:
         self._source = source
         self._readers: list[_Reader] = []
-        self.mappings: list[KeptMapping] = []
-        for view in names.server(source.server).collections(source.database):
+        # Each with the database that stores it, unless it is temporary.
+        self.mappings: list[tuple[TableMapping, str | None]] = []
+        server = names.server(source.server)
+        for view in server.collections(source.database):
             if view.kind == "view" and view.options:
                 named = set(named_collections(view.options))
-                self._readers.append(
-                    _Reader("view", view.name, set(), named, view.options["pipeline"])
-                )
-        kept = [KeptMapping(mapping, None) for mapping in names.temporary.values()]
+                stages = view.options["pipeline"]
+                self._readers.append(_Reader("view", view.name, set(), named, stages))
+        for mapping in names.temporary.values():
+            self._add_mapping(mapping, None, server.database)
         definitions = list(names.temporary_definitions.values())
         for home in dict.fromkeys([source.database, *names.database_names()]):
-            kept += [KeptMapping(mapping, home) for mapping in names.stored.all(home)]
+            for mapping in names.stored.all(home):
+                self._add_mapping(mapping, home, server.database if source.server else home)
             definitions += names.definitions(home).values()
-        for mapping, kept_in in kept:
-            if mapping.server == source.server:
-                default = names.server(source.server).database
-                database = default if source.server else kept_in or default
-                if (mapping.database or database) == source.database:
-                    self._add_mapping(KeptMapping(mapping, kept_in))
         for definition in definitions:
             self._add_definition(definition, list(_with_macros(definition, definitions, set())))
 
-    def _add_mapping(self, kept: KeptMapping) -> None:
-        mapping = kept.mapping
+    def _add_mapping(self, mapping: TableMapping, home: str | None, default: str | None) -> None:
+        """`default` is the database of a mapping that names none."""
+        source = self._source
+        if (mapping.server, mapping.database or default) != (source.server, source.database):
+            return
         stages = parse_pipeline(mapping.options.get("pipeline", "[]"))
         fields = [stages, [list(column.field.path) for column in mapping.columns]]
-        if mapping.collection == self._source.collection:
-            self.mappings.append(kept)
+        if mapping.collection == source.collection:
+            self.mappings.append((mapping, home))
             if not (stages or mapping.is_stream):  # The statement itself sees to its columns.
                 fields = []
         named = set(named_collections(stages))

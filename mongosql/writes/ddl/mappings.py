@@ -7,7 +7,6 @@ from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.results.result import Result
 from mongosql.errors import ProgrammingError, suggestion
 from mongosql.inference.mapping import TableMapping, parse_mapping
-from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.text import fold
 from mongosql.writes.ddl.catalog_steps import change_stored, drop_mapping, save_mapping
 from mongosql.writes.ddl.runner import NameTaken, run
@@ -20,7 +19,7 @@ def create(context: StatementContext, temporary: bool = False) -> Result:
     if not temporary:
         context.require_writing()
     if_absent = context.words.take("IF NOT EXISTS")
-    mapping = parse_mapping(context.words, parse_type)
+    mapping = parse_mapping(context.words)
     home = None if temporary else names.require_database()
     taken = NameTaken(f'The mapping "{mapping.name}" exists; write CREATE OR REPLACE to change it.')
 

@@ -7,7 +7,7 @@ from typing import Any
 from pymongo.collection import Collection
 
 from mongosql.catalog.names import ResolvedName
-from mongosql.catalog.server import CATALOG
+from mongosql.catalog.server import is_internal
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.results.result import Result
 from mongosql.engine.runtime.error_translation import translated
@@ -28,7 +28,7 @@ Fill = Callable[[WriteTarget], Result]
 
 
 def check_unreserved(collection: str) -> None:
-    if collection == CATALOG or collection.startswith("system."):
+    if is_internal(collection):
         raise ProgrammingError(f'The name "{collection}" is reserved.')
 
 

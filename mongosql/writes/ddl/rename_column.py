@@ -1,9 +1,6 @@
 """ALTER TABLE ... RENAME COLUMN, which renames a field in the documents and wherever it is used."""
 
-import contextlib
 from dataclasses import replace
-
-from pymongo.errors import OperationFailure
 
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.errors import NotSupportedError, ProgrammingError
@@ -11,7 +8,6 @@ from mongosql.inference import search
 from mongosql.inference.mapping import TableMapping
 from mongosql.inference.profile import id_text
 from mongosql.pushdown.statistics import Document
-from mongosql.scan.client.retry import retried
 from mongosql.schema import Field, dotted
 from mongosql.sql.text import fold
 from mongosql.writes.ddl.catalog_steps import save_mapping
@@ -99,6 +95,8 @@ def _rename_field(
 
 def _check_movable(target: WriteTarget, column: Field, rename: FieldRename) -> None:
     description = target.resolved.description
+    # If this user may not see the shard key, the server refuses, and that is undone.
+    shard_key = target.server.shard_pattern(target.source.database, target.source.collection)
     obstacles = {
         "every document keeps its _id": "_id" in (rename.old, rename.new),
         "it is a field inside another": len(column.path) > 1,
@@ -106,23 +104,13 @@ def _check_movable(target: WriteTarget, column: Field, rename: FieldRename) -> N
         "MongoDB cannot rename the fields of a time series": description.kind != "collection",
         "its collection has encrypted fields": "encryptedFields" in (description.options or {}),
         "this user may not see the collection's validator": description.options is None,
-        "it is in the shard key": any(rename.path(key) != key for key in _shard_key(target)),
+        "it is in the shard key": any(rename.path(key) != key for key in shard_key),
     }
     for reason in filter(obstacles.get, obstacles):
         raise NotSupportedError(
             f'"{column.name}" cannot be renamed to "{rename.new}", because {reason}. CREATE MAPPING'
             " can give a column another name than its field."
         )
-
-
-def _shard_key(target: WriteTarget) -> list[str]:
-    """Its fields, if this user may see them. Otherwise the server refuses, and that is undone."""
-    name = target.collection.full_name
-    find = target.server.client.config.collections.find_one
-    with contextlib.suppress(OperationFailure):
-        if target.server.is_sharded and (found := retried(lambda: find({"_id": name}))):
-            return list(found["key"])
-    return []
 
 
 def _change_mappings(

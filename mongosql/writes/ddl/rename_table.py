@@ -6,9 +6,10 @@ from mongosql.catalog.names import NameResolver
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.results.result import Result
 from mongosql.errors import NotSupportedError, ProgrammingError
+from mongosql.inference.mapping import TableMapping
 from mongosql.schema import TableSource
 from mongosql.sql.text import fold
-from mongosql.writes.ddl.catalog_steps import KeptMapping, copy_counter, drop_mapping, save_mapping
+from mongosql.writes.ddl.catalog_steps import copy_counter, drop_mapping, save_mapping
 from mongosql.writes.ddl.collection_steps import rename_collection
 from mongosql.writes.ddl.dependents import Dependents
 from mongosql.writes.ddl.new_table import check_unreserved
@@ -24,7 +25,12 @@ def rename_table(context: StatementContext, target: WriteTarget) -> Result:
     names = context.catalog.names
     old = target.source
     new = TableSource(old.database, name)
-    _check_renamable(names, target)
+    check_unreserved(old.collection)
+    own = target.resolved.mapping
+    if own and not _is_own(names, own, target.resolved.home, old):
+        raise ProgrammingError(
+            f'"{target.name}" is a mapping of {old}; drop it, and create it under the new name.'
+        )
     dependents = Dependents(names, old)
     dependents.check_name_unused()
     _check_free(context, old, new)
@@ -35,10 +41,9 @@ def rename_table(context: StatementContext, target: WriteTarget) -> Result:
     # The mapping of a table whose collection was dropped would come to life again.
     if fold(name) != fold(old.collection) and names.stored.get(old.database, name):
         before.append(drop_mapping(names, name, old.database))
-    for kept in dependents.mappings:
-        mapping, home = kept
+    for mapping, home in dependents.mappings:
         changed = replace(mapping, collection=name)
-        if _is_own(names, kept, old):
+        if _is_own(names, mapping, home, old):
             changed = replace(changed, name=name)
         before.append(save_mapping(names, changed, home))
         # The old mapping stays, and hands out identities, until the collection has been renamed.
@@ -51,19 +56,10 @@ def rename_table(context: StatementContext, target: WriteTarget) -> Result:
     return run(context, [*before, rename_collection(target.collection, name), *after], old, new)
 
 
-def _is_own(names: NameResolver, kept: KeptMapping, source: TableSource) -> bool:
+def _is_own(names: NameResolver, mapping: TableMapping, home: str | None, old: TableSource) -> bool:
     """Whether the mapping is what the collection's name means, and so takes the new name too."""
-    is_namesake = fold(kept.mapping.name) == fold(source.collection)
-    return is_namesake and (kept.home or names.database) == source.database
-
-
-def _check_renamable(names: NameResolver, target: WriteTarget) -> None:
-    source, mapping = target.source, target.resolved.mapping
-    check_unreserved(source.collection)
-    if mapping and not _is_own(names, KeptMapping(mapping, target.resolved.home), source):
-        raise ProgrammingError(
-            f'"{target.name}" is a mapping of {source}; drop it, and create it under the new name.'
-        )
+    is_namesake = fold(mapping.name) == fold(old.collection)
+    return is_namesake and (home or names.database) == old.database
 
 
 def _check_free(context: StatementContext, old: TableSource, new: TableSource) -> None:

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import duckdb
 
-from mongosql.catalog.names import ResolvedName
-from mongosql.catalog.server import CATALOG
+from mongosql.catalog.names import ResolvedName, spelled_as_in
 from mongosql.engine.bind.read_pipeline import UnusableArguments
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.execute.query import result_schema_of
@@ -20,6 +19,7 @@ from mongosql.sql.table_functions import READ_PIPELINE, TABLE_FUNCTIONS
 from mongosql.sql.text import fold, quote
 from mongosql.sql.tokens import Words, tokenize
 from mongosql.writes.ddl.catalog_steps import change_stored, change_temporary
+from mongosql.writes.ddl.new_table import check_unreserved
 from mongosql.writes.ddl.runner import NameTaken, Step, run
 from mongosql.writes.ddl.tables import drop_tables
 
@@ -85,11 +85,7 @@ def _save(context: StatementContext, new: Definition) -> Step:
 
 def _database(context: StatementContext, name: Name) -> str:
     names = context.catalog.names
-    if len(name) == 1:
-        return names.require_database()
-    return next(
-        (known for known in names.database_names() if fold(known) == fold(name[0])), name[0]
-    )
+    return spelled_as_in(names.database_names(), name[0]) if name[1:] else names.require_database()
 
 
 def _holder_of_name(context: StatementContext, new: Definition) -> str | None:
@@ -100,8 +96,7 @@ def _holder_of_name(context: StatementContext, new: Definition) -> str | None:
     if new.is_temporary or not new.database:
         is_table = key in context.session.frames or key in names.temporary
         return "table" if is_table else new.kind if key in names.temporary_definitions else None
-    if new.name == CATALOG or new.name.startswith("system."):
-        raise ProgrammingError(f'The name "{new.name}" is reserved.')
+    check_unreserved(new.name)
     if key in names.definitions(new.database):
         return new.kind
     if new.kind == "view" and names.look_up((new.database, new.name)):

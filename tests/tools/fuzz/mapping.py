@@ -11,7 +11,6 @@ with atheris.instrument_imports(include=["mongosql", "bson"]):
     from mongosql.inference.mapping import parse_mapping
     from mongosql.scan.bson.layout import RowLayout
     from mongosql.schema import struct
-    from mongosql.sql.duckdb_parser import parse_type
     from mongosql.sql.statements import split
 
 SEEDS = [
@@ -39,7 +38,7 @@ def parsed(sql):
     with translated():
         words = split(sql)[0].words()
         words.expect("CREATE MAPPING")
-        mapping = parse_mapping(words, parse_type)
+        mapping = parse_mapping(words)
         return mapping, mapping.ownership, mapping.key
 
 
