@@ -5,7 +5,7 @@ from enum import Enum
 from typing import Any, Literal, NamedTuple, Protocol
 
 from mongosql.capabilities import Capabilities
-from mongosql.pushdown.cost.selectivity import DocumentSample
+from mongosql.pushdown.selectivity import DocumentSample
 from mongosql.schema import Table
 
 Mode = Literal["off", "auto", "max"]  # The `pushdown` option.

@@ -21,7 +21,7 @@ from mongosql.inference.profile import TypeProfile, id_text
 from mongosql.inference.shape import LearningMode, Shape, TooWide
 from mongosql.inference.validator import declared_shape
 from mongosql.lazy import cached_property
-from mongosql.pushdown.cost.selectivity import DocumentSample
+from mongosql.pushdown.selectivity import DocumentSample
 from mongosql.scan.cursors import wire
 from mongosql.schema import BsonType, Origin, Steps, TableSource, Type, dotted
 

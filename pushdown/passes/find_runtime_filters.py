@@ -1,7 +1,7 @@
 """Finds the join equalities along which one scan's keys may narrow another scan."""
 
 from mongosql.pushdown.analysis.expressions import Unpushable
-from mongosql.pushdown.cost.join_order import MAX_REFERENCES
+from mongosql.pushdown.passes.join_order import MAX_REFERENCES
 from mongosql.pushdown.plan import RuntimeFilter
 from mongosql.pushdown.planner_state import PlannerState
 from mongosql.schema import Kind, dotted

@@ -2,8 +2,8 @@
 
 import math
 
-from mongosql.pushdown.cost.join_order import MAX_REFERENCES, JoinEstimator
 from mongosql.pushdown.cost.model import SMALL_COLLECTION
+from mongosql.pushdown.passes.join_order import MAX_REFERENCES, JoinEstimator
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
 
 STAGED_ROWS = 200_000  # Scans of up to this many rows run in parallel, before DuckDB starts.

@@ -3,7 +3,7 @@
 import itertools
 
 from mongosql.pushdown.analysis.used_columns import narrowed
-from mongosql.pushdown.cost.join_order import MAX_REFERENCES, JoinEstimator
+from mongosql.pushdown.passes.join_order import MAX_REFERENCES, JoinEstimator
 from mongosql.pushdown.planner_state import PlannerState, SharedScan
 
 MAX_SEARCH_SIZE = 250  # References times runtime filters. Above it, no scan is shared.

@@ -20,7 +20,7 @@ from mongosql.inference.shape import LearningMode, Shape
 from mongosql.options import Options
 from mongosql.pushdown import planner
 from mongosql.pushdown.analysis.column_uses import uses
-from mongosql.pushdown.cost.selectivity import DocumentSample
+from mongosql.pushdown.selectivity import DocumentSample
 from mongosql.pushdown.statistics import IndexInfo, Statistics, Verdict
 from mongosql.schema import Origin, Table, TableSource
 from mongosql.sql import query_tree

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from mongosql.engine.context.session_state import SessionState
 from mongosql.engine.duckdb.scope import Frame
 from mongosql.engine.results.result import Result, ResultSchema, Row
-from mongosql.engine.results.row_reader import RowReader
+from mongosql.engine.results.row_reader import HasDuckDB, RowReader
 from mongosql.sql.text import quote
 
 CHUNK_BYTES = 32 * 2**20
@@ -31,7 +30,7 @@ class MaterializedResult(NamedTuple):
         )
         return MaterializedResult(result_schema, self.table.select(positions))
 
-    def chunks(self, session: SessionState, size: int) -> Iterator[list[Row]]:
+    def chunks(self, session: HasDuckDB, size: int) -> Iterator[list[Row]]:
         """Yields the rows in chunks of `size`, or of fewer if the rows are large."""
         rows = RowReader(self.result(), self.result_schema, session)
         size = self._fitting(size)

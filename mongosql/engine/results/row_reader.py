@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from typing import Protocol
 
 import pyarrow as pa
 
-from mongosql.engine.context.session_state import SessionState
+from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.results.python_rows import python_rows
 from mongosql.engine.results.result import Result, ResultSchema, Row
 from mongosql.engine.runtime.error_translation import translated
@@ -13,10 +14,16 @@ from mongosql.engine.runtime.error_translation import translated
 CELLS_AT_ONCE = 500_000
 
 
+class HasDuckDB(Protocol):
+    """A session. Its reader keeps it alive, since a session that is dropped closes its DuckDB."""
+
+    duck: EmbeddedDuckDB
+
+
 class RowReader:
     """Reads a Result from start to end, as Python rows or as Arrow batches."""
 
-    def __init__(self, result: Result, result_schema: ResultSchema, session: SessionState) -> None:
+    def __init__(self, result: Result, result_schema: ResultSchema, session: HasDuckDB) -> None:
         self.result_schema = result_schema
         self.schema = result.schema
         self._result = result

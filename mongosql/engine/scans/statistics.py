@@ -15,7 +15,7 @@ from mongosql.capabilities import Capabilities
 from mongosql.engine.context.session_state import SessionState
 from mongosql.engine.sources.registry import ProviderRegistry
 from mongosql.pushdown.cost.model import FAST_LINK, SMALL
-from mongosql.pushdown.cost.selectivity import DocumentSample
+from mongosql.pushdown.selectivity import DocumentSample
 from mongosql.pushdown.statistics import (
     Document,
     FoldedConstants,

@@ -31,8 +31,8 @@ from mongosql.engine.sources.provider import (
 from mongosql.errors import DataError, OperationalError, ProgrammingError
 from mongosql.inference.search import SEARCH_MILLIS
 from mongosql.pushdown.cost.access_paths import AccessPath
-from mongosql.pushdown.cost.selectivity import DocumentSample
 from mongosql.pushdown.plan import Plan, Scan
+from mongosql.pushdown.selectivity import DocumentSample
 from mongosql.pushdown.statistics import Statistics
 from mongosql.scan.bson import elements
 from mongosql.scan.bson.decoder import decoder

@@ -16,8 +16,8 @@ from mongosql.engine.sources.collections import CollectionProvider
 from mongosql.engine.sources.copy_reads import among
 from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
 from mongosql.pushdown.cost.access_paths import AccessPath
-from mongosql.pushdown.cost.selectivity import DocumentSample
 from mongosql.pushdown.plan import Plan, Scan
+from mongosql.pushdown.selectivity import DocumentSample
 from mongosql.pushdown.statistics import Document, Statistics, Verdict
 from mongosql.scan.changes.change_feed import as_timestamp
 from mongosql.schema import COLLECTION_TRAITS, Table

@@ -17,8 +17,8 @@ from mongosql.engine.sources.mongo_scan import MongoScan
 from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
 from mongosql.inference import search
 from mongosql.inference.shape import LearningMode
-from mongosql.pushdown.cost.selectivity import DocumentSample
 from mongosql.pushdown.plan import Scan
+from mongosql.pushdown.selectivity import DocumentSample
 from mongosql.pushdown.statistics import Document, Statistics, Verdict
 from mongosql.scan.client.refusals import is_refusal, is_unindexed
 from mongosql.scan.cursors import partitions, wire

@@ -15,8 +15,8 @@ from mongosql.engine.duckdb.scope import DuckDBScope, Frame
 from mongosql.engine.mismatches.inference import SchemaInference
 from mongosql.lazy import cached_property
 from mongosql.pushdown.cost.access_paths import AccessPath
-from mongosql.pushdown.cost.selectivity import DocumentSample
 from mongosql.pushdown.plan import Plan, Scan
+from mongosql.pushdown.selectivity import DocumentSample
 from mongosql.pushdown.statistics import Document, Statistics, StatisticsProvider, Verdict
 from mongosql.scan.bson.layout import RowLayout, layout_of
 from mongosql.scan.client.cancel_scope import CancelScope

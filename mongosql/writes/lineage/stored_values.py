@@ -1,8 +1,9 @@
 """Replaces the SQL values that a statement only moved with the original stored values."""
 
+import functools
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mongosql.errors import DataError
@@ -31,6 +32,7 @@ from mongosql.writes.lineage.value_matcher import (
 )
 
 _ROUNDING = ("DATE", "FLOAT", "TIMESTAMP_S")
+_NUMBER = re.compile(r"\b(INTEGER|BIGINT|HUGEINT|DOUBLE|DECIMAL\(\d+,\d+\))")
 _HEX_STRING = re.compile(rb"\x19\0\0\0[0-9a-f]{24}\0")  # in BSON
 
 
@@ -58,23 +60,27 @@ class StoredValueKeeper:
         self._columns = columns
         self.width = len(columns)
         self.lineage = {at: each for at, each in traced.lineage.items() if at < len(columns)}
-        self._exact = {
-            id(moved)
-            for each in self.lineage.values()
-            for moved in moved_in(each)
-            if _is_exact(moved)
-        }
+        given = traced.result_schema.types
+        self._uncast = {at for at in self.lineage if columns[at].has_type(given[at])}
+        self._fitting: dict[tuple[int, Moved, str], bool] = {}
 
     def plain(self, at: int) -> Moved | None:
         """The stored value that a column is in every row, with no change of its type."""
         moved = self.lineage.get(at)
-        return (
-            moved if isinstance(moved, Moved) and self.fits(moved, self._columns[at].type) else None
-        )
+        type = self._columns[at].type
+        return moved if isinstance(moved, Moved) and self.fits(at, moved, type) else None
 
-    def fits(self, moved: Moved, type: Type) -> bool:
-        """Whether a value of the type is the stored value, with no cast or rounding on the way."""
-        return id(moved) in self._exact and moved.type.sql == type.sql
+    def fits(self, at: int, moved: Moved, type: Type) -> bool:
+        """Whether a value of the type, in that column, is the stored value with nothing lost.
+
+        A number stays what it is if an expression has only widened it to match another one.
+        """
+        key = at, moved, type.sql
+        if key not in self._fitting:
+            is_widened = _NUMBER.sub("", moved.type.sql) == _NUMBER.sub("", type.sql)
+            is_alike = moved.type.sql == type.sql or (is_widened and at in self._uncast)
+            self._fitting[key] = is_alike and _is_exact(moved)
+        return self._fitting[key]
 
     def whole_document(self, row: Sequence[Any]) -> bytes | None:
         """The stored document, if the row is a copy of it in every field."""
@@ -111,7 +117,8 @@ class StoredValueKeeper:
     def value(self, at: int, row: Sequence[Any], carried: dict[int, StoredValue | None]) -> Any:
         """`carried` keeps what has been read of the row's carriers."""
         column, lineage = self._columns[at], self.lineage[at]
-        restorer = _Restorer(self, row, carried, self._traced.pools.get(at), column.gets_object_ids)
+        fits = functools.partial(self.fits, at)
+        restorer = _Restorer(fits, row, carried, self._traced.pools.get(at), column.gets_object_ids)
         try:
             return restorer.restored(lineage, column.type, column.shape, row[at])
         except AmbiguousValue as what:
@@ -128,13 +135,13 @@ class _Restorer:
 
     def __init__(
         self,
-        keeper: StoredValueKeeper,
+        fits: Callable[[Moved, Type], bool],
         row: Sequence[Any],
         carried: dict[int, StoredValue | None],
         pool: StoredValuePool | None,
         gets_object_ids: bool,
     ) -> None:
-        self._fits = keeper.fits
+        self._fits = fits
         self._row = row
         self._carried = carried
         self._pool = pool

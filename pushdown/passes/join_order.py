@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable, Sequence
 
 from mongosql.pushdown.cost.model import ReadEstimate
-from mongosql.pushdown.cost.selectivity import DEFAULT_SELECTIVITY
 from mongosql.pushdown.plan import RuntimeFilter
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder, SharedScan
+from mongosql.pushdown.selectivity import DEFAULT_SELECTIVITY
 
 # With more table references than this, no runtime filter is sent and no scan is shared, because
 # planning time grows with a high power of the count. TPC-H has at most nine in a query.
