@@ -20,6 +20,7 @@ from mongosql.engine.duckdb.database import (
 from mongosql.engine.duckdb.settings import DEFAULTS, Settings
 from mongosql.pushdown.statistics import FoldedConstants
 from mongosql.schema import Type
+from mongosql.sql import hidden_names
 from mongosql.sql.lifted_literals import is_lifted, with_literals
 from mongosql.sql.names import ROW_ID, Name
 from mongosql.sql.text import literal, quote
@@ -73,6 +74,7 @@ class DuckDBScope:
         self.cursor = duck.cursor(settings or duck.settings)
         self._current_schema = duck.current_schema
         self._catalog = ""
+        self._hidden: list[Name] = []
 
     def define(self, name: Name, frame: Frame, rows: int = 0) -> None:
         """Make Arrow data a view. `rows` is how many a stream is thought to have."""
@@ -108,6 +110,9 @@ class DuckDBScope:
             self._catalog = f"__statement_{next(_serial)}"
             self.cursor.execute(f"ATTACH ':memory:' AS {self._catalog}; USE {self._catalog}")
             self.cursor.execute(DEFINE_FUNCTIONS)  # USE has hidden those of the first catalog.
+        if hidden_names.is_hidden(name):
+            self._hidden.append(name)
+            name = (hidden_names.SCHEMA, *name)
         parts = [self._catalog, *map(quote, name)]
         for end in range(2, len(parts)):
             self.cursor.execute(f"CREATE SCHEMA IF NOT EXISTS {'.'.join(parts[:end])}")
@@ -129,6 +134,8 @@ class DuckDBScope:
         """The SQL with its literals, and the parameters that it mentions. DuckDB refuses others."""
         if _CURRENT_NAME.search(sql):
             self._define_current_names()
+        if self._hidden:
+            sql = hidden_names.with_schema(sql, self._hidden)
         sql = with_literals(sql, parameters)
         parameters = {name: value for name, value in parameters.items() if not is_lifted(name)}
         names = set(re.findall(r"\$(\w+)", sql.lower())) if parameters else set()
