@@ -118,6 +118,20 @@ def test_a_sync_state(con, db, stored, tmp_path):
     assert sync() == (COUNT, [(7, -7, {"sizes": [1.5], "new": True})])
 
 
+def test_a_sync_state_of_a_query_with_a_macro(con, db, tmp_path):
+    """Its SQL is as 32ed849 expanded it."""
+    path = tmp_path / "copy.duckdb"
+    con.execute("CREATE TEMP MACRO m(x) AS x * 2")
+
+    def sync(sql):
+        return con.sync(sql, into=path, table="t", key="_id", once=True).rows
+
+    assert sync('SELECT _id, (n * 2) AS "m(n)" FROM t WHERE ((n + 1) * 2) > 0') == COUNT
+    assert sync("SELECT _id, m(n) FROM t WHERE m(n + 1) > 0") == 0
+    with pytest.raises(mongosql.ProgrammingError, match="another query"):
+        sync("SELECT _id, m(n) FROM t WHERE m(n) + 1 > 0")
+
+
 def test_a_half_done_lease_job(connect, stored, lease_table):
     dynamodb, delivered = open_table(mongosql.LeaseTable(lease_table)), stored["job"]["delivered"]
     for item in stored["job"]["items"]:

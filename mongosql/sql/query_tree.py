@@ -55,6 +55,11 @@ def _written(tree: str) -> tuple[Statement, int]:
     return Statement.of(sql_of(json.loads(tree))), len(tree)
 
 
+def is_same(first: str, second: str) -> bool:
+    """Whether two queries differ at most in their spelling."""
+    return first == second or write(read(first)).sql == write(read(second)).sql
+
+
 @cached(LRUCache(CACHED_CHARACTERS // 30, lambda name: len(name) + 20), lock=forks.lock())
 def column_name(tree: str) -> str:
     """The name that DuckDB gives an item of a select list without an alias, from its JSON."""

@@ -20,7 +20,7 @@ from mongosql.scan.changes.change_feed import ROUND, ChangeFeed, CollectionGone,
 from mongosql.scan.changes.change_stream import BATCH
 from mongosql.scan.client.retry import retried
 from mongosql.schema import TableSource
-from mongosql.sql.statements import Statement
+from mongosql.sql import query_tree
 from mongosql.sql.text import fold
 from mongosql.sync import definition
 from mongosql.sync.definition import RESTART, BoundSyncQuery, SyncDefinition
@@ -146,8 +146,8 @@ class SyncLoop:
         stored = state and SyncDefinition.decode(state.definition)
         if restart or not (state and stored):
             return None
-        is_same_query = _words(Statement.of(stored.sql)) == _words(self._context.statement)
-        if not is_same_query or fold(stored.key) != fold(self._key):
+        is_same = query_tree.is_same(stored.sql, self._context.statement.sql)
+        if not is_same or fold(stored.key) != fold(self._key):
             raise errors.ProgrammingError(
                 f'The table "{table}" is the copy of another query or key; {RESTART}.'
             )
@@ -279,7 +279,3 @@ class SyncLoop:
         rows = self._progress.rows + (len(delta.rows.table) if delta else 0)
         self._progress = SyncProgress(self._progress.changes + changes, rows, lag)
         self._report(self._progress)
-
-
-def _words(statement: Statement) -> list[str]:
-    return [token.text for token in statement.tokens]
