@@ -132,12 +132,13 @@ def test_a_sync_state_of_a_query_with_a_macro(con, db, tmp_path):
         sync("SELECT _id, m(n) FROM t WHERE m(n) + 1 > 0")
 
 
-def test_a_half_done_lease_job(connect, stored, lease_table):
+@pytest.mark.parametrize("sql", [SQL, "FROM v"])
+def test_a_half_done_lease_job(connect, stored, lease_table, sql):
     dynamodb, delivered = open_table(mongosql.LeaseTable(lease_table)), stored["job"]["delivered"]
     for item in stored["job"]["items"]:
         dynamodb.put_item(TableName=lease_table, Item=item)
-    cursor = (
-        connect(lease_table=lease_table).cursor().execute_shared(SQL, job="job", snapshot=False)
-    )
+    con = connect(lease_table=lease_table)
+    con.execute(f"CREATE TEMP VIEW v AS {SQL}")
+    cursor = con.cursor().execute_shared(sql, job="job", snapshot=False)
     assert 0 < len(delivered) < len(ROWS)
     assert sorted(cursor.fetchall()) == [row for row in ROWS if row[0] not in delivered]

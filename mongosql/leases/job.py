@@ -13,6 +13,8 @@ from mongosql.leases.items import Item, LeaseItems, checked_name
 from mongosql.leases.lease import ROOT, Lease, LeaseLost
 from mongosql.leases.table import EXPIRES, JOB, KEY
 
+EXPANSION = 2
+
 
 @dataclass(frozen=True)
 class JobRecord:
@@ -27,6 +29,8 @@ class JobRecord:
     error: str = ""
     rows: int = 0
     parts: int = 0
+    # How views and macros were spelled for the fingerprint. The first release stored no number.
+    expansion: int = 1
 
 
 class JobProgress(NamedTuple):
@@ -68,11 +72,20 @@ class Job:
         return cls(items, name, _as(JobRecord, item), keep_days) if item else None
 
     @classmethod
-    def join(cls, items: LeaseItems, name: str, fingerprint: str, keep_days: float | None) -> Self:
+    def join(
+        cls,
+        items: LeaseItems,
+        name: str,
+        fingerprint: str,
+        keep_days: float | None,
+        is_expanded: bool = False,
+    ) -> Self:
+        """The fingerprint of a query with views or macros cannot be compared with an older one."""
         while (job := cls.find(items, name, keep_days)) is None:
-            record = JobRecord(fingerprint, secrets.token_hex(4))
+            record = JobRecord(fingerprint, secrets.token_hex(4), expansion=EXPANSION)
             items.put({KEY: _key(name, "job"), JOB: name, **vars(record)})
-        if job.record.fingerprint != fingerprint:
+        is_comparable = not is_expanded or job.record.expansion == EXPANSION
+        if is_comparable and job.record.fingerprint != fingerprint:
             raise errors.ProgrammingError(
                 f'There is already a job "{name}" with another query, other parameters or another'
                 " kind of output; give this one another name."
@@ -170,4 +183,5 @@ def _key(job: str, rest: str) -> str:
 
 
 def _as(kind: type[Stored], item: Item) -> Stored:
-    return kind(**{field.name: item[field.name] for field in dataclasses.fields(kind)})
+    names = (field.name for field in dataclasses.fields(kind))
+    return kind(**{name: item[name] for name in names if name in item})

@@ -61,7 +61,10 @@ class JobMember:
         table, clock = options.lease_table, Clock()
         context.cancel_scope.on_stop(clock.stopped.set)
         items = LeaseItems(open_table(table), table.name, options.application, clock.sleep)
-        job = Job.join(items, job_options.job, self._fingerprint(kind), table.keep_days)
+        is_expanded = context.execution.uses_definitions
+        job = Job.join(
+            items, job_options.job, self._fingerprint(kind), table.keep_days, is_expanded
+        )
         self.worker = LeaseWorker(job, job_options.lease_seconds, clock)
 
     def _fingerprint(self, kind: str) -> str:
