@@ -55,11 +55,11 @@ def spooled(context: StatementContext, documents: Iterable[bytes]) -> Iterator[b
 
 def result_documents(context: StatementContext, source: TracedResult) -> Iterator[bytes]:
     """Encode a query's rows as documents. Values that the query only moved stay as stored."""
-    part = as_own_columns(context, source)
+    part = as_own_columns(context, source, is_copy=True)
     return _documents(context, part, document_builder(part.columns, part.keeper), is_plain=True)
 
 
-def as_own_columns(context: StatementContext, source: TracedResult) -> CastRows:
+def as_own_columns(context: StatementContext, source: TracedResult, is_copy: bool) -> CastRows:
     """The rows as a table would get them that had the query's own names and types."""
     legacy, columns = context.catalog.names.servers[""].legacy_uuids, []
     for name, given in zip(
@@ -68,7 +68,7 @@ def as_own_columns(context: StatementContext, source: TracedResult) -> CastRows:
         type = storable(given).with_legacy_uuids(legacy)
         columns.append(
             TargetColumn(
-                name, (name,), type, Shape(), DeclaredColumn(Field(name, (name,), type)), True
+                name, (name,), type, Shape(), DeclaredColumn(Field(name, (name,), type)), is_copy
             )
         )
     return cast_to_columns(context, columns, source)

@@ -79,7 +79,10 @@ class StoredValueKeeper:
         if key not in self._fitting:
             is_widened = _NUMBER.sub("", moved.type.sql) == _NUMBER.sub("", type.sql)
             is_alike = moved.type.sql == type.sql or (is_widened and at in self._uncast)
-            self._fitting[key] = is_alike and _is_exact(moved)
+            # A declared column rounds the stored value again. An export must show it rounded.
+            column = self._columns[at]
+            may_round = bool(column.declared) and not column.is_copy
+            self._fitting[key] = is_alike and _is_exact(moved, may_round)
         return self._fitting[key]
 
     def whole_document(self, row: Sequence[Any]) -> bytes | None:
@@ -266,12 +269,12 @@ def _converts_text(shape: Shape, moved: Moved) -> bool:
     return moved.type.name == "VARCHAR" and is_text and lacks_strings
 
 
-def _is_exact(moved: Moved) -> bool:
+def _is_exact(moved: Moved, may_round: bool) -> bool:
     """Whether the SQL values represent the stored ones, with no cast or rounding."""
     table = moved.table
     if isinstance(table, Table) and (table.mismatches_are_null or table.text_errors != "strict"):
         return False
     return not any(
-        type.decoding.casts or type.decoding.skips or type.name in _ROUNDING
+        type.decoding.casts or type.decoding.skips or (type.name in _ROUNDING and not may_round)
         for type in moved.type.walk()
     )

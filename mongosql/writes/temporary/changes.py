@@ -50,7 +50,7 @@ def stored_values(
     kept = [at for at in positions if traced.stored_types(at)]
     if not kept:
         return {}
-    arrays = stored_arrays(context, as_own_columns(context, traced.select(kept)))
+    arrays = stored_arrays(context, as_own_columns(context, traced.select(kept), is_copy=False))
     return {kept[number]: array for number, array in arrays.items()}
 
 

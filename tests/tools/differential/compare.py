@@ -14,7 +14,7 @@ import sys
 import tempfile
 import warnings
 from collections import Counter
-from datetime import datetime
+from datetime import date, datetime
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -219,8 +219,16 @@ class Arena:
     def _write_faults(self, write, tally):
         """Each spelling must store DuckDB's values, keep those that it moves, and store one BSON."""
         ducks = self.readings or [self.usual]
-        expected = [rows for duck in ducks if (rows := _rows(duck, write)) is not None]
-        if not expected or _rows(self.usual, write) is None:
+        own, other = (
+            dict(row[:2] for row in self.usual.sql(f"DESCRIBE {n}").fetchall())
+            for n in ("t", write.table)
+        )
+        declared = own if self.tables["t"].setup else None
+        converted = {name for name in own if own[name] != other[name]}
+        if "onMismatch" in str(self.tables[write.table].setup):
+            converted = set(own)
+        expected = [rows for duck in ducks if (rows := _rows(duck, write, declared)) is not None]
+        if not expected or _rows(self.usual, write, declared) is None:
             return None
         collection = self.database.t
         before, sources = (writes.documents(self.database[name]) for name in ("t", write.table))
@@ -251,7 +259,8 @@ class Arena:
         for name, after in outcomes.items():
             if name == first:
                 each = (
-                    writes.faults(write, r, before, sources, after, _is_alike) for r in expected
+                    writes.faults(write, r, before, sources, after, _is_alike, converted)
+                    for r in expected
                 )
                 found += [f"{name}: {fault}" for fault in min(map(list, each), key=len)[:3]]
                 continue
@@ -317,12 +326,14 @@ class Arena:
         )
 
 
-def _rows(duck, write):
+def _rows(duck, write, declared):
     with contextlib.suppress(duckdb.Error):
-        return duck.execute(write.oracle, write.parameters).fetchall()
+        return duck.execute(write.oracle(declared), write.parameters).fetchall()
 
 
 def _is_alike(stored, value):
+    if type(value) is date and isinstance(stored, datetime):
+        stored = stored.date()
     return same_rows([(plain(stored),)], [(plain(value),)])
 
 

@@ -41,8 +41,15 @@ class Write(Query):
         items = ", ".join(f"{v} AS {name}" for v, name in zip(values, self.columns, strict=True))
         self.source = f"SELECT {id} AS id, {items} FROM {table} a{where}"
         tests = "".join(f", ({test}) IS TRUE" for test in self.moved_if.values())
-        self.oracle = f"SELECT {id}, {', '.join(values)}, a._id{tests} FROM {table} a{where}"
+        self._parts = id, values, f"a._id{tests} FROM {table} a{where}"
         return values, where
+
+    def oracle(self, declared):
+        """A query for the id, the values, the source's id, and whether each value is moved."""
+        id, values, rest = self._parts
+        pairs = zip(values, self.columns, strict=True)
+        casts = [f"({v})::{declared[name]}" if declared else v for v, name in pairs]
+        return f"SELECT {id}, {', '.join(casts)}, {rest}"
 
     def _value_for(self, column):
         own, kind = f"a.{column}", KIND_OF.get(column)
@@ -111,8 +118,11 @@ def as_sql_value(value):
     return str(value) if isinstance(value, ObjectId) else value
 
 
-def faults(write, expected, before, sources, after, is_alike):
-    """`expected` has DuckDB's rows of `write.oracle`, and `sources` the documents that it read."""
+def faults(write, expected, before, sources, after, is_alike, converted):
+    """`expected` has DuckDB's rows of `write.oracle`, and `sources` the documents that it read.
+
+    The values of the columns in `converted` are cast on their way, and so are new ones.
+    """
     count = len(write.columns)
     changed = {row[0]: row for row in expected}
     if after.keys() != before.keys() | changed.keys():
@@ -127,7 +137,8 @@ def faults(write, expected, before, sources, after, is_alike):
         for name, value in zip(write.columns, row[1:], strict=False) if row else ():
             if not is_alike(as_sql_value(document.get(name)), value):
                 yield f"{name} of {id} is {document.get(name)!r} in place of {value!r}"
-            source = fields(sources[row[count + 1]]) if moved.get(name) else found
+            is_kept = moved.get(name) and name not in converted
+            source = fields(sources[row[count + 1]]) if is_kept else found
             wanted[name] = source.get(name)
         if differing := [key for key in wanted | found if wanted.get(key) != found.get(key)]:
             yield f"{id} has {[(k, found.get(k), wanted.get(k)) for k in differing]}"
