@@ -91,7 +91,7 @@ class BridgeSession:
         if self._seen == (now := (notices.reloads, notices.flushes)) or self.is_in_transaction:
             return
         if now[0] != self._seen[0]:
-            with contextlib.suppress(errors.InterfaceError):  # The operator is still editing.
+            with contextlib.suppress(errors.InterfaceError):  # The file is being edited again.
                 self._operators_settings = self._operators_settings.with_files_read()
             users = self._operators_settings.users
             if not self.login.credentials and self.user not in users:

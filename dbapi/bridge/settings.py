@@ -32,9 +32,8 @@ class BridgeSettings:
     schema: Schema | None = None  # If set, its tables are the only ones.
     log: str | None = None  # A path, or None for standard output.
     drain_timeout: float = 30
-    own_users: Mapping[str, PasswordHash] = field(
-        default_factory=dict, repr=False
-    )  # Not in a file.
+    # The users that are in no file.
+    own_users: Mapping[str, PasswordHash] = field(default_factory=dict, repr=False)
     users_file: str | None = None
     schema_files: tuple[str, ...] = ()
 

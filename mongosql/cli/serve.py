@@ -157,7 +157,10 @@ def serve(
     password = os.environ.pop(PASSWORD, "")
     if auth == "mongodb" and users:
         raise click.UsageError("With --auth mongodb, MongoDB has the users; leave out --users.")
-    family, address = _address(host, port)
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+    except (OSError, UnicodeError) as error:
+        raise click.UsageError(f'The --host "{host}" is not an address of this machine.') from error
     exposed = not ipaddress.ip_address(address[0]).is_loopback
     if not tls_cert and (exposed or tls_key):
         raise click.UsageError(
@@ -202,11 +205,9 @@ def _checked(settings: "BridgeSettings", folder: str) -> str:
         except OSError as error:
             raise click.UsageError(f"Cannot write to {settings.log}: {error.strerror}.") from error
     if settings.auth_source:
-        if (
-            settings.options["mappings"]
-            and "DATA CONNECTION"
-            in Path(settings.options["mappings"]).read_text("utf-8-sig", "replace").upper()
-        ):
+        mappings = settings.options["mappings"]
+        text = Path(mappings).read_text("utf-8-sig", "replace") if mappings else ""
+        if "DATA CONNECTION" in text.upper():
             raise click.UsageError(
                 "With --auth mongodb, a data connection would get around the users' roles."
             )
@@ -219,11 +220,3 @@ def _checked(settings: "BridgeSettings", folder: str) -> str:
         raise click.UsageError("There is no database to serve; name one with --database.")
     open_backend(own, login, SharedFiles(folder, 0)).close()
     return ", ".join(own.databases)
-
-
-def _address(host: str, port: int) -> tuple[socket.AddressFamily, tuple[Any, ...]]:
-    try:
-        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-    except (OSError, UnicodeError) as error:
-        raise click.UsageError(f'The --host "{host}" is not an address of this machine.') from error
-    return family, address

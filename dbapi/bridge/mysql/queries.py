@@ -24,8 +24,17 @@ NO_LIMIT = 2**62  # DuckDB takes no larger LIMIT or OFFSET.
 
 _MODIFIERS = {"with_", "order", "limit", "offset"}
 _ADVICE = {"hint", "hints", "operation_modifiers"}  # They change no result.
-_SELECT = {"expressions", "distinct", "from_", "joins", "where"}
-_AFTER_WHERE = {"group", "having", "windows", "qualify"}
+_SELECT = {
+    "expressions",
+    "distinct",
+    "from_",
+    "joins",
+    "where",
+    "group",
+    "having",
+    "windows",
+    "qualify",
+}
 
 
 @dataclass
@@ -159,7 +168,7 @@ class Queries:
         return Query(columns, write, is_known)
 
     def _select(self, node: exp.Select, scope: Scope) -> Query:
-        check_clauses(node, _SELECT | _AFTER_WHERE | _MODIFIERS)
+        check_clauses(node, _SELECT | _MODIFIERS)
         value_of, args = Expressions(self._statement, scope), node.args
         source = self._from_clause(node, scope)
         tests = [value_of.condition(args["where"].this)] if args.get("where") else []
