@@ -11,6 +11,7 @@ import bson
 from mongosql import errors
 from mongosql.engine.context.statement_context import Pinned, StatementContext
 from mongosql.engine.execute.executor import Executor
+from mongosql.engine.execute.field_check import FieldCheck
 from mongosql.engine.execute.query import run_query
 from mongosql.pushdown.analysis.expressions import Unpushable
 from mongosql.pushdown.analysis.row_by_row import table_to_split
@@ -111,6 +112,7 @@ def learn_exact_schemas(context: StatementContext) -> None:
     """Learns the query's schemas from all documents, since readers cannot widen them later."""
 
     def execute(executor: Executor) -> None:
+        FieldCheck(executor.attempt, executor.bound).finish()  # An analysis only adds fields.
         tables = {table.source: table for table in executor.bound.tables.values()}
         inferences = list(filter(None, map(executor.attempt.inference_of, tables.values())))
         for inference in inferences:

@@ -152,3 +152,15 @@ def test_a_part_leaves_the_whole_query_alone(con, shop):
     sql = "SELECT _id FROM orders WHERE _id = ?"
     assert rows(con, con.partitions(sql, 4, [1])) == [(1,)]
     assert con.execute(sql, [1]).fetchall() == [(1,)]
+
+
+def test_a_field_that_another_client_has_renamed_is_no_column(connect, db, shop):
+    con = connect()
+    con.execute("FROM people").fetchall()
+    db.people.update_many({}, {"$rename": {"name": "title"}})
+    assert sorted(rows(con, con.partitions("FROM people", 2))) == [
+        (person["_id"], person["name"]) for person in PEOPLE
+    ]
+    db.people.update_many({}, {"$rename": {"title": "label"}})
+    with pytest.raises(mongosql.ProgrammingError, match="title"):
+        con.partitions("SELECT _id, title FROM people", 2)

@@ -493,6 +493,19 @@ def test_a_new_column_or_member_is_added_by_itself(store, db, connect):
     assert sync("a", "gone", "b", "c") == [{"x": 1, "y": 2}, 5, None, 1]
 
 
+def test_a_field_that_was_renamed_before_the_load_is_no_column(connect, db, file):
+    con = connect()
+    con.execute("FROM users").fetchall()
+    db.users.update_many({}, {"$rename": {"name": "title"}})
+    with pytest.raises(mongosql.ProgrammingError, match="name"):
+        con.sync(
+            "SELECT _id, name FROM users", into=file.into, table=file.table, key="_id", once=True
+        )
+    con.sync("FROM users", into=file.into, table=file.table, key="_id", once=True)
+    with duckdb.connect(file.into) as copy:
+        assert set(copy.table(file.table).columns) == {"_id", "title", "age", "boss"}
+
+
 def test_a_new_column_keeps_the_indexes_of_a_sql_table(db, sync, request):
     store = Store("sqlite", request)
     sync(store, "FROM users")
