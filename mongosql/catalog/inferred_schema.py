@@ -140,9 +140,8 @@ class InferredSchema:
             for shape in (self._flattened.shape if self._flattened else self.shape).walk():
                 shape.strays.clear()
             if self._flattened:  # No $jsonSchema describes flattened documents, so all are read.
-                self.strays = self._flattened.learn(
-                    reader.documents(wire.AggregateRequest([])), how
-                )
+                documents = reader.documents(wire.AggregateRequest([]))
+                self.strays = self._flattened.learn(documents, how)
             else:
                 self.strays = learn_everything(reader, self.shape, how)
 

@@ -170,10 +170,8 @@ class CancelScope:
         return not (self.lost_contact or any(scope.sessions for scope in self.with_descendants()))
 
     def with_descendants(self) -> list[CancelScope]:
-        return [
-            self,
-            *(scope for child in list(self.children) for scope in child.with_descendants()),
-        ]
+        below = (scope for child in list(self.children) for scope in child.with_descendants())
+        return [self, *below]
 
     def _ends_within(self, seconds: float) -> bool:
         scopes, current = self.with_descendants(), threading.current_thread()

@@ -51,9 +51,7 @@ def create(context: StatementContext) -> Result:
             materialize(context, f"SELECT ({column.default})::{column.field.type.sql}")
     if existing:
         _check_droppable(name, existing)
-        place = replace(
-            place, database=existing.source.database, collection=existing.source.collection
-        )
+        place = TableSource(existing.source.database, existing.source.collection)
     return create_table(context, place, definition, fill, existing)
 
 
