@@ -13,5 +13,5 @@ FUNCTION = "__function"  # A name of this, a function and its arguments stands f
 INFORMATION_SCHEMA = "__information"
 
 TARGET = "__target"  # In the queries of a write, the table that it changes.
-STORED = "__stored"  # It starts the name of each column that the driver adds for its own use.
+STORED = "__mongosql"  # It starts the name of each column that the driver adds for its own use.
 ROW_ID = f"{STORED}_id"

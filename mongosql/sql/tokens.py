@@ -89,6 +89,9 @@ class Words:
     def copy(self) -> "Words":
         return copy.copy(self)
 
+    def from_start(self) -> "Words":
+        return Words(self.sql, self._tokens)
+
     def sees(self, *phrases: str) -> str | None:
         """The first of the phrases that comes next in the statement, without consuming it."""
         first = "" if self.done else self._tokens[self._at].text.upper()

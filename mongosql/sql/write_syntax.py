@@ -2,29 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from mongosql.errors import ProgrammingError
 from mongosql.sql.duckdb_parser import check_syntax
 from mongosql.sql.names import TARGET, Name
-from mongosql.sql.statements import Statement
 from mongosql.sql.text import fold, quote
 from mongosql.sql.tokens import Words, tokenize
 
 Assignment = tuple[Name, str]
-
-
-class Opened(Protocol):
-    """A statement whose first words have been read."""
-
-    @property
-    def statement(self) -> Statement: ...
-
-    @property
-    def opening(self) -> str: ...
-
-    @property
-    def words(self) -> Words: ...
 
 
 @dataclass
@@ -79,16 +64,15 @@ _AFTER_SOURCE = ("ON CONFLICT", "RETURNING")
 _QUERY = ("SELECT", "FROM", "WITH", "VALUES", "TABLE", "(")
 
 
-def _start(context: Opened, *next_words: str) -> WriteStatement:
-    words, ctes = context.words, context.statement.words()
+def _start(opening: str, words: Words, *next_words: str) -> WriteStatement:
+    ctes = words.from_start()
     table = tuple(words.dotted_name("a table"))
     aliased = words.take("AS") or (next_words and not (words.done or words.sees(*next_words)))
-    prefix = ctes.text_until("a query", context.opening) + " " if ctes.sees("WITH") else ""
+    prefix = ctes.text_until("a query", opening) + " " if ctes.sees("WITH") else ""
     return WriteStatement(prefix, table, words.name("an alias") if aliased else table[-1])
 
 
-def _finish(context: Opened, write: WriteStatement) -> WriteStatement:
-    words = context.words
+def _finish(words: Words, write: WriteStatement) -> WriteStatement:
     if words.take("RETURNING"):
         write.returning = words.text_until("what to return")
     words.end()
@@ -118,11 +102,10 @@ def _by_alias(sql: str, write: WriteStatement) -> str:
     return sql
 
 
-def parse_insert(context: Opened) -> WriteStatement:
-    words = context.words
-    short = "OR REPLACE" if context.opening == "SINK" else words.take("OR REPLACE", "OR IGNORE")
+def parse_insert(opening: str, words: Words) -> WriteStatement:
+    short = "OR REPLACE" if opening == "SINK" else words.take("OR REPLACE", "OR IGNORE")
     words.expect("INTO")
-    write = _start(context)
+    write = _start(opening, words)
     write.by_name = words.take("BY NAME", "BY POSITION") == "BY NAME"
     if words.sees("(") and not words.sees(*(f"( {start}" for start in _QUERY)):
         write.columns = words.bracketed(lambda: tuple(words.dotted_name("a column")))
@@ -136,12 +119,10 @@ def parse_insert(context: Opened) -> WriteStatement:
     else:
         words.fail("VALUES or a query")
     if short:
-        write.conflict = ConflictClause(
-            replaces=short == "OR REPLACE", in_turn=context.opening == "SINK"
-        )
+        write.conflict = ConflictClause(replaces=short == "OR REPLACE", in_turn=opening == "SINK")
     elif words.take("ON CONFLICT"):
         write.conflict = _conflict(words)
-    return _finish(context, write)
+    return _finish(words, write)
 
 
 def _row(words: Words) -> list[str]:
@@ -186,25 +167,24 @@ def _assignments(words: Words) -> list[Assignment]:
     return [assignment for several in words.listed(one) for assignment in several]
 
 
-def parse_change(context: Opened) -> WriteStatement:
-    words = context.words
-    if context.opening == "TRUNCATE":
+def parse_change(opening: str, words: Words) -> WriteStatement:
+    if opening == "TRUNCATE":
         words.take("TABLE")
-        write = _start(context)
+        write = _start(opening, words)
         words.end()
         return write
-    if context.opening == "UPDATE":
-        write = _start(context, "SET")
+    if opening == "UPDATE":
+        write = _start(opening, words, "SET")
         words.expect("SET")
         write.assignments = _assignments(words)
     else:
         words.expect("FROM")
-        write = _start(context, "USING", "WHERE", "RETURNING")
+        write = _start(opening, words, "USING", "WHERE", "RETURNING")
     if words.take("FROM" if write.assignments else "USING"):
         write.others = words.text_until("a table", "WHERE", "RETURNING")
     if words.take("WHERE"):
         write.where = words.text_until("a condition", "RETURNING")
-    return _finish(context, write)
+    return _finish(words, write)
 
 
 def read_query_of_table(words: Words) -> str:

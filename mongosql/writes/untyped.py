@@ -30,7 +30,7 @@ def insert(context: StatementContext) -> Result:
     """Runs an INSERT. The values for columns with untyped parameters are passed as JSON text."""
     if not any(UntypedParameter in map(type, given.values()) for given in context.sets):
         return plain_insert(context)
-    write = parse_insert(context)
+    write = parse_insert(context.opening, context.words)
     target = WriteTarget(context, write.table)
     marked = {
         f"${name}"

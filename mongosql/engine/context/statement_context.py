@@ -1,6 +1,7 @@
 """The context that a statement handler receives."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from bson import Timestamp
 from mongosql.catalog.catalog import Catalog
 from mongosql.engine.context.session_state import SessionState
 from mongosql.engine.context.shortcut import Shortcut
+from mongosql.engine.duckdb.scope import DuckDBScope
 from mongosql.engine.duckdb.settings import Settings
 from mongosql.engine.results.result import ResultSchema
 from mongosql.engine.runtime.running_statement import RunningStatement
@@ -89,3 +91,10 @@ class StatementContext:
     def require_external_access(self, what: str) -> None:
         if not self.session.options.external_access:
             raise ProgrammingError(f"{what} needs a connection with external_access=True.")
+
+    @contextlib.contextmanager
+    def duckdb_scope(self) -> Iterator[DuckDBScope]:
+        """A cursor with the user's settings, which is interrupted if the statement is stopped."""
+        with contextlib.closing(DuckDBScope(self.session.duck)) as scope:
+            self.cancel_scope.on_stop(scope.interrupt)
+            yield scope

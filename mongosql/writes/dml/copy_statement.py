@@ -1,8 +1,5 @@
 """COPY to and from files, which DuckDB reads and writes."""
 
-import contextlib
-from collections.abc import Iterator
-
 from mongosql import schema
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import DuckDBScope
@@ -37,13 +34,6 @@ def copy(context: StatementContext) -> Result:
     return _export(context, f"SELECT {chosen} FROM {'.'.join(map(quote, name))}")
 
 
-@contextlib.contextmanager
-def _duckdb_scope(context: StatementContext) -> Iterator[DuckDBScope]:
-    with contextlib.closing(DuckDBScope(context.session.duck)) as duckdb_scope:
-        context.cancel_scope.on_stop(duckdb_scope.interrupt)
-        yield duckdb_scope
-
-
 def _run(context: StatementContext, duckdb_scope: DuckDBScope, direction: str) -> None:
     rest = Statement.of(
         f"COPY __rows {direction} {context.words.rest or context.words.fail('a file')}"
@@ -57,7 +47,7 @@ def _export(context: StatementContext, query: str) -> Result:
     The query finishes first, so a failure leaves no partial file.
     """
     rows = materialize(context, query)
-    with _duckdb_scope(context) as duckdb_scope:
+    with context.duckdb_scope() as duckdb_scope:
         duckdb_scope.define(("__rows",), rows.frame(distinct_names(rows.result_schema.names)))
         _run(context, duckdb_scope, "TO")
     return Result(rowcount=rows.table.num_rows)
@@ -75,7 +65,7 @@ def _import(context: StatementContext, name: Name, names: list[str]) -> Result:
         _WIDER.get(column.type.kind, column.type) if not column.declared else column.type
         for column in columns
     ]
-    with _duckdb_scope(context) as duckdb_scope:
+    with context.duckdb_scope() as duckdb_scope:
         fields = [
             Field(column.name, column.path, type)
             for column, type in zip(columns, types, strict=True)

@@ -5,9 +5,9 @@ MongoDB itself applies the index's partial filter and its collation.
 
 import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from mongosql.engine.context.statement_context import StatementContext
 from mongosql.pushdown.mql.match import NEVER
 from mongosql.pushdown.statistics import Document
 from mongosql.scan.cursors import wire
@@ -27,12 +27,10 @@ class IndexEntries:
 
     def __init__(
         self,
-        context: StatementContext,
         target: WriteTarget,
         index: Mapping[str, Any],
         documents: Sequence[bytes],
     ) -> None:
-        self._context = context
         self._target = target
         self._keys = list(index["key"])
         self._filter = index.get("partialFilterExpression", {})
@@ -89,7 +87,7 @@ class IndexEntries:
             {"$project": dict.fromkeys((key.partition(".")[0] for key in self._keys), 1)},
         ]
         request = wire.AggregateRequest(stages, self._options)
-        reader = self._context.catalog.open_reader(self._target.source, self._context.cancel_scope)
+        reader = self._target.reader(aside=False)
         yield from (
             StoredValue(BsonType.OBJECT, document) for document in reader.documents(request)
         )
@@ -113,11 +111,7 @@ class IndexEntries:
             {"$unwind": "$given"},
             {"$replaceRoot": {"newRoot": "$given"}},
         ]
-        source = self._target.source
-        collection = wire.raw_collection(
-            self._target.server.client, source.database, source.collection
-        )
-        reader = wire.CollectionReader(collection, self._context.cancel_scope)
+        reader = replace(self._target.reader(), prefix=(), shared=None)
         request = wire.AggregateRequest([*given, *stages], self._options)
         return list(map(wire.as_values, reader.documents(request)))
 

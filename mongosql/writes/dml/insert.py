@@ -33,7 +33,7 @@ from mongosql.writes.send.writer import DocumentWriter
 
 
 def insert(context: StatementContext) -> Result:
-    write = parse_insert(context)
+    write = parse_insert(context.opening, context.words)
     target = WriteTarget(context, write.table)
     encode = _plain_row_encoder(context, write, target)
     if not (encode and (document := encode(context.parameters))):

@@ -87,7 +87,7 @@ def _changes(
 ) -> list[DocumentChange] | None:
     """With operators if they are right for every document, and else with a pipeline."""
     if not columns:
-        return _checked(context, target, commands, [None] * len(commands))
+        return _checked(target, commands, [None] * len(commands))
     if not (values := _values(context, columns, texts, commands)):
         return None
     changes = None
@@ -95,11 +95,11 @@ def _changes(
         values
     ):
         stricter = with_faults_of_operators(commands, values)
-        changes = _checked(context, target, stricter, plain)
+        changes = _checked(target, stricter, plain)
         if stricter == list(commands):
             return changes  # A pipeline would meet the same faults.
     if not changes and target.server.capabilities.has(UPDATE_PIPELINES):
-        changes = _checked(context, target, commands, list(map(updates.as_pipeline, values)))
+        changes = _checked(target, commands, list(map(updates.as_pipeline, values)))
     return changes
 
 
@@ -145,10 +145,7 @@ def _values(
 
 
 def _checked(
-    context: StatementContext,
-    target: WriteTarget,
-    commands: Sequence[WriteCommand],
-    changes: Sequence[Update],
+    target: WriteTarget, commands: Sequence[WriteCommand], changes: Sequence[Update]
 ) -> list[DocumentChange] | None:
     """The changes, if the server has what they need and no document has a fault."""
     guarded = []
@@ -156,7 +153,7 @@ def _checked(
         guarded += guarded_changes(command, update)
         if target.server.capabilities.lacking([guarded[-1].filter, update], command.options):
             return None
-    return None if _meets_faults(context, target, commands) else guarded
+    return None if _meets_faults(target, commands) else guarded
 
 
 def _may_fail_midway(
@@ -180,13 +177,11 @@ def _may_fail_midway(
     )
 
 
-def _meets_faults(
-    context: StatementContext, target: WriteTarget, commands: Sequence[WriteCommand]
-) -> bool:
+def _meets_faults(target: WriteTarget, commands: Sequence[WriteCommand]) -> bool:
     """Whether a filter passes a mismatch, or a value that MongoDB would compute otherwise."""
     if not (fault := next((command.fault for command in commands if command.fault), None)):
         return False
-    reader = context.catalog.open_reader(target.source, context.cancel_scope)
+    reader = target.reader(aside=False)
     for at in range(0, len(commands), FILTERS_AT_ONCE):
         passing = any_of(Match(command.filter) for command in commands[at : at + FILTERS_AT_ONCE])
         stages = [{"$match": passing.filter}, {"$match": {"$expr": fault}}]

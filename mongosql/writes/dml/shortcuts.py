@@ -31,7 +31,7 @@ class WriteShortcut(Shortcut):
         self._table = target.table()
         super().__init__(context.catalog, {write.table: self._table})
         context.catalog.remember(write.table, target.resolved, self._table)
-        self._collection = target.destination.collection
+        self._collection = target.raw_collection
         self._until = time.monotonic() + min(LIFETIME, context.session.options.schema_ttl)
 
     def _send(

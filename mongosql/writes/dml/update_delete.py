@@ -17,7 +17,7 @@ from mongosql.writes.send.writer import DocumentWriter
 
 
 def change(context: StatementContext) -> Result:
-    write = parse_change(context)
+    write = parse_change(context.opening, context.words)
 
     def body(writer: DocumentWriter) -> None:
         target = writer.target

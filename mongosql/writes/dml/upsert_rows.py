@@ -73,7 +73,7 @@ class UpsertRows:
     def _entries(self) -> dict[int, IndexEntries]:
         """The index entries for each key that SQL's equality cannot decide, by key number."""
         return {
-            number: IndexEntries(self._context, self._target, key.unique_index, self._documents)
+            number: IndexEntries(self._target, key.unique_index, self._documents)
             for number, key in enumerate(self._keys)
             if key.unique_index
             and key.needs_index(any(None in values for values in self._values(key)))
@@ -203,10 +203,9 @@ class UpsertRows:
 
     def _is_hidden(self, failure: Mapping[str, Any]) -> bool:
         """Whether the row that has the key is one that this connection cannot see."""
-        context, source = self._context, self._target.source
-        if not source.hidden:
+        if not self._target.source.hidden:
             return False
-        reader = replace(context.catalog.open_reader(source, context.cancel_scope), shared=None)
+        reader = replace(self._target.reader(), shared=None)
         filter = {name: {"$eq": value} for name, value in failure.get("keyValue", {}).items()}
         return not list(
             reader.documents(wire.AggregateRequest([{"$match": filter}, {"$limit": 1}]))

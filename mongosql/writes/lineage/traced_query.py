@@ -1,6 +1,5 @@
 """Runs a query so that each row also carries the stored values that it has only moved."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +8,7 @@ from typing import NamedTuple
 from mongosql import schema
 from mongosql.engine.bind.binder import BoundQuery, GivenTables
 from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.duckdb.scope import DuckDBScope, Frame
+from mongosql.engine.duckdb.scope import Frame
 from mongosql.engine.execute.executor import Executor
 from mongosql.engine.execute.query import bind, parse_query, run_query
 from mongosql.engine.results.materialized import MaterializedResult
@@ -241,7 +240,7 @@ def _every_row(executor: Executor, moved: Moved) -> Iterator[StoredValue | None]
         for document in provider.stored_documents(attempt.environment, dotted(moved.path[:1])):
             yield StoredValue(BsonType.OBJECT, document)
         return
-    with contextlib.closing(DuckDBScope(attempt.context.session.duck)) as scope:
+    with attempt.context.duckdb_scope() as scope:
         scope.define(("frame",), moved.table._replace(columns=moved.path[0]))
         for (data,) in scope.relation("SELECT DISTINCT * FROM frame", {}).fetchall():
             yield carried_value(data) if data else None

@@ -6,23 +6,20 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import pymongo
-from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS, RawBSONDocument
+from bson.raw_bson import RawBSONDocument
 from pymongo import DeleteMany, DeleteOne, UpdateMany, UpdateOne
 from pymongo.client_session import ClientSession
-from pymongo.collection import Collection
 from pymongo.errors import BulkWriteError, OperationFailure
 
 from mongosql.capabilities import UPDATE_PIPELINES, features_of
-from mongosql.catalog.transaction import Transaction
-from mongosql.engine.runtime.running_statement import RunningStatement
+from mongosql.engine.context.statement_context import StatementContext
 from mongosql.errors import OperationalError
 from mongosql.pushdown.mql.match import NEVER
 from mongosql.pushdown.statistics import Document
 from mongosql.scan.client.kills import can_kill_sessions
-from mongosql.scan.client.mongo_client import Client
 from mongosql.scan.client.refusals import first_error, is_throttled
 from mongosql.scan.client.retry import unthrottled
-from mongosql.schema import TableSource
+from mongosql.writes.send.target import WriteTarget
 
 T = TypeVar("T")
 
@@ -44,29 +41,17 @@ class DocumentChange(NamedTuple):
     is_single: bool = False  # The filter names one `_id`, so PyMongo may retry the write.
 
 
-class Destination(NamedTuple):
-    """A collection that takes raw BSON."""
-
-    source: TableSource
-    client: Client
-    collection: Collection[Any]
-
-    @classmethod
-    def of(cls, source: TableSource, client: Client) -> "Destination":
-        database = client.get_database(source.database, DEFAULT_RAW_BSON_OPTIONS)
-        return cls(source, client, database[source.collection])
-
-
 class WriteSender:
     """Sends the commands of one attempt at a statement."""
 
-    def __init__(
-        self, destination: Destination, transaction: Transaction, execution: RunningStatement
-    ) -> None:
+    def __init__(self, context: StatementContext, target: WriteTarget) -> None:
+        self.target = target
         self.count = 0
-        self._source, self._client, self._collection = destination
-        self._transaction = transaction
-        self._execution = execution
+        self._source = target.source
+        self._client = target.server.client
+        self._collection = target.raw_collection
+        self._transaction = context.catalog.transaction
+        self._execution = context.execution
         self.acknowledged = self._collection.write_concern.acknowledged
 
     def _send(self, command: Callable[[ClientSession | None], T]) -> T:

@@ -3,8 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from bson import Binary
+from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS
+from pymongo.collection import Collection
 from pymongo.errors import OperationFailure
 
 from mongosql import schema
@@ -24,7 +27,6 @@ from mongosql.sql.text import fold, literal
 from mongosql.writes.encoding.documents import Path
 from mongosql.writes.encoding.target_column import TargetColumn
 from mongosql.writes.send.ownership import OwnershipRule
-from mongosql.writes.send.sender import Destination
 
 
 class WriteTarget:
@@ -59,8 +61,8 @@ class WriteTarget:
         self._declared = {fold(c.field.name): c for c in columns if not c.is_inferred}
 
     @cached_property
-    def destination(self) -> Destination:
-        return Destination.of(self.source, self.server.client)
+    def raw_collection(self) -> Collection[Any]:
+        return self.collection.with_options(DEFAULT_RAW_BSON_OPTIONS)
 
     @cached_property
     def owner(self) -> OwnershipRule | None:
@@ -77,6 +79,7 @@ class WriteTarget:
         if self._table is None or self._version != catalog.version:
             self._table = catalog.table_at(self.resolved, self._context.cancel_scope)
             self._version = catalog.version
+            vars(self).pop("shape", None)
         return self._table
 
     def readable(self) -> Table:
@@ -85,17 +88,18 @@ class WriteTarget:
 
     def has_values(self, column: TargetColumn) -> bool:
         """Whether some document has a value other than null there."""
-        reader = self._context.catalog.open_reader(
-            self.source, self._context.cancel_scope, aside=True
-        )
         key = dotted(column.path)
-        test = {key: {"$ne": None}} if key else {}
-        return bool(
-            list(reader.documents(wire.AggregateRequest([{"$match": test}, {"$limit": 1}])))
+        request = wire.AggregateRequest(
+            [{"$match": {key: {"$ne": None}} if key else {}}, {"$limit": 1}]
         )
+        return bool(list(self.reader().documents(request)))
+
+    def reader(self, aside: bool = True) -> wire.CollectionReader:
+        """See `Catalog.open_reader`."""
+        return self._context.catalog.open_reader(self.source, self._context.cancel_scope, aside)
 
     def notice_documents(self) -> None:
-        """After an insert, which may be the first."""
+        """Drops the cached schema of a collection that was empty."""
         if self.blank:
             self._table = None
 
@@ -138,10 +142,9 @@ class WriteTarget:
                 schema.VARCHAR.holding(()),
             )
         if found is None and table.origin is Origin.SAMPLE:
-            reader = self._context.catalog.open_reader(
-                self.source, self._context.cancel_scope, aside=True
+            documents = search.with_field(
+                self.reader(), table.row, names[-1], nested=len(names) > 1
             )
-            documents = search.with_field(reader, table.row, names[-1], nested=len(names) > 1)
             if self._context.catalog.widen(table, documents):
                 return self.column(names)
         if found is None:

@@ -31,8 +31,7 @@ class DocumentWriter(WriteSender):
     """Sends the writes of one attempt at a statement, and collects their count and documents."""
 
     def __init__(self, context: StatementContext, target: WriteTarget, returns: bool) -> None:
-        super().__init__(target.destination, context.catalog.transaction, context.execution)
-        self.target = target
+        super().__init__(context, target)
         self.returns = returns
         self.returned: list[bytes] = []
         self.last_identity: int | None = None

@@ -3,9 +3,8 @@
 The query is like any other: it can use collections, views and macros, and it keeps stored values.
 """
 
-import contextlib
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -34,13 +33,6 @@ from mongosql.writes.lineage.traced_query import TracedResult, run_traced, trace
 
 ROWS = "__rows"
 _serial = itertools.count()
-
-
-@contextlib.contextmanager
-def duckdb_scope(context: StatementContext) -> Iterator[DuckDBScope]:
-    with contextlib.closing(DuckDBScope(context.session.duck)) as scope:
-        context.cancel_scope.on_stop(scope.interrupt)
-        yield scope
 
 
 def stored_values(
@@ -87,7 +79,7 @@ class TableChange:
         """Runs the statements, each on its rows, in one transaction."""
         write, visible = self._write, self._tables.frame(self._table).columns
         total = Result(rowcount=0)
-        with duckdb_scope(self._context) as scope:
+        with self._context.duckdb_scope() as scope:
             scope.cursor.execute("BEGIN")
             for sql, frame in statements:
                 scope.define((ROWS,), frame)

@@ -23,7 +23,6 @@ from mongosql.writes.temporary.changes import (
     ROWS,
     TableChange,
     as_materialized,
-    duckdb_scope,
     hidden_name,
     stored_values,
     with_arrays,
@@ -49,7 +48,7 @@ def create(context: StatementContext) -> Result:
     sql = f"CREATE OR REPLACE TABLE {table.sql} {columns}"
     stored: dict[int, StoredColumn] = {}
     count = -1
-    with duckdb_scope(context) as scope:
+    with context.duckdb_scope() as scope:
         if words.take("AS"):
             traced = trace(context, read_query_of_table(words))
             given = distinct_names(traced.result_schema.names)
@@ -89,7 +88,7 @@ def unless_temporary(handler: Handler) -> Handler:
         if context.opening == "COPY":
             context.require_external_access("COPY")
             listed = "" if words.sees("(") else f"({', '.join(map(quote, tables.writable(table)))})"
-            with duckdb_scope(context) as scope:
+            with context.duckdb_scope() as scope:
                 sql = f"COPY {table.sql} {listed} {words.rest}"
                 copied = scope.execute(sql, context.parameters)
                 return Result(rowcount=copied.fetchall()[0][0])
@@ -145,7 +144,7 @@ def _alter(context: StatementContext, table: StoredTable, words: Words) -> Resul
     altered = fold(words.name("a column")) if action else None
     if action == "DROP" and words.done and [altered] == list(map(fold, before)):
         raise ProgrammingError("A table must keep one column.")
-    with duckdb_scope(context) as scope:
+    with context.duckdb_scope() as scope:
         scope.execute(sql, {})
     after = {str(name): type for name, type, *_ in tables.columns(table)}
     if len(after) == len(before):
@@ -160,7 +159,7 @@ def _alter(context: StatementContext, table: StoredTable, words: Words) -> Resul
         if not (is_rewritten and fold(old) == altered)
     }
     tables.register(table, kept)
-    with duckdb_scope(context) as scope:
+    with context.duckdb_scope() as scope:
         for column in set(stored.values()) - set(kept.values()):
             with contextlib.suppress(duckdb.CatalogException):  # A later column has an index.
                 scope.execute(f"ALTER TABLE {table.sql} DROP {column.name}", {})
@@ -173,7 +172,9 @@ def _write(context: StatementContext, table: StoredTable, sql: str) -> Result:
         # DuckDB knows no other table and no macro, so it fails unless the statement needs none.
         with contextlib.suppress(duckdb.CatalogException, duckdb.BinderException):
             return _run_in_duckdb(context, sql)
-    write = (parse_insert if context.opening == "INSERT" else parse_change)(context)
+    write = (parse_insert if context.opening == "INSERT" else parse_change)(
+        context.opening, context.words
+    )
     total = Result(rowcount=0)
     with _restored_on_failure(context, table) if context.sets[1:] else contextlib.nullcontext():
         for parameters in context.sets:
@@ -184,7 +185,7 @@ def _write(context: StatementContext, table: StoredTable, sql: str) -> Result:
 def _run_in_duckdb(context: StatementContext, sql: str) -> Result:
     has_returning = any(token.text.upper() == "RETURNING" for token in context.statement.tokens)
     total = Result(rowcount=0)
-    with duckdb_scope(context) as scope:
+    with context.duckdb_scope() as scope:
         scope.cursor.execute("BEGIN")
         for parameters in context.sets:
             context.cancel_scope.check()
