@@ -151,7 +151,7 @@ def _edits(sql: str, tokens: list[Token], names: Collection[str]) -> Iterator[Ed
         if token.text == "?":
             yield Edit(span, f"${next(numbers)}")
         elif token.text == ":" and following.start == token.end and following.text in names:
-            if not (joined or before in "'\")]"):
+            if not (joined or before in "'\")]" or following.text.isdigit()):  # As in `a[:1]`.
                 yield Edit(Span(token.start, following.end), f"${following.text}")
         elif following.text == "." and is_listing_schema(tokens, at):
             yield Edit(span, INFORMATION_SCHEMA)

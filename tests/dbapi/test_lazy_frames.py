@@ -350,3 +350,8 @@ def test_a_collation_from_anywhere_does_not_change_a_filter(con, db, source):
         expected = whole.filter(predicate)
         assert len(expected)
         assert_frame_equal(frame.filter(predicate).collect(), expected, check_row_order=False)
+
+
+def test_a_filter_leaves_a_slice_in_the_query_alone(con):
+    frame = con.lazy_frame("SELECT n, 'abc'[:1] AS a FROM range(5) t(n)")
+    assert frame.filter(pl.col("n") == 2).collect().rows() == [(2, "a")]

@@ -36,13 +36,17 @@ def prepare(db, case, connect, mode):
     return con
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_the_answer_is_duckdbs(name, mode, db, connect, duck):
-    case, con = CASES[name], None
+def load(duck, case):
     if "table" in case:
         duck.execute(f"CREATE OR REPLACE TABLE t AS FROM {case['table']}")
         if "_id" in duck.table("t").columns:
             duck.execute("ALTER TABLE t ALTER _id TYPE BIGINT")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_answer_is_duckdbs(name, mode, db, connect, duck):
+    case, con = CASES[name], None
+    load(duck, case)
     for sql in case["queries"]:
         if con is None or "later" in case:
             con = prepare(db, case, connect, mode)
@@ -55,3 +59,17 @@ def test_the_answer_is_duckdbs(name, mode, db, connect, duck):
         expected = duck.execute(sql).fetchall()
         assert heading(cursor) == heading(duck), sql
         assert same_rows(cursor.fetchall(), expected, " ORDER BY" in sql.rpartition(")")[2]), sql
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::mongosql.Warning")
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if "error" not in case])
+def test_carrying_stored_values_changes_no_answer(name, db, connect, duck):
+    case = CASES[name]
+    load(duck, case)
+    for query in case["queries"]:
+        sql = f"CREATE OR REPLACE TEMP TABLE kept AS FROM ({query}); FROM kept"
+        cursor = prepare(db, case, connect, "auto").execute(sql)
+        expected = duck.execute(sql).fetchall()
+        assert heading(cursor) == heading(duck), query
+        assert same_rows(cursor.fetchall(), expected), query

@@ -153,6 +153,8 @@ def test_a_value_is_stored_as_what_the_expression_chose(connect, db, value, expe
         "SELECT a AS _id, b AS v, c AS raw FROM (FROM t JOIN (SELECT _id FROM t) USING (_id)) x(a, b, c)",
         "SELECT * EXCLUDE (n) FROM (SELECT *, row_number() OVER () AS n FROM t) ORDER BY ALL",
         "SELECT DISTINCT ON (_id) * REPLACE (coalesce(v, v) AS v) FROM t WHERE _id IN (SELECT _id FROM (FROM t UNION FROM t))",
+        "FROM t NATURAL JOIN (SELECT _id FROM t)",
+        "FROM t WHERE v IS NULL OR v.length() > 0",
         "SELECT whole._id, whole.v, whole['raw'] AS raw FROM (SELECT t AS whole FROM t)",
         "SELECT _id, x AS v, raw FROM (SELECT _id, v AS y, y AS x, raw FROM t)",
     ],
@@ -163,6 +165,12 @@ def test_a_copy_carries_each_row_through_the_query(connect, db, mode, query):
     db.t.insert_one({"_id": 4})
     connect(autocommit=True, pushdown=mode).execute(f"CREATE TABLE u AS {query}")
     assert stored(db.u) == stored(db.t)
+
+
+def test_a_long_stays_one_in_a_group(con, db):
+    db.t.insert_many([{"user": Int64(1)}, {"user": Int64(1)}])
+    con.execute("CREATE TABLE u AS SELECT user AS _id, count(*) AS n FROM t GROUP BY ALL")
+    assert stored(db.u) == [encode({"_id": Int64(1), "n": 2})]
 
 
 def test_an_update_does_not_show_the_columns_that_the_driver_adds(connect, db):

@@ -8,7 +8,7 @@ import duckdb
 from mongosql.engine.bind import bind_errors
 from mongosql.engine.bind.attempt import QueryAttempt
 from mongosql.engine.bind.parsed_query import ParsedQuery, PreparedQuery
-from mongosql.engine.duckdb.scope import Frame
+from mongosql.engine.duckdb.scope import Frame, StoredTable
 from mongosql.engine.mismatches.stored_text import refuse_ordering, retyped_paths
 from mongosql.engine.results.result import ResultSchema
 from mongosql.engine.sources.native_tables import FrameProvider
@@ -130,7 +130,8 @@ class Binder:
         if context.pinned and name in context.pinned.tables:
             self._add(name, context.pinned.tables[name])
         elif isinstance(given, Frame):
-            self._native[name] = FrameProvider(context, given, name[0])
+            is_hidden = not (given.stored or isinstance(given.data, StoredTable))
+            self._native[name] = FrameProvider(context, given, "" if is_hidden else name[0])
         elif given:
             self._add(name, self._attempt.types.applied(given()))
         elif (provider := providers.open(name)) is None:

@@ -1,6 +1,5 @@
 """Updates and deletes rows that DuckDB selects, each by `_id` and only if it is unchanged."""
 
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -17,7 +16,13 @@ from mongosql.sql.names import ROW_ID, STORED, TARGET
 from mongosql.sql.text import fold
 from mongosql.sql.write_syntax import Assignment, WriteStatement
 from mongosql.writes.dml.read_set import DOCUMENT, Key, ReadRows, ReadSet
-from mongosql.writes.dml.values import CastRows, cast_to_columns, check_not_null, own_type, rows_of
+from mongosql.writes.dml.values import (
+    CastRows,
+    cast_to_columns,
+    check_not_null,
+    checked_rows,
+    own_type,
+)
 from mongosql.writes.encoding import documents, updates
 from mongosql.writes.encoding.documents import StoredValue
 from mongosql.writes.encoding.target_column import TargetColumn
@@ -109,7 +114,8 @@ class SelectedRows:
         """
         self._check()
         seen = set()
-        for columns, row in rows_of(self._context, [self._cast_rows]):
+        columns = self._cast_rows.columns
+        for row in checked_rows(self._context, self._cast_rows):
             stored = tuple(row[self._first : self._first + len(self._fetched)])
             # `_id` is unique only within each shard.
             identity = stored if self._target.server.is_sharded else stored[0]
@@ -119,13 +125,11 @@ class SelectedRows:
 
     def _check(self) -> None:
         """A value that cannot be stored must stop the statement before its first write."""
-        columns, rows, keeper = check_not_null(self._cast_rows)
+        columns, rows, _ = check_not_null(self._cast_rows)
         owner = self._target.owner
         for column, values in zip(columns, rows.table.columns, strict=False):
             if owner and column.path == (owner.field,):
                 owner.check_new_owners(values.unique().to_pylist())
-        if keeper:
-            deque(rows_of(self._context, [self._cast_rows]), maxlen=0)
 
     def _change(
         self, stored: Sequence[bytes | None], columns: Sequence[TargetColumn], row: Sequence[Any]

@@ -11,7 +11,7 @@ from mongosql.sql.write_syntax import ConflictClause, WriteStatement
 from mongosql.writes.dml.conflict_keys import conflict_keys
 from mongosql.writes.dml.read_set import ReadSet
 from mongosql.writes.dml.upsert_rows import UpsertRows
-from mongosql.writes.dml.values import CastRows, rows_of
+from mongosql.writes.dml.values import CastRows, checked_rows
 from mongosql.writes.encoding.target_column import TargetColumn
 from mongosql.writes.send.target import WriteTarget
 from mongosql.writes.send.writer import DocumentWriter
@@ -44,8 +44,8 @@ def upsert(
         ]
         others = others or [column for column in part.columns if column.name in keys[0].names][:1]
         assignments = [((column.name,), _replacement(writer.target, column)) for column in others]
-    if part.keeper:  # A value that cannot be kept must stop the statement before its first write.
-        deque(rows_of(context, [part]), maxlen=0)
+    if not reads.is_recording:
+        checked_rows(context, part)
     in_turn = conflict.in_turn or len(context.sets) > 1
     seen: Counter[Hashable] = Counter()
     done = 0

@@ -1,7 +1,8 @@
 """Has DuckDB compute and cast a statement's values before any of them is written."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from mongosql.writes.encoding.target_column import TargetColumn
 from mongosql.writes.lineage import object_ids
 from mongosql.writes.lineage.stored_values import StoredValueKeeper, is_mixed
 from mongosql.writes.lineage.traced_query import TracedResult
+
+HELD_BYTES = 8 * 2**20  # Larger rows are converted twice, since Python's values are far larger.
 
 
 class CastRows(NamedTuple):
@@ -97,3 +100,12 @@ def rows_of(
     for columns, rows, keeper in parts:
         for row in itertools.chain.from_iterable(rows.chunks(context.session, 10_000)):
             yield columns, keeper(row) if keeper else row
+
+
+def checked_rows(context: StatementContext, part: CastRows) -> Iterable[Sequence[Any]]:
+    """A value that cannot be kept as it is stored raises here, before any row is written."""
+    if part.keeper and part.rows.table.nbytes <= HELD_BYTES:
+        return [row for _, row in rows_of(context, [part])]
+    if part.keeper:
+        deque(rows_of(context, [part]), maxlen=0)
+    return (row for _, row in rows_of(context, [part]))

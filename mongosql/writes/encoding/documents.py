@@ -34,9 +34,10 @@ class StoredValue:
     @cached_property
     def members(self) -> dict[str, "StoredValue"]:
         """The members of a document or array. If a key is repeated, its first value counts."""
-        found = reversed(list(elements.elements(self.data)))
-        members = {elements.key(key): StoredValue(tag, data) for key, tag, data in found}
-        return dict(reversed(members.items()))
+        members: dict[str, StoredValue] = {}
+        for key, tag, data in elements.elements(self.data):
+            members.setdefault(elements.key(key), StoredValue(tag, data))
+        return members
 
 
 REMOVE = object()  # The value with which an update removes a field.

@@ -179,11 +179,15 @@ class QueryTracer:
         first = self._from(table["left"], left)
         both = self._from(table["right"], first)
         self._visit(table.get("condition"), both)
-        self.sees_added_columns |= table["ref_type"] == "NATURAL"
-        if table["join_type"] in ("SEMI", "ANTI"):
-            return first
         using = set(map(fold, table.get("using_columns", ())))
         right = both.columns[len(first.columns) :]
+        if table["ref_type"] == "NATURAL":
+            using = {fold(column.name) for column in first.columns[len(left.columns) :]} - {""}
+            # Two mentions of one table would also be joined on its carrier.
+            tables = {id(relation.hidden) for relation in both.relations}
+            self.sees_added_columns |= len(tables) < len(both.relations)
+        if table["join_type"] in ("SEMI", "ANTI"):
+            return first
         columns = [*first.columns, *(c for c in right if fold(c.name) not in using)]
         if table["join_type"] in ("RIGHT", "FULL"):  # A column in USING may be of either side.
             others = {fold(c.name): c.lineage for c in right if fold(c.name) in using}
@@ -247,7 +251,7 @@ class QueryTracer:
                 *receiver, function = syntax.name_of(node)
                 if receiver and scope.resolve(receiver):  # As in `tags.list_reverse()`.
                     syntax.rename(node, (function,))
-                    first = {"expression": syntax.column(tuple(receiver))}
+                    first = {"name": "", "expression": syntax.column(tuple(receiver))}
                     node["arguments"] = [first, *node.get("arguments", ())]
         self._visit(syntax.children(node), scope)
 

@@ -219,9 +219,13 @@ def _pool(executor: Executor, lineage: Lineage) -> StoredValuePool | None:
     apart = {(id(m.table), m.path): m for m in origins.moved_in(lineage) if m.carrier is None}
     pool = StoredValuePool()
     for moved in apart.values():
+        if isinstance(moved.table, Table) and (known := executor.attempt.inference_of(moved.table)):
+            shapes = known.schema.shape.at(moved.path).walk()
+            integers = {tag for shape in shapes for tag in shape.tags & schema.INTEGERS}
+            pool.has_any_long |= integers == {BsonType.LONG}
         if isinstance(moved.table, Table) and moved.type.decoding.holds == {BsonType.OBJECT_ID}:
             pool.has_any_object_id = True
-        elif any(map(_is_doubtful, moved.type.walk())):
+        elif isinstance(moved.table, Frame) or any(map(_is_doubtful, moved.type.walk())):
             found = (stored_at(value, moved.inner_path) for value in _every_row(executor, moved))
             pool.add_all(moved.type, filter(None, found))
     return pool if apart else None

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterable
 from datetime import UTC, date, datetime, time
 from typing import Any
 
-from bson import ObjectId
+from bson import Int64, ObjectId
 
 from mongosql.inference.shape import Shape
 from mongosql.pushdown.mql.constants import EPOCH, MICROSECOND
@@ -44,6 +44,7 @@ class StoredValuePool:
 
     def __init__(self) -> None:
         self.has_any_object_id = False  # The values are not at hand, but all are ObjectIds.
+        self.has_any_long = False  # Likewise, all their integers have 64 bits.
         # Values are in document order, each with the name of the nearest member that holds it.
         self.values: dict[Hashable, list[tuple[str, StoredValue]]] = {}
         self.structs: dict[str, list[tuple[Type, StoredValue]]] = {}
@@ -79,6 +80,9 @@ class StoredValuePool:
         found = self.values.get(view, [])
         if not found and self.has_any_object_id and re.fullmatch("[0-9a-f]{24}", str(view)):
             return [as_stored(ObjectId(str(view)))]
+        match view:
+            case (Kind.INTEGER, int(number)) if self.has_any_long and not found:
+                return [as_stored(Int64(number))]
         return [value for key, value in found if key == name] or [value for _, value in found]
 
 
@@ -93,7 +97,7 @@ def _scalar_view(type: Type, value: Any) -> Hashable:
         value = (utc - EPOCH) // MICROSECOND
     if value is None or type.kind is Kind.TEXT:
         return value  # type: ignore[no-any-return]
-    return type.kind.name, repr(value) if isinstance(value, float) else value
+    return type.kind, repr(value) if isinstance(value, float) else value
 
 
 def view_of(type: Type, value: Any) -> Hashable:

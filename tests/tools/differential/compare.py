@@ -69,7 +69,7 @@ def plain(value):
     if isinstance(value, int | float | Decimal):
         return float(value) + 0.0
     if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items() if item is not None}
+        return {key: plain(item) for key, item in sorted(value.items()) if item is not None}
     if isinstance(value, list):
         return list(map(plain, value))
     if isinstance(value, datetime):
@@ -230,6 +230,8 @@ class Arena:
         expected = [rows for duck in ducks if (rows := _rows(duck, write, declared)) is not None]
         if not expected or _rows(self.usual, write, declared) is None:
             return None
+        if any(type(v) is int and not -(2**63) <= v < 2**63 for row in expected[0] for v in row):
+            return None  # BSON has no such integer.
         collection = self.database.t
         before, sources = (writes.documents(self.database[name]) for name in ("t", write.table))
         wanted = ["inline", *spellings.MOVED]
