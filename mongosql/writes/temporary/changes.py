@@ -3,6 +3,7 @@
 The query is like any other: it can use collections, views and macros, and it keeps stored values.
 """
 
+import contextlib
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -29,6 +30,7 @@ from mongosql.writes.dml.stored_columns import (
     excluded_frame,
     stored_arrays,
 )
+from mongosql.writes.encoding.encoders import storable
 from mongosql.writes.lineage.traced_query import TracedResult, run_traced, trace
 
 ROWS = "__rows"
@@ -39,7 +41,11 @@ def stored_values(
     context: StatementContext, traced: TracedResult, positions: Sequence[int]
 ) -> dict[int, StoredArray]:
     """The stored values of those of the columns that have any."""
-    kept = [at for at in positions if traced.stored_types(at)]
+    kept = []
+    for at in filter(traced.stored_types, positions):
+        with contextlib.suppress(NotSupportedError):  # Such a column cannot be copied back.
+            storable(traced.result_schema.types[at])
+            kept.append(at)
     if not kept:
         return {}
     arrays = stored_arrays(context, as_own_columns(context, traced.select(kept), is_copy=False))

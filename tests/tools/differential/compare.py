@@ -259,20 +259,18 @@ class Arena:
                 collection.insert_many(before.values())
         first = next(iter(outcomes), None)
         for name, after in outcomes.items():
-            if name == first:
+            differences = list(writes.differences(after, outcomes[first]))
+            # A new number is a double on a connection that has seen the odd document's double.
+            wider = self.oddity.field if self.oddity and self.oddity.widens else None
+            if others := [each for each in differences if each[1] != wider]:
+                found.append(f"{name}: differs from {first} in {others[0]}")
+            elif differences or name == first:
+                tally["changed by the wider type alone"] += bool(differences)
                 each = (
                     writes.faults(write, r, before, sources, after, _is_alike, converted)
                     for r in expected
                 )
                 found += [f"{name}: {fault}" for fault in min(map(list, each), key=len)[:3]]
-                continue
-            for id in after.keys() | outcomes[first].keys():
-                own, other = (each.get(id, {}) for each in (after, outcomes[first]))
-                if own != other and (a := writes.fields(own)) != (b := writes.fields(other)):
-                    keys = [key for key in a | b if a.get(key) != b.get(key)]
-                    shown = [(key, a.get(key), b.get(key)) for key in keys]
-                    found.append(f"{name}: {id} differs from {first}: {shown}")
-                    break
         tally["writes"] += 1
         return found
 

@@ -106,6 +106,15 @@ def _exact(value):
     return fields(value) if hasattr(value, "items") else bson.encode({"": value})
 
 
+def differences(left, right):
+    """Each id and key at which two states of a collection differ, with the two values."""
+    for id in left.keys() | right.keys():
+        if left.get(id) != right.get(id):
+            own, other = fields(left.get(id, {})), fields(right.get(id, {}))
+            keys = (key for key in own | other if own.get(key) != other.get(key))
+            yield from ((id, key, own.get(key), other.get(key)) for key in keys)
+
+
 def as_sql_value(value):
     if hasattr(value, "items"):
         return {key: as_sql_value(item) for key, item in value.items()}
