@@ -10,7 +10,7 @@ from mongosql.pushdown.analysis.expressions import (
     Unpushable,
 )
 from mongosql.pushdown.analysis.scopes import Conjunct, table_name
-from mongosql.pushdown.direct_plans import direct_columns, is_repeatable, small_join
+from mongosql.pushdown.direct_plans import direct_form, is_repeatable
 from mongosql.pushdown.mql.other_types import OtherTypes, by_path
 from mongosql.pushdown.mql.projection import projection
 from mongosql.pushdown.plan import Plan, PushedFilter, Scan, TableReference, select_list, view_name
@@ -29,14 +29,14 @@ def assemble(state: PlannerState) -> Plan:
             edits += _table_edits(text, builder, view_name(scan.builders[0].number))
             if len(scan.builders) > 1:
                 state.exact -= builder.matches.keys()
-    direct, join = direct_columns(state), small_join(state)
+    direct, join = direct_form(state)
     edits += [Edit(s, "TRUE") for conjunct in state.exact if (s := text.span(conjunct.condition))]
     return Plan(
         edited(text.sql, [*edits, *_alias_edits(state, edits)]),
         tuple(_scan(state, scan) for scan in state.scans),
         tuple(state.runtime_filters),
         direct,
-        bool(direct or join) and is_repeatable(state),
+        bool(direct) and is_repeatable(state),
         join,
     )
 

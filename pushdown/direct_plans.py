@@ -15,21 +15,23 @@ KEY_TYPES = ("BIGINT", "INTEGER", "VARCHAR")  # Python compares these as SQL doe
 _SORT_TYPES = (*KEY_TYPES, "TIMESTAMP", "BOOLEAN")  # So does Arrow. It orders NaN otherwise.
 
 
-def direct_columns(state: PlannerState) -> tuple[tuple[str, ...], ...]:
-    """The result's columns, if the rows of the only scan are the result."""
-    query = state.query
-    scope = query.scopes.by_select.get(id(query.root))
-    if not scope or len(state.builders) != 1:
-        return ()
+def direct_form(state: PlannerState) -> tuple[tuple[ScanColumn, ...], SmallJoin | None]:
+    """The result's columns, if its rows are those of the only scan, or of the join given too."""
+    if not (scope := state.query.top):
+        return (), None
+    join = _small_join(state, scope)
+    columns = _selected_columns(state, scope) if join or _is_only_a_scan(state, scope) else []
+    return tuple(columns), join if columns else None
+
+
+def _is_only_a_scan(state: PlannerState, scope: SelectScope) -> bool:
     builder = None if state.mode == "off" else state.sole_builder(scope)
     if state.copied and [source.ref for source in scope.sources] == [0] and not scope.has("where"):
-        [builder] = state.builders
-    if not builder:
-        return ()
+        builder = state.builders[0]
+    if not builder or len(state.builders) != 1:
+        return False
     paged = builder.limited and builder.applies_offset and not scope.has("order")
-    if not query.names.preserves_rows(scope, *(("limit", "offset") if paged else ())):
-        return ()
-    return tuple(column.names for column in _selected_columns(state, scope))
+    return state.query.names.preserves_rows(scope, *(("limit", "offset") if paged else ()))
 
 
 def _selected_columns(state: PlannerState, scope: SelectScope) -> list[ScanColumn]:
@@ -84,11 +86,9 @@ def _looked_up(expr: Expr) -> str | None:
     return None
 
 
-def small_join(state: PlannerState) -> SmallJoin | None:
+def _small_join(state: PlannerState, scope: SelectScope) -> SmallJoin | None:
     """The query as inner and left joins on one equality each, if MongoDB does all else."""
-    query = state.query
-    scope = query.scopes.by_select.get(id(query.root))
-    if not scope or state.mode == "off" or not query.names.preserves_rows(scope, "order"):
+    if state.mode == "off" or not state.query.names.preserves_rows(scope, "order"):
         return None
     numbers, joins = list(range(len(state.builders))), scope.select.args.get("joins") or []
     if [source.ref for source in scope.sources] != numbers or len(state.scans) != len(numbers):
@@ -98,10 +98,10 @@ def small_join(state: PlannerState) -> SmallJoin | None:
         return None
     found = filter(None, (_join_step(state, joins, equality) for equality in equalities))
     steps = sorted(found, key=lambda step: step.right.ref)
-    columns, order = _selected_columns(state, scope), _sort_keys(state, scope)
-    if [step.right.ref for step in steps] != numbers[1:] or not columns or order is None:
+    order = _sort_keys(state, scope)
+    if [step.right.ref for step in steps] != numbers[1:] or order is None:
         return None
-    return SmallJoin(tuple(steps), tuple(columns), order)
+    return SmallJoin(tuple(steps), order)
 
 
 def _is_plain(join: exp.Join) -> bool:

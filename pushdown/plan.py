@@ -93,6 +93,11 @@ class Scan:
     def view(self) -> str:
         return view_name(self.references[0].number)
 
+    @property
+    def is_grouped(self) -> bool:
+        """Whether its rows are groups, which MongoDB or a cluster's workers have made."""
+        return bool(self.reduction) or any("$group" in stage for stage in self.stages)
+
 
 def whole_scan(table: Table, columns: str) -> Scan:
     return Scan(table, (TableReference(0, "", {}, ()),), table.row, columns)
@@ -143,10 +148,9 @@ class JoinStep(NamedTuple):
 
 @dataclass(frozen=True)
 class SmallJoin:
-    """What the plan's SQL does, in a form that can be done without DuckDB for a few rows."""
+    """How the plan's SQL joins and sorts, so that this can be done without DuckDB for few rows."""
 
     steps: tuple[JoinStep, ...]
-    columns: tuple[ScanColumn, ...]
     order: tuple[tuple[ScanColumn, bool], ...]  # Each key, and whether it descends.
 
 
@@ -157,6 +161,7 @@ class Plan:
     sql: str
     scans: tuple[Scan, ...] = ()  # In the order in which they are read.
     runtime_filters: tuple[RuntimeFilter, ...] = ()  # All that are valid, including unused ones.
-    direct: tuple[tuple[str, ...], ...] = ()  # If DuckDB has nothing to do: the result's columns.
+    # The result's columns, if DuckDB has nothing to do, or nothing but `small_join`.
+    direct: tuple[ScanColumn, ...] = ()
     repeatable: bool = False  # It is an index lookup whose parameters change only its filters.
     small_join: SmallJoin | None = None

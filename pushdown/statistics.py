@@ -62,7 +62,7 @@ class Verdict(Enum):
 class StatisticsProvider(Protocol):
     """Answers the questions that need I/O, so that the planner itself does none."""
 
-    def evaluate(self, list_sql: str) -> FoldedConstants | None:
+    def evaluate(self, list_sql: str, /) -> FoldedConstants | None:
         """The items of a constant list, or None if DuckDB cannot compute it."""
 
     def statistics(self, table: Table) -> Statistics: ...

@@ -21,10 +21,10 @@ from mongosql.engine.results.result import Result
 from mongosql.engine.results.row_reader import RowReader
 from mongosql.engine.runtime.error_translation import translated
 from mongosql.engine.runtime.running_statement import RunningStatement, Watcher
-from mongosql.engine.statements.dispatch import Dispatcher, Handler
+from mongosql.engine.statements.dispatch import HANDLERS, Handler, dispatch
 from mongosql.options import Options
 from mongosql.sql.literals import lift_literals
-from mongosql.sql.statements import Parameters, Statement, bind_values, split
+from mongosql.sql.statements import Parameters, Statement, bind_values, split, write_after_with
 from mongosql.sql.text import fold
 
 T = TypeVar("T")
@@ -70,7 +70,7 @@ class Session(SessionState):
         self.warn = warn
         self.dependants: set[Callable[[], object]] = set()  # They are closed before the session.
         self.closed = False
-        self._dispatcher = Dispatcher(handlers)
+        self._handlers = {**handlers, **HANDLERS}
         self._on_shortcut: RunningStatement | None = None
 
     def start_statement(self) -> RunningStatement:
@@ -189,11 +189,13 @@ class Session(SessionState):
         self, running: RunningStatement, statement: Statement, sets: Sequence[Mapping[str, Any]]
     ) -> StatementContext:
         """Builds the context that a handler receives."""
-        return self._dispatcher.context(self, running, statement, sets)
+        words = statement.words()
+        opening = words.take(*self._handlers) or write_after_with(words) or ""
+        return StatementContext(self, running, statement, sets, opening, words)
 
     def dispatch(self, context: StatementContext) -> Result:
         """Call a statement's handler, from inside work that `run` has started."""
-        return self._dispatcher.dispatch(context)
+        return dispatch(context, self._handlers)
 
     def query_context(
         self, sql: str, given: Parameters | None, running: RunningStatement

@@ -11,10 +11,11 @@ from mongosql.sql.names import COLLECTIONS, FUNCTION, INFORMATION_SCHEMA
 from mongosql.sql.text import literal, quote
 from mongosql.sql.tokens import Token, Words
 
-# Each function's `TableFunction`. Its module is imported when the function is first called.
+# What opens each function's provider, from the StatementContext and each argument's text. Its
+# module is imported when the function is first called.
 TABLE_FUNCTIONS = {
-    "profile": "mongosql.engine.sources.profile:PROFILE",
-    "read_bson": "mongosql.engine.sources.bson_files:READ_BSON",
+    "profile": "mongosql.engine.sources.profile:open_profile",
+    "read_bson": "mongosql.engine.sources.bson_files:BsonFileProvider",
 }
 
 READ_PIPELINE = "read_pipeline"  # Its arguments may be parameters, so `expansion` replaces it.

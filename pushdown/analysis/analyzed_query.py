@@ -61,6 +61,7 @@ class AnalyzedQuery:
         self.root = root
         self.tables = tables
         self.scopes = SelectScopes(root, tables)
+        self.top = self.scopes.by_select.get(id(root))  # None unless the query is one SELECT.
         self.names = ColumnResolver(text, self.scopes, functions)
         self.used_columns = [
             find_used_columns(source, self.scopes, self.names) for source, _ in self.scopes.refs

@@ -9,7 +9,7 @@ from mongosql.engine.bind import bind_errors
 from mongosql.engine.bind.attempt import QueryAttempt
 from mongosql.engine.bind.parsed_query import ParsedQuery, PreparedQuery
 from mongosql.engine.duckdb.scope import Frame, StoredTable
-from mongosql.engine.mismatches.stored_text import refuse_ordering, retyped_paths
+from mongosql.engine.mismatches.mixed_columns import refuse_ordering, retyped_paths
 from mongosql.engine.results.result import ResultSchema
 from mongosql.engine.sources.native_tables import FrameProvider
 from mongosql.engine.sources.provider import TableProvider
@@ -139,7 +139,7 @@ class Binder:
         elif provider.is_native:
             self._native[name] = provider
         elif table := provider.schema():
-            providers.remember(table, provider)
+            providers.remember(table.source, provider)
             self._add(name, self._attempt.types.applied(table))
         return True
 
@@ -177,7 +177,7 @@ class Binder:
         senders = {}
         for name, provider in {**files, **self._native}.items():
             if provider and (table := provider.schema()):
-                providers.remember(table, provider)
+                providers.remember(table.source, provider)
                 senders[name] = table
         return senders
 

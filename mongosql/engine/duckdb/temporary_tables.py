@@ -37,8 +37,7 @@ class TemporaryTables:
                 return int(cursor.execute(f"SELECT count(*) FROM {sql}").fetchall()[0][0])
 
         self.were_used = True
-        with duck.cursor() as cursor:
-            cursor.execute(f"CREATE SCHEMA IF NOT EXISTS {SCHEMA}")
+        self._run(f"CREATE SCHEMA IF NOT EXISTS {SCHEMA}")
         return StoredTable(name, sql, count)
 
     def register(self, table: StoredTable, stored: Mapping[Name, StoredColumn]) -> None:
@@ -50,14 +49,12 @@ class TemporaryTables:
         return self._frames[fold(table.name)]
 
     def rename(self, table: StoredTable, name: str) -> None:
-        with self._duck.cursor() as cursor:
-            cursor.execute(f"ALTER TABLE {table.sql} RENAME TO {quote(name)}")
+        self._run(f"ALTER TABLE {table.sql} RENAME TO {quote(name)}")
         self.register(self.new(name), self._frames.pop(fold(table.name)).stored)
 
     def drop(self, name: str) -> None:
         if table := self.get(name):
-            with self._duck.cursor() as cursor:
-                cursor.execute(f"DROP TABLE IF EXISTS {table.sql}")
+            self._run(f"DROP TABLE IF EXISTS {table.sql}")
             del self._frames[fold(name)]
 
     def column_names(self, table: StoredTable) -> list[str]:
@@ -65,21 +62,21 @@ class TemporaryTables:
 
     def columns(self, table: StoredTable) -> list[tuple[str | None, ...]]:
         """The rows of DESCRIBE."""
-        with self._duck.cursor() as cursor:
-            rows = cursor.execute(f"DESCRIBE {table.sql}").fetchall()
+        rows = self._run(f"DESCRIBE {table.sql}")
         return [row for row in rows if not row[0].startswith(STORED)]
 
     def writable(self, table: StoredTable) -> list[str]:
         """The names of the columns that are not generated."""
         query = f"SELECT column_name FROM duckdb_columns() {_OF_TABLE} AND NOT is_generated"
-        names = self._listed(f"{query} ORDER BY column_index", table)
-        return [name for name in names if not name.startswith(STORED)]
+        rows = self._run(f"{query} ORDER BY column_index", table.name)
+        return [name for (name,) in rows if not name.startswith(STORED)]
 
     def keys(self, table: StoredTable) -> list[list[str]]:
         """The columns of its primary key and of each unique constraint."""
         query = f"SELECT constraint_column_names FROM duckdb_constraints() {_OF_TABLE}"
-        return self._listed(f"{query} AND constraint_type IN ('PRIMARY KEY', 'UNIQUE')", table)
+        rows = self._run(f"{query} AND constraint_type IN ('PRIMARY KEY', 'UNIQUE')", table.name)
+        return [names for (names,) in rows]
 
-    def _listed(self, query: str, table: StoredTable) -> list[Any]:
+    def _run(self, sql: str, *parameters: str) -> list[Any]:
         with self._duck.cursor() as cursor:
-            return [value for (value,) in cursor.execute(query, [table.name]).fetchall()]
+            return cursor.execute(sql, parameters).fetchall()

@@ -3,15 +3,16 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Protocol
 
+from mongosql.cache.copy_writer import Read
 from mongosql.cache.refresh import Demand
 from mongosql.cache.table_cache import CacheAnswer, TableCache
 from mongosql.catalog.names import ResolvedName
 from mongosql.engine.bind.attempt import QueryAttempt
 from mongosql.engine.bind.binder import BoundQuery
+from mongosql.engine.execute.restrictions import Restrictions
 from mongosql.engine.sources.cached_tables import CachedProvider
-from mongosql.engine.sources.copy_reads import CopyReader
+from mongosql.engine.sources.copy_reads import read_columns
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.cost.brief_scans import ends_early, has_only_lookups, is_lookup
 from mongosql.pushdown.plan import Plan
@@ -29,25 +30,15 @@ LIMITED = "the statement reads too little of it to fill a copy"
 NOT_YET = "its columns are loaded only when the statement runs"
 
 
-class MakePlan(Protocol):
-    """Plans the query with the collections in `copied` read from their copies.
-
-    If `pushes` is false, nothing is pushed down. If `measures` is false, the planner does not time
-    pipelines on the server to learn their cost.
-    """
-
-    def __call__(
-        self, copied: frozenset[TableSource] = ..., pushes: bool = ..., measures: bool = ...
-    ) -> Plan: ...
-
-
 def demand_for(
     attempt: QueryAttempt, table: Table, resolved: ResolvedName, rows: Sequence[Type]
 ) -> Demand:
     catalog = attempt.context.catalog
 
-    def read_at(moment: int) -> CopyReader:
-        return CopyReader(attempt.environment, table, catalog.verifiable_identity(resolved), moment)
+    def read_at(moment: int) -> Read:
+        snapshot = replace(attempt.environment, snapshots={"": as_timestamp(moment)}, cursors={})
+        identity = catalog.verifiable_identity(resolved)
+        return functools.partial(read_columns, snapshot, table, identity)
 
     def documents() -> int:
         return attempt.stats.statistics(table).documents if table.stored else 0
@@ -65,7 +56,8 @@ class CacheRouter:
         self._state = cache.begin(attempt.context.catalog, names)
         self._refusals: dict[TableSource, str] = {}
 
-    def plan(self, bound: BoundQuery, make_plan: MakePlan) -> Plan:
+    def plan(self, bound: BoundQuery, restrictions: Restrictions) -> Plan:
+        make_plan = functools.partial(restrictions.plan, self._attempt, bound)
         ordinary = functools.cache(make_plan)
         query, is_endless = bound.query, any(t.traits.is_endless for t in bound.tables.values())
         if is_endless or not (query and (demands := self._demands(bound, query))):
@@ -144,7 +136,7 @@ class CacheRouter:
             if irregular > max(FEWEST_IRREGULAR, copy.live_rows // ROWS_PER_IRREGULAR):
                 self._refuse(source, f"{irregular:,} documents do not fit its schema")
             else:
-                attempt.providers.use_copy(source, provider)
+                attempt.providers.remember(source, provider)
                 attempt.has_irregular_rows |= irregular > 0
                 attempt.cache_notes[source] = f"{copy.live_rows:,} rows, {_freshness(answer)}"
         if copied := frozenset(answer.copies.keys() - self._refusals.keys()):

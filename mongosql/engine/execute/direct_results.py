@@ -1,11 +1,11 @@
 """Results that need no DuckDB, since their columns are those of the scans."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import pyarrow as pa
 
 from mongosql.engine.results.result import ResultSchema
-from mongosql.pushdown.plan import Plan, ScanColumn
+from mongosql.pushdown.plan import Plan
 from mongosql.scan.bson.layout import arrow_type, nested_column
 from mongosql.schema import Type, column_path
 
@@ -20,18 +20,11 @@ _CAST = {
 
 
 def direct_schema(plan: Plan, result_schema: ResultSchema) -> pa.Schema | None:
-    """The result's schema, if the batches of the plan's only scan can be the result."""
-    return arrow_schema(plan, [ScanColumn(0, names) for names in plan.direct], result_schema)
-
-
-def arrow_schema(
-    plan: Plan, columns: Sequence[ScanColumn], result_schema: ResultSchema
-) -> pa.Schema | None:
-    """The schema of a result with these columns, or None if DuckDB must cast one of them."""
-    if len(columns) != len(result_schema.names):
+    """The result's schema, if the scans have all its columns and DuckDB need cast none of them."""
+    if len(plan.direct) != len(result_schema.names):
         return None
     rows, types = {scan.references[0].number: scan.row for scan in plan.scans}, []
-    for column in columns:
+    for column in plan.direct:
         if not (found := column_path(rows[column.ref], column.names)):
             return None
         type = found[1]
@@ -46,7 +39,7 @@ def _is_unchanged(type: Type) -> bool:
 
 
 def direct_batch(batch: pa.RecordBatch, plan: Plan, schema: pa.Schema) -> pa.RecordBatch:
-    return as_batch((nested_column(batch, names) for names in plan.direct), schema)
+    return as_batch((nested_column(batch, column.names) for column in plan.direct), schema)
 
 
 def as_batch(arrays: Iterable[pa.Array], schema: pa.Schema) -> pa.RecordBatch:

@@ -10,12 +10,7 @@ import pyarrow as pa
 from mongosql.engine.bind.attempt import QueryAttempt
 from mongosql.engine.bind.binder import BoundQuery
 from mongosql.engine.duckdb.spill import collect
-from mongosql.engine.execute.direct_results import (
-    arrow_schema,
-    as_batch,
-    direct_batch,
-    direct_schema,
-)
+from mongosql.engine.execute.direct_results import as_batch, direct_batch, direct_schema
 from mongosql.engine.execute.field_check import FieldCheck
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.runtime.error_translation import as_duckdb_error
@@ -54,7 +49,7 @@ class Executor:
         """Start the query. None of its batches is empty."""
         fields = FieldCheck(self.attempt, self.bound)
         for scan in self.plan.scans:
-            if scan.reduction or any("$group" in stage for stage in scan.stages):
+            if scan.is_grouped:
                 fields.start(scan.table.source)
         schema, batches = self._start()
 
@@ -79,7 +74,8 @@ class Executor:
     def _start(self) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
         attempt, plan, result_schema = self.attempt, self.plan, self.bound.result_schema
         scans = attempt.scans
-        if schema := direct_schema(plan, result_schema):
+        schema = direct_schema(plan, result_schema)
+        if schema and not plan.small_join:
             [scan] = plan.scans
             batches = scans.batches(scans.create(scan), scans.access(scan, {}))
             return schema, (direct_batch(batch, plan, schema) for batch in batches)
@@ -87,8 +83,8 @@ class Executor:
             scans.expose(attempt.duckdb_scope, unplanned, self.bound.native)
         views = ScanViews(lambda: attempt.duckdb_scope)
         scans.start(plan, views)
-        if batch := self._small_join(views):
-            return batch[0].schema, iter(batch)
+        if schema and (arrays := join_rows(plan, views.small)):
+            return schema, iter([as_batch(arrays, schema)])
         scope = views.scope()
         if scans.streams:
             scope.limit_read_ahead(scans.batch_bytes)
@@ -111,15 +107,6 @@ class Executor:
         attempt.on_close.append(reader.close)
         fields = zip(reader.schema, result_schema.names, strict=True)
         return pa.schema(field.with_name(name) for field, name in fields), self._read(reader)
-
-    def _small_join(self, views: ScanViews) -> list[pa.RecordBatch]:
-        """The whole result as one batch, or no batch if DuckDB must compute it."""
-        plan, join = self.plan, self.plan.small_join
-        if not join or len(views.small) < len(plan.scans):
-            return []
-        schema = arrow_schema(plan, join.columns, self.bound.result_schema)
-        arrays = join_rows(join, views.small) if schema else None
-        return [as_batch(arrays, schema)] if arrays else []
 
     def _batch_rows(self) -> int:
         """The rows per batch: fewer for a small buffer, or for large documents."""

@@ -1,6 +1,5 @@
 """A query's way from text to rows: parse, bind, plan, execute. `run_query` shows it whole."""
 
-import functools
 import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
@@ -14,16 +13,12 @@ from mongosql.engine.bind.expansion import expand
 from mongosql.engine.bind.parsed_query import ParsedQuery, parsed_queries
 from mongosql.engine.context.session_state import SessionState
 from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.execute.executor import Executor, log
+from mongosql.engine.execute.executor import Executor
 from mongosql.engine.execute.restrictions import Restrictions
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import ResultSchema
 from mongosql.engine.runtime.replan import Replan, ReplanReason
 from mongosql.errors import NotSupportedError, ProgrammingError
-from mongosql.pushdown import planner
-from mongosql.pushdown.analysis.expressions import Unpushable
-from mongosql.pushdown.plan import Plan
-from mongosql.schema import TableSource
 from mongosql.sql import unsupported
 from mongosql.sql.statements import Statement
 
@@ -67,8 +62,11 @@ def run_query(
                         raise
                     parsed.needs_expansion, parsed, is_expanded = True, expanded, True
                     raise Replan(ReplanReason.DEFINITIONS_EXPANDED) from None
-                make_plan = functools.partial(_plan, attempt, bound, restrictions)
-                plan = router.plan(bound, make_plan) if router else make_plan()
+                plan = (
+                    router.plan(bound, restrictions)
+                    if router
+                    else restrictions.plan(attempt, bound)
+                )
                 outcome = execute(Executor(attempt, bound, plan))
         except Replan as cause:
             attempt.close()
@@ -146,33 +144,3 @@ def _cache_router(attempt: QueryAttempt, parsed: ParsedQuery) -> "CacheRouter | 
     from mongosql.engine.execute.cache_router import CacheRouter
 
     return CacheRouter(attempt, context.session.cache, parsed.names)
-
-
-def _plan(
-    attempt: QueryAttempt,
-    bound: BoundQuery,
-    restrictions: Restrictions,
-    copied: frozenset[TableSource] = frozenset(),
-    pushes: bool = True,
-    measures: bool = True,
-) -> Plan:
-    """Plans the query, or falls back to running the user's SQL over full scans."""
-    stats, cache = attempt.stats, bound.plan_cache
-    if not measures:
-        stats = stats.without_measuring()
-        cache = cache and cache._replace(context=(cache.context, "unmeasured"))
-    if bound.query and restrictions.plans:
-        try:
-            return planner.plan(
-                bound.query,
-                attempt.parameters,
-                stats,
-                attempt.context.session.mode,
-                restrictions.computes,
-                cache,
-                copied,
-                pushes,
-            )
-        except (RecursionError, Unpushable) as reason:
-            log.debug("A statement cannot be planned: %r", reason)
-    return Plan(bound.sql)

@@ -9,11 +9,16 @@ import duckdb
 from pymongo.errors import DocumentTooLarge, EncryptionError, OperationFailure
 
 from mongosql.engine.bind.attempt import QueryAttempt
+from mongosql.engine.bind.binder import BoundQuery
+from mongosql.engine.execute.executor import log
 from mongosql.engine.mismatches.type_overrides import TypeOverrides
 from mongosql.engine.runtime.error_translation import translate
 from mongosql.engine.runtime.replan import Replan, ReplanReason
 from mongosql.errors import DataError, ScanLost
+from mongosql.pushdown import planner
 from mongosql.pushdown.analysis.column_uses import ColumnUse
+from mongosql.pushdown.analysis.expressions import Unpushable
+from mongosql.pushdown.plan import Plan
 from mongosql.scan.client.refusals import Refusal
 from mongosql.schema import Table, TableSource
 
@@ -35,6 +40,33 @@ class Restrictions:
     _wasted: int = 0  # documents read by attempts that ended with a wider schema
     _widenings: Counter[TableSource] = field(default_factory=Counter)
     _analyzed: set[TableSource] = field(default_factory=set)
+
+    def plan(
+        self,
+        attempt: QueryAttempt,
+        bound: BoundQuery,
+        copied: frozenset[TableSource] = frozenset(),
+        pushes: bool = True,
+        measures: bool = True,
+    ) -> Plan:
+        """Plans the query, or falls back to running the user's SQL over full scans.
+
+        If `measures` is false, the planner does not time pipelines on the server for their cost.
+        """
+        if not (bound.query and self.plans):
+            return Plan(bound.sql)
+        stats, cache = attempt.stats, bound.plan_cache
+        if not measures:
+            stats = stats.without_measuring()
+            cache = cache and cache._replace(context=(cache.context, "unmeasured"))
+        mode = attempt.context.session.mode
+        try:
+            return planner.plan(
+                bound.query, attempt.parameters, stats, mode, self.computes, cache, copied, pushes
+            )
+        except (RecursionError, Unpushable) as reason:
+            log.debug("A statement cannot be planned: %r", reason)
+            return Plan(bound.sql)
 
     def apply(self, cause: Replan, failed: QueryAttempt) -> None:
         self._met_irregular_rows |= failed.has_irregular_rows

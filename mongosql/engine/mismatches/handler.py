@@ -15,6 +15,7 @@ from mongosql.scan.bson.layout import DecodeResult, RowLayout
 from mongosql.schema import Steps, Table, Type
 
 MOST_KEYS = 20  # that one warning names
+_VERBS = {ColumnUse.ORDERED: "orders", ColumnUse.COMPUTED: "computes with"}
 
 Uses = Callable[[Table, Steps, Type], Set[ColumnUse]]
 InferenceOf = Callable[[Table], SchemaInference | None]
@@ -119,30 +120,17 @@ class MismatchHandler:
         return bool(uses and self._retyping.choose(report, uses))
 
     def _uses_of(self, report: MismatchReport) -> Set[ColumnUse]:
-        mismatch = report.mismatch
-        return (
-            self._uses(report.table, mismatch.steps, mismatch.expected)
-            if mismatch.expected
-            else set()
-        )
+        expected = report.mismatch.expected
+        return self._uses(report.table, report.mismatch.steps, expected) if expected else set()
 
     def _error(self, report: MismatchReport) -> DataError:
-        if self.may_restart or not report.table.inferred:
-            late = False
-        else:
+        if report.table.inferred and not self.may_restart:
             inference = self._inference_of(report.table)
-            late = self.would_retype(report) or bool(inference and inference.fits(report.document))
-        if late:
-            cure = "run the query again now that this is known, or ANALYZE the table first"
-            return DataError(f"{report.finding}; {cure}.")
+            if self.would_retype(report) or (inference and inference.fits(report.document)):
+                cure = "run the query again now that this is known, or ANALYZE the table first"
+                return DataError(f"{report.finding}; {cure}.")
         uses = self._uses_of(report) if report.is_stray and report.table.inferred else set()
-        verb = (
-            "orders"
-            if ColumnUse.ORDERED in uses
-            else "computes with"
-            if ColumnUse.COMPUTED in uses
-            else ""
-        )
+        verb = next((verb for use, verb in _VERBS.items() if use in uses), "")
         why = f", and the statement {verb} the column" if verb else ""
         return DataError(f"{report.finding}{why}; {report.cure}, or {AS_NULL}.")
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Set
 
 from mongosql.catalog.inferred_schema import InferredSchema
+from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.mismatches.reports import DocumentSource
 from mongosql.scan.bson import reference
 from mongosql.scan.bson.layout import RowLayout
@@ -12,7 +13,8 @@ from mongosql.schema import Steps, Table
 class SchemaInference:
     """The inferred schema of one table. This base class has no way to search the table."""
 
-    def __init__(self, table: Table, schema: InferredSchema) -> None:
+    def __init__(self, context: StatementContext, table: Table, schema: InferredSchema) -> None:
+        self._context = context
         self._table = table
         self.schema = schema
 

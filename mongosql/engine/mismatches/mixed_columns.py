@@ -5,13 +5,25 @@ from typing import Any
 
 from sqlglot import exp
 
+from mongosql.engine.duckdb.scope import Frame
 from mongosql.engine.mismatches.handler import InferenceOf, reports_of
 from mongosql.engine.mismatches.inference import SchemaInference
 from mongosql.engine.mismatches.reports import MismatchReport, declaration
+from mongosql.errors import DataError
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.column_uses import ColumnUse, uses
 from mongosql.scan.bson.layout import RowLayout
-from mongosql.schema import INTEGERS, NUMBERS, BsonType, Steps, Table, Type, aliases, dotted
+from mongosql.schema import (
+    INTEGERS,
+    NUMBERS,
+    SCALARS,
+    BsonType,
+    Steps,
+    Table,
+    Type,
+    aliases,
+    dotted,
+)
 from mongosql.sql.duckdb_parser import can_cast
 from mongosql.sql.lifted_literals import is_lifted
 from mongosql.sql.names import Name
@@ -109,10 +121,28 @@ def _reports(
 
 
 def _described(type: Type, rarest: tuple[str, str] | None) -> str:
-    names = aliases(
-        type.decoding.holds - {BsonType.LONG}
-        if type.decoding.holds >= INTEGERS
-        else type.decoding.holds
-    )
+    holds = type.decoding.holds
+    names = aliases(holds - {BsonType.LONG} if holds >= INTEGERS else holds)
     example = " (such as the {} in the document with _id {})".format(*rarest) if rarest else ""
     return f"values of the types {', '.join(names)}{example}"
+
+
+def retyped_paths(frame: Frame | None) -> list[Steps]:
+    """The columns and members that are text only because some value was of another kind."""
+    return [
+        (*name, *steps)
+        for name, stored in (frame.stored if frame else {}).items()
+        for steps, type in stored.type.paths()
+        if type.name == "VARCHAR" and type.decoding.holds == SCALARS and type.decoding.unseen
+    ]
+
+
+def refuse_ordering(query: AnalyzedQuery, paths: Mapping[Name, list[Steps]]) -> None:
+    """Applies the rule for ordering a stray value to a temporary table that holds it as text."""
+    for name, found in paths.items():
+        for steps in found:
+            if ColumnUse.ORDERED in uses(query, [name], steps):
+                raise DataError(
+                    f'The temporary table holds "{".".join(filter(None, steps))}" as text, since'
+                    " it has values of other kinds, and the statement orders the column; cast it."
+                )

@@ -18,6 +18,7 @@ from mongosql.schema import BINARIES, SCALARS, Casts, Kind, Steps, Table, TableS
 Change = Callable[[Type], Type]
 
 _NUMBERS = (Kind.INTEGER, Kind.DOUBLE, Kind.DECIMAL)
+_PASSED_ON = {ColumnUse.RETURNED, ColumnUse.CAST}
 MOST_NAMED = 3  # columns in the one warning
 
 
@@ -52,10 +53,6 @@ def _casting_spellings(type: Type) -> Type:
     return type.with_decoding(casts=Casts.SPELLINGS)
 
 
-def _casting_all(type: Type) -> Type:
-    return type.casting()
-
-
 # What the warning says of each. The mapping itself has asked for every cast.
 _TOLD: dict[Change, str] = {
     as_text: "as text",
@@ -80,7 +77,7 @@ class TypeOverrides:
         def change(steps: Steps, type: Type) -> Type:
             for decision in self._decisions.get((table.source, steps), ()):
                 # Another name for the collection may declare the column, or have another rule.
-                is_null = decision.change not in (*_TOLD, _casting_all)
+                is_null = decision.change not in (*_TOLD, Type.casting)
                 if table.mismatches_are_null if is_null else type.decoding.unseen:
                     type = decision.change(type)
             return type
@@ -93,23 +90,16 @@ class TypeOverrides:
         if type is None or not report.is_stray:
             return None
         if report.table.casts and type.is_castable and not type.decoding.casts:
-            return _casting_all
-        if ColumnUse.EQUALITY in uses and uses <= {
-            ColumnUse.EQUALITY,
-            ColumnUse.RETURNED,
-            ColumnUse.CAST,
-        }:
+            return Type.casting
+        if uses - _PASSED_ON == {ColumnUse.EQUALITY}:
             return _casting_spellings if type.is_castable and not type.decoding.casts else None
         if self._keeps_types:
             return None
         if type.decoding.holds | {tag} <= SCALARS:
-            return as_text if uses <= {ColumnUse.RETURNED, ColumnUse.CAST, ColumnUse.TEXT} else None
+            return as_text if uses <= _PASSED_ON | {ColumnUse.TEXT} else None
         # As JSON a number is cast to what it was, but text gains quotes.
-        harmless = (
-            {ColumnUse.RETURNED, ColumnUse.CAST}
-            if (type.decoding.was or type).kind in _NUMBERS
-            else {ColumnUse.RETURNED}
-        )
+        is_number = (type.decoding.was or type).kind in _NUMBERS
+        harmless = _PASSED_ON if is_number else {ColumnUse.RETURNED}
         if not uses <= harmless:
             return None
         return _as_blob if type.decoding.holds | {tag} <= BINARIES else _as_json
@@ -140,7 +130,7 @@ class TypeOverrides:
         raise Replan(ReplanReason.COLUMN_RETYPED)
 
     def first_null(self) -> MismatchReport | None:
-        reports = (d.report for d in self._used() if d.change not in (*_TOLD, _casting_all))
+        reports = (d.report for d in self._used() if d.change not in (*_TOLD, Type.casting))
         return next(reports, None)
 
     def notices(self) -> list[str]:

@@ -23,13 +23,8 @@ class ScanViews:
         """`rows` is how many a stream is thought to have."""
         self._undefined.append((scan.view, frame, rows))
         [first, *others], data = scan.references, frame.data
-        is_plain = not (others or scan.reduction or any("$group" in stage for stage in scan.stages))
-        if (
-            is_plain
-            and not frame.where
-            and isinstance(data, pa.Table)
-            and data.num_rows <= MAX_ROWS
-        ):
+        is_plain = not (others or scan.is_grouped or frame.where)
+        if is_plain and isinstance(data, pa.Table) and data.num_rows <= MAX_ROWS:
             batches = data.combine_chunks().to_batches()
             if len(batches) <= 1:
                 self.small[first.number] = batches[0] if batches else empty_batch(data.schema)

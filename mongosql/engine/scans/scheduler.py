@@ -1,11 +1,9 @@
 """A plan's scans as views in DuckDB. Some are read before DuckDB starts, the rest as it asks."""
 
 import contextlib
-import functools
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
 
@@ -26,17 +24,6 @@ MAX_CONCURRENT_SCANS = 8
 BATCHES_PER_BUFFER = 8
 MIN_BATCH_BYTES = 2**17
 VECTOR_ROWS = 2048  # DuckDB works on so many rows at a time.
-
-Staged: TypeAlias = pa.Table | ArrowStream
-
-
-class _StagedScan(NamedTuple):
-    """A scan that is read to its end, with the schema and the select list of its view."""
-
-    scan: TableScan
-    access: AccessPath
-    schema: pa.Schema
-    columns: str
 
 
 def _in_whole_vectors(batches: Generator[pa.RecordBatch]) -> Generator[pa.RecordBatch]:
@@ -122,22 +109,17 @@ class ScanScheduler:
 
     def start(self, plan: Plan, views: ScanViews) -> None:
         """Give each scan a view. One that takes join keys waits for those before it."""
-        parameters = self._environment.context.parameters
-        finder = JoinKeyFinder(plan, views, parameters)
+        finder = JoinKeyFinder(plan, views, self._environment.context.parameters)
         ready: set[int] = set()
-        pending: list[_StagedScan] = []
+        pending: list[tuple[Scan, Callable[[], tuple[Frame, int]]]] = []
 
         def read_pending() -> None:
             """The first of them is read on this thread, while the others have one each."""
-            submit = self._environment.cancel_scope.submit
-            others = [submit(functools.partial(self._read, staged)) for staged in pending[1:]]
-            own = [self._read(staged) for staged in pending[:1]]
-            for (created, _, _, columns), data in zip(
-                pending, [*own, *(other.result() for other in others)], strict=True
-            ):
-                rows = created.report.documents if isinstance(data, ArrowStream) else 0
-                views.add(created.scan, Frame(data, columns), rows)
-                ready.update(reference.number for reference in created.scan.references)
+            others = [self._environment.cancel_scope.submit(read) for _, read in pending[1:]]
+            results = [read() for _, read in pending[:1]] + [other.result() for other in others]
+            for (scan, _), (frame, rows) in zip(pending, results, strict=True):
+                views.add(scan, frame, rows)
+                ready.update(reference.number for reference in scan.references)
             pending.clear()
 
         for scan in plan.scans:
@@ -152,10 +134,7 @@ class ScanScheduler:
                 views.add(scan, frame, 0)
                 ready.update(reference.number for reference in scan.references)
             elif scan.staged:
-                schema, columns = created.layout.schema, scan.columns
-                if scan.reduction:
-                    schema, columns = reduced_view(self._session.duck, scan, parameters)
-                pending.append(_StagedScan(created, self.access(scan, keys), schema, columns))
+                pending.append((scan, self._staging(created, keys)))
             else:
                 views.add(scan, Frame(self._stream(created, keys), scan.columns), scan.rows)
         read_pending()
@@ -166,7 +145,20 @@ class ScanScheduler:
 
         return ArrowStream(created.layout.schema, batches)
 
-    def _read(self, staged: _StagedScan) -> Staged:
-        session = self._session
-        with contextlib.closing(self.batches(staged.scan, staged.access)) as batches:
-            return stage(batches, staged.schema, session.duck, session.options.memory_limit)
+    def _staging(
+        self, created: TableScan, keys: Mapping[RuntimeFilter, JoinKeys]
+    ) -> Callable[[], tuple[Frame, int]]:
+        """A function that reads the scan to its end. It gives the count of rows in a file too."""
+        scan, session = created.scan, self._session
+        schema, columns = created.layout.schema, scan.columns
+        if scan.reduction:
+            schema, columns = reduced_view(session.duck, scan, self._environment.context.parameters)
+        access = self.access(scan, keys)
+
+        def read() -> tuple[Frame, int]:
+            with contextlib.closing(self.batches(created, access)) as batches:
+                data = stage(batches, schema, session.duck, session.options.memory_limit)
+            rows = created.report.documents if isinstance(data, ArrowStream) else 0
+            return Frame(data, columns), rows
+
+        return read

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from mongosql.pushdown.plan import JoinStep, ScanColumn, SmallJoin
+from mongosql.pushdown.plan import JoinStep, Plan, ScanColumn
 from mongosql.scan.bson.layout import nested_column
 
 MAX_ROWS = 2_000  # of each scan, and of the result
@@ -14,8 +14,10 @@ MAX_ROWS = 2_000  # of each scan, and of the result
 Positions = list[tuple[int | None, ...]]  # For each joined row, its position in every scan.
 
 
-def join_rows(join: SmallJoin, scans: Mapping[int, pa.RecordBatch]) -> list[pa.Array] | None:
+def join_rows(plan: Plan, scans: Mapping[int, pa.RecordBatch]) -> list[pa.Array] | None:
     """The result's columns, or None if it has too many rows. `scans` is by table reference."""
+    if not (join := plan.small_join) or len(scans) < len(plan.scans):
+        return None
 
     def stored(column: ScanColumn) -> pa.Array:
         return nested_column(scans[column.ref], column.names)
@@ -37,7 +39,7 @@ def join_rows(join: SmallJoin, scans: Mapping[int, pa.RecordBatch]) -> list[pa.A
         order = pc.sort_indices(pa.record_batch(keys, [name for name, _ in ways]), ways)
         positions = [each.take(order) for each in positions]
     taken = [scans[ref].take(each) for ref, each in enumerate(positions)]
-    return [nested_column(taken[column.ref], column.names) for column in join.columns]
+    return [nested_column(taken[column.ref], column.names) for column in plan.direct]
 
 
 def distinct_values(keys: pa.Array) -> list[Any]:

@@ -47,7 +47,7 @@ class TableStatistics:
         self._options = session.options
         self._cancel_scope = cancel_scope
         self._providers = providers
-        self._evaluate = evaluate
+        self.evaluate = evaluate
         self.measures = True
 
     def without_measuring(self) -> "TableStatistics":
@@ -55,9 +55,6 @@ class TableStatistics:
         other = copy.copy(self)
         other.measures = False
         return other
-
-    def evaluate(self, list_sql: str) -> FoldedConstants | None:
-        return self._evaluate(list_sql)
 
     def statistics(self, table: Table) -> Statistics:
         return self._providers.of(table).statistics()
@@ -128,10 +125,8 @@ class TableStatistics:
         return plain and bool(self._options.readers or self.statistics(table).documents > SMALL)
 
     def _time(self, table: Table, stages: list[Document]) -> tuple[float, list[dict[str, Any]]]:
+        reader = self._catalog.open_reader(table.source, self._cancel_scope)
+        reader = replace(reader, shared=None)  # A failure would abort the transaction.
         started = time.perf_counter()
-        documents = list(self._reader(table).documents(wire.AggregateRequest(stages)))
+        documents = list(reader.documents(wire.AggregateRequest(stages)))
         return time.perf_counter() - started, list(map(wire.as_values, documents))
-
-    def _reader(self, table: Table) -> wire.CollectionReader:
-        """It reads outside the transaction, which a failed measurement would abort."""
-        return replace(self._catalog.open_reader(table.source, self._cancel_scope), shared=None)

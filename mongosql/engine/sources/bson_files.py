@@ -22,12 +22,7 @@ from mongosql.catalog.inferred_schema import InferredSchema
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.mismatches.inference import SchemaInference
 from mongosql.engine.sources.document_scan import DocumentScan
-from mongosql.engine.sources.provider import (
-    ScanEnvironment,
-    TableFunction,
-    TableProvider,
-    TableScan,
-)
+from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
 from mongosql.errors import DataError, OperationalError, ProgrammingError
 from mongosql.inference.search import SEARCH_MILLIS
 from mongosql.pushdown.cost.access_paths import AccessPath
@@ -81,9 +76,6 @@ class BsonFileProvider(TableProvider):
                 documents += _valid(path, 0, list(itertools.islice(first, count)))
         return documents
 
-    def schema(self) -> Table:
-        return self._table
-
     def statistics(self) -> Statistics:
         size = sum(s * GZIP_RATIO if p.endswith(".gz") else s for p, (s, _) in self._files.items())
         return Statistics(int(size / (self._inferred.sample.whole_bytes + 1)), ())
@@ -95,7 +87,7 @@ class BsonFileProvider(TableProvider):
         return _FileScan(scan, environment, list(self._files))
 
     def inference(self) -> SchemaInference:
-        return _FileInference(self._table, self._inferred, list(self._files), self._context)
+        return _FileInference(self._context, self._table, self._inferred, list(self._files))
 
     def stored_documents(self, environment: ScanEnvironment, key: str | None) -> Iterator[bytes]:
         for path in self._files:
@@ -134,17 +126,16 @@ class _FileInference(SchemaInference):
     """Finds what the sample has missed by decoding the files."""
 
     def __init__(
-        self, table: Table, schema: InferredSchema, paths: list[str], context: StatementContext
+        self, context: StatementContext, table: Table, schema: InferredSchema, paths: list[str]
     ) -> None:
-        super().__init__(table, schema)
+        super().__init__(context, table, schema)
         self._paths = paths
-        self._cancel_scope = context.cancel_scope
 
     def analyze(self, seconds: float = math.inf) -> None:
         deadline, row = time.monotonic() + seconds, self.schema.row
         decode = decoder(RowLayout(row, self._table.text_errors))
         for path in self._paths:
-            for offset, documents in _batches(path, self._cancel_scope):
+            for offset, documents in _batches(path, self._context.cancel_scope):
                 try:
                     is_whole = all(part.is_whole for part in decode(elements.as_array(documents)))
                 except DataError:
@@ -232,6 +223,3 @@ def _valid(path: str, offset: int, documents: list[bytes]) -> list[bytes]:
             ) from None
         offset += len(document)
     return documents
-
-
-READ_BSON = TableFunction("read_bson", ("path",), BsonFileProvider)

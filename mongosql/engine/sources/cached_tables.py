@@ -8,25 +8,23 @@ import pyarrow as pa
 from mongosql.cache.bitmaps import bitmap, without_rows
 from mongosql.cache.cached_copy import CachedCopy
 from mongosql.cache.refresh import Demand
-from mongosql.capabilities import Capabilities
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import Frame
-from mongosql.engine.mismatches.inference import SchemaInference
 from mongosql.engine.sources.collections import CollectionProvider
 from mongosql.engine.sources.copy_reads import among
-from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
+from mongosql.engine.sources.provider import ScanEnvironment, TableScan
 from mongosql.pushdown.cost.access_paths import AccessPath
 from mongosql.pushdown.plan import Plan, Scan
 from mongosql.pushdown.selectivity import DocumentSample
 from mongosql.pushdown.statistics import Document, Statistics, Verdict
 from mongosql.scan.changes.change_feed import as_timestamp
-from mongosql.schema import COLLECTION_TRAITS, Table
+from mongosql.schema import COLLECTION_TRAITS
 
 LEFT_OUT = "__left_out"
 WIDE_ROW = 256  # bytes. The executor's batches of narrower rows are small enough without a sample.
 
 
-class CachedProvider(TableProvider):
+class CachedProvider(CollectionProvider):
     """DuckDB reads the copy's regular rows. MongoDB supplies the irregular ones, by their ids.
 
     Those documents are filtered, decoded and checked as in any other scan, so a value of another
@@ -36,33 +34,23 @@ class CachedProvider(TableProvider):
     def __init__(
         self, context: StatementContext, demand: Demand, copy: CachedCopy, moment: int
     ) -> None:
-        self._table = demand.table
+        super().__init__(context, demand.table)
         self._copy = copy
         self._moment = moment
-        self._collection = CollectionProvider(context, demand.table)
         self.irregular_rows = max(len(copy.rows(row).irregular) for row in demand.rows)
-
-    def schema(self) -> Table:
-        return self._table
 
     def statistics(self) -> Statistics:
         return Statistics(self._copy.live_rows, ())
-
-    def capabilities(self) -> Capabilities:
-        return self._collection.capabilities()
 
     def sample(self, unbiased: bool) -> DocumentSample:
         copy = self._copy
         size = sum(copy.files[name].size for each in copy.manifest.segments for name in each.files)
         if self._table.inferred or size > WIDE_ROW * copy.stored_rows + 2**20:
-            return self._collection.sample(unbiased=False)
+            return super().sample(unbiased=False)
         return DocumentSample([])
 
     def verdict(self, filter: Document) -> Verdict:
         return Verdict.SUPERSET if self.irregular_rows else Verdict.NO
-
-    def inference(self) -> SchemaInference | None:
-        return self._collection.inference()
 
     def scan(self, scan: Scan, environment: ScanEnvironment) -> TableScan:
         at_its_time = replace(environment, snapshots={"": as_timestamp(self._moment)})
@@ -75,8 +63,7 @@ class CachedScan(TableScan):
     reader = "MongoDB for the irregular rows"
 
     def __init__(self, scan: Scan, environment: ScanEnvironment, copy: CachedCopy) -> None:
-        super().__init__(scan)
-        self._environment = environment
+        super().__init__(scan, environment)
         self._copy = copy
         self._rows = copy.rows(scan.row)
 

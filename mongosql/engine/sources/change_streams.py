@@ -8,7 +8,6 @@ import pyarrow as pa
 from bson.raw_bson import RawBSONDocument
 
 from mongosql.capabilities import Capabilities
-from mongosql.catalog.inferred_schema import InferredSchema
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.mismatches.inference import SchemaInference
 from mongosql.engine.sources.document_scan import DocumentScan
@@ -35,9 +34,6 @@ class ChangeStreamProvider(TableProvider):
     def __init__(self, context: StatementContext, table: Table) -> None:
         self._context = context
         self._table = table
-
-    def schema(self) -> Table:
-        return self._table
 
     def statistics(self) -> Statistics:
         return Statistics(1, None)  # A batch of events is most often small.
@@ -77,12 +73,8 @@ class _EventScan(DocumentScan):
 class _EventInference(SchemaInference):
     """Widens the schema of the watched collection from the documents inside its events."""
 
-    def __init__(self, context: StatementContext, table: Table, schema: InferredSchema) -> None:
-        super().__init__(table, schema)
-        self._catalog = context.catalog
-
     def widen(self, documents: Iterable[bytes]) -> None:
-        self._catalog.widen(self._table, documents_in(documents))
+        self._context.catalog.widen(self._table, documents_in(documents))
 
     def fits(self, document: bytes) -> bool:
         return all(map(super().fits, documents_in([document])))

@@ -1,4 +1,4 @@
-"""The provider of a collection, a view or a mapping with a pipeline."""
+"""The provider of a collection, a view, a mapping with a pipeline, or `read_collections`."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Set
@@ -9,7 +9,7 @@ from bson import Timestamp
 from pymongo.errors import OperationFailure
 
 from mongosql.capabilities import TRANSACTION_CURSORS, WHOLE_PIPELINES, Capabilities
-from mongosql.catalog.inferred_schema import InferredSchema
+from mongosql.catalog.unions import union_source
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.mismatches.inference import SchemaInference
 from mongosql.engine.mismatches.reports import DocumentSource
@@ -17,6 +17,7 @@ from mongosql.engine.sources.mongo_scan import MongoScan
 from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
 from mongosql.inference import search
 from mongosql.inference.shape import LearningMode
+from mongosql.pushdown.mql.known_values import may_pass
 from mongosql.pushdown.plan import Scan
 from mongosql.pushdown.selectivity import DocumentSample
 from mongosql.pushdown.statistics import Document, Statistics, Verdict
@@ -36,9 +37,6 @@ class CollectionProvider(TableProvider):
         self._context = context
         self._table = table
         self._options = {"collectionUUID": identity} if identity else {}
-
-    def schema(self) -> Table:
-        return self._table
 
     def statistics(self) -> Statistics:
         documents, indexes = self._of_whole_collection()
@@ -95,7 +93,9 @@ class CollectionProvider(TableProvider):
         return Verdict.EXACT
 
     def scan(self, scan: Scan, environment: ScanEnvironment) -> TableScan:
-        return MongoScan(scan, environment, self.reader(environment, self._table.source))
+        source = self._table.source
+        read = _needed_members(source, scan) if source.members else source
+        return MongoScan(scan, environment, self.reader(environment, read))
 
     def inference(self) -> SchemaInference | None:
         inferred = self._context.catalog.inferred_schema(self._table)
@@ -136,6 +136,17 @@ class CollectionProvider(TableProvider):
         return known.get(source.server)
 
 
+def _needed_members(union: TableSource, scan: Scan) -> TableSource:
+    """The source of `read_collections`, without the collections that the filters rule out."""
+    wanted = [
+        name
+        for name in union.members
+        if any(may_pass(mention.match, {union.member_column: name}) for mention in scan.references)
+    ]
+    # A pipeline needs a collection to start from, even if the filter passes nothing of it.
+    return union_source(union, wanted or union.members[:1], union.member_column)
+
+
 def _has_only_strings(reader: wire.CollectionReader, key: str) -> bool:
     """False if the server will not tell."""
     others = {"$match": {key: {"$type": aliases(ANYTHING - {BsonType.STRING})}}}
@@ -149,10 +160,6 @@ def _has_only_strings(reader: wire.CollectionReader, key: str) -> bool:
 
 class CollectionInference(SchemaInference):
     """Asks the server for the documents that the sample has missed."""
-
-    def __init__(self, context: StatementContext, table: Table, schema: InferredSchema) -> None:
-        super().__init__(table, schema)
-        self._context = context
 
     @property
     def _reader(self) -> wire.CollectionReader:

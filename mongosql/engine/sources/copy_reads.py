@@ -15,7 +15,6 @@ from mongosql.pushdown.cost.access_paths import BATCH_BYTES, choose_access
 from mongosql.pushdown.mql.projection import path_projection
 from mongosql.pushdown.plan import Scan, whole_scan
 from mongosql.scan.bson import elements
-from mongosql.scan.changes.change_feed import as_timestamp
 from mongosql.scan.cursors import wire
 from mongosql.schema import Among, BsonType, Field, Table
 
@@ -35,36 +34,25 @@ def among(ids: pa.ChunkedArray) -> Iterator[Among]:
         yield Among(elements.as_document([elements.Element(b"$in", BsonType.ARRAY, array)]), 0)
 
 
-class CopyReader:
-    """Reads a collection's columns from a snapshot, for a `CopyWriter`."""
-
-    def __init__(
-        self, environment: ScanEnvironment, table: Table, identity: object, moment: int
-    ) -> None:
-        """If `identity` is given, a read fails unless the collection has that UUID."""
-        self._environment = replace(environment, snapshots={"": as_timestamp(moment)}, cursors={})
-        self._table = table
-        self._identity = identity
-
-    def __call__(
-        self, columns: Sequence[Field], ids: pa.ChunkedArray | None
-    ) -> Generator[pa.RecordBatch]:
-        environment, table = self._environment, self._table
-        context, stats = environment.context, environment.stats
-        paths = list(dict.fromkeys(paths_read([ID, *columns])))
-        is_whole = table.row.decoding.open and {field.path for field in table.row.fields} <= set(
-            paths
-        )
-        stages = [] if is_whole else path_projection(table, paths, stats, context.session.mode)
-        decode = ColumnDecoder(columns, table.text_errors)
-        for within in [None] if ids is None else among(ids):
-            part = replace(table, within=within)
-            scan = replace(whole_scan(part, "*"), stages=tuple(stages), staged=True)
-            reader = CollectionProvider(context, part, self._identity).reader(
-                environment, part.source
-            )
-            access = choose_access(scan, {}, stats, "auto", context.session.options.readers)
-            yield from _ColumnScan(scan, environment, reader, decode).batches(access)
+def read_columns(
+    environment: ScanEnvironment,
+    table: Table,
+    identity: object,
+    columns: Sequence[Field],
+    ids: pa.ChunkedArray | None,
+) -> Generator[pa.RecordBatch]:
+    """Reads for a `CopyWriter`. With `identity`, it fails unless the collection has that UUID."""
+    context, stats = environment.context, environment.stats
+    paths = list(dict.fromkeys(paths_read([ID, *columns])))
+    is_whole = table.row.decoding.open and {field.path for field in table.row.fields} <= set(paths)
+    stages = [] if is_whole else path_projection(table, paths, stats, context.session.mode)
+    decode = ColumnDecoder(columns, table.text_errors)
+    for within in [None] if ids is None else among(ids):
+        part = replace(table, within=within)
+        scan = replace(whole_scan(part, "*"), stages=tuple(stages), staged=True)
+        reader = CollectionProvider(context, part, identity).reader(environment, part.source)
+        access = choose_access(scan, {}, stats, "auto", context.session.options.readers)
+        yield from _ColumnScan(scan, environment, reader, decode).batches(access)
 
 
 class _ColumnScan(MongoScan):

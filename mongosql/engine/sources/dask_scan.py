@@ -16,7 +16,7 @@ from cachetools import cached
 from mongosql import errors
 from mongosql.catalog.deployment import ServerAddress
 from mongosql.catalog.server import Server
-from mongosql.engine.context.session_state import SessionState
+from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.runtime.error_translation import translated
 from mongosql.engine.sources.document_scan import DecodedBatch, decode_arrays
@@ -92,41 +92,34 @@ def scan_range(task: _Task) -> list[DecodedBatch]:
     return [DecodedBatch(decoded, sum(p.documents for p in found), sum(p.bytes for p in found))]
 
 
-class DaskScan:
-    """Runs a scan's ranges as tasks on a Dask cluster, and yields their batches."""
-
-    def __init__(
-        self,
-        session: SessionState,
-        scan: Scan,
-        collection: wire.CollectionReader,
-        parameters: Mapping[str, Any],
-    ) -> None:
-        self._client = session.options.executor
-        self._cancel_scope = collection.cancel_scope
-        self._common = (session.address, scan, collection.options, parameters)
-
-    def read(self, requests: list[wire.AggregateRequest]) -> Generator[DecodedBatch]:
-        """Only a few tasks are ahead of the consumer, which bounds the memory at both ends."""
-        ahead, waiting = 2 * threads(self._client), iter(requests)
-        executor = self._client.get_executor(pure=False)
-        running: set[futures.Future[list[DecodedBatch]]] = set()
-        try:
-            while True:
-                for request in islice(waiting, ahead - len(running)):
-                    running.add(executor.submit(scan_range, _Task(*self._common, request)))
-                if not running:
-                    return
-                done, running = futures.wait(running, 0.1, futures.FIRST_COMPLETED)
-                self._cancel_scope.check()
-                if not done and self._client.status != "running":
-                    threads(self._client)
-                for future in done:
-                    yield from _result(future)
-        finally:
-            for future in running:
-                with contextlib.suppress(RuntimeError):  # The client is closed.
-                    future.cancel()
+def read_on_workers(
+    context: StatementContext,
+    scan: Scan,
+    collection: wire.CollectionReader,
+    requests: list[wire.AggregateRequest],
+) -> Generator[DecodedBatch]:
+    """Runs a task for each request. Only a few are ahead of the consumer, which bounds memory."""
+    client = context.session.options.executor
+    common = context.session.address, scan, collection.options, context.parameters
+    ahead, waiting = 2 * threads(client), iter(requests)
+    executor = client.get_executor(pure=False)
+    running: set[futures.Future[list[DecodedBatch]]] = set()
+    try:
+        while True:
+            for request in islice(waiting, ahead - len(running)):
+                running.add(executor.submit(scan_range, _Task(*common, request)))
+            if not running:
+                return
+            done, running = futures.wait(running, 0.1, futures.FIRST_COMPLETED)
+            collection.cancel_scope.check()
+            if not done and client.status != "running":
+                threads(client)
+            for future in done:
+                yield from _result(future)
+    finally:
+        for future in running:
+            with contextlib.suppress(RuntimeError):  # The client is closed.
+                future.cancel()
 
 
 def _result(future: futures.Future[list[DecodedBatch]]) -> list[DecodedBatch]:

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from mongosql.engine.mismatches.reports import DocumentSource
-from mongosql.engine.sources.provider import ScanEnvironment, TableScan
-from mongosql.pushdown.plan import Scan
+from mongosql.engine.sources.provider import TableScan
 from mongosql.scan.bson.decoder import decoder
 from mongosql.scan.bson.layout import DecodeResult, RowLayout
 
@@ -32,10 +31,6 @@ def decode_arrays(layout: RowLayout, arrays: Generator[memoryview]) -> Generator
 
 class DocumentScan(TableScan):
     """A scan whose rows are BSON documents."""
-
-    def __init__(self, scan: Scan, environment: ScanEnvironment) -> None:
-        super().__init__(scan)
-        self._environment = environment
 
     def _decoded(self, arrays: Generator[memoryview]) -> Generator[pa.RecordBatch]:
         return self._checked(decode_arrays(self.layout, arrays))

@@ -28,17 +28,14 @@ Rows = Iterator[tuple[Any, ...]]
 class InformationSchemaProvider(TableProvider):
     """Provides information_schema, sampling only the collections that a filter names."""
 
-    def __init__(self, context: StatementContext, name: str) -> None:
+    def __init__(self, name: str) -> None:
         if fold(name) not in _TABLES:
             raise ProgrammingError(
                 f'There is no table "{name}" in information_schema{suggestion(name, _TABLES)}'
             )
-        self._context = context
-        self._name = fold(name)
-
-    def schema(self) -> Table:
-        source, row = TableSource("information_schema", self._name), _row_type(self._name)
-        return Table(source, row, Origin.TABLE, stored=False, traits=TableTraits())
+        source = TableSource("information_schema", fold(name))
+        row = _row_type(fold(name))
+        self._table = Table(source, row, Origin.TABLE, stored=False, traits=TableTraits())
 
     def statistics(self) -> Statistics:
         return Statistics(100, ())
@@ -47,7 +44,7 @@ class InformationSchemaProvider(TableProvider):
         return Verdict.SUPERSET if filter.keys() & _PRUNING else Verdict.NO
 
     def scan(self, scan: Scan, environment: ScanEnvironment) -> TableScan:
-        return _InformationScan(scan, self._context, self._name)
+        return _InformationScan(scan, environment)
 
 
 class _InformationScan(TableScan):
@@ -55,17 +52,12 @@ class _InformationScan(TableScan):
 
     reader = "the catalog"
 
-    def __init__(self, scan: Scan, context: StatementContext, name: str) -> None:
-        super().__init__(scan)
-        self._context = context
-        self._list_rows = _TABLES[name][0]
-        self._columns = [field.name for field in _row_type(name).fields]
-
     def batches(self, access: AccessPath) -> Generator[pa.RecordBatch]:
-        names, [filter] = self._columns, access.filters
-        rows = [
-            dict(zip(names, row, strict=True)) for row in self._list_rows(self._context, filter)
-        ]
+        table = self.scan.table.source.collection
+        list_rows, _ = _TABLES[table]
+        names = [field.name for field in _row_type(table).fields]
+        listed = list_rows(self._environment.context, access.filters[0])
+        rows = [dict(zip(names, row, strict=True)) for row in listed]
         self.report.documents += len(rows)
         yield pa.RecordBatch.from_pylist(rows, self.layout.schema)
 
@@ -177,7 +169,7 @@ _TABLES: dict[str, tuple[Callable[[StatementContext, Document], Rows], str]] = {
         "table_catalog table_schema table_name column_name ordinal_position:INTEGER column_default"
         f" is_nullable data_type {_LENGTHS}",
     ),
-    # These take the place of DuckDB's own listings. See prepare/table_functions.py.
+    # These take the place of DuckDB's own listings. See sql/table_functions.py.
     "table_names": (_table_names, "database is_current name"),
     "all_tables": (
         _all_tables,

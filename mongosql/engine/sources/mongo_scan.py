@@ -11,7 +11,7 @@ from pymongo.errors import OperationFailure
 
 from mongosql.engine.mismatches.reports import DocumentSource
 from mongosql.engine.runtime.replan import Replan, ReplanReason
-from mongosql.engine.sources.dask_scan import DaskScan
+from mongosql.engine.sources.dask_scan import read_on_workers
 from mongosql.engine.sources.document_scan import DocumentScan
 from mongosql.engine.sources.mongo_explain import examined_lines, pipeline_line
 from mongosql.engine.sources.provider import ScanEnvironment
@@ -112,9 +112,8 @@ class MongoScan(DocumentScan):
             if scan.reduction or (
                 len(ranges) > 1 and environment.stats.runs_on_workers(scan.table)
             ):
-                context = environment.context
-                workers = DaskScan(context.session, scan, self._collection, context.parameters)
-                yield from self._checked(workers.read(requests))
+                batches = read_on_workers(environment.context, scan, self._collection, requests)
+                yield from self._checked(batches)
             else:
                 threads = max(access.readers, KEY_READERS)
                 arrays = reader.read(self._collection, requests, threads)

@@ -5,7 +5,6 @@ They apply no filter of ours. The planner sees them so that their join keys can 
 
 import contextlib
 import json
-from collections.abc import Iterator
 from pathlib import PurePath
 
 import duckdb
@@ -14,7 +13,7 @@ from duckdb.sqltypes import DuckDBPyType
 from mongosql import schema
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import DuckDBScope, Frame
-from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
+from mongosql.engine.sources.provider import TableProvider
 from mongosql.errors import NotSupportedError
 from mongosql.inference.declared import column_type
 from mongosql.pushdown.plan import Scan
@@ -44,16 +43,13 @@ class FrameProvider(TableProvider):
     def schema(self) -> Table | None:
         if not self._name:
             return None
-        with _scratch_scope(self._context) as scope:
+        with contextlib.closing(DuckDBScope(self._context.session.duck)) as scope:
             scope.define(("frame",), self.frame)
             return _table(TableSource("", self._name), scope.relation("FROM frame", {}))
 
     def statistics(self) -> Statistics:
         data = self.frame.data
         return Statistics(len(data) if hasattr(data, "__len__") else UNKNOWN_ROWS, ())
-
-    def scan(self, scan: Scan, environment: ScanEnvironment) -> TableScan:
-        return TableScan(scan)
 
     def define_view(self, scope: DuckDBScope, name: Name, scan: Scan | None) -> None:
         scope.define(name, self.frame)
@@ -80,7 +76,8 @@ class FileProvider(TableProvider):
 
     def schema(self) -> Table | None:
         """None if DuckDB cannot bind it by itself, which the query's own binding then reports."""
-        with _scratch_scope(self._context) as scope, contextlib.suppress(duckdb.Error):
+        scope = DuckDBScope(self._context.session.duck)
+        with contextlib.closing(scope), contextlib.suppress(duckdb.Error):
             query = f"FROM {self._sql}"
             relation = scope.relation(query, {})
             [(_, plan)] = scope.cursor.execute(f"EXPLAIN (FORMAT json) {query}").fetchall()
@@ -92,9 +89,6 @@ class FileProvider(TableProvider):
     def statistics(self) -> Statistics:
         return Statistics(self._rows, ())
 
-    def scan(self, scan: Scan, environment: ScanEnvironment) -> TableScan:
-        return TableScan(scan)
-
     def define_view(self, scope: DuckDBScope, name: Name, scan: Scan | None) -> None:
         """A file that sends keys is read once into a table, so that its keys and rows agree."""
         if scan:
@@ -103,12 +97,6 @@ class FileProvider(TableProvider):
             tests = " AND ".join(f"({test})" for test in mention.own_tests) or "TRUE"
             query = f"SELECT {columns} FROM {self._sql} AS {quote(mention.alias)} WHERE {tests}"
             scope.store(name[0], query, self._context.parameters)
-
-
-@contextlib.contextmanager
-def _scratch_scope(context: StatementContext) -> Iterator[DuckDBScope]:
-    with contextlib.closing(DuckDBScope(context.session.duck)) as scope:
-        yield scope
 
 
 def _table(source: TableSource, relation: duckdb.DuckDBPyRelation) -> Table:

@@ -5,7 +5,7 @@ import pyarrow as pa
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import Frame
 from mongosql.engine.sources.native_tables import FrameProvider
-from mongosql.engine.sources.provider import TableFunction, TableProvider
+from mongosql.engine.sources.provider import TableProvider
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.inference.profile import TypeProfile
 from mongosql.inference.shape import TooWide
@@ -21,7 +21,7 @@ _SCHEMA = pa.schema(
 )
 
 
-def _open(context: StatementContext, table: str, sample_size: str = "") -> TableProvider:
+def open_profile(context: StatementContext, table: str, sample_size: str = "") -> TableProvider:
     size = sample_size.replace("_", "")
     if sample_size and not (size.isascii() and size.isdigit() and len(size) < 19 and int(size)):
         raise ProgrammingError("The sample size of profile must be a whole number from 1.")
@@ -38,6 +38,3 @@ def _open(context: StatementContext, table: str, sample_size: str = "") -> Table
         raise NotSupportedError(f"The documents of {source} have {what}.") from None
     rows = pa.Table.from_pylist([row._asdict() for row in profile.rows()], _SCHEMA)
     return FrameProvider(context, Frame(rows))
-
-
-PROFILE = TableFunction("profile", ("table", "sample_size"), _open)

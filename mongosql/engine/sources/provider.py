@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
 
 import pyarrow as pa
 from bson import Timestamp
@@ -12,6 +12,7 @@ from bson import Timestamp
 from mongosql.capabilities import Capabilities
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import DuckDBScope, Frame
+from mongosql.engine.mismatches.handler import MismatchHandler
 from mongosql.engine.mismatches.inference import SchemaInference
 from mongosql.lazy import cached_property
 from mongosql.pushdown.cost.access_paths import AccessPath
@@ -24,23 +25,23 @@ from mongosql.scan.cursors import wire
 from mongosql.schema import Table, TableSource
 from mongosql.sql.names import Name
 
-if TYPE_CHECKING:
-    from mongosql.engine.mismatches.handler import MismatchHandler
 
-
-class TableProvider(Protocol):
+class TableProvider(ABC):
     """One table as one attempt at a query sees it.
 
     The binder asks for its schema, the planner for statistics and for a verdict on each filter,
-    and the executor for its scans. A provider that subclasses this protocol gets the defaults.
+    and the executor for its scans.
     """
 
     is_native: bool = False  # DuckDB reads the table itself, through `define_view`.
     frame: Frame | None = None  # Set if it is a frame or a temporary table.
+    _table: Table  # A provider sets it, unless it has a `schema` of its own.
 
     def schema(self) -> Table | None:
         """The table's columns and traits. None hides a native table from the planner."""
+        return self._table
 
+    @abstractmethod
     def statistics(self) -> Statistics:
         """Estimates. They may change a plan's cost, never its rows."""
 
@@ -58,6 +59,7 @@ class TableProvider(Protocol):
 
     def scan(self, scan: Scan, environment: ScanEnvironment) -> TableScan:
         """A scan of the plan, which reads nothing until its batches are asked for."""
+        return TableScan(scan, environment)
 
     def define_view(self, scope: DuckDBScope, name: Name, scan: Scan | None) -> None:
         """Make a native table readable as `name`, which without a scan is the user's own name."""
@@ -106,8 +108,9 @@ class TableScan:
 
     reader = "its source"  # What EXPLAIN names as the tester of a pushed filter.
 
-    def __init__(self, scan: Scan) -> None:
+    def __init__(self, scan: Scan, environment: ScanEnvironment) -> None:
         self.scan = scan
+        self._environment = environment
         self.report = ScanReport()
 
     @cached_property
@@ -131,12 +134,3 @@ class TableScan:
         report = self.report
         amount = f"{report.documents:,} documents, {report.bytes:,} bytes"
         yield f"returned: {amount}, in {report.seconds:.3f} s"
-
-
-@dataclass(frozen=True)
-class TableFunction:
-    """A table function of the driver's own, such as `read_bson`. Its arguments are literals."""
-
-    name: str
-    parameters: tuple[str, ...]  # Their names. Only the first is required.
-    open: Callable[..., TableProvider]  # It gets the StatementContext, then each argument's text.

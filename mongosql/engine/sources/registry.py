@@ -1,15 +1,16 @@
 """Which provider serves which table. No other part of the engine knows the kinds of table."""
 
+import inspect
 import json
 import pkgutil
+from collections.abc import Callable
 
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.sources.change_streams import ChangeStreamProvider
-from mongosql.engine.sources.collection_unions import UnionProvider
 from mongosql.engine.sources.collections import CollectionProvider
 from mongosql.engine.sources.information_schema import InformationSchemaProvider
 from mongosql.engine.sources.native_tables import FileProvider, FrameProvider
-from mongosql.engine.sources.provider import TableFunction, TableProvider
+from mongosql.engine.sources.provider import TableProvider
 from mongosql.errors import ProgrammingError, suggestion
 from mongosql.schema import Table, TableSource
 from mongosql.sql.names import FUNCTION, INFORMATION_SCHEMA, Name
@@ -22,7 +23,7 @@ class ProviderRegistry:
 
     def __init__(self, context: StatementContext) -> None:
         self._context = context
-        self._outside_catalog: dict[TableSource, TableProvider] = {}
+        self._remembered: dict[TableSource, TableProvider] = {}
         self._assumed: dict[TableSource, object] = {}  # The UUIDs that scans must find.
 
     def assume(self, name: Name) -> Table | None:
@@ -44,12 +45,12 @@ class ProviderRegistry:
         if len(name) == 1 and (frame := context.session.frames.get(fold(name[0]))):
             return FrameProvider(context, frame, name[0])
         if name[0] == INFORMATION_SCHEMA:
-            return InformationSchemaProvider(context, name[-1])
+            return InformationSchemaProvider(name[-1])
         if name[0] == FUNCTION and len(name) == 3 and name[1] in TABLE_FUNCTIONS:
             return self._call(name[1], json.loads(name[2]))
         table = context.catalog.table(name, context.cancel_scope)
         if not table and len(name) == 1 and fold(name[0]) in LISTINGS:
-            return InformationSchemaProvider(context, name[0])
+            return InformationSchemaProvider(name[0])
         return self.of(table) if table else None
 
     def open_file(self, name: Name, call: tuple[str, str] | None) -> TableProvider | None:
@@ -60,29 +61,22 @@ class ProviderRegistry:
             return FileProvider(self._context, call[1], call[0])
         return FileProvider.of_path(self._context, name[0]) if len(name) == 1 else None
 
-    def remember(self, table: Table, provider: TableProvider) -> None:
-        """Let `of` find the provider of a table that MongoDB does not hold."""
-        if not table.traits.runs_pipelines:
-            self._outside_catalog[table.source] = provider
-
-    def use_copy(self, source: TableSource, provider: TableProvider) -> None:
-        """Let `of` find the provider of a collection's cached copy."""
-        self._outside_catalog[source] = provider
+    def remember(self, source: TableSource, provider: TableProvider) -> None:
+        """Let `of` find the provider of a cached copy, or of a table that MongoDB does not hold."""
+        self._remembered[source] = provider
 
     def of(self, table: Table) -> TableProvider:
         if not table.traits.runs_pipelines:
-            return self._outside_catalog[table.source]
+            return self._remembered[table.source]
         if table.traits.is_endless:
             return ChangeStreamProvider(self._context, table)
-        if table.source.members:
-            return UnionProvider(self._context, table)
         return CollectionProvider(self._context, table, self._assumed.get(table.source))
 
     def _call(self, name: str, arguments: list[tuple[str | None, str]]) -> TableProvider:
         """Each argument has its parameter's name, unless it is positional."""
         self._context.session.policy.check_table_function(name)
-        function: TableFunction = pkgutil.resolve_name(TABLE_FUNCTIONS[name])
-        known = function.parameters
+        open_provider: Callable[..., TableProvider] = pkgutil.resolve_name(TABLE_FUNCTIONS[name])
+        _, *known = inspect.signature(open_provider).parameters
         if len(arguments) > len(known):
             raise ProgrammingError(f"{name} takes only the arguments {', '.join(known)}.")
         given = {key or known[at]: value for at, (key, value) in enumerate(arguments)}
@@ -90,4 +84,4 @@ class ProviderRegistry:
             raise ProgrammingError(f'{name} has no argument "{key}"{suggestion(key, known)}')
         if known[0] not in given:
             raise ProgrammingError(f"{name} needs the argument {known[0]}.")
-        return function.open(self._context, **given)
+        return open_provider(self._context, **given)

@@ -1,20 +1,16 @@
 """Send each statement to the handler that its first words choose."""
 
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
 
-from mongosql.engine.context.session_state import SessionState
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.execute.query import parse_query
 from mongosql.engine.results.result import Result
-from mongosql.engine.runtime.running_statement import RunningStatement
 from mongosql.engine.statements import commands
 from mongosql.engine.statements.explain import explain
 from mongosql.engine.statements.select import select
 from mongosql.engine.statements.set_statement import set_or_reset
-from mongosql.sql.statements import Statement, write_after_with
 
 Handler = Callable[[StatementContext], Result]
 
@@ -33,7 +29,8 @@ def _of_cache(name: str) -> Handler:
     return handle
 
 
-_HANDLERS: dict[str, Handler] = {
+# The first opening that fits counts. A statement with none of them is a query.
+HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(["EXPLAIN ANALYZE", "EXPLAIN ANALYSE", "EXPLAIN"], explain),
     **dict.fromkeys(
         ["BEGIN", "START TRANSACTION", "COMMIT", "ROLLBACK"], commands.control_transaction
@@ -58,34 +55,16 @@ _HANDLERS: dict[str, Handler] = {
 }
 
 
-class Dispatcher:
-    """Chooses a statement's handler among the engine's own and those added by `writes`."""
-
-    def __init__(self, handlers: Mapping[str, Handler]) -> None:
-        # The first opening that fits counts. A statement with none of them is a query.
-        self._handlers = {**handlers, **_HANDLERS}
-
-    def context(
-        self,
-        session: SessionState,
-        execution: RunningStatement,
-        statement: Statement,
-        sets: Sequence[Mapping[str, Any]],
-    ) -> StatementContext:
-        words = statement.words()
-        opening = words.take(*self._handlers) or write_after_with(words) or ""
-        return StatementContext(session, execution, statement, sets, opening, words)
-
-    def dispatch(self, context: StatementContext) -> Result:
-        context.session.policy.check_statement(context.opening)
-        transaction = context.catalog.transaction
-        if context.opening not in ("COMMIT", "ROLLBACK"):
-            transaction.check()
-        if context.opening:
-            return self._handlers[context.opening](context)
-        parsed = parse_query(context.session, context.statement)
-        if transaction.covers_reads:
-            transaction.open()
-        result = select(replace(context, is_plain_query=True), parsed)
-        transaction.has_read |= bool(transaction.shared and transaction.covers_reads)
-        return result
+def dispatch(context: StatementContext, handlers: Mapping[str, Handler]) -> Result:
+    context.session.policy.check_statement(context.opening)
+    transaction = context.catalog.transaction
+    if context.opening not in ("COMMIT", "ROLLBACK"):
+        transaction.check()
+    if context.opening:
+        return handlers[context.opening](context)
+    parsed = parse_query(context.session, context.statement)
+    if transaction.covers_reads:
+        transaction.open()
+    result = select(replace(context, is_plain_query=True), parsed)
+    transaction.has_read |= bool(transaction.shared and transaction.covers_reads)
+    return result

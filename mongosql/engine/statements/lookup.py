@@ -1,7 +1,6 @@
 """The shortcuts for a lookup by an indexed key, alone or joined to a few rows of other tables."""
 
 import time
-from abc import abstractmethod
 
 import pyarrow as pa
 from pymongo.client_session import ClientSession
@@ -9,12 +8,7 @@ from pymongo.errors import PyMongoError
 
 from mongosql.catalog.recent_tables import TRUSTED_SECONDS
 from mongosql.engine.context.shortcut import Parameters, Shortcut
-from mongosql.engine.execute.direct_results import (
-    arrow_schema,
-    as_batch,
-    direct_batch,
-    direct_schema,
-)
+from mongosql.engine.execute.direct_results import as_batch, direct_batch, direct_schema
 from mongosql.engine.execute.executor import Executor
 from mongosql.engine.results.result import Result
 from mongosql.engine.runtime.running_statement import RunningStatement
@@ -44,11 +38,8 @@ def offer_lookup(executor: Executor, rows: int) -> None:
         return
 
     def shortcut() -> Shortcut | None:
-        if plan.small_join:
-            schema = arrow_schema(plan, plan.small_join.columns, bound.result_schema)
-            return JoinLookup(executor, schema) if schema else None
         schema = direct_schema(plan, bound.result_schema)
-        return PointLookup(executor, schema) if schema else None
+        return (Lookup if plan.small_join else PointLookup)(executor, schema) if schema else None
 
     context.offer_shortcut(shortcut)
 
@@ -77,14 +68,18 @@ class _ScanLookup:
         return decoded[0].batch if decoded else empty_batch(self.layout.schema)
 
 
-class _Lookup(Shortcut):
-    """Sends the plan's scans as find commands, with their filters for the new parameters."""
+class Lookup(Shortcut):
+    """Sends the plan's scans as find commands, with their filters for the new parameters.
+
+    Each table of a join is looked up by the keys of those that were read before it.
+    """
 
     def __init__(self, executor: Executor, schema: pa.Schema) -> None:
         attempt, bound = executor.attempt, executor.bound
         super().__init__(attempt.context.catalog, bound.tables)
         assert bound.query
         self._plan = executor.plan
+        self.needs_identity = bool(self._plan.small_join)
         self._result_schema = bound.result_schema
         self._schema = schema
         self._fixed = FixedParameters(bound.query, attempt.parameters)
@@ -116,46 +111,6 @@ class _Lookup(Shortcut):
         lookup.confirmed_until = time.monotonic() + TRUSTED_SECONDS
         return array
 
-    @abstractmethod
-    def _read(self, parameters: Parameters, session: ClientSession) -> Result | None: ...
-
-
-class PointLookup(_Lookup):
-    """A query of one table. Its rows are decoded straight to Python values."""
-
-    def __init__(self, executor: Executor, schema: pa.Schema) -> None:
-        super().__init__(executor, schema)
-        [self._only], direct = self._scans, self._plan.direct
-        self._decode_rows = row_decoder(self._only.layout)
-        names: list[Name] = [(name,) for name in self._only.layout.schema.names]
-        self._positions = list(map(names.index, direct)) if set(names) >= set(direct) else []
-        self._in_order = list(direct) == names
-
-    def _read(self, parameters: Parameters, session: ClientSession) -> Result | None:
-        if (array := self._find(self._only, self._only.filter(parameters, {}), session)) is None:
-            return None
-        rows = self._decode_rows(array) if self._positions else None
-        if rows is None:
-            batch = self._batch(array)
-            if batch is None:
-                return None
-            return Result(self._result_schema, self._schema, [batch] if batch else [], len(batch))
-        result = Result(self._result_schema, self._schema, (), len(rows))
-        if not self._in_order:
-            rows = [tuple([row[at] for at in self._positions]) for row in rows]
-        result.converted = rows, lambda: self._batch(array)
-        return result
-
-    def _batch(self, array: memoryview) -> pa.RecordBatch | None:
-        batch = self._only.batch(array)
-        return None if batch is None else direct_batch(batch, self._plan, self._schema)
-
-
-class JoinLookup(_Lookup):
-    """A small join. Each table is looked up by the keys of those that were read before it."""
-
-    needs_identity = True
-
     def _read(self, parameters: Parameters, session: ClientSession) -> Result | None:
         batches: dict[int, pa.RecordBatch] = {}
         for lookup in self._scans:
@@ -168,8 +123,38 @@ class JoinLookup(_Lookup):
             if array is None or (batch := lookup.batch(array)) is None:
                 return None
             batches[reference.number] = batch
-        assert self._plan.small_join
-        if (arrays := join_rows(self._plan.small_join, batches)) is None:
-            return None
-        batch = as_batch(arrays, self._schema)
+        arrays = join_rows(self._plan, batches)
+        return None if arrays is None else self._result(as_batch(arrays, self._schema))
+
+    def _result(self, batch: pa.RecordBatch) -> Result:
         return Result(self._result_schema, self._schema, [batch] if batch else [], len(batch))
+
+
+class PointLookup(Lookup):
+    """A query of one table. Its rows are decoded straight to Python values."""
+
+    def __init__(self, executor: Executor, schema: pa.Schema) -> None:
+        super().__init__(executor, schema)
+        [self._only] = self._scans
+        direct = [column.names for column in self._plan.direct]
+        self._decode_rows = row_decoder(self._only.layout)
+        names: list[Name] = [(name,) for name in self._only.layout.schema.names]
+        self._positions = list(map(names.index, direct)) if set(names) >= set(direct) else []
+        self._in_order = direct == names
+
+    def _read(self, parameters: Parameters, session: ClientSession) -> Result | None:
+        if (array := self._find(self._only, self._only.filter(parameters, {}), session)) is None:
+            return None
+        rows = self._decode_rows(array) if self._positions else None
+        if rows is None:
+            batch = self._batch(array)
+            return None if batch is None else self._result(batch)
+        result = Result(self._result_schema, self._schema, (), len(rows))
+        if not self._in_order:
+            rows = [tuple([row[at] for at in self._positions]) for row in rows]
+        result.converted = rows, lambda: self._batch(array)
+        return result
+
+    def _batch(self, array: memoryview) -> pa.RecordBatch | None:
+        batch = self._only.batch(array)
+        return None if batch is None else direct_batch(batch, self._plan, self._schema)
