@@ -16,7 +16,7 @@ from mongosql.pushdown.mql.projection import projection
 from mongosql.pushdown.plan import Plan, PushedFilter, Scan, TableReference, select_list, view_name
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder, SharedScan
 from mongosql.pushdown.statistics import Verdict
-from mongosql.sql.edits import Edit, Span, edited
+from mongosql.sql.edits import Edit, Span, edited, insertion
 from mongosql.sql.parsed_sql import Node, ParsedSQL, name_span
 from mongosql.sql.text import quote
 
@@ -68,7 +68,7 @@ def _alias_edits(state: PlannerState, edits: list[Edit]) -> Iterator[Edit]:
             if span and not any(span.start <= edit.span.start < span.end for edit in edits):
                 continue
             if span and (name := query.text.column_name(item)):
-                yield Edit(Span(span.end, span.end), f" AS {quote(name)}")
+                yield insertion(span.end, f" AS {quote(name)}")
             elif item.find(exp.Query):
                 raise Unpushable("a column's name cannot be kept")
 
@@ -89,7 +89,6 @@ def _scan(state: PlannerState, scan: SharedScan) -> Scan:
     kept = [] if not projects else projection(first.table, row, state.stats, state.mode)
     if any("$sample" in stage for stage in first.stages):  # The ids show a repeated document.
         kept = [{"$project": stage["$project"] | {"_id": 1}} for stage in kept]
-    simple = first.table.collated and not (first.collated or first.table.keeps_collation)
     shared = [f"one scan serves {len(scan.builders)} references"] if len(scan.builders) > 1 else []
     return Scan(
         first.table,
@@ -97,13 +96,13 @@ def _scan(state: PlannerState, scan: SharedScan) -> Scan:
         row,
         select,
         (*first.stages, *kept),
-        {"collation": {"locale": "simple"}} if simple else {},
+        first.options,
         (*shared, *(note for builder in scan.builders for note in builder.notes)),
         first.top_n,
         first.collated,
         first.divisible,
         # A fault must show before any row is handed out.
-        scan.staged or bool(first.output or first.top_n) or any(b.staged for b in scan.builders),
+        bool(first.output or first.top_n) or any(b.staged for b in scan.builders),
         scan.rows,
         first.reduction,
         _other_types(scan.builders),

@@ -11,7 +11,7 @@ from mongosql.schema import Table
 
 def endless_table(query: AnalyzedQuery | None) -> Table:
     """Returns the change stream. Raises Unpushable unless the query can run batch by batch."""
-    top = query and query.scopes.by_select.get(id(query.root))
+    top = query and query.top
     if not (query and top):
         raise Unpushable("it is not a single SELECT")
     mentions = [(source, table) for source, table in query.scopes.refs if table.traits.is_endless]

@@ -5,15 +5,14 @@ them, the later passes would decide the same again, so the earlier plan gets the
 """
 
 import math
-from collections.abc import Callable, Hashable, MutableMapping
+from collections.abc import Hashable, MutableMapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from mongosql.pushdown.cost.model import SMALL
 from mongosql.pushdown.mql.match import Match
-from mongosql.pushdown.plan import Plan
+from mongosql.pushdown.plan import Plan, TableReference
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
-from mongosql.pushdown.statistics import Document
 
 SELECTIVITY_STEP = 8  # A filter that keeps so many times more rows may need another plan.
 
@@ -30,26 +29,13 @@ class PlanCache(NamedTuple):
         return self.context, state.mode, state.copied, *summaries
 
 
-def with_new_filters(plan: Plan, state: PlannerState) -> Plan:
-    return _with_filters(plan, lambda number: state.builders[number].filter)
+def with_filters(plan: Plan, state: PlannerState | None) -> Plan:
+    """The plan with the filters that the planner has just translated, or else with none."""
 
+    def refiltered(reference: TableReference) -> TableReference:
+        return replace(reference, match=state.builders[reference.number].filter if state else {})
 
-def without_filters(plan: Plan) -> Plan:
-    """The plan as it is cached. Its filters would keep the parameters, which may be large."""
-    return _with_filters(plan, lambda number: {})
-
-
-def _with_filters(plan: Plan, filter_of: Callable[[int], Document]) -> Plan:
-    scans = (
-        replace(
-            scan,
-            references=tuple(
-                replace(reference, match=filter_of(reference.number))
-                for reference in scan.references
-            ),
-        )
-        for scan in plan.scans
-    )
+    scans = (replace(s, references=tuple(map(refiltered, s.references))) for s in plan.scans)
     return replace(plan, scans=tuple(scans))
 
 

@@ -1,6 +1,6 @@
 """The planner: it runs the passes in order and assembles their decisions into a Plan."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
@@ -11,7 +11,6 @@ from mongosql.pushdown.passes.group_on_workers import group_on_workers
 from mongosql.pushdown.passes.hash_array_joins import hash_array_joins
 from mongosql.pushdown.passes.order_scans import order_scans
 from mongosql.pushdown.passes.propagate_filters import propagate_filters
-from mongosql.pushdown.passes.prune_columns import prune_columns
 from mongosql.pushdown.passes.push_filters import push_filters
 from mongosql.pushdown.passes.push_group_by import push_group_by
 from mongosql.pushdown.passes.push_limits import push_limits
@@ -21,19 +20,13 @@ from mongosql.pushdown.passes.skip_native_tables import skip_native_tables
 from mongosql.pushdown.passes.unnest_before_joins import unnest_before_joins
 from mongosql.pushdown.passes.widen_filters import widen_filters
 from mongosql.pushdown.plan import Plan
-from mongosql.pushdown.plan_cache import PlanCache, with_new_filters, without_filters
+from mongosql.pushdown.plan_cache import PlanCache, with_filters
 from mongosql.pushdown.planner_state import PlannerState
 from mongosql.pushdown.statistics import Mode, StatisticsProvider
 from mongosql.schema import TableSource
 
 # These run for every execution of a query. What the others decide can be cached.
-FILTER_PASSES = (
-    prune_columns,
-    choose_collation,
-    push_filters,
-    propagate_filters,
-    widen_filters,
-)
+FILTER_PASSES = (choose_collation, push_filters, propagate_filters, widen_filters)
 LATER_PASSES = (
     push_samples,
     push_limits,
@@ -48,8 +41,8 @@ LATER_PASSES = (
     skip_native_tables,
 )
 # With pushdown off MongoDB sends whole documents, and the decoder skips what is not used.
-PASSES_WHEN_OFF = (prune_columns, keep_samples_repeatable, skip_native_tables)
-PASSES_FOR_COPIES = (prune_columns, hash_array_joins, unnest_before_joins, skip_native_tables)
+PASSES_WHEN_OFF = (keep_samples_repeatable, skip_native_tables)
+PASSES_FOR_COPIES = (hash_array_joins, unnest_before_joins, skip_native_tables)
 # A change stream takes no stage but a filter and a projection.
 _NOT_FOR_STREAMS = (push_samples, push_limits, push_group_by, group_on_workers)
 
@@ -75,18 +68,13 @@ def plan(
     state = PlannerState(query, parameters, stats, pushing, compute and not endless, copied)
     for step in () if pushing == "off" else FILTER_PASSES:
         step(state)
-    later = [step for step in passes if not (endless and step in _NOT_FOR_STREAMS)]
-    if cache is None:
-        return _finish(state, later)
-    key = cache.key(state), mode
-    if known := cache.plans.get(key):
-        return with_new_filters(known, state)
-    made = _finish(state, later)
-    cache.plans[key] = without_filters(made)
-    return made
-
-
-def _finish(state: PlannerState, passes: Iterable[Callable[[PlannerState], None]]) -> Plan:
+    key = cache and (cache.key(state), mode)
+    if cache and (known := cache.plans.get(key)):
+        return with_filters(known, state)
     for step in passes:
-        step(state)
-    return assemble(state)
+        if not (endless and step in _NOT_FOR_STREAMS):
+            step(state)
+    made = assemble(state)
+    if cache:
+        cache.plans[key] = with_filters(made, None)  # They would keep large parameters alive.
+    return made

@@ -36,7 +36,7 @@ class ScanBuilder:
     number: int
     source: FromItem
     table: Table
-    row: Type
+    row: Type  # Only the columns and members that the query uses.
     stats: StatisticsProvider
     collated: bool = False
     matches: dict[Conjunct, Match] = field(default_factory=dict)
@@ -65,6 +65,12 @@ class ScanBuilder:
         """Whether nothing but a filter has been pushed into the scan."""
         return not (self.limited or self.output)
 
+    @property
+    def options(self) -> Document:
+        """Those of its command. A table's own collation is used only if it has been chosen."""
+        is_simple = self.table.collated and not (self.collated or self.table.keeps_collation)
+        return {"collation": {"locale": "simple"}} if is_simple else {}
+
     @cached_property
     def costs(self) -> CostModel:
         return CostModel(self.stats, self.table)
@@ -87,7 +93,6 @@ class SharedScan:
 
     builders: list[ScanBuilder]
     merged_row: Type | None = None  # The columns of all the references, if there are several.
-    staged: bool = False
     rows: int = 0
     examined: float | None = None
 
@@ -115,7 +120,7 @@ class PlannerState:
         self.constants = ConstantFolder(parameters, stats.evaluate)
         self.copied = copied
         self.builders = [
-            ScanBuilder(number, source, self._as_read(table), table.row, stats)
+            ScanBuilder(number, source, self._as_read(table), query.used_rows[number], stats)
             for number, (source, table) in enumerate(query.scopes.refs)
         ]
         self.exact: set[Conjunct] = set()
@@ -139,3 +144,19 @@ class PlannerState:
         if ref is None or not self.builders[ref].table.traits.runs_pipelines:
             return None
         return self.builders[ref] if self.exact.issuperset(scope.conjuncts) else None
+
+    def scan_behind(self, scope: SelectScope, *clauses: str) -> ScanBuilder | None:
+        """The scan whose documents map one to one to the SELECT's rows, but for its `clauses`."""
+        if len(scope.sources) != 1 or not self.query.names.preserves_rows(scope, *clauses):
+            return None
+        inner = scope.sources[0].inner
+        if inner and self.exact.issuperset(scope.conjuncts):
+            return self.scan_behind(inner)
+        return self.sole_builder(scope)
+
+    def weigh(self, builder: ScanBuilder, stages: list[Document]) -> None:
+        """Raise Unpushable if the stages cost more than sending their input would."""
+        if self.mode == "auto" and (
+            why := builder.costs.reason_not_to_push(builder.row, builder.filter, stages)
+        ):
+            raise Unpushable(why)

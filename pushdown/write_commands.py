@@ -61,11 +61,9 @@ def as_command(
 ) -> WriteCommand | None:
     """`query` selects the assigned values from the rows that are to change."""
     state = PlannerState(query, parameters, stats, "max", compute=True)
-    scope = query.scopes.by_select.get(id(query.root))
-    if (
-        not (scope and has_only(scope.select, "expressions", "from_", "where"))
-        or len(state.builders) > 1
-    ):
+    scope = query.top
+    is_plain = scope and has_only(scope.select, "expressions", "from_", "where")
+    if not (scope and is_plain) or len(state.builders) > 1:
         return None
     choose_collation(state)
     push_filters(state)
@@ -84,10 +82,9 @@ def as_command(
                     translator.stored(column, column.type.decoding.holds)
     except Unpushable:
         return None
-    simple = builder.table.collated and not builder.collated
-    options = {"collation": {"locale": "simple"}} if simple else {}
     fault, may_cause_fault = translator.fault(), bool(translator.hazards)
     by_id = "$eq" in builder.filter.get("_id", ()) and "_id" in filter
+    options = builder.options
     return WriteCommand(filter, options, values, fault, may_cause_fault, by_id, builder.other_types)
 
 

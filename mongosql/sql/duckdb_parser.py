@@ -12,6 +12,7 @@ from duckdb.sqltypes import DuckDBPyType
 from mongosql import forks
 from mongosql.errors import ProgrammingError
 from mongosql.sql.syntax import FunctionKinds, Syntax, select
+from mongosql.sql.tree_json import to_json
 
 
 @functools.cache
@@ -36,35 +37,39 @@ def parse_type(sql: str) -> DuckDBPyType:
     raise ProgrammingError(f"{sql!r} is not a type.")
 
 
+def _rows(sql: str, *arguments: str) -> list[Any]:
+    with _parser_lock:
+        return _parser_connection().execute(sql, arguments).fetchall()
+
+
+def _scalar(sql: str, argument: str) -> Any:
+    """None if DuckDB cannot compute it."""
+    with contextlib.suppress(duckdb.Error):
+        return _rows(sql, argument)[0][0]
+    return None
+
+
 def serialize(sql: str) -> str:
     """The tree of a query as JSON, or the reason why it has none."""
     return _scalar("SELECT json_serialize_sql(?, skip_null := true)", sql) or "{}"
 
 
 def deserialize(query: Syntax) -> str:
-    tree = json.dumps({"error": False, "statements": [{"node": query}]})
-    with _parser_lock:
-        [(sql,)] = _parser_connection().execute("SELECT json_deserialize_sql(?)", [tree]).fetchall()
-    return str(sql)
+    tree = to_json({"error": False, "statements": [{"node": query}]})
+    return str(_rows("SELECT json_deserialize_sql(?)", tree)[0][0])
 
 
-def expression_sql(*expressions: Syntax) -> str:
-    return deserialize(select(list(expressions))).removeprefix("SELECT ")
+def parse_expression(sql: str) -> Syntax | None:
+    match json.loads(serialize(f"SELECT {sql}\n"), object_hook=_without_location):
+        case {"statements": [{"node": {"select_list": [dict(item)]}}]} if not item.get("alias"):
+            return item
+    return None
 
 
-class DuckDBParser:
-    """Parses expressions for the planner, which may not import DuckDB."""
-
-    def parse(self, sql: str) -> Syntax | None:
-        match json.loads(serialize(f"SELECT {sql}\n"), object_hook=_without_location):
-            case {"statements": [{"node": {"select_list": [dict(item)]}}]} if not item.get("alias"):
-                return item
-        return None
-
-    def write(self, expression: Syntax) -> str | None:
-        with contextlib.suppress(duckdb.Error):
-            return expression_sql(expression)
-        return None
+def write_expression(expression: Syntax) -> str | None:
+    with contextlib.suppress(duckdb.Error):
+        return deserialize(select([expression])).removeprefix("SELECT ")
+    return None
 
 
 def _without_location(node: Syntax) -> Syntax:
@@ -86,22 +91,14 @@ def can_cast(text: str, type: str) -> bool:
 
 
 def milliseconds(moment: str) -> int | None:
-    found = _scalar("SELECT epoch_ms(?::TIMESTAMP)", moment)
-    return int(found) if found and found.lstrip("-").isdigit() else None
-
-
-def _scalar(sql: str, argument: str) -> str | None:
-    with _parser_lock, contextlib.suppress(duckdb.Error):
-        [(value,)] = _parser_connection().execute(sql, [argument]).fetchall()
-        return str(value)
-    return None
+    found: int | None = _scalar("SELECT epoch_ms(?::TIMESTAMP)", moment)
+    return found
 
 
 @functools.cache
 def _functions() -> list[tuple[str, str, str, str | None]]:
     sql = "SELECT DISTINCT function_name, function_type, stability, macro_definition"
-    with _parser_lock:
-        return _parser_connection().execute(f"{sql} FROM duckdb_functions()").fetchall()
+    return _rows(f"{sql} FROM duckdb_functions()")
 
 
 @functools.cache
@@ -112,8 +109,7 @@ def built_in_functions() -> frozenset[str]:
 @functools.cache
 def reserved_words() -> frozenset[str]:
     sql = "FROM duckdb_keywords() WHERE keyword_category IN ('reserved', 'type_function')"
-    with _parser_lock:
-        return frozenset(word for word, *_ in _parser_connection().execute(sql).fetchall())
+    return frozenset(word for word, *_ in _rows(sql))
 
 
 @functools.cache

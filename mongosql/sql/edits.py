@@ -21,6 +21,10 @@ class Edit(NamedTuple):
     text: str
 
 
+def insertion(offset: int, sql: str) -> Edit:
+    return Edit(Span(offset, offset), sql)
+
+
 def edited(sql: str, edits: Iterable[Edit]) -> str:
     """Replace whole tokens, with a space wherever the new text would join its neighbour."""
 

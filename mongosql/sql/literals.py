@@ -72,7 +72,8 @@ def lift_literals(sql: str) -> LiftedStatement | None:
     if len(sql) > MAX_LENGTH or "\0" in sql:
         return None
     proposed = (match for match in _LITERAL.finditer(sql) if match.lastindex)
-    spans = [(m.lastindex == _LIST, *m.span(m.lastindex or 0)) for m in _at_most(proposed)]
+    matches = itertools.islice(proposed, MAX_LITERALS + 1)
+    spans = [(m.lastindex == _LIST, *m.span(m.lastindex or 0)) for m in matches]
     if not 0 < len(spans) <= MAX_LITERALS:
         return None
     texts = [sql[start:end] for _, start, end in spans]
@@ -92,10 +93,6 @@ def lift_literals(sql: str) -> LiftedStatement | None:
         for at, name in template.lifted.items()
     }
     return LiftedStatement(template.statement, values)
-
-
-def _at_most(matches: Iterator[re.Match[str]]) -> Iterator[re.Match[str]]:
-    return itertools.islice(matches, MAX_LITERALS + 1)
 
 
 def _has_too_many(texts: list[str], spans: list[tuple[bool, int, int]]) -> bool:

@@ -1,6 +1,5 @@
 """Makes the tree that a macro's call stands for, from its body and the call's arguments."""
 
-import json
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from mongosql.sql.definitions import Definition
 from mongosql.sql.duckdb_parser import functions
 from mongosql.sql.syntax import Syntax, name_of
 from mongosql.sql.text import counted, fold
+from mongosql.sql.tree_json import from_json, to_json
 
 # A note on an argument that a CTE computes. The argument stays in its place, with the CTE's name
 # in this note, until it has given its name to the column that it is part of.
@@ -80,12 +80,12 @@ def substitute(
     those names. Such a table could also capture a column in a value. That value is therefore
     computed by a CTE at the start of the query, where no table is in scope yet.
     """
-    texts = {name: json.dumps(value) for name, value in values.items()}
+    texts = {name: to_json(value) for name, value in values.items()}
     for use in list(_name_uses(tree)):
         if use.name not in values or (use.query and use.is_qualified and use.name in shadows()):
             continue
         spend(len(texts[use.name]))
-        value = json.loads(texts[use.name])
+        value = from_json(texts[use.name])
         columns = {inner.name for inner in _name_uses(value)}
         if clash := columns & use.lambda_names:
             raise ProgrammingError(
@@ -96,7 +96,7 @@ def substitute(
         if use.query and (columns or reads_tables):
             name = f"__argument_{serial}_{list(values).index(use.name)}"
             if all(cte["key"] != name for cte in use.query["cte_map"]["map"]):
-                item = json.loads(texts[use.name]) | {"alias": name}
+                item = from_json(texts[use.name]) | {"alias": name}
                 syntax.add_ctes(use.query, [syntax.cte(name, syntax.select([item]))])
             value[COMPUTED_BY] = name
         _put(use.node, value)

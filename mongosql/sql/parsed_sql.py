@@ -100,7 +100,9 @@ class ParsedSQL:
         if id(node) not in self._syntax:
             span = self.span(node)
             sql = self._shortened[span.start : span.end] if span else self.exactly(node)
-            self._syntax[id(node)] = self._parser.parse(sql) if self._parser and sql else None
+            self._syntax[id(node)] = (
+                self._parser.parse_expression(sql) if self._parser and sql else None
+            )
         return self._syntax[id(node)]
 
     def conjunct(self, node: Node) -> Syntax | None:
@@ -116,14 +118,14 @@ class ParsedSQL:
 
     def written(self, expression: Syntax) -> str | None:
         """A part of what `syntax` gave, as SQL."""
-        sql = self._parser.write(expression) if self._parser else None
+        sql = self._parser.write_expression(expression) if self._parser else None
         return sql and _STAND_IN.sub(lambda found: self._long.get(found[1], found[0]), sql)
 
     def column_name(self, item: Node) -> str | None:
         """The name that DuckDB gives an item of a select list that has no alias."""
         sql = self.exactly(item)
-        parsed = self._parser.parse(sql) if self._parser and sql else None
-        return self._parser.write(parsed) if self._parser and parsed else None
+        parsed = self._parser.parse_expression(sql) if self._parser and sql else None
+        return self._parser.write_expression(parsed) if self._parser and parsed else None
 
     def function_name(self, node: Node) -> str:
         """As the user wrote it, in lower case."""
@@ -157,13 +159,18 @@ class ParsedSQL:
 
     def brackets(self, bracket: Token) -> Span:
         """The span of a bracket and its partner, with all that lies between them."""
-        first = last = self._token_at[bracket.start]
-        depth = min(self._depths[first], self._depths[first + 1])
+        at = self._token_at[bracket.start]
+        first, last = self._balanced(at, at)
+        return Span(self._tokens[first].start, self._tokens[last].end + 1)
+
+    def _balanced(self, first: int, last: int) -> tuple[int, int]:
+        """Widens a range of tokens until it has both brackets of every pair of which it has one."""
+        depth = min(self._depths[first : last + 2])
         while self._depths[first] > depth:
             first -= 1
         while self._depths[last + 1] > depth:
             last += 1
-        return Span(self._tokens[first].start, self._tokens[last].end + 1)
+        return first, last
 
     def is_implied(self, node: Node) -> bool:
         """Whether it is the star that sqlglot adds to a query that has FROM and no SELECT."""
@@ -179,13 +186,7 @@ class ParsedSQL:
         anchors = self._anchors(node)
         if not anchors:
             return None
-        first, last = min(anchors), max(anchors)
-        # The node has both brackets of every pair of which it has one.
-        depth = min(self._depths[first : last + 2])
-        while self._depths[first] > depth:
-            first -= 1
-        while self._depths[last + 1] > depth:
-            last += 1
+        first, last = self._balanced(min(anchors), max(anchors))
         keywords = sum(1 for _ in node.find_all(exp.Boolean, exp.Null))  # Each with an operator.
         reach = min(_REACH + 3 * keywords, 10 * _REACH)
         for extra in range(2 * reach):

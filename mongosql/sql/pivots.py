@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable
 
 from mongosql.sql import syntax
-from mongosql.sql.edits import Edit, Span, edited
+from mongosql.sql.edits import Edit, Span, edited, insertion
 from mongosql.sql.syntax import Syntax
 from mongosql.sql.text import quote
 from mongosql.sql.tokens import Words, tokenize
@@ -63,7 +63,7 @@ def _listing(words: Words) -> list[Edit]:
 
 
 def _around(span: Span, before: str, after: str) -> list[Edit]:
-    return [Edit(Span(span.start, span.start), before), Edit(Span(span.end, span.end), after)]
+    return [insertion(span.start, before), insertion(span.end, after)]
 
 
 def is_unlisted(node: Syntax) -> bool:

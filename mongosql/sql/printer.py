@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from mongosql.sql import pivots, syntax
 from mongosql.sql.bson_literals import MARK
-from mongosql.sql.duckdb_parser import deserialize, expression_sql
+from mongosql.sql.duckdb_parser import deserialize, write_expression
 from mongosql.sql.edits import Edit, Span, spliced
 from mongosql.sql.syntax import Syntax
 from mongosql.sql.tokens import tokenize
@@ -35,7 +35,7 @@ def sql_of(query: Syntax) -> str:
         for modifier in node.get("modifiers", ()):
             match modifier:  # DuckDB would print ORDER BY ALL as ORDER BY COLUMNS(*).
                 case {"orders": [{"expression": {"class": "STAR", "columns": True} as key}]}:
-                    if expression_sql(key) == "COLUMNS(*)":
+                    if write_expression(key) == "COLUMNS(*)":
                         syntax.replace(key, syntax.column((_ALL,)))
         for argument in _in_needless_brackets(node):
             argument["expression"] = syntax.call(_BARE, argument["expression"])
@@ -68,14 +68,21 @@ def _printed(query: Syntax) -> str:
         if pivots.is_unlisted(node):
             parts[name] = f"({pivots.statement(node, _printed)})"
             syntax.replace(node, syntax.table((name,)))
-        elif depth > MAX_PRINTED_DEPTH and node.get("is_operator"):
+        elif depth > MAX_PRINTED_DEPTH and _stands_alone(node):
             parts[name] = _printed(syntax.select([node | {"alias": ""}])).removeprefix("SELECT ")
             syntax.replace(node, syntax.column((name,)))
         else:
-            pending += [(child, depth + 1) for child in syntax.children(node)]
+            inner = syntax.children(node.get("function", node))  # A call in FROM must stay one.
+            pending += [(child, depth + 1) for child in inner]
     sql = deserialize(query)
     names = [token for token in tokenize(sql) if token.text in parts] if parts else []
     return spliced(sql, [Edit(Span(name.start, name.end), parts[name.text]) for name in names])
+
+
+def _stands_alone(node: Syntax) -> bool:
+    """Whether DuckDB prints it the same in any place. A `row` may be the parameters of a lambda."""
+    is_call = node.get("class") in ("FUNCTION", "CASE", "CAST", "OPERATOR")
+    return is_call and syntax.name_of(node)[-1:] != ("row",)
 
 
 def _respellings(sql: str) -> Iterator[Edit]:

@@ -1,6 +1,6 @@
 """Reads a query into DuckDB's syntax tree, and writes the tree as a statement again."""
 
-import json
+import contextlib
 
 from cachetools import LRUCache, cached
 
@@ -8,23 +8,20 @@ from mongosql import forks
 from mongosql.errors import NotSupportedError
 from mongosql.sql import pivots, syntax
 from mongosql.sql.bson_literals import MARK
-from mongosql.sql.duckdb_parser import (
-    DuckDBParser,
-    check_syntax,
-    serialize,
-)
+from mongosql.sql.duckdb_parser import check_syntax, parse_expression, serialize, write_expression
 from mongosql.sql.edits import Edit, Span, spliced
 from mongosql.sql.printer import OBJECT_ID, sql_of
 from mongosql.sql.statements import Statement
 from mongosql.sql.syntax import Syntax
 from mongosql.sql.tokens import tokenize
+from mongosql.sql.tree_json import from_json, to_json
 
 CACHED_CHARACTERS = 2**22  # of JSON, which is some thirty times as long as its SQL
 
 
 def read(sql: str) -> Syntax:
     """A new tree of the query, which the caller may change."""
-    match json.loads(_serialized(sql)):
+    match from_json(_serialized(sql)):
         case {"statements": [{"node": dict(query)}]}:
             return query
     check_syntax(sql)
@@ -46,13 +43,13 @@ def _serialized(sql: str) -> str:
 
 
 def write(query: Syntax) -> Statement:
-    return _written(json.dumps(query, check_circular=False))[0]
+    return _written(to_json(query))[0]
 
 
 @cached(LRUCache(CACHED_CHARACTERS, lambda entry: entry[1]), lock=forks.lock())
 def _written(tree: str) -> tuple[Statement, int]:
     """The statement, and its weight in the cache."""
-    return Statement.of(sql_of(json.loads(tree))), len(tree)
+    return Statement.of(sql_of(from_json(tree))), len(tree)
 
 
 def is_same(first: str, second: str) -> bool:
@@ -63,10 +60,11 @@ def is_same(first: str, second: str) -> bool:
 @cached(LRUCache(CACHED_CHARACTERS // 30, lambda name: len(name) + 20), lock=forks.lock())
 def column_name(tree: str) -> str:
     """The name that DuckDB gives an item of a select list without an alias, from its JSON."""
-    item = json.loads(tree)
+    item = from_json(tree)
     if item["class"] == "COLUMN_REF":
         return syntax.name_of(item)[-1]
     sql = write(syntax.select([item])).sql.removeprefix("SELECT ")
-    parser = DuckDBParser()
-    parsed = parser.parse(sql)
-    return (parsed and parser.write(parsed)) or sql
+    with contextlib.suppress(RecursionError):  # DuckDB could not write so deep a tree either.
+        if parsed := parse_expression(sql):
+            return write_expression(parsed) or sql
+    return sql

@@ -1,10 +1,9 @@
 """Keeps what a query's text decides beyond its values, while expressions in it are replaced."""
 
-import json
-
 from mongosql.sql import query_tree, syntax
 from mongosql.sql.syntax import Syntax, name_of
 from mongosql.sql.text import fold
+from mongosql.sql.tree_json import to_json
 
 _LITERALS = ("CONSTANT", "PARAMETER", "COLLATE")
 
@@ -18,7 +17,7 @@ class SelectGuard:
 
     def __init__(self, query: Syntax) -> None:
         self._items: list[Syntax] = query.get("select_list", [])
-        self._unnamed = [(item, json.dumps(item)) for item in self._items if not item.get("alias")]
+        self._unnamed = [(item, to_json(item)) for item in self._items if not item.get("alias")]
         sort_keys = []
         for modifier in query.get("modifiers", ()):
             sort_keys += [order["expression"] for order in modifier.get("orders", ())]
@@ -28,7 +27,7 @@ class SelectGuard:
 
     def restore(self) -> None:
         for item, before in self._unnamed:
-            if json.dumps(item) != before and not _has_star(item):
+            if to_json(item) != before and not _has_star(item):
                 item["alias"] = query_tree.column_name(before)
         for key in self._sort_keys:
             if _is_literal(key) or self._is_alias(key):

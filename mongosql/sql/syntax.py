@@ -15,11 +15,11 @@ Syntax = dict[str, Any]  # A node of the tree: a query, an item of FROM, an expr
 
 
 class ExpressionParser(Protocol):
-    """DuckDB's parser. Each method returns None for input that DuckDB rejects."""
+    """The module `duckdb_parser`. It returns None for input that DuckDB rejects."""
 
-    def parse(self, sql: str) -> Syntax | None: ...
+    def parse_expression(self, sql: str) -> Syntax | None: ...
 
-    def write(self, expression: Syntax) -> str | None:
+    def write_expression(self, expression: Syntax) -> str | None:
         """The expression as SQL, which is also the name that it gives a column."""
 
 

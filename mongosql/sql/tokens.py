@@ -43,11 +43,8 @@ def tokenize(sql: str) -> list[Token]:
     for (offset, kind), (following, _) in itertools.pairwise([*starts, (len(data), "")]):
         text = data[offset:following].decode()
         if text and kind != "comment":  # The lexer gives a stray dollar sign twice.
-            tokens.append(
-                Token(
-                    sql[position : position + len(text.rstrip(string.whitespace))], position, kind
-                )
-            )
+            end = position + len(text.rstrip(string.whitespace))
+            tokens.append(Token(sql[position:end], position, kind))
         position += len(text)
     return tokens
 

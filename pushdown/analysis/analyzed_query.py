@@ -64,7 +64,7 @@ class AnalyzedQuery:
         self.top = self.scopes.by_select.get(id(root))  # None unless the query is one SELECT.
         self.names = ColumnResolver(text, self.scopes, functions)
         self.used_columns = [
-            find_used_columns(source, self.scopes, self.names) for source, _ in self.scopes.refs
+            find_used_columns(source, self.names) for source, _ in self.scopes.refs
         ]
         self.conditions: dict[Conjunct, Expr] = {
             conjunct: self.expr_builder(scope, conjunct).of(text.conjunct(conjunct.condition))
@@ -83,16 +83,12 @@ class AnalyzedQuery:
 
     def stored_type(self, output: str) -> Type | None:
         """The type of the stored field that a column of the result is, if it is one."""
-        scope = self.scopes.by_select.get(id(self.root))
-        found = (
-            self.names.output(FromItem(self.root, scope, "", inner=scope), output)
-            if scope
-            else None
-        )
+        top = self.top
+        found = top and self.names.output(FromItem(self.root, top, "", inner=top), output)
         return found.type if isinstance(found, ColumnRef) else None
 
     def expr_builder(self, scope: SelectScope, conjunct: Conjunct | None = None) -> ExprBuilder:
-        return ExprBuilder(self.text, self.names, scope, conjunct.reach if conjunct else None)
+        return ExprBuilder(self.names, scope, conjunct.reach if conjunct else None)
 
     @cached_property
     def used_rows(self) -> list[Type]:
@@ -102,7 +98,7 @@ class AnalyzedQuery:
 
     @cached_property
     def join_equalities(self) -> list[tuple[ColumnRef, ColumnRef]]:
-        return find_join_equalities(self.text, self.scopes, self.names, self.conditions)
+        return find_join_equalities(self.names, self.conditions)
 
     @cached_property
     def unplanned(self) -> set[Name]:
@@ -148,10 +144,9 @@ class AnalyzedQuery:
     @cached_property
     def is_plain_select(self) -> bool:
         """Whether it is one SELECT that only joins, filters, computes, sorts and limits rows."""
-        scope = self.scopes.by_select.get(id(self.root))
-        if not scope or any(other is not scope for other in self.scopes):
+        if not self.top or len(self.scopes.by_select) > 1:
             return False
-        return self.names.preserves_rows(scope, "order", "limit", "offset")
+        return self.names.preserves_rows(self.top, "order", "limit", "offset")
 
     @cached_property
     def is_self_contained(self) -> bool:

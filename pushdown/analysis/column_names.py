@@ -7,7 +7,13 @@ from enum import Enum
 from sqlglot import exp
 
 from mongosql.pushdown.analysis.expressions import ColumnRef, Reach
-from mongosql.pushdown.analysis.scopes import FromItem, SelectScope, SelectScopes, has_only
+from mongosql.pushdown.analysis.scopes import (
+    ROW_BY_ROW,
+    FromItem,
+    SelectScope,
+    SelectScopes,
+    has_only,
+)
 from mongosql.schema import Kind
 from mongosql.sql.names import STORED, Name
 from mongosql.sql.parsed_sql import Node, ParsedSQL
@@ -76,20 +82,19 @@ class ColumnResolver:
     """Resolves names by DuckDB's rules, and classifies the functions and SELECTs of a query."""
 
     def __init__(self, text: ParsedSQL, scopes: SelectScopes, functions: FunctionKinds) -> None:
-        self._text = text
-        self._scopes = scopes
+        self.text = text
+        self.scopes = scopes
         self._functions = functions
 
     def is_aggregate(self, node: Node) -> bool:
         return isinstance(node, exp.AggFunc) or (
             isinstance(node, exp.Func)
-            and self._text.function_name(node) in self._functions.aggregate
+            and self.text.function_name(node) in self._functions.aggregate
         )
 
     def is_volatile(self, node: Node) -> bool:
         return (
-            isinstance(node, exp.Func)
-            and self._text.function_name(node) in self._functions.volatile
+            isinstance(node, exp.Func) and self.text.function_name(node) in self._functions.volatile
         )
 
     def is_pure(self, function: str) -> bool:
@@ -100,7 +105,7 @@ class ColumnResolver:
         )
 
     def is_momentary(self, node: Node) -> bool:
-        name = self._text.function_name(node)
+        name = self.text.function_name(node)
         return name in self._functions.momentary or name.startswith(("current", "localtime"))
 
     def is_aggregation(self, scope: SelectScope) -> bool:
@@ -115,7 +120,7 @@ class ColumnResolver:
         group, distinct = scope.select.args.get("group"), scope.select.args.get("distinct")
         sets = (exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple)
         return (
-            has_only(scope.select, *_ROW_BY_ROW, "group", "having", "distinct", "order")
+            has_only(scope.select, *ROW_BY_ROW, "group", "having", "distinct", "order")
             and not (group and group.find(*sets))
             and not (distinct and distinct.args.get("on"))
             and not any(isinstance(node, exp.Window) for node in scope.own_nodes())
@@ -125,12 +130,12 @@ class ColumnResolver:
         """Whether each row that passes WHERE gives one row, but for the effect of `clauses`."""
         multiplies = (exp.Window, exp.Explode, exp.Unnest)
         return (
-            has_only(scope.select, *_ROW_BY_ROW, *clauses)
+            has_only(scope.select, *ROW_BY_ROW, *clauses)
             and not self.is_aggregation(scope)
             and not any(source.is_sampled for source in scope.sources)
             and not any(
                 isinstance(node, multiplies)
-                or self._text.function_name(node) in self._functions.unnesting
+                or self.text.function_name(node) in self._functions.unnesting
                 for node in scope.own_nodes()
                 if isinstance(node, exp.Func | exp.Window)
             )
@@ -183,7 +188,7 @@ class ColumnResolver:
 
     def output(self, source: FromItem, name: str) -> ColumnRef | Unresolved:
         if source.ref is not None:
-            root = ColumnRef(source.ref, (), (), self._scopes.refs[source.ref][1].row)
+            root = ColumnRef(source.ref, (), (), self.scopes.refs[source.ref][1].row)
             return member(root, (name,)) if root.type.field(name) else Unresolved.ABSENT
         renamed = list(map(fold, source.column_names))
         if source.unnested is not None:
@@ -239,7 +244,7 @@ class ColumnResolver:
     def only_column(self, scope: SelectScope) -> ColumnRef | Unresolved:
         """The field behind a select list of one item, which may be `*` over one column."""
         [item], ref = scope.select.expressions, scope.sole_ref
-        fields = () if ref is None else self._scopes.refs[ref][1].row.fields
+        fields = () if ref is None else self.scopes.refs[ref][1].row.fields
         if is_plain_star(item) and len(fields) == 1:
             return self._item_output(scope, item, fields[0].name, [])
         return self.item(scope, item)
@@ -251,9 +256,6 @@ class ColumnResolver:
         if self._is_list_unnest(scope, value) and not self.is_aggregation(scope):
             column = element(self.column(value.this, scope))
         return column if self.passes_filters(scope) else _within(column, Reach.NONE)
-
-
-_ROW_BY_ROW = ("expressions", "from_", "joins", "where", "with_")
 
 
 def is_named(source: FromItem, qualifier: Name) -> bool:

@@ -32,64 +32,50 @@ class ColumnUse(Enum):
     ORDERED = auto()
 
 
-def function_names(*groups: str) -> frozenset[str]:
+def _function_names(*groups: str) -> frozenset[str]:
     return frozenset(" ".join(groups).replace("_", "").split())
 
 
 # By the name of the function as it is written, or else of sqlglot's node, without underscores.
-PASSING = function_names(
+_PASSING = _function_names(
     "paren alias distinct filter ignorenulls respectnulls any all kwarg",
     "if case coalesce ifnull first last any_value arbitrary",
 )
-LISTING = function_names("array list array_agg list_value list_pack")
-_KEEPING_ITEMS = function_names(
+_LISTING = _function_names("array list array_agg list_value list_pack")
+_KEEPING_ITEMS = _function_names(
     "list_filter array_filter filter list_concat list_distinct list_reverse"
 )
-_COUNTING = function_names("count approx_count_distinct")
-_BY_NAME = {
-    **dict.fromkeys(
-        function_names(
-            *_COUNTING,
-            "group rollup cube groupingsets grouping grouping_id",
-            "typeof to_json json_type json_extract json_extract_string",
-            "json_extract_scalar json_keys json_valid json_array_length",
-        ),
-        ColumnUse.RETURNED,
+_COUNTING = _function_names("count approx_count_distinct")
+_FUNCTIONS = {
+    ColumnUse.RETURNED: _function_names(
+        *_COUNTING,
+        "group rollup cube groupingsets grouping grouping_id",
+        "typeof to_json json_type json_extract json_extract_string",
+        "json_extract_scalar json_keys json_valid json_array_length",
     ),
-    **dict.fromkeys(
-        function_names("cast try_cast dpipe concat concat_ws string_agg group_concat"),
-        ColumnUse.CAST,
+    ColumnUse.CAST: _function_names("cast try_cast dpipe concat concat_ws string_agg group_concat"),
+    ColumnUse.TEXT: _function_names(
+        "like ilike similar_to glob regexp_like regexp_matches regexp_replace",
+        "regexp_full_match regexp_extract lower upper trim ltrim rtrim length len replace",
+        "substring substr left right starts_with ends_with split_part strptime try_strptime",
+        "like_escape ilike_escape not_like_escape not_ilike_escape",
     ),
-    **dict.fromkeys(
-        function_names(
-            "like ilike similar_to glob regexp_like regexp_matches regexp_replace",
-            "regexp_full_match regexp_extract lower upper trim ltrim rtrim length len replace",
-            "substring substr left right starts_with ends_with split_part strptime try_strptime",
-            "like_escape ilike_escape not_like_escape not_ilike_escape",
-        ),
-        ColumnUse.TEXT,
+    ColumnUse.EQUALITY: _function_names(
+        "eq neq nullsafeeq nullsafeneq in is nullif",
+        "contains list_contains array_contains list_has array_has list_has_any",
+        # Here the value is a condition, which is to say equal to TRUE.
+        "where having qualify join not and or",
     ),
-    **dict.fromkeys(
-        function_names(
-            "eq neq nullsafeeq nullsafeneq in is nullif",
-            "contains list_contains array_contains list_has array_has list_has_any",
-        ),
-        ColumnUse.EQUALITY,
-    ),
-    # Here the value is a condition, which is to say equal to TRUE.
-    **dict.fromkeys(function_names("where having qualify join not and or"), ColumnUse.EQUALITY),
-    **dict.fromkeys(
-        function_names(
-            "order ordered lt lte gt gte between min max greatest least arg_min arg_max",
-            "min_by max_by median quantile quantile_cont quantile_disc approx_quantile",
-            "reservoir_quantile list_sort array_sort list_reverse_sort list_grade_up list_min",
-            "list_max",
-        ),
-        ColumnUse.ORDERED,
+    ColumnUse.ORDERED: _function_names(
+        "order ordered lt lte gt gte between min max greatest least arg_min arg_max",
+        "min_by max_by median quantile quantile_cont quantile_disc approx_quantile",
+        "reservoir_quantile list_sort array_sort list_reverse_sort list_grade_up list_min",
+        "list_max",
     ),
 }
-PICKING = function_names("arg_min arg_max min_by max_by")
-_COUNTING_ITEMS = function_names("len length array_length cardinality")
+_BY_NAME = {name: use for use, names in _FUNCTIONS.items() for name in names}
+_PICKING = _function_names("arg_min arg_max min_by max_by")
+_COUNTING_ITEMS = _function_names("len length array_length cardinality")
 
 
 def uses(
@@ -103,22 +89,24 @@ def uses(
 
     `is_only_text` says whether a node is a string that the value's own type cannot hold.
     """
-    flow = ValueFlow(query, result_names, is_only_text)
-    flow.follow(tables, steps)
+    flow = _ValueFlow(query, result_names, is_only_text)
+    for node in query.root.find_all(exp.Table):
+        if table_name(node) in tables and not find_cte(node):
+            flow.source(node, tuple(step and fold(step) for step in steps), None)
     # In JSON, a member that is stored as null is a value, so it would be counted or grouped as one.
     groups = query.root.find(exp.Group, exp.Distinct, exp.SetOperation, exp.Window)
     flow.counts |= groups is not None
     return flow.found | ({ColumnUse.COMPUTED} if flow.takes_member and flow.counts else set())
 
 
-class ValueFlow:
+class _ValueFlow:
     """Follows a value up the syntax tree. `steps` lead from a node's value to the one followed."""
 
     def __init__(
         self,
         query: AnalyzedQuery,
         result_names: Sequence[str],
-        is_only_text: Callable[[Node], bool] = lambda _: False,
+        is_only_text: Callable[[Node], bool],
     ) -> None:
         self._query = query
         self._result_names = list(map(fold, result_names))
@@ -127,18 +115,12 @@ class ValueFlow:
         self.found: set[ColumnUse] = set()
         self.takes_member = False  # The query looks inside the value.
         self.counts = False  # It counts values, or tests them for NULL.
-        self.positions: set[int | None] = set()  # In the result. None for any.
-
-    def follow(self, tables: Collection[Name], steps: Steps) -> None:
-        for node in self._query.root.find_all(exp.Table):
-            if table_name(node) in tables and not find_cte(node):
-                self.source(node, tuple(step and fold(step) for step in steps), None)
 
     def source(self, node: Node, steps: Steps, position: int | None) -> None:
         """An item of FROM has the value in the column `steps[0]`."""
         node = node.parent if isinstance(node.parent, exp.Lateral) else node
         holder = node.find_ancestor(exp.Select, exp.Pivot)
-        if not self.is_new(node, steps):
+        if not self._is_new(node, steps):
             return
         steps, alias = _renamed(node, steps, position), fold(node.alias_or_name)
         pivots = [holder] if isinstance(holder, exp.Pivot) else node.args.get("pivots") or []
@@ -156,7 +138,7 @@ class ValueFlow:
             if isinstance(inner, exp.Column):
                 self._column(inner, node, alias, steps)
             elif isinstance(inner, exp.Columns | exp.PositionalColumn) and own:
-                self.value(inner, steps[1:], ANY_NAME)
+                self._value(inner, steps[1:], ANY_NAME)
             elif isinstance(inner, exp.Star) and own and not isinstance(inner.parent, _NOT_STARS):
                 self._star(inner, inner, steps)
             elif isinstance(inner, exp.Join) and own:
@@ -164,7 +146,7 @@ class ValueFlow:
                 if inner.method == "NATURAL" or any(steps[0] in (n, ANY_NAME) for n in using):
                     self.found.add(ColumnUse.EQUALITY)
 
-    def is_new(self, node: Node, steps: Steps) -> bool:
+    def _is_new(self, node: Node, steps: Steps) -> bool:
         if len(steps) > MAX_STEPS:
             self.found.add(ColumnUse.COMPUTED)
         new = len(steps) <= MAX_STEPS and (id(node), steps) not in self._visited
@@ -188,53 +170,54 @@ class ValueFlow:
             if star and rest:
                 self._star(column, star, rest)
             else:
-                self.value(column, rest, ANY_NAME if star else None)
+                self._value(column, rest, ANY_NAME if star else None)
 
     def _star(self, item: Node, star: Node, steps: Steps) -> None:
         left_out = [*(star.args.get("except_") or ()), *(star.args.get("replace") or ())]
         if not any(fold(other.alias_or_name) == steps[0] for other in left_out):
-            self.value(item, steps[1:], ANY_NAME if star.args.get("rename") else steps[0])
+            self._value(item, steps[1:], ANY_NAME if star.args.get("rename") else steps[0])
 
-    def value(self, node: Node, steps: Steps, name: str | None = None) -> None:
+    def _value(self, node: Node, steps: Steps, name: str | None = None) -> None:
         """The node's value holds the one followed. `name` is its column's, if a star gives it."""
         parent = node.parent
-        if parent is None or not self.is_new(node, steps):
+        if parent is None or not self._is_new(node, steps):
             return
-        kind = self.kind(parent)
+        kind = self._kind(parent)
         is_subject = node.arg_key == "this"
         if isinstance(parent, exp.Select) and node.arg_key == "expressions":
-            self.item(parent, node, steps, name)
+            self._item(parent, node, steps, name)
         elif isinstance(parent, exp.Dot | exp.Bracket | exp.StructExtract) and is_subject:
             self._element(parent, steps)
         elif isinstance(parent, exp.Explode | exp.Unnest) and steps:
             self._unnested(parent, steps)
         elif isinstance(parent, exp.PropertyEQ) and isinstance(parent.parent, exp.Struct):
-            self.value(parent.parent, (fold(parent.name), *steps))
+            self._value(parent.parent, (fold(parent.name), *steps))
         elif isinstance(parent, exp.Lambda) and parent.parent:
-            if self.kind(parent.parent) in _KEEPING_ITEMS:
+            if self._kind(parent.parent) in _KEEPING_ITEMS:
                 self.found.add(ColumnUse.EQUALITY)
             else:
-                self.value(parent.parent, (None, *steps))
+                self._value(parent.parent, (None, *steps))
         elif steps[:1] == (None,) and (kind in _KEEPING_ITEMS or _lambda_of(parent)):
             self._each_item(parent, steps[1:])
             if kind in _KEEPING_ITEMS:
-                self.value(parent, steps)
+                self._value(parent, steps)
         elif _is_grouping(node) or (steps and kind in _COUNTING_ITEMS) or _is_null_test(parent):
             self.found.add(ColumnUse.RETURNED)
             self.counts |= _is_null_test(parent)
         elif (isinstance(parent, exp.If | exp.Case) and is_subject) or _is_truth_test(parent):
             self.found.add(ColumnUse.EQUALITY)
-        elif kind in LISTING:
-            self.value(parent, (None, *steps))
-        elif kind in PASSING or (is_subject and (kind in PICKING or kind in ("order", "window"))):
-            self.value(parent, steps)
+        elif kind in _LISTING:
+            self._value(parent, (None, *steps))
+        elif kind in _PASSING or (is_subject and (kind in _PICKING or kind in ("order", "window"))):
+            self._value(parent, steps)
         else:
             use = _BY_NAME.get(kind, ColumnUse.COMPUTED)
             self.counts |= kind in _COUNTING
-            as_text = use is ColumnUse.EQUALITY and not steps and self._is_beside_text(node)
+            is_equated = use is ColumnUse.EQUALITY and not steps
+            as_text = is_equated and any(map(self._is_only_text, parent.iter_expressions()))
             self.found.add(ColumnUse.TEXT if as_text else use)
             if kind == "nullif" and is_subject:
-                self.value(parent, steps)
+                self._value(parent, steps)
 
     def _entered(self, steps: Steps, names: Sequence[str]) -> Steps | None:
         """The steps that are left inside some members. None if the value lies elsewhere."""
@@ -245,35 +228,34 @@ class ValueFlow:
         self.takes_member |= len(names) > len(steps)
         return steps[len(names) :]
 
-    def kind(self, node: Node) -> str:
-        return self._query.text.function_name(node).replace("_", "")
+    def _member(self, node: Node, steps: Steps, names: Sequence[str]) -> None:
+        if (rest := self._entered(steps, names)) is not None:
+            self._value(node, rest)
 
-    def _is_beside_text(self, node: Node) -> bool:
-        assert node.parent
-        return any(map(self._is_only_text, node.parent.iter_expressions()))
+    def _kind(self, node: Node) -> str:
+        return self._query.text.function_name(node).replace("_", "")
 
     def _element(self, access: Node, steps: Steps) -> None:
         [key, *_] = access.expressions or [access.expression]
         if isinstance(key, exp.Slice) and steps[:1] == (None,):
-            self.value(access, steps)
+            self._value(access, steps)
         elif isinstance(key, exp.Func) or not (steps or key.is_string or name_of(access)):
-            self.found.add(
-                ColumnUse.COMPUTED
-            )  # A method call, or a position, which JSON counts from 0.
-        elif (rest := self._entered(steps, [fold(key.name)])) is not None:
-            self.value(access, rest)
+            # A method call, or a position, which JSON counts from 0.
+            self.found.add(ColumnUse.COMPUTED)
+        else:
+            self._member(access, steps, [fold(key.name)])
 
     def _unnested(self, call: Node, steps: Steps) -> None:
         rest = steps[1:]
         if isinstance(call.parent, exp.From | exp.Join | exp.Lateral):
             self.source(call, (ANY_NAME, *rest), 0 if len(call.expressions) == 1 else None)
         elif steps[0] is not None:  # Each member of a STRUCT becomes a column.
-            self.value(call, rest, steps[0])
+            self._value(call, rest, steps[0])
         elif not call.expressions:
-            self.value(call, rest)
+            self._value(call, rest)
         else:  # It may be recursive, and leave the value at any depth.
             for depth in range(len(rest) + 1):
-                self.value(call, rest[depth:], ANY_NAME)
+                self._value(call, rest[depth:], ANY_NAME)
 
     def _each_item(self, call: Node, steps: Steps) -> None:
         """The parameter of the call's lambda stands for each item of a list."""
@@ -284,11 +266,9 @@ class ValueFlow:
             parts = [fold(part.name) for part in (column.parts if column else [name])]
             is_member = isinstance(name.parent, exp.Dot) and name.arg_key != "this"
             if parts[0] in names and not is_member:
-                rest = self._entered(steps, parts[1:])
-                if rest is not None:
-                    self.value(column or name, rest)
+                self._member(column or name, steps, parts[1:])
 
-    def item(self, select: exp.Select, item: Node, steps: Steps, name: str | None) -> None:
+    def _item(self, select: exp.Select, item: Node, steps: Steps, name: str | None) -> None:
         """An item of a select list holds the value."""
         counted = not any(other.is_star or other.find(exp.Columns) for other in select.expressions)
         position = item.index if counted and name is None else None
@@ -298,9 +278,7 @@ class ValueFlow:
             stored = self._query.names.column(column, self._query.scopes.by_select[id(select)])
             refers = _means_an_item(column) or (item.alias and not stored)
             if parts[0] == name and refers and column.find_ancestor(exp.Select) is select:
-                rest = self._entered(steps, parts[1:])
-                if rest is not None:
-                    self.value(column, rest)
+                self._member(column, steps, parts[1:])
         self._result(select, (name, *steps), position)
 
     def _result(self, query: Node, steps: Steps, position: int | None) -> None:
@@ -312,7 +290,6 @@ class ValueFlow:
             self.found.add(ColumnUse.ORDERED)
         if parent is None:
             self.found.add(ColumnUse.RETURNED)
-            self.positions.add(position)
         elif isinstance(query, exp.Subquery) and isinstance(parent, _ITEM_HOLDERS):
             self.source(query, steps, position)
         elif isinstance(parent, exp.CTE):
@@ -329,7 +306,7 @@ class ValueFlow:
             self.found.add(ColumnUse.EQUALITY)
             self._result(parent, (ANY_NAME, *steps[1:]), position)
         elif not isinstance(parent, exp.Exists):
-            self.value(query, steps[1:])
+            self._value(query, steps[1:])
 
 
 _NOT_STARS = (exp.Count, exp.Column, exp.Columns)

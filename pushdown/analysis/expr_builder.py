@@ -21,7 +21,7 @@ from mongosql.pushdown.analysis.expressions import (
 )
 from mongosql.pushdown.analysis.scopes import FromItem, SelectScope
 from mongosql.sql.names import Name
-from mongosql.sql.parsed_sql import Node, ParsedSQL
+from mongosql.sql.parsed_sql import Node
 from mongosql.sql.syntax import Syntax, descendants
 from mongosql.sql.text import literal
 
@@ -92,13 +92,9 @@ class ExprBuilder:
     """Turns the SQL expressions of one SELECT into the planner's Expr trees."""
 
     def __init__(
-        self,
-        text: ParsedSQL,
-        names: ColumnResolver,
-        scope: SelectScope,
-        visible: Mapping[FromItem, Reach] | None = None,
+        self, names: ColumnResolver, scope: SelectScope, visible: Mapping[FromItem, Reach] | None
     ) -> None:
-        self._text = text
+        self._text = names.text
         self._names = names
         self._scope = scope
         self._visible = visible

@@ -8,7 +8,7 @@ from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.column_names import is_named, name_of
 from mongosql.pushdown.analysis.expressions import Unpushable
 from mongosql.pushdown.analysis.scopes import FromItem, find_cte, has_only, table_name
-from mongosql.sql.edits import Edit, Span, edited
+from mongosql.sql.edits import Edit, Span, edited, insertion
 from mongosql.sql.parsed_sql import Node, ParsedSQL, name_span
 from mongosql.sql.text import fold, quote
 
@@ -133,7 +133,3 @@ def exclusion(query: AnalyzedQuery, star: exp.Star, columns: Sequence[str]) -> E
     if (bracket := _token(text, start, 2)).token_type is not TokenType.L_PAREN:
         raise Unpushable("its EXCLUDE has no brackets")
     return insertion(bracket.end + 1, f"{names}, ")
-
-
-def insertion(offset: int, sql: str) -> Edit:
-    return Edit(Span(offset, offset), sql)

@@ -7,26 +7,19 @@ from sqlglot import exp
 from mongosql.pushdown.analysis.column_names import ColumnResolver, Unresolved
 from mongosql.pushdown.analysis.expr_builder import ExprBuilder
 from mongosql.pushdown.analysis.expressions import ColumnRef, Expr, FunctionCall, Reach
-from mongosql.pushdown.analysis.scopes import Conjunct, SelectScope, SelectScopes, has_only
-from mongosql.sql.parsed_sql import ParsedSQL
+from mongosql.pushdown.analysis.scopes import Conjunct, SelectScope, has_only
 
 MAX_CHAINED = 24  # With more equalities, their transitive closure costs more than it saves.
 
+Conditions = Mapping[Conjunct, Expr]
 Pair = tuple[ColumnRef | Unresolved | None, ColumnRef | Unresolved | None]
 
 
 def find_join_equalities(
-    text: ParsedSQL,
-    scopes: SelectScopes,
-    names: ColumnResolver,
-    conditions: Mapping[Conjunct, Expr],
+    names: ColumnResolver, conditions: Conditions
 ) -> list[tuple[ColumnRef, ColumnRef]]:
-    pairs = [
-        pair
-        for scope in scopes
-        for conjunct in scope.conjuncts
-        for pair in _pairs(conjunct, text, scopes, names, conditions)
-    ]
+    conjuncts = (conjunct for scope in names.scopes for conjunct in scope.conjuncts)
+    pairs = [pair for conjunct in conjuncts for pair in _pairs(conjunct, names, conditions)]
     direct = [
         (source, target)
         for left, right in pairs
@@ -38,21 +31,15 @@ def find_join_equalities(
     if len(found) > MAX_CHAINED:
         return found
     for source, middle in found:  # It grows: with a = b and b = c, a narrows c.
-        for start, target in (
-            direct if source.type.sql == middle.type.sql and not middle.array else ()
-        ):
+        if source.type.sql != middle.type.sql or middle.array:
+            continue
+        for start, target in direct:
             if start == middle and target.ref != source.ref and (source, target) not in found:
                 found.append((source, target))
     return found
 
 
-def _pairs(
-    conjunct: Conjunct,
-    text: ParsedSQL,
-    scopes: SelectScopes,
-    names: ColumnResolver,
-    conditions: Mapping[Conjunct, Expr],
-) -> Iterator[Pair]:
+def _pairs(conjunct: Conjunct, names: ColumnResolver, conditions: Conditions) -> Iterator[Pair]:
     node = conjunct.condition
     if conjunct.using:
         right = {source: conjunct.reach[source] for source in conjunct.using}
@@ -62,15 +49,15 @@ def _pairs(
             yield found[0][1], found[1][1]
     elif pairs := _implied(conditions[conjunct]):
         yield from pairs
-    elif (text.conjunct(node) or {}).get("class") != "SUBQUERY":
+    elif (names.text.conjunct(node) or {}).get("class") != "SUBQUERY":
         return
     elif isinstance(node, exp.In) and has_only(node, "this", "query"):
-        inner = scopes.inside(node.args["query"]) if node.args.get("query") else None
+        inner = names.scopes.inside(node.args["query"]) if node.args.get("query") else None
         if inner and len(inner.select.expressions) == 1:
             subject = names.column(node.this, conjunct.scope, conjunct.reach)
             yield subject, names.only_column(inner)
-    elif isinstance(node, exp.Exists) and (inner := scopes.inside(node.this)):
-        yield from _correlated(conjunct, inner, text, names, conditions)
+    elif isinstance(node, exp.Exists) and (inner := names.scopes.inside(node.this)):
+        yield from _correlated(conjunct, inner, names, conditions)
 
 
 def _implied(expr: Expr) -> list[tuple[ColumnRef, ColumnRef]]:
@@ -100,20 +87,16 @@ def _sides(expr: Expr) -> tuple[Expr, ...]:
 
 
 def _correlated(
-    conjunct: Conjunct,
-    inner: SelectScope,
-    text: ParsedSQL,
-    names: ColumnResolver,
-    conditions: Mapping[Conjunct, Expr],
+    conjunct: Conjunct, inner: SelectScope, names: ColumnResolver, conditions: Conditions
 ) -> Iterator[Pair]:
     """EXISTS needs a row that passes the subquery's WHERE, so it narrows the outer table."""
     if names.is_aggregation(inner) or inner.outer is not conjunct.scope:
         return
-    from_outside = ExprBuilder(text, names, conjunct.scope, conjunct.reach)
+    from_outside = ExprBuilder(names, conjunct.scope, conjunct.reach)
     for test in inner.conjuncts:
         if not (pair := _equated(conditions[test]) if test.in_where else None):
             continue
-        sides = _sides(from_outside.of(text.conjunct(test.condition)))
+        sides = _sides(from_outside.of(names.text.conjunct(test.condition)))
         for outer, column, other in zip(sides, pair, reversed(pair), strict=False):
             if isinstance(outer, ColumnRef) and outer == column:
                 yield other, outer

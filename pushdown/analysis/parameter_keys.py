@@ -67,14 +67,8 @@ class FixedParameters:
 
     def match(self, parameters: Mapping[str, Any]) -> bool:
         for name, value in self._values:
-            is_scalar = type(value) in (
-                int,
-                str,
-                float,
-                bool,
-            )  # A list may have been changed since.
-            if not (
-                is_scalar and type(parameters[name]) is type(value) and parameters[name] == value
-            ):
+            is_scalar = type(value) in (int, str, float, bool)  # A list may have changed since.
+            given = parameters[name]
+            if not (is_scalar and type(given) is type(value) and given == value):
                 return False
         return True

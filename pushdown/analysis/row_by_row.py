@@ -4,7 +4,14 @@ from sqlglot import exp
 
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.expressions import Reach, Unpushable
-from mongosql.pushdown.analysis.scopes import FromItem, SelectScope, find_cte, has_only, table_name
+from mongosql.pushdown.analysis.scopes import (
+    ROW_BY_ROW,
+    FromItem,
+    SelectScope,
+    find_cte,
+    has_only,
+    table_name,
+)
 from mongosql.pushdown.statistics import StatisticsProvider
 from mongosql.sql.names import Name
 from mongosql.sql.text import fold
@@ -17,7 +24,6 @@ _CLAUSES = {
     "qualify": "QUALIFY",
     "sample": "a sample",
 }
-_ROW_BY_ROW = ("expressions", "from_", "joins", "where", "with_")
 
 
 def table_to_split(query: AnalyzedQuery, stats: StatisticsProvider) -> Name:
@@ -55,7 +61,7 @@ def check_row_by_row(query: AnalyzedQuery, scope: SelectScope, *allowed: str) ->
         raise Unpushable("an aggregate needs all rows at once")
     if any(isinstance(node, exp.Window) for node in scope.own_nodes()):
         raise Unpushable("a window function needs all rows at once")
-    if not has_only(scope.select, *_ROW_BY_ROW, *allowed):
+    if not has_only(scope.select, *ROW_BY_ROW, *allowed):
         found = (text for key, text in _CLAUSES.items() if scope.has(key) and key not in allowed)
         clause = next(found, "a clause")
         raise Unpushable(f"{clause} needs all rows at once")

@@ -14,6 +14,7 @@ from mongosql.sql.parsed_sql import Node, split_conjuncts
 from mongosql.sql.text import fold
 
 CALL = "__call"
+ROW_BY_ROW = ("expressions", "from_", "joins", "where", "with_")  # The clauses of a plain SELECT.
 
 
 @dataclass(eq=False)
@@ -123,8 +124,9 @@ class SelectScopes:
         self._mentions = [find_cte(table) for table in root.find_all(exp.Table)]
         for scope in self:
             self._read_from(scope)
-        for scope in self:
-            scope.outer = self._outer(scope)
+            # Only for a subquery in WHERE, or in the select list, is it sure what is visible.
+            holder = scope.select.find_ancestor(exp.Select, exp.From, exp.Join, exp.CTE)
+            scope.outer = self.by_select.get(id(holder))
 
     def __iter__(self) -> Iterator[SelectScope]:
         return iter(self.by_select.values())
@@ -137,11 +139,6 @@ class SelectScopes:
         while isinstance(node, exp.Subquery | exp.Paren) and has_only(node, "this", "alias"):
             node = node.this
         return self.by_select.get(id(node))
-
-    def _outer(self, scope: SelectScope) -> SelectScope | None:
-        # Only for a subquery in WHERE, or in the select list, is it sure what is visible.
-        holder = scope.select.find_ancestor(exp.Select, exp.From, exp.Join, exp.CTE)
-        return self.by_select.get(id(holder))
 
     def _read_from(self, scope: SelectScope) -> None:
         if clause := scope.select.args.get("from_"):

@@ -8,7 +8,7 @@ from sqlglot import exp
 from mongosql import schema
 from mongosql.pushdown.analysis.column_names import ColumnResolver, is_named, name_of
 from mongosql.pushdown.analysis.expressions import ColumnRef
-from mongosql.pushdown.analysis.scopes import FromItem, SelectScope, SelectScopes, has_only
+from mongosql.pushdown.analysis.scopes import FromItem, SelectScope, has_only
 from mongosql.schema import Field, Kind, Type
 from mongosql.sql.names import Name
 from mongosql.sql.parsed_sql import Node
@@ -19,18 +19,18 @@ EVERYTHING: Name = ()
 NO_COLUMN = Field("__none", ("__none",), schema.JSON)
 
 
-def find_used_columns(source: FromItem, scopes: SelectScopes, names: ColumnResolver) -> set[Name]:
+def find_used_columns(source: FromItem, names: ColumnResolver) -> set[Name]:
     """Paths of folded names. They may include names that the source does not have."""
     scope = source.scope
     if scope.natural or scope.has("pivots"):
         return {EVERYTHING}
     wanted: set[Name] = set()
     for node in _mentions(scope):
-        home = scopes.of(node)
+        home = names.scopes.of(node)
         if isinstance(node, exp.Columns | exp.PositionalColumn):
             wanted |= {EVERYTHING} if home is scope else set()
         elif isinstance(node, exp.Star):
-            wanted |= _star(node, source, home is scope, scopes, names)
+            wanted |= _star(node, source, home is scope, names)
         elif isinstance(node, exp.Column):
             wanted |= _column(node, source, home, names)
         else:
@@ -75,9 +75,7 @@ def _possible_columns(name: Name, source: FromItem) -> set[Name]:
     return {folded[start:] for start in starts}
 
 
-def _star(
-    star: exp.Star, source: FromItem, here: bool, scopes: SelectScopes, names: ColumnResolver
-) -> set[Name]:
+def _star(star: exp.Star, source: FromItem, here: bool, names: ColumnResolver) -> set[Name]:
     item: Node = star
     if isinstance(star.parent, exp.Column):
         item = star.parent
@@ -95,14 +93,11 @@ def _star(
         and has_only(star, "except_", "replace")
     )
     in_exists = isinstance(scope.select.parent, exp.Exists) and item.parent is scope.select
-    if (
-        in_exists
-        and has_only(scope.select, "expressions", "from_", "joins", "where")
-        and has_only(star)
-    ):
+    is_plain = has_only(scope.select, "expressions", "from_", "joins", "where") and has_only(star)
+    if in_exists and is_plain:
         return set()
     if passes_on and len(scope.readers) == 1 and not scope.readers[0].column_names:
-        return find_used_columns(scope.readers[0], scopes, names)
+        return find_used_columns(scope.readers[0], names)
     return {EVERYTHING}
 
 

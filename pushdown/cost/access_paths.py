@@ -42,9 +42,8 @@ class AccessPath:
     notes: tuple[str, ...] = ()
     resumable: bool = False  # After a failure it must resume, since rows were already returned.
     batch_bytes: int | None = None  # Set if the scan may wait for the caller, with batches in hand.
-    ranges: IndexRanges | None = (
-        None  # One for each reader. Without them, the scan divides by `_id`.
-    )
+    # One for each reader. Without them, the scan divides by `_id`.
+    ranges: IndexRanges | None = None
 
 
 def choose_access(

@@ -1,7 +1,6 @@
 """Aggregate calls as accumulators of $group, and as the SQL that combines their results."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 from bson import Decimal128
 
@@ -21,6 +20,7 @@ from mongosql.sql.text import quote
 
 # A Decimal128 keeps 34 digits. This many leave room for adding up a trillion values.
 SUMMED_DIGITS = 22
+_SUMS = ("sum", "avg", "mean")
 
 # The combining SQL, and the field that holds the whole value if a group is not divided.
 Combined = tuple[str, ColumnRef | None]
@@ -42,12 +42,14 @@ class Accumulators:
 
     def add(self, name: str, argument: Expr | None, test: Expr | None) -> Combined:
         """`argument` is None for count(*), and `test` is the condition of FILTER."""
-        if name not in self._FUNCTIONS or (argument is None and name != "count"):
+        if name != "count" and (argument is None or name not in (*_SUMS, "min", "max")):
             raise Unpushable(f"{name} is DuckDB's")
         chosen = self._translator.test(test, True) if test else True
-        if argument is None:
-            return self._combined_count(chosen)
-        return self._FUNCTIONS[name](self, name, argument, chosen)
+        if argument is None or name == "count":
+            is_present = True if argument is None else not_null(self._countable(argument))
+            count = self._counted(joined("$and", [chosen, is_present]))
+            return f"coalesce(sum({quote(count.key)}), 0)::BIGINT", count
+        return (self._sum if name in _SUMS else self._extreme)(name, argument, chosen)
 
     def _partial(self, operator: str, expression: Any, type: Type) -> ColumnRef:
         accumulator = {operator: expression}
@@ -63,25 +65,16 @@ class Accumulators:
     def _counted(self, test: Any) -> ColumnRef:
         return self._partial("$sum", _when(test, 1, 0), schema.BIGINT)
 
-    def _combined_count(self, test: Any) -> Combined:
-        count = self._counted(test)
-        return f"coalesce(sum({quote(count.key)}), 0)::BIGINT", count
-
-    def _count(self, name: str, argument: Expr, chosen: Any) -> Combined:
-        if (
-            isinstance(argument, ColumnRef)
-            and schema.BsonType.UNDEFINED not in argument.type.decoding.holds
-        ):
-            value = self._translator.stored(argument, argument.type.decoding.holds)
-        else:
-            value = self._translator.value(argument)
-        return self._combined_count(joined("$and", [chosen, not_null(value)]))
+    def _countable(self, argument: Expr) -> MqlValue:
+        if isinstance(argument, ColumnRef):
+            holds = argument.type.decoding.holds
+            if schema.BsonType.UNDEFINED not in holds:
+                return self._translator.stored(argument, holds)
+        return self._translator.value(argument)
 
     def _summed(self, argument: Expr) -> MqlValue:
-        if not isinstance(argument, ColumnRef) or argument.type.kind not in (
-            Kind.INTEGER,
-            Kind.DECIMAL,
-        ):
+        exact_kinds = (Kind.INTEGER, Kind.DECIMAL)
+        if not isinstance(argument, ColumnRef) or argument.type.kind not in exact_kinds:
             return self._translator.value(argument)
         value = self._translator.stored(argument, ordered_types(argument, self._collated))
         if argument.type.kind is Kind.INTEGER:
@@ -113,12 +106,6 @@ class Accumulators:
             self._translator.hazards.append((is_nan, "MongoDB orders NaN otherwise"))
         extreme = self._partial(f"${name}", _when(chosen, value.expression, None), value.type)
         return f"{name}({quote(extreme.key)})", extreme
-
-    _FUNCTIONS: ClassVar[dict[str, Callable[["Accumulators", str, Expr, Any], Combined]]] = {
-        "count": _count,
-        **dict.fromkeys(["sum", "avg", "mean"], _sum),
-        **dict.fromkeys(["min", "max"], _extreme),
-    }
 
 
 def _when(test: Any, value: Any, otherwise: Any) -> Any:

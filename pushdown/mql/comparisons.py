@@ -14,7 +14,7 @@ from typing import Any
 from bson import Binary, DatetimeMS, Decimal128, ObjectId
 
 from mongosql.pushdown.analysis.expressions import ColumnRef, Unpushable
-from mongosql.pushdown.mql import object_ids, periods
+from mongosql.pushdown.mql import periods
 from mongosql.pushdown.mql.constants import EPOCH, EXACT_NUMBER, MICROSECOND
 from mongosql.pushdown.mql.match import NEVER, Match, all_of, any_of, or_nan
 from mongosql.pushdown.statistics import FoldedConstants
@@ -78,6 +78,8 @@ def _booleans(column: ColumnRef, operator: str, folded: FoldedConstants) -> Matc
 
 def _numbers(column: ColumnRef, operator: str, folded: FoldedConstants) -> Match:
     type, values = column.type, folded.values
+    holds = type.decoding.holds
+    unseen = type.decoding.unseen
     if not EXACT_NUMBER.fullmatch(folded.type):
         _expect(folded, "DOUBLE")
         if any(map(math.isnan, values)):
@@ -87,31 +89,19 @@ def _numbers(column: ColumnRef, operator: str, folded: FoldedConstants) -> Match
     if folded.type == "DOUBLE":
         # Beyond 2**53 several longs become one double, as do several decimals anywhere.
         huge = any(EXACT_IN_DOUBLE <= abs(value) < 2**64 for value in values)
-        rounded = huge or (
-            BsonType.DECIMAL in type.decoding.holds and type.kind is not Kind.INTEGER
-        )
+        rounded = huge or (BsonType.DECIMAL in holds and type.kind is not Kind.INTEGER)
     else:
-        rounded = type.kind is Kind.DECIMAL and BsonType.DOUBLE in type.decoding.holds
+        rounded = type.kind is Kind.DECIMAL and BsonType.DOUBLE in holds
     if rounded or (
-        type.scale > 15
-        and BsonType.DOUBLE in type.decoding.unseen
-        and any(map(_counterpart, values))
+        type.scale > 15 and BsonType.DOUBLE in unseen and any(map(_counterpart, values))
     ):
         return _approximate_match(column, operator, [float(value) for value in values])
-    if (
-        operator in ("<=", ">=")
-        and type.decoding.unseen & NUMBERS
-        and _counterpart(values[0]) is not None
-    ):
+    if operator in ("<=", ">=") and unseen & NUMBERS and _counterpart(values[0]) is not None:
         # A double lies a little beside the decimal that it is read as, on either side.
         operator, values = operator[0], [_neighbour(type, values[0], operator == "<=")]
     if type.kind is Kind.DOUBLE and operator in (">", ">="):
         return or_nan(column.key, {OPERATORS[operator]: values[0]})
-    counterparts = (
-        [_counterpart(value) for value in values]
-        if operator == "in" and type.decoding.unseen & NUMBERS
-        else []
-    )
+    counterparts = list(map(_counterpart, values)) if operator == "in" and unseen & NUMBERS else []
     others = [counterpart for counterpart in counterparts if counterpart is not None]
     match = _direct_match(column, operator, list(map(encode_number, [*values, *others])))
     fits = any(
@@ -186,14 +176,26 @@ def _object_id_times(
 ) -> Match:
     if column.type.name != "VARCHAR" or BsonType.OBJECT_ID not in column.type.decoding.holds:
         raise Unpushable("the field is not known to hold ObjectIds")
-    side = functools.partial(object_ids.time_bound, column.key)
+    side = functools.partial(_object_id_bound, column.key)
     match = _periods(operator, folded, period, side)
-    others = column.type.decoding.holds - {
-        BsonType.OBJECT_ID
-    }  # Their text may be that of an ObjectId.
+    # The text of these may be that of an ObjectId.
+    others = column.type.decoding.holds - {BsonType.OBJECT_ID}
     if not others or match == NEVER:
         return match
     return any_of([match, Match({column.key: {"$type": aliases(others)}}, NOT_ONLY_IDS)])
+
+
+def _object_id_bound(key: str, comparison: str, millis: int) -> Match:
+    """The ObjectIds whose time is at least (`$gte`) or before (`$lt`) a millisecond.
+
+    Their first four bytes are unsigned seconds since 1970, and MongoDB orders them by their bytes.
+    """
+    second = max(-(-millis // 1000), 0)
+    if second >= 2**32:  # The seconds end in 2106.
+        return Match({key: {"$lte": ObjectId("f" * 24)}}) if comparison == "$lt" else NEVER
+    if second == 0 and comparison == "$lt":
+        return NEVER
+    return Match({key: {comparison: ObjectId(f"{second:08x}".ljust(24, "0"))}})
 
 
 def _periods(

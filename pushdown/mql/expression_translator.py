@@ -196,13 +196,12 @@ class ExpressionTranslator:
     def _column(self, column: ColumnRef) -> MqlValue:
         if column.may_reach_others or column.type.name not in NATIVE:
             raise Unpushable(f"MongoDB does not compute with {column.type.name} as SQL does")
-        if not column.type.decoding.holds & NATIVE[column.type.name].decoding.holds:
+        native = NATIVE[column.type.name]
+        if not (tags := column.type.decoding.holds & native.decoding.holds):
             raise Unpushable("the field is not known to hold values of its SQL type")
-        field = self.stored(
-            column, column.type.decoding.holds & NATIVE[column.type.name].decoding.holds
-        ).expression
+        field = self.stored(column, tags).expression
         is_double = column.type.kind is Kind.DOUBLE  # It may be stored as an integer.
-        return MqlValue({"$toDouble": field} if is_double else field, NATIVE[column.type.name])
+        return MqlValue({"$toDouble": field} if is_double else field, native)
 
     def _typed(self, expr: Expr, name: str) -> MqlValue:
         if isinstance(expr, Constant):

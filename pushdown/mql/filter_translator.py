@@ -4,9 +4,7 @@ NOT is never sent. Each expression is instead translated for the outcome that is
 or false, so a row for which it is NULL passes neither filter.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
 
 from mongosql.pushdown.analysis.expr_builder import OBJECT_ID_TIME
 from mongosql.pushdown.analysis.expressions import (
@@ -42,6 +40,8 @@ CASTS = "the driver casts text to the column's type"
 ELEMENTS = "MongoDB finds the documents, and DuckDB the elements"
 
 _COMPARISONS = (*FLIPPED, "in", "between")
+_PERIOD_TYPES = {"year": "BIGINT", "date": "DATE"}
+_TESTS = (*_COMPARISONS, *PATTERNS, "is_null")
 
 
 @dataclass(frozen=True)
@@ -98,26 +98,24 @@ class FilterTranslator:
         if expr.name == "any":
             return self._any(expr, wanted)
         period = ""
-        if (
-            isinstance(subject, FunctionCall)
-            and subject.name in periods.NAMES
-            and expr.name in _COMPARISONS
-        ):
-            period, subject = subject.name, subject.args[0]
         kind = Kind.TIMESTAMP
-        if (
-            isinstance(subject, FunctionCall)
-            and subject.name == OBJECT_ID_TIME
-            and expr.name in _COMPARISONS
-        ):
-            # An ObjectId's time is a whole second.
-            period, subject, kind = period or "trunc_second", subject.args[0], Kind.TEXT
+        if expr.name in _COMPARISONS:
+            if isinstance(subject, FunctionCall) and subject.name in periods.NAMES:
+                period, subject = subject.name, subject.args[0]
+            if isinstance(subject, FunctionCall) and subject.name == OBJECT_ID_TIME:
+                # An ObjectId's time is a whole second.
+                period, subject, kind = period or "trunc_second", subject.args[0], Kind.TEXT
         simple = all(isinstance(other, Constant) for other in expr.args[1:])
-        if not (isinstance(subject, ColumnRef) and simple and expr.name in self._TESTS):
+        if not (isinstance(subject, ColumnRef) and simple and expr.name in _TESTS):
             return self._computed(expr, wanted)
         if period and subject.type.kind is not kind:
             raise Unpushable(f"DuckDB casts {subject.type.name} to a time")
-        match = self._TESTS[expr.name](self, expr, subject, wanted, period)
+        if expr.name == "is_null":
+            match = self._is_null(subject, wanted)
+        elif expr.name in PATTERNS:
+            match = self._pattern(expr, subject, wanted)
+        else:
+            match = self._comparison(expr, subject, wanted, period)
         if subject.may_reach_others or BsonType.ARRAY in subject.type.decoding.skips:
             if not _is_positive(match.filter):
                 raise Unpushable("MongoDB applies a negation to the whole array")
@@ -149,14 +147,6 @@ class FilterTranslator:
             raise Unpushable("MongoDB would compute it more slowly than it sends the rows")
         return translator.as_match(test)
 
-    def _fold(
-        self, subject: ColumnRef, period: str, constants: tuple[Expr, ...]
-    ) -> FoldedConstants:
-        type = subject.type.sql
-        if period:
-            type = {"year": "BIGINT", "date": "DATE"}.get(period, "TIMESTAMP")
-        return self.constants.compared_with(type, constants)
-
     def compare(
         self, subject: ColumnRef, operator: str, folded: FoldedConstants, period: str = ""
     ) -> Match:
@@ -178,7 +168,8 @@ class FilterTranslator:
     def _comparison(
         self, expr: FunctionCall, subject: ColumnRef, wanted: bool, period: str
     ) -> Match:
-        folded = self._fold(subject, period, expr.args[1:])
+        type = _PERIOD_TYPES.get(period, "TIMESTAMP") if period else subject.type.sql
+        folded = self.constants.compared_with(type, expr.args[1:])
         if expr.name == "between":
             operators = (">=", "<=") if wanted else ("<", ">")
             sides = [
@@ -193,14 +184,14 @@ class FilterTranslator:
         name = name if wanted else NEGATED[name]
         return self.compare(subject, {"=": "in", "<>": "not in"}.get(name, name), folded, period)
 
-    def _is_null(self, expr: FunctionCall, subject: ColumnRef, wanted: bool, period: str) -> Match:
+    def _is_null(self, subject: ColumnRef, wanted: bool) -> Match:
         if wanted and self.table.mismatches_are_null:
             raise Unpushable(MISMATCHES)
         if subject.type.decoding.skips:
             raise Unpushable(FLATTENED)
         return comparisons.is_null(subject, wanted)
 
-    def _pattern(self, expr: FunctionCall, subject: ColumnRef, wanted: bool, period: str) -> Match:
+    def _pattern(self, expr: FunctionCall, subject: ColumnRef, wanted: bool) -> Match:
         if subject.type.name != "VARCHAR" or not subject.type.decoding.holds:
             raise Unpushable("the field is not known to hold strings")
         if repairs_text(self.table, subject.type):
@@ -219,14 +210,6 @@ class FilterTranslator:
             bounds, enough = patterns.prefix_range(pattern)
             test = bounds if enough else bounds | regex
         return comparisons.among_strings(subject, Match({subject.key: test}))
-
-    _TESTS: ClassVar[
-        dict[str, Callable[["FilterTranslator", FunctionCall, ColumnRef, bool, str], Match]]
-    ] = {
-        **dict.fromkeys(_COMPARISONS, _comparison),
-        **dict.fromkeys(PATTERNS, _pattern),
-        "is_null": _is_null,
-    }
 
 
 def _is_positive(filter: object) -> bool:

@@ -1,8 +1,8 @@
 """Filters in MongoDB's query language, and how they combine."""
 
 import math
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 from mongosql.pushdown.statistics import Document
 
@@ -70,6 +70,20 @@ def any_of(matches: Iterable[Match]) -> Match:
     if all(match.filter == matches[0].filter for match in matches):
         return Match(matches[0].filter, why_inexact)
     return Match({"$or": _flattened("$or", [match.filter for match in matches])}, why_inexact)
+
+
+def with_each_test(filter: Document, change: Callable[[str, Any], Match]) -> Document:
+    """The filter with another in place of each key and its tests, also inside `$and` and `$or`."""
+    if filter == NEVER.filter:
+        return filter
+    parts = []
+    for key, tests in filter.items():
+        if key in ("$and", "$or"):
+            inner = (Match(with_each_test(part, change)) for part in tests)
+            parts.append(all_of(inner) if key == "$and" else any_of(inner))
+        else:
+            parts.append(change(key, tests))
+    return all_of(parts).filter
 
 
 def _flattened(operator: str, filters: list[Document]) -> list[Document]:

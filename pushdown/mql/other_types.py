@@ -15,7 +15,7 @@ from mongosql.pushdown.mql import periods
 from mongosql.pushdown.mql.ciphertext import or_ciphertext
 from mongosql.pushdown.mql.comparisons import MAX_RANGES, stored_forms
 from mongosql.pushdown.mql.constants import EPOCH, MICROSECOND
-from mongosql.pushdown.mql.match import NAN, NEVER, Match, all_of, any_of
+from mongosql.pushdown.mql.match import NAN, Match, all_of, any_of, with_each_test
 from mongosql.pushdown.statistics import Document
 from mongosql.schema import MAX_PRECISION, NUMBERS, SCALARS, BsonType, Casts, Kind, Type, aliases
 from mongosql.uuids import with_legacy_forms
@@ -37,22 +37,13 @@ class OtherTypes:
 
     def widen(self, filter: Document, except_key: str = "") -> Document:
         """The wider filter. Tests of the path `except_key` stay as they are."""
-        wider = self._widen(filter, except_key)
-        return or_ciphertext(wider) if self.is_encrypted else wider
 
-    def _widen(self, filter: Document, except_key: str) -> Document:
-        if not self.types or filter == NEVER.filter:
-            return filter
-        parts = []
-        for key, tests in filter.items():
-            if key in ("$and", "$or"):
-                inner = (Match(self._widen(part, except_key)) for part in tests)
-                parts.append(all_of(inner) if key == "$and" else any_of(inner))
-            elif key in self.types and key != except_key:
-                parts.append(self._field(key, tests, self.types[key]))
-            else:
-                parts.append(Match({key: tests}))
-        return all_of(parts).filter
+        def widened(key: str, tests: Document) -> Match:
+            type = None if key == except_key else self.types.get(key)
+            return self._field(key, tests, type) if type else Match({key: tests})
+
+        wider = with_each_test(filter, widened) if self.types else filter
+        return or_ciphertext(wider) if self.is_encrypted else wider
 
     def equal(self, key: str, value: Any) -> Document:
         """The same as `widen` for one equality, at less cost."""
@@ -67,11 +58,8 @@ class OtherTypes:
         unlisted |= type.kind is Kind.TIMESTAMP and sum(map(len, equal)) > MAX_RANGES
         if tests.keys() & {*_LOWER, *_UPPER, "$regex"} or (equal and unlisted):
             return any_of(Match({key: test}) for test in [tests, *_other_brackets(type, tests)])
-        if (
-            tests == {"$ne": None}
-            and BsonType.ARRAY in type.decoding.unseen
-            and key in self.unindexed
-        ):
+        may_be_array = BsonType.ARRAY in type.decoding.unseen
+        if tests == {"$ne": None} and may_be_array and key in self.unindexed:
             # MongoDB takes an array that has a null for null.
             return any_of([Match({key: tests}), Match({key: {"$type": ["array"]}})])
         wider = [[*values, *_all_spellings(type, values)] for values in equal]
@@ -113,19 +101,14 @@ def _all_spellings(type: Type, values: list[Any]) -> list[Any]:
 
 def _spellings(type: Type, value: Any, few: bool) -> list[Any]:
     """The values of other types that may be read as this one. A long list gets only the usual."""
+    unseen = type.decoding.unseen
     if type.name == "VARCHAR":
         if isinstance(value, ObjectId):
-            return [str(value)] if BsonType.STRING in type.decoding.unseen else []
-        unseen = (
-            type.decoding.unseen - NUMBERS
-            if type.decoding.holds & NUMBERS
-            else type.decoding.unseen
-        )
-        forms = (
-            stored_forms(value, unseen | {BsonType.STRING})[1:] if isinstance(value, str) else []
-        )
+            return [str(value)] if BsonType.STRING in unseen else []
+        others = (unseen - NUMBERS if type.decoding.holds & NUMBERS else unseen) | {BsonType.STRING}
+        forms = stored_forms(value, others)[1:] if isinstance(value, str) else []
         return with_legacy_forms(forms, type.decoding.legacy_uuids)
-    if BsonType.STRING not in type.decoding.unseen:
+    if BsonType.STRING not in unseen:
         return []
     if isinstance(value, bool):
         return [str(value).lower(), int(value)]

@@ -14,18 +14,11 @@ def choose_collation(state: PlannerState) -> None:
     for builder in state.builders:
         if not builder.table.collated:
             continue
-        exprs = state.query.conditions.values()
-        equated = [
-            c for t in exprs if _is_equality(t) for c in columns(t) if c.ref == builder.number
-        ]
-        equated += [
-            target for _, target in state.query.join_equalities if target.ref == builder.number
-        ]
-        keys = [
-            dotted(column.path)
-            for column in equated
-            if BsonType.STRING in column.type.decoding.holds
-        ]
+        exprs = filter(_is_equality, state.query.conditions.values())
+        equated = [column for expr in exprs for column in columns(expr)]
+        equated += [target for _, target in state.query.join_equalities]
+        own = (column for column in equated if column.ref == builder.number)
+        keys = [dotted(c.path) for c in own if BsonType.STRING in c.type.decoding.holds]
         builder.collated = builder.table.keeps_collation or any(
             builder.costs.indexes is None or builder.costs.indexes_on(key) for key in keys if key
         )

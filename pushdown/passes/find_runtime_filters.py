@@ -10,9 +10,9 @@ _CONTAINERS = (Kind.JSON, Kind.STRUCT, Kind.LIST, Kind.MAP, Kind.STORED)
 
 
 def find_runtime_filters(state: PlannerState) -> None:
-    for source, target in (
-        state.query.join_equalities if len(state.builders) <= MAX_REFERENCES else ()
-    ):
+    if len(state.builders) > MAX_REFERENCES:
+        return
+    for source, target in state.query.join_equalities:
         if {source.type.kind, target.type.kind} & set(_CONTAINERS) or not dotted(target.path):
             continue
         try:

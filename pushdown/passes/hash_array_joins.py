@@ -23,7 +23,7 @@ from mongosql.pushdown.mql.constants import EXACT_NUMBER
 from mongosql.pushdown.plan import column_values, view_name
 from mongosql.pushdown.planner_state import PlannerState
 from mongosql.schema import Kind
-from mongosql.sql.edits import Edit
+from mongosql.sql.edits import Edit, insertion
 from mongosql.sql.names import Name
 from mongosql.sql.syntax import Syntax, descendants
 from mongosql.sql.text import fold, quote
@@ -236,5 +236,5 @@ class _Rewriter:
             self._stars.setdefault(id(star), (star, []))[1].extend(columns)
         name = source.name or source.node.alias_or_name
         alias = f" AS {quote(name)}" if name else ""
-        self._openings.append(from_items.insertion(span.start, f"(SELECT *{selected} FROM "))
-        self._closings.append(from_items.insertion(span.end, f"{joined}){alias}"))
+        self._openings.append(insertion(span.start, f"(SELECT *{selected} FROM "))
+        self._closings.append(insertion(span.end, f"{joined}){alias}"))

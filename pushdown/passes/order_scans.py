@@ -23,7 +23,7 @@ def order_scans(state: PlannerState) -> None:
         estimate, costs = estimator.of(scan, done), scan.builders[0].costs
         scan.rows = math.ceil(estimate.selectivity * costs.documents)
         scan.examined = estimate.examined
-        scan.staged |= scan.rows <= STAGED_ROWS or len(scan.builders) > 1
+        scan.builders[0].staged |= scan.rows <= STAGED_ROWS or len(scan.builders) > 1
         takes_keys = scan.builders[0].table.traits.runs_pipelines
         if takes_keys and (costs.documents > SMALL_COLLECTION or state.mode == "max"):
             for builder in scan.builders:
@@ -31,6 +31,6 @@ def order_scans(state: PlannerState) -> None:
                     builder, done, estimate.seconds
                 )
         done += scan.builders
-    sources = {join.source.ref for builder in done for join in builder.runtime_filters}
-    for scan in state.scans:
-        scan.staged |= any(builder.number in sources for builder in scan.builders)
+    for builder in done:
+        for join in builder.runtime_filters:
+            state.builders[join.source.ref].staged = True

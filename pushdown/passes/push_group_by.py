@@ -71,13 +71,8 @@ class _ServerGrouping(Aggregation):
         builder, stages = self._builder, [{"$group": group}]
         builder.require(stages)
         # A bare count moves nothing, and the server has quick ways to it.
-        weighed = self._state.mode == "auto" and (
-            self._keys or self._accumulators.does_more_than_count
-        )
-        if weighed and (
-            why := builder.costs.reason_not_to_push(builder.row, builder.filter, stages)
-        ):
-            raise Unpushable(why)
+        if self._keys or self._accumulators.does_more_than_count:
+            self._state.weigh(builder, stages)
         if builder.capabilities.has(WHOLE_PIPELINES) and (having := self._having()):
             stages.append({"$match": any_of([having, Match({FAULT: {"$eq": True}})]).filter})
             builder.divisible = False
@@ -118,23 +113,18 @@ class _ServerGrouping(Aggregation):
 
     def _carry(self, column: ColumnRef, as_key: bool) -> None:
         type, name = column.type, f"__key{len(self._carried)}"
+        holds = type.decoding.holds
         if type.kind in _CONTAINERS or column.may_reach_others:
             raise Unpushable(f"MongoDB does not group {type.name} as SQL does")
-        if self._builder.collated and BsonType.STRING in type.decoding.holds and as_key:
+        if self._builder.collated and BsonType.STRING in holds and as_key:
             raise Unpushable(COLLATION)
         # 5 and 5.0 are one group to MongoDB and two texts to SQL.
-        safe = (
-            type.decoding.holds - {BsonType.DOUBLE, BsonType.DECIMAL}
-            if type.kind is Kind.TEXT
-            else type.decoding.holds
-        )
+        safe = holds - {BsonType.DOUBLE, BsonType.DECIMAL} if type.kind is Kind.TEXT else holds
         value = self._translator.stored(column, safe).expression
         path: tuple[str, ...] = (name,)
         if as_key:
-            native = type.name in NATIVE and type.decoding.holds <= NATIVE[type.name].decoding.holds
-            self._same_groups &= (native and type.kind is not Kind.DOUBLE) or len(
-                type.decoding.holds
-            ) == 1
+            native = type.name in NATIVE and holds <= NATIVE[type.name].decoding.holds
+            self._same_groups &= (native and type.kind is not Kind.DOUBLE) or len(holds) == 1
             path = ("_id", f"k{len(self._keys)}")
             self._keys[path[1]] = {"$ifNull": [value, None]}
         elif column.names not in self._carried:
@@ -195,11 +185,10 @@ class _ServerGrouping(Aggregation):
             return None
         totals = {total for _, total in self._to_expr.known}
         conditions = replace(self._state.filter_translator(self._builder), collated=False)
+        parsed = map(self._text.conjunct, split_conjuncts(having.this))
         exprs = [
             expr
-            for expr in map(
-                self._to_expr.of, map(self._text.conjunct, split_conjuncts(having.this))
-            )
+            for expr in map(self._to_expr.of, parsed)
             if totals.issuperset(columns(expr)) and not _tests_null(expr)
         ]
         match = conditions.match(FunctionCall("and", tuple(exprs)))

@@ -15,23 +15,13 @@ MAX_ROWS = 2**31 - 1
 
 def push_limits(state: PlannerState) -> None:
     for scope in state.query.scopes:
-        if not scope.has("limit") or not (builder := _limited_scan(state, scope)):
+        builder = scope.has("limit") and state.scan_behind(scope, "limit", "offset", "order")
+        if not builder:
             continue
         try:
             _push(state, scope, builder)
         except Unpushable as refusal:
             builder.notes.append(f"DuckDB applies the limit: {refusal}")
-
-
-def _limited_scan(state: PlannerState, scope: SelectScope) -> ScanBuilder | None:
-    """Returns the scan whose documents map one to one to the rows of the SELECT, if any."""
-    clauses: tuple[str, ...] = ("limit", "offset", "order")
-    while len(scope.sources) == 1 and state.query.names.preserves_rows(scope, *clauses):
-        inner = scope.sources[0].inner
-        if inner is None or not state.exact.issuperset(scope.conjuncts):
-            return state.sole_builder(scope)
-        scope, clauses = inner, ()
-    return None
 
 
 def _push(state: PlannerState, scope: SelectScope, builder: ScanBuilder) -> None:

@@ -47,12 +47,7 @@ def _scan_of(state: PlannerState, source: FromItem) -> ScanBuilder | None:
     """The scan whose documents map one to one to the rows of a table or subquery, if any."""
     if source.ref is not None:
         return state.builders[source.ref]
-    scope = source.inner
-    while scope and len(scope.sources) == 1 and state.query.names.preserves_rows(scope):
-        if scope.sources[0].inner is None or not state.exact.issuperset(scope.conjuncts):
-            return state.sole_builder(scope)
-        scope = scope.sources[0].inner
-    return None
+    return state.scan_behind(source.inner) if source.inner else None
 
 
 def _push(state: PlannerState, scope: SelectScope, builder: ScanBuilder, sample: Node) -> None:
@@ -99,7 +94,7 @@ def _push_rows(state: PlannerState, builder: ScanBuilder, rows: int) -> None:
     if not 0 < rows <= (MAX_DRAWN if jumps else MAX_SORTED):
         raise Unpushable("it has too many rows for MongoDB's memory" if rows else "it is empty")
     if not jumps:
-        _weigh(state, builder, stages)
+        state.weigh(builder, stages)
     builder.stages += stages
     builder.divisible = False
     builder.notes.append(f"MongoDB draws the sample of {rows:,} rows")
@@ -110,17 +105,10 @@ def _push_percentage(state: PlannerState, builder: ScanBuilder, percent: exp.Lit
         raise Unpushable("its size cannot be taken out of the query's text")
     stages: list[Document] = [{"$match": {"$sampleRate": float(percent.name) / 100}}]
     builder.require(stages)
-    _weigh(state, builder, stages)
+    state.weigh(builder, stages)
     builder.stages += stages
     state.edits.append(Edit(name_span([percent]), "100"))
     builder.notes.append(f"MongoDB draws the sample of {percent.name}%")
-
-
-def _weigh(state: PlannerState, builder: ScanBuilder, stages: list[Document]) -> None:
-    if state.mode == "auto" and (
-        why := builder.costs.reason_not_to_push(builder.row, builder.filter, stages)
-    ):
-        raise Unpushable(why)
 
 
 def keep_samples_repeatable(state: PlannerState) -> None:

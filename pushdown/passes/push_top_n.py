@@ -151,10 +151,7 @@ def _sort(state: PlannerState, builder: ScanBuilder, keys: list[SortKey], rows: 
     first = {"$project": kept[0]["$project"] | added} if kept else {"$addFields": added}
     stages = [first, {"$sort": order}, {"$limit": rows}]
     builder.require(stages)
-    if state.mode == "auto" and (
-        why := builder.costs.reason_not_to_push(builder.row, builder.filter, stages)
-    ):
-        raise Unpushable(why)
+    state.weigh(builder, stages)
     # The keys of the sort must not be taken for fields that the sample missed.
     without_keys = {"$project": dict.fromkeys(list(order)[1:], 0)}
     builder.stages += [*stages, without_keys] if builder.row.decoding.open else stages

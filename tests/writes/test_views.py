@@ -187,6 +187,21 @@ def test_a_long_chain_of_operators(reference, uri):
         assert same_rows(rows(con, sql), rows(reference, sql))
 
 
+@pytest.mark.parametrize(
+    "deep",
+    [
+        "cents(1)" + " + 1" * 400,
+        "cents(1" + " - 1" * 400 + ")",
+        "shout('{')" + " || '}\"'" * 400,
+        "abs(coalesce(" * 100 + "cents(1)" + ", 0))" * 100,
+    ],
+    ids=["around a call", "as an argument", "of text", "of calls"],
+)
+def test_an_expression_nests_as_deeply_as_duckdb_allows(reference, uri, deep):
+    with mongosql.connect(uri, "views") as con:
+        assert rows(con, f"SELECT {deep}") == rows(reference, f"SELECT {deep}")
+
+
 def test_a_member_of_a_parameter_inside_a_query(con):
     """DuckDB finds no table p there. A table or a column of the name comes first, as in DuckDB."""
     con.execute("""

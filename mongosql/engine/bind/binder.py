@@ -63,7 +63,7 @@ class Binder:
         self._tables: dict[Name, Table] = {}
         self._native: dict[Name, TableProvider] = {}
         self._prepared: PreparedQuery
-        self._key: Hashable | None = None
+        self._key: Hashable | None = None  # None if its result schema and plan must not be cached.
 
     def bind(self) -> BoundQuery:
         if bound := self._bind_as_before():
@@ -94,34 +94,28 @@ class Binder:
         attempt.document_tables.clear()
         return None
 
-    def _cache_key(self) -> Hashable | None:
-        """None if this attempt's result schema and plan must not be cached."""
-        query, attempt = self._prepared.query, self._attempt
-        is_cached = attempt.uses_caches and self._schemas_decide()
-        return parameter_key(query, attempt.parameters) if query and is_cached else None
-
     def _cached_result_schema(self) -> ResultSchema | None:
         found = self._prepared.result_schemas.get(self._key)
         self._attempt.has_skipped_binding = found is not None
         return found
 
     def _bound(self, result_schema: ResultSchema) -> BoundQuery:
-        prepared, key = self._prepared, self._key
-        if key is not None and not self._attempt.has_skipped_binding:
-            prepared.result_schemas[key] = result_schema
+        prepared = self._prepared
+        if self._key is not None and not self._attempt.has_skipped_binding:
+            prepared.result_schemas[self._key] = result_schema
         self._attempt.mixed.result_names = result_schema.names
-        sql, cache = self._parsed.statement.sql, self._plan_cache(key)
+        sql, cache = self._parsed.statement.sql, self._plan_cache()
         return BoundQuery(sql, result_schema, prepared.query, self._tables, self._native, cache)
 
-    def _plan_cache(self, key: Hashable | None) -> PlanCache | None:
-        catalog, tables = self._context.catalog, self._tables.values()
-        if key is None or not (query := self._prepared.query) or query.folds_the_time:
+    def _plan_cache(self) -> PlanCache | None:
+        query, tables = self._prepared.query, self._tables.values()
+        if self._key is None or not query or query.folds_the_time:
             return None
-        if self._context.session.options.executor or not all(
-            table.traits.runs_pipelines for table in tables
-        ):
+        in_mongodb = all(table.traits.runs_pipelines for table in tables)
+        if self._context.session.options.executor or not in_mongodb:
             return None
-        return PlanCache(self._prepared.plans, (key, *(catalog.viewer(t.source) for t in tables)))
+        viewers = (self._context.catalog.viewer(table.source) for table in tables)
+        return PlanCache(self._prepared.plans, (self._key, *viewers))
 
     def _resolve(self, name: Name) -> bool:
         """Whether the name is that of a table which the driver provides."""
@@ -165,7 +159,9 @@ class Binder:
         self._attempt.mixed.query = (meant.prepared_for(tables) if meant else self._prepared).query
         if query := self._attempt.mixed.query:
             refuse_ordering(query, retyped)
-        self._key = self._cache_key()
+        query, attempt = self._prepared.query, self._attempt
+        is_cached = attempt.uses_caches and self._schemas_decide()
+        self._key = parameter_key(query, attempt.parameters) if query and is_cached else None
 
     def _key_senders(self, unknown: list[Name], are_needed: bool) -> dict[Name, Table]:
         """Frames and files, if the query also has a table that their join keys could narrow."""

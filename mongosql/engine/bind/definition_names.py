@@ -1,7 +1,6 @@
 """What a name means in the text of a statement, a view or a macro."""
 
 import functools
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from mongosql.engine.context.statement_context import StatementContext
@@ -64,11 +63,6 @@ class DefinitionNames:
             return found
         other = self._names.look_up(name)  # The database may be written in another case.
         return other if isinstance(other, Definition) else None
-
-    def any_among(self, words: Iterable[str]) -> bool:
-        """Whether one of the words names a view or a macro of the current database."""
-        known = self._stored(self._names.database) | self._names.temporary_definitions
-        return not {fold(each.name) for each in known.values()}.isdisjoint(map(fold, words))
 
     def table(self, name: Name, scope: NameScope) -> Name:
         """A table's name, written so that it means in the statement what it does in its scope."""

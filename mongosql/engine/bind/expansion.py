@@ -7,7 +7,6 @@ reads with the rights of whoever runs it.
 """
 
 import contextlib
-import copy
 import functools
 from collections.abc import Collection
 
@@ -30,6 +29,7 @@ from mongosql.sql.statements import MAX_LENGTH, Statement
 from mongosql.sql.syntax import Syntax, name_of
 from mongosql.sql.table_functions import READ_PIPELINE
 from mongosql.sql.text import fold
+from mongosql.sql.tree_json import from_json, to_json
 
 MAX_QUERIES = 1000
 MAX_DEPTH = 50
@@ -47,12 +47,7 @@ def expand(
     `given` names the tables that the caller supplies. A query that has only those and built-in
     functions takes no round trip.
     """
-    try:
-        query = query_tree.read(statement.sql)
-    except RecursionError:  # Python's JSON parser stops at a depth that DuckDB allows.
-        if DefinitionNames(context).any_among(token.text.strip('"') for token in statement.tokens):
-            raise
-        return statement
+    query = query_tree.read(statement.sql)
     expander = _Expander(context)
     expander.rewrite(query, NameScope(context.catalog.names.database, ctes=frozenset(given)))
     if not expander.changes:
@@ -220,7 +215,7 @@ class _Expander:
 
     def _constants(self, call: Syntax, scope: NameScope) -> tuple[object, ...]:
         """The values of a call's arguments, if all of them are positional and constant."""
-        arguments = copy.deepcopy(call["arguments"])
+        arguments = from_json(to_json(call))["arguments"]
         if not arguments or any(argument["name"] for argument in arguments):
             return ()
         items = [argument["expression"] for argument in arguments]

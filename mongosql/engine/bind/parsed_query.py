@@ -13,7 +13,8 @@ from mongosql.process_cache import ProcessCache
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery, file_calls, mentioned_tables
 from mongosql.pushdown.plan import Plan
 from mongosql.schema import Table
-from mongosql.sql.duckdb_parser import DuckDBParser, functions
+from mongosql.sql import duckdb_parser
+from mongosql.sql.duckdb_parser import functions
 from mongosql.sql.names import Name
 from mongosql.sql.parsed_sql import ParsedSQL
 from mongosql.sql.statements import Statement
@@ -33,7 +34,7 @@ def weight(text: ParsedSQL) -> int:
 # The text alone decides its tree, so every login and database can share that.
 @cached(LRUCache(CACHED_CHARACTERS, weight), lock=forks.lock())
 def _parse(sql: str, parameters: tuple[int, ...], lists: tuple[int, ...], parse: bool) -> ParsedSQL:
-    return ParsedSQL(sql, parameters, lists, DuckDBParser() if parse else None)
+    return ParsedSQL(sql, parameters, lists, duckdb_parser if parse else None)
 
 
 class _Latest(dict[Hashable, V]):

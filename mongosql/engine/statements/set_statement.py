@@ -7,7 +7,7 @@ from mongosql.engine.duckdb.settings import Settings, Variable
 from mongosql.engine.execute.query import materialize
 from mongosql.engine.results.result import Result
 from mongosql.errors import NotSupportedError, ProgrammingError
-from mongosql.sql.duckdb_parser import DuckDBParser
+from mongosql.sql.duckdb_parser import parse_expression
 from mongosql.sql.text import fold, literal
 
 # These would change how the driver itself exchanges rows with DuckDB, or keep it from doing so.
@@ -54,7 +54,7 @@ def _change_variable(context: StatementContext) -> None:
 
 def _evaluate(context: StatementContext, name: str, expression: str) -> Variable:
     context.words.end()
-    match DuckDBParser().parse(expression):
+    match parse_expression(expression):
         case {"class": "COLUMN_REF", "column_names": list(parts)}:  # DuckDB takes it as text.
             expression = literal(".".join(parts))
     options = {**context.settings.options, "arrow_lossless_conversion": "true"}
