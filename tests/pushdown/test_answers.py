@@ -68,7 +68,7 @@ def test_carrying_stored_values_changes_no_answer(name, db, connect, duck):
     case = CASES[name]
     load(duck, case)
     for query in case["queries"]:
-        sql = f"CREATE OR REPLACE TEMP TABLE kept AS FROM ({query}); FROM kept"
+        sql = f"CREATE OR REPLACE TEMP TABLE kept AS {query}\n; FROM kept"
         cursor = prepare(db, case, connect, "auto").execute(sql)
         expected = duck.execute(sql).fetchall()
         assert heading(cursor) == heading(duck), query
