@@ -112,7 +112,7 @@ def test_a_filter_reaches_mongodb(reader, shop, predicate, count):
 
 def test_columns_and_a_limit_reach_mongodb(reader, shop):
     frame, returned, _ = reads(shop, lambda: reader.lazy_frame("accounts"))
-    assert returned == 0
+    assert returned == 1  # It confirms that the frame's columns still exist.
     rows, returned, commands = reads(shop, frame.select("name").head(3).collect)
     assert (rows.shape, returned) == ((3, 1), 3)
     assert "name" in commands

@@ -44,7 +44,7 @@ def has_vanished(
 ) -> bool:
     """Whether a usual field among `unseen` is gone. Those in `needed` count however rare they are.
 
-    If so, the table's cached schema is dropped.
+    If so, or if the server does not answer in time, the table's cached schema is dropped.
     """
     schema = catalog.inferred_schema(table)
     if not (unseen and schema) or table.origin is not Origin.SAMPLE:
@@ -62,8 +62,12 @@ def has_vanished(
     current = sample.with_ids(reader, list(holders)) if holders and table.stored else []
     documents = list(map(wire.as_values, current))
     for path in paths:
-        is_there = any(_values_at(document, path) for document in documents)
-        if not is_there and _is_gone(catalog, reader, table, schema, path):
+        if any(_values_at(document, path) for document in documents):
+            continue
+        if found := search.first_match(reader, {".".join(path): {"$exists": True}}):
+            schema.holders[path] = [*_holders(schema, path)[1:], *found]
+            documents += map(wire.as_values, found)
+        elif found is None or _is_gone(catalog, reader, table, schema, path):
             catalog.invalidate(table.source)
             return True
     return False
@@ -94,17 +98,11 @@ def _is_gone(
     schema: InferredSchema,
     path: Path,
 ) -> bool:
-    """Searches the table. If the server does not answer, a new sample has to decide."""
+    """Whether a field that no document has was taken out of them, and not deleted with them."""
     holders = _holders(schema, path)
-    found = search.first_match(reader, {".".join(path): {"$exists": True}})
-    if found:
-        schema.holders[path] = [*holders[1:], *found]
-        return False
     remaining = search.first_match(reader, {})
-    if found is None or remaining is None:
-        return True
     if not remaining:
-        return False
+        return remaining is None
     if not (holders and table.stored) or sample.with_ids(reader, holders):
         return True
     # The documents that had the field were deleted. Their successors may call it something else.

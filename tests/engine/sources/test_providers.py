@@ -100,7 +100,8 @@ def test_read_collections_reads_only_the_collections_that_can_match(con, db, tes
     assert sorted(con.execute(sql)) == duckdb.sql(f"SELECT n FROM {union} WHERE {test}").fetchall()
     with commands(db) as seen:
         con.execute(sql)
-    [command] = [entry["command"] for entry in seen]
+    command, *confirmations = [entry["command"] for entry in seen]
+    assert len(confirmations) == ("other" in test)  # No row shows that the fields still exist.
     others = [stage["$unionWith"]["coll"] for stage in command["pipeline"] if "$unionWith" in stage]
     assert [command["aggregate"], *others] == [f"e_{n}" for n in read]
 
