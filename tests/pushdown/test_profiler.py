@@ -71,8 +71,9 @@ def profiled(uri, shop):
         ("SELECT * FROM orders ORDER BY total DESC LIMIT 10", 10, 10, 10),
         ("SELECT * FROM orders ORDER BY placed, key LIMIT 10 OFFSET 5", 10, 16, 17),
         ("SELECT * FROM orders LIMIT 5", 5, 5, 5),
-        ("SELECT count(*) FROM orders WHERE customer < 10", 1, 1, 100),
-        ("SELECT count(*) FROM orders WHERE state = 'a'", 1, 1, ORDERS),
+        # A count shows no field, so one more document confirms that the field still exists.
+        ("SELECT count(*) FROM orders WHERE customer < 10", 1, 2, 100 + 1),
+        ("SELECT count(*) FROM orders WHERE state = 'a'", 1, 2, ORDERS + 1),
         ("SELECT * FROM orders WHERE placed::DATE = '2024-02-01'", 24, 24, 24),
         ("SELECT * FROM orders JOIN lines ON key = order_key WHERE customer = 7", 30, 40, 40),
         (

@@ -227,3 +227,21 @@ def test_fixed_size_lists(connect, db):
     con.execute("CREATE TABLE t AS FROM frame; INSERT INTO inferred BY NAME FROM frame")
     assert [found["v"] for found in db.t.find()] == vectors
     assert [found["v"] for found in db.inferred.find()] == [[1], *vectors]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        f"SELECT {'coalesce(' * 40}o{', NULL)' * 40} AS o FROM t",
+        f"SELECT {'CASE WHEN n < 0 THEN NULL ELSE ' * 60}o{' END' * 60} AS o FROM t",
+        f"SELECT o, {' + '.join(['n'] * 400)} AS n, {' || '.join(['o'] * 400)} AS s FROM t",
+        " UNION ALL ".join(f"SELECT o FROM t WHERE n = {n}" for n in range(60)),
+    ],
+    ids=["coalesce", "case", "operators", "union"],
+)
+def test_a_value_is_kept_through_long_generated_sql(con, db, query):
+    stored = ObjectId()
+    db.t.insert_one({"o": stored, "n": 1})
+    con.execute(f"CREATE TABLE u AS {query}")
+    con.commit()
+    assert [document["o"] for document in db.u.find()] == [stored]

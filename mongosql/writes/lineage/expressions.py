@@ -9,6 +9,7 @@ from mongosql.writes.lineage import origins
 from mongosql.writes.lineage.origins import Carrier, Lineage, Operation, combined, matched
 from mongosql.writes.lineage.relations import Column, Scope, lineage_of
 
+_MAX_NESTING = 16  # of choices, each of which repeats the tests of those around it
 _LISTS = {"list_value", "list_pack", "array_value"}
 _EXTRACTING = {"struct_extract", "list_extract", "list_element", "array_extract"}
 _APPENDING = {"list_append", "array_append", "array_push_back"}
@@ -37,6 +38,7 @@ class ExpressionTracer:
     def __init__(self, scope: Scope, of_subquery: Callable[[Syntax, Scope], Lineage]) -> None:
         self._scope = scope
         self._of_subquery = of_subquery
+        self._nesting = 0
 
     def trace(self, node: Syntax) -> Lineage:
         match node:
@@ -88,6 +90,8 @@ class ExpressionTracer:
         if name in _CONCATENATING:
             return self._concatenated(values)
         if name == "||":
+            while values[0].get("function_name") == "||":
+                values[:1] = [argument["expression"] for argument in values[0]["arguments"]]
             return self._concatenated(values, may_be_text=True)
         if name in _PICKING:
             return origins.detached(matched(map(self.trace, values[::2])))
@@ -107,8 +111,11 @@ class ExpressionTracer:
 
     def _choice(self, tests: Sequence[Syntax], values: Sequence[Syntax]) -> Lineage:
         """The value after the first test that holds, or else the last value."""
+        self._nesting += 1
         inputs = list(map(self.trace, values))
-        if is_volatile(*tests):  # A second evaluation may choose otherwise.
+        self._nesting -= 1
+        # A second evaluation of a volatile test may choose otherwise.
+        if self._nesting >= _MAX_NESTING or is_volatile(*tests):
             return matched(inputs)
         if not (tests and any(inputs)):
             return inputs[0]

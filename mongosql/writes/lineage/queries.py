@@ -1,7 +1,6 @@
 """Follows stored values through a query's tree, and adds the columns that carry them."""
 
 import itertools
-import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
@@ -11,6 +10,7 @@ from mongosql.sql.duckdb_parser import functions
 from mongosql.sql.names import STORED, Name
 from mongosql.sql.syntax import Syntax
 from mongosql.sql.text import fold, quote
+from mongosql.sql.tree_json import to_json
 from mongosql.writes.lineage.expressions import ExpressionTracer, in_lambda, is_volatile
 from mongosql.writes.lineage.origins import (
     Carrier,
@@ -81,7 +81,7 @@ class QueryTracer:
 
         def exported(carrier: Carrier) -> Syntax:
             expression = expression_of(carrier)
-            key = json.dumps(expression)
+            key = to_json(expression)
             if key not in names:
                 names[key] = next(self._names)
                 hidden.append(names[key])
@@ -133,7 +133,8 @@ class QueryTracer:
             every = (lineage for relation in relations for lineage in relation.lineages)
             return Relation.of_unknown_columns(detached(matched(every)))
         aligned = _aligned(relations, by_name=query.get("setop_type") == "UNION_BY_NAME")
-        if not (query.get("setop_all") and query["setop_type"].startswith("UNION")):
+        keeps_rows = query.get("setop_all") and query["setop_type"].startswith("UNION")
+        if not keeps_rows or len(branches) > _MAX_BRANCHES:
             return Relation([Column(name, detached(matched(inputs))) for name, inputs in aligned])
         hidden: list[str] = []
         branch_name = next(self._names)
@@ -227,16 +228,17 @@ class QueryTracer:
 
     def _visit(self, parts: object, scope: Scope) -> None:
         """Notes the stars and whole rows in some expressions, also inside their subqueries."""
-        for node in syntax.children({"parts": parts}):
-            self._visit_node(node, scope)
+        pending = [(node, scope) for node in syntax.children({"parts": parts})]
+        for node, around in pending:
+            if "cte_map" in node:
+                self.trace(node, around)
+                continue
+            self._visit_node(node, around)
+            inside = in_lambda(node, around)
+            pending += [(child, inside) for child in syntax.children(node)]
 
     def _visit_node(self, node: Syntax, scope: Scope) -> None:
         match node:
-            case {"cte_map": _}:
-                self.trace(node, scope)
-                return
-            case {"type": "LAMBDA"}:
-                scope = in_lambda(node, scope)
             case {"type": "POSITIONAL_REFERENCE"}:
                 self.sees_added_columns |= len(scope.relations) > 1
             case {"type": "STAR"}:
@@ -253,7 +255,6 @@ class QueryTracer:
                     syntax.rename(node, (function,))
                     first = {"name": "", "expression": syntax.column(tuple(receiver))}
                     node["arguments"] = [first, *node.get("arguments", ())]
-        self._visit(syntax.children(node), scope)
 
     def hide_carriers(self) -> None:
         for node, relations in self._row_uses:
@@ -274,6 +275,7 @@ class _Borrowed(Relation):
         return Relation(self.columns, alias=fold(alias))
 
 
+_MAX_BRANCHES = 40  # of a UNION ALL, in which each branch has a column for every other's carriers
 _NOT_EXPRESSIONS = ("cte_map", "from_table")
 
 
