@@ -236,8 +236,11 @@ def test_fixed_size_lists(connect, db):
         f"SELECT {'CASE WHEN n < 0 THEN NULL ELSE ' * 60}o{' END' * 60} AS o FROM t",
         f"SELECT o, {' + '.join(['n'] * 400)} AS n, {' || '.join(['o'] * 400)} AS s FROM t",
         " UNION ALL ".join(f"SELECT o FROM t WHERE n = {n}" for n in range(60)),
+        "WITH c0 AS (FROM t)"
+        + "".join(f", c{n + 1} AS (SELECT if(n > 0, o, o) AS o, n FROM c{n})" for n in range(30))
+        + " FROM c30",
     ],
-    ids=["coalesce", "case", "operators", "union"],
+    ids=["coalesce", "case", "operators", "union", "ctes"],
 )
 def test_a_value_is_kept_through_long_generated_sql(con, db, query):
     stored = ObjectId()

@@ -144,13 +144,23 @@ def _only_if(chosen: Syntax, number: int, lineage: Lineage) -> Lineage:
     def guarded(carrier: Carrier) -> Carrier:
         def expression() -> Syntax:
             inner = origins.expression_of(carrier)
-            if inner["type"] == "COLUMN_REF":
+            if _cannot_fail(inner):
                 return inner
             return _filled(f"CASE WHEN _ = {number} THEN _ END", chosen, inner)
 
         return expression
 
     return origins.with_carriers(lineage, guarded)
+
+
+def _cannot_fail(carrier: Syntax) -> bool:
+    """Whether the carrier is a column, or only tests columns for NULL."""
+    return all(
+        node["type"] in ("COLUMN_REF", "VALUE_CONSTANT", "CASE_EXPR", "OPERATOR_IS_NOT_NULL")
+        if "class" in node
+        else "when_expr" not in node or node["when_expr"]["type"] == "OPERATOR_IS_NOT_NULL"
+        for node in nodes(carrier)
+    )
 
 
 def _filled(template: str, *values: Syntax) -> Syntax:

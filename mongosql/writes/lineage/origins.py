@@ -18,6 +18,7 @@ from mongosql.writes.encoding.documents import Path
 # A further column that a query must carry. A call adds to the query whatever the column needs, and
 # returns its expression. In a finished query it is the column's position, counted from the end.
 Carrier = Callable[[], Syntax] | int
+_MAX_PARTS = 1000  # of one lineage, which can double with each CTE in a chain
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +69,8 @@ def combined(
     names: Iterable[str] = (),
 ) -> Lineage:
     found = Combined(operation, tuple(inputs), tuple(carriers), tuple(map(fold, names)))
+    if len(parts(found)) > _MAX_PARTS:
+        return matched([found])
     return found if any(found.inputs) else None
 
 
@@ -85,6 +88,8 @@ def matched(inputs: Iterable[Lineage], reorders: bool = False) -> Lineage:
     """The lineage of a value that may have any part of the inputs anywhere."""
     every = [part for each in inputs for part in parts(each)]
     moved = tuple(part for part in every if isinstance(part, Moved))
+    if len(every) > _MAX_PARTS:
+        moved = tuple({(id(m.table), m.path): replace(m, carrier=None) for m in moved}.values())
     inner = [part for part in every if isinstance(part, Combined)]
     reorders |= any(part.reorders or part.operation is Operation.CONCAT for part in inner)
     edits = any(p.edits_structs or (p.operation is Operation.STRUCT and p.inputs[0]) for p in inner)
