@@ -1,5 +1,7 @@
 """Random INSERT and UPDATE statements, and what the documents must be after them."""
 
+from datetime import datetime
+
 import bson
 from bson import Binary, Decimal128, ObjectId
 from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS
@@ -144,6 +146,8 @@ def faults(write, expected, before, sources, after, is_alike, converted):
         wanted, found = fields(before.get(id, {"_id": id})), fields(document)
         moved = dict(zip(write.moved_if, row[count + 2 :], strict=True)) if row else {}
         for name, value in zip(write.columns, row[1:], strict=False) if row else ():
+            if isinstance(value, datetime):  # BSON has whole milliseconds.
+                value = value.replace(microsecond=value.microsecond // 1000 * 1000)
             if not is_alike(as_sql_value(document.get(name)), value):
                 yield f"{name} of {id} is {document.get(name)!r} in place of {value!r}"
             is_kept = moved.get(name) and name not in converted
