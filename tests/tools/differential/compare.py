@@ -228,8 +228,8 @@ class Arena:
         if "onMismatch" in str(self.tables[write.table].setup):
             converted = set(own)
         expected = [rows for duck in ducks if (rows := _rows(duck, write, declared)) is not None]
-        if not expected or _rows(self.usual, write, declared) is None:
-            return None
+        if not expected or _rows(self.usual, write, own) is None:
+            return None  # DuckDB would refuse to compute a value, or to store it in its column.
         if any(type(v) is int and not -(2**63) <= v < 2**63 for row in expected[0] for v in row):
             return None  # BSON has no such integer.
         collection = self.database.t
