@@ -248,3 +248,20 @@ def test_a_value_is_kept_through_long_generated_sql(con, db, query):
     con.execute(f"CREATE TABLE u AS {query}")
     con.commit()
     assert [document["o"] for document in db.u.find()] == [stored]
+
+
+@pytest.mark.parametrize(
+    ("sql", "table", "stored"),
+    [
+        ("UPDATE t SET n = coalesce(n, 2) WHERE n = 7", "t", "7"),
+        ("INSERT INTO inferred FROM t WHERE n = 7", "inferred", "7"),
+        ("CREATE VIEW v AS FROM t WHERE n = 7; INSERT INTO inferred FROM v", "inferred", "7"),
+        ("CREATE TEMP TABLE v AS FROM t WHERE n = 7; INSERT INTO inferred FROM v", "inferred", "7"),
+        ("CREATE TABLE declared AS FROM t WHERE n = 7", "declared", 7),
+    ],
+)
+def test_a_stray_that_is_read_as_a_number_is_moved_as_stored(sampling, db, sql, table, stored):
+    fill(db.t, {"n": 1}, {"n": "7"})
+    db.inferred.insert_one({"_id": -1, "n": 1})
+    sampling(autocommit=True).execute(sql)
+    assert db[table].find_one(RARE)["n"] == stored

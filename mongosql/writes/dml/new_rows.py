@@ -66,10 +66,9 @@ def as_own_columns(context: StatementContext, source: TracedResult, is_copy: boo
         distinct_names(source.result_schema.names), source.result_schema.types, strict=True
     ):
         type = storable(given).with_legacy_uuids(legacy)
+        declared = DeclaredColumn(Field(name, (name,), type))
         columns.append(
-            TargetColumn(
-                name, (name,), type, Shape(), DeclaredColumn(Field(name, (name,), type)), is_copy
-            )
+            TargetColumn(name, (name,), type, Shape(), declared, is_copy, in_collection=False)
         )
     return cast_to_columns(context, columns, source)
 

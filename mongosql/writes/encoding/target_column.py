@@ -45,6 +45,7 @@ class TargetColumn:
     json_of: Type | None = None  # If set, values arrive as JSON text for a field of this type.
     gets_object_ids: bool = False  # The statement writes ObjectId(...) to it.
     shown: Type | None = None  # Its type in queries, if `type` has been fitted to the values.
+    in_collection: bool = True  # If not, it is a column of a temporary table or of an export.
 
     def taking_json(self) -> "TargetColumn":
         """This column, taking JSON text, which keeps what a cast to its type would drop."""

@@ -11,7 +11,7 @@ from mongosql.inference.shape import Shape
 from mongosql.lazy import cached_property
 from mongosql.pushdown.plan import FAULT
 from mongosql.scan.bson import elements
-from mongosql.schema import BsonType, Kind, Origin, Table, Type, is_position
+from mongosql.schema import BsonType, Casts, Kind, Origin, Table, Type, is_position
 from mongosql.sql.text import fold
 from mongosql.writes.encoding.documents import (
     MISSING,
@@ -79,10 +79,7 @@ class StoredValueKeeper:
         if key not in self._fitting:
             is_widened = _NUMBER.sub("", moved.type.sql) == _NUMBER.sub("", type.sql)
             is_alike = moved.type.sql == type.sql or (is_widened and at in self._uncast)
-            # A declared column rounds the stored value again. An export must show it rounded.
-            column = self._columns[at]
-            may_round = bool(column.declared) and not column.is_copy
-            self._fitting[key] = is_alike and _is_exact(moved, may_round)
+            self._fitting[key] = is_alike and _is_exact(moved, self._columns[at])
         return self._fitting[key]
 
     def whole_document(self, row: Sequence[Any]) -> bytes | None:
@@ -269,12 +266,18 @@ def _converts_text(shape: Shape, moved: Moved) -> bool:
     return moved.type.name == "VARCHAR" and is_text and lacks_strings
 
 
-def _is_exact(moved: Moved, may_round: bool) -> bool:
+def _is_exact(moved: Moved, column: TargetColumn) -> bool:
     """Whether the SQL values represent the stored ones, with no cast or rounding."""
     table = moved.table
     if isinstance(table, Table) and (table.mismatches_are_null or table.text_errors != "strict"):
         return False
+    # A declared column rounds the stored value again. An export must show it rounded.
+    may_round = bool(column.declared) and not column.is_copy
+    # A stray "5" that is read as 5 stays text, unless it goes to a column declared as a number.
+    unasked = Casts.NONE if column.declared and column.in_collection else Casts.SPELLINGS
     return not any(
-        type.decoding.casts or type.decoding.skips or (type.name in _ROUNDING and not may_round)
+        type.decoding.casts > unasked
+        or type.decoding.skips
+        or (type.name in _ROUNDING and not may_round)
         for type in moved.type.walk()
     )
