@@ -22,7 +22,7 @@ from mongosql.pushdown.passes.push_filters import push_filters
 from mongosql.pushdown.passes.widen_filters import widen_filters
 from mongosql.pushdown.planner_state import PlannerState
 from mongosql.pushdown.statistics import Document, StatisticsProvider
-from mongosql.schema import BsonType, Kind, Type, dotted
+from mongosql.schema import INTEGERS, BsonType, Kind, Type, dotted
 
 
 class UpdatedField(NamedTuple):
@@ -104,21 +104,24 @@ def _value(
     if isinstance(expr, Constant):
         return None
     value = translator.value(expr)
-    for column in _moved(expr):
-        if type.kind in (Kind.INTEGER, Kind.DOUBLE):  # Others would change their BSON type.
-            translator.stored(
-                column, frozenset({BsonType.DOUBLE}) if type.kind is Kind.DOUBLE else stored
-            )
+    results = list(_results(expr))
+    moved = [result for result in results if isinstance(result, ColumnRef)]
+    is_computed = any(isinstance(result, FunctionCall) for result in results)
+    converted = _converted(translator, value, target, is_computed)
+    if type.kind in (Kind.INTEGER, Kind.DOUBLE):
+        kept = frozenset({BsonType.DOUBLE}) if type.kind is Kind.DOUBLE else stored
+        if is_computed and kept == INTEGERS:
+            kept = frozenset({BsonType.INT})
+        for column in moved:  # The conversion would change the BSON type of any other number.
+            translator.stored(column, kept)
     if not nullable:
         translator.hazards.append(({"$not": [not_null(value)]}, "the field may not be null"))
-    if missing := [{"$eq": [{"$type": f"${c.key}"}, "missing"]} for c in _moved(expr)]:
+    if missing := [{"$eq": [{"$type": f"${c.key}"}, "missing"]} for c in moved]:
         is_lost = {"$and": [{"$not": [not_null(value)]}, {"$or": missing}]}
         if isinstance(expr, ColumnRef) and len(path) == 1:
-            copy = _converted(translator, value, type, stored)
-            return ServerExpression({"$cond": [missing[0], "$$REMOVE", copy]}, None)
+            return ServerExpression({"$cond": [missing[0], "$$REMOVE", converted]}, None)
         translator.hazards.append((is_lost, "a missing field would become null"))
-    expression = {"$ifNull": [_converted(translator, value, type, stored), None]}
-    return ServerExpression(expression, _increment(value, target))
+    return ServerExpression({"$ifNull": [converted, None]}, _increment(value, target))
 
 
 def _increment(value: MqlValue, target: UpdatedField) -> float | None:
@@ -142,18 +145,19 @@ def _increment(value: MqlValue, target: UpdatedField) -> float | None:
     return Int64(amount) if target.stored == {BsonType.LONG} else int(amount)
 
 
-def _moved(expr: Expr) -> Iterator[ColumnRef]:
-    """Yields the columns whose value the expression may return unchanged."""
-    if isinstance(expr, ColumnRef):
-        yield expr
-    elif isinstance(expr, FunctionCall) and expr.name in ("coalesce", "case"):
+def _results(expr: Expr) -> Iterator[Expr]:
+    """Yields the expressions whose value this one may return unchanged."""
+    if isinstance(expr, FunctionCall) and expr.name in ("coalesce", "case"):
         results = expr.args if expr.name == "coalesce" else (*expr.args[1::2], expr.args[-1])
-        yield from (column for result in results for column in _moved(result))
+        yield from (inner for result in results for inner in _results(result))
+    else:
+        yield expr
 
 
 def _converted(
-    translator: ExpressionTranslator, value: MqlValue, type: Type, stored: frozenset[BsonType]
+    translator: ExpressionTranslator, value: MqlValue, target: UpdatedField, is_computed: bool
 ) -> Any:
+    _, type, stored, _ = target
     if (
         type.name == "DOUBLE"
         and value.type.kind in (Kind.INTEGER, Kind.DOUBLE)
@@ -171,4 +175,4 @@ def _converted(
     fits = {"$convert": {"input": value.expression, "to": "int", "onError": value.expression}}
     if stored == {BsonType.INT}:
         translator.hazards.append(({"$eq": [{"$type": fits}, "long"]}, "it outgrows an int"))
-    return fits if stored == {BsonType.INT} else value.expression
+    return fits if is_computed or stored == {BsonType.INT} else value.expression

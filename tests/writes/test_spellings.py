@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
 import pytest
-from bson import Binary, Int64, ObjectId, encode
+from bson import Binary, Decimal128, Int64, ObjectId, encode
 from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS
 from odd_documents import RARE, fill
 
@@ -171,6 +171,35 @@ def test_a_long_stays_one_in_a_group(con, db):
     db.t.insert_many([{"user": Int64(1)}, {"user": Int64(1)}])
     con.execute("CREATE TABLE u AS SELECT user AS _id, count(*) AS n FROM t GROUP BY ALL")
     assert stored(db.u) == [encode({"_id": Int64(1), "n": 2})]
+
+
+@pytest.mark.parametrize("other", [2.5, Int64(2), Decimal128("2.5")])
+@pytest.mark.parametrize("value", ["n", "max(n)"])
+def test_a_number_keeps_its_type_in_a_group(con, db, other, value):
+    db.t.insert_many([{"_id": 1, "n": 1}, {"_id": 2, "n": other}])
+    con.execute(f"CREATE TABLE u AS SELECT _id, {value} AS n FROM t GROUP BY ALL")
+    assert stored(db.u) == stored(db.t)
+
+
+@pytest.mark.parametrize("value", ["big - 9007199254740990", "n + 1", "if(big > 0, n + 1, n)"])
+@pytest.mark.parametrize(
+    "source", ["SET n = {}", "SET n = v FROM (SELECT _id AS id, {} AS v FROM t) WHERE _id = id"]
+)
+def test_a_computed_integer_is_a_long_only_if_it_needs_one(con, db, value, source):
+    db.t.insert_many({"n": n, "big": 2**53 + 1} for n in (2, Int64(2)))
+    con.execute(f"UPDATE t {source.format(value)}").connection.commit()
+    assert [repr(document["n"]) for document in db.t.find()] == ["3", "3"]
+
+
+def test_a_new_part_gets_its_type_from_the_field_also_after_a_temporary_table(connect, db):
+    db.t.insert_one({"_id": 1, "x": 0.5, "ns": [1], "link": {"old": ID, "new": ID}})
+    connect(autocommit=True).execute(f"""
+        CREATE TEMP TABLE kept AS SELECT [x, 2] AS ns, {{old: link.old, new: '{ID}'}} AS link FROM t;
+        UPDATE t SET ns = kept.ns, link = kept.link FROM kept
+    """)
+    assert stored(db.t) == [
+        encode({"_id": 1, "x": 0.5, "ns": [0.5, 2], "link": {"old": ID, "new": ID}})
+    ]
 
 
 def test_an_update_does_not_show_the_columns_that_the_driver_adds(connect, db):

@@ -28,7 +28,7 @@ from mongosql.inference.search import SEARCH_MILLIS
 from mongosql.pushdown.cost.access_paths import AccessPath
 from mongosql.pushdown.plan import Plan, Scan
 from mongosql.pushdown.selectivity import DocumentSample
-from mongosql.pushdown.statistics import Statistics
+from mongosql.pushdown.statistics import Document, Statistics
 from mongosql.scan.bson import elements
 from mongosql.scan.bson.decoder import decoder
 from mongosql.scan.bson.layout import RowLayout
@@ -89,7 +89,9 @@ class BsonFileProvider(TableProvider):
     def inference(self) -> SchemaInference:
         return _FileInference(self._context, self._table, self._inferred, list(self._files))
 
-    def stored_documents(self, environment: ScanEnvironment, key: str | None) -> Iterator[bytes]:
+    def stored_documents(
+        self, environment: ScanEnvironment, key: str | None, test: Document | None
+    ) -> Iterator[bytes]:
         for path in self._files:
             for _, documents in _batches(path, self._context.cancel_scope):
                 yield from documents

@@ -101,10 +101,17 @@ class CollectionProvider(TableProvider):
         inferred = self._context.catalog.inferred_schema(self._table)
         return CollectionInference(self._context, self._table, inferred) if inferred else None
 
-    def stored_documents(self, environment: ScanEnvironment, key: str | None) -> Iterator[bytes]:
+    def stored_documents(
+        self, environment: ScanEnvironment, key: str | None, test: Document | None
+    ) -> Iterator[bytes]:
         reader = self.reader(environment, self._table.source)
         reader = replace(reader, cancel_scope=self._context.cancel_scope)
-        if not (key and _has_only_strings(reader, key)):
+        if key and test:
+            values: list[Document] = [{"$match": {key: test}}, {"$group": {"_id": f"${key}"}}]
+            yield from reader.documents(
+                wire.AggregateRequest([*values, {"$project": {key: "$_id"}}])
+            )
+        elif not (key and _has_only_strings(reader, key)):
             yield from reader.documents(
                 wire.AggregateRequest([{"$project": {key: 1}}] if key else [])
             )

@@ -69,10 +69,13 @@ class TableProvider(ABC):
         """None unless the schema is inferred, and may therefore have to change."""
         return None
 
-    def stored_documents(self, environment: ScanEnvironment, key: str | None) -> Iterator[bytes]:
+    def stored_documents(
+        self, environment: ScanEnvironment, key: str | None, test: Document | None
+    ) -> Iterator[bytes]:
         """Every document as BSON, with at least the top-level field `key`, for a copy's values.
 
-        It may give none if that field holds only strings.
+        It may give none if that field holds only strings. With a `test` of the field, one document
+        for each value that passes is enough.
         """
         return iter(())
 

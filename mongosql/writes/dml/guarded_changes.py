@@ -33,15 +33,24 @@ def with_faults_of_operators(
 ) -> list[WriteCommand]:
     """The commands with a fault that includes what `$set` and `$inc` would change wrongly."""
     parents = sorted(set().union(*map(updates.parents, values)))
-    incremented = [path for path, value in values[0] if isinstance(value, ServerExpression)]
+    incremented = {path: value for path, value in values[0] if isinstance(value, ServerExpression)}
     unfit = [
         *({"$ne": [{"$type": f"${'.'.join(path)}"}, "object"]} for path in parents),
-        *({"$not": [{"$gt": [f"${'.'.join(path)}", None]}]} for path in incremented),
+        *(_increment_fault(f"${'.'.join(path)}", value) for path, value in incremented.items()),
     ]
     return [
         c._replace(fault=joined("$or", [*unfit, c.fault or False])) if unfit else c
         for c in commands
     ]
+
+
+def _increment_fault(field: str, value: ServerExpression) -> Document:
+    """`$inc` takes a missing field for 0, and keeps a long that a new value would not be."""
+    is_null = {"$not": [{"$gt": [field, None]}]}
+    if type(value.increment) is not int:
+        return is_null
+    is_small = [{"$lt": [field, 2**32]}, {"$gt": [field, -(2**32)]}]
+    return {"$or": [is_null, {"$and": [{"$eq": [{"$type": field}, "long"]}, *is_small]}]}
 
 
 def sets_a_parent(values: Sequence[Values]) -> bool:

@@ -29,6 +29,7 @@ from mongosql.writes.lineage.value_matcher import (
     StoredValueMatcher,
     StoredValuePool,
     carried_value,
+    completed,
 )
 
 _ROUNDING = ("DATE", "FLOAT", "TIMESTAMP_S")
@@ -118,7 +119,7 @@ class StoredValueKeeper:
         """`carried` keeps what has been read of the row's carriers."""
         column, lineage = self._columns[at], self.lineage[at]
         fits = functools.partial(self.fits, at)
-        restorer = _Restorer(fits, row, carried, self._traced.pools.get(at), column.gets_object_ids)
+        restorer = _Restorer(fits, row, carried, self._traced.pools.get(at), column)
         try:
             return restorer.restored(lineage, column.type, column.shape, row[at])
         except AmbiguousValue as what:
@@ -139,13 +140,14 @@ class _Restorer:
         row: Sequence[Any],
         carried: dict[int, StoredValue | None],
         pool: StoredValuePool | None,
-        gets_object_ids: bool,
+        column: TargetColumn,
     ) -> None:
         self._fits = fits
         self._row = row
         self._carried = carried
         self._pool = pool
-        self._gets_object_ids = gets_object_ids
+        self._gets_object_ids = column.gets_object_ids
+        self._is_final = column.in_collection or column.is_copy
 
     def restored(self, lineage: Lineage, type: Type, shape: Shape, value: Any) -> Any:
         """A `StoredValue`, MISSING, or else the SQL value itself, which is new."""
@@ -185,8 +187,10 @@ class _Restorer:
             return MISSING if old is None and not is_position(moved.path[-1]) else None
         if old is None or self._is_converted(moved, shape, old):
             return value
-        if self._fits(moved, type) and is_allowed(shape, old):
-            return old
+        if self._fits(moved, type):
+            old = completed(old, type, shape, value) if self._is_final else old
+            if is_allowed(shape, old):
+                return old
         return self._matched(moved, type, shape, value)
 
     def _is_converted(self, moved: Moved, shape: Shape, old: StoredValue | None) -> bool:
@@ -198,7 +202,7 @@ class _Restorer:
         found = self.restored(lineage, type, shape, value)
         if found is MISSING or isinstance(found, StoredValue):
             return found
-        return StoredValueMatcher([], False, False).restored(type, shape, found)
+        return StoredValueMatcher(is_final=self._is_final).restored(type, shape, found)
 
     def _struct(self, lineage: Combined, type: Type, shape: Shape, value: Any) -> Any:
         start, *inputs = lineage.inputs
@@ -254,7 +258,7 @@ class _Restorer:
         if self._pool and len(stored) < len(found.inputs):
             pools.append(self._pool)
         name = "".join(lineage.names[:1]) if isinstance(lineage, Combined) else ""
-        matcher = StoredValueMatcher(pools, found.reorders, found.edits_structs)
+        matcher = StoredValueMatcher(pools, found.reorders, found.edits_structs, self._is_final)
         return matcher.restored(type, shape, value, name)
 
 

@@ -14,6 +14,7 @@ from mongosql.engine.execute.query import bind, parse_query, run_query
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import ResultSchema
 from mongosql.inference.shape import Shape
+from mongosql.pushdown.statistics import Document
 from mongosql.schema import BsonType, Field, Kind, Table, Type, dotted
 from mongosql.sql import query_tree, syntax
 from mongosql.sql.names import STORED, TARGET, Name
@@ -28,6 +29,12 @@ from mongosql.writes.lineage.relations import Column, Relation, Scope
 from mongosql.writes.lineage.value_matcher import StoredValuePool, carried_value
 
 OBJECT_ID_TEXT = schema.VARCHAR.holding({BsonType.OBJECT_ID})
+# Filters for the stored numbers whose BSON type a new value in their column would not get.
+_UNUSUAL: dict[Kind, Document] = {
+    Kind.DOUBLE: {"$type": ["int", "long"]},
+    Kind.INTEGER: {"$type": "long", "$gte": -(2**31), "$lt": 2**31},
+    Kind.DECIMAL: {"$type": ["int", "long", "double"]},
+}
 
 
 @dataclass
@@ -219,13 +226,15 @@ def _pool(executor: Executor, lineage: Lineage) -> StoredValuePool | None:
     apart = {(id(m.table), m.path): m for m in origins.moved_in(lineage) if m.carrier is None}
     pool = StoredValuePool()
     for moved in apart.values():
+        is_doubtful = any(map(_is_doubtful, moved.type.walk()))
         if isinstance(moved.table, Table) and (known := executor.attempt.inference_of(moved.table)):
             shapes = known.schema.shape.at(moved.path).walk()
-            integers = {tag for shape in shapes for tag in shape.tags & schema.INTEGERS}
-            pool.has_any_long |= integers == {BsonType.LONG}
+            numbers = [shape.tags & schema.NUMBERS for shape in shapes]
+            pool.has_any_long |= set().union(*numbers) & schema.INTEGERS == {BsonType.LONG}
+            is_doubtful |= any(len(tags) > 1 for tags in numbers)
         if isinstance(moved.table, Table) and moved.type.decoding.holds == {BsonType.OBJECT_ID}:
             pool.has_any_object_id = True
-        elif isinstance(moved.table, Frame) or any(map(_is_doubtful, moved.type.walk())):
+        elif isinstance(moved.table, Frame) or is_doubtful:
             found = (stored_at(value, moved.inner_path) for value in _every_row(executor, moved))
             pool.add_all(moved.type, filter(None, found))
     return pool if apart else None
@@ -241,7 +250,9 @@ def _every_row(executor: Executor, moved: Moved) -> Iterator[StoredValue | None]
     attempt = executor.attempt
     if isinstance(moved.table, Table):
         provider = attempt.providers.of(moved.table)
-        for document in provider.stored_documents(attempt.environment, dotted(moved.path[:1])):
+        key = dotted(moved.path[:1])
+        unusual = _UNUSUAL.get(moved.type.kind) if len(moved.path) == 1 else None
+        for document in provider.stored_documents(attempt.environment, key, unusual):
             yield StoredValue(BsonType.OBJECT, document)
         return
     with attempt.context.duckdb_scope() as scope:

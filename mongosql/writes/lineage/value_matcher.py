@@ -7,11 +7,11 @@ stored value that the expression read, the two are taken to be the same value.
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from datetime import UTC, date, datetime, time
 from typing import Any
 
-from bson import Int64, ObjectId
+from bson import Binary, Int64, ObjectId
 
 from mongosql.inference.shape import Shape
 from mongosql.pushdown.mql.constants import EPOCH, MICROSECOND
@@ -23,6 +23,8 @@ from mongosql.writes.encoding.documents import NULL, StoredValue, as_stored, is_
 from mongosql.writes.encoding.encoders import encoder
 
 AMBIGUOUS = b"\0"  # In a hidden column, for a value that could have been one of several.
+# Inside a hidden column's value, for a new part. The field that it is written to decides its type.
+COMPUTED = as_stored(Binary(b"mongosql computed value", 0xFF))
 
 # An item's index among a list's non-NULL items, and the number of those items.
 ItemPosition = tuple[int, int]
@@ -116,7 +118,14 @@ def view_of(type: Type, value: Any) -> Hashable:
 class StoredValueMatcher:
     """Rebuilds one result value as BSON, reusing the stored values that match its parts."""
 
-    def __init__(self, pools: list[StoredValuePool], reorders: bool, edits_structs: bool) -> None:
+    def __init__(
+        self,
+        pools: Sequence[StoredValuePool] = (),
+        reorders: bool = False,
+        edits_structs: bool = False,
+        is_final: bool = True,
+    ) -> None:
+        self._is_final = is_final  # If not, the value goes to a temporary table.
         self._pools = pools
         self._reorders = reorders
         self._edits_structs = edits_structs
@@ -146,6 +155,8 @@ class StoredValueMatcher:
         if inner := type.element:
             known = shape.values or shape.others or Shape()
             return as_stored({k: self.restored(inner, known, v, name) for k, v in value.items()})
+        if not (self._is_final or shape.tags):
+            return COMPUTED
         encode = encoder(type, shape)
         return as_stored(encode(value) if encode else value)
 
@@ -216,6 +227,25 @@ class StoredValueMatcher:
         if len(best) > 1:
             raise AmbiguousValue("documents that the statement's edit could each have come from")
         return best[0]
+
+
+def completed(old: StoredValue, type: Type, shape: Shape, value: Any) -> StoredValue:
+    """The stored value with its COMPUTED parts taken from the SQL value."""
+    if COMPUTED.data not in old.data:
+        return old
+    if old == COMPUTED:
+        return StoredValueMatcher().restored(type, shape, value)
+    if type.element and type.kind is Kind.LIST:
+        pairs = zip(old.members.values(), value, strict=True)
+        return as_stored([completed(o, type.element, shape.items or Shape(), v) for o, v in pairs])
+    members = dict(old.members)
+    for key, member in old.members.items():
+        field = next((field for field in type.fields if field.path == (key,)), type.field(key))
+        if inner := field.type if field else type.element:
+            members[key] = completed(
+                member, inner, shape.at([key]), value[field.name if field else key]
+            )
+    return as_stored(members)
 
 
 def _ambiguity(values: Iterable[StoredValue]) -> AmbiguousValue:

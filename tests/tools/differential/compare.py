@@ -184,7 +184,7 @@ class Arena:
                     if spelling != "inline":
                         answers[name] = _with_names_of(usual, answers[name])
                 except Exception as error:
-                    if why := self._excuse(error, query):
+                    if why := self._excuse(error, query, spelling):
                         tally[why] += 1
                     else:
                         found.append(f"{name}: {error!r}")
@@ -246,7 +246,7 @@ class Arena:
                     sql = spellings.spelled(connection, write, spelling)
                     connection.execute(sql, () if "temporary" in spelling else write.parameters)
             except Exception as error:
-                if why := self._excuse(error, write):
+                if why := self._excuse(error, write, spelling):
                     tally[why] += 1
                 else:
                     found.append(f"{name}: {error!r}")
@@ -302,8 +302,11 @@ class Arena:
         retyped = self.oddity and not left.heading == right.heading == usual.heading
         return bool(retyped) and same_rows(_loosely(left), _loosely(right), query.ordered)
 
-    def _excuse(self, error, query):
+    def _excuse(self, error, query, spelling):
         """Why a mode may raise where another gives rows."""
+        is_unbound = isinstance(error.__cause__, duckdb.BinderException)
+        if is_unbound and "macro" in spelling and self._is_no_macro(query):
+            return "DuckDB cannot make a macro of it"
         if not isinstance(error, mongosql.DataError):
             return None
         if self.oddity and not self.oddity.widens:
@@ -316,6 +319,14 @@ class Arena:
         if isinstance(error.__cause__, duckdb.DataError) and self._can_fail(query):
             return "failed on a row that another plan drops"
         return None
+
+    def _is_no_macro(self, query):
+        """DuckDB binds a new macro with NULL for each parameter, which may give other types."""
+        try:
+            spellings.spelled(self.usual, query, "macro")
+        except duckdb.BinderException:
+            return True
+        return False
 
     def _can_fail(self, query):
         """Whether DuckDB fails to compute some part of the query on some row of the tables."""
