@@ -7,10 +7,12 @@ from typing import Any
 
 import duckdb
 from sqlalchemy import types
-from sqlalchemy.sql import compiler, expression
+from sqlalchemy.dialects import postgresql
+from sqlalchemy.sql import compiler
 
 from mongosql.errors import warn
 
+_POSTGRESQL: Any = postgresql.dialect.statement_compiler
 # Words that start a clause of the driver's own statements.
 _DRIVER_KEYWORDS = {
     "external",
@@ -43,34 +45,20 @@ class Preparer(compiler.IdentifierPreparer):
 class StatementCompiler(compiler.SQLCompiler):
     """Renders queries and writes where DuckDB's syntax differs from SQLAlchemy's default."""
 
+    # DuckDB has these from PostgreSQL.
+    update_from_clause = _POSTGRESQL.update_from_clause
+    delete_extra_from_clause = _POSTGRESQL.delete_extra_from_clause
+    returning_clause = _POSTGRESQL.returning_clause
+    get_select_precolumns = _POSTGRESQL.get_select_precolumns
+    visit_ilike_op_binary = _POSTGRESQL.visit_ilike_op_binary
+    visit_slice = _POSTGRESQL.visit_slice
+
     def limit_clause(self, select: Any, **kw: Any) -> str:
         parts = {"LIMIT": select._limit_clause, "OFFSET": select._offset_clause}
         return "".join(f" {k} {self.process(v, **kw)}" for k, v in parts.items() if v is not None)
 
     def visit_empty_set_expr(self, element_types: Any, **kw: Any) -> str:
         return f"SELECT {', '.join('NULL' for _ in element_types or [None])} WHERE FALSE"
-
-    def _tables(self, keyword: str, tables: Any, hints: Any, **kw: Any) -> str:
-        kw["asfrom"] = True
-        return f"{keyword} " + ", ".join(
-            t._compiler_dispatch(self, fromhints=hints, **kw) for t in tables
-        )
-
-    def update_from_clause(
-        self, update_stmt: Any, from_table: Any, extra_froms: Any, from_hints: Any, **kw: Any
-    ) -> str:
-        return self._tables("FROM", extra_froms, from_hints, **kw)
-
-    def delete_extra_from_clause(
-        self, delete_stmt: Any, from_table: Any, extra_froms: Any, from_hints: Any, **kw: Any
-    ) -> str:
-        return self._tables("USING", extra_froms, from_hints, **kw)
-
-    if not hasattr(compiler, "InsertmanyvaluesSentinelOpts"):  # SQLAlchemy 1.4 has none of its own.
-
-        def returning_clause(self, stmt: Any, returning_cols: Any) -> str:  # type: ignore[override]
-            columns = expression._select_iterables(returning_cols)
-            return "RETURNING " + ", ".join(self._label_returning_column(stmt, c) for c in columns)  # type: ignore[call-arg]
 
     def _call(self, function: str, binary: Any, **kw: Any) -> str:
         return f"{function}({self.process(binary.left, **kw)}, {self.process(binary.right, **kw)})"
@@ -85,9 +73,6 @@ class StatementCompiler(compiler.SQLCompiler):
 
     def visit_getitem_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
         return f"({self.process(binary.left, **kw)})[{self.process(binary.right, **kw)}]"
-
-    def visit_slice(self, element: Any, **kw: Any) -> str:
-        return f"{self.process(element.start, **kw)}:{self.process(element.stop, **kw)}"
 
     def visit_json_getitem_op_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
         if binary.type._type_affinity is types.JSON:
@@ -117,16 +102,6 @@ class StatementCompiler(compiler.SQLCompiler):
 
     def visit_regexp_replace_op_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
         return self._regexp("regexp_replace", binary, **kw)
-
-    def visit_ilike_op_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
-        escape = binary.modifiers.get("escape")
-        ending = f" ESCAPE {self.render_literal_value(escape, types.String())}" if escape else ""
-        return f"{self._generate_generic_binary(binary, ' ILIKE ', **kw)}{ending}"
-
-    def get_select_precolumns(self, select: Any, **kw: Any) -> str:
-        if columns := select._distinct_on:
-            return f"DISTINCT ON ({', '.join(self.process(c, **kw) for c in columns)}) "
-        return "DISTINCT " if select._distinct else ""
 
 
 class DDLCompiler(compiler.DDLCompiler):
