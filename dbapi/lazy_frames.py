@@ -18,6 +18,7 @@ from mongosql.sql.duckdb_parser import check_syntax
 from mongosql.sql.statements import (
     Parameters,
     Statement,
+    add_parameter,
     bind_values,
     split,
     write_after_with,
@@ -153,7 +154,7 @@ class FrameSource:
             translator = PredicateTranslator(
                 self._types,
                 self.empty.schema,
-                functools.partial(_add_parameter, parameters),
+                functools.partial(add_parameter, parameters),
                 functools.cache(self._compares_bytes),
             )
             if condition := translator.condition(predicate):
@@ -207,14 +208,6 @@ class FrameSource:
                 "The lazy frame leaves out fields that were found after it was made:"
                 f" {', '.join(new)}. Call lazy_frame again to get them."
             )
-
-
-def _add_parameter(parameters: dict[str, Any], value: object) -> str:
-    """DuckDB does not mix numbered and named parameters, so the user's style decides."""
-    is_numbered = next(iter(parameters), "1").isdigit()
-    name = f"{'' if is_numbered else '__value'}{len(parameters) + 1}"
-    parameters[name] = value
-    return f"${name}"
 
 
 def _has_only_grown(before: Any, now: Any) -> bool:

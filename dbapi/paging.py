@@ -11,8 +11,7 @@ from mongosql.dbapi.cursor import Cursor
 from mongosql.dbapi.row_factories import row_maker
 from mongosql.dbapi.types import ColumnDescription
 from mongosql.errors import ProgrammingError
-from mongosql.sql.edits import Edit, Span, spliced
-from mongosql.sql.statements import Parameters, Statement, bind_values, split
+from mongosql.sql.statements import Parameters, Statement, add_parameter, bind_values, split
 from mongosql.sql.text import quote
 
 VERSION = 1
@@ -50,8 +49,8 @@ def read_page(
     where = ""
     if after is not None:
         last = _decode_token(after, digest, len(keys))
-        where = f" WHERE {_after_condition(keys, last)}"
-        parameters |= {f"__after{number}": value for number, value in enumerate(last)}
+        values = [None if text is None else add_parameter(parameters, text) for text in last]
+        where = f" WHERE {_after_condition(keys, values)}"
     # DuckDB reads its own text of a value back exactly, whatever the type.
     texts = ", ".join(f"{key.column}::VARCHAR AS __key{number}" for number, key in enumerate(keys))
     order = ", ".join(
@@ -61,7 +60,7 @@ def read_page(
     query += f" ORDER BY {order} LIMIT {size + 1}"
     factory, cursor.row_factory = cursor.row_factory, None
     with cursor:
-        rows = cursor.execute(_with_names(query), _renamed(parameters)).fetchall()
+        rows = cursor.execute(query, parameters).fetchall()
         description = (cursor.description or [])[: -len(keys)]
     token = None
     if len(rows) > size:
@@ -80,16 +79,6 @@ def _digest(sql: str, parameters: Mapping[str, Any], keys: list[_SortKey]) -> st
     order = ", ".join(f"_Key(column={key.column!r}, descending={key.descending})" for key in keys)
     identity = f"({sql!r}, {sorted(parameters.items())!r}, [{order}])"
     return hashlib.sha256(identity.encode()).hexdigest()[:16]
-
-
-def _with_names(sql: str) -> str:
-    """Turns numbered parameters into named ones, since DuckDB does not mix the two."""
-    edits = [Edit(Span(at, at + 1), "$p") for at in Statement.of(sql).parameters]
-    return spliced(sql, edits)
-
-
-def _renamed(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    return {f"p{name}": value for name, value in parameters.items()}
 
 
 def _keys(order_by: str | Sequence[str]) -> list[_SortKey]:
@@ -115,12 +104,12 @@ def _decode_token(token: str, digest: str, count: int) -> list[str | None]:
     return list(last)
 
 
-def _after_condition(keys: Sequence[_SortKey], last: Sequence[str | None]) -> str:
+def _after_condition(keys: Sequence[_SortKey], values: Sequence[str | None]) -> str:
     """NULL comes last in both directions. The first conjunct alone is a range of an index."""
     condition = bound = "FALSE"
-    for number, (column, descending) in reversed(list(enumerate(keys))):
-        beyond, value = "<" if descending else ">", f"$__after{number}"
-        if last[number] is None:
+    for (column, descending), value in reversed(list(zip(keys, values, strict=True))):
+        beyond = "<" if descending else ">"
+        if value is None:
             bound = f"{column} IS NULL"
             condition = f"({bound} AND {condition})"
         else:

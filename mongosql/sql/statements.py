@@ -190,6 +190,14 @@ def bind_values(statements: Sequence[Statement], given: Parameters | None) -> di
     return values
 
 
+def add_parameter(values: dict[str, Any], value: object) -> str:
+    """The SQL for one more value. DuckDB does not mix numbers and names, so the others decide."""
+    is_numbered = next(iter(values), "1").isdigit()
+    name = f"{'' if is_numbered else '__value'}{len(values) + 1}"
+    values[name] = value
+    return f"${name}"
+
+
 def _by_name(statements: Sequence[Statement], given: Parameters | None) -> dict[str, Any]:
     if type(given) in (tuple, list) and len(statements) == 1 and given is not None:
         names = statements[0].positional
