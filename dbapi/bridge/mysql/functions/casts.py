@@ -4,17 +4,13 @@ import re
 from dataclasses import replace
 
 from mongosql.dbapi.bridge.mysql import conversions
-from mongosql.dbapi.bridge.mysql.conversions import (
-    to_decimal,
-    to_text,
-    with_scale,
-)
 from mongosql.dbapi.bridge.mysql.functions.patterns import IGNORES_CASE
 from mongosql.dbapi.bridge.mysql.functions.table import function
 from mongosql.dbapi.bridge.mysql.operators import UNSIGNED, unsigned
 from mongosql.dbapi.bridge.mysql.values import (
     DATES,
     MAX_DIGITS,
+    NUMBERS,
     Kind,
     Value,
     build,
@@ -35,9 +31,7 @@ def cast(value: Value, type: Value) -> Value:
         unsupported(f"a cast to {type.literal}")
     name, size = found[1], int(found[2]) if found[2] else None
     match name:
-        case "SIGNED" if value.kind in (Kind.INT, Kind.BOOL, Kind.DOUBLE):
-            return conversions.to_int(value)
-        case "SIGNED" if value.kind is Kind.DECIMAL and value.scale:
+        case "SIGNED" if value.kind in NUMBERS and (value.kind is not Kind.DECIMAL or value.scale):
             return conversions.to_int(value)
         case "SIGNED":
             signed = f"(CASE WHEN @0 < {UNSIGNED // 2} THEN @0 ELSE @0 - {UNSIGNED} END)::BIGINT"
@@ -53,7 +47,9 @@ def cast(value: Value, type: Value) -> Value:
             return conversions.to_double(value)
         case "CHAR" | "NCHAR":
             is_binary = value.kind is Kind.BINARY
-            text = build(Kind.TEXT, "decode(@0)", value) if is_binary else to_text(value)
+            text = (
+                build(Kind.TEXT, "decode(@0)", value) if is_binary else conversions.to_text(value)
+            )
             return text if size is None else like(text, f"left(@0, {size})", text)
         case "BINARY" if size is None:
             return conversions.to_binary(value)
@@ -62,9 +58,9 @@ def cast(value: Value, type: Value) -> Value:
         case "DATETIME" if value.kind is Kind.DATE:
             return replace(conversions.to_datetime(value), scale=size or 0)
         case "DATETIME":
-            return with_scale(conversions.to_datetime(value), size or 0)
+            return conversions.with_scale(conversions.to_datetime(value), size or 0)
         case "TIME":
-            return with_scale(conversions.to_time(value), size or 0)
+            return conversions.with_scale(conversions.to_time(value), size or 0)
         case "YEAR" if value.kind in DATES:
             return build(Kind.INT, "year(@0)", value)
         case "YEAR" if value.kind is Kind.INT:
@@ -80,7 +76,7 @@ def cast(value: Value, type: Value) -> Value:
 
 def _decimal(value: Value, precision: int, scale: int) -> Value:
     """MySQL gives a number that is too large the type's largest value."""
-    number = to_decimal(value, scale)
+    number = conversions.to_decimal(value, scale)
     if precision >= MAX_DIGITS:
         return number
     most = f"'{'9' * (precision - scale) or '0'}.{'9' * scale}'::{decimal_type(scale)}"
@@ -88,7 +84,7 @@ def _decimal(value: Value, precision: int, scale: int) -> Value:
 
 
 def collate(value: Value, collation: str) -> Value:
-    text, name = to_text(value), collation.lower()
+    text, name = conversions.to_text(value), collation.lower()
     if not name.endswith("_ci"):
         return text
     return like(text, f"@0 {IGNORES_CASE}{'' if '_as_' in name else '.NOACCENT'}", text)

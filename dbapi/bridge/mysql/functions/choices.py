@@ -9,7 +9,7 @@ from mongosql.dbapi.bridge.mysql.conversions import (
     to_double,
     to_text,
 )
-from mongosql.dbapi.bridge.mysql.functions.table import function, template
+from mongosql.dbapi.bridge.mysql.functions.table import function, templates
 from mongosql.dbapi.bridge.mysql.operators import compare, unify
 from mongosql.dbapi.bridge.mysql.values import (
     DATES,
@@ -22,7 +22,7 @@ from mongosql.dbapi.bridge.mysql.values import (
     unsupported,
 )
 
-template("ISNULL", "any -> bool", "@0 IS NULL")
+templates({"ISNULL(any) -> bool": "@0 IS NULL"})
 
 
 def case(conditions: Sequence[Value], results: Sequence[Value]) -> Value:

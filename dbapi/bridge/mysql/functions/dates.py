@@ -20,7 +20,7 @@ from mongosql.dbapi.bridge.mysql.conversions import (
     to_text,
     to_time,
 )
-from mongosql.dbapi.bridge.mysql.functions.table import call, function, template
+from mongosql.dbapi.bridge.mysql.functions.table import call, function, templates
 from mongosql.dbapi.bridge.mysql.operators import scaled, unscaled
 from mongosql.dbapi.bridge.mysql.values import (
     DATES,
@@ -44,36 +44,33 @@ _MONTHS = (
     "(({0} // 100 + CASE WHEN {0} >= 10000 THEN 0 WHEN {0} < 7000 THEN 2000 ELSE 1900 END) * 12"
     " + {0} % 100 - 1)"
 )
-
-template("DATE", "date -> date", "@0")
-template("DAYOFYEAR", "date -> int", "dayofyear(@0)")
-template("DAYOFWEEK", "date -> int", "dayofweek(@0) + 1")
-template("WEEKDAY", "date -> int", "isodow(@0) - 1")
-template("WEEKOFYEAR", "date -> int", "weekofyear(@0)")
-template("DAYNAME", "date -> text", "dayname(@0)")
-template("MONTHNAME", "date -> text", "monthname(@0)")
-template("LAST_DAY", "date -> date", "last_day(@0)")
-template("TO_DAYS", "date -> int", f"@0 - {DAY_ZERO} + 366")
-template(
-    "TO_SECONDS", "datetime -> int", f"epoch_us(date_trunc('second', @0)) // {SECOND} + 62167219200"
-)
-template(
-    "FROM_DAYS",
-    "int -> date",
-    f"CASE WHEN @0 BETWEEN 366 AND 3652424 THEN {DAY_ZERO} + (@0 - 366)::INT END",
-)
-template("DATEDIFF", "date date -> int", "@0 - @1")
-template(
-    "MAKEDATE",
-    "int int -> date",
-    "CASE WHEN @0 BETWEEN 0 AND 9999 AND @1 BETWEEN 1 AND 3652424 THEN nullif(least(make_date(@0 +"
-    " CASE WHEN @0 < 70 THEN 2000 WHEN @0 < 100 THEN 1900 ELSE 0 END, 1, 1) + (@1 - 1)::INT,"
-    " DATE '10000-01-01'), DATE '10000-01-01') END",
-)
-template("TIME_TO_SEC", "time -> int", f"epoch_us(@0) // {SECOND}")
-template("PERIOD_DIFF", "int int -> int", f"{_MONTHS.format('@0')} - {_MONTHS.format('@1')}")
 _LATER = f"({_MONTHS.format('@0')} + @1)"
-template("PERIOD_ADD", "int int -> int", f"{_LATER} // 12 * 100 + {_LATER} % 12 + 1")
+
+_TEMPLATES = {
+    "DATE(date) -> date": "@0",
+    "DAYOFYEAR(date) -> int": "dayofyear(@0)",
+    "DAYOFWEEK(date) -> int": "dayofweek(@0) + 1",
+    "WEEKDAY(date) -> int": "isodow(@0) - 1",
+    "WEEKOFYEAR(date) -> int": "weekofyear(@0)",
+    "DAYNAME(date) -> text": "dayname(@0)",
+    "MONTHNAME(date) -> text": "monthname(@0)",
+    "LAST_DAY(date) -> date": "last_day(@0)",
+    "TO_DAYS(date) -> int": f"@0 - {DAY_ZERO} + 366",
+    "TO_SECONDS(datetime) -> int": f"epoch_us(date_trunc('second', @0)) // {SECOND} + 62167219200",
+    "FROM_DAYS(int) -> date": (
+        f"CASE WHEN @0 BETWEEN 366 AND 3652424 THEN {DAY_ZERO} + (@0 - 366)::INT END"
+    ),
+    "DATEDIFF(date, date) -> int": "@0 - @1",
+    "MAKEDATE(int, int) -> date": (
+        "CASE WHEN @0 BETWEEN 0 AND 9999 AND @1 BETWEEN 1 AND 3652424 THEN nullif(least("
+        "make_date(@0 + CASE WHEN @0 < 70 THEN 2000 WHEN @0 < 100 THEN 1900 ELSE 0 END, 1, 1)"
+        " + (@1 - 1)::INT, DATE '10000-01-01'), DATE '10000-01-01') END"
+    ),
+    "TIME_TO_SEC(time) -> int": f"epoch_us(@0) // {SECOND}",
+    "PERIOD_DIFF(int, int) -> int": f"{_MONTHS.format('@0')} - {_MONTHS.format('@1')}",
+    "PERIOD_ADD(int, int) -> int": f"{_LATER} // 12 * 100 + {_LATER} % 12 + 1",
+}
+templates(_TEMPLATES)
 
 _OF_DATE = ("YEAR", "QUARTER", "MONTH", "DAY")
 _OF_TIME = {

@@ -1,7 +1,7 @@
 """MySQL's functions that read and build JSON."""
 
 from mongosql.dbapi.bridge.mysql.conversions import shown, to_int, to_text, unquoted
-from mongosql.dbapi.bridge.mysql.functions.table import function, template
+from mongosql.dbapi.bridge.mysql.functions.table import function, templates
 from mongosql.dbapi.bridge.mysql.values import (
     TEMPORAL,
     Kind,
@@ -13,17 +13,16 @@ from mongosql.dbapi.bridge.mysql.values import (
 )
 
 _HOLDER = r"json_extract(@0, regexp_replace(@1, '\[0\]$', ''))"  # Any value is its own element 0.
-template(
-    "JSON_EXTRACT",
-    "any text -> json",
-    f"coalesce(json_extract(@0, @1), if(json_type({_HOLDER}) = 'ARRAY', NULL, {_HOLDER}))",
-)
-template(
-    "JSON_LENGTH",
-    "any -> int",
-    "CASE json_type(@0) WHEN 'ARRAY' THEN json_array_length(@0) WHEN 'OBJECT'"
-    " THEN len(json_keys(@0)) ELSE len(json_type(@0)[1]) END::BIGINT",
-)
+_TEMPLATES = {
+    "JSON_EXTRACT(any, text) -> json": (
+        f"coalesce(json_extract(@0, @1), if(json_type({_HOLDER}) = 'ARRAY', NULL, {_HOLDER}))"
+    ),
+    "JSON_LENGTH(any) -> int": (
+        "CASE json_type(@0) WHEN 'ARRAY' THEN json_array_length(@0) WHEN 'OBJECT'"
+        " THEN len(json_keys(@0)) ELSE len(json_type(@0)[1]) END::BIGINT"
+    ),
+}
+templates(_TEMPLATES)
 
 
 @function("JSON_UNQUOTE")

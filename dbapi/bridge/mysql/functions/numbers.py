@@ -9,7 +9,7 @@ from mongosql.dbapi.bridge.mysql.conversions import (
     to_number,
     to_text,
 )
-from mongosql.dbapi.bridge.mysql.functions.table import function, template
+from mongosql.dbapi.bridge.mysql.functions.table import function, templates
 from mongosql.dbapi.bridge.mysql.operators import UNSIGNED, arithmetic, scaled, unscaled, unsigned
 from mongosql.dbapi.bridge.mysql.values import (
     MAX_DIGITS,
@@ -28,21 +28,24 @@ from mongosql.dbapi.bridge.mysql.values import (
 ZERO = constant(0)
 # A cast to an integer rounds a half to the even neighbour, as C's rint does.
 _RINT = "CASE WHEN abs(@0) < 4e15 THEN @0::BIGINT::DOUBLE ELSE @0 END"
+_ALIKE = ("SIN", "COS", "TAN", "COT", "ATAN", "EXP", "DEGREES", "RADIANS")  # as in DuckDB
 _LN = "ln(CASE WHEN @{0} > 0 THEN @{0} END)"
 
-for _name in ("SIN", "COS", "TAN", "ATAN", "EXP", "DEGREES", "RADIANS"):
-    template(_name, "double -> double", f"{_name.lower()}(@0)")
-for _name in ("ASIN", "ACOS"):
-    template(_name, "double -> double", f"{_name.lower()}(CASE WHEN abs(@0) <= 1 THEN @0 END)")
-template("ATAN ATAN2", "double double -> double", "atan2(@0, @1)")
-template("COT", "double -> double", "cot(@0)")
-template("SQRT", "double -> double", "sqrt(CASE WHEN @0 >= 0 THEN @0 END)")
-template("LN LOG", "double -> double", _LN.format(0))
-template("LOG", "double double -> double", f"{_LN.format(1)} / nullif({_LN.format(0)}, 0)")
-template("LOG2", "double -> double", "log2(CASE WHEN @0 > 0 THEN @0 END)")
-template("LOG10", "double -> double", "log10(CASE WHEN @0 > 0 THEN @0 END)")
-template("POW POWER", "double double -> double", "pow(@0, @1)")
-template("SIGN", "double -> int", "sign(@0)::BIGINT")
+_TEMPLATES = {
+    **{f"{name}(double) -> double": f"{name.lower()}(@0)" for name in _ALIKE},
+    "ASIN(double) -> double": "asin(CASE WHEN abs(@0) <= 1 THEN @0 END)",
+    "ACOS(double) -> double": "acos(CASE WHEN abs(@0) <= 1 THEN @0 END)",
+    "BIT_COUNT(unsigned) -> int": "bit_count(@0)::BIGINT",
+    "ATAN ATAN2(double, double) -> double": "atan2(@0, @1)",
+    "SQRT(double) -> double": "sqrt(CASE WHEN @0 >= 0 THEN @0 END)",
+    "LN LOG(double) -> double": _LN.format(0),
+    "LOG(double, double) -> double": f"{_LN.format(1)} / nullif({_LN.format(0)}, 0)",
+    "LOG2(double) -> double": "log2(CASE WHEN @0 > 0 THEN @0 END)",
+    "LOG10(double) -> double": "log10(CASE WHEN @0 > 0 THEN @0 END)",
+    "POW POWER(double, double) -> double": "pow(@0, @1)",
+    "SIGN(double) -> int": "sign(@0)::BIGINT",
+}
+templates(_TEMPLATES)
 function("MOD", "%")(arithmetic)
 function("PI")(lambda: build(Kind.DOUBLE, "pi()", scale=6))
 
@@ -134,11 +137,6 @@ def with_separators(value: Value, places: Value, locale: Value | None = None) ->
         r"regexp_extract(@0, '\d+')), '(\d{3})', '\1,', 'g')), ',') || regexp_extract(@0, '\..*')"
     )
     return build(Kind.TEXT, grouped, text, value)
-
-
-@function("BIT_COUNT")
-def bit_count(value: Value) -> Value:
-    return build(Kind.INT, "bit_count(@0)::BIGINT", unsigned(value))
 
 
 def in_base(number: Value, base: int) -> Value:

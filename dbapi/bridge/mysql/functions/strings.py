@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from mongosql.dbapi.bridge.mysql.conversions import to_binary, to_double, to_int, to_text
 from mongosql.dbapi.bridge.mysql.functions.numbers import in_base
-from mongosql.dbapi.bridge.mysql.functions.table import function, template
+from mongosql.dbapi.bridge.mysql.functions.table import function, templates
 from mongosql.dbapi.bridge.mysql.operators import unsigned
 from mongosql.dbapi.bridge.mysql.values import (
     NUMBERS,
@@ -28,107 +28,86 @@ _SPAN = (
 )
 _COMMA, _ALL_BITS = constant(","), constant(64)
 _OCTET = "@0 // {} % 256"
-
-template("REVERSE", "text -> text", "array_to_string(list_reverse(string_split(@0, '')), '')")
-template("LTRIM", "text -> text", "ltrim(@0, ' ')")
-template("RTRIM", "text -> text", "rtrim(@0, ' ')")
-template("TRIM", "text -> text", "trim(@0, ' ')")
-template("LEFT", "text int -> text", "!left(@0, greatest(@1, 0))")
-template("RIGHT", "text int -> text", "!right(@0, greatest(@1, 0))")
-template("SUBSTRING SUBSTR MID", "text int -> text", f"!if({_IS_INSIDE}, {_FROM}, '')")
-template(
-    "SUBSTRING SUBSTR MID",
-    "text int int -> text",
-    f"!if({_IS_INSIDE} AND @2 > 0, left({_FROM}, @2), '')",
-)
-template(
-    "SUBSTRING_INDEX",
-    "text text int -> text",
-    f"!CASE WHEN @1 = '' OR @2 = 0 THEN '' WHEN @2 > 0 THEN left(@0, {_SPAN.format('@0', '@1')})"
-    f" ELSE right(@0, {_SPAN.format('reverse(@0)', 'reverse(@1)')}) END",
-)
-template("REPLACE", "text text text -> text", "replace(@0, @1, @2)")
-template("REPEAT", "text int -> text", "repeat(@0, @1)")
-template("SPACE", "int -> text", "repeat(' ', @0)")
-for _name in ("LPAD", "RPAD"):
-    template(
-        _name,
-        "text int text -> text",
-        "!CASE WHEN @1 < 0 THEN NULL WHEN @1 <= length(@0) THEN left(@0, @1)"
-        f" WHEN @2 = '' THEN @0 ELSE {_name.lower()}(@0, @1::INT, @2) END",
-    )
-template(
-    "INSERT",
-    "text int int text -> text",
-    "!CASE WHEN @1 < 1 OR @1 > length(@0) THEN @0 ELSE left(@0, @1 - 1) || @3"
-    " || if(@2 < 0 OR @2 > length(@0), '', substr(@0, @1 + @2)) END",
-)
-template("INSTR", "text text -> int", "strpos(@0, @1)")
-template("LOCATE POSITION", "text text -> int", "strpos(@1, @0)")
-template(
-    "LOCATE",
-    "text text int -> int",
-    "!CASE WHEN @2 < 1 OR @2 > length(@1) + 1 THEN 0"
-    " ELSE coalesce(nullif(strpos(substr(@1, @2), @0), 0) + @2 - 1, 0) END",
-)
-template(
-    "FIND_IN_SET",
-    "text text -> int",
-    "!if(@1 = '', 0, coalesce(list_position(string_split(@1, ','), @0), 0))::BIGINT",
-)
-template("STRCMP", "text text -> int", "(@0 > @1)::BIGINT - (@0 < @1)::BIGINT")
-template("LENGTH OCTET_LENGTH", "bytes -> int", "octet_length(@0)")
-template("BIT_LENGTH", "bytes -> int", "octet_length(@0) * 8")
-template("ASCII", "bytes -> int", _BYTE)
-template("ORD", "text -> int", "('0x0' || hex(left(@0, 1)))::BIGINT")
-template(
-    "QUOTE",
-    "text -> text",
-    r"coalesce(chr(39) || replace(replace(regexp_replace(@0, '([\\\x27])', '\\\1', 'g'),"
-    r" chr(0), '\0'), chr(26), '\Z') || chr(39), 'NULL')",
-)
-template("MD5", "bytes -> text", "md5(@0)")
-template("SHA SHA1", "bytes -> text", "sha1(@0)")
-template(
-    "TO_BASE64",
-    "bytes -> text",
-    r"rtrim(regexp_replace(to_base64(@0), '(.{76})', '\1' || chr(10), 'g'), chr(10))",
-)
-template(
-    "FROM_BASE64",
-    "text -> binary",
-    r"from_base64(CASE WHEN regexp_full_match(regexp_replace(@0, '\s', '', 'g'),"
-    r" '([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}(==|[A-Za-z0-9+/]=))?')"
-    r" THEN regexp_replace(@0, '\s', '', 'g') END)",
-)
-template(
-    "UNHEX",
-    "text -> binary",
-    "from_hex(CASE WHEN regexp_full_match(@0, '[[:xdigit:]]*') THEN @0 END)",
-)
-template(
-    "INET_NTOA",
-    "int -> text",
-    f"CASE WHEN @0 BETWEEN 0 AND {2**32 - 1} THEN"
-    f" concat_ws('.', {', '.join(_OCTET.format(256**n) for n in (3, 2, 1, 0))}) END",
-)
-template(
-    "INET_ATON",
-    "text -> int",
-    r"CASE WHEN regexp_full_match(@0 || '.', '((25[0-5]|2[0-4]\d|1?\d?\d)\.){4}')"
-    " THEN list_reduce(string_split(@0, '.')::BIGINT[], lambda __n, __b: __n * 256 + __b)"
-    r" WHEN regexp_full_match(@0, '[\d.]*\d') AND NOT regexp_matches(@0, '[1-9]\d{3}')"
-    " THEN error('The bridge takes an address only as four numbers up to 255') END",
+_PAD = (
+    "!CASE WHEN @1 < 0 THEN NULL WHEN @1 <= length(@0) THEN left(@0, @1)"
+    " WHEN @2 = '' THEN @0 ELSE {}(@0, @1::INT, @2) END"
 )
 # What each byte does to a checksum that is 0.
 _CRC_TABLE = [zlib.crc32(bytes([byte]), 2**32 - 1) ^ (2**32 - 1) for byte in range(256)]
-template(
-    "CRC32",
-    "bytes -> int",
-    f"!xor({2**32 - 1}, list_reduce(list_prepend({2**32 - 1}, list_transform(regexp_extract_all("
-    "hex(@0), '..'), lambda __h: ('0x' || __h)::BIGINT)), lambda __c, __b:"
-    f" xor({_CRC_TABLE}[(xor(__c, __b) & 255) + 1], __c >> 8)))",
-)
+
+_TEMPLATES = {
+    "REVERSE(text) -> text": "array_to_string(list_reverse(string_split(@0, '')), '')",
+    "LTRIM(text) -> text": "ltrim(@0, ' ')",
+    "RTRIM(text) -> text": "rtrim(@0, ' ')",
+    "TRIM(text) -> text": "trim(@0, ' ')",
+    "LEFT(text, int) -> text": "!left(@0, greatest(@1, 0))",
+    "RIGHT(text, int) -> text": "!right(@0, greatest(@1, 0))",
+    "SUBSTRING SUBSTR MID(text, int) -> text": f"!if({_IS_INSIDE}, {_FROM}, '')",
+    "SUBSTRING SUBSTR MID(text, int, int) -> text": (
+        f"!if({_IS_INSIDE} AND @2 > 0, left({_FROM}, @2), '')"
+    ),
+    "SUBSTRING_INDEX(text, text, int) -> text": (
+        "!CASE WHEN @1 = '' OR @2 = 0 THEN ''"
+        f" WHEN @2 > 0 THEN left(@0, {_SPAN.format('@0', '@1')})"
+        f" ELSE right(@0, {_SPAN.format('reverse(@0)', 'reverse(@1)')}) END"
+    ),
+    "REPLACE(text, text, text) -> text": "replace(@0, @1, @2)",
+    "REPEAT(text, int) -> text": "repeat(@0, @1)",
+    "SPACE(int) -> text": "repeat(' ', @0)",
+    "LPAD(text, int, text) -> text": _PAD.format("lpad"),
+    "RPAD(text, int, text) -> text": _PAD.format("rpad"),
+    "INSERT(text, int, int, text) -> text": (
+        "!CASE WHEN @1 < 1 OR @1 > length(@0) THEN @0 ELSE left(@0, @1 - 1) || @3"
+        " || if(@2 < 0 OR @2 > length(@0), '', substr(@0, @1 + @2)) END"
+    ),
+    "INSTR(text, text) -> int": "strpos(@0, @1)",
+    "LOCATE POSITION(text, text) -> int": "strpos(@1, @0)",
+    "LOCATE(text, text, int) -> int": (
+        "!CASE WHEN @2 < 1 OR @2 > length(@1) + 1 THEN 0"
+        " ELSE coalesce(nullif(strpos(substr(@1, @2), @0), 0) + @2 - 1, 0) END"
+    ),
+    "FIND_IN_SET(text, text) -> int": (
+        "!if(@1 = '', 0, coalesce(list_position(string_split(@1, ','), @0), 0))::BIGINT"
+    ),
+    "STRCMP(text, text) -> int": "(@0 > @1)::BIGINT - (@0 < @1)::BIGINT",
+    "LENGTH OCTET_LENGTH(bytes) -> int": "octet_length(@0)",
+    "BIT_LENGTH(bytes) -> int": "octet_length(@0) * 8",
+    "ASCII(bytes) -> int": _BYTE,
+    "ORD(text) -> int": "('0x0' || hex(left(@0, 1)))::BIGINT",
+    "QUOTE(text) -> text": (
+        r"coalesce(chr(39) || replace(replace(regexp_replace(@0, '([\\\x27])', '\\\1', 'g'),"
+        r" chr(0), '\0'), chr(26), '\Z') || chr(39), 'NULL')"
+    ),
+    "MD5(bytes) -> text": "md5(@0)",
+    "SHA SHA1(bytes) -> text": "sha1(@0)",
+    "TO_BASE64(bytes) -> text": (
+        r"rtrim(regexp_replace(to_base64(@0), '(.{76})', '\1' || chr(10), 'g'), chr(10))"
+    ),
+    "FROM_BASE64(text) -> binary": (
+        r"from_base64(CASE WHEN regexp_full_match(regexp_replace(@0, '\s', '', 'g'),"
+        r" '([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}(==|[A-Za-z0-9+/]=))?')"
+        r" THEN regexp_replace(@0, '\s', '', 'g') END)"
+    ),
+    "UNHEX(text) -> binary": (
+        "from_hex(CASE WHEN regexp_full_match(@0, '[[:xdigit:]]*') THEN @0 END)"
+    ),
+    "INET_NTOA(int) -> text": (
+        f"CASE WHEN @0 BETWEEN 0 AND {2**32 - 1} THEN"
+        f" concat_ws('.', {', '.join(_OCTET.format(256**n) for n in (3, 2, 1, 0))}) END"
+    ),
+    "INET_ATON(text) -> int": (
+        r"CASE WHEN regexp_full_match(@0 || '.', '((25[0-5]|2[0-4]\d|1?\d?\d)\.){4}')"
+        " THEN list_reduce(string_split(@0, '.')::BIGINT[], lambda __n, __b: __n * 256 + __b)"
+        r" WHEN regexp_full_match(@0, '[\d.]*\d') AND NOT regexp_matches(@0, '[1-9]\d{3}')"
+        " THEN error('The bridge takes an address only as four numbers up to 255') END"
+    ),
+    "CRC32(bytes) -> int": (
+        f"!xor({2**32 - 1}, list_reduce(list_prepend({2**32 - 1}, list_transform("
+        "regexp_extract_all(hex(@0), '..'), lambda __h: ('0x' || __h)::BIGINT)), lambda __c, __b:"
+        f" xor({_CRC_TABLE}[(xor(__c, __b) & 255) + 1], __c >> 8)))"
+    ),
+}
+templates(_TEMPLATES)
 
 
 @function("LOWER LCASE", "lower(@0)")

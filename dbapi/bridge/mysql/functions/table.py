@@ -1,18 +1,19 @@
 """The one table of MySQL's functions, and the two ways in which the other modules add to it."""
 
 import functools
-import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from inspect import Parameter, Signature
 from typing import TypeVar
 
-from mongosql.dbapi.bridge.mysql import conversions
+from mongosql.dbapi.bridge.mysql import conversions, operators
 from mongosql.dbapi.bridge.mysql.values import Kind, Value, build, unsupported
 
 F = TypeVar("F", bound=Callable[..., Value])
 
 # A name's translations. The first that takes so many arguments applies.
-FUNCTIONS: dict[str, list[tuple[inspect.Signature, Callable[..., Value]]]] = {}
+FUNCTIONS: dict[str, list[tuple[Signature, Callable[..., Value]]]] = {}
 
 # MySQL has these too. DuckDB or sqlglot would take some of them for functions of their own.
 UNTRANSLATED = frozenset(
@@ -29,6 +30,7 @@ _CONVERSIONS: dict[str, Callable[[Value], Value]] = {
     "text": lambda value: conversions.to_text(replace(value, origin=None)),
     "bytes": conversions.to_binary,
     "int": conversions.to_int,
+    "unsigned": operators.unsigned,
     "double": conversions.to_double,
     "date": conversions.to_date,
     "datetime": conversions.to_datetime,
@@ -42,29 +44,28 @@ def function(names: str, *first: object) -> Callable[[F], F]:
     def add(translate: F) -> F:
         bound = functools.partial(translate, *first)
         for name in names.split():
-            FUNCTIONS.setdefault(name, []).append((inspect.signature(bound), bound))
+            FUNCTIONS.setdefault(name, []).append((Signature.from_callable(bound), bound))
         return translate
 
     return add
 
 
-def template(names: str, signature: str, sql: str) -> None:
-    """Adds a function whose arguments are converted and then put into a template of `build`.
+def templates(table: Mapping[str, str]) -> None:
+    """Adds functions whose arguments are converted and then put into a template of `build`.
 
-    A signature such as "text int -> text" gives the conversions and the kind of the result.
+    A key such as "MID SUBSTR(text, int) -> text" has the names, the conversions and the result.
     """
-    *parameters, _, result = signature.split()
+    for key, sql in table.items():
+        *parameters, result = re.findall(r"[a-z]+", key)
+        translate = functools.partial(_filled, parameters, Kind[result.upper()], sql)
+        listed = [Parameter(f"p{at}", Parameter.POSITIONAL_ONLY) for at in range(len(parameters))]
+        for name in key.partition("(")[0].split():
+            FUNCTIONS.setdefault(name, []).append((Signature(listed), translate))
 
-    def translate(*arguments: Value) -> Value:
-        pairs = zip(parameters, arguments, strict=True)
-        return build(
-            Kind[result.upper()], sql, *(_CONVERSIONS[kind](value) for kind, value in pairs)
-        )
 
-    positional = inspect.Parameter.POSITIONAL_ONLY
-    listed = [inspect.Parameter(f"p{at}", positional) for at in range(len(parameters))]
-    vars(translate)["__signature__"] = inspect.Signature(listed)
-    function(names)(translate)
+def _filled(parameters: list[str], result: Kind, sql: str, *arguments: Value) -> Value:
+    pairs = zip(parameters, arguments, strict=True)
+    return build(result, sql, *(_CONVERSIONS[kind](value) for kind, value in pairs))
 
 
 def call(name: str, *arguments: Value) -> Value:
