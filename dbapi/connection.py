@@ -14,7 +14,7 @@ from mongosql.dbapi.cursor import Cursor, started
 from mongosql.dbapi.paging import Page, read_page
 from mongosql.dbapi.registered_frames import as_frame
 from mongosql.dbapi.row_factories import RowFactory
-from mongosql.dbapi.sessions import SessionOwner, open_session
+from mongosql.dbapi.sessions import open_session
 from mongosql.engine.interface import Session, translated
 from mongosql.extras import require
 from mongosql.sql.statements import Parameters
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from mongosql.sync.loop import SyncProgress
 
 
-class Connection(SessionOwner):
+class Connection:
     """A connection to MongoDB. Use it from one thread at a time.
 
     Several of its cursors may have results open.
@@ -44,13 +44,9 @@ class Connection(SessionOwner):
     ProgrammingError = errors.ProgrammingError
     NotSupportedError = errors.NotSupportedError
 
-    def __init__(
-        self, uri: str | Session | None = None, database: str | None = None, **options: Any
-    ) -> None:
-        """The arguments are those of `connect`. The bridge passes a session that it has opened."""
-        if not isinstance(uri, Session):
-            uri = open_session(uri, database, options, UNRESTRICTED)
-        super().__init__(uri)
+    def __init__(self, uri: str | None = None, database: str | None = None, **options: Any) -> None:
+        """The arguments are those of `connect`."""
+        self._session = open_session(uri, database, options, UNRESTRICTED)
         self.row_factory: RowFactory | None = self._session.options.row_factory
         self._scan_lock: threading.Lock | None = None  # That of its lazy frames, if it has any.
 
@@ -71,7 +67,7 @@ class Connection(SessionOwner):
     def cursor(self, row_factory: RowFactory | None = None) -> Cursor:
         """Return a new cursor. Its rows are tuples unless `row_factory` is `dict` or a class."""
         self._session.check_open()
-        return Cursor(self, row_factory or self.row_factory)
+        return Cursor(self, self._session, row_factory or self.row_factory)
 
     def execute(self, sql: str, parameters: Parameters | None = ()) -> Cursor:
         """Run a statement on a new cursor, and return that cursor."""
@@ -200,6 +196,11 @@ class Connection(SessionOwner):
 
     def __repr__(self) -> str:
         return f"<mongosql.Connection to {self._session.database!r}>"
+
+
+def session_of(connection: Connection) -> Session:
+    """For the integrations. The session is no part of the public API."""
+    return connection._session  # noqa: SLF001
 
 
 def connect(uri: str | None = None, database: str | None = None, **options: Any) -> Connection:

@@ -10,9 +10,8 @@ import pyarrow as pa
 
 from mongosql.dbapi import frames
 from mongosql.dbapi.row_factories import RowFactory, row_maker
-from mongosql.dbapi.sessions import session_of
 from mongosql.dbapi.types import ColumnDescription
-from mongosql.engine.interface import Result, RowReader, RunningStatement
+from mongosql.engine.interface import Result, RowReader, RunningStatement, Session
 from mongosql.errors import InterfaceError, ProgrammingError
 from mongosql.extras import require
 from mongosql.options import LEASE_SECONDS
@@ -28,13 +27,15 @@ if TYPE_CHECKING:
 class Cursor:
     """Runs statements and hands out their rows. Get one from a `Connection`."""
 
-    def __init__(self, connection: Connection, row_factory: RowFactory | None = None) -> None:
+    def __init__(
+        self, connection: Connection, session: Session, row_factory: RowFactory | None
+    ) -> None:
         self.row_factory = row_factory
         self.connection = connection
         self.arraysize = 1
         self.rowcount = -1
         self.lastrowid: int | None = None  # The last inserted value of an identity column.
-        self._session = session_of(connection)
+        self._session = session
         self._closed = False
         self._execution: RunningStatement | None = None
         self._rows: RowReader | None = None

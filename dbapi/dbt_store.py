@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 
 from mongosql.catalog.names import ResolvedName
-from mongosql.dbapi.connection import Connection
-from mongosql.dbapi.sessions import session_of
+from mongosql.dbapi.connection import Connection, session_of
 from mongosql.engine.interface import Result, StatementContext, translated
 from mongosql.errors import DataError, ProgrammingError
 from mongosql.inference.mapping import DeclaredColumn, check_names

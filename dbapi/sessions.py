@@ -1,4 +1,4 @@
-"""The session behind a connection: how it is opened, and how the rest of the package gets it."""
+"""Opens the session behind a connection, a command or a client of the bridge."""
 
 from pathlib import Path
 from typing import Any
@@ -11,17 +11,6 @@ from mongosql.scan.bson.decoder import warn_if_slow
 from mongosql.sql.statements import split
 from mongosql.writes.ddl import mappings
 from mongosql.writes.handlers import CREATE_MAPPING, HANDLERS
-
-
-class SessionOwner:
-    """The base of `Connection`. It keeps the session out of the public API."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-
-
-def session_of(owner: SessionOwner) -> Session:
-    return owner._session  # noqa: SLF001
 
 
 def open_session(

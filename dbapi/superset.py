@@ -16,7 +16,7 @@ from superset.errors import SupersetErrorType as ErrorType
 from superset.sql.parse import SQLGLOT_DIALECTS
 from superset.utils.core import GenericDataType
 
-from mongosql.dbapi.sessions import session_of
+from mongosql.dbapi.connection import session_of
 from mongosql.errors import OperationalError
 
 # Superset parses each statement, and writes it again with its row limit.

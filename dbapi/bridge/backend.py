@@ -73,9 +73,7 @@ def open_backend(
         settings.uri,
         next(iter(settings.databases), None),
         options,
-        BridgePolicy(
-            settings.databases, settings.namespaces, settings.schema, settings.memory_limit
-        ),
+        BridgePolicy(settings),
         schema_source=shared_schema,
         watcher=watcher,
         warn=warn,

@@ -3,7 +3,7 @@
 import io
 import struct
 from collections.abc import Callable, Mapping
-from datetime import datetime, time, timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -72,12 +72,9 @@ def _datetime(data: bytes) -> datetime:
     return datetime(*struct.unpack("<H5BI", data.ljust(11, b"\0")))
 
 
-def _duration(data: bytes) -> time | timedelta:
-    negative, days, *clock = struct.unpack("<?I3BI", data.ljust(12, b"\0"))
-    if not (negative or days):
-        return time(*clock)
-    hours, minutes, seconds, microseconds = clock
-    length = timedelta(days, seconds, microseconds, 0, minutes, hours)
+def _duration(data: bytes) -> timedelta:
+    negative, days, hours, minutes, seconds, micros = struct.unpack("<?I3BI", data.ljust(12, b"\0"))
+    length = timedelta(days, seconds, micros, 0, minutes, hours)
     return -length if negative else length
 
 

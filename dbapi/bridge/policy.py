@@ -4,8 +4,7 @@ import json
 from typing import Any
 
 from mongosql.catalog.policy import OpenCursor, Policy
-from mongosql.dbapi.bridge.drdl import Schema
-from mongosql.dbapi.bridge.namespaces import Namespaces
+from mongosql.dbapi.bridge.settings import BridgeSettings
 from mongosql.errors import ProgrammingError
 
 SPILL_FACTOR = 10  # A client may spill so many times its memory limit.
@@ -20,20 +19,14 @@ _FORBIDDEN = ("json_serialize_plan", "current_setting", "getenv", "write_log")
 class BridgePolicy(Policy):
     """Only queries and writes, on the databases that are served."""
 
-    def __init__(
-        self,
-        databases: tuple[str, ...],
-        namespaces: Namespaces,
-        schema: Schema | None,
-        memory_limit: int,
-    ) -> None:
+    def __init__(self, settings: BridgeSettings) -> None:
         super().__init__(
-            databases=databases,
-            is_served=namespaces,
-            declared=schema,
+            databases=settings.databases,
+            is_served=settings.namespaces,
+            declared=settings.schema,
             flattens_rows=True,
             follows_streams=False,
-            spill_limit=memory_limit * SPILL_FACTOR,
+            spill_limit=settings.memory_limit * SPILL_FACTOR,
         )
 
     def check_statement(self, opening: str) -> None:

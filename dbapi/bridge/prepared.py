@@ -15,7 +15,7 @@ from mongosql.dbapi.bridge.mysql_errors import ErrorCode, FatalMysqlError, Mysql
 from mongosql.dbapi.bridge.parameters import read_values
 from mongosql.dbapi.bridge.replies import ReplyWriter
 from mongosql.dbapi.bridge.session import BridgeSession
-from mongosql.dbapi.cursor import Cursor
+from mongosql.engine.interface import Result
 
 MAX_PARAMETERS = 65_535
 WANTS_CURSOR = 1
@@ -29,7 +29,7 @@ class _PreparedStatement:
     types: bytes = b""
     # Values sent in pieces before the execution.
     sent: dict[int, bytes] = field(default_factory=dict)
-    open: tuple[Cursor, Iterator[bytes]] | None = None
+    open: tuple[Result, Iterator[bytes]] | None = None
 
     def close_cursor(self) -> None:
         if self.open:
@@ -93,9 +93,11 @@ class PreparedStatements:
         values, statement.types = read_values(io.BytesIO(data[9:]), count, statement.types, sent)
         with self._replies.logged(statement.parsed.text):
             outcome = statements.run(self._session, statement.parsed, values)
-            if outcome and outcome.cursor.description and flags & WANTS_CURSOR:
-                statement.open = outcome.cursor, self._replies.rows(outcome, binary=True)
-                self._replies.result_schema(outcome.columns, opens_cursor=True)
+            if outcome.result.result_schema and flags & WANTS_CURSOR:
+                statement.open = outcome.result, self._replies.rows(outcome, binary=True)
+                self._replies.result_schema(
+                    outcome.columns, ServerStatus.SERVER_STATUS_CURSOR_EXISTS
+                )
             else:
                 self._replies.send(outcome, binary=True)
 

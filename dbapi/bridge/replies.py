@@ -3,10 +3,10 @@
 import contextlib
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from mysql_mimic import packets
-from mysql_mimic.types import ServerStatus, uint_len
+from mysql_mimic.types import uint_len
 
 from mongosql import errors
 from mongosql.dbapi.bridge import activity_log
@@ -16,7 +16,7 @@ from mongosql.dbapi.bridge.mysql_errors import ErrorCode, code_of
 from mongosql.dbapi.bridge.relations import Relation
 from mongosql.dbapi.bridge.session import BridgeSession
 from mongosql.dbapi.bridge.stream import PacketStream
-from mongosql.dbapi.cursor import Cursor
+from mongosql.engine.interface import Result, ResultSchema
 
 ROWS_AT_ONCE = 1000
 
@@ -24,20 +24,19 @@ Columns = Sequence[tuple[str, MysqlType, ColumnOrigin | None]]
 
 
 class Outcome(NamedTuple):
-    """A statement's cursor, and where the columns of its result come from if that is known."""
+    """A statement's result, and where its columns come from if that is known."""
 
-    cursor: Cursor
+    result: Result
     origins: Sequence[ColumnOrigin | None] = ()
 
     @property
     def columns(self) -> Columns:
-        return described([column[:2] for column in self.cursor.description or ()], self.origins)
-
-
-def described(columns: Sequence[Sequence[Any]], origins: Sequence[ColumnOrigin | None]) -> Columns:
-    """Each column is a name and a DuckDB type."""
-    known = dict(enumerate(origins))
-    return [(name, mysql_type(type), known.get(at)) for at, (name, type) in enumerate(columns)]
+        schema = self.result.result_schema or ResultSchema((), ())
+        origins = dict(enumerate(self.origins))
+        return [
+            (name, mysql_type(str(schema.types[at])), origins.get(at))
+            for at, name in enumerate(schema.names)
+        ]
 
 
 class ReplyWriter:
@@ -92,31 +91,30 @@ class ReplyWriter:
             self.write(mysql_type(field.type.sql).definition(field.name, origin, listing=True))
         self.end()
 
-    def result_schema(self, columns: Columns, opens_cursor: bool = False) -> None:
+    def result_schema(self, columns: Columns, flags: int = 0) -> None:
         self.write(uint_len(len(columns)))
-        self.definitions(columns, ServerStatus.SERVER_STATUS_CURSOR_EXISTS if opens_cursor else 0)
+        self.definitions(columns, flags)
 
-    def send(self, outcome: Outcome | None, binary: bool) -> None:
-        if outcome is None:
-            self.ok()
-        elif (cursor := outcome.cursor).description is None:
-            self._rows = max(cursor.rowcount, 0)
-            self.ok(self._rows, max(cursor.lastrowid or 0, 0))
-        else:
-            with cursor:
-                self.result_schema(outcome.columns)
-                for row in self.rows(outcome, binary):
-                    self.write(row)
-            self.end()
+    def send(self, outcome: Outcome, binary: bool) -> None:
+        with contextlib.closing(outcome.result) as result:
+            if not result.result_schema:
+                self._rows = max(result.rowcount, 0)
+                self.ok(self._rows, max(result.lastrowid or 0, 0))
+                return
+            self.result_schema(outcome.columns)
+            for row in self.rows(outcome, binary):
+                self.write(row)
+        self.end()
 
     def rows(self, outcome: Outcome, binary: bool) -> Iterator[bytes]:
-        columns, cursor = outcome.columns, outcome.cursor
+        columns = outcome.columns
+        reader = self._session.engine.rows(outcome.result)
         encoders = [type.encoder(name) for name, type, _ in columns]
         conversions = [
             (at, type.convert) for at, (_, type, _) in enumerate(columns) if type.convert
         ]
         encode = packets.make_binary_resultrow if binary else packets.make_text_resultset_row
-        while chunk := cursor.fetchmany(ROWS_AT_ONCE):
+        while reader and (chunk := reader.take(ROWS_AT_ONCE)):
             self._session.guard.check()
             for row in map(list, chunk):
                 for at, convert in conversions:

@@ -1,8 +1,8 @@
 """What one client's statements share."""
 
 import contextlib
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from mysql_mimic.types import ServerStatus
 from pymongo.errors import ConnectionFailure
@@ -22,13 +22,9 @@ from mongosql.dbapi.bridge.mysql_errors import ErrorCode, FatalMysqlError, Mysql
 from mongosql.dbapi.bridge.relations import Relation, Relations
 from mongosql.dbapi.bridge.settings import BridgeSettings
 from mongosql.dbapi.bridge.shared_files import SharedFiles
-from mongosql.dbapi.connection import Connection
-from mongosql.dbapi.sessions import session_of
-from mongosql.engine.interface import translated
+from mongosql.engine.interface import Session, translated
 from mongosql.lazy import cached_property
 from mongosql.sql.text import fold
-
-T = TypeVar("T")
 
 INFORMATION = "information_schema"
 
@@ -42,7 +38,7 @@ class ServerShare(NamedTuple):
 
 
 class BridgeSession:
-    """One client's database, variables and transaction, over a connection of the driver."""
+    """One client's database, variables and transaction, over a session of the engine."""
 
     def __init__(
         self,
@@ -62,7 +58,6 @@ class BridgeSession:
             raise
         slot.user = login.account.encode()[:MAX_USER]
         self.login = login
-        self.user = login.user
         self.share = share
         self.slot = slot
         self.database = self.default_database
@@ -79,11 +74,10 @@ class BridgeSession:
         return next(iter(self.settings.databases), INFORMATION)
 
     @cached_property
-    def connection(self) -> Connection:
-        engine = open_backend(
+    def engine(self) -> Session:
+        return open_backend(
             self.settings, self.login, self.share.files, self.guard.check, self.warnings.append
         )
-        return Connection(engine)
 
     def follow_server(self) -> None:
         """Takes over what SIGHUP or FLUSH SAMPLE has changed, unless a transaction is open."""
@@ -94,7 +88,7 @@ class BridgeSession:
             with contextlib.suppress(errors.InterfaceError):  # The file is being edited again.
                 self._operators_settings = self._operators_settings.with_files_read()
             users = self._operators_settings.users
-            if not self.login.credentials and self.user not in users:
+            if not self.login.credentials and self.login.user not in users:
                 raise FatalMysqlError(ErrorCode.ACCESS_DENIED, "The user has been removed.")
         self.settings, self._seen = for_login(self._operators_settings, self.login), now
         self.close()
@@ -114,7 +108,7 @@ class BridgeSession:
 
     def is_stuck(self) -> bool:
         """Whether a statement that was stopped is still at work."""
-        return "connection" in vars(self) and session_of(self.connection).has_stuck_statement()
+        return "engine" in vars(self) and self.engine.has_stuck_statement()
 
     def served(self, name: str) -> str:
         """The database that a name means. No name is the current one."""
@@ -128,30 +122,29 @@ class BridgeSession:
         self.database = self.served(name)
         self.slot.database = self.database.encode()[:256]
 
-    def _with_relations(self, database: str, work: Callable[[Relations], T]) -> T:
-        return session_of(self.connection).inspect(lambda c: work(Relations(c, database)))
-
     def relations(self, database: str) -> list[Relation]:
         """The list is shared by all clients that have the same tables."""
         if database == INFORMATION:
             return []
         with translated():
-            tables = session_of(self.connection).catalog.names.fingerprint(database)
+            tables = self.engine.catalog.names.fingerprint(database)
         # The columns of a table with hidden documents depend on whose they are.
         is_personal = self.login.credentials or "ownerColumn" in str(tables)
         key = database, tables, self.login.account if is_personal else ""
-        return self.share.files.get(key, lambda: self._with_relations(database, list), list)
+        return self.share.files.get(
+            key, lambda: self.engine.inspect(lambda c: list(Relations(c, database))), list
+        )
 
     def relation(self, database: str, name: str, with_indexes: bool = False) -> Relation:
         database = self.served(database)
-        found = self._with_relations(database, lambda relations: relations.find(name, with_indexes))
+        found = self.engine.inspect(lambda c: Relations(c, database).find(name, with_indexes))
         if found is None:
             raise MysqlError(ErrorCode.UNKNOWN_TABLE, f"Table '{database}.{name}' doesn't exist.")
         return found
 
     @property
     def is_in_transaction(self) -> bool:
-        is_writing = "connection" in vars(self) and session_of(self.connection).in_transaction
+        is_writing = "engine" in vars(self) and self.engine.in_transaction
         return is_writing or self.begun is not None
 
     def status(self) -> ServerStatus:
@@ -164,8 +157,8 @@ class BridgeSession:
 
     def end_transaction(self, commit: bool) -> None:
         self.begun = None
-        if "connection" in vars(self):
-            self.connection.commit() if commit else self.connection.rollback()
+        if "engine" in vars(self):
+            self.engine.commit() if commit else self.engine.rollback()
 
     def before_write(self) -> None:
         if not self.settings.writable:
@@ -175,7 +168,7 @@ class BridgeSession:
         if self.variables["transaction_read_only"] or "READ ONLY" in (self.begun or ""):
             raise MysqlError(ErrorCode.READ_ONLY, "The transaction is read-only.")
         if self.begun is not None or not self.variables["autocommit"]:
-            session_of(self.connection).begin()
+            self.engine.begin()
 
     def reset(self) -> None:
         self.variables, self.user_variables = SystemVariables(self.settings), {}
@@ -183,5 +176,5 @@ class BridgeSession:
         self.end_transaction(commit=False)
 
     def close(self) -> None:
-        if connection := vars(self).pop("connection", None):
-            connection.close()
+        if engine := vars(self).pop("engine", None):
+            engine.close()

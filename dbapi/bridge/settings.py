@@ -18,15 +18,16 @@ class BridgeSettings:
 
     uri: str = field(repr=False)
     databases: tuple[str, ...]  # A client starts in the first. If there are none, its roles decide.
-    users: Mapping[str, PasswordHash] = field(repr=False)
     options: Mapping[str, Any]  # Further connection options for the driver.
     writable: bool
-    certificate: tuple[str, str | None] | None  # The paths of the certificate and its key.
     requires_tls: bool
     max_connections: int
     max_statement: int  # bytes
     timeout: float
     memory_limit: int
+    users: Mapping[str, PasswordHash] = field(default_factory=dict, repr=False)
+    tls_cert: str | None = None
+    tls_key: str | None = None
     auth_source: str | None = None  # Set if clients log in with their MongoDB accounts.
     namespaces: Namespaces = field(default_factory=Namespaces)
     schema: Schema | None = None  # If set, its tables are the only ones.
@@ -47,13 +48,13 @@ class BridgeSettings:
         return replace(self, users={**users, **self.own_users}, schema=schema)
 
     def tls(self) -> ssl.SSLContext | None:
-        if self.certificate is None:
+        if self.tls_cert is None:
             return None
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         try:
-            context.load_cert_chain(*self.certificate, password="")
+            context.load_cert_chain(self.tls_cert, self.tls_key, password="")
         except OSError as error:
             raise InterfaceError(
-                f"Cannot load {self.certificate[0]} and its unencrypted key as PEM: {error}."
+                f"Cannot load {self.tls_cert} and its unencrypted key as PEM: {error}."
             ) from error
         return context

@@ -8,10 +8,9 @@ from pymongo import ReadPreference
 from pymongo.collection import Collection
 
 from mongosql import errors
-from mongosql.dbapi.connection import Connection
+from mongosql.dbapi.connection import Connection, session_of
 from mongosql.dbapi.map_store.entries import CODEC, KEY_TYPES, EntryCodec
 from mongosql.dbapi.map_store.write_behind import BATCH, PendingWrite, WriteBehind
-from mongosql.dbapi.sessions import session_of
 from mongosql.engine.interface import translated
 from mongosql.scan.client.retry import unthrottled
 

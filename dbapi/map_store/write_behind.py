@@ -43,11 +43,12 @@ class WriteBehind:
         self._send, self._read = send, read
         self._delay, self._capacity, self._retry_timeout = delay, capacity, retry_timeout
         self._closed = False
-        self._start_empty()
+        self.after_fork()
         atexit.register(self.close)
         forks.renew(self)
 
-    def _start_empty(self) -> None:
+    def after_fork(self) -> None:
+        """Start empty. In a forked child, the parent sends the writes that were buffered."""
         self._changed = threading.Condition()
         self._waiting: Writes = {}
         self._in_flight: Writes = {}
@@ -55,10 +56,6 @@ class WriteBehind:
         self._cause: Exception | None = None
         self._blocked_callers = 0  # Callers that wait for room or for a flush.
         self._thread = threading.Thread(target=self._run, name="mongosql", daemon=True)
-
-    def after_fork(self) -> None:
-        """Start empty in a forked child, since the parent sends the buffered writes."""
-        self._start_empty()
 
     def put(self, key: Hashable, write: PendingWrite) -> None:
         with self._changed:

@@ -10,9 +10,9 @@ from IPython.core.magic import no_var_expand
 from IPython.display import display
 
 import mongosql
+from mongosql.dbapi.connection import session_of
 from mongosql.dbapi.frames import to_pandas
 from mongosql.dbapi.notebook.plan_picture import PlanPicture
-from mongosql.dbapi.sessions import session_of
 from mongosql.engine.interface import MaterializedResult, Session, StatementProgress, translated
 from mongosql.inference.columns import distinct_names
 from mongosql.sql.text import counted, fold

@@ -12,7 +12,7 @@ import mongosql
 from mongosql.catalog.catalog import Catalog
 from mongosql.catalog.keys import primary_key, table_indexes
 from mongosql.catalog.names import ResolvedName
-from mongosql.dbapi.sessions import session_of
+from mongosql.dbapi.connection import session_of
 from mongosql.dbapi.sqlalchemy.column_types import InferredType, guessed, reflected
 from mongosql.engine.interface import Session, listings, translated
 from mongosql.inference.declared import result_type

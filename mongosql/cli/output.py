@@ -4,13 +4,12 @@ import base64
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from mongosql.dbapi.json_text import as_json, json_encoder
 from mongosql.engine.interface import RowReader
 from mongosql.inference.columns import distinct_names
-from mongosql.writes.encoding import extended_json
 
 FORMAT_BY_SUFFIX = {".csv": "csv", ".tsv": "csv", ".txt": "csv", ".parquet": "parquet"}
 FORMAT_BY_SUFFIX |= {".json": "jsonl", ".jsonl": "jsonl", ".ndjson": "jsonl", ".ejson": "ejson"}
@@ -56,8 +55,3 @@ def write_json_lines(reader: RowReader, out: IO[bytes]) -> None:
             values = (encode(value) for encode, value in zip(encoders, row, strict=True))
             out.write(("{" + ",".join(map("{}:{}".format, keys, values)) + "}\n").encode())
         out.flush()
-
-
-def write_extended_json(documents: Iterable[bytes], out: IO[bytes]) -> None:
-    for document in documents:
-        out.write(f"{extended_json.dumps(document)}\n".encode())

@@ -30,6 +30,7 @@ from mongosql.engine.interface import (
 )
 from mongosql.sql.statements import bind_values, split
 from mongosql.writes.dml.new_rows import result_documents
+from mongosql.writes.encoding import extended_json
 from mongosql.writes.lineage.traced_query import TracedResult, trace
 
 
@@ -114,7 +115,8 @@ def _to_extended_json(session: Session, sql: str, path: Path | None) -> Result:
         else:
             return result
         with _opened(path) as out:
-            output.write_extended_json(result_documents(last, source), out)
+            for document in result_documents(last, source):
+                out.write(f"{extended_json.dumps(document)}\n".encode())
         return Result(source.result_schema)
 
     return session.run(write)

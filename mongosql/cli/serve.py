@@ -23,7 +23,6 @@ PASSWORD = "MONGOSQL_BRIDGE_PASSWORD"
 _FILE = click.Path(exists=True, dir_okay=False)
 _SIZE: dict[str, Any] = {"type": parse_size, "metavar": "SIZE", "show_default": True}
 _OF_THE_DRIVER = ("mappings", "sample_size", "schema_ttl", "cache", "cache_size", "max_staleness")
-_PATHS = ("users", "mappings", "schema", "tls_cert", "tls_key", "log")
 
 
 def require_bridge() -> None:
@@ -45,19 +44,20 @@ def _read_config(
     settings = {str(name).replace("-", "_"): value for name, value in given.items()}
     uri = settings.pop("uri", None)
     options = {
-        each.name or "": each
+        each.opts[0].removeprefix("--").replace("-", "_"): each
         for each in context.command.params
         if each.name not in ("arguments", "config", "hash")
     }
+    context.default_map = {}
     for name, value in settings.items():
-        if name not in options:
+        if not (option := options.get(name)):
             raise click.UsageError(
                 f'{path} has the unknown setting "{name}"{suggestion(name, options)}'
             )
         values = [str(each) for each in (value if isinstance(value, list) else [value])]
-        values = [str(Path(path).parent / each) for each in values] if name in _PATHS else values
-        settings[name] = values if options[name].multiple else ",".join(values)
-    context.default_map = settings
+        if isinstance(option.type, click.Path):
+            values = [str(Path(path).parent / each) for each in values]
+        context.default_map[option.name or ""] = values if option.multiple else ",".join(values)
     return str(uri) if uri else None
 
 
@@ -73,9 +73,11 @@ def _read_config(
 @click.option("--port", type=click.IntRange(0, 65_535), default=3307, show_default=True)
 @click.option("--host", default="127.0.0.1", show_default=True, help="Off loopback it needs TLS.")
 @click.option("--user", default="mongosql", show_default=True, help=f"Who has {PASSWORD}.")
-@click.option("--users", type=_FILE, help="A file with NAME:HASH on each line.")
+@click.option("--users", "users_file", type=_FILE, help="A file with NAME:HASH on each line.")
 @click.option("--hash", is_flag=True, help="Ask for --user's password, and print its line.")
-@click.option("--database", "-d", multiple=True, help="One to serve, in place of the URI's.")
+@click.option(
+    "--database", "-d", "databases", multiple=True, help="One to serve, in place of the URI's."
+)
 @click.option(
     "--auth",
     type=click.Choice(["users", "mongodb"]),
@@ -94,6 +96,7 @@ def _read_config(
 )
 @click.option(
     "--schema",
+    "schema_files",
     multiple=True,
     type=click.Path(exists=True),
     help="A DRDL file, or a folder of them.",
@@ -131,15 +134,10 @@ def serve(
     port: int,
     host: str,
     user: str,
-    users: str | None,
     hash: bool,
     auth: str,
     auth_source: str,
-    database: tuple[str, ...],
     namespaces: tuple[str, ...],
-    schema: tuple[str, ...],
-    tls_cert: str | None,
-    tls_key: str | None,
     **others: Any,
 ) -> None:
     """Let BI tools and other MySQL clients query MongoDB."""
@@ -155,29 +153,24 @@ def serve(
         return
     uri, _ = split_uri(arguments or ((config,) if config else ()), 0, 0)
     password = os.environ.pop(PASSWORD, "")
-    if auth == "mongodb" and users:
+    if auth == "mongodb" and others["users_file"]:
         raise click.UsageError("With --auth mongodb, MongoDB has the users; leave out --users.")
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
     except (OSError, UnicodeError) as error:
         raise click.UsageError(f'The --host "{host}" is not an address of this machine.') from error
     exposed = not ipaddress.ip_address(address[0]).is_loopback
-    if not tls_cert and (exposed or tls_key):
+    if not others["tls_cert"] and (exposed or others["tls_key"]):
         raise click.UsageError(
             f"{'A --host off loopback' if exposed else '--tls-key'} needs TLS; give --tls-cert."
         )
     settings = BridgeSettings(
         uri,
-        database,
-        {},
-        {name: others.pop(name) for name in _OF_THE_DRIVER},
-        certificate=(tls_cert, tls_key) if tls_cert else None,
+        options={name: others.pop(name) for name in _OF_THE_DRIVER},
         requires_tls=exposed,
         auth_source=auth_source if auth == "mongodb" else None,
         namespaces=Namespaces([each.strip() for given in namespaces for each in given.split(",")]),
         own_users={user: hashed(password)} if password and auth == "users" else {},
-        users_file=users,
-        schema_files=schema,
         **others,
     ).with_files_read()
     with tempfile.TemporaryDirectory(prefix="mongosql-") as folder:

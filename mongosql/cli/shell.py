@@ -53,7 +53,7 @@ def shell(arguments: tuple[str, ...], **options: Any) -> None:
         if not sys.stdin.isatty():
             for statement in split(sys.stdin.read()):
                 if statement.sql.lower() not in _LEAVING:
-                    _run(console, session, statement.sql)
+                    run_timed(console, session, statement.sql)
             return
         console.print(_GREETING, style="dim")
         prompt = _prompt(session)
@@ -64,14 +64,14 @@ def shell(arguments: tuple[str, ...], **options: Any) -> None:
                     if text.strip(" ;").lower() in _LEAVING:
                         return
                     if text.strip():
-                        _run(console, session, text)
+                        run_timed(console, session, text)
                 except KeyboardInterrupt:
                     console.print("Cancelled.", style="dim")
                 except mongosql.Error as error:
                     console.print(printable(str(error)), style="red")
 
 
-def _run(console: Console, session: Session, sql: str) -> None:
+def run_timed(console: Console, session: Session, sql: str) -> None:
     started = time.perf_counter()
     with showing_progress(session):
         result = session.execute(sql)

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from mongosql.cli.connection import connect, connection_options, split_uri
-from mongosql.dbapi.connection import Connection
+from mongosql.cli.connection import connection_options, split_uri
+from mongosql.dbapi.connection import connect
 from mongosql.sync.loop import SyncProgress
 
 REPORT_EVERY = 5  # seconds
@@ -47,8 +47,8 @@ def sync(
             reported = time.monotonic()
             click.echo(f"{_counts(progress)}, lag {progress.lag:.1f} s", err=True)
 
-    with connect(uri, options) as session:
-        done = Connection(session).sync(
+    with connect(uri, autocommit=True, external_access=True, **options) as connection:
+        done = connection.sync(
             sql, into=into, table=table, key=key, once=once, restart=restart, on_progress=report
         )
     click.echo(f"Caught up: {_counts(done)}.", err=True)

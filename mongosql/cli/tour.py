@@ -1,6 +1,5 @@
 """`mongosql demo`."""
 
-import time
 from inspect import cleandoc
 from tempfile import TemporaryDirectory
 
@@ -10,7 +9,7 @@ from rich.syntax import Syntax
 
 from mongosql import demo as shop
 from mongosql.cli.connection import connect
-from mongosql.cli.tables import show
+from mongosql.cli.shell import run_timed
 from mongosql.engine.interface import Session
 from mongosql.scan.bson.decoder import COMPILED
 
@@ -43,7 +42,7 @@ def demo() -> None:
         for title, sql in _STEPS.items():
             _step(console, session, title, sql)
         console.rule("What MongoDB was asked for that query", align="left")
-        _show(console, session, f"EXPLAIN {' '.join(_ONE_DAY.split())}")
+        run_timed(console, session, f"EXPLAIN {' '.join(_ONE_DAY.split())}")
         with TemporaryDirectory() as folder, connect(uri, {"cache": folder}) as cached:
             _step(console, cached, "With the cache, a query keeps its columns", _BY_STATUS)
             _step(console, cached, "The next one runs on that copy", _BY_STATUS)
@@ -55,11 +54,5 @@ def demo() -> None:
 def _step(console: Console, session: Session, title: str, sql: str) -> None:
     console.rule(title, align="left")
     console.print(Syntax(cleandoc(sql), "sql", background_color="default", word_wrap=True))
-    started = time.perf_counter()
-    _show(console, session, sql)
-    console.print(f"{time.perf_counter() - started:.3f} s\n", style="dim")
-
-
-def _show(console: Console, session: Session, sql: str) -> None:
-    result = session.execute(sql)
-    show(console, session.rows(result), result.rowcount)
+    run_timed(console, session, sql)
+    console.print()

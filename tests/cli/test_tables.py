@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from mongosql.cli.tables import show
-from mongosql.dbapi.sessions import session_of
+from mongosql.dbapi.connection import session_of
 
 
 def shown(con, sql, width, terminal=True):

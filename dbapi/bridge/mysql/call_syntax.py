@@ -14,7 +14,7 @@ from sqlglot.tokens import Token, TokenType  # type: ignore[attr-defined]
 from mongosql.dbapi.bridge.mysql.functions.aggregates import AGGREGATES
 from mongosql.dbapi.bridge.mysql.functions.date_arithmetic import UNITS
 from mongosql.dbapi.bridge.mysql.functions.table import FUNCTIONS, UNTRANSLATED
-from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
+from mongosql.errors import ProgrammingError
 from mongosql.sql.text import literal
 
 MARK = "__MY_"
@@ -93,12 +93,10 @@ class CallRewriter:
                 item = replace(item, text=f" :p{self.parameters} ")
                 self.parameters += 1
             elif MARK in token.text.upper() and token.token_type is not TokenType.STRING:
-                raise MysqlError(ErrorCode.SYNTAX, f"A name may not have {MARK} in it.")
+                raise ProgrammingError(f"A name may not have {MARK} in it.")
             items.append(item)
         if closing:
-            raise MysqlError(
-                ErrorCode.SYNTAX, f"There is an error in the SQL syntax: {closing} is missing."
-            )
+            raise ProgrammingError(f"There is an error in the SQL syntax: {closing} is missing.")
         return items
 
     def _render(self, items: Items) -> str:

@@ -78,7 +78,7 @@ def of_server(session: BridgeSession) -> dict[str, list[Row]]:
     return {
         "schemata": [
             {"catalog_name": "def", "schema_name": name, **defaults}
-            for name in (INFORMATION, *session.settings.databases)
+            for name in sorted([INFORMATION, *session.settings.databases])
         ],
         "character_sets": list(charsets.values()),
         "collations": [

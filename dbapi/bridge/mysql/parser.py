@@ -9,7 +9,7 @@ from sqlglot.dialects.mysql import MySQL
 from sqlglot.errors import ParseError, SqlglotError
 
 from mongosql.dbapi.bridge.mysql.call_syntax import MARK, CallRewriter
-from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
+from mongosql.errors import ProgrammingError
 
 SOURCE_TEXT = "source_text"  # The key of a select item's text in its `meta`. It names the column.
 FLUSH_SAMPLE = "mongosql_flush_sample"  # The statement FLUSH SAMPLE is parsed as a SET of this.
@@ -60,12 +60,10 @@ class ParsedStatement:
         except SqlglotError as error:
             found = error.errors[0] if isinstance(error, ParseError) and error.errors else None
             location = f" near '{found['highlight'].replace(MARK, '')}'" if found else ""
-            raise MysqlError(
-                ErrorCode.SYNTAX, f"There is an error in the SQL syntax{location}."
-            ) from None
+            raise ProgrammingError(f"There is an error in the SQL syntax{location}.") from None
         trees = [tree for tree in parsed if tree and not isinstance(tree, exp.Semicolon)]
         if len(trees) != 1:
-            raise MysqlError(ErrorCode.SYNTAX, "The bridge takes one statement at a time.")
+            raise ProgrammingError("The bridge takes one statement at a time.")
         [self.tree], self.parameters = trees, rewritten.parameters
         for select in self.tree.find_all(exp.Select):
             numbers = [int(each) for each in select.comments or () if each.strip().isdigit()]

@@ -10,14 +10,32 @@ from sqlglot import exp
 from mongosql.dbapi.bridge.columns import mysql_type
 from mongosql.dbapi.bridge.mysql import information
 from mongosql.dbapi.bridge.mysql.variables import CHARSET
-from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
+from mongosql.dbapi.bridge.mysql_errors import ErrorCode
 from mongosql.dbapi.bridge.relations import PRIMARY, Relation
-from mongosql.dbapi.bridge.session import INFORMATION, BridgeSession
+from mongosql.dbapi.bridge.session import BridgeSession
+from mongosql.errors import NotSupportedError
 
+Handler = Callable[[BridgeSession, exp.Show], pa.Table]
+
+# A heading shows the column of information_schema that follows its =, or else the one of its name.
 _STATUS = (
-    "Name,Engine,Version,Row_format,Rows,Avg_row_length,Data_length,Max_data_length,Index_length,"
-    "Data_free,Auto_increment,Create_time,Update_time,Check_time,Collation,Checksum,Create_options,Comment"
+    "Name=table_name,Engine,Version,Row_format,Rows,Avg_row_length,Data_length,Max_data_length,"
+    "Index_length,Data_free,Auto_increment,Create_time,Update_time,Check_time,"
+    "Collation=table_collation,Checksum,Create_options,Comment=table_comment"
 )
+_COLUMNS = (
+    "Field=column_name,Type=column_type,Collation=collation_name,Null=is_nullable,Key=column_key,"
+    "Default=column_default,Extra,Privileges,Comment=column_comment"
+)
+_INDEX = (
+    "Table=table_name,Non_unique,Key_name=index_name,Seq_in_index,Column_name,Collation,Cardinality,"
+    "Sub_part,Packed,Null=nullable,Index_type,Comment,Index_comment,Visible=is_visible,Expression"
+)
+_COLLATION = (
+    "Collation=collation_name,Charset=character_set_name,Id,Default=is_default,"
+    "Compiled=is_compiled,Sortlen,Pad_attribute"
+)
+_CHARSET = "Charset=character_set_name,Description,Default collation=default_collate_name,Maxlen"
 _SWITCHES = {
     "autocommit",
     "transaction_read_only",
@@ -31,7 +49,7 @@ _SWITCHES = {
 
 def shown(session: BridgeSession, show: exp.Show) -> pa.Table:
     if (handler := _HANDLERS.get(show.name.upper())) is None:
-        raise MysqlError(ErrorCode.UNSUPPORTED, f"The bridge has no SHOW {show.name}.")
+        raise NotSupportedError(f"The bridge has no SHOW {show.name}.")
     return handler(session, show)
 
 
@@ -42,53 +60,31 @@ def _table(names: Sequence[str], rows: Iterable[Sequence[Any]] = ()) -> pa.Table
     )
 
 
-def _picked(rows: Iterable[information.Row], names: str, **keys: str) -> pa.Table:
-    """A column shows the key that `keys` gives for it, or else its own name in lower case."""
-    listed = names.split(",")
-    return _table(listed, ([row.get(keys.get(n, n.lower())) for n in listed] for row in rows))
-
-
 def _relation(session: BridgeSession, show: exp.Show) -> Relation:
     return session.relation(show.text("db"), show.text("target"), with_indexes=True)
 
 
-def _tables(session: BridgeSession, show: exp.Show) -> pa.Table:
-    database = session.served(show.text("db"))
-    rows = sorted(
-        information.describe("tables", session.relations(database)), key=lambda r: r["table_name"]
-    )
-    if show.name.upper() == "TABLE STATUS":
-        known = {"Name": "table_name", "Collation": "table_collation", "Comment": "table_comment"}
-        return _picked(rows, _STATUS, **known)
-    listed = _picked(rows, "table_name,Table_type" if show.args.get("full") else "table_name")
-    return listed.rename_columns({"table_name": f"Tables_in_{database}"})
+def _listing(table: str, headings: str, *only_full: str) -> Handler:
+    """Shows a table of information_schema. The headings `only_full` need SHOW FULL."""
 
+    def handler(session: BridgeSession, show: exp.Show) -> pa.Table:
+        database = ""
+        if table == "tables":
+            database = session.served(show.text("db"))
+            relations = sorted(session.relations(database), key=lambda relation: relation.name)
+            rows = information.describe(table, relations)
+        elif table in ("columns", "statistics"):
+            rows = information.describe(table, [_relation(session, show)])
+        else:
+            rows = information.of_server(session)[table]
+        keys = {
+            heading.format(database): key or heading.lower()
+            for heading, _, key in (each.partition("=") for each in headings.split(","))
+            if show.args.get("full") or heading not in only_full
+        }
+        return _table(list(keys), ([row.get(key) for key in keys.values()] for row in rows))
 
-def _columns(session: BridgeSession, show: exp.Show) -> pa.Table:
-    full = "Field,Type,Collation,Null,Key,Default,Extra,Privileges,Comment"
-    return _picked(
-        information.describe("columns", [_relation(session, show)]),
-        full if show.args.get("full") else "Field,Type,Null,Key,Default,Extra",
-        Field="column_name",
-        Type="column_type",
-        Collation="collation_name",
-        Null="is_nullable",
-        Key="column_key",
-        Default="column_default",
-        Comment="column_comment",
-    )
-
-
-def _indexes(session: BridgeSession, show: exp.Show) -> pa.Table:
-    return _picked(
-        information.describe("statistics", [_relation(session, show)]),
-        "Table,Non_unique,Key_name,Seq_in_index,Column_name,Collation,Cardinality,Sub_part,Packed,"
-        "Null,Index_type,Comment,Index_comment,Visible,Expression",
-        Table="table_name",
-        Key_name="index_name",
-        Null="nullable",
-        Visible="is_visible",
-    )
+    return handler
 
 
 def _quoted(*names: str) -> str:
@@ -120,7 +116,7 @@ def _processes(session: BridgeSession, show: exp.Show) -> pa.Table:
     rows = [
         (
             slot.number,
-            session.user,
+            session.login.user,
             slot.host.decode(),
             slot.database.decode(errors="ignore"),
             "Query" if slot.busy else "Sleep",
@@ -143,30 +139,21 @@ def _variables(session: BridgeSession, show: exp.Show) -> pa.Table:
 
 def _grants(session: BridgeSession, show: exp.Show) -> pa.Table:
     rights = "SELECT, INSERT, UPDATE, DELETE" if session.settings.writable else "SELECT"
-    user, databases = f"{_quoted(session.user)}@`%`", session.settings.databases
+    user, databases = f"{_quoted(session.login.user)}@`%`", session.settings.databases
     rows = [(f"GRANT {rights} ON {_quoted(name)}.* TO {user}",) for name in databases]
-    return _table([f"Grants for {session.user}@%"], rows)
-
-
-Handler = Callable[[BridgeSession, exp.Show], pa.Table]
+    return _table([f"Grants for {session.login.user}@%"], rows)
 
 
 def _fixed(names: str, *rows: Sequence[Any]) -> Handler:
     return lambda session, show: _table(names.split(","), rows)
 
 
-def _of_server(table: str, names: str, **keys: str) -> Handler:
-    return lambda session, show: _picked(information.of_server(session)[table], names, **keys)
-
-
 _HANDLERS: dict[str, Handler] = {
-    "DATABASES": lambda session, show: _table(
-        ["Database"], [(name,) for name in sorted([INFORMATION, *session.settings.databases])]
-    ),
-    "TABLES": _tables,
-    "TABLE STATUS": _tables,
-    "COLUMNS": _columns,
-    "INDEX": _indexes,
+    "DATABASES": _listing("schemata", "Database=schema_name"),
+    "TABLES": _listing("tables", "Tables_in_{}=table_name,Table_type", "Table_type"),
+    "TABLE STATUS": _listing("tables", _STATUS),
+    "COLUMNS": _listing("columns", _COLUMNS, "Collation", "Privileges", "Comment"),
+    "INDEX": _listing("statistics", _INDEX),
     "CREATE TABLE": _definition,
     "PROCESSLIST": _processes,
     "GRANTS": _grants,
@@ -175,21 +162,9 @@ _HANDLERS: dict[str, Handler] = {
         ["Level", "Code", "Message"],
         [("Warning", ErrorCode.DATA.value[0], w) for w in session.warnings],
     ),
-    "COLLATION": _of_server(
-        "collations",
-        "Collation,Charset,Id,Default,Compiled,Sortlen,Pad_attribute",
-        Collation="collation_name",
-        Charset="character_set_name",
-        Default="is_default",
-        Compiled="is_compiled",
-    ),
-    "CHARACTER SET": _of_server(
-        "character_sets",
-        "Charset,Description,Default collation,Maxlen",
-        Charset="character_set_name",
-        **{"Default collation": "default_collate_name"},
-    ),
-    "ENGINES": _of_server("engines", "Engine,Support,Comment,Transactions,XA,Savepoints"),
+    "COLLATION": _listing("collations", _COLLATION),
+    "CHARACTER SET": _listing("character_sets", _CHARSET),
+    "ENGINES": _listing("engines", "Engine,Support,Comment,Transactions,XA,Savepoints"),
     "PRIVILEGES": _fixed(
         "Privilege,Context,Comment",
         *((name, "Tables", "") for name in ("Select", "Insert", "Update", "Delete")),

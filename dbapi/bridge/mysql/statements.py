@@ -18,11 +18,11 @@ from mongosql.dbapi.bridge.mysql.translation import Translation
 from mongosql.dbapi.bridge.mysql.variables import NO_LIMIT
 from mongosql.dbapi.bridge.mysql.writes import WRITES
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
-from mongosql.dbapi.bridge.replies import Columns, Outcome, described
+from mongosql.dbapi.bridge.replies import Columns, Outcome
 from mongosql.dbapi.bridge.session import BridgeSession
-from mongosql.dbapi.cursor import Cursor
-from mongosql.dbapi.sessions import session_of
+from mongosql.engine.interface import Frame, Result, Row, result_schema_of
 from mongosql.sql.parsed_sql import Node
+from mongosql.sql.statements import split
 
 Values = Sequence[Any]
 
@@ -30,19 +30,19 @@ MAX_TRANSLATIONS = 10
 MAX_PREPARED = 1000
 
 
-def run(session: BridgeSession, parsed: ParsedStatement, values: Values) -> Outcome | None:
+def run(session: BridgeSession, parsed: ParsedStatement, values: Values) -> Outcome:
     tree = parsed.tree
     if len(values) != parsed.parameters:
-        raise MysqlError(
-            ErrorCode.SYNTAX, "A statement with ? must be prepared, and get a value for each."
+        raise errors.ProgrammingError(
+            "A statement with ? must be prepared, and get a value for each."
         )
     if not (isinstance(tree, exp.Show) and tree.name.upper() == "WARNINGS"):
         session.warnings.clear()
     if parsed.verb:
-        return _use_prepared(session, parsed.verb, _execute(session, tree, values).cursor)
+        return _use_prepared(session, parsed.verb, _first_row(session, tree, values))
     for kind, handler in _HANDLERS:
         if isinstance(tree, kind):
-            return handler(session, tree, values)
+            return handler(session, tree, values) or Outcome(Result())
     raise MysqlError(
         ErrorCode.FORBIDDEN,
         "The bridge runs only queries, SHOW, DESCRIBE, EXPLAIN, USE, SET, KILL, transactions,"
@@ -50,15 +50,14 @@ def run(session: BridgeSession, parsed: ParsedStatement, values: Values) -> Outc
     )
 
 
-def _use_prepared(session: BridgeSession, verb: str, operands: Cursor) -> Outcome | None:
+def _use_prepared(session: BridgeSession, verb: str, operands: Row) -> Outcome:
     """Runs SQL's own PREPARE, EXECUTE or DEALLOCATE."""
-    with operands:
-        name, *values = operands.fetchone() or [""]
+    name, *values = operands or [""]
     known = session.prepared_texts
     if verb == "PREPARE":
         text = str(values[0] if values else "")
         if ParsedStatement(text.encode()).verb:
-            raise MysqlError(ErrorCode.UNSUPPORTED, "This statement cannot be prepared.")
+            raise errors.NotSupportedError("This statement cannot be prepared.")
         if name not in known and len(known) >= MAX_PREPARED:
             raise MysqlError(
                 ErrorCode.TOO_MANY_STATEMENTS,
@@ -71,7 +70,7 @@ def _use_prepared(session: BridgeSession, verb: str, operands: Cursor) -> Outcom
         return run(session, ParsedStatement(known[name].encode()), values)
     else:
         del known[name]
-    return None
+    return Outcome(Result())
 
 
 def describe(session: BridgeSession, parsed: ParsedStatement) -> Columns:
@@ -80,26 +79,27 @@ def describe(session: BridgeSession, parsed: ParsedStatement) -> Columns:
         tolerated = (errors.ProgrammingError, errors.DataError) if parsed.parameters else ()
         with contextlib.suppress(*tolerated):
             query = Translation(session, parsed.tree, [None] * parsed.parameters)
-            rows = session.connection.execute(f"DESCRIBE {query.sql}").fetchall()
-            return described([row[:2] for row in rows], query.origins)
+            sql = split(query.sql)[0].sql
+            schema = session.engine.inspect(lambda context: result_schema_of(context, sql))
+            return Outcome(Result(schema), query.origins).columns
     return []
 
 
 def _execute(session: BridgeSession, tree: Node, values: Values, prefix: str = "") -> Outcome:
     """Runs a query. If that changes a table's columns, it is translated and run again for them."""
-    catalog = session_of(session.connection).catalog
+    catalog = session.engine.catalog
     for tries in itertools.count(1):
         translation, version = Translation(session, tree, values), catalog.version
-        outcome: Cursor | errors.Error
+        outcome: Result | errors.Error
         try:
-            outcome = session.connection.execute(prefix + translation.sql)
+            outcome = session.engine.execute(prefix + translation.sql)
         except (errors.DataError, errors.ProgrammingError) as error:
             outcome = error
         catalog.adopt_strays()
         if catalog.version == version or tries == MAX_TRANSLATIONS:
             break
         session.warnings.clear()
-        if isinstance(outcome, Cursor):
+        if isinstance(outcome, Result):
             outcome.close()
     if isinstance(outcome, errors.Error):
         raise outcome
@@ -116,14 +116,14 @@ def _query(session: BridgeSession, tree: exp.Query, values: Values) -> Outcome:
 
 def _write(session: BridgeSession, tree: Node, values: Values) -> Outcome:
     session.before_write()
-    cursor = session.connection.execute(Translation(session, tree, values).sql)
-    session.last_identity = cursor.lastrowid or session.last_identity
-    return Outcome(cursor)
+    result = session.engine.execute(Translation(session, tree, values).sql)
+    session.last_identity = result.lastrowid or session.last_identity
+    return Outcome(result)
 
 
 def _show(session: BridgeSession, tree: exp.Show, values: Values) -> Outcome:
     rows, source = shown(session, tree), exp.table_(SHOWN)
-    session.connection.register(SHOWN, rows)
+    session.engine.register(SHOWN, Frame(rows))
     source.meta[SHOWN] = rows.schema
     query = exp.select("*").from_(source)
     if like := tree.args.get("like"):
@@ -141,7 +141,7 @@ def _explain(session: BridgeSession, tree: exp.Describe, values: Values) -> Outc
         show = exp.Show(this="COLUMNS", target=subject.name, db=subject.db)
         return _show(session, show, values)
     if not isinstance(subject, exp.Query):
-        raise MysqlError(ErrorCode.UNSUPPORTED, "EXPLAIN takes a table or a query.")
+        raise errors.NotSupportedError("EXPLAIN takes a table or a query.")
     analyze = tree.text("style").upper() == "ANALYZE"
     return _execute(session, subject, values, "EXPLAIN ANALYZE " if analyze else "EXPLAIN ")
 
@@ -151,11 +151,13 @@ def _evaluated(session: BridgeSession, value: Node, values: Values) -> Any:
         return value.name
     if isinstance(value, exp.Null | exp.Boolean):
         return value.to_py()
-    return _computed(session, value, values)
+    return _first_row(session, exp.select(value.copy()), values)[0]
 
 
-def _computed(session: BridgeSession, value: Node, values: Values) -> Any:
-    return _execute(session, exp.select(value.copy()), values).cursor.fetchall()[0][0]
+def _first_row(session: BridgeSession, query: Node, values: Values) -> Row:
+    with contextlib.closing(_execute(session, query, values).result) as result:
+        rows = session.engine.rows(result)
+        return next(iter(rows.take(1) if rows else ()), ())
 
 
 def _set(session: BridgeSession, tree: exp.Set, values: Values) -> None:
@@ -173,7 +175,7 @@ def _set(session: BridgeSession, tree: exp.Set, values: Values) -> None:
         elif kind in ("NAMES", "CHARACTER SET"):
             variables.set("character_set_client", item.name)
         elif isinstance(name, exp.Parameter):
-            value = _computed(session, item.this.expression, values)
+            [value] = _first_row(session, exp.select(item.this.expression.copy()), values)
             if isinstance(value, bool | date):  # MySQL's variables hold numbers and strings.
                 value = int(value) if isinstance(value, bool) else str(value)
             session.user_variables[name.name.lower()] = value
@@ -185,7 +187,7 @@ def _set(session: BridgeSession, tree: exp.Set, values: Values) -> None:
             if variables["autocommit"] > before:
                 session.end_transaction(commit=True)
         else:
-            raise MysqlError(ErrorCode.UNSUPPORTED, "The bridge cannot run this SET.")
+            raise errors.NotSupportedError("The bridge cannot run this SET.")
 
 
 def _begin(session: BridgeSession, tree: exp.Transaction, values: Values) -> None:
@@ -195,9 +197,7 @@ def _begin(session: BridgeSession, tree: exp.Transaction, values: Values) -> Non
 
 def _end(session: BridgeSession, tree: exp.Commit | exp.Rollback, values: Values) -> None:
     if tree.args.get("savepoint") or tree.args.get("chain"):
-        raise MysqlError(
-            ErrorCode.UNSUPPORTED, "MongoDB has no savepoints or chained transactions."
-        )
+        raise errors.NotSupportedError("MongoDB has no savepoints or chained transactions.")
     session.end_transaction(commit=isinstance(tree, exp.Commit))
 
 

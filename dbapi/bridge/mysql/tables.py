@@ -9,6 +9,8 @@ from mongosql.dbapi.bridge.mysql.scopes import NamedValue, Source
 from mongosql.dbapi.bridge.mysql.values import of_column
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 from mongosql.dbapi.bridge.session import INFORMATION, BridgeSession
+from mongosql.engine.interface import Frame
+from mongosql.errors import NotSupportedError
 from mongosql.sql.names import NESTED
 from mongosql.sql.text import fold, quote
 
@@ -32,7 +34,7 @@ def open_table(
     if database == INFORMATION and not written:
         rows = information.table(session, fold(table.name))
         name = f"__{INFORMATION}_{fold(table.name)}"
-        session.connection.register(name, rows)
+        session.engine.register(name, Frame(rows))
         return quote(name), _frame(rows.schema, alias)
     relation = session.relation(database, table.name)
     columns = [
@@ -45,9 +47,7 @@ def open_table(
     ]
     if relation.parent and relation.child:
         if written:
-            raise MysqlError(
-                ErrorCode.UNSUPPORTED, f"'{table.name}' is an array, which cannot be changed."
-            )
+            raise NotSupportedError(f"'{table.name}' is an array, which cannot be changed.")
         sql = relation.child.query(".".join(map(quote, (NESTED, database, relation.parent.name))))
     elif relation.query and not written:
         sql = relation.query

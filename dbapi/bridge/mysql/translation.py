@@ -72,7 +72,7 @@ class Translation:
             "CONNECTION_ID": session.slot.number,
             "LAST_INSERT_ID": session.last_identity,
         }
-        return constant(known.get(name, f"{session.user}@%"))
+        return constant(known.get(name, f"{session.login.user}@%"))
 
     def user_variable(self, name: str, scope: Scope, assigned: Value | None = None) -> Value:
         """Where a query has rows, a variable may stand only for an earlier item of the same row."""

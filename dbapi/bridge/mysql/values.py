@@ -9,7 +9,7 @@ from decimal import Decimal
 from enum import Enum
 from typing import Any, NoReturn
 
-from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
+from mongosql.errors import NotSupportedError
 from mongosql.sql.duckdb_parser import evaluate
 from mongosql.sql.text import literal
 
@@ -61,7 +61,7 @@ class Value:
 
 
 def unsupported(what: str) -> NoReturn:
-    raise MysqlError(ErrorCode.UNSUPPORTED, f"The bridge cannot translate {what}.")
+    raise NotSupportedError(f"The bridge cannot translate {what}.")
 
 
 def decimal_type(digits: int) -> str:

@@ -11,7 +11,7 @@ from mongosql.dbapi.bridge.mysql.operators import result_of
 from mongosql.dbapi.bridge.mysql.queries import check_clauses
 from mongosql.dbapi.bridge.mysql.scopes import NamedValue, Scope, Source
 from mongosql.dbapi.bridge.mysql.values import Kind, folded, unsupported
-from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
+from mongosql.errors import NotSupportedError
 from mongosql.sql.parsed_sql import Node
 from mongosql.sql.text import quote
 
@@ -29,9 +29,8 @@ def translate(statement: "Translation", tree: Node) -> str:
     table = tree.this.find(exp.Table)
     clauses = {name for name, value in tree.args.items() if value}
     if table is None or table.args.get("joins") or clauses & {"order", "limit", "tables", "using"}:
-        raise MysqlError(
-            ErrorCode.UNSUPPORTED,
-            "UPDATE and DELETE take one table, and no ORDER BY or LIMIT; use a subquery.",
+        raise NotSupportedError(
+            "UPDATE and DELETE take one table, and no ORDER BY or LIMIT; use a subquery."
         )
     check_clauses(tree, _CLAUSES | _OF_INSERT)
     outer = Scope()

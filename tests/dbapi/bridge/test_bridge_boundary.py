@@ -1,6 +1,7 @@
 import contextlib
 import socket
 import ssl
+from dataclasses import replace
 
 import psutil
 import pymysql
@@ -14,7 +15,6 @@ import mongosql
 from mongosql.cli.main import main
 from mongosql.dbapi.bridge import login
 from mongosql.dbapi.bridge.mysql_errors import FatalMysqlError
-from mongosql.dbapi.bridge.namespaces import Namespaces
 from mongosql.dbapi.bridge.policy import BridgePolicy
 from mongosql.dbapi.bridge.settings import BridgeSettings
 from mongosql.dbapi.bridge.stream import PacketStream
@@ -23,6 +23,8 @@ from mongosql.dbapi.sessions import open_session
 BOB = {"user": "bob", "password": "password"}
 # MySQL's PASSWORD('password'), in a file as Notepad saves it.
 USERS = "\ufeff# people\r\n\r\nbob : *2470C0C06DEE42FD1618BB99005ADCA2EC9D1E19\r\n"
+
+SETTINGS = BridgeSettings("", ("d",), {}, False, False, 1, 1000, 1, 2**30)
 
 
 @pytest.fixture(scope="module")
@@ -121,8 +123,7 @@ def test_tls(bridge, folder):
 
 
 def test_where_tls_is_required_no_password_is_heard_without(folder):
-    certificate = str(folder / "server.pem"), None
-    settings = BridgeSettings("", ("d",), {}, {}, False, certificate, True, 1, 1000, 1, 1)
+    settings = replace(SETTINGS, tls_cert=str(folder / "server.pem"), requires_tls=True)
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
         socket.create_connection(listener.getsockname()) as peer,
@@ -242,9 +243,9 @@ def test_no_file_no_write_no_setting_no_other_database(alice, guarded, folder):
 
 
 def test_the_driver_holds_the_same_line_behind_the_translation(uri, guarded):
-    policy = BridgePolicy((guarded.name,), Namespaces(), None, 2**30)
+    policy = BridgePolicy(replace(SETTINGS, databases=(guarded.name,)))
     session = open_session(uri, guarded.name, {"principal": "alice"}, policy)
-    with mongosql.Connection(session) as con:
+    with contextlib.closing(session):
         for sql in [
             "FROM bridge_unserved.t",
             "FROM __nested.bridge_unserved.t",
@@ -258,7 +259,7 @@ def test_the_driver_holds_the_same_line_behind_the_translation(uri, guarded):
             with pytest.raises(
                 mongosql.ProgrammingError, match=r"no table|not allowed|No collection"
             ):
-                con.execute(sql)
+                session.execute(sql)
 
 
 def test_no_way_to_a_hidden_document(bridge, alice):
