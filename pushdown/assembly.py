@@ -10,7 +10,7 @@ from mongosql.pushdown.analysis.expressions import (
     Unpushable,
 )
 from mongosql.pushdown.analysis.scopes import Conjunct, table_name
-from mongosql.pushdown.direct_plans import direct_form, is_repeatable
+from mongosql.pushdown.direct_plans import with_direct_result
 from mongosql.pushdown.mql.other_types import OtherTypes, by_path
 from mongosql.pushdown.mql.projection import projection
 from mongosql.pushdown.plan import Plan, PushedFilter, Scan, TableReference, select_list, view_name
@@ -23,22 +23,23 @@ from mongosql.sql.text import quote
 
 def assemble(state: PlannerState) -> Plan:
     text = state.query.text
+    state.scans = [scan for scan in state.scans if _is_needed(state, scan.builders[0])]
     edits = list(state.edits)
     for scan in state.scans:
         for builder in scan.builders:
             edits += _table_edits(text, builder, view_name(scan.builders[0].number))
             if len(scan.builders) > 1:
                 state.exact -= builder.matches.keys()
-    direct, join = direct_form(state)
     edits += [Edit(s, "TRUE") for conjunct in state.exact if (s := text.span(conjunct.condition))]
-    return Plan(
-        edited(text.sql, [*edits, *_alias_edits(state, edits)]),
-        tuple(_scan(state, scan) for scan in state.scans),
-        tuple(state.runtime_filters),
-        direct,
-        bool(direct) and is_repeatable(state),
-        join,
-    )
+    sql = edited(text.sql, [*edits, *_alias_edits(state, edits)])
+    scans = tuple(_scan(state, scan) for scan in state.scans)
+    return with_direct_result(Plan(sql, scans, tuple(state.runtime_filters)), state)
+
+
+def _is_needed(state: PlannerState, builder: ScanBuilder) -> bool:
+    """A frame or a file is left to DuckDB, unless a join needs its keys beforehand."""
+    senders = (sent.source.ref for other in state.builders for sent in other.runtime_filters)
+    return not builder.table.traits.is_native or builder.is_read_twice or builder.number in senders
 
 
 def _table_edits(text: ParsedSQL, builder: ScanBuilder, view: str) -> Iterator[Edit]:

@@ -1,27 +1,30 @@
 """Finds the plans whose result can be made from the scans' rows without DuckDB."""
 
+from dataclasses import replace
+
 from sqlglot import exp
 
-from mongosql.pushdown.analysis.column_names import is_named, is_plain_star
+from mongosql.pushdown.analysis.column_names import is_named, is_plain_star, name_of, qualifier_of
 from mongosql.pushdown.analysis.expressions import ColumnRef, Constant, Expr, FunctionCall
 from mongosql.pushdown.analysis.scopes import Conjunct, SelectScope, has_only
 from mongosql.pushdown.cost.model import SMALL_COLLECTION
-from mongosql.pushdown.plan import JoinStep, RuntimeFilter, ScanColumn, SmallJoin
+from mongosql.pushdown.plan import KEY_TYPES, JoinStep, Plan
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
-from mongosql.sql.parsed_sql import Node
 from mongosql.sql.text import fold
 
-KEY_TYPES = ("BIGINT", "INTEGER", "VARCHAR")  # Python compares these as SQL does.
-_SORT_TYPES = (*KEY_TYPES, "TIMESTAMP", "BOOLEAN")  # So does Arrow. It orders NaN otherwise.
+_SORT_TYPES = (*KEY_TYPES, "TIMESTAMP", "BOOLEAN")  # Arrow orders these as SQL does, but not NaN.
 
 
-def direct_form(state: PlannerState) -> tuple[tuple[ScanColumn, ...], SmallJoin | None]:
-    """The result's columns, if its rows are those of the only scan, or of the join given too."""
+def with_direct_result(plan: Plan, state: PlannerState) -> Plan:
+    """The plan with its result's columns, if its rows are those of one scan or of simple joins."""
     if not (scope := state.query.top):
-        return (), None
-    join = _small_join(state, scope)
-    columns = _selected_columns(state, scope) if join or _is_only_a_scan(state, scope) else []
-    return tuple(columns), join if columns else None
+        return plan
+    joins = _join_steps(state, scope)
+    selected = _selected_columns(state, scope) if joins or _is_only_a_scan(state, scope) else []
+    if not selected or (order := _sort_keys(state, scope, selected)) is None:
+        return plan
+    columns = tuple(column for _, column in selected)
+    return replace(plan, direct=columns, joins=joins, order=order, repeatable=_is_repeatable(state))
 
 
 def _is_only_a_scan(state: PlannerState, scope: SelectScope) -> bool:
@@ -34,24 +37,26 @@ def _is_only_a_scan(state: PlannerState, scope: SelectScope) -> bool:
     return state.query.names.preserves_rows(scope, *(("limit", "offset") if paged else ()))
 
 
-def _selected_columns(state: PlannerState, scope: SelectScope) -> list[ScanColumn]:
-    """The select list, if it has only stored columns and plain stars."""
-    found: list[ScanColumn] = []
+def _selected_columns(state: PlannerState, scope: SelectScope) -> list[tuple[str, ColumnRef]]:
+    """The select list with its names, if it has only stored columns and plain stars."""
+    found: list[tuple[str, ColumnRef]] = []
     for item in scope.select.expressions:
-        qualifier = tuple(part.name for part in getattr(item, "parts", ())[:-1])
+        qualifier = qualifier_of(item)
         starred = [
             b for b in state.builders if is_plain_star(item) and is_named(b.source, qualifier)
         ]
         if starred and (len(starred) == 1 or not qualifier):
-            found += [ScanColumn(b.number, (f.name,)) for b in starred for f in b.table.row.fields]
+            for builder in starred:
+                fields, ref = builder.table.row.fields, builder.number
+                found += [(f.name, ColumnRef(ref, (f.name,), f.path, f.type)) for f in fields]
         elif column := state.query.names.column(item.unalias(), scope):
-            found.append(ScanColumn(column.ref, column.names))
+            found.append((item.alias or column.names[-1], column))
         else:
             return []
     return found
 
 
-def is_repeatable(state: PlannerState) -> bool:
+def _is_repeatable(state: PlannerState) -> bool:
     """Whether the scans are lookups, which other parameters change only in their filters."""
     if state.query.folds_the_time or any(
         b.limited and b.source.scope.has("offset") for b in state.builders
@@ -60,7 +65,7 @@ def is_repeatable(state: PlannerState) -> bool:
     is_lookup = [_is_lookup(state, builder) for builder in state.builders]
     return any(is_lookup) and all(
         builder.table.traits.runs_pipelines
-        and all(map(_has_plain_keys, builder.runtime_filters))
+        and all(sent.has_plain_keys for sent in builder.runtime_filters)
         and (own or builder.costs.documents <= SMALL_COLLECTION)
         for builder, own in zip(state.builders, is_lookup, strict=True)
     )
@@ -73,10 +78,6 @@ def _is_lookup(state: PlannerState, builder: ScanBuilder) -> bool:
     return any(builder.costs.indexes_on(key) or key == "_id" for key in keys)
 
 
-def _has_plain_keys(sent: RuntimeFilter) -> bool:
-    return sent.source.type.sql == sent.type and sent.type in KEY_TYPES and not sent.source.array
-
-
 def _looked_up(expr: Expr) -> str | None:
     match expr:
         case FunctionCall("=" | "in", (ColumnRef() as column, Constant(), *_)):
@@ -86,22 +87,19 @@ def _looked_up(expr: Expr) -> str | None:
     return None
 
 
-def _small_join(state: PlannerState, scope: SelectScope) -> SmallJoin | None:
+def _join_steps(state: PlannerState, scope: SelectScope) -> tuple[JoinStep, ...]:
     """The query as inner and left joins on one equality each, if MongoDB does all else."""
     if state.mode == "off" or not state.query.names.preserves_rows(scope, "order"):
-        return None
+        return ()
     numbers, joins = list(range(len(state.builders))), scope.select.args.get("joins") or []
     if [source.ref for source in scope.sources] != numbers or len(state.scans) != len(numbers):
-        return None
+        return ()
     equalities = [conjunct for conjunct in scope.conjuncts if conjunct not in state.exact]
-    if not 0 < len(joins) == len(equalities) == len(numbers) - 1 or not all(map(_is_plain, joins)):
-        return None
+    if not len(joins) == len(equalities) == len(numbers) - 1 or not all(map(_is_plain, joins)):
+        return ()
     found = filter(None, (_join_step(state, joins, equality) for equality in equalities))
-    steps = sorted(found, key=lambda step: step.right.ref)
-    order = _sort_keys(state, scope)
-    if [step.right.ref for step in steps] != numbers[1:] or order is None:
-        return None
-    return SmallJoin(tuple(steps), order)
+    steps = tuple(sorted(found, key=lambda step: step.right.ref))
+    return steps if [step.right.ref for step in steps] == numbers[1:] else ()
 
 
 def _is_plain(join: exp.Join) -> bool:
@@ -121,26 +119,21 @@ def _join_step(state: PlannerState, joins: list[exp.Join], equality: Conjunct) -
     is_outer = bool(join.side)
     if written_in is not join and (is_outer or (written_in and written_in.side)):
         return None
-    return JoinStep(ScanColumn(left.ref, left.names), ScanColumn(right.ref, right.names), is_outer)
+    return JoinStep(left, right, is_outer)
 
 
 def _sort_keys(
-    state: PlannerState, scope: SelectScope
-) -> tuple[tuple[ScanColumn, bool], ...] | None:
+    state: PlannerState, scope: SelectScope, selected: list[tuple[str, ColumnRef]]
+) -> tuple[tuple[ColumnRef, bool], ...] | None:
     """Each column of ORDER BY, and whether it descends. None if it needs DuckDB."""
-    items: list[Node] = scope.select.args["order"].expressions if scope.has("order") else []
-    # Such a name comes before a table's column, as does the last part of `a.b`.
-    renamed = {
-        fold(item.output_name)
-        for item in scope.select.expressions
-        if not (column := state.query.names.column(item, scope)) or len(column.names) > 1
-    }
     keys = []
-    for item in items:
-        column = (
-            state.query.names.column(item.this, scope) if has_only(item, "this", "desc") else None
-        )
-        if not column or column.type.name not in _SORT_TYPES or fold(column.names[0]) in renamed:
+    for item in scope.select.args["order"].expressions if scope.has("order") else ():
+        # A name in the select list comes before a table's column.
+        name = tuple(map(fold, name_of(item.this) or ()))
+        named = {column for output, column in selected if (fold(output),) == name}
+        column, *others = named or [state.query.names.column(item.this, scope)]
+        is_plain = has_only(item, "this", "desc") and not others
+        if not (is_plain and column and column.type.name in _SORT_TYPES):
             return None
-        keys.append((ScanColumn(column.ref, column.names), bool(item.args.get("desc"))))
+        keys.append((column, bool(item.args.get("desc"))))
     return tuple(keys)

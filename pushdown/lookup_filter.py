@@ -14,10 +14,12 @@ from mongosql.pushdown.mql.match import all_of
 from mongosql.pushdown.mql.other_types import OtherTypes
 from mongosql.pushdown.plan import RuntimeFilter, Scan
 from mongosql.pushdown.statistics import Document, FoldedConstants
-from mongosql.schema import BIGINT, VARCHAR, BsonType, Table, Type
+from mongosql.schema import BIGINT, VARCHAR, BsonType, Table
 
 Parameters = Mapping[str, Any]
 Refilter = Callable[[Parameters, Mapping[RuntimeFilter, list[Any]]], Document | None]
+
+_USUAL_TYPES = {type.name: type.decoding.holds for type in (BIGINT, VARCHAR)}
 
 
 def refilter(query: AnalyzedQuery, scan: Scan) -> Refilter:
@@ -60,28 +62,17 @@ def single_equality(
             type, key = column.type, column.key
         case _:
             return None
-    encode = _ENCODINGS.get((type.name, type.decoding.holds))
-    if not encode or table.casts or table.text_errors != "strict" or other_types.is_encrypted:
+    holds_ids = type.name == "VARCHAR" and type.decoding.holds == {BsonType.OBJECT_ID}
+    is_plain = type.decoding.holds == _USUAL_TYPES.get(type.name)
+    is_altered = table.casts or table.text_errors != "strict" or other_types.is_encrypted
+    if is_altered or not (holds_ids or is_plain):
         return None
+    fits = PLAIN[type.name]
 
     def equal(parameters: Parameters) -> Document | None:
-        stored = encode(parameters[name])
-        return None if stored is None else other_types.equal(key, stored)
+        value = parameters[name]
+        if not fits(value) or (holds_ids and not OBJECT_ID.fullmatch(value)):
+            return None
+        return other_types.equal(key, ObjectId(value) if holds_ids else value)
 
     return equal
-
-
-def _as_given(type: Type) -> Callable[[Any], Any]:
-    fits = PLAIN[type.name]
-    return lambda value: value if fits(value) else None
-
-
-def _as_object_id(value: Any) -> ObjectId | None:
-    return ObjectId(value) if type(value) is str and OBJECT_ID.fullmatch(value) else None
-
-
-# From a column's type and BSON types to the stored form of a parameter, or to None.
-_ENCODINGS = {
-    **{(type.name, type.decoding.holds): _as_given(type) for type in (BIGINT, VARCHAR)},
-    ("VARCHAR", frozenset({BsonType.OBJECT_ID})): _as_object_id,
-}

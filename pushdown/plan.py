@@ -14,6 +14,7 @@ from mongosql.sql.text import quote
 # than SQL does, and the query is run again with nothing computed on the server.
 FAULT = "__fault"
 PART = "__part"
+KEY_TYPES = ("BIGINT", "INTEGER", "VARCHAR")  # Python compares these as SQL does.
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,12 @@ class RuntimeFilter:
     source: ColumnRef
     target: ColumnRef
     type: str
+
+    @property
+    def has_plain_keys(self) -> bool:
+        """Whether the source's values are the keys as they are, also as Python's values."""
+        is_alike = self.source.type.sql == self.type and self.type in KEY_TYPES
+        return is_alike and not self.source.array
 
 
 @dataclass(frozen=True)
@@ -131,27 +138,12 @@ def column_values(column: ColumnRef, row: Type, view: str, alias: str, where: st
     return f"SELECT {value} AS v FROM {rows}"
 
 
-class ScanColumn(NamedTuple):
-    """A column of a table reference, or a member inside one."""
-
-    ref: int
-    names: tuple[str, ...]
-
-
 class JoinStep(NamedTuple):
     """Joins the table reference of `right` to those before it."""
 
-    left: ScanColumn
-    right: ScanColumn
+    left: ColumnRef
+    right: ColumnRef
     is_outer: bool
-
-
-@dataclass(frozen=True)
-class SmallJoin:
-    """How the plan's SQL joins and sorts, so that this can be done without DuckDB for few rows."""
-
-    steps: tuple[JoinStep, ...]
-    order: tuple[tuple[ScanColumn, bool], ...]  # Each key, and whether it descends.
 
 
 @dataclass(frozen=True)
@@ -161,7 +153,9 @@ class Plan:
     sql: str
     scans: tuple[Scan, ...] = ()  # In the order in which they are read.
     runtime_filters: tuple[RuntimeFilter, ...] = ()  # All that are valid, including unused ones.
-    # The result's columns, if DuckDB has nothing to do, or nothing but `small_join`.
-    direct: tuple[ScanColumn, ...] = ()
+    # The result's columns, if the SQL does no more than `joins` and `order`. Few rows can be
+    # joined and sorted without DuckDB.
+    direct: tuple[ColumnRef, ...] = ()
+    joins: tuple[JoinStep, ...] = ()
+    order: tuple[tuple[ColumnRef, bool], ...] = ()  # Each key, and whether it descends.
     repeatable: bool = False  # It is an index lookup whose parameters change only its filters.
-    small_join: SmallJoin | None = None

@@ -16,7 +16,6 @@ from mongosql.pushdown.passes.push_group_by import push_group_by
 from mongosql.pushdown.passes.push_limits import push_limits
 from mongosql.pushdown.passes.push_samples import keep_samples_repeatable, push_samples
 from mongosql.pushdown.passes.share_scans import share_scans
-from mongosql.pushdown.passes.skip_native_tables import skip_native_tables
 from mongosql.pushdown.passes.unnest_before_joins import unnest_before_joins
 from mongosql.pushdown.passes.widen_filters import widen_filters
 from mongosql.pushdown.plan import Plan
@@ -38,11 +37,10 @@ LATER_PASSES = (
     keep_samples_repeatable,
     hash_array_joins,
     unnest_before_joins,
-    skip_native_tables,
 )
 # With pushdown off MongoDB sends whole documents, and the decoder skips what is not used.
-PASSES_WHEN_OFF = (keep_samples_repeatable, skip_native_tables)
-PASSES_FOR_COPIES = (hash_array_joins, unnest_before_joins, skip_native_tables)
+PASSES_WHEN_OFF = (keep_samples_repeatable,)
+PASSES_FOR_COPIES = (hash_array_joins, unnest_before_joins)
 # A change stream takes no stage but a filter and a projection.
 _NOT_FOR_STREAMS = (push_samples, push_limits, push_group_by, group_on_workers)
 

@@ -42,6 +42,11 @@ def name_of(node: Node) -> Name | None:
     return None
 
 
+def qualifier_of(star: Node) -> Name:
+    """The parts before the star in `db.t.*`."""
+    return tuple(part.name for part in getattr(star, "parts", ())[:-1])
+
+
 def is_plain_star(node: Node) -> bool:
     star = node.this if isinstance(node, exp.Column) else node
     return isinstance(star, exp.Star) and has_only(star)
@@ -222,8 +227,7 @@ class ColumnResolver:
         self, scope: SelectScope, item: Node, name: str, renamed: list[str]
     ) -> ColumnRef | Unresolved:
         if _shows_every_column(item) and not renamed:
-            qualifier = tuple(part.name for part in getattr(item, "parts", ())[:-1])
-            sources = [source for source in scope.reach if is_named(source, qualifier)]
+            sources = [source for source in scope.reach if is_named(source, qualifier_of(item))]
             if len(sources) != 1:
                 return Unresolved.UNKNOWN
             found = _within(self.output(sources[0], name), scope.reach[sources[0]])

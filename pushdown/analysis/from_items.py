@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlglot import Token, TokenType, exp
 
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
-from mongosql.pushdown.analysis.column_names import is_named, name_of
+from mongosql.pushdown.analysis.column_names import is_named, name_of, qualifier_of
 from mongosql.pushdown.analysis.expressions import Unpushable
 from mongosql.pushdown.analysis.scopes import FromItem, find_cte, has_only, table_name
 from mongosql.sql.edits import Edit, Span, edited, insertion
@@ -97,7 +97,7 @@ def stars_over(query: AnalyzedQuery, source: FromItem) -> list[exp.Star]:
         if not isinstance(node, exp.Star) or isinstance(node.parent, exp.Count):
             continue
         item = node.parent if isinstance(node.parent, exp.Column) else node
-        qualifier = tuple(part.name for part in getattr(item, "parts", ())[:-1])
+        qualifier = qualifier_of(item)
         is_theirs = home and home is not scope and any(is_named(s, qualifier) for s in home.sources)
         if is_theirs or not is_named(source, qualifier):
             continue

@@ -80,6 +80,16 @@ def test_a_small_join_is_a_find_for_each_table(behind, general_runs):
     assert outcome(con, JOIN, [RARE // 2])[0] == [(61, RARE), (61, RARE - 1)]
 
 
+@pytest.mark.parametrize(
+    ("selected", "key"), [("u._id", "_id"), ("u.*", "_id"), ("u._id, u._id AS k", "k")]
+)
+def test_a_small_join_orders_by_the_selected_column(sampling, selected, key):
+    con = sampling()
+    sql = f"SELECT {selected} FROM t JOIN u ON u.k = t._id WHERE t._id = ? ORDER BY {key} DESC"
+    for value in (1, 2, 3):
+        assert [row[0] for row in con.execute(sql, [value])] == [2 * value + 1, 2 * value]
+
+
 def test_an_odd_document_takes_the_general_path(sampling, db):
     first, second = sampling(), sampling()
     warm(first, LOOKUP)

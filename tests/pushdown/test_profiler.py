@@ -142,7 +142,7 @@ def test_many_keys_go_in_batches_or_as_a_range(profiled, monkeypatch):
     monkeypatch.setattr("mongosql.pushdown.cost.access_paths.BATCH_BYTES", 1000)
     rows, counts, reads = profiled(sql, pushdown="max")
     assert (rows, counts["returned"], len(reads)) == ([(96 * 3,)], 96 * 4, 5)
-    monkeypatch.setattr("mongosql.engine.scans.join_keys.MAX_KEYS", 10)
+    monkeypatch.setattr("mongosql.engine.scans.scan_views.MAX_KEYS", 10)
     monkeypatch.setattr("mongosql.engine.scans.scan_views.MAX_ROWS", 10)
     rows, _, reads = profiled(sql)
     assert rows == [(96 * 3,)]

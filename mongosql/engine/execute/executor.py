@@ -10,13 +10,12 @@ import pyarrow as pa
 from mongosql.engine.bind.attempt import QueryAttempt
 from mongosql.engine.bind.binder import BoundQuery
 from mongosql.engine.duckdb.spill import collect
-from mongosql.engine.execute.direct_results import as_batch, direct_batch, direct_schema
 from mongosql.engine.execute.field_check import FieldCheck
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.runtime.error_translation import as_duckdb_error
 from mongosql.engine.runtime.replan import Replan, ReplanReason
+from mongosql.engine.scans.direct_results import direct_batch, direct_schema
 from mongosql.engine.scans.scan_views import ScanViews
-from mongosql.engine.scans.small_join import join_rows
 from mongosql.pushdown.plan import Plan
 from mongosql.schema import Table
 from mongosql.sql.names import Name
@@ -75,16 +74,16 @@ class Executor:
         attempt, plan, result_schema = self.attempt, self.plan, self.bound.result_schema
         scans = attempt.scans
         schema = direct_schema(plan, result_schema)
-        if schema and not plan.small_join:
+        if schema and not plan.joins:
             [scan] = plan.scans
             batches = scans.batches(scans.create(scan), scans.access(scan, {}))
-            return schema, (direct_batch(batch, plan, schema) for batch in batches)
+            return schema, (direct_batch(plan, schema, {0: batch}) for batch in batches)
         if (unplanned := self.unplanned_tables()) or self.bound.native:
             scans.expose(attempt.duckdb_scope, unplanned, self.bound.native)
-        views = ScanViews(lambda: attempt.duckdb_scope)
+        views = ScanViews(plan, lambda: attempt.duckdb_scope, attempt.parameters)
         scans.start(plan, views)
-        if schema and (arrays := join_rows(plan, views.small)):
-            return schema, iter([as_batch(arrays, schema)])
+        if schema and (joined := direct_batch(plan, schema, views.small)) is not None:
+            return schema, iter([joined])
         scope = views.scope()
         if scans.streams:
             scope.limit_read_ahead(scans.batch_bytes)

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from mongosql.engine.duckdb.scope import ArrowStream, DuckDBScope, Frame
 from mongosql.engine.duckdb.spill import stage
-from mongosql.engine.scans.join_keys import JoinKeyFinder
 from mongosql.engine.scans.scan_views import ScanViews
 from mongosql.engine.sources import dask_scan
 from mongosql.engine.sources.partial_aggregates import reduced_view
@@ -109,8 +108,6 @@ class ScanScheduler:
 
     def start(self, plan: Plan, views: ScanViews) -> None:
         """Give each scan a view. One that takes join keys waits for those before it."""
-        finder = JoinKeyFinder(plan, views, self._environment.context.parameters)
-        ready: set[int] = set()
         pending: list[tuple[Scan, Callable[[], tuple[Frame, int]]]] = []
 
         def read_pending() -> None:
@@ -119,20 +116,20 @@ class ScanScheduler:
             results = [read() for _, read in pending[:1]] + [other.result() for other in others]
             for (scan, _), (frame, rows) in zip(pending, results, strict=True):
                 views.add(scan, frame, rows)
-                ready.update(reference.number for reference in scan.references)
+                views.finish(scan)
             pending.clear()
 
         for scan in plan.scans:
             wanted = [sent for reference in scan.references for sent in reference.runtime_filters]
             if wanted or len(pending) >= MAX_CONCURRENT_SCANS:
                 read_pending()
-            keys = {sent: found for sent in wanted if (found := finder.keys(sent, ready))}
+            keys = {sent: found for sent in wanted if (found := views.keys(sent))}
             if scan.table.traits.is_native:
                 self._providers.of(scan.table).define_view(views.scope(), (scan.view,), scan)
-                ready.update(reference.number for reference in scan.references)
+                views.finish(scan)
             elif frame := (created := self.create(scan)).frame():
                 views.add(scan, frame, 0)
-                ready.update(reference.number for reference in scan.references)
+                views.finish(scan)
             elif scan.staged:
                 pending.append((scan, self._staging(created, keys)))
             else:

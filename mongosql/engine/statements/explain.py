@@ -8,10 +8,10 @@ import time
 from collections.abc import Iterator
 
 from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.execute.direct_results import direct_schema
 from mongosql.engine.execute.executor import Executor
 from mongosql.engine.execute.query import run_query
 from mongosql.engine.results.result import Result, text_result
+from mongosql.engine.scans.direct_results import direct_schema
 from mongosql.pushdown.cost.access_paths import AccessPath
 from mongosql.pushdown.plan import Plan, Scan, whole_scan
 from mongosql.pushdown.statistics import Verdict
@@ -24,7 +24,7 @@ def explain(context: StatementContext) -> Result:
 
     def execute(executor: Executor) -> Result:
         plan = executor.plan
-        is_direct = not plan.small_join and direct_schema(plan, executor.bound.result_schema)
+        is_direct = not plan.joins and direct_schema(plan, executor.bound.result_schema)
         in_duckdb = ["nothing: the scan's rows are the result" if is_direct else plan.sql]
         if context.opening != "EXPLAIN":
             started = time.perf_counter()

@@ -1,4 +1,4 @@
-"""The shortcuts for a lookup by an indexed key, alone or joined to a few rows of other tables."""
+"""The shortcut for a lookup by an indexed key, alone or joined to a few rows of other tables."""
 
 import time
 
@@ -8,20 +8,28 @@ from pymongo.errors import PyMongoError
 
 from mongosql.catalog.recent_tables import TRUSTED_SECONDS
 from mongosql.engine.context.shortcut import Parameters, Shortcut
-from mongosql.engine.execute.direct_results import as_batch, direct_batch, direct_schema
 from mongosql.engine.execute.executor import Executor
-from mongosql.engine.results.result import Result
+from mongosql.engine.results.result import Result, Row
 from mongosql.engine.runtime.running_statement import RunningStatement
-from mongosql.engine.scans.small_join import MAX_ROWS, distinct_values, join_rows
+from mongosql.engine.scans.direct_results import (
+    MAX_ROWS,
+    direct_batch,
+    direct_schema,
+    distinct_values,
+)
 from mongosql.engine.sources.vanished_fields import has_vanished, paths_of
+from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.parameter_keys import FixedParameters
 from mongosql.pushdown.lookup_filter import refilter
 from mongosql.pushdown.plan import Scan
 from mongosql.pushdown.statistics import Document
 from mongosql.scan.bson.decoder import decoder, row_decoder
-from mongosql.scan.bson.layout import empty_batch, layout_of, nested_column
-from mongosql.scan.cursors.find_command import FindCommand
+from mongosql.scan.bson.layout import empty_batch, layout_of
+from mongosql.scan.client.mongo_client import Client
+from mongosql.scan.cursors.reply import EMPTY, RAW
 from mongosql.sql.names import Name
+
+_FIND_OPTIONS = {"$skip": "skip", "$limit": "limit", "$project": "projection"}
 
 
 def offer_lookup(executor: Executor, rows: int) -> None:
@@ -39,26 +47,38 @@ def offer_lookup(executor: Executor, rows: int) -> None:
 
     def shortcut() -> Shortcut | None:
         schema = direct_schema(plan, bound.result_schema)
-        return (Lookup if plan.small_join else PointLookup)(executor, schema) if schema else None
+        return Lookup(executor, schema) if schema else None
 
     context.offer_shortcut(shortcut)
 
 
-class _ScanLookup:
-    """One scan of the plan as a find command."""
+class _Find:
+    """One scan of the plan as a single find command, without a cursor."""
 
-    def __init__(self, executor: Executor, scan: Scan) -> None:
-        assert executor.bound.query
-        source = scan.table.source
-        client = executor.attempt.context.catalog.server(source).client
+    def __init__(self, query: AnalyzedQuery, scan: Scan, client: Client) -> None:
         self.scan = scan
-        self.filter = refilter(executor.bound.query, scan)
-        self.find = FindCommand(
-            client, source.database, source.collection, scan.stages, scan.options, MAX_ROWS
-        )
-        self.paths = set(paths_of(executor.bound.query.used_rows[scan.references[0].number]))
+        self.filter = refilter(query, scan)
+        self.paths = set(paths_of(query.used_rows[scan.references[0].number]))
         self.confirmed_until = 0.0  # Until then, its fields are taken to exist.
         self.layout = layout_of(scan.row, scan.table.text_errors)
+        self._client = client
+        self._command = {"find": scan.table.source.collection, "batchSize": MAX_ROWS + 1}
+        self._command |= {_FIND_OPTIONS[k]: v for stage in scan.stages for k, v in stage.items()}
+        self._command |= scan.options
+        if client.read_concern.level:
+            self._command["readConcern"] = client.read_concern.document
+
+    def send(self, filter: Document, session: ClientSession, identity: object) -> memoryview | None:
+        """The matching documents as a BSON array, or None if they do not fit in one batch."""
+        source, command = self.scan.table.source, {**self._command, "filter": filter}
+        if identity:
+            command["collectionUUID"] = identity
+        cursor = self._client.read_once(source.database, command, session, RAW)["cursor"]
+        if cursor["id"]:
+            kill = {"killCursors": source.collection, "cursors": [cursor["id"]]}
+            self._client.read_once(source.database, kill, session, RAW)
+            return None
+        return cursor["firstBatch"][0] if cursor["firstBatch"] else memoryview(EMPTY)
 
     def batch(self, array: memoryview) -> pa.RecordBatch | None:
         """None if a document does not fit the schema."""
@@ -75,86 +95,67 @@ class Lookup(Shortcut):
     """
 
     def __init__(self, executor: Executor, schema: pa.Schema) -> None:
-        attempt, bound = executor.attempt, executor.bound
+        attempt, bound, plan = executor.attempt, executor.bound, executor.plan
         super().__init__(attempt.context.catalog, bound.tables)
         assert bound.query
-        self._plan = executor.plan
-        self.needs_identity = bool(self._plan.small_join)
+        self.needs_identity = bool(plan.joins)
+        self._plan = plan
         self._result_schema = bound.result_schema
         self._schema = schema
         self._fixed = FixedParameters(bound.query, attempt.parameters)
-        self._scans = [_ScanLookup(executor, scan) for scan in executor.plan.scans]
+        self._finds = [_Find(bound.query, scan, self._server.client) for scan in plan.scans]
+        # Whole columns of one table are decoded straight to Python values, at these positions.
+        names: list[Name] = [(name,) for name in self._finds[0].layout.schema.names]
+        direct = [column.names for column in plan.direct]
+        is_flat = not plan.joins and set(names) >= set(direct)
+        self._decode_rows = row_decoder(self._finds[0].layout) if is_flat else None
+        self._positions = list(map(names.index, direct)) if is_flat and direct != names else []
 
     def _send(
         self, parameters: Parameters, running: RunningStatement, session: ClientSession
     ) -> Result | None:
+        if not self._fixed.match(parameters):
+            return None
+        batches: dict[int, pa.RecordBatch] = {}
+        for find in self._finds:
+            [reference] = find.scan.references
+            keys = {f: distinct_values(f.source, batches) for f in reference.runtime_filters}
+            filter = find.filter(parameters, keys)
+            if filter is None or (array := self._read(find, filter, running, session)) is None:
+                return None
+            if self._decode_rows and (rows := self._decode_rows(array)) is not None:
+                return self._converted(rows, array)
+            if (batch := find.batch(array)) is None:
+                return None
+            batches[reference.number] = batch
+        if (batch := direct_batch(self._plan, self._schema, batches)) is None:
+            return None
+        return Result(self._result_schema, self._schema, [batch] if batch else [], len(batch))
+
+    def _read(
+        self, find: _Find, filter: Document, running: RunningStatement, session: ClientSession
+    ) -> memoryview | None:
+        table = find.scan.table
         try:
-            self._cancel_scope = running.cancel_scope
-            return self._read(parameters, session) if self._fixed.match(parameters) else None
+            array = find.send(filter, session, self._identities[table.identity])
+            if array is None or time.monotonic() < find.confirmed_until:
+                return array
+            if (batch := find.batch(array)) is None:
+                return None
+            unseen = find.paths.difference(paths_of(find.scan.row, batch.to_struct_array()))
+            if has_vanished(self._catalog, running.cancel_scope, table, unseen):
+                return None
         except PyMongoError as error:
             if error.timeout or running.cancel_scope.reason:
                 raise
             return None  # The general path retries, or says why it cannot.
-
-    def _find(
-        self, lookup: _ScanLookup, filter: Document | None, session: ClientSession
-    ) -> memoryview | None:
-        identity = self._identities[lookup.scan.table.identity]
-        array = None if filter is None else lookup.find(filter, session, identity)
-        if array is None or time.monotonic() < lookup.confirmed_until:
-            return array
-        if (batch := lookup.batch(array)) is None:
-            return None
-        unseen = lookup.paths.difference(paths_of(lookup.scan.row, batch.to_struct_array()))
-        if has_vanished(self._catalog, self._cancel_scope, lookup.scan.table, unseen):
-            return None
-        lookup.confirmed_until = time.monotonic() + TRUSTED_SECONDS
+        find.confirmed_until = time.monotonic() + TRUSTED_SECONDS
         return array
 
-    def _read(self, parameters: Parameters, session: ClientSession) -> Result | None:
-        batches: dict[int, pa.RecordBatch] = {}
-        for lookup in self._scans:
-            [reference] = lookup.scan.references
-            keys = {
-                sent: distinct_values(nested_column(batches[sent.source.ref], sent.source.names))
-                for sent in reference.runtime_filters
-            }
-            array = self._find(lookup, lookup.filter(parameters, keys), session)
-            if array is None or (batch := lookup.batch(array)) is None:
-                return None
-            batches[reference.number] = batch
-        arrays = join_rows(self._plan, batches)
-        return None if arrays is None else self._result(as_batch(arrays, self._schema))
-
-    def _result(self, batch: pa.RecordBatch) -> Result:
-        return Result(self._result_schema, self._schema, [batch] if batch else [], len(batch))
-
-
-class PointLookup(Lookup):
-    """A query of one table. Its rows are decoded straight to Python values."""
-
-    def __init__(self, executor: Executor, schema: pa.Schema) -> None:
-        super().__init__(executor, schema)
-        [self._only] = self._scans
-        direct = [column.names for column in self._plan.direct]
-        self._decode_rows = row_decoder(self._only.layout)
-        names: list[Name] = [(name,) for name in self._only.layout.schema.names]
-        self._positions = list(map(names.index, direct)) if set(names) >= set(direct) else []
-        self._in_order = direct == names
-
-    def _read(self, parameters: Parameters, session: ClientSession) -> Result | None:
-        if (array := self._find(self._only, self._only.filter(parameters, {}), session)) is None:
-            return None
-        rows = self._decode_rows(array) if self._positions else None
-        if rows is None:
-            batch = self._batch(array)
-            return None if batch is None else self._result(batch)
-        result = Result(self._result_schema, self._schema, (), len(rows))
-        if not self._in_order:
+    def _converted(self, rows: list[Row], array: memoryview) -> Result:
+        if self._positions:
             rows = [tuple([row[at] for at in self._positions]) for row in rows]
-        result.converted = rows, lambda: self._batch(array)
+        plan, schema, [find] = self._plan, self._schema, self._finds
+        result = Result(self._result_schema, schema, (), len(rows))
+        result.converted = rows, lambda: direct_batch(plan, schema, {0: find.batch(array)})
         return result
-
-    def _batch(self, array: memoryview) -> pa.RecordBatch | None:
-        batch = self._only.batch(array)
-        return None if batch is None else direct_batch(batch, self._plan, self._schema)

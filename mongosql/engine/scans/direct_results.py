@@ -1,0 +1,102 @@
+"""Results made from the scans' rows without DuckDB, which takes milliseconds to start any query."""
+
+from array import array
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from mongosql.engine.results.result import ResultSchema
+from mongosql.pushdown.analysis.expressions import ColumnRef
+from mongosql.pushdown.plan import JoinStep, Plan
+from mongosql.scan.bson.layout import arrow_type, nested_column
+from mongosql.schema import Type
+
+MAX_ROWS = 2_000  # of each scan of a join, and of its result
+
+Batches = Mapping[int, pa.RecordBatch]  # By table reference.
+Positions = list[tuple[int | None, ...]]  # For each joined row, its position in every scan.
+
+# DuckDB's Arrow output for the types that the decoder has no form of its own for.
+_CAST = {
+    "INTEGER": pa.int32(),
+    "SMALLINT": pa.int16(),
+    "TINYINT": pa.int8(),
+    "DATE": pa.date32(),
+    "TIMESTAMP WITH TIME ZONE": pa.timestamp("us", "UTC"),
+}
+
+
+def direct_schema(plan: Plan, result_schema: ResultSchema) -> pa.Schema | None:
+    """The result's schema, if the scans have all its columns and DuckDB need cast none of them."""
+    types = [column.type for column in plan.direct]
+    if len(types) != len(result_schema.names) or not all(map(_needs_no_duckdb, types)):
+        return None
+    arrow_types = (_CAST.get(type.name) or arrow_type(type) for type in types)
+    return pa.schema(zip(result_schema.names, arrow_types, strict=True))
+
+
+def _needs_no_duckdb(type: Type) -> bool:
+    leaves = (inner for inner in type.walk() if not (inner.fields or inner.element))
+    is_unchanged = all(leaf.as_decoded or leaf.name in ("UUID", "JSON") for leaf in leaves)
+    return type.as_decoded or type.name in _CAST or is_unchanged
+
+
+def direct_batch(plan: Plan, schema: pa.Schema, scans: Batches) -> pa.RecordBatch | None:
+    """The result's rows. None if a scan is missing, or if a join gives too many."""
+    if len(scans) < len(plan.scans):
+        return None
+    if plan.joins:
+        if (rows := _joined(plan.joins, scans)) is None:
+            return None
+        positions = [_as_array([row[ref] for row in rows]) for ref in range(len(scans))]
+        positions = _sorted(plan, scans, positions) if plan.order else positions
+        scans = {ref: scans[ref].take(each) for ref, each in enumerate(positions)}
+    pairs = zip((_values_of(column, scans) for column in plan.direct), schema.types, strict=True)
+    cast = [each if each.type == type else each.cast(type, safe=False) for each, type in pairs]
+    return pa.RecordBatch.from_arrays(cast, schema=schema)
+
+
+def _values_of(column: ColumnRef, scans: Batches) -> pa.Array:
+    return nested_column(scans[column.ref], column.names)
+
+
+def distinct_values(column: ColumnRef, scans: Batches) -> list[Any]:
+    return sorted(set(_values_of(column, scans).to_pylist()) - {None})
+
+
+def _joined(steps: tuple[JoinStep, ...], scans: Batches) -> Positions | None:
+    rows: Positions = [(at,) for at in range(scans[0].num_rows)]
+    for left, right, is_outer in steps:
+        by_key: dict[Any, list[int | None]] = {}
+        for at, key in enumerate(_values_of(right, scans).to_pylist()):
+            by_key.setdefault(key, []).append(at)
+        by_key.pop(None, None)
+        keys = _values_of(left, scans).to_pylist()
+        unmatched: list[int | None] = [None] if is_outer else []
+        joined: Positions = []
+        for row in rows:
+            own = row[left.ref]
+            partners = unmatched if own is None else by_key.get(keys[own], unmatched)
+            joined += [(*row, partner) for partner in partners]
+            if len(joined) > MAX_ROWS:
+                return None
+        rows = joined
+    return rows
+
+
+def _sorted(plan: Plan, scans: Batches, positions: list[pa.Array]) -> list[pa.Array]:
+    import pyarrow.compute as pc
+
+    keys = [_values_of(column, scans).take(positions[column.ref]) for column, _ in plan.order]
+    ways = [(str(at), "descending" if d else "ascending") for at, (_, d) in enumerate(plan.order)]
+    order = pc.sort_indices(pa.record_batch(keys, [name for name, _ in ways]), ways)
+    return [each.take(order) for each in positions]
+
+
+def _as_array(positions: list[int | None]) -> pa.Array:
+    """From buffers, since `pa.array` would import pandas."""
+    values = pa.py_buffer(array("q", [at or 0 for at in positions]))
+    valid = sum(1 << row for row, at in enumerate(positions) if at is not None)
+    bits = pa.py_buffer(valid.to_bytes(len(positions) // 8 + 1, "little"))
+    return pa.Array.from_buffers(pa.int64(), len(positions), [bits, values])
