@@ -203,7 +203,7 @@ class MongoTarget(SyncTarget):
         type, known = storable(keys.result_schema.types[0]), bound.stored_types[bound.key]
         is_object_id = known and known.decoding.holds == {BsonType.OBJECT_ID}
         encode = encoder(type, Shape({BsonType.OBJECT_ID} if is_object_id else set()))
-        for chunk in self.python_rows(keys, [f"{{}}::{transport(type)}"]):
+        for chunk in self.python_rows(keys, [f"c0::{transport(type)}"]):
             yield [as_stored(encode(value) if encode else value) for (value,) in chunk]
 
     def close(self) -> None:

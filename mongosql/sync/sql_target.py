@@ -1,7 +1,6 @@
 """Syncs into a SQL database through SQLAlchemy."""
 
 import contextlib
-import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
@@ -25,6 +24,14 @@ BUSY_TIMEOUT = 60  # seconds for which SQLite waits for its readers
 
 _ERRORS = {sa.exc.IntegrityError: errors.IntegrityError, sa.exc.DataError: errors.DataError}
 _INDEXED_TEXT = sa.Text().with_variant(sa.String(512), "mysql")
+
+# DuckDB writes NaN and Infinity bare, which JSON does not allow, so they become strings. The NaN
+# that is appended and cut off again keeps a last match from starting inside a string.
+_UP_TO_NAN = r"""((?:"(?:[^"\\]|\\.)*"|[^"])*?)(NaN|-?Infinity)"""
+_VALID_JSON = (
+    "if(NOT regexp_matches(to_json({}), 'NaN|Infinity'), to_json({})::TEXT,"
+    rf""" left(regexp_replace(to_json({{}}) || 'NaN', '{_UP_TO_NAN}', '\1"\2"', 'g'), -5))"""
+)
 
 
 class _RawJSON(sa.types.UserDefinedType):  # type: ignore[type-arg]
@@ -51,7 +58,7 @@ _TYPES: dict[str, tuple[Any, str]] = {
     ),
     **dict.fromkeys(
         ["list", "array", "struct", "map", "JSON"],
-        (sa.Text().with_variant(_RawJSON(), "postgresql"), "to_json({})::VARCHAR"),
+        (sa.Text().with_variant(_RawJSON(), "postgresql"), _VALID_JSON),
     ),
     "boolean": (sa.Boolean(), "{}"),
     "date": (sa.Date(), "{}"),
@@ -227,34 +234,21 @@ class SQLTarget(SyncTarget):
     def _values(self, rows: MaterializedResult) -> Iterator[list[Any]]:
         names, types = rows.result_schema.names, rows.result_schema.types
         risky = [at for at, type in enumerate(types) if self._sqlite and type.id in _BEYOND_SQLITE]
-        nested = {at for at, type in enumerate(types) if _column_type(type) is _TYPES["JSON"]}
-        for chunk in self.python_rows(rows, [_column_type(type)[1] for type in types]):
+        casts = [_column_type(type)[1].replace("{}", f"c{at}") for at, type in enumerate(types)]
+        for chunk in self.python_rows(rows, casts):
             for at, row in ((at, row) for at in risky for row in chunk):
                 if not _sqlite_keeps(row[at]):
                     raise errors.DataError(
                         f'SQLite cannot keep the number {row[at]}; cast "{names[at]}" to VARCHAR.'
                     )
-            yield [_with_valid_json(row, nested) for row in chunk] if nested else chunk
+            yield chunk
 
     def close(self) -> None:
         self._engine.dispose()
 
 
-_STRING_OR_NOT_FINITE = re.compile(r'"(?:[^"\\]|\\.)*+"|(NaN|-?Infinity)')
-
-
 def _are_json(*types: str) -> bool:
     return all(_column_type(parse_type(type)) is _TYPES["JSON"] for type in types)
-
-
-def _with_valid_json(row: Sequence[Any], nested: set[int]) -> list[Any]:
-    """DuckDB writes NaN and Infinity bare, which JSON does not allow, so they become strings."""
-    return [
-        _STRING_OR_NOT_FINITE.sub(lambda found: f'"{found[1]}"' if found[1] else found[0], value)
-        if at in nested and value and ("NaN" in value or "Infinity" in value)
-        else value
-        for at, value in enumerate(row)
-    ]
 
 
 _BEYOND_SQLITE = ("decimal", "double", "float", "hugeint", "ubigint")

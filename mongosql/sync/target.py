@@ -85,10 +85,9 @@ class SyncTarget(ABC):
         return errors.OperationalError(f'Another sync has taken over the table "{self.table}".')
 
     def python_rows(self, rows: MaterializedResult, casts: Sequence[str]) -> Iterator[list[Row]]:
-        """Yield the rows in chunks. Each cast is SQL in which {} stands for its column."""
+        """Yield the rows in chunks. The casts are SQL on the columns c0, c1 and so on."""
         data, columns, *_ = rows.frame()
-        chosen = ", ".join(cast.replace("{}", f"c{at}", 1) for at, cast in enumerate(casts))
         with self._duck.cursor() as cursor:
             cursor.register("data", data)
-            cursor.execute(f"SELECT {chosen} FROM (SELECT {columns} FROM data)")
+            cursor.execute(f"SELECT {', '.join(casts)} FROM (SELECT {columns} FROM data)")
             yield from iter(lambda: cursor.fetchmany(ROWS_AT_ONCE), [])
