@@ -43,7 +43,8 @@ class MongoSQLImpl(DefaultImpl):
 
     def add_constraint(self, const: Any, **kw: Any) -> None:
         if isinstance(const, sa.UniqueConstraint):
-            self._exec(_CreateUniqueIndex(const))
+            sql = _unique_index(const, self.dialect.identifier_preparer)
+            self._exec(sa.DDL(sql.replace("%", "%%")))
         elif isinstance(const, sa.ForeignKeyConstraint | sa.CheckConstraint):
             kind = "CHECK constraint" if isinstance(const, sa.CheckConstraint) else "foreign key"
             warn(f'MongoDB cannot enforce a {kind}, so it is left out of "{const.table.name}".')
@@ -105,16 +106,8 @@ def _key_is_fixed(constraint: Any) -> CommandError:
     )
 
 
-class _CreateUniqueIndex(sa.schema.DDLElement):
+def _unique_index(constraint: Any, preparer: Any) -> str:
     """The index that enforces a unique constraint. Unlike an `Index`, it may have no name."""
-
-    def __init__(self, constraint: sa.UniqueConstraint) -> None:
-        self.constraint = constraint
-
-
-@compiles(_CreateUniqueIndex)
-def _create_unique_index(element: _CreateUniqueIndex, compiler: Any, **kw: Any) -> str:
-    constraint, preparer = element.constraint, compiler.preparer
     name = constraint.name is not None and preparer.format_constraint(constraint)
     table = preparer.format_table(constraint.table)
     columns = ", ".join(preparer.quote(column.name) for column in constraint.columns)
