@@ -96,10 +96,11 @@ class Connection:
         self, sql: str, count: int, parameters: Parameters | None = ()
     ) -> list[Partition]:
         """Split a query into at most `count` partitions, which together give each row once."""
-        from mongosql.sharing import partitioned_query
+        from mongosql.sharing.partitioned_query import divide
 
+        snapshot = self._session.options.snapshot
         return self._session.with_query(
-            sql, parameters, lambda context: partitioned_query.partitions(context, count)
+            sql, parameters, lambda context: divide(context, count, snapshot).partitions(context)
         )
 
     def read_partition(self, part: Partition) -> Cursor:

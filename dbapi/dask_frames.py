@@ -39,9 +39,7 @@ def lazy_frame(
             partitioned_query.documents(context, examined) // TASK_DOCUMENTS + 1,
             partitioned_query.MAX_CELLS,
         )
-    divided = partitioned_query.divide(
-        context, partitioned_query.checked_count(count), session.options.snapshot
-    )
+    divided = partitioned_query.divide(context, count, session.options.snapshot)
     meta = _frame(session, divided.empty_partition(context), context.execution.part())
     options = replace(session.options, executor=None, row_factory=None, lease_table=None)
     parts = divided.partitions(context)

@@ -15,7 +15,7 @@ from mongosql.sharing import partition, plan_format
 from mongosql.sharing.partitioned_query import (
     MAX_CELLS,
     PartitionedQuery,
-    checked_count,
+    check_count,
     divide,
     documents,
     examine,
@@ -41,7 +41,7 @@ class JobOptions:
     def __post_init__(self) -> None:
         checked_name(self.job, "a job")
         if self.partitions is not None:
-            checked_count(self.partitions)
+            check_count(self.partitions)
         seconds = self.lease_seconds
         if not (isinstance(seconds, int | float) and 0.1 <= seconds <= 86_400):
             raise errors.ProgrammingError(f"A lease lasts 0.1 to 86,400 seconds, not {seconds!r}.")

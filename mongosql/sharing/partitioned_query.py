@@ -68,12 +68,11 @@ class PartitionedQuery:
         return Partition(context.statement.sql, context.parameters, pinned, self.identity)
 
 
-def checked_count(count: object) -> int:
+def check_count(count: object) -> None:
     if not (isinstance(count, int) and 1 <= count <= MAX_CELLS):
         raise errors.ProgrammingError(
             f"The number of partitions must be from 1 to {MAX_CELLS:,}, not {count!r}."
         )
-    return count
 
 
 def examine(context: StatementContext) -> PartitionedQuery:
@@ -130,6 +129,7 @@ def documents(context: StatementContext, partitioned: PartitionedQuery) -> int:
 
 def divide(context: StatementContext, cells: int, snapshot: bool) -> PartitionedQuery:
     """Splits the query into at most `cells` cells."""
+    check_count(cells)
     examine(context)
     learn_exact_schemas(context)
     partitioned = examine(context)
@@ -139,8 +139,3 @@ def divide(context: StatementContext, cells: int, snapshot: bool) -> Partitioned
     moment = context.catalog.server(source).cluster_time() if snapshot else None
     pinned = replace(partitioned.pinned, moment=moment)
     return replace(partitioned, pinned=pinned, points=tuple(points))
-
-
-def partitions(context: StatementContext, count: int) -> list[Partition]:
-    divided = divide(context, checked_count(count), context.session.options.snapshot)
-    return divided.partitions(context)
