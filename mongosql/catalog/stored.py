@@ -29,6 +29,8 @@ VERSION = 1
 _WITH_OWNERS = {"_id": {"$gte": ""}, "options.ownerColumn": {"$exists": True}}
 _DEFINITIONS = {"_id": {"$gte": ""}, "definition": {"$exists": True}}
 
+Entry = TableMapping | Definition
+
 
 class StoredMappings:
     """Reads and writes the collection `_mongosql_catalog` of each database."""
@@ -36,12 +38,12 @@ class StoredMappings:
     def __init__(self, server: Server) -> None:
         self._server = server
 
-    def _collection(self, database: str) -> Collection[dict[str, Any]]:
+    def collection(self, database: str) -> Collection[dict[str, Any]]:
         return self._server.client.get_database(database, wire.VALUES)[CATALOG]
 
     def _find(self, database: str, filter: dict[str, Any]) -> list[dict[str, Any]]:
         try:
-            catalog = self._collection(database)
+            catalog = self.collection(database)
             return retried(lambda: list(catalog.find(filter, {"counters": False})))
         except InvalidName:
             return []
@@ -50,7 +52,7 @@ class StoredMappings:
                 raise
             return []
 
-    def entry(self, database: str, name: str) -> TableMapping | Definition | None:
+    def entry(self, database: str, name: str) -> Entry | None:
         """The mapping or the view of that name."""
         find = functools.partial(self._find, database, {"_id": fold(name)})
         found = self._server.look_up_name(("mapping", database, fold(name)), find)
@@ -84,33 +86,24 @@ class StoredMappings:
         found = self._find(database, {})
         return [self._read(database, each) for each in found if "definition" not in each]
 
-    def put(self, database: str, mapping: TableMapping, replace: bool) -> bool:
-        """Stores the mapping. Returns False if the name is taken and `replace` is not set."""
-        collection, document = self._collection(database), _document(mapping)
-        key = {"_id": fold(mapping.name)}
-        self.get(database, mapping.name)  # It refuses a view, and a later version's mapping.
+    def put(self, database: str, entry: Entry, replace: bool) -> bool:
+        """Returns False if another entry has the name, and may not be replaced."""
+        collection = self.collection(database)
+        document = _document(entry)
+        key = same = {"_id": key_of(entry)}
+        if isinstance(entry, TableMapping):
+            self.get(database, entry.name)  # It refuses a view, and a later version's mapping.
+        else:
+            same = key | {"definition.version": document["definition"]["version"]}
+            if entry.kind == "view":  # CREATE TABLE's mapping may have outlasted its collection.
+                self.drop(database, entry.name)
         if replace:
-            return self._write(lambda: collection.update_one(key, {"$set": document}, upsert=True))
-        return self._write(lambda: collection.insert_one(key | document))
-
-    def define(self, database: str, definition: Definition, replace: bool) -> bool:
-        """Stores a view or a macro. Returns False if the name is taken and may not be replaced."""
-        collection, key = self._collection(database), {"_id": definition.key}
-        # Release 0.1 reads this as a table whose collection is gone, and so ignores it.
-        document = _document(TableMapping(definition.name, None, "", is_table=True))
-        document["definition"] = {
-            "version": definition.version,
-            "kind": definition.kind,
-            "text": definition.text,
-        }
-        if replace:
-            same = key | {"definition.version": definition.version}
-            return self._write(lambda: collection.replace_one(same, document, upsert=True))
+            return self._write(lambda: collection.update_one(same, {"$set": document}, upsert=True))
         return self._write(lambda: collection.insert_one(key | document))
 
     def drop(self, database: str, name: str, is_definition: bool = False) -> bool:
         """Deletes the mapping, or else the view or macro, and returns whether there was one."""
-        collection = self._collection(database)
+        collection = self.collection(database)
         wanted = {"_id": fold(name), "definition": {"$exists": is_definition}}
         return self._write(lambda: collection.find_one_and_delete(wanted))
 
@@ -125,7 +118,7 @@ class StoredMappings:
 
     def advance(self, database: str, name: str, least: int, count: int) -> int:
         """Take `count` numbers above `least` from a table's counter, and give the last."""
-        collection = self._collection(database)
+        collection = self.collection(database)
 
         def change(operator: str, number: int) -> int:
             update = {operator: {"counters.identity": Int64(number)}}
@@ -164,7 +157,16 @@ class StoredMappings:
         return mapping
 
 
-def _document(mapping: TableMapping) -> dict[str, Any]:
+def key_of(entry: Entry) -> str:
+    return entry.key if isinstance(entry, Definition) else fold(entry.name)
+
+
+def _document(mapping: Entry) -> dict[str, Any]:
+    if isinstance(mapping, Definition):
+        definition = {"version": mapping.version, "kind": mapping.kind, "text": mapping.text}
+        # Release 0.1 reads this as a table whose collection is gone, and so ignores it.
+        ignored = TableMapping(mapping.name, None, "", is_table=True)
+        return _document(ignored) | {"definition": definition}
     return {
         "version": VERSION,
         "name": mapping.name,

@@ -26,6 +26,11 @@ class Definition:
     def key(self) -> str:
         return definition_key(self.kind, self.name)
 
+    @property
+    def home(self) -> str | None:
+        """The database that stores it."""
+        return None if self.is_temporary else self.database
+
     def sql(self) -> str:
         """The statement that creates it."""
         kind = f"{'TEMPORARY ' if self.is_temporary else ''}{self.kind.upper()}"

@@ -14,7 +14,7 @@ from mongosql.schema import INT64, Kind
 from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.text import quote
 from mongosql.sql.tokens import Words
-from mongosql.writes.ddl.catalog_steps import save_mapping
+from mongosql.writes.ddl.catalog_steps import save_entry
 from mongosql.writes.ddl.collection_steps import change_validator
 from mongosql.writes.ddl.definitions import with_rule
 from mongosql.writes.ddl.indexes import drop_index, indexes_of, new_index
@@ -48,7 +48,7 @@ def alter_column(context: StatementContext, target: WriteTarget) -> list[Step]:
     if old.required and not new.required:
         steps += _allow_null_keys(context, target, changed, column.name)
     steps += change_validator(target.collection, validator, _changed_validator(validator, new))
-    return [*steps, save_mapping(context.catalog.names, changed, target.resolved.home)]
+    return [*steps, save_entry(context.catalog.names, changed, target.resolved.home)]
 
 
 def _read_change(words: Words, old: DeclaredColumn) -> DeclaredColumn:

@@ -9,7 +9,7 @@ from mongosql.errors import DataError, IntegrityError, NotSupportedError, Progra
 from mongosql.inference.mapping import DeclaredColumn, TableMapping, check_names
 from mongosql.schema import JSON
 from mongosql.writes.ddl.alter_column import alter_column
-from mongosql.writes.ddl.catalog_steps import save_mapping
+from mongosql.writes.ddl.catalog_steps import save_entry
 from mongosql.writes.ddl.collection_steps import change_validator
 from mongosql.writes.ddl.definitions import TableDefinition, extended, with_rule
 from mongosql.writes.ddl.dependents import Dependents
@@ -92,7 +92,7 @@ def _add(context: StatementContext, target: WriteTarget) -> list[Step]:
     collection = target.source.collection
     mapping = mapping or TableMapping(collection, None, collection, infers=True, is_table=True)
     mapping = replace(mapping, columns=(*mapping.columns, declared))
-    return [*steps, save_mapping(context.catalog.names, mapping, home)]
+    return [*steps, save_entry(context.catalog.names, mapping, home)]
 
 
 def _default_of(
@@ -152,7 +152,7 @@ def _without_column(
     if not own:
         return []
     kept = tuple(each for each in own.columns if each.field.name != column.name)
-    return [save_mapping(names, replace(own, columns=kept), target.resolved.home)]
+    return [save_entry(names, replace(own, columns=kept), target.resolved.home)]
 
 
 def infer_columns(
@@ -178,5 +178,5 @@ def infer_columns(
     )
     steps = change_validator(target.collection, validator, opened)
     changed = replace(mapping, columns=remapped)
-    steps.append(save_mapping(context.catalog.names, changed, target.resolved.home))
+    steps.append(save_entry(context.catalog.names, changed, target.resolved.home))
     run(replace(context, opening="Giving a column its type"), steps, target.source)

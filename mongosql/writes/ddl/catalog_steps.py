@@ -1,29 +1,44 @@
-"""The steps that save and drop mappings, views and macros, whether stored or temporary."""
+"""The steps that save and drop mappings, views and macros. One without a `home` is temporary."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from pymongo import ReadPreference
-from pymongo.collection import Collection
 
 from mongosql.catalog.names import NameResolver
-from mongosql.catalog.server import CATALOG
-from mongosql.inference.mapping import TableMapping
-from mongosql.scan.cursors import wire
+from mongosql.catalog.stored import Entry, key_of
+from mongosql.sql.definitions import Definition
 from mongosql.sql.text import fold
-from mongosql.writes.ddl.runner import Step
-
-T = TypeVar("T")
+from mongosql.writes.ddl.runner import NameTaken, Step
 
 
-def _catalog(names: NameResolver, home: str) -> Collection[dict[str, Any]]:
-    client = names.servers[""].client
-    return client.get_database(home, wire.VALUES, ReadPreference.PRIMARY)[CATALOG]
+def save_entry(names: NameResolver, entry: Entry, home: str | None, replace: bool = True) -> Step:
+    problem = f'The mapping "{entry.name}" exists; write CREATE OR REPLACE to change it.'
+    if isinstance(entry, Definition):
+        problem = f'"{entry.name}" has just been created by someone else, or by a later release.'
+
+    def put(database: str) -> None:
+        if not names.stored.put(database, entry, replace):
+            raise NameTaken(problem)
+
+    if home:
+        return change_stored(names, home, key_of(entry), lambda: put(home))
+    if not replace and key_of(entry) in _temporary(names, entry):
+        raise NameTaken(problem)
+    return _change_temporary(_temporary(names, entry), key_of(entry), entry)
+
+
+def drop_entry(names: NameResolver, entry: Entry, home: str | None) -> Step:
+    key = key_of(entry)
+    if not home:
+        return _change_temporary(_temporary(names, entry), key, None)
+    is_definition = isinstance(entry, Definition)
+    return change_stored(names, home, key, lambda: names.stored.drop(home, key, is_definition))
 
 
 def change_stored(names: NameResolver, home: str, key: str, write: Callable[[], object]) -> Step:
     """A write to one document of a database's catalog. Its undo puts the old document back."""
-    catalog = _catalog(names, home)
+    catalog = names.stored.collection(home).with_options(read_preference=ReadPreference.PRIMARY)
     before: list[dict[str, Any] | None] = []
 
     def apply() -> None:
@@ -43,10 +58,14 @@ def change_stored(names: NameResolver, home: str, key: str, write: Callable[[], 
     return Step(apply, undo, has_effect, f'restore "{key}" in {catalog.full_name}')
 
 
-def change_temporary(entries: dict[str, T], key: str, value: T | None) -> Step:
+def _temporary(names: NameResolver, entry: Entry) -> dict[str, Any]:
+    return names.temporary_definitions if isinstance(entry, Definition) else names.temporary
+
+
+def _change_temporary(entries: dict[str, Any], key: str, value: Entry | None) -> Step:
     """Set an entry of the connection's own, or remove it if the value is None."""
 
-    def set_to(entry: T | None) -> None:
+    def set_to(entry: Entry | None) -> None:
         if entry is None:
             entries.pop(key, None)
         else:
@@ -56,24 +75,12 @@ def change_temporary(entries: dict[str, T], key: str, value: T | None) -> Step:
     return Step(lambda: set_to(value), lambda: set_to(before))
 
 
-def save_mapping(names: NameResolver, mapping: TableMapping, home: str | None) -> Step:
-    key = fold(mapping.name)
-    if not home:
-        return change_temporary(names.temporary, key, mapping)
-    return change_stored(names, home, key, lambda: names.stored.put(home, mapping, replace=True))
-
-
-def drop_mapping(names: NameResolver, name: str, home: str | None) -> Step:
-    if not home:
-        return change_temporary(names.temporary, fold(name), None)
-    return change_stored(names, home, fold(name), lambda: names.stored.drop(home, name))
-
-
 def copy_counter(names: NameResolver, home: str, old: str, new: str) -> Step:
     """Raise the identity counter of the mapping `new` to that of the mapping `old`."""
+    catalog = names.stored.collection(home).with_options(read_preference=ReadPreference.PRIMARY)
 
     def apply() -> None:
-        document = _catalog(names, home).find_one(fold(old)) or {}
+        document = catalog.find_one(fold(old)) or {}
         if last := document.get("counters", {}).get("identity"):
             names.stored.advance(home, new, last, 0)
 

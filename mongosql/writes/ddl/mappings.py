@@ -8,32 +8,20 @@ from mongosql.engine.results.result import Result
 from mongosql.errors import ProgrammingError, suggestion
 from mongosql.inference.mapping import TableMapping, parse_mapping
 from mongosql.sql.text import fold
-from mongosql.writes.ddl.catalog_steps import change_stored, drop_mapping, save_mapping
+from mongosql.writes.ddl.catalog_steps import change_stored, drop_entry, save_entry
 from mongosql.writes.ddl.runner import NameTaken, run
 
 
 def create(context: StatementContext, temporary: bool = False) -> Result:
     names = context.catalog.names
-    may_replace = "REPLACE" in context.opening
     temporary = temporary or "TEMP" in context.opening
     if not temporary:
         context.require_writing()
     if_absent = context.words.take("IF NOT EXISTS")
     mapping = parse_mapping(context.words)
     home = None if temporary else names.require_database()
-    taken = NameTaken(f'The mapping "{mapping.name}" exists; write CREATE OR REPLACE to change it.')
-
-    def put(database: str) -> None:
-        if not names.stored.put(database, mapping, may_replace):
-            raise taken
-
     with contextlib.suppress(*([NameTaken] if if_absent else [])):
-        if home:
-            step = change_stored(names, home, fold(mapping.name), lambda: put(home))
-        elif may_replace or fold(mapping.name) not in names.temporary:
-            step = save_mapping(names, mapping, None)
-        else:
-            raise taken
+        step = save_entry(names, mapping, home, replace="REPLACE" in context.opening)
         _check(context, mapping, home)
         run(context, [step], commits=False)
     return Result()
@@ -64,8 +52,9 @@ def drop(context: StatementContext) -> Result:
             raise ProgrammingError(f'There is no mapping "{name}"{suggestion(name, known)}')
 
     if fold(name) in names.temporary or "TEMPORARY" in context.opening:
-        check(fold(name) in names.temporary)
-        return run(context, [drop_mapping(names, name, None)], commits=False)
+        mapping = names.temporary.get(fold(name))
+        check(mapping is not None)
+        return run(context, [drop_entry(names, mapping, None)] if mapping else [], commits=False)
     context.require_writing()
     home = names.require_database()
     # Only the deletion tells whether there is one, since a damaged mapping cannot be read.

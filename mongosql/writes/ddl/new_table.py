@@ -16,7 +16,7 @@ from mongosql.inference.mapping import TableMapping
 from mongosql.pushdown.statistics import Document
 from mongosql.schema import TableSource
 from mongosql.writes.ddl import collection_steps as collections
-from mongosql.writes.ddl.catalog_steps import drop_mapping, save_mapping
+from mongosql.writes.ddl.catalog_steps import drop_entry, save_entry
 from mongosql.writes.ddl.definitions import TableDefinition
 from mongosql.writes.ddl.indexes import create_index, new_index
 from mongosql.writes.ddl.runner import Step, Unfinished, run
@@ -67,9 +67,9 @@ def create_table(
     steps.append(Step(insert_rows))
     steps += [create_index(context, collection, index) for index in indexes]
     # An earlier table's mapping is dropped first, so that its identity counter goes with it.
-    if names.stored.get(source.database, name):
-        steps.append(drop_mapping(names, name, source.database))
-    steps.append(save_mapping(names, mapping, source.database))
+    if earlier := names.stored.get(source.database, name):
+        steps.append(drop_entry(names, earlier, source.database))
+    steps.append(save_entry(names, mapping, source.database))
     if old:
         steps += _replace(context, old, collection)
     try:
@@ -86,7 +86,7 @@ def _replace(context: StatementContext, old: ResolvedName, new: Collection[Any])
     name = old.source.collection
     steps = []
     if old.mapping and not old.home:
-        steps.append(drop_mapping(context.catalog.names, old.mapping.name, None))
+        steps.append(drop_entry(context.catalog.names, old.mapping, None))
     # MongoDB cannot rename a collection over a view or a time series, so that is dropped first.
     # The rename before the drop shows that the server allows the one after it.
     if old.description.kind != "collection":

@@ -10,7 +10,7 @@ from mongosql.inference.profile import id_text
 from mongosql.pushdown.statistics import Document
 from mongosql.schema import Field, dotted
 from mongosql.sql.text import fold
-from mongosql.writes.ddl.catalog_steps import save_mapping
+from mongosql.writes.ddl.catalog_steps import save_entry
 from mongosql.writes.ddl.collection_steps import change_validator
 from mongosql.writes.ddl.dependents import Dependents
 from mongosql.writes.ddl.documents import Documents
@@ -40,7 +40,7 @@ def rename_column(context: StatementContext, target: WriteTarget) -> list[Step]:
     declared = [each.field.name for each in mapping.columns] if mapping else []
     if mapping and column.name in declared and not (mapping.is_table and len(column.path) == 1):
         changed = _with_column_name(mapping, column, name)
-        return [save_mapping(context.catalog.names, changed, target.resolved.home)]
+        return [save_entry(context.catalog.names, changed, target.resolved.home)]
     return _rename_field(context, target, column, name)
 
 
@@ -125,7 +125,7 @@ def _change_mappings(
         if mapping.is_table or all(each.field.name != column.name for each in mapping.columns):
             changed = rename.mapping(_with_column_name(mapping, column, rename.new))
         if changed != mapping and not mapping.is_stream:
-            steps.append(save_mapping(context.catalog.names, changed, home))
+            steps.append(save_entry(context.catalog.names, changed, home))
     return steps
 
 

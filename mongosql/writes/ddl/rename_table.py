@@ -9,7 +9,7 @@ from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.inference.mapping import TableMapping
 from mongosql.schema import TableSource
 from mongosql.sql.text import fold
-from mongosql.writes.ddl.catalog_steps import copy_counter, drop_mapping, save_mapping
+from mongosql.writes.ddl.catalog_steps import copy_counter, drop_entry, save_entry
 from mongosql.writes.ddl.collection_steps import rename_collection
 from mongosql.writes.ddl.dependents import Dependents
 from mongosql.writes.ddl.new_table import check_unreserved
@@ -39,20 +39,20 @@ def rename_table(context: StatementContext, target: WriteTarget) -> Result:
     before = []
     after = []
     # The mapping of a table whose collection was dropped would come to life again.
-    if fold(name) != fold(old.collection) and names.stored.get(old.database, name):
-        before.append(drop_mapping(names, name, old.database))
+    if fold(name) != fold(old.collection) and (earlier := names.stored.get(old.database, name)):
+        before.append(drop_entry(names, earlier, old.database))
     for mapping, home in dependents.mappings:
         changed = replace(mapping, collection=name)
         if _is_own(names, mapping, home, old):
             changed = replace(changed, name=name)
-        before.append(save_mapping(names, changed, home))
+        before.append(save_entry(names, changed, home))
         # The old mapping stays, and hands out identities, until the collection has been renamed.
         if fold(changed.name) != fold(mapping.name):
             if home:
                 counter = copy_counter(names, home, mapping.name, name)
                 before.append(counter)
                 after.append(counter)
-            after.append(drop_mapping(names, mapping.name, home))
+            after.append(drop_entry(names, mapping, home))
     return run(context, [*before, rename_collection(target.collection, name), *after], old, new)
 
 

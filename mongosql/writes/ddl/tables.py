@@ -16,7 +16,7 @@ from mongosql.sql.names import Name
 from mongosql.sql.text import fold
 from mongosql.sql.write_syntax import WriteStatement, read_query_of_table
 from mongosql.writes.ddl import collection_steps as collections
-from mongosql.writes.ddl.catalog_steps import drop_mapping
+from mongosql.writes.ddl.catalog_steps import drop_entry
 from mongosql.writes.ddl.definitions import TableDefinition
 from mongosql.writes.ddl.new_table import Fill, check_unreserved, create_table
 from mongosql.writes.ddl.runner import Step, run
@@ -123,7 +123,7 @@ def drop_tables(context: StatementContext, tables: Mapping[Name, ResolvedName]) 
         source = resolved.source
         collection = context.catalog.server(source).client[source.database][source.collection]
         if resolved.mapping:
-            steps.append(drop_mapping(context.catalog.names, resolved.mapping.name, resolved.home))
+            steps.append(drop_entry(context.catalog.names, resolved.mapping, resolved.home))
         if _can_rename(context, resolved) and not all(step.undo for step in steps):
             aside = collection.database[collections.temporary_name("old")]
             cleanup = collections.drop_collection(aside, resolved.description)

@@ -1,7 +1,6 @@
 """CREATE and DROP of views and macros. They take effect at once, outside any transaction."""
 
 import contextlib
-import functools
 from dataclasses import replace
 
 import duckdb
@@ -18,9 +17,9 @@ from mongosql.sql.names import Name
 from mongosql.sql.table_functions import READ_PIPELINE, TABLE_FUNCTIONS
 from mongosql.sql.text import fold, quote
 from mongosql.sql.tokens import Words, tokenize
-from mongosql.writes.ddl.catalog_steps import change_stored, change_temporary
+from mongosql.writes.ddl.catalog_steps import drop_entry, save_entry
 from mongosql.writes.ddl.new_table import check_unreserved
-from mongosql.writes.ddl.runner import NameTaken, Step, run
+from mongosql.writes.ddl.runner import NameTaken, run
 from mongosql.writes.ddl.tables import drop_tables
 
 # A bracket after one of these words is SQL's own syntax, or a function of the driver's.
@@ -40,6 +39,7 @@ def _kind(context: StatementContext) -> DefinitionKind:
 
 def create(context: StatementContext) -> Result:
     is_temporary = "TEMP" in context.opening
+    may_replace = "REPLACE" in context.opening
     names = context.catalog.names
     if not is_temporary:
         context.require_writing()
@@ -57,30 +57,13 @@ def create(context: StatementContext) -> Result:
     if holder := _holder_of_name(context, new):
         if if_absent:
             return Result()
-        if holder != new.kind or "REPLACE" not in context.opening:
+        if holder != new.kind or not may_replace:
             advice = "; write CREATE OR REPLACE to change it" if holder == new.kind else ""
             raise ProgrammingError(f'The {holder} "{new.name}" exists already{advice}.')
     _check(replace(context, new_definition=new), new)
     with contextlib.suppress(*([NameTaken] if if_absent else [])):
-        run(context, [_save(context, new)], commits=False)
+        run(context, [save_entry(names, new, new.home, may_replace)], commits=False)
     return Result()
-
-
-def _save(context: StatementContext, new: Definition) -> Step:
-    names = context.catalog.names
-    home = new.database
-    if new.is_temporary or not home:
-        return change_temporary(names.temporary_definitions, new.key, new)
-
-    def write() -> None:
-        if new.kind == "view":  # CREATE TABLE's mapping may have outlasted its collection.
-            names.stored.drop(home, new.name)
-        if not names.stored.define(home, new, "REPLACE" in context.opening):
-            raise NameTaken(
-                f'"{new.name}" has just been created by someone else, or by a later release.'
-            )
-
-    return change_stored(names, home, new.key, write)
 
 
 def _database(context: StatementContext, name: Name) -> str:
@@ -93,13 +76,13 @@ def _holder_of_name(context: StatementContext, new: Definition) -> str | None:
     names, key = context.catalog.names, new.key
     if new.kind == "macro" and _is_built_in(context, new.name):
         return "built-in function or keyword"
-    if new.is_temporary or not new.database:
+    if not new.home:
         is_table = key in context.session.frames or key in names.temporary
         return "table" if is_table else new.kind if key in names.temporary_definitions else None
     check_unreserved(new.name)
-    if key in names.definitions(new.database):
+    if key in names.definitions(new.home):
         return new.kind
-    if new.kind == "view" and names.look_up((new.database, new.name)):
+    if new.kind == "view" and names.look_up((new.home, new.name)):
         return "table"
     return None
 
@@ -115,7 +98,7 @@ def _is_built_in(context: StatementContext, name: str) -> bool:
 
 def _check(context: StatementContext, new: Definition) -> None:
     """Binds a use of the definition, which finds cycles and unknown names."""
-    sql = ".".join(map(quote, [new.name] if new.is_temporary else [new.database or "", new.name]))
+    sql = ".".join(map(quote, [new.home, new.name] if new.home else [new.name]))
     for body in bodies(new):
         call = f"{sql}({', '.join('NULL' for _ in body.parameters)})"
         if new.kind == "view":
@@ -141,13 +124,10 @@ def drop(context: StatementContext) -> Result:
     native_views = {}
     for name in listed:
         found = _find(context, kind, name, bool(if_present))
-        if isinstance(found, Definition) and found.is_temporary:
-            steps.append(change_temporary(names.temporary_definitions, found.key, None))
-        elif isinstance(found, Definition):
-            context.require_writing()
-            home = found.database or ""
-            write = functools.partial(names.stored.drop, home, found.key, is_definition=True)
-            steps.append(change_stored(names, home, found.key, write))
+        if isinstance(found, Definition):
+            if found.home:
+                context.require_writing()
+            steps.append(drop_entry(names, found, found.home))
         elif found:
             context.require_writing()
             native_views[name] = found
