@@ -58,7 +58,7 @@ class TooWide(Exception):
 
 @dataclass(slots=True)
 class Shape:
-    """What is known about the values at one path: their types, sizes and members.
+    """What is known about the values at one path: their types, digits and members.
 
     A stray is a value of another kind than the shape's, such as text among numbers. In the mode
     WIDEN, a stray is noted but does not change the column's type.
@@ -69,7 +69,6 @@ class Shape:
     items: Shape | None = None  # of an array
     values: Shape | None = None  # of a document whose keys are data, in place of `members`
     seen: int = 0
-    size: int = 0
     whole_digits: int = 0
     scale: int = 0
     large: bool = False  # An integer was too large for a double.
@@ -127,7 +126,6 @@ class Shape:
     def observe(self, tag: BsonType, data: bytes, depth: int, mode: LearningMode) -> bool:
         """Record a value. Return whether the value is, or contains, the first stray of its type."""
         self.seen += 1
-        self.size += len(data)
         self.has_standard_uuids |= tag is BsonType.UUID
         if self.legacy_uuids and tag is BsonType.BINARY and uuids.is_legacy(data):
             tag = BsonType.UUID
@@ -223,7 +221,6 @@ class Shape:
         self.large |= other.large
         self.has_standard_uuids |= other.has_standard_uuids
         self.seen += other.seen
-        self.size += other.size
         self.whole_digits = max(self.whole_digits, other.whole_digits)
         self.scale = max(self.scale, other.scale)
         for key, member in other.members.items():

@@ -52,5 +52,5 @@ def labelled(document: bytes, member: TableSource, source_column: str) -> bytes:
             f'{member} has a field "{source_column}"; give read_collections another name for the'
             " source column as its second argument."
         )
-    body = document[4:-1] + bson.encode({source_column: member.collection})[4:]
-    return (len(body) + 4).to_bytes(4, "little") + body
+    label = bson.encode({source_column: member.collection})
+    return elements.as_document([*elements.elements(document), *elements.elements(label)])

@@ -42,16 +42,17 @@ def _rows(sql: str, *arguments: str) -> list[Any]:
         return _parser_connection().execute(sql, arguments).fetchall()
 
 
-def _scalar(sql: str, argument: str) -> Any:
-    """None if DuckDB cannot compute it."""
-    with contextlib.suppress(duckdb.Error):
-        return _rows(sql, argument)[0][0]
+def evaluate(expression: str, *arguments: str) -> tuple[Any, ...] | None:
+    """A row with the value of a constant expression, or None if DuckDB cannot compute it."""
+    with _parser_lock, contextlib.suppress(duckdb.Error, OverflowError, ValueError):
+        return _parser_connection().execute(f"SELECT {expression}", arguments).fetchone()
     return None
 
 
 def serialize(sql: str) -> str:
     """The tree of a query as JSON, or the reason why it has none."""
-    return _scalar("SELECT json_serialize_sql(?, skip_null := true)", sql) or "{}"
+    row = evaluate("json_serialize_sql(?, skip_null := true)", sql)
+    return row[0] if row else "{}"
 
 
 def deserialize(query: Syntax) -> str:
@@ -79,20 +80,13 @@ def _without_location(node: Syntax) -> Syntax:
     return node
 
 
-def evaluate(expression: str) -> tuple[Any, ...] | None:
-    """A row with the value of a constant expression, or None if DuckDB cannot compute it."""
-    with _parser_lock, contextlib.suppress(duckdb.Error, OverflowError, ValueError):
-        return _parser_connection().execute(f"SELECT {expression}").fetchone()
-    return None
-
-
 def can_cast(text: str, type: str) -> bool:
-    return _scalar(f"SELECT ?::{type} IS NULL", text) is not None
+    return evaluate(f"?::{type} IS NULL", text) is not None
 
 
 def milliseconds(moment: str) -> int | None:
-    found: int | None = _scalar("SELECT epoch_ms(?::TIMESTAMP)", moment)
-    return found
+    row = evaluate("epoch_ms(?::TIMESTAMP)", moment)
+    return row[0] if row else None
 
 
 @functools.cache

@@ -16,15 +16,12 @@ SAMPLES_PER_RANGE = 32
 Bound = bytes | None  # The BSON of {"at": value}, which keeps the value's exact type.
 
 
-def split_points(
-    reader: wire.CollectionReader, key: str, count: int, within: wire.Stage | None = None
-) -> list[bytes]:
+def split_points(reader: wire.CollectionReader, key: str, count: int) -> list[bytes]:
     """Up to `count` - 1 sampled key values, in the server's order and about evenly spaced.
 
     There are none if the server cannot draw them, or could not read the ranges between them.
     """
     stages: list[wire.Stage] = [
-        *([{"$match": within}] if within else []),
         {"$sample": {"size": count * SAMPLES_PER_RANGE}},
         {"$group": {"_id": {"$ifNull": [f"${key}", None]}}},
         {"$sort": {"_id": 1}},

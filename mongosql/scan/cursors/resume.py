@@ -1,7 +1,6 @@
 """Ways to resume a scan whose cursor is lost, without missing or repeating a document."""
 
 import contextlib
-import itertools
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any
 
@@ -104,11 +103,10 @@ def _after(fetch: Fetch, pipeline: Pipeline, size: BatchSize, latest: memoryview
     onward = {"$match": {"$expr": {"$gte": ["$_id", {"$literal": last}]}}}
     with contextlib.closing(fetch([onward, *pipeline], size)) as batches:
         array, more = next(batches, (memoryview(EMPTY), False))
-        head = list(itertools.islice(elements.elements(bytes(array)), 2))
-        ids = [exact_value(document.value, "_id") for document in head]
+        documents = [element.value for element in elements.elements(bytes(array))]
+        ids = [exact_value(document, "_id") for document in documents[:2]]
         if not ids or bson.encode({"": ids[0]}) != bson.encode({"": last}) or last in ids[1:]:
             raise ScanLost(_LOST.format("the last document that it read is gone or not unique"))
-        if len(head) > 1:
-            rest = array[4 + 2 + len(head[0].key) + len(head[0].value) :]
-            yield memoryview((len(rest) + 4).to_bytes(4, "little") + rest), more
+        if documents[1:]:
+            yield memoryview(elements.as_array(documents[1:])), more
         yield from batches

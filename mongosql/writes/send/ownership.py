@@ -57,24 +57,19 @@ class OwnershipRule:
             raise IntegrityError("A document must have an owner, so that cannot be NULL or empty.")
 
     def stamped(self, document: bytes, transaction: str) -> bytes:
-        stamps = {self.field: self.principal, TRANSACTION: transaction}
-        keys, kept, start = [key.encode() for key in stamps], [], 4
-        for key, tag, value in elements.elements(document):
-            end = start + len(key) + len(value) + 2
-            if key not in keys:
-                kept.append(document[start:end])
-            elif key == keys[0] and tag is not BsonType.NULL:
-                self._check_own(elements.string(value) if tag is BsonType.STRING else None)
-            start = end
-        body = b"".join([*kept, bson.encode(stamps)[4:]])
-        return (len(body) + 4).to_bytes(4, "little") + body
-
-    def _check_own(self, given: str | None) -> None:
-        if given != self.principal:
-            raise IntegrityError(
-                f'A new document belongs to "{self.principal}", who inserts it; leave its owner'
-                " out, and hand it on with UPDATE."
-            )
+        """The document with its owner and its transaction in place of any that it has."""
+        encoded = bson.encode({self.field: self.principal, TRANSACTION: transaction})
+        owner, stamp = elements.elements(encoded)
+        kept = []
+        for element in elements.elements(document):
+            if element.key not in (owner.key, stamp.key):
+                kept.append(element)
+            elif element.key == owner.key and element.tag is not BsonType.NULL and element != owner:
+                raise IntegrityError(
+                    f'A new document belongs to "{self.principal}", who inserts it; leave its owner'
+                    " out, and hand it on with UPDATE."
+                )
+        return elements.as_document([*kept, owner, stamp])
 
 
 def refuse_owned(source: TableSource) -> None:
