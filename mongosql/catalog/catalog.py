@@ -371,19 +371,14 @@ class Catalog:
 
     def widen(self, table: Table, documents: Iterable[bytes]) -> bool:
         """Widens the cached schema by the documents. Returns whether it differs from `table`'s."""
-        inferred_schema = self.inferred_schema(table)
-        if inferred_schema:
-            before = inferred_schema.row
-            inferred_schema.widen(documents)
-            self.version += inferred_schema.row != before
+        if inferred_schema := self.inferred_schema(table):
+            self.version += inferred_schema.widen(documents)
         return inferred_schema is not None and inferred_schema.row != table.inferred
 
     def adopt_strays(self) -> None:
         """Makes each column in which a value of another kind was met a column of mixed values."""
-        for inferred_schema in self._inferred.values():
-            before = inferred_schema.row
-            inferred_schema.adopt_strays()
-            self.version += inferred_schema.row != before
+        for known in self._inferred.values():
+            self.version += known.widen(known.strays, LearningMode.EXACT)
 
     def invalidate(self, *sources: TableSource) -> None:
         """Drops the cached names and metadata, and the schemas of the given collections."""

@@ -20,6 +20,7 @@ from mongosql.inference.flatten import FlattenedShape
 from mongosql.inference.profile import TypeProfile, id_text
 from mongosql.inference.shape import LearningMode, Shape, TooWide
 from mongosql.inference.validator import declared_shape
+from mongosql.inference.witnesses import Witnesses
 from mongosql.lazy import cached_property
 from mongosql.pushdown.selectivity import DocumentSample
 from mongosql.scan.cursors import wire
@@ -98,6 +99,10 @@ class InferredSchema:
         return DocumentSample([wire.as_values(document) for document in self.documents])
 
     @cached_property
+    def witnesses(self) -> Witnesses:
+        return Witnesses(self.shape, self.documents)
+
+    @cached_property
     def _profile(self) -> TypeProfile:
         """The type counts of the documents that the schema was learned from."""
         return TypeProfile([*self.documents, *self._widening])
@@ -111,28 +116,23 @@ class InferredSchema:
             self._examples[keys] = (tag.alias, example) if example else None
         return self._examples.get(keys)
 
-    def widen(self, documents: Iterable[bytes]) -> None:
-        """Adds new fields and wider types.
+    def widen(self, documents: Iterable[bytes], mode: LearningMode = LearningMode.WIDEN) -> bool:
+        """Adds new fields and wider types, and returns whether the row type has changed.
 
-        No column changes its kind, so that no answer depends on the statements that ran before it.
+        In the mode WIDEN no column changes its kind, so that no answer depends on the statements
+        that ran before it. The mode EXACT is for the strays, which then are strays no longer.
         """
         documents, before = list(documents), self.row
         if not documents:
-            return
+            return False
         with self._changing():
-            self.strays += (self._flattened or self.shape).learn(documents, LearningMode.WIDEN)
+            self.strays += (self._flattened or self.shape).learn(documents, mode)
+        if mode is LearningMode.EXACT:
+            self.strays = []
         if self.row != before:
             self._widening += documents[:KEPT_EXAMPLES]
             vars(self).pop("_profile", None)
-
-    def adopt_strays(self) -> None:
-        """Takes the strays in as if the sample had had them."""
-        if documents := self.strays:
-            with self._changing():
-                (self._flattened or self.shape).learn(documents, LearningMode.EXACT)
-            self.strays = []
-            self._widening += documents
-            vars(self).pop("_profile", None)
+        return self.row != before
 
     def analyze(self, reader: wire.CollectionReader, how: LearningMode) -> None:
         """Learn from every document."""

@@ -6,7 +6,6 @@ types. It gets a copy, so what its own statements add to the schema stays its ow
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from bson import Timestamp
 
@@ -15,21 +14,7 @@ from mongosql.catalog.names import ResolvedName
 from mongosql.catalog.samples import OpenReader, draw_sample
 from mongosql.catalog.server import Server
 from mongosql.inference.sample import READ_WHOLE_FACTOR
-from mongosql.inference.witnesses import Witnesses
-from mongosql.lazy import cached_property
 from mongosql.options import Options
-
-
-@dataclass
-class _SharedSchema:
-    """A schema as its sample left it."""
-
-    schema: InferredSchema
-    last_write: object  # The server's, at a time when the sample was still right.
-
-    @cached_property
-    def witnesses(self) -> Witnesses:
-        return Witnesses(self.schema.shape, self.schema.documents)
 
 
 def infer(
@@ -45,11 +30,11 @@ def infer(
     """
     source, size = resolved.source, options.sample_size
     key = "schema", size, options.principal if source.hidden else None
-    shared: _SharedSchema | None = server.metadata.get(source, key)
+    shared: InferredSchema | None = server.metadata.get(source, key)
     last_write = server.last_write()
     if shared and (
-        shared.schema.description != resolved.description
-        or shared.schema.made + options.schema_ttl < time.monotonic()
+        shared.description != resolved.description
+        or shared.made + options.schema_ttl < time.monotonic()
     ):
         shared = None
     is_current = shared and last_write is not None and last_write == shared.last_write
@@ -60,11 +45,9 @@ def infer(
     if not (shared and is_current):
         stored = stored_sample(last_write) if last_write else None
         documents = stored or draw_sample(resolved, open_reader, size)
-        if not (shared and shared.schema.documents == documents):
-            schema = InferredSchema(source, resolved.description, documents, 0, server.legacy_uuids)
-            shared = _SharedSchema(schema, last_write)
-            server.metadata.put(source, key, shared, size=schema.size)
-    shared.last_write = last_write
-    own = shared.schema.copy(options.schema_ttl)
-    own.last_write = last_write
+        if not (shared and shared.documents == documents):
+            shared = InferredSchema(source, resolved.description, documents, 0, server.legacy_uuids)
+            server.metadata.put(source, key, shared, size=shared.size)
+    own = shared.copy(options.schema_ttl)
+    shared.last_write = own.last_write = last_write
     return own
