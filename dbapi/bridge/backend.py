@@ -10,7 +10,7 @@ from mongosql.catalog.names import ResolvedName
 from mongosql.catalog.server import Server
 from mongosql.dbapi.bridge.login import Login
 from mongosql.dbapi.bridge.namespaces import readable_by
-from mongosql.dbapi.bridge.policy import BridgePolicy
+from mongosql.dbapi.bridge.policy import bridge_policy
 from mongosql.dbapi.bridge.settings import BridgeSettings
 from mongosql.dbapi.bridge.shared_files import SharedFiles
 from mongosql.dbapi.sessions import open_session
@@ -73,7 +73,7 @@ def open_backend(
         settings.uri,
         next(iter(settings.databases), None),
         options,
-        BridgePolicy(settings),
+        bridge_policy(settings),
         schema_source=shared_schema,
         watcher=watcher,
         warn=warn,

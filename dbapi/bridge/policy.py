@@ -16,33 +16,37 @@ _TABLE_FUNCTIONS = ("unnest", "range", "generate_series")
 _FORBIDDEN = ("json_serialize_plan", "current_setting", "getenv", "write_log")
 
 
-class BridgePolicy(Policy):
+def bridge_policy(settings: BridgeSettings) -> Policy:
     """Only queries and writes, on the databases that are served."""
+    return Policy(
+        databases=settings.databases,
+        is_served=settings.namespaces,
+        declared=settings.schema,
+        flattens_rows=True,
+        follows_streams=False,
+        spill_limit=settings.memory_limit * SPILL_FACTOR,
+        check_statement=_check_statement,
+        check_query=_check_query,
+        check_table_function=_check_table_function,
+    )
 
-    def __init__(self, settings: BridgeSettings) -> None:
-        super().__init__(
-            databases=settings.databases,
-            is_served=settings.namespaces,
-            declared=settings.schema,
-            flattens_rows=True,
-            follows_streams=False,
-            spill_limit=settings.memory_limit * SPILL_FACTOR,
-        )
 
-    def check_statement(self, opening: str) -> None:
-        if opening not in _STATEMENTS:
-            raise ProgrammingError(f"{opening} is not allowed through the bridge.")
+def _check_statement(opening: str) -> None:
+    if opening not in _STATEMENTS:
+        raise ProgrammingError(f"{opening} is not allowed through the bridge.")
 
-    def check_query(self, open_cursor: OpenCursor, sql: str) -> None:
-        """The functions that it calls are taken from DuckDB's own parse."""
-        with open_cursor() as cursor:
-            [(tree,)] = cursor.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()
-        json.loads(tree, object_hook=_checked)
 
-    def check_table_function(self, name: str) -> None:
-        """`profile`, for one, would show the fields that a mapping leaves out."""
-        if name != "read_collections":
-            raise ProgrammingError(f"The function {name} is not allowed through the bridge.")
+def _check_query(open_cursor: OpenCursor, sql: str) -> None:
+    """The functions that it calls are taken from DuckDB's own parse."""
+    with open_cursor() as cursor:
+        [(tree,)] = cursor.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()
+    json.loads(tree, object_hook=_checked)
+
+
+def _check_table_function(name: str) -> None:
+    """`profile`, for one, would show the fields that a mapping leaves out."""
+    if name != "read_collections":
+        raise ProgrammingError(f"The function {name} is not allowed through the bridge.")
 
 
 def _checked(node: dict[str, Any]) -> str:

@@ -1,6 +1,5 @@
 """What a session's SQL may see and do. The bridge has a stricter policy for its clients."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -12,7 +11,7 @@ OpenCursor = Callable[[], duckdb.DuckDBPyConnection]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Policy(ABC):
+class Policy:
     """The limits of a session. None of them has a default, so that none can be forgotten."""
 
     databases: tuple[str, ...] | None  # If set, a table's name reaches only these.
@@ -22,35 +21,21 @@ class Policy(ABC):
     flattens_rows: bool  # Nested fields show as columns with dotted names.
     follows_streams: bool  # A SELECT of a change stream may wait for events without end.
     spill_limit: int | None  # Bytes of DuckDB's temporary files.
-
-    @abstractmethod
-    def check_statement(self, opening: str) -> None:
-        """Raise if a statement that starts with these words is not allowed. A query has none."""
-
-    @abstractmethod
-    def check_query(self, open_cursor: OpenCursor, sql: str) -> None:
-        """Raise if the query is not allowed. A cursor of DuckDB's can parse it."""
-
-    @abstractmethod
-    def check_table_function(self, name: str) -> None:
-        """Raise if one of the driver's own table functions is not allowed."""
+    # Each of these raises for what is not allowed.
+    check_statement: Callable[[str], None]  # It gets a statement's first words. A query has none.
+    check_query: Callable[[OpenCursor, str], None]  # A cursor of DuckDB's can parse the query.
+    check_table_function: Callable[[str], None]  # It gets the name of one of the driver's own.
 
 
-class _Unrestricted(Policy):
-    """The policy of a program that has connected with its own login."""
-
-    def check_statement(self, opening: str) -> None: ...
-
-    def check_query(self, open_cursor: OpenCursor, sql: str) -> None: ...
-
-    def check_table_function(self, name: str) -> None: ...
-
-
-UNRESTRICTED = _Unrestricted(
+# The policy of a program that has connected with its own login.
+UNRESTRICTED = Policy(
     databases=None,
     is_served=lambda database, collection: True,
     declared=None,
     flattens_rows=False,
     follows_streams=True,
     spill_limit=None,
+    check_statement=lambda opening: None,
+    check_query=lambda open_cursor, sql: None,
+    check_table_function=lambda name: None,
 )

@@ -15,7 +15,7 @@ import mongosql
 from mongosql.cli.main import main
 from mongosql.dbapi.bridge import login
 from mongosql.dbapi.bridge.mysql_errors import FatalMysqlError
-from mongosql.dbapi.bridge.policy import BridgePolicy
+from mongosql.dbapi.bridge.policy import bridge_policy
 from mongosql.dbapi.bridge.settings import BridgeSettings
 from mongosql.dbapi.bridge.stream import PacketStream
 from mongosql.dbapi.sessions import open_session
@@ -243,7 +243,7 @@ def test_no_file_no_write_no_setting_no_other_database(alice, guarded, folder):
 
 
 def test_the_driver_holds_the_same_line_behind_the_translation(uri, guarded):
-    policy = BridgePolicy(replace(SETTINGS, databases=(guarded.name,)))
+    policy = bridge_policy(replace(SETTINGS, databases=(guarded.name,)))
     session = open_session(uri, guarded.name, {"principal": "alice"}, policy)
     with contextlib.closing(session):
         for sql in [
