@@ -27,8 +27,8 @@ from mongosql.writes.dml.shortcuts import WriteShortcut
 from mongosql.writes.encoding import updates
 from mongosql.writes.encoding.plain_values import PlainRow
 from mongosql.writes.encoding.target_column import TargetColumn
-from mongosql.writes.send.sender import DocumentChange, as_request
 from mongosql.writes.send.target import WriteTarget
+from mongosql.writes.send.writer import DocumentChange, as_request
 
 
 class KnownStatistics:

@@ -10,7 +10,7 @@ from mongosql.pushdown.write_commands import ServerExpression, WriteCommand
 from mongosql.writes.encoding import updates
 from mongosql.writes.encoding.target_column import TargetColumn
 from mongosql.writes.encoding.updates import Values
-from mongosql.writes.send.sender import DocumentChange, Update
+from mongosql.writes.send.writer import DocumentChange, Update
 
 
 def assigned_values(

@@ -30,8 +30,8 @@ from mongosql.writes.encoding.plain_values import PlainRow
 from mongosql.writes.encoding.target_column import TargetColumn
 from mongosql.writes.encoding.updates import Values
 from mongosql.writes.lineage import object_ids
-from mongosql.writes.send.sender import DocumentChange, Update
 from mongosql.writes.send.target import WriteTarget
+from mongosql.writes.send.writer import DocumentChange, Update
 
 FILTERS_AT_ONCE = 500
 

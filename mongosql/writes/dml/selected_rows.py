@@ -27,8 +27,8 @@ from mongosql.writes.encoding import documents, updates
 from mongosql.writes.encoding.documents import StoredValue
 from mongosql.writes.encoding.target_column import TargetColumn
 from mongosql.writes.lineage.traced_query import run_traced
-from mongosql.writes.send.sender import DocumentChange
 from mongosql.writes.send.target import WriteTarget
+from mongosql.writes.send.writer import DocumentChange
 
 # Larger old values are sent as `let` variables: an update and its filter share 16 MB, and a
 # command's variables have another 16 MB.

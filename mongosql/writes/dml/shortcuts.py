@@ -15,8 +15,8 @@ from mongosql.engine.runtime.running_statement import RunningStatement
 from mongosql.scan.client.refusals import first_error, is_refusal, is_throttled
 from mongosql.scan.cursors.wire import OTHER_COLLECTION
 from mongosql.sql.write_syntax import WriteStatement
-from mongosql.writes.send.sender import written_before
 from mongosql.writes.send.target import WriteTarget
+from mongosql.writes.send.writer import written_before
 
 LIFETIME = 10  # seconds, after which the BSON types of the columns are looked up again
 _IMMUTABLE_FIELD = 66

@@ -26,8 +26,7 @@ from mongosql.writes.dml.selected_rows import SelectedRows
 from mongosql.writes.dml.stored_columns import excluded_frame, stored_arrays
 from mongosql.writes.dml.values import CastRows
 from mongosql.writes.encoding.documents import StoredValue, as_stored
-from mongosql.writes.send.sender import DocumentChange
-from mongosql.writes.send.writer import ConcurrentChange, DocumentWriter
+from mongosql.writes.send.writer import ConcurrentChange, DocumentChange, DocumentWriter
 
 DUPLICATE_KEY = 11000
 MAX_RACES = 5  # retries for one key; after that, the conflict is not a race

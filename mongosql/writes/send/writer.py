@@ -1,20 +1,29 @@
-"""Divides a statement's writes into commands, and applies the table's ownership to them."""
+"""Sends a statement's writes to one collection, in the transaction if there is one."""
 
+import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import bson
+import pymongo
 from bson.raw_bson import RawBSONDocument
-from pymongo import ReturnDocument
+from pymongo import DeleteMany, DeleteOne, ReturnDocument, UpdateMany, UpdateOne
 from pymongo.client_session import ClientSession
+from pymongo.errors import BulkWriteError, OperationFailure
 
+from mongosql.capabilities import UPDATE_PIPELINES, features_of
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.results.materialized import CHUNK_BYTES
 from mongosql.errors import OperationalError
+from mongosql.pushdown.mql.match import NEVER
+from mongosql.pushdown.statistics import Document
 from mongosql.scan.bson import compiled
-from mongosql.writes.send.sender import DocumentChange, WriteSender, as_request
+from mongosql.scan.client.kills import can_kill_sessions
+from mongosql.scan.client.refusals import first_error, is_throttled
+from mongosql.scan.client.retry import unthrottled
 from mongosql.writes.send.target import WriteTarget
 
 T = TypeVar("T")
@@ -22,16 +31,39 @@ T = TypeVar("T")
 BATCH = 5_000
 INSERTS_PER_COMMAND = 30_000  # Each command waits some milliseconds for its write concern.
 
+_COUNTS = ("nInserted", "nMatched", "nRemoved")
+_THROTTLED_MIDWAY = (
+    "The server throttled an update of many documents, and may have changed some of them; check"
+    " the data before you repeat it."
+)
+
+Update = Document | list[Document] | None  # None deletes.
+
+
+class DocumentChange(NamedTuple):
+    """An update or a delete, with its filter and its command options."""
+
+    filter: Document
+    update: Update
+    options: Document
+    is_single: bool = False  # The filter names one `_id`, so PyMongo may retry the write.
+
 
 class ConcurrentChange(OperationalError):
     """A document changed between the read that selected it and the write."""
 
 
-class DocumentWriter(WriteSender):
+class DocumentWriter:
     """Sends the writes of one attempt at a statement, and collects their count and documents."""
 
     def __init__(self, context: StatementContext, target: WriteTarget, returns: bool) -> None:
-        super().__init__(context, target)
+        self.target = target
+        self.count = 0
+        self._client = target.server.client
+        self._collection = target.raw_collection
+        self._transaction = context.catalog.transaction
+        self._execution = context.execution
+        self.acknowledged = self._collection.write_concern.acknowledged
         self.returns = returns
         self.returned: list[bytes] = []
         self.last_identity: int | None = None
@@ -59,14 +91,13 @@ class DocumentWriter(WriteSender):
         def prepare(chunk: list[bytes]) -> list[RawBSONDocument]:
             if self._owner:
                 chunk = [self._owner.stamped(document, self._transaction_id) for document in chunk]
-            if (
-                compiled.AVAILABLE
-            ):  # So many objects would set off one full collection after another.
+            if compiled.AVAILABLE:
+                # So many objects would set off one full collection after another.
                 return compiled.untracked(RawBSONDocument, chunk)
             return list(map(RawBSONDocument, chunk))
 
         def send(chunk: list[RawBSONDocument]) -> None:
-            self.send_batch(chunk)
+            self._send_batch(chunk)
             self.returned += [bytes(document.raw) for document in chunk] if self.returns else ()
 
         chunks = map(prepare, self._in_commands(documents, len, INSERTS_PER_COMMAND))
@@ -81,7 +112,7 @@ class DocumentWriter(WriteSender):
         """Apply each change to every document that its filter matches."""
         for chunk in self._in_commands(map(self._restricted_to_owner, changes), _size, BATCH):
             with self._using_features_of(chunk[0]):
-                self.send_batch([as_request(change, **change.options) for change in chunk])
+                self._send_batch([as_request(change, **change.options) for change in chunk])
 
     def change_each(self, changes: Iterable[DocumentChange]) -> None:
         """Apply changes to single documents. Raise `ConcurrentChange` if any no longer matches."""
@@ -96,7 +127,7 @@ class DocumentWriter(WriteSender):
                         self._change_and_fetch(change)
                 else:
                     with self._using_features_of(chunk[0]):
-                        self.send_batch(list(map(as_request, chunk)), **options)
+                        self._send_batch(list(map(as_request, chunk)), **options)
         if self.count < wanted and self.acknowledged:
             raise ConcurrentChange(
                 f"Another writer changed {wanted - self.count:,} of the rows after they were read,"
@@ -123,6 +154,87 @@ class DocumentWriter(WriteSender):
         if document is not None:
             self._add_count(1)
             self.returned.append(bytes(document.raw))
+
+    def _send(self, command: Callable[[ClientSession | None], T]) -> T:
+        """Send one write command, and send it again while the server throttles it."""
+        shared, client = self._transaction.shared, self._client
+        cancel_scope = self._execution.cancel_scope
+        if shared:
+            self._transaction.unfinished = self.target.source
+        else:
+            self._transaction.wrote(self.target.source)
+            self._add_count(0)
+        # PyMongo sends maxTimeMS with a write only under its own timeout, which alters retries.
+        is_timed = cancel_scope.server_time_limit() and not can_kill_sessions(client)
+
+        def attempt() -> T:
+            with (
+                cancel_scope.session(client, shared.session if shared else None) as session,
+                pymongo.timeout(cancel_scope.server_time_limit())
+                if is_timed
+                else contextlib.nullcontext(),
+                client.tracker.using(frozenset),
+            ):
+                return command(session if self.acknowledged else None)
+
+        return shared.send(attempt) if shared else unthrottled(attempt)
+
+    def _send_batch(self, requests: Sequence[Any], **options: Any) -> None:
+        """Send writes that fit in one command. After throttling, only the rest is sent again."""
+        remaining = list(requests)
+
+        def command(session: ClientSession | None) -> int:
+            try:
+                if isinstance(remaining[0], RawBSONDocument):
+                    self._collection.insert_many(remaining, session=session)
+                    return len(remaining)
+                result = self._collection.bulk_write(remaining, session=session, **options)
+            except BulkWriteError as error:
+                self._add_count(written_before(error))
+                if is_throttled(error):
+                    del remaining[: first_error(error).position]
+                    if isinstance(remaining[0], UpdateMany):
+                        self._client.tracker.learn(error)
+                        raise OperationalError(_THROTTLED_MIDWAY) from error
+                raise
+            return result.matched_count + result.deleted_count if self.acknowledged else 0
+
+        self._add_count(self._send(command))
+
+    @contextlib.contextmanager
+    def _using_features_of(self, change: DocumentChange) -> Iterator[None]:
+        """A refusal would abort a transaction, so each new feature is first tried outside it."""
+        tracker = self._client.tracker
+        features = features_of([change.filter, change.update], change.options)
+        features |= {UPDATE_PIPELINES} if isinstance(change.update, list) else set()
+        if self._transaction.shared:
+            harmless = DocumentChange({"$and": [NEVER.filter, change.filter]}, change.update, {})
+            request = [as_request(harmless, collation=change.options.get("collation"))]
+            trial = functools.partial(
+                self._collection.bulk_write, request, let=change.options.get("let")
+            )
+            tracker.confirm(features, lambda: unthrottled(trial))
+        with tracker.using(lambda: features):
+            yield
+
+    def _add_count(self, count: int) -> None:
+        self.count += count
+        if not self._transaction.shared:
+            self._execution.written = (self._execution.written or 0) + count
+
+
+def written_before(error: OperationFailure) -> int:
+    """The rows that a command is known to have written before it failed."""
+    return sum((error.details or {}).get(key, 0) for key in _COUNTS)
+
+
+def as_request(
+    change: DocumentChange, **options: Any
+) -> UpdateOne | UpdateMany | DeleteOne | DeleteMany:
+    if change.update:
+        update = UpdateOne if change.is_single else UpdateMany
+        return update(change.filter, change.update, **options)
+    return (DeleteOne if change.is_single else DeleteMany)(change.filter, **options)
 
 
 def _send_in_background(chunks: Iterable[T], send: Callable[[T], None]) -> None:
