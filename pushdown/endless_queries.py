@@ -1,9 +1,8 @@
 """Checks that a query can run on a change stream, and builds the stages that MongoDB applies."""
 
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
-from mongosql.pushdown.analysis.expressions import Reach, Unpushable
-from mongosql.pushdown.analysis.row_by_row import check_row_by_row
-from mongosql.pushdown.analysis.scopes import SelectScope
+from mongosql.pushdown.analysis.expressions import Unpushable
+from mongosql.pushdown.analysis.row_by_row import check_divisible, check_row_by_row
 from mongosql.pushdown.plan import Plan
 from mongosql.pushdown.statistics import Document
 from mongosql.schema import Table
@@ -18,16 +17,9 @@ def endless_table(query: AnalyzedQuery | None) -> Table:
     if len(mentions) != 1 or any(query.tables[name].traits.is_endless for name in query.unplanned):
         raise Unpushable("it must read one change stream once, by its plain name")
     [(source, table)] = mentions
-    while True:
-        scope: SelectScope = source.scope
-        check_row_by_row(query, scope, *(["limit"] if scope is top else []))
-        if scope.reach.get(source) is not Reach.FULL:
-            raise Unpushable(f'its join needs all of "{source.alias}" at once')
-        if scope is top:
-            return table
-        if len(scope.readers) != 1:
-            raise Unpushable("a subquery needs all rows at once")
-        [source] = scope.readers
+    check_row_by_row(query, top, "limit")
+    check_divisible(query, source, top)
+    return table
 
 
 def event_stages(plan: Plan) -> list[Document]:

@@ -28,32 +28,33 @@ _CLAUSES = {
 
 def table_to_split(query: AnalyzedQuery, stats: StatisticsProvider) -> Name:
     """Returns the largest table that can be split, or raises Unpushable with the reason."""
-    scope = query.scopes.inside(query.root)
-    if scope is None:
+    top = query.scopes.inside(query.root)
+    if top is None:
         raise Unpushable("it is not a single SELECT")
-    sizes = _candidates(query, scope, stats)
-    return max(sizes, key=sizes.__getitem__)
-
-
-def _candidates(
-    query: AnalyzedQuery, scope: SelectScope, stats: StatisticsProvider
-) -> dict[Name, int]:
-    check_row_by_row(query, scope)
+    check_row_by_row(query, top)
     sizes: dict[Name, int] = {}
     reasons = []
-    for source in scope.sources:
+    for source in (s for scope in query.scopes for s in scope.sources if not s.inner):
         try:
-            if scope.reach.get(source) is not Reach.FULL:
-                raise Unpushable(f'its join needs all of "{source.alias}" at once')
-            if source.inner:
-                sizes |= _candidates(query, source.inner, stats)
-            else:
-                sizes |= _collection(query, source, stats)
+            check_divisible(query, source, top)
+            sizes |= _collection(query, source, stats)
         except Unpushable as reason:
             reasons.append(reason)
     if not sizes:
         raise reasons[0] if reasons else Unpushable("it reads no collection")
-    return sizes
+    return max(sizes, key=sizes.__getitem__)
+
+
+def check_divisible(query: AnalyzedQuery, source: FromItem, top: SelectScope) -> None:
+    """Raises Unpushable unless each row of the item gets to the SELECT `top` by itself."""
+    scope = source.scope
+    if scope is not top:
+        if len(scope.readers) != 1:
+            raise Unpushable("a subquery needs all rows at once")
+        check_divisible(query, scope.readers[0], top)
+        check_row_by_row(query, scope)
+    if scope.reach.get(source) is not Reach.FULL:
+        raise Unpushable(f'its join needs all of "{source.alias}" at once')
 
 
 def check_row_by_row(query: AnalyzedQuery, scope: SelectScope, *allowed: str) -> None:

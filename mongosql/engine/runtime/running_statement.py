@@ -8,7 +8,6 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import pymongo
@@ -78,18 +77,13 @@ class RunningStatement:
 
         Only time spent in here counts against the timeout. Any failure ends the statement.
         """
-        outcome: Future[T] = Future()
         context = contextvars.copy_context()
 
-        def perform() -> None:
-            try:
-                with translated():
-                    outcome.set_result(context.run(work))
-            except BaseException as error:
-                outcome.set_exception(error)
+        def perform() -> T:
+            with translated():
+                return context.run(work)
 
         started, woken = time.monotonic(), threading.Event()
-        outcome.add_done_callback(lambda _: woken.set())
         waiting = CancelScope(self.cancel_scope)
         waiting.on_stop(woken.set)
         _open.add(self)
@@ -97,7 +91,8 @@ class RunningStatement:
             waiting.check()
             deadline = started + self._timeout - self._spent if self._timeout else math.inf
             self.cancel_scope.deadline = deadline
-            self.cancel_scope.spawn(perform)
+            outcome = self.cancel_scope.submit(perform)
+            outcome.add_done_callback(lambda _: woken.set())
             while not woken.wait(max(min(deadline - time.monotonic(), TICK), 0)):
                 if time.monotonic() >= deadline:
                     self.cancel_scope.stop(TIMED_OUT.format(self._timeout))

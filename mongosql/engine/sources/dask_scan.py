@@ -84,7 +84,7 @@ def scan_range(task: _Task) -> list[DecodedBatch]:
     if any(mismatches) and not scan.table.mismatches_are_null:
         return [piece for piece in found if piece.decoded.mismatches][:1]  # It ends the attempt.
     with translated():
-        table = reduce(duck, scan, pa.Table.from_batches(batches), task.parameters)
+        table = reduce(duck, scan, pa.Table.from_batches(batches), task.parameters).table
     batch = pa.record_batch([column.combine_chunks() for column in table.columns], table.schema)
     decoded = DecodeResult(
         batch, sum(mismatches), [*chain(*culprits)], sum(nulled), [*chain(*novel)]

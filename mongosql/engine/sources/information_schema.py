@@ -1,5 +1,6 @@
 """The provider of information_schema, for the connection's database or else for all."""
 
+import functools
 import itertools
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
@@ -22,7 +23,14 @@ from mongosql.schema import Field, Origin, Table, TableSource, TableTraits, Type
 from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.text import fold
 
-Rows = Iterator[tuple[Any, ...]]
+# The values of all listings of one kind of thing, by their columns. A costly one is a function.
+Row = dict[str, Any]
+
+# The names that the listings have for the parts of a table's name.
+_CATALOG = ("catalog_name", "table_catalog", "database_name", "database")
+_SCHEMA = ("schema_name", "table_schema", "schema", "schemaname")
+_NAME = ("table_name", "view_name", "name", "tbl_name", "tablename", "viewname")
+_PRUNING = {*_SCHEMA, *_NAME, "database", "is_current", "$and", "$or"}
 
 
 class InformationSchemaProvider(TableProvider):
@@ -53,114 +61,99 @@ class _InformationScan(TableScan):
     reader = "the catalog"
 
     def batches(self, access: AccessPath) -> Generator[pa.RecordBatch]:
-        table = self.scan.table.source.collection
-        list_rows, _ = _TABLES[table]
-        names = [field.name for field in _row_type(table).fields]
-        listed = list_rows(self._environment.context, access.filters[0])
-        rows = [dict(zip(names, row, strict=True)) for row in listed]
+        list_rows, _ = _TABLES[self.scan.table.source.collection]
+        rows = [
+            {field.name: _cell(row.get(field.name), field.type) for field in self.scan.row.fields}
+            for row in list_rows(self._environment.context, access.filters[0])
+        ]
         self.report.documents += len(rows)
         yield pa.RecordBatch.from_pylist(rows, self.layout.schema)
 
 
-def _schemata(context: StatementContext, filter: Document) -> Rows:
-    return ((CATALOG_NAME, database) for database in context.catalog.names.database_names())
+def _cell(value: Any, type: Type) -> Any:
+    if isinstance(value, bool) and type.name == "VARCHAR":
+        return "YES" if value else "NO"
+    return value() if callable(value) else value
 
 
-def _listed(
-    context: StatementContext, filter: Document, schema: str, name: str
-) -> Iterator[ListedTable]:
-    """The tables that may pass a filter, given the names of its columns for both their parts."""
-    databases = (d for d in listings.databases(context) if may_pass(filter, {schema: d}))
+def _place(database: str) -> Row:
+    return dict.fromkeys(_CATALOG, CATALOG_NAME) | dict.fromkeys(_SCHEMA, database)
+
+
+def _schemata(context: StatementContext, filter: Document) -> Iterator[Row]:
+    return map(_place, context.catalog.names.database_names())
+
+
+def _listed(context: StatementContext, filter: Document) -> Iterator[tuple[ListedTable, Row]]:
+    """The tables that may pass a filter, each with the parts of its name."""
+    databases = (d for d in listings.databases(context) if may_pass(filter, _place(d)))
     stored = (table for each in databases for table in listings.stored_tables(context, each))
     for table in itertools.chain(stored, listings.temporary_tables(context)):
-        if may_pass(filter, {schema: table.database, name: table.name}):
-            yield table
+        name = _place(table.database) | dict.fromkeys(_NAME, table.name)
+        if may_pass(filter, name):
+            yield table, name
 
 
-def _tables(context: StatementContext, filter: Document) -> Rows:
-    for table in _listed(context, filter, "table_schema", "table_name"):
-        kind = (
-            "VIEW" if table.is_view else "LOCAL TEMPORARY" if table.is_temporary else "BASE TABLE"
-        )
-        yield CATALOG_NAME, table.database, table.name, kind
+def _tables(
+    context: StatementContext, filter: Document, views: bool | None = None
+) -> Iterator[Row]:
+    """`views` is true for views only, and false for the other tables only."""
+    for table, name in _listed(context, filter):
+        if views in (None, table.is_view):
+            yield name | _table_details(context, table)
 
 
-def _views(context: StatementContext, filter: Document) -> Rows:
-    return (row[:3] for row in _tables(context, filter) if row[3] == "VIEW")
+def _table_details(context: StatementContext, table: ListedTable) -> Row:
+    columns = functools.cache(lambda: listings.columns(context, table))
+    kind = "LOCAL TEMPORARY" if table.is_temporary else "BASE TABLE"
+    return {
+        "table_type": "VIEW" if table.is_view else kind,
+        "type": "view" if table.is_view else "table",
+        "temporary": table.is_temporary,
+        "internal": False,
+        "rootpage": 0,
+        "sql": table.definition and table.definition.sql,
+        "estimated_size": lambda: listings.estimated_size(context, table),
+        "column_count": lambda: len(columns()),
+        "column_names": lambda: [column.name for column in columns()],
+        "column_types": lambda: [str(column.type) for column in columns()],
+    }
 
 
-def _columns(context: StatementContext, filter: Document) -> Rows:
-    for table in _listed(context, filter, "table_schema", "table_name"):
+def _columns(context: StatementContext, filter: Document) -> Iterator[Row]:
+    for table, name in _listed(context, filter):
         for position, column in enumerate(listings.columns(context, table), 1):
-            described = column.default, "YES" if column.is_nullable else "NO", str(column.type)
-            place = CATALOG_NAME, table.database, table.name, column.name, position
-            yield *place, *described, None, *column.digits
+            digits = dict(column.type.children) if column.type.id == "decimal" else {}
+            yield name | {
+                "column_name": column.name,
+                "ordinal_position": position,
+                "column_index": position,
+                "internal": False,
+                "column_default": column.default,
+                "is_nullable": column.is_nullable,
+                "data_type": str(column.type),
+                "numeric_precision": digits.get("precision"),
+                "numeric_scale": digits.get("scale"),
+            }
 
 
-def _table_names(context: StatementContext, filter: Document) -> Rows:
+def _table_names(context: StatementContext, filter: Document) -> Iterator[Row]:
     """For SHOW TABLES as a subquery, which can name any database."""
     names = context.catalog.names
     for database in dict.fromkeys(names.database_names() + listings.databases(context)):
         known = {"database": database, "is_current": "YES" if database == names.database else "NO"}
         if may_pass(filter, known):
-            yield from ((*known.values(), name) for name in names.table_kinds(database))
-    yield from ((t.database, "YES", t.name) for t in listings.temporary_tables(context))
+            yield from (known | {"name": name} for name in names.table_kinds(database))
+    for table in listings.temporary_tables(context):
+        yield {"database": table.database, "is_current": "YES", "name": table.name}
 
 
-def _all_tables(context: StatementContext, filter: Document) -> Rows:
-    for table in _listed(context, filter, "schema", "name"):
-        columns = listings.columns(context, table)
-        names, types = [c.name for c in columns], [str(c.type) for c in columns]
-        yield CATALOG_NAME, table.database, table.name, names, types, table.is_temporary
-
-
-def _duckdb_tables(context: StatementContext, filter: Document) -> Rows:
-    for table in _listed(context, filter, "schema_name", "table_name"):
-        if not table.is_view:
-            yield *_duckdb_row(context, table), None, listings.estimated_size(context, table)
-
-
-def _duckdb_views(context: StatementContext, filter: Document) -> Rows:
-    for view in _listed(context, filter, "schema_name", "view_name"):
-        if view.is_view:
-            yield *_duckdb_row(context, view), view.definition and view.definition.sql()
-
-
-def _duckdb_row(context: StatementContext, table: ListedTable) -> tuple[object, ...]:
-    count = len(listings.columns(context, table))
-    return CATALOG_NAME, table.database, table.name, None, False, table.is_temporary, count
-
-
-def _duckdb_columns(context: StatementContext, filter: Document) -> Rows:
-    for table in _listed(context, filter, "schema_name", "table_name"):
-        for position, column in enumerate(listings.columns(context, table), 1):
-            place = CATALOG_NAME, table.database, table.name, column.name, position
-            described = column.default, column.is_nullable, str(column.type)
-            yield *place, None, False, *described, None, *column.digits
-
-
-def _sqlite_master(context: StatementContext, filter: Document) -> Rows:
-    for table in _listed(context, filter, "schema", "name"):
-        sql = table.definition and table.definition.sql()
-        yield "view" if table.is_view else "table", table.name, table.name, 0, sql
-
-
-def _pg_tables(context: StatementContext, filter: Document) -> Rows:
-    return (row[1:3] for row in _tables(context, filter) if row[3] != "VIEW")
-
-
-def _pg_views(context: StatementContext, filter: Document) -> Rows:
-    return (row[1:] for row in _views(context, filter))
-
-
-_PRUNING = {
-    *("table_schema", "table_name", "schema_name", "view_name", "schema", "name", "database"),
-    *("is_current", "$and", "$or"),
-}
+_views = functools.partial(_tables, views=True)
+_base_tables = functools.partial(_tables, views=False)
 _LENGTHS = "character_maximum_length:INTEGER numeric_precision:INTEGER numeric_scale:INTEGER"
 _FLAGS = "comment internal:BOOLEAN temporary:BOOLEAN column_count:BIGINT sql"
 # Each table's rows and columns. A column without a type is VARCHAR.
-_TABLES: dict[str, tuple[Callable[[StatementContext, Document], Rows], str]] = {
+_TABLES: dict[str, tuple[Callable[[StatementContext, Document], Iterator[Row]], str]] = {
     "schemata": (_schemata, "catalog_name schema_name"),
     "tables": (_tables, "table_catalog table_schema table_name table_type"),
     "views": (_views, "table_catalog table_schema table_name"),
@@ -172,25 +165,23 @@ _TABLES: dict[str, tuple[Callable[[StatementContext, Document], Rows], str]] = {
     # These take the place of DuckDB's own listings. See sql/table_functions.py.
     "table_names": (_table_names, "database is_current name"),
     "all_tables": (
-        _all_tables,
+        _tables,
         "database schema name column_names:VARCHAR[] column_types:VARCHAR[] temporary:BOOLEAN",
     ),
     "duckdb_tables": (
-        _duckdb_tables,
+        _base_tables,
         f"database_name schema_name table_name {_FLAGS} estimated_size:BIGINT",
     ),
-    "duckdb_views": (_duckdb_views, f"database_name schema_name view_name {_FLAGS}"),
+    "duckdb_views": (_views, f"database_name schema_name view_name {_FLAGS}"),
     "duckdb_columns": (
-        _duckdb_columns,
+        _columns,
         "database_name schema_name table_name column_name column_index:INTEGER comment"
         f" internal:BOOLEAN column_default is_nullable:BOOLEAN data_type {_LENGTHS}",
     ),
-    **dict.fromkeys(
-        ["sqlite_master", "sqlite_schema"],
-        (_sqlite_master, "type name tbl_name rootpage:INTEGER sql"),
-    ),
-    "pg_tables": (_pg_tables, "schemaname tablename"),
-    "pg_views": (_pg_views, "schemaname viewname"),
+    "sqlite_master": (_tables, "type name tbl_name rootpage:INTEGER sql"),
+    "sqlite_schema": (_tables, "type name tbl_name rootpage:INTEGER sql"),
+    "pg_tables": (_base_tables, "schemaname tablename"),
+    "pg_views": (_views, "schemaname viewname"),
 }
 
 

@@ -38,12 +38,6 @@ class ListedColumn(NamedTuple):
     is_nullable: bool = True
     default: str | None = None
 
-    @property
-    def digits(self) -> tuple[object, ...]:
-        """The precision and scale of a DECIMAL."""
-        is_decimal = self.type.id == "decimal"
-        return tuple(value for _, value in self.type.children) if is_decimal else (None, None)
-
 
 def databases(context: StatementContext) -> list[str]:
     """The connection's database, or all if it has none."""

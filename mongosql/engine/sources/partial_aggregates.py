@@ -1,7 +1,7 @@
 """The partial aggregates of a scan, as a worker computes them and as the query reads them."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import duckdb
@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.duckdb.scope import DuckDBScope, Frame
+from mongosql.engine.results.materialized import MaterializedResult
+from mongosql.engine.results.result import ResultSchema
 from mongosql.engine.runtime.replan import Replan, ReplanReason
 from mongosql.pushdown.plan import PART, Scan
 from mongosql.scan.bson.layout import RowLayout
-from mongosql.sql.text import quote
 
 # Partial results that come back from Arrow as they were. A HUGEINT does so as text.
 _FAITHFUL = {
@@ -21,28 +22,18 @@ _FAITHFUL = {
 }
 
 
-@contextlib.contextmanager
-def _relation(
-    duck: EmbeddedDuckDB, scan: Scan, rows: pa.Table, parameters: Mapping[str, Any]
-) -> Iterator[duckdb.DuckDBPyRelation]:
-    with contextlib.closing(DuckDBScope(duck)) as duckdb_scope:
-        duckdb_scope.define((PART,), Frame(rows, scan.columns))
-        yield duckdb_scope.relation(scan.reduction, parameters)
-
-
-def _as_arrow(relation: duckdb.DuckDBPyRelation) -> pa.Table:
-    columns = (
-        f"#{number}{'::VARCHAR' if type.id == 'hugeint' else ''} AS c{number}"
-        for number, type in enumerate(relation.types, 1)
-    )
-    return relation.select(", ".join(columns)).to_arrow_table()
-
-
 def reduce(
     duck: EmbeddedDuckDB, scan: Scan, rows: pa.Table, parameters: Mapping[str, Any]
-) -> pa.Table:
-    with _relation(duck, scan, rows, parameters) as relation:
-        return _as_arrow(relation)
+) -> MaterializedResult:
+    with contextlib.closing(DuckDBScope(duck)) as scope:
+        scope.define((PART,), Frame(rows, scan.columns))
+        relation = scope.relation(scan.reduction, parameters)
+        columns = (
+            f"#{number + 1}{'::VARCHAR' if type.id == 'hugeint' else ''} AS c{number}"
+            for number, type in enumerate(relation.types)
+        )
+        table = relation.select(", ".join(columns)).to_arrow_table()
+        return MaterializedResult(ResultSchema(relation.columns, relation.types), table)
 
 
 def reduced_view(
@@ -50,13 +41,10 @@ def reduced_view(
 ) -> tuple[pa.Schema, str]:
     """The schema of what workers send, and the select list that restores its names and types."""
     try:
-        with _relation(
-            duck, scan, RowLayout(scan.row).schema.empty_table(), parameters
-        ) as relation:
-            names, types, schema = relation.columns, relation.types, _as_arrow(relation).schema
+        empty = reduce(duck, scan, RowLayout(scan.row).schema.empty_table(), parameters)
     except duckdb.Error as error:
         raise Replan(ReplanReason.PUSHDOWN_FAILED) from error
+    names, types = empty.result_schema.names, empty.result_schema.types
     if any(type.id not in _FAITHFUL for type in types[len(scan.row.fields) :]):
         raise Replan(ReplanReason.PUSHDOWN_FAILED)
-    columns = enumerate(zip(names, types, strict=True), 1)
-    return schema, ", ".join(f"c{n}::{type} AS {quote(name)}" for n, (name, type) in columns)
+    return empty.table.schema, empty.frame(list(names)).columns
