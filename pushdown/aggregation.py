@@ -2,7 +2,7 @@
 
 from sqlglot import exp
 
-from mongosql.pushdown.analysis.column_names import name_of
+from mongosql.pushdown.analysis.column_names import name_of, picks_columns
 from mongosql.pushdown.analysis.expressions import ColumnRef, Unpushable
 from mongosql.pushdown.analysis.scopes import SelectScope, has_only
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
@@ -38,8 +38,7 @@ class Aggregation:
             raise Unpushable("it has a clause that needs every row")
         windows = not self._names.is_aggregation(self._scope)
         for node in self._nodes():
-            spreads = isinstance(node, exp.Star) and not isinstance(node.parent, exp.Count)
-            if spreads or isinstance(node, exp.Query | exp.Columns | exp.PositionalColumn):
+            if picks_columns(node) or isinstance(node, exp.Query | exp.PositionalColumn):
                 raise Unpushable("it has a subquery or a star")
             if self._names.is_volatile(node) or (windows and isinstance(node, exp.Window)):
                 raise Unpushable("it has a function that needs every row")

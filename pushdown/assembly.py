@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sqlglot import exp
 
-from mongosql.pushdown.analysis.column_names import is_named, name_of
+from mongosql.pushdown.analysis.column_names import is_named, name_of, picks_columns
 from mongosql.pushdown.analysis.expressions import (
     Reach,
     Unpushable,
@@ -17,7 +17,7 @@ from mongosql.pushdown.plan import Plan, PushedFilter, Scan, TableReference, sel
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder, SharedScan
 from mongosql.pushdown.statistics import Verdict
 from mongosql.sql.edits import Edit, Span, edited, insertion
-from mongosql.sql.parsed_sql import Node, ParsedSQL, name_span
+from mongosql.sql.parsed_sql import ParsedSQL, name_span
 from mongosql.sql.text import quote
 
 
@@ -63,8 +63,9 @@ def _alias_edits(state: PlannerState, edits: list[Edit]) -> Iterator[Edit]:
         if scope.select is query.root or isinstance(holder, exp.Select):
             continue  # The user's own text names the result, and a subquery's value has no name.
         for item in scope.select.expressions:
-            if isinstance(item, exp.Alias) or name_of(item) or _expands_to_columns(item):
-                continue
+            own = item.walk(prune=lambda inner: isinstance(inner, exp.Query))
+            if isinstance(item, exp.Alias) or name_of(item) or any(map(picks_columns, own)):
+                continue  # A star names its columns after the table's.
             span = query.text.span(item)
             if span and not any(span.start <= edit.span.start < span.end for edit in edits):
                 continue
@@ -72,14 +73,6 @@ def _alias_edits(state: PlannerState, edits: list[Edit]) -> Iterator[Edit]:
                 yield insertion(span.end, f" AS {quote(name)}")
             elif item.find(exp.Query):
                 raise Unpushable("a column's name cannot be kept")
-
-
-def _expands_to_columns(item: Node) -> bool:
-    """Whether an item of a select list has a star, which names its columns after the table's."""
-    return any(
-        isinstance(node, exp.Star | exp.Columns) and not isinstance(node.parent, exp.Count)
-        for node in item.walk(prune=lambda inner: isinstance(inner, exp.Query))
-    )
 
 
 def _scan(state: PlannerState, scan: SharedScan) -> Scan:

@@ -1,6 +1,7 @@
 """The state that the planner's passes work on."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -78,6 +79,14 @@ class ScanBuilder:
     @cached_property
     def capabilities(self) -> Capabilities:
         return self.stats.capabilities(self.table)
+
+    @contextlib.contextmanager
+    def trying(self, otherwise: str) -> Iterator[None]:
+        """Turns Unpushable into a note for EXPLAIN, which starts with what happens instead."""
+        try:
+            yield
+        except Unpushable as refusal:
+            self.notes.append(f"{otherwise}: {refusal}")
 
     def require(self, mql: object, options: Mapping[str, Any] | None = None) -> None:
         """Raise Unpushable unless the server can compute these stages or expressions."""

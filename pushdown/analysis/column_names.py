@@ -42,6 +42,12 @@ def name_of(node: Node) -> Name | None:
     return None
 
 
+def picks_columns(node: Node) -> bool:
+    """Whether it is COLUMNS or a star, other than that of `count(*)`."""
+    is_star = isinstance(node, exp.Star) and not isinstance(node.parent, exp.Count)
+    return is_star or isinstance(node, exp.Columns)
+
+
 def qualifier_of(star: Node) -> Name:
     """The parts before the star in `db.t.*`."""
     return tuple(part.name for part in getattr(star, "parts", ())[:-1])
@@ -233,9 +239,8 @@ class ColumnResolver:
             found = _within(self.output(sources[0], name), scope.reach[sources[0]])
             return found if self.passes_filters(scope) else _within(found, Reach.NONE)
         value = item.unalias()
-        if any(_may_expand(node) for node in item.walk()) and not self._is_list_unnest(
-            scope, value
-        ):
+        may_expand = item.find(exp.Explode, exp.Unnest) or any(map(picks_columns, item.walk()))
+        if may_expand and not self._is_list_unnest(scope, value):
             return Unresolved.UNKNOWN
         own_name = renamed[0] if renamed else item.output_name
         return self.item(scope, item) if fold(name) == fold(own_name) else Unresolved.ABSENT
@@ -272,12 +277,6 @@ def is_named(source: FromItem, qualifier: Name) -> bool:
 
 def _may_have_members(column: ColumnRef | Unresolved) -> bool:
     return isinstance(column, Unresolved) or column.type.kind in (Kind.STRUCT, Kind.MAP, Kind.JSON)
-
-
-def _may_expand(node: Node) -> bool:
-    """Whether it may turn one item of a select list into several columns."""
-    star = isinstance(node, exp.Star) and not isinstance(node.parent, exp.Count)
-    return star or isinstance(node, exp.Columns | exp.Explode | exp.Unnest)
 
 
 def _within(column: ColumnRef | Unresolved, reach: Reach) -> ColumnRef | Unresolved:

@@ -5,12 +5,13 @@ taken for one that would not.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from sqlglot import exp
 
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
-from mongosql.pushdown.analysis.column_names import name_of
+from mongosql.pushdown.analysis.column_names import name_of, picks_columns
 from mongosql.pushdown.analysis.scopes import find_cte, table_name
 from mongosql.schema import Steps
 from mongosql.sql.names import Name
@@ -89,7 +90,7 @@ def uses(
 
     `is_only_text` says whether a node is a string that the value's own type cannot hold.
     """
-    flow = _ValueFlow(query, result_names, is_only_text)
+    flow = _ValueFlow(query, list(map(fold, result_names)), is_only_text)
     for node in query.root.find_all(exp.Table):
         if table_name(node) in tables and not find_cte(node):
             flow.source(node, tuple(step and fold(step) for step in steps), None)
@@ -99,22 +100,17 @@ def uses(
     return flow.found | ({ColumnUse.COMPUTED} if flow.takes_member and flow.counts else set())
 
 
+@dataclass
 class _ValueFlow:
     """Follows a value up the syntax tree. `steps` lead from a node's value to the one followed."""
 
-    def __init__(
-        self,
-        query: AnalyzedQuery,
-        result_names: Sequence[str],
-        is_only_text: Callable[[Node], bool],
-    ) -> None:
-        self._query = query
-        self._result_names = list(map(fold, result_names))
-        self._is_only_text = is_only_text
-        self._visited: set[tuple[int, Steps]] = set()
-        self.found: set[ColumnUse] = set()
-        self.takes_member = False  # The query looks inside the value.
-        self.counts = False  # It counts values, or tests them for NULL.
+    _query: AnalyzedQuery
+    _result_names: list[str]  # Folded.
+    _is_only_text: Callable[[Node], bool]
+    _visited: set[tuple[int, Steps]] = field(default_factory=set)
+    found: set[ColumnUse] = field(default_factory=set)
+    takes_member: bool = False  # The query looks inside the value.
+    counts: bool = False  # It counts values, or tests them for NULL.
 
     def source(self, node: Node, steps: Steps, position: int | None) -> None:
         """An item of FROM has the value in the column `steps[0]`."""
@@ -322,9 +318,7 @@ def _renamed(node: Node, steps: Steps, position: int | None) -> Steps:
 
 def _mentions(pivot: Node, source: Node, name: str | None) -> bool:
     return name == ANY_NAME or any(
-        isinstance(node, exp.Columns)
-        or (isinstance(node, exp.Star) and not isinstance(node.parent, exp.Count))
-        or (isinstance(node, exp.Identifier) and fold(node.name) == name)
+        picks_columns(node) or (isinstance(node, exp.Identifier) and fold(node.name) == name)
         for node in pivot.walk(prune=lambda inner: inner is source)
     )
 

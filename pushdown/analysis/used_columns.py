@@ -1,14 +1,14 @@
 """Finds the columns and members of a table that a query uses. If unsure, it includes more."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 
 from sqlglot import exp
 
 from mongosql import schema
-from mongosql.pushdown.analysis.column_names import ColumnResolver, is_named, name_of
+from mongosql.pushdown.analysis.column_names import ColumnResolver, is_named, name_of, qualifier_of
 from mongosql.pushdown.analysis.expressions import ColumnRef
-from mongosql.pushdown.analysis.scopes import FromItem, SelectScope, has_only
+from mongosql.pushdown.analysis.scopes import FromItem, has_only
 from mongosql.schema import Field, Kind, Type
 from mongosql.sql.names import Name
 from mongosql.sql.parsed_sql import Node
@@ -25,36 +25,23 @@ def find_used_columns(source: FromItem, names: ColumnResolver) -> set[Name]:
     if scope.natural or scope.has("pivots"):
         return {EVERYTHING}
     wanted: set[Name] = set()
-    for node in _mentions(scope):
-        home = names.scopes.of(node)
-        if isinstance(node, exp.Columns | exp.PositionalColumn):
-            wanted |= {EVERYTHING} if home is scope else set()
-        elif isinstance(node, exp.Star):
-            wanted |= _star(node, source, home is scope, names)
-        elif isinstance(node, exp.Column):
-            wanted |= _column(node, source, home, names)
-        else:
-            wanted |= _possible_columns((node.name,), source)
-    return wanted
-
-
-def _mentions(scope: SelectScope) -> Iterator[Node]:
     for node in scope.select.walk(prune=lambda n: n is scope.select.args.get("with_")):
-        if isinstance(node, exp.Identifier | exp.Var):
+        if isinstance(node, exp.Columns | exp.PositionalColumn):
+            wanted |= {EVERYTHING} if names.scopes.of(node) is scope else set()
+        elif isinstance(node, exp.Star):
+            wanted |= _star(node, source, names.scopes.of(node) is scope, names)
+        elif isinstance(node, exp.Column) and isinstance(node.this, exp.Identifier):
+            wanted |= _column(node, source, names)
+        elif isinstance(node, exp.Identifier | exp.Var):
             # USING, EXCLUDE, a method call's subject, or a column taken for a keyword.
             named = isinstance(node.parent, exp.Column | exp.Table | exp.TableAlias)
             if not named and node.arg_key != "alias":
-                yield node
-        elif isinstance(node, exp.Column):
-            if isinstance(node.this, exp.Identifier):
-                yield node
-        elif isinstance(node, exp.Star | exp.Columns | exp.PositionalColumn):
-            yield node
+                wanted |= _possible_columns((node.name,), source)
+    return wanted
 
 
-def _column(
-    node: Node, source: FromItem, home: SelectScope | None, names: ColumnResolver
-) -> set[Name]:
+def _column(node: Node, source: FromItem, names: ColumnResolver) -> set[Name]:
+    home = names.scopes.of(node)
     while isinstance(node.parent, exp.Dot) and name_of(node.parent):
         node = node.parent
     name = name_of(node) or ()
@@ -79,7 +66,7 @@ def _star(star: exp.Star, source: FromItem, here: bool, names: ColumnResolver) -
     item: Node = star
     if isinstance(star.parent, exp.Column):
         item = star.parent
-        candidates = _possible_columns(tuple(part.name for part in star.parent.parts[:-1]), source)
+        candidates = _possible_columns(qualifier_of(item), source)
         if EVERYTHING not in candidates:
             return candidates
     elif not here or isinstance(star.parent, exp.Count):

@@ -29,10 +29,9 @@ Combined = tuple[str, ColumnRef | None]
 class Accumulators:
     """Collects the accumulators of one `$group` stage, and the SQL that combines their results."""
 
-    def __init__(self, translator: ExpressionTranslator, ref: int, collated: bool) -> None:
+    def __init__(self, translator: ExpressionTranslator, ref: int) -> None:
         self._translator = translator
         self._ref = ref
-        self._collated = collated
         self.fields: Document = {}
         self.partials: list[Field] = []
 
@@ -76,7 +75,9 @@ class Accumulators:
         exact_kinds = (Kind.INTEGER, Kind.DECIMAL)
         if not isinstance(argument, ColumnRef) or argument.type.kind not in exact_kinds:
             return self._translator.value(argument)
-        value = self._translator.stored(argument, ordered_types(argument, self._collated))
+        value = self._translator.stored(
+            argument, ordered_types(argument, self._translator.collated)
+        )
         if argument.type.kind is Kind.INTEGER:
             return value
         scale = argument.type.scale
@@ -100,7 +101,7 @@ class Accumulators:
         return (sql, total) if name == "sum" else (f"{sql}::DOUBLE / sum({count})", None)
 
     def _extreme(self, name: str, argument: Expr, chosen: Any) -> Combined:
-        value = ordered_value(self._translator, argument, self._collated)
+        value = ordered_value(self._translator, argument)
         if value.type.kind is Kind.DOUBLE:
             is_nan = {"$eq": [value.expression, NAN]}
             self._translator.hazards.append((is_nan, "MongoDB orders NaN otherwise"))

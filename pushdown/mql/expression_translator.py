@@ -28,6 +28,7 @@ from mongosql.schema import EXACT_IN_DOUBLE, BsonType, Kind, Table, Type, aliase
 FLIPPED = {"=": "=", "<>": "<>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 NEGATED = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 PATTERNS = ("like", "ilike", "starts_with", "ends_with", "contains")
+COLLATION = "the collection's collation compares strings otherwise"
 MISMATCHES = "mismatches read as NULL"
 INVALID_UTF8 = "MongoDB does not mend text that is not UTF-8"
 
@@ -101,7 +102,7 @@ class ExpressionTranslator:
     def __init__(self, constants: ConstantFolder, table: Table, collated: bool) -> None:
         self._constants = constants
         self._table = table
-        self._collated = collated
+        self.collated = collated
         self._expected: dict[str, frozenset[BsonType]] = {}  # The BSON types counted on, by path.
         self._as_doubles: set[str] = set()  # The paths whose longs are counted on to be exact.
         self._narrower = False  # Some value that fits its column is not of those types.
@@ -228,8 +229,8 @@ class ExpressionTranslator:
         return [_cast(value, type) if value else next(literals) for value in values]
 
     def _compare(self, operator: str, left: MqlValue, right: MqlValue) -> Any:
-        if self._collated and left.type.kind is Kind.TEXT:
-            raise Unpushable("the collection's collation compares strings otherwise")
+        if self.collated and left.type.kind is Kind.TEXT:
+            raise Unpushable(COLLATION)
         if ">" in operator and operator != "<>":
             operator, left, right = FLIPPED[operator], right, left
         test: Any = {_OPERATORS[operator]: [left.expression, right.expression]}

@@ -21,6 +21,7 @@ from mongosql.pushdown.analysis.expressions import (
 from mongosql.pushdown.mql import comparisons, patterns, periods
 from mongosql.pushdown.mql.constants import ConstantFolder
 from mongosql.pushdown.mql.expression_translator import (
+    COLLATION,
     FLIPPED,
     INVALID_UTF8,
     MISMATCHES,
@@ -34,7 +35,6 @@ from mongosql.pushdown.statistics import Document, FoldedConstants
 from mongosql.schema import BsonType, Kind, Table
 
 TRUE = Constant("TRUE", (True,))
-COLLATION = "the collection's collation compares strings otherwise"
 FLATTENED = "flattening reads some of the field's values as NULL"
 CASTS = "the driver casts text to the column's type"
 ELEMENTS = "MongoDB finds the documents, and DuckDB the elements"

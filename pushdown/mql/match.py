@@ -24,18 +24,16 @@ class Match(NamedTuple):
         """Returns the same filter, marked as passing more than the condition does."""
         return Match(self.filter, self.why_inexact or why_inexact)
 
-    def uses(self, operator: str) -> bool:
-        return _uses(self.filter, operator)
-
 
 ALWAYS = Match({})
 NEVER = Match({"_id": {"$in": []}})
 
 
-def _uses(filter: Document, operator: str) -> bool:
+def operators(filter: Document) -> set[str]:
+    """The keys of a filter and of its tests, also inside `$and` and `$or`."""
     parts = [*filter.get("$and", ()), *filter.get("$or", ())]
     parts += [test for test in filter.values() if isinstance(test, dict)]
-    return operator in filter or any(_uses(part, operator) for part in parts)
+    return set(filter).union(*map(operators, parts))
 
 
 def all_of(matches: Iterable[Match]) -> Match:

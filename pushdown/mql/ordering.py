@@ -2,8 +2,7 @@
 
 from mongosql import schema
 from mongosql.pushdown.analysis.expressions import ColumnRef, Expr, Unpushable
-from mongosql.pushdown.mql.expression_translator import ExpressionTranslator, MqlValue
-from mongosql.pushdown.mql.filter_translator import COLLATION
+from mongosql.pushdown.mql.expression_translator import COLLATION, ExpressionTranslator, MqlValue
 from mongosql.schema import BsonType, Kind
 
 
@@ -28,10 +27,10 @@ def ordered_types(column: ColumnRef, collated: bool) -> frozenset[BsonType]:
     return type.decoding.holds & (tags or set())
 
 
-def ordered_value(translator: ExpressionTranslator, expr: Expr, collated: bool) -> MqlValue:
+def ordered_value(translator: ExpressionTranslator, expr: Expr) -> MqlValue:
     if isinstance(expr, ColumnRef) and expr.type.kind is not Kind.DOUBLE:
-        return translator.stored(expr, ordered_types(expr, collated))
+        return translator.stored(expr, ordered_types(expr, translator.collated))
     value = translator.value(expr)
-    if collated and value.type.kind is Kind.TEXT:
+    if translator.collated and value.type.kind is Kind.TEXT:
         raise Unpushable(COLLATION)
     return value

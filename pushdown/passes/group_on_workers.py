@@ -32,10 +32,8 @@ def group_on_workers(state: PlannerState) -> None:
             continue
         builder = state.builders[ref]
         if builder.is_filter_only and state.stats.runs_on_workers(builder.table):
-            try:
+            with builder.trying("the workers do not group"):
                 _WorkerGrouping(state, scope, builder).apply()
-            except Unpushable as refusal:
-                builder.notes.append(f"the workers do not group: {refusal}")
 
 
 class _WorkerGrouping(Aggregation):

@@ -8,7 +8,7 @@ from mongosql.pushdown.analysis.expressions import (
 )
 from mongosql.pushdown.analysis.scopes import Conjunct
 from mongosql.pushdown.cost import model
-from mongosql.pushdown.mql.match import Match
+from mongosql.pushdown.mql.match import Match, operators
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
 from mongosql.pushdown.statistics import Verdict
 
@@ -48,9 +48,9 @@ def _match(state: PlannerState, builder: ScanBuilder, expr: Expr) -> Match:
         return Match({}, match.why_inexact or "the table cannot apply it")
     if verdict is Verdict.SUPERSET:
         return match.inexact("the table applies it only in part")
-    if state.mode == "max" or not (match.uses("$expr") or match.uses("$regex")):
+    if state.mode == "max" or not (slow := operators(match.filter) & {"$expr", "$regex"}):
         return match
-    costs, computed = builder.costs, match.uses("$expr")
+    costs, computed = builder.costs, "$expr" in slow
     # An expression is slow, and so is a pattern for how little it saves when most documents pass.
     may_cost_more = computed or (
         costs.documents > model.SMALL and costs.selectivity(match.filter) > 0.5

@@ -19,11 +19,11 @@ from mongosql.pushdown.analysis.expressions import (
     FunctionCall,
     Unpushable,
     columns,
+    walk,
 )
 from mongosql.pushdown.analysis.scopes import SelectScope, has_only
 from mongosql.pushdown.mql.accumulators import Accumulators
-from mongosql.pushdown.mql.expression_translator import NATIVE, ExpressionTranslator
-from mongosql.pushdown.mql.filter_translator import COLLATION
+from mongosql.pushdown.mql.expression_translator import COLLATION, NATIVE, ExpressionTranslator
 from mongosql.pushdown.mql.match import Match, any_of
 from mongosql.pushdown.plan import FAULT
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
@@ -40,10 +40,8 @@ def push_group_by(state: PlannerState) -> None:
     for scope in state.query.scopes:
         builder = state.sole_builder(scope)
         if builder and (scope.has("distinct") or state.query.names.is_aggregation(scope)):
-            try:
+            with builder.trying("DuckDB groups"):
                 _ServerGrouping(state, scope, builder).push()
-            except Unpushable as refusal:
-                builder.notes.append(f"DuckDB groups: {refusal}")
 
 
 class _ServerGrouping(Aggregation):
@@ -52,7 +50,7 @@ class _ServerGrouping(Aggregation):
     def __init__(self, state: PlannerState, scope: SelectScope, builder: ScanBuilder) -> None:
         super().__init__(state, scope, builder)
         self._translator = ExpressionTranslator(state.constants, builder.table, builder.collated)
-        self._accumulators = Accumulators(self._translator, builder.number, builder.collated)
+        self._accumulators = Accumulators(self._translator, builder.number)
         self._keys: Document = {}
         self._carried: dict[tuple[str, ...], Field] = {}  # By the names of the table's column.
 
@@ -189,7 +187,9 @@ class _ServerGrouping(Aggregation):
         exprs = [
             expr
             for expr in map(self._to_expr.of, parsed)
-            if totals.issuperset(columns(expr)) and not _tests_null(expr)
+            if totals.issuperset(columns(expr))
+            # IS NULL is unsafe, since MongoDB's sum of nothing is 0.
+            if not any(isinstance(e, FunctionCall) and e.name == "is_null" for e in walk(expr))
         ]
         match = conditions.match(FunctionCall("and", tuple(exprs)))
         return match if match.filter else None
@@ -204,10 +204,3 @@ class _ServerGrouping(Aggregation):
             f"{quote(f.name)} := {self._rebuilt((*names, f.name), f.type)}" for f in type.fields
         )
         return f"struct_pack({', '.join(members)})"
-
-
-def _tests_null(expr: Expr) -> bool:
-    """Whether the expression has IS NULL, which is unsafe since MongoDB's sum of nothing is 0."""
-    return isinstance(expr, FunctionCall) and (
-        expr.name == "is_null" or any(map(_tests_null, expr.args))
-    )

@@ -16,12 +16,9 @@ MAX_ROWS = 2**31 - 1
 def push_limits(state: PlannerState) -> None:
     for scope in state.query.scopes:
         builder = scope.has("limit") and state.scan_behind(scope, "limit", "offset", "order")
-        if not builder:
-            continue
-        try:
-            _push(state, scope, builder)
-        except Unpushable as refusal:
-            builder.notes.append(f"DuckDB applies the limit: {refusal}")
+        if builder:
+            with builder.trying("DuckDB applies the limit"):
+                _push(state, scope, builder)
 
 
 def _push(state: PlannerState, scope: SelectScope, builder: ScanBuilder) -> None:

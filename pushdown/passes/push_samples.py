@@ -18,6 +18,7 @@ from mongosql.sql.parsed_sql import Node, name_span
 # collection. Otherwise it sorts all of them in memory, by a random key.
 JUMPING_SHARE = 0.05
 MAX_DRAWN = 1_000_000  # The server and the driver each keep the ids in memory.
+_IN_DUCKDB = "DuckDB draws the sample"
 
 
 def push_samples(state: PlannerState) -> None:
@@ -29,18 +30,12 @@ def push_samples(state: PlannerState) -> None:
                 sampled.append((scope.select, scope.sources[0]))
             else:
                 for ref in [s.ref for s in scope.sources if s.ref is not None][:1]:
-                    _refuse(state.builders[ref], "it is a sample of a join or of a sample")
+                    why = "it is a sample of a join or of a sample"
+                    state.builders[ref].notes.append(f"{_IN_DUCKDB}: {why}")
         for holder, source in sampled:
-            if not (builder := _scan_of(state, source)):
-                continue
-            try:
-                _push(state, scope, builder, holder.args["sample"])
-            except Unpushable as refusal:
-                _refuse(builder, str(refusal))
-
-
-def _refuse(builder: ScanBuilder, why: str) -> None:
-    builder.notes.append(f"DuckDB draws the sample: {why}")
+            if builder := _scan_of(state, source):
+                with builder.trying(_IN_DUCKDB):
+                    _push(state, scope, builder, holder.args["sample"])
 
 
 def _scan_of(state: PlannerState, source: FromItem) -> ScanBuilder | None:

@@ -140,7 +140,7 @@ def _sort(state: PlannerState, builder: ScanBuilder, keys: list[SortKey], rows: 
     for number, key in enumerate(keys):
         if any(column.ref != builder.number for column in columns(key.expr)):
             raise Unpushable("its order depends on another table")
-        value = ordered_value(translator, key.expr, builder.collated)
+        value = ordered_value(translator, key.expr)
         added[f"__rank{number}"] = _rank(value, key)
         added[f"__key{number}"] = {"$ifNull": [value.expression, None]}
         order |= {f"__rank{number}": 1, f"__key{number}": -1 if key.descending else 1}

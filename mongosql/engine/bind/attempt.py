@@ -50,7 +50,11 @@ class QueryAttempt:
             self.inference_of, types, self.mixed.uses, notify, may_restart
         )
         self.stats = TableStatistics(
-            context.session, self.cancel_scope, self.providers, self._evaluate
+            context.catalog,
+            context.session.options,
+            self.cancel_scope,
+            self.providers,
+            self._evaluate,
         )
         self.environment = ScanEnvironment(context, self.cancel_scope, self.stats, self.mismatches)
         self.scans = ScanScheduler(self.environment, self.providers)

@@ -66,18 +66,21 @@ class Binder:
         self._key: Hashable | None = None  # None if its result schema and plan must not be cached.
 
     def bind(self) -> BoundQuery:
-        if bound := self._bind_as_before():
-            return bound
-        unknown = [name for name in self._parsed.names if not self._resolve(name)]
-        self._prepare(unknown)
-        result_schema = self._cached_result_schema()
+        attempt = self._attempt
+        if not (result_schema := self._bind_as_before()):
+            unknown = [name for name in self._parsed.names if not self._resolve(name)]
+            result_schema = self._prepare(unknown)
+        attempt.has_skipped_binding = result_schema is not None
         while result_schema is None:
-            result_schema = self._ask_duckdb()
-            if result_schema is None:
+            if (result_schema := self._ask_duckdb()) is None:
                 self._prepare(unknown)
-        return self._bound(result_schema)
+            elif self._key is not None:
+                self._prepared.result_schemas[self._key] = result_schema
+        attempt.mixed.result_names = result_schema.names
+        sql, query = self._parsed.statement.sql, self._prepared.query
+        return BoundQuery(sql, result_schema, query, self._tables, self._native, self._plan_cache())
 
-    def _bind_as_before(self) -> BoundQuery | None:
+    def _bind_as_before(self) -> ResultSchema | None:
         """Binds without a round trip, if the query has just run and its scans can verify that."""
         attempt, names = self._attempt, self._parsed.names
         if not (attempt.uses_caches and attempt.may_assume_tables and names):
@@ -86,26 +89,12 @@ class Binder:
         if len(assumed) == len(names):
             for name, table in assumed.items():
                 self._add(name, table)
-            self._prepare([])
-            if result_schema := self._cached_result_schema():
-                return self._bound(result_schema)
+            if result_schema := self._prepare([]):
+                return result_schema
         attempt.providers.drop_assumptions()
         self._tables.clear()
         attempt.document_tables.clear()
         return None
-
-    def _cached_result_schema(self) -> ResultSchema | None:
-        found = self._prepared.result_schemas.get(self._key)
-        self._attempt.has_skipped_binding = found is not None
-        return found
-
-    def _bound(self, result_schema: ResultSchema) -> BoundQuery:
-        prepared = self._prepared
-        if self._key is not None and not self._attempt.has_skipped_binding:
-            prepared.result_schemas[self._key] = result_schema
-        self._attempt.mixed.result_names = result_schema.names
-        sql, cache = self._parsed.statement.sql, self._plan_cache()
-        return BoundQuery(sql, result_schema, prepared.query, self._tables, self._native, cache)
 
     def _plan_cache(self) -> PlanCache | None:
         query, tables = self._prepared.query, self._tables.values()
@@ -151,7 +140,8 @@ class Binder:
         if table.traits.has_documents:
             self._attempt.document_tables[name] = table
 
-    def _prepare(self, unknown: list[Name]) -> None:
+    def _prepare(self, unknown: list[Name]) -> ResultSchema | None:
+        """Analyzes the query for its tables, and returns its result's schema if that is cached."""
         retyped = {name: retyped_paths(each.frame) for name, each in self._native.items()}
         tables = {**self._key_senders(unknown, any(retyped.values())), **self._tables}
         self._prepared = self._parsed.prepared_for(tables)
@@ -162,6 +152,7 @@ class Binder:
         query, attempt = self._prepared.query, self._attempt
         is_cached = attempt.uses_caches and self._schemas_decide()
         self._key = parameter_key(query, attempt.parameters) if query and is_cached else None
+        return self._prepared.result_schemas.get(self._key)
 
     def _key_senders(self, unknown: list[Name], are_needed: bool) -> dict[Name, Table]:
         """Frames and files, if the query also has a table that their join keys could narrow."""

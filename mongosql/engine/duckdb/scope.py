@@ -123,10 +123,6 @@ class DuckDBScope:
         text, used = self._for_duckdb(sql, parameters)
         return self.cursor.sql(text, params=used)
 
-    def store(self, name: str, query: str, parameters: Mapping[str, Any]) -> None:
-        """Run a query, and keep its rows as a temporary table."""
-        self.execute(f"CREATE TEMP TABLE {quote(name)} AS {query}", parameters)
-
     def execute(self, sql: str, parameters: Mapping[str, Any]) -> duckdb.DuckDBPyConnection:
         return self.cursor.execute(*self._for_duckdb(sql, parameters))
 

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import pyarrow as pa
 
@@ -15,8 +15,7 @@ HELD_BYTES = 128 * 2**20
 
 
 def collect(batches: Iterator[pa.RecordBatch], schema: pa.Schema, duck: EmbeddedDuckDB) -> pa.Table:
-    kept = _buffered(batches, schema, duck, HELD_BYTES, pa.memory_map)
-    return kept if isinstance(kept, pa.Table) else kept.read_all()
+    return stage(batches, schema, duck, None)
 
 
 def stage(
@@ -29,21 +28,7 @@ def stage(
 
     Under a memory limit the file is not mapped, since its pages would count as used memory.
     """
-    if memory_limit is None:
-        return collect(batches, schema, duck)
-    kept = _buffered(batches, schema, duck, min(memory_limit // 8, HELD_BYTES), pa.OSFile)
-    if isinstance(kept, pa.Table):
-        return kept
-    return ArrowStream(schema, lambda: map(kept.get_batch, range(kept.num_record_batches)))
-
-
-def _buffered(
-    batches: Iterator[pa.RecordBatch],
-    schema: pa.Schema,
-    duck: EmbeddedDuckDB,
-    most: int,
-    open_file: Callable[[str], pa.NativeFile],
-) -> pa.Table | pa.ipc.RecordBatchFileReader:
+    most = HELD_BYTES if memory_limit is None else min(memory_limit // 8, HELD_BYTES)
     held, size = [], 0
     for batch in batches:
         held.append(batch)
@@ -57,7 +42,10 @@ def _buffered(
         with pa.ipc.new_file(path, schema) as writer:
             for batch in itertools.chain(held, batches):
                 writer.write(batch)
-        return pa.ipc.open_file(open_file(path))
+        if memory_limit is None:
+            return pa.ipc.open_file(pa.memory_map(path)).read_all()
+        file = pa.ipc.open_file(pa.OSFile(path))
+        return ArrowStream(schema, lambda: map(file.get_batch, range(file.num_record_batches)))
     finally:
         with contextlib.suppress(PermissionError):  # Windows keeps it until the folder goes.
             os.unlink(path)

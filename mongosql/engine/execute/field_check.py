@@ -35,8 +35,8 @@ class FieldCheck:
         """Raises Replan if a field has vanished."""
         self._attempt.scans.keeps_examples = False
         for created in self._attempt.scans.created:
-            batch = created.report.example
-            created.report.example = None
+            batch = created.example
+            created.example = None
             if batch and (unseen := self._unseen.get(created.scan.table.source)):
                 unseen.difference_update(paths_of(created.scan.row, batch.to_struct_array()))
         answers = [started.result() for started in self._started]

@@ -3,7 +3,7 @@
 import contextlib
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import duckdb
 from pymongo.errors import DocumentTooLarge, EncryptionError, OperationFailure
@@ -57,7 +57,7 @@ class Restrictions:
             return Plan(bound.sql)
         stats, cache = attempt.stats, bound.plan_cache
         if not measures:
-            stats = stats.without_measuring()
+            stats = replace(stats, measures=False)
             cache = cache and cache._replace(context=(cache.context, "unmeasured"))
         mode = attempt.context.session.mode
         try:

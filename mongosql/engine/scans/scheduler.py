@@ -57,9 +57,9 @@ class ScanScheduler:
 
     def progress(self) -> tuple[int, int]:
         """The documents read, and those expected if every scan so far has an estimate."""
-        reports = [scan.report for scan in self.created if scan.report.access]
-        expected = [report.expected for report in reports]
-        return sum(report.documents for report in reports), sum(expected) if all(expected) else 0
+        started = [scan for scan in self.created if scan.access]
+        expected = [scan.expected for scan in started]
+        return sum(scan.documents for scan in started), sum(expected) if all(expected) else 0
 
     def access(self, scan: Scan, keys: Mapping[RuntimeFilter, JoinKeys]) -> AccessPath:
         options, stats = self._session.options, self._environment.stats
@@ -78,21 +78,21 @@ class ScanScheduler:
         return max(self._session.options.buffer_size // BATCHES_PER_BUFFER, MIN_BATCH_BYTES)
 
     def batches(self, scan: TableScan, access: AccessPath) -> Generator[pa.RecordBatch]:
-        scan.report.access, started = access, time.perf_counter()
+        scan.access, started = access, time.perf_counter()
         try:
             batches = scan.batches(access)
             if scan.scan.fills_vectors:
                 batches = _in_whole_vectors(batches)
             with contextlib.closing(batches):
                 for batch in batches:
-                    if self.keeps_examples and not scan.report.example:
-                        scan.report.example = batch
+                    if self.keeps_examples and not scan.example:
+                        scan.example = batch
                     yield batch
         except Exception as error:
             self.failure = self.failure or error
             raise
         finally:
-            scan.report.seconds += time.perf_counter() - started
+            scan.seconds += time.perf_counter() - started
 
     def expose(
         self, scope: DuckDBScope, tables: Mapping[Name, Table], native: Mapping[Name, TableProvider]
@@ -155,7 +155,7 @@ class ScanScheduler:
         def read() -> tuple[Frame, int]:
             with contextlib.closing(self.batches(created, access)) as batches:
                 data = stage(batches, schema, session.duck, session.options.memory_limit)
-            rows = created.report.documents if isinstance(data, ArrowStream) else 0
+            rows = created.documents if isinstance(data, ArrowStream) else 0
             return Frame(data, columns), rows
 
         return read

@@ -1,19 +1,19 @@
 """Answers to the planner's questions. What was measured is kept for the process."""
 
-import copy
 import math
 import os
 import secrets
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pymongo.errors import OperationFailure
 
 from mongosql.capabilities import Capabilities
-from mongosql.engine.context.session_state import SessionState
+from mongosql.catalog.catalog import Catalog
 from mongosql.engine.sources.registry import ProviderRegistry
+from mongosql.options import Options
 from mongosql.pushdown.cost.model import FAST_LINK, SMALL
 from mongosql.pushdown.selectivity import DocumentSample
 from mongosql.pushdown.statistics import (
@@ -33,28 +33,17 @@ PROBE_PIECES = 32
 LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
 
 
+@dataclass
 class TableStatistics:
     """The planner's `StatisticsProvider`. It asks each table's provider, or measures the server."""
 
-    def __init__(
-        self,
-        session: SessionState,
-        cancel_scope: CancelScope,
-        providers: ProviderRegistry,
-        evaluate: Callable[[str], FoldedConstants | None],
-    ) -> None:
-        self._catalog = session.catalog
-        self._options = session.options
-        self._cancel_scope = cancel_scope
-        self._providers = providers
-        self.evaluate = evaluate
-        self.measures = True
-
-    def without_measuring(self) -> "TableStatistics":
-        """A copy that times nothing: it assumes a fast link, and that each pipeline is too slow."""
-        other = copy.copy(self)
-        other.measures = False
-        return other
+    _catalog: Catalog
+    _options: Options
+    _cancel_scope: CancelScope
+    _providers: ProviderRegistry
+    evaluate: Callable[[str], FoldedConstants | None]
+    # If false it times nothing: it assumes a fast link, and that each pipeline is too slow.
+    measures: bool = True
 
     def statistics(self, table: Table) -> Statistics:
         return self._providers.of(table).statistics()

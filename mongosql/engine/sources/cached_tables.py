@@ -69,11 +69,11 @@ class CachedScan(TableScan):
 
     def frame(self) -> Frame:
         (values, left_out, _), columns = self._rows, self.scan.columns
-        self.report.access, self.report.documents = AccessPath(({},)), self._copy.live_rows
+        self.access, self.documents = AccessPath(({},)), self._copy.live_rows
         if batches := list(self._irregular_batches()):
             values = pa.concat_tables([values, pa.Table.from_batches(batches)])
         # The last rows are the newest. Earlier ones may be dead, and have fields that are gone.
-        self.report.example = next(filter(len, reversed(values.to_batches())), None)
+        self.example = next(filter(len, reversed(values.to_batches())), None)
         if left_out is None:
             return Frame(values, columns)
         marker = LEFT_OUT
@@ -88,7 +88,7 @@ class CachedScan(TableScan):
     def batches(self, access: AccessPath) -> Generator[pa.RecordBatch]:
         """The irregular rows come first, while they can still make the query start again."""
         values, left_out, _ = self._rows
-        self.report.documents = self._copy.live_rows
+        self.documents = self._copy.live_rows
         yield from self._irregular_batches()
         yield from values.to_batches() if left_out is None else without_rows(values, left_out)
 
@@ -106,4 +106,4 @@ class CachedScan(TableScan):
             yield f"irregular rows: {count:,}, which are read from MongoDB by their ids"
 
     def explain_analyze(self) -> Iterator[str]:
-        yield f"returned: {self.report.documents:,} rows of the copy"
+        yield f"returned: {self.documents:,} rows of the copy"

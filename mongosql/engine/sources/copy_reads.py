@@ -69,11 +69,11 @@ class _ColumnScan(MongoScan):
         self._decode = decode
 
     def _decoded(self, arrays: Generator[memoryview]) -> Generator[pa.RecordBatch]:
-        report, execution = self.report, self._environment.context.execution
-        usual, execution.reading = execution.reading, lambda: (report.documents, report.expected)
+        execution = self._environment.context.execution
+        usual, execution.reading = execution.reading, lambda: (self.documents, self.expected)
         with contextlib.closing(arrays):
             for array in arrays:
                 for batch in self._decode(array):
-                    report.documents += len(batch)
+                    self.documents += len(batch)
                     yield batch
         execution.reading = usual

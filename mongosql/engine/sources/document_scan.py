@@ -38,8 +38,8 @@ class DocumentScan(TableScan):
     def _checked(self, batches: Generator[DecodedBatch]) -> Generator[pa.RecordBatch]:
         with contextlib.closing(batches):
             for decoded, documents, size in batches:
-                self.report.bytes += size
-                self.report.documents += documents
+                self.bytes += size
+                self.documents += documents
                 self._check(decoded)
                 yield decoded.batch
 

@@ -66,7 +66,7 @@ class _InformationScan(TableScan):
             {field.name: _cell(row.get(field.name), field.type) for field in self.scan.row.fields}
             for row in list_rows(self._environment.context, access.filters[0])
         ]
-        self.report.documents += len(rows)
+        self.documents += len(rows)
         yield pa.RecordBatch.from_pylist(rows, self.layout.schema)
 
 

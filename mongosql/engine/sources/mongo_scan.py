@@ -18,7 +18,7 @@ from mongosql.engine.sources.provider import ScanEnvironment
 from mongosql.engine.sources.requests import resumable_request, scan_request, top_n_requests
 from mongosql.engine.sources.source_check import SourceCheck
 from mongosql.pushdown.cost.access_paths import AccessPath
-from mongosql.pushdown.mql.match import NEVER, Match
+from mongosql.pushdown.mql.match import NEVER, operators
 from mongosql.pushdown.plan import FAULT, IndexTopN, Plan, Scan
 from mongosql.pushdown.statistics import Document
 from mongosql.scan.bson.layout import DecodeResult, nested_column
@@ -44,13 +44,14 @@ class MongoScan(DocumentScan):
         self._collection = collection
         self._server = environment.context.catalog.server(scan.table.source)
         self._computes = scan.row.field(FAULT) is not None and bool(scan.stages)
+        self._requests: list[wire.AggregateRequest] = []  # Those that have been sent.
         self._samples = any("$sample" in stage for stage in scan.stages)
 
     def batches(self, access: AccessPath) -> Generator[pa.RecordBatch]:
         scan, environment = self.scan, self._environment
         is_whole = access.filters == ({},) and all("$project" in stage for stage in scan.stages)
         if is_whole and scan.table.stored and not scan.top_n:
-            self.report.expected = environment.stats.statistics(scan.table).documents
+            self.expected = environment.stats.statistics(scan.table).documents
         if self._collection.reads_each_member and not scan.divisible:
             raise Replan(ReplanReason.FEATURE_LACKING)  # The server refused since it was planned.
         key, ranges = self._ranges(access)
@@ -108,7 +109,7 @@ class MongoScan(DocumentScan):
             if scan.top_n and filters:
                 yield from self._read_top_n(scan.top_n)
                 return
-            self.report.requests = requests
+            self._requests = requests
             if scan.reduction or (
                 len(ranges) > 1 and environment.stats.runs_on_workers(scan.table)
             ):
@@ -121,7 +122,7 @@ class MongoScan(DocumentScan):
         except OperationFailure as failure:
             hinted = scan.top_n or isinstance(options.get("hint"), str)  # The index may be gone.
             computed = self._computes or self._samples or hinted
-            computed = computed or any(Match(f).uses("$expr") for f in filters)
+            computed = computed or any("$expr" in operators(f) for f in filters)
             if computed and _may_be_due_to_pipeline(failure) and environment.mismatches.may_restart:
                 raise Replan(ReplanReason.PUSHDOWN_FAILED) from failure
             raise
@@ -135,7 +136,7 @@ class MongoScan(DocumentScan):
         """A warning may be worded after the attempt has ended, so it has the statement's scope."""
         statement = self._environment.context.cancel_scope
         lasting = replace(self._collection, cancel_scope=statement, on_open=None)
-        return DocumentSource(lasting, self.report.requests)
+        return DocumentSource(lasting, self._requests)
 
     def _read_top_n(self, top_n: IndexTopN) -> Iterator[pa.RecordBatch]:
         mismatch_filter, *parts = top_n_requests(self.scan, top_n)
@@ -158,15 +159,15 @@ class MongoScan(DocumentScan):
                 return
 
     def _along(self, request: wire.AggregateRequest, first: int) -> Generator[pa.RecordBatch]:
-        self.report.requests.append(request)
+        self._requests.append(request)
         sizes = (min(first << doublings, wire.LATER_BATCHES) for doublings in range(2**62))
         source = self._collection.batches(request, sizes.__next__)
         with contextlib.closing(source):
             yield from self._decoded(array for array, _ in source)
 
     def explain(self, plan: Plan, access: AccessPath) -> Iterator[str]:
-        scan, has_run = self.scan, self.report.access is not None
-        requests = self.report.requests or (
+        scan, has_run = self.scan, self.access is not None
+        requests = self._requests or (
             top_n_requests(scan, scan.top_n)
             if scan.top_n
             else [scan_request(scan, access.filters[0], access.options)]
@@ -182,8 +183,8 @@ class MongoScan(DocumentScan):
 
     def explain_analyze(self) -> Iterator[str]:
         if not self.scan.table.source.hidden:  # The server's counts would include hidden documents.
-            limit = max(self.report.documents, 1) if self.scan.top_n else None
-            yield from examined_lines(self._collection, self.report.requests, limit)
+            limit = max(self.documents, 1) if self.scan.top_n else None
+            yield from examined_lines(self._collection, self._requests, limit)
         yield from super().explain_analyze()
 
 

@@ -96,7 +96,9 @@ class FileProvider(TableProvider):
             columns = ", ".join(quote(field.name) for field in scan.row.fields)
             tests = " AND ".join(f"({test})" for test in mention.own_tests) or "TRUE"
             query = f"SELECT {columns} FROM {self._sql} AS {quote(mention.alias)} WHERE {tests}"
-            scope.store(name[0], query, self._context.parameters)
+            scope.execute(
+                f"CREATE TEMP TABLE {quote(name[0])} AS {query}", self._context.parameters
+            )
 
 
 def _table(source: TableSource, relation: duckdb.DuckDBPyRelation) -> Table:

@@ -21,7 +21,6 @@ from mongosql.pushdown.selectivity import DocumentSample
 from mongosql.pushdown.statistics import Document, Statistics, StatisticsProvider, Verdict
 from mongosql.scan.bson.layout import RowLayout, layout_of
 from mongosql.scan.client.cancel_scope import CancelScope
-from mongosql.scan.cursors import wire
 from mongosql.schema import Table, TableSource
 from mongosql.sql.names import Name
 
@@ -93,19 +92,6 @@ class ScanEnvironment:
     cursors: dict[TableSource, Iterator[int]] = field(default_factory=dict)  # Counts those opened.
 
 
-@dataclass
-class ScanReport:
-    """What a scan has done so far."""
-
-    access: AccessPath | None = None  # Set once it has started.
-    requests: list[wire.AggregateRequest] = field(default_factory=list)
-    documents: int = 0
-    expected: int = 0
-    bytes: int = 0
-    seconds: float = 0
-    example: pa.RecordBatch | None = None  # Some of its rows, which show that their fields exist.
-
-
 class TableScan:
     """One scan of a plan. Its batches have the Arrow schema of `layout`."""
 
@@ -114,7 +100,13 @@ class TableScan:
     def __init__(self, scan: Scan, environment: ScanEnvironment) -> None:
         self.scan = scan
         self._environment = environment
-        self.report = ScanReport()
+        # What it has done so far.
+        self.access: AccessPath | None = None  # Set once it has started.
+        self.documents = 0
+        self.expected = 0
+        self.bytes = 0
+        self.seconds = 0.0
+        self.example: pa.RecordBatch | None = None  # Rows that show that their fields exist.
 
     @cached_property
     def layout(self) -> RowLayout:
@@ -134,6 +126,5 @@ class TableScan:
 
     def explain_analyze(self) -> Iterator[str]:
         """EXPLAIN ANALYZE's lines on what the scan has cost."""
-        report = self.report
-        amount = f"{report.documents:,} documents, {report.bytes:,} bytes"
-        yield f"returned: {amount}, in {report.seconds:.3f} s"
+        amount = f"{self.documents:,} documents, {self.bytes:,} bytes"
+        yield f"returned: {amount}, in {self.seconds:.3f} s"

@@ -44,9 +44,9 @@ def explain(context: StatementContext) -> Result:
 
 def _planned_lines(executor: Executor, scan: Scan) -> Iterator[str]:
     scans = executor.attempt.scans
-    ran = next((s for s in scans.created if s.scan is scan and s.report.access), None)
+    ran = next((s for s in scans.created if s.scan is scan and s.access), None)
     shown = ran or scans.create(scan)
-    access = shown.report.access or scans.access(scan, {})
+    access = shown.access or scans.access(scan, {})
     yield f"view: {scan.view}, with a schema from the {scan.table.origin.value}"
     yield from _cache_lines(executor, scan.table)
     yield from shown.explain(executor.plan, access)
@@ -93,5 +93,5 @@ def _unplanned_lines(executor: Executor, table: Table) -> Iterator[str]:
     yield from _cache_lines(executor, table)
     yield "note: it is read whole, since the planner cannot see its use"
     for ran in scans.created:
-        if ran.report.access and ran.scan.table == table and not ran.scan.references[0].alias:
+        if ran.access and ran.scan.table == table and not ran.scan.references[0].alias:
             yield from ran.explain_analyze()

@@ -39,7 +39,7 @@ def offer_lookup(executor: Executor, rows: int) -> None:
     if needs_snapshot or not (plan.repeatable and context.is_plain_query):
         return
     sources = [scan.table.source for scan in plan.scans]
-    read = max([rows, *(scan.report.documents for scan in executor.attempt.scans.created)])
+    read = max([rows, *(scan.documents for scan in executor.attempt.scans.created)])
     if read > MAX_ROWS or any(
         s.server != sources[0].server or context.catalog.prefix(s) for s in sources
     ):
