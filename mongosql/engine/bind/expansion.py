@@ -8,7 +8,6 @@ reads with the rights of whoever runs it.
 
 import contextlib
 import functools
-from collections.abc import Collection
 
 import duckdb
 
@@ -39,17 +38,14 @@ JSON_PER_CHARACTER = 30  # of SQL, roughly
 _SCOPE = "scope"  # A note on a node that was written elsewhere than its parent: its scope's number.
 
 
-def expand(
-    context: StatementContext, statement: Statement, given: Collection[str] = ()
-) -> Statement:
+def expand(context: StatementContext, statement: Statement) -> Statement:
     """Returns the query itself if it has nothing to replace.
 
-    `given` names the tables that the caller supplies. A query that has only those and built-in
-    functions takes no round trip.
+    A query that has only built-in functions and no table takes no round trip.
     """
     query = query_tree.read(statement.sql)
     expander = _Expander(context)
-    expander.rewrite(query, NameScope(context.catalog.names.database, ctes=frozenset(given)))
+    expander.rewrite(query, NameScope(context.catalog.names.database))
     if not expander.changes:
         return statement
     context.execution.uses_definitions = True
