@@ -6,9 +6,14 @@ from dataclasses import replace
 
 from mongosql import schema
 from mongosql.inference.shape import MAX_DEPTH, Shape
+from mongosql.kinds import ValueKind
 from mongosql.schema import BsonType, Field, Kind, Type
 from mongosql.sql.text import fold
 
+# Mixed fields nested deeper are only JSON. The size of a type can double with each level.
+MAX_NESTING = 4
+
+_PLAIN = {ValueKind.TEXT: schema.VARCHAR, ValueKind.TIME: schema.TIMESTAMP, ValueKind.OTHER: schema.JSON}
 _BY_TAGS = (schema.BIGINT, schema.BOOLEAN, schema.TIMESTAMP, schema.UUID, schema.BLOB)
 # A larger integer may be exact as a double, but would then equal its neighbours too.
 _DOUBLE = replace(schema.DOUBLE, bounds=(-schema.EXACT_IN_DOUBLE, schema.EXACT_IN_DOUBLE))
@@ -17,18 +22,64 @@ _DOUBLE = replace(schema.DOUBLE, bounds=(-schema.EXACT_IN_DOUBLE, schema.EXACT_I
 def row_type(shape: Shape) -> Type:
     """A table's columns: `_id` first, then in the order in which they were first seen."""
     members = dict(sorted(shape.members.items(), key=lambda member: member[0] != "_id"))
-    row = _struct(members or {"_id": Shape()}, shape.closed, 0)
+    row = _struct(members or {"_id": Shape()}, shape.closed, 0, 0)
     return row.with_legacy_uuids(shape.legacy_uuids)
 
 
-def _type(shape: Shape, depth: int) -> Type:
-    type = _seen_type(shape, depth)
+def _type(shape: Shape, depth: int, nesting: int) -> Type:
+    """`nesting` counts the fields of several kinds around this one."""
+    undefined = frozenset(shape.tags & {BsonType.UNDEFINED})
+    shape = replace(shape, tags=shape.tags - undefined)
+    type = _seen_type(shape, depth, nesting)
+    holds = type.decoding.holds - {BsonType.UNDEFINED}
     # Even among the BSON types that a DOUBLE or DECIMAL holds, some values do not fit.
     partly = {Kind.DOUBLE: {BsonType.LONG}, Kind.DECIMAL: schema.NUMBERS}.get(type.kind, set())
-    return type.with_decoding(unseen=shape.allowed - (type.decoding.holds - partly))
+    unseen = shape.allowed - (holds - partly) - undefined
+    kinds = _kinds(shape, depth, nesting + 1) if _is_mixed(shape, type) else ()
+    return type.with_decoding(holds=holds, skips=undefined, unseen=unseen, kinds=kinds)
 
 
-def _seen_type(shape: Shape, depth: int) -> Type:
+def _is_mixed(shape: Shape, type: Type) -> bool:
+    """Whether the type is text or JSON only because no better one holds all the values."""
+    if type.kind is Kind.JSON:
+        return shape.tags not in (ValueKind.DOCUMENT.value, ValueKind.ARRAY.value)
+    return type.name == "VARCHAR" and not shape.tags <= ValueKind.TEXT.value
+
+
+def _kinds(shape: Shape, depth: int, nesting: int) -> tuple[Field, ...]:
+    """The type of each kind among the values, the commonest first."""
+    tags: dict[ValueKind, set[BsonType]] = {kind: set() for kind in ValueKind}
+    for tag in shape.tags:
+        tags[ValueKind.of_tag(tag) if nesting <= MAX_NESTING else ValueKind.OTHER].add(tag)
+    kinds = [kind for kind in tags if tags[kind]]
+    kinds.sort(key=lambda kind: -sum(shape.sampled.get(tag, 0) for tag in tags[kind]))
+    types = {
+        kind: _of_kind(kind, replace(shape, tags=tags[kind]), depth, nesting)
+        for kind in kinds
+        if kind is not ValueKind.ARRAY
+    }
+    if ValueKind.ARRAY in kinds:  # Any other value is a list of one.
+        items = Shape(legacy_uuids=shape.legacy_uuids)
+        items.merge(shape.items or Shape())
+        items.merge(replace(shape, tags=shape.tags - {BsonType.ARRAY}, items=None))
+        items.collapse_maps()
+        holds = shape.tags.union(*(type.decoding.holds for type in types.values()))
+        types[ValueKind.ARRAY] = schema.list_of(_type(items, depth + 1, nesting)).holding(holds)
+    return tuple(Field(kind.member, (), types[kind]) for kind in kinds)
+
+
+def _of_kind(kind: ValueKind, shape: Shape, depth: int, nesting: int) -> Type:
+    if kind is ValueKind.NUMBER and not shape.is_number:  # The rarest of them are mismatches.
+        if BsonType.DECIMAL not in shape.tags:
+            return _DOUBLE
+        return schema.decimal(schema.MAX_PRECISION, min(shape.scale, schema.MAX_PRECISION // 2))
+    if kind in _PLAIN:
+        return _PLAIN[kind].holding(shape.tags)
+    type = _type(shape, depth, nesting)
+    return type.holding(shape.tags) if type.kind is Kind.JSON else type
+
+
+def _seen_type(shape: Shape, depth: int, nesting: int) -> Type:
     tags = shape.tags
     if not tags and shape.allowed == schema.BINARIES:
         return schema.BLOB
@@ -44,20 +95,20 @@ def _seen_type(shape: Shape, depth: int) -> Type:
     if tags <= schema.SCALARS and tags != {BsonType.SYMBOL}:
         return schema.VARCHAR.holding(tags | schema.INTEGERS if tags & schema.INTEGERS else tags)
     if depth < MAX_DEPTH and tags == {BsonType.ARRAY}:
-        return schema.list_of(_type(shape.items or Shape(), depth + 1))
+        return schema.list_of(_type(shape.items or Shape(), depth + 1, nesting))
     if depth < MAX_DEPTH and tags == {BsonType.OBJECT}:
         if shape.values:
-            return schema.map_of(_type(shape.values, depth + 1))
+            return schema.map_of(_type(shape.values, depth + 1, nesting))
         if shape.members:
-            return _struct(shape.members, shape.closed, depth)
+            return _struct(shape.members, shape.closed, depth, nesting)
     return schema.JSON
 
 
-def _struct(members: dict[str, Shape], closed: bool, depth: int) -> Type:
+def _struct(members: dict[str, Shape], closed: bool, depth: int, nesting: int) -> Type:
     fields = []
     for key, member in members.items():
         name = key.encode(errors="surrogateescape").decode(errors="replace")
-        fields.append(Field(name, (key,), _type(member, depth + 1)))
+        fields.append(Field(name, (key,), _type(member, depth + 1, nesting)))
     type = schema.struct(with_distinct_names(fields))
     return type if closed else type.with_decoding(open=frozenset({()}))
 

@@ -92,18 +92,13 @@ class FlattenedShape:
         self._paths: dict[str, Path] = {}
         self._containers: dict[Path, set[BsonType]] = {}
 
-    def learn(self, documents: Iterable[bytes], mode: LearningMode) -> list[bytes]:
-        """Observe the flattened documents, and return examples as `Shape.learn` does."""
-        examples = []
+    def learn(self, documents: Iterable[bytes], is_sample: bool = False) -> None:
         for document in documents:
-            strays = False
             for path, (_, tag, value) in _leaves(_items(document), self._inside, ()):
                 new = Shape(legacy_uuids=self.shape.legacy_uuids)
                 member = self.shape.members.setdefault(_name(path, self._paths), new)
-                strays |= member.observe(tag, value, 1, mode)
-            examples += [document] if strays else []
-        self.shape.learn([], mode)
-        return examples
+                member.observe(tag, value, 1, is_sample)
+        self.shape.learn([])
 
     def _inside(
         self, path: Path, element: bson.Element
@@ -129,6 +124,7 @@ class FlattenedShape:
         for end in range(1, len(path)):
             if BsonType.ARRAY in self._containers[path[:end]] and not schema.is_position(path[end]):
                 skips.add(BsonType.ARRAY)
+        skips |= field.type.decoding.skips
         unseen = field.type.decoding.unseen - skips
         type = field.type.with_decoding(holds=holds, skips=frozenset(skips), unseen=unseen)
         return schema.Field(field.name, path, type)

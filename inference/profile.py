@@ -72,16 +72,6 @@ class TypeProfile:
     def rows(self) -> Iterator[PathCounts]:
         return _rows_inside(self._root, "")
 
-    def rarest(self, keys: Steps) -> tuple[BsonType, str | None] | None:
-        """The type that is rarest at a path, and the `_id` of a document that has it there."""
-        node = self._root
-        for key in keys:
-            named = node.members.get(key.encode(errors="surrogateescape")) if key else None
-            inner = named or (node.items if key is None or is_position(key) else None)
-            node = inner or node.values or _PathStatistics()
-        tags = [tag for tag, _ in node.counts.most_common() if tag is not BsonType.NULL]
-        return (tags[-1], node.examples[tags[-1]]) if tags else None
-
 
 def _rows_inside(parent: _PathStatistics, path: str) -> Iterator[PathCounts]:
     prefix = f"{path}." if path else ""

@@ -1,14 +1,14 @@
 """Look on the server, for a limited time, for fields that a sample has missed."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import replace
 from typing import Any
 
 from pymongo.errors import OperationFailure
 
 from mongosql.scan.cursors import wire
-from mongosql.schema import BsonType, Kind, Type, dotted
+from mongosql.schema import BsonType, Kind, Type, aliases, dotted
 from mongosql.sql.text import fold
 
 SEARCH_MILLIS = 2_000
@@ -36,22 +36,22 @@ def with_field(reader: wire.CollectionReader, row: Type, name: str, nested: bool
     return _first(reader, exact) or _first(reader, loose)
 
 
-def with_values(reader: wire.CollectionReader, row: Type, names: set[str]) -> list[bytes]:
-    """Documents with a value in a field that was always null.
+def with_other_types(reader: wire.CollectionReader, row: Type, names: Set[str]) -> list[bytes]:
+    """A document in which a named field has a type that it has not been seen with.
 
     `names` are case-folded field names.
     """
+    seen: dict[Path, set[BsonType]] = {}
+    for path, type in _paths(row, ()):
+        if path and fold(path[-1]) in names:
+            tags = seen.setdefault(path, {BsonType.NULL, *type.decoding.skips})
+            tags.update(() if type.decoding.kinds else type.decoding.holds)
     tests = [
-        {".".join(path): {"$exists": True, "$nin": [None, []]}}
-        for path, type in _paths(row, ())
-        if not type.decoding.holds and fold(path[-1]) in names
+        {".".join(path): {"$type": others}}
+        for path, tags in seen.items()
+        if (others := sorted(set(aliases(BsonType)) - set(aliases(tags))))
     ]
-    return [document for test in tests[:MAX_PATHS] for document in _first(reader, [test])]
-
-
-def with_type(reader: wire.CollectionReader, key: str, tag: BsonType) -> list[bytes]:
-    """A document with a value of the type at the path."""
-    return _first(reader, [{key: {"$type": tag.alias}}])
+    return _first(reader, tests[:MAX_PATHS])
 
 
 def first_match(reader: wire.CollectionReader, filter: dict[str, Any]) -> list[bytes] | None:
@@ -67,8 +67,8 @@ def _paths(type: Type, path: Path) -> Iterator[tuple[Path, Type]]:
     yield path, type
     if type.kind is Kind.LIST and type.element:
         yield from _paths(type.element, path)
-    for field in type.fields:
-        if dotted(field.path):
+    for field in (*type.fields, *type.decoding.kinds):
+        if not field.path or dotted(field.path):
             yield from _paths(field.type, path + field.path)
 
 

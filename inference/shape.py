@@ -38,18 +38,7 @@ DATA_KEY = re.compile(
     re.IGNORECASE,
 )
 
-_LONE_TYPES = (BsonType.BOOL, BsonType.DATE, BsonType.UUID, BsonType.ARRAY, BsonType.OBJECT)
-# The kind of a non-numeric shape is the first of these sets that contains all its types.
-_KINDS = (*({tag} for tag in _LONE_TYPES), BINARIES, SCALARS, ANYTHING)
 _NOT_PLAIN = (BsonType.OBJECT, BsonType.ARRAY, BsonType.NULL)
-
-
-class LearningMode(Enum):
-    """Which of the observed values change a shape."""
-
-    SAMPLE = auto()  # Every value counts, but a long array is not read to its end.
-    WIDEN = auto()  # A value of another kind, such as text among numbers, is only noted as a stray.
-    EXACT = auto()  # Every value counts.
 
 
 class TooWide(Exception):
@@ -58,11 +47,7 @@ class TooWide(Exception):
 
 @dataclass(slots=True)
 class Shape:
-    """What is known about the values at one path: their types, digits and members.
-
-    A stray is a value of another kind than the shape's, such as text among numbers. In the mode
-    WIDEN, a stray is noted but does not change the column's type.
-    """
+    """What is known about the values at one path: their types, digits and members."""
 
     tags: set[BsonType] = field(default_factory=set)
     members: dict[str, Shape] = field(default_factory=dict)
@@ -72,7 +57,7 @@ class Shape:
     whole_digits: int = 0
     scale: int = 0
     large: bool = False  # An integer was too large for a double.
-    strays: set[BsonType] = field(default_factory=set)  # The types of the strays.
+    sampled: dict[BsonType, int] = field(default_factory=dict)  # How often each type was sampled.
     has_standard_uuids: bool = False
     legacy_uuids: int = 0  # As in `Type`. If set, binaries of subtype 3 count as BsonType.UUID.
     # The fields below come from a validator, and observing values does not change them.
@@ -81,18 +66,16 @@ class Shape:
     nullable: bool = True
     others: Shape | None = None  # The shape of the members that the validator does not name.
 
-    def learn(self, documents: Iterable[bytes], mode: LearningMode) -> list[bytes]:
-        """Observe documents. Return those that hold the first stray of some type at some path."""
-        size, examples = 0, []
+    def learn(self, documents: Iterable[bytes], is_sample: bool = False) -> None:
+        """Observe documents. In a sample, a long array is not read to its end."""
+        size = 0
         for document in documents:
-            if self.observe(BsonType.OBJECT, document, 0, mode):
-                examples.append(document)
+            self.observe(BsonType.OBJECT, document, 0, is_sample)
             size += len(document)
             if size > UNCHECKED_BYTES and self._field_count() > MAX_FIELDS:
                 self._finish()
             size %= UNCHECKED_BYTES
         self._finish()
-        return examples
 
     def walk(self) -> Iterator[Shape]:
         yield self
@@ -123,28 +106,23 @@ class Shape:
         decimal = self.tags <= NUMBERS and self.whole_digits + self.scale <= MAX_PRECISION
         return decimal or self.is_double or self.tags <= INTEGERS
 
-    def observe(self, tag: BsonType, data: bytes, depth: int, mode: LearningMode) -> bool:
-        """Record a value. Return whether the value is, or contains, the first stray of its type."""
+    def observe(self, tag: BsonType, data: bytes, depth: int, is_sample: bool) -> None:
         self.seen += 1
         self.has_standard_uuids |= tag is BsonType.UUID
         if self.legacy_uuids and tag is BsonType.BINARY and uuids.is_legacy(data):
             tag = BsonType.UUID
         if tag not in self.allowed:
-            return False
-        if mode is LearningMode.WIDEN and self.tags and self._is_stray(tag, data):
-            first = tag not in self.strays
-            self.strays.add(tag)
-            return first
+            return
         self.tags.add(tag)
-        strays = False
+        self.sampled[tag] = self.sampled.get(tag, 0) + is_sample
         if tag in NUMBERS:
             self.observe_number(tag, data)
         elif depth >= MAX_DEPTH:
-            return False
+            return
         elif tag is BsonType.OBJECT:
             for key, inner, value in bson.elements(data):
                 if member := self.values or self._member(bson.key(key)):
-                    strays |= member.observe(inner, value, depth + 1, mode)
+                    member.observe(inner, value, depth + 1, is_sample)
                 if not depth and len(self.members) > MAX_COLUMNS:
                     raise TooWide(f"more than {MAX_COLUMNS:,} different fields")
                 if depth and len(self.members) > MAX_MEMBERS and not self.closed:
@@ -152,20 +130,10 @@ class Shape:
         elif tag is BsonType.ARRAY:
             items = self.items = self.items or self._child()
             for index, (_, inner, value) in enumerate(bson.elements(data)):
-                strays |= items.observe(inner, value, depth + 1, mode)
+                items.observe(inner, value, depth + 1, is_sample)
                 plain = len(items.tags) == 1 and inner not in _NOT_PLAIN
-                if index >= ENOUGH_ITEMS and plain and mode is LearningMode.SAMPLE:
+                if index >= ENOUGH_ITEMS and plain and is_sample:
                     break
-        return strays
-
-    def _is_stray(self, tag: BsonType, data: bytes) -> bool:
-        if tag in NUMBERS and self.is_number:
-            wider = replace(self, tags=self.tags | {tag})
-            wider.observe_number(tag, data)
-            return not wider.is_number
-        if tag in self.tags:
-            return False
-        return self.is_number or tag not in next(kind for kind in _KINDS if self.tags <= kind)
 
     def _member(self, key: str) -> Shape | None:
         if key not in self.members and not self.closed:
@@ -220,6 +188,8 @@ class Shape:
         self.tags |= other.tags
         self.large |= other.large
         self.has_standard_uuids |= other.has_standard_uuids
+        for tag, count in other.sampled.items():
+            self.sampled[tag] = self.sampled.get(tag, 0) + count
         self.seen += other.seen
         self.whole_digits = max(self.whole_digits, other.whole_digits)
         self.scale = max(self.scale, other.scale)

@@ -118,8 +118,8 @@ class Decoding:
     """Which BSON values a column or a member reads, and what it does with the others."""
 
     holds: frozenset[BsonType]  # The BSON types whose values may fit.
-    # Containers that flattening has spread over other columns. Here they are NULL, and no mismatch;
-    # so is an array on the way to the field, if ARRAY is among them.
+    # Types that are NULL here and no mismatch, such as containers that flattening has spread over
+    # other columns. So is an array on the way to the field, if ARRAY is among them.
     skips: frozenset[BsonType] = frozenset()
     # Of an inferred type: the BSON types that the sample did not show, and nothing rules out.
     unseen: frozenset[BsonType] = frozenset()
@@ -127,7 +127,8 @@ class Decoding:
     open: frozenset[tuple[str, ...]] = frozenset()
     casts: Casts = Casts.NONE
     nulls: frozenset[BsonType] = frozenset()  # Mismatches of these types are only counted.
-    was: Type | None = None  # Of numbers that one statement reads as text: their own type.
+    # Of an inferred field with values of several kinds: each kind's type, the commonest first.
+    kinds: tuple[Field, ...] = ()
     legacy_uuids: int = 0  # If set, binary of subtype 3 is a UUID in this representation.
 
 
@@ -194,18 +195,6 @@ class Type:
             type = field.type if field else type.element or type
         return tuple(keys)
 
-    @cached_property
-    def mixed(self) -> list[tuple[Steps, Type]]:
-        """The inferred types in it that are text because some of their values are not."""
-        others = NUMBERS | {BsonType.DATE, BsonType.BOOL}
-        return [
-            (steps, type)
-            for steps, type in self.paths()
-            if type.name == "VARCHAR"
-            and type.decoding.holds & others
-            and type.decoding.holds != SCALARS
-        ]
-
     def changed(self, change: Callable[[Steps, Type], Type], steps: Steps = ()) -> Type:
         """With `change` applied to every type in it, from the inside out."""
         fields = tuple(
@@ -213,7 +202,11 @@ class Type:
             for field in self.fields
         )
         element = self.element and self.element.changed(change, (*steps, None))
-        return change(steps, replace(self, fields=fields, element=element))
+        type = replace(self, fields=fields, element=element)
+        if kinds := self.decoding.kinds:
+            changed = (replace(each, type=each.type.changed(change, steps)) for each in kinds)
+            type = type.with_decoding(kinds=tuple(changed))
+        return change(steps, type)
 
     def casting(self) -> Type:
         """With every type in it casting all the text that it can."""

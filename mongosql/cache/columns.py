@@ -39,8 +39,7 @@ def _column(path: tuple[str, ...], type: Type) -> Field:
 
 
 def _as_decoded(steps: schema.Steps, type: Type) -> Type:
-    was = type.decoding.was
-    return type.with_decoding(unseen=frozenset(), was=was and was.changed(_as_decoded))
+    return type.with_decoding(unseen=frozenset(), kinds=())
 
 
 @schema.cached_by_type

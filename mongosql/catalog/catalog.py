@@ -225,7 +225,7 @@ class Catalog:
             return self._table(resolved, None)
         inferred_schema = self._infer(resolved, cancel_scope, is_shared=False)
         reader = self.open_reader(resolved.source, cancel_scope, aside=True)
-        inferred_schema.analyze(reader, LearningMode.EXACT)
+        inferred_schema.analyze(reader)
         return self._table(resolved, inferred_schema)
 
     def _table(
@@ -374,11 +374,6 @@ class Catalog:
         if inferred_schema := self.inferred_schema(table):
             self.version += inferred_schema.widen(documents)
         return inferred_schema is not None and inferred_schema.row != table.inferred
-
-    def adopt_strays(self) -> None:
-        """Makes each column in which a value of another kind was met a column of mixed values."""
-        for known in self._inferred.values():
-            self.version += known.widen(known.strays, LearningMode.EXACT)
 
     def invalidate(self, *sources: TableSource) -> None:
         """Drops the cached names and metadata, and the schemas of the given collections."""

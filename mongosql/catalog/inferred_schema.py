@@ -18,7 +18,7 @@ from mongosql.inference.columns import row_type
 from mongosql.inference.exact import learn_everything
 from mongosql.inference.flatten import FlattenedShape
 from mongosql.inference.profile import TypeProfile, id_text
-from mongosql.inference.shape import LearningMode, Shape, TooWide
+from mongosql.inference.shape import Shape, TooWide
 from mongosql.inference.validator import declared_shape
 from mongosql.inference.witnesses import Witnesses
 from mongosql.lazy import cached_property
@@ -26,7 +26,6 @@ from mongosql.pushdown.selectivity import DocumentSample
 from mongosql.scan.cursors import wire
 from mongosql.schema import BsonType, Origin, Steps, TableSource, Type, dotted
 
-KEPT_EXAMPLES = 10
 FIXED_BYTES = 20_000  # that even the smallest schema takes
 
 
@@ -56,12 +55,8 @@ class InferredSchema:
         self.last_write: Timestamp | None = None  # A time at which they were the sample, if known.
         self._original: InferredSchema | None = None  # Set in a copy.
         self._borrows_shape = False
-        self._widening: deque[bytes] = deque(maxlen=KEPT_EXAMPLES)  # The latest that widened it.
-        self._examples: dict[Steps, tuple[str, str] | None] = {}
-        # For each place and type, a document whose value there is of another kind than its column.
-        self.strays: list[bytes] = []
         with self._changing():
-            (self._flattened or self.shape).learn(documents, LearningMode.SAMPLE)
+            (self._flattened or self.shape).learn(documents, is_sample=True)
             if time_field := (description.options or {}).get("timeseries", {}).get("timeField"):
                 self.shape.at([time_field]).allowed = frozenset({BsonType.DATE, BsonType.FAR_DATE})
         # An empty collection says nothing about the documents to come.
@@ -80,9 +75,6 @@ class InferredSchema:
             _original=self,
             _borrows_shape=True,
             _lock=threading.Lock(),
-            _widening=self._widening.copy(),
-            _examples={},
-            strays=[],
             expires=-math.inf if self.blank else (made or self.made) + lifetime,
         )
         forks.renew(other)
@@ -102,48 +94,21 @@ class InferredSchema:
     def witnesses(self) -> Witnesses:
         return Witnesses(self.shape, self.documents)
 
-    @cached_property
-    def _profile(self) -> TypeProfile:
-        """The type counts of the documents that the schema was learned from."""
-        return TypeProfile([*self.documents, *self._widening])
-
-    def example(self, keys: Steps, reader: wire.CollectionReader | None) -> tuple[str, str] | None:
-        """The rarest type at a path, and the `_id` of a document that has it there."""
-        if keys not in self._examples and (rarest := self._profile.rarest(keys)):
-            (tag, example), key = rarest, dotted(tuple(filter(None, keys)))
-            if example is None and key and reader:  # The scan that met it did not read `_id`.
-                example = next(map(id_text, search.with_type(reader, key, tag)), None)
-            self._examples[keys] = (tag.alias, example) if example else None
-        return self._examples.get(keys)
-
-    def widen(self, documents: Iterable[bytes], mode: LearningMode = LearningMode.WIDEN) -> bool:
-        """Adds new fields and wider types, and returns whether the row type has changed.
-
-        In the mode WIDEN no column changes its kind, so that no answer depends on the statements
-        that ran before it. The mode EXACT is for the strays, which then are strays no longer.
-        """
-        documents, before = list(documents), self.row
-        if not documents:
-            return False
-        with self._changing():
-            self.strays += (self._flattened or self.shape).learn(documents, mode)
-        if mode is LearningMode.EXACT:
-            self.strays = []
-        if self.row != before:
-            self._widening += documents[:KEPT_EXAMPLES]
-            vars(self).pop("_profile", None)
+    def widen(self, documents: Iterable[bytes]) -> bool:
+        """Adds new fields, wider types and other kinds. Returns whether the row has changed."""
+        before = self.row
+        if documents := list(documents):
+            with self._changing():
+                (self._flattened or self.shape).learn(documents)
         return self.row != before
 
-    def analyze(self, reader: wire.CollectionReader, how: LearningMode) -> None:
+    def analyze(self, reader: wire.CollectionReader) -> None:
         """Learn from every document."""
         with self._changing():
-            for shape in (self._flattened.shape if self._flattened else self.shape).walk():
-                shape.strays.clear()
             if self._flattened:  # No $jsonSchema describes flattened documents, so all are read.
-                documents = reader.documents(wire.AggregateRequest([]))
-                self.strays = self._flattened.learn(documents, how)
+                self._flattened.learn(reader.documents(wire.AggregateRequest([])))
             else:
-                self.strays = learn_everything(reader, self.shape, how)
+                learn_everything(reader, self.shape)
 
     def keep(self, seconds: float = math.inf) -> None:
         if not self.blank:

@@ -45,9 +45,7 @@ def _unpickled_type(old: Type) -> Type:
     """A type then had the attributes of its Decoding itself."""
     attributes = dict(vars(old))
     attributes["fields"] = tuple(replace(f, type=_unpickled_type(f.type)) for f in old.fields)
-    for name in ("element", "was"):
-        if attributes.get(name):
-            attributes[name] = _unpickled_type(attributes[name])
+    attributes["element"] = old.element and _unpickled_type(old.element)
 
     def of(kind: type[Any]) -> dict[str, Any]:
         names = {field.name for field in dataclasses.fields(kind)}
@@ -73,9 +71,9 @@ def decode_table(stored: dict[str, Any], may_grow: bool = False) -> Table:
     details = dict(zip((steps for steps, _ in table.row.paths()), reading["types"], strict=True))
 
     def detailed(steps: Steps, type: Type) -> Type:
-        unseen, casts, was, open = details[steps]
+        unseen, casts, _, open = details[steps]
         type = type.with_decoding(open=frozenset(map(tuple, open)))
-        return type.with_decoding(unseen=_tags(unseen), casts=Casts[casts], was=was and _type(was))
+        return type.with_decoding(unseen=_tags(unseen), casts=Casts[casts])
 
     row = table.row.changed(detailed).with_legacy_uuids(reading["legacy_uuids"])
     return replace(table, row=row, casts=reading["casts"], text_errors=reading["text_errors"])

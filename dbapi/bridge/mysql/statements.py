@@ -95,7 +95,6 @@ def _execute(session: BridgeSession, tree: Node, values: Values, prefix: str = "
             outcome = session.engine.execute(prefix + translation.sql)
         except (errors.DataError, errors.ProgrammingError) as error:
             outcome = error
-        catalog.adopt_strays()
         if catalog.version == version or tries == MAX_TRANSLATIONS:
             break
         session.warnings.clear()

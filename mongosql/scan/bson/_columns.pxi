@@ -25,7 +25,6 @@ cdef struct Column:
     uint32_t skips
     uint32_t nulls_of  # Type.nulls
     int casts
-    int was  # The kind of Type.was, whose scale is then the column's, or -1.
     bint reads_legacy_uuids
     uint8_t uuid_order[16]  # uuids.byte_order
     int precision

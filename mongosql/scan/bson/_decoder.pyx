@@ -153,7 +153,7 @@ cdef int follow(
 
 
 cdef int append_struct(Column* column, const Element* e, Findings* found) noexcept nogil:
-    cdef int fault = follow(column, column.route, e, found), i
+    cdef int fault = follow(column, column.route, e, found) if e.tag == T_OBJECT else 0, i
     for i in range(column.route.n_fields):
         fault = fault or append(&column.children[column.route.fields[i]], e, found)
     for i in range(column.n_children):
@@ -206,16 +206,19 @@ cdef int append(Column* column, const Element* e, Findings* found) noexcept nogi
             return NO_MEMORY
         if column.kind == K_STRUCT:
             fault = append_struct(column, e, found)
+        elif column.kind == K_LIST and e.tag != T_ARRAY:
+            fault = append(column.children, e, found)
+            (<int32_t*>column.values)[column.length + 1] = column.children.length
         elif column.kind in (K_LIST, K_MAP):
             fault = append_items(column, e, found)
         else:
             fault = store(column, e)
-    elif column.skips >> e.tag & 1:
-        return append_null(column)
     elif column.reads_legacy_uuids and e.tag == T_BINARY and e.size == 21 and e.value[4] == 3:
         fault = make_room(column) or store_legacy_uuid(column, e)
     else:
         fault = (make_room(column) or store_cast(column, e)) if column.casts else MISMATCH
+        if fault == MISMATCH and column.skips >> e.tag & 1:
+            return append_null(column)
     if fault not in (MISMATCH, BAD_UTF8):
         column.length += 1
         return fault
@@ -275,9 +278,7 @@ cdef class Decoder:
             column.skips |= 1U << <int>tag
         for tag in type.decoding.nulls:
             column.nulls_of |= 1U << <int>tag
-        column.casts, column.was = type.decoding.casts, -1
-        if type.decoding.was:
-            column.was, column.scale = type.decoding.was.kind, type.decoding.was.scale
+        column.casts = type.decoding.casts
         if type.decoding.legacy_uuids and T_UUID in type.decoding.holds:
             column.reads_legacy_uuids = True
             for index, place in enumerate(byte_order(type.decoding.legacy_uuids)):

@@ -58,6 +58,12 @@ cdef inline int64_t read_integer(const Element* e) noexcept nogil:
     return read_int32(e.value) if e.tag == T_INT else read_int64(e.value)
 
 
+cdef inline int64_t read_milliseconds(const Element* e) noexcept nogil:
+    if e.tag == T_TIMESTAMP:
+        return <int64_t><uint32_t>read_int32(e.value + 4) * 1000
+    return read_int64(e.value)
+
+
 cdef inline bint is_document(const uint8_t* start, int64_t size) noexcept nogil:
     return size >= 5 and read_int32(start) == size and start[size - 1] == 0
 

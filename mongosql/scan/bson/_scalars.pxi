@@ -8,7 +8,7 @@ cdef inline int store(Column* column, const Element* e) noexcept nogil:
     if column.kind == K_DOUBLE:
         return store_double(column, e)
     if column.kind == K_TIMESTAMP:
-        (<int64_t*>column.values)[column.length] = read_int64(e.value) * 1000
+        (<int64_t*>column.values)[column.length] = read_milliseconds(e) * 1000
         return 0
     if column.kind == K_BOOLEAN:
         return BAD_BOOLEAN if e.value[0] > 1 else store_boolean(column, e.value[0])
@@ -25,6 +25,8 @@ cdef int store_cast(Column* column, const Element* e) noexcept nogil:
     cdef Number n
     if column.kind == K_BOOLEAN and e.tag in (T_INT, T_LONG):
         return store_boolean(column, read_integer(e))
+    if column.kind == K_TIMESTAMP and e.tag == T_TIMESTAMP:
+        return store(column, e)
     if e.tag != T_STRING:
         return MISMATCH
     cdef Text t = text_of(e, not strict)
@@ -100,8 +102,7 @@ cdef int store_exact(Column* column, Number* n) noexcept nogil:
 cdef inline int store_bytes(Column* column, const Element* e) noexcept nogil:
     cdef int fault = 0, start
     if column.kind == K_TEXT:
-        if not (column.was >= 0 and put_as_it_was(column, e)):
-            fault = as_text(&column.data, e)
+        fault = as_text(&column.data, e)
     elif column.kind == K_JSON:
         fault = as_json(&column.data, e, 0)
     elif column.kind == K_STORED:
@@ -121,31 +122,3 @@ cdef inline int end_bytes(Column* column, int fault) noexcept nogil:
         column.data.size = offsets[0]
     offsets[1] = column.data.size
     return NO_MEMORY if column.data.failed else fault
-
-
-cdef bint put_as_it_was(Column* column, const Element* e) noexcept nogil:
-    """Mirrors reference._number_text. Return False if nothing was written."""
-    cdef uint64_t halves[2]
-    cdef Number n
-    if e.tag not in (T_INT, T_LONG, T_DOUBLE, T_DECIMAL):
-        return False
-    if column.was == K_DOUBLE:
-        if e.tag in (T_INT, T_LONG) and -EXACT_IN_DOUBLE <= read_integer(e) <= EXACT_IN_DOUBLE:
-            from_double(&n, read_integer(e))
-        elif e.tag == T_DOUBLE and read_double(e.value) == 0:
-            from_double(&n, 0)
-        else:
-            return False
-        put_number(&column.data, &n, True)
-        return True
-    read_exact(&n, e)
-    if not to_scaled(&n, MAX_PRECISION, column.scale, halves):
-        return False
-    if n.digits[0] == c'0':
-        n.negative, n.exponent = False, -column.scale
-    while n.exponent > -column.scale:
-        n.digits[n.count] = c'0'
-        n.count += 1
-        n.exponent -= 1
-    put_number(&column.data, &n, False)
-    return True

@@ -33,6 +33,8 @@ def cast(type: Type, tag: BsonType, data: bytes) -> bool | int | str | Decimal |
     """
     if type.kind is Kind.BOOLEAN and tag in INTEGERS:
         return {0: False, 1: True}.get(bson.integer(data))
+    if type.kind is Kind.TIMESTAMP and tag is BsonType.TIMESTAMP:
+        return bson.seconds(data) * 1000
     if tag is not BsonType.STRING:
         return None
     spelling, anything = _GRAMMARS[type.kind]

@@ -120,6 +120,11 @@ def integer(value: bytes) -> int:
     return int.from_bytes(value, "little", signed=True)
 
 
+def seconds(value: bytes) -> int:
+    """The time of a BSON Timestamp, without its counter."""
+    return int.from_bytes(value[4:], "little")
+
+
 def double(value: bytes) -> float:
     return float(_DOUBLE.unpack(value)[0])
 

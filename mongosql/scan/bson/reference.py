@@ -92,7 +92,7 @@ class _DocumentDecoder:
 
     def value(self, node: LayoutNode, tag: BsonType, data: bytes, path: Keys) -> object:
         type = node.type
-        if tag in (type.decoding.skips | {BsonType.NULL}) - type.decoding.holds:
+        if tag is BsonType.NULL and tag not in type.decoding.holds:
             return None
         try:
             if tag in type.decoding.holds:
@@ -101,6 +101,8 @@ class _DocumentDecoder:
                 value = scalar(type, tag, data, self._errors)
             else:
                 value = _cast(type, tag, data) if type.decoding.casts else None
+                if value is None and tag in type.decoding.skips:
+                    return None
         except bson.InvalidText:
             value = None
         if value is None and tag in type.decoding.nulls:
@@ -114,11 +116,14 @@ class _DocumentDecoder:
             members: list[object] = [None] * len(node.children)
             for index in node.route.fields:
                 members[index] = self.value(node.children[index], tag, data, path)
-            self._follow(node, node.route, data, members, path)
+            if tag is BsonType.OBJECT:  # The readings of a mixed field take any value.
+                self._follow(node, node.route, data, members, path)
             return tuple(members)
         if node.type.element is None:
             return scalar(node.type, tag, data, self._errors)
         is_map = node.type.kind is Kind.MAP
+        if not is_map and tag is not BsonType.ARRAY:
+            return [self.value(node.children[0], tag, data, path)]
         keys = [bson.utf8(key, self._errors) for key, _, _ in bson.elements(data)] if is_map else []
         items = [
             self.value(node.children[0], inner, item, (*path, key))
@@ -158,8 +163,6 @@ def is_legacy_uuid(type: Type, tag: BsonType, data: bytes) -> bool:
 def scalar(type: Type, tag: BsonType, data: bytes, errors: str) -> object:
     """Decode a scalar. Return None for a number that the type cannot hold exactly."""
     match type.kind:
-        case Kind.TEXT if type.decoding.was and tag in NUMBERS:
-            return _number_text(type.decoding.was, tag, data) or as_text(tag, data)
         case Kind.TEXT if tag is BsonType.BINARY:
             return str(uuids.read_legacy(data, type.decoding.legacy_uuids))
         case Kind.TEXT:
@@ -168,6 +171,8 @@ def scalar(type: Type, tag: BsonType, data: bytes, errors: str) -> object:
             return as_json(tag, data, errors)
         case Kind.BOOLEAN:
             return bson.boolean(data)
+        case Kind.TIMESTAMP if tag is BsonType.TIMESTAMP:
+            return bson.seconds(data) * 1_000_000
         case Kind.TIMESTAMP:
             return bson.integer(data) * 1000
         case Kind.STORED:
@@ -187,19 +192,6 @@ def _cast(type: Type, tag: BsonType, data: bytes) -> object:
     if isinstance(value, Decimal):
         return float(value) if type.kind is Kind.DOUBLE else _exact(type, value)
     return value * 1000 if type.kind is Kind.TIMESTAMP and value is not None else value
-
-
-def _number_text(was: Type, tag: BsonType, data: bytes) -> str | None:
-    """The text of a number from a column of type `was`, or None if that type cannot hold it.
-
-    Equal numbers give equal text, so that they stay in one group.
-    """
-    if was.kind is not Kind.DOUBLE:
-        exact = _scaled(bson.number(tag, data), MAX_PRECISION, was.scale)
-        return None if exact is None else str(exact or abs(exact))
-    if tag in INTEGERS and abs(bson.integer(data)) <= EXACT_IN_DOUBLE:
-        return repr(float(bson.integer(data)))
-    return "0.0" if tag is BsonType.DOUBLE and bson.double(data) == 0 else None
 
 
 def _exact(type: Type, number: Decimal) -> int | Decimal | None:

@@ -1,0 +1,59 @@
+"""The checks in a rewritten query, and what a statement learns when one of them fails."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from mongosql.kinds import ValueKind
+from mongosql.schema import BsonType
+from mongosql.sql.names import MISMATCH
+
+MAX_QUOTED = 1000  # bytes of a stored value that DuckDB's error brings back
+_FAILURE = re.compile(rf"{MISMATCH} (\d+) ([0-9A-F]+)")
+
+
+class Check(NamedTuple):
+    """A use of a mixed field that some values do not fit."""
+
+    fields: tuple[int, ...]
+    need: str  # What the use needs, as the end of a sentence, and the cure.
+    candidates: tuple[ValueKind, ...] = ()  # It can take any one of these.
+
+
+class Failure(NamedTuple):
+    """A check that has failed, and the value for which it did."""
+
+    check: int
+    tag: BsonType
+    data: bytes | None  # None for a long value, or one that the query has computed.
+
+    @classmethod
+    def in_error(cls, error: Exception) -> Failure | None:
+        if not (found := _FAILURE.search(str(error).partition("\n")[0])):
+            return None
+        stored = bytes.fromhex(found[2])
+        is_whole = 1 < len(stored) < MAX_QUOTED
+        return cls(int(found[1]), BsonType(stored[0]), stored[1:] if is_whole else None)
+
+
+@dataclass
+class KindChoices:
+    """What the earlier attempts at a statement have found. Checks go by their numbers."""
+
+    met: dict[int, tuple[ValueKind, ...]] = field(default_factory=dict)  # The chosen one first.
+    nulled: set[int] = field(default_factory=set)  # Checks that are off, for on_mismatch="null".
+    notice: str = ""  # About the first value that was read as NULL.
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return *self.met.items(), *sorted(self.nulled)
+
+    def choose_again(self, number: int, check: Check, kind: ValueKind) -> bool:
+        """Notes that a value of the kind got there. False if the use cannot take it instead."""
+        if kind not in check.candidates:
+            return False
+        met = {kind, *self.met.get(number, ())}
+        self.met[number] = tuple(each for each in check.candidates if each in met)
+        return len(met) == 1

@@ -1,0 +1,226 @@
+"""Equalities, ranges and patterns in which a mixed field takes part."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+from mongosql import schema
+from mongosql.engine.kinds.places import Place, is_constant, joined
+from mongosql.engine.kinds.values import NULL, Value, each_item, lifted, mapped, returned
+from mongosql.kinds import SPELLED, SPELLING, STORED, ValueKind
+from mongosql.scan.bson.casts import cast
+from mongosql.schema import BsonType, Casts, Kind, Type
+from mongosql.sql.query_tree import filled
+from mongosql.sql.syntax import Syntax
+
+_IN_ARRAY = "{} the field itself; to test an array's items, write {}"
+_EQUATES = _IN_ARRAY.format("compares", "value IN field, or unnest the field")
+_MATCHES = _IN_ARRAY.format("matches", "FROM ..., unnest(field)")
+# A number as a string plainly spells it, which is without zeros at the end of its fraction.
+_PLAIN_NUMBER = r"regexp_replace($1::VARCHAR, '\.0*$|(\.\d*[1-9])0+$', '\1')"
+_KEY = "__key"  # In place of a member's name: text that is equal for equal values of any kind.
+
+
+def spelled_kinds(value: object) -> frozenset[ValueKind]:
+    """The kinds besides text that a constant can stand for, if it is a string."""
+    if not isinstance(value, str):
+        return frozenset()
+    data = b"\0" * 4 + value.encode(errors="replace") + b"\0"
+    rules = {ValueKind.TIME: Casts.ALL}
+    return frozenset(
+        kind
+        for kind, type in SPELLED.items()
+        for reading in [type.with_decoding(casts=rules.get(kind, Casts.SPELLINGS))]
+        if cast(reading, BsonType.STRING, data) is not None
+    )
+
+
+def _member_for(other: Type) -> str:
+    """The reading that is compared with a value of the type."""
+    kind = ValueKind.of_type(other)
+    if Value({}, other).is_mixed:
+        return _KEY
+    if kind is ValueKind.TEXT:
+        return SPELLING
+    return kind.spelled_member if other.is_castable else kind.member
+
+
+def equated(mixed: Value, member: str, place: Place) -> Syntax:
+    """A reading for an equality. It is NULL for a value that cannot be equal."""
+    if member == ValueKind.OTHER.member:
+        return returned(mixed)
+    if member == ValueKind.ARRAY.member:
+        return returned(place.of_kind(mixed, ValueKind.ARRAY))
+    if member != _KEY:
+        return returned(place.read(mixed, member))
+    number = filled(_PLAIN_NUMBER, place.read(mixed, ValueKind.NUMBER.spelled_member).node)
+    text = place.read(mixed, SPELLING).node
+    return filled("coalesce($1, $2, ' ' || $3)", number, text, returned(mixed))
+
+
+def _operands(mixed: Value, other: Value, place: Place) -> Iterator[tuple[str, Syntax]]:
+    """Each reading that the other value may equal, with that value in the form for it."""
+    if other.is_mixed:
+        yield _KEY, _unless_in_array(other, _KEY, None, place.at("other"))
+        return
+    yield _member_for(other.type), returned(other)
+    spelled = spelled_kinds(place.constant(other.node)).intersection(mixed.kinds)
+    number = mixed.reading(ValueKind.NUMBER.member).type.kind
+    if ValueKind.TIME in spelled:
+        yield ValueKind.TIME.member, other.node
+    if ValueKind.NUMBER in spelled and number is not Kind.INTEGER:
+        yield ValueKind.NUMBER.member, filled("$1::DOUBLE", other.node)
+    has_fraction = other.type.kind in (Kind.DOUBLE, Kind.DECIMAL)
+    if has_fraction and number in (Kind.INTEGER, Kind.DECIMAL) and ValueKind.TEXT in mixed.kinds:
+        # The field's own numbers have too few digits for some of its strings.
+        yield ValueKind.TEXT.member, filled(_PLAIN_NUMBER, other.node)
+
+
+def _unless_in_array(mixed: Value, member: str, wanted: Syntax | None, place: Place) -> Syntax:
+    """The reading, or an error for an array that holds one of the `wanted` list.
+
+    Without that list, as for the key of a join, any item of the right kind is a match.
+    """
+    reading, items = equated(mixed, member, place), mixed.reading(ValueKind.ARRAY.member)
+    element = Value({}, items.type.element or NULL)
+    is_comparable = element.is_mixed or member in (_KEY, *_members_of(element.type))
+    if element.type == NULL or not is_comparable or member == ValueKind.ARRAY.member:
+        return reading
+    read = each_item(items, lambda i: equated(i, member, place) if i.is_mixed else returned(i))
+    holds = filled("list_has_any($1, $2)", read, wanted) if wanted else filled("list_count($1) > 0", read)
+    if member == _KEY:
+        unfit = filled("$1 AND $2", mixed.is_array(), holds)
+        return place.checked(filled("if($1, NULL, $2)", unfit, reading), mixed, _EQUATES, unfit)
+    return place.checked(reading, mixed, _EQUATES, holds)
+
+
+def _members_of(type: Type) -> tuple[str, str]:
+    return _member_for(type), ValueKind.of_type(type).member
+
+
+def _or_false(test: Syntax, mixed: Value, known: Sequence[Syntax], place: Place) -> Syntax:
+    """The test, which is false and not NULL for a value of another kind, if all are `known`."""
+    if place.is_filter:
+        return test
+    stored = mixed.reading(STORED).node if mixed.type.field(STORED) else returned(mixed)
+    present = joined("AND", [filled("$1 IS NOT NULL", each) for each in (stored, *known)])
+    return filled("coalesce($1, CASE WHEN $2 THEN false END)", test, present)
+
+
+def _is_in(subject: Syntax, operands: Sequence[Syntax]) -> Syntax:
+    if len(operands) == 1:
+        return filled("$1 = $2", subject, *operands)
+    return filled("a IN (b)") | {"children": [subject, *operands]}
+
+
+def equals_any(subject: Value, others: Sequence[Value], place: Place) -> Syntax:
+    """`subject IN (others)`."""
+    if not subject.is_mixed:
+        tests = [equals_any(other, [subject], place) for other in others if other.is_mixed]
+        plain = [returned(other) for other in others if not other.is_mixed]
+        return joined("OR", [*tests, _is_in(returned(subject), plain)] if plain else tests)
+    by_member: dict[str, list[Syntax]] = {}
+    tests = []
+    for other in map(place.typed, others):
+        if other.type == NULL:
+            tests.append(filled("$1::BOOLEAN", other.node))
+            continue
+        for member, operand in _operands(subject, other, place):
+            by_member.setdefault(member, []).append(operand)
+    for member, operands in by_member.items():
+        wanted = filled(f"[{', '.join(f'${n + 1}' for n in range(len(operands)))}]", *operands)
+        reading = _unless_in_array(subject, member, wanted if is_constant(wanted) else None, place)
+        tests.append(_is_in(reading, operands))
+    nullable = [o for o in others if o.node["class"] != "CONSTANT" or place.typed(o).type == NULL]
+    return _or_false(joined("OR", tests), subject, list(map(returned, nullable)), place)
+
+
+def contains(items: Value, item: Value, place: Place) -> Syntax:
+    """`list_contains(items, item)`, where the item or those of the list are mixed."""
+    items, item = place.typed(items), place.typed(item)
+    element = Value({}, items.type.element or NULL)
+    if item.is_mixed:
+        member = _member_for(element.type)
+        listed = each_item(items, lambda i: equated(i, _KEY, place)) if element.is_mixed else returned(items)
+        reading = _unless_in_array(item, member, listed if is_constant(listed) else None, place)
+        return _or_false(filled("list_contains($1, $2)", listed, reading), item, [listed], place)
+    if not element.is_mixed or item.type == NULL:
+        return filled("list_contains($1, $2)", returned(items), returned(item))
+
+    def test(member: str, operand: Syntax) -> Syntax:
+        read = each_item(items, lambda each: equated(each, member, place))
+        return filled("list_contains($1, $2)", read, operand)
+
+    operands = _operands(element._replace(node=item.node), item, place)
+    return joined("OR", [test(*each) for each in operands])
+
+
+def in_subquery(
+    subject: Value, column: Value, select: Callable[[Syntax, Syntax], Syntax], place: Place
+) -> Syntax:
+    """`subject IN (query)`. `select` gives the query with another item and a condition."""
+    subject = place.typed(subject)
+    item, kept = returned(column), filled("true")
+    if column.is_mixed:
+        item = _unless_in_array(column, _member_for(subject.type), None, place.at("column"))
+        kept = filled("$1 IS NOT NULL OR $2 IS NULL", item, returned(column))
+    reading = returned(subject)
+    if subject.is_mixed:
+        reading = _unless_in_array(subject, _member_for(column.type), None, place)
+    test = filled("$1 IN (SELECT 1)", reading) | {"subquery": {"node": select(item, kept)}}
+    if not subject.is_mixed:
+        return test
+    nulls = select(item, filled("$1 IS NULL", returned(column)))
+    has_null = filled("EXISTS (SELECT 1)") | {"subquery": {"node": nulls}}
+    return _or_false(test, subject, [filled("if($1, NULL, true)", has_null)], place)
+
+
+def in_range(values: Sequence[Value], place: Place) -> list[Syntax]:
+    """The operands of `<` or BETWEEN, each mixed one as the kind of the others."""
+    plain = [place.typed(value) for value in values if not value.is_mixed]
+    plain = [value for value in plain if value.type != NULL]
+    strings = [text for value in plain if isinstance(text := place.constant(value.node), str)]
+    typed = [value for value in plain if not isinstance(place.constant(value.node), str)]
+
+    def read(mixed: Value) -> Syntax:
+        if typed:
+            kind = ValueKind.of_type(typed[0].type)
+            return returned(mixed) if kind is ValueKind.OTHER else place.as_one_of(mixed, [kind])
+        # A string has no kind of its own. Two mixed values must be of the same.
+        able = [k for k in mixed.kinds if all(k in {ValueKind.TEXT, *spelled_kinds(s)} for s in strings)]
+        if strings:
+            return place.as_one_of(mixed, able or [ValueKind.TEXT])
+        return place.as_one_of(mixed, shared or [ValueKind.TEXT])
+
+    kinds = [value.kinds for value in values if value.is_mixed] or [[]]
+    shared = [kind for kind in kinds[0] if all(kind in each for each in kinds)]
+    return [read(value) if value.is_mixed else place.ordered(value) for value in values]
+
+
+def matches(subject: Value, test: Callable[[Syntax], Syntax], place: Place) -> Syntax:
+    """A test of a mixed value by a pattern, which no document or array passes."""
+    text, items = place.read(subject, SPELLING).node, subject.reading(ValueKind.ARRAY.member)
+    element = Value({}, items.type.element or NULL)
+    if element.is_mixed or (element.type.kind <= Kind.TEXT):
+        found = each_item(items, lambda item: test(filled("$1::VARCHAR", mapped(item, lambda i: place.read(i, SPELLING).node))))
+        text = place.checked(text, subject, _MATCHES, filled("list_bool_or($1)", found))
+    return _or_false(test(text), subject, [test(filled("''"))], place)
+
+
+def united(values: Sequence[Value], place: Place) -> list[Value]:
+    """The values in forms that DuckDB can give one type, as for CASE or a list."""
+    if not any(value.has_mixed for value in values):
+        return list(values)
+    values = list(map(place.typed, values))
+    types = [value.type for value in values]
+    if any(not value.has_mixed and value.type not in (NULL, schema.VARCHAR) for value in values):
+        for inner in (inner for type in types for inner in type.walk()):
+            place.rewriting.read_fields.update(Value({}, inner).fields)
+    return [Value(lifted(value, types), value.type) for value in values]
+
+
+def condition(value: Value, place: Place) -> Syntax:
+    """A value where a boolean is needed, which is to ask whether it equals true."""
+    if not value.is_mixed:
+        return returned(value)
+    return equals_any(value, [Value(filled("true"), schema.BOOLEAN)], place)
