@@ -13,7 +13,11 @@ from mongosql.sql.text import fold
 # Mixed fields nested deeper are only JSON. The size of a type can double with each level.
 MAX_NESTING = 4
 
-_PLAIN = {ValueKind.TEXT: schema.VARCHAR, ValueKind.TIME: schema.TIMESTAMP, ValueKind.OTHER: schema.JSON}
+_PLAIN = {
+    ValueKind.TEXT: schema.VARCHAR,
+    ValueKind.TIME: schema.TIMESTAMP,
+    ValueKind.OTHER: schema.JSON,
+}
 _BY_TAGS = (schema.BIGINT, schema.BOOLEAN, schema.TIMESTAMP, schema.UUID, schema.BLOB)
 # A larger integer may be exact as a double, but would then equal its neighbours too.
 _DOUBLE = replace(schema.DOUBLE, bounds=(-schema.EXACT_IN_DOUBLE, schema.EXACT_IN_DOUBLE))

@@ -14,12 +14,8 @@ from mongosql.scan.bson.layout import RowLayout
 from mongosql.scan.client.refusals import is_refusal, is_unindexed
 from mongosql.scan.cursors import wire
 from mongosql.schema import (
-    ANYTHING,
     EXACT_IN_DOUBLE,
-    NUMBERS,
     BsonType,
-    Kind,
-    Type,
     aliases,
     dotted,
     is_utf8,

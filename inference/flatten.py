@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from mongosql import schema
 from mongosql.errors import DataError, NotSupportedError
 from mongosql.inference.columns import row_type
-from mongosql.inference.shape import LearningMode, Shape
+from mongosql.inference.shape import Shape
 from mongosql.scan.bson import elements as bson
 from mongosql.schema import BsonType, Type
 

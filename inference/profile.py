@@ -10,7 +10,7 @@ from typing import NamedTuple
 from mongosql.inference.shape import DATA_KEY, MAX_FIELDS, MAX_MEMBERS, TooWide
 from mongosql.scan.bson import elements as bson
 from mongosql.scan.bson.text import as_text
-from mongosql.schema import BsonType, Steps, is_position
+from mongosql.schema import BsonType
 
 _CONTAINERS = (BsonType.OBJECT, BsonType.ARRAY)
 

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from enum import Enum, auto
+from dataclasses import dataclass, field
 
 from mongosql import uuids
 from mongosql.scan.bson import elements as bson
 from mongosql.schema import (
     ANYTHING,
-    BINARIES,
     EXACT_IN_DOUBLE,
     INTEGERS,
     MAX_PRECISION,
     NUMBERS,
-    SCALARS,
     BsonType,
     is_position,
 )

@@ -104,7 +104,10 @@ def _readings(mixed: Type, kinds: list[Field], number: int, casts: bool) -> Type
     tags = frozenset[BsonType]().union(*(each.type.decoding.holds for each in kinds))
     legacy = max(inner.decoding.legacy_uuids for each in kinds for inner in each.type.walk())
     accepted = tags | {BsonType.BINARY} if legacy and BsonType.UUID in tags else tags
-    readings = {STORED: schema.STORED.holding(accepted), f"{FIELD}{number}": schema.BLOB.holding(())}
+    readings = {
+        STORED: schema.STORED.holding(accepted),
+        f"{FIELD}{number}": schema.BLOB.holding(()),
+    }
     for each in kinds:
         is_cast = casts and each.type.is_castable
         if each.name != ValueKind.OTHER.member:

@@ -28,7 +28,6 @@ from mongosql.inference.events import WHOLE_DATABASE, event_row
 from mongosql.inference.mapping import parse_pipeline
 from mongosql.inference.relational import flat_row
 from mongosql.inference.sample import sample
-from mongosql.inference.shape import LearningMode
 from mongosql.options import Options
 from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.scan.cursors import wire

@@ -5,7 +5,6 @@ import copy
 import math
 import threading
 import time
-from collections import deque
 from collections.abc import Iterable, Iterator
 
 from bson import Timestamp
@@ -13,18 +12,16 @@ from bson import Timestamp
 from mongosql import forks
 from mongosql.catalog.server import CollectionInfo
 from mongosql.errors import NotSupportedError
-from mongosql.inference import search
 from mongosql.inference.columns import row_type
 from mongosql.inference.exact import learn_everything
 from mongosql.inference.flatten import FlattenedShape
-from mongosql.inference.profile import TypeProfile, id_text
 from mongosql.inference.shape import Shape, TooWide
 from mongosql.inference.validator import declared_shape
 from mongosql.inference.witnesses import Witnesses
 from mongosql.lazy import cached_property
 from mongosql.pushdown.selectivity import DocumentSample
 from mongosql.scan.cursors import wire
-from mongosql.schema import BsonType, Origin, Steps, TableSource, Type, dotted
+from mongosql.schema import BsonType, Origin, TableSource, Type
 
 FIXED_BYTES = 20_000  # that even the smallest schema takes
 

@@ -79,17 +79,17 @@ def examine(context: StatementContext) -> PartitionedQuery:
     """Checks that the query can be split, and returns it as one cell with the current schemas."""
 
     def execute(executor: Executor) -> PartitionedQuery:
+        bound = executor.bound.as_written
         try:
-            if not (executor.bound.query and executor.bound.reads_only_mongodb):
+            if not (bound.query and bound.reads_only_mongodb):
                 raise Unpushable("it is not a SELECT from collections alone")
-            if any(table.source.hidden for table in executor.bound.tables.values()):
+            if any(table.source.hidden for table in bound.tables.values()):
                 raise Unpushable("its rows depend on the principal who reads them")
-            name = table_to_split(executor.bound.query, executor.attempt.stats)
+            name = table_to_split(bound.query, executor.attempt.stats)
         except Unpushable as reason:
             raise Unsplittable(reason) from None
-        executor.attempt.retype_known_strays()
-        source = executor.bound.tables[name].source
-        pinned = Pinned(with_fixed_schemas(executor.bound.tables), None)
+        source = bound.tables[name].source
+        pinned = Pinned(with_fixed_schemas(bound.tables), None)
         return PartitionedQuery(pinned, name, identity(context.session, source))
 
     return run_query(context, context.statement, execute, planned=False)

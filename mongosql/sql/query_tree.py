@@ -33,6 +33,19 @@ def read_expression(sql: str) -> Syntax:
     return expression
 
 
+def filled(template: str, *values: Syntax) -> Syntax:
+    """The expression with the values in place of $1, $2 and so on. They share their subtrees."""
+    expression = read_expression(template)
+    for hole in [node for node in syntax.nodes(expression) if node.get("class") == "PARAMETER"]:
+        syntax.replace(hole, values[int(hole["identifier"]) - 1])
+    return expression
+
+
+def copied(tree: Syntax) -> Syntax:
+    copy: Syntax = from_json(to_json(tree))
+    return copy
+
+
 @cached(LRUCache(CACHED_CHARACTERS, len), lock=forks.lock())
 def _serialized(sql: str) -> str:
     if MARK in sql:

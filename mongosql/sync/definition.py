@@ -72,17 +72,17 @@ def bind(
     context: StatementContext, key: str, tables: Mapping[Name, Table] | None = None
 ) -> BoundSyncQuery:
     def execute(executor: Executor) -> BoundSyncQuery:
-        result_schema = executor.bound.result_schema
+        bound = executor.bound.as_written
+        result_schema = bound.result_schema
         place = _key_place(result_schema, key)
         try:
-            if not (executor.bound.query and executor.bound.reads_only_mongodb):
+            if not (bound.query and bound.reads_only_mongodb):
                 raise Unpushable("it is not a SELECT from collections alone")
-            found = maintenance_plan(executor.bound.query, context.statement, key)
+            found = maintenance_plan(bound.query, context.statement, key)
         except Unpushable as reason:
             raise errors.NotSupportedError(f"The query cannot be kept in sync: {reason}.") from None
-        executor.attempt.retype_known_strays()
-        stored = [executor.bound.query.stored_type(name) for name in result_schema.names]
-        return BoundSyncQuery(executor.bound.tables, result_schema, place, stored, found)
+        stored = [bound.query.stored_type(name) for name in result_schema.names]
+        return BoundSyncQuery(bound.tables, result_schema, place, stored, found)
 
     parse_query(context.session, context.statement)
     pinned = replace(context, pinned=Pinned(tables, None) if tables else None)

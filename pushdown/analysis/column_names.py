@@ -14,7 +14,7 @@ from mongosql.pushdown.analysis.scopes import (
     SelectScopes,
     has_only,
 )
-from mongosql.schema import Kind
+from mongosql.schema import BsonType, Kind
 from mongosql.sql.names import STORED, Name
 from mongosql.sql.parsed_sql import Node, ParsedSQL
 from mongosql.sql.syntax import FunctionKinds
@@ -71,11 +71,11 @@ def member(column: ColumnRef | Unresolved, names: Name) -> ColumnRef | Unresolve
         field = column.type.field(name) if isinstance(column, ColumnRef) else None
         if field is None or isinstance(column, Unresolved):
             return Unresolved.COMPUTED
+        type = field.type
+        if field.path and BsonType.ARRAY in column.type.decoding.skips:  # A path may enter it.
+            type = type.with_decoding(skips=type.decoding.skips | {BsonType.ARRAY})
         column = replace(
-            column,
-            names=(*column.names, field.name),
-            path=column.path + field.path,
-            type=field.type,
+            column, names=(*column.names, field.name), path=column.path + field.path, type=type
         )
     return column
 

@@ -20,7 +20,7 @@ from mongosql.pushdown.analysis.expressions import (
     walk,
 )
 from mongosql.pushdown.analysis.scopes import FromItem, SelectScope
-from mongosql.sql.names import Name
+from mongosql.sql.names import MISMATCH, Name
 from mongosql.sql.parsed_sql import Node
 from mongosql.sql.syntax import Syntax, descendants
 from mongosql.sql.text import literal
@@ -132,6 +132,11 @@ class ExprBuilder:
         operands = _operands(syntax)
         if name == "COMPARE_IN" and (items := self._text.long_list(_string(operands[-1]))):
             return call("in", self.of(operands[0]), *map(_item, items))
+        if name == "OPERATOR_COALESCE" and _is_check(operands[-1]):
+            # A filter may leave out the documents for which the check would fail. A computation
+            # meets their types as faults.
+            reading = self.of(operands[0])
+            return reading if self._visible is not None else call("coalesce", reading)
         if known := _OPERATORS.get(name) or _FUNCTIONS.get((name, len(operands))):
             return FunctionCall(known, tuple(map(self.of, operands)))
         if name == "OPERATOR_CAST":
@@ -251,6 +256,14 @@ def _is_plain(syntax: Syntax) -> bool:
     named = any(argument.get("name") for argument in syntax.get("arguments", ()))
     modified = any(syntax.get(key) for key in ("schema", "distinct", "filter", "try_cast"))
     return not (named or modified or syntax["class"] == "WINDOW")
+
+
+def _is_check(syntax: Syntax) -> bool:
+    """Whether it only raises the error for a mixed field's value that its use cannot read."""
+    while syntax["class"] == "CASE" and len(syntax["case_checks"]) == 1:
+        syntax = syntax["case_checks"][0]["then_expr"]
+    is_error = syntax.get("function_name") == "error"
+    return is_error and any(_string(inner).startswith(MISMATCH) for inner in descendants(syntax))
 
 
 def _any_of_list(subquery: Syntax) -> Syntax | None:

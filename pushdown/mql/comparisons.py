@@ -156,6 +156,8 @@ def _approximate_match(column: ColumnRef, operator: str, values: list[float]) ->
 
 
 def _times(column: ColumnRef, operator: str, folded: FoldedConstants, period: str) -> Match:
+    if BsonType.TIMESTAMP in column.type.decoding.holds:
+        raise Unpushable("MongoDB does not compare a Timestamp with a date")
     if column.type.name == "DATE":
         if period not in ("", "date", "year"):
             raise Unpushable("it rounds a date twice")

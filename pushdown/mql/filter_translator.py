@@ -35,7 +35,7 @@ from mongosql.pushdown.statistics import Document, FoldedConstants
 from mongosql.schema import BsonType, Kind, Table
 
 TRUE = Constant("TRUE", (True,))
-FLATTENED = "flattening reads some of the field's values as NULL"
+SKIPPED = "some of the field's values are NULL here"
 CASTS = "the driver casts text to the column's type"
 ELEMENTS = "MongoDB finds the documents, and DuckDB the elements"
 
@@ -65,7 +65,7 @@ class FilterTranslator:
         if reach is Reach.NARROW:
             return match.inexact("an outer join adds rows of NULLs")
         if any(column.type.decoding.skips for column in columns(expr)):
-            return match.inexact(FLATTENED)
+            return match.inexact(SKIPPED)
         if self.table.mismatches_are_null:
             return match.inexact(MISMATCHES)
         return match
@@ -188,7 +188,7 @@ class FilterTranslator:
         if wanted and self.table.mismatches_are_null:
             raise Unpushable(MISMATCHES)
         if subject.type.decoding.skips:
-            raise Unpushable(FLATTENED)
+            raise Unpushable(SKIPPED)
         return comparisons.is_null(subject, wanted)
 
     def _pattern(self, expr: FunctionCall, subject: ColumnRef, wanted: bool) -> Match:

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 
+from mongosql.engine.bind.kind_checks import KindChecks
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import DuckDBScope
+from mongosql.engine.mismatches.findings import Findings
 from mongosql.engine.mismatches.handler import MismatchHandler
 from mongosql.engine.mismatches.inference import SchemaInference
-from mongosql.engine.mismatches.mixed_columns import MixedColumns
-from mongosql.engine.mismatches.type_overrides import TypeOverrides
-from mongosql.engine.runtime.replan import Replan, ReplanReason
 from mongosql.engine.scans.scheduler import ScanScheduler
 from mongosql.engine.scans.statistics import TableStatistics
 from mongosql.engine.sources.provider import ScanEnvironment
 from mongosql.engine.sources.registry import ProviderRegistry
+from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.statistics import FoldedConstants
 from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.schema import Table, TableSource
@@ -29,26 +29,26 @@ class QueryAttempt:
         self,
         context: StatementContext,
         sql: str,
-        types: TypeOverrides,
+        findings: Findings,
         may_restart: bool,
         uses_caches: bool = True,
     ) -> None:
         self.context = context
-        self._settings = context.settings.for_query(sql)
+        self.sql = sql
+        self.settings = context.settings.for_query(sql)
         self.uses_caches = uses_caches  # For its result schema and its plan.
         self.has_skipped_binding = False  # Its result schema is that of an earlier run.
         self.cache_notes: dict[TableSource, str] = {}  # For EXPLAIN.
         self.has_irregular_rows = False  # A cached copy leaves some documents to MongoDB.
-        self.types = types
+        self.findings = findings
         self.parameters = context.parameters
         self.cancel_scope = CancelScope(context.cancel_scope)
         self.providers = ProviderRegistry(context)
         self.document_tables: dict[Name, Table] = {}  # Those whose rows are BSON, once bound.
-        self.mixed = MixedColumns(self.inference_of, self.document_tables, self.parameters)
+        self.written: AnalyzedQuery | None = None  # The query as the user has written it.
+        self.checks: KindChecks | None = None  # Set if it reads a mixed field by kind.
         notify = context.execution.notify
-        self.mismatches = MismatchHandler(
-            self.inference_of, types, self.mixed.uses, notify, may_restart
-        )
+        self.mismatches = MismatchHandler(self.inference_of, findings, notify, may_restart)
         self.stats = TableStatistics(
             context.catalog,
             context.session.options,
@@ -66,7 +66,7 @@ class QueryAttempt:
     def duckdb_scope(self) -> DuckDBScope:
         """The DuckDB cursor and views. They are opened lazily, since a lookup may need none."""
         if self._duckdb_scope is None:
-            self._duckdb_scope = DuckDBScope(self.context.session.duck, self._settings)
+            self._duckdb_scope = DuckDBScope(self.context.session.duck, self.settings)
             self.cancel_scope.on_stop(self._duckdb_scope.interrupt)
         return self._duckdb_scope
 
@@ -83,17 +83,13 @@ class QueryAttempt:
     def _evaluate(self, list_sql: str) -> FoldedConstants | None:
         return self.duckdb_scope.values(f"SELECT unnest({list_sql})", self.parameters)
 
-    def retype_known_strays(self) -> None:
-        """Applies the type changes that known stray values need, without a restart."""
-        mismatches = self.mismatches
-        if mismatches.retype(filter(mismatches.would_retype, self.mixed.known_strays())):
-            raise Replan(ReplanReason.COLUMN_RETYPED)
-
-    def raise_scan_failure(self) -> None:
-        """DuckDB reports a failed scan only as text, so this raises the scan's own exception."""
+    def raise_cause(self, error: BaseException) -> None:
+        """DuckDB reports a failed scan or check only as text, so this raises what is behind it."""
         self.cancel_scope.check()
         if self.scans.failure:
             raise self.scans.failure
+        if self.checks:
+            self.checks.raise_for(error, self.mismatches.may_restart)
 
     def close(self) -> None:
         if self.cancel_scope.close() and (scope := self._duckdb_scope):

@@ -65,20 +65,33 @@ def explain_failure(
         lacking = (n for n in asked if not any(table.row.field(n) for table in tables.values()))
         column = next(lacking, None)
     wanted = column or member or qualifier
-    mentioned = {fold(part) for name in names for part in name}
-    for table in dict.fromkeys(tables.values()):
-        if inference := inference_of(table):
-            inference.look_for(wanted, bool(member), mentioned)
-            if inference.has_grown:
-                raise Replan(ReplanReason.SCHEMA_WIDENED, table)
+    search(statement, tables, inference_of, wanted, bool(member))
+    if qualifier and not column:
+        search(statement, tables, inference_of)
     if not (name := column or member):
         raise error
     known = re.findall(r'"(?:[^"]*\.)?([^"]+)"', message.partition("Candidate")[2])
     if column:
         known += [field.name for table in tables.values() for field in table.row.fields]
-    known = [other for other in known if fold(other) != fold(name)]
+    known = [other for other in known if fold(other) != fold(name) and other[:2] != "__"]
     what = "column" if column else "member"
     raise ProgrammingError(f'There is no {what} "{name}"{suggestion(name, known)}') from error
+
+
+def search(
+    statement: Statement,
+    tables: Mapping[Name, Table],
+    inference_of: InferenceOf,
+    wanted: str | None = None,
+    is_member: bool = False,
+) -> None:
+    """Raises Replan if a table has the wanted field, or else another type in a mentioned one."""
+    mentioned = {fold(part) for name in _dotted_names(statement) for part in name}
+    for table in dict.fromkeys(tables.values()):
+        if inference := inference_of(table):
+            inference.look_for(wanted, is_member, mentioned)
+            if inference.has_grown:
+                raise Replan(ReplanReason.SCHEMA_WIDENED, table)
 
 
 def _name_in(pattern: re.Pattern[str], message: str) -> str | None:

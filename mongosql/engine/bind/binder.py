@@ -7,9 +7,9 @@ import duckdb
 
 from mongosql.engine.bind import bind_errors
 from mongosql.engine.bind.attempt import QueryAttempt
+from mongosql.engine.bind.mixed_fields import RewrittenQuery, read_by_kind
 from mongosql.engine.bind.parsed_query import ParsedQuery, PreparedQuery
 from mongosql.engine.duckdb.scope import Frame, StoredTable
-from mongosql.engine.mismatches.mixed_columns import refuse_ordering, retyped_paths
 from mongosql.engine.results.result import ResultSchema
 from mongosql.engine.sources.native_tables import FrameProvider
 from mongosql.engine.sources.provider import TableProvider
@@ -36,6 +36,11 @@ class BoundQuery:
     tables: Mapping[Name, Table]  # Those that the driver scans.
     native: Mapping[Name, TableProvider]  # Those that DuckDB reads itself.
     plan_cache: PlanCache | None = None
+    written: "BoundQuery | None" = None  # Set if it has been rewritten to read fields by kind.
+
+    @property
+    def as_written(self) -> "BoundQuery":
+        return self.written or self
 
     @property
     def reads_only_mongodb(self) -> bool:
@@ -63,6 +68,8 @@ class Binder:
         self._tables: dict[Name, Table] = {}
         self._native: dict[Name, TableProvider] = {}
         self._prepared: PreparedQuery
+        self._by_kind: RewrittenQuery | None = None
+        self._failure: duckdb.Error | None = None  # Why it could not be rewritten.
         self._key: Hashable | None = None  # None if its result schema and plan must not be cached.
 
     def bind(self) -> BoundQuery:
@@ -76,9 +83,14 @@ class Binder:
                 self._prepare(unknown)
             elif self._key is not None:
                 self._prepared.result_schemas[self._key] = result_schema
-        attempt.mixed.result_names = result_schema.names
-        sql, query = self._parsed.statement.sql, self._prepared.query
-        return BoundQuery(sql, result_schema, query, self._tables, self._native, self._plan_cache())
+        sql = self._parsed.statement.sql
+        bound = BoundQuery(sql, result_schema, attempt.written, self._tables, self._native)
+        if not (new := self._by_kind):
+            return replace(bound, plan_cache=self._plan_cache())
+        sql, query = new.parsed.statement.sql, self._prepared.query
+        return BoundQuery(
+            sql, result_schema, query, new.tables, new.native, self._plan_cache(), bound
+        )
 
     def _bind_as_before(self) -> ResultSchema | None:
         """Binds without a round trip, if the query has just run and its scans can verify that."""
@@ -116,14 +128,14 @@ class Binder:
             is_hidden = not (given.stored or isinstance(given.data, StoredTable))
             self._native[name] = FrameProvider(context, given, "" if is_hidden else name[0])
         elif given:
-            self._add(name, self._attempt.types.applied(given()))
+            self._add(name, self._attempt.findings.applied(given()))
         elif (provider := providers.open(name)) is None:
             return False
         elif provider.is_native:
             self._native[name] = provider
         elif table := provider.schema():
             providers.remember(table.source, provider)
-            self._add(name, self._attempt.types.applied(table))
+            self._add(name, self._attempt.findings.applied(table))
         return True
 
     def _add(self, name: Name, table: Table) -> None:
@@ -142,27 +154,42 @@ class Binder:
 
     def _prepare(self, unknown: list[Name]) -> ResultSchema | None:
         """Analyzes the query for its tables, and returns its result's schema if that is cached."""
-        retyped = {name: retyped_paths(each.frame) for name, each in self._native.items()}
-        tables = {**self._key_senders(unknown, any(retyped.values())), **self._tables}
+        attempt = self._attempt
+        tables = {**self._key_senders(unknown, self._native), **self._tables}
         self._prepared = self._parsed.prepared_for(tables)
-        meant = self._parsed.meant
-        self._attempt.mixed.query = (meant.prepared_for(tables) if meant else self._prepared).query
-        if query := self._attempt.mixed.query:
-            refuse_ordering(query, retyped)
-        query, attempt = self._prepared.query, self._attempt
+        attempt.written = self._prepared.query
+        self._by_kind = self._failure = self._key = None
+        try:
+            self._by_kind = read_by_kind(
+                attempt,
+                self._parsed,
+                self._prepared,
+                self._tables,
+                self._native,
+                self._schemas_decide(),
+            )
+        except duckdb.Error as error:
+            self._failure = error
+            return None
+        if new := self._by_kind:
+            tables = {**self._key_senders(unknown, new.native), **new.tables}
+            self._prepared = new.parsed.prepared_for(tables)
+        query = self._prepared.query
         is_cached = attempt.uses_caches and self._schemas_decide()
         self._key = parameter_key(query, attempt.parameters) if query and is_cached else None
         return self._prepared.result_schemas.get(self._key)
 
-    def _key_senders(self, unknown: list[Name], are_needed: bool) -> dict[Name, Table]:
+    def _key_senders(
+        self, unknown: list[Name], native: Mapping[Name, TableProvider]
+    ) -> dict[Name, Table]:
         """Frames and files, if the query also has a table that their join keys could narrow."""
         providers, calls = self._attempt.providers, self._parsed.file_calls
         takes_keys = any(table.traits.runs_pipelines for table in self._tables.values())
-        if not (are_needed or (takes_keys and self._context.session.mode != "off")):
+        if not takes_keys or self._context.session.mode == "off":
             return {}
         files = {name: providers.open_file(name, calls.get(name)) for name in [*unknown, *calls]}
         senders = {}
-        for name, provider in {**files, **self._native}.items():
+        for name, provider in {**files, **native}.items():
             if provider and (table := provider.schema()):
                 providers.remember(table.source, provider)
                 senders[name] = table
@@ -178,16 +205,19 @@ class Binder:
     def _ask_duckdb(self) -> ResultSchema | None:
         """None if DuckDB has found a table that sqlglot had not."""
         attempt, statement = self._attempt, self._parsed.statement
-        if self._schemas_decide() and all(table.is_small for table in self._tables.values()):
-            rows = {name: table.row for name, table in self._tables.items()}
+        parsed, tables, native = self._by_kind or (self._parsed, self._tables, self._native)
+        if self._failure or (self._schemas_decide() and all(t.is_small for t in tables.values())):
+            rows = {name: table.row for name, table in tables.items()}
             scope = self._context.session.empty_tables.of(rows)
         else:
             scope = attempt.duckdb_scope
-            attempt.scans.expose(scope, self._tables, self._native)
+            attempt.scans.expose(scope, tables, native)
         try:
-            relation = scope.relation(statement.sql, shortened(attempt.parameters))
+            if self._failure:
+                raise self._failure
+            relation = scope.relation(parsed.statement.sql, shortened(attempt.parameters))
         except duckdb.Error as error:
-            attempt.raise_scan_failure()
+            attempt.raise_cause(error)
             if isinstance(error, duckdb.BinderException):
                 bind_errors.explain_failure(error, statement, self._tables, attempt.inference_of)
             name = bind_errors.missing_table(error, statement)

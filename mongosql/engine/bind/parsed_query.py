@@ -8,7 +8,10 @@ from cachetools import LRUCache, cached
 from sqlglot import exp
 
 from mongosql import forks
+from mongosql.engine.kinds.rewrite import KindQuery
 from mongosql.engine.results.result import ResultSchema
+from mongosql.kinds import has_mixed
+from mongosql.lazy import cached_property
 from mongosql.process_cache import ProcessCache
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery, file_calls, mentioned_tables
 from mongosql.pushdown.plan import Plan
@@ -57,6 +60,15 @@ class PreparedQuery:
                 self.query = AnalyzedQuery(text, text.root, tables, functions())
         self.result_schemas = _Latest[ResultSchema]()
         self.plans = _Latest[Plan]()
+        self.by_kind = _Latest[tuple[KindQuery, "ParsedQuery"] | None]()
+
+    @cached_property
+    def may_read_mixed(self) -> bool:
+        """Whether the query may use a field of several kinds."""
+        rows = [table.row for table in self.tables.values()]
+        if query := self.query:
+            rows = [*query.used_rows, *(query.tables[name].row for name in query.unplanned)]
+        return any(map(has_mixed, rows))
 
 
 class ParsedQuery:
@@ -73,8 +85,6 @@ class ParsedQuery:
         self.file_calls = file_calls(self.text)
         # Whether to look for views and macros first. Binding finds out, if the text does not tell.
         self.needs_expansion = any(t.text.lower() == READ_PIPELINE for t in statement.tokens)
-        # If the driver has added columns to a query: that query, whose uses of a value count.
-        self.meant: ParsedQuery | None = None
         self._prepared: tuple[PreparedQuery, ...] = ()
 
     def prepared_for(self, tables: Mapping[Name, Table]) -> PreparedQuery:

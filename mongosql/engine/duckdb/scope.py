@@ -98,6 +98,9 @@ class DuckDBScope:
             query += f" UNION ALL SELECT {chosen} FROM {source}_none, {many}"
         self._create("VIEW", name, f"AS {query}")
 
+    def define_query(self, name: Name, query: str) -> None:
+        self._create("VIEW", name, f"AS {query}")
+
     def declare(self, name: Name, row: Type) -> None:
         """Make an empty table."""
         self._create("TABLE", name, row.sql.removeprefix("STRUCT"))

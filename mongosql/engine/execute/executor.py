@@ -97,7 +97,7 @@ class Executor:
         try:
             reader = relation.to_arrow_reader(self._batch_rows())
         except duckdb.Error as error:
-            attempt.raise_scan_failure()
+            attempt.raise_cause(error)
             # DuckDB's optimizer may have a fault that only the edited text meets.
             if plan.scans and isinstance(error, duckdb.InternalException):
                 log.info("A query runs as it was written, since DuckDB failed: %s", error)
@@ -125,7 +125,7 @@ class Executor:
         try:
             relation = attempt.duckdb_scope.relation(plan.sql, attempt.parameters)
         except duckdb.Error as error:
-            attempt.raise_scan_failure()
+            attempt.raise_cause(error)
             if attempt.has_skipped_binding and attempt.mismatches.may_restart:
                 raise Replan(ReplanReason.BINDING_OUTDATED) from error
             if plan.scans and isinstance(error, duckdb.ProgrammingError):
@@ -141,7 +141,7 @@ class Executor:
             for batch in reader:
                 yield batch.rename_columns(self.bound.result_schema.names)
         except (OSError, pa.ArrowException, duckdb.Error) as error:
-            self.attempt.raise_scan_failure()
+            self.attempt.raise_cause(error)
             raise as_duckdb_error(error) from None
 
 

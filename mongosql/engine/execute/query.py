@@ -49,7 +49,7 @@ def run_query(
     for number in itertools.count(1):
         may_restart, uses_caches = number < MAX_ATTEMPTS, number == 1
         attempt = QueryAttempt(
-            context, parsed.statement.sql, restrictions.types, may_restart, uses_caches
+            context, parsed.statement.sql, restrictions.findings, may_restart, uses_caches
         )
         context.execution.on_close(attempt.close)
         try:
@@ -75,10 +75,17 @@ def run_query(
             hints.raise_with_hint(error, attempt)
             raise
         else:
-            for notice in (*restrictions.types.notices(), *attempt.mixed.ordering_notices()):
-                context.execution.notify(notice)
+            _warn(attempt)
             return outcome
     raise AssertionError
+
+
+def _warn(attempt: QueryAttempt) -> None:
+    notify = attempt.context.execution.notify
+    if notice := attempt.findings.kinds.notice:
+        notify(notice)
+    elif (report := attempt.findings.new_kind) and not attempt.checks:
+        notify(f"{report.finding}, so the field is returned as text or JSON; {report.cure}.")
 
 
 def materialize(
@@ -94,7 +101,7 @@ def bind(context: StatementContext, sql: str, given: GivenTables | None = None) 
 
     def bound(executor: Executor) -> BoundQuery:
         executor.attempt.close()
-        return executor.bound
+        return executor.bound.as_written
 
     return run_query(context, Statement.of(sql), bound, given, planned=False)
 

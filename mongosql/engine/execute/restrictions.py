@@ -8,19 +8,19 @@ from dataclasses import dataclass, field, replace
 import duckdb
 from pymongo.errors import DocumentTooLarge, EncryptionError, OperationFailure
 
+from mongosql.engine.bind import bind_errors
 from mongosql.engine.bind.attempt import QueryAttempt
 from mongosql.engine.bind.binder import BoundQuery
 from mongosql.engine.execute.executor import log
-from mongosql.engine.mismatches.type_overrides import TypeOverrides
-from mongosql.engine.runtime.error_translation import translate
+from mongosql.engine.mismatches.findings import Findings
 from mongosql.engine.runtime.replan import Replan, ReplanReason
 from mongosql.errors import DataError, ScanLost
 from mongosql.pushdown import planner
-from mongosql.pushdown.analysis.column_uses import ColumnUse
 from mongosql.pushdown.analysis.expressions import Unpushable
 from mongosql.pushdown.plan import Plan
 from mongosql.scan.client.refusals import Refusal
 from mongosql.schema import Table, TableSource
+from mongosql.sql.statements import Statement
 
 ANALYZE_AFTER = 3  # Widenings of one table, provided the failed attempts have read a tenth of it.
 ALWAYS_ANALYZE_AFTER = 20
@@ -34,7 +34,7 @@ class Restrictions:
     plans: bool = True  # False runs the user's own SQL over full scans.
     computes: bool = True  # False leaves expressions, groups and sorts to DuckDB.
     caches: bool = True  # False reads every table from MongoDB.
-    types: TypeOverrides = field(default_factory=TypeOverrides)
+    findings: Findings = field(default_factory=Findings)
     _lost_scans: int = 0
     _met_irregular_rows: bool = False
     _wasted: int = 0  # documents read by attempts that ended with a wider schema
@@ -80,7 +80,7 @@ class Restrictions:
             case ReplanReason.PLAN_UNUSABLE:
                 self.plans = self.caches = False
             case ReplanReason.CACHE_UNUSABLE:
-                self.caches, self.types = False, TypeOverrides()
+                self.caches = False
             case ReplanReason.SCAN_LOST:
                 failed.context.catalog.invalidate()  # The collection may be gone.
                 self._lost_scans += 1
@@ -127,13 +127,10 @@ class Restrictions:
             if not self.plans:
                 raise
             raise Replan(ReplanReason.PLAN_UNUSABLE) from error
-        except (duckdb.BinderException, duckdb.ConversionException) as error:
-            # The cause may be a column that was read as text, or one that has yet to be.
-            self.types.give_up_types(error, str(translate(error)))
-            mismatches, mixed = attempt.mismatches, attempt.mixed
-            if mismatches.may_restart and mismatches.retype(mixed.sought_strays(), ColumnUse.TEXT):
-                raise Replan(ReplanReason.COLUMN_RETYPED) from error
-            if hint := mixed.hint():
-                failure = translate(error)
-                raise type(failure)(f"{failure} {hint}") from error
+        except duckdb.ConversionException:
+            # As for `amount = 'n/a'`, which is right if the field has text that its sample lacks.
+            if attempt.mismatches.may_restart:
+                bind_errors.search(
+                    Statement.of(attempt.sql), attempt.document_tables, attempt.inference_of
+                )
             raise

@@ -18,7 +18,7 @@ class Check(NamedTuple):
     """A use of a mixed field that some values do not fit."""
 
     fields: tuple[int, ...]
-    need: str  # What the use needs, as the end of a sentence, and the cure.
+    need: str  # What the statement does or needs, with {0} for the field.
     candidates: tuple[ValueKind, ...] = ()  # It can take any one of these.
 
 
@@ -30,7 +30,7 @@ class Failure(NamedTuple):
     data: bytes | None  # None for a long value, or one that the query has computed.
 
     @classmethod
-    def in_error(cls, error: Exception) -> Failure | None:
+    def in_error(cls, error: BaseException) -> Failure | None:
         if not (found := _FAILURE.search(str(error).partition("\n")[0])):
             return None
         stored = bytes.fromhex(found[2])

@@ -13,9 +13,8 @@ from mongosql.schema import BsonType, Casts, Kind, Type
 from mongosql.sql.query_tree import filled
 from mongosql.sql.syntax import Syntax
 
-_IN_ARRAY = "{} the field itself; to test an array's items, write {}"
-_EQUATES = _IN_ARRAY.format("compares", "value IN field, or unnest the field")
-_MATCHES = _IN_ARRAY.format("matches", "FROM ..., unnest(field)")
+_EQUATES = "compares the array itself; write value IN {0} or unnest({0}) to test its items"
+_MATCHES = "matches the array itself; write unnest({0}) to test its items"
 # A number as a string plainly spells it, which is without zeros at the end of its fraction.
 _PLAIN_NUMBER = r"regexp_replace($1::VARCHAR, '\.0*$|(\.\d*[1-9])0+$', '\1')"
 _KEY = "__key"  # In place of a member's name: text that is equal for equal values of any kind.
@@ -87,7 +86,11 @@ def _unless_in_array(mixed: Value, member: str, wanted: Syntax | None, place: Pl
     if element.type == NULL or not is_comparable or member == ValueKind.ARRAY.member:
         return reading
     read = each_item(items, lambda i: equated(i, member, place) if i.is_mixed else returned(i))
-    holds = filled("list_has_any($1, $2)", read, wanted) if wanted else filled("list_count($1) > 0", read)
+    holds = (
+        filled("list_has_any($1, $2)", read, wanted)
+        if wanted
+        else filled("list_count($1) > 0", read)
+    )
     if member == _KEY:
         unfit = filled("$1 AND $2", mixed.is_array(), holds)
         return place.checked(filled("if($1, NULL, $2)", unfit, reading), mixed, _EQUATES, unfit)
@@ -141,7 +144,11 @@ def contains(items: Value, item: Value, place: Place) -> Syntax:
     element = Value({}, items.type.element or NULL)
     if item.is_mixed:
         member = _member_for(element.type)
-        listed = each_item(items, lambda i: equated(i, _KEY, place)) if element.is_mixed else returned(items)
+        listed = (
+            each_item(items, lambda i: equated(i, _KEY, place))
+            if element.is_mixed
+            else returned(items)
+        )
         reading = _unless_in_array(item, member, listed if is_constant(listed) else None, place)
         return _or_false(filled("list_contains($1, $2)", listed, reading), item, [listed], place)
     if not element.is_mixed or item.type == NULL:
@@ -187,7 +194,9 @@ def in_range(values: Sequence[Value], place: Place) -> list[Syntax]:
             kind = ValueKind.of_type(typed[0].type)
             return returned(mixed) if kind is ValueKind.OTHER else place.as_one_of(mixed, [kind])
         # A string has no kind of its own. Two mixed values must be of the same.
-        able = [k for k in mixed.kinds if all(k in {ValueKind.TEXT, *spelled_kinds(s)} for s in strings)]
+        able = [
+            k for k in mixed.kinds if all(k in {ValueKind.TEXT, *spelled_kinds(s)} for s in strings)
+        ]
         if strings:
             return place.as_one_of(mixed, able or [ValueKind.TEXT])
         return place.as_one_of(mixed, shared or [ValueKind.TEXT])
@@ -202,7 +211,12 @@ def matches(subject: Value, test: Callable[[Syntax], Syntax], place: Place) -> S
     text, items = place.read(subject, SPELLING).node, subject.reading(ValueKind.ARRAY.member)
     element = Value({}, items.type.element or NULL)
     if element.is_mixed or (element.type.kind <= Kind.TEXT):
-        found = each_item(items, lambda item: test(filled("$1::VARCHAR", mapped(item, lambda i: place.read(i, SPELLING).node))))
+        found = each_item(
+            items,
+            lambda item: test(
+                filled("$1::VARCHAR", mapped(item, lambda i: place.read(i, SPELLING).node))
+            ),
+        )
         text = place.checked(text, subject, _MATCHES, filled("list_bool_or($1)", found))
     return _or_false(test(text), subject, [test(filled("''"))], place)
 

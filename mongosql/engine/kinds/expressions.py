@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from mongosql import schema
 from mongosql.engine.kinds import comparisons, functions
 from mongosql.engine.kinds.places import Place, is_constant, joined
 from mongosql.engine.kinds.values import NULL, Value, each_item, returned
@@ -21,7 +20,7 @@ from mongosql.sql.tree_json import to_json
 
 _EXTRACTING = ("struct_extract", "list_extract", "list_element")
 _TIMES = ("DATE", "DATETIME", "TIMESTAMP")
-_HAS_MEMBER = 'reads "{0}" of the field itself; to read it in an array, unnest the field'
+_HAS_MEMBER = "takes a member of the array itself; write unnest({0}) to reach its documents"
 
 
 def rewritten(node: Syntax, place: Place) -> Value:
@@ -123,13 +122,13 @@ def _member(mixed: Value, name: str, place: Place) -> Value:
     if not _has(Value(items.node, items.type.element or NULL), name):
         return mixed.member(name)
     holds = filled("list_count($1) > 0", each_item(items, lambda item: own(item).node))
-    return found._replace(node=place.checked(found.node, mixed, _HAS_MEMBER.format(name), holds))
+    return found._replace(node=place.checked(found.node, mixed, _HAS_MEMBER, holds))
 
 
 def _extracted(node: Syntax, place: Place) -> Value:
     operands = node.get("children") or [each["expression"] for each in node["arguments"]]
     container, *keys = map(place.value, operands)
-    name = place.constant(keys[0].node)
+    name = place.constant(keys[0].node) if keys[0].node["class"] == "CONSTANT" else None
     if not container.has_mixed:
         return _other(node, place)
     if isinstance(name, str) and container.type.kind is not Kind.MAP:
@@ -157,13 +156,17 @@ def _conjunction(node: Syntax, place: Place) -> Value:
     for child in node["children"]:
         conditions: list[Syntax] = []
         test = condition(child, replace(place, unchecked=conditions), is_filter=False)
-        passing = "$1 IS NOT TRUE" if operator == "OR" else "$1" if place.is_filter else "$1 IS NOT FALSE"
+        passing = (
+            "$1 IS NOT TRUE" if operator == "OR" else "$1" if place.is_filter else "$1 IS NOT FALSE"
+        )
         undecided.append(joined("OR", [filled(passing, test), *conditions]))
         unfit.append(conditions)
 
     def guarded(at: int, child: Syntax) -> Syntax:
         guards = (*place.guards, *undecided[:at], *undecided[at + 1 :])
-        is_join = child["type"] == "COMPARE_EQUAL" and not any(map(is_constant, (child["left"], child["right"])))
+        is_join = child["type"] == "COMPARE_EQUAL" and not any(
+            map(is_constant, (child["left"], child["right"]))
+        )
         if is_join or not unfit[at]:  # With a guard, DuckDB could not join by hashing.
             guards = ()
         return condition(child, replace(place, guards=guards), place.is_filter)
@@ -185,12 +188,19 @@ def _compared(node: Syntax, place: Place) -> Value:
 def _equality(node: Syntax, place: Place) -> Value:
     operands = node.get("children") or [node["left"], node["right"]]
     cast_to = operands[0].get("type_expr", {}).get("type_name")
-    if "DISTINCT" in node["type"] and cast_to == "BOOLEAN" and place.value(operands[0]["child"]).is_mixed:
+    if (
+        "DISTINCT" in node["type"]
+        and cast_to == "BOOLEAN"
+        and place.value(operands[0]["child"]).is_mixed
+    ):
         operands = [operands[0]["child"], operands[1]]  # It is IS TRUE or IS FALSE.
     subject, *others = values = [_compared(operand, place) for operand in operands]
     if not any(value.is_mixed for value in values):
         nodes = list(map(returned, values))
-        return Value(node | ({"children": nodes} if "children" in node else {"left": nodes[0], "right": nodes[1]}))
+        return Value(
+            node
+            | ({"children": nodes} if "children" in node else {"left": nodes[0], "right": nodes[1]})
+        )
     is_negated = node["type"] in ("COMPARE_NOTEQUAL", "COMPARE_NOT_IN", "COMPARE_DISTINCT_FROM")
     is_filter = place.is_filter and node["type"] in ("COMPARE_EQUAL", "COMPARE_IN")
     test = comparisons.equals_any(subject, others, replace(place, is_filter=is_filter))
@@ -317,7 +327,9 @@ def _with_clauses(call: Syntax, place: Place) -> tuple[Syntax, Place]:
 
 _BY_TYPE: dict[str, Callable[[Syntax, Place], Value]] = {
     **dict.fromkeys(["ARRAY_EXTRACT", "STRUCT_EXTRACT", "ARRAY_SLICE"], _extracted),
-    **dict.fromkeys(["COMPARE_EQUAL", "COMPARE_NOTEQUAL", "COMPARE_IN", "COMPARE_NOT_IN"], _equality),
+    **dict.fromkeys(
+        ["COMPARE_EQUAL", "COMPARE_NOTEQUAL", "COMPARE_IN", "COMPARE_NOT_IN"], _equality
+    ),
     **dict.fromkeys(["COMPARE_DISTINCT_FROM", "COMPARE_NOT_DISTINCT_FROM"], _equality),
     **dict.fromkeys(["CASE_EXPR", "OPERATOR_COALESCE", "ARRAY_CONSTRUCTOR"], _choice),
     "OPERATOR_NOT": _not,

@@ -35,7 +35,9 @@ _OF_CONTAINERS = _names(
 )
 _PACKING = _names("struct_pack struct_insert struct_update")
 _UNITING = _names("list_value list_pack list_concat list_cat")
-_MERGING = _names("mode approx_top_k list_distinct list_unique list_mode")  # Equal text is one value.
+_MERGING = _names(
+    "mode approx_top_k list_distinct list_unique list_mode"
+)  # Equal text is one value.
 _ORDERING = _names(
     "min max greatest least median quantile quantile_disc quantile_cont approx_quantile",
     "reservoir_quantile arg_min arg_max argmin argmax min_by max_by arg_min_null arg_max_null",
@@ -83,7 +85,11 @@ def call_with_lambda(call: Syntax, place: Place) -> Value:
     node = comparisons.condition(body, inside) if is_filter else body.node
     others = [returned(place.value(each)) for each in rest]
     new = with_arguments(call, [items.node, function | {"expr": node}, *others])
-    return Value(new, items.type if is_filter else schema.list_of(body.type)) if (items if is_filter else body).has_mixed else Value(new)
+    return (
+        Value(new, items.type if is_filter else schema.list_of(body.type))
+        if (items if is_filter else body).has_mixed
+        else Value(new)
+    )
 
 
 def call_with(call: Syntax, values: Sequence[Value], place: Place) -> Value:
@@ -106,7 +112,10 @@ def call_with(call: Syntax, values: Sequence[Value], place: Place) -> Value:
         lists = lists[::-1] if name == "list_push_front" else lists
         return call_with(filled("list_concat(a, b)"), lists, place)
     new = with_arguments(call, _arguments(call, values, place))
-    keeps_kinds = name in _PICKING | _OF_CONTAINERS | _PACKING | _UNITING | _MERGING | {"lag", "lead"}
+    keeps_kinds = name in _PICKING | _OF_CONTAINERS | _PACKING | _UNITING | _MERGING | {
+        "lag",
+        "lead",
+    }
     if name in ("unnest", "unlist"):  # That of a STRUCT has no one type.
         items = place.typed(Value(new["arguments"][0]["expression"]))
         return Value(new, items.type.element or items.type)
@@ -139,7 +148,9 @@ def _arguments(call: Syntax, values: Sequence[Value], place: Place) -> list[Synt
 
     def argument(at: int, value: Value) -> Syntax:
         def takes(node: Syntax) -> bool:
-            return bool(place.scope.find(with_arguments(call, [*unknown[:at], node, *unknown[at + 1 :]])))
+            return bool(
+                place.scope.find(with_arguments(call, [*unknown[:at], node, *unknown[at + 1 :]]))
+            )
 
         return _argument(call, at, value, takes, place.at(at)) if value.has_mixed else value.node
 
@@ -154,7 +165,11 @@ def _argument(
     if name in _PICKING and not at:
         return without_kinds(value) if call.get("distinct") else value.node
     prefers_list = name.startswith(_OF_LISTS) or value.kinds[:1] == [ValueKind.ARRAY]
-    if value.is_mixed and prefers_list and (name.startswith(_OF_LISTS) or name in ("len", "length", "||")):
+    if (
+        value.is_mixed
+        and prefers_list
+        and (name.startswith(_OF_LISTS) or name in ("len", "length", "||"))
+    ):
         is_list = not at or takes(filled("NULL::VARCHAR[]")) or takes(filled("NULL::DOUBLE[]"))
         value = place.as_list(value) if is_list else value
     if name in _MERGING:

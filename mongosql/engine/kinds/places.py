@@ -13,7 +13,6 @@ from mongosql.engine.kinds.scopes import Scope
 from mongosql.engine.kinds.values import NULL, Value, mapped, returned
 from mongosql.errors import NotSupportedError
 from mongosql.kinds import SPELLED, SPELLING, STORED, ValueKind
-from mongosql.schema import Type
 from mongosql.sql import syntax
 from mongosql.sql.names import MISMATCH
 from mongosql.sql.query_tree import filled
@@ -104,7 +103,7 @@ class Place:
         is_scalar = {ValueKind.ARRAY, ValueKind.DOCUMENT}.isdisjoint(mixed.kinds)
         if is_scalar and text == returned(mixed):
             return text
-        return self.checked(text, mixed, "needs text; filter it out, or use a JSON function")
+        return self.checked(text, mixed, "needs text")
 
     def as_one_of(self, mixed: Value, candidates: Sequence[ValueKind]) -> Syntax:
         """The value as the one kind among the candidates that the rows here have."""

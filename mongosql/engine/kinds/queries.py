@@ -15,7 +15,7 @@ from mongosql.engine.kinds.selects import SelectRewriter
 from mongosql.engine.kinds.values import Value, returned, without_kinds
 from mongosql.errors import NotSupportedError
 from mongosql.schema import Type
-from mongosql.sql import pivots, query_tree, syntax
+from mongosql.sql import query_tree, syntax
 from mongosql.sql.query_tree import filled
 from mongosql.sql.syntax import Syntax
 from mongosql.sql.text import fold
@@ -90,7 +90,9 @@ def _set_operation(query: Syntax, place: Place, is_result: bool) -> Syntax:
     if is_mixed:
         branches = _united(branches, rows, operator == "UNION_BY_NAME", place)
     if is_mixed and not operator.startswith("UNION"):
-        bare = (_converted(b, place.scope.row_of(b), lambda _, v: without_kinds(v)) for b in branches)
+        bare = (
+            _converted(b, place.scope.row_of(b), lambda _, v: without_kinds(v)) for b in branches
+        )
         branches = list(bare)
     if name:
         return query | {"left": branches[0], "right": branches[1]}
@@ -172,7 +174,9 @@ class _From:
                 return (place.as_list(value) if value.is_mixed else value).node
             return returned(value) if "json" in call["function_name"] else place.ordered(value)
 
-        arguments = [a | {"expression": argument(a["expression"])} for a in call.get("arguments", ())]
+        arguments = [
+            a | {"expression": argument(a["expression"])} for a in call.get("arguments", ())
+        ]
         return call | {"arguments": arguments}
 
     def _join(self, join: Syntax, earlier: Syntax | None) -> Syntax:
@@ -183,7 +187,9 @@ class _From:
         new = join | {"left": left, "right": right}
         new |= self._as_condition(join, self.relations[start:middle], self.relations[middle:])
         if test := new.get("condition"):
-            new["condition"] = condition(test, self._beside(_crossed(earlier, _crossed(left, right))))
+            new["condition"] = condition(
+                test, self._beside(_crossed(earlier, _crossed(left, right)))
+            )
         if join["join_type"] in ("SEMI", "ANTI"):
             del self.relations[middle:]
         return new
@@ -198,7 +204,9 @@ class _From:
         names = join.get("using_columns", [])
         if join["ref_type"] == "NATURAL":
             names = [f.name for _, row in right for f in row.fields if owner(f.name, left)]
-        pairs = [(name, a, b) for name in names if (a := owner(name, left)) and (b := owner(name, right))]
+        pairs = [
+            (name, a, b) for name in names if (a := owner(name, left)) and (b := owner(name, right))
+        ]
         if not any(a[1].has_mixed or b[1].has_mixed for _, a, b in pairs):
             return {}
         if join["join_type"] == "FULL" or not all(a[0] and b[0] for _, a, b in pairs):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -61,7 +60,7 @@ def _for_each_column(node: Syntax, place: Place) -> list[Output]:
         return []
 
     def with_columns(chosen: Sequence[Output]) -> Syntax:
-        new = copy.deepcopy(node)
+        new = query_tree.copied(node)
         for inner in list(syntax.nodes(new, in_subqueries=False)):
             if inner.get("class") == "STAR" and inner.get("columns"):
                 syntax.replace(inner, chosen[0].node)
@@ -158,7 +157,9 @@ class SelectRewriter:
     def _key(self, key: Syntax, place: Place, prefers_alias: bool = True) -> Value:
         """The key as it was written, unless it leads to a mixed value."""
         resolved = self._resolved(key, prefers_alias)
-        is_alias = prefers_alias and ".".join(map(fold, key.get("column_names", ()))) in place.aliases
+        is_alias = (
+            prefers_alias and ".".join(map(fold, key.get("column_names", ()))) in place.aliases
+        )
         if resolved is key and (is_alias or key["class"] == "POSITIONAL_REFERENCE"):
             return Value(key)
         value = place.value(resolved)
@@ -175,7 +176,10 @@ class SelectRewriter:
             keys = [filled(str(at)) for at, (_, node) in numbered if not _has_aggregate(node)]
             if not any(self._key(key, rows).has_mixed for key in keys):
                 return {}
-            clauses = {"aggregate_handling": "STANDARD_HANDLING", "group_sets": [[*range(len(keys))]]}
+            clauses = {
+                "aggregate_handling": "STANDARD_HANDLING",
+                "group_sets": [[*range(len(keys))]],
+            }
         if not keys:
             return {}
         found, grouped, new = {}, [], []

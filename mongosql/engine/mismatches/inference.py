@@ -4,10 +4,9 @@ from collections.abc import Iterable, Set
 
 from mongosql.catalog.inferred_schema import InferredSchema
 from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.mismatches.reports import DocumentSource
 from mongosql.scan.bson import reference
 from mongosql.scan.bson.layout import RowLayout
-from mongosql.schema import Steps, Table
+from mongosql.schema import Table
 
 
 class SchemaInference:
@@ -36,20 +35,4 @@ class SchemaInference:
         """Widen the schema until every row of the table fits, if the table can be read through."""
 
     def look_for(self, field: str | None, is_member: bool, mentioned: Set[str]) -> None:
-        """Widen the schema by a field that a query names, or else by values of mentioned ones."""
-
-    def known_strays(self) -> list[bytes]:
-        """Rows that earlier reads have met, with a value of another kind than its column."""
-        return self.schema.strays
-
-    def find_strings(self, key: str) -> list[bytes]:
-        """Some rows that have a string at a path."""
-        return []
-
-    def example(self, keys: Steps) -> tuple[str, str] | None:
-        """The rarest BSON type at a path, and the `_id` of a document that has it."""
-        return self.schema.example(keys, None)
-
-    def document_source(self) -> DocumentSource:
-        """Where the `_id` of a mismatch can be looked up."""
-        return DocumentSource()
+        """Widen the schema by a field that a query names, or else by other types of mentioned ones."""

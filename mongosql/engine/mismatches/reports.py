@@ -1,7 +1,7 @@
 """Builds the messages for a type mismatch: where the value is, and what to do about it."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,11 +25,26 @@ def path_text(keys: Keys) -> str:
     return b".".join(keys).decode(errors="replace")
 
 
+def identity(document: bytes | None) -> str | None:
+    """The document's `_id` for a message."""
+    values = wire.as_values(document) if document else {}
+    return json_util.dumps(values["_id"]) if "_id" in values else None
+
+
 class DocumentSource(NamedTuple):
     """Where documents were read, so that one of them can be read again with its `_id`."""
 
     reader: wire.CollectionReader | None = None
     requests: Sequence[wire.AggregateRequest] = ()
+
+    def having(self, path: tuple[str, ...], test: object) -> Generator[bytes]:
+        """The whole documents that pass a test of the field at the path."""
+        if not (self.reader and (key := dotted(path))):
+            return
+        for read in self.requests:
+            filters = [stage for stage in read.pipeline if "$match" in stage][:1]
+            request = wire.AggregateRequest([*filters, {"$match": {key: test}}], read.options)
+            yield from self.reader.documents(request, lambda: 100)
 
 
 @dataclass
@@ -42,19 +57,11 @@ class MismatchReport:
     layout: RowLayout
     source: DocumentSource
 
-    @property
-    def is_stray(self) -> bool:
-        """Whether the column's type is a guess that this value shows to be incomplete."""
-        expected = self.mismatch.expected
-        return bool(
-            expected and self.mismatch.tag in expected.decoding.unseen and not self._is_bad_text
-        )
-
     @cached_property
     def finding(self) -> str:
         """Describes the mismatch, as a sentence without its full stop."""
-        mismatch, identity = self.mismatch, self._identity()
-        holder = f"the document with _id {identity}" if identity else "a document"
+        mismatch, id = self.mismatch, self._identity()
+        holder = f"the document with _id {id}" if id else "a document"
         if not all(is_utf8(elements.key(key)) for key in mismatch.path):
             fault = "has a name that is not valid UTF-8"
         elif self._is_bad_text:
@@ -70,8 +77,10 @@ class MismatchReport:
         if self._is_bad_text:
             return 'mend the document, or connect with unicode_decode_error_handler="replace"'
         castable = self._fits(RowLayout(self.layout.root.type.casting(), "replace"))
-        if self.is_stray:
-            return declaration(self.table, self.mismatch.steps, "cast" if castable else "null")
+        expected = self.mismatch.expected
+        if expected and expected.decoding.unseen and self.table.origin is not Origin.VALIDATOR:
+            keys = tuple(map(elements.key, self.mismatch.path))
+            return declaration(self.table, keys, "cast" if castable else "null", expected.sql)
         if self.table.origin is Origin.VALIDATOR:
             return "name a wider type with CREATE TEMPORARY MAPPING"
         wider = "give the column a wider type in the mapping"
@@ -86,12 +95,11 @@ class MismatchReport:
         return all(other.path != self.mismatch.path for other in found.mismatches)
 
     def _identity(self) -> str | None:
-        values = wire.as_values(self.document)
         with contextlib.suppress(OperationFailure):
-            values = values if "_id" in values else self._whole()
-        return json_util.dumps(values["_id"]) if "_id" in values else None
+            return identity(self.document) or identity(self._whole())
+        return None
 
-    def _whole(self) -> dict[str, object]:
+    def _whole(self) -> bytes | None:
         """Scans leave `_id` out unless it is used, so look up a document with this mismatch."""
         found, path = elements.Element(b"", BsonType.OBJECT, self.document), []
         for key in self.mismatch.path:
@@ -100,30 +108,18 @@ class MismatchReport:
             found = inner
             path.append(elements.key(key))
         test = RawBSONDocument(elements.as_document([found._replace(key=b"$eq")]))
-        key_text = dotted(tuple(path))
-        if not (key_text and self.source.reader):
-            return {}
-        for read in self.source.requests:
-            stages = [stage for stage in read.pipeline if "$project" not in stage]
-            request = wire.AggregateRequest([*stages, {"$match": {key_text: test}}], read.options)
-            with contextlib.closing(self.source.reader.documents(request, lambda: 100)) as whole:
-                for document in whole:
-                    if reference.read(self.layout, document)[1].mismatches:
-                        return wire.as_values(document)
-        return {}
+        with contextlib.closing(self.source.having(tuple(path), test)) as documents:
+            unfit = (each for each in documents if reference.read(self.layout, each)[1].mismatches)
+            return next(unfit, None)
 
 
-def declaration(table: Table, steps: Steps, rule: str, type: str | None = None) -> str:
-    """How to declare the column that `steps` lead into, as it is unless a type is given."""
-    column = table.row.field(steps[0] or "")
-    assert column
+def declaration(table: Table, keys: Steps, rule: str, type: str) -> str:
+    """How to declare the field at a path."""
+    path = ".".join(quote(key or "") for key in keys)
     if not table.traits.runs_pipelines:  # No mapping can describe it.
-        return (
-            f"cast the column, as in TRY_CAST({quote(column.name)} AS {type or column.type.name})"
-        )
-    type = type or (column.type.sql if len(column.type.sql) <= LONGEST_TYPE else "...")
-    mapping = f"{quote(table.source.collection)} (*, {quote(column.name)} {type})"
+        return f"cast the field, as in TRY_CAST({path} AS {type})"
+    mapping = f"{quote(table.source.collection)} (*, {path} {type[:LONGEST_TYPE]})"
     return (
-        f"declare the column, as in CREATE TEMPORARY MAPPING {mapping}"
+        f"declare the field, as in CREATE TEMPORARY MAPPING {mapping}"
         f" OPTIONS ('onMismatch' = '{rule}')"
     )

@@ -11,7 +11,7 @@ class ReplanReason(Enum):
     DEFINITIONS_EXPANDED = auto()  # The query uses views or macros. Bind it with their text.
     SCHEMA_WIDENED = auto()  # A table's inferred schema has grown. Bind with the new one.
     FIELD_VANISHED = auto()  # No document has a field of the schema. Bind with a new sample.
-    COLUMN_RETYPED = auto()  # This statement reads a column as another type. Bind with that type.
+    KIND_CHANGED = auto()  # A use takes another kind, or NULL for a mismatch. Bind with that.
     # A pushed expression, group or sort failed or met an unsafe value. Do that work in DuckDB.
     PUSHDOWN_FAILED = auto()
     PLAN_UNUSABLE = auto()  # The plan cannot be run. Run the user's own SQL over full scans.

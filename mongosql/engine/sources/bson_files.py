@@ -12,7 +12,7 @@ import os
 import struct
 import time
 import zlib
-from collections.abc import Generator, Iterator, Set
+from collections.abc import Generator, Iterator, Sequence, Set
 
 import bson
 import pyarrow as pa
@@ -21,6 +21,7 @@ from bson.errors import InvalidBSON
 from mongosql.catalog.inferred_schema import InferredSchema
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.mismatches.inference import SchemaInference
+from mongosql.engine.mismatches.reports import identity
 from mongosql.engine.sources.document_scan import DocumentScan
 from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
 from mongosql.errors import DataError, OperationalError, ProgrammingError
@@ -33,8 +34,8 @@ from mongosql.scan.bson import elements
 from mongosql.scan.bson.decoder import decoder
 from mongosql.scan.bson.layout import RowLayout
 from mongosql.scan.client.cancel_scope import CancelScope
-from mongosql.scan.cursors.wire import VALUES
-from mongosql.schema import Origin, Table, TableSource, TableTraits
+from mongosql.scan.cursors import wire
+from mongosql.schema import BsonType, Origin, Table, TableSource, TableTraits
 from mongosql.sql.text import counted
 
 CHUNK_BYTES = 2**20
@@ -88,6 +89,21 @@ class BsonFileProvider(TableProvider):
 
     def inference(self) -> SchemaInference:
         return _FileInference(self._context, self._table, self._inferred, list(self._files))
+
+    def id_of_holder(
+        self,
+        path: tuple[str, ...],
+        tag: BsonType,
+        data: bytes | None,
+        requests: Sequence[wire.AggregateRequest],
+    ) -> str | None:
+        element = bytes([tag]) + path[-1].encode(errors="surrogateescape") + b"\0"
+        for name in self._files:
+            for _, documents in _batches(name, self._context.cancel_scope):
+                for document in documents:
+                    if (element + (data or b"")) in document:
+                        return identity(document)
+        return None
 
     def stored_documents(
         self, environment: ScanEnvironment, key: str | None, test: Document | None
@@ -152,10 +168,6 @@ class _FileInference(SchemaInference):
     def look_for(self, field: str | None, is_member: bool, mentioned: Set[str]) -> None:
         self.analyze(SEARCH_MILLIS / 1000)
 
-    def find_strings(self, key: str) -> list[bytes]:
-        self.analyze(SEARCH_MILLIS / 1000)
-        return self.schema.strays
-
 
 def _matching_files(pattern: str) -> dict[str, tuple[int, int]]:
     """Each with its size and its time of change. A pattern leaves out a dump's metadata."""
@@ -218,7 +230,7 @@ def _valid(path: str, offset: int, documents: list[bytes]) -> list[bytes]:
     """The documents, unless one is damaged."""
     for document in documents:
         try:
-            bson.decode(document, VALUES)
+            bson.decode(document, wire.VALUES)
         except InvalidBSON as error:
             raise DataError(
                 f"In {path}, the document at offset {offset} is damaged: {error}."

@@ -3,9 +3,7 @@
 import contextlib
 from collections.abc import Generator, Iterable, Iterator, Sequence
 
-import bson
 import pyarrow as pa
-from bson.raw_bson import RawBSONDocument
 
 from mongosql.capabilities import Capabilities
 from mongosql.engine.context.statement_context import StatementContext
@@ -78,9 +76,6 @@ class _EventInference(SchemaInference):
 
     def fits(self, document: bytes) -> bool:
         return all(map(super().fits, documents_in([document])))
-
-    def known_strays(self) -> list[bytes]:
-        return [bson.encode({"fullDocument": RawBSONDocument(d)}) for d in self.schema.strays]
 
 
 def watch(

@@ -1,29 +1,30 @@
 """The provider of a collection, a view, a mapping with a pipeline, or `read_collections`."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 
 import bson
 from bson import Timestamp
+from bson.raw_bson import RawBSONDocument
 from pymongo.errors import OperationFailure
 
 from mongosql.capabilities import TRANSACTION_CURSORS, WHOLE_PIPELINES, Capabilities
 from mongosql.catalog.unions import union_source
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.mismatches.inference import SchemaInference
-from mongosql.engine.mismatches.reports import DocumentSource
+from mongosql.engine.mismatches.reports import DocumentSource, identity
 from mongosql.engine.sources.mongo_scan import MongoScan
 from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
 from mongosql.inference import search
-from mongosql.inference.shape import LearningMode
 from mongosql.pushdown.mql.known_values import may_pass
 from mongosql.pushdown.plan import Scan
 from mongosql.pushdown.selectivity import DocumentSample
 from mongosql.pushdown.statistics import Document, Statistics, Verdict
+from mongosql.scan.bson import elements
 from mongosql.scan.client.refusals import is_refusal, is_unindexed
 from mongosql.scan.cursors import partitions, wire
-from mongosql.schema import ANYTHING, BsonType, Origin, Steps, Table, TableSource, aliases, dotted
+from mongosql.schema import ANYTHING, BsonType, Origin, Table, TableSource, aliases, dotted
 
 SAMPLED = 500
 SAMPLED_BYTES = 4 * 2**20
@@ -101,6 +102,26 @@ class CollectionProvider(TableProvider):
         inferred = self._context.catalog.inferred_schema(self._table)
         return CollectionInference(self._context, self._table, inferred) if inferred else None
 
+    def id_of_holder(
+        self,
+        path: tuple[str, ...],
+        tag: BsonType,
+        data: bytes | None,
+        requests: Sequence[wire.AggregateRequest],
+    ) -> str | None:
+        context = self._context
+        reader = context.catalog.open_reader(self._table.source, context.cancel_scope, aside=True)
+        source = DocumentSource(reader, requests or [wire.AggregateRequest([])])
+        value = elements.as_document([elements.Element(b"$eq", tag, data or b"")])
+        is_comparable = data and tag is not BsonType.REGEX
+        test = RawBSONDocument(value) if is_comparable else {"$type": tag.alias}
+        with (
+            contextlib.suppress(OperationFailure),
+            contextlib.closing(source.having(path, test)) as found,
+        ):
+            return identity(next(found, None))
+        return None
+
     def stored_documents(
         self, environment: ScanEnvironment, key: str | None, test: Document | None
     ) -> Iterator[bytes]:
@@ -177,20 +198,18 @@ class CollectionInference(SchemaInference):
         self._context.catalog.widen(self._table, documents)
 
     def analyze(self) -> None:
-        self.schema.analyze(self._reader, LearningMode.WIDEN)
+        self.schema.analyze(self._reader)
 
     def look_for(self, field: str | None, is_member: bool, mentioned: Set[str]) -> None:
-        if self._table.origin is not Origin.SAMPLE:
-            return
-        if field:
+        if field and self._table.origin is Origin.SAMPLE:
             found = (
                 search.with_field(r, self._table.row, field, is_member) for r in self._places(field)
             )
             self.widen(next(filter(None, found), []))
             if self.schema.blank and self._table.source.pipeline and not self._table.source.members:
                 self.widen([bson.encode({field: None})])  # No hit has it, and none lacks it.
-        else:
-            self.widen(search.with_values(self._reader, self._table.row, set(mentioned)))
+        if not self.has_grown and (is_member or not field):
+            self.widen(search.with_other_types(self._reader, self._table.row, mentioned))
 
     def _places(self, field: str) -> Iterator[wire.CollectionReader]:
         """Where to look for a field: in the table, then in what its pipeline has filtered out."""
@@ -200,13 +219,3 @@ class CollectionInference(SchemaInference):
             having = [{"$match": {field: {"$exists": True}}}] if dotted((field,)) else []
             for first in (None, *having):
                 yield context.catalog.open_unselected(source, context.cancel_scope, first)
-
-    def find_strings(self, key: str) -> list[bytes]:
-        return search.with_type(self._reader, key, BsonType.STRING)
-
-    def example(self, keys: Steps) -> tuple[str, str] | None:
-        return self.schema.example(keys, self._reader)
-
-    def document_source(self) -> DocumentSource:
-        request = wire.AggregateRequest([], {"maxTimeMS": search.SEARCH_MILLIS})
-        return DocumentSource(self._reader, [request])

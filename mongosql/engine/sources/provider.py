@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -21,7 +21,7 @@ from mongosql.pushdown.selectivity import DocumentSample
 from mongosql.pushdown.statistics import Document, Statistics, StatisticsProvider, Verdict
 from mongosql.scan.bson.layout import RowLayout, layout_of
 from mongosql.scan.client.cancel_scope import CancelScope
-from mongosql.schema import Table, TableSource
+from mongosql.schema import BsonType, Table, TableSource
 from mongosql.sql.names import Name
 
 
@@ -66,6 +66,16 @@ class TableProvider(ABC):
 
     def inference(self) -> SchemaInference | None:
         """None unless the schema is inferred, and may therefore have to change."""
+        return None
+
+    def id_of_holder(
+        self,
+        path: tuple[str, ...],
+        tag: BsonType,
+        data: bytes | None,
+        requests: Sequence[wire.AggregateRequest],
+    ) -> str | None:
+        """The `_id` of a document with this value or type at the path, among those just read."""
         return None
 
     def stored_documents(

@@ -11,7 +11,6 @@ from mongosql.engine.statements import nested_columns
 from mongosql.engine.statements.select import select
 from mongosql.errors import ProgrammingError
 from mongosql.inference.mapping import DeclaredColumn, parse_options
-from mongosql.inference.shape import LearningMode
 from mongosql.schema import Type
 from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.names import Name
@@ -141,7 +140,6 @@ def analyze(context: StatementContext) -> Result:
         ):
             inferred_schema.analyze(
                 catalog.open_reader(resolved.source, context.cancel_scope, aside=True),
-                LearningMode.EXACT,
             )
             inferred_schema.keep()
         after = _column_types(catalog.table_at(resolved, context.cancel_scope).row)

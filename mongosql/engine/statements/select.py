@@ -40,8 +40,7 @@ def select(context: StatementContext, parsed: ParsedQuery) -> Result:
             return Result(bound.result_schema, schema, held, count)
         if session.copies_results:
             _learn_exact_schemas(attempt, analyzed)
-        if any(map(attempt.mismatches.would_retype, attempt.mixed.known_strays())):
-            # The result's types are not settled until a scan has met that value or has ended.
+        if attempt.checks and attempt.checks.may_need_restart:
             table = collect(itertools.chain(held, batches), schema, session.duck)
             return MaterializedResult(bound.result_schema, table).result()
         attempt.mismatches.end_restarts()

@@ -12,7 +12,8 @@ from mongosql.engine.bind.binder import Binder
 from mongosql.engine.bind.parsed_query import ParsedQuery
 from mongosql.engine.context.statement_context import Pinned, StatementContext
 from mongosql.engine.execute.executor import Executor
-from mongosql.engine.mismatches.type_overrides import TypeOverrides
+from mongosql.engine.kinds.choices import KindChoices
+from mongosql.engine.mismatches.findings import Findings
 from mongosql.engine.results.result import Result
 from mongosql.engine.sources.change_streams import watch
 from mongosql.errors import NotSupportedError, OperationalError
@@ -26,23 +27,24 @@ def follow(executor: Executor, parsed: ParsedQuery) -> Result:
     """Starts a query on a change stream. It returns once that is open, so no change is missed."""
     attempt, bound, plan = executor.attempt, executor.bound, executor.plan
     try:
-        source = endless_table(bound.query).source
+        source = endless_table(bound.as_written.query).source
     except Unpushable as reason:
         raise NotSupportedError(
             f"A change stream has no end, and the query cannot be run as it goes: {reason}."
         ) from None
-    attempt.retype_known_strays()
+    if attempt.checks:
+        attempt.checks.drop_those_that_read_null()
     limit, context = _limit(executor), attempt.context
     attempt.environment.events = memoryview(as_array([]))
     schema = executor.materialize().table.schema
     batches_of_events = watch(context, source, event_stages(plan))
-    in_mongodb = {name: t for name, t in bound.tables.items() if t.traits.runs_pipelines}
+    in_mongodb = {name: t for name, t in bound.as_written.tables.items() if t.traits.runs_pipelines}
     pinned = replace(context, pinned=Pinned(in_mongodb, None))
 
     def batches() -> Iterator[pa.RecordBatch]:
         left = limit
         for events in batches_of_events if left != 0 else ():
-            for batch in _rows(pinned, parsed, plan, events.array):
+            for batch in _rows(pinned, parsed, plan, attempt.findings.kinds, events.array):
                 yield batch.slice(0, left)
                 if left is not None and (left := left - batch.num_rows) <= 0:
                     return
@@ -59,7 +61,7 @@ def follow(executor: Executor, parsed: ParsedQuery) -> Result:
 
 
 def _limit(executor: Executor) -> int | None:
-    query, attempt = executor.bound.query, executor.attempt
+    query, attempt = executor.bound.as_written.query, executor.attempt
     if not (query and (clause := query.root.args.get("limit"))):
         return None
     text = isinstance(clause, exp.Limit) and query.text.exactly(clause.expression)
@@ -70,12 +72,16 @@ def _limit(executor: Executor) -> int | None:
 
 
 def _rows(
-    context: StatementContext, parsed: ParsedQuery, plan: Plan, events: memoryview | None
+    context: StatementContext,
+    parsed: ParsedQuery,
+    plan: Plan,
+    kinds: KindChoices,
+    events: memoryview | None,
 ) -> list[pa.RecordBatch]:
     if events is None:
         return []
     with contextlib.closing(
-        QueryAttempt(context, parsed.statement.sql, TypeOverrides(), may_restart=False)
+        QueryAttempt(context, parsed.statement.sql, Findings(kinds), may_restart=False)
     ) as attempt:
         attempt.environment.events = events
         return list(Executor(attempt, Binder(attempt, parsed, {}).bind(), plan).open()[1])

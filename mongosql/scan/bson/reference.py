@@ -14,10 +14,8 @@ from mongosql.scan.bson.casts import cast
 from mongosql.scan.bson.layout import DecodeResult, KeyRoute, LayoutNode, RowLayout
 from mongosql.scan.bson.text import as_json, as_text
 from mongosql.schema import (
-    EXACT_IN_DOUBLE,
     INTEGERS,
     MAX_PRECISION,
-    NUMBERS,
     BsonType,
     Kind,
     Steps,

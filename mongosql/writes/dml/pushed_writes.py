@@ -55,7 +55,7 @@ def as_commands(
     def execute(executor: Executor) -> list[DocumentChange] | None:
         columns = object_ids.marked(
             assigned_columns(target, write.alias, write.assignments),
-            object_ids.in_query(context, executor.bound, given),
+            object_ids.in_query(context, executor.bound.as_written, given),
         )
         planned = _planned(executor, columns)
         if not planned or _may_fail_midway(context, target, columns, planned.commands[0]):

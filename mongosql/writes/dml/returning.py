@@ -7,13 +7,12 @@ import pyarrow as pa
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import Frame
 from mongosql.engine.execute.query import bind, materialize
+from mongosql.engine.mismatches.findings import Findings
 from mongosql.engine.mismatches.handler import MismatchHandler
 from mongosql.engine.mismatches.reports import DocumentSource
-from mongosql.engine.mismatches.type_overrides import TypeOverrides
 from mongosql.engine.results.result import Result
 from mongosql.engine.runtime.replan import Replan
 from mongosql.engine.sources.registry import ProviderRegistry
-from mongosql.pushdown.analysis.column_uses import ColumnUse
 from mongosql.pushdown.analysis.used_columns import EVERYTHING, narrowed
 from mongosql.pushdown.plan import select_list
 from mongosql.scan.bson.decoder import decoder
@@ -44,14 +43,13 @@ def returning(
 ) -> Result:
     if documents and target.table().inferred:
         context.catalog.widen(target.table(), documents[:100])
-    overrides = TypeOverrides()
+    findings = Findings()
     while True:
-        table = overrides.applied(target.table())
+        table = findings.applied(target.table())
         row = narrowed(table.row, columns)
         mismatches = MismatchHandler(
             lambda table: ProviderRegistry(context).of(table).inference(),
-            overrides,
-            lambda *_: {ColumnUse.RETURNED},
+            findings,
             context.execution.notify,
             True,
         )
@@ -66,7 +64,5 @@ def returning(
                 batches.append(decoded.batch)
             break
     mismatches.finish()
-    for notice in overrides.notices():
-        context.execution.notify(notice)
     frame = Frame(pa.Table.from_batches(batches, layout.schema), select_list(row))
     return materialize(context, write.select([write.returning], ""), {TARGET: frame}).result()

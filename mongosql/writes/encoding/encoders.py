@@ -45,7 +45,7 @@ def may_lose_data(type: Type) -> bool:
 
 def holds_several_types(type: Type) -> bool:
     """Whether the type was inferred as text or JSON only because its field holds several types."""
-    return type.kind is Kind.JSON or (type.name == "VARCHAR" and bool(type.mixed))
+    return type.kind is Kind.JSON or bool(type.decoding.kinds)
 
 
 def accommodating(type: Type, given: DuckDBPyType, is_moved: bool = False) -> Type:

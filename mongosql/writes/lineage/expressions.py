@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from mongosql.sql import query_tree, syntax
 from mongosql.sql.duckdb_parser import functions
+from mongosql.sql.query_tree import filled
 from mongosql.sql.syntax import Syntax, nodes
 from mongosql.writes.lineage import origins
 from mongosql.writes.lineage.origins import Carrier, Lineage, Operation, combined, matched
@@ -50,7 +50,7 @@ class ExpressionTracer:
                 values = [*(check["then_expr"] for check in checks), otherwise]
                 return self._choice([check["when_expr"] for check in checks], values)
             case {"type": "OPERATOR_COALESCE", "children": values}:
-                tests = [_filled("_ IS NOT NULL", value) for value in values[:-1]]
+                tests = [filled("$1 IS NOT NULL", value) for value in values[:-1]]
                 return self._choice(tests, values)
             case {"type": "ARRAY_EXTRACT" | "STRUCT_EXTRACT", "children": [container, key]}:
                 return self._extracted(container, key)
@@ -84,9 +84,9 @@ class ExpressionTracer:
         if name in _EXTRACTING and len(values) == 2:
             return self._extracted(*values)
         if name in _APPENDING:
-            return self._concatenated([values[0], _filled("[_]", values[1])])
+            return self._concatenated([values[0], filled("[$1]", values[1])])
         if name in ("list_prepend", "array_prepend"):
-            return self._concatenated([_filled("[_]", values[0]), values[1]])
+            return self._concatenated([filled("[$1]", values[0]), values[1]])
         if name in _CONCATENATING:
             return self._concatenated(values)
         if name == "||":
@@ -119,8 +119,8 @@ class ExpressionTracer:
             return matched(inputs)
         if not (tests and any(inputs)):
             return inputs[0]
-        numbers = " ".join(f"WHEN _ THEN {at}" for at in range(len(tests)))
-        chosen = _filled(f"CASE {numbers} ELSE {len(tests)} END", *tests)
+        numbers = " ".join(f"WHEN ${at + 1} THEN {at}" for at in range(len(tests)))
+        chosen = filled(f"CASE {numbers} ELSE {len(tests)} END", *tests)
         guarded = (_only_if(chosen, at, each) for at, each in enumerate(inputs))
         return combined(Operation.CHOICE, guarded, [lambda: chosen])
 
@@ -135,7 +135,7 @@ class ExpressionTracer:
 
 
 def _length_of(items: Syntax) -> Carrier:
-    return lambda: _filled("len(_)", items)
+    return lambda: filled("array_length($1)", items)
 
 
 def _only_if(chosen: Syntax, number: int, lineage: Lineage) -> Lineage:
@@ -146,7 +146,7 @@ def _only_if(chosen: Syntax, number: int, lineage: Lineage) -> Lineage:
             inner = origins.expression_of(carrier)
             if _cannot_fail(inner):
                 return inner
-            return _filled(f"CASE WHEN _ = {number} THEN _ END", chosen, inner)
+            return filled(f"CASE WHEN $1 = {number} THEN $2 END", chosen, inner)
 
         return expression
 
@@ -161,16 +161,6 @@ def _cannot_fail(carrier: Syntax) -> bool:
         else "when_expr" not in node or node["when_expr"]["type"] == "OPERATOR_IS_NOT_NULL"
         for node in nodes(carrier)
     )
-
-
-def _filled(template: str, *values: Syntax) -> Syntax:
-    """The expression with the values in place of its underscores, which share their subtrees."""
-    expression = query_tree.read_expression(template)
-    holes = [node for node in nodes(expression) if node.get("column_names") == ["_"]]
-    holes.sort(key=lambda node: node["query_location"])
-    for hole, value in zip(holes, values, strict=True):
-        syntax.replace(hole, value)
-    return expression
 
 
 def _last_name(argument: Syntax) -> str:

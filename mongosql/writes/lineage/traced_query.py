@@ -103,7 +103,9 @@ def run_traced(
         added = [names.index(extra.name) for extra in extras]
         rows = rows.select([*own, *added, *reversed(carriers)])
         lineage = carrying.lineage
-        current = {name: _visible(table) for name, table in executor.bound.tables.items()}
+        current = {
+            name: _visible(table) for name, table in executor.bound.as_written.tables.items()
+        }
         if {name: table.row for name, table in current.items()} != tables:
             # The scans have found more fields or other types.
             again = plan(current, [names[at] for at in own])
@@ -118,8 +120,6 @@ def run_traced(
         return TracedResult(rows, len(carriers), lineage, pools)
 
     parsed = parse_query(context.session, Statement.of(carrying.sql))
-    if carrying.sql != bound.sql:
-        parsed.meant = parse_query(context.session, Statement.of(bound.sql))
     traced = run_query(replace(context, hidden_columns=carrying.hidden), parsed, execute, given)
     traced.object_ids = object_ids.in_query(context, bound, given)
     return traced

@@ -1,0 +1,80 @@
+"""Has a query rewritten if it needs some field of several kinds as one kind, and caches that."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from mongosql.engine.bind.attempt import QueryAttempt
+from mongosql.engine.bind.kind_checks import KindChecks
+from mongosql.engine.bind.parsed_query import ParsedQuery, PreparedQuery
+from mongosql.engine.duckdb.scope import DuckDBScope
+from mongosql.engine.kinds.comparisons import spelled_kinds
+from mongosql.engine.kinds.rewrite import rewrite
+from mongosql.engine.sources.mixed_frames import FrameByKind, stored_table
+from mongosql.engine.sources.provider import TableProvider
+from mongosql.pushdown.analysis.parameter_keys import parameter_key
+from mongosql.schema import Table, Type
+from mongosql.sql.lifted_literals import is_lifted, with_literals
+from mongosql.sql.names import Name
+from mongosql.sql.statements import Statement
+
+
+class RewrittenQuery(NamedTuple):
+    """A query with the tables that it reads."""
+
+    parsed: ParsedQuery
+    tables: Mapping[Name, Table]
+    native: Mapping[Name, TableProvider]
+
+
+def read_by_kind(
+    attempt: QueryAttempt,
+    parsed: ParsedQuery,
+    prepared: PreparedQuery,
+    tables: Mapping[Name, Table],
+    native: Mapping[Name, TableProvider],
+    schemas_decide: bool,
+) -> RewrittenQuery | None:
+    """`schemas_decide` says that nothing but the tables and the parameters affects the result."""
+    context, parameters, choices = attempt.context, attempt.parameters, attempt.findings.kinds
+    frames = {name: t for name, each in native.items() if (t := stored_table(context, name, each))}
+    # The bridge shows such a field as text, as MySQL would have it.
+    if context.session.policy.flattens_rows or not (frames or prepared.may_read_mixed):
+        return None
+
+    def providers(rows: Mapping[Name, Type]) -> dict[Name, TableProvider]:
+        mixed = {name: FrameByKind(context, native[name], name, rows[name]) for name in frames}
+        return {**native, **mixed}
+
+    def open_scope(rows: Mapping[Name, Type]) -> DuckDBScope:
+        scope = DuckDBScope(context.session.duck, attempt.settings)
+        for name in tables:
+            scope.declare(name, rows[name])
+        for name, provider in providers(rows).items():
+            provider.define_view(scope, name, None)
+        return scope
+
+    key = _key(attempt, prepared) if schemas_decide else None
+    if key not in prepared.by_kind:
+        # Each item of a list may be of another kind.
+        has_lists = any(is_lifted(n) and isinstance(v, list) for n, v in parameters.items())
+        sql = with_literals(parsed.statement.sql, parameters) if has_lists else parsed.statement.sql
+        query = rewrite(Statement.of(sql), {**tables, **frames}, parameters, choices, open_scope)
+        found = query and (query, ParsedQuery(query.statement))
+        if key is not None and not (query and has_lists):
+            prepared.by_kind[key] = found
+    else:
+        found = prepared.by_kind.get(key)
+    if not found:
+        return None
+    query, new = found
+    every = {**tables, **frames}
+    attempt.checks = KindChecks(query, every, choices, attempt.providers, attempt.scans)
+    read = {name: replace(table, row=query.rows[name]) for name, table in tables.items()}
+    return RewrittenQuery(new, read, providers(query.rows))
+
+
+def _key(attempt: QueryAttempt, prepared: PreparedQuery) -> Hashable | None:
+    types = prepared.query and parameter_key(prepared.query, attempt.parameters)
+    spelled = tuple(map(spelled_kinds, attempt.parameters.values()))
+    return None if types is None else (types, spelled, attempt.findings.kinds.key)

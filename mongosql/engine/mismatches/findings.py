@@ -1,0 +1,29 @@
+"""What the attempts at one statement have found out about values that do not fit."""
+
+from dataclasses import dataclass, field, replace
+
+from mongosql.engine.kinds.choices import KindChoices
+from mongosql.engine.mismatches.reports import MismatchReport
+from mongosql.schema import BsonType, Steps, Table, TableSource, Type
+
+
+@dataclass
+class Findings:
+    """It lasts through all attempts."""
+
+    kinds: KindChoices = field(default_factory=KindChoices)
+    new_kind: MismatchReport | None = None  # The first value that made its column text or JSON.
+    first_null: MismatchReport | None = None
+    # The types that a declared column has read as NULL. The decoder then only counts them, so that
+    # many of them cannot hide the few values that would widen another column.
+    nulls: dict[tuple[TableSource, Steps], set[BsonType]] = field(default_factory=dict)
+
+    def applied(self, table: Table) -> Table:
+        if not (self.nulls and table.mismatches_are_null):
+            return table
+
+        def counting(steps: Steps, type: Type) -> Type:
+            tags = () if type.decoding.unseen else self.nulls.get((table.source, steps), ())
+            return type.with_decoding(nulls=frozenset(tags))
+
+        return replace(table, row=table.row.changed(counting))
