@@ -57,7 +57,7 @@ def _kinds(shape: Shape, depth: int, nesting: int) -> tuple[Field, ...]:
         tags[ValueKind.of_tag(tag) if nesting <= MAX_NESTING else ValueKind.OTHER].add(tag)
     kinds = [kind for kind in tags if tags[kind]]
     kinds.sort(key=lambda kind: -sum(shape.sampled.get(tag, 0) for tag in tags[kind]))
-    types = {
+    types: dict[ValueKind, Type] = {
         kind: _of_kind(kind, replace(shape, tags=tags[kind]), depth, nesting)
         for kind in kinds
         if kind is not ValueKind.ARRAY

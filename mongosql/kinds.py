@@ -43,7 +43,7 @@ class ValueKind(Enum):
 
     @property
     def member(self) -> str:
-        """The reading that has the values of this kind. That of ARRAY has others as lists of one."""
+        """The reading with the values of this kind. That of ARRAY has others as lists of one."""
         return f"__{self}"
 
     @property
@@ -128,5 +128,6 @@ def _readings(mixed: Type, kinds: list[Field], number: int, casts: bool) -> Type
 def _member(name: str, type: Type, tags: frozenset[BsonType]) -> Field:
     """A member that reads the field itself, and is NULL for the field's other known types."""
     holds = type.decoding.holds
+    skips = tags - holds | {BsonType.NULL}  # So the planner takes no filter on it for exact.
     unseen = type.decoding.unseen | (schema.ANYTHING - holds)
-    return Field(name, (), type.with_decoding(skips=tags - holds, unseen=unseen))
+    return Field(name, (), type.with_decoding(skips=skips, unseen=unseen))

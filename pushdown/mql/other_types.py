@@ -4,7 +4,7 @@ A filter is written for the types that the sample showed. A document that passes
 filter does not fit the schema, so the scan notices it and the statement starts again.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
@@ -58,16 +58,26 @@ class OtherTypes:
         unlisted |= type.kind is Kind.TIMESTAMP and sum(map(len, equal)) > MAX_RANGES
         if tests.keys() & {*_LOWER, *_UPPER, "$regex"} or (equal and unlisted):
             return any_of(Match({key: test}) for test in [tests, *_other_brackets(type, tests)])
-        may_be_array = BsonType.ARRAY in type.decoding.unseen
-        if tests == {"$ne": None} and may_be_array and key in self.unindexed:
-            # MongoDB takes an array that has a null for null.
-            return any_of([Match({key: tests}), Match({key: {"$type": ["array"]}})])
+        if others := self._beside_null(key, tests, type.decoding.unseen):
+            return any_of(Match({key: test}) for test in [tests, *others])
         wider = [[*values, *_all_spellings(type, values)] for values in equal]
         if wider == equal:
             return Match({key: tests})
         rest = {name: v for name, v in tests.items() if name not in ("$eq", "$in") or v is None}
         parts = [*({"$in": values} for values in wider), rest]
         return all_of(Match({key: part}) for part in parts if part)
+
+    def _beside_null(self, key: str, tests: Document, unseen: Set[BsonType]) -> list[Document]:
+        """Tests for the values on which MongoDB and SQL disagree whether they are null."""
+        if tests == {"$eq": None} and BsonType.UNDEFINED in unseen:
+            in_array: list[Document] = [{"$exists": False}] if "." in key else []
+            return [{"$type": ["undefined"]}, *in_array]
+        if BsonType.ARRAY not in unseen or not tests.keys() <= {"$ne", "$nin", "$not"}:
+            return []
+        # MongoDB takes an array that has a null for null.
+        if key in self.unindexed:
+            return [{"$type": ["array"]}]
+        return [] if tests == {"$ne": None} else [{"$elemMatch": {"$eq": None}}]
 
 
 def by_path(tested: Iterable[tuple[str, Type]]) -> dict[str, Type]:
@@ -102,7 +112,7 @@ def _all_spellings(type: Type, values: list[Any]) -> list[Any]:
 def _spellings(type: Type, value: Any, few: bool) -> list[Any]:
     """The values of other types that may be read as this one. A long list gets only the usual."""
     unseen = type.decoding.unseen
-    if type.name == "VARCHAR":
+    if type.name == "VARCHAR" or isinstance(value, str | ObjectId):  # A path has many readings.
         if isinstance(value, ObjectId):
             return [str(value)] if BsonType.STRING in unseen else []
         others = (unseen - NUMBERS if type.decoding.holds & NUMBERS else unseen) | {BsonType.STRING}

@@ -79,18 +79,19 @@ class KindChecks:
         kinds = ", ".join(each.name.removeprefix("__") for each in field.type.decoding.kinds)
         wanted = (type_of_kind(field.type, each) for each in check.candidates)
         type = next((each.sql for each in wanted if each and each.is_castable), "")
-        cure = "filter such rows out"
+        need, _, cure = check.need.format(field).partition("; ")
+        cure = cure or "filter such rows out"
         if type and None not in field.keys and table.traits.runs_pipelines:
             cure += f", {declaration(table, field.keys, 'cast,null', type)}"
         return (
             f'In {table.source}, the field "{field}" holds the kinds {kinds}, with a value of type'
-            f" {failure.tag.alias} in {holder}, and the statement {check.need.format(field)}; {cure}"
+            f" {failure.tag.alias} in {holder}, and the statement {need}; {cure}"
         )
 
     def _holder(self, table: Table, field: MixedField, failure: Failure) -> str | None:
         if not table.traits.has_documents:
             return None
         scans = (each for each in self._scans.created if each.scan.table.source == table.source)
-        requests = [request for scan in scans for request in scan.report.requests]
+        requests = [request for scan in scans for request in scan.requests]
         path = tuple(filter(None, field.keys))
         return self._providers.of(table).id_of_holder(path, failure.tag, failure.data, requests)

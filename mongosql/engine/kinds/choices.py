@@ -18,7 +18,7 @@ class Check(NamedTuple):
     """A use of a mixed field that some values do not fit."""
 
     fields: tuple[int, ...]
-    need: str  # What the statement does or needs, with {0} for the field.
+    need: str  # What the statement does or needs, with {0} for the field, and any cure after "; ".
     candidates: tuple[ValueKind, ...] = ()  # It can take any one of these.
 
 

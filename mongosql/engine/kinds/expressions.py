@@ -251,8 +251,7 @@ def _try(node: Syntax, place: Place) -> Value:
 
 
 def _subquery(node: Syntax, place: Place) -> Value:
-    inside = replace(place, unchecked=None if place.unchecked is None else [])
-    query = place.rewriting.query(node["subquery"]["node"], inside)
+    query = place.rewriting.query(node["subquery"]["node"], place.for_other_rows())
     new = node | {"subquery": node["subquery"] | {"node": query}}
     if node["subquery_type"] == "EXISTS":
         return Value(new)
@@ -290,14 +289,14 @@ def _call(node: Syntax, place: Place) -> Value:
         return functions.call_with_lambda(node, place)
     inside = replace(place, is_filter=False)
     if node["class"] == "WINDOW" or fold(function) in known_functions().aggregate:
-        unchecked = None if place.unchecked is None else []
         keys = place.keys if node["class"] == "WINDOW" else {}
-        inside = replace(inside, guards=(), unchecked=unchecked, keys=keys)
-        node, inside = _with_clauses(node, inside)
+        node, inside = _with_clauses(node, replace(place.for_other_rows(), keys=keys))
     values = list(map(inside.value, operands))
     if name == "struct_pack":  # A bare column names its member.
-        names = (a["name"] or syntax.name_of(a["expression"])[-1] for a in node["arguments"])
+        names = [a["name"] or syntax.name_of(a["expression"])[-1] for a in node["arguments"]]
         node = node | {"arguments": [{"name": each} for each in names]}
+        if names == ["filter", "result"]:  # It is how DuckDB reads [result FOR ... IF filter].
+            values[1] = replace(inside, guards=(returned(values[0]),)).value(operands[1])
     if any(value.has_mixed for value in values):
         return functions.call_with(node, values, replace(inside, is_filter=place.is_filter))
     return Value(functions.with_arguments(node, [value.node for value in values]))
@@ -318,6 +317,7 @@ def _with_clauses(call: Syntax, place: Place) -> tuple[Syntax, Place]:
     if orders := call.get("order_bys", {}).get("orders"):
         call["order_bys"] = call["order_bys"] | {"orders": sorted_by(orders, place)}
     if call["class"] == "WINDOW":
+        place = replace(place, in_window=True)
         window = replace(place, guards=())
         call["arg_orders"] = sorted_by(call.get("arg_orders", ()), place)
         call["orders"] = sorted_by(call.get("orders", ()), window)

@@ -79,8 +79,7 @@ def call_with_lambda(call: Syntax, place: Place) -> Value:
 
     names = [syntax.name_of(n)[0] for n in syntax.nodes(function["lhs"]) if "column_names" in n]
     scope = place.scope.inside(enclosed, names=names)
-    unchecked = None if place.unchecked is None else []
-    inside = Place(place.rewriting, scope, place.use, is_filter, unchecked=unchecked)
+    inside = replace(place.for_other_rows(), scope=scope, is_filter=is_filter)
     body = place.rewriting.expression(function["expr"], inside)
     node = comparisons.condition(body, inside) if is_filter else body.node
     others = [returned(place.value(each)) for each in rest]

@@ -43,6 +43,7 @@ class Place:
     scope: Scope
     use: str = ""  # It tells this use of a field from the others, in every attempt.
     is_filter: bool = False  # NULL has the same effect here as false.
+    in_window: bool = False
     guards: tuple[Syntax, ...] = ()  # A mismatch counts only in rows for which all are true.
     # If set, no checks are made, and the conditions under which they would fail are added to it.
     unchecked: list[Syntax] | None = None
@@ -55,6 +56,11 @@ class Place:
 
     def at(self, detail: object) -> Place:
         return replace(self, use=f"{self.use} {detail}")
+
+    def for_other_rows(self) -> Place:
+        """Inside an aggregate, a lambda or a subquery, where no test of this row has a meaning."""
+        unchecked: list[Syntax] | None = None if self.unchecked is None else []
+        return replace(self, is_filter=False, guards=(), unchecked=unchecked)
 
     def typed(self, value: Value) -> Value:
         """The value with its type. That of a NULL stays open."""
@@ -133,7 +139,7 @@ class Place:
         By default any stored value is unfit then.
         """
         stored = self.read(mixed, STORED).node
-        number = self._number() if candidates else self.at((mixed.fields, need))._number()
+        number = self._number() if candidates else self._number(mixed.fields, need)
         unfit = unfit or filled("$1 IS NOT NULL", stored)
         if self.unchecked is not None:
             self.unchecked.append(filled("$1 IS NULL AND $2", reading, unfit))
@@ -142,13 +148,16 @@ class Place:
         before = self.rewriting.checks.get(number)
         fields = dict.fromkeys((*(before.fields if before else ()), *mixed.fields))
         self.rewriting.checks[number] = Check(tuple(fields), need, tuple(candidates))
-        failure = filled(f"error('{MISMATCH} {number} ' || hex($1[1:{MAX_QUOTED}]))", stored)
+        message = f"'{MISMATCH} {number} ' || hex($1[1:{MAX_QUOTED}])"
+        # DuckDB evaluates a volatile call after other filters, but allows none in a window's order.
+        failing = "CASE WHEN ({})::BOOLEAN THEN NULL END" if self.in_window else "error({})"
+        failure = filled(failing.format(message), stored)
         if self.guards:
             failure = filled("CASE WHEN $1 THEN $2 END", joined("AND", self.guards), failure)
         return filled("coalesce($1, CASE WHEN $2 THEN $3 END)", reading, unfit, failure)
 
-    def _number(self) -> int:
-        return zlib.crc32(self.use.encode())
+    def _number(self, *details: object) -> int:
+        return zlib.crc32(f"{self.use} {details}".encode())
 
 
 def joined(operator: str, tests: Sequence[Syntax]) -> Syntax:

@@ -18,7 +18,7 @@ from mongosql.schema import Type
 from mongosql.sql import query_tree, syntax
 from mongosql.sql.query_tree import filled
 from mongosql.sql.syntax import Syntax
-from mongosql.sql.text import fold
+from mongosql.sql.text import fold, quote
 from mongosql.sql.tree_json import to_json
 
 Relations = list[tuple[str, Type]]
@@ -55,7 +55,7 @@ def rewritten_query(query: Syntax, outer: Place, is_result: bool = False) -> Syn
         inner = rewritten_query(entry["value"]["query_node"], place)
         ctes.append(entry | {"value": entry["value"] | {"query_node": inner}})
         place = replace(place, scope=outer.scope.with_ctes(ctes))
-    body = query | {"cte_map": {"map": []}}
+    body: Syntax = query | {"cte_map": {"map": []}}
     if query["type"] == "SELECT_NODE":
         source = _From(place)
         table = source.rewritten(query["from_table"], None)
@@ -270,6 +270,10 @@ def _pivot(pivot: Syntax, place: Place) -> Syntax:
 
     def aggregate(node: Syntax) -> Syntax:
         name = query_tree.column_name(to_json(node)) if aggregates[1:] else ""
-        return returned(inside.value(node)) | {"alias": node.get("alias") or name}
+        new = query_tree.copied(returned(inside.value(node)))
+        for column in [inner for inner in syntax.nodes(new) if inner.get("column_names", ())[1:]]:
+            [first, *members] = map(quote, column["column_names"])  # PIVOT takes no dotted name.
+            syntax.replace(column, filled(f"({first}).{'.'.join(members)}"))
+        return new | {"alias": node.get("alias") or name}
 
     return pivot | {"source": table, "aggregates": list(map(aggregate, aggregates))}

@@ -217,9 +217,8 @@ class SelectRewriter:
 
     def _modifier(self, modifier: Syntax) -> Syntax:
         place = self._groups
-        if not place.scope.mixed_names and not any(map(place.scope.may_be_mixed, self._items)):
-            if not place.scope.may_be_mixed(modifier):
-                return modifier
+        if not any(map(place.scope.may_be_mixed, [modifier, *self._items])):
+            return modifier
         if modifier["type"] == "ORDER_MODIFIER":
             orders = [key for order in modifier["orders"] for key in self._order(order)]
             return modifier | {"orders": orders}

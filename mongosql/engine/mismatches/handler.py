@@ -15,8 +15,8 @@ from mongosql.scan.bson.layout import DecodeResult, RowLayout
 from mongosql.schema import SCALARS, BsonType, Table
 
 _TOO_LATE = (
-    "was first seen after the result's columns were fixed; ANALYZE the table first, or run the query"
-    " again now that this is known."
+    "was first seen after the result's columns were fixed; ANALYZE the table first, or run the"
+    " query again now that this is known."
 )
 
 InferenceOf = Callable[[Table], SchemaInference | None]

@@ -35,4 +35,4 @@ class SchemaInference:
         """Widen the schema until every row of the table fits, if the table can be read through."""
 
     def look_for(self, field: str | None, is_member: bool, mentioned: Set[str]) -> None:
-        """Widen the schema by a field that a query names, or else by other types of mentioned ones."""
+        """Widen the schema by a field that a query names, or by other types of mentioned ones."""

@@ -14,7 +14,7 @@ from mongosql.engine.kinds.scopes import type_from
 from mongosql.engine.kinds.values import Value, lifted
 from mongosql.engine.sources.native_tables import FrameProvider
 from mongosql.engine.sources.provider import TableProvider
-from mongosql.kinds import has_mixed
+from mongosql.kinds import JSON, has_mixed
 from mongosql.pushdown.plan import Scan
 from mongosql.scan.bson import elements
 from mongosql.scan.bson.decoder import decoder
@@ -24,6 +24,9 @@ from mongosql.sql import query_tree, syntax
 from mongosql.sql.names import STORED, Name
 from mongosql.sql.text import quote
 
+_ROOT = "'$'"
+_JSON_SCALARS = {name: name for name in ("VARCHAR", "BOOLEAN", "BIGINT", "DOUBLE")}
+_JSON_SCALARS["UBIGINT"] = "BIGINT"
 _serial = itertools.count()
 
 
@@ -63,7 +66,8 @@ class FrameByKind(FrameProvider):
             [column, *member] = map(quote, field.path)
             value = _read(scope, source, field, hidden[field.name])
             value = f"struct_update({column}, {member[0]} := {value})" if member else value
-            query = f"SELECT * EXCLUDE ({hidden[field.name]}) REPLACE ({value} AS {column}) FROM ({query})"
+            star = f"* EXCLUDE ({hidden[field.name]}) REPLACE ({value} AS {column})"
+            query = f"SELECT {star} FROM ({query})"
         scope.define_query(name, query)
 
 
@@ -75,16 +79,34 @@ def _read(scope: DuckDBScope, source: str, field: Field, hidden: str) -> str:
         elements.as_document([elements.Element(b"v", BsonType(v[0]), v[1:])]) for v in values
     ]
     layout = RowLayout(schema.struct([Field("readings", ("v",), field.type)]), "replace")
-    batches, unfit = [], set[int]()
+    batches: list[pa.RecordBatch] = []
+    unfit: set[int] = set()
     for decoded in decoder(layout, lists_irregular=True)(elements.as_array(documents)):
-        unfit.update(sum(map(len, batches)) + row for row in decoded.irregular)
+        before = sum(batch.num_rows for batch in batches)
+        unfit.update(before + row for row in decoded.irregular)
         batches.append(decoded.batch)
     keys = pa.array([None if at in unfit else v for at, v in enumerate(values)], pa.binary())
     table = f"{STORED}_readings_{next(_serial)}"
     rows = pa.Table.from_batches(batches, layout.schema).append_column("stored", keys)
     scope.define((table,), Frame(rows, f"readings::{field.type.sql} AS readings, stored"))
-    column = ".".join(map(quote, field.path))
-    [type] = scope.relation(f"SELECT {column} FROM {source}", {}).types
-    computed = lifted(Value(syntax.column(tuple(field.path)), type_from(type)), [field.type])
-    otherwise = query_tree.write(syntax.select([computed])).sql.removeprefix("SELECT ")
+    otherwise = _computed(scope, f"{source} WHERE {hidden} IS NULL", field)
     return f"coalesce((SELECT d.readings FROM {table} d WHERE d.stored = {hidden}), {otherwise})"
+
+
+def _computed(scope: DuckDBScope, rows: str, field: Field) -> str:
+    column = ".".join(map(quote, field.path))
+
+    def lifted_sql(sql: str) -> str:
+        [type] = scope.relation(f"SELECT {sql} FROM {rows}", {}).types
+        node = lifted(Value(query_tree.read_expression(sql), type_from(type)), [field.type])
+        return query_tree.write(syntax.select([node])).sql.removeprefix("SELECT ")
+
+    if not field.type.field(JSON):
+        return lifted_sql(column)
+    found = scope.relation(f"SELECT DISTINCT json_type({column}) FROM {rows}", {}).fetchall()
+    cases = (
+        f"WHEN json_type({column}) = '{name}' THEN {lifted_sql(f'({column} ->> {_ROOT})::{type}')}"
+        for name, type in _JSON_SCALARS.items()
+        if (name,) in found
+    )
+    return f"CASE WHEN false THEN NULL {' '.join(cases)} ELSE {lifted_sql(column)} END"

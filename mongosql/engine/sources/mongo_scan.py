@@ -44,7 +44,6 @@ class MongoScan(DocumentScan):
         self._collection = collection
         self._server = environment.context.catalog.server(scan.table.source)
         self._computes = scan.row.field(FAULT) is not None and bool(scan.stages)
-        self._requests: list[wire.AggregateRequest] = []  # Those that have been sent.
         self._samples = any("$sample" in stage for stage in scan.stages)
 
     def batches(self, access: AccessPath) -> Generator[pa.RecordBatch]:
@@ -109,7 +108,7 @@ class MongoScan(DocumentScan):
             if scan.top_n and filters:
                 yield from self._read_top_n(scan.top_n)
                 return
-            self._requests = requests
+            self.requests = requests
             if scan.reduction or (
                 len(ranges) > 1 and environment.stats.runs_on_workers(scan.table)
             ):
@@ -136,7 +135,7 @@ class MongoScan(DocumentScan):
         """A warning may be worded after the attempt has ended, so it has the statement's scope."""
         statement = self._environment.context.cancel_scope
         lasting = replace(self._collection, cancel_scope=statement, on_open=None)
-        return DocumentSource(lasting, self._requests)
+        return DocumentSource(lasting, self.requests)
 
     def _read_top_n(self, top_n: IndexTopN) -> Iterator[pa.RecordBatch]:
         mismatch_filter, *parts = top_n_requests(self.scan, top_n)
@@ -159,7 +158,7 @@ class MongoScan(DocumentScan):
                 return
 
     def _along(self, request: wire.AggregateRequest, first: int) -> Generator[pa.RecordBatch]:
-        self._requests.append(request)
+        self.requests.append(request)
         sizes = (min(first << doublings, wire.LATER_BATCHES) for doublings in range(2**62))
         source = self._collection.batches(request, sizes.__next__)
         with contextlib.closing(source):
@@ -167,7 +166,7 @@ class MongoScan(DocumentScan):
 
     def explain(self, plan: Plan, access: AccessPath) -> Iterator[str]:
         scan, has_run = self.scan, self.access is not None
-        requests = self._requests or (
+        requests = self.requests or (
             top_n_requests(scan, scan.top_n)
             if scan.top_n
             else [scan_request(scan, access.filters[0], access.options)]
@@ -184,7 +183,7 @@ class MongoScan(DocumentScan):
     def explain_analyze(self) -> Iterator[str]:
         if not self.scan.table.source.hidden:  # The server's counts would include hidden documents.
             limit = max(self.documents, 1) if self.scan.top_n else None
-            yield from examined_lines(self._collection, self._requests, limit)
+            yield from examined_lines(self._collection, self.requests, limit)
         yield from super().explain_analyze()
 
 

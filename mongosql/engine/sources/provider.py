@@ -21,6 +21,7 @@ from mongosql.pushdown.selectivity import DocumentSample
 from mongosql.pushdown.statistics import Document, Statistics, StatisticsProvider, Verdict
 from mongosql.scan.bson.layout import RowLayout, layout_of
 from mongosql.scan.client.cancel_scope import CancelScope
+from mongosql.scan.cursors import wire
 from mongosql.schema import BsonType, Table, TableSource
 from mongosql.sql.names import Name
 
@@ -112,6 +113,7 @@ class TableScan:
         self._environment = environment
         # What it has done so far.
         self.access: AccessPath | None = None  # Set once it has started.
+        self.requests: list[wire.AggregateRequest] = []  # Those that it has sent to MongoDB.
         self.documents = 0
         self.expected = 0
         self.bytes = 0

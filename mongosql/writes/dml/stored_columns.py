@@ -125,6 +125,7 @@ def decoding_type(type: Type, sources: Sequence[Type]) -> Type:
         alike = [other.decoding for other in every if other.name == inner.name]
         holds = frozenset().union(*(decoding.holds for decoding in alike))
         unseen = frozenset().union(*(decoding.unseen for decoding in alike))
-        return inner.with_decoding(holds=holds or inner.decoding.holds, unseen=unseen)
+        kinds = next((decoding.kinds for decoding in alike if decoding.kinds), ())
+        return inner.with_decoding(holds=holds or inner.decoding.holds, unseen=unseen, kinds=kinds)
 
     return type.changed(widened)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from mongosql.engine.duckdb.scope import Frame
+from mongosql.kinds import ValueKind, type_of_kind
 from mongosql.schema import Kind, Table, Type
 from mongosql.sql.syntax import Syntax
 from mongosql.sql.text import fold
@@ -112,9 +113,15 @@ def detached(lineage: Lineage) -> Lineage:
     return replace(found, inputs=tuple(replace(each, carrier=None) for each in moved_in(found)))
 
 
+def _as_kind(lineage: Lineage, kind: ValueKind) -> Lineage:
+    if isinstance(lineage, Moved) and (type := type_of_kind(lineage.type, kind)):
+        return replace(lineage, type=type)
+    return lineage
+
+
 def member(lineage: Lineage, name: str) -> Lineage:
     """The lineage of a STRUCT's member, or of the value that a MAP has for a key."""
-    match lineage:
+    match lineage := _as_kind(lineage, ValueKind.DOCUMENT):
         case Moved(type=Type(kind=Kind.STRUCT) as type):
             if not (field := type.field(name)):
                 return None
@@ -147,7 +154,8 @@ def is_list(lineage: Lineage) -> bool:
         if lineage.operation is Operation.CHOICE:
             return any(map(is_list, lineage.inputs))
         return lineage.operation in (Operation.LIST, Operation.CONCAT)
-    return lineage is not None and lineage.type.kind is Kind.LIST
+    items = _as_kind(lineage, ValueKind.ARRAY)
+    return isinstance(items, Moved) and items.type.kind is Kind.LIST
 
 
 def expression_of(carrier: Carrier) -> Syntax:

@@ -11,7 +11,7 @@ from mongosql.inference.shape import Shape
 from mongosql.lazy import cached_property
 from mongosql.pushdown.plan import FAULT
 from mongosql.scan.bson import elements
-from mongosql.schema import BsonType, Casts, Kind, Origin, Table, Type, is_position
+from mongosql.schema import BsonType, Kind, Origin, Table, Type, is_position
 from mongosql.sql.text import fold
 from mongosql.writes.encoding.documents import (
     MISSING,
@@ -21,6 +21,7 @@ from mongosql.writes.encoding.documents import (
     is_allowed,
     stored_at,
 )
+from mongosql.writes.encoding.encoders import holds_several_types
 from mongosql.writes.encoding.target_column import TargetColumn
 from mongosql.writes.lineage.origins import Combined, Lineage, Moved, Operation, matched, moved_in
 from mongosql.writes.lineage.traced_query import TracedResult
@@ -39,15 +40,7 @@ _HEX_STRING = re.compile(rb"\x19\0\0\0[0-9a-f]{24}\0")  # in BSON
 
 def is_mixed(type: Type) -> bool:
     """Whether part of the type was inferred as text or JSON because it holds several BSON types."""
-    return any(
-        inner.kind is Kind.JSON
-        or (
-            inner.name == "VARCHAR"
-            and inner.decoding.unseen
-            and inner.decoding.holds - {BsonType.STRING, BsonType.OBJECT_ID}
-        )
-        for inner in type.walk()
-    )
+    return any(map(holds_several_types, type.walk()))
 
 
 class StoredValueKeeper:
@@ -183,6 +176,8 @@ class _Restorer:
         if self._carrier(moved.carrier) is None:  # There is no row, or its value was computed.
             return value
         old = self._stored(moved)
+        if value is None and old and old.tag is BsonType.UNDEFINED:
+            return old
         if value is None:
             return MISSING if old is None and not is_position(moved.path[-1]) else None
         if old is None or self._is_converted(moved, shape, old):
@@ -277,11 +272,9 @@ def _is_exact(moved: Moved, column: TargetColumn) -> bool:
         return False
     # A declared column rounds the stored value again. An export must show it rounded.
     may_round = bool(column.declared) and not column.is_copy
-    # A stray "5" that is read as 5 stays text, unless it goes to a column declared as a number.
-    unasked = Casts.NONE if column.declared and column.in_collection else Casts.SPELLINGS
     return not any(
-        type.decoding.casts > unasked
-        or type.decoding.skips
+        type.decoding.casts
+        or type.decoding.skips - {BsonType.UNDEFINED}
         or (type.name in _ROUNDING and not may_round)
         for type in moved.type.walk()
     )

@@ -61,6 +61,9 @@ class StoredValuePool:
             return None
         if value.tag not in type.decoding.holds and not is_legacy_uuid(type, value.tag, value.data):
             return None
+        for each in type.decoding.kinds:  # A use may have read it as its own kind.
+            if value.tag is BsonType.ARRAY or each.type.kind is not Kind.LIST:
+                self.add(each.type, value, name)
         view: Hashable
         if type.kind is Kind.STRUCT:
             self.structs.setdefault(name, []).append((type, value))
@@ -74,7 +77,8 @@ class StoredValuePool:
             view = tuple(items) if type.kind is Kind.MAP else tuple(item for _, item in items)
         else:
             view = _scalar_view(type, reference.scalar(type, value.tag, value.data, "replace"))
-        self.values.setdefault(view, []).append((name, value))
+        if not any(_is_same_view(each.type, type, value) for each in type.decoding.kinds):
+            self.values.setdefault(view, []).append((name, value))
         return view
 
     def with_view(self, view: Hashable, name: str) -> list[StoredValue]:
@@ -86,6 +90,11 @@ class StoredValuePool:
             case (Kind.INTEGER, int(number)) if self.has_any_long and not found:
                 return [as_stored(Int64(number))]
         return [value for key, value in found if key == name] or [value for _, value in found]
+
+
+def _is_same_view(kind: Type, mixed: Type, value: StoredValue) -> bool:
+    """Whether a value of a mixed field is the same text as that field and as its kind."""
+    return kind.kind is mixed.kind is Kind.TEXT and value.tag in kind.decoding.holds
 
 
 def _struct_view(members: Iterable[tuple[str, Hashable]]) -> Hashable:
