@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
@@ -11,8 +11,8 @@ import pyarrow as pa
 from mongosql.dbapi import frames
 from mongosql.dbapi.row_factories import RowFactory, row_maker
 from mongosql.dbapi.types import ColumnDescription
-from mongosql.engine.interface import Result, RowReader, RunningStatement, Session
-from mongosql.errors import InterfaceError, ProgrammingError
+from mongosql.engine.interface import Fetch, Result, RowReader, RunningStatement, Session
+from mongosql.errors import DataError, InterfaceError, ProgrammingError
 from mongosql.extras import require
 from mongosql.options import LEASE_SECONDS
 from mongosql.sql.statements import Parameters
@@ -40,6 +40,7 @@ class Cursor:
         self._execution: RunningStatement | None = None
         self._rows: RowReader | None = None
         self._scans: Iterator[int] | None = None  # Counts the Arrow streams that read `_rows`.
+        self._described: Sequence[str] | None = None  # The columns that `description` has shown.
 
     @property
     def closed(self) -> bool:
@@ -51,13 +52,16 @@ class Cursor:
         """The columns of the result, or None if the last statement gave no rows to fetch."""
         if self._rows is None:
             return None
+        if not self._session.closed:
+            self._rows.prepare(Fetch.COLUMNS)
         schema = self._rows.result_schema
+        self._described = schema.names
         return list(map(ColumnDescription.of, schema.names, schema.types))
 
     def execute(self, sql: str, parameters: Parameters | None = ()) -> Self:
         """Run a statement with `?`, `$name` or `:name` parameters."""
         running = self._begin(self._session.start_execute)
-        return self._show(self._session.execute(sql, parameters, running))
+        return self._show(self._session.execute(sql, parameters, running, awaits_fetch=True))
 
     def executemany(self, sql: str, parameter_sets: Iterable[Parameters]) -> Self:
         """Run a write for each set of parameters, in bulk."""
@@ -130,7 +134,13 @@ class Cursor:
         raise StopIteration
 
     def _take(self, count: int | None) -> list[Any]:
-        rows = self._open_rows()
+        rows = self._open_rows(Fetch.ALL if count is None else Fetch.SOME)
+        if self._described and self._described != rows.result_schema.names:
+            self._release()
+            raise DataError(
+                "The result has a rare field that its description lacks; ANALYZE the table first,"
+                " or run the query again now that the field is known."
+            )
         if self.row_factory is None:
             return rows.take(count)
         make = row_maker(self.row_factory, tuple(rows.result_schema.names))
@@ -161,7 +171,7 @@ class Cursor:
 
     def fetch_arrow_table(self) -> pa.Table:
         """Return the remaining rows as an Arrow table."""
-        return self._open_rows().table()
+        return self._open_rows(Fetch.ALL).table()
 
     def df(self) -> pandas.DataFrame:
         """Return the remaining rows as a pandas frame."""
@@ -192,7 +202,7 @@ class Cursor:
 
     def _release(self) -> None:
         rows = self._rows
-        self._rows = self._scans = None
+        self._rows = self._scans = self._described = None
         if rows:
             rows.close()
 
@@ -200,10 +210,11 @@ class Cursor:
         if self._closed or self._session.closed:
             raise InterfaceError(f"The {'cursor' if self._closed else 'connection'} is closed.")
 
-    def _open_rows(self) -> RowReader:
+    def _open_rows(self, fetch: Fetch = Fetch.SOME) -> RowReader:
         self._check_open()
         if self._rows is None:
             raise ProgrammingError("There are no rows to fetch; execute a query first.")
+        self._rows.prepare(fetch)
         return self._rows
 
 

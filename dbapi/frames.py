@@ -35,16 +35,19 @@ def to_pandas(
             options["types_mapper"] = {column.type: pd.api.types.pandas_dtype(name)}.get
         series.append(column.to_pandas(**options))
     frame: pandas.DataFrame = pd.DataFrame(dict(enumerate(series)), copy=False)
-    frame.columns = pd.Index(result_schema.names)
+    frame.columns = pd.Index(_frame_columns(result_schema))
     return frame
 
 
 def to_polars(table: pa.Table, result_schema: ResultSchema) -> polars.DataFrame:
-    names = list(result_schema.names)
-    names = names if len(set(names)) == len(names) else distinct_names(names)
-    table = _with_plain_sums(table, result_schema).rename_columns(names)
+    table = _with_plain_sums(table, result_schema).rename_columns(_frame_columns(result_schema))
     frame: polars.DataFrame = require("polars", "polars").from_arrow(table, rechunk=False)
     return frame
+
+
+def _frame_columns(result_schema: ResultSchema) -> list[str]:
+    names = list(result_schema.names)
+    return names if len(set(names)) == len(names) else distinct_names(names)
 
 
 def _with_plain_sums(table: pa.Table, result_schema: ResultSchema) -> pa.Table:

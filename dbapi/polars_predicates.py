@@ -115,6 +115,11 @@ class _Column(NamedTuple):
     dtype: Any
 
 
+def _as_returned(sql: str, type: Any, dtype: Any) -> _Column:
+    """Polars has a field of several kinds as text, so it must be compared as that."""
+    return _Column(f"{sql}::{type}" if type.id == "varchar" else sql, type, dtype)
+
+
 class PredicateTranslator:
     """Writes conditions on the columns of one frame.
 
@@ -187,12 +192,12 @@ class PredicateTranslator:
     def _column(self, node: _Node) -> _Column:
         name = node.options
         if node.name == "Column":
-            return _Column(f"__frame.{quote(name)}", self._types[name], self._dtypes[name])
+            return _as_returned(f"__frame.{quote(name)}", self._types[name], self._dtypes[name])
         if node.name == "StructExpr.FieldByName" and name:
             sql, type, dtype = self._column(node.operands[0])
             if type.id == "struct":
                 member = dict(type.children)[name], dtype.to_schema()[name]
-                return _Column(f"{sql}[{literal(name)}]", *member)
+                return _as_returned(f"{sql}[{literal(name)}]", *member)
         raise _Untranslatable
 
     def _comparison(self, sign: str, left: _Node, right: _Node, outcome: bool) -> str:

@@ -6,10 +6,12 @@ from dataclasses import replace
 from duckdb.sqltypes import DuckDBPyType
 
 from mongosql import schema
-from mongosql.errors import NotSupportedError
+from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.inference.columns import with_distinct_names
 from mongosql.inference.shape import MAX_DEPTH
-from mongosql.schema import Field, Kind, Type
+from mongosql.kinds import ValueKind
+from mongosql.schema import BsonType, Field, Kind, Steps, Type
+from mongosql.sql.text import fold
 
 
 def _integer(name: str, low: int, high: int) -> Type:
@@ -17,7 +19,7 @@ def _integer(name: str, low: int, high: int) -> Type:
     return Type(Kind.INTEGER, name, schema.Decoding(schema.NUMBERS), bounds=bounds)
 
 
-_ZONED = "TIMESTAMP WITH TIME ZONE"
+EPOCH_UNITS = {"SECONDS": 1000, "MILLISECONDS": 1}  # in milliseconds
 _INTEGER_BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64, "HUGEINT": 128}
 _SCALARS = {
     "BOOLEAN": schema.BOOLEAN,
@@ -25,6 +27,7 @@ _SCALARS = {
     "UUID": schema.UUID,
     "BLOB": schema.BLOB,
     "JSON": schema.JSON,
+    schema.ZONED: schema.TIMESTAMPTZ,
     # BSON has no type for these, so they are stored as the text that DuckDB gives them.
     **{
         name: Type(Kind.TEXT, name, schema.VARCHAR.decoding)
@@ -36,7 +39,7 @@ _SCALARS = {
     },
     **{
         name: replace(schema.TIMESTAMP, name=name)
-        for name in ("TIMESTAMP", _ZONED, "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS", "DATE")
+        for name in ("TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS", "DATE")
     },
 }
 for _name, _bits in _INTEGER_BITS.items():
@@ -68,6 +71,70 @@ def column_type(declared: DuckDBPyType, depth: int = 0) -> Type:
     raise NotSupportedError(
         f"No BSON type is read as {declared}; map the field as VARCHAR or JSON and cast it."
     )
+
+
+def with_epoch(declared: Type, unit: str | None) -> Type:
+    """The type, with its times stored as numbers of the unit since 1970."""
+    if not unit:
+        return declared
+    if all(type.kind is not Kind.TIMESTAMP for type in declared.walk()):
+        raise ProgrammingError(f"EPOCH is for a type such as TIMESTAMP, and not {declared.sql}.")
+
+    def numeric(steps: Steps, type: Type) -> Type:
+        epoch = type.with_decoding(holds=schema.NUMBERS, epoch=EPOCH_UNITS[unit])
+        return epoch if type.kind is Kind.TIMESTAMP else type
+
+    return declared.changed(numeric)
+
+
+def epoch_unit(declared: Type) -> str | None:
+    used = {type.decoding.epoch for type in declared.walk()}
+    return next((unit for unit, size in EPOCH_UNITS.items() if size in used), None)
+
+
+@schema.cached_by_type
+def reading_timestamps(declared: Type) -> Type:
+    """The type, in which a column of dates reads BSON's Timestamps too."""
+
+    def reading(steps: Steps, type: Type) -> Type:
+        is_date = type.decoding.holds == {BsonType.DATE}
+        return type.holding(ValueKind.TIME.value) if is_date else type
+
+    return declared.changed(reading)
+
+
+def with_member(parent: Type, path: tuple[str, ...], declared: Type) -> Type:
+    """The type with a declared one at a path, which also leads through arrays."""
+    if not path:
+        return declared
+    if kinds := parent.decoding.kinds:
+        changed = (replace(each, type=with_member(each.type, path, declared)) for each in kinds)
+        return parent.with_decoding(kinds=tuple(changed))
+    if parent.kind is Kind.MAP:
+        raise ProgrammingError(
+            f'"{path[0]}" is one key of a MAP, whose values have one type; declare the whole MAP.'
+        )
+    if parent.element:
+        return replace(parent, element=with_member(parent.element, path, declared))
+    if parent.decoding.holds and BsonType.OBJECT not in parent.decoding.holds:
+        return parent  # The member appears once a document has been seen here.
+    if parent.kind is not Kind.STRUCT:
+        unseen = parent.decoding.unseen and schema.ANYTHING - {BsonType.OBJECT}
+        parent = schema.struct(()).with_decoding(
+            unseen=unseen, open=frozenset({()} if unseen else ())
+        )
+    key, *rest = path
+    namesakes = (each for each in parent.fields if fold(each.path[0]) == fold(key))
+    exact = (each for each in parent.fields if each.path == (key,))
+    blank = schema.VARCHAR.with_decoding(holds=frozenset(), unseen=_unseen_in(parent))
+    old = next(exact, None) or next(namesakes, None) or Field(key, (key,), blank)
+    new = replace(old, type=with_member(old.type, tuple(rest), declared))
+    fields = [new if each is old else each for each in parent.fields]
+    return replace(parent, fields=with_distinct_names(fields if new in fields else [*fields, new]))
+
+
+def _unseen_in(parent: Type) -> frozenset[BsonType]:
+    return schema.ANYTHING if parent.decoding.open else frozenset()
 
 
 def result_type(given: DuckDBPyType) -> Type:

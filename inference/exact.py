@@ -94,5 +94,5 @@ def _learn_values(reader: wire.CollectionReader, shape: Shape) -> None:
         known = None
         while (row := struct(f for f in row_type(shape).fields if f.path in paths)) != known:
             known = row
-            for decoded in decoder(RowLayout(by_kind(row, lambda *_: 0, casts=False)))(array):
+            for decoded in decoder(RowLayout(by_kind(row, lambda *_: 0)))(array):
                 shape.learn(decoded.culprits)

@@ -2,13 +2,23 @@
 
 import json
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bson import json_util
 
+from mongosql import schema
 from mongosql.errors import ProgrammingError, suggestion
-from mongosql.inference.declared import column_type
+from mongosql.inference.declared import (
+    EPOCH_UNITS,
+    column_type,
+    epoch_unit,
+    reading_timestamps,
+    with_declared,
+    with_epoch,
+    with_inferred_types,
+    with_member,
+)
 from mongosql.inference.events import WHOLE_DATABASE, stream_options
 from mongosql.inference.flatten import STEPS
 from mongosql.scan.cursors.wire import EXTENDED_JSON, JSON_FAULTS
@@ -24,7 +34,7 @@ _CHOICES = {
     "visibility": ("all", "own"),
     "checkExistence": ("true", "false"),
     "flatten": tuple(STEPS),
-    "onMismatch": ("error", "null", "cast"),
+    "onMismatch": ("error", "null", "cast", "cast,null"),
 }
 _OPTIONS = ("idColumn", "ownerColumn", "pipeline", "startAt", *_CHOICES)
 _WRITING_STAGES = ("$out", "$merge")
@@ -40,6 +50,7 @@ class DeclaredColumn:
     default: str | None = None  # SQL
     identity: bool = False  # Its default is the next number of a counter.
     is_inferred: bool = False  # Only its name is declared, and its values give it a type.
+    is_member: bool = False  # It is no column, but the member at its path inside a column.
 
 
 @dataclass(frozen=True)
@@ -90,7 +101,7 @@ class TableMapping:
     def sql(self) -> str:
         """The CREATE MAPPING statement that recreates this mapping."""
         external = ".".join(map(quote, filter(None, [self.database, self.collection])))
-        listed = [_column_sql(column.field) for column in self.columns]
+        listed = [_column_sql(column) for column in self.columns]
         columns = ", ".join(["*", *listed] if self.infers and listed else listed)
         options = ", ".join(
             f"{literal(key)} = {literal(value)}" for key, value in self.options.items()
@@ -105,11 +116,34 @@ class TableMapping:
         return " ".join(filter(None, clauses))
 
 
-def _column_sql(column: Field) -> str:
-    sql = f"{quote(column.name)} {column.type.sql}"
-    if column.path == (column.name,):
-        return sql
-    return f"{sql} EXTERNAL NAME {quote('.'.join(column.path))}"
+def mapped_row(
+    mapping: TableMapping, inferred: Type, casts: bool, legacy_uuids: int, zone: str
+) -> Type:
+    """The row type that a mapping's declarations make of the inferred one."""
+
+    def as_read(field: Field) -> Field:
+        type = field.type if mapping.is_table else reading_timestamps(field.type)
+        type = type.with_legacy_uuids(legacy_uuids).in_zone(zone, as_instants=False)
+        return replace(field, type=type.casting() if casts else type)
+
+    row = schema.struct(as_read(each.field) for each in mapping.columns if not each.is_member)
+    if mapping.infers:
+        row = with_declared(inferred, row)
+    else:
+        paths = {each.field.path for each in mapping.columns if each.is_inferred}
+        row = with_inferred_types(row, inferred, paths)
+    for member in (as_read(each.field) for each in mapping.columns if each.is_member):
+        row = with_member(row, member.path, member.type)
+    return row
+
+
+def _column_sql(column: DeclaredColumn) -> str:
+    name, path, type = column.field.name, column.field.path, column.field.type
+    declared = f"{type.sql} EPOCH {unit}" if (unit := epoch_unit(type)) else type.sql
+    if column.is_member:
+        return f"{'.'.join(map(quote, path))} {declared}"
+    external = "" if path == (name,) else f" EXTERNAL NAME {quote('.'.join(path))}"
+    return f"{quote(name)} {declared}{external}"
 
 
 def parse_mapping(words: Words) -> TableMapping:
@@ -132,12 +166,8 @@ def parse_mapping(words: Words) -> TableMapping:
         raise ProgrammingError(
             f"The option {key} is {'not' if is_stream else 'only'} for OBJECT TYPE ChangeStream."
         )
-    fields = [
-        Field(column, path or tuple(column.split(".") if "flatten" in options else [column]), type)
-        for column, path, type in columns
-    ]
-    check_names(name, fields)
-    declared = tuple(map(DeclaredColumn, fields))
+    declared = tuple(_declared(*column, flattens="flatten" in options) for column in columns)
+    check_names(name, (column.field for column in declared))
     collection = ".".join(external)
     return TableMapping(
         name, database, collection, declared, options, server, infers, False, is_stream
@@ -161,14 +191,28 @@ def check_names(table: str, fields: Iterable[Field]) -> None:
         seen.add(fold(name))
 
 
-def _column(words: Words) -> tuple[str, tuple[str, ...], Type] | None:
-    """Parse a column's name, path and type. Return None for `*`, meaning the inferred columns."""
+def _column(words: Words) -> tuple[list[str], tuple[str, ...], Type] | None:
+    """Parse a column's names, path and type. Return None for `*`, meaning the inferred columns."""
     if words.take("*"):
         return None
-    name = words.name("a column's name")
-    declared = parse_type(words.text_until(f'a type for "{name}"', ",", ")", "EXTERNAL NAME"))
+    names = [words.name("a column's name")]
+    while words.take(".", "[ ] ."):
+        names.append(words.name("a member's name"))
+    ends = ",", ")", "EXTERNAL NAME", "EPOCH"
+    declared = column_type(parse_type(words.text_until(f'a type for "{names[-1]}"', *ends)))
+    unit = words.expect(*EPOCH_UNITS) if words.take("EPOCH") else None
     path = ".".join(words.dotted_name()).split(".") if words.take("EXTERNAL NAME") else []
-    return name, tuple(path), column_type(declared)
+    if path and names[1:]:
+        raise ProgrammingError(f'"{".".join(names)}" is a path, so it takes no EXTERNAL NAME.')
+    return names, tuple(path), with_epoch(declared, unit)
+
+
+def _declared(
+    names: list[str], path: tuple[str, ...], type: Type, flattens: bool
+) -> DeclaredColumn:
+    name = ".".join(names)
+    field = Field(name, path or tuple(name.split(".") if flattens else names), type)
+    return DeclaredColumn(field, is_member=len(names) > 1 and not flattens)
 
 
 def parse_options(words: Words, known: Collection[str]) -> dict[str, str]:
@@ -194,8 +238,10 @@ def _checked(key: str, value: str) -> str:
         stream_options(value)
     elif choices := _CHOICES.get(key):
         chosen = [fold(part).strip() for part in value.split(",")]
-        if not set(chosen) <= set(choices) or (len(chosen) > 1 and key != "flatten"):
-            raise ProgrammingError(f"The option {key} takes one of {', '.join(choices)}.")
+        is_list = key == "flatten" and set(chosen) <= set(choices)
+        if not (is_list or ",".join(chosen) in choices):
+            listed = ", ".join(map(literal, choices))
+            raise ProgrammingError(f"The option {key} takes one of {listed}.")
         return ",".join(chosen)
     return value
 

@@ -82,25 +82,28 @@ def has_mixed(type: Type) -> bool:
 
 
 def by_kind(
-    type: Type, number_of: Callable[[Steps, Type], int | None], casts: bool, keys: Steps = ()
+    row: Type, number_of: Callable[[Steps, Type], int | None], casts: bool = False, zone: str = ""
 ) -> Type:
-    """The type with a STRUCT of readings for each mixed field to which `number_of` gives a number.
+    """The row type, with a STRUCT of readings for each mixed field that `number_of` numbers.
 
     With `casts`, a reading also has each string that can be cast to its type.
     """
 
-    def inner(field: Field) -> Field:
-        return replace(field, type=by_kind(field.type, number_of, casts, keys + field.path))
+    def changed(type: Type, keys: Steps) -> Type:
+        def inner(field: Field) -> Field:
+            return replace(field, type=changed(field.type, keys + field.path))
 
-    if not type.decoding.kinds:
-        element = type.element and by_kind(type.element, number_of, casts, (*keys, None))
-        return replace(type, fields=tuple(map(inner, type.fields)), element=element)
-    if (number := number_of(keys, type)) is None:
-        return type
-    return _readings(type, list(map(inner, type.decoding.kinds)), number, casts)
+        if not type.decoding.kinds:
+            element = type.element and changed(type.element, (*keys, None))
+            return replace(type, fields=tuple(map(inner, type.fields)), element=element)
+        if (number := number_of(keys, type)) is None:
+            return type
+        return _readings(type, list(map(inner, type.decoding.kinds)), number, casts, zone)
+
+    return changed(row, ())
 
 
-def _readings(mixed: Type, kinds: list[Field], number: int, casts: bool) -> Type:
+def _readings(mixed: Type, kinds: list[Field], number: int, casts: bool, zone: str) -> Type:
     tags = frozenset[BsonType]().union(*(each.type.decoding.holds for each in kinds))
     legacy = max(inner.decoding.legacy_uuids for each in kinds for inner in each.type.walk())
     accepted = tags | {BsonType.BINARY} if legacy and BsonType.UUID in tags else tags
@@ -114,7 +117,7 @@ def _readings(mixed: Type, kinds: list[Field], number: int, casts: bool) -> Type
             readings[each.name] = each.type.casting() if is_cast else each.type
     for kind, otherwise in SPELLED.items():
         own = readings.get(kind.member)
-        own = own if own and own.is_castable else otherwise.holding(())
+        own = own if own and own.is_castable else otherwise.holding(()).in_zone(zone)
         spelled = max(own.decoding.casts, Casts.SPELLINGS)
         readings[kind.spelled_member] = own.with_decoding(casts=spelled)
     members = [_member(name, type, accepted) for name, type in readings.items()]

@@ -9,6 +9,7 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, Literal
 
 from mongosql.errors import ProgrammingError
+from mongosql.zones import zone_name
 
 LEASE_SECONDS = 30  # The default length of a lease on a partition.
 
@@ -75,6 +76,12 @@ def _principal(value: Any) -> str:
     return value
 
 
+def _zone(value: Any) -> str:
+    if not (name := zone_name(str(value))):
+        raise ValueError(value)
+    return name
+
+
 def _cache(value: Any) -> bool | str:
     if isinstance(value, str | int) and str(value).lower() in _TRUTHS:
         return _TRUTHS[str(value).lower()]
@@ -103,6 +110,7 @@ class Options:
     sample_size: int = _option(1000, *_COUNT)
     schema_ttl: float = _option(300, *_SECONDS)
     on_mismatch: Literal["error", "null"] = _option("error", *_choice("error", "null"))
+    timezone: str | None = _option(None, _zone, "the name of a zone, such as 'Europe/Berlin'")
     buffer_size: int = _option(256 * 2**20, *_BYTES)
     readers: int | None = _option(None, *_COUNT)
     snapshot: bool = _option(False, *_FLAG)

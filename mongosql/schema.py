@@ -109,6 +109,7 @@ class Casts(IntEnum):
     ALL = 2
 
 
+ZONED = "TIMESTAMP WITH TIME ZONE"
 _ARROWS_OWN = {"BOOLEAN", "BIGINT", "DOUBLE", "DECIMAL", "TIMESTAMP", "VARCHAR", "BLOB"}
 _ARROWS_OWN |= {"STRUCT", "LIST", "MAP"}
 
@@ -130,6 +131,7 @@ class Decoding:
     # Of an inferred field with values of several kinds: each kind's type, the commonest first.
     kinds: tuple[Field, ...] = ()
     legacy_uuids: int = 0  # If set, binary of subtype 3 is a UUID in this representation.
+    epoch: int = 0  # If set, a time is stored as a number of units of so many milliseconds.
 
 
 @dataclass(frozen=True)
@@ -144,6 +146,7 @@ class Type:
     precision: int = 0
     scale: int = 0
     bounds: tuple[int, int] = INT64
+    zone: str = ""  # Of a time: the zone in which its connection shows instants.
 
     @cached_property
     def sql(self) -> str:
@@ -157,7 +160,11 @@ class Type:
     @cached_property
     def as_decoded(self) -> bool:
         """Whether DuckDB gives the decoder's Arrow values this type without a cast."""
-        return all(type.name in _ARROWS_OWN for type in self.walk())
+        return all(type.name in _ARROWS_OWN or type.is_instant for type in self.walk())
+
+    @property
+    def is_instant(self) -> bool:
+        return self.name == ZONED and bool(self.zone)
 
     @cached_property
     def _by_name(self) -> dict[str, Field]:
@@ -212,6 +219,11 @@ class Type:
         """With every type in it casting all the text that it can."""
         return self.changed(lambda _, t: t.with_decoding(casts=Casts.ALL) if t.is_castable else t)
 
+    def in_zone(self, zone: str, as_instants: bool = True) -> Type:
+        """As a connection with a time zone has it. Declared types keep their names."""
+
+        return _in_zone(self, zone, as_instants) if zone else self
+
     def with_legacy_uuids(self, representation: int) -> Type:
         def reading(steps: Steps, type: Type) -> Type:
             return (
@@ -247,10 +259,22 @@ class Field:
 # Caches a function whose first argument is a Type.
 cached_by_type = bounded_cache(MAX_CACHED_CHARACTERS, lambda type, *_: len(type.sql) + 200)
 
+
+@cached_by_type
+def _in_zone(whole: Type, zone: str, as_instants: bool) -> Type:
+    def zoned(steps: Steps, type: Type) -> Type:
+        if type.kind is not Kind.TIMESTAMP:
+            return type
+        return replace(type, name=ZONED if as_instants else type.name, zone=zone)
+
+    return whole.changed(zoned)
+
+
 BOOLEAN = Type(Kind.BOOLEAN, "BOOLEAN", Decoding(frozenset({BsonType.BOOL})))
 BIGINT = Type(Kind.INTEGER, "BIGINT", Decoding(INTEGERS))
 DOUBLE = Type(Kind.DOUBLE, "DOUBLE", Decoding(INTEGERS | {BsonType.DOUBLE}))
 TIMESTAMP = Type(Kind.TIMESTAMP, "TIMESTAMP", Decoding(frozenset({BsonType.DATE})))
+TIMESTAMPTZ = replace(TIMESTAMP, name=ZONED, zone="UTC")
 VARCHAR = Type(Kind.TEXT, "VARCHAR", Decoding(frozenset({BsonType.STRING})))
 UUID = Type(Kind.TEXT, "UUID", Decoding(frozenset({BsonType.UUID})))
 BLOB = Type(Kind.BLOB, "BLOB", Decoding(BINARIES))
@@ -393,6 +417,12 @@ class Table:
     text_errors: str = "strict"  # What becomes of invalid UTF-8, as in bytes.decode.
     identity: str = ""  # Of its collection, if known. One that takes its name has another.
     traits: TableTraits = COLLECTION_TRAITS
+    zone: str = ""  # The connection's time zone, if it has one.
+
+    @property
+    def has_local_times(self) -> bool:
+        """Whether a wall-clock time may differ from the time in UTC."""
+        return self.zone not in ("", "UTC")
 
     @property
     def is_small(self) -> bool:

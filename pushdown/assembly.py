@@ -112,6 +112,8 @@ def _other_types(builders: list[ScanBuilder]) -> OtherTypes:
         builders[0].table.casts,
         frozenset().union(*(own.unindexed for own in each)),
         builders[0].capabilities.is_encrypted,
+        frozenset().union(*(own.unique for own in each)),
+        any(builder.collated for builder in builders),
     )
 
 

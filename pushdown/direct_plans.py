@@ -10,9 +10,11 @@ from mongosql.pushdown.analysis.scopes import Conjunct, SelectScope, has_only
 from mongosql.pushdown.cost.model import SMALL_COLLECTION
 from mongosql.pushdown.plan import KEY_TYPES, JoinStep, Plan
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
+from mongosql.schema import ZONED
 from mongosql.sql.text import fold
 
-_SORT_TYPES = (*KEY_TYPES, "TIMESTAMP", "BOOLEAN")  # Arrow orders these as SQL does, but not NaN.
+# Arrow orders these as SQL does, but not NaN.
+_SORT_TYPES = (*KEY_TYPES, "TIMESTAMP", ZONED, "BOOLEAN")
 
 
 def with_direct_result(plan: Plan, state: PlannerState) -> Plan:

@@ -51,6 +51,7 @@ def open_backend(
         **login.credentials,
         "principal": login.user,
         "autocommit": True,
+        "timezone": None,  # In MySQL a session's zone changes no DATETIME.
         "read_only": not settings.writable,
         "memory_limit": settings.memory_limit,
         "buffer_size": min(BUFFER_SIZE, settings.memory_limit),

@@ -23,9 +23,8 @@ from mongosql.catalog.samples import draw_sample
 from mongosql.catalog.server import CollectionInfo, Server
 from mongosql.catalog.transaction import Transaction
 from mongosql.errors import ProgrammingError
-from mongosql.inference.declared import with_declared, with_inferred_types
 from mongosql.inference.events import WHOLE_DATABASE, event_row
-from mongosql.inference.mapping import parse_pipeline
+from mongosql.inference.mapping import mapped_row, parse_pipeline
 from mongosql.inference.relational import flat_row
 from mongosql.inference.sample import sample
 from mongosql.options import Options
@@ -68,6 +67,7 @@ class Catalog:
         self.names = NameResolver(server, policy)
         self.transaction = transaction
         self.version = 0  # Counts the changes to this connection's schemas and mappings.
+        self.zone = options.timezone or ""
         self._flattens_rows = policy.flattens_rows
         self._options = options
         self._stored_sample = stored_sample or (lambda *_: None)
@@ -76,6 +76,11 @@ class Catalog:
         self._recent: dict[Name, RecentTable] = {}
         self._last_write: object = None  # The latest that `renew_unchanged` was told of,
         self._last_write_seen = 0.0  # and when it was first told.
+
+    def set_zone(self, zone: str) -> None:
+        self.zone = zone
+        self.version += 1
+        self._recent.clear()
 
     def server(self, source: TableSource) -> Server:
         return self.names.server(source.server)
@@ -231,23 +236,18 @@ class Catalog:
         self, resolved: ResolvedName, inferred_schema: InferredSchema | None, nested: bool = False
     ) -> Table:
         mapping, description, source = resolved.mapping, resolved.description, resolved.source
-        on_mismatch = (mapping.options if mapping else {}).get("onMismatch")
-        casts = on_mismatch == "cast"
-        if casts or on_mismatch is None:  # What cannot be cast is left to the connection's option.
-            on_mismatch = self._options.on_mismatch
-        declared = schema.struct(column.field for column in (mapping.columns if mapping else ()))
-        declared = declared.with_legacy_uuids(self.server(source).legacy_uuids)
-        row = declared.casting() if casts else declared
+        rules = (mapping.options if mapping else {}).get("onMismatch", "").split(",")
+        casts = "cast" in rules
+        on_mismatch = rules[-1] if rules[-1] in ("error", "null") else self._options.on_mismatch
         # A user who may not see a collection's options must assume that it has a collation.
         may_be_collated = description.options or self.server(source).capabilities.has("collation")
+        inferred = inferred_schema.row if inferred_schema else None
         if inferred_schema and source.start:
-            document = None if inferred_schema.blank else inferred_schema.row
-            row = with_declared(event_row(document, source.collection == WHOLE_DATABASE), row)
-        elif inferred_schema and mapping and mapping.columns and not mapping.infers:
-            paths = {column.field.path for column in mapping.columns if column.is_inferred}
-            row = with_inferred_types(row, inferred_schema.row, paths)
-        elif inferred_schema:
-            row = with_declared(inferred_schema.row, row)
+            document = None if inferred_schema.blank else inferred
+            inferred = event_row(document, source.collection == WHOLE_DATABASE)
+        row = inferred.in_zone(self.zone) if inferred else schema.struct(())
+        if mapping and mapping.columns:
+            row = mapped_row(mapping, row, casts, self.server(source).legacy_uuids, self.zone)
         if self._flattens_rows and not nested:
             row = flat_row(row)
         return Table(
@@ -262,6 +262,7 @@ class Catalog:
             text_errors=self.server(source).text_errors,
             identity=str(description.identity or ""),
             traits=_STREAM_TRAITS if source.start else schema.COLLECTION_TRAITS,
+            zone=self.zone,
         )
 
     def learn(self, resolved: ResolvedName, cancel_scope: CancelScope) -> InferredSchema:

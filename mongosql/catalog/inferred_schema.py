@@ -52,6 +52,7 @@ class InferredSchema:
         self.last_write: Timestamp | None = None  # A time at which they were the sample, if known.
         self._original: InferredSchema | None = None  # Set in a copy.
         self._borrows_shape = False
+        self.was_analyzed = False
         with self._changing():
             (self._flattened or self.shape).learn(documents, is_sample=True)
             if time_field := (description.options or {}).get("timeseries", {}).get("timeField"):
@@ -106,6 +107,7 @@ class InferredSchema:
                 self._flattened.learn(reader.documents(wire.AggregateRequest([])))
             else:
                 learn_everything(reader, self.shape)
+        self.was_analyzed = True
 
     def keep(self, seconds: float = math.inf) -> None:
         if not self.blank:

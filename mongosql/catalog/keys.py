@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from mongosql.catalog.names import ResolvedName
 from mongosql.catalog.server import Server
 from mongosql.errors import ProgrammingError, suggestion
+from mongosql.pushdown.mql.brackets import keys_not_null
 from mongosql.schema import Field, Type, dotted
 
 
@@ -24,6 +25,12 @@ class TableIndex(NamedTuple):
     keys: list[IndexKey]
     unique: bool
     specification: Mapping[str, Any]  # As listIndexes gives it.
+
+    @property
+    def leaves_out_only_nulls(self) -> bool:
+        """Whether it has the partial filter that CREATE UNIQUE INDEX gives, and no other."""
+        tested = keys_not_null(self.specification.get("partialFilterExpression", {}))
+        return bool(tested) and tested <= self.specification["key"].keys()
 
 
 def primary_key(resolved: ResolvedName, row: Type) -> list[Field]:

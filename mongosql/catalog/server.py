@@ -27,6 +27,7 @@ from mongosql.catalog.deployment import ServerAddress
 from mongosql.catalog.metadata import MetadataCache
 from mongosql.errors import NotSupportedError
 from mongosql.lazy import cached_property
+from mongosql.pushdown.mql.brackets import keys_not_null
 from mongosql.pushdown.mql.match import NEVER
 from mongosql.pushdown.statistics import IndexInfo, Statistics
 from mongosql.scan.client.mongo_client import Client, admin_command
@@ -319,8 +320,10 @@ def as_index(index: Mapping[str, Any]) -> IndexInfo:
     plain = all(isinstance(kind, int | float) for kind in index["key"].values())
     partial = index.get("sparse") or "partialFilterExpression" in index or "collation" in index
     wild = any(key.endswith("$**") for key in index["key"])
-    tested = frozenset(_tested_paths(index.get("partialFilterExpression", {})))
-    return IndexInfo(index["name"], tuple(index["key"]), plain and not partial and not wild, tested)
+    filter = index.get("partialFilterExpression", {})
+    is_ordered = plain and not partial and not wild
+    tested = frozenset(_tested_paths(filter))
+    return IndexInfo(index["name"], tuple(index["key"]), is_ordered, tested, keys_not_null(filter))
 
 
 def _tested_paths(filter: Mapping[str, Any]) -> Iterator[str]:

@@ -12,7 +12,7 @@ from pymongo.errors import DuplicateKeyError, InvalidName, OperationFailure
 
 from mongosql.catalog.server import CATALOG, NOT_THERE, Server
 from mongosql.errors import NotSupportedError, ProgrammingError
-from mongosql.inference.declared import column_type
+from mongosql.inference.declared import column_type, epoch_unit, with_epoch
 from mongosql.inference.mapping import DeclaredColumn, TableMapping, parse_pipeline
 from mongosql.scan.client.refusals import is_unauthorized
 from mongosql.scan.client.retry import retried, unthrottled
@@ -186,6 +186,8 @@ def _document(mapping: Entry) -> dict[str, Any]:
                 "default": column.default,
                 "identity": column.identity,
                 **({"inferred": True} if column.is_inferred else {}),
+                **({"member": True} if column.is_member else {}),
+                **({"epoch": unit} if (unit := epoch_unit(column.field.type)) else {}),
             }
             for column in mapping.columns
         ],
@@ -220,10 +222,11 @@ def _mapping(document: Document[str, Any]) -> TableMapping:
 
 
 def _column(stored: Document[str, Any]) -> DeclaredColumn:
-    field = Field(stored["name"], tuple(stored["path"]), column_type(parse_type(stored["type"])))
+    type = with_epoch(column_type(parse_type(stored["type"])), stored.get("epoch"))
+    field = Field(stored["name"], tuple(stored["path"]), type)
     default = stored["default"] and checked_default(stored["default"])
-    is_inferred = stored.get("inferred", False)
-    return DeclaredColumn(field, stored["required"], default, stored["identity"], is_inferred)
+    flags = stored["identity"], stored.get("inferred", False), stored.get("member", False)
+    return DeclaredColumn(field, stored["required"], default, *flags)
 
 
 def checked_default(sql: str) -> str:

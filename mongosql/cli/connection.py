@@ -30,6 +30,7 @@ def connection_options(command: F) -> F:
         click.option("--timeout", type=float, help="Seconds for each statement."),
         click.option("--pushdown", type=click.Choice(["auto", "off", "max"])),
         click.option("--on-mismatch", type=click.Choice(["error", "null"])),
+        click.option("--timezone", metavar="ZONE", help="Read dates as times of this zone."),
     ):
         command = option(command)
     return command

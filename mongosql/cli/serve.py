@@ -22,7 +22,15 @@ PASSWORD = "MONGOSQL_BRIDGE_PASSWORD"
 
 _FILE = click.Path(exists=True, dir_okay=False)
 _SIZE: dict[str, Any] = {"type": parse_size, "metavar": "SIZE", "show_default": True}
-_OF_THE_DRIVER = ("mappings", "sample_size", "schema_ttl", "cache", "cache_size", "max_staleness")
+_OF_THE_DRIVER = (
+    "mappings",
+    "sample_size",
+    "schema_ttl",
+    "cache",
+    "cache_size",
+    "max_staleness",
+    "timezone",
+)
 
 
 def require_bridge() -> None:
@@ -127,6 +135,7 @@ def _read_config(
     show_default=True,
     help="Seconds for each statement.",
 )
+@click.option("--timezone", metavar="ZONE", help="The time_zone with which each session starts.")
 @cache_options
 def serve(
     arguments: tuple[str, ...],

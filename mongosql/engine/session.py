@@ -88,7 +88,11 @@ class Session(SessionState):
         return running
 
     def execute(
-        self, sql: str, given: Parameters | None = (), running: RunningStatement | None = None
+        self,
+        sql: str,
+        given: Parameters | None = (),
+        running: RunningStatement | None = None,
+        awaits_fetch: bool = False,
     ) -> Result:
         """Run one or several statements. The result is the last one's."""
         running = running or self.start_execute()
@@ -111,7 +115,9 @@ class Session(SessionState):
             result = Result()
             for statement in statements:
                 result.drain()
-                result = self.dispatch(self.context(running, statement, [parameters]))
+                context = self.context(running, statement, [parameters])
+                is_fetched = awaits_fetch and statement is statements[-1]
+                result = self.dispatch(replace(context, awaits_fetch=is_fetched))
             return result
 
         def work_lifted() -> Result:

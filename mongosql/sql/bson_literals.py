@@ -12,6 +12,7 @@ from typing import Any
 
 from mongosql.errors import DataError, ProgrammingError
 from mongosql.sql.edits import Edit, Span, spliced
+from mongosql.sql.names import AS_DATE
 from mongosql.sql.tokens import Token, tokenize
 
 FUNCTIONS = ("objectid", "isodate")
@@ -28,11 +29,11 @@ _AROUND = {
         f" AS VARCHAR)], lambda __id: CASE WHEN regexp_full_match(__id, '{_HEX}') THEN lower(__id)"
         f" WHEN __id IS NOT NULL THEN error('{_NOT_HEX}''' || left(__id, 50) || '''') END)[1])",
     ),
-    "isodate": ("timezone('UTC', CAST(", " AS TIMESTAMPTZ))"),
+    "isodate": (f"{AS_DATE}(timezone('UTC', CAST(", " AS TIMESTAMPTZ)))"),
 }
 _WITHOUT_ARGUMENT = {
     "objectid": f"{MARK}printf('%08x%.16s', epoch_ms(now()) // 1000, md5(uuid()::VARCHAR)))",
-    "isodate": "timezone('UTC', now())",
+    "isodate": f"{AS_DATE}(timezone('UTC', now()))",
 }
 # After any other word, the name is that of a table, as in `INSERT INTO objectid (a)`.
 _BEFORE_A_VALUE = {
@@ -111,7 +112,7 @@ def _constant(function: str, argument: str) -> str | None:
         with contextlib.suppress(ValueError, OverflowError):
             moment = datetime.fromisoformat(text)
             moment = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
-            return f"CAST('{moment}' AS TIMESTAMP)"
+            return f"{AS_DATE}(CAST('{moment}' AS TIMESTAMP))"
     if argument[0] == '"':
         return None
     if function == "objectid":

@@ -16,3 +16,5 @@ TARGET = "__target"  # In the queries of a write, the table that it changes.
 STORED = "__mongosql"  # It starts the name of each column that the driver adds for its own use.
 MISMATCH = "__mismatch"  # It starts the error that a rewritten query raises for a mixed field.
 ROW_ID = f"{STORED}_id"
+# A macro that gives a time in UTC the type of an inferred date, which depends on the time zone.
+AS_DATE = "bson_date"

@@ -177,6 +177,12 @@ def replaced_sources(context: StatementContext, definition: SyncDefinition) -> l
     ]
 
 
+def _outline(row: Type) -> list[object]:
+    """What a mapping says of a row."""
+    parts = ((t.decoding.casts, t.decoding.epoch, [f.path for f in t.fields]) for t in row.walk())
+    return [row.sql, *parts]
+
+
 def check_source(context: StatementContext, definition: SyncDefinition) -> bool:
     """Raises if a table was dropped or mapped anew. True if a sample shows a new column."""
     for name, table in definition.tables.items():
@@ -184,9 +190,11 @@ def check_source(context: StatementContext, definition: SyncDefinition) -> bool:
         if not resolved:
             raise dropped(table.source)
         now = context.catalog.table_at(resolved, context.cancel_scope)
+        if now.zone != table.zone:
+            raise changed(f"the copy was made with the time zone {table.zone or None}")
         mapped = Origin.MAPPING in (table.origin, now.origin)
         moved = replace(now.source, ownership=None) != replace(table.source, ownership=None)
-        if moved or not now.stored or (mapped and now.row != table.row):
+        if moved or not now.stored or (mapped and _outline(now.row) != _outline(table.row)):
             raise changed(f'"{".".join(name)}" has another mapping')
     with contextlib.suppress(errors.ProgrammingError):
         return bool(bind(context, definition.key).columns.keys() - definition.columns)

@@ -178,8 +178,9 @@ class ExprBuilder:
 
     def _cast(self, syntax: Syntax) -> Expr | None:
         type, value = syntax["type_expr"].get("type_name", "").lower(), self.of(syntax["child"])
-        if type == "boolean" and isinstance(value, ColumnRef) and value.type.name == "BOOLEAN":
-            return value  # As in IS TRUE.
+        is_same = isinstance(value, ColumnRef) and value.type.name.lower() == type
+        if is_same and type in ("boolean", "varchar"):  # As in IS TRUE.
+            return value
         return call(_CASTS[type], value) if type in _CASTS else None
 
     def _not_distinct(self, left: Syntax, right: Syntax) -> Expr | None:

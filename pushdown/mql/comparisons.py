@@ -1,7 +1,6 @@
 """Builds filters that compare a column with constants, encoded in the field's BSON types."""
 
 import contextlib
-import functools
 import math
 import re
 import uuid
@@ -14,26 +13,26 @@ from typing import Any
 from bson import Binary, DatetimeMS, Decimal128, ObjectId
 
 from mongosql.pushdown.analysis.expressions import ColumnRef, Unpushable
-from mongosql.pushdown.mql import periods
+from mongosql.pushdown.mql import periods, times
+from mongosql.pushdown.mql.clock import Clock
 from mongosql.pushdown.mql.constants import EPOCH, EXACT_NUMBER, MICROSECOND
-from mongosql.pushdown.mql.match import NEVER, Match, all_of, any_of, or_nan
+from mongosql.pushdown.mql.match import MAX_RANGES, NEVER, Match, any_of, or_nan
 from mongosql.pushdown.statistics import FoldedConstants
 from mongosql.schema import EXACT_IN_DOUBLE, INT64, NUMBERS, BsonType, Kind, Type, aliases
 from mongosql.uuids import with_legacy_forms
 
 OPERATORS = {"<": "$lt", "<=": "$lte", ">": "$gt", ">=": "$gte"}
-MAX_RANGES = 200
 ROUNDING = "the stored number and its SQL value can differ by rounding"
 MIXED = "the field holds other types than strings"
-NOT_ONLY_IDS = "the field holds other types than ObjectIds"
 
-_TIMES = ("DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE")
 _BSON = Context(prec=34)  # MongoDB compares a double with a decimal by so many digits.
 _MAY_BE_ANOTHER = re.compile(r"[-\d{]|[0-9a-f]{8}|(true|false|Infinity|NaN)\Z")
 OBJECT_ID = re.compile("[0-9a-f]{24}")
 
 
-def compare(column: ColumnRef, operator: str, folded: FoldedConstants, period: str = "") -> Match:
+def compare(
+    column: ColumnRef, operator: str, folded: FoldedConstants, period: str, clock: Clock
+) -> Match:
     """`operator` is an inequality with one value, or `in` or `not in` with any number of them.
 
     `period` names a function that is compared in the column's place: one of a timestamp, or for a
@@ -46,10 +45,8 @@ def compare(column: ColumnRef, operator: str, folded: FoldedConstants, period: s
         return NEVER
     if not column.type.decoding.holds:
         raise Unpushable("no value of the field has been seen, so its type is a guess")
-    if column.type.kind is Kind.TIMESTAMP:
-        return _times(column, operator, FoldedConstants(folded.type, values), period)
-    if period:
-        return _object_id_times(column, operator, FoldedConstants(folded.type, values), period)
+    if period or column.type.kind is Kind.TIMESTAMP:
+        return times.compare(column, operator, FoldedConstants(folded.type, values), period, clock)
     if column.type.kind not in _BY_KIND:
         raise Unpushable(f"MongoDB does not compare {column.type.name} as SQL does")
     return _BY_KIND[column.type.kind](column, operator, FoldedConstants(folded.type, values))
@@ -153,73 +150,6 @@ def _approximate_match(column: ColumnRef, operator: str, values: list[float]) ->
         else:
             ranges.append(Match({column.key: low | high if operator == "in" else high}))
     return any_of(ranges).inexact(ROUNDING)
-
-
-def _times(column: ColumnRef, operator: str, folded: FoldedConstants, period: str) -> Match:
-    if BsonType.TIMESTAMP in column.type.decoding.holds:
-        raise Unpushable("MongoDB does not compare a Timestamp with a date")
-    if column.type.name == "DATE":
-        if period not in ("", "date", "year"):
-            raise Unpushable("it rounds a date twice")
-        period = period or "date"
-    if not period and operator not in OPERATORS:
-        _expect(folded, *_TIMES)
-        whole = [DatetimeMS(value // 1000) for value in folded.values if value % 1000 == 0]
-        return _direct_match(column, operator, whole)
-
-    def side(comparison: str, millis: int) -> Match:
-        return Match({column.key: {comparison: DatetimeMS(millis)}})
-
-    return _periods(operator, folded, period, side)
-
-
-def _object_id_times(
-    column: ColumnRef, operator: str, folded: FoldedConstants, period: str
-) -> Match:
-    if column.type.name != "VARCHAR" or BsonType.OBJECT_ID not in column.type.decoding.holds:
-        raise Unpushable("the field is not known to hold ObjectIds")
-    side = functools.partial(_object_id_bound, column.key)
-    match = _periods(operator, folded, period, side)
-    # The text of these may be that of an ObjectId.
-    others = column.type.decoding.holds - {BsonType.OBJECT_ID}
-    if not others or match == NEVER:
-        return match
-    return any_of([match, Match({column.key: {"$type": aliases(others)}}, NOT_ONLY_IDS)])
-
-
-def _object_id_bound(key: str, comparison: str, millis: int) -> Match:
-    """The ObjectIds whose time is at least (`$gte`) or before (`$lt`) a millisecond.
-
-    Their first four bytes are unsigned seconds since 1970, and MongoDB orders them by their bytes.
-    """
-    second = max(-(-millis // 1000), 0)
-    if second >= 2**32:  # The seconds end in 2106.
-        return Match({key: {"$lte": ObjectId("f" * 24)}}) if comparison == "$lt" else NEVER
-    if second == 0 and comparison == "$lt":
-        return NEVER
-    return Match({key: {comparison: ObjectId(f"{second:08x}".ljust(24, "0"))}})
-
-
-def _periods(
-    operator: str, folded: FoldedConstants, period: str, side: Callable[[str, int], Match]
-) -> Match:
-    """Each is a range of milliseconds, since these functions never decrease as time goes on.
-
-    `side` gives the filter for `$gte` or `$lt` and a millisecond.
-    """
-    if period != "year":
-        _expect(folded, *_TIMES)
-    elif not EXACT_NUMBER.fullmatch(folded.type):
-        _expect(folded)
-    if len(folded.values) > MAX_RANGES:
-        raise Unpushable("its list is too long to become ranges")
-    ranges = [periods.span(period, value) for value in folded.values]
-    if operator == "in":
-        return any_of(all_of([side("$gte", a), side("$lt", b)]) for a, b in ranges if a < b)
-    if operator == "not in":
-        return all_of(any_of([side("$lt", a), side("$gte", b)]) for a, b in ranges)
-    [(start, end)] = ranges
-    return side("$lt" if "<" in operator else "$gte", start if operator in ("<", ">=") else end)
 
 
 def _texts(column: ColumnRef, operator: str, folded: FoldedConstants) -> Match:

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
 from mongosql.pushdown.analysis.expressions import Constant, Expr, OpaqueExpr, Unpushable
 from mongosql.pushdown.statistics import FoldedConstants
-from mongosql.schema import INT64
+from mongosql.schema import INT64, ZONED
 from mongosql.sql.lifted_literals import as_sql, is_lifted
 
 EPOCH = datetime(1970, 1, 1)
@@ -25,10 +25,14 @@ PLAIN: dict[str, Callable[[Any], bool]] = {
     "TIMESTAMP": lambda value: (
         type(value) is datetime and value.tzinfo is None and 1 < value.year < 9999
     ),
+    ZONED: lambda value: (
+        type(value) is datetime and value.utcoffset() is not None and 1 < value.year < 9999
+    ),
 }
 _AS_FOLDED: dict[str, Callable[[Any], Any]] = {
     "DOUBLE": float,
     "TIMESTAMP": lambda value: (value - EPOCH) // MICROSECOND,
+    ZONED: lambda value: (value - EPOCH.replace(tzinfo=UTC)) // MICROSECOND,
 }
 
 

@@ -30,6 +30,7 @@ NEGATED = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 PATTERNS = ("like", "ilike", "starts_with", "ends_with", "contains")
 COLLATION = "the collection's collation compares strings otherwise"
 MISMATCHES = "mismatches read as NULL"
+LOCAL_TIME = "MongoDB's rules for the time zone may be other than DuckDB's"
 INVALID_UTF8 = "MongoDB does not mend text that is not UTF-8"
 
 # Nodes in one value. Some translations repeat an operand, so nesting them multiplies it.
@@ -54,6 +55,7 @@ NATIVE = {
         schema.DOUBLE,
         schema.VARCHAR,
         schema.TIMESTAMP,
+        schema.TIMESTAMPTZ,
         schema.BOOLEAN,
     )
 }
@@ -225,6 +227,8 @@ class ExpressionTranslator:
         widens = {Kind.INTEGER} if type is schema.DOUBLE else set()
         if type is None or not kinds <= {type.kind, *widens}:
             raise Unpushable(f"DuckDB computes it as {folded.type}")
+        if self._table.has_local_times and type.is_instant and set(types) - {type.name}:
+            raise Unpushable(LOCAL_TIME)
         literals = (_literal(item, type) for item in folded.values)
         return [_cast(value, type) if value else next(literals) for value in values]
 
@@ -328,12 +332,15 @@ class ExpressionTranslator:
         moment = self.value(expr.args[0])
         if moment.type.kind is not Kind.TIMESTAMP:
             raise Unpushable(f"DuckDB casts {moment.type.name} to a time")
+        if moment.type.is_instant and self._table.has_local_times:
+            raise Unpushable(LOCAL_TIME)
         if expr.name in _PARTS:
             return MqlValue({_PARTS[expr.name]: moment.expression}, schema.BIGINT)
         unit = "day" if expr.name == "date" else expr.name.removeprefix("trunc_")
         week = {"startOfWeek": "monday"} if unit == "week" else {}
         result = {"$dateTrunc": {"date": moment.expression, "unit": unit, **week}}
-        return MqlValue(result, _DATE if expr.name == "date" else schema.TIMESTAMP)
+        type = moment.type if moment.type.is_instant else schema.TIMESTAMP
+        return MqlValue(result, _DATE if expr.name == "date" else type)
 
     def _coalesce(self, expr: FunctionCall) -> MqlValue:
         values = self._together(expr.args)

@@ -19,6 +19,7 @@ from mongosql.pushdown.analysis.expressions import (
     columns,
 )
 from mongosql.pushdown.mql import comparisons, patterns, periods
+from mongosql.pushdown.mql.clock import Clock
 from mongosql.pushdown.mql.constants import ConstantFolder
 from mongosql.pushdown.mql.expression_translator import (
     COLLATION,
@@ -32,7 +33,7 @@ from mongosql.pushdown.mql.expression_translator import (
 )
 from mongosql.pushdown.mql.match import ALWAYS, NEVER, Match, all_of, any_of
 from mongosql.pushdown.statistics import Document, FoldedConstants
-from mongosql.schema import BsonType, Kind, Table
+from mongosql.schema import ZONED, BsonType, Kind, Table
 
 TRUE = Constant("TRUE", (True,))
 SKIPPED = "some of the field's values are NULL here"
@@ -150,7 +151,9 @@ class FilterTranslator:
     def compare(
         self, subject: ColumnRef, operator: str, folded: FoldedConstants, period: str = ""
     ) -> Match:
-        match = comparisons.compare(subject, operator, folded, period)
+        match = comparisons.compare(
+            subject, operator, folded, period, Clock(self.table, self.constants)
+        )
         if period and subject.type.kind is Kind.TEXT:
             return match  # It compares ObjectIds, and no strings.
         if repairs_text(self.table, subject.type) and (
@@ -168,7 +171,9 @@ class FilterTranslator:
     def _comparison(
         self, expr: FunctionCall, subject: ColumnRef, wanted: bool, period: str
     ) -> Match:
-        type = _PERIOD_TYPES.get(period, "TIMESTAMP") if period else subject.type.sql
+        is_id = subject.type.kind is Kind.TEXT
+        moment = ZONED if subject.type.name == ZONED or (is_id and self.table.zone) else "TIMESTAMP"
+        type = _PERIOD_TYPES.get(period, moment) if period else subject.type.sql
         folded = self.constants.compared_with(type, expr.args[1:])
         if expr.name == "between":
             operators = (">=", "<=") if wanted else ("<", ">")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from mongosql.pushdown.statistics import Document
 
 NAN = math.nan
+MAX_RANGES = 200  # of an index, for one condition
 
 
 class Match(NamedTuple):

@@ -13,15 +13,14 @@ def ordered_types(column: ColumnRef, collated: bool) -> frozenset[BsonType]:
         raise Unpushable(COLLATION)
     if type.name == "VARCHAR" and type.decoding.holds == {BsonType.OBJECT_ID}:
         return type.decoding.holds
+    times = schema.INTEGERS if type.decoding.epoch else {BsonType.DATE}
     tags = {
         "VARCHAR": {BsonType.STRING},
         "DECIMAL": schema.INTEGERS | {BsonType.DECIMAL},
         "DOUBLE": schema.DOUBLE.decoding.holds,
         "BOOLEAN": {BsonType.BOOL},
         "DATE": set(),
-    }.get(
-        type.name, {Kind.INTEGER: schema.INTEGERS, Kind.TIMESTAMP: {BsonType.DATE}}.get(type.kind)
-    )
+    }.get(type.name, {Kind.INTEGER: schema.INTEGERS, Kind.TIMESTAMP: times}.get(type.kind))
     if column.may_reach_others or type.decoding.skips or not type.decoding.holds & (tags or set()):
         raise Unpushable(f"MongoDB does not order {type.name} as SQL does")
     return type.decoding.holds & (tags or set())

@@ -4,18 +4,21 @@ A filter is written for the types that the sample showed. A document that passes
 filter does not fit the schema, so the scan notices it and the statement starts again.
 """
 
+import itertools
+import math
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from bson import UUID_SUBTYPE, Binary, DatetimeMS, Decimal128, ObjectId
+from bson import UUID_SUBTYPE, Binary, DatetimeMS, Decimal128, ObjectId, Timestamp
 
-from mongosql.pushdown.mql import periods
+from mongosql.pushdown.mql import brackets, periods
 from mongosql.pushdown.mql.ciphertext import or_ciphertext
-from mongosql.pushdown.mql.comparisons import MAX_RANGES, stored_forms
+from mongosql.pushdown.mql.comparisons import stored_forms
 from mongosql.pushdown.mql.constants import EPOCH, MICROSECOND
-from mongosql.pushdown.mql.match import NAN, Match, all_of, any_of, with_each_test
+from mongosql.pushdown.mql.match import MAX_RANGES, NAN, Match, all_of, any_of, with_each_test
+from mongosql.pushdown.mql.times import has_other_forms
 from mongosql.pushdown.statistics import Document
 from mongosql.schema import MAX_PRECISION, NUMBERS, SCALARS, BsonType, Casts, Kind, Type, aliases
 from mongosql.uuids import with_legacy_forms
@@ -23,6 +26,7 @@ from mongosql.uuids import with_legacy_forms
 # Each is a range of an index. An array is not, since it is indexed by its elements, and a
 # symbol lies among the strings.
 _BRACKETS = SCALARS - {BsonType.SYMBOL} | {BsonType.BINARY, BsonType.TIMESTAMP, BsonType.OBJECT}
+_DAY = 86_400_000  # milliseconds
 _LOWER, _UPPER = {"$gt", "$gte"}, {"$lt", "$lte"}
 
 
@@ -34,22 +38,37 @@ class OtherTypes:
     casts: bool = False  # Any of them may come to cast every string that it can.
     unindexed: frozenset[str] = frozenset()
     is_encrypted: bool = False  # Any field may be stored as ciphertext.
+    unique: frozenset[str] = frozenset()  # The paths whose partial index leaves out only nulls.
+    is_collated: bool = False
 
     def widen(self, filter: Document, except_key: str = "") -> Document:
         """The wider filter. Tests of the path `except_key` stay as they are."""
 
         def widened(key: str, tests: Document) -> Match:
             type = None if key == except_key else self.types.get(key)
-            return self._field(key, tests, type) if type else Match({key: tests})
+            match = self._field(key, tests, type) if type else Match({key: tests})
+            return Match(with_each_test(match.filter, _by_range)) if key in self.unique else match
 
         wider = with_each_test(filter, widened) if self.types else filter
+        if len(self.unique.intersection(filter)) > 1:
+            # Each branch must show that it lies within the compound index.
+            parts = [widened(key, filter[key]).filter for key in filter if key in self.unique]
+            branches = [part.get("$or", [part]) for part in parts]
+            rest = with_each_test(
+                {k: t for k, t in filter.items() if k not in self.unique}, widened
+            )
+            if math.prod(map(len, branches)) <= MAX_RANGES:
+                combined = (all_of(map(Match, each)) for each in itertools.product(*branches))
+                wider = all_of([Match(rest), any_of(combined)]).filter
         return or_ciphertext(wider) if self.is_encrypted else wider
 
     def equal(self, key: str, value: Any) -> Document:
         """The same as `widen` for one equality, at less cost."""
         type = self.types.get(key)
-        others = _spellings(type, value, True) if type else []
-        return {key: {"$in": [value, *others]} if others else {"$eq": value}}
+        if not (others := _spellings(type, value, True) if type else []):
+            return {key: {"$eq": value}}
+        test = {"$in": [value, *others]}
+        return _by_range(key, test).filter if key in self.unique else {key: test}
 
     def _field(self, key: str, tests: Document, type: Type) -> Match:
         equal = [tests[name] for name in ("$in",) if name in tests]
@@ -57,7 +76,12 @@ class OtherTypes:
         unlisted = type.decoding.casts is Casts.ALL or (self.casts and type.is_castable)
         unlisted |= type.kind is Kind.TIMESTAMP and sum(map(len, equal)) > MAX_RANGES
         if tests.keys() & {*_LOWER, *_UPPER, "$regex"} or (equal and unlisted):
-            return any_of(Match({key: test}) for test in [tests, *_other_brackets(type, tests)])
+            forms = self._other_forms(type, tests) if has_other_forms(type) else {}
+            others = [
+                *itertools.chain(*forms.values()),
+                *_other_brackets(type, tests, forms.keys()),
+            ]
+            return any_of(Match({key: test}) for test in [tests, *others])
         if others := self._beside_null(key, tests, type.decoding.unseen):
             return any_of(Match({key: test}) for test in [tests, *others])
         wider = [[*values, *_all_spellings(type, values)] for values in equal]
@@ -66,6 +90,28 @@ class OtherTypes:
         rest = {name: v for name, v in tests.items() if name not in ("$eq", "$in") or v is None}
         parts = [*({"$in": values} for values in wider), rest]
         return all_of(Match({key: part}) for part in parts if part)
+
+    def _other_forms(self, type: Type, tests: Document) -> dict[BsonType, list[Document]]:
+        """The ranges of Timestamps and of ISO 8601 strings that go with a range of dates."""
+        bounds = {name: int(v) for name, v in tests.items() if isinstance(v, DatetimeMS)}
+        forms: dict[BsonType, list[Document]] = {}
+        if not bounds or not bounds.keys() <= {"$gte", "$lt"}:  # They are another reading's.
+            return forms
+        low, high = bounds.get("$gte", periods.FIRST), bounds.get("$lt", periods.LAST)
+        rest = {name: value for name, value in tests.items() if name not in bounds}
+        if BsonType.TIMESTAMP in type.decoding.holds:
+            first, end = max(-(-low // 1000), 0), min(-(-high // 1000), 2**32)
+            seconds = (
+                {"$gte": Timestamp(first, 0), "$lte": Timestamp(end - 1, 2**32 - 1)}
+                if first < end
+                else {}
+            )
+            forms[BsonType.TIMESTAMP] = [rest | seconds] if seconds else []
+        if type.decoding.casts is Casts.ALL and not self.is_collated:
+            # An offset moves a time by less than a day, and spaces may come first.
+            days = {"$gte": _day(low - _DAY), "$lt": f"{_day(high + _DAY)}~"}
+            forms[BsonType.STRING] = [days, {"$gte": "\t", "$lt": "!"}]
+        return forms
 
     def _beside_null(self, key: str, tests: Document, unseen: Set[BsonType]) -> list[Document]:
         """Tests for the values on which MongoDB and SQL disagree whether they are null."""
@@ -80,6 +126,15 @@ class OtherTypes:
         return [] if tests == {"$ne": None} else [{"$elemMatch": {"$eq": None}}]
 
 
+def _by_range(key: str, tests: Document) -> Match:
+    return any_of(Match({key: test}) for test in brackets.within_ranges(tests))
+
+
+def _day(millis: int) -> str:
+    within = min(max(millis, periods.FIRST), periods.LAST)
+    return (EPOCH + within * 1000 * MICROSECOND).date().isoformat()
+
+
 def by_path(tested: Iterable[tuple[str, Type]]) -> dict[str, Type]:
     """An array and its elements have one path, and it is the elements that are compared."""
     return dict(
@@ -87,11 +142,11 @@ def by_path(tested: Iterable[tuple[str, Type]]) -> dict[str, Type]:
     )
 
 
-def _other_brackets(type: Type, tests: Document) -> list[Document]:
+def _other_brackets(type: Type, tests: Document, covered: Set[BsonType]) -> list[Document]:
     """Tests for the values that no range of the column's own type holds."""
     unseen = type.decoding.unseen | (_BRACKETS if type.decoding.casts else set())
     numeric = type.kind in (Kind.INTEGER, Kind.DOUBLE, Kind.DECIMAL)
-    names = set(aliases(unseen & _BRACKETS)) - set(aliases(type.decoding.holds))
+    names = set(aliases(unseen & _BRACKETS)) - set(aliases({*type.decoding.holds, *covered}))
     if numeric or names >= set(aliases(NUMBERS)):
         names = names - set(aliases(NUMBERS)) | (set() if numeric else {"number"})
     found: list[Document] = [{"$type": sorted(names)}] if names else []

@@ -6,6 +6,7 @@ user's key expressions therefore stay as written, and only aggregate calls are r
 """
 
 from dataclasses import replace
+from datetime import datetime
 
 from sqlglot import exp
 
@@ -15,6 +16,7 @@ from mongosql.pushdown.aggregation import Aggregation
 from mongosql.pushdown.analysis.column_names import is_plain_star, name_of
 from mongosql.pushdown.analysis.expressions import (
     ColumnRef,
+    Constant,
     Expr,
     FunctionCall,
     Unpushable,
@@ -34,6 +36,10 @@ from mongosql.sql.parsed_sql import Node, split_conjuncts
 from mongosql.sql.text import quote
 
 _CONTAINERS = (Kind.JSON, Kind.STRUCT, Kind.LIST, Kind.MAP)
+_HOURS_OR_MORE = {"date", "year", "month", "day", "hour"}
+_HOURS_OR_MORE |= {f"trunc_{unit}" for unit in ("year", "quarter", "month", "week", "day", "hour")}
+# Since then, every zone's offset and every change of it has been a whole quarter of an hour.
+_REGULAR_ZONES = datetime(2012, 1, 1)
 
 
 def push_group_by(state: PlannerState) -> None:
@@ -42,6 +48,22 @@ def push_group_by(state: PlannerState) -> None:
         if builder and (scope.has("distinct") or state.query.names.is_aggregation(scope)):
             with builder.trying("DuckDB groups"):
                 _ServerGrouping(state, scope, builder).push()
+
+
+def _takes_only_hours(expr: Expr, column: ColumnRef) -> bool:
+    """Whether the expression uses a column of dates only for its local hour, day or longer."""
+    if isinstance(expr, FunctionCall):
+        is_coarse = expr.name in _HOURS_OR_MORE and expr.args == (column,)
+        is_date = column.type.is_instant and not column.type.decoding.epoch
+        return is_date and (is_coarse or all(_takes_only_hours(a, column) for a in expr.args))
+    return isinstance(expr, Constant) or (isinstance(expr, ColumnRef) and expr != column)
+
+
+def _quarter_hour(moment: object) -> Document:
+    """A key whose instants share their local hour in every zone."""
+    start = {"$subtract": [moment, {"$mod": [{"$toLong": moment}, 15 * 60_000]}]}
+    is_regular = {"$eq": [{"$type": moment}, "date"]}, {"$gte": [moment, _REGULAR_ZONES]}
+    return {"$cond": [{"$and": list(is_regular)}, start, {"$ifNull": [moment, None]}]}
 
 
 class _ServerGrouping(Aggregation):
@@ -94,7 +116,11 @@ class _ServerGrouping(Aggregation):
             return
         self._same_groups &= isinstance(expr, ColumnRef) or not inputs
         for column in inputs:
-            self._carry(column, as_key=True)
+            is_binned = self._builder.table.has_local_times and _takes_only_hours(expr, column)
+            if is_binned:
+                moment = self._translator.value(column).expression
+                self._keys[f"k{len(self._keys)}"] = _quarter_hour(moment)
+            self._carry(column, as_key=not is_binned)
 
     def _computed_key(self, expr: FunctionCall) -> Document | None:
         attempt = ExpressionTranslator(

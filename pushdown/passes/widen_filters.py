@@ -6,6 +6,7 @@ from mongosql.pushdown.analysis.expressions import (
     columns,
 )
 from mongosql.pushdown.mql.other_types import OtherTypes, by_path
+from mongosql.pushdown.mql.times import has_other_forms
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
 from mongosql.schema import Type, dotted
 
@@ -16,11 +17,7 @@ def widen_filters(state: PlannerState) -> None:
     tested = [column for expr in query.conditions.values() for column in columns(expr)]
     tested += [target for _, target in query.join_equalities]
     for builder in state.builders:
-        own = [
-            c
-            for c in tested
-            if c.ref == builder.number and (c.type.decoding.unseen or c.type.decoding.casts)
-        ]
+        own = [c for c in tested if c.ref == builder.number and _may_be_other(c.type)]
         types = by_path((key, column.type) for column in own if (key := dotted(column.path)))
         if not types:
             continue
@@ -29,7 +26,14 @@ def widen_filters(state: PlannerState) -> None:
             builder.notes.append(f"other types of {key} are not looked for, to use a partial index")
         listed = builder.costs.indexes is not None
         unindexed = frozenset(key for key in types if listed and not builder.costs.indexes_on(key))
-        builder.other_types = OtherTypes(types, builder.table.casts, unindexed)
+        unique = frozenset().union(*(index.not_null for index in builder.costs.indexes or ()))
+        builder.other_types = OtherTypes(
+            types, builder.table.casts, unindexed, unique=unique, is_collated=builder.collated
+        )
+
+
+def _may_be_other(type: Type) -> bool:
+    return bool(type.decoding.unseen or type.decoding.casts) or has_other_forms(type)
 
 
 def _fixed_by_partial_indexes(builder: ScanBuilder, types: Mapping[str, Type]) -> list[str]:
@@ -38,6 +42,7 @@ def _fixed_by_partial_indexes(builder: ScanBuilder, types: Mapping[str, Type]) -
         index
         for index in builder.costs.indexes or ()
         if index.keys[0] in types
+        and not index.not_null
         and all(i.partial for i in builder.costs.indexes_on(index.keys[0]))
     ]
     return [key for key in types if any(key in index.partial for index in needed)]

@@ -4,10 +4,10 @@ import re
 import zoneinfo
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
-from functools import cache
 from typing import NamedTuple
 
 from mongosql.dbapi.bridge.mysql.values import Kind, Value, build, constant, like
+from mongosql.zones import zone_name
 
 
 class Clock(NamedTuple):
@@ -20,11 +20,6 @@ class Clock(NamedTuple):
 clock: ContextVar[Clock] = ContextVar("mongosql_clock")
 
 
-@cache
-def _zone_names() -> dict[str, str]:
-    return {name.lower(): name for name in zoneinfo.available_timezones()}
-
-
 def find_zone(name: str) -> tzinfo | None:
     """A zone by its name, or by an offset such as +02:00. None if MySQL would not know it."""
     if name.upper() in ("SYSTEM", "UTC"):
@@ -32,7 +27,7 @@ def find_zone(name: str) -> tzinfo | None:
     if found := re.fullmatch(r"([-+])(\d{1,2}):([0-5]?\d)", name):
         offset = timedelta(hours=int(found[2]), minutes=int(found[3])) * int(f"{found[1]}1")
         return timezone(offset) if -timedelta(hours=14) < offset <= timedelta(hours=14) else None
-    known = _zone_names().get(name.lower())
+    known = zone_name(name)
     return zoneinfo.ZoneInfo(known) if known else None
 
 

@@ -66,7 +66,6 @@ _SETTABLE: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     **_fixed("character_set_client character_set_connection", CHARSET, "utf8"),
     **_fixed("character_set_results", CHARSET, "utf8", "binary"),
     **_fixed("collation_connection", COLLATION, "utf8"),
-    "time_zone": ("+00:00", _zone),
     **_fixed("transaction_isolation", "READ-COMMITTED", "read", "repeatable"),
     **_fixed("div_precision_increment", 4, "4"),
     **_fixed("default_week_format", 0, "0"),
@@ -91,7 +90,8 @@ class SystemVariables:
         self._longest = settings.timeout
         # A client cannot lift the operator's limit, as 0 would in MySQL.
         self._settable = _SETTABLE | {
-            "max_execution_time": (int(settings.timeout * 1000), _positive)
+            "max_execution_time": (int(settings.timeout * 1000), _positive),
+            "time_zone": (settings.options.get("timezone") or "+00:00", _zone),
         }
         self.values: dict[str, Any] = {
             **{name: default for name, (default, _) in self._settable.items()},

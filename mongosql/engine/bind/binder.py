@@ -176,7 +176,8 @@ class Binder:
             self._prepared = new.parsed.prepared_for(tables)
         query = self._prepared.query
         is_cached = attempt.uses_caches and self._schemas_decide()
-        self._key = parameter_key(query, attempt.parameters) if query and is_cached else None
+        key = parameter_key(query, attempt.parameters) if query and is_cached else None
+        self._key = None if key is None else (key, attempt.settings.zone)
         return self._prepared.result_schemas.get(self._key)
 
     def _key_senders(
@@ -198,7 +199,9 @@ class Binder:
     def _schemas_decide(self) -> bool:
         """Whether the tables' schemas alone decide the result's, so that empty tables will do."""
         query = self._prepared.query
-        if self._native or self._context.session.duck.has_semantic_settings or query is None:
+        duck = self._context.session.duck
+        has_other_zone = self._attempt.settings.zone != duck.settings.zone
+        if self._native or duck.has_semantic_settings or has_other_zone or query is None:
             return False
         return query.is_self_contained and len(query.tables) == len(self._tables)
 

@@ -55,10 +55,9 @@ class KindChecks:
         failure = Failure.in_error(error)
         if not (failure and (check := self._query.checks.get(failure.check))):
             return
-        kind = ValueKind.of_tag(failure.tag)
-        if self._choices.choose_again(failure.check, check, kind) and may_restart:
+        if self._choices.choose_again(failure, check) and may_restart:
             raise Replan(ReplanReason.KIND_CHANGED)
-        finding = self._finding(check, failure)
+        finding = self._finding(check, self._choices.rarest(failure, check))
         if not (may_restart and self._reads_null(check)):
             raise DataError(f"{finding}, or {AS_NULL}.") from None
         self._choices.nulled.add(failure.check)
@@ -81,7 +80,7 @@ class KindChecks:
         type = next((each.sql for each in wanted if each and each.is_castable), "")
         need, _, cure = check.need.format(field).partition("; ")
         cure = cure or "filter such rows out"
-        if type and None not in field.keys and table.traits.runs_pipelines:
+        if type and None not in field.keys and table.traits.has_documents:
             cure += f", {declaration(table, field.keys, 'cast,null', type)}"
         return (
             f'In {table.source}, the field "{field}" holds the kinds {kinds}, with a value of type'

@@ -3,6 +3,7 @@
 import threading
 import weakref
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from mongosql import forks
@@ -89,6 +90,12 @@ class SessionState:
     @property
     def mode(self) -> Mode:
         return "off" if self.duck.has_semantic_settings else self.options.pushdown
+
+    def set_zone(self, zone: str) -> None:
+        self.duck.settings = replace(self.duck.settings, zone=zone)
+        self.catalog.set_zone(zone)
+        self.empty_tables.close()
+        self.shortcuts.clear()
 
     def offer_shortcut(
         self, statement: Statement, parameters: object, make: Callable[[], Shortcut | None]

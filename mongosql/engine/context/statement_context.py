@@ -46,6 +46,7 @@ class StatementContext:
     # By their folded names, the columns that some tables get for the driver's own use.
     hidden_columns: Mapping[Name, Sequence[Field]] = field(default_factory=dict)
     is_plain_query: bool = False  # It is a SELECT whose rows go straight to the caller.
+    awaits_fetch: bool = False  # Its caller says how it will read, with `Result.prepared_for`.
     new_definition: Definition | None = None  # It is being checked, and counts as saved already.
     own_settings: Settings | None = None  # They replace the connection's.
 
@@ -63,7 +64,10 @@ class StatementContext:
 
     @property
     def settings(self) -> Settings:
-        return self.own_settings or self.session.duck.settings
+        settings = self.own_settings or self.session.duck.settings
+        if self.pinned and self.pinned.tables:  # All readers take the zone of the first.
+            return replace(settings, zone=next(iter(self.pinned.tables.values())).zone)
+        return settings
 
     def internal(self) -> "StatementContext":
         """The context for a query of the driver's own, which the user's options do not affect."""
@@ -95,6 +99,6 @@ class StatementContext:
     @contextlib.contextmanager
     def duckdb_scope(self) -> Iterator[DuckDBScope]:
         """A cursor with the user's settings, which is interrupted if the statement is stopped."""
-        with contextlib.closing(DuckDBScope(self.session.duck)) as scope:
+        with contextlib.closing(DuckDBScope(self.session.duck, self.settings)) as scope:
             self.cancel_scope.on_stop(scope.interrupt)
             yield scope

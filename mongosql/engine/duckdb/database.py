@@ -15,16 +15,18 @@ from mongosql.engine.duckdb.settings import DEFAULTS, Settings
 from mongosql.engine.duckdb.spares import Spare, spares
 from mongosql.lazy import cached_property
 from mongosql.options import Options
+from mongosql.sql.names import AS_DATE
 from mongosql.sql.text import literal, quote
 
 STREAM_BUFFER = "max_streaming_buffer_size"  # The setting for the rows that DuckDB computes ahead.
 CATALOG_NAME = "mongodb"  # In listings. Each database of MongoDB is a schema of this catalog.
 # The driver's own SQL functions. An ObjectId starts with its time, as unsigned seconds since 1970.
-DEFINE_FUNCTIONS = r"""
+DEFINE_FUNCTIONS = rf"""
+    CREATE MACRO {AS_DATE}(utc) AS utc;
     CREATE MACRO objectid_timestamp(id VARCHAR) AS
-    make_timestamp(1000000 * TRY_CAST('0x' || regexp_extract(
-        id, '^(?:\{"\$oid":")?([[:xdigit:]]{8})[[:xdigit:]]{16}(?:"\})?$', 1
-    ) AS BIGINT))
+    {AS_DATE}(make_timestamp(1000000 * TRY_CAST('0x' || regexp_extract(
+        id, '^(?:\{{"\$oid":")?([[:xdigit:]]{{8}})[[:xdigit:]]{{16}}(?:"\}})?$', 1
+    ) AS BIGINT)))
 """
 
 
@@ -44,7 +46,7 @@ class EmbeddedDuckDB:
         self._spill_limit = spill_limit
         self._options = options
         self._external = options.external_access
-        self.settings = DEFAULTS  # The user's.
+        self.settings = Settings(zone=options.timezone or "")  # The user's.
         # A forked child opens another database, and repeats these two.
         self._setup: list[str] = []  # The statements about extensions and secrets.
         self._resources: dict[str, str] = {}  # Options that only a whole database has.
@@ -72,7 +74,7 @@ class EmbeddedDuckDB:
         root = duckdb.connect(config=config)
         root.execute(f"SET GLOBAL TimeZone = 'UTC'; {DEFINE_FUNCTIONS}")
         if not self._external:
-            root.execute(f"SET allowed_configs = ['{STREAM_BUFFER}']")
+            root.execute(f"SET allowed_configs = ['{STREAM_BUFFER}', 'TimeZone']")
             root.execute("SET enable_external_access = false; SET lock_configuration = true")
         for statement in self._setup:
             with contextlib.suppress(duckdb.InvalidInputException):  # A stored secret is there.

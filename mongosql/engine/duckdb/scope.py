@@ -17,18 +17,19 @@ from mongosql.engine.duckdb.database import (
     STREAM_BUFFER,
     EmbeddedDuckDB,
 )
-from mongosql.engine.duckdb.settings import DEFAULTS, Settings
+from mongosql.engine.duckdb.settings import Settings
 from mongosql.pushdown.statistics import FoldedConstants
 from mongosql.schema import Type
 from mongosql.sql import hidden_names
 from mongosql.sql.lifted_literals import is_lifted, with_literals
-from mongosql.sql.names import ROW_ID, Name
+from mongosql.sql.names import AS_DATE, ROW_ID, Name
 from mongosql.sql.text import literal, quote
 
 DEFAULT_READ_AHEAD = 10 * 2**20  # bytes; DuckDB's own
 
 _serial = itertools.count()
 _CURRENT_NAME = re.compile(r"current_(schema|database|catalog)", re.IGNORECASE)
+_MAKES_DATES = re.compile(f"{AS_DATE}|objectid_timestamp", re.IGNORECASE)
 _TIMES = re.compile(r"DATE|TIMESTAMP.*")
 
 
@@ -71,7 +72,9 @@ class DuckDBScope:
     """
 
     def __init__(self, duck: EmbeddedDuckDB, settings: Settings | None = None) -> None:
-        self.cursor = duck.cursor(settings or duck.settings)
+        settings = settings or duck.settings
+        self.cursor = duck.cursor(settings)
+        self._has_zone = bool(settings.zone)
         self._current_schema = duck.current_schema
         self._catalog = ""
         self._hidden: list[Name] = []
@@ -133,6 +136,8 @@ class DuckDBScope:
         """The SQL with its literals, and the parameters that it mentions. DuckDB refuses others."""
         if _CURRENT_NAME.search(sql):
             self._define_current_names()
+        if self._has_zone and _MAKES_DATES.search(sql):
+            self.cursor.execute(f"CREATE OR REPLACE TEMP MACRO {AS_DATE}(t) AS timezone('UTC', t)")
         if self._hidden:
             sql = hidden_names.with_schema(sql, self._hidden)
         sql = with_literals(sql, parameters)
@@ -209,7 +214,7 @@ class EmptyTables:
         if entry:
             self._kept.remove(entry)
         else:
-            entry = rows, DuckDBScope(self._duck, DEFAULTS)
+            entry = rows, DuckDBScope(self._duck, Settings(zone=self._duck.settings.zone))
             for name, row in rows.items():
                 entry[1].declare(name, row)
         self._kept.insert(0, entry)

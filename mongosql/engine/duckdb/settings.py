@@ -35,6 +35,7 @@ class Settings:
 
     options: Mapping[str, str] = field(default_factory=dict)
     variables: Mapping[str, Variable] = field(default_factory=dict)
+    zone: str = ""  # Without one, DuckDB has UTC.
 
     @cached_property
     def are_semantic(self) -> bool:
@@ -42,9 +43,8 @@ class Settings:
         return bool(self.variables) or not all(map(_NEUTRAL.fullmatch, self.options))
 
     def for_casts(self) -> "Settings":
-        """Keeps only the time zone among the options. It is part of what a user's time means."""
-        zone = self.options.get("timezone")
-        return Settings({"timezone": zone} if zone else {}, self.variables)
+        """Without the options. The time zone is part of what a user's time means."""
+        return replace(self, options={})
 
     def for_query(self, sql: str) -> "Settings":
         """Leaves out the variables that the query cannot read, since setting each takes time."""
@@ -57,6 +57,8 @@ class Settings:
         return replace(self, variables=used)
 
     def apply(self, cursor: duckdb.DuckDBPyConnection) -> None:
+        if self.zone:
+            cursor.execute(f"SET SESSION TimeZone = {literal(self.zone)}")
         for name, value, type in self.variables.values():
             cursor.register("__variable", value)
             cursor.execute(f"SET VARIABLE {quote(name)} = (SELECT #1::{type} FROM __variable)")

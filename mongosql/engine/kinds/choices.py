@@ -43,6 +43,7 @@ class KindChoices:
     """What the earlier attempts at a statement have found. Checks go by their numbers."""
 
     met: dict[int, tuple[ValueKind, ...]] = field(default_factory=dict)  # The chosen one first.
+    failures: dict[tuple[int, ValueKind], Failure] = field(default_factory=dict)
     nulled: set[int] = field(default_factory=set)  # Checks that are off, for on_mismatch="null".
     notice: str = ""  # About the first value that was read as NULL.
 
@@ -50,8 +51,16 @@ class KindChoices:
     def key(self) -> tuple[object, ...]:
         return *self.met.items(), *sorted(self.nulled)
 
-    def choose_again(self, number: int, check: Check, kind: ValueKind) -> bool:
-        """Notes that a value of the kind got there. False if the use cannot take it instead."""
+    def rarest(self, failure: Failure, check: Check) -> Failure:
+        """Of the values that a use has met, the one that its error should name."""
+        if ValueKind.of_tag(failure.tag) not in check.candidates:
+            return failure
+        return self.failures[failure.check, self.met[failure.check][-1]]
+
+    def choose_again(self, failure: Failure, check: Check) -> bool:
+        """Notes that the value got there. False if the use cannot take its kind instead."""
+        number, kind = failure.check, ValueKind.of_tag(failure.tag)
+        self.failures[number, kind] = failure
         if kind not in check.candidates:
             return False
         met = {kind, *self.met.get(number, ())}

@@ -65,7 +65,7 @@ def rewrite(
             return number if wanted is None or number in wanted else None
 
         return {
-            name: by_kind(table.row, functools.partial(number_of, name), table.casts)
+            name: by_kind(table.row, functools.partial(number_of, name), table.casts, table.zone)
             for name, table in tables.items()
         }
 

@@ -10,7 +10,7 @@ from typing import Any
 import duckdb
 
 from mongosql import schema
-from mongosql.engine.kinds.values import Value
+from mongosql.engine.kinds.values import UNNAMED, Value
 from mongosql.inference.declared import result_type
 from mongosql.schema import Field, Type
 from mongosql.sql import syntax
@@ -24,7 +24,10 @@ Enclosure = Callable[[Syntax], Syntax]
 def type_from(given: Any) -> Type:
     """A type of DuckDB's, at any depth and whatever its parts are."""
     if given.id == "struct":
-        return schema.struct(Field(name, (), type_from(inner)) for name, inner in given.children)
+        members = enumerate(given.children, 1)
+        return schema.struct(
+            Field(n or f"{UNNAMED}{at}", (), type_from(t)) for at, (n, t) in members
+        )
     if given.id in ("list", "array"):
         return schema.list_of(type_from(given.children[0][1]))
     if given.id == "map":

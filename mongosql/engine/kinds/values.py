@@ -14,6 +14,7 @@ from mongosql.sql.syntax import Syntax
 from mongosql.sql.text import literal, quote
 
 NULL = schema.Type(Kind.JSON, '"NULL"', schema.Decoding(frozenset()))
+UNNAMED = "\0"  # With its position, it stands for a member of row(...).
 
 
 class Value(NamedTuple):
@@ -45,6 +46,8 @@ class Value(NamedTuple):
     def member(self, name: str) -> Value:
         field = self.type.field(name)
         type = field.type if field else self.type.element or NULL
+        if name.startswith(UNNAMED):
+            return Value(filled(f"struct_extract($1, {name[1:]})", self.node), type)
         if self.node["class"] == "COLUMN_REF":  # The planner then knows which members are read.
             return Value(syntax.column((*syntax.name_of(self.node), name)), type)
         return Value(filled(f"($1).{quote(name)}", self.node), type)
@@ -80,7 +83,10 @@ def with_parts(value: Value, change: Callable[[Value, str], Syntax]) -> Syntax:
 
 def _struct(unless_null: Syntax, members: dict[str, Syntax]) -> Syntax:
     listed = ", ".join(f"{literal(name)}: ${at}" for at, name in enumerate(members, 2))
-    return filled(f"CASE WHEN $1 IS NOT NULL THEN {{{listed}}} END", unless_null, *members.values())
+    packed = f"{{{listed}}}"
+    if any(name.startswith(UNNAMED) for name in members):
+        packed = f"row({', '.join(f'${at + 2}' for at in range(len(members)))})"
+    return filled(f"CASE WHEN $1 IS NOT NULL THEN {packed} END", unless_null, *members.values())
 
 
 def mapped(value: Value, change: Callable[[Value], Syntax]) -> Syntax:

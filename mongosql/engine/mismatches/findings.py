@@ -1,9 +1,11 @@
 """What the attempts at one statement have found out about values that do not fit."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from mongosql.engine.kinds.choices import KindChoices
 from mongosql.engine.mismatches.reports import MismatchReport
+from mongosql.kinds import ValueKind
 from mongosql.schema import BsonType, Steps, Table, TableSource, Type
 
 
@@ -17,6 +19,18 @@ class Findings:
     # The types that a declared column has read as NULL. The decoder then only counts them, so that
     # many of them cannot hide the few values that would widen another column.
     nulls: dict[tuple[TableSource, Steps], set[BsonType]] = field(default_factory=dict)
+
+    def add_nulls(self, table: Table, reports: Iterable[MismatchReport]) -> bool:
+        """Notes the mismatches of declared types, and returns whether any was new."""
+        readings = {kind.member for kind in ValueKind}
+        is_new = False
+        for mismatch in (report.mismatch for report in reports):
+            if mismatch.expected and not mismatch.expected.decoding.unseen:
+                steps = tuple(step for step in mismatch.steps if step not in readings)
+                known = self.nulls.setdefault((table.source, steps), set())
+                is_new |= mismatch.tag not in known
+                known.add(mismatch.tag)
+        return is_new
 
     def applied(self, table: Table) -> Table:
         if not (self.nulls and table.mismatches_are_null):

@@ -89,13 +89,7 @@ class MismatchHandler:
         if reports and not table.mismatches_are_null:
             raise DataError(f"{reports[0].finding}; {reports[0].cure}, or {AS_NULL}.")
         findings.first_null = findings.first_null or next(iter(reports), None)
-        declared = [
-            r for r in reports if (type := r.mismatch.expected) and not type.decoding.unseen
-        ]
-        if declared and self.may_restart and table.inferred:
-            for report in declared:
-                place = table.source, report.mismatch.steps
-                findings.nulls.setdefault(place, set()).add(report.mismatch.tag)
+        if self.may_restart and table.inferred and findings.add_nulls(table, reports):
             raise Replan(ReplanReason.KIND_CHANGED)
         self._nulled += Counter({str(table.source): decoded.mismatches + decoded.nulled})
 

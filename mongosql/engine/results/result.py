@@ -4,6 +4,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 import pyarrow as pa
@@ -46,6 +47,14 @@ def _is_alike(type: object) -> bool:
     return type.id in _ALIKE
 
 
+class Fetch(Enum):
+    """What a caller asks of a result."""
+
+    COLUMNS = auto()
+    SOME = auto()  # of its rows
+    ALL = auto()
+
+
 class Result:
     """A statement's row count and Arrow batches. Later batches may still be computed on demand."""
 
@@ -64,6 +73,8 @@ class Result:
         self.endless = False  # and no LIMIT ends them.
         # In place of batches: the rows as Python values, and a way to their batch.
         self.converted: tuple[list[Row], Callable[[], pa.RecordBatch]] | None = None
+        # Set while the query can still start again. It gives the result to read in place of this.
+        self.on_first_fetch: Callable[[Fetch], Result | None] | None = None
         self._held = deque(batches)
         self._rest: tuple[RunningStatement, Iterator[pa.RecordBatch]] | None = None
 
@@ -76,6 +87,21 @@ class Result:
         forks.protect(rest)
         self._finalizer = weakref.finalize(self, execution.abandon)
         self._finalizer.atexit = False
+
+    def prepared_for(self, fetch: Fetch) -> "Result":
+        """This result, or another if the query had to start again. Call it before reading."""
+        if not (self._rest and (prepare := self.on_first_fetch)):
+            return self
+        execution, _ = self._rest
+        other = execution.call(lambda: prepare(fetch))
+        if other or fetch is not Fetch.COLUMNS:
+            self.on_first_fetch = None
+        if not other:
+            return self
+        self._finalizer.detach()
+        if not other.running:
+            execution.close()
+        return other
 
     def next_batch(self) -> pa.RecordBatch | None:
         """Returns the next batch, or None at the end. After a failure, every call raises again."""
@@ -114,6 +140,7 @@ class Result:
 
     def close(self) -> None:
         if self._rest:
+            self.on_first_fetch = None
             self._held.clear()
             self._finalizer.detach()
             self._rest[0].close()

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.results.python_rows import python_rows
-from mongosql.engine.results.result import Result, ResultSchema, Row
+from mongosql.engine.results.result import Fetch, Result, ResultSchema, Row
 from mongosql.engine.runtime.error_translation import translated
 
 CELLS_AT_ONCE = 500_000
@@ -35,6 +35,14 @@ class RowReader:
     @property
     def endless(self) -> bool:
         return self._result.endless
+
+    def prepare(self, fetch: Fetch) -> None:
+        """Lets a large result start again if it must, which may change its columns."""
+        if not self._result.on_first_fetch:
+            return
+        self._result = result = self._result.prepared_for(fetch)
+        assert result.result_schema
+        self.result_schema, self.schema = result.result_schema, result.schema
 
     def take(self, count: int | None) -> list[Row]:
         if count is not None and 0 < count <= len(self._converted) - self._at:

@@ -23,7 +23,6 @@ _CAST = {
     "SMALLINT": pa.int16(),
     "TINYINT": pa.int8(),
     "DATE": pa.date32(),
-    "TIMESTAMP WITH TIME ZONE": pa.timestamp("us", "UTC"),
 }
 
 

@@ -110,7 +110,7 @@ class TableStatistics:
     def runs_on_workers(self, table: Table) -> bool:
         if self._options.executor is None or self._catalog.transaction.shared:
             return False
-        plain = not (table.keeps_collation or table.collated or table.source.server)
+        plain = not (table.keeps_collation or table.collated or table.source.server or table.zone)
         return plain and bool(self._options.readers or self.statistics(table).documents > SMALL)
 
     def _time(self, table: Table, stages: list[Document]) -> tuple[float, list[dict[str, Any]]]:

@@ -59,13 +59,14 @@ class BsonFileProvider(TableProvider):
         )
         self._table = Table(
             source,
-            self._inferred.row,
+            self._inferred.row.in_zone(context.catalog.zone),
             Origin.SAMPLE,
             stored=False,
             mismatches_are_null=context.session.options.on_mismatch == "null",
             inferred=self._inferred.row,
             text_errors=server.text_errors,
             traits=TableTraits(has_documents=True),
+            zone=context.catalog.zone,
         )
 
     def _first_documents(self) -> list[bytes]:

@@ -38,10 +38,11 @@ def stored_table(context: StatementContext, name: Name, provider: TableProvider)
         return None
     return Table(
         TableSource("", getattr(provider.frame and provider.frame.data, "name", name[-1])),
-        schema.struct(fields),
+        schema.struct(fields).in_zone(context.settings.zone),
         Origin.TABLE,
         mismatches_are_null=context.session.options.on_mismatch == "null",
         traits=TableTraits(is_native=True),
+        zone=context.settings.zone,
     )
 
 

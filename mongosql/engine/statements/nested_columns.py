@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.execute.query import result_schema_of
+from mongosql.engine.execute.query import bind
 from mongosql.engine.results.result import Result, text_result
+from mongosql.schema import Type
+from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.text import quote
 from mongosql.sql.tokens import Words, identifier
 
@@ -26,26 +28,36 @@ def describe(context: StatementContext) -> Result:
     if not words.sees(*_QUERIES):
         sql = f"FROM {'.'.join(map(quote, words.dotted_name('a table or a query')))}"
         words.end()
-    schema = result_schema_of(context, sql)
-    columns = zip(schema.names, schema.types, strict=True)
-    rows = [row for name, type in columns for row in _rows(identifier(name), type)]
+    bound = bind(context, sql)
+    rows: list[tuple[str, str]] = []
+    for name, type in zip(bound.result_schema.names, bound.result_schema.types, strict=True):
+        rows += _rows(
+            identifier(name), type, bound.query.stored_type(name) if bound.query else None
+        )
     return text_result(["column_name", "column_type"], rows)
 
 
-def _rows(path: str, type: Any) -> Iterator[tuple[str, str]]:
+def _rows(path: str, type: Any, stored: Type | None) -> Iterator[tuple[str, str]]:
+    """`stored` is the type of the field that the value is, which knows its kinds."""
     yield path, _outline(type)
-    yield from _members(path, type)
+    yield from _members(path, type, stored)
 
 
-def _members(path: str, type: Any) -> Iterator[tuple[str, str]]:
+def _members(path: str, type: Any, stored: Type | None) -> Iterator[tuple[str, str]]:
     """Paths are written as `profile` writes them."""
-    if type.id in ("list", "array"):
-        yield from _members(f"{path}[]", type.children[0][1])
+    if stored and stored.decoding.kinds:
+        for kind in stored.decoding.kinds:
+            own = parse_type(kind.type.sql)
+            yield f"{path} ({kind.name.removeprefix('__')})", _outline(own)
+            yield from _members(path, own, kind.type)
+    elif type.id in ("list", "array"):
+        yield from _members(f"{path}[]", type.children[0][1], stored and stored.element)
     elif type.id == "map":
-        yield from _members(f"{path}.*", type.children[1][1])
+        yield from _members(f"{path}.*", type.children[1][1], stored and stored.element)
     elif type.id == "struct":
         for name, inner in type.children:
-            yield from _rows(f"{path}.{identifier(name)}", inner)
+            field = stored and stored.field(name)
+            yield from _rows(f"{path}.{identifier(name)}", inner, field.type if field else None)
 
 
 def _outline(type: Any) -> str:

@@ -1,6 +1,7 @@
 """The handler of a SELECT. It holds a result up to `buffer_size`, and streams what is beyond."""
 
 import itertools
+from dataclasses import replace
 
 from mongosql.engine.bind.attempt import QueryAttempt
 from mongosql.engine.bind.parsed_query import ParsedQuery
@@ -9,11 +10,14 @@ from mongosql.engine.duckdb.spill import collect
 from mongosql.engine.execute.executor import Executor
 from mongosql.engine.execute.query import materialize, run_query
 from mongosql.engine.results.materialized import MaterializedResult
-from mongosql.engine.results.result import Result
+from mongosql.engine.results.result import Fetch, Result
 from mongosql.engine.runtime.replan import Replan, ReplanReason
 from mongosql.engine.statements.lookup import offer_lookup
 from mongosql.engine.statements.stream_query import follow
 from mongosql.schema import TableSource
+
+# A stream first learns the exact schema of a collection with at most so many documents.
+CHEAP_ANALYSIS = 250_000
 
 
 def select(context: StatementContext, parsed: ParsedQuery) -> Result:
@@ -38,13 +42,33 @@ def select(context: StatementContext, parsed: ParsedQuery) -> Result:
             count = sum(map(len, held))
             offer_lookup(executor, count)
             return Result(bound.result_schema, schema, held, count)
-        if session.copies_results:
-            _learn_exact_schemas(attempt, analyzed)
         if attempt.checks and attempt.checks.may_need_restart:
             table = collect(itertools.chain(held, batches), schema, session.duck)
             return MaterializedResult(bound.result_schema, table).result()
-        attempt.mismatches.end_restarts()
+
+        def prepare(fetch: Fetch) -> None:
+            if fetch is Fetch.ALL:
+                held.extend(batches)
+                return
+            _learn_exact_schemas(attempt, analyzed)
+            if fetch is Fetch.SOME:
+                attempt.mismatches.end_restarts()
+
+        def prepare_or_restart(fetch: Fetch) -> Result | None:
+            try:
+                prepare(fetch)
+            except Replan:
+                attempt.close()
+                if fetch is Fetch.ALL:
+                    return materialize(context, parsed).result()
+                return select(replace(context, awaits_fetch=fetch is Fetch.COLUMNS), parsed)
+            return Result(bound.result_schema, schema, held) if fetch is Fetch.ALL else None
+
         result = Result(bound.result_schema, schema, held)
+        if context.awaits_fetch:
+            result.on_first_fetch = prepare_or_restart
+        else:
+            prepare(Fetch.SOME)
         result.continue_with(context.execution, batches)
         return result
 
@@ -52,10 +76,18 @@ def select(context: StatementContext, parsed: ParsedQuery) -> Result:
 
 
 def _learn_exact_schemas(attempt: QueryAttempt, analyzed: set[TableSource]) -> None:
-    """Once a result streams it cannot start again, so a copy first looks for rare fields."""
+    """Once a result streams it cannot start again, so this looks for rare fields first.
+
+    A copy always does. Any other result does if that is cheap, once for each schema.
+    """
     for table in attempt.document_tables.values():
         if inference := attempt.inference_of(table):
-            if table.source not in analyzed:
+            is_due = attempt.context.session.copies_results or (
+                table.stored
+                and not inference.schema.was_analyzed
+                and attempt.stats.statistics(table).documents <= CHEAP_ANALYSIS
+            )
+            if is_due and table.source not in analyzed:
                 analyzed.add(table.source)
                 inference.analyze()
             if inference.has_grown:

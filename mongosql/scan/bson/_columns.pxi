@@ -25,6 +25,7 @@ cdef struct Column:
     uint32_t skips
     uint32_t nulls_of  # Type.nulls
     int casts
+    int64_t epoch
     bint reads_legacy_uuids
     uint8_t uuid_order[16]  # uuids.byte_order
     int precision

@@ -279,6 +279,7 @@ cdef class Decoder:
         for tag in type.decoding.nulls:
             column.nulls_of |= 1U << <int>tag
         column.casts = type.decoding.casts
+        column.epoch = type.decoding.epoch
         if type.decoding.legacy_uuids and T_UUID in type.decoding.holds:
             column.reads_legacy_uuids = True
             for index, place in enumerate(byte_order(type.decoding.legacy_uuids)):

@@ -27,6 +27,8 @@ cdef enum:  # schema.BsonType
 
 cdef int64_t EARLIEST_DATE = elements.EARLIEST_DATE
 cdef int64_t LATEST_DATE = elements.LATEST_DATE
+cdef double FIRST_EPOCH = casts.FIRST_EPOCH
+cdef double LAST_EPOCH = casts.LAST_EPOCH
 
 cdef struct Element:
     int tag

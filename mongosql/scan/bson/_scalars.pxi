@@ -8,6 +8,8 @@ cdef inline int store(Column* column, const Element* e) noexcept nogil:
     if column.kind == K_DOUBLE:
         return store_double(column, e)
     if column.kind == K_TIMESTAMP:
+        if column.epoch and e.tag not in (T_DATE, T_TIMESTAMP):
+            return store_epoch(column, e)
         (<int64_t*>column.values)[column.length] = read_milliseconds(e) * 1000
         return 0
     if column.kind == K_BOOLEAN:
@@ -21,11 +23,12 @@ cdef inline int store(Column* column, const Element* e) noexcept nogil:
 cdef int store_cast(Column* column, const Element* e) noexcept nogil:
     cdef bint strict = column.casts == CAST_SPELLINGS
     cdef int64_t millis
+    cdef double units
     cdef uint8_t uuid[36]
     cdef Number n
     if column.kind == K_BOOLEAN and e.tag in (T_INT, T_LONG):
         return store_boolean(column, read_integer(e))
-    if column.kind == K_TIMESTAMP and e.tag == T_TIMESTAMP:
+    if column.kind == K_TIMESTAMP and e.tag in (T_DATE, T_TIMESTAMP):
         return store(column, e)
     if e.tag != T_STRING:
         return MISMATCH
@@ -35,6 +38,8 @@ cdef int store_cast(Column* column, const Element* e) noexcept nogil:
     if column.kind == K_DOUBLE:
         return 0 if parse_double(t, strict, <double*>column.values + column.length) else MISMATCH
     if column.kind == K_TIMESTAMP:
+        if column.epoch and parse_double(t, strict, &units):
+            return store_units(column, units)
         if not parse_moment(t, strict, &millis):
             return MISMATCH
         (<int64_t*>column.values)[column.length] = millis * 1000
@@ -45,6 +50,23 @@ cdef int store_cast(Column* column, const Element* e) noexcept nogil:
         return MISMATCH
     put(&column.data, uuid, sizeof(uuid))
     return end_bytes(column, 0)
+
+
+cdef int store_epoch(Column* column, const Element* e) noexcept nogil:
+    cdef Number n
+    if e.tag == T_DECIMAL:
+        read_number(&n, e)
+        return store_units(column, to_double(&n))
+    return store_units(column, read_double(e.value) if e.tag == T_DOUBLE else read_integer(e))
+
+
+cdef int store_units(Column* column, double units) noexcept nogil:
+    cdef int64_t factor = column.epoch * 1000, whole
+    if not FIRST_EPOCH <= units * column.epoch <= LAST_EPOCH:
+        return MISMATCH
+    whole = <int64_t>units
+    (<int64_t*>column.values)[column.length] = whole * factor + <int64_t>rint((units - whole) * factor)
+    return 0
 
 
 cdef int store_legacy_uuid(Column* column, const Element* e) noexcept nogil:

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -10,6 +11,10 @@ from mongosql.scan.bson.text import EPOCH
 from mongosql.schema import EXACT_IN_DOUBLE, INTEGERS, MAX_PRECISION, BsonType, Casts, Kind, Type
 
 SURE_DIGITS = 15  # This many decimal digits survive a round trip through a double.
+
+# The milliseconds of the years 1 to 9999. An epoch outside them is most likely in another unit.
+FIRST_EPOCH = (datetime.min - EPOCH) // timedelta(milliseconds=1)
+LAST_EPOCH = (datetime.max - EPOCH) // timedelta(milliseconds=1)
 
 _DAY = rb"\d{4}-\d\d-\d\d"
 _UUID = rb"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -27,14 +32,18 @@ _GRAMMARS = {
 
 
 def cast(type: Type, tag: BsonType, data: bytes) -> bool | int | str | Decimal | None:
-    """Cast a value to a boolean, a number, a UUID's text or a time in milliseconds.
+    """Cast a value to a boolean, a number, a UUID's text or a time in microseconds.
 
     Return None if the value is not a valid spelling of the column's type.
     """
     if type.kind is Kind.BOOLEAN and tag in INTEGERS:
         return {0: False, 1: True}.get(bson.integer(data))
-    if type.kind is Kind.TIMESTAMP and tag is BsonType.TIMESTAMP:
-        return bson.seconds(data) * 1000
+    if type.kind is Kind.TIMESTAMP and tag in (BsonType.DATE, BsonType.TIMESTAMP):
+        return microseconds(type, tag, data)
+    if type.decoding.epoch:
+        as_number = replace(type.with_decoding(epoch=0), kind=Kind.DOUBLE)
+        if (units := cast(as_number, tag, data)) is not None:
+            return _of_units(type, float(units))
     if tag is not BsonType.STRING:
         return None
     spelling, anything = _GRAMMARS[type.kind]
@@ -45,7 +54,7 @@ def cast(type: Type, tag: BsonType, data: bytes) -> bool | int | str | Decimal |
     if type.kind is Kind.BOOLEAN:
         return text.lower() in ("true", "1")
     if type.kind is Kind.TIMESTAMP:
-        return _milliseconds(text)
+        return _of_text(text)
     return text.lower() if type.kind is Kind.TEXT else _number(type, Decimal(text))
 
 
@@ -62,10 +71,27 @@ def _number(type: Type, number: Decimal) -> Decimal | None:
     return None if vague or abs(float(number)) == float("inf") else number
 
 
-def _milliseconds(text: str) -> int | None:
+def microseconds(type: Type, tag: BsonType, data: bytes) -> int | None:
+    """The time of a date, a Timestamp or an epoch."""
+    if tag is BsonType.DATE:
+        return bson.integer(data) * 1000
+    if tag is BsonType.TIMESTAMP:
+        return bson.seconds(data) * 1_000_000
+    units = bson.double(data) if tag is BsonType.DOUBLE else float(bson.number(tag, data))
+    return _of_units(type, units)
+
+
+def _of_units(type: Type, units: float) -> int | None:
+    if not FIRST_EPOCH <= units * type.decoding.epoch <= LAST_EPOCH:
+        return None
+    factor = type.decoding.epoch * 1000
+    return int(units) * factor + round((units - int(units)) * factor)
+
+
+def _of_text(text: str) -> int | None:
     with contextlib.suppress(ValueError):
         moment = datetime.fromisoformat(text)
         if text[11:13] != "24":  # Only some Python releases read hour 24 as midnight.
             since = moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH.replace(tzinfo=UTC)
-            return since // timedelta(milliseconds=1)
+            return since // timedelta(milliseconds=1) * 1000
     return None

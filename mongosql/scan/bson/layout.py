@@ -33,6 +33,8 @@ def arrow_type(type: Type) -> pa.DataType:
         return pa.struct([(f.name, arrow_type(f.type)) for f in type.fields])
     if type.kind is Kind.DECIMAL:
         return pa.decimal128(type.precision, type.scale)
+    if type.is_instant:
+        return pa.timestamp("us", type.zone)
     if type.element is None:
         return _ARROW[type.kind]
     if type.kind is Kind.LIST:

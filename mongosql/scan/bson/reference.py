@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from mongosql import uuids
 from mongosql.scan.bson import elements as bson
-from mongosql.scan.bson.casts import cast
+from mongosql.scan.bson.casts import cast, microseconds
 from mongosql.scan.bson.layout import DecodeResult, KeyRoute, LayoutNode, RowLayout
 from mongosql.scan.bson.text import as_json, as_text
 from mongosql.schema import (
@@ -169,10 +169,8 @@ def scalar(type: Type, tag: BsonType, data: bytes, errors: str) -> object:
             return as_json(tag, data, errors)
         case Kind.BOOLEAN:
             return bson.boolean(data)
-        case Kind.TIMESTAMP if tag is BsonType.TIMESTAMP:
-            return bson.seconds(data) * 1_000_000
         case Kind.TIMESTAMP:
-            return bson.integer(data) * 1000
+            return microseconds(type, tag, data)
         case Kind.STORED:
             return bytes([tag]) + data
         case Kind.BLOB:
@@ -189,7 +187,7 @@ def _cast(type: Type, tag: BsonType, data: bytes) -> object:
     value = cast(type, tag, data)
     if isinstance(value, Decimal):
         return float(value) if type.kind is Kind.DOUBLE else _exact(type, value)
-    return value * 1000 if type.kind is Kind.TIMESTAMP and value is not None else value
+    return value
 
 
 def _exact(type: Type, number: Decimal) -> int | Decimal | None:

@@ -19,7 +19,6 @@ from mongosql.writes.ddl.collection_steps import change_validator
 from mongosql.writes.ddl.definitions import with_rule
 from mongosql.writes.ddl.indexes import drop_index, indexes_of, new_index
 from mongosql.writes.ddl.runner import Step
-from mongosql.writes.encoding.null_keys import leaves_out_only_nulls
 from mongosql.writes.send.target import WriteTarget
 
 _BOUNDS = ("minimum", "maximum")
@@ -114,7 +113,7 @@ def _allow_null_keys(
     for index in indexes_of(target):
         names = {key.name for key in index.keys}
         options = set(index.specification) - _PLAIN_INDEX
-        if leaves_out_only_nulls(index):
+        if index.leaves_out_only_nulls:
             options.discard("partialFilterExpression")
         if index.unique and name in names and names <= set(declared) and not options:
             parts = [(declared[key.name], -1 if key.descending else 1) for key in index.keys]

@@ -151,7 +151,11 @@ def _without_column(
             )
     if not own:
         return []
-    kept = tuple(each for each in own.columns if each.field.name != column.name)
+    kept = tuple(
+        each
+        for each in own.columns
+        if (each.field.path[0] if each.is_member else each.field.name) != column.name
+    )
     return [save_entry(names, replace(own, columns=kept), target.resolved.home)]
 
 

@@ -15,16 +15,16 @@ from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.results.result import Result
 from mongosql.errors import NotSupportedError, OperationalError, ProgrammingError, suggestion
 from mongosql.inference.mapping import DeclaredColumn
+from mongosql.pushdown.mql.brackets import not_null
 from mongosql.pushdown.statistics import Document
 from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.scan.client.mongo_client import tracker_of
 from mongosql.scan.client.refusals import Refusal
 from mongosql.scan.client.retry import retried
-from mongosql.schema import Field, dotted
+from mongosql.schema import Field, Kind, dotted
 from mongosql.sql.text import fold
 from mongosql.writes.ddl.field_rename import default_index_name
 from mongosql.writes.ddl.runner import Step, run
-from mongosql.writes.encoding.null_keys import not_null
 from mongosql.writes.send.target import WriteTarget
 
 IndexPart = tuple[DeclaredColumn, int]  # A column and its direction.
@@ -120,7 +120,12 @@ def _specification(
             raise NotSupportedError(f'MongoDB cannot index the key of "{column.field.name}".')
         keys[key] = direction
         if unique and not column.required and key != "_id":
-            present.append(not_null(key, column.field.type, has_or))
+            type = column.field.type
+            if type.kind in (Kind.JSON, Kind.STRUCT, Kind.LIST, Kind.MAP):
+                raise NotSupportedError(
+                    f"A unique index cannot be on a column of type {type.name}."
+                )
+            present.append(not_null(key, has_or))
     index: Document = {"key": keys, "name": name or default_index_name(keys)}
     if unique:
         index["unique"] = True

@@ -7,7 +7,6 @@ from mongosql.catalog.keys import TableIndex
 from mongosql.errors import ProgrammingError
 from mongosql.schema import Kind, is_position
 from mongosql.sql.write_syntax import ConflictClause
-from mongosql.writes.encoding.null_keys import leaves_out_only_nulls
 from mongosql.writes.send.target import WriteTarget
 
 _CONTAINERS = (Kind.STRUCT, Kind.LIST, Kind.MAP, Kind.JSON)
@@ -63,7 +62,7 @@ def _key_names(
 
 def _of_index(names: list[str], index: TableIndex, given: Sequence[str]) -> ConflictKey:
     specification, is_given = index.specification, set(names) <= set(given)
-    if leaves_out_only_nulls(index) and "collation" not in specification:
+    if index.leaves_out_only_nulls and "collation" not in specification:
         return ConflictKey(names, is_given)
     if list(specification["key"]) == ["_id"] and not is_given:
         return ConflictKey(names, False)

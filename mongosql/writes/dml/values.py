@@ -65,6 +65,8 @@ def cast_to_columns(
             type = storable(types[at])
         else:
             type = accommodating(column.type, types[at], bool(stored))
+        if column.in_collection:  # A later query will read its dates as instants.
+            type = type.in_zone(context.settings.zone)
         return replace(column, type=type.with_legacy_uuids(column.legacy_uuids), shown=column.type)
 
     marked = object_ids.marked(columns, traced.object_ids)

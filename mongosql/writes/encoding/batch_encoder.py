@@ -63,7 +63,9 @@ def _native(column: TargetColumn, array: pa.Array) -> pa.Array | None:
         return array.cast(pa.int64())
     if kind is Kind.DOUBLE and pa.types.is_floating(type) and encode is None:
         return array.cast(pa.float64())
-    if type in (pa.timestamp("us"), pa.date32()):
+    if pa.types.is_timestamp(type) and type.unit == "us":
+        return array.cast(pa.timestamp("us")) if encode is as_datetime else None
+    if type == pa.date32():
         return array if encode is as_datetime else None
     if type not in (pa.bool_(), pa.string(), pa.binary()) or encode is not None:
         return None

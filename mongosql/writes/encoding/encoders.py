@@ -4,7 +4,7 @@ import re
 import uuid
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -107,7 +107,7 @@ def encoder(type: Type, shape: Shape) -> Encoder | None:
             return _uuid(0 if shape.has_standard_uuids else type.decoding.legacy_uuids)
         return _text(shape.tags) if type.name == "VARCHAR" else None
     if type.kind is Kind.TIMESTAMP:
-        return as_datetime
+        return _epoch(type.decoding.epoch, shape) if type.decoding.epoch else as_datetime
     if type.kind is Kind.JSON:
         return extended_json.loads
     if type.kind is Kind.STRUCT:
@@ -141,13 +141,13 @@ def _document(type: Type, shape: Shape) -> Encoder:
 def _number(type: Type, shape: Shape) -> Encoder | None:
     tags = shape.tags & schema.NUMBERS
     if shape.tags - schema.NUMBERS and not tags and type.kind is Kind.DECIMAL:
-        return float  # A literal such as 1.5, in a field that holds no numbers yet.
+        return _fraction  # A literal such as 1.5, in a field that holds no numbers yet.
     if BsonType.DECIMAL in tags and not (type.kind is Kind.DOUBLE and BsonType.DOUBLE in tags):
         return _decimal
     if not tags and type.kind is Kind.DECIMAL:
         return _decimal
     if not tags <= INTEGERS and not (tags & INTEGERS and type.kind is Kind.INTEGER):
-        return None if type.kind is Kind.DOUBLE else float
+        return None if type.kind is Kind.DOUBLE else _fraction
     if not tags and type.kind is Kind.DOUBLE:
         return None
     whole = Int64 if tags == {BsonType.LONG} else int
@@ -159,7 +159,28 @@ def _number(type: Type, shape: Shape) -> Encoder | None:
             return whole(int(value))
         if type.kind is Kind.INTEGER:
             raise DataError(f"The number {value} does not fit BSON's 64-bit integer.")
-        return float(value)
+        return _fraction(value)
+
+    return encode
+
+
+def _fraction(value: float | Decimal) -> float | Decimal128:
+    """A double, unless that would be read back as another number."""
+    double = float(value)
+    return double if isinstance(value, float) or Decimal(repr(double)) == value else _decimal(value)
+
+
+def _epoch(unit: int, shape: Shape) -> Encoder:
+    whole = (
+        Int64 if BsonType.LONG in shape.tags else float if BsonType.DOUBLE in shape.tags else int
+    )
+
+    def encode(value: date | str) -> Any:
+        if isinstance(moment := as_datetime(value), DatetimeMS):
+            raise DataError(f"An epoch holds the years 1 to 9999, and not {value}.")
+        since = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)
+        step = timedelta(milliseconds=unit)
+        return since / step if since % step else whole(since // step)
 
     return encode
 

@@ -12,7 +12,7 @@ from decimal import Decimal
 from typing import Any
 
 from mongosql.pushdown.mql.constants import PLAIN
-from mongosql.schema import Kind, Type
+from mongosql.schema import ZONED, Kind, Type
 from mongosql.sql.literals import literal_value
 from mongosql.writes.encoding.target_column import TargetColumn
 
@@ -77,6 +77,8 @@ def _for_type(type: Type, is_declared: bool) -> Convert:
         )
     if type.kind is Kind.DECIMAL:
         return lambda value: _decimal(value, type if is_declared else None)
+    if type.name == "TIMESTAMP" and type.zone:  # DuckDB gives an instant its local time.
+        return lambda value: _refuse(0) if _is_aware(value) else _timestamp(value)
     return _BY_NAME.get(type.name, _refuse)
 
 
@@ -124,8 +126,11 @@ def _timestamp(value: Any) -> date:
     """Python's first and last years are not plain, since their ends are DuckDB's infinities."""
     if type(value) not in (date, datetime) or not 1 < value.year < 9999:
         raise _NotPlain
-    is_aware = type(value) is datetime and value.tzinfo is not None
-    return value.astimezone(UTC).replace(tzinfo=None) if is_aware else value  # type: ignore[no-any-return]
+    return value.astimezone(UTC).replace(tzinfo=None) if _is_aware(value) else value  # type: ignore[no-any-return]
+
+
+def _is_aware(value: Any) -> bool:
+    return type(value) is datetime and value.tzinfo is not None
 
 
 _BY_NAME: dict[str, Convert] = {
@@ -134,6 +139,7 @@ _BY_NAME: dict[str, Convert] = {
     "BLOB": _as_given(bytes),
     "DOUBLE": _double,
     "TIMESTAMP": _timestamp,
+    ZONED: lambda value: _timestamp(value) if _is_aware(value) else _refuse(value),
     "DATE": lambda value: _timestamp(_as_given(date)(value)),
     "UUID": lambda value: str(_as_given(uuid.UUID)(value)),
 }

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mongosql.errors import DataError
+from mongosql.inference.declared import epoch_unit
 from mongosql.inference.shape import Shape
 from mongosql.lazy import cached_property
 from mongosql.pushdown.plan import FAULT
@@ -272,6 +273,8 @@ def _is_exact(moved: Moved, column: TargetColumn) -> bool:
         return False
     # A declared column rounds the stored value again. An export must show it rounded.
     may_round = bool(column.declared) and not column.is_copy
+    if epoch_unit(moved.type) != epoch_unit(column.type):
+        return False
     return not any(
         type.decoding.casts
         or type.decoding.skips - {BsonType.UNDEFINED}

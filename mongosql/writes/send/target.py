@@ -154,7 +154,7 @@ class WriteTarget:
         path, type = found
         field = table.row.field(text)
         # What was declared of a column holds for its members too.
-        declared = self._declared.get(fold(text if field else names[0]))
+        declared = self._declared.get(fold(text)) or self._declared.get(fold(names[0]))
         declared = declared if field or not declared else DeclaredColumn(declared.field)
         shape = self.shape.at(path)
         if path == ("_id",) and self.blank:  # Such ids were most likely ObjectIds when exported.
