@@ -28,7 +28,7 @@ RANGES: dict[str, list[Document]] = {
     "object": [{"$gte": {}}],
 }
 _BY_CLASS: dict[type, str] = {str: "string", ObjectId: "objectId", bool: "bool", Binary: "binData"}
-_BY_CLASS |= {DatetimeMS: "date", **dict.fromkeys([int, float, Decimal128], "number")}
+_BY_CLASS |= {DatetimeMS: "date", int: "number", float: "number", Decimal128: "number"}
 # Those of indexes that were made for a single type.
 _NARROW: list[Document] = [{"$gte": DatetimeMS(INT64[0])}, {"$type": ["string", "objectId"]}]
 _ANY_VALUE = {"$type": list(RANGES)}

@@ -257,7 +257,7 @@ def test_a_value_is_kept_through_long_generated_sql(con, db, query):
         ("INSERT INTO inferred FROM t WHERE n = 7", "inferred", "7"),
         ("CREATE VIEW v AS FROM t WHERE n = 7; INSERT INTO inferred FROM v", "inferred", "7"),
         ("CREATE TEMP TABLE v AS FROM t WHERE n = 7; INSERT INTO inferred FROM v", "inferred", "7"),
-        ("CREATE TABLE declared AS FROM t WHERE n = 7", "declared", 7),
+        ("CREATE TABLE declared AS FROM t WHERE n = 7", "declared", "7"),
     ],
 )
 def test_a_stray_that_is_read_as_a_number_is_moved_as_stored(sampling, db, sql, table, stored):

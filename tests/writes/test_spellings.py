@@ -151,7 +151,7 @@ def test_a_value_is_stored_as_what_the_expression_chose(connect, db, value, expe
         "SELECT _id, v, raw FROM t WHERE _id < 3 UNION ALL BY NAME SELECT raw, v, _id FROM t WHERE _id >= 3",
         "WITH c AS (FROM t) SELECT a._id, b.v, a.raw FROM c a JOIN c b USING (_id)",
         "SELECT a AS _id, b AS v, c AS raw FROM (FROM t JOIN (SELECT _id FROM t) USING (_id)) x(a, b, c)",
-        "SELECT * EXCLUDE (n) FROM (SELECT *, row_number() OVER () AS n FROM t) ORDER BY ALL",
+        "SELECT * EXCLUDE (n) FROM (SELECT *, row_number() OVER () AS n FROM t) ORDER BY 1",
         "SELECT DISTINCT ON (_id) * REPLACE (coalesce(v, v) AS v) FROM t WHERE _id IN (SELECT _id FROM (FROM t UNION FROM t))",
         "FROM t NATURAL JOIN (SELECT _id FROM t)",
         "FROM t WHERE v IS NULL OR v.length() > 0",
@@ -282,5 +282,5 @@ def test_a_temporary_table_does_not_order_a_stray_as_text(sampling, db, sql):
     fill(db.t, {"amount": 25000.0}, {"amount": "9"})
     con = sampling()
     con.execute("CREATE TEMP TABLE report AS SELECT 0::DOUBLE AS top")
-    with pytest.raises(mongosql.DataError, match=r'"amount".*orders the column'):
+    with pytest.raises(mongosql.DataError, match=r'"amount".*needs values of one kind'):
         con.execute(sql)

@@ -129,8 +129,9 @@ class _ListHints:
         if not (is_member or takes_list) and any(map(self._may_be_list, others)):
             return None
         texts = list(map(self._text, others))
+        outer = test.parent.parent if isinstance(test.parent, exp.Paren) else test.parent
         is_negated = isinstance(test, exp.NEQ) != bool(
-            isinstance(test.parent, exp.Not) or test.args.get("negate")
+            isinstance(outer, exp.Not) or test.args.get("negate")
         )
         values = f"[{element} FOR {self._item} IN {items}]" if is_member else items
         if isinstance(test, exp.EQ | exp.NEQ):

@@ -293,7 +293,8 @@ def _call(node: Syntax, place: Place) -> Value:
         node, inside = _with_clauses(node, replace(place.for_other_rows(), keys=keys))
     values = list(map(inside.value, operands))
     if name == "struct_pack":  # A bare column names its member.
-        names = [a["name"] or syntax.name_of(a["expression"])[-1] for a in node["arguments"]]
+        own = [each.get("alias") or "".join(syntax.name_of(each)[-1:]) for each in operands]
+        names = [a["name"] or name for a, name in zip(node["arguments"], own, strict=True)]
         node = node | {"arguments": [{"name": each} for each in names]}
         if names == ["filter", "result"]:  # It is how DuckDB reads [result FOR ... IF filter].
             values[1] = replace(inside, guards=(returned(values[0]),)).value(operands[1])

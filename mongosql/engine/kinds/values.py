@@ -44,8 +44,7 @@ class Value(NamedTuple):
         return [by_member[each.name] for each in self.type.fields if each.name in by_member]
 
     def member(self, name: str) -> Value:
-        field = self.type.field(name)
-        type = field.type if field else self.type.element or NULL
+        type = _part_type(self.type, name)
         if name.startswith(UNNAMED):
             return Value(filled(f"struct_extract($1, {name[1:]})", self.node), type)
         if self.node["class"] == "COLUMN_REF":  # The planner then knows which members are read.
@@ -58,6 +57,11 @@ class Value(NamedTuple):
 
     def is_array(self) -> Syntax:
         return filled(f"$1[1:1] = {_tag(BsonType.ARRAY)}", self.reading(STORED).node)
+
+
+def _part_type(container: Type, name: str) -> Type:
+    field = container.field(name)
+    return field.type if field else container.element or NULL
 
 
 def _tag(tag: BsonType) -> str:
@@ -135,7 +139,7 @@ def lifted(value: Value, others: Sequence[Type]) -> Syntax:
         return value.node
 
     def part(inner: Value, name: str) -> Syntax:
-        return lifted(inner, [Value(value.node, other).member(name).type for other in others])
+        return lifted(inner, [_part_type(other, name) for other in others])
 
     return with_parts(value, part)
 
