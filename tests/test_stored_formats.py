@@ -62,15 +62,21 @@ def test_pickled_partitions_load_in_a_new_process_and_become_plain_data(con, sto
 def test_every_attribute_of_a_table_is_stored():
     decoding = schema.Decoding(
         *(schema.NUMBERS, schema.BINARIES, schema.SCALARS, frozenset({(), ("a", "\udc80")})),
-        *(schema.Casts.ALL, schema.INTEGERS, schema.decimal(9, 2), 3),
+        *(
+            schema.Casts.ALL,
+            schema.INTEGERS,
+            (schema.Field("k", (), schema.decimal(9, 2)),),
+            3,
+            1000,
+        ),
     )
-    odd = schema.Type(schema.Kind.INTEGER, "TINYINT", decoding, bounds=(-128, 127))
+    odd = schema.Type(schema.Kind.INTEGER, "TINYINT", decoding, bounds=(-128, 127), zone="UTC")
     row = schema.struct([schema.Field("a.b", ("a", "b"), schema.list_of(schema.map_of(odd)))])
     owner = schema.Ownership("owner", True)
     source = schema.TableSource("d", "c", "s", "[]", schema.BINARIES, owner, "now", ("c",), "m")
     table = schema.Table(
         *(source, row, schema.Origin.SAMPLE, False, True, True, row, schema.Range(None, b"\0", 0.5)),
-        *(True, "replace", "id", schema.CACHED_TRAITS),
+        *(True, "replace", "id", schema.CACHED_TRAITS, "Asia/Tokyo"),
     )  # fmt: skip
     assert decode_table(json.loads(json.dumps(encode_table(table)))) == table
 

@@ -91,7 +91,11 @@ def milliseconds(moment: str) -> int | None:
 
 @functools.cache
 def _functions() -> list[tuple[str, str, str, str | None]]:
-    sql = "SELECT DISTINCT function_name, function_type, stability, macro_definition"
+    # DuckDB's stability says that a function of an instant may change, since the zone may.
+    of_instant = "regexp_matches(parameter_types::VARCHAR || return_type, 'TIME ZONE|TZ')"
+    is_steady = f"len(parameter_types) > 0 AND {of_instant} AND function_name <> 'age'"
+    stability = f"if({is_steady} AND stability <> 'VOLATILE', 'CONSISTENT', stability)"
+    sql = f"SELECT DISTINCT function_name, function_type, {stability}, macro_definition"
     return _rows(f"{sql} FROM duckdb_functions()")
 
 

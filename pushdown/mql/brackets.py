@@ -63,7 +63,11 @@ def within_ranges(test: Document) -> list[Document]:
         groups: dict[str, list[Any]] = {}
         for value in test["$in"]:
             groups.setdefault(_BY_CLASS.get(type(value), ""), []).append(value)
-        return [test | {"$in": values} for values in groups.values()]
+        # Without a bound, MongoDB would join the lists again.
+        bounds = {
+            name: RANGES[name][0] if name not in ("", "number", "date") else {} for name in groups
+        }
+        return [bounds[name] | test | {"$in": values} for name, values in groups.items()]
     if test.keys() <= {"$lt", "$lte"} and (name := _BY_CLASS.get(type(next(iter(test.values()))))):
         return [RANGES[name][0] | test] if name != "date" else [test]
     return [test]

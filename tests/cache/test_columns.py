@@ -136,13 +136,13 @@ def test_an_odd_document_has_the_same_effect_as_without_the_cache(
     assert is_cached(cached, QUERIES[0])
 
 
-def test_a_stray_value_costs_a_read_of_its_own_document(cached, db, spy):
+def test_a_value_of_another_kind_costs_at_most_a_read_of_its_document(cached, db, spy):
     odd_documents.fill(db.t, lambda n: {"n": n}, {"n": "n/a"})
     outcome(cached, "SELECT n FROM t")
     spy.clear()
-    found, [warning] = outcome(cached, "SELECT n FROM t")
-    assert (("n/a",) in found, len(found), spy.documents) == (True, 400, 1)
-    assert "_id 123" in warning
+    found, _ = outcome(cached, "SELECT n FROM t")
+    assert (("n/a",) in found, len(found)) == (True, 400)
+    assert spy.documents <= 1
 
 
 def test_an_error_that_only_the_copy_would_cause_is_avoided(cached, sampling, db):

@@ -128,7 +128,7 @@ def test_a_repeated_lookup_notices_changes(con, db):
     with pytest.warns(mongosql.Warning, match='"v" of the document with _id 1 '):
         assert con.execute(sql, [1]).fetchall() == [("a",)]
     assert con.execute(sql, [2]).rowcount == 300
-    assert con.execute(sql, [0]).fetchall() == [(1,)]
+    assert con.execute(sql, [0]).fetchall() == [("1",)]
     con.execute('CREATE TEMPORARY MAPPING t (k BIGINT, v BIGINT EXTERNAL NAME "_id")')
     assert con.execute(sql, [0]).fetchall() == [(0,)]
 

@@ -1,19 +1,24 @@
-"""Text among numbers, dates or booleans, and the cures for it."""
+"""Fields with values of several kinds, of which the sample has missed one, and the cures."""
 
 import pickle
 import uuid
-from collections import Counter
+import warnings
 from datetime import datetime
 from decimal import Decimal
 
 import pytest
-from bson import Binary, Decimal128, Int64
+from bson import Binary, Decimal128, Int64, Timestamp
 from odd_documents import COUNT, RARE, fill, outcome
 
 import mongosql
 
 DAY = datetime(2024, 3, 1, 12)
-NAMED = rf'"amount" of the document with _id {RARE} holds a value of type string .* DOUBLE.*\(\*, '
+NAMED = (
+    rf'"amount" holds the kinds number, text, .* string in the document with _id {RARE},.*\(\*, '
+)
+WIDENED = (
+    rf'"amount" of the document with _id {RARE} holds a value of type string .* DOUBLE.*\(\*, '
+)
 
 
 @pytest.fixture
@@ -48,8 +53,8 @@ def payments(db):
         "SELECT max(COLUMNS('am.*')) FROM t",
         "SELECT max(t) FROM t",
         "SELECT max(CASE WHEN shop = 1 THEN amount END) FROM t",
-        "SELECT coalesce(amount, 0) FROM t",
-        "SUMMARIZE t",
+        "SELECT coalesce(amount, 0) + 1 FROM t",
+        "SELECT max(amount) + 1 FROM t WHERE _id = 123",
         "DELETE FROM t WHERE amount < 13",
     ],
 )
@@ -77,26 +82,46 @@ def test_a_statement_that_text_would_change_is_refused(sampling, mode, payments,
         ("SELECT count(a.amount), max(b.amount) FROM t a, (SELECT 5 AS amount) b", [(COUNT, 5)]),
     ],
 )
-def test_one_that_it_would_not_change_reads_text_and_warns(sampling, mode, payments, sql, expected):
-    with pytest.warns(mongosql.Warning, match=NAMED) as caught:
-        assert sampling(pushdown=mode).execute(sql).fetchall() == expected
+def test_one_that_it_would_not_change_reads_text(sampling, mode, payments, sql, expected):
+    assert outcome(sampling(pushdown=mode), sql)[0] == expected
+
+
+def test_a_column_that_turns_into_text_warns_once(sampling, mode, payments):
+    con = sampling(pushdown=mode)
+    with pytest.warns(mongosql.Warning, match=WIDENED) as caught:
+        first = con.execute("FROM t").fetchall()
     assert len(caught) == 1
+    assert con.execute("FROM t").fetchall() == first
 
 
-def test_the_next_statement_has_the_numbers_again(sampling, payments):
+def test_the_schema_keeps_both_kinds(sampling, payments):
     con = sampling()
     for _ in range(5):
         outcome(con, "FROM t")
     assert con.execute("SELECT max(amount) FROM t WHERE shop = 0").fetchall() == [(25000,)]
-    assert ("amount", "DOUBLE") in [row[:2] for row in con.execute("DESCRIBE t")]
+    assert con.execute("DESCRIBE NESTED SELECT amount FROM t").fetchall() == [
+        ("amount", "VARCHAR"),
+        ("amount (number)", "DOUBLE"),
+        ("amount (text)", "VARCHAR"),
+    ]
+
+
+@pytest.mark.parametrize("common", [1.5, "many", DAY])
+def test_the_kind_of_a_maximum_is_that_of_its_rows(con, db, common):
+    values = [*[common] * 5, 9, 10, "9", "10", datetime(2020, 1, 1)]
+    db.t.insert_many({"_id": n, "v": value} for n, value in enumerate(values))
+    for _ in range(2):
+        assert con.execute("SELECT max(v) * 2 FROM t WHERE _id IN (5, 6)").fetchall() == [(20,)]
+        assert con.execute("SELECT upper(max(v)) FROM t WHERE _id IN (7, 8)").fetchone() == ("9",)
+        assert con.execute("SELECT year(max(v)) FROM t WHERE _id = 9").fetchall() == [(2020,)]
 
 
 @pytest.mark.parametrize(
     ("sql", "expected"),
-    [("SELECT max(amount) FROM t", 25000), ("SELECT min(coalesce(amount, -1)) FROM t", -1)],
+    [("SELECT max(amount) FROM t", 25000), ("SELECT min(coalesce(amount + 0, -1)) FROM t", -1)],
 )
 def test_on_mismatch_null_keeps_the_numbers(sampling, mode, payments, sql, expected):
-    with pytest.warns(mongosql.Warning, match=f"as NULL: 1 in .*{NAMED}"):
+    with pytest.warns(mongosql.Warning, match=f"as NULL.*{NAMED}"):
         assert sampling(pushdown=mode, on_mismatch="null").execute(sql).fetchall() == [(expected,)]
 
 
@@ -107,11 +132,11 @@ def test_many_nulled_values_do_not_hide_one_that_widens(sampling, db):
     assert outcome(con, "SELECT max(n) FROM t")[0] == [(2.5,)]
 
 
-def test_equal_numbers_stay_one_group_as_text(sampling, db):
+def test_groups_are_those_of_the_returned_text(sampling, db):
     prices = [Decimal128("2.50"), Decimal128("2.5")]
     fill(db.t, lambda n: {"x": [2, 2.0][n % 2], "p": prices[n % 2]}, {"x": "n/a", "p": "n/a"})
     rows, _ = outcome(sampling(), "SELECT x, p, count(*) FROM t GROUP BY ALL")
-    assert sorted(rows) == [("2.0", "2.5", COUNT - 1), ("n/a", "n/a", 1)]
+    assert sorted(rows) == [("2", "2.50", 200), ("2.0", "2.5", 199), ("n/a", "n/a", 1)]
 
 
 @pytest.mark.parametrize(
@@ -122,7 +147,6 @@ def test_equal_numbers_stay_one_group_as_text(sampling, db):
         (1.5, "12.5", 12.5),
         (Decimal128("1.5"), "12.5", Decimal("12.5")),
         (False, "true", True),
-        (False, 1, True),
         (datetime(2020, 1, 1), "2024-03-01T12:00:00.000Z", DAY),
         (Binary.from_uuid(uuid.UUID(int=1)), str(uuid.UUID(int=255)), uuid.UUID(int=255)),
     ],
@@ -130,89 +154,80 @@ def test_equal_numbers_stay_one_group_as_text(sampling, db):
 )
 def test_an_equality_finds_the_value_as_text(sampling, mode, db, usual, odd, value):
     fill(db.t, {"v": usual}, {"v": odd})
-    rows, [warning] = outcome(sampling(pushdown=mode), "SELECT _id, v FROM t WHERE v = ?", [value])
-    assert rows == [(RARE, value)]
-    assert f'"v" of the document with _id {RARE}' in warning
+    rows, _ = outcome(sampling(pushdown=mode), "SELECT _id, v FROM t WHERE v = ?", [value])
+    assert rows == [(RARE, odd)]
 
 
-def test_a_padded_number_is_an_error_and_no_loss(sampling, mode, payments):
-    with pytest.raises(mongosql.DataError, match=NAMED):
-        sampling(pushdown=mode).execute("SELECT _id FROM t WHERE amount = 12.5")
+def test_a_padded_number_is_unequal(sampling, mode, payments):
+    assert outcome(sampling(pushdown=mode), "SELECT _id FROM t WHERE amount = 12.5")[0] == []
 
 
 def test_the_odd_text_can_be_found_and_mended(sampling, mode, db):
     fill(db.t, {"n": 1, "m": 1}, {"n": "n/a", "m": "7"})
     con = sampling(pushdown=mode)
     assert outcome(con, "SELECT _id FROM t WHERE n = ?", ["n/a"])[0] == [(RARE,)]
-    with pytest.warns(mongosql.Warning):
+    with warnings.catch_warnings(action="ignore", category=mongosql.Warning):
         con.execute("UPDATE t SET n = NULL, m = m::BIGINT WHERE n = 'n/a'")
     assert db.t.find_one(RARE) == {"_id": RARE, "n": None, "m": 7}
-    with pytest.raises(mongosql.DataError, match="Could not convert string 'n/a'"):
-        con.execute("SELECT _id FROM t WHERE n = 'n/a'")
+    assert con.execute("SELECT sum(n), sum(m) FROM t").fetchall() == [(COUNT - 1, COUNT + 6)]
 
 
 def test_a_document_among_scalars_and_the_reverse(sampling, mode, db):
     fill(db.t, {"address": {"city": "Quito", "zip": 1}, "n": 1}, {"address": "none", "n": "n/a"})
     con = sampling(pushdown=mode)
-    rows, [warning] = outcome(con, "SELECT address.city FROM t")
-    assert Counter(rows) == {(None,): 1, ('"Quito"',): COUNT - 1}
-    assert "as JSON" in warning
-    # JSON's null is a value, so it would be counted, and grouped apart from a missing member.
-    for counted in ("count(address.city)", "address.city IS NULL", "DISTINCT address.city"):
-        with pytest.raises(mongosql.DataError, match=f'"address" of the document with _id {RARE}'):
-            con.execute(f"SELECT {counted} FROM t")
+    rows, _ = outcome(con, "SELECT address.city, count(*) FROM t GROUP BY ALL")
+    assert dict(rows) == {None: 1, "Quito": COUNT - 1}
+    assert outcome(con, "SELECT sum(address.zip) FROM t")[0] == [(COUNT - 1,)]
     assert outcome(con, "SELECT sum(nullif(n, 'n/a')::INT) FROM t")[0] == [(COUNT - 1,)]
 
 
-def test_a_number_among_text_is_named_when_the_column_is_ordered(sampling, mode, db):
+@pytest.mark.parametrize("sql", ["SELECT min(s) FROM t", "DELETE FROM t WHERE s > 'a'"])
+def test_a_number_among_text_is_named_when_the_column_is_ordered(sampling, mode, db, sql):
     fill(db.t, {"s": "x"}, {"s": 5})
-    rows, [warning] = outcome(sampling(pushdown=mode), "SELECT min(s) FROM t")
-    assert rows == [("5",)]
-    assert f"the int in the document with _id {RARE}" in warning
+    with pytest.raises(mongosql.DataError, match=f"int in the document with _id {RARE}"):
+        sampling(pushdown=mode).execute(sql)
+    assert db.t.count_documents({}) == COUNT
 
 
 def test_members_and_elements_follow_the_same_rules(sampling, mode, db):
     fill(db.t, {"items": [{"n": 1, "p": 2.5}]}, {"items": [{"n": 5, "p": "free"}]})
     con = sampling(pushdown=mode)
-    assert outcome(con, "SELECT max(i.n) FROM t, unnest(items) z(i)") == ([(5,)], [])
-    sql = "SELECT sum(len(list_filter(items, lambda i: i.n > 1))) FROM t"
-    assert outcome(con, sql)[0] == [(1,)]
+    assert outcome(con, "SELECT max(i.n) FROM t, unnest(items) z(i)")[0] == [(5,)]
+    sql = "SELECT sum(len(list_filter(items, lambda i: i.n < 5 AND i.p > 1))) FROM t"
+    assert outcome(con, sql)[0] == [(COUNT - 1,)]
     for sql in [
         "max(i.p) FROM t, unnest(items) z(i)",
-        "list_filter(items, lambda i: i.p > '1') FROM t",
+        "list_filter(items, lambda i: i.p > 1) FROM t",
     ]:
-        with pytest.raises(
-            mongosql.DataError, match=f'"items.0.p" of the document with _id {RARE}'
-        ):
+        with pytest.raises(mongosql.DataError, match=f'"items.p" .* _id {RARE}'):
             con.execute(f"SELECT {sql}")
 
 
-@pytest.mark.parametrize(
-    "sql", ["tags[1]", "len(tags)", "contains(tags, 'a')", "lower(s)", "s::VARCHAR"]
-)
-def test_json_does_not_change_what_a_function_means(sampling, db, sql):
-    fill(db.t, {"tags": ["a", "b"], "s": "A"}, {"tags": "a", "s": ["A"]})
+def test_a_lone_value_is_a_list_of_one_and_a_list_is_no_text(sampling, db):
+    fill(db.t, {"tags": ["a", "b"], "s": "A"}, {"tags": "ab", "s": ["A"]})
     con = sampling()
+    sql = "SELECT tags[1], len(tags), contains(tags, 'a'), count(*) FROM t GROUP BY ALL ORDER BY 4"
+    assert outcome(con, sql)[0] == [("ab", 1, False, 1), ("a", 2, True, COUNT - 1)]
     with pytest.raises(mongosql.DataError, match=f"_id {RARE}"):
-        con.execute(f"SELECT {sql} FROM t")
-    assert outcome(con, f"SELECT tags, s FROM t WHERE _id = {RARE}")[0] == [('"a"', '["A"]')]
+        con.execute("SELECT lower(s) FROM t")
+    assert outcome(con, f"SELECT tags, s FROM t WHERE _id = {RARE}")[0] == [('"ab"', '["A"]')]
 
 
-def test_a_column_that_the_sample_finds_mixed_warns_when_it_is_ordered(con, db):
+def test_numbers_and_text_that_the_sample_has_seen_are_not_ordered_together(con, db):
     db.t.insert_many({"_id": n, "rating": v} for n, v in enumerate([10, 9, "unrated"]))
-    for sql in [
-        "SELECT max(rating) FROM t",
-        "FROM t ORDER BY rating",
-        "FROM t WHERE rating > '5'",
-    ] * 2:
-        [warning] = outcome(con, sql)[1]
-        assert (
-            '"rating" holds values of the types int, string (such as the string in the' in warning
-        )
-        assert "_id 2), so it is ordered as text; cast it, or declare" in warning
-    assert outcome(con, "SELECT rating FROM t ORDER BY TRY_CAST(rating AS INT)")[1] == []
-    with pytest.raises(mongosql.ProgrammingError, match=r'"rating" holds values .* so it is text'):
-        con.execute("SELECT avg(rating) FROM t")
+    for sql in ["SELECT max(rating) FROM t", "FROM t ORDER BY rating", "SELECT avg(rating) FROM t"]:
+        with pytest.raises(mongosql.DataError, match=r'"rating" .* string .* _id 2,'):
+            con.execute(sql)
+    sql = "SELECT _id FROM t ORDER BY TRY_CAST(rating AS INT)"
+    assert con.execute(sql).fetchall() == [(1,), (0,), (2,)]
+
+
+def test_a_bson_timestamp_orders_by_time_and_can_be_cast(con, db):
+    stamps = [Timestamp(1000, 10), Timestamp(1000, 9), Timestamp(999, 11)]
+    db.t.insert_many({"_id": n, "ts": stamp} for n, stamp in enumerate(stamps))
+    assert con.execute("SELECT _id, ts::TIMESTAMP FROM t ORDER BY ts").fetchall() == [
+        (n, stamps[n].as_datetime().replace(tzinfo=None)) for n in (2, 1, 0)
+    ]
 
 
 def test_a_mapping_declares_one_column_and_casts_it(sampling, mode, payments):
@@ -261,13 +276,11 @@ def test_a_declared_column_with_a_path_hides_no_other_field(con, db):
     assert row == {"city_1": "here", "address": {"city": "there"}, "id": 1, "city": "there"}
 
 
-def test_partitions_read_a_stray_as_the_statement_would(sampling, db):
+def test_partitions_read_kinds_as_the_statement_would(sampling, db):
     fill(db.t, {"n": 1}, {"n": "5"})
-    con = sampling()
-    with pytest.warns(mongosql.Warning, match=f"_id {RARE}"):
-        parts = pickle.loads(pickle.dumps(con.partitions("SELECT _id, n FROM t WHERE n = 5", 3)))
-    assert [row for part in parts for row in sampling().read_partition(part)] == [(RARE, 5)]
-    assert con.execute("SELECT n FROM t WHERE _id = 1").fetchall() == [(1,)]
+    parts = sampling().partitions("SELECT _id, n FROM t WHERE n = 5", 3)
+    parts = pickle.loads(pickle.dumps(parts))
+    assert [row for part in parts for row in sampling().read_partition(part)] == [(RARE, "5")]
 
 
 @pytest.mark.parametrize("usual", [Int64(2**60), 7.0], ids=["longs", "doubles"])
@@ -303,7 +316,7 @@ def test_a_number_that_no_numeric_type_holds_is_another_kind(sampling, db):
         con.execute("SELECT _id FROM t WHERE p > 2")
 
 
-def test_a_member_of_a_struct_with_a_stray_is_not_grouped_as_json(sampling, db, mode):
+def test_a_null_member_and_a_missing_one_are_one_group(sampling, db, mode):
     fill(db.t, lambda n: {"box": {"p": None} if n % 2 else {"p": 1}}, {"box": "none"})
-    with pytest.raises(mongosql.DataError, match=f'"box" of the document with _id {RARE}'):
-        sampling(pushdown=mode).execute("SELECT box.p, count(*) FROM t GROUP BY ALL")
+    rows, _ = outcome(sampling(pushdown=mode), "SELECT box.p, count(*) FROM t GROUP BY ALL")
+    assert dict(rows) == {None: COUNT // 2, 1: COUNT // 2}

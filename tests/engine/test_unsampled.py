@@ -10,7 +10,7 @@ import pytest
 from bson import Decimal128, ObjectId
 from bson.raw_bson import RawBSONDocument
 from odd_documents import COUNT, RARE, fill, outcome
-from servers import idle_cursors
+from servers import examined, idle_cursors
 
 import mongosql
 
@@ -54,9 +54,9 @@ def test_a_filter_passes_what_another_type_makes_a_match(sampling, db, usual, od
 def test_a_value_that_passes_only_for_its_type_is_no_row(sampling, mode, db):
     fill(db.t, {"s": "m"}, {7: {"s": 5}})
     sql = "SELECT count(*) FROM (SELECT _id FROM t WHERE s > 'a' LIMIT 1000 OFFSET 50)"
-    assert outcome(sampling(pushdown=mode), sql)[0] == [(COUNT - 51,)]
+    assert outcome(sampling(pushdown=mode, on_mismatch="null"), sql)[0] == [(COUNT - 51,)]
     with warnings.catch_warnings(action="ignore", category=mongosql.Warning):
-        sampling(pushdown=mode).execute("DELETE FROM t WHERE s > 'a'")
+        sampling(pushdown=mode, on_mismatch="null").execute("DELETE FROM t WHERE s > 'a'")
     assert db.t.distinct("_id") == [7]
 
 
@@ -91,7 +91,7 @@ def test_a_field_that_another_client_has_migrated(sampling, mode, db):
     db.t.update_many({}, [{"$set": {"code": {"$toInt": "$code"}, "day": {"$toString": "$day"}}}])
     assert con.execute(sql, ["5"]).fetchall() == [(5,)]
     with pytest.raises(mongosql.DataError, match='"day"'):
-        con.execute("SELECT count(*) FROM t WHERE day > '2023-01-01'")
+        con.execute("SELECT count(*) FROM t WHERE day > DATE '2023-01-01'")
 
 
 @pytest.mark.parametrize(
@@ -209,16 +209,6 @@ def test_a_flattened_table_has_them(sampling, db):
 def test_a_field_in_each_document_is_learned_in_one_pass(connect, db):
     db.t.insert_many({"_id": n, f"f{n // 10}": n} for n in range(6000))
     assert len(connect(sample_size=10).execute("FROM t").description) == 601
-
-
-def test_a_result_that_streams_names_the_fields_that_it_leaves_out(sampling, db):
-    odd = {7777: {"refund": 1, "items": [{"n": 1, "gift": True}]}}
-    db.t.insert_many({"_id": n, "items": [{"n": 1}], **odd.get(n, {})} for n in range(9000))
-    con = sampling(buffer_size=0)
-    rows, [warning] = outcome(con, "FROM t")
-    assert len(rows) == 9000
-    assert '"items.gift", "refund". Run the query again' in warning
-    assert outcome(con, "FROM t")[0][7777] == (7777, [{"n": 1, "gift": True}], 1)
 
 
 def with_bad_text(db, document):
@@ -346,3 +336,25 @@ def test_one_scan_serves_tests_of_an_array_and_of_its_elements(sampling, db, mod
     fill(db.t, lambda n: {"k": n % 2, "tags": ["a"]}, {"k": 1})
     sql = "SELECT count(*) FROM t a ANTI JOIN t b ON a.k = b.k AND b.tags IS NULL WHERE 'a' = ANY(a.tags)"
     assert sampling(pushdown=mode).execute(sql).fetchall() == [(COUNT // 2,)]
+
+
+@pytest.mark.parametrize(
+    ("keys", "where"),
+    [("k", "k = 123"), ("k", "k IN (123, -1)"), ("k, j", "k = 123 AND j = 123")],
+)
+def test_a_unique_index_finds_other_types(sampling, db, keys, where):
+    fill(db.t, lambda n: {"k": n, "j": n}, {7: {}, 9: {}, RARE: {"k": str(RARE), "j": RARE}})
+    sampling().execute(f"CREATE UNIQUE INDEX ON t ({keys})")
+    con, sql = sampling(), f"SELECT _id FROM t WHERE {where}"
+    assert [outcome(con, sql)[0] for _ in range(3)] == [[(RARE,)]] * 3
+    assert examined(db, lambda: con.execute(sql)) == 1
+    assert len(list(db.t.list_indexes())) == 2  # PyMongo can decode its filter.
+    with pytest.raises(mongosql.DataError, match=f"_id {RARE}"):
+        sampling().execute("SELECT _id FROM t WHERE k < 3")
+
+
+def test_a_unique_index_for_numbers_alone_hides_no_text(sampling, db):
+    fill(db.t, lambda n: {"k": n}, {"k": str(RARE)})
+    numbers = {"$and": [{"k": {"$gte": -math.inf}}]}
+    db.t.create_index("k", unique=True, partialFilterExpression=numbers)
+    assert outcome(sampling(), f"SELECT _id FROM t WHERE k = {RARE}")[0] == [(RARE,)]

@@ -99,22 +99,6 @@ def test_analyze_learns_what_the_sample_missed(connect, large):
     }
 
 
-def late_mismatch(db):
-    db.t.insert_many({"_id": n, "n": "many" if n == 7777 else n} for n in range(9000))
-
-
-def test_a_mismatch_after_rows_were_handed_out(connect, db):
-    late_mismatch(db)
-    con = connect(sample_size=20, buffer_size=0)
-    cursor = con.execute("SELECT n FROM t")
-    assert cursor.fetchone() == (0,)
-    message = rf'{db.name}.t, the field "n" of the document with _id 7777 .* string .* BIGINT; run'
-    with pytest.raises(mongosql.DataError, match=message):
-        cursor.fetchall()
-    with pytest.warns(mongosql.Warning, match="as text"):
-        assert ("many",) in con.execute("SELECT n FROM t").fetchall()
-
-
 def test_mismatches_as_null_give_one_warning_with_their_count(con, db):
     db.t.insert_many({"n": "x" if n % 1000 == 0 else n} for n in range(5000))
     con.execute("CREATE TEMPORARY MAPPING t (n BIGINT) OPTIONS ('onMismatch' = 'null')")

@@ -16,10 +16,9 @@ from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.duckdb.scope import DuckDBScope
 from mongosql.engine.sources.requests import scan_request
 from mongosql.inference.columns import row_type
-from mongosql.inference.shape import LearningMode, Shape
+from mongosql.inference.shape import Shape
 from mongosql.options import Options
 from mongosql.pushdown import planner
-from mongosql.pushdown.analysis.column_uses import uses
 from mongosql.pushdown.selectivity import DocumentSample
 from mongosql.pushdown.statistics import IndexInfo, Statistics, Verdict
 from mongosql.schema import Origin, Table, TableSource
@@ -75,7 +74,7 @@ class FixedStatistics:
 
 def inferred_table(name):
     shape = Shape()
-    shape.learn([bson.encode(SAMPLES[name])], LearningMode.SAMPLE)
+    shape.learn([bson.encode(SAMPLES[name])], is_sample=True)
     return Table(TableSource("plans", name), row_type(shape), Origin.SAMPLE)
 
 
@@ -124,18 +123,6 @@ def test_a_query_written_from_its_tree_has_the_same_plan(plan, sql):
         return sorted(map(pipeline, planned.scans)), sorted(keys), "__joined" in planned.sql
 
     assert outline(plan(query_tree.write(query_tree.read(sql)).sql)) == outline(plan(sql))
-
-
-@pytest.mark.parametrize(
-    "test", ["name IN tags", "name IN ['a']", "name NOT LIKE 'a' ESCAPE '!'", "name IS NOT TRUE"]
-)
-def test_a_query_written_from_its_tree_has_the_same_uses_of_a_column(test):
-    def found(sql):
-        query = ParsedQuery(Statement.of(sql)).prepared_for({("people",): inferred_table("people")})
-        return uses(query.query, [("people",)], ("name",))
-
-    sql = f"SELECT age FROM people WHERE {test}"
-    assert found(query_tree.write(query_tree.read(sql)).sql) == found(sql) != set()
 
 
 def test_a_plan_can_be_pickled(plan):

@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 
 from mongosql import schema
 from mongosql.errors import DataError
+from mongosql.inference.declared import EPOCH_UNITS, reading_timestamps, with_epoch
 from mongosql.scan.bson import decoder, reference
 from mongosql.scan.bson.layout import RowLayout
 from mongosql.schema import BsonType, Casts, Field
@@ -79,7 +80,9 @@ CASTABLE = [type for type in (*LEAVES[:2], schema.DOUBLE, *LEAVES[5:]) if type.i
 LEAVES += [
     type.with_decoding(casts=casts) for type in CASTABLE for casts in (Casts.SPELLINGS, Casts.ALL)
 ]
-LEAVES += [LEAVES[9].with_decoding(was=type) for type in (schema.BIGINT, schema.DOUBLE, LEAVES[5])]
+LEAVES += [reading_timestamps(schema.TIMESTAMP), schema.TIMESTAMPTZ]
+LEAVES += [with_epoch(schema.TIMESTAMP, unit) for unit in EPOCH_UNITS]
+LEAVES += [LEAVES[-2].casting()]
 LEAVES += [
     replace(schema.DOUBLE, bounds=(-(2**53), 2**53)).with_decoding(
         nulls=frozenset({BsonType.STRING})

@@ -112,8 +112,7 @@ def test_a_part_examines_only_its_range(con, db, shop):
 
 def test_all_parts_have_the_exact_schema(connect, db):
     db.t.insert_many({"_id": n, "v": "odd" if n == 1500 else n} for n in range(3000))
-    with pytest.warns(mongosql.Warning, match="_id 1500"):
-        parts = connect(sample_size=10, schema_ttl=0).partitions("SELECT v FROM t", 4)
+    parts = connect(sample_size=10, schema_ttl=0).partitions("SELECT v FROM t", 4)
     assert {connect().read_partition(part).description[0].type_code for part in parts} == {
         "VARCHAR"
     }

@@ -49,3 +49,13 @@ def operations(db, idle=False):
 
 def idle_cursors(db):
     return operations(db, idle=True)
+
+
+def examined(database, work):
+    """How many documents of the collection `t` the server reads while the work is done."""
+    database.command("profile", 2)
+    work()
+    database.command("profile", 0)
+    reads = list(database.system.profile.find({"ns": database.t.full_name}))
+    database.system.profile.drop()
+    return sum(read.get("docsExamined", 0) for read in reads)

@@ -109,7 +109,7 @@ def test_an_increment_leaves_nothing_to_chance(con, db):
     assert (after_repeats(RARE), db.t.find_one(RARE)["n"]) == (1, None)
     assert (after_repeats(RARE + 2), db.t.find_one(RARE + 2)["n"]) == (1, 2**31)
     assert after_repeats(1000) == 0
-    with pytest.raises(mongosql.DataError, match=f"_id {RARE + 1} "):
+    with pytest.raises(mongosql.DataError, match=f"_id {RARE + 1},"):
         after_repeats(RARE + 1)
     assert db.t.find_one(1)["n"] == 1 + 8
 

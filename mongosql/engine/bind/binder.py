@@ -11,6 +11,7 @@ from mongosql.engine.bind.mixed_fields import RewrittenQuery, read_by_kind
 from mongosql.engine.bind.parsed_query import ParsedQuery, PreparedQuery
 from mongosql.engine.duckdb.scope import Frame, StoredTable
 from mongosql.engine.results.result import ResultSchema
+from mongosql.engine.runtime.replan import Replan, ReplanReason
 from mongosql.engine.sources.native_tables import FrameProvider
 from mongosql.engine.sources.provider import TableProvider
 from mongosql.errors import NotSupportedError
@@ -222,6 +223,8 @@ class Binder:
         except duckdb.Error as error:
             attempt.raise_cause(error)
             if isinstance(error, duckdb.BinderException):
+                if attempt.findings.kinds.try_others():
+                    raise Replan(ReplanReason.KIND_CHANGED) from None
                 bind_errors.explain_failure(error, statement, self._tables, attempt.inference_of)
             name = bind_errors.missing_table(error, statement)
             if name is None:

@@ -68,6 +68,7 @@ def read_by_kind(
     if not found:
         return None
     query, new = found
+    choices.has_options |= any(check.candidates[1:] for check in query.checks.values())
     every = {**tables, **frames}
     attempt.checks = KindChecks(query, every, choices, attempt.providers, attempt.scans)
     read = {name: replace(table, row=query.rows[name]) for name, table in tables.items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from mongosql.schema import BsonType
 from mongosql.sql.names import MISMATCH
 
 MAX_QUOTED = 1000  # bytes of a stored value that DuckDB's error brings back
+# None is for the commonest kind. It also comes last, so that its error is the one reported.
+_PREFERENCES = (None, ValueKind.NUMBER, ValueKind.TIME, ValueKind.TEXT, None)
 _FAILURE = re.compile(rf"{MISMATCH} (\d+) ([0-9A-F]+)")
 
 
@@ -44,23 +47,43 @@ class KindChoices:
 
     met: dict[int, tuple[ValueKind, ...]] = field(default_factory=dict)  # The chosen one first.
     failures: dict[tuple[int, ValueKind], Failure] = field(default_factory=dict)
+    _first: dict[int, ValueKind] = field(default_factory=dict)  # The kind that was tried first.
     nulled: set[int] = field(default_factory=set)  # Checks that are off, for on_mismatch="null".
     notice: str = ""  # About the first value that was read as NULL.
+    has_options: bool = False  # Some use could take one of several kinds.
+    unbound: int = 0  # How often the query could not be bound with the kinds that were chosen.
 
     @property
     def key(self) -> tuple[object, ...]:
-        return *self.met.items(), *sorted(self.nulled)
+        return self.unbound, *self.met.items(), *sorted(self.nulled)
+
+    def preferred(self, candidates: Sequence[ValueKind]) -> list[ValueKind]:
+        """The kinds that a use can take, in the order in which they are tried."""
+        self.has_options |= len(candidates) > 1
+        return sorted(candidates, key=lambda kind: kind is not _PREFERENCES[self.unbound])
+
+    def try_others(self) -> bool:
+        """After a binding error, such as that of `max(v) + 1` for text. False if none are left."""
+        if switched := {n: kinds for n, kinds in self.met.items() if len(kinds) == 1}:
+            for number, (kind,) in switched.items():
+                self.met[number] = self._first[number], kind
+            return True
+        if not self.has_options or self.unbound + 1 == len(_PREFERENCES):
+            return False
+        self.unbound += 1
+        return True
 
     def rarest(self, failure: Failure, check: Check) -> Failure:
         """Of the values that a use has met, the one that its error should name."""
         if ValueKind.of_tag(failure.tag) not in check.candidates:
             return failure
-        return self.failures[failure.check, self.met[failure.check][-1]]
+        return self.failures.get((failure.check, self.met[failure.check][-1]), failure)
 
     def choose_again(self, failure: Failure, check: Check) -> bool:
         """Notes that the value got there. False if the use cannot take its kind instead."""
         number, kind = failure.check, ValueKind.of_tag(failure.tag)
         self.failures[number, kind] = failure
+        self._first[number] = check.candidates[0] if check.candidates else kind
         if kind not in check.candidates:
             return False
         met = {kind, *self.met.get(number, ())}

@@ -113,6 +113,7 @@ class Place:
 
     def as_one_of(self, mixed: Value, candidates: Sequence[ValueKind]) -> Syntax:
         """The value as the one kind among the candidates that the rows here have."""
+        candidates = self.rewriting.choices.preferred(candidates)
         [kind, *_] = self.rewriting.choices.met.get(self._number(), candidates)
         reading = self.at(kind).ordered(self.of_kind(mixed, kind))
         wanted = "values of one kind" if candidates[1:] else f"the kind {kind}"
@@ -150,8 +151,8 @@ class Place:
         self.rewriting.checks[number] = Check(tuple(fields), need, tuple(candidates))
         message = f"'{MISMATCH} {number} ' || hex($1[1:{MAX_QUOTED}])"
         # DuckDB evaluates a volatile call after other filters, but allows none in a window's order.
-        failing = "CASE WHEN ({})::BOOLEAN THEN NULL END" if self.in_window else "error({})"
-        failure = filled(failing.format(message), stored)
+        failing = "CASE WHEN ({})::BOOLEAN THEN $2 END" if self.in_window else "error({})"
+        failure = filled(failing.format(message), stored, reading)
         if self.guards:
             failure = filled("CASE WHEN $1 THEN $2 END", joined("AND", self.guards), failure)
         return filled("coalesce($1, CASE WHEN $2 THEN $3 END)", reading, unfit, failure)

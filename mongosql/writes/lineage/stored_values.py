@@ -141,6 +141,7 @@ class _Restorer:
         self._carried = carried
         self._pool = pool
         self._gets_object_ids = column.gets_object_ids
+        self._epoch = epoch_unit(column.type)
         self._is_final = column.in_collection or column.is_copy
 
     def restored(self, lineage: Lineage, type: Type, shape: Shape, value: Any) -> Any:
@@ -191,7 +192,8 @@ class _Restorer:
 
     def _is_converted(self, moved: Moved, shape: Shape, old: StoredValue | None) -> bool:
         is_text = old is None or old.tag is BsonType.STRING
-        return is_text and _converts_text(shape, moved) and not self._gets_object_ids
+        becomes_typed = is_text and _converts_text(shape, moved) and not self._gets_object_ids
+        return becomes_typed or epoch_unit(moved.type) != self._epoch
 
     def _inner(self, lineage: Lineage, type: Type, shape: Shape, value: Any) -> Any:
         """A member or an item as a `StoredValue`, or MISSING."""
