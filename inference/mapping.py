@@ -134,7 +134,10 @@ def mapped_row(
         row = with_inferred_types(row, inferred, paths)
     for member in (as_read(each.field) for each in mapping.columns if each.is_member):
         row = with_member(row, member.path, member.type)
-    return row
+    if mapping.infers:
+        return row
+    names = [each.field.path[0] if each.is_member else each.field.name for each in mapping.columns]
+    return schema.struct(filter(None, map(row.field, dict.fromkeys(map(fold, names)))))
 
 
 def _column_sql(column: DeclaredColumn) -> str:

@@ -83,26 +83,26 @@ def _overload(words: Words) -> Body:
         raise ProgrammingError("Two parameters of the macro have the same name.")
     words.expect("AS")
     is_query = bool(words.take("TABLE"))
-    sql = _until_next_overload(words)
+    sql = _until_next_overload(words, "AS TABLE" if is_query else "AS")
     return Body(_query(sql) if is_query else _expression(sql), is_query, (), parameters)
 
 
-def _until_next_overload(words: Words) -> str:
-    """A query has commas of its own, so the next overload is known by `, (...) AS`."""
+def _until_next_overload(words: Words, opening: str) -> str:
+    """A query has commas of its own, so the next overload is known by `, (...) AS TABLE`."""
     start = words.offset
     while True:
         words.text_until("the macro's body", ",")
-        if words.done or _starts_overload(words.copy()):
+        if words.done or _starts_overload(words.copy(), opening):
             return words.sql[start : words.consumed]
         words.skip()
 
 
-def _starts_overload(words: Words) -> bool:
+def _starts_overload(words: Words, opening: str) -> bool:
     try:
         if not words.take(", ( )"):
             words.skip()
             words.bracketed(lambda: _parameter(words))
-        return bool(words.sees("AS"))
+        return bool(words.sees(opening))
     except (ProgrammingError, duckdb.Error):
         return False
 

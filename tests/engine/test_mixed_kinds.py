@@ -222,6 +222,20 @@ def test_numbers_and_text_that_the_sample_has_seen_are_not_ordered_together(con,
     assert con.execute(sql).fetchall() == [(1,), (0,), (2,)]
 
 
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT max(size) FROM (PIVOT t ON k IN ('size') USING first(v))",
+        "SELECT max(x) FROM (UNPIVOT (FROM t WHERE k = 'size') ON v, _id INTO NAME n VALUE x)",
+        "SELECT greatest(*COLUMNS('v')) FROM (SELECT v, 9.4 AS v2 FROM t WHERE _id = 0)",
+    ],
+)
+def test_kinds_pass_through_pivots_and_unpacked_columns(con, db, sql):
+    pairs = [("size", 100), ("size", 9.4), ("box", {"w": 1})]
+    db.t.insert_many({"_id": n, "k": k, "v": v} for n, (k, v) in enumerate(pairs))
+    assert con.execute(sql).fetchall() == [(100,)]
+
+
 def test_a_bson_timestamp_orders_by_time_and_can_be_cast(con, db):
     stamps = [Timestamp(1000, 10), Timestamp(1000, 9), Timestamp(999, 11)]
     db.t.insert_many({"_id": n, "ts": stamp} for n, stamp in enumerate(stamps))

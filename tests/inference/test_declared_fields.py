@@ -42,6 +42,12 @@ def test_a_path_leads_through_arrays(con, db, path):
     )
 
 
+def test_without_a_star_a_column_has_only_its_declared_members(con, db):
+    db.t.insert_one({"_id": 1, "box": {"w": 2, "h": 1, "d": 3}})
+    con.execute("CREATE TEMP MAPPING t (box.w INT, _id INT, box.d INT)")
+    assert con.execute("FROM t").fetchall() == [({"w": 2, "d": 3}, 1)]
+
+
 def test_a_member_follows_its_column_and_takes_writes(connect, db):
     db.t.insert_one({"_id": 1, "box": {"w": "2", "h": 1}})
     con = connect(autocommit=True)
@@ -120,7 +126,7 @@ def test_an_epoch_is_written_as_a_number(connect, db):
 def test_an_epoch_in_another_unit_is_a_mismatch(con, db):
     db.t.insert_one({"_id": 1, "seen": SECONDS * 1000})
     con.execute("CREATE TEMP MAPPING t (*, seen TIMESTAMP EPOCH SECONDS)")
-    with pytest.raises(mongosql.DataError, match='"seen" of the document with _id 1'):
+    with pytest.raises(mongosql.DataError, match='"seen" of the document with _id 1 .* unit'):
         con.execute("FROM t")
 
 

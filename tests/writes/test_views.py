@@ -536,3 +536,8 @@ def test_a_copy_through_a_definition_keeps_the_stored_documents(sampling, db, so
     con.execute(f"CREATE TABLE kept AS FROM {source}", {"stages": [{"$match": {}}]})
     kept, stored = (sorted(map(encode, db[name].find())) for name in ("kept", "odd"))
     assert kept == stored
+
+
+def test_a_column_in_brackets_starts_no_overload(con):
+    con.execute("CREATE TEMP MACRO m(v) AS TABLE SELECT 1 AS a, (v) AS b, 3 AS c")
+    assert con.execute("FROM m(2)").fetchall() == [(1, 2, 3)]

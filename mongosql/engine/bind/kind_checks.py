@@ -78,10 +78,12 @@ class KindChecks:
         kinds = ", ".join(each.name.removeprefix("__") for each in field.type.decoding.kinds)
         wanted = (type_of_kind(field.type, each) for each in check.candidates)
         type = next((each.sql for each in wanted if each and each.is_castable), "")
+        if type == "BIGINT":  # Its strings may have fractions.
+            type = "DECIMAL(38,9)"
         need, _, cure = check.need.format(field).partition("; ")
         cure = cure or "filter such rows out"
         if type and None not in field.keys and table.traits.has_documents:
-            cure += f", {declaration(table, field.keys, 'cast,null', type)}"
+            cure += f", or {declaration(table, field.keys, 'cast,null', type)}"
         return (
             f'In {table.source}, the field "{field}" holds the kinds {kinds}, with a value of type'
             f" {failure.tag.alias} in {holder}, and the statement {need}; {cure}"

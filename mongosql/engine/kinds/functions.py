@@ -163,7 +163,8 @@ def _argument(
     name = name_of(call)
     if name in _PICKING and not at:
         return without_kinds(value) if call.get("distinct") else value.node
-    prefers_list = name.startswith(_OF_LISTS) or value.kinds[:1] == [ValueKind.ARRAY]
+    with_length = [kind for kind in value.kinds if kind in (ValueKind.ARRAY, ValueKind.TEXT)]
+    prefers_list = name.startswith(_OF_LISTS) or with_length[:1] == [ValueKind.ARRAY]
     if (
         value.is_mixed
         and prefers_list

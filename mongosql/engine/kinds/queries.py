@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import duckdb
@@ -10,16 +10,16 @@ import duckdb
 from mongosql import schema
 from mongosql.engine.kinds import comparisons
 from mongosql.engine.kinds.expressions import condition
+from mongosql.engine.kinds.pivots import pivoted
 from mongosql.engine.kinds.places import Place, joined
 from mongosql.engine.kinds.selects import SelectRewriter
-from mongosql.engine.kinds.values import Value, returned, without_kinds
+from mongosql.engine.kinds.values import Value, converted, returned, without_kinds
 from mongosql.errors import NotSupportedError
 from mongosql.schema import Type
 from mongosql.sql import query_tree, syntax
 from mongosql.sql.query_tree import filled
 from mongosql.sql.syntax import Syntax
-from mongosql.sql.text import fold, quote
-from mongosql.sql.tree_json import to_json
+from mongosql.sql.text import fold
 
 Relations = list[tuple[str, Type]]
 _NO_ROW = schema.struct([])
@@ -32,20 +32,7 @@ def as_result(query: Syntax, place: Place) -> Syntax:
         row = place.scope.describe(new)
     except duckdb.Error:
         return new  # Binding it reports the error.
-    return _converted(new, row, lambda _, value: returned(value))
-
-
-def _columns(row: Type) -> list[Value]:
-    return [Value(filled(f"#{at}"), field.type) for at, field in enumerate(row.fields, 1)]
-
-
-def _converted(query: Syntax, row: Type, change: Callable[[int, Value], Syntax]) -> Syntax:
-    columns = _columns(row)
-    nodes = [change(at, value) for at, value in enumerate(columns)]
-    if nodes == [value.node for value in columns]:
-        return query
-    items = [node | {"alias": field.name} for node, field in zip(nodes, row.fields, strict=True)]
-    return syntax.select(items, syntax.subquery(query))
+    return converted(new, row, lambda _, value: returned(value))
 
 
 def rewritten_query(query: Syntax, outer: Place, is_result: bool = False) -> Syntax:
@@ -91,7 +78,7 @@ def _set_operation(query: Syntax, place: Place, is_result: bool) -> Syntax:
         branches = _united(branches, rows, operator == "UNION_BY_NAME", place)
     if is_mixed and not operator.startswith("UNION"):
         bare = (
-            _converted(b, place.scope.row_of(b), lambda _, v: without_kinds(v)) for b in branches
+            converted(b, place.scope.row_of(b), lambda _, v: without_kinds(v)) for b in branches
         )
         branches = list(bare)
     if name:
@@ -118,7 +105,7 @@ def _united(
             others = [Value(value.node, field.type) for field in fields if field]
             return comparisons.united([value, *others], place)[0].node
 
-        return _converted(own, row, column)
+        return converted(own, row, column)
 
     if not by_name and len({len(row.fields) for row in rows}) > 1:
         return list(branches)  # DuckDB refuses that.
@@ -164,7 +151,10 @@ class _From:
             case "SHOW_REF" if "query" in table:
                 return table | {"query": as_result(table["query"], place)}
             case "PIVOT":
-                return _pivot(table, place)
+                source = _From(place)
+                table = table | {"source": source.rewritten(table["source"], None)}
+                is_mixed = any(Value({}, row).has_mixed for _, row in source.relations)
+                return pivoted(table, source.relations[0][0], place) if is_mixed else table
         return table
 
     def _table_function(self, call: Syntax, place: Place) -> Syntax:
@@ -250,30 +240,3 @@ def _crossed(left: Syntax | None, right: Syntax) -> Syntax:
         return right
     product: Syntax = query_tree.read("FROM a, b")["from_table"]
     return product | {"left": left, "right": right}
-
-
-def _pivot(pivot: Syntax, place: Place) -> Syntax:
-    """Its aggregates read kinds. It sees every other mixed value as that is returned."""
-    source = _From(place)
-    table = source.rewritten(pivot["source"], None)
-    if not any(Value({}, row).has_mixed for _, row in source.relations):
-        return pivot | {"source": table}
-    aggregates = pivot.get("aggregates", [])
-    used = {fold(part) for node in syntax.nodes({"": aggregates}) for part in syntax.name_of(node)}
-    query = syntax.select_all(table)
-    row = place.scope.row_of(query)
-    names = [fold(field.name) for field in row.fields]
-    query = _converted(query, row, lambda at, v: v.node if names[at] in used else returned(v))
-    table = syntax.subquery(query) | {"alias": source.relations[0][0]}
-    relations = [(table["alias"], place.scope.row_of(query))]
-    inside = replace(place, scope=place.scope.with_from(table, relations))
-
-    def aggregate(node: Syntax) -> Syntax:
-        name = query_tree.column_name(to_json(node)) if aggregates[1:] else ""
-        new = query_tree.copied(returned(inside.value(node)))
-        for column in [inner for inner in syntax.nodes(new) if inner.get("column_names", ())[1:]]:
-            [first, *members] = map(quote, column["column_names"])  # PIVOT takes no dotted name.
-            syntax.replace(column, filled(f"({first}).{'.'.join(members)}"))
-        return new | {"alias": node.get("alias") or name}
-
-    return pivot | {"source": table, "aggregates": list(map(aggregate, aggregates))}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mongosql.engine.kinds.expressions import canonical, condition, sort_keys
 from mongosql.engine.kinds.places import Place, joined
@@ -59,16 +59,34 @@ def _for_each_column(node: Syntax, place: Place) -> list[Output]:
     if not any(place.scope.may_be_mixed(column.node) for column in columns):
         return []
 
-    def with_columns(chosen: Sequence[Output]) -> Syntax:
-        new = query_tree.copied(node)
-        for inner in list(syntax.nodes(new, in_subqueries=False)):
-            if inner.get("class") == "STAR" and inner.get("columns"):
-                syntax.replace(inner, chosen[0].node)
-        return new
-
     if any(inner.get("type") == "OPERATOR_UNPACK" for inner in syntax.nodes(node)):
-        return []
-    return [Output(node.get("alias") or column.name, with_columns([column])) for column in columns]
+        return [Output(_name(node), _unpacked(node, columns))]
+    return [Output(node.get("alias") or name, _with_column(node, each)) for name, each in columns]
+
+
+def _with_column(node: Syntax, column: Syntax) -> Syntax:
+    new = query_tree.copied(node)
+    for inner in list(syntax.nodes(new, in_subqueries=False)):
+        if inner.get("class") == "STAR" and inner.get("columns"):
+            syntax.replace(inner, column)
+    return new
+
+
+def _unpacked(part: Any, columns: Sequence[Output]) -> Any:
+    """With an operand for each column in place of `*COLUMNS(...)`."""
+    if isinstance(part, dict):
+        return {key: _unpacked(inner, columns) for key, inner in part.items()}
+    if not isinstance(part, list):
+        return part
+    items = []
+    for item in part:
+        operand = item.get("expression", item) if isinstance(item, dict) else {}
+        if operand.get("type") == "OPERATOR_UNPACK":
+            spread = (_with_column(operand["children"][0], column) for _, column in columns)
+            items += [each if operand is item else item | {"expression": each} for each in spread]
+        else:
+            items.append(_unpacked(item, columns))
+    return items
 
 
 def _unnested(item: Syntax, place: Place) -> list[Output]:

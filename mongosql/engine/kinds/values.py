@@ -157,3 +157,17 @@ def _as_mixed(value: Value, has_json: bool) -> Syntax:
         as_json = "coalesce(TRY_CAST($1 AS JSON), to_json($1))"
         members[JSON] = filled(as_json, returned(value))
     return _struct(node, members)
+
+
+def _columns(row: Type) -> list[Value]:
+    return [Value(filled(f"#{at}"), field.type) for at, field in enumerate(row.fields, 1)]
+
+
+def converted(query: Syntax, row: Type, change: Callable[[int, Value], Syntax]) -> Syntax:
+    """The query with another expression for each column, which `change` gets with its position."""
+    columns = _columns(row)
+    nodes = [change(at, value) for at, value in enumerate(columns)]
+    if nodes == [value.node for value in columns]:
+        return query
+    items = [node | {"alias": field.name} for node, field in zip(nodes, row.fields, strict=True)]
+    return syntax.select(items, syntax.subquery(query))

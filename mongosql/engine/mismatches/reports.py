@@ -14,7 +14,7 @@ from mongosql.scan.bson import elements, reference
 from mongosql.scan.bson.layout import RowLayout
 from mongosql.scan.bson.reference import Keys, TypeMismatch
 from mongosql.scan.cursors import wire
-from mongosql.schema import BsonType, Origin, Steps, Table, dotted, is_utf8
+from mongosql.schema import NUMBERS, BsonType, Origin, Steps, Table, dotted, is_utf8
 from mongosql.sql.text import quote
 
 LONGEST_TYPE = 200  # characters that a cure spells out
@@ -83,6 +83,8 @@ class MismatchReport:
             return declaration(self.table, keys, "cast" if castable else "null", expected.sql)
         if self.table.origin is Origin.VALIDATOR:
             return "name a wider type with CREATE TEMPORARY MAPPING"
+        if expected and expected.decoding.epoch and self.mismatch.tag in NUMBERS:
+            return "give EPOCH the right unit in the mapping, SECONDS or MILLISECONDS"
         wider = "give the column a wider type in the mapping"
         return f"{wider}, or add the option 'onMismatch' = 'cast'" if castable else wider
 
