@@ -12,8 +12,9 @@ from typing import Any
 import bson
 from bson import Binary, DatetimeMS, Decimal128, ObjectId, Timestamp
 
+from mongosql.errors import NotSupportedError
 from mongosql.pushdown.statistics import Document
-from mongosql.schema import INT64
+from mongosql.schema import INT64, Kind, Type
 
 # The least date would keep PyMongo from listing the indexes, unless it is told to allow it.
 _EARLY = datetime(2, 1, 1)
@@ -29,19 +30,24 @@ RANGES: dict[str, list[Document]] = {
 }
 _BY_CLASS: dict[type, str] = {str: "string", ObjectId: "objectId", bool: "bool", Binary: "binData"}
 _BY_CLASS |= {DatetimeMS: "date", int: "number", float: "number", Decimal128: "number"}
-# Those of indexes that were made for a single type.
-_NARROW: list[Document] = [{"$gte": DatetimeMS(INT64[0])}, {"$type": ["string", "objectId"]}]
-_ANY_VALUE = {"$type": list(RANGES)}
-_KNOWN = {
-    bson.encode(test) for tests in (*RANGES.values(), _NARROW, [_ANY_VALUE]) for test in tests
+# For a server without `$or` in partial filters, one test for the values of a column's own type.
+_BY_KIND: dict[Kind, Document] = {
+    **dict.fromkeys([Kind.INTEGER, Kind.DOUBLE, Kind.DECIMAL], RANGES["number"][0]),
+    Kind.BOOLEAN: RANGES["bool"][0],
+    Kind.BLOB: RANGES["binData"][0],
+    Kind.TIMESTAMP: {"$gte": DatetimeMS(INT64[0])},
+    Kind.TEXT: {"$type": ["string", "objectId"]},  # MongoDB does not use it for a query.
 }
+_KNOWN = {bson.encode(test) for tests in (*RANGES.values(), _BY_KIND.values()) for test in tests}
 
 
-def not_null(key: str, has_or: bool) -> Document:
-    """Without `$or` the index is as unique, but MongoDB does not use it for a query."""
-    if not has_or:
-        return {key: _ANY_VALUE}
-    return {"$or": [{key: test} for tests in RANGES.values() for test in tests]}
+def not_null(key: str, type: Type, has_or: bool) -> Document:
+    if type.kind not in _BY_KIND:
+        raise NotSupportedError(f"A unique index cannot be on a column of type {type.name}.")
+    if has_or:
+        return {"$or": [{key: test} for tests in RANGES.values() for test in tests]}
+    kind = Kind.INTEGER if type.decoding.epoch else Kind.BLOB if type.name == "UUID" else type.kind
+    return {key: _BY_KIND[kind]}
 
 
 def keys_not_null(filter: Mapping[str, Any]) -> frozenset[str]:

@@ -126,7 +126,7 @@ def test_an_epoch_is_written_as_a_number(connect, db):
 def test_an_epoch_in_another_unit_is_a_mismatch(con, db):
     db.t.insert_one({"_id": 1, "seen": SECONDS * 1000})
     con.execute("CREATE TEMP MAPPING t (*, seen TIMESTAMP EPOCH SECONDS)")
-    with pytest.raises(mongosql.DataError, match='"seen" of the document with _id 1 .* unit'):
+    with pytest.raises(mongosql.DataError, match=r'"seen" of the document with _id 1 .* unit'):
         con.execute("FROM t")
 
 

@@ -21,7 +21,7 @@ from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.scan.client.mongo_client import tracker_of
 from mongosql.scan.client.refusals import Refusal
 from mongosql.scan.client.retry import retried
-from mongosql.schema import Field, Kind, dotted
+from mongosql.schema import Field, dotted
 from mongosql.sql.text import fold
 from mongosql.writes.ddl.field_rename import default_index_name
 from mongosql.writes.ddl.runner import Step, run
@@ -120,12 +120,7 @@ def _specification(
             raise NotSupportedError(f'MongoDB cannot index the key of "{column.field.name}".')
         keys[key] = direction
         if unique and not column.required and key != "_id":
-            type = column.field.type
-            if type.kind in (Kind.JSON, Kind.STRUCT, Kind.LIST, Kind.MAP):
-                raise NotSupportedError(
-                    f"A unique index cannot be on a column of type {type.name}."
-                )
-            present.append(not_null(key, has_or))
+            present.append(not_null(key, column.field.type, has_or))
     index: Document = {"key": keys, "name": name or default_index_name(keys)}
     if unique:
         index["unique"] = True
