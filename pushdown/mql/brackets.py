@@ -18,8 +18,9 @@ from mongosql.schema import INT64, Kind, Type
 
 # The least date would keep PyMongo from listing the indexes, unless it is told to allow it.
 _EARLY = datetime(2, 1, 1)
+# NaN is a decimal, since in Python an index with the double would not equal its own copy.
 RANGES: dict[str, list[Document]] = {
-    "number": [{"$gte": -math.inf}, {"$eq": math.nan}],
+    "number": [{"$gte": -math.inf}, {"$eq": Decimal128("NaN")}],
     "string": [{"$gte": ""}],
     "objectId": [{"$gte": ObjectId(bytes(12))}],
     "bool": [{"$gte": False}],

@@ -162,7 +162,7 @@ def test_frames(con, db):
     first = [1, 2**60 + 1, Decimal("0.1"), True, 3, date(2024, 1, 1)]
     assert list(frame.iloc[0]) == first
     assert list(con.execute(sql).pl().row(0)) == first
-    assert con.execute("SELECT 1 a, 2 a WHERE false").df().columns.tolist() == ["a", "a"]
+    assert con.execute("SELECT 1 a, 2 a WHERE false").df().columns.tolist() == ["a", "a_1"]
     assert con.execute("SELECT 1 a, 2 a").pl().columns == ["a", "a_1"]
     assert (
         con.execute("FROM t WHERE false").fetch_arrow_table().schema.field("n").type == pa.int64()

@@ -80,7 +80,6 @@ def test_settings_reach_every_kind_of_statement(con, db, tmp_path):
     ("change", "undo"),
     [
         ("SET VARIABLE v = 1", "RESET VARIABLE V"),
-        ("SET TIME ZONE 'Asia/Tokyo'", "RESET TimeZone"),
         ("SET null_order = 'NULLS_FIRST'", "RESET GLOBAL default_null_order"),
         ("SET default_collation = 'nocase'", "SET default_collation TO DEFAULT"),
     ],

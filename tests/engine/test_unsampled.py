@@ -111,6 +111,8 @@ def test_a_field_that_another_client_has_migrated(sampling, mode, db):
         ("FROM t WHERE present = 7", 1),
         ("FROM t WHERE live AND email = 's7'", 1),
         ("FROM t WHERE own = 7", 1),
+        ("FROM t WHERE own > 396", 3),
+        ("FROM t WHERE own < 3", 3),
     ],
 )
 def test_indexed_filters_stay_indexed(sampling, db, sql, most):
