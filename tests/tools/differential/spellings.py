@@ -15,6 +15,8 @@ def spelled(connection, statement, spelling):
     numbers = [f"${number}" for number in range(1, len(statement.parameters) + 1)]
     if spelling == "inline":
         return statement.sql
+    if spelling == "subquery":
+        return template.format(f"({source}) AS src")
     if spelling == "cte":
         return f"WITH src AS ({source}) {template.format('src')}"
     if spelling == "view" and numbers:  # A view has no parameters, so the tables move into views.
