@@ -18,6 +18,10 @@ _PLAIN = {
     ValueKind.TIME: schema.TIMESTAMP,
     ValueKind.OTHER: schema.JSON,
 }
+# Every use can be bound with it, and any value is a mismatch, which reveals the type.
+_UNKNOWN = schema.VARCHAR.holding(()).with_decoding(
+    unseen=schema.ANYTHING, kinds=(Field(ValueKind.OTHER.member, (), schema.JSON.holding(())),)
+)
 _BY_TAGS = (schema.BIGINT, schema.BOOLEAN, schema.TIMESTAMP, schema.UUID, schema.BLOB)
 # A larger integer may be exact as a double, but would then equal its neighbours too.
 _DOUBLE = replace(schema.DOUBLE, bounds=(-schema.EXACT_IN_DOUBLE, schema.EXACT_IN_DOUBLE))
@@ -39,14 +43,23 @@ def _type(shape: Shape, depth: int, nesting: int) -> Type:
     # Even among the BSON types that a DOUBLE or DECIMAL holds, some values do not fit.
     partly = {Kind.DOUBLE: {BsonType.LONG}, Kind.DECIMAL: schema.NUMBERS}.get(type.kind, set())
     unseen = shape.allowed - (holds - partly) - undefined
-    kinds = _kinds(shape, depth, nesting + 1) if _is_mixed(shape, type) else ()
+    kinds = _kinds(shape, depth, nesting + 1) if _is_mixed(shape, type, depth) else ()
     return type.with_decoding(holds=holds, skips=undefined, unseen=unseen, kinds=kinds)
 
 
-def _is_mixed(shape: Shape, type: Type) -> bool:
+def _is_empty(shape: Shape, depth: int) -> bool:
+    """Whether all the values are empty documents, which say nothing about the members of others."""
+    is_document = shape.tags == {BsonType.OBJECT} and depth < MAX_DEPTH
+    return is_document and not (shape.members or shape.values)
+
+
+def _is_mixed(shape: Shape, type: Type, depth: int) -> bool:
     """Whether the type is text or JSON only because no better one holds all the values."""
     if type.kind is Kind.JSON:
-        return shape.tags not in (ValueKind.DOCUMENT.value, ValueKind.ARRAY.value)
+        return _is_empty(shape, depth) or shape.tags not in (
+            ValueKind.DOCUMENT.value,
+            ValueKind.ARRAY.value,
+        )
     return type.name == "VARCHAR" and not shape.tags <= ValueKind.TEXT.value
 
 
@@ -77,6 +90,8 @@ def _of_kind(kind: ValueKind, shape: Shape, depth: int, nesting: int) -> Type:
         if BsonType.DECIMAL not in shape.tags:
             return _DOUBLE
         return schema.decimal(schema.MAX_PRECISION, min(shape.scale, schema.MAX_PRECISION // 2))
+    if kind is ValueKind.DOCUMENT and _is_empty(shape, depth):
+        return schema.map_of(_UNKNOWN)
     if kind in _PLAIN:
         return _PLAIN[kind].holding(shape.tags)
     type = _type(shape, depth, nesting)

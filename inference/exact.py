@@ -1,6 +1,7 @@
 """Exact inference: asks the server for the documents that a shape does not yet describe."""
 
 import re
+from collections.abc import Set
 from typing import Any
 
 from pymongo.errors import OperationFailure
@@ -21,6 +22,7 @@ from mongosql.schema import (
     is_utf8,
     struct,
 )
+from mongosql.sql.text import fold
 
 MISMATCHES_PER_QUERY = 500
 MAX_RULE_FIELDS = 500  # fields; the server's time for $jsonSchema grows with their square
@@ -44,6 +46,13 @@ def learn_everything(reader: wire.CollectionReader, shape: Shape) -> None:
     shape.learn(reader.documents(wire.AggregateRequest([])))
 
 
+def other_types(server: Capabilities, shape: Shape, names: Set[str]) -> dict[str, Any] | None:
+    """A filter for a new type in the fields with these case-folded names, also inside arrays."""
+    if not _can_describe(server, shape):
+        return None
+    return {"$nor": [{"$jsonSchema": _json_schema(shape, 0, names)}]}
+
+
 def _can_describe(server: Capabilities, shape: Shape) -> bool:
     """Whether the server can test its documents against a `$jsonSchema` of the shape."""
     if server.is_encrypted or not server.has(TABLE_SCANS):
@@ -52,7 +61,8 @@ def _can_describe(server: Capabilities, shape: Shape) -> bool:
     return all(len(each) <= MAX_RULE_FIELDS and all(map(is_utf8, each)) for each in keys)
 
 
-def _json_schema(shape: Shape, depth: int) -> dict[str, Any]:
+def _json_schema(shape: Shape, depth: int, names: Set[str] | None = None) -> dict[str, Any]:
+    """With `names`, it allows anything in the members that have other names."""
     # What a validator forbids stays a mismatch, so there is no use in fetching it.
     tolerated = shape.tags | (frozenset(BsonType) - shape.allowed)
     rule: dict[str, Any] = {"bsonType": aliases(tolerated)} if depth else {}
@@ -62,16 +72,19 @@ def _json_schema(shape: Shape, depth: int) -> dict[str, Any]:
     if depth >= MAX_DEPTH:
         return rule
     for key, member in shape.members.items():
-        inner = _json_schema(member, depth + 1)
+        if names is not None and fold(key) not in names:
+            continue
+        inner = _json_schema(member, depth + 1, names)
         if dotted((key,)):
             rule.setdefault("properties", {})[key] = inner
         else:
             rule.setdefault("patternProperties", {})[rf"\A{re.escape(key)}\z"] = inner
-    if BsonType.OBJECT in shape.tags or not depth:
-        values = shape.values and _json_schema(shape.values, depth + 1)
-        rule["additionalProperties"] = values or shape.closed
+    if shape.values:
+        rule["additionalProperties"] = _json_schema(shape.values, depth + 1, names)
+    elif names is None and (BsonType.OBJECT in shape.tags or not depth):
+        rule["additionalProperties"] = shape.closed
     if BsonType.ARRAY in shape.tags:
-        rule["items"] = _json_schema(shape.items or Shape(), depth + 1)
+        rule["items"] = _json_schema(shape.items or Shape(), depth + 1, names)
     return rule
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 from pymongo.errors import OperationFailure
 
+from mongosql.inference.exact import other_types
+from mongosql.inference.shape import Shape
 from mongosql.scan.cursors import wire
 from mongosql.schema import BsonType, Kind, Type, aliases, dotted
 from mongosql.sql.text import fold
@@ -36,7 +38,9 @@ def with_field(reader: wire.CollectionReader, row: Type, name: str, nested: bool
     return _first(reader, exact) or _first(reader, loose)
 
 
-def with_other_types(reader: wire.CollectionReader, row: Type, names: Set[str]) -> list[bytes]:
+def with_other_types(
+    reader: wire.CollectionReader, row: Type, shape: Shape, names: Set[str]
+) -> list[bytes]:
     """A document in which a named field has a type that it has not been seen with.
 
     `names` are case-folded field names.
@@ -51,7 +55,11 @@ def with_other_types(reader: wire.CollectionReader, row: Type, names: Set[str]) 
         for path, tags in seen.items()
         if (others := sorted(set(aliases(BsonType)) - set(aliases(tags))))
     ]
-    return _first(reader, tests[:MAX_PATHS])
+    found = first_match(reader, {"$or": tests[:MAX_PATHS]}) if tests else []
+    # Those tests can use an index, but do not tell a value from an item of an array.
+    if found == [] and (unlike := other_types(reader.capabilities, shape, names)):
+        found = first_match(reader, unlike)
+    return found or []
 
 
 def first_match(reader: wire.CollectionReader, filter: dict[str, Any]) -> list[bytes] | None:

@@ -16,6 +16,7 @@ from mongosql.schema import BsonType, Casts, Field, Kind, Steps, Type
 STORED = "__stored"  # The value's type byte and its BSON.
 SPELLING = "__spelling"  # A scalar as text.
 JSON = "__json"  # Only a field that is returned as JSON has this member.
+ITEMS = "__items"  # The readings of each item, if the items are scalars of one kind.
 FIELD = "__field_"  # With a number, it names a member without values that tells the field.
 
 
@@ -115,6 +116,10 @@ def _readings(mixed: Type, kinds: list[Field], number: int, casts: bool, zone: s
         is_cast = casts and each.type.is_castable
         if each.name != ValueKind.OTHER.member:
             readings[each.name] = each.type.casting() if is_cast else each.type
+    items = readings.get(ValueKind.ARRAY.member)
+    if items and (item := items.element) and item.kind <= Kind.TEXT:
+        only = Field(ValueKind.of_type(item).member, (), item)
+        readings[ITEMS] = replace(items, element=_readings(item, [only], number, casts, zone))
     for kind, otherwise in SPELLED.items():
         own = readings.get(kind.member)
         own = own if own and own.is_castable else otherwise.holding(()).in_zone(zone)

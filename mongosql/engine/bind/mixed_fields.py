@@ -1,6 +1,7 @@
 """Has a query rewritten if it needs some field of several kinds as one kind, and caches that."""
 
-from collections.abc import Hashable, Mapping
+import contextlib
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,14 +10,16 @@ from mongosql.engine.bind.kind_checks import KindChecks
 from mongosql.engine.bind.parsed_query import ParsedQuery, PreparedQuery
 from mongosql.engine.duckdb.scope import DuckDBScope
 from mongosql.engine.kinds.comparisons import spelled_kinds
-from mongosql.engine.kinds.rewrite import rewrite
+from mongosql.engine.kinds.rewrite import MixedField, rewrite
+from mongosql.engine.runtime.replan import Replan, ReplanReason
 from mongosql.engine.sources.mixed_frames import FrameByKind, stored_table
 from mongosql.engine.sources.provider import TableProvider
 from mongosql.pushdown.analysis.parameter_keys import parameter_key
-from mongosql.schema import Table, Type
+from mongosql.schema import Steps, Table, Type
 from mongosql.sql.lifted_literals import is_lifted, with_literals
 from mongosql.sql.names import Name
 from mongosql.sql.statements import Statement
+from mongosql.sql.text import fold
 
 
 class RewrittenQuery(NamedTuple):
@@ -46,20 +49,41 @@ def read_by_kind(
         mixed = {name: FrameByKind(context, native[name], name, rows[name]) for name in frames}
         return {**native, **mixed}
 
-    def open_scope(rows: Mapping[Name, Type]) -> DuckDBScope:
-        scope = DuckDBScope(context.session.duck, attempt.settings)
-        for name in tables:
-            scope.declare(name, rows[name])
-        for name, provider in providers(rows).items():
-            provider.define_view(scope, name, None)
-        return scope
+    @contextlib.contextmanager
+    def open_scope(rows: dict[Name, Type]) -> Iterator[DuckDBScope]:
+        if schemas_decide and all(table.is_small for table in tables.values()):
+            yield context.session.empty_tables.of(rows)
+            return
+        with contextlib.closing(DuckDBScope(context.session.duck, attempt.settings)) as scope:
+            for name in tables:
+                scope.declare(name, rows[name])
+            for name, provider in providers(rows).items():
+                provider.define_view(scope, name, None)
+            yield scope
 
+    def is_used(name: Name, keys: Steps) -> bool:
+        if name in frames or not (query := prepared.query) or name in query.unplanned:
+            return True
+        mentions = zip(query.scopes.refs, query.used_rows, strict=True)
+        used = (f.path for (_, table), row in mentions if table == tables[name] for f in row.fields)
+        return any(keys[: len(path)] == path for path in used)
+
+    def look_for_arrays(field: MixedField) -> None:
+        table = tables.get(field.table)
+        if table and attempt.mismatches.may_restart and (inference := attempt.inference_of(table)):
+            inference.look_for(None, False, {fold(key) for key in field.keys if key})
+            if inference.has_grown:
+                raise Replan(ReplanReason.SCHEMA_WIDENED, table)
+
+    every = {**tables, **frames}
     key = _key(attempt, prepared) if schemas_decide else None
     if key not in prepared.by_kind:
         # Each item of a list may be of another kind.
         has_lists = any(is_lifted(n) and isinstance(v, list) for n, v in parameters.items())
         sql = with_literals(parsed.statement.sql, parameters) if has_lists else parsed.statement.sql
-        query = rewrite(Statement.of(sql), {**tables, **frames}, parameters, choices, open_scope)
+        query = rewrite(
+            Statement.of(sql), every, parameters, choices, open_scope, is_used, look_for_arrays
+        )
         found = query and (query, ParsedQuery(query.statement))
         if key is not None and not (query and has_lists):
             prepared.by_kind[key] = found
@@ -68,7 +92,6 @@ def read_by_kind(
     if not found:
         return None
     query, new = found
-    every = {**tables, **frames}
     attempt.checks = KindChecks(query, every, choices, attempt.providers, attempt.scans)
     read = {name: replace(table, row=query.rows[name]) for name, table in tables.items()}
     return RewrittenQuery(new, read, providers(query.rows))

@@ -18,6 +18,7 @@ _MATCHES = "matches the array itself; write unnest({0}) to test its items"
 # A number as a string plainly spells it, which is without zeros at the end of its fraction.
 _PLAIN_NUMBER = r"regexp_replace($1::VARCHAR, '\.0*$|(\.\d*[1-9])0+$', '\1')"
 _KEY = "__key"  # In place of a member's name: text that is equal for equal values of any kind.
+_FRACTION = "__fraction "  # Likewise, before a type: numbers, and the strings that spell one of it.
 
 
 def spelled_kinds(value: object) -> frozenset[ValueKind]:
@@ -34,13 +35,23 @@ def spelled_kinds(value: object) -> frozenset[ValueKind]:
     )
 
 
-def _member_for(other: Type) -> str:
+def _widest(mixed: Value) -> Value:
+    """With the type of its items if it may be an array, since those include its other values."""
+    return Value(mixed.node, mixed.items().type.element or mixed.type)
+
+
+def _member_for(other: Type, mixed: Value | None = None) -> str:
     """The reading that is compared with a value of the type."""
     kind = ValueKind.of_type(other)
     if Value({}, other).is_mixed:
         return _KEY
     if kind is ValueKind.TEXT:
         return SPELLING
+    if mixed and other.kind in (Kind.DOUBLE, Kind.DECIMAL):
+        widest = _widest(mixed)
+        numbers = {each.reading(ValueKind.NUMBER.member).type.kind for each in (mixed, widest)}
+        if ValueKind.TEXT in widest.kinds and numbers & {Kind.INTEGER, Kind.DECIMAL}:
+            return _FRACTION + other.sql  # Those numbers have too few digits for some strings.
     return kind.spelled_member if other.is_castable else kind.member
 
 
@@ -50,6 +61,12 @@ def equated(mixed: Value, member: str, place: Place) -> Syntax:
         return returned(mixed)
     if member == ValueKind.ARRAY.member:
         return returned(place.of_kind(mixed, ValueKind.ARRAY))
+    if member.startswith(_FRACTION):
+        own = place.read(mixed, ValueKind.NUMBER.spelled_member).node
+        text = place.read(mixed, ValueKind.TEXT.member).node
+        cast = filled(f"TRY_CAST($1 AS {member.removeprefix(_FRACTION)})", text)
+        plain = filled(_PLAIN_NUMBER, cast)
+        return filled("coalesce($1, if($2 = $3, $4, NULL))", own, plain, text, cast)
     if member != _KEY:
         return returned(place.read(mixed, member))
     number = filled(_PLAIN_NUMBER, place.read(mixed, ValueKind.NUMBER.spelled_member).node)
@@ -60,31 +77,36 @@ def equated(mixed: Value, member: str, place: Place) -> Syntax:
 def _operands(mixed: Value, other: Value, place: Place) -> Iterator[tuple[str, Syntax]]:
     """Each reading that the other value may equal, with that value in the form for it."""
     if other.is_mixed:
-        yield _KEY, _unless_in_array(other, _KEY, None, place.at("other"))
+        yield _KEY, _unless_in_array(other, _KEY, None, place.at("other"))[0]
         return
-    yield _member_for(other.type), returned(other)
-    spelled = spelled_kinds(place.constant(other.node)).intersection(mixed.kinds)
-    number = mixed.reading(ValueKind.NUMBER.member).type.kind
+    member = _member_for(other.type, mixed)
+    if member.startswith(_FRACTION) and is_constant(other.node):  # These two can use an index.
+        yield ValueKind.NUMBER.spelled_member, other.node
+        yield ValueKind.TEXT.member, filled(_PLAIN_NUMBER, other.node)
+        return
+    yield member, returned(other)
+    widest = _widest(mixed)
+    spelled = spelled_kinds(place.constant(other.node)).intersection(widest.kinds)
+    number = widest.reading(ValueKind.NUMBER.member).type.kind
     if ValueKind.TIME in spelled:
-        yield ValueKind.TIME.member, other.node
+        time = widest.reading(ValueKind.TIME.member).type
+        yield ValueKind.TIME.member, filled(f"$1::{time.sql}", other.node)
     if ValueKind.NUMBER in spelled and number is not Kind.INTEGER:
         yield ValueKind.NUMBER.member, filled("$1::DOUBLE", other.node)
-    has_fraction = other.type.kind in (Kind.DOUBLE, Kind.DECIMAL)
-    if has_fraction and number in (Kind.INTEGER, Kind.DECIMAL) and ValueKind.TEXT in mixed.kinds:
-        # The field's own numbers have too few digits for some of its strings.
-        yield ValueKind.TEXT.member, filled(_PLAIN_NUMBER, other.node)
 
 
-def _unless_in_array(mixed: Value, member: str, wanted: Syntax | None, place: Place) -> Syntax:
-    """The reading, or an error for an array that holds one of the `wanted` list.
+def _unless_in_array(
+    mixed: Value, member: str, wanted: Syntax | None, place: Place
+) -> tuple[Syntax, list[Syntax]]:
+    """The reading, which fails for an array that holds one of the `wanted`, and any test for that.
 
     Without that list, as for the key of a join, any item of the right kind is a match.
     """
-    reading, items = equated(mixed, member, place), mixed.reading(ValueKind.ARRAY.member)
+    reading, items = equated(mixed, member, place), mixed.items()
     element = Value({}, items.type.element or NULL)
     is_comparable = element.is_mixed or member in (_KEY, *_members_of(element.type))
     if element.type == NULL or not is_comparable or member == ValueKind.ARRAY.member:
-        return reading
+        return reading, []
     read = each_item(items, lambda i: equated(i, member, place) if i.is_mixed else returned(i))
     holds = (
         filled("list_has_any($1, $2)", read, wanted)
@@ -92,22 +114,28 @@ def _unless_in_array(mixed: Value, member: str, wanted: Syntax | None, place: Pl
         else filled("list_count($1) > 0", read)
     )
     if member == _KEY:
-        unfit = filled("$1 AND $2", mixed.is_array(), holds)
-        return place.checked(filled("if($1, NULL, $2)", unfit, reading), mixed, _EQUATES, unfit)
-    return place.checked(reading, mixed, _EQUATES, holds)
+        holds = filled("$1 AND $2", mixed.is_array(), holds)
+        reading = filled("if($1, NULL, $2)", holds, reading)
+    return place.checked(reading, mixed, _EQUATES, holds), [holds]
 
 
 def _members_of(type: Type) -> tuple[str, str]:
     return _member_for(type), ValueKind.of_type(type).member
 
 
-def _or_false(test: Syntax, mixed: Value, known: Sequence[Syntax], place: Place) -> Syntax:
-    """The test, which is false and not NULL for a value of another kind, if all are `known`."""
+def _or_false(
+    test: Syntax, mixed: Value, known: Sequence[Syntax], unfit: Sequence[Syntax], place: Place
+) -> Syntax:
+    """The test, which is false and not NULL for a value of another kind, if all are `known`.
+
+    It stays NULL for a mismatch, which is a value that passes one of the `unfit` tests.
+    """
     if place.is_filter:
         return test
     stored = mixed.reading(STORED).node if mixed.type.field(STORED) else returned(mixed)
-    present = joined("AND", [filled("$1 IS NOT NULL", each) for each in (stored, *known)])
-    return filled("coalesce($1, CASE WHEN $2 THEN false END)", test, present)
+    present = [filled("$1 IS NOT NULL", each) for each in (stored, *known)]
+    fits = [filled("$1 IS NOT TRUE", each) for each in unfit]
+    return filled("coalesce($1, CASE WHEN $2 THEN false END)", test, joined("AND", present + fits))
 
 
 def _is_in(subject: Syntax, operands: Sequence[Syntax]) -> Syntax:
@@ -123,7 +151,7 @@ def equals_any(subject: Value, others: Sequence[Value], place: Place) -> Syntax:
         plain = [returned(other) for other in others if not other.is_mixed]
         return joined("OR", [*tests, _is_in(returned(subject), plain)] if plain else tests)
     by_member: dict[str, list[Syntax]] = {}
-    tests = []
+    tests, unfit = [], []
     for other in map(place.typed, others):
         if other.type == NULL:
             tests.append(filled("$1::BOOLEAN", other.node))
@@ -132,10 +160,12 @@ def equals_any(subject: Value, others: Sequence[Value], place: Place) -> Syntax:
             by_member.setdefault(member, []).append(operand)
     for member, operands in by_member.items():
         wanted = filled(f"[{', '.join(f'${n + 1}' for n in range(len(operands)))}]", *operands)
-        reading = _unless_in_array(subject, member, wanted if is_constant(wanted) else None, place)
+        constants = wanted if is_constant(wanted) else None
+        reading, holds = _unless_in_array(subject, member, constants, place)
+        unfit += holds
         tests.append(_is_in(reading, operands))
     nullable = [o for o in others if o.node["class"] != "CONSTANT" or place.typed(o).type == NULL]
-    return _or_false(joined("OR", tests), subject, list(map(returned, nullable)), place)
+    return _or_false(joined("OR", tests), subject, list(map(returned, nullable)), unfit, place)
 
 
 def contains(items: Value, item: Value, place: Place) -> Syntax:
@@ -143,14 +173,17 @@ def contains(items: Value, item: Value, place: Place) -> Syntax:
     items, item = place.typed(items), place.typed(item)
     element = Value({}, items.type.element or NULL)
     if item.is_mixed:
-        member = _member_for(element.type)
+        member = _member_for(element.type, item)
         listed = (
             each_item(items, lambda i: equated(i, _KEY, place))
             if element.is_mixed
             else returned(items)
         )
-        reading = _unless_in_array(item, member, listed if is_constant(listed) else None, place)
-        return _or_false(filled("list_contains($1, $2)", listed, reading), item, [listed], place)
+        reading, unfit = _unless_in_array(
+            item, member, listed if is_constant(listed) else None, place
+        )
+        found = filled("list_contains($1, $2)", listed, reading)
+        return _or_false(found, item, [listed], unfit, place)
     if not element.is_mixed or item.type == NULL:
         return filled("list_contains($1, $2)", returned(items), returned(item))
 
@@ -169,17 +202,19 @@ def in_subquery(
     subject = place.typed(subject)
     item, kept = returned(column), filled("true")
     if column.is_mixed:
-        item = _unless_in_array(column, _member_for(subject.type), None, place.at("column"))
+        item, _ = _unless_in_array(
+            column, _member_for(subject.type, column), None, place.at("column")
+        )
         kept = filled("$1 IS NOT NULL OR $2 IS NULL", item, returned(column))
     reading = returned(subject)
     if subject.is_mixed:
-        reading = _unless_in_array(subject, _member_for(column.type), None, place)
+        reading, unfit = _unless_in_array(subject, _member_for(column.type, subject), None, place)
     test = filled("$1 IN (SELECT 1)", reading) | {"subquery": {"node": select(item, kept)}}
     if not subject.is_mixed:
         return test
     nulls = select(item, filled("$1 IS NULL", returned(column)))
     has_null = filled("EXISTS (SELECT 1)") | {"subquery": {"node": nulls}}
-    return _or_false(test, subject, [filled("if($1, NULL, true)", has_null)], place)
+    return _or_false(test, subject, [filled("if($1, NULL, true)", has_null)], unfit, place)
 
 
 def in_range(values: Sequence[Value], place: Place) -> list[Syntax]:
@@ -208,8 +243,9 @@ def in_range(values: Sequence[Value], place: Place) -> list[Syntax]:
 
 def matches(subject: Value, test: Callable[[Syntax], Syntax], place: Place) -> Syntax:
     """A test of a mixed value by a pattern, which no document or array passes."""
-    text, items = place.read(subject, SPELLING).node, subject.reading(ValueKind.ARRAY.member)
+    text, items = place.read(subject, SPELLING).node, subject.items()
     element = Value({}, items.type.element or NULL)
+    unfit = []
     if element.is_mixed or (element.type.kind <= Kind.TEXT):
         found = each_item(
             items,
@@ -217,8 +253,9 @@ def matches(subject: Value, test: Callable[[Syntax], Syntax], place: Place) -> S
                 filled("$1::VARCHAR", mapped(item, lambda i: place.read(i, SPELLING).node))
             ),
         )
-        text = place.checked(text, subject, _MATCHES, filled("list_bool_or($1)", found))
-    return _or_false(test(text), subject, [test(filled("''"))], place)
+        unfit.append(filled("list_bool_or($1)", found))
+        text = place.checked(text, subject, _MATCHES, unfit[0])
+    return _or_false(test(text), subject, [test(filled("''"))], unfit, place)
 
 
 def united(values: Sequence[Value], place: Place) -> list[Value]:

@@ -134,7 +134,7 @@ def _extracted(node: Syntax, place: Place) -> Value:
     if isinstance(name, str) and container.type.kind is not Kind.MAP:
         return _members(container, [name], place)
     if container.is_mixed:
-        is_text = {ValueKind.ARRAY, ValueKind.DOCUMENT}.isdisjoint(container.kinds)
+        is_text = not (place.has_arrays(container) or ValueKind.DOCUMENT in container.kinds)
         is_key = place.typed(keys[0]).type.kind is Kind.TEXT
         if is_text and ValueKind.TEXT in container.kinds[:1]:
             container = Value(place.as_text(container))
@@ -152,22 +152,29 @@ def _extracted(node: Syntax, place: Place) -> Value:
 def _conjunction(node: Syntax, place: Place) -> Value:
     """A mismatch in one operand does not count if the others decide the outcome."""
     operator = node["type"].removeprefix("CONJUNCTION_")
-    undecided, unfit = [], []
+    tests, undecided, unfit = [], [], []
     for child in node["children"]:
         conditions: list[Syntax] = []
-        test = condition(child, replace(place, unchecked=conditions), is_filter=False)
+        test = condition(child, replace(place, unchecked=conditions), place.is_filter)
+        tests.append(test)
         passing = (
             "$1 IS NOT TRUE" if operator == "OR" else "$1" if place.is_filter else "$1 IS NOT FALSE"
         )
         undecided.append(joined("OR", [filled(passing, test), *conditions]))
         unfit.append(conditions)
+    if place.unchecked is not None:
+        if any_unfit := [each for conditions in unfit for each in conditions]:
+            place.unchecked.append(joined("AND", [*undecided, joined("OR", any_unfit)]))
+        return Value(joined(operator, tests))
 
     def guarded(at: int, child: Syntax) -> Syntax:
         guards = (*place.guards, *undecided[:at], *undecided[at + 1 :])
         is_join = child["type"] == "COMPARE_EQUAL" and not any(
             map(is_constant, (child["left"], child["right"]))
         )
-        if is_join or not unfit[at]:  # With a guard, DuckDB could not join by hashing.
+        if not unfit[at]:
+            return tests[at]
+        if is_join:  # With a guard, DuckDB could not join by hashing.
             guards = ()
         return condition(child, replace(place, guards=guards), place.is_filter)
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 from mongosql import schema
 from mongosql.engine.kinds import comparisons
 from mongosql.engine.kinds.places import Place
-from mongosql.engine.kinds.values import Value, mapped, returned, without_kinds
-from mongosql.kinds import ValueKind
+from mongosql.engine.kinds.values import NULL, Value, mapped, returned, without_kinds
+from mongosql.kinds import ITEMS, ValueKind
 from mongosql.schema import Kind
 from mongosql.sql import syntax
 from mongosql.sql.query_tree import filled
@@ -100,8 +100,10 @@ def call_with(call: Syntax, values: Sequence[Value], place: Place) -> Value:
         equal = comparisons.equals_any(first, values[1:], replace(place, is_filter=True))
         return first._replace(node=filled("CASE WHEN $1 THEN NULL ELSE $2 END", equal, first.node))
     if name in _CONTAINS and len(values) == 2:
-        is_list = name != "contains" or ValueKind.ARRAY in first.kinds
+        is_list = name != "contains" or place.has_arrays(first)
         items = place.as_list(first) if first.is_mixed and is_list else place.typed(first)
+        if items.type.element and first.is_mixed and not values[1].is_mixed:
+            items = _comparable(first, items, place.typed(values[1]))
         if items.type.kind is Kind.LIST:
             return Value(comparisons.contains(items, values[1], place))
     if name in _APPENDING:
@@ -119,6 +121,17 @@ def call_with(call: Syntax, values: Sequence[Value], place: Place) -> Value:
         items = place.typed(Value(new["arguments"][0]["expression"]))
         return Value(new, items.type.element or items.type)
     return place.typed(Value(new)) if keeps_kinds else Value(new)
+
+
+def _comparable(mixed: Value, items: Value, wanted: Value) -> Value:
+    """The list reading in a form in which DuckDB can look for a value of any kind."""
+    element = Value(items.node, items.type.element or NULL)
+    is_alike = ValueKind.of_type(element.type) is ValueKind.of_type(wanted.type)
+    if is_alike or element.is_mixed or wanted.type == NULL:
+        return items
+    if mixed.type.field(ITEMS):
+        return mixed.items()
+    return Value(filled("if($1 IS NULL, NULL, [])", items.node), schema.list_of(wanted.type))
 
 
 def _pattern(call: Syntax, values: Sequence[Value], place: Place) -> Syntax:

@@ -32,6 +32,7 @@ class Rewriting:
     field_names: Sequence[str]  # By their numbers.
     has_pivot: bool
     read_fields: set[int] = field(default_factory=set)  # Those that some use needs as a kind.
+    thought_scalar: set[int] = field(default_factory=set)  # An array would change some use.
     checks: dict[int, Check] = field(default_factory=dict)
 
 
@@ -91,10 +92,18 @@ class Place:
     def of_kind(self, mixed: Value, kind: ValueKind) -> Value:
         value = self.read(mixed, kind.member)
         if value.type == NULL and (usual := _USUAL_TYPES.get(kind)):
-            return Value(filled(f"NULL::{usual.sql}"), usual)
+            # A constant would let a filter drop the values of this kind that no scan has met yet.
+            stored = mixed.reading(STORED).node
+            return Value(filled(f"if($1 IS NULL, NULL::{usual.sql}, NULL)", stored), usual)
         if kind is ValueKind.ARRAY:
             return value._replace(node=filled("if($1, $2, NULL)", mixed.is_array(), value.node))
         return value
+
+    def has_arrays(self, mixed: Value) -> bool:
+        """For a use that means one thing for text and another for a list, such as a subscript."""
+        if ValueKind.ARRAY not in mixed.kinds:
+            self.rewriting.thought_scalar.update(mixed.fields)
+        return ValueKind.ARRAY in mixed.kinds
 
     def as_list(self, mixed: Value) -> Value:
         items = self.read(mixed, ValueKind.ARRAY.member)

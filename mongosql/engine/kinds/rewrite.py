@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from mongosql import schema
@@ -47,17 +48,22 @@ def rewrite(
     tables: Mapping[Name, Table],
     parameters: Mapping[str, Any],
     choices: KindChoices,
-    open_scope: Callable[[Mapping[Name, Type]], DuckDBScope],
+    open_scope: Callable[[dict[Name, Type]], AbstractContextManager[DuckDBScope]],
+    is_used: Callable[[Name, Steps], bool],
+    look_for_arrays: Callable[[MixedField], None],
 ) -> KindQuery | None:
     """None if the query only takes its mixed fields as they are returned.
 
-    `open_scope` gives a DuckDB in which the tables have certain row types.
+    `open_scope` gives a DuckDB in which the tables have certain row types. `look_for_arrays`
+    raises if a field has arrays that its schema lacks.
     """
     numbers: dict[tuple[Name, Steps], int] = {}
     fields: list[MixedField] = []
 
     def rows_with(wanted: Collection[int] | None) -> dict[Name, Type]:
         def number_of(table: Name, keys: Steps, type: Type) -> int | None:
+            if not is_used(table, keys):
+                return None
             if (table, keys) not in numbers:
                 numbers[table, keys] = len(fields)
                 fields.append(MixedField(table, keys, type))
@@ -69,12 +75,11 @@ def rewrite(
             for name, table in tables.items()
         }
 
-    def attempt(rows: dict[Name, Type]) -> tuple[Syntax, Rewriting]:
+    def attempt(duck: DuckDBScope) -> tuple[Syntax, Rewriting]:
         tree = query_tree.read(statement.sql)
         has_pivot = any("pivots" in node for node in syntax.nodes(tree))
         names = list(map(str, fields))
         rewriting = Rewriting(rewritten, rewritten_query, choices, parameters, names, has_pivot)
-        duck = open_scope(rows)
 
         @functools.cache
         def columns(sql: str) -> Type:
@@ -90,14 +95,16 @@ def rewrite(
                 "An expression on a field of several kinds is nested too deeply; declare the"
                 " field's type in a mapping."
             ) from None
-        finally:
-            duck.close()
 
     rows = rows_with(None)
-    tree, rewriting = attempt(rows)
+    with open_scope(rows) as duck:
+        tree, rewriting = attempt(duck)
+    for number in rewriting.thought_scalar:
+        look_for_arrays(fields[number])
     if not rewriting.read_fields:
         return None
     if len(rewriting.read_fields) < len(fields):
         rows = rows_with(rewriting.read_fields)
-        tree, rewriting = attempt(rows)
+        with open_scope(rows) as duck:
+            tree, rewriting = attempt(duck)
     return KindQuery(query_tree.write(tree), rows, fields, rewriting.checks)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from mongosql import kinds, schema
-from mongosql.kinds import FIELD, JSON, SPELLING, STORED, ValueKind
+from mongosql.kinds import FIELD, ITEMS, JSON, SPELLING, STORED, ValueKind
 from mongosql.schema import BsonType, Kind, Type
 from mongosql.sql import syntax
 from mongosql.sql.query_tree import filled
@@ -54,6 +54,10 @@ class Value(NamedTuple):
     def reading(self, name: str) -> Value:
         """A member of a mixed value, or NULL if the value cannot have such a reading."""
         return self.member(name) if self.type.field(name) else Value(filled("NULL"))
+
+    def items(self) -> Value:
+        """The list reading of a mixed value, in which a scalar can be read as any kind."""
+        return self.reading(ITEMS if self.type.field(ITEMS) else ValueKind.ARRAY.member)
 
     def is_array(self) -> Syntax:
         return filled(f"$1[1:1] = {_tag(BsonType.ARRAY)}", self.reading(STORED).node)

@@ -209,7 +209,8 @@ class CollectionInference(SchemaInference):
             if self.schema.blank and self._table.source.pipeline and not self._table.source.members:
                 self.widen([bson.encode({field: None})])  # No hit has it, and none lacks it.
         if not self.has_grown and (is_member or not field):
-            self.widen(search.with_other_types(self._reader, self._table.row, mentioned))
+            row, shape = self._table.row, self.schema.shape
+            self.widen(search.with_other_types(self._reader, row, shape, mentioned))
 
     def _places(self, field: str) -> Iterator[wire.CollectionReader]:
         """Where to look for a field: in the table, then in what its pipeline has filtered out."""

@@ -50,6 +50,10 @@ class Use(Case):
     def kinds(self, term):
         return sorted(set(map(kind, term.values(self.documents))) - {None})
 
+    def looks_like_text(self, term):
+        """IN and a subscript take a VARCHAR column as text until a scan has met another kind."""
+        return set(map(kind, term.values(self.sampled))) <= {"text", None}
+
     def member(self, term, name):
         def values(rows):
             return [each.get(name) for each in term.values(rows) if kind(each) == "document"]
@@ -74,7 +78,7 @@ class Use(Case):
         inside = [self.member(field("payload"), "v"), self.member(self.item(field("items")), "v")]
         term = self.mixed([field("v"), field("v"), field("w"), *inside])
         deeper = [self.member(term, "a")]
-        if "array" in self.kinds(term):
+        if "array" in self.kinds(term) and not self.looks_like_text(term):
             deeper.append(self.item(term, self.pick([1, 1, 2])))
         return self.mixed([term, term, term, *deeper])
 
@@ -129,11 +133,12 @@ class Use(Case):
         return self.use(sql, term, lambda v: oracle.as_kind(v, wanted, lambda v: compare(v, bound)))
 
     def contains(self, term):
-        kinds = [each for each in self.kinds(self.item(term)) if each in CONSTANTS]
-        if "array" not in self.kinds(term) or not kinds:
+        if "array" not in self.kinds(term):
             return self.equality(term)
-        wanted = self.pick(CONSTANTS[self.pick(kinds)])
-        form = self.pick(["{1} IN {0}", "list_contains({0}, {1})"])
+        wanted = self.value_for(self.item(term))
+        form = self.pick(
+            ["list_contains({0}, {1})", "{1} IN {0}"][: 2 - self.looks_like_text(term)]
+        )
 
         def test(value):
             items = oracle.as_list(value)
@@ -293,7 +298,9 @@ class Use(Case):
 
     def aggregated(self):
         function, by_type = self.pick([min, max, sum]), self.chance.random() < 0.3
-        for pairs in self.of_one_kind({"number", "boolean"} if function is sum else {*events.KINDS}):
+        for pairs in self.of_one_kind(
+            {"number", "boolean"} if function is sum else {*events.KINDS}
+        ):
             groups = {} if by_type else {"all": []}
             for row, value in pairs:
                 values = groups.setdefault(row["type"] if by_type else "all", [])
@@ -328,7 +335,9 @@ class Use(Case):
             marks = {id: mark for id, mark in marks.items() if id not in {r["_id"] for r in rows}}
             self.spell("DELETE FROM t{where}")
         else:
-            doubled = self.use("@ * 2", self.x, lambda v: oracle.as_kind(v, "number", (2.0).__mul__))
+            doubled = self.use(
+                "@ * 2", self.x, lambda v: oracle.as_kind(v, "number", (2.0).__mul__)
+            )
             value = self.pick([Term("1.5", lambda row: 1.5), doubled])
             marks |= {row["_id"]: mark for row, mark in self.each(value, rows)}
             self.spell(f"UPDATE t SET mark = {value.sql}{{where}}")
@@ -344,7 +353,9 @@ class Events:
         self.chance = chance
         self.is_whole = chance.random() < 0.55
         self.documents = events.draw(chance, self.is_whole)
-        self.sampled = [d for d in self.documents if self.is_whole or d["_id"] in events.SAMPLED_IDS]
+        self.sampled = [
+            d for d in self.documents if self.is_whole or d["_id"] in events.SAMPLED_IDS
+        ]
         self.options = {"on_mismatch": chance.choice(["error", "error", "null"])}
         self.options |= {} if self.is_whole else {"sample_size": 2}
         self.setup = []

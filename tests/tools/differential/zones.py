@@ -3,7 +3,7 @@
 import contextlib
 import operator
 from collections import Counter
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 from differential.cases import RANGES, Case, NoAnswer
@@ -15,7 +15,14 @@ ZONES = [
 MAPPING = """CREATE TEMPORARY MAPPING t (*, wall TIMESTAMP, instant TIMESTAMPTZ,
     seconds TIMESTAMP EPOCH SECONDS, millis TIMESTAMPTZ EPOCH MILLISECONDS)"""
 # Whether each column is an instant. `seen` is inferred, and so is `v`, which also holds text.
-COLUMNS = {"seen": True, "v": True, "instant": True, "millis": True, "wall": False, "seconds": False}
+COLUMNS = {
+    "seen": True,
+    "v": True,
+    "instant": True,
+    "millis": True,
+    "wall": False,
+    "seconds": False,
+}
 COMPARISONS = RANGES | {"=": operator.eq, "<>": operator.ne}
 STARTS = {"month": 1, "day": 1, "hour": 0, "minute": 0, "second": 0, "microsecond": 0}
 UNITS = ["year", "month", "day", "hour"]
@@ -60,7 +67,9 @@ class LocalTime(Case):
         starts = dict(list(STARTS.items())[UNITS.index(unit) :])
         if not value.tzinfo:
             return value.replace(**starts)
-        return value.astimezone(self.zone).replace(**starts).astimezone(UTC)
+        start = value.astimezone(self.zone).replace(**starts)
+        # Of the two instants for a repeated or a skipped time, DuckDB takes the later.
+        return max(start.replace(fold=n).astimezone(UTC) for n in (0, 1))
 
     def term(self):
         """The SQL of a function of the column `@`, and that function."""
