@@ -45,6 +45,7 @@ class KindChecks:
         for number, check in self._query.checks.items():
             if self._reads_null(check):
                 self._choices.nulled.add(number)
+                self._choices.is_final = True
                 field = self._query.fields[check.fields[0]]
                 self._choices.notice = f'Values of "{field}" that do not fit are read as NULL.'
         if not self._choices.nulled.isdisjoint(self._query.checks):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -45,11 +47,20 @@ class KindChoices:
     met: dict[int, tuple[ValueKind, ...]] = field(default_factory=dict)  # The chosen one first.
     failures: dict[tuple[int, ValueKind], Failure] = field(default_factory=dict)
     nulled: set[int] = field(default_factory=set)  # Checks that are off, for on_mismatch="null".
+    is_final: bool = False  # The query cannot start again to take another kind.
     notice: str = ""  # About the first value that was read as NULL.
 
     @property
     def key(self) -> tuple[object, ...]:
-        return *self.met.items(), *sorted(self.nulled)
+        return *self.met.items(), *sorted(self.nulled), self.is_final
+
+    def rivals(self, number: int, candidates: Sequence[ValueKind]) -> Sequence[ValueKind]:
+        """For a check that is off: the kinds that the use would take instead if they got there."""
+        if self.is_final or number not in self.nulled:
+            return ()
+        if number not in self.met:
+            return candidates[1:]
+        return list(itertools.takewhile(lambda kind: kind is not self.met[number][0], candidates))
 
     def rarest(self, failure: Failure, check: Check) -> Failure:
         """Of the values that a use has met, the one that its error should name."""

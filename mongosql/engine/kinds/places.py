@@ -122,10 +122,15 @@ class Place:
 
     def as_one_of(self, mixed: Value, candidates: Sequence[ValueKind]) -> Syntax:
         """The value as the one kind among the candidates that the rows here have."""
-        [kind, *_] = self.rewriting.choices.met.get(self._number(), candidates)
+        choices, number = self.rewriting.choices, self._number()
+        [kind, *_] = choices.met.get(number, candidates)
         reading = self.at(kind).ordered(self.of_kind(mixed, kind))
         wanted = "values of one kind" if candidates[1:] else f"the kind {kind}"
-        return self.checked(reading, mixed, f"needs {wanted}", candidates=candidates)
+        unfit = None
+        if rivals := choices.rivals(number, candidates):
+            found = (filled("$1 IS NOT NULL", self.of_kind(mixed, each).node) for each in rivals)
+            unfit = joined("OR", list(found))
+        return self.checked(reading, mixed, f"needs {wanted}", unfit, candidates)
 
     def ordered(self, value: Value) -> Syntax:
         """The value in a form in which it can be ordered."""
@@ -152,7 +157,9 @@ class Place:
         unfit = unfit or filled("$1 IS NOT NULL", stored)
         if self.unchecked is not None:
             self.unchecked.append(filled("$1 IS NULL AND $2", reading, unfit))
-        if self.unchecked is not None or number in self.rewriting.choices.nulled:
+        choices = self.rewriting.choices
+        is_off = number in choices.nulled and not choices.rivals(number, candidates)
+        if self.unchecked is not None or is_off:
             return reading
         before = self.rewriting.checks.get(number)
         fields = dict.fromkeys((*(before.fields if before else ()), *mixed.fields))

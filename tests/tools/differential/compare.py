@@ -93,16 +93,11 @@ class Arena:
             name: tables.load(chance, self.database, name, self.oddity if name == odd else None)
             for name in "tu"
         }
-        self.odd = self.tables[odd]
         self.usual = self._duck(lambda table: table.usual)
-        self.readings = [
-            self._duck(lambda table, reading=reading: table.read_as(*reading))
-            for reading in (self.oddity.readings if self.oddity else ())
-        ]
-        if self.oddity and self.oddity.widens:
-            self.widened = self._duck(
-                lambda table: table.read_as(*self.oddity.readings[0], odd_rows=False)
-            )
+        self.whole = self.usual
+        if oddity := self.oddity:
+            self.whole = self._duck(lambda table: table.read_as(*oddity.reading))
+            self.widened = self._duck(lambda table: table.read_as(*oddity.reading, odd_rows=False))
         self.cache = stack.enter_context(tempfile.TemporaryDirectory())
         self.used = {mode: stack.enter_context(self.connect(mode)) for mode in MODES}
         for name in self.tables:  # Or the sample has met an odd document.
@@ -218,7 +213,6 @@ class Arena:
 
     def _write_faults(self, write, tally):
         """Each spelling must store DuckDB's values, keep those that it moves, and store one BSON."""
-        ducks = self.readings or [self.usual]
         own, other = (
             dict(row[:2] for row in self.usual.sql(f"DESCRIBE {n}").fetchall())
             for n in ("t", write.table)
@@ -227,10 +221,10 @@ class Arena:
         converted = {name for name in own if own[name] != other[name]}
         if "onMismatch" in str(self.tables[write.table].setup):
             converted = set(own)
-        expected = [rows for duck in ducks if (rows := _rows(duck, write, declared)) is not None]
-        if not expected or _rows(self.usual, write, own) is None:
+        expected = _rows(self.whole, write, declared)
+        if expected is None or _rows(self.usual, write, own) is None:
             return None  # DuckDB would refuse to compute a value, or to store it in its column.
-        if any(type(v) is int and not -(2**63) <= v < 2**63 for row in expected[0] for v in row):
+        if any(type(v) is int and not -(2**63) <= v < 2**63 for row in expected for v in row):
             return None  # BSON has no such integer.
         collection = self.database.t
         before, sources = (writes.documents(self.database[name]) for name in ("t", write.table))
@@ -261,16 +255,13 @@ class Arena:
         for name, after in outcomes.items():
             differences = list(writes.differences(after, outcomes[first]))
             # A new number is a double on a connection that has seen the odd document's double.
-            wider = self.oddity.field if self.oddity and self.oddity.widens else None
+            wider = self.oddity and self.oddity.field
             if others := [each for each in differences if each[1] != wider]:
                 found.append(f"{name}: differs from {first} in {others[0]}")
             elif differences or name == first:
                 tally["changed by the wider type alone"] += bool(differences)
-                each = (
-                    writes.faults(write, r, before, sources, after, _is_alike, converted)
-                    for r in expected
-                )
-                found += [f"{name}: {fault}" for fault in min(map(list, each), key=len)[:3]]
+                wrong = writes.faults(write, expected, before, sources, after, _is_alike, converted)
+                found += [f"{name}: {fault}" for fault in itertools.islice(wrong, 3)]
         tally["writes"] += 1
         return found
 
@@ -283,17 +274,12 @@ class Arena:
     def _right_answers(self, query, usual):
         if not self.oddity:
             return [usual]
-        right = [found for duck in self.readings if (found := duckdbs(duck, query))]
-        if self.oddity.widens and right:
-            # The column keeps its type as long as no odd document counts.
-            without = duckdbs(self.widened, query)
-            if without and same_rows(without.rows, right[0].rows, query.ordered):
-                return [*right, usual]
-        # A stray is not NULL, which only its reading as text shows, and that may not bind.
-        field = self.oddity.field
-        asks_for_null = re.search(rf"{field} IS NULL|NOT \(.*{field} IS NOT NULL", query.sql)
-        is_left_out = asks_for_null and len(right) == 1
-        return [*right, usual] if is_left_out and not self.oddity.widens else right
+        if not (whole := duckdbs(self.whole, query)):
+            return []
+        # The column keeps its type as long as no odd document counts.
+        without = duckdbs(self.widened, query)
+        is_unaffected = without and same_rows(without.rows, whole.rows, query.ordered)
+        return [whole, usual] if is_unaffected else [whole]
 
     def _agree(self, left, right, usual, query):
         """Only an odd document may change a column's type, or add a column."""
@@ -309,12 +295,6 @@ class Arena:
             return "DuckDB cannot make a macro of it"
         if not isinstance(error, mongosql.DataError):
             return None
-        if self.oddity and not self.oddity.widens:
-            named = [
-                f'"{self.oddity.field}" of the document with _id {n} ' for n in self.odd.odd_ids
-            ]
-            if any(name in str(error) for name in named):
-                return "refused for an odd document"
         # The plan decides which rows an expression meets before a filter drops them.
         if isinstance(error.__cause__, duckdb.DataError) and self._can_fail(query):
             return "failed on a row that another plan drops"
@@ -332,7 +312,7 @@ class Arena:
         """Whether DuckDB fails to compute some part of the query on some row of the tables."""
         return any(
             _fails(duck, f"SELECT count({part}) FROM {source}", query.parameters)
-            for duck in [self.usual, *self.readings]
+            for duck in (self.usual, self.whole)
             for part, source in query.parts()
         )
 

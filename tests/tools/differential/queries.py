@@ -12,7 +12,7 @@ COLUMNS = {
     "int": ["n", "n", "i", "st.p", "_id"],
     "double": ["x", "x", "y"],
     "decimal": ["d", "d", "e"],
-    "text": ["s", "s", "w", "w", "st.q", "m"],
+    "text": ["s", "s", "w", "w", "st.q"],
     "id": ["o", "os"],
     "bool": ["b"],
     "time": ["ts"],

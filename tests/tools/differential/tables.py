@@ -117,7 +117,6 @@ def row_kind(chance, wild=False):
     decimals = [*((Decimal128(d), Decimal(d)) for d in DECIMALS), (2, Decimal(2))]
     whole = [(Decimal128(str(n)), Decimal(n)) for n in (0, 1, 2, 3, -1)]
     ids = [(value, str(value)) for value in IDS]
-    mixed = [(1, "1"), (1.0, "1.0"), (2.5, "2.5"), (True, "true"), *same(["1", "a", "true", "1.0"])]
     anything = [1, "a", [1, 2], [], [None], {"k": 1}, [[1]], True]
     as_json = [(value, json.dumps(value, separators=(",", ":"))) for value in anything]
     return Document(
@@ -132,7 +131,6 @@ def row_kind(chance, wild=False):
             "w": Scalar("VARCHAR", pa.string(), same(["a", "A", "á", "b", "ab"])),
             "o": Scalar("VARCHAR", pa.string(), ids),
             "os": Scalar("VARCHAR", pa.string(), [*ids, *same([str(IDS[1]), str(IDS[3]), "a"])]),
-            "m": Scalar("VARCHAR", pa.string(), mixed),
             "b": Scalar("BOOLEAN", pa.bool_(), same([True, False])),
             "ts": Scalar("TIMESTAMP", pa.timestamp("us"), same(TIMES)),
             "g": Scalar("UUID", pa.string(), [(Binary.from_uuid(u), str(u)) for u in UUIDS]),

@@ -30,7 +30,7 @@ class Write(Query):
         return [self.update, self.update, self.insert, self.upsert]
 
     def _draw(self, table, id):
-        names = [*KIND_OF, *CONTAINERS, "m", "os", "n", *filter(KIND_OF.get, self.focus[1:])]
+        names = [*KIND_OF, *CONTAINERS, "os", "n", *filter(KIND_OF.get, self.focus[1:])]
         self.columns = list(dict.fromkeys(self.chance.sample(names, self.chance.randint(1, 3))))
         self.table = table
         self.moved_if = {}  # For a value that stays in its own column: in which rows it does.
@@ -61,7 +61,7 @@ class Write(Query):
         if form in ("computed", "constant") and column in BUILT:
             return self.pick(BUILT[column])
         # A constant of another type would cast the stored value, which makes it a new one.
-        other = {"m": "'1'", "os": f"'{'01' * 12}'", "n": "2", "s": "'a'"}.get(column, "NULL")
+        other = {"os": f"'{'01' * 12}'", "n": "2", "s": "'a'"}.get(column, "NULL")
         if form == "case":
             self.moved_if[column] = test = self.test(["a."], 0)
             return f"CASE WHEN {test} THEN {own} ELSE {other} END"

@@ -1,0 +1,94 @@
+"""Uses of a field of several kinds that the polymorphic differential has found to be wrong."""
+
+from datetime import datetime
+
+import pytest
+from odd_documents import RARE, fill, outcome
+
+import mongosql
+
+DAY = datetime(2024, 3, 1)
+
+
+def store(db, *values):
+    db.t.insert_many({"_id": id, "v": value} for id, value in enumerate(values))
+
+
+def ids(con, where, tables="t"):
+    return sorted(id for (id,) in outcome(con, f"SELECT t._id FROM {tables} WHERE {where}")[0])
+
+
+@pytest.mark.parametrize("test", ["v NOT LIKE 'r%'", "v <> 'red'", "v NOT IN ('red', 'x')"])
+def test_a_mismatch_that_reads_as_null_passes_no_negated_test(db, connect, mode, test):
+    store(db, "blue", ["red"], ["green"])
+    assert ids(connect(on_mismatch="null", pushdown=mode), test) == [0, 2]
+
+
+def test_a_condition_that_is_decided_makes_no_other_mismatch_count(db, connect):
+    db.t.insert_many([{"_id": 0, "k": 1, "v": 5, "w": 5}, {"_id": 1, "k": 2, "v": "a", "w": "a"}])
+    assert ids(connect(pushdown="off"), "((k = 1 AND v > 1) OR k = 3) AND w > 1") == [0]
+
+
+@pytest.mark.parametrize("key", ["d", "d::DECIMAL(9, 2)"])
+def test_a_string_spells_a_fraction_among_integers(db, connect, mode, key):
+    store(db, 12, "12.5", "12.50", "12.501", 13)
+    db.u.insert_many([{"d": 12.5}, {"d": 13.0}])
+    con = connect(pushdown=mode)
+    assert ids(con, f"v IN (SELECT {key} FROM u)") == ids(con, f"v = {key}", "t, u") == [1, 4]
+
+
+@pytest.mark.parametrize(
+    ("values", "test"),
+    [
+        (["a", [25.0]], "v <> '25'"),
+        (["a", ["12.5"]], "v <> 12.5"),
+        ([DAY, [DAY]], "v IN ('2024-03-01', 'a')"),
+        ([0.5, [25]], "v LIKE '25'"),
+    ],
+)
+def test_an_array_holds_a_match_by_the_rules_for_a_scalar(db, connect, values, test):
+    store(db, *values)
+    with pytest.raises(mongosql.DataError, match="the array itself"):
+        ids(connect(pushdown="off"), test)
+
+
+@pytest.mark.parametrize(
+    ("values", "test", "found"),
+    [
+        (["a", ["12.5", "b"]], "12.5 IN v", [1]),
+        ([1, [2]], "'red' NOT IN v", [0, 1]),
+        ([{"a": 1}, [{"a": 2}], None], "1 NOT IN v", [0, 1]),
+    ],
+)
+def test_a_list_can_be_searched_for_another_kind(db, connect, mode, values, test, found):
+    store(db, *values)
+    assert ids(connect(pushdown=mode), test) == found
+
+
+def test_the_commonest_kind_is_kept_though_two_others_come_first(db, connect):
+    store(db, "a", True, 1, 2, 3)
+    assert outcome(connect(on_mismatch="null"), "SELECT max(v) FROM t")[0] == [(3,)]
+
+
+def test_a_range_finds_a_kind_that_no_scan_has_met(db, sampling, mode):
+    fill(db.t, lambda n: {"k": 0, "v": n if n % 2 else "a"}, {"k": 1, "v": DAY})
+    assert ids(sampling(pushdown=mode), "k = 1 AND v > TIMESTAMP '2024-01-01'") == [RARE]
+
+
+def test_in_takes_a_list_if_only_rows_that_are_not_read_have_arrays(db, sampling, mode):
+    fill(db.t, lambda n: {"k": 0, "v": n if n % 2 else "darkred"}, {"k": 1, "v": ["red"]})
+    assert ids(sampling(pushdown=mode), "k = 0 AND 'red' IN v") == []
+
+
+def test_a_scalar_is_found_where_the_sample_has_arrays_of_its_type(db, sampling, mode):
+    fill(db.t, {"k": 0, "items": [{"v": [1]}]}, {"k": 1, "items": [{"v": 5}]})
+    sql = "SELECT sum(items[1].v) FROM t WHERE k = 1"
+    assert outcome(sampling(pushdown=mode), sql)[0] == [(5,)]
+
+
+@pytest.mark.parametrize("usual", [{"v": {}}, lambda n: {"v": {} if n % 2 else "none"}])
+def test_members_are_learned_where_the_sample_has_empty_documents(db, sampling, mode, usual):
+    fill(db.t, usual, {"v": {"n": 9.4, "s": "red"}})
+    assert ids(sampling(pushdown=mode), "v.n > 9") == [RARE]
+    assert ids(sampling(pushdown=mode), "upper(v.s) = 'RED'") == [RARE]
+    assert ids(sampling(pushdown=mode), "v.n = 9.4") == [RARE]
