@@ -82,6 +82,10 @@ def has_mixed(type: Type) -> bool:
     return any(inner.decoding.kinds for inner in type.walk())
 
 
+def is_reading(type: Type) -> bool:
+    return BsonType.NULL in type.decoding.skips
+
+
 def by_kind(
     row: Type, number_of: Callable[[Steps, Type], int | None], casts: bool = False, zone: str = ""
 ) -> Type:

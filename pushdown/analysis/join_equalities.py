@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from sqlglot import exp
 
+from mongosql.kinds import is_reading
 from mongosql.pushdown.analysis.column_names import ColumnResolver, Unresolved
 from mongosql.pushdown.analysis.expr_builder import ExprBuilder
 from mongosql.pushdown.analysis.expressions import ColumnRef, Expr, FunctionCall, Reach
@@ -25,7 +26,7 @@ def find_join_equalities(
         for left, right in pairs
         if isinstance(left, ColumnRef) and isinstance(right, ColumnRef) and left.ref != right.ref
         for source, target in [(left, right), (right, left)]
-        if target.reach is not Reach.NONE
+        if target.reach is not Reach.NONE and not _may_hide_kinds(source, target)
     ]
     found = list(dict.fromkeys(direct))
     if len(found) > MAX_CHAINED:
@@ -37,6 +38,11 @@ def find_join_equalities(
             if start == middle and target.ref != source.ref and (source, target) not in found:
                 found.append((source, target))
     return found
+
+
+def _may_hide_kinds(source: ColumnRef, target: ColumnRef) -> bool:
+    """One reading of a mixed field lacks the keys that would match the target's unseen kinds."""
+    return is_reading(source.type) and bool(target.type.decoding.unseen)
 
 
 def _pairs(conjunct: Conjunct, names: ColumnResolver, conditions: Conditions) -> Iterator[Pair]:

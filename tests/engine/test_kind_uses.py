@@ -92,3 +92,15 @@ def test_members_are_learned_where_the_sample_has_empty_documents(db, sampling, 
     assert ids(sampling(pushdown=mode), "v.n > 9") == [RARE]
     assert ids(sampling(pushdown=mode), "upper(v.s) = 'RED'") == [RARE]
     assert ids(sampling(pushdown=mode), "v.n = 9.4") == [RARE]
+
+
+def test_a_join_finds_a_kind_that_only_the_other_sample_has(db, sampling, mode):
+    fill(db.t, {"v": DAY}, {"v": "red"})
+    db.u.insert_many([{"k": datetime(2020, 1, 1)}, {"k": "red"}])
+    assert ids(sampling(pushdown=mode), "v = k", "t, u") == [RARE]
+
+
+def test_unnest_finds_the_arrays_among_sampled_documents(db, sampling, mode):
+    fill(db.t, {"k": 0, "v": {"a": 1}}, {"k": 1, "v": [{"a": 2}, {"a": 3}]})
+    sql = "SELECT sum(x.a) FROM (SELECT unnest(v) AS x FROM t WHERE k = 1) WHERE x IS NOT NULL"
+    assert outcome(sampling(pushdown=mode), sql)[0] == [(5,)]

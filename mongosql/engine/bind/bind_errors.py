@@ -66,7 +66,9 @@ def explain_failure(
         column = next(lacking, None)
     wanted = column or member or qualifier
     search(statement, tables, inference_of, wanted, bool(member))
-    if qualifier and not column:
+    # The unnest of a STRUCT gives its members, and no column by the name that a list's would have.
+    unnests = column and any(fold(name[-1]) == "unnest" for name in names)
+    if unnests or (qualifier and not column):
         search(statement, tables, inference_of)
     if not (name := column or member):
         raise error
