@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -49,13 +50,14 @@ class KindChoices:
     failures: dict[tuple[int, ValueKind], Failure] = field(default_factory=dict)
     _first: dict[int, ValueKind] = field(default_factory=dict)  # The kind that was tried first.
     nulled: set[int] = field(default_factory=set)  # Checks that are off, for on_mismatch="null".
+    is_final: bool = False  # The query cannot start again to take another kind.
     notice: str = ""  # About the first value that was read as NULL.
     has_options: bool = False  # Some use could take one of several kinds.
     unbound: int = 0  # How often the query could not be bound with the kinds that were chosen.
 
     @property
     def key(self) -> tuple[object, ...]:
-        return self.unbound, *self.met.items(), *sorted(self.nulled)
+        return self.unbound, *self.met.items(), *sorted(self.nulled), self.is_final
 
     def preferred(self, candidates: Sequence[ValueKind]) -> list[ValueKind]:
         """The kinds that a use can take, in the order in which they are tried."""
@@ -72,6 +74,14 @@ class KindChoices:
             return False
         self.unbound += 1
         return True
+
+    def rivals(self, number: int, candidates: Sequence[ValueKind]) -> Sequence[ValueKind]:
+        """For a check that is off: the kinds that the use would take instead if they got there."""
+        if self.is_final or number not in self.nulled:
+            return ()
+        if number not in self.met:
+            return candidates[1:]
+        return list(itertools.takewhile(lambda kind: kind is not self.met[number][0], candidates))
 
     def rarest(self, failure: Failure, check: Check) -> Failure:
         """Of the values that a use has met, the one that its error should name."""

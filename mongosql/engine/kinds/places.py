@@ -32,6 +32,7 @@ class Rewriting:
     field_names: Sequence[str]  # By their numbers.
     has_pivot: bool
     read_fields: set[int] = field(default_factory=set)  # Those that some use needs as a kind.
+    thought_scalar: set[int] = field(default_factory=set)  # An array would change some use.
     checks: dict[int, Check] = field(default_factory=dict)
 
 
@@ -91,10 +92,18 @@ class Place:
     def of_kind(self, mixed: Value, kind: ValueKind) -> Value:
         value = self.read(mixed, kind.member)
         if value.type == NULL and (usual := _USUAL_TYPES.get(kind)):
-            return Value(filled(f"NULL::{usual.sql}"), usual)
+            # A constant would let a filter drop the values of this kind that no scan has met yet.
+            stored = mixed.reading(STORED).node
+            return Value(filled(f"if($1 IS NULL, NULL::{usual.sql}, NULL)", stored), usual)
         if kind is ValueKind.ARRAY:
             return value._replace(node=filled("if($1, $2, NULL)", mixed.is_array(), value.node))
         return value
+
+    def has_arrays(self, mixed: Value) -> bool:
+        """For a use that means one thing for text and another for a list, such as a subscript."""
+        if ValueKind.ARRAY not in mixed.kinds:
+            self.rewriting.thought_scalar.update(mixed.fields)
+        return ValueKind.ARRAY in mixed.kinds
 
     def as_list(self, mixed: Value) -> Value:
         items = self.read(mixed, ValueKind.ARRAY.member)
@@ -113,11 +122,16 @@ class Place:
 
     def as_one_of(self, mixed: Value, candidates: Sequence[ValueKind]) -> Syntax:
         """The value as the one kind among the candidates that the rows here have."""
-        candidates = self.rewriting.choices.preferred(candidates)
-        [kind, *_] = self.rewriting.choices.met.get(self._number(), candidates)
+        choices, number = self.rewriting.choices, self._number()
+        candidates = choices.preferred(candidates)
+        [kind, *_] = choices.met.get(number, candidates)
         reading = self.at(kind).ordered(self.of_kind(mixed, kind))
         wanted = "values of one kind" if candidates[1:] else f"the kind {kind}"
-        return self.checked(reading, mixed, f"needs {wanted}", candidates=candidates)
+        unfit = None
+        if rivals := choices.rivals(number, candidates):
+            found = (filled("$1 IS NOT NULL", self.of_kind(mixed, each).node) for each in rivals)
+            unfit = joined("OR", list(found))
+        return self.checked(reading, mixed, f"needs {wanted}", unfit, candidates)
 
     def ordered(self, value: Value) -> Syntax:
         """The value in a form in which it can be ordered."""
@@ -144,7 +158,9 @@ class Place:
         unfit = unfit or filled("$1 IS NOT NULL", stored)
         if self.unchecked is not None:
             self.unchecked.append(filled("$1 IS NULL AND $2", reading, unfit))
-        if self.unchecked is not None or number in self.rewriting.choices.nulled:
+        choices = self.rewriting.choices
+        is_off = number in choices.nulled and not choices.rivals(number, candidates)
+        if self.unchecked is not None or is_off:
             return reading
         before = self.rewriting.checks.get(number)
         fields = dict.fromkeys((*(before.fields if before else ()), *mixed.fields))
