@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
@@ -13,6 +14,7 @@ from mongosql.scan.bson import compiled
 
 FEW_CELLS = 10_000  # Arrow converts so few sooner than DuckDB can be asked.
 
+_INSTANT = "timestamp with time zone"
 # The Arrow type in which the compiled converter takes each of these SQL types.
 _FLAT = {
     **dict.fromkeys(["tinyint", "smallint", "integer", "bigint"], pa.int64()),
@@ -20,6 +22,7 @@ _FLAT = {
     **dict.fromkeys(["float", "double"], pa.float64()),
     "boolean": pa.bool_(),
     "timestamp": pa.timestamp("us"),
+    _INSTANT: pa.timestamp("us"),
     "date": pa.date32(),
     "varchar": pa.string(),
     "blob": pa.binary(),
@@ -48,7 +51,9 @@ def python_rows(batch: pa.RecordBatch, schema: ResultSchema, duck: EmbeddedDuckD
             lists.pop(0) if type is None else array if array.type == type else array.cast(type)
             for array, type in zip(arrays, flat, strict=True)
         ]
-        return compiled.as_rows(columns, batch.num_rows)
+        zone = duck.settings.zone or "UTC"
+        zones = [ZoneInfo(zone) if id == _INSTANT else None for id in schema.type_ids]
+        return compiled.as_rows(columns, batch.num_rows, zones)
     return _by_duckdb(arrays, types, duck)
 
 

@@ -12,6 +12,7 @@ from libc.string cimport memchr, memcmp, memcpy, memset, strlen
 import sys
 from datetime import timedelta
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 

@@ -2,4 +2,6 @@ from typing import Any
 
 import pyarrow as pa
 
-def as_rows(columns: list[pa.Array | list[Any]], rows: int) -> list[tuple[Any, ...]]: ...
+def as_rows(
+    columns: list[pa.Array | list[Any]], rows: int, zones: list[Any]
+) -> list[tuple[Any, ...]]: ...

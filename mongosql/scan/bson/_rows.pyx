@@ -20,8 +20,11 @@ cdef enum:
     BLOCK = 1024  # rows
 
 
-def as_rows(list columns, int64_t rows):
-    """Each column is an array of one of the types in KINDS, or a list of its values."""
+def as_rows(list columns, int64_t rows, list zones):
+    """Each column is an array of one of the types in KINDS, or a list of its values.
+
+    A column whose entry in `zones` is not None has times in UTC, which are given in that zone.
+    """
     cdef Py_ssize_t width = len(columns), slots = 1, number
     while slots < rows and slots < MAX_SLOTS:
         slots *= 2
@@ -47,11 +50,12 @@ def as_rows(list columns, int64_t rows):
                 result.append(made)
             for number in range(width):
                 column = columns[number]
+                zone = zones[number]
                 for row in range(start, min(start + BLOCK, rows)):
                     if cells[number].kind == OBJECT:
                         value = <object>PyList_GET_ITEM(column, row)
                     else:
-                        value = cell(&cells[number], row, recent, sources, number * slots, slots - 1)
+                        value = cell(&cells[number], row, recent, sources, number * slots, slots - 1, zone)
                     Py_INCREF(value)
                     PyTuple_SET_ITEM(<object>PyList_GET_ITEM(result, row), number, value)
         # A tuple of scalars is in no cycle, which the garbage collector would find out slowly.
@@ -64,7 +68,13 @@ def as_rows(list columns, int64_t rows):
 
 
 cdef inline object cell(
-    const Cells* cells, int64_t row, list recent, int64_t* sources, Py_ssize_t first, uint64_t mask
+    const Cells* cells,
+    int64_t row,
+    list recent,
+    int64_t* sources,
+    Py_ssize_t first,
+    uint64_t mask,
+    zone,
 ):
     """`sources` has the value of each of the `recent` objects, or for text its position."""
     cdef int64_t at = cells.offset + row, size, i, moment, bits
@@ -90,7 +100,7 @@ cdef inline object cell(
         moment = microseconds(cells, at)
         slot = first + (<uint64_t>(moment // DAY + moment % DAY) & mask)
         if recent[slot] is None or sources[slot] != moment:
-            recent[slot], sources[slot] = as_time(moment, cells.kind), moment
+            recent[slot], sources[slot] = as_time(moment, cells.kind, zone), moment
         return recent[slot]
     start, size = cells.data + offsets[at], offsets[at + 1] - offsets[at]
     if cells.kind == BYTES:
@@ -112,7 +122,7 @@ cdef inline object cell(
     return recent[slot]
 
 
-cdef object as_time(int64_t moment, Kind kind):
+cdef object as_time(int64_t moment, Kind kind, zone):
     """Counts in years that begin on 1 March, so that a leap day is the last of its year."""
     cdef int64_t days = floor_divide(moment, DAY), time = moment - days * DAY
     cdef int64_t since_march = days + 719_468  # from the year 0
@@ -126,6 +136,7 @@ cdef object as_time(int64_t moment, Kind kind):
         year, month = year + 1, month - 12
     if kind == DATE:
         return date_new(year, month, day)
-    return datetime_new(
-        year, month, day, second // 3600, second // 60 % 60, second % 60, time % 1_000_000, None
+    utc = datetime_new(
+        year, month, day, second // 3600, second // 60 % 60, second % 60, time % 1_000_000, zone
     )
+    return utc if zone is None else zone.fromutc(utc)

@@ -16,7 +16,11 @@ cdef object python_value(const Column* column, int64_t row, type):
     if column.kind == K_BOOLEAN:
         return <bint>(column.values[row >> 3] >> (row & 7) & 1)
     if column.kind == K_TIMESTAMP:
-        return EPOCH + timedelta(0, 0, whole[row])
+        utc = EPOCH + timedelta(0, 0, whole[row])
+        if not type.is_instant:
+            return utc
+        zone = ZoneInfo(type.zone)
+        return zone.fromutc(utc.replace(tzinfo=zone))
     if column.kind == K_DECIMAL:
         digits = (<object>whole[row * 2 + 1] << 64) + <uint64_t>whole[row * 2]
         return Decimal(f"{digits}E-{column.scale}")

@@ -29,7 +29,7 @@ def decoder(layout: RowLayout, lists_irregular: bool = False) -> Decode:
 
 def row_decoder(layout: RowLayout) -> Callable[[memoryview], list[tuple[Any, ...]] | None]:
     """A function that decodes to Python rows, or returns None if `decoder` must be used instead."""
-    plain = all(type.name in _AS_PYTHON for type in layout.root.type.walk())
+    plain = all(type.name in _AS_PYTHON or type.is_instant for type in layout.root.type.walk())
     return Decoder(layout, 0).rows if COMPILED and plain else lambda _: None
 
 

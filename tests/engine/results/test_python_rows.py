@@ -36,6 +36,17 @@ def test_any_batch(batch):
     check(batch)
 
 
+@pytest.mark.parametrize("zone", ["UTC", "Australia/Lord_Howe", "America/New_York"])
+def test_instants_around_a_repeated_hour(zone):
+    sql = "SELECT unnest(range(TIMESTAMPTZ '2025-04-05', '2025-11-04', INTERVAL 50 MINUTE))"
+    duck = Duck(Options(timezone=zone))
+    with duck.cursor(duck.settings) as cursor:
+        relation = cursor.sql(sql)
+        [batch] = relation.to_arrow_table().combine_chunks().to_batches()
+        rows = python_rows(batch, ResultSchema(relation.columns, relation.types), duck)
+        assert repr(rows) == repr(cursor.sql(sql).fetchall())
+
+
 @pytest.mark.parametrize("available", [True, False])
 def test_many_rows_with_columns_that_only_duckdb_converts(monkeypatch, available):
     monkeypatch.setattr(compiled, "AVAILABLE", available)
