@@ -3,6 +3,8 @@
 from datetime import datetime
 
 import pytest
+from differential.events import encoded
+from differential.oracle import UNDEFINED
 from odd_documents import RARE, fill, outcome
 
 import mongosql
@@ -104,3 +106,10 @@ def test_unnest_finds_the_arrays_among_sampled_documents(db, sampling, mode):
     fill(db.t, {"k": 0, "v": {"a": 1}}, {"k": 1, "v": [{"a": 2}, {"a": 3}]})
     sql = "SELECT sum(x.a) FROM (SELECT unnest(v) AS x FROM t WHERE k = 1) WHERE x IS NOT NULL"
     assert outcome(sampling(pushdown=mode), sql)[0] == [(5,)]
+
+
+def test_undefined_is_null_among_sampled_arrays(db, sampling, mode):
+    fill(db.t, {"v": [1]}, {"v": [2]})
+    db.t.delete_one({"_id": RARE})
+    db.t.insert_one(encoded({"_id": RARE, "v": UNDEFINED}))
+    assert ids(sampling(pushdown=mode), "v IS NULL") == [RARE]

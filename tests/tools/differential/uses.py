@@ -95,7 +95,12 @@ class Use(Case):
 
     def value_for(self, term):
         kinds = [each for each in self.kinds(term) if each in CONSTANTS]
-        return self.pick(CONSTANTS[self.pick(kinds * 4 + ["number", "text"])])
+        return self.compared(term, self.pick(CONSTANTS[self.pick(kinds * 4 + ["number", "text"])]))
+
+    def compared(self, term, value):
+        sampled = set(map(kind, term.values(self.sampled))) - {None}
+        self.casts_booleans |= sampled == {"boolean"} and kind(value) == "number"
+        return value
 
     def equality(self, term):
         first = self.value_for(term)
@@ -312,8 +317,9 @@ class Use(Case):
     def joined(self):
         key, rows, found = self.pick("ndsk"), self.kept(0), []
         for other in events.KEYS:
+            wanted = self.compared(self.x, other[key])
 
-            def equals(value, wanted=other[key]):
+            def equals(value, wanted=wanted):
                 return oracle.matching(value, lambda v: oracle.same(v, wanted, key != "s"))
 
             pairs = self.each(self.use("", self.x, equals), rows)
