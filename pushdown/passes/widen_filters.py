@@ -1,6 +1,6 @@
 """Marks the filtered fields whose type is inferred, so that values of other types are found too."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from mongosql.pushdown.analysis.expressions import (
     columns,
@@ -8,6 +8,7 @@ from mongosql.pushdown.analysis.expressions import (
 from mongosql.pushdown.mql.other_types import OtherTypes, by_path
 from mongosql.pushdown.mql.times import has_other_forms
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
+from mongosql.pushdown.statistics import Document
 from mongosql.schema import Type, dotted
 
 
@@ -17,7 +18,13 @@ def widen_filters(state: PlannerState) -> None:
     tested = [column for expr in query.conditions.values() for column in columns(expr)]
     tested += [target for _, target in query.join_equalities]
     for builder in state.builders:
-        own = [c for c in tested if c.ref == builder.number and _may_be_other(c.type)]
+        nullable = set(_tested_for_null(builder.filter))
+        own = [
+            column
+            for column in tested
+            if column.ref == builder.number
+            and (_may_be_other(column.type) or dotted(column.path) in nullable)
+        ]
         types = by_path((key, column.type) for column in own if (key := dotted(column.path)))
         if not types:
             continue
@@ -30,6 +37,15 @@ def widen_filters(state: PlannerState) -> None:
         builder.other_types = OtherTypes(
             types, builder.table.casts, unindexed, unique=unique, is_collated=builder.collated
         )
+
+
+def _tested_for_null(filter: Document) -> Iterator[str]:
+    """Even a declared column may hold undefined, which MongoDB does not take for null."""
+    for key, tests in filter.items():
+        if key in ("$and", "$or"):
+            yield from (inner for part in tests for inner in _tested_for_null(part))
+        elif isinstance(tests, dict) and tests.get("$eq", True) is None:
+            yield key
 
 
 def _may_be_other(type: Type) -> bool:

@@ -4,7 +4,8 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
-from bson import Decimal128, Int64, Timestamp
+from bson import Decimal128, Int64, Timestamp, encode
+from bson.raw_bson import RawBSONDocument
 from odd_documents import COUNT, RARE, fill, outcome
 from servers import examined
 
@@ -121,6 +122,23 @@ def test_an_epoch_is_written_as_a_number(connect, db):
         repr(each) for each in (Int64(SECONDS + 3600), SECONDS + 0.25, Int64(SECONDS))
     ]
     assert db.t.find_one(1)["day"] == START
+
+
+def test_undefined_is_null_in_a_declared_column_and_in_a_copy(connect, mode, db):
+    undefined = RawBSONDocument(encode({"_id": 2, "n": None}).replace(b"\x0an\0", b"\x06n\0"))
+    db.t.insert_many([{"_id": 1, "n": 5}, undefined])
+    con = connect(autocommit=True, pushdown=mode)
+    con.execute("CREATE TABLE copy AS FROM t; CREATE TEMP MAPPING t (_id INT, n INT)")
+    for table in ("t", "copy"):
+        assert con.execute(f"SELECT _id FROM {table} WHERE n IS NULL").fetchall() == [(2,)]
+        assert con.execute(f"SELECT count(*) FROM {table} WHERE n <> 1").fetchall() == [(1,)]
+
+
+def test_a_copy_of_a_mapped_timestamp_can_be_read(connect, db):
+    db.t.insert_one({"_id": 1, "seen": Timestamp(SECONDS, 1)})
+    con = connect(autocommit=True)
+    con.execute("CREATE TEMP MAPPING t (*, seen TIMESTAMP); CREATE TABLE copy AS FROM t")
+    assert con.execute("FROM copy").fetchall() == [(1, START)]
 
 
 def test_an_epoch_in_another_unit_is_a_mismatch(con, db):

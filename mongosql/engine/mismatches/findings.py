@@ -19,6 +19,7 @@ class Findings:
     # The types that a declared column has read as NULL. The decoder then only counts them, so that
     # many of them cannot hide the few values that would widen another column.
     nulls: dict[tuple[TableSource, Steps], set[BsonType]] = field(default_factory=dict)
+    has_undefined: set[TableSource] = field(default_factory=set)  # In a declared column.
 
     def add_nulls(self, table: Table, reports: Iterable[MismatchReport]) -> bool:
         """Notes the mismatches of declared types, and returns whether any was new."""
@@ -33,11 +34,14 @@ class Findings:
         return is_new
 
     def applied(self, table: Table) -> Table:
-        if not (self.nulls and table.mismatches_are_null):
+        skips = {BsonType.UNDEFINED} if table.source in self.has_undefined else set()
+        if not (skips or (self.nulls and table.mismatches_are_null)):
             return table
 
         def counting(steps: Steps, type: Type) -> Type:
-            tags = () if type.decoding.unseen else self.nulls.get((table.source, steps), ())
-            return type.with_decoding(nulls=frozenset(tags))
+            if type.decoding.unseen or not steps:
+                return type
+            tags = frozenset(self.nulls.get((table.source, steps), ()))
+            return type.with_decoding(nulls=tags, skips=type.decoding.skips | skips)
 
         return replace(table, row=table.row.changed(counting))

@@ -80,6 +80,10 @@ class MismatchHandler:
         if widened and self.may_restart:
             findings.new_kind = findings.new_kind or next(filter(_is_new_kind, reports), None)
             raise Replan(ReplanReason.SCHEMA_WIDENED, table)
+        is_undefined = any(report.mismatch.tag is BsonType.UNDEFINED for report in reports)
+        if is_undefined and self.may_restart and table.source not in findings.has_undefined:
+            findings.has_undefined.add(table.source)
+            raise Replan(ReplanReason.KIND_CHANGED)
         if widened and decoded.novel:
             [(_, path), *_] = reference.read(layout, decoded.novel[0])[1].new_keys
             name = path_text((*(key for key in path[:-1] if not key.isdigit()), path[-1]))

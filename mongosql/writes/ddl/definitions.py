@@ -167,6 +167,9 @@ def _rule(type: Type, sources: Sequence[Type], nullable: bool = True) -> dict[st
     }
     if type.kind is Kind.JSON or copied >= SCALARS:
         return {}
+    copied -= {BsonType.TIMESTAMP} if type.kind is Kind.TIMESTAMP else set()  # It becomes a date.
+    if nullable and any(BsonType.UNDEFINED in source.decoding.skips for source in sources):
+        copied.add(BsonType.UNDEFINED)
     names = ["binData"] if type.name == "UUID" else _BSON_TYPES[type.kind]
     names = [*aliases(tag for tag in copied if tag.alias not in names), *names]
     rule: dict[str, Any] = {"bsonType": [*names, "null"] if nullable else names}

@@ -193,7 +193,9 @@ class _Restorer:
     def _is_converted(self, moved: Moved, shape: Shape, old: StoredValue | None) -> bool:
         is_text = old is None or old.tag is BsonType.STRING
         becomes_typed = is_text and _converts_text(shape, moved) and not self._gets_object_ids
-        return becomes_typed or epoch_unit(moved.type) != self._epoch
+        is_stamp = moved.type.kind is Kind.TIMESTAMP and old and old.tag is BsonType.TIMESTAMP
+        becomes_date = bool(is_stamp) and BsonType.TIMESTAMP not in shape.tags
+        return becomes_typed or becomes_date or epoch_unit(moved.type) != self._epoch
 
     def _inner(self, lineage: Lineage, type: Type, shape: Shape, value: Any) -> Any:
         """A member or an item as a `StoredValue`, or MISSING."""
