@@ -270,6 +270,12 @@ def _converts_text(shape: Shape, moved: Moved) -> bool:
     return moved.type.name == "VARCHAR" and is_text and lacks_strings
 
 
+def _reads_timestamps(type: Type) -> bool:
+    return any(
+        t.kind is Kind.TIMESTAMP and BsonType.TIMESTAMP in t.decoding.holds for t in type.walk()
+    )
+
+
 def _is_exact(moved: Moved, column: TargetColumn) -> bool:
     """Whether the SQL values represent the stored ones, with no cast or rounding."""
     table = moved.table
@@ -278,6 +284,9 @@ def _is_exact(moved: Moved, column: TargetColumn) -> bool:
     # A declared column rounds the stored value again. An export must show it rounded.
     may_round = bool(column.declared) and not column.is_copy
     if epoch_unit(moved.type) != epoch_unit(column.type):
+        return False
+    # A mapping reads a BSON Timestamp as a time, and a table that CREATE TABLE has made does not.
+    if column.declared and _reads_timestamps(moved.type) and not _reads_timestamps(column.type):
         return False
     return not any(
         type.decoding.casts

@@ -74,6 +74,9 @@ class StoredValuePool:
                 (key.decode(errors="replace"), self.add(type.element, StoredValue(tag, data), name))
                 for key, tag, data in elements.elements(value.data)
             ]
+            for _, tag, _ in elements.elements(value.data):
+                if tag in (BsonType.NULL, BsonType.UNDEFINED):  # SQL reads both as NULL.
+                    self.values.setdefault(None, []).append((name, StoredValue(tag, b"")))
             view = tuple(items) if type.kind is Kind.MAP else tuple(item for _, item in items)
         else:
             view = _scalar_view(type, reference.scalar(type, value.tag, value.data, "replace"))
@@ -177,9 +180,9 @@ class StoredValueMatcher:
         for item, view in zip(items, views, strict=True):
             known, seen[view] = queues[view][seen[view]], seen[view] + 1
             position = len(restored) - seen[None], len(items) - counts[None]
-            restored.append(
-                NULL if item is None else known or self._build(type, shape, item, name, position)
-            )
+            if known is None:
+                known = NULL if item is None else self._build(type, shape, item, name, position)
+            restored.append(known)
         return restored
 
     def _queue(
@@ -189,9 +192,7 @@ class StoredValueMatcher:
 
         None is a new item.
         """
-        found: list[StoredValue | None] = (
-            [*self._allowed_with_view(shape, view, name)] if view is not None else []
-        )
+        found: list[StoredValue | None] = [*self._allowed_with_view(shape, view, name)]
         if not found:
             return [None] * count
         if len(set(found)) == 1:
