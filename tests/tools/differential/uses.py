@@ -99,13 +99,14 @@ class Use(Case):
 
     def compared(self, term, value):
         sampled = set(map(kind, term.values(self.sampled))) - {None}
-        self.casts_booleans |= sampled == {"boolean"} and kind(value) == "number"
+        self.may_be_cast |= sampled == {"boolean"} and kind(value) == "number"
+        self.may_be_cast |= sampled == {"number"} and value == "12.50"
         return value
 
     def equality(self, term):
         first = self.value_for(term)
         values = [first, *self.chance.sample(CONSTANTS[kind(first)], self.pick([0, 0, 1, 2]))]
-        listed = ", ".join(map(self.constant, values))
+        listed = ", ".join(self.constant(self.compared(term, value)) for value in values)
         positive, negative = ("IN", "NOT IN") if values[1:] else ("=", "<>")
         listed = f"({listed})" if values[1:] else listed
 

@@ -63,13 +63,15 @@ class LocalTime(Case):
             raise NoAnswer
         return first
 
+    def later_instant(self, wall):
+        """Of the two instants for a repeated or a skipped time, DuckDB takes the later."""
+        return max(wall.replace(tzinfo=self.zone, fold=n).astimezone(UTC) for n in (0, 1))
+
     def truncated(self, value, unit):
         starts = dict(list(STARTS.items())[UNITS.index(unit) :])
         if not value.tzinfo:
             return value.replace(**starts)
-        start = value.astimezone(self.zone).replace(**starts)
-        # Of the two instants for a repeated or a skipped time, DuckDB takes the later.
-        return max(start.replace(fold=n).astimezone(UTC) for n in (0, 1))
+        return self.later_instant(self.wall(value).replace(**starts))
 
     def term(self):
         """The SQL of a function of the column `@`, and that function."""
@@ -88,7 +90,7 @@ class LocalTime(Case):
         return moment if COLUMNS[self.column] else moment.replace(tzinfo=None)
 
     def bound(self, like):
-        """A constant's SQL, and its value in the type of `like`."""
+        """A constant's SQL, and its value, which is an instant if it or `like` is one."""
         if isinstance(like, int):
             return self.constant(like), like
         if not isinstance(like, datetime):
@@ -97,8 +99,7 @@ class LocalTime(Case):
         form = self.pick(["aware", "aware", "naive", "naive", "string", "date"])
         if form == "aware":
             aware = self.instant(like)
-            self.instant(self.wall(aware) if not like.tzinfo else aware)
-            return self.constant(aware.astimezone(self.pick([UTC, self.zone]))), like
+            return self.constant(aware.astimezone(self.pick([UTC, self.zone]))), aware
         wall = datetime.combine(wall.date(), time()) if form == "date" else wall
         value = self.instant(wall) if like.tzinfo else wall
         if form == "naive":
@@ -106,11 +107,18 @@ class LocalTime(Case):
         return (f"DATE '{wall.date()}'" if form == "date" else f"'{wall}'"), value
 
     def test(self):
-        sql, function = self.term()
+        sql, term = self.term()
         form = self.pick([*COMPARISONS, "=", "=", "BETWEEN", "IN"])
         near = [self.pick(self.times.moments) for _ in range(1 if form in COMPARISONS else 2)]
-        bounds = [self.bound(function(self.value(moment))) for moment in sorted(near)]
+        bounds = [self.bound(term(self.value(moment))) for moment in sorted(near)]
         texts, values = zip(*bounds, strict=True)
+        has_instant = any(getattr(value, "tzinfo", None) for value in values)
+        values = list(map(self.instant, values)) if has_instant else values
+
+        def function(value):
+            value = term(value)
+            return self.later_instant(value) if has_instant and not value.tzinfo else value
+
         if form == "IN":
             return f"{sql} IN ({', '.join(texts)})", lambda v: function(v) in values
         if form == "BETWEEN":
@@ -154,6 +162,7 @@ class LocalTime(Case):
         sql, value = self.bound(self.value(self.pick(self.times.moments)))
         self.sql = f"INSERT INTO t (_id, {self.column}) VALUES (1000, {sql})"
         self.check = f"SELECT {self.column} FROM as_stored WHERE _id = 1000"
+        value = value if COLUMNS[self.column] else self.wall(value)
         self.answers = [[(stored(value.replace(tzinfo=UTC))[self.column],)]]
 
 
