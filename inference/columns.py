@@ -78,7 +78,8 @@ def _kinds(shape: Shape, depth: int, nesting: int) -> tuple[Field, ...]:
     if ValueKind.ARRAY in kinds:  # Any other value is a list of one.
         items = Shape(legacy_uuids=shape.legacy_uuids)
         items.merge(shape.items or Shape())
-        items.merge(replace(shape, tags=shape.tags - {BsonType.ARRAY}, items=None))
+        counts = shape.sampled | {BsonType.ARRAY: 0}
+        items.merge(replace(shape, tags=shape.tags - {BsonType.ARRAY}, items=None, sampled=counts))
         items.collapse_maps()
         holds = shape.tags.union(*(type.decoding.holds for type in types.values()))
         types[ValueKind.ARRAY] = schema.list_of(_type(items, depth + 1, nesting)).holding(holds)

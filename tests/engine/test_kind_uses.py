@@ -113,3 +113,9 @@ def test_undefined_is_null_among_sampled_arrays(db, sampling, mode):
     db.t.delete_one({"_id": RARE})
     db.t.insert_one(encoded({"_id": RARE, "v": UNDEFINED}))
     assert ids(sampling(pushdown=mode), "v IS NULL") == [RARE]
+
+
+def test_the_arrays_themselves_do_not_count_among_their_items(db, connect):
+    store(db, [1], [2], [[7]], [], [], "a")
+    sql = "SELECT max(x) FROM (SELECT unnest(v) AS x FROM t)"
+    assert outcome(connect(on_mismatch="null"), sql)[0] == [(2,)]

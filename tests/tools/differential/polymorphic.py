@@ -6,6 +6,7 @@ tests/tools/run differential.polymorphic FIRST_SEED SEEDS [URI]     (100 stateme
 import contextlib
 import gc
 import logging
+import os
 import random
 import sys
 import tempfile
@@ -103,7 +104,7 @@ def run(uri, seed, count, tally):
     chance = random.Random(seed)
     with contextlib.ExitStack() as stack:
         client = stack.enter_context(pymongo.MongoClient(uri))
-        database = client[f"polymorphic_{seed}"]
+        database = client[f"polymorphic_{seed}_{os.getpid()}"]
         client.drop_database(database)
         stack.callback(client.drop_database, database)
         data = (Times if seed % 5 == 4 else Events)(chance, database)
