@@ -3,20 +3,22 @@
 import csv
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Protocol
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from mongosql.engine.interface import EmbeddedDuckDB, collect
 from mongosql.errors import DataError
+from mongosql.schema import Type
 from mongosql.sql.text import fold
 
 DELIMITERS = ",;\t|"
 ROWS_AT_ONCE = 50_000
 MAX_CELL = 16 * 2**20
+INDEX = "index"  # The name of a first column that has none, as in pandas' and R's files.
 TITLE_LINES = 10  # A row with too many cells that comes so soon may be the real header.
 
 
@@ -40,12 +42,30 @@ class CsvOptions:
     null: Sequence[str]
     skip: int  # The number of rows before the header.
     nest: bool
+    header: bool | None  # Whether the file has one, if the user has said.
+    types: Mapping[str, Type]  # By the folded name of a column.
+    binary: str | None  # hex or base64
+    has_typed_cells: bool = False  # Only cells that are text count as quoted.
 
 
-class _Records:
+class Records(Protocol):
+    """The rows of a file that are not blank."""
+
+    line: int  # That in which the latest row starts.
+    lines_before: int  # Those that are no rows, such as a hint about the delimiter.
+    delimiter: str
+
+    def __iter__(self) -> Iterator[list[str]]: ...
+
+    def quoted(self, row: list[str]) -> list[bool]:
+        """For each cell of the latest row."""
+
+
+class CsvRecords:
     """The rows of a file that are not blank. It remembers the text of the latest."""
 
     def __init__(self, file: IO[str], delimiter: str | None, skip: int) -> None:
+        csv.field_size_limit(MAX_CELL)
         self._text: list[str] = []
         self._lines_read = self.line = 0
         lines = self._noting(file)
@@ -97,20 +117,25 @@ def _unquoted(line: str) -> str:
     return re.sub(r'"[^"]*"', "", line)
 
 
-def read_csv(
-    file: IO[str], options: CsvOptions, duck: EmbeddedDuckDB
-) -> tuple[list[CsvColumn], str]:
-    """The columns without blank rows, and the delimiter. A large file goes to `duck`'s folder."""
-    csv.field_size_limit(MAX_CELL)
-    records = _Records(file, options.delimiter, options.skip)
-    rows = iter(records)
-    header = [name.strip() for name in next(rows, [])]
+def read_columns(records: Records, options: CsvOptions, duck: EmbeddedDuckDB) -> list[CsvColumn]:
+    """A large file goes to `duck`'s folder. Without a header, the columns are numbered."""
+    rows: Iterator[list[str]] = iter(records)
+    first = next(rows, [])
+    header = [name.strip() for name in first]
+    has_index = options.header is not False and header[:1] == [""] and all(header[1:2])
+    if options.header is False:
+        header = [f"column{number + 1}" for number in range(len(first))]
+        rows = itertools.chain([first], rows)
+    elif has_index:
+        header[0] = INDEX if INDEX not in map(fold, header) else f"_{INDEX}"
     header_line, used = records.line, [at for at, name in enumerate(header) if name]
     names = [header[at] for at in used]
     if not names:
         raise DataError("The file has no header row.")
     if twice := [name for name in names if list(map(fold, names)).count(fold(name)) > 1]:
-        raise DataError(f'The header has two columns "{twice[0]}".')
+        raise DataError(
+            f'The header has two columns "{twice[0]}". If it is no header, give --no-header.'
+        )
 
     def refusal(line: int, cells: int) -> DataError:
         is_early = cells > len(names) and line - header_line <= TITLE_LINES
@@ -140,10 +165,17 @@ def read_csv(
     # A title has no delimiter, so the rows of a file with another than the comma seem to be whole.
     for mark in ";\t" if len(header) == 1 and not options.delimiter else ():
         divided = pc.and_not(pc.match_substring(cells[0], mark), cells[1])
-        first = pc.index(divided, True).as_py()
-        if 0 <= first < min(TITLE_LINES, len(lines) - 1) and pc.all(divided[first:]).as_py():
-            raise refusal(lines[first].as_py(), cells[0][first].as_py().count(mark) + 1)
+        at = pc.index(divided, True).as_py()
+        if 0 <= at < min(TITLE_LINES, len(lines) - 1) and pc.all(divided[at:]).as_py():
+            raise refusal(lines[at].as_py(), cells[0][at].as_py().count(mark) + 1)
     columns = [
         CsvColumn(name, cells[n], cells[len(names) + n], lines) for n, name in enumerate(names)
     ]
-    return columns, records.delimiter
+    return columns[1:] if has_index and _only_counts(columns[0].texts) else columns
+
+
+def _only_counts(texts: pa.ChunkedArray) -> bool:
+    """Whether the cells are empty, or number the rows from 0 or from 1."""
+    found = texts.to_pylist()
+    counts = (list(map(str, range(start, start + len(found)))) for start in (0, 1))
+    return not any(found) or found in counts

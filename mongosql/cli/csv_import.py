@@ -1,20 +1,30 @@
-"""The columns of a CSV file as those of a table."""
+"""The columns of a CSV file or a sheet as those of a table."""
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from mongosql import schema
-from mongosql.cli.csv_file import CsvColumn, CsvOptions, read_csv
-from mongosql.cli.csv_types import ColumnCells, ColumnType, column_type
-from mongosql.engine.interface import Frame, Result, StatementContext, materialize
-from mongosql.errors import DataError, ProgrammingError
+from mongosql.cli import csv_numbers, csv_times
+from mongosql.cli.csv_cells import ColumnCells, ColumnType
+from mongosql.cli.csv_file import CsvColumn, CsvOptions, Records, read_columns
+from mongosql.cli.csv_types import column_type
+from mongosql.engine.interface import (
+    Frame,
+    MaterializedResult,
+    Result,
+    StatementContext,
+    materialize,
+)
+from mongosql.errors import DataError, ProgrammingError, suggestion
 from mongosql.inference.mapping import DeclaredColumn
-from mongosql.schema import Field, Kind, Type, is_position
+from mongosql.kinds import ValueKind
+from mongosql.schema import Field, Kind, is_position
+from mongosql.sql.text import fold
 from mongosql.sql.write_syntax import WriteStatement
 from mongosql.writes.dml.insert import insert_from
 from mongosql.writes.encoding.documents import MemberKey
@@ -23,35 +33,71 @@ from mongosql.writes.lineage.traced_query import TracedResult
 from mongosql.writes.send.target import WriteTarget
 
 _UNKNOWN = schema.VARCHAR.holding(())
-_NESTED = (Kind.STRUCT, Kind.LIST, Kind.MAP)
+_YEAR = r"(19|20)\d\d"
 
 Report = Callable[[str, ColumnType], object]  # It is told how each column is read.
 
 
-def import_csv(
+def import_records(
     context: StatementContext,
     target: WriteTarget,
-    text: IO[str],
+    records: Records,
     options: CsvOptions,
     report: Report,
 ) -> Result:
-    columns, delimiter = read_csv(text, options, context.session.duck)
-    options = replace(options, delimiter=delimiter)
+    columns = read_columns(records, options, context.session.duck)
     columns = [_with_nulls(column, options.null) for column in columns]
-    every = [ColumnCells(column, f"c{at}") for at, column in enumerate(columns)]
+    if options.header is False and not target.blank:
+        names = _names_in(target, len(columns))
+        columns = [replace(each, name=name) for each, name in zip(columns, names, strict=True)]
+    headers = [column.name for column in columns]
+    for name in options.types.keys() - set(map(fold, headers)):
+        raise ProgrammingError(
+            f'--type names "{name}", which is no column{suggestion(name, headers)}'
+        )
     frame = Frame(pa.table({f"c{at}": column.texts for at, column in enumerate(columns)}))
-    headers, slots, texts = [column.name for column in columns], [], []
-    for cells in every:
-        slot = _new_slot(target, cells.name, headers, options.nest) if target.blank else None
-        slot = slot or _existing_slot(target, cells.name)
-        type = _read_as(context, frame, cells, slot.type, options)
+
+    def select(items: str) -> MaterializedResult:
+        return materialize(context, f"SELECT {items} FROM __file", {"__file": frame})
+
+    def evaluate(sql: str) -> pa.ChunkedArray:
+        return select(sql).table.column(0)
+
+    every = [ColumnCells(column, f"c{at}", evaluate) for at, column in enumerate(columns)]
+    if options.header is None:
+        _check_header(every)
+    options = replace(options, delimiter=records.delimiter)
+    paths = _paths(headers, options.nest)
+    slots, texts = [], []
+    for cells, path in zip(every, paths, strict=True):
+        slot = _slot(target, cells.name, path)
+        type = _read_as(cells, slot, options)
         report(cells.name, type)
         slots.append(slot.taking_json() if type.name == "JSON" else slot)
         texts.append(type.sql)
-    rows = materialize(context, f"SELECT {', '.join(texts)} FROM __file", {"__file": frame})
-    return insert_from(
-        context, WriteStatement("", (), ""), TracedResult(rows), target, target.distinct(slots)
-    )
+    rows = TracedResult(select(", ".join(texts)))
+    return insert_from(context, WriteStatement("", (), ""), rows, target, target.distinct(slots))
+
+
+def _names_in(target: WriteTarget, count: int) -> list[str]:
+    """The columns that a file without a header has: all of the table's, or all but `_id`."""
+    every = [field.name for field in target.table().row.fields]
+    for names in (every, [name for name in every if name != "_id"]):
+        if len(names) == count:
+            return names
+    raise DataError(f'The file has {count} columns, and "{target.name}" has {len(every)}.')
+
+
+def _check_header(columns: Sequence[ColumnCells]) -> None:
+    """A first row of data has numbers or times above others. A header may have years there."""
+    patterns = (csv_numbers.pattern(is_wanted=False), csv_times.PATTERN)
+    typed = [(cells.name, p) for cells in columns for p in patterns if cells.are(p)]
+    names = [name for name, pattern in typed if re.fullmatch(pattern, name)]
+    if len(names) == len(typed) and not all(re.fullmatch(_YEAR, name) for name in names):
+        raise DataError(
+            f'The first row has "{names[0]}", which looks like data. Give --no-header if it is, and'
+            " else --header."
+        )
 
 
 def _with_nulls(column: CsvColumn, marks: Sequence[str]) -> CsvColumn:
@@ -63,22 +109,32 @@ def _with_nulls(column: CsvColumn, marks: Sequence[str]) -> CsvColumn:
     return replace(column, texts=pc.if_else(pc.or_(is_empty, marked), None, column.texts))
 
 
-def _new_slot(target: WriteTarget, header: str, headers: list[str], nest: bool) -> TargetColumn:
-    keys = header.split(".")
-    if not (nest and all(keys)):
-        return target.column([header])
-    # A number is a position in an array only beside a 0, so that sales.2024 stays a member.
-    firsts = [".".join([*keys[:end], "0."]) for end in range(len(keys))]
-    path = [
-        key if any(f"{other}.".startswith(first) for other in headers) else MemberKey(key)
-        for key, first in zip(keys, firsts, strict=True)
-    ]
-    return replace(target.column([header]), path=tuple(path))
+def _paths(headers: Sequence[str], nest: bool) -> list[list[str] | None]:
+    """The keys that each header leads to in a new table, or None if it is a name as it stands.
+
+    mongoexport writes tags.0, and Compass tags[0]. A number is a position in an array only beside
+    a 0, so that sales.2024 stays a member.
+    """
+    is_compass = any("[0]" in header for header in headers)
+    split = [_keys(header) if is_compass else header.split(".") for header in headers]
+    starts = {tuple(keys[:at]) for keys in split for at, key in enumerate(keys) if key == "0"}
+
+    def path(keys: list[str]) -> list[str]:
+        return [k if tuple(keys[:at]) in starts else MemberKey(k) for at, k in enumerate(keys)]
+
+    return [path(keys) if (nest or is_compass) and all(keys) else None for keys in split]
 
 
-def _existing_slot(target: WriteTarget, header: str) -> TargetColumn:
+def _keys(header: str) -> list[str]:
+    return re.sub(r"\[(\d+)]", r".\1", header).split(".")
+
+
+def _slot(target: WriteTarget, header: str, path: list[str] | None) -> TargetColumn:
     """A header such as address.city or tags.0 leads into a column, if none has that name."""
-    first, *rest = header.split(".")
+    if target.blank:
+        column = target.column([header])
+        return replace(column, path=tuple(path)) if path else column
+    first, *rest = _keys(header)
     if not rest or target.table().row.field(header):
         return target.column([header])
     return functools.reduce(_inner_slot, rest, target.column([first]))
@@ -104,41 +160,17 @@ def _inner_slot(outer: TargetColumn, key: str) -> TargetColumn:
     return replace(outer, name=name, path=path, type=inner, shape=shape, declared=declared)
 
 
-def _read_as(
-    context: StatementContext, frame: Frame, cells: ColumnCells, known: Type, options: CsvOptions
-) -> ColumnType:
-    """`known` is the type of the table's column, which a cell must then fit."""
-    reason = f"the table has {known.name if known.kind in _NESTED else known.sql}"
-    if not known.decoding.holds:
-        return column_type(cells, options)
-    if known.kind is Kind.TEXT:
-        sql = rf"regexp_replace({cells.as_written}, '^ObjectId\(([0-9a-f]{{24}})\)$', '\1')"
-        is_id = schema.BsonType.OBJECT_ID in known.decoding.holds
-        type = ColumnType(known.name, sql if is_id else cells.as_written, reason)
-    elif known.kind is Kind.BLOB:
-        type = ColumnType(
-            "BLOB", f"from_base64({cells.as_written})", f"{reason}, so this is base64"
+def _read_as(cells: ColumnCells, slot: TargetColumn, options: CsvOptions) -> ColumnType:
+    given = options.types.get(fold(cells.name))
+    known = slot.type if slot.type.decoding.holds else None
+    if given and known and ValueKind.of_type(given) is not ValueKind.of_type(known):
+        raise ProgrammingError(
+            f'--type cannot make "{cells.name}" {given.sql}, as it is {known.sql}.'
         )
-    elif known.kind is Kind.JSON:
-        sql = f"if(json_valid({cells.sql}), {cells.sql}, to_json({cells.sql})::TEXT)"
-        return ColumnType("JSON", sql, reason)
-    elif known.kind in _NESTED:
-        type = ColumnType("JSON", f"{cells.sql}::JSON::VARCHAR", reason)
-    else:
-        type = column_type(cells, options)
-        if known.kind is Kind.DOUBLE and type.name.startswith("DECIMAL"):
-            raise DataError(
-                f'In the DOUBLE column "{cells.name}", {type.reason}; nothing was rounded.'
-            )
-        if type.name != "VARCHAR":
-            return type
-        type = ColumnType(known.name, cells.sql, reason)
-    checked = f"CAST({type.sql} AS {known.sql})" if known.is_castable else type.sql
-    if known.name != "VARCHAR":
-        sql = f"SELECT try({checked}) IS NULL FROM __file WHERE {cells.sql} IS NOT NULL"
-        if cell := cells.first(materialize(context, sql, {"__file": frame}).table.column(0)):
-            raise DataError(
-                f'In the column "{cells.name}", {cell} does not fit the table\'s type {known.name};'
-                " if it stands for no value, name it with --null."
-            )
-    return type
+    if not given:
+        return column_type(cells, options, known, is_fixed=slot.declared is not None)
+    if known and slot.declared:
+        column_type(cells, options, known, is_fixed=True)
+    type = column_type(cells, options, given, is_fixed=True)
+    sql = f"CAST({type.sql} AS {given.sql})" if given.is_castable else type.sql
+    return ColumnType("JSON" if type.name == "JSON" else given.sql, sql, "--type says so")

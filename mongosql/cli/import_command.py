@@ -1,21 +1,26 @@
 """`mongosql import`."""
 
 import contextlib
+import gzip
+import io
+import zlib
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import click
 import pyarrow.parquet as pq
 
+from mongosql.cli import csv_times
 from mongosql.cli.connection import connect, connection_options, showing_progress, split_uri
-from mongosql.cli.csv_file import CsvOptions
-from mongosql.cli.csv_import import import_csv
-from mongosql.cli.csv_types import ColumnType
+from mongosql.cli.csv_cells import ColumnType
+from mongosql.cli.csv_file import CsvOptions, CsvRecords, Records
+from mongosql.cli.csv_import import import_records
+from mongosql.cli.formats import format_of, is_gzipped, unzipped
 from mongosql.cli.json_file import read_documents
-from mongosql.cli.output import FORMAT_BY_SUFFIX
 from mongosql.cli.tables import printable
+from mongosql.cli.workbook import SheetRecords
 from mongosql.engine.interface import (
     Frame,
     Result,
@@ -24,6 +29,10 @@ from mongosql.engine.interface import (
     materialize,
     translated,
 )
+from mongosql.inference.declared import column_type
+from mongosql.scan.dump_files import checked_documents
+from mongosql.schema import Type
+from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.text import counted, fold, quote
 from mongosql.sql.write_syntax import WriteStatement
 from mongosql.writes.dml.insert import insert_documents, insert_from
@@ -31,6 +40,8 @@ from mongosql.writes.dml.new_rows import spooled
 from mongosql.writes.encoding.plain_json import with_field_types
 from mongosql.writes.lineage.traced_query import TracedResult
 from mongosql.writes.send.target import WriteTarget
+
+_OF_CELLS = ("csv", "xlsx")
 
 
 @click.command("import")
@@ -41,15 +52,13 @@ from mongosql.writes.send.target import WriteTarget
 @click.option(
     "--format",
     "-f",
-    type=click.Choice(["csv", "json", "jsonl", "ejson", "parquet"]),
+    type=click.Choice(["csv", "json", "jsonl", "ejson", "bson", "parquet", "xlsx"]),
     help="By default the suffix's.",
 )
 @click.option("--encoding", default="utf-8-sig", help="Of a text file, if it is not UTF-8.")
 @click.option("--delimiter", help="Of a CSV file; by default the commonest in its header.")
 @click.option("--decimal-mark", type=click.Choice([".", ","]), help="Of a CSV file's numbers.")
-@click.option(
-    "--date-format", help="Of a CSV file's dates that are not ISO 8601, such as %d/%m/%Y."
-)
+@click.option("--date-format", help="Of a CSV file's dates, such as %d/%m/%Y.")
 @click.option(
     "--null", multiple=True, metavar="TEXT", help="A CSV cell that means NULL. It may be repeated."
 )
@@ -63,34 +72,52 @@ from mongosql.writes.send.target import WriteTarget
 @click.option(
     "--nest", is_flag=True, help="Make a header such as a.b a nested field of a new table."
 )
+@click.option("--header/--no-header", default=None, help="Whether the first row names the columns.")
+@click.option(
+    "--type",
+    "types",
+    multiple=True,
+    metavar="COLUMN=TYPE",
+    help="The SQL type of a column, such as zip=VARCHAR. It may be repeated.",
+)
+@click.option("--binary", type=click.Choice(["hex", "base64"]), help="How bytes are written.")
+@click.option("--sheet", help="Of a workbook that has several.")
 @connection_options
 def import_file(
-    arguments: tuple[str, ...], table: str | None, format: str | None, encoding: str, **options: Any
+    arguments: tuple[str, ...],
+    table: str | None,
+    format: str | None,
+    encoding: str,
+    sheet: str | None,
+    **options: Any,
 ) -> None:
-    """Add the rows of a CSV, JSON, JSON Lines or Parquet file to a table.
+    """Add the rows of a CSV, JSON, BSON, Parquet or Excel file to a table. It may be gzipped.
 
     The whole file is checked before anything is written.
     """
     uri, [name] = split_uri(arguments, 1, 1)
-    path, table = Path(name), table or Path(name).stem
-    if not (format := format or FORMAT_BY_SUFFIX.get(path.suffix.lower())):
-        raise click.UsageError(f"The suffix of {path} does not tell its format; give --format.")
-    options["delimiter"] = options["delimiter"] and options["delimiter"].replace("\\t", "\t")
-    csv = CsvOptions(**{field.name: options.pop(field.name) for field in fields(CsvOptions)})
-    if csv.delimiter and len(csv.delimiter) != 1:
-        raise click.UsageError("The delimiter must be one character.")
-    if format != "csv" and (csv.null or csv.skip or csv.nest):
-        raise click.UsageError("--null, --skip and --nest are for CSV files.")
+    path = Path(name)
+    table = table or unzipped(path).stem
+    format = format_of(path, format)
+    csv = _csv_options(options, format)
     types: dict[str, ColumnType] = {}
 
     def load(context: StatementContext) -> Result:
         target = WriteTarget(context, (table,))
-        with _opened(path, None if format == "parquet" else encoding) as file:
-            if format == "csv":
-                return import_csv(context, target, file, csv, types.__setitem__)
+        if format == "bson":
+            documents = checked_documents(name, context.cancel_scope)
+            return insert_documents(context, target, spooled(context, documents))
+        with _opened(path, None if format in ("parquet", "xlsx") else encoding) as file:
             if format == "parquet":
                 return _import_parquet(context, target, file)
-            return _import_json(context, target, file, is_extended=format == "ejson")
+            if format not in _OF_CELLS:
+                return _import_json(context, target, file, is_extended=format == "ejson")
+            records: Records = (
+                CsvRecords(file, csv.delimiter, csv.skip)
+                if format == "csv"
+                else SheetRecords(file, sheet, csv.skip)
+            )
+            return import_records(context, target, records, csv, types.__setitem__)
 
     with connect(uri, options) as session:
         names = session.catalog.names
@@ -107,14 +134,48 @@ def import_file(
     click.echo(f"{counted(count, 'row')} imported into {table}", err=True)
 
 
+def _csv_options(options: dict[str, Any], format: str) -> CsvOptions:
+    """Takes them out of the command's options."""
+    given = {
+        each.name: options.pop(each.name) for each in fields(CsvOptions) if each.name in options
+    }
+    used = [name for name, value in given.items() if value or (name == "header" and value is False)]
+    if used and format not in _OF_CELLS:
+        option = used[0].replace("_", "-").removesuffix("s")
+        raise click.UsageError(f"--{option} is for CSV files and workbooks.")
+    given["types"] = dict(map(_named_type, given["types"]))
+    csv = CsvOptions(**given)
+    delimiter = csv.delimiter and csv.delimiter.replace("\\t", "\t")
+    if delimiter and len(delimiter) != 1:
+        raise click.UsageError("The delimiter must be one character.")
+    if csv.date_format and not csv_times.is_format(csv.date_format):
+        raise click.UsageError(f"{csv.date_format} is no format of a date, as %d/%m/%Y is.")
+    if format == "xlsx":
+        return replace(csv, delimiter=",", decimal_mark=".", has_typed_cells=True)
+    return replace(csv, delimiter=delimiter)
+
+
+def _named_type(text: str) -> tuple[str, Type]:
+    name, _, type = text.rpartition("=")
+    if not name:
+        raise click.UsageError(f"--type takes COLUMN=TYPE, such as zip=VARCHAR, and not {text}.")
+    with translated():
+        return fold(name.strip()), column_type(parse_type(type))
+
+
 @contextlib.contextmanager
 def _opened(path: Path, encoding: str | None) -> Iterator[IO[Any]]:
     """As bytes, unless an encoding is given."""
     try:
-        with path.open(encoding=encoding, newline="") if encoding else path.open("rb") as file:
-            yield file
-    except OSError as error:
-        raise click.ClickException(f"Cannot read {path}: {error.strerror or error}.") from error
+        with gzip.open(path) if is_gzipped(path) else path.open("rb") as data:
+            yield (
+                io.TextIOWrapper(data, encoding, newline="")
+                if encoding
+                else cast("IO[bytes]", data)
+            )
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise click.ClickException(f"Cannot read {path}: {cause}.") from error
     except (UnicodeError, LookupError) as error:
         if not encoding or isinstance(error, KeyError | IndexError):
             raise

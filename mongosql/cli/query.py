@@ -1,12 +1,13 @@
 """`mongosql query`."""
 
 import contextlib
+import gzip
 import os
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import click
 from rich.console import Console
@@ -19,8 +20,10 @@ from mongosql.cli.connection import (
     showing_progress,
     split_optional_uri,
 )
+from mongosql.cli.formats import format_of, is_gzipped, unzipped
 from mongosql.cli.parquet_file import write_parquet
 from mongosql.cli.tables import show
+from mongosql.cli.workbook import write_workbook
 from mongosql.engine.interface import (
     MaterializedResult,
     Result,
@@ -33,13 +36,15 @@ from mongosql.writes.dml.new_rows import result_documents
 from mongosql.writes.encoding import extended_json
 from mongosql.writes.lineage.traced_query import TracedResult, trace
 
+_BINARY = ("parquet", "xlsx")
+
 
 @click.command()
 @click.argument("arguments", nargs=-1, metavar="[URI] [SQL]")
 @click.option(
     "--format",
     "-f",
-    type=click.Choice(["table", "csv", "jsonl", "ejson", "parquet"]),
+    type=click.Choice(["table", "csv", "jsonl", "ejson", "parquet", "xlsx"]),
     help="By default that of the output's suffix, a table on a terminal, and CSV in a pipe.",
 )
 @click.option(
@@ -62,11 +67,14 @@ def query(
     except UnicodeError as error:
         raise click.ClickException(f"The SQL is not UTF-8: {error}.") from error
     on_terminal = not path and sys.stdout.isatty()
-    format = format or output.FORMAT_BY_SUFFIX.get(
-        path.suffix.lower() if path else "", "table" if on_terminal and not safe else "csv"
-    )
-    if format == "parquet" and on_terminal:
-        raise click.UsageError("Parquet is not for a terminal; give --output.")
+    if path and (format or unzipped(path).suffix):
+        format = format_of(path, format)
+    format = format or ("table" if on_terminal and not safe else "csv")
+    if format == "bson":
+        raise click.UsageError("BSON cannot be written; .ejson keeps all its types.")
+    if format in _BINARY and on_terminal:
+        raise click.UsageError(f"The format {format} is not for a terminal; give --output.")
+    delimiter = "\t" if path and unzipped(path).suffix.lower() == ".tsv" else ","
     with connect(uri, options, copies_results=True) as session:
         with showing_progress(session):
             result = (
@@ -75,7 +83,7 @@ def query(
         if not (rows := session.rows(result)):
             show(Console(stderr=True), None, result.rowcount)
         elif format != "ejson":
-            if rows.endless and (path or format == "parquet"):
+            if rows.endless and (path or format in _BINARY):
                 raise click.UsageError("A change stream would never end its file; add LIMIT.")
             if rows.endless and format == "table":
                 show(Console(), rows, result.rowcount)
@@ -83,9 +91,11 @@ def query(
                 if format == "table":
                     _write_table(rows, result.rowcount, out, on_terminal)
                 elif format == "csv":
-                    output.write_csv(rows, out, safe)
+                    output.write_csv(rows, out, delimiter, safe)
                 elif format == "jsonl":
                     output.write_json_lines(rows, out)
+                elif format == "xlsx":
+                    write_workbook(rows, out)
                 else:
                     write_parquet(rows.result_schema, rows.schema, rows.batches(), out)
 
@@ -138,8 +148,9 @@ def _opened(path: Path | None) -> Iterator[IO[bytes]]:
         return
     try:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".mongosql-") as folder:
-            with Path(folder, "part").open("wb") as out:
-                yield out
-            Path(folder, "part").replace(path)
+            part = Path(folder, path.name)
+            with gzip.open(part, "wb", 6) if is_gzipped(path) else part.open("wb") as out:
+                yield cast("IO[bytes]", out)
+            part.replace(path)
     except OSError as error:
         raise click.ClickException(f"Cannot write {path}: {error.strerror}.") from error

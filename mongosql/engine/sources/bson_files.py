@@ -1,22 +1,14 @@
-"""The table function `read_bson`: the files that mongodump writes, as a table.
-
-Such a file is BSON documents one after another, and is gzipped if its name ends in .gz.
-"""
+"""The table function `read_bson`: the files that mongodump writes, as a table."""
 
 import contextlib
 import glob
-import gzip
 import itertools
 import math
 import os
-import struct
 import time
-import zlib
 from collections.abc import Generator, Iterator, Sequence, Set
 
-import bson
 import pyarrow as pa
-from bson.errors import InvalidBSON
 
 from mongosql.catalog.inferred_schema import InferredSchema
 from mongosql.engine.context.statement_context import StatementContext
@@ -24,7 +16,7 @@ from mongosql.engine.mismatches.inference import SchemaInference
 from mongosql.engine.mismatches.reports import identity
 from mongosql.engine.sources.document_scan import DocumentScan
 from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
-from mongosql.errors import DataError, OperationalError, ProgrammingError
+from mongosql.errors import DataError, ProgrammingError
 from mongosql.inference.search import SEARCH_MILLIS
 from mongosql.pushdown.cost.access_paths import AccessPath
 from mongosql.pushdown.plan import Plan, Scan
@@ -33,17 +25,13 @@ from mongosql.pushdown.statistics import Document, Statistics
 from mongosql.scan.bson import elements
 from mongosql.scan.bson.decoder import decoder
 from mongosql.scan.bson.layout import RowLayout
-from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.scan.cursors import wire
+from mongosql.scan.dump_files import batches_of, valid
 from mongosql.schema import BsonType, Origin, Table, TableSource, TableTraits
 from mongosql.sql.text import counted
 
-CHUNK_BYTES = 2**20
-MAX_DOCUMENT = 16 * 2**20 + 16 * 2**10  # MongoDB's limit, with the room that the oplog may use.
 MIN_SAMPLE = 20  # from each file
 GZIP_RATIO = 5  # A guess, for the planner.
-
-_LENGTH = struct.Struct("<i")
 
 
 class BsonFileProvider(TableProvider):
@@ -73,9 +61,9 @@ class BsonFileProvider(TableProvider):
         count = max(self._context.session.options.sample_size // len(self._files), MIN_SAMPLE)
         documents: list[bytes] = []
         for path in self._files:
-            with contextlib.closing(_batches(path, self._context.cancel_scope)) as batches:
+            with contextlib.closing(batches_of(path, self._context.cancel_scope)) as batches:
                 first = itertools.chain.from_iterable(batch for _, batch in batches)
-                documents += _valid(path, 0, list(itertools.islice(first, count)))
+                documents += valid(path, 0, list(itertools.islice(first, count)))
         return documents
 
     def statistics(self) -> Statistics:
@@ -100,7 +88,7 @@ class BsonFileProvider(TableProvider):
     ) -> str | None:
         element = bytes([tag]) + path[-1].encode(errors="surrogateescape") + b"\0"
         for name in self._files:
-            for _, documents in _batches(name, self._context.cancel_scope):
+            for _, documents in batches_of(name, self._context.cancel_scope):
                 for document in documents:
                     if (element + (data or b"")) in document:
                         return identity(document)
@@ -110,7 +98,7 @@ class BsonFileProvider(TableProvider):
         self, environment: ScanEnvironment, key: str | None, test: Document | None
     ) -> Iterator[bytes]:
         for path in self._files:
-            for _, documents in _batches(path, self._context.cancel_scope):
+            for _, documents in batches_of(path, self._context.cancel_scope):
                 yield from documents
 
 
@@ -127,14 +115,14 @@ class _FileScan(DocumentScan):
         def arrays() -> Generator[memoryview]:
             nonlocal current
             for path in self._paths:
-                for offset, documents in _batches(path, self._environment.cancel_scope):
+                for offset, documents in batches_of(path, self._environment.cancel_scope):
                     current = path, offset, documents
                     yield memoryview(elements.as_array(documents))
 
         try:
             yield from self._decoded(arrays())
         except DataError:
-            _valid(*current)  # If the cause is a damaged document, this says where it is.
+            valid(*current)  # If the cause is a damaged document, this says where it is.
             raise
 
     def explain(self, plan: Plan, access: AccessPath) -> Iterator[str]:
@@ -154,13 +142,13 @@ class _FileInference(SchemaInference):
         deadline, row = time.monotonic() + seconds, self.schema.row
         decode = decoder(RowLayout(row, self._table.text_errors))
         for path in self._paths:
-            for offset, documents in _batches(path, self._context.cancel_scope):
+            for offset, documents in batches_of(path, self._context.cancel_scope):
                 try:
                     is_whole = all(part.is_whole for part in decode(elements.as_array(documents)))
                 except DataError:
                     is_whole = False
                 if not is_whole:
-                    self.schema.widen(_valid(path, offset, documents))
+                    self.schema.widen(valid(path, offset, documents))
                 if self.schema.row != row:
                     decode = decoder(RowLayout(row := self.schema.row, self._table.text_errors))
                 if time.monotonic() > deadline:
@@ -179,62 +167,3 @@ def _matching_files(pattern: str) -> dict[str, tuple[int, int]]:
     if not (paths := list(filter(os.path.isfile, paths))):
         raise ProgrammingError(f'read_bson finds no .bson or .bson.gz file at "{pattern}".')
     return {p: (status.st_size, status.st_mtime_ns) for p in paths for status in [os.stat(p)]}
-
-
-def _batches(path: str, cancel_scope: CancelScope) -> Generator[tuple[int, list[bytes]]]:
-    """The file's documents, some at a time, with the offset of the first in the unzipped data."""
-    offset, data = 0, b""
-    try:
-        with gzip.open(path) if path.endswith(".gz") else open(path, "rb") as file:
-            while chunk := file.read1(CHUNK_BYTES):
-                cancel_scope.check()
-                data += chunk
-                if len(data) >= CHUNK_BYTES:
-                    documents, size = _whole_documents(path, offset, data)
-                    yield offset, documents
-                    offset, data = offset + size, data[size:]
-        is_cut = False
-    except EOFError:
-        is_cut = True
-    except (gzip.BadGzipFile, zlib.error) as error:
-        raise DataError(
-            f"{path} is not valid gzip at offset {offset + len(data)}: {error}."
-        ) from None
-    except OSError as error:
-        raise OperationalError(f"Cannot read {path}: {error.strerror}.") from error
-    documents, size = _whole_documents(path, offset, data)
-    if is_cut or size < len(data):
-        raise DataError(
-            f"{path} is truncated: the document at offset {offset + size} is not complete."
-        )
-    yield offset, documents
-
-
-def _whole_documents(path: str, offset: int, data: bytes) -> tuple[list[bytes], int]:
-    """The documents that `data` holds completely, and their size together."""
-    documents, at, end = [], 0, len(data)
-    while at + _LENGTH.size <= end:
-        (length,) = _LENGTH.unpack_from(data, at)
-        if not 5 <= length <= MAX_DOCUMENT:
-            raise DataError(
-                f"{path} has no BSON document at offset {offset + at}, since the length there is"
-                f" {length}. An archive of mongodump --archive cannot be read."
-            )
-        if at + length > end:
-            break
-        documents.append(data[at : at + length])
-        at += length
-    return documents, at
-
-
-def _valid(path: str, offset: int, documents: list[bytes]) -> list[bytes]:
-    """The documents, unless one is damaged."""
-    for document in documents:
-        try:
-            bson.decode(document, wire.VALUES)
-        except InvalidBSON as error:
-            raise DataError(
-                f"In {path}, the document at offset {offset} is damaged: {error}."
-            ) from None
-        offset += len(document)
-    return documents

@@ -1,0 +1,73 @@
+"""The cells of one column of a file, and the ways to test them and to name one."""
+
+import json
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mongosql.cli.csv_file import CsvColumn
+from mongosql.errors import DataError
+
+_SHOWN = 40  # characters of a cell in a message
+
+
+class ColumnType(NamedTuple):
+    """How a column is read."""
+
+    name: str
+    sql: str  # An expression of the column.
+    reason: str
+
+
+class ColumnCells:
+    """The cells of a column that have a value, trimmed. `sql` is the column's name in a query.
+
+    `evaluate` gives the values of an expression for all rows of the file.
+    """
+
+    def __init__(
+        self, column: CsvColumn, sql: str, evaluate: Callable[[str], pa.ChunkedArray]
+    ) -> None:
+        trimmed = pc.utf8_trim_whitespace(column.texts)
+        self._filled = pc.not_equal(trimmed, "")
+        self._lines = column.lines.filter(self._filled)
+        self._evaluate = evaluate
+        self.name = column.name
+        self.as_written = sql
+        self.sql = rf"nullif(regexp_replace({sql}, '^[\s\pZ]+|[\s\pZ]+$', '', 'g'), '')"
+        self.texts = trimmed.filter(self._filled)
+        self.quoted = column.quoted.filter(self._filled)
+
+    def matching(self, pattern: str) -> pa.ChunkedArray:
+        return pc.match_substring_regex(self.texts, f"^({pattern})$")
+
+    def are(self, pattern: str) -> bool:
+        return bool(pc.all(self.matching(pattern)).as_py())
+
+    def first(self, chosen: pa.ChunkedArray) -> str | None:
+        """Words for the first of the chosen cells."""
+        at = pc.index(chosen, True).as_py()
+        return self.cell(at) if at >= 0 else None
+
+    def first_unlike(self, pattern: str) -> str | None:
+        return self.first(pc.invert(self.matching(pattern)))
+
+    def first_failing(self, test: str) -> str | None:
+        """Words for the first cell for which the SQL is not true, or raises an error."""
+        return self.first(self._evaluate(f"try({test}) IS NOT TRUE").filter(self._filled))
+
+    def cell(self, at: int) -> str:
+        text = self.texts[at].as_py()
+        shown = json.dumps(text[:_SHOWN], ensure_ascii=False) + ("..." if text[_SHOWN:] else "")
+        return f"{shown} in line {self._lines[at].as_py()}"
+
+    def example(self, having: str) -> str | None:
+        return self.first(pc.match_substring(self.texts, having))
+
+    def as_text(self, reason: str) -> ColumnType:
+        return ColumnType("VARCHAR", self.as_written, reason)
+
+    def refusal(self, fault: str) -> DataError:
+        return DataError(f'In the column "{self.name}", {fault}.')
