@@ -11,6 +11,7 @@ from mongosql.errors import DatabaseError, OperationalError
 from mongosql.inference import relational
 from mongosql.inference.columns import distinct_names
 from mongosql.inference.declared import result_row
+from mongosql.scan.client.refusals import is_failed_pipeline
 from mongosql.schema import Type
 from mongosql.sql.definitions import ViewFound
 from mongosql.sql.names import NESTED
@@ -73,7 +74,7 @@ class Relations:
                 with translated():
                     yield from self._with_children(name, taken)
             except DatabaseError as error:
-                if isinstance(error, OperationalError):
+                if isinstance(error, OperationalError) and not is_failed_pipeline(error.__cause__):
                     raise
 
     def find(self, name: str, with_indexes: bool = False) -> Relation | None:

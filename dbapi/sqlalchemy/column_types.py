@@ -6,6 +6,7 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
+import sqlalchemy
 from sqlalchemy import types
 from sqlalchemy.sql import compiler
 
@@ -84,6 +85,17 @@ class Numeric(_NumberResultMixin, types.Numeric):  # type: ignore[type-arg]
 
 class Float(_NumberResultMixin, types.Float):  # type: ignore[type-arg]
     """SQLAlchemy's Float, accepting any numeric result from DuckDB."""
+
+
+class JSON(types.JSON):
+    """SQLAlchemy's JSON, also over a field that is inferred as a STRUCT or a list."""
+
+    def bind_expression(self, value: Any) -> Any:
+        return sqlalchemy.cast(value, self)
+
+    def result_processor(self, dialect: Any, coltype: Any) -> Any:
+        parse: Any = super().result_processor(dialect, coltype)
+        return lambda value: parse(value) if isinstance(value, str) else value
 
 
 class _JSONPathMixin:

@@ -74,6 +74,7 @@ class Dialect(Reflection, default.DefaultDialect):
     type_compiler = type_compiler_cls = column_types.TypeCompiler
     preparer = compilers.Preparer  # type: ignore[assignment]
     colspecs: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
+        types.JSON: column_types.JSON,
         types.JSON.JSONIndexType: column_types.JSONIndex,
         types.JSON.JSONPathType: column_types.JSONPath,
         types.Interval: column_types.Interval,

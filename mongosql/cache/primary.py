@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from pymongo import ReadPreference
@@ -18,6 +19,7 @@ from mongosql.scan.client.retry import retried
 
 COMMIT_SECONDS = 2  # that a statement waits for the latest write to reach a majority
 POLL_SECONDS = 0.003
+_MONGODB_7 = 21  # its wire version
 
 
 class PrimaryState(NamedTuple):
@@ -37,6 +39,8 @@ def server_refusal(server: Server) -> str:
         return "a standalone server has no change stream"
     if server.capabilities.is_encrypted:
         return "the connection decrypts fields, which must not be kept on disk"
+    if server.client.read_concern.level == "linearizable":
+        return "only MongoDB can make a read linearizable"
     if "lastWrite" not in server.hello or not server.capabilities.has(SNAPSHOTS):
         return f"the server lacks {SNAPSHOTS}"
     return ""
@@ -71,15 +75,26 @@ def await_commit(server: Server, state: PrimaryState, scope: CancelScope) -> Non
 def shares_history(server: Server, state: PrimaryState, manifest: Manifest) -> bool:
     """Whether the primary has had the writes that a copy has seen.
 
-    A server that was restored from a backup may have lost some, and its change stream does not
-    show that. So after a restart or an election, the oplog must have the copy's latest write.
+    A server that was restored from a backup may have lost some, and one that ran standalone may
+    have had others. Its change stream shows neither. So after a restart or an election, the oplog
+    must have the copy's latest write, and the server must have stayed in its replica set.
     """
     if manifest.moment > state.moment:
         return False
-    if manifest.process == state.process:
-        return True
-    oplog = server.client.local.get_collection("oplog.rs", read_concern=ReadConcern())
-    entry = {"ts": as_timestamp(manifest.moment)}
+    local = server.client.get_database("local", read_concern=ReadConcern())
+    since = as_timestamp(manifest.moment)
+
+    def has(collection: str, filter: Mapping[str, object]) -> bool:
+        return bool(retried(lambda: local[collection].find_one(filter, ["ts"])))
+
     with contextlib.suppress(OperationFailure):
-        return bool(manifest.identity and retried(lambda: oplog.find_one(entry, ["ts"])))
+        if manifest.moment < state.moment and server.hello["maxWireVersion"] < _MONGODB_7:
+            applied = {"op": "c", "o.applyOps": {"$exists": True}, "lsid": {"$exists": False}}
+            if has("oplog.rs", {"ts": {"$gt": since}, **applied}):  # No stream shows applyOps.
+                return False
+        if manifest.process == state.process:
+            return True
+        alone = {"startTime": {"$gte": since.as_datetime()}, "cmdLine.replication": None}
+        is_kept = bool(manifest.identity) and has("oplog.rs", {"ts": since})
+        return is_kept and not has("startup_log", alone)
     return False

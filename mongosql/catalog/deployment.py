@@ -6,7 +6,7 @@ import threading
 import time
 from dataclasses import dataclass, replace
 from typing import Any
-from urllib.parse import unquote_plus, urlsplit
+from urllib.parse import unquote_plus
 
 import pymongo
 
@@ -22,6 +22,7 @@ RELEARN_AFTER = 600  # seconds, after which a new connection asks again for what
 UNREACHABLE_TIMEOUT = 0.05  # seconds to close an idle client whose servers are all down
 MAX_REMEMBERED = 100  # deployments
 
+_USER = re.compile(r"[^/]*//([^:@/]+)(:[^@/]*)?@")
 _EXTERNAL_MECHANISM = re.compile("authMechanism=(?!DEFAULT|SCRAM|PLAIN|None)", re.IGNORECASE)
 
 
@@ -36,7 +37,8 @@ class ServerAddress:
     def user(self) -> str | None:
         """The user name that the options or the URI give."""
         given = {name.lower(): value for name, value in self.options}.get("username")
-        return given or unquote_plus(urlsplit(self.uri).username or "") or None
+        named = _USER.match(self.uri)  # urlsplit would refuse a bracket, and quote the password.
+        return given or (unquote_plus(named[1]) if named else None)
 
     @property
     def fixes_the_login(self) -> bool:

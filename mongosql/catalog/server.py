@@ -15,6 +15,7 @@ from pymongo import common
 from pymongo.client_session import ClientSession
 from pymongo.errors import (
     ConfigurationError,
+    EncryptionError,
     InvalidName,
     InvalidOperation,
     OperationFailure,
@@ -58,6 +59,11 @@ class CollectionInfo:
     @property
     def validator(self) -> dict[str, Any]:
         return dict((self.options or {}).get("validator", {}))
+
+    @property
+    def encrypted_fields(self) -> Mapping[str, Any] | None:
+        """The settings of Queryable Encryption."""
+        return (self.options or {}).get("encryptedFields")
 
     @property
     def collated(self) -> bool:
@@ -172,7 +178,9 @@ class Server:
         return self._logged_in()
 
     def _logged_in(self) -> tuple[str, str] | None:
-        with contextlib.suppress(Refusal), self.client.tracker.using("connectionStatus"):
+        # PyMongo refuses the command under automatic encryption.
+        unavailable = contextlib.suppress(Refusal, EncryptionError)
+        with unavailable, self.client.tracker.using("connectionStatus"):
             status = self._command("connectionStatus")
             users = status["authInfo"]["authenticatedUsers"]
             return next(((str(user["user"]), user.get("db", "")) for user in users), None)

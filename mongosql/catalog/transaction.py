@@ -118,6 +118,20 @@ class Transaction:
         finally:
             self.autocommit, self._begun = before
 
+    @contextlib.contextmanager
+    def for_one_statement(self) -> Iterator[None]:
+        """Runs the block in a transaction of its own, unless there is one or can be none."""
+        if self.is_enabled or self._server.is_standalone:
+            yield
+            return
+        self.begin()
+        try:
+            yield
+        except BaseException:
+            self.rollback()
+            raise
+        self.commit()
+
     def commit(self) -> None:
         aborted, self._aborted, self._begun, self._applied = self._aborted, False, False, ""
         if aborted:

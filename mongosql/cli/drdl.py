@@ -3,11 +3,13 @@
 from pathlib import Path
 
 import click
+from pymongo.errors import OperationFailure
 
 from mongosql.catalog.names import ResolvedName
 from mongosql.cli.connection import connect, split_uri
 from mongosql.cli.serve import require_bridge
 from mongosql.engine.interface import StatementContext, listings
+from mongosql.scan.client.refusals import is_failed_pipeline
 from mongosql.schema import TableSource, Type
 
 
@@ -44,7 +46,13 @@ def drdl(
             for each in names.servers[""].collections(name):
                 if served(name, each.name):
                     found = names.with_ownership(ResolvedName(TableSource(name, each.name), each))
-                    table = context.catalog.table_at(found, context.cancel_scope)
+                    try:
+                        table = context.catalog.table_at(found, context.cancel_scope)
+                    except OperationFailure as failure:
+                        if not is_failed_pipeline(failure):
+                            raise
+                        click.echo(f"The view {found.source} fails, and is left out.", err=True)
+                        continue
                     rows.setdefault(name, {})[found.source.collection] = table.row
         return rows
 

@@ -125,6 +125,44 @@ def test_logins_and_their_rights(folder):
 
 
 @pytest.mark.slow
+def test_a_write_while_the_server_ran_standalone(tmp_path, folder):
+    arguments = ["--replSet=own", *deployments.SMALL, deployments.HASTY]
+    with localserver.Process(localserver.find_mongod(), tmp_path, arguments) as server:
+        localserver.initiate("own", server)
+        with (
+            pymongo.MongoClient(server.uri) as client,
+            mongosql.connect(server.uri, "shop", cache=folder) as cached,
+        ):
+            client.shop.t.insert_one({"n": 1})
+            assert rows(cached, SUM) == [(1, 1)]
+            server.stop(gently=True)
+            server._command.remove("--replSet=own")
+            server.start()
+            with pymongo.MongoClient(server.uri) as alone:
+                alone.shop.t.insert_one({"n": 2})
+            server.stop(gently=True)
+            server._command.append("--replSet=own")
+            server.start()
+            with pymongo.MongoClient(server.uri) as own:
+                eventually(lambda: own.admin.command("hello")["isWritablePrimary"])
+            assert rows(cached, SUM) == [(2, 3)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["5.0", "7.0"])
+def test_a_write_by_apply_ops(folder, version):
+    with (
+        localserver.replica_set(version=version) as uri,
+        pymongo.MongoClient(uri) as client,
+        mongosql.connect(uri, "shop", cache=folder) as cached,
+    ):
+        client.shop.t.insert_many({"n": 1} for _ in range(10))
+        assert rows(cached, SUM) == [(10, 10)]
+        client.admin.command("applyOps", [{"op": "i", "ns": "shop.t", "o": {"_id": 1, "n": 5}}])
+        assert rows(cached, SUM) == [(11, 15)]
+
+
+@pytest.mark.slow
 def test_a_restart_keeps_the_copy_but_a_restored_backup_does_not(tmp_path, folder, spy):
     arguments = ["--replSet=own", *deployments.SMALL, deployments.HASTY]
     with localserver.Process(localserver.find_mongod(), tmp_path, arguments) as server:

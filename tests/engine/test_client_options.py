@@ -7,6 +7,7 @@ import pytest
 from bson import CodecOptions
 from pymongo.encryption import Algorithm, ClientEncryption
 from pymongo.encryption_options import AutoEncryptionOpts
+from pymongo.server_api import ServerApi
 from servers import failing
 from services import Service
 
@@ -91,3 +92,27 @@ def test_a_commit_gives_up_at_the_timeout(connect, db, monkeypatch, limit):
     ):
         con.commit()
     db.client.admin.command("killAllSessions", [])  # The open transaction would hold its locks.
+
+
+@pytest.mark.parametrize("way", ["plain", "strict", "encrypted"])
+def test_a_login_connects_twice(uri, db, way, tmp_path):
+    db.command("createUser", "ann", pwd="x[Secret9]y", roles=["dbOwner"])
+    db.t.insert_one({"n": 1})
+    providers = {"local": {"key": os.urandom(96)}}
+    options = {
+        "plain": {},
+        "strict": {"server_api": ServerApi("1", strict=True)},
+        "encrypted": {
+            "auto_encryption_opts": AutoEncryptionOpts(providers, "a.b", bypass_query_analysis=True)
+        },
+    }[way] | {"database": db.name, "authSource": db.name, "cache": tmp_path}
+    login = uri.replace("://", "://ann:x[Secret9]y@")
+    with mongosql.connect(login, **options), mongosql.connect(login, **options) as second:
+        assert second.execute("SELECT sum(n) FROM t").fetchall() == [(1,)]
+
+
+def test_a_linearizable_read_is_not_cached(connect, db, tmp_path):
+    db.t.insert_one({"n": 1})
+    connect(cache=tmp_path).execute("CACHE t")
+    con = connect(cache=tmp_path, readConcernLevel="linearizable")
+    assert "linearizable" in str(con.execute("EXPLAIN SELECT sum(n) FROM t").fetchall())

@@ -176,3 +176,10 @@ def test_a_mapping_is_replaced_only_when_asked(con, db):
     assert con.execute("FROM t").fetchall() == [(1,)]
     con.execute("CREATE OR REPLACE TEMPORARY MAPPING t (b BIGINT)")
     assert con.execute("FROM t").fetchall() == [(2,)]
+
+
+def test_a_view_that_fails_hides_no_other_table(con, db):
+    db.t.insert_one({"s": "n/a"})
+    db.command("create", "v", viewOn="t", pipeline=[{"$project": {"n": {"$toInt": "$s"}}}])
+    sql = "SELECT table_name, column_name FROM information_schema.columns"
+    assert con.execute(sql).fetchall() == [("t", "_id"), ("t", "s")]

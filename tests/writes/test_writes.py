@@ -402,3 +402,12 @@ def test_arrow_is_loaded_through_a_registered_frame(con, db):
     con.register("frame", pa.table({"n": range(12_000), "s": ["a", None] * 6_000}))
     assert con.execute("INSERT INTO t FROM frame").rowcount == 12_000
     assert con.execute("SELECT count(*) FROM (FROM t EXCEPT ALL FROM frame)").fetchall() == [(0,)]
+
+
+def test_a_time_series_takes_the_changes_that_mongodb_allows(connect, db):
+    db.create_collection("t", timeseries={"timeField": "at", "metaField": "m"})
+    db.t.insert_many({"at": datetime(2024, 1, 1), "m": {"site": s, "n": 1}} for s in "aab")
+    con = connect(autocommit=True)
+    assert con.execute("UPDATE t SET m.site = 'c' WHERE m.site = 'a'").rowcount == 2
+    assert con.execute("DELETE FROM t WHERE m.site = 'b'").rowcount == 1
+    assert [each["m"] for each in db.t.find()] == [{"site": "c", "n": 1}] * 2

@@ -20,6 +20,7 @@ class TemporaryTables:
         self._duck = duck
         self._frames = frames
         self.were_used = False  # If so, no other connection may take the database over.
+        self.decrypted_fields: frozenset[str] = frozenset()  # Any table may hold their values.
 
     def __iter__(self) -> Iterator[StoredTable]:
         return (f.data for f in list(self._frames.values()) if isinstance(f.data, StoredTable))

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import duckdb
 from duckdb.sqltypes import DuckDBPyType
+from pymongo.errors import OperationFailure
 
 from mongosql.catalog.no_server import NoServer
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.inference.mapping import DeclaredColumn
+from mongosql.scan.client.refusals import is_failed_pipeline
 from mongosql.scan.cursors import wire
 from mongosql.sql.definitions import Definition
 from mongosql.sql.duckdb_parser import parse_type
@@ -76,10 +78,14 @@ def estimated_size(context: StatementContext, table: ListedTable) -> int | None:
 
 
 def columns(context: StatementContext, table: ListedTable) -> list[ListedColumn]:
-    """None are listed if the table, or something that it needs, is missing or may not be read."""
+    """None are listed if the table, or something that it needs, is missing or cannot be read."""
     unusable = ProgrammingError, NotSupportedError, duckdb.ProgrammingError
     with contextlib.suppress(*unusable if table.definition else [ProgrammingError]):
-        return _columns(context, table)
+        try:
+            return _columns(context, table)
+        except OperationFailure as failure:
+            if not (table.is_view and is_failed_pipeline(failure)):
+                raise
     return []
 
 

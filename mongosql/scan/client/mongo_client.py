@@ -9,6 +9,7 @@ from pymongo import MongoClient, ReadPreference, _csot
 from pymongo.client_session import ClientSession
 from pymongo.errors import PyMongoError
 
+from mongosql.scan.client.decryption import DecryptedFields
 from mongosql.scan.client.direct_call import DirectCallSession
 from mongosql.scan.client.refusals import CapabilityTracker
 
@@ -25,7 +26,11 @@ class Client(MongoClient[dict[str, Any]]):
     def __init__(self, uri: str, **options: Any) -> None:
         self._dropped: deque[Any] = deque(maxlen=1000)
         self.tracker = CapabilityTracker()
+        self.decrypted_fields = DecryptedFields()
         super().__init__(uri, **options)
+        if self.options.auto_encryption_opts:
+            encrypter: Any = self._encrypter
+            encrypter.decrypt = self.decrypted_fields.noting(encrypter.decrypt)
 
     def _start_session(self, implicit: bool, **options: Any) -> ClientSession:
         session = super()._start_session(implicit, **options)

@@ -16,7 +16,8 @@ _UNAUTHORIZED, _ATLAS_ERROR = 13, 8000
 _NO_QUERY_PLAN, _THROTTLED = 291, 16500
 _NOT_SUPPORTED = 115
 _SNAPSHOT_GONE = (239, 246, 286)  # Too old, unavailable, or before the oplog.
-_ALWAYS_REFUSALS = (59, _NOT_SUPPORTED, 303)  # An unknown command, Cosmos DB's, DocumentDB's.
+# An unknown command, Cosmos DB's code, DocumentDB's, and that of the strict Stable API.
+_ALWAYS_REFUSALS = (59, _NOT_SUPPORTED, 303, 323)
 # These codes, of a command that cannot be parsed, are refusals only with words such as those below.
 _MAYBE_REFUSALS = (2, 9, 14, 67, 72, 168, _ATLAS_ERROR, 31325, 40324, 40415)
 _REFUSING = re.compile(
@@ -76,6 +77,12 @@ def is_unindexed(error: OperationFailure) -> bool:
     """Whether a server with `notablescan` found no index for a filter."""
     code, said, _ = first_error(error)
     return code in (2, _NO_QUERY_PLAN) and bool(re.search("notablescan|No query solutions", said))
+
+
+def is_failed_pipeline(error: BaseException | None) -> bool:
+    """Whether a pipeline, such as a view's, has failed on some document."""
+    is_final = isinstance(error, OperationFailure) and not (error.timeout or is_throttled(error))
+    return is_final and bool(re.search("executor error|failed to optimize", str(error), re.I))
 
 
 def is_refusal(error: OperationFailure) -> bool:

@@ -59,7 +59,9 @@ def drop_collection(collection: Collection[Any], description: CollectionInfo) ->
     if description.kind == "view" and (options := description.options):
         undo = functools.partial(collection.database.create_collection, name, **options)
         advice = f'create the view "{name}" with {json_util.dumps(options)}'
-    return Step(collection.drop, undo, lambda: not _listed(collection), advice)
+    # With these settings, PyMongo drops the state collections of Queryable Encryption too.
+    drop = functools.partial(collection.drop, encrypted_fields=description.encrypted_fields)
+    return Step(drop, undo, lambda: not _listed(collection), advice)
 
 
 def rename_collection(old: Collection[Any], name: str) -> Step:

@@ -102,7 +102,7 @@ def _check_movable(target: WriteTarget, column: Field, rename: FieldRename) -> N
         "it is a field inside another": len(column.path) > 1,
         "MongoDB cannot index a name with a dot or a leading $": not dotted((rename.new,)),
         "MongoDB cannot rename the fields of a time series": description.kind != "collection",
-        "its collection has encrypted fields": "encryptedFields" in (description.options or {}),
+        "its collection has encrypted fields": description.encrypted_fields,
         "this user may not see the collection's validator": description.options is None,
         "it is in the shard key": any(rename.path(key) != key for key in shard_key),
     }

@@ -7,7 +7,7 @@ from mongosql.catalog.names import ResolvedName
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.execute.query import materialize
 from mongosql.engine.results.result import Result
-from mongosql.errors import ProgrammingError
+from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.inference.columns import distinct_names
 from mongosql.inference.mapping import DeclaredColumn, check_names
 from mongosql.scan.client.refusals import Refusal
@@ -43,6 +43,11 @@ def create(context: StatementContext) -> Result:
         return Result()
     if existing and "REPLACE" not in context.opening:
         raise ProgrammingError(f'The table "{".".join(name)}" exists already.')
+    if existing and existing.description.encrypted_fields:
+        raise NotSupportedError(
+            f'"{".".join(name)}" has encrypted fields, and its replacement would not. Change its'
+            " rows instead, or drop it first."
+        )
     definition, fill = _definition(context, name)
     check_names(place.collection, (column.field for column in definition.columns))
     definition.finish()
@@ -140,6 +145,6 @@ def _can_rename(context: StatementContext, resolved: ResolvedName) -> bool:
     return (
         is_plain
         and description.identity is not None
-        and "encryptedFields" not in (description.options or {})
+        and not description.encrypted_fields
         and context.catalog.server(resolved.source).capabilities.has(collections.RENAME)
     )

@@ -1,5 +1,6 @@
 """Runs a write statement as one or more attempts, and builds its result."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 
@@ -34,6 +35,21 @@ def perform(
         raise NotSupportedError(
             f'"{target.name}" is on another server than the transaction; use autocommit.'
         )
+    # No filter can test that an encrypted value is still the one that was read.
+    reads_target = context.opening in ("UPDATE", "DELETE") or write.conflict
+    can_isolate = target.resolved.description.kind == "collection" and not target.source.server
+    is_unguarded = target.server.capabilities.is_encrypted and reads_target and can_isolate
+    with transaction.for_one_statement() if is_unguarded else contextlib.nullcontext():
+        return _attempts(context, write, body, target)
+
+
+def _attempts(
+    context: StatementContext,
+    write: WriteStatement,
+    body: Callable[[DocumentWriter], None],
+    target: WriteTarget,
+) -> Result:
+    transaction = context.catalog.transaction
     is_bindable = write.returning and not target.blank
     returned = returned_columns(context, write, target) if is_bindable else {EVERYTHING}
     writer: DocumentWriter

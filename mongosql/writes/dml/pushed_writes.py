@@ -149,8 +149,10 @@ def _checked(
 ) -> list[DocumentChange] | None:
     """The changes, if the server has what they need and no document has a fault."""
     guarded = []
+    is_series = target.resolved.description.kind == "timeseries"
     for command, update in zip(commands, changes, strict=True):
-        guarded += guarded_changes(command, update)
+        # A time series takes no $expr, so there only the check below looks for faults.
+        guarded += guarded_changes(command._replace(fault=None) if is_series else command, update)
         if target.server.capabilities.lacking([guarded[-1].filter, update], command.options):
             return None
     return None if _meets_faults(target, commands) else guarded

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.execute.query import materialize
 from mongosql.engine.results.materialized import MaterializedResult
-from mongosql.errors import IntegrityError
+from mongosql.errors import IntegrityError, NotSupportedError
 from mongosql.schema import Kind
 from mongosql.writes.encoding.encoders import accommodating, may_lose_data, storable, transport
 from mongosql.writes.encoding.target_column import TargetColumn
@@ -56,6 +56,12 @@ def cast_to_columns(
     """
     traced = source if isinstance(source, TracedResult) else TracedResult(source)
     rows, types = traced.rows, traced.rows.result_schema.types
+    if traced.decrypted_fields and any(column.in_collection for column in columns):
+        raise NotSupportedError(
+            f'The statement reads the encrypted field "{min(traced.decrypted_fields)}", and might'
+            " store it in clear. Leave the field out, or copy its ciphertext on a connection"
+            " without auto_encryption_opts."
+        )
 
     def fitted(at: int, column: TargetColumn) -> TargetColumn:
         if column.declared:

@@ -26,6 +26,7 @@ from mongosql.writes.encoding.documents import nest
 Encoder = Callable[[Any], Any]  # An encoder is never called with None.
 
 _NUMBERS = (Kind.INTEGER, Kind.DOUBLE, Kind.DECIMAL)
+_CONTAINERS = (Kind.STRUCT, Kind.LIST, Kind.MAP)
 _FRACTIONS = ("decimal", "double", "float")
 # Values that BSON has a type for, and that are therefore never stored as their text.
 _OWN_TYPES = {"boolean", "tinyint", "smallint", "integer", "bigint", "uuid", "blob", *_FRACTIONS}
@@ -36,7 +37,7 @@ _WHOLE = re.compile(r"-?(0|[1-9]\d{0,17})")
 def may_lose_data(type: Type) -> bool:
     """Whether a cast to this inferred type could lose part of a value that the field can store."""
     return any(
-        t.kind in (Kind.INTEGER, Kind.DECIMAL, Kind.STRUCT)
+        t.kind in (Kind.INTEGER, Kind.DECIMAL, *_CONTAINERS)
         or not t.decoding.holds
         or holds_several_types(t)
         for t in type.walk()
@@ -55,6 +56,8 @@ def accommodating(type: Type, given: DuckDBPyType, is_moved: bool = False) -> Ty
     """
     if not type.decoding.holds and given.id != "null":
         return storable(given)
+    if type.kind in _CONTAINERS and str(given) == "JSON":  # A cast would drop or convert parts.
+        return schema.JSON
     if holds_several_types(type) and given.id in _OWN_TYPES:
         return column_type(given)
     if type.kind in (Kind.INTEGER, Kind.DECIMAL) and given.id in _FRACTIONS:

@@ -26,6 +26,7 @@ from mongosql.writes.lineage import object_ids, origins
 from mongosql.writes.lineage.origins import Carrier, Lineage, Moved, Operation
 from mongosql.writes.lineage.queries import QueryTracer
 from mongosql.writes.lineage.relations import Column, Relation, Scope
+from mongosql.writes.lineage.secrets import decrypted_fields
 from mongosql.writes.lineage.value_matcher import StoredValuePool, carried_value
 
 OBJECT_ID_TEXT = schema.VARCHAR.holding({BsonType.OBJECT_ID})
@@ -47,6 +48,7 @@ class TracedResult:
     # The values of the fields whose rows a column's value has left.
     pools: dict[int, StoredValuePool] = field(default_factory=dict)
     object_ids: dict[int, Shape] = field(default_factory=dict)  # Where `ObjectId(...)` arrives.
+    decrypted_fields: frozenset[str] = frozenset()  # The values may have come from these.
 
     @property
     def result_schema(self) -> ResultSchema:
@@ -68,6 +70,7 @@ class TracedResult:
             {n: self.lineage[at] for n, at in enumerate(positions) if at in self.lineage},
             {n: self.pools[at] for n, at in enumerate(positions) if at in self.pools},
             {n: self.object_ids[at] for n, at in enumerate(positions) if at in self.object_ids},
+            self.decrypted_fields,
         )
 
 
@@ -122,6 +125,7 @@ def run_traced(
     parsed = parse_query(context.session, Statement.of(carrying.sql))
     traced = run_query(replace(context, hidden_columns=carrying.hidden), parsed, execute, given)
     traced.object_ids = object_ids.in_query(context, bound, given)
+    traced.decrypted_fields = decrypted_fields(context, bound, given)
     return traced
 
 

@@ -68,6 +68,8 @@ class DocumentWriter:
         self.returned: list[bytes] = []
         self.last_identity: int | None = None
         self._owner = target.owner
+        # Queryable Encryption takes one update or delete in a command.
+        self._changes_at_once = 1 if target.resolved.description.encrypted_fields else BATCH
         self._transaction_id = self._transaction.current_id() if self._owner else ""
 
     def _in_commands(
@@ -110,7 +112,9 @@ class DocumentWriter:
 
     def change_all(self, changes: Sequence[DocumentChange]) -> None:
         """Apply each change to every document that its filter matches."""
-        for chunk in self._in_commands(map(self._restricted_to_owner, changes), _size, BATCH):
+        for chunk in self._in_commands(
+            map(self._restricted_to_owner, changes), _size, self._changes_at_once
+        ):
             with self._using_features_of(chunk[0]):
                 self._send_batch([as_request(change, **change.options) for change in chunk])
 
@@ -120,7 +124,7 @@ class DocumentWriter:
         for options, run in itertools.groupby(
             map(self._restricted_to_owner, changes), lambda c: c.options
         ):
-            for chunk in self._in_commands(run, _size, BATCH):
+            for chunk in self._in_commands(run, _size, self._changes_at_once):
                 wanted += len(chunk)
                 if self.returns:
                     for change in chunk:

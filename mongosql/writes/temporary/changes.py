@@ -41,6 +41,7 @@ def stored_values(
     context: StatementContext, traced: TracedResult, positions: Sequence[int]
 ) -> dict[int, StoredArray]:
     """The stored values of those of the columns that have any."""
+    context.session.temporary_tables.decrypted_fields |= traced.decrypted_fields
     kept = []
     for at in filter(traced.stored_types, positions):
         with contextlib.suppress(NotSupportedError):  # Such a column cannot be copied back.

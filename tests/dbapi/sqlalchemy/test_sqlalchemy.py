@@ -223,3 +223,26 @@ def test_reflected_types_change_no_rare_value(uri, db, monkeypatch, small):
     if ON_2:
         with pytest.warns(mongosql.Warning):
             assert pd.read_sql_table("t", engine, index_col="_id").loc[RARE].to_dict() == rare
+
+
+def test_json_over_inferred_documents_and_arrays(address, db):
+    db.t.insert_one({"_id": 1, "address": {"city": "Bern", "zip": 1}, "tags": ["a"]})
+    columns = [
+        sa.Column("_id", sa.Integer),
+        sa.Column("address", sa.JSON),
+        sa.Column("tags", sa.JSON),
+    ]
+    t = sa.Table("t", sa.MetaData(), *columns)
+    rows = [
+        {"_id": 1, "address": {"city": 'Zürich "1"'}, "tags": ["a\nb"]},
+        {"_id": 2, "address": {"city": "Köln", "new": [1]}, "tags": [1, {"k": "é"}]},
+    ]
+    engine = sa.create_engine(address.replace("mongodb", "mongosql", 1))
+    with engine.begin() as connection:
+        assert connection.execute(t.select()).fetchall() == [(1, {"city": "Bern", "zip": 1}, ["a"])]
+        connection.execute(t.update().values(rows[0]))
+        connection.execute(t.insert(), [rows[1]])
+        cities = sa.select(t.c.address["city"].as_string()).order_by(t.c._id)
+        assert connection.execute(cities).scalars().all() == ['Zürich "1"', "Köln"]
+    engine.dispose()
+    assert list(db.t.find()) == rows
