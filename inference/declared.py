@@ -8,8 +8,9 @@ from duckdb.sqltypes import DuckDBPyType
 from mongosql import schema
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.inference.columns import with_distinct_names
+from mongosql.inference.relational import leaves
 from mongosql.inference.shape import MAX_DEPTH
-from mongosql.kinds import ValueKind
+from mongosql.kinds import ValueKind, type_of_kind
 from mongosql.schema import BsonType, Field, Kind, Steps, Type
 from mongosql.sql.text import fold
 
@@ -19,6 +20,7 @@ def _integer(name: str, low: int, high: int) -> Type:
     return Type(Kind.INTEGER, name, schema.Decoding(schema.NUMBERS), bounds=bounds)
 
 
+DOUBLE_SCALE = 20  # It holds all the digits of a double from 0.001 on.
 EPOCH_UNITS = {"SECONDS": 1000, "MILLISECONDS": 1}  # in milliseconds
 _INTEGER_BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64, "HUGEINT": 128}
 _SCALARS = {
@@ -169,6 +171,18 @@ def with_declared(inferred: Type, declared: Type) -> Type:
 
 
 def with_inferred_types(declared: Type, inferred: Type, paths: Set[tuple[str, ...]]) -> Type:
-    """The declared row type, in which the columns at `paths` take their inferred types."""
-    types = {field.path: field.type for field in inferred.fields if field.path in paths}
-    return schema.struct(replace(f, type=types.get(f.path, f.type)) for f in declared.fields)
+    """The declared row type, in which the columns at `paths` take their inferred types.
+
+    A DECIMAL stays one, and takes only a larger scale.
+    """
+    types = {f.path: f.type for f in (*inferred.fields, *(f for _, f in leaves(inferred)))}
+
+    def chosen(field: Field) -> Type:
+        own, found = field.type, types.get(field.path) if field.path in paths else None
+        if not found or own.kind is not Kind.DECIMAL:
+            return found or own
+        number = type_of_kind(found, ValueKind.NUMBER) or found
+        scale = DOUBLE_SCALE if number.kind is Kind.DOUBLE else number.scale
+        return replace(own, scale=max(own.scale, scale))
+
+    return schema.struct(replace(field, type=chosen(field)) for field in declared.fields)

@@ -1,23 +1,57 @@
 """The relational view of a nested row: dotted columns for documents, child tables for arrays."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from mongosql import schema
 from mongosql.inference.columns import with_distinct_names
-from mongosql.schema import Field, Kind, Type
+from mongosql.kinds import ValueKind, has_mixed, type_of_kind
+from mongosql.schema import BsonType, Field, Kind, Type
 from mongosql.sql.text import quote
 
 Names = tuple[str, ...]
 
 
 def leaves(type: Type, names: Names = (), path: Names = ()) -> Iterator[tuple[Names, Field]]:
-    """Yield each field that is not a STRUCT, with the member names that lead to it."""
-    if type.kind is not Kind.STRUCT:
+    """Yield each field that is not a STRUCT, with the member names that lead to it.
+
+    A field that is a document or a scalar gives a field for the scalars, and the members.
+    """
+    document = type_of_kind(type, ValueKind.DOCUMENT)
+    if document and document.kind is Kind.STRUCT and not array_of(type):
+        yield names, Field(".".join(names), path, _scalars(type))
+        type = document
+    elif type.kind is not Kind.STRUCT:
         yield names, Field(".".join(names), path, type)
     for field in type.fields:
         yield from leaves(field.type, (*names, field.name), path + field.path)
+
+
+def _scalars(mixed: Type) -> Type:
+    """The type that reads a mixed field's scalars, and its documents as NULL."""
+    first, *others = (k.type for k in mixed.decoding.kinds if k.name != ValueKind.DOCUMENT.member)
+    tags = first.decoding.holds.union(*(each.decoding.holds for each in others))
+    text = schema.VARCHAR if tags <= schema.SCALARS else schema.JSON
+    skips = mixed.decoding.skips | {BsonType.OBJECT}
+    type = text.holding(tags) if others or text.kind is Kind.JSON else first
+    return type.with_decoding(
+        skips=skips, unseen=type.decoding.unseen | (schema.ANYTHING - tags - skips)
+    )
+
+
+def array_of(type: Type) -> Type | None:
+    """The LIST as which a field is unnested. In a mixed field, another value is a list of one."""
+    return type if type.kind is Kind.LIST else type_of_kind(type, ValueKind.ARRAY)
+
+
+def _as_column(value: str, type: Type) -> str:
+    """SQL that gives a member of a nested table the one type that `leaves` has chosen."""
+    if BsonType.OBJECT in type.decoding.skips and type.kind is not Kind.JSON:
+        value = f"CASE WHEN {value} LIKE '%' THEN concat({value}) END"  # No document matches.
+    elif not (type.kind is Kind.JSON or has_mixed(type)):
+        return value
+    return f"CAST({value} AS {type.sql})"
 
 
 def _key(row: Type) -> list[tuple[Names, Field]]:
@@ -30,8 +64,16 @@ def flat_row(row: Type) -> Type:
 
     A row without `_id` keeps its arrays, since no child table could be joined to it.
     """
-    keeps_arrays = not _key(row)
-    fields = [f for _, f in leaves(row) if keeps_arrays or f.type.kind is not Kind.LIST]
+    return flat_row_keeping(row, [] if _key(row) else [()])
+
+
+def flat_row_keeping(row: Type, paths: Collection[Names]) -> Type:
+    """Like `flat_row`, with the arrays at or below some paths."""
+    fields = [
+        field
+        for _, field in leaves(row)
+        if field.type.kind is not Kind.LIST or any(field.path[: len(p)] == p for p in paths)
+    ]
     return schema.struct(with_distinct_names(fields))
 
 
@@ -51,6 +93,7 @@ class ChildTable:
     # How many leading columns form the key: `_id`, and a position in each enclosing array.
     keys: int
     selects: tuple[str, ...]  # Select lists of nested queries, innermost first.
+    may_lack_position: bool  # A row may stand for a value that is no array.
 
     def query(self, nested_table: str) -> str:
         """The parenthesized query that derives this table from the nested table."""
@@ -66,33 +109,45 @@ class _UnnestLevel:
     value: str  # SQL for the array element, or empty for the whole row.
     keys: tuple[tuple[Field, str], ...]  # The key columns, each with its SQL.
     selects: tuple[str, ...] = ()
+    is_mixed: bool = False
 
-    def unnested(self, members: Names, array: Type) -> "_UnnestLevel":
+    def unnested(self, members: Names, type: Type) -> "_UnnestLevel":
+        array = array_of(type)
+        assert array
         assert array.element
+        length = "len" if array is type else "json_array_length"
         names, items = self.names + members, _member(self.value, members)
         position = Field(f"{'.'.join(names)}_idx", (), schema.BIGINT)
-        fields, values = zip(*self.keys, (position, f"unnest(range(len({items})))"), strict=True)
+        fields, values = zip(
+            *self.keys, (position, f"unnest(range({length}({items})::BIGINT))"), strict=True
+        )
         aliases = [f"__key{number}" for number in range(len(values))]
         select = f"{_aliased(values, aliases)}, unnest({items}) AS __item"
         keys = tuple(zip(fields, aliases, strict=True))
-        level = _UnnestLevel(names, array.element, "__item", keys, (*self.selects, select))
+        is_mixed = self.is_mixed or array is not type
+        level = _UnnestLevel(
+            names, array.element, "__item", keys, (*self.selects, select), is_mixed
+        )
         # An array of arrays is one table.
         return level.unnested((), level.type) if level.type.kind is Kind.LIST else level
 
     def child(self) -> ChildTable:
         own = [
-            (replace(field, name=".".join(self.names + members)), _member(self.value, members))
+            (
+                replace(field, name=".".join(self.names + members)),
+                _as_column(_member(self.value, members), field.type),
+            )
             for members, field in leaves(self.type)
             if field.type.kind is not Kind.LIST
         ]
         fields, values = zip(*self.keys, *own, strict=True)
         row = schema.struct(with_distinct_names(fields))
         select = _aliased(values, (field.name for field in row.fields))
-        return ChildTable(self.names, row, len(self.keys), (*self.selects, select))
+        return ChildTable(self.names, row, len(self.keys), (*self.selects, select), self.is_mixed)
 
     def descendants(self) -> Iterator[ChildTable]:
         for members, field in leaves(self.type):
-            if field.type.kind is Kind.LIST:
+            if array_of(field.type):
                 level = self.unnested(members, field.type)
                 yield level.child()
                 yield from level.descendants()

@@ -17,7 +17,6 @@ from mongosql.dbapi.bridge.connection_slots import ConnectionSlot, KillRequest
 from mongosql.dbapi.bridge.guard import ProcessGuard
 from mongosql.dbapi.bridge.login import log_in
 from mongosql.dbapi.bridge.mysql import statements
-from mongosql.dbapi.bridge.mysql.parser import ParsedStatement, decoded
 from mongosql.dbapi.bridge.mysql.variables import IDLE_TIMEOUT
 from mongosql.dbapi.bridge.mysql_errors import (
     ErrorCode,
@@ -80,6 +79,7 @@ class _CommandLoop:
         self._commands: dict[int, Callable[[bytes], object]] = {
             Commands.COM_QUERY: self._query,
             Commands.COM_PING: lambda _: self._replies.ok(),
+            Commands.COM_STATISTICS: self._statistics,
             Commands.COM_INIT_DB: self._use,
             Commands.COM_FIELD_LIST: self._list_fields,
             Commands.COM_PROCESS_KILL: self._kill,
@@ -124,24 +124,30 @@ class _CommandLoop:
                 raise FatalMysqlError(
                     getattr(error, "code", ErrorCode.INTERRUPTED), str(error)
                 ) from error
-            self._stream.write(error_packet(error))
+            self._stream.write(error_packet(error, self._session.variables.results_charset))
         except Exception:
             log.exception("A command of connection %s has failed.", self._session.slot.number)
             message = "The bridge has failed on this statement; its log says why."
             self._stream.write(error_packet(MysqlError(ErrorCode.OTHER, message)))
 
     def _query(self, data: bytes) -> None:
-        with self._replies.logged(decoded(data)):
-            self._replies.send(
-                statements.run(self._session, ParsedStatement(data), ()), binary=False
-            )
+        with self._replies.logged(sql := self._decoded(data)):
+            parsed = statements.parse(self._session, sql)
+            self._replies.send(statements.run(self._session, parsed, ()), binary=False)
+
+    def _decoded(self, data: bytes) -> str:
+        return self._session.variables.client_charset.decode(data)
+
+    def _statistics(self, data: bytes) -> None:
+        uptime = int(time.time() - self._session.share.notices.started)
+        self._stream.write(f"Uptime: {uptime}  Threads: {len(self._session.own_slots())}".encode())
 
     def _use(self, data: bytes) -> None:
-        self._session.use(decoded(data))
+        self._session.use(self._decoded(data))
         self._replies.ok()
 
     def _list_fields(self, data: bytes) -> None:
-        relation = self._session.relation("", decoded(data.partition(b"\0")[0]))
+        relation = self._session.relation("", self._decoded(data.partition(b"\0")[0]))
         self._replies.fields(relation)
 
     def _kill(self, data: bytes) -> None:

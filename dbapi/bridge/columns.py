@@ -1,20 +1,22 @@
 """Maps DuckDB's types to MySQL's, and converts their values for the wire protocol."""
 
+import functools
 import math
 import re
 import struct
 from collections.abc import Callable
 from datetime import datetime, time, timedelta
+from decimal import Decimal
 from typing import Any, NamedTuple
 
-from mysql_mimic import packets
 from mysql_mimic.charset import CharacterSet
 from mysql_mimic.results import ResultColumn
-from mysql_mimic.types import ColumnDefinition, ColumnType
+from mysql_mimic.types import ColumnDefinition, ColumnType, str_len
 
+from mongosql.dbapi.bridge.charsets import Charset
 from mongosql.dbapi.json_text import as_json
 
-MAX_TEXT = 16_383  # The varchar length that tools are told. It is not enforced.
+MAX_DOCUMENT = 2**24 - 1  # bytes; also the size of a mediumtext
 FLOATING = 31  # The protocol's `decimals` for a floating-point column.
 
 
@@ -45,45 +47,43 @@ class MysqlType(NamedTuple):
 
     @property
     def is_text(self) -> bool:
-        return self.code in (ColumnType.VAR_STRING, ColumnType.JSON)
+        return self.name in ("varchar", "mediumtext", "json")
 
     def encoder(self, name: str) -> ResultColumn:
-        if self.code is ColumnType.TIME:
-            return ResultColumn(
-                name, self.code, text_encoder=_time_text, binary_encoder=_time_bytes
-            )
-        return ResultColumn(name, self.code)
+        write = _TEXT_FORMS.get(self.code)
+        as_text = write and functools.partial(write, self.decimals)
+        as_bytes = _time_bytes if self.code is ColumnType.TIME else None
+        return ResultColumn(name, self.code, text_encoder=as_text, binary_encoder=as_bytes)
 
-    def definition(self, name: str, origin: ColumnOrigin | None, listing: bool = False) -> bytes:
+    def definition(
+        self, name: str, origin: ColumnOrigin | None, charset: Charset, listing: bool = False
+    ) -> bytes:
         origin = origin or ColumnOrigin()
         flags = ColumnDefinition(0) if self.is_text else ColumnDefinition.BINARY_FLAG
+        flags |= ColumnDefinition.BLOB_FLAG * (self.code is ColumnType.BLOB)
         flags |= ColumnDefinition.PRI_KEY_FLAG * origin.is_key
-        packet: bytes = packets.make_column_definition_41(
-            CharacterSet.utf8mb4,
-            schema=origin.database,
-            table=origin.alias,
-            org_table=origin.table,
-            name=name,
-            org_name=origin.name,
-            character_set=CharacterSet.utf8mb4 if self.is_text else CharacterSet.binary,
-            column_length=self.length,
-            column_type=self.code,
-            flags=flags,
-            decimals=self.decimals,
-            is_com_field_list=listing,
-        )
-        return packet
+        names = "def", origin.database, origin.alias, origin.table, name, origin.name or name
+        number = charset.number if self.is_text else CharacterSet.binary
+        fixed = struct.pack("<BHIBHB2x", 12, number, self.length, self.code, flags, self.decimals)
+        return b"".join(str_len(charset.encode(each)) for each in names) + fixed + b"\0" * listing
 
 
-class _NonFiniteFloat(float):
-    """NaN or an infinity, which MySQL lacks, spelled so that Java clients can parse it."""
+def _double_text(decimals: int, column: ResultColumn, number: float) -> bytes:
+    if "e" not in (text := repr(number)) and abs(number) < 1e15:
+        return text.removesuffix(".0").encode()
+    exact = Decimal(text).normalize()  # It spells NaN and Infinity as Java clients can parse them.
+    is_plain = not math.isfinite(number) or (abs(number) >= 1e-15 and number % 1)
+    return (f"{exact:f}" if is_plain else f"{exact:e}".replace("+", "")).encode()
 
-    def __str__(self) -> str:
-        return "NaN" if math.isnan(self) else "Infinity" if self > 0 else "-Infinity"
+
+def _fraction(decimals: int, micros: int) -> str:
+    """At least so many digits of a second, and all that are not zero."""
+    digits = f"{micros:06}".rstrip("0").ljust(decimals, "0")
+    return digits and f".{digits}"
 
 
-def _spelled(number: float) -> float:
-    return number if math.isfinite(number) else _NonFiniteFloat(number)
+def _datetime_text(decimals: int, column: ResultColumn, value: datetime) -> bytes:
+    return (value.isoformat(" ", "seconds") + _fraction(decimals, value.microsecond)).encode()
 
 
 def _time_parts(value: time | timedelta) -> tuple[bool, int, int, int, int, int]:
@@ -95,9 +95,9 @@ def _time_parts(value: time | timedelta) -> tuple[bool, int, int, int, int, int]
     return size != value, size.days, hours, *divmod(seconds, 60), size.microseconds
 
 
-def _time_text(column: ResultColumn, value: time | timedelta) -> bytes:
+def _time_text(decimals: int, column: ResultColumn, value: time | timedelta) -> bytes:
     is_negative, days, hours, minutes, seconds, micros = _time_parts(value)
-    fraction = f".{micros:06}" if micros else ""
+    fraction = _fraction(decimals, micros)
     return f"{'-' * is_negative}{days * 24 + hours:02}:{minutes:02}:{seconds:02}{fraction}".encode()
 
 
@@ -115,9 +115,19 @@ def _decimal(precision: int, scale: int) -> MysqlType:
     return MysqlType(sql, ColumnType.NEWDECIMAL, length, scale, precision, convert)
 
 
-TEXT = MysqlType(f"varchar({MAX_TEXT})", ColumnType.VAR_STRING, 4 * MAX_TEXT)
+def varchar(length: int) -> MysqlType:
+    return MysqlType(f"varchar({length})", ColumnType.VAR_STRING, 4 * length)
+
+
+_TEXT_FORMS: dict[ColumnType, Callable[[int, ResultColumn, Any], bytes]] = {
+    ColumnType.DOUBLE: _double_text,
+    ColumnType.DATETIME: _datetime_text,
+    ColumnType.TIME: _time_text,
+}
+TEXT = varchar(16_383)  # Of a computed text or a key. The length is not enforced.
+STORED_TEXT = MysqlType("mediumtext", ColumnType.BLOB, 4 * MAX_DOCUMENT)
 _JSON = MysqlType("json", ColumnType.JSON, 2**32 - 1)
-_DOUBLE = MysqlType("double", ColumnType.DOUBLE, 22, FLOATING, 22, _spelled)
+_DOUBLE = MysqlType("double", ColumnType.DOUBLE, 22, FLOATING, 22)
 _DATETIME = MysqlType("datetime(6)", ColumnType.DATETIME, 26, 6)
 _TYPES = {
     "BOOLEAN": MysqlType("tinyint(1)", ColumnType.TINY, 1, 0, 3),
@@ -136,12 +146,13 @@ _TYPES = {
     ),
     "BLOB": MysqlType("longblob", ColumnType.BLOB, 2**32 - 1),
     "JSON": _JSON,
+    "UUID": varchar(36),
 }
 
 
-def mysql_type(sql: str) -> MysqlType:
+def mysql_type(sql: str, text: MysqlType = TEXT) -> MysqlType:
     if digits := re.fullmatch(r"DECIMAL\((\d+),(\d+)\)", sql):
         return _decimal(int(digits[1]), int(digits[2]))
     if sql.endswith("]") or sql.startswith(("STRUCT", "MAP")):
         return _JSON._replace(convert=as_json)
-    return _TYPES.get(sql, TEXT)
+    return _TYPES.get(sql, text)

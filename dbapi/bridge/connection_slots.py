@@ -23,6 +23,7 @@ class ServerNotices(ctypes.Structure):
         ("reloads", ctypes.c_uint32),  # How often it has read its files again.
         ("flushes", ctypes.c_uint32),  # How often the shared schemas have been discarded.
         ("is_draining", ctypes.c_bool),
+        ("started", ctypes.c_double),
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import yaml
 from bson import json_util
@@ -11,7 +11,7 @@ from mongosql import errors
 from mongosql.inference.columns import distinct_names
 from mongosql.inference.declared import column_type
 from mongosql.inference.mapping import DeclaredColumn, TableMapping, check_names, parse_pipeline
-from mongosql.inference.relational import leaves
+from mongosql.inference.relational import Names, array_of, leaves
 from mongosql.schema import BsonType, Field, Kind, Type, dotted
 from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.text import fold
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 Schema = dict[str, dict[str, TableMapping]]  # For each database, its tables by folded name.
 
-DECIMAL = "DECIMAL(38, 10)"
+DECIMAL = "DECIMAL(38, 10)"  # The scale grows with the data.
 _TYPES = {
     **dict.fromkeys(["varchar", "string", "objectid", "uuid"], "VARCHAR"),
     **dict.fromkeys(["int", "int32", "int64", "uint", "uint64"], "BIGINT"),
@@ -105,8 +105,9 @@ def _mapping(database: str, table: object, must_exist: bool) -> TableMapping:
                 f"{owner} has a pipeline that is not JSON: {error}."
             ) from None
         parse_pipeline(options["pipeline"])
+    columns = tuple(DeclaredColumn(f, is_inferred=f.type.kind is Kind.DECIMAL) for f in fields)
     collection = _member(table, "collection", str, owner, name)
-    return TableMapping(name, database, collection, tuple(map(DeclaredColumn, fields)), options)
+    return TableMapping(name, database, collection, columns, options)
 
 
 def _field(column: object, table: str) -> Field:
@@ -124,14 +125,21 @@ def _field(column: object, table: str) -> Field:
     return Field(name, tuple(path.split(".")), column_type(parse_type(type)))
 
 
-def as_drdl(databases: Mapping[str, Mapping[str, Type]], left_out: list[str]) -> str:
+class Sampled(NamedTuple):
+    """A collection's row type, and the paths that have a geospatial index."""
+
+    row: Type
+    geospatial: list[Names]
+
+
+def as_drdl(databases: Mapping[str, Mapping[str, Sampled]], left_out: list[str]) -> str:
     """The file for some collections' row types. `left_out` gets the fields that it lacks."""
     schema = []
     for database, rows in databases.items():
         tables = [
             table
-            for name, row in rows.items()
-            for table in _tables(name, row, left_out)
+            for name, sampled in rows.items()
+            for table in _tables(name, sampled, left_out)
             if table["columns"]
         ]
         # A collection's own table has the first claim to a name.
@@ -145,11 +153,20 @@ def _make_distinct(entries: list[dict[str, Any]], key: str) -> None:
         entry[key] = name
 
 
-def _tables(collection: str, row: Type, left_out: list[str]) -> Iterator[dict[str, Any]]:
+def _tables(collection: str, sampled: Sampled, left_out: list[str]) -> Iterator[dict[str, Any]]:
     """The collection's table, and one for each array, as the bridge shows them without a file."""
 
     def column(path: tuple[str, ...], type: Type) -> dict[str, str] | None:
-        if not (name := dotted(path)) or type.kind not in _WRITTEN:
+        if (name := dotted(path)) and array_of(type):
+            is_point = any(path[: len(each)] == each for each in sampled.geospatial)
+            point = {
+                "Name": name,
+                "MongoType": "geo.2darray",
+                "SqlName": name,
+                "SqlType": "numeric[]",
+            }
+            return point if is_point else None
+        if not name or type.kind not in _WRITTEN:
             left_out.append(".".join((collection, *path)))
             return None
         stored, sql = (
@@ -163,9 +180,7 @@ def _tables(collection: str, row: Type, left_out: list[str]) -> Iterator[dict[st
         type: Type, path: tuple[str, ...], keys: list[Any], stages: list[Any], depth: int
     ) -> Iterator[dict[str, Any]]:
         fields = [Field("", path + field.path, field.type) for _, field in leaves(type)]
-        own = [
-            column(field.path, field.type) for field in fields if field.type.kind is not Kind.LIST
-        ]
+        own = [column(field.path, field.type) for field in fields]
         if type.kind is not Kind.LIST:  # An array of arrays is one table.
             columns = [dict(each) for each in (*keys, *own) if each]
             _make_distinct(columns, "SqlName")
@@ -178,13 +193,13 @@ def _tables(collection: str, row: Type, left_out: list[str]) -> Iterator[dict[st
             }
         keys = keys or [each for each in own if each and each["Name"].partition(".")[0] == "_id"]
         for field in fields:
-            if field.type.kind is Kind.LIST and field.type.element and (key := dotted(field.path)):
+            if (array := array_of(field.type)) and array.element and (key := dotted(field.path)):
                 level = depth + 1 if field.path == path else 0
                 index = f"{key}_idx{f'_{level}' if level else ''}"
                 position = {"Name": index, "MongoType": "int", "SqlName": index, "SqlType": "int"}
                 unwind = {"$unwind": {"path": f"${key}", "includeArrayIndex": index}}
                 yield from walk(
-                    field.type.element, field.path, [*keys, position], [*stages, unwind], level
+                    array.element, field.path, [*keys, position], [*stages, unwind], level
                 )
 
-    return walk(row, (), [], [], 0)
+    return walk(sampled.row, (), [], [], 0)

@@ -19,6 +19,7 @@ from mysql_mimic.auth import NativePasswordAuthPlugin
 from mysql_mimic.charset import CharacterSet
 from mysql_mimic.types import Capabilities, ServerStatus
 
+from mongosql.dbapi.bridge.charsets import UTF8, Charset, charset_name, find_charset
 from mongosql.dbapi.bridge.connection_slots import MAX_USER
 from mongosql.dbapi.bridge.mysql.variables import VERSION
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, FatalMysqlError
@@ -54,6 +55,7 @@ class Login:
 
     user: str
     database: str = ""
+    charset: Charset = UTF8
     credentials: dict[str, str] = field(default_factory=dict, repr=False)  # PyMongo's options.
 
     @property
@@ -78,6 +80,7 @@ class HandshakeResponse(NamedTuple):
     proof: bytes
     database: str
     plugin: str
+    charset: Charset
 
 
 def log_in(stream: PacketStream, settings: BridgeSettings, number: int) -> Login:
@@ -88,10 +91,14 @@ def log_in(stream: PacketStream, settings: BridgeSettings, number: int) -> Login
         return _mongodb_login(response, exchange.password(response), settings.auth_source)
     # An unknown user goes through the same steps as the first one, and gets the same error.
     first = next(iter(settings.users.values()), PasswordHash(""))
-    unknown = PasswordHash(secrets.token_hex(20), first.sha256 and secrets.token_bytes(32))
+    unknown = PasswordHash(
+        secrets.token_hex(20),
+        first.sha256 and secrets.token_bytes(32),
+        first.salt and secrets.token_bytes(16),
+    )
     if not exchange.proves(response, settings.users.get(response.user, unknown)):
         raise LoginRefused(response.user if response.user in settings.users else None)
-    return Login(response.user, response.database)
+    return Login(response.user, response.database, response.charset)
 
 
 def _mongodb_login(response: HandshakeResponse, password: str, default_source: str) -> Login:
@@ -112,7 +119,7 @@ def _mongodb_login(response: HandshakeResponse, password: str, default_source: s
         "authSource": source,
         "authMechanism": mechanism,
     }
-    return Login(name, response.database, credentials)
+    return Login(name, response.database, response.charset, credentials)
 
 
 @functools.cache
@@ -168,12 +175,13 @@ class _Exchange:
             if is_right := hmac.compare_digest(hashlib.sha256(first).digest(), stored.sha256):
                 self._stream.write(_FAST_SUCCESS)
             return is_right
-        if response.plugin == SHA2 and self._is_encrypted:
+        if stored.salt or (response.plugin == SHA2 and self._is_encrypted):
             password = self.password(response)
-            return bool(password) and hmac.compare_digest(hashed(password).sha1, stored.sha1)
+            given = password and hashed(password, stored.salt).digest
+            return hmac.compare_digest(given, stored.digest)
         return bool(
             NativePasswordAuthPlugin().verify_scramble(
-                stored.sha1, self._proof(response, NATIVE), self._nonce
+                stored.digest, self._proof(response, NATIVE), self._nonce
             )
         )
 
@@ -202,7 +210,14 @@ def _parse(data: bytes) -> HandshakeResponse:
         raise FatalMysqlError(ErrorCode.MALFORMED, "The handshake is not of MySQL's protocol 4.1.")
     rest = io.BytesIO(parts[2])
     proof, tail = types.read_str_len(rest), rest.read()
-    names = [name.decode(errors="replace") for name in tail.split(b"\0")] + [""]
+    try:
+        charset = find_charset(charset_name(data[8]))
+    except LookupError:
+        message = f"The bridge lacks the character set {charset_name(data[8])}; use utf8mb4."
+        raise FatalMysqlError(ErrorCode.UNKNOWN_CHARSET, message) from None
+    names = [name.decode(charset.codec, "replace") for name in tail.split(b"\0")] + [""]
     database = names.pop(0) if Capabilities.CLIENT_CONNECT_WITH_DB in flags else ""
     plugin = names[0] if Capabilities.CLIENT_PLUGIN_AUTH in flags else ""
-    return HandshakeResponse(parts[1].decode(errors="replace"), proof, database, plugin)
+    return HandshakeResponse(
+        parts[1].decode(charset.codec, "replace"), proof, database, plugin, charset
+    )

@@ -4,6 +4,7 @@ import re
 from enum import Enum
 
 from mongosql import errors
+from mongosql.dbapi.bridge.charsets import UTF8, Charset
 
 
 class ErrorCode(Enum):
@@ -21,6 +22,7 @@ class ErrorCode(Enum):
     SYNTAX = 1064, "42000"
     UNKNOWN_CONNECTION = 1094, "HY000"
     OTHER = 1105, "HY000"
+    UNKNOWN_CHARSET = 1115, "42000"
     UNKNOWN_TABLE = 1146, "42S02"
     TOO_LARGE = 1153, "08S01"
     UNKNOWN_VARIABLE = 1193, "HY000"
@@ -30,6 +32,7 @@ class ErrorCode(Enum):
     OPERAND_COLUMNS = 1241, "21000"
     UNKNOWN_STATEMENT = 1243, "HY000"
     READ_ONLY = 1290, "HY000"
+    UNKNOWN_SAVEPOINT = 1305, "42000"
     INTERRUPTED = 1317, "70100"
     DATA = 1366, "22000"
     TOO_MANY_STATEMENTS = 1461, "42000"
@@ -70,7 +73,7 @@ def code_of(error: errors.Error) -> ErrorCode:
     return error.code if isinstance(error, MysqlError) else next(fitting, ErrorCode.OTHER)
 
 
-def error_packet(error: errors.Error) -> bytes:
+def error_packet(error: errors.Error, charset: Charset = UTF8) -> bytes:
     number, state = code_of(error).value
     text = f"#{state}{str(error)[:MAX_MESSAGE]}"
-    return b"\xff" + number.to_bytes(2, "little") + text.encode(errors="replace")
+    return b"\xff" + number.to_bytes(2, "little") + charset.encode(text)

@@ -9,6 +9,7 @@ from typing import Any
 
 from mysql_mimic.types import ColumnType, read_str_len
 
+from mongosql.dbapi.bridge.charsets import UTF8, Charset
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 
 UNSIGNED = 0x80
@@ -26,7 +27,7 @@ _NUMBERS: dict[int, str] = {
 
 
 def read_values(
-    data: io.BytesIO, count: int, types: bytes, sent: Mapping[int, bytes]
+    data: io.BytesIO, count: int, types: bytes, sent: Mapping[int, bytes], charset: Charset
 ) -> tuple[list[Any], bytes]:
     """Read the parameters, and return them with their types.
 
@@ -48,9 +49,10 @@ def read_values(
             values += layout.unpack(data.read(layout.size))
         else:
             try:
-                values.append(
-                    _READERS.get(type, _text)(sent[at] if at in sent else read_str_len(data))
-                )
+                given = sent[at] if at in sent else read_str_len(data)
+                is_blob = ColumnType.TINY_BLOB <= type <= ColumnType.BLOB
+                read = _READERS.get(type)
+                values.append(read(given) if read else _text(given, UTF8 if is_blob else charset))
             except (ValueError, ArithmeticError) as error:
                 raise MysqlError(
                     ErrorCode.DATA, f"Parameter {at + 1} is not a valid value."
@@ -60,10 +62,10 @@ def read_values(
     return values, types
 
 
-def _text(data: bytes) -> str | bytes:
-    """Text if it is UTF-8. Clients send binary data as strings, and MySQL ODBC text as BLOBs."""
+def _text(data: bytes, charset: Charset) -> str | bytes:
+    """Text if it is valid. Clients send binary data as strings, and MySQL ODBC text as BLOBs."""
     try:
-        return data.decode()
+        return data.decode(charset.codec)
     except UnicodeError:
         return data
 

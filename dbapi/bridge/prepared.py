@@ -51,7 +51,9 @@ class PreparedStatements:
         return any(statement.open for statement in self._statements.values())
 
     def prepare(self, data: bytes) -> None:
-        parsed = ParsedStatement(data)
+        parsed = statements.parse(
+            self._session, self._session.variables.client_charset.decode(data)
+        )
         if len(self._statements) >= statements.MAX_PREPARED or parsed.parameters > MAX_PARAMETERS:
             raise MysqlError(
                 ErrorCode.TOO_MANY_STATEMENTS,
@@ -90,7 +92,13 @@ class PreparedStatements:
         statement, [flags] = self._lookup(data), struct.unpack_from("<4xB4x", data)
         statement.close_cursor()
         sent, statement.sent, count = statement.sent, {}, statement.parsed.parameters
-        values, statement.types = read_values(io.BytesIO(data[9:]), count, statement.types, sent)
+        values, statement.types = read_values(
+            io.BytesIO(data[9:]),
+            count,
+            statement.types,
+            sent,
+            self._session.variables.client_charset,
+        )
         with self._replies.logged(statement.parsed.text):
             outcome = statements.run(self._session, statement.parsed, values)
             if outcome.result.result_schema and flags & WANTS_CURSOR:

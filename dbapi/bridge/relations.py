@@ -5,19 +5,20 @@ from dataclasses import dataclass, replace
 
 from mongosql.catalog.keys import primary_key, table_indexes
 from mongosql.catalog.names import ResolvedName
-from mongosql.dbapi.bridge.columns import ColumnOrigin
+from mongosql.dbapi.bridge.columns import STORED_TEXT, ColumnOrigin, MysqlType, mysql_type, varchar
 from mongosql.engine.interface import StatementContext, translated
 from mongosql.errors import DatabaseError, OperationalError
 from mongosql.inference import relational
 from mongosql.inference.columns import distinct_names
 from mongosql.inference.declared import result_row
 from mongosql.scan.client.refusals import is_failed_pipeline
-from mongosql.schema import Type
+from mongosql.schema import Kind, Type
 from mongosql.sql.definitions import ViewFound
 from mongosql.sql.names import NESTED
 from mongosql.sql.text import fold, quote
 
 PRIMARY = "PRIMARY"
+MAX_KEY = 750  # characters of all the texts in a key, so that MySQL could index it
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,23 @@ class Relation:
         """The columns by which a child table is joined, under the same names in both."""
         fields = self.row.fields if self.child else ()
         return tuple(f.name for f in fields[: len(self.key)] if f.path)
+
+    @property
+    def types(self) -> dict[str, MysqlType]:
+        """Any text may be as long as a document, and some clients lose rows if it is declared
+        shorter."""
+        fields = self.row.fields
+        texts = sum(field.name in self.key and field.type.kind is Kind.TEXT for field in fields)
+        short = varchar(MAX_KEY // max(texts, 1))
+        return {
+            field.name: mysql_type(field.type.sql, short if field.name in self.key else STORED_TEXT)
+            for field in fields
+        }
+
+    @property
+    def primary_key(self) -> tuple[str, ...]:
+        """The key, unless a part of it can be NULL."""
+        return () if self.child and self.child.may_lack_position else self.key
 
     def origin(self, column: str, alias: str) -> ColumnOrigin:
         return ColumnOrigin(self.database, alias, self.name, column, column in self.key)
@@ -99,7 +117,7 @@ class Relations:
         return next((r for r in relations if fold(r.name) == fold(name)), None)
 
     def _parent(self, name: str, resolved: ResolvedName, nested: Type) -> Relation:
-        row = relational.flat_row(nested)
+        row = self._catalog.flat_row(resolved, nested)
         paths = [field.path for field in primary_key(resolved, nested)]
         key = tuple(f.name for path in paths for f in row.fields if f.path[: len(path)] == path)
         is_view = (
@@ -140,7 +158,12 @@ class Relations:
             *_, free = distinct_names([*taken, "_".join((name, *child.names))])
             taken.add(fold(free))
             key = tuple(field.name for field in child.row.fields[: child.keys])
-            table = replace(parent, name=free, row=child.row, key=key, indexes=_primary(key))
+            indexes = (
+                (RelationIndex("position", key, True),)
+                if child.may_lack_position
+                else _primary(key)
+            )
+            table = replace(parent, name=free, row=child.row, key=key, indexes=indexes)
             relations.append(replace(table, parent=parent, child=child))
         return relations
 

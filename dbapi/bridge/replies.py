@@ -10,7 +10,8 @@ from mysql_mimic.types import uint_len
 
 from mongosql import errors
 from mongosql.dbapi.bridge import activity_log
-from mongosql.dbapi.bridge.columns import ColumnOrigin, MysqlType, mysql_type
+from mongosql.dbapi.bridge.charsets import UTF8
+from mongosql.dbapi.bridge.columns import STORED_TEXT, TEXT, ColumnOrigin, MysqlType, mysql_type
 from mongosql.dbapi.bridge.login import CAPABILITIES
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, code_of
 from mongosql.dbapi.bridge.relations import Relation
@@ -28,15 +29,21 @@ class Outcome(NamedTuple):
 
     result: Result
     origins: Sequence[ColumnOrigin | None] = ()
+    scales: Sequence[int | None] = ()  # Of times: the digits of the fraction of a second.
 
     @property
     def columns(self) -> Columns:
         schema = self.result.result_schema or ResultSchema((), ())
-        origins = dict(enumerate(self.origins))
-        return [
-            (name, mysql_type(str(schema.types[at])), origins.get(at))
-            for at, name in enumerate(schema.names)
-        ]
+        origins, scales = dict(enumerate(self.origins)), dict(enumerate(self.scales))
+        columns = []
+        for at, name in enumerate(schema.names):
+            origin, scale = origins.get(at), scales.get(at)
+            is_stored = origin and not origin.is_key
+            type = mysql_type(str(schema.types[at]), STORED_TEXT if is_stored else TEXT)
+            if scale is not None and type.decimals:
+                type = type._replace(decimals=scale)
+            columns.append((name, type, origin))
+        return columns
 
 
 class ReplyWriter:
@@ -81,14 +88,15 @@ class ReplyWriter:
 
     def definitions(self, columns: Columns, flags: int = 0) -> None:
         for name, type, origin in columns:
-            self.write(type.definition(name, origin))
+            self.write(type.definition(name, origin, self._session.variables.results_charset))
         if columns:
             self.end(flags)
 
     def fields(self, relation: Relation) -> None:
-        for field in relation.row.fields:
-            origin = relation.origin(field.name, relation.name)
-            self.write(mysql_type(field.type.sql).definition(field.name, origin, listing=True))
+        charset = self._session.variables.results_charset
+        for name, type in relation.types.items():
+            origin = relation.origin(name, relation.name)
+            self.write(type.definition(name, origin, charset, listing=True))
         self.end()
 
     def result_schema(self, columns: Columns, flags: int = 0) -> None:
@@ -113,6 +121,9 @@ class ReplyWriter:
         conversions = [
             (at, type.convert) for at, (_, type, _) in enumerate(columns) if type.convert
         ]
+        if (charset := self._session.variables.results_charset) is not UTF8:
+            texts = (at for at, (_, type, _) in enumerate(columns) if type.is_text)
+            conversions += [(at, lambda text: charset.encode(str(text))) for at in texts]
         encode = packets.make_binary_resultrow if binary else packets.make_text_resultset_row
         while reader and (chunk := reader.take(ROWS_AT_ONCE)):
             self._session.guard.check()

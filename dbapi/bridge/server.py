@@ -57,7 +57,7 @@ class BridgeServer:
         lifetime = Options.take(dict(settings.options)).schema_ttl
         self._share = ServerShare(
             cast(Any, self._context.RawArray(ConnectionSlot, settings.max_connections)),
-            self._context.RawValue(ServerNotices),
+            self._context.RawValue(ServerNotices, 0, 0, False, time.time()),
             SharedFiles(folder, lifetime),
         )
         self._workers: list[_Worker] = []  # The one that was idle last is last.

@@ -61,12 +61,13 @@ class BridgeSession:
         self.share = share
         self.slot = slot
         self.database = self.default_database
-        self.variables = SystemVariables(settings)
+        self.variables = SystemVariables(settings, login.charset)
         self.user_variables: dict[str, Any] = {}
         self.prepared_texts: dict[str, str] = {}  # Those of SQL's PREPARE, by name.
         self.warnings: list[str] = []
         self.last_identity = 0
         self.begun: str | None = None  # The modes of an explicit transaction.
+        self.savepoints: dict[str, int] = {}  # How many writes there had been at each.
         self.guard = guard
 
     @property
@@ -155,8 +156,18 @@ class BridgeSession:
             status |= ServerStatus.SERVER_STATUS_IN_TRANS
         return status
 
+    def begin_snapshot(self, modes: str) -> None:
+        """Begins a transaction whose reads all see the data as it is now."""
+        self.end_transaction(commit=True)
+        with translated():
+            database = self.default_database if self.database == INFORMATION else self.database
+            kinds = self.engine.catalog.names.table_kinds(database)
+            self.engine.catalog.transaction.begin_now(database, next(iter(kinds), "none"))
+        self.begun = modes
+
     def end_transaction(self, commit: bool) -> None:
         self.begun = None
+        self.savepoints.clear()
         if "engine" in vars(self):
             self.engine.commit() if commit else self.engine.rollback()
 
@@ -171,7 +182,8 @@ class BridgeSession:
             self.engine.begin()
 
     def reset(self) -> None:
-        self.variables, self.user_variables = SystemVariables(self.settings), {}
+        self.variables = SystemVariables(self.settings, self.login.charset)
+        self.user_variables = {}
         self.prepared_texts.clear()
         self.end_transaction(commit=False)
 

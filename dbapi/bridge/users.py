@@ -1,7 +1,8 @@
 """The users file: a name, a colon and the hash of a password on each line."""
 
 import re
-from hashlib import sha1, sha256
+import secrets
+from hashlib import scrypt, sha1, sha256
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,21 +10,37 @@ from mysql_mimic.auth import NativePasswordAuthPlugin
 
 from mongosql.errors import InterfaceError
 
+_SALTED = "$scrypt-1$"  # The number is the version, which fixes the costs.
+_COSTS = {"n": 2**15, "r": 8, "p": 3, "maxmem": 2**26, "dklen": 32}
+_LINE = re.compile(
+    rf"(.+?)\s*:\s*(?:\*?([0-9a-f]{{40}})|{re.escape(_SALTED)}([0-9a-f]{{32}})\$([0-9a-f]{{64}}))",
+    re.IGNORECASE,
+)
+
 
 class PasswordHash(NamedTuple):
-    """What the bridge keeps of a password. The users file has only the first hash."""
+    """What the bridge keeps of a password."""
 
-    sha1: str  # SHA-1 applied twice, in hexadecimal, for mysql_native_password.
-    sha256: bytes = b""  # SHA-256 applied twice, for the short way of caching_sha2_password.
+    # In hexadecimal: scrypt if there is a salt, or else SHA-1 twice, for mysql_native_password.
+    digest: str
+    sha256: bytes = b""  # SHA-256 twice, for the short way of caching_sha2_password. In no file.
+    salt: bytes = b""
 
 
-def hashed(password: str) -> PasswordHash:
+def hashed(password: str, salt: bytes = b"") -> PasswordHash:
     if not password:
         raise InterfaceError("A password cannot be empty.")
     data = password.encode(errors="surrogateescape")
+    if salt:
+        return PasswordHash(scrypt(data, salt=salt, **_COSTS).hex(), salt=salt)
     return PasswordHash(
         sha1(sha1(data).digest()).hexdigest(), sha256(sha256(data).digest()).digest()
     )
+
+
+def users_line(name: str, password: str) -> str:
+    salt = secrets.token_bytes(16)
+    return f"{name}:{_SALTED}{salt.hex()}${hashed(password, salt).digest}"
 
 
 def read_users(path: Path) -> dict[str, PasswordHash]:
@@ -36,12 +53,12 @@ def read_users(path: Path) -> dict[str, PasswordHash]:
         if not line or line.startswith("#"):
             continue
         location = f"Line {number} of {path}"  # Never the line itself, which may hold a password.
-        if not (found := re.fullmatch(r"(.+?)\s*:\s*\*?([0-9a-fA-F]{40})", line)):
+        if not (found := _LINE.fullmatch(line)):
             raise InterfaceError(f"{location} is not NAME:HASH; `mongosql serve --hash` makes one.")
-        name, hash = found[1], found[2].lower()
+        name, hash = found[1], (found[2] or found[4]).lower()
         if name in users:
             raise InterfaceError(f'{location} names the user "{name}" again.')
         if hash == NativePasswordAuthPlugin.create_auth_string(""):
             raise InterfaceError(f"{location} has the hash of an empty password.")
-        users[name] = PasswordHash(hash)
+        users[name] = PasswordHash(hash, salt=bytes.fromhex(found[3] or ""))
     return users

@@ -25,7 +25,7 @@ from mongosql.catalog.transaction import Transaction
 from mongosql.errors import ProgrammingError
 from mongosql.inference.events import WHOLE_DATABASE, event_row
 from mongosql.inference.mapping import mapped_row, parse_pipeline
-from mongosql.inference.relational import flat_row
+from mongosql.inference.relational import flat_row, flat_row_keeping
 from mongosql.inference.sample import sample
 from mongosql.options import Options
 from mongosql.scan.client.cancel_scope import CancelScope
@@ -249,7 +249,7 @@ class Catalog:
         if mapping and mapping.columns:
             row = mapped_row(mapping, row, casts, self.server(source).legacy_uuids, self.zone)
         if self._flattens_rows and not nested:
-            row = flat_row(row)
+            row = self.flat_row(resolved, row)
         return Table(
             source,
             row,
@@ -264,6 +264,20 @@ class Catalog:
             traits=_STREAM_TRAITS if source.start else schema.COLLECTION_TRAITS,
             zone=self.zone,
         )
+
+    def flat_row(self, resolved: ResolvedName, row: schema.Type) -> schema.Type:
+        """The bridge's columns for a nested row. An array with a geospatial index is among them."""
+        paths = self.geospatial_paths(resolved, row)
+        return flat_row_keeping(row, paths) if paths else flat_row(row)
+
+    def geospatial_paths(self, resolved: ResolvedName, row: schema.Type) -> list[tuple[str, ...]]:
+        source, server = resolved.source, self.server(resolved.source)
+        if resolved.is_derived or not any(type.kind is schema.Kind.LIST for type in row.walk()):
+            return []
+        name = source.database, source.collection
+        indexes = server.metadata.listing(("indexes", *name), lambda: server.indexes(*name) or [])
+        keys = (item for index in indexes for item in index["key"].items())
+        return [tuple(key.split(".")) for key, kind in keys if kind in ("2d", "2dsphere")]
 
     def learn(self, resolved: ResolvedName, cancel_scope: CancelScope) -> InferredSchema:
         source = resolved.source

@@ -80,6 +80,22 @@ class Transaction:
     def begin(self) -> None:
         self._begun = True
 
+    def begin_now(self, database: str, collection: str) -> None:
+        """Begins, and fixes the snapshot with a read of a collection that the user may read."""
+        if self._server.is_standalone:
+            raise NotSupportedError("A standalone server has no snapshots.")
+        self.begin()
+        try:
+            self.open()
+            shared = self.shared
+            assert shared
+            found = self._server.client[database][collection]
+            shared.send(lambda: found.find_one({}, ["_id"], session=shared.session))
+        except BaseException:
+            self.rollback()
+            raise
+        self.has_read = True
+
     def open(self) -> None:
         """Starts the MongoDB transaction if one is needed and none is open."""
         if self.is_enabled and not (self.shared or self._server.is_standalone):

@@ -10,7 +10,7 @@ from mongosql.cli.connection import connect, split_uri
 from mongosql.cli.serve import require_bridge
 from mongosql.engine.interface import StatementContext, listings
 from mongosql.scan.client.refusals import is_failed_pipeline
-from mongosql.schema import TableSource, Type
+from mongosql.schema import TableSource
 
 
 @click.command()
@@ -32,16 +32,16 @@ def drdl(
 ) -> None:
     """Write a DRDL file, for `serve --schema`, from a sample of each collection."""
     require_bridge()
-    from mongosql.dbapi.bridge.drdl import as_drdl
+    from mongosql.dbapi.bridge.drdl import Sampled, as_drdl
     from mongosql.dbapi.bridge.namespaces import Namespaces
 
     served = Namespaces([each.strip() for given in namespaces for each in given.split(",")])
 
-    def sample(context: StatementContext) -> dict[str, dict[str, Type]]:
+    def sample(context: StatementContext) -> dict[str, dict[str, Sampled]]:
         names = context.catalog.names
         chosen = database or ([names.database] if names.database and not namespaces else [])
         chosen = chosen or [n for n in names.database_names() if n not in listings.INTERNAL]
-        rows: dict[str, dict[str, Type]] = {}
+        rows: dict[str, dict[str, Sampled]] = {}
         for name in filter(served.has_database, chosen):
             for each in names.servers[""].collections(name):
                 if served(name, each.name):
@@ -53,7 +53,8 @@ def drdl(
                             raise
                         click.echo(f"The view {found.source} fails, and is left out.", err=True)
                         continue
-                    rows.setdefault(name, {})[found.source.collection] = table.row
+                    paths = context.catalog.geospatial_paths(found, table.row)
+                    rows.setdefault(name, {})[found.source.collection] = Sampled(table.row, paths)
         return rows
 
     with connect(split_uri(arguments, 0, 0)[0], {"sample_size": sample_size}) as session:

@@ -154,11 +154,11 @@ def serve(
     from mongosql.dbapi.bridge.namespaces import Namespaces
     from mongosql.dbapi.bridge.server import BridgeServer
     from mongosql.dbapi.bridge.settings import BridgeSettings
-    from mongosql.dbapi.bridge.users import hashed
+    from mongosql.dbapi.bridge.users import hashed, users_line
 
     if hash:
         password = click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True)
-        click.echo(f"{user}:{hashed(password).sha1}")
+        click.echo(users_line(user, password))
         return
     uri, _ = split_uri(arguments or ((config,) if config else ()), 0, 0)
     password = os.environ.pop(PASSWORD, "")

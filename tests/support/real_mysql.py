@@ -4,10 +4,10 @@ import contextlib
 import math
 import subprocess
 import tempfile
-from datetime import date, datetime, time
 from decimal import Decimal
 
 import pymysql
+from pymysql.constants import FIELD_TYPE
 from servers import eventually
 
 from mongosql.localserver import free_port, installed
@@ -40,17 +40,20 @@ def _creates_database(login):
     return False
 
 
-def is_same(expected, found):
-    """Decimals must be equal, and doubles nearly so. A date is the same as its midnight."""
-    if isinstance(expected, float) or isinstance(found, float):
-        are_numbers = all(isinstance(each, int | float | Decimal) for each in (expected, found))
-        return are_numbers and math.isclose(expected, found, rel_tol=1e-12, abs_tol=1e-12)
-    return _plain(expected) == _plain(found)
+def is_same(expected, found, is_bound):
+    """Compares two values as they were sent, each with its type. Doubles may be nearly equal."""
+    (expected, type), (found, _) = expected, found
+    expected, found = _plain(expected), _plain(found)
+    if expected == found or None in (expected, found):
+        return expected == found
+    with contextlib.suppress(ValueError, ArithmeticError):
+        if type in (FIELD_TYPE.DOUBLE, FIELD_TYPE.FLOAT) and float(expected) != float(found):
+            return math.isclose(float(expected), float(found), rel_tol=1e-12, abs_tol=1e-12)
+        if is_bound and type == FIELD_TYPE.NEWDECIMAL:  # MySQL pads it to 30 places.
+            return Decimal(expected) == Decimal(found)
+    return False
 
 
 def _plain(value):
-    if isinstance(value, bytes):
-        return value.decode(errors="surrogateescape")
-    if isinstance(value, str) and value.startswith("0000-00-00"):
-        return None  # The bridge has no zero date.
-    return datetime.combine(value, time()) if type(value) is date else value
+    text = value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
+    return None if text and text.startswith("0000-00-00") else text  # The bridge has no zero date.

@@ -27,14 +27,14 @@ def kinds(*quick):
 
 
 @contextlib.contextmanager
-def postgresql():
-    """The URL of a real server."""
+def postgresql(prefix=None):
+    """The URL of a real server, which is conda-forge's unless `prefix` has another."""
     with tempfile.TemporaryDirectory(prefix="mongosql-postgresql-") as folder:
         user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
         with pytest.MonkeyPatch.context() as patch:
             if user:  # Who cannot read root's cache.
                 patch.setenv("XDG_CACHE_HOME", folder)
-            prefix = localserver.installed("postgres", "postgresql").parent.parent
+            prefix = prefix or localserver.installed("postgres", "postgresql").parent.parent
         if user:
             subprocess.run(["chown", "-R", user, folder], check=True)
         quiet = {"user": user, "cwd": folder, "stdout": subprocess.DEVNULL}

@@ -1,8 +1,9 @@
 """MySQL's implicit conversions between its kinds of value."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from decimal import Decimal
 
 from mongosql.dbapi.bridge.mysql.clock import clock, from_utc
 from mongosql.dbapi.bridge.mysql.values import (
@@ -27,7 +28,8 @@ MAX_TIME = 839 * HOUR - SECOND
 
 # MySQL reads as much of a text as looks like a number, and takes nothing for 0.
 _INTEGER = r"regexp_replace(regexp_extract(@0, '^\s*([-+]?\d+)', 1), '^$', '0')"
-_NUMBER = _INTEGER.replace(r"\d+", r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_UNSIGNED = r"(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,9})?"
+_NUMBER = _INTEGER.replace(r"\d+", _UNSIGNED)
 # DuckDB's text of a double, in MySQL's choice between the plain form and an exponent.
 _DIGITS = r"regexp_replace(split_part(@0, 'e', 1), '\D', '', 'g')"
 _DOUBLE_TEXT = (
@@ -193,6 +195,33 @@ def to_number(value: Value) -> Value:
     return build(Kind.DOUBLE, f"{_NUMBER}::DOUBLE", to_text(unquoted(value)))
 
 
+def exact_number(text: str) -> Value:
+    """The number at the start of a text, with all its digits."""
+    found = re.match(rf"\s*[-+]?{_UNSIGNED}", text, re.ASCII)
+    number = found[0].strip() if found else "0"
+    return constant(
+        int(Decimal(number)) if re.fullmatch(r"[-+]?\d{1,38}", number) else Decimal(number)
+    )
+
+
+def as_exact(value: Value) -> Value:
+    """A parameter where MySQL expects an integer or a decimal. Any other value stays."""
+    return exact_number(value.literal) if value.is_parameter else value
+
+
+def typed(values: Sequence[Value]) -> list[Value]:
+    """Gives the parameters among some operands the type of the others, if those are numbers."""
+    kinds = {value.kind for value in values if not value.is_parameter} - {Kind.NULL}
+    if not kinds or not kinds <= NUMBERS:
+        return list(values)
+
+    def convert(parameter: Value) -> Value:
+        number = as_exact(parameter) if kinds <= EXACT else to_double(parameter)
+        return replace(number, is_wide=Kind.DECIMAL in kinds | {number.kind})
+
+    return [convert(value) if value.is_parameter else value for value in values]
+
+
 @_converter(Kind.DOUBLE)
 def to_double(value: Value) -> Value:
     if (value := to_number(value)).kind is Kind.DOUBLE:
@@ -208,7 +237,7 @@ def _in_whole_seconds(value: Value) -> Value:
 @_converter(Kind.INT)
 def to_int(value: Value) -> Value:
     """A decimal is rounded away from zero, a double to even, and text is cut at its point."""
-    if value.kind is Kind.TEXT:
+    if (value := as_exact(value)).kind is Kind.TEXT:
         return build(Kind.INT, f"{_INTEGER}::BIGINT", value)
     value = to_number(_in_whole_seconds(value))
     return value if value.kind is Kind.INT else build(Kind.INT, "@0::BIGINT", value)
@@ -216,7 +245,7 @@ def to_int(value: Value) -> Value:
 
 def to_wide_int(value: Value) -> Value:
     """Like `to_int`, as a HUGEINT, which also holds MySQL's unsigned integers."""
-    if value.kind is Kind.TEXT:
+    if (value := as_exact(value)).kind is Kind.TEXT:
         return build(Kind.INT, f"{_INTEGER}::HUGEINT", value)
     return build(Kind.INT, "@0::HUGEINT", to_number(_in_whole_seconds(value)))
 
@@ -236,7 +265,7 @@ def to_bool(value: Value) -> Value:
 
 def _scale_of_text(text: Value) -> int:
     """MySQL counts the digits of a constant's fraction, and otherwise assumes all six."""
-    if not isinstance(known := folded(text).literal, str):
+    if text.is_parameter or not isinstance(known := folded(text).literal, str):
         return 6
     found = re.search(r"(?:^\s*-?\d*|:\d+)\.(\d+)", known)
     return min(len(found[1]), 6) if found else 0
@@ -315,3 +344,8 @@ def has_date(text: Value) -> Value:
     """Whether a text that may be a time is a date with a time."""
     pattern = r"^\s*(\d+[[:punct:]]\d+[[:punct:]]\d+[ T]+\d|\d{12})"
     return build(Kind.BOOL, f"regexp_matches(@0, '{pattern}')", text)
+
+
+def as_moment(parameter: Value) -> Value:
+    """A parameter where MySQL expects a date, which may have a time."""
+    return (to_datetime if folded(has_date(parameter)).literal else to_date)(parameter)

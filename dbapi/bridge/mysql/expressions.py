@@ -11,10 +11,12 @@ from sqlglot.errors import ErrorLevel, SqlglotError
 
 from mongosql.dbapi.bridge.mysql import operators
 from mongosql.dbapi.bridge.mysql.call_syntax import MARK, OF_SESSION
-from mongosql.dbapi.bridge.mysql.conversions import shown, to_binary, to_bool
+from mongosql.dbapi.bridge.mysql.collations import collate, collated
+from mongosql.dbapi.bridge.mysql.conversions import shown, to_bool
 from mongosql.dbapi.bridge.mysql.functions import casts, choices, patterns, table
 from mongosql.dbapi.bridge.mysql.functions.aggregates import AGGREGATES, AggregateCall
 from mongosql.dbapi.bridge.mysql.functions.date_arithmetic import Interval, interval, shifted
+from mongosql.dbapi.bridge.mysql.parameter_types import for_call
 from mongosql.dbapi.bridge.mysql.precedence import Operation, regrouped
 from mongosql.dbapi.bridge.mysql.scopes import Scope
 from mongosql.dbapi.bridge.mysql.values import Kind, Value, build, constant, folded, unsupported
@@ -32,6 +34,7 @@ _COMPARISONS = {"=", "<>", "<", "<=", ">", ">=", "IS NOT DISTINCT FROM"}
 _BITS = {"&": "@0 & @1", "|": "@0 | @1", "^": "xor(@0, @1)"}
 _BITS["<<"] = f"(@0::UHUGEINT << (@1 % 64)::UHUGEINT) % {2**64}::UHUGEINT * (@1 < 64)::UHUGEINT"
 _BITS[">>"] = "!@0 >> least(@1, 64)"
+_COMPARING = {"INSTR", "LOCATE", "POSITION", "STRCMP", "FIELD", "FIND_IN_SET", "GREATEST", "LEAST"}
 _ADDING = {"DATE_ADD": "", "ADDDATE": "", "DATE_SUB": "-", "SUBDATE": "-"}
 # Such a node is part of another's syntax, and has no value of its own.
 _SYNTAX = (
@@ -135,7 +138,7 @@ class Expressions:
             case exp.Case():
                 return self._case(node)
             case exp.Collate():
-                return casts.collate(self(node.this), node.expression.name)
+                return collate(self(node.this), node.expression.name)
             case exp.Exists():
                 sql, _ = self._statement.subquery(node.this, self._scope)
                 return Value(f"(EXISTS {sql})", Kind.BOOL)
@@ -203,7 +206,8 @@ class Expressions:
     def _introducer(self, node: exp.Introducer) -> Value:
         value, charset = self(node.expression), node.name.lower()
         if charset == "_binary":
-            return replace(to_binary(value), origin=None)
+            sent = self._statement.as_sent(value.literal) if value.kind is Kind.TEXT else None
+            return replace(value if sent is None else constant(sent), origin=None)
         if not (charset.startswith("_utf8") or str(value.literal).isascii()):
             unsupported(f"text in the character set {charset[1:]}")
         return casts.cast(value, constant("CHAR"))
@@ -219,7 +223,9 @@ class Expressions:
         tests = [self(branch.this) for branch in branches]
         if subject and subject.is_volatile:
             unsupported("CASE of a random value")
-        tests = [operators.compare("=", subject, each) for each in tests] if subject else tests
+        tests = (
+            [operators.compare("=", subject, t, is_case=True) for t in tests] if subject else tests
+        )
         return self._chosen(tests, [*(b.args["true"] for b in branches), default or exp.Null()])
 
     def _chosen(self, tests: list[Value], branches: list[Node]) -> Value:
@@ -281,7 +287,9 @@ class Expressions:
                 ordered.append(f"{shown(key).sql} {direction}")
         order = f" ORDER BY {', '.join(ordered)}" if ordered else ""
         is_distinct = any(mark == "DISTINCT" for mark, _ in listed)
-        translated = AggregateCall(name.lower(), arguments, is_distinct, order, test + over)
+        translated = AggregateCall(
+            name.lower(), for_call(name, arguments), is_distinct, order, test + over
+        )
         return AGGREGATES[name](translated)
 
     def _call(self, node: exp.Anonymous) -> Value:
@@ -298,7 +306,8 @@ class Expressions:
             return shifted(self(arguments[0]), self._interval(arguments[1]), _ADDING[name])
         if name not in table.FUNCTIONS:
             unsupported(f"{name}()")
-        return table.call(name, *map(self, arguments))
+        values = for_call(name, list(map(self, arguments)))
+        return table.call(name, *(collated(*values) if name in _COMPARING else values))
 
     def _other(self, node: Node) -> Value:
         """What MySQL lacks goes to DuckDB as sqlglot writes it, with its operands translated."""
@@ -335,7 +344,8 @@ class Expressions:
         found, given = re.fullmatch(r"p(\d{1,5})", node.name), self._statement.parameters
         if not found or int(found[1]) >= len(given):
             raise MysqlError(ErrorCode.SYNTAX, "MySQL's only placeholder is the question mark.")
-        return constant(given[int(found[1])])
+        value = constant(given[int(found[1])])
+        return replace(value, is_parameter=value.kind is Kind.TEXT)
 
 
 def _literal(node: exp.Literal) -> Value:

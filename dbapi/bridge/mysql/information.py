@@ -9,7 +9,7 @@ from cachetools import LRUCache
 from mysql_mimic.constants import INFO_SCHEMA
 from sqlglot.dialects.mysql import MySQL
 
-from mongosql.dbapi.bridge.columns import MAX_TEXT, TEXT, mysql_type
+from mongosql.dbapi.bridge.columns import STORED_TEXT
 from mongosql.dbapi.bridge.mysql.variables import CHARSET, COLLATION
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 from mongosql.dbapi.bridge.relations import PRIMARY, Relation
@@ -115,16 +115,22 @@ def describe(name: str, relations: Iterable[Relation]) -> list[Row]:
 
 def _tables(relation: Relation) -> Iterator[Row]:
     kind = "VIEW" if relation.is_view else "BASE TABLE"
-    yield {"table_type": kind, "engine": ENGINE, "table_collation": COLLATION, "table_comment": ""}
+    sizes = dict.fromkeys(["data_length", "index_length"], 0)  # mysql_fdw crashes on NULL.
+    row = {"table_type": kind, "engine": ENGINE, "table_collation": COLLATION, "table_comment": ""}
+    yield row | sizes
 
 
 def _columns(relation: Relation) -> Iterator[Row]:
-    for position, field in enumerate(relation.row.fields, 1):
-        type, is_key = mysql_type(field.type.sql), field.name in relation.key
-        text = {"character_set_name": CHARSET, "collation_name": COLLATION}
-        text |= {"character_maximum_length": MAX_TEXT, "character_octet_length": type.length}  # type: ignore[dict-item]
+    for position, (name, type) in enumerate(relation.types.items(), 1):
+        is_key, length = name in relation.primary_key, type.length // 4
+        text = {
+            "character_set_name": CHARSET,
+            "collation_name": COLLATION,
+            "character_maximum_length": length,
+            "character_octet_length": length if type == STORED_TEXT else type.length,
+        }
         yield {
-            "column_name": field.name,
+            "column_name": name,
             "ordinal_position": position,
             "is_nullable": "NO" if is_key else "YES",
             "data_type": type.name,
@@ -135,7 +141,7 @@ def _columns(relation: Relation) -> Iterator[Row]:
             "column_key": "PRI" if is_key else "",
             "privileges": "select",
             **dict.fromkeys(["extra", "column_comment", "generation_expression"], ""),
-            **(text if type == TEXT else {}),
+            **(text if type.is_text and type.name != "json" else {}),
         }
 
 

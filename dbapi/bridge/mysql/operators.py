@@ -1,11 +1,16 @@
 """MySQL's comparisons and arithmetic, and the common type of several values."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, time
+from decimal import ROUND_HALF_UP, Decimal
 
+from mongosql.dbapi.bridge.mysql.collations import collated
 from mongosql.dbapi.bridge.mysql.conversions import (
+    as_moment,
+    exact_number,
     shown,
     to_binary,
     to_datetime,
@@ -16,6 +21,7 @@ from mongosql.dbapi.bridge.mysql.conversions import (
     to_text,
     to_time,
     to_wide_int,
+    typed,
     unquoted,
 )
 from mongosql.dbapi.bridge.mysql.values import (
@@ -40,11 +46,16 @@ MAX_PRODUCT_DIGITS = 18  # after the point, if a factor can give some up
 MAX_SCALE = 30
 UNSIGNED = 2**64
 
+_TEMPORAL = {Kind.DATE: as_moment, Kind.DATETIME: to_datetime, Kind.TIME: to_time}
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def unify(values: Sequence[Value]) -> list[Value]:
     """Converts values to their common type, as for the results of CASE or the rows of a UNION."""
+    values = typed(values)
+    others = {value.kind for value in values if not value.is_parameter} - {Kind.NULL}
+    if len(others) == 1 and (convert := _TEMPORAL.get(others.pop())):
+        values = [convert(value) if value.is_parameter else value for value in values]
     kinds = {value.kind for value in values} - {Kind.NULL}
     scale = max((value.scale for value in values), default=0)
     if Kind.OTHER in kinds or not kinds:
@@ -69,6 +80,9 @@ def comparable(left: Value, right: Value) -> tuple[Value, Value]:
     Beside a column, a constant becomes a literal of the column's type where that is exact, so that
     the comparison can use an index.
     """
+    left, right = typed([left, right])
+    if left.kind is right.kind is Kind.TEXT:
+        left, right = collated(left, right)
     if left.is_constant and not right.is_constant:
         right, left = comparable(right, left)
         return left, right
@@ -83,8 +97,6 @@ def comparable(left: Value, right: Value) -> tuple[Value, Value]:
         return (stored, folded(converted[1])) if converted[0] is left else converted
     if left.kind in EXACT and right.kind in NUMBERS | {Kind.TEXT}:
         number = folded(to_number(right)).literal
-        if isinstance(known, str) and re.fullmatch(r"-?\d{1,18}", known) and left.is_column:
-            number = int(known)
         if number not in (None, UNKNOWN_VALUE) and (isinstance(number, int) or abs(number) < 2**53):
             if left.kind is Kind.BOOL and number in (0, 1):
                 return left, constant(bool(number))
@@ -97,6 +109,26 @@ def comparable(left: Value, right: Value) -> tuple[Value, Value]:
     if left.kind is Kind.DATE and isinstance(known, datetime) and known.time() == time():
         return left, constant(known.date())
     return converted[0], right
+
+
+def _beside_integers(column: Value, other: Value) -> Value:
+    """Beside a column of integers, a constant that equals an integer as a double is that one."""
+    is_inexact = other.kind in (Kind.TEXT, Kind.DOUBLE) and not other.is_parameter
+    if not (column.is_column and column.kind is Kind.INT and is_inexact):
+        return other
+    known = folded(other).literal
+    number = exact_number(known).literal if isinstance(known, str) else known
+    if number in (None, UNKNOWN_VALUE) or not abs(number) < 2**63:
+        return other
+    whole = int(Decimal(number).to_integral_value(ROUND_HALF_UP))
+    return constant(whole) if float(whole) == float(number) else other
+
+
+def _beside(subject: Value, other: Value) -> Value:
+    """An operand of a comparison of two. Beside a decimal, a constant text is a decimal too."""
+    if subject.kind is Kind.DECIMAL and not subject.is_constant and other.kind is Kind.TEXT:
+        return exact_number(known) if isinstance(known := folded(other).literal, str) else other
+    return _beside_integers(subject, other)
 
 
 def _converted(left: Value, right: Value) -> tuple[Value, Value]:
@@ -131,7 +163,9 @@ def _compared_date(value: Value) -> Value:
     return like(moment, template, value, moment)
 
 
-def compare(operator: str, left: Value, right: Value) -> Value:
+def compare(operator: str, left: Value, right: Value, is_case: bool = False) -> Value:
+    if not is_case:
+        left, right = _beside(right, left), _beside(left, right)
     if {left.kind, right.kind} == {Kind.DATE, Kind.TEXT}:  # MySQL drops the time of a text column.
         left, right = (
             build(Kind.DATE, "@0::DATE", _compared_date(each))
@@ -151,6 +185,11 @@ def joined(word: str, conditions: Sequence[Value]) -> Value:
 
 def is_in(subject: Value, items: Sequence[Value]) -> Value:
     """Each item is compared by its own type. Those that convert the subject alike share one IN."""
+    if len(items) == 1:
+        return compare("=", subject, items[0])
+    subject, *items = typed([subject, *items])
+    if len({item.kind for item in items} - {Kind.NULL}) == 1:
+        items = [_beside_integers(subject, item) for item in items]
     lists: dict[str, list[Value]] = {}
     for item in items:
         left, right = comparable(subject, item)
@@ -166,6 +205,8 @@ def is_in(subject: Value, items: Sequence[Value]) -> Value:
 
 def between(subject: Value, low: Value, high: Value) -> Value:
     """All three operands are compared as one type."""
+    subject, low, high = typed([subject, low, high])
+    low, high = _beside_integers(subject, low), _beside_integers(subject, high)
     kinds = {subject.kind, low.kind, high.kind}
     if Kind.TEXT in kinds and kinds & NUMBERS and kinds & DATES:
         unsupported("BETWEEN with a text, a number and a date")
@@ -181,7 +222,9 @@ def between(subject: Value, low: Value, high: Value) -> Value:
 
 def arithmetic(operator: str, left: Value, right: Value) -> Value:
     """One of + - * / % and DIV. A division by zero gives NULL."""
-    left, right = to_number(left), to_number(right)
+    left, right = map(
+        to_number, typed([v if v.is_parameter else to_number(v) for v in (left, right)])
+    )
     kinds = {left.kind, right.kind}
     divisor = "@1" if right.literal not in (UNKNOWN_VALUE, 0) else "nullif(@1, 0)"
     if Kind.OTHER in kinds:
@@ -197,6 +240,8 @@ def arithmetic(operator: str, left: Value, right: Value) -> Value:
         is_fixed = all(each.scale or each.kind in EXACT for each in (left, right))
         scale = is_fixed * (max(left.scale, right.scale) + DIVISION_DIGITS * (operator == "/"))
         return build(Kind.DOUBLE, template, to_double(left), to_double(right), scale=scale)
+    if operator == "/" and left.is_wide:
+        return _whole_quotient(left, right)
     if operator == "/":
         return shown(divide(left, right))
     if kinds == {Kind.INT}:
@@ -212,7 +257,8 @@ def arithmetic(operator: str, left: Value, right: Value) -> Value:
         remainder = build(Kind.INT, template, scaled(left, digits), scaled(right, digits))
         return replace(unscaled(remainder, digits), scale=scale)
     wide = template.replace("@0", f"@0::{decimal_type(left.digits)}")
-    return build(Kind.DECIMAL, wide, left, right, scale=scale, digits=digits)
+    result = build(Kind.DECIMAL, wide, left, right, scale=scale, digits=digits)
+    return replace(result, is_wide=left.is_wide or right.is_wide)
 
 
 def _with_fewer_digits(value: Value) -> Value:
@@ -246,6 +292,13 @@ def divide(left: Value, right: Value, hidden: int = 1) -> Value:
     return replace(unscaled(whole, scale + hidden), scale=scale)
 
 
+def _whole_quotient(left: Value, right: Value) -> Value:
+    """The quotient with all the digits that MySQL computes, which come in groups of nine."""
+    groups = math.ceil(left.scale / 9) + math.ceil(right.scale / 9)
+    digits = 9 * max(groups, math.ceil((left.scale + right.scale + DIVISION_DIGITS) / 9))
+    return replace(unscaled(_scaled_quotient(left, right, digits), digits), is_wide=True)
+
+
 def negate(value: Value) -> Value:
     value = to_number(value)
     if value.literal not in (None, UNKNOWN_VALUE) and value.digits == value.scale:
@@ -261,7 +314,10 @@ def unsigned(value: Value) -> Value:
 def bitwise(template: str, *operands: Value) -> Value:
     if any(each.kind is Kind.BINARY and not each.origin for each in operands):
         unsupported("a bit operation on a binary string")
-    bits = build(Kind.INT, template, *map(unsigned, operands))
+    if all(each.is_parameter for each in operands):
+        unsupported("a bit operation on string parameters, which MySQL reads as bytes")
+    known = (replace(each, is_parameter=False) for each in typed(operands))
+    bits = build(Kind.INT, template, *map(unsigned, known))
     return build(Kind.DECIMAL, f"@0::{decimal_type(0)}", bits)
 
 

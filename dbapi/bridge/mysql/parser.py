@@ -9,6 +9,7 @@ from sqlglot.dialects.mysql import MySQL
 from sqlglot.errors import ParseError, SqlglotError
 
 from mongosql.dbapi.bridge.mysql.call_syntax import MARK, CallRewriter
+from mongosql.dbapi.bridge.mysql.transactions import OWN_SYNTAX
 from mongosql.errors import ProgrammingError
 
 SOURCE_TEXT = "source_text"  # The key of a select item's text in its `meta`. It names the column.
@@ -31,12 +32,12 @@ _REWRITES = [
 _OF_PREPARED = re.compile(
     _OPENING + r"(PREPARE|EXECUTE|(?:DEALLOCATE|DROP)\s+PREPARE)\s+`?(\w+)`?(?:\s+(FROM|USING)\b)?"
 )
+_OF_TRANSACTIONS = re.compile(_OPENING + OWN_SYNTAX)
+# A name in double quotes, or else something inside which those mean nothing.
+_QUOTED = re.compile(
+    r"""(?s)"((?:[^"]|"")*+)"|'(?:[^'\\]|\\.)*+'|`[^`]*`|/\*[^!].*?\*/|(?:--\s|#)[^\n]*"""
+)
 _EXECUTABLE_COMMENT = re.compile(r"/\*!\d*(.*?)\*/", re.DOTALL)
-
-
-def decoded(data: bytes) -> str:
-    """Decode a client's text. Invalid UTF-8 is kept, since it may be part of a binary string."""
-    return data.decode(errors="surrogateescape")
 
 
 class ParsedStatement:
@@ -45,9 +46,13 @@ class ParsedStatement:
     PREPARE, EXECUTE and DEALLOCATE have that `verb`, and are a SELECT of their name and operands.
     """
 
-    def __init__(self, data: bytes) -> None:
-        self.text = sql = decoded(data)
+    def __init__(self, sql: str, has_ansi_quotes: bool) -> None:
+        self.text = sql
+        sql = _QUOTED.sub(_in_backticks, sql) if has_ansi_quotes else sql
         self.verb = ""
+        self.of_transactions = _OF_TRANSACTIONS.match(_EXECUTABLE_COMMENT.sub(r" \1 ", sql))
+        if self.of_transactions:
+            sql = "COMMIT"  # Only so that it has a tree.
         if named := _OF_PREPARED.match(sql):
             self.verb = named[1].upper()
             sql = f"SELECT '{named[2].lower()}'{',' * bool(named[3])} {sql[named.end() :]}"
@@ -71,6 +76,12 @@ class ParsedStatement:
             if len(texts) == len(select.expressions):
                 for item, text in zip(select.expressions, texts, strict=True):
                     item.meta[SOURCE_TEXT] = text
+
+
+def _in_backticks(found: re.Match[str]) -> str:
+    if found[1] is None:
+        return found[0]
+    return "`{}`".format(found[1].replace('""', '"').replace("`", "``"))
 
 
 def _with_executable_comments(sql: str) -> str:

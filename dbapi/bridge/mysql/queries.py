@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from sqlglot import exp
 
 from mongosql.dbapi.bridge.mysql import operators
+from mongosql.dbapi.bridge.mysql.collations import collated
 from mongosql.dbapi.bridge.mysql.conversions import shown, to_int
 from mongosql.dbapi.bridge.mysql.expressions import Convert, Expressions, sort_key
 from mongosql.dbapi.bridge.mysql.parser import SOURCE_TEXT
@@ -71,6 +72,10 @@ def _listed(columns: Sequence[NamedValue]) -> str:
     return ", ".join(
         f"{c.value.sql} AS {quote(c.name)}" if c.name else c.value.sql for c in columns
     )
+
+
+def _as_key(value: Value) -> Value:
+    return value if value.is_constant else collated(value)[0]
 
 
 def check_clauses(node: Node, known: set[str]) -> None:
@@ -174,9 +179,11 @@ class Queries:
         tests = [value_of.condition(args["where"].this)] if args.get("where") else []
         scope.has_group_by, scope.outside_aggregates = bool(args.get("group")), []
         columns = [column for item in node.expressions for column in self._items(item, scope)]
+        if scope.has_group_by or args.get("distinct"):
+            columns = [column._replace(value=_as_key(column.value)) for column in columns]
         scope.aliases = {column.name.lower(): column.value for column in reversed(columns)}
         keys = [
-            operators.result_of(self._key(key, scope, columns, False))
+            operators.result_of(_as_key(self._key(key, scope, columns, False)))
             for key in (args["group"].expressions if scope.has_group_by else ())
         ]
         scope.grouped, scope.prefers_aliases = {key.sql for key in keys}, True
@@ -254,7 +261,7 @@ class Queries:
         is_known = all(column.name for column in columns)
         positions = {c.value.sql: str(at) for at, c in enumerate(columns, 1) if is_known}
         for key in args["order"].expressions if args.get("order") else ():
-            if not (value := self._key(key.this, scope, columns, True)).is_constant:
+            if not (value := _as_key(self._key(key.this, scope, columns, True))).is_constant:
                 keys.append(sort_key(positions.get(value.sql, shown(value).sql), key))
         sql = f" ORDER BY {', '.join(keys)}" if keys else ""
         for name in ("limit", "offset"):

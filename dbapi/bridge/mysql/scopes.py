@@ -35,9 +35,8 @@ class Source:
 
         def referring(column: NamedValue) -> NamedValue:
             kind, scale = column.value.kind, column.value.scale
-            value = Value(
-                f"{quote(alias)}.{quote(column.name)}", kind, scale, scale, is_column=True
-            )
+            value = Value(f"{quote(alias)}.{quote(column.name)}", kind, scale, scale)
+            value = replace(value, is_column=True, is_coercible=column.value.is_coercible)
             return NamedValue(
                 column.name, value, column.origin and column.origin._replace(alias=alias)
             )

@@ -7,11 +7,10 @@ from typing import Any
 import pyarrow as pa
 from sqlglot import exp
 
-from mongosql.dbapi.bridge.columns import mysql_type
 from mongosql.dbapi.bridge.mysql import information
-from mongosql.dbapi.bridge.mysql.variables import CHARSET
+from mongosql.dbapi.bridge.mysql.variables import CHARSET, COLLATION
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode
-from mongosql.dbapi.bridge.relations import PRIMARY, Relation
+from mongosql.dbapi.bridge.relations import MAX_KEY, PRIMARY, Relation
 from mongosql.dbapi.bridge.session import BridgeSession
 from mongosql.errors import NotSupportedError
 
@@ -93,20 +92,28 @@ def _quoted(*names: str) -> str:
 
 def _definition(session: BridgeSession, show: exp.Show) -> pa.Table:
     relation = _relation(session, show)
-    lines = []
-    for field in relation.row.fields:
-        null = "NOT NULL" if field.name in relation.key else "DEFAULT NULL"
-        lines.append(f"{_quoted(field.name)} {mysql_type(field.type.sql).sql} {null}")
+    lines, types = [], relation.types
+    for name, type in types.items():
+        null = "NOT NULL" if name in relation.primary_key else "DEFAULT NULL"
+        lines.append(f"{_quoted(name)} {type.sql} {null}")
     for index in relation.indexes:
-        other = f"{'UNIQUE KEY' if index.unique else 'KEY'} {_quoted(index.name)}"
-        lines.append(
-            f"{'PRIMARY KEY' if index.name == PRIMARY else other} ({_quoted(*index.columns)})"
+        kinds = [types[name].name for name in index.columns]
+        if "json" in kinds:  # MySQL could not create it.
+            continue
+        long = ("mediumtext", "longblob", "varchar")
+        prefix = MAX_KEY // max(sum(kind in long for kind in kinds), 1)
+        parts = (
+            _quoted(name) + f"({prefix})" * (kind in long and types[name].length > 4 * prefix)
+            for name, kind in zip(index.columns, kinds, strict=True)
         )
+        other = f"{'UNIQUE KEY' if index.unique else 'KEY'} {_quoted(index.name)}"
+        lines.append(f"{'PRIMARY KEY' if index.name == PRIMARY else other} ({','.join(parts)})")
     if relation.parent:
         key, name = _quoted(*relation.parent_key), _quoted(f"{relation.name}_parent")
         parent = _quoted(relation.parent.name)
         lines.append(f"CONSTRAINT {name} FOREIGN KEY ({key}) REFERENCES {parent} ({key})")
-    body, end = ",\n  ".join(lines), f"ENGINE={information.ENGINE} DEFAULT CHARSET={CHARSET}"
+    body = ",\n  ".join(lines)
+    end = f"ENGINE={information.ENGINE} DEFAULT CHARSET={CHARSET} COLLATE={COLLATION}"
     sql = f"CREATE TABLE {_quoted(relation.name)} (\n  {body}\n) {end}"
     return _table(["Table", "Create Table"], [(relation.name, sql)])
 

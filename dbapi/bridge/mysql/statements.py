@@ -11,11 +11,12 @@ from sqlglot import exp
 
 from mongosql import errors
 from mongosql.dbapi.bridge.connection_slots import KillRequest
+from mongosql.dbapi.bridge.mysql import transactions
 from mongosql.dbapi.bridge.mysql.parser import FLUSH_SAMPLE, ParsedStatement
 from mongosql.dbapi.bridge.mysql.show import shown
 from mongosql.dbapi.bridge.mysql.tables import SHOWN
 from mongosql.dbapi.bridge.mysql.translation import Translation
-from mongosql.dbapi.bridge.mysql.variables import NO_LIMIT
+from mongosql.dbapi.bridge.mysql.variables import CHARSETS, NO_LIMIT
 from mongosql.dbapi.bridge.mysql.writes import WRITES
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 from mongosql.dbapi.bridge.replies import Columns, Outcome
@@ -30,6 +31,10 @@ MAX_TRANSLATIONS = 10
 MAX_PREPARED = 1000
 
 
+def parse(session: BridgeSession, sql: str) -> ParsedStatement:
+    return ParsedStatement(sql, session.variables.has_ansi_quotes)
+
+
 def run(session: BridgeSession, parsed: ParsedStatement, values: Values) -> Outcome:
     tree = parsed.tree
     if len(values) != parsed.parameters:
@@ -38,6 +43,9 @@ def run(session: BridgeSession, parsed: ParsedStatement, values: Values) -> Outc
         )
     if not (isinstance(tree, exp.Show) and tree.name.upper() == "WARNINGS"):
         session.warnings.clear()
+    if parsed.of_transactions:
+        transactions.run_own(session, parsed.of_transactions)
+        return Outcome(Result())
     if parsed.verb:
         return _use_prepared(session, parsed.verb, _first_row(session, tree, values))
     for kind, handler in _HANDLERS:
@@ -56,7 +64,7 @@ def _use_prepared(session: BridgeSession, verb: str, operands: Row) -> Outcome:
     known = session.prepared_texts
     if verb == "PREPARE":
         text = str(values[0] if values else "")
-        if ParsedStatement(text.encode()).verb:
+        if parse(session, text).verb:
             raise errors.NotSupportedError("This statement cannot be prepared.")
         if name not in known and len(known) >= MAX_PREPARED:
             raise MysqlError(
@@ -67,7 +75,7 @@ def _use_prepared(session: BridgeSession, verb: str, operands: Row) -> Outcome:
     elif name not in known:
         raise MysqlError(ErrorCode.UNKNOWN_STATEMENT, f"There is no prepared statement {name}.")
     elif verb == "EXECUTE":
-        return run(session, ParsedStatement(known[name].encode()), values)
+        return run(session, parse(session, known[name]), values)
     else:
         del known[name]
     return Outcome(Result())
@@ -81,7 +89,7 @@ def describe(session: BridgeSession, parsed: ParsedStatement) -> Columns:
             query = Translation(session, parsed.tree, [None] * parsed.parameters)
             sql = split(query.sql)[0].sql
             schema = session.engine.inspect(lambda context: result_schema_of(context, sql))
-            return Outcome(Result(schema), query.origins).columns
+            return Outcome(Result(schema), query.origins, query.scales).columns
     return []
 
 
@@ -103,7 +111,7 @@ def _execute(session: BridgeSession, tree: Node, values: Values, prefix: str = "
     if isinstance(outcome, errors.Error):
         raise outcome
     session.user_variables |= translation.variables
-    return Outcome(outcome, () if prefix else translation.origins)
+    return Outcome(outcome) if prefix else Outcome(outcome, translation.origins, translation.scales)
 
 
 def _query(session: BridgeSession, tree: exp.Query, values: Values) -> Outcome:
@@ -172,7 +180,9 @@ def _set(session: BridgeSession, tree: exp.Set, values: Values) -> None:
             for mode in item.expressions:
                 variables.set(*TRANSACTION_CHARACTERISTICS.get(mode.name.upper(), (mode.name, 0)))
         elif kind in ("NAMES", "CHARACTER SET"):
-            variables.set("character_set_client", item.name)
+            for variable in CHARSETS:
+                variables.set(variable, item.name)
+            variables.set("collation_connection", item.text("collate") or "DEFAULT")
         elif isinstance(name, exp.Parameter):
             [value] = _first_row(session, exp.select(item.this.expression.copy()), values)
             if isinstance(value, bool | date):  # MySQL's variables hold numbers and strings.
@@ -189,17 +199,6 @@ def _set(session: BridgeSession, tree: exp.Set, values: Values) -> None:
             raise errors.NotSupportedError("The bridge cannot run this SET.")
 
 
-def _begin(session: BridgeSession, tree: exp.Transaction, values: Values) -> None:
-    session.end_transaction(commit=True)
-    session.begun = " ".join(tree.args.get("modes") or ()).upper()
-
-
-def _end(session: BridgeSession, tree: exp.Commit | exp.Rollback, values: Values) -> None:
-    if tree.args.get("savepoint") or tree.args.get("chain"):
-        raise errors.NotSupportedError("MongoDB has no savepoints or chained transactions.")
-    session.end_transaction(commit=isinstance(tree, exp.Commit))
-
-
 def _kill(session: BridgeSession, tree: exp.Kill, values: Values) -> None:
     number = str(_evaluated(session, tree.this, values))
     is_query = tree.text("kind").upper() == "QUERY"
@@ -214,7 +213,7 @@ _HANDLERS: list[tuple[Any, Callable[[BridgeSession, Any, Values], Outcome | None
     (exp.Describe, _explain),
     (exp.Use, lambda session, tree, values: session.use(tree.this.name)),
     (exp.Set, _set),
-    (exp.Transaction, _begin),
-    (exp.Commit | exp.Rollback, _end),
+    (exp.Transaction, transactions.begin),
+    (exp.Commit | exp.Rollback, transactions.end),
     (exp.Kill, _kill),
 ]

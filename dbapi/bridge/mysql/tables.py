@@ -1,10 +1,12 @@
 """Resolves each table that a client names to one of the driver's tables, or refuses it."""
 
+import re
+
 import pyarrow as pa
 from sqlglot import exp
 
 from mongosql.dbapi.bridge.mysql import information
-from mongosql.dbapi.bridge.mysql.functions.casts import collate
+from mongosql.dbapi.bridge.mysql.collations import collate
 from mongosql.dbapi.bridge.mysql.scopes import NamedValue, Source
 from mongosql.dbapi.bridge.mysql.values import of_column
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
@@ -15,8 +17,12 @@ from mongosql.sql.names import NESTED
 from mongosql.sql.text import fold, quote
 
 SHOWN = "__shown"  # The key in a table's `meta` for the Arrow schema of a SHOW statement.
-# MySQL compares these columns of information_schema without regard to case.
-_ANY_CASE = {"COLUMN_NAME", "INDEX_NAME", "CONSTRAINT_NAME"}
+# MySQL compares these columns of information_schema and SHOW by bytes, and others in any case.
+_BY_BYTES = re.compile(
+    r".*(CATALOG|SCHEMA|TABLE_NAME|_TYPE|_RULE|_OPTION|EXPRESSION).*|(COLUMN|INDEX)_COMMENT|COLUMN_KEY"
+    r"|COLUMN_DEFAULT|PAD_ATTRIBUTE|IS_UPDATABLE|ENFORCED|Type|Key|Default|Name|Table.*|Database"
+    r"|Index_type|Pad_attribute|Create Table"
+)
 
 
 def open_table(
@@ -63,7 +69,7 @@ def _frame(schema: pa.Schema, alias: str) -> Source:
     for field in schema:
         type = {pa.string(): "VARCHAR", pa.int64(): "BIGINT"}.get(field.type, "TIMESTAMP")
         value = of_column(f"{quote(alias)}.{quote(field.name)}", type)
-        if field.name in _ANY_CASE:
+        if type == "VARCHAR" and not _BY_BYTES.fullmatch(field.name):
             value = collate(value, "_as_ci")
         columns.append(NamedValue(field.name, value))
     return Source(alias, columns)

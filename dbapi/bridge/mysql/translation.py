@@ -9,6 +9,7 @@ from sqlglot import exp
 from mongosql.dbapi.bridge.columns import ColumnOrigin
 from mongosql.dbapi.bridge.mysql import operators, tables, writes
 from mongosql.dbapi.bridge.mysql.clock import Clock, clock
+from mongosql.dbapi.bridge.mysql.collations import connection_collation
 from mongosql.dbapi.bridge.mysql.conversions import shown, to_int, to_text
 from mongosql.dbapi.bridge.mysql.expressions import Convert
 from mongosql.dbapi.bridge.mysql.queries import Queries
@@ -34,6 +35,7 @@ class Translation:
         self._session = session
         self.parameters = parameters
         self.origins: list[ColumnOrigin | None] = []  # For each column of the result, if known.
+        self.scales: list[int | None] = []  # The digits of each column's fraction of a second.
         self.variables: dict[str, Any] = {}  # The user variables that running it sets.
         assignments = (node.this for node in tree.find_all(exp.PropertyEQ))
         self._assigned = {
@@ -43,12 +45,19 @@ class Translation:
         self._has_cte = bool(tree.find(exp.CTE))
         self.queries = Queries(self)
         clock.set(Clock(datetime.now(UTC), session.variables.zone))
+        connection_collation.set(session.variables["collation_connection"])
         if isinstance(tree, writes.WRITES):
             self.sql = writes.translate(self, tree)
         else:
             query = self.queries(tree, None)
             self.sql = query.sql(operators.result_of)
-            self.origins = [column.origin for column in query.columns if query.is_known]
+            known = query.columns if query.is_known else []
+            self.origins = [column.origin for column in known]
+            self.scales = [c.value.scale if c.value.kind in TEMPORAL else None for c in known]
+
+    def as_sent(self, text: str) -> bytes:
+        """The bytes of a string literal."""
+        return self._session.variables.client_charset.encode(text)
 
     def open_table(self, table: exp.Table, written: bool = False) -> tuple[str, Source]:
         return tables.open_table(self._session, table, not self._has_cte, written)

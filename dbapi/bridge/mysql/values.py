@@ -43,6 +43,7 @@ EXACT = WHOLE | {Kind.DECIMAL}
 NUMBERS = EXACT | {Kind.DOUBLE}
 DATES = frozenset({Kind.DATE, Kind.DATETIME})
 TEMPORAL = DATES | {Kind.TIME}
+STRINGS = frozenset({Kind.TEXT, Kind.BINARY, Kind.JSON, Kind.OTHER})
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,9 @@ class Value:
     is_constant: bool = False
     is_volatile: bool = False  # Each evaluation may give another value.
     is_column: bool = False
+    is_parameter: bool = False  # A string for a `?`. It takes the type that its place calls for.
+    is_wide: bool = False  # A decimal made from a parameter, of which MySQL shows 30 places.
+    is_coercible: bool = False  # A text that no column's text went into, nor a COLLATE.
     literal: Any = UNKNOWN_VALUE  # The Python value of a constant that has been computed.
     origin: "Value | None" = None  # The same value before a conversion that has lost nothing.
 
@@ -109,6 +113,7 @@ def build(kind: Kind, template: str, *operands: Value, scale: int = 0, digits: i
         scale if digits < 0 else digits,
         is_constant=kind is not Kind.OTHER and all(each.is_constant for each in operands),
         is_volatile=any(each.is_volatile for each in operands),
+        is_coercible=all(each.is_coercible for each in operands if each.kind in STRINGS),
     )
 
 
@@ -135,7 +140,8 @@ def constant(value: Any) -> Value:
         value = Decimal(value)
     sql, kind, scale = _literal(value)
     sql = f"({sql})" if sql.startswith("-") else sql
-    return Value(sql, kind, scale, scale, is_constant=True, literal=value)
+    is_text = kind is Kind.TEXT
+    return Value(sql, kind, scale, scale, is_constant=True, is_coercible=is_text, literal=value)
 
 
 def _literal(value: Any) -> tuple[str, Kind, int]:

@@ -5,18 +5,20 @@ from collections.abc import Callable
 from datetime import UTC, tzinfo
 from typing import Any
 
+from mongosql.dbapi.bridge.charsets import UTF8, Charset, find_charset
 from mongosql.dbapi.bridge.mysql.clock import find_zone
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 from mongosql.dbapi.bridge.settings import BridgeSettings
 from mongosql.dbapi.bridge.stream import WRITE_TIMEOUT
 
 VERSION = "8.0.40-mongosql"
-CHARSET, COLLATION = "utf8mb4", "utf8mb4_0900_bin"
+CHARSET, COLLATION = UTF8.name, "utf8mb4_0900_bin"
+CHARSETS = ("character_set_client", "character_set_connection", "character_set_results")
 IDLE_TIMEOUT = 28_800  # seconds that a connection may be silent
 NO_LIMIT = 2**64 - 1
 
 # These SQL modes would change how a statement is parsed.
-_UNSUPPORTED_MODES = {"ANSI", "ANSI_QUOTES", "NO_BACKSLASH_ESCAPES", "PIPES_AS_CONCAT", "ORACLE"}
+_UNSUPPORTED_MODES = {"ANSI", "NO_BACKSLASH_ESCAPES", "PIPES_AS_CONCAT", "ORACLE"}
 _ALIASES = {"tx_isolation": "transaction_isolation", "tx_read_only": "transaction_read_only"}
 
 
@@ -52,6 +54,15 @@ def _zone(value: Any) -> str:
     return str(value)
 
 
+def _charset(value: Any) -> str:
+    return find_charset(value or CHARSET).name
+
+
+def _collation(value: Any) -> str:
+    find_charset(value.partition("_")[0])
+    return str(value).lower()[:64]
+
+
 def _mode(value: Any) -> str:
     if _UNSUPPORTED_MODES & set(map(str.strip, str(value).upper().split(","))):
         raise ValueError(value)
@@ -63,15 +74,16 @@ _SETTABLE: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "transaction_read_only": (0, _flag),
     "sql_select_limit": (NO_LIMIT, _count),
     "sql_mode": ("ONLY_FULL_GROUP_BY,STRICT_TRANS_TABLES", _mode),
-    **_fixed("character_set_client character_set_connection", CHARSET, "utf8"),
-    **_fixed("character_set_results", CHARSET, "utf8", "binary"),
-    **_fixed("collation_connection", COLLATION, "utf8"),
+    **dict.fromkeys(CHARSETS, (CHARSET, _charset)),
+    "collation_connection": (COLLATION, _collation),
     **_fixed("transaction_isolation", "READ-COMMITTED", "read", "repeatable"),
     **_fixed("div_precision_increment", 4, "4"),
     **_fixed("default_week_format", 0, "0"),
     **_fixed("lc_time_names lc_messages", "en_US", "en_us"),
     **_fixed("sql_auto_is_null sql_safe_updates", 0, "0", "off"),
     # Clients set these routinely, and lose nothing if the values are ignored.
+    **_fixed("character_set_server", CHARSET, ""),
+    **_fixed("collation_server", COLLATION, ""),
     **_fixed("net_read_timeout net_write_timeout", WRITE_TIMEOUT, ""),
     **_fixed("wait_timeout interactive_timeout", IDLE_TIMEOUT, ""),
     **_fixed("sql_quote_show_create sql_big_selects sql_notes foreign_key_checks", 1, ""),
@@ -86,7 +98,7 @@ _SETTABLE: dict[str, tuple[Any, Callable[[Any], Any]]] = {
 class SystemVariables:
     """The system variables of one client's session."""
 
-    def __init__(self, settings: BridgeSettings) -> None:
+    def __init__(self, settings: BridgeSettings, charset: Charset) -> None:
         self._longest = settings.timeout
         # A client cannot lift the operator's limit, as 0 would in MySQL.
         self._settable = _SETTABLE | {
@@ -95,8 +107,9 @@ class SystemVariables:
         }
         self.values: dict[str, Any] = {
             **{name: default for name, (default, _) in self._settable.items()},
-            **dict.fromkeys(["character_set_server", "character_set_database"], CHARSET),
-            **dict.fromkeys(["collation_server", "collation_database"], COLLATION),
+            **dict.fromkeys(CHARSETS, charset.name),
+            "character_set_database": CHARSET,
+            "collation_database": COLLATION,
             **dict.fromkeys(["performance_schema", "local_infile", "lower_case_table_names"], 0),
             **dict.fromkeys(["init_connect", "license", "socket", "hostname"], ""),
             "auto_increment_increment": 1,
@@ -123,6 +136,18 @@ class SystemVariables:
     def zone(self) -> tzinfo:
         return find_zone(self.values["time_zone"]) or UTC
 
+    @property
+    def client_charset(self) -> Charset:
+        return find_charset(self.values["character_set_client"])
+
+    @property
+    def results_charset(self) -> Charset:
+        return find_charset(self.values["character_set_results"])
+
+    @property
+    def has_ansi_quotes(self) -> bool:
+        return "ANSI_QUOTES" in self.values["sql_mode"].upper()
+
     def _canonical_name(self, given: str) -> str:
         name = _ALIASES.get(given.lower(), given.lower())
         if name not in self.values:
@@ -139,7 +164,7 @@ class SystemVariables:
         default, parse = self._settable[name]
         try:
             self.values[name] = default if str(value).upper() == "DEFAULT" else parse(value)
-        except (KeyError, ValueError, TypeError):
+        except (LookupError, ValueError, TypeError, AttributeError):
             raise MysqlError(
                 ErrorCode.WRONG_VALUE,
                 f"The bridge cannot set {name} to '{value}'; it is '{self[name]}'.",

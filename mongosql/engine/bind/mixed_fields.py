@@ -17,7 +17,7 @@ from mongosql.engine.sources.provider import TableProvider
 from mongosql.pushdown.analysis.parameter_keys import parameter_key
 from mongosql.schema import Steps, Table, Type
 from mongosql.sql.lifted_literals import is_lifted, with_literals
-from mongosql.sql.names import Name
+from mongosql.sql.names import NESTED, Name
 from mongosql.sql.statements import Statement
 from mongosql.sql.text import fold
 
@@ -41,8 +41,10 @@ def read_by_kind(
     """`schemas_decide` says that nothing but the tables and the parameters affects the result."""
     context, parameters, choices = attempt.context, attempt.parameters, attempt.findings.kinds
     frames = {name: t for name, each in native.items() if (t := stored_table(context, name, each))}
-    # The bridge shows such a field as text, as MySQL would have it.
-    if context.session.policy.flattens_rows or not (frames or prepared.may_read_mixed):
+    # The bridge's flat tables show such a field as text, as MySQL would have it.
+    flattens = context.session.policy.flattens_rows
+    flat = {name for name in tables if flattens and name[0] != NESTED}
+    if not (frames or (prepared.may_read_mixed and tables.keys() - flat)):
         return None
 
     def providers(rows: Mapping[Name, Type]) -> dict[Name, TableProvider]:
@@ -62,6 +64,8 @@ def read_by_kind(
             yield scope
 
     def is_used(name: Name, keys: Steps) -> bool:
+        if name in flat:
+            return False
         if name in frames or not (query := prepared.query) or name in query.unplanned:
             return True
         mentions = zip(query.scopes.refs, query.used_rows, strict=True)

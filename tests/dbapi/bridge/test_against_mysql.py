@@ -23,6 +23,7 @@ SEED, CALLS = int(os.environ.get("MONGOSQL_SEED", "1")), 8
 # The MySQL type of each column, and its value in each row. One more row has only NULLs.
 COLUMNS = {
     "i": ("bigint", [0, 1, -7, 25, 1234567, -250, 3]),
+    "big": ("bigint", [2**62 + n for n in (0, 1, 2, 100, -1)] + [-(2**62), 3]),
     "k": ("bigint", [2, 0, 3, -2, 1, 5, -1]),
     "f": ("double", [0.0, 2.5, -3.5, 0.125, 1e7 + 0.25, -0.015, 1.005]),
     "p": ("decimal(38, 2)", ["0.00", "2.50", "-3.55", "0.05", "98765.43", "-0.50", "1.01"]),
@@ -90,6 +91,8 @@ ARGUMENTS = {
     "sign": ["+", "-", "*", "/", "DIV", "%"],
     "bit": ["&", "|", "^"],
     "test": ["=", "<>", "<", ">=", "<=>"],
+    "wide": ["big", "big + 0", "p", "p + 0"],
+    "close": [f"'{2**62 + 1}'", f"'{2**62}.9'", "'3.0'", "'98765.430000000000001'", "'1.01e0'"],
     "logic": ["AND", "OR", "XOR"],
 }
 # For each list of arguments, the functions that take it.
@@ -157,6 +160,12 @@ SIGNATURES = {
 EXPRESSIONS = [
     *["number sign number", "number sign number sign number", "any test any"] * 5,
     *["date test date", "time test time", "any logic any", "number bit number"] * 2,
+    *[
+        "wide test close",
+        "close test wide",
+        "wide IN (close, close)",
+        "wide BETWEEN close AND close",
+    ],
     *["-number", "NOT any", "~small", "i << digits", "i >> digits", "any IS TRUE"],
     *["any BETWEEN any AND any", "date BETWEEN date AND date", "any IN (any, any)"],
     *["text LIKE pattern", "text REGEXP regex", "date + INTERVAL interval", "DATE(d) + 0"],
@@ -171,6 +180,10 @@ EXPRESSIONS = [
         for call in ("SUM(DISTINCT any)", "AVG(any)", "MAX(any)", "GROUP_CONCAT(text ORDER BY _id)")
     ),
 ]
+# A string or a number, unless it is part of a name, a type or a typed literal.
+CONSTANT = re.compile(
+    r"(?<!DATE )(?<!TIME )(?<=[ (])'[^']*'(?=[ ,)]|$)|(?<= )(?<!DECIMAL\(6, )(?<!DECIMAL\(65, )-?\d[\d.e]*(?=[ ,)]|$)"
+)
 # Their values depend on the moment or on chance, or MySQL 9 has moved them to a component.
 NOT_COMPARED = re.compile(r"NOW|CUR.*|LOCALTIME.*|UTC_.*|SYSDATE|RAND|UUID|SLEEP|MD5|SHA1?")
 
@@ -210,28 +223,49 @@ def test_every_function_is_generated():
     assert [name for name in set(FUNCTIONS) - called if not NOT_COMPARED.fullmatch(name)] == []
 
 
-def test_no_answer_differs_and_nearly_all_are_given(connections):
+def as_sent(connection, expression, is_bound):
+    """The text of each value. Bound constants are strings, as PDO sends them."""
+    sql, decoders = f"SELECT {expression} FROM t ORDER BY _id", connection.decoders
+    if is_bound:
+        constants = [
+            found if found[0] == "'" else f"'{found}'" for found in CONSTANT.findall(expression)
+        ]
+        rows(connection, "PREPARE s FROM %s", [CONSTANT.sub("?", sql)])
+        rows(
+            connection, "SET " + ", ".join(f"@p{at} = {each}" for at, each in enumerate(constants))
+        )
+        sql = f"EXECUTE s USING {', '.join(f'@p{at}' for at in range(len(constants)))}"
+    connection.decoders = {}
+    try:
+        with connection.cursor() as cursor:
+            cursor.execute(sql)
+            return [(value, cursor.description[0][1]) for (value,) in cursor.fetchall()]
+    finally:
+        connection.decoders = decoders
+
+
+@pytest.mark.parametrize("is_bound", [False, True], ids=["literals", "parameters"])
+def test_no_answer_differs_and_nearly_all_are_given(connections, is_bound):
     real, ours = connections
     compared, refused, different = 0, [], []
-    for expression in generated():
-        sql = f"SELECT {expression} FROM t ORDER BY _id"
+    for expression in filter(CONSTANT.search if is_bound else None, generated()):
         try:
-            expected = [value for (value,) in rows(real, sql)]
+            expected = as_sent(real, expression, is_bound)
         except pymysql.Error:
             continue
         compared += 1
         try:
-            found = [value for (value,) in rows(ours, sql)]
+            found = as_sent(ours, expression, is_bound)
         except pymysql.Error as error:
             refused.append(f"{expression}: {error.args[1][:150]!r}")
             continue
         pairs = enumerate(zip(expected, found, strict=True))
-        if wrong := [(at, *pair) for at, pair in pairs if not is_same(*pair)]:
+        if wrong := [(at, *pair) for at, pair in pairs if not is_same(*pair, is_bound)]:
             different.append(f"{expression}: row, MySQL's and ours are {wrong[:2]}")
     print(f"Of {compared}, {len(different)} differ and {len(refused)} are refused.")
     print(*different, "Refused:", *refused, sep="\n")
     assert not different
-    assert len(refused) < 0.02 * compared
+    assert len(refused) < (0.03 if is_bound else 0.02) * compared
 
 
 def test_the_recorded_values_are_those_of_mysql(connections):

@@ -1,4 +1,5 @@
 import contextlib
+import hashlib
 import socket
 import ssl
 from dataclasses import replace
@@ -155,11 +156,27 @@ def test_it_does_not_start_unguarded(uri, tmp_path, arguments, password, users, 
     assert "hunter2" not in result.stderr
 
 
-def test_a_hash_is_mysqls():
-    result = CliRunner().invoke(
-        main, ["serve", "--hash", "--user=bob"], input="password\npassword\n"
+def test_a_new_line_has_a_salted_hash_and_a_released_line_still_works(uri, db, tmp_path):
+    def line(user):
+        command = ["serve", "--hash", f"--user={user}"]
+        return CliRunner().invoke(main, command, input="pässword\npässword\n").stdout.split()[-1]
+
+    ann, eve = line("ann"), line("eve")
+    _, version, salt, digest = ann.split("$")
+    expected = hashlib.scrypt(
+        "pässword".encode(), salt=bytes.fromhex(salt), n=2**15, r=8, p=3, maxmem=2**26, dklen=32
     )
-    assert result.stdout.split()[-1] == "bob:2470c0c06dee42fd1618bb99005adca2ec9d1e19"
+    assert (version, digest) == ("scrypt-1", expected.hex())
+    assert digest not in eve
+    released = "bob:2470c0c06dee42fd1618bb99005adca2ec9d1e19"  # MySQL's PASSWORD('password')
+    (tmp_path / "users").write_text(f"{ann}\n{released}\n")
+    with serving(uri, "-d", db.name, "--users", tmp_path / "users") as bridge:
+        for user, password in [("ann", "pässword".encode()), ("bob", "password")]:
+            with bridge.connect(user=user, password=password) as connection:
+                assert rows(connection, "SELECT USER()") == [(f"{user}@%",)]
+        for user, password in [("ann", "password"), ("ann", ""), ("ann", digest), ("zed", "x")]:
+            with pytest.raises(pymysql.OperationalError, match="Access denied"):
+                bridge.connect(user=user, password=password)
 
 
 def test_it_listens_on_loopback_alone(bridge):

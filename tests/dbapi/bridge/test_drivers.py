@@ -72,7 +72,7 @@ def test_connector_j(login, options):
         "catalogs": f"{DATABASE},information_schema",
         "tables": ",".join(TABLES),
         "columns": ",".join(COLUMNS),
-        "types": "BIGINT,VARCHAR,BIGINT,DATETIME",
+        "types": "BIGINT,MEDIUMTEXT,BIGINT,DATETIME",
         "key": "_id",
         "indexes": "_id,name",
         "parent": "orders",
@@ -99,7 +99,7 @@ def test_odbc(login, maker):
     [line] = output_of(*client, DATABASE, QUERY, env={**os.environ, "LD_LIBRARY_PATH": libraries})
     assert json.loads(line) == {
         "tables": TABLES,
-        "columns": dict(zip(COLUMNS, ["bigint", "varchar", "bigint", "datetime"], strict=True)),
+        "columns": dict(zip(COLUMNS, ["bigint", "mediumtext", "bigint", "datetime"], strict=True)),
         # MariaDB's driver looks for 'pri' in lower case, which MySQL does not match either.
         "key": ["_id"] if maker == "MySQL" else [],
         "indexes": ["_id", "name"],

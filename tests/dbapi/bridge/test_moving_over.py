@@ -1,15 +1,19 @@
 """What an administrator of MongoDB's BI Connector brings along: DRDL, accounts and a config file."""
 
+import contextlib
+import json
 from datetime import datetime
+from decimal import Decimal
 
 import pymysql
 import pytest
 import yaml
 from bridge import rows, serving
-from bson import ObjectId
+from bson import Decimal128, ObjectId
 from click.testing import CliRunner
 from deployments import with_logins
 
+import mongosql
 from mongosql.cli.main import main
 
 ID, DAY = ObjectId(), datetime(2024, 3, 3, 10)
@@ -77,6 +81,73 @@ def test_drdl_writes_the_tables_that_the_bridge_shows(uri, shop, tmp_path):
         assert rows(my, "SELECT _id, `ship.city`, placed FROM orders") == [(str(ID), "Quito", DAY)]
         items = "SELECT _id, items_idx, `items.sku` FROM orders_items"
         assert rows(my, items) == [(str(ID), 0, "a"), (str(ID), 1, "b")]
+
+
+def test_a_decimal_of_a_drdl_file_keeps_its_digits(uri, db, tmp_path):
+    prices = [Decimal("10.00"), Decimal("33.333333333333")]
+    db.t.insert_many(
+        {"_id": n, "p": Decimal128(p), "a": [{"p": Decimal128(p)}]} for n, p in enumerate(prices)
+    )
+    file = tmp_path / "t.drdl"
+    assert CliRunner().invoke(main, ["drdl", uri, "-d", db.name, "-o", file]).exit_code == 0
+    with serving(uri, "--schema", file) as bridge, bridge.connect() as my:
+        assert rows(my, "SELECT SUM(p) FROM t") == [(sum(prices),)]
+        assert rows(my, "SELECT SUM(`a.p`) FROM t_a") == [(sum(prices),)]
+        unsampled = Decimal("0.1234567890123456789")
+        db.t.insert_one({"_id": 2, "p": Decimal128(unsampled), "a": [{"p": Decimal128(unsampled)}]})
+        assert rows(my, "SELECT p FROM t WHERE p < 1") == [(unsampled,)]
+        assert rows(my, "SELECT SUM(`a.p`) FROM t_a") == [(sum(prices) + unsampled,)]
+
+
+@pytest.fixture(params=["inferred", "from a file"])
+def serve(request, uri, db, tmp_path):
+    @contextlib.contextmanager
+    def connected():
+        arguments = ["-d", db.name]
+        if request.param != "inferred":
+            command = ["drdl", uri, *arguments, "-o", tmp_path / "t.drdl"]
+            assert CliRunner().invoke(main, command).exit_code == 0
+            arguments = ["--schema", tmp_path / "t.drdl"]
+        with serving(uri, *arguments) as bridge, bridge.connect() as my:
+            yield my
+
+    return connected
+
+
+def test_conflicts_and_points_have_the_columns_of_the_bi_connector(db, serve):
+    db.doc.insert_many([{"_id": 0, "a": "x"}, {"_id": 1, "a": {"b": 2, "c": [7]}}])
+    db.arr.insert_many([{"_id": 0, "a": "x"}, {"_id": 1, "a": ["y", "z"]}, {"_id": 2}])
+    items = [DAY, {"n": 5}, {"n": "a"}]
+    db.deep.insert_many([{"_id": 0, "a": {"n": 10}}, {"_id": 1, "a": items}])
+    db.geo.insert_one({"_id": 0, "pos": {"type": "Point", "coordinates": [-73.5, 40.25]}})
+    db.geo.create_index([("pos", "2dsphere")])
+    with serve() as my:
+        assert rows(my, "SELECT * FROM doc ORDER BY 1") == [(0, "x", None), (1, None, 2)]
+        assert rows(my, "SELECT _id FROM doc WHERE a IS NULL") == [(1,)]
+        assert rows(my, "SELECT _id FROM doc WHERE `a.b` IS NULL") == [(0,)]
+        assert rows(my, "SELECT * FROM doc_a_c") == [(1, 0, 7)]
+        unwound = [(0, None, "x"), (1, 0, "y"), (1, 1, "z")]
+        assert rows(my, "SELECT _id, a_idx, a FROM arr_a ORDER BY a") == unwound
+        assert rows(my, "SELECT _id, a_idx, a, `a.n` FROM deep_a ORDER BY `a.n`") == [
+            (1, 0, DAY, None),
+            (0, None, None, "10"),
+            (1, 1, None, "5"),
+            (1, 2, None, "a"),
+        ]
+        [(point,)] = rows(my, "SELECT `pos.coordinates` FROM geo")
+        assert json.loads(point) == [-73.5, 40.25]
+
+
+def test_a_conflict_outside_the_sample_and_in_a_view(uri, db):
+    db.t.insert_many([{"_id": n, "type": "buy", "v": v} for n, v in enumerate([9.4, 100, 0.4])])
+    with mongosql.connect(uri, db.name, autocommit=True) as connection:
+        connection.execute("CREATE VIEW big AS SELECT _id FROM t WHERE type = 'buy' AND v > 9")
+    with serving(uri, "-d", db.name) as bridge, bridge.connect() as my:
+        assert rows(my, "SELECT MAX(v) FROM t") == [(100,)]
+        db.t.insert_one({"_id": 3, "type": "rate", "v": {"stars": 4}})
+        assert rows(my, "SELECT MAX(v) FROM t") == [(100,)]
+        assert rows(my, "SELECT SUM(`v.stars`) FROM t") == [(4,)]
+        assert rows(my, "SELECT _id FROM big ORDER BY 1") == [(0,), (1,)]
 
 
 @pytest.mark.parametrize(

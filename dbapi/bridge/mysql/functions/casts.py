@@ -4,7 +4,6 @@ import re
 from dataclasses import replace
 
 from mongosql.dbapi.bridge.mysql import conversions
-from mongosql.dbapi.bridge.mysql.functions.patterns import IGNORES_CASE
 from mongosql.dbapi.bridge.mysql.functions.table import function
 from mongosql.dbapi.bridge.mysql.operators import UNSIGNED, unsigned
 from mongosql.dbapi.bridge.mysql.values import (
@@ -20,7 +19,7 @@ from mongosql.dbapi.bridge.mysql.values import (
 )
 from mongosql.sql.duckdb_parser import parse_type
 
-_TYPE = re.compile(r"(\w+)(?: INT| INTEGER| PRECISION)?(?: ?\( ?(\d+) ?(?:, ?(\d+) ?)?\))?(.*)")
+_TYPE = re.compile(r"(\w+)(?: INTEGER| INT| PRECISION)?(?: ?\( ?(\d+) ?(?:, ?(\d+) ?)?\))?(.*)")
 _UNICODE = re.compile(r"( (CHARACTER SET|CHARSET) UTF8\w*)?")
 
 
@@ -50,7 +49,8 @@ def cast(value: Value, type: Value) -> Value:
             text = (
                 build(Kind.TEXT, "decode(@0)", value) if is_binary else conversions.to_text(value)
             )
-            return text if size is None else like(text, f"left(@0, {size})", text)
+            text = text if size is None else like(text, f"left(@0, {size})", text)
+            return replace(text, is_coercible=not found[4], is_parameter=False)
         case "BINARY" if size is None:
             return conversions.to_binary(value)
         case "DATE":
@@ -81,10 +81,3 @@ def _decimal(value: Value, precision: int, scale: int) -> Value:
         return number
     most = f"'{'9' * (precision - scale) or '0'}.{'9' * scale}'::{decimal_type(scale)}"
     return like(number, f"!greatest(least(@0, {most}), -({most}))", number)
-
-
-def collate(value: Value, collation: str) -> Value:
-    text, name = conversions.to_text(value), collation.lower()
-    if not name.endswith("_ci"):
-        return text
-    return like(text, f"@0 {IGNORES_CASE}{'' if '_as_' in name else '.NOACCENT'}", text)

@@ -53,6 +53,7 @@ def null_if(value: Value, other: Value) -> Value:
 @function("LEAST", "least")
 def extreme(name: str, first: Value, second: Value, *others: Value) -> Value:
     values = [first, second, *others]
+    values = unify(values) if any(each.is_parameter for each in values) else values
     kinds = {value.kind for value in values}
     if kinds & TEMPORAL and kinds & NUMBERS:
         unsupported(f"{name.upper()} of times and numbers")

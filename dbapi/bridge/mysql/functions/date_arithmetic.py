@@ -10,6 +10,7 @@ from mongosql.dbapi.bridge.mysql.conversions import (
     MAX_TIME,
     MINUTE,
     SECOND,
+    as_moment,
     as_time,
     date_parts,
     has_date,
@@ -106,6 +107,8 @@ def _in_range(moment: Value) -> Value:
 
 def shifted(value: Value, by: Interval, sign: str = "") -> Value:
     """A date or a time plus an interval. The result for text is text."""
+    if value.is_parameter:
+        value = to_datetime(value) if by.has_time else as_moment(value)
     if value.kind is Kind.TIME and by.has_time:
         total = build(Kind.INT, f"@0 + {sign}@1", microseconds(value), by.amount)
         inside = build(Kind.INT, f"CASE WHEN abs(@0) <= {MAX_TIME} THEN @0 END", total)

@@ -154,12 +154,14 @@ def parse_date(value: Value, format: Value) -> Value:
         constant(f"^(x){pattern[1:]}"),
     )
     time, is_valid = _time_of(set(names))
-    scale = 6 if "fraction" in names else 0
+    scale = 6 if "fraction" in names or format.is_parameter else 0
     if not set(names) - _TIME_PARTS - {"noon"}:
+        if format.is_parameter:  # The result is then always a DATETIME.
+            return null(Kind.DATETIME)
         clock = f"CASE WHEN {is_valid} THEN to_microseconds({time}) END"
         return build(Kind.TIME, clock, parts, scale=scale)
     day = f"CASE WHEN {is_valid} THEN {_day_of(set(names), pieces)} END"
-    if _TIME_PARTS.isdisjoint(names):
+    if _TIME_PARTS.isdisjoint(names) and not format.is_parameter:
         return build(Kind.DATE, day, parts)
     return build(Kind.DATETIME, f"{day} + to_microseconds({time})", parts, scale=scale)
 

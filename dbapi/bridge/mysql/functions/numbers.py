@@ -27,7 +27,7 @@ from mongosql.dbapi.bridge.mysql.values import (
 
 ZERO = constant(0)
 # A cast to an integer rounds a half to the even neighbour, as C's rint does.
-_RINT = "CASE WHEN abs(@0) < 4e15 THEN @0::BIGINT::DOUBLE ELSE @0 END"
+_RINT = "CASE WHEN abs(@0) < 4e15 THEN abs(@0)::BIGINT * if(@0 < 0, -1e0, 1e0) ELSE @0 END"
 _ALIKE = ("SIN", "COS", "TAN", "COT", "ATAN", "EXP", "DEGREES", "RADIANS")  # as in DuckDB
 _LN = "ln(CASE WHEN @{0} > 0 THEN @{0} END)"
 

@@ -2,6 +2,7 @@
 
 import re
 
+from mongosql.dbapi.bridge.mysql.collations import IGNORES_CASE, collated
 from mongosql.dbapi.bridge.mysql.conversions import to_int, to_text
 from mongosql.dbapi.bridge.mysql.functions.table import function
 from mongosql.dbapi.bridge.mysql.values import (
@@ -15,7 +16,6 @@ from mongosql.dbapi.bridge.mysql.values import (
 )
 
 ONE, ZERO, NO_FLAGS = constant(1), constant(0), constant("")
-IGNORES_CASE = "COLLATE NOCASE"
 
 # In MySQL these classes cover all of Unicode, and in RE2 only ASCII.
 _CLASSES = {
@@ -29,7 +29,7 @@ _PIECE = re.compile(r"\[:\w+:\]|\\.|.", re.DOTALL)
 
 
 def matches_like(subject: Value, pattern: Value, escape: Value | None) -> Value:
-    subject, pattern = to_text(subject), folded(to_text(pattern))
+    subject, pattern = collated(to_text(subject), folded(to_text(pattern)))
     mark = required(to_text(escape), "an ESCAPE") if escape else "\\"
     operator = "ILIKE" if IGNORES_CASE in subject.sql + pattern.sql else "LIKE"
     if not mark or (isinstance(pattern.literal, str) and mark not in pattern.literal):
@@ -41,7 +41,8 @@ def matches_like(subject: Value, pattern: Value, escape: Value | None) -> Value:
 
 
 def _regex(subject: Value, pattern: Value, flags: Value) -> Value:
-    letters = "i" * (IGNORES_CASE in subject.sql + pattern.sql)
+    texts = collated(to_text(subject), to_text(pattern))
+    letters = "i" * any(IGNORES_CASE in each.sql for each in texts)
     for flag in required(to_text(flags), "a match type") or "":
         if flag not in "cimnu":
             unsupported(f"the match type {flag!r}")
