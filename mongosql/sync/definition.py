@@ -84,6 +84,10 @@ def bind(
         stored = [bound.query.stored_type(name) for name in result_schema.names]
         return BoundSyncQuery(bound.tables, result_schema, place, stored, found)
 
+    if any(each.is_encrypted for each in context.catalog.capabilities()):
+        raise errors.NotSupportedError(
+            "A sync would store decrypted fields in clear; connect without auto_encryption_opts."
+        )
     parse_query(context.session, context.statement)
     pinned = replace(context, pinned=Pinned(tables, None) if tables else None)
     return run_query(pinned, ParsedQuery(context.statement), execute, planned=False)

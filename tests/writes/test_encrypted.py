@@ -57,6 +57,13 @@ def test_a_copy_of_a_secret_is_refused(decrypting, db, sql):
     assert stored_bytes(db) == before
 
 
+def test_a_sync_is_refused(decrypting, tmp_path):
+    with pytest.raises(mongosql.NotSupportedError, match="in clear"):
+        decrypting().sync(
+            "SELECT * FROM t", into=str(tmp_path / "copy.duckdb"), table="t", key="_id"
+        )
+
+
 def test_a_secret_may_choose_the_rows(decrypting, db):
     con = decrypting()
     con.execute("UPDATE t SET n = n + 1 WHERE box.pin = 'secret'")
