@@ -119,3 +119,8 @@ def test_the_arrays_themselves_do_not_count_among_their_items(db, connect):
     store(db, [1], [2], [[7]], [], [], "a")
     sql = "SELECT max(x) FROM (SELECT unnest(v) AS x FROM t)"
     assert outcome(connect(on_mismatch="null"), sql)[0] == [(2,)]
+
+
+def test_a_string_spells_a_time_among_items_that_may_be_arrays(db, connect, mode):
+    store(db, DAY, [DAY, "a"], [["b", DAY]], "c")
+    assert ids(connect(pushdown=mode), "'2024-03-01' IN v") == [0, 1]
