@@ -15,8 +15,8 @@ from mongosql import demo
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 WITHOUT_OTHER_TOOLS = [page for page in PAGES if page.name != "recipes.md"]  # See test_recipes.py.
-# Those that install the project or run its tests, and the server that never ends.
-NOT_RUN = re.compile(r"\.venv/|\.bench/|tests/|mongosql serve")
+# Those that install the project or run its tests, and the server that never ends with its clients.
+NOT_RUN = re.compile(r"\.venv/|\.bench/|tests/|mongosql serve|mysqldump")
 
 
 def examples(page):

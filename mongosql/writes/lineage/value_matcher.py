@@ -24,7 +24,7 @@ from mongosql.writes.encoding.encoders import encoder
 
 AMBIGUOUS = b"\0"  # In a hidden column, for a value that could have been one of several.
 # Inside a hidden column's value, for a new part. The field that it is written to decides its type.
-COMPUTED = as_stored(Binary(b"mongosql computed value", 0xFF))
+COMPUTED = as_stored(Binary(b"mongosql computed value", 0xFE))
 
 # An item's index among a list's non-NULL items, and the number of those items.
 ItemPosition = tuple[int, int]

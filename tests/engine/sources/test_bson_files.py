@@ -31,7 +31,7 @@ def alone():
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr("mongosql.engine.sources.bson_files.CHUNK_BYTES", 1000)
+    monkeypatch.setattr("mongosql.scan.dump_files.CHUNK_BYTES", 1000)
 
 
 @pytest.mark.parametrize("name", ["t.bson", "t.bson.gz"])
