@@ -38,7 +38,7 @@ def spelled_kinds(value: object) -> frozenset[ValueKind]:
 def _widest(mixed: Value) -> Value:
     """With the type of its items if it may be an array, since those include its other values."""
     item = Value(mixed.node, mixed.items().type.element or mixed.type)
-    return item if item.is_mixed else mixed
+    return item if set(mixed.kinds) <= {*item.kinds, ValueKind.ARRAY} else mixed
 
 
 def _member_for(other: Type, mixed: Value | None = None) -> str:
