@@ -112,6 +112,11 @@ class LocalTime(Case):
         near = [self.pick(self.times.moments) for _ in range(1 if form in COMPARISONS else 2)]
         bounds = [self.bound(term(self.value(moment))) for moment in sorted(near)]
         texts, values = zip(*bounds, strict=True)
+        if sql.startswith("date_trunc('hour'") and COLUMNS[self.column]:
+            # DuckDB turns the test into a range, which beside a repeated hour keeps other rows.
+            for wall in map(self.wall, values):
+                self.instant(wall)
+                self.instant(wall + timedelta(hours=1))
         has_instant = any(getattr(value, "tzinfo", None) for value in values)
         values = list(map(self.instant, values)) if has_instant else values
 
