@@ -124,3 +124,11 @@ def test_the_arrays_themselves_do_not_count_among_their_items(db, connect):
 def test_a_string_spells_a_time_among_items_that_may_be_arrays(db, connect, mode):
     store(db, DAY, [DAY, "a"], [["b", DAY]], "c")
     assert ids(connect(pushdown=mode), "'2024-03-01' IN v") == [0, 1]
+
+
+def test_a_member_that_only_the_items_of_arrays_have_shown(db, connect, mode):
+    fill(db.t, {"k": 0, "v": "a"}, {"k": 1, "v": {"a": "x"}})
+    db.t.insert_one({"_id": -1, "k": 0, "v": [{"a": "y"}]})
+    con = connect(pushdown=mode, sample_size=2)
+    con.execute("SELECT v FROM t WHERE _id = -1").fetchall()
+    assert ids(con, "k = 1 AND v.a > 'e'") == [RARE]

@@ -9,7 +9,7 @@ from typing import Any
 from mongosql.engine.kinds import comparisons, functions
 from mongosql.engine.kinds.places import Place, is_constant, joined
 from mongosql.engine.kinds.values import NULL, Value, each_item, returned
-from mongosql.kinds import JSON, ValueKind
+from mongosql.kinds import JSON, STORED, ValueKind
 from mongosql.schema import Kind
 from mongosql.sql import syntax
 from mongosql.sql.duckdb_parser import functions as known_functions
@@ -116,7 +116,9 @@ def _member(mixed: Value, name: str, place: Place) -> Value:
     items = place.read(mixed, ValueKind.ARRAY.member)
     if items.type == NULL and not _has(mixed, name):
         return mixed.member(name)  # DuckDB's error starts the search for it.
-    found = own(mixed) if _has(mixed, name) else Value(filled("NULL"))
+    # A constant would let a filter drop the documents that no scan has met yet.
+    absent = Value(filled("if($1 IS NULL, NULL, NULL)", place.read(mixed, STORED).node))
+    found = own(mixed) if _has(mixed, name) else absent
     if items.type == NULL:
         return found
     if not _has(Value(items.node, items.type.element or NULL), name):

@@ -50,7 +50,8 @@ class Write(Query):
         """A query for the id, the values, the source's id, and whether each value is moved."""
         id, values, rest = self._parts
         pairs = zip(values, self.columns, strict=True)
-        casts = [f"({v})::{declared[name]}" if declared else v for v, name in pairs]
+        types = declared or {"b": "BOOLEAN"}  # No number makes a column of booleans wider.
+        casts = [f"({v})::{types[name]}" if name in types else v for v, name in pairs]
         return f"SELECT {id}, {', '.join(casts)}, {rest}"
 
     def _value_for(self, column):
