@@ -41,7 +41,7 @@ def with_field(reader: wire.CollectionReader, row: Type, name: str, nested: bool
 def with_other_types(
     reader: wire.CollectionReader, row: Type, shape: Shape, names: Set[str]
 ) -> list[bytes]:
-    """A document in which a named field has a type that it has not been seen with.
+    """Documents in which a named field has a type that it has not been seen with.
 
     `names` are case-folded field names.
     """
@@ -57,8 +57,8 @@ def with_other_types(
     ]
     found = first_match(reader, {"$or": tests[:MAX_PATHS]}) if tests else []
     # Those tests can use an index, but do not tell a value from an item of an array.
-    if found == [] and (unlike := other_types(reader.capabilities, shape, names)):
-        found = first_match(reader, unlike)
+    if found is not None and (unlike := other_types(reader.capabilities, shape, names)):
+        found += first_match(reader, unlike) or []
     return found or []
 
 

@@ -20,3 +20,8 @@ def test_every_mode_agrees_with_the_oracle(uri, seed):
 @pytest.mark.parametrize("seed", range(5, 15))
 def test_every_mode_agrees_on_more_collections(uri, seed):
     check(uri, seed, 50)
+
+
+@pytest.mark.slow
+def test_an_array_in_an_array_is_found_after_a_search_that_taught_nothing(uri):
+    check(uri, 1171, 46)
