@@ -199,6 +199,8 @@ class Use(Case):
 
         def of(row):
             tests = [part.of(row) for part in parts]
+            if not is_filter and oracle.MISMATCH in tests and self.x.of(row) is oracle.MISMATCH:
+                self.excuse = "a subquery takes the member before the other operand decides"
             return oracle.any_of(tests) if form == "OR" else oracle.all_of(tests, is_filter)
 
         return Term(f"({parts[0].sql} {form} {parts[1].sql})", of)
