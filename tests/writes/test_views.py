@@ -159,6 +159,7 @@ def reference(uri, client):
         duck.execute(DEFINITIONS)
         con.execute(DEFINITIONS)
         yield duck
+    client.drop_database("views")  # A worker may return to this module.
 
 
 @pytest.fixture
