@@ -9,7 +9,7 @@ from typing import Any
 
 from mysql_mimic.types import ColumnType, read_str_len
 
-from mongosql.dbapi.bridge.charsets import UTF8, Charset
+from mongosql.dbapi.bridge.charsets import Charset
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 
 UNSIGNED = 0x80
@@ -50,9 +50,8 @@ def read_values(
         else:
             try:
                 given = sent[at] if at in sent else read_str_len(data)
-                is_blob = ColumnType.TINY_BLOB <= type <= ColumnType.BLOB
                 read = _READERS.get(type)
-                values.append(read(given) if read else _text(given, UTF8 if is_blob else charset))
+                values.append(read(given) if read else _text(given, charset))
             except (ValueError, ArithmeticError) as error:
                 raise MysqlError(
                     ErrorCode.DATA, f"Parameter {at + 1} is not a valid value."

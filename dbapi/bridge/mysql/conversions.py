@@ -172,6 +172,8 @@ def to_text(value: Value) -> Value:
 @_converter(Kind.BINARY)
 def to_binary(value: Value) -> Value:
     text = to_text(value)
+    if text.origin and text.origin.kind is Kind.BINARY:
+        return replace(text.origin, origin=text)
     return replace(build(Kind.BINARY, "encode(@0)", text), origin=text)
 
 

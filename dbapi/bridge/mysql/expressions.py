@@ -12,7 +12,7 @@ from sqlglot.errors import ErrorLevel, SqlglotError
 from mongosql.dbapi.bridge.mysql import operators
 from mongosql.dbapi.bridge.mysql.call_syntax import MARK, OF_SESSION
 from mongosql.dbapi.bridge.mysql.collations import collate, collated
-from mongosql.dbapi.bridge.mysql.conversions import shown, to_bool
+from mongosql.dbapi.bridge.mysql.conversions import shown, to_binary, to_bool
 from mongosql.dbapi.bridge.mysql.functions import casts, choices, patterns, table
 from mongosql.dbapi.bridge.mysql.functions.aggregates import AGGREGATES, AggregateCall
 from mongosql.dbapi.bridge.mysql.functions.date_arithmetic import Interval, interval, shifted
@@ -92,7 +92,7 @@ class Expressions:
             case exp.Column() if not node.is_star:
                 return self._column(node)
             case exp.Literal():
-                return _literal(node)
+                return self._statement.client_text(node.name) if node.is_string else _number(node)
             case exp.Anonymous() if called(node):
                 return self._call(node)
             case exp.Paren():
@@ -206,8 +206,7 @@ class Expressions:
     def _introducer(self, node: exp.Introducer) -> Value:
         value, charset = self(node.expression), node.name.lower()
         if charset == "_binary":
-            sent = self._statement.as_sent(value.literal) if value.kind is Kind.TEXT else None
-            return replace(value if sent is None else constant(sent), origin=None)
+            return replace(to_binary(value), origin=None)
         if not (charset.startswith("_utf8") or str(value.literal).isascii()):
             unsupported(f"text in the character set {charset[1:]}")
         return casts.cast(value, constant("CHAR"))
@@ -344,14 +343,13 @@ class Expressions:
         found, given = re.fullmatch(r"p(\d{1,5})", node.name), self._statement.parameters
         if not found or int(found[1]) >= len(given):
             raise MysqlError(ErrorCode.SYNTAX, "MySQL's only placeholder is the question mark.")
-        value = constant(given[int(found[1])])
+        sent = given[int(found[1])]
+        value = self._statement.client_text(sent) if isinstance(sent, str) else constant(sent)
         return replace(value, is_parameter=value.kind is Kind.TEXT)
 
 
-def _literal(node: exp.Literal) -> Value:
+def _number(node: exp.Literal) -> Value:
     text = node.name
-    if node.is_string:
-        return constant(text)
     if "e" in text.lower():
         return constant(float(text))
     return constant(Decimal(text) if "." in text else int(text))

@@ -1,11 +1,13 @@
 """Translates a query or a write from MySQL's dialect to the driver's."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 from sqlglot import exp
 
+from mongosql.dbapi.bridge.charsets import UTF8
 from mongosql.dbapi.bridge.columns import ColumnOrigin
 from mongosql.dbapi.bridge.mysql import operators, tables, writes
 from mongosql.dbapi.bridge.mysql.clock import Clock, clock
@@ -55,9 +57,17 @@ class Translation:
             self.origins = [column.origin for column in known]
             self.scales = [c.value.scale if c.value.kind in TEMPORAL else None for c in known]
 
-    def as_sent(self, text: str) -> bytes:
-        """The bytes of a string literal."""
-        return self._session.variables.client_charset.encode(text)
+    def client_text(self, text: str) -> Value:
+        """A string from the client. Where it is used as bytes, they are those that were sent."""
+        charset = self._session.variables.client_charset
+        if charset is UTF8 or text.isascii():
+            return constant(text)
+        try:
+            sent = constant(text.encode(charset.codec, "surrogateescape"))
+        except UnicodeError:  # A user variable may hold any text.
+            return constant(text)
+        value = constant(text)
+        return replace(value, origin=sent) if value.kind is Kind.TEXT else sent
 
     def open_table(self, table: exp.Table, written: bool = False) -> tuple[str, Source]:
         return tables.open_table(self._session, table, not self._has_cte, written)

@@ -49,6 +49,19 @@ def test_a_client_in_latin1(bridge, t, kind):
             rows(my, "SET NAMES dec8")
 
 
+@pytest.mark.parametrize("data", [b"\xf6\xff", b"\xf6\x81", b"\xc3\xb6"])
+def test_a_client_in_latin1_stores_and_finds_its_bytes(bridge, client, request, data):
+    blobs = client.bridge_sessions[f"blobs_{data.hex()}"]
+    request.addfinalizer(blobs.drop)
+    blobs.insert_one({"_id": 1, "b": b"\0"})
+    with bridge.connect(charset="latin1") as my:
+        my.query(b"INSERT INTO %b (_id, b) VALUES (2, '%b')" % (blobs.name.encode(), data))
+        assert blobs.find_one(2)["b"] == data
+        assert rows(my, b"SELECT _id FROM %b WHERE b = '%b'" % (blobs.name.encode(), data)) == [
+            (2,)
+        ]
+
+
 def test_a_collation_of_the_connection_yields_to_that_of_a_column(my):
     sql = (
         "SELECT 'a' = 'Á', 'a' LIKE 'A', INSTR('ab', 'B'), CAST(city AS CHAR) = 'ZURICH',"
