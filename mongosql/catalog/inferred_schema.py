@@ -53,6 +53,7 @@ class InferredSchema:
         self._original: InferredSchema | None = None  # Set in a copy.
         self._borrows_shape = False
         self.was_analyzed = False
+        self.confirmed = frozenset[str]()  # Folded keys for which a search found no other type.
         with self._changing():
             (self._flattened or self.shape).learn(documents, is_sample=True)
             if time_field := (description.options or {}).get("timeseries", {}).get("timeField"):
@@ -108,6 +109,11 @@ class InferredSchema:
             else:
                 learn_everything(reader, self.shape)
         self.was_analyzed = True
+
+    def confirm(self, keys: Iterable[str]) -> None:
+        self.confirmed = self.confirmed.union(keys)
+        if self._original and self._borrows_shape:  # Later connections need not search again.
+            self._original.confirm(keys)
 
     def keep(self, seconds: float = math.inf) -> None:
         if not self.blank:

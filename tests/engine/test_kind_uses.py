@@ -5,7 +5,7 @@ from datetime import datetime
 import pytest
 from differential.events import encoded
 from differential.oracle import UNDEFINED
-from odd_documents import RARE, fill, outcome
+from odd_documents import COUNT, RARE, fill, outcome
 
 import mongosql
 
@@ -132,3 +132,45 @@ def test_a_member_that_only_the_items_of_arrays_have_shown(db, connect, mode):
     con = connect(pushdown=mode, sample_size=2)
     con.execute("SELECT v FROM t WHERE _id = -1").fetchall()
     assert ids(con, "k = 1 AND v.a > 'e'") == [RARE]
+
+
+@pytest.mark.parametrize(
+    ("usual", "test", "parameters"),
+    [
+        (12.5, "v = '12.50'", []),
+        (12.5, "v IN (?, 'x')", ["12.50"]),
+        (9, "v = '9.4'", []),
+        (True, "v = 1", []),
+        ("darkred", "'red' IN v", []),
+        ("darkred", "v[1] = 'd'", []),
+    ],
+)
+def test_a_kind_outside_the_sample_rules_out_a_cast(db, sampling, mode, usual, test, parameters):
+    fill(db.t, {"k": 0, "v": usual}, {"k": 1, "v": ["blue"]})
+    sampling().execute("CREATE VIEW w AS FROM t WHERE k = 0")
+    assert outcome(sampling(pushdown=mode), f"FROM w WHERE {test}", parameters)[0] == []
+    sampling(pushdown=mode).execute(f"DELETE FROM t WHERE k = 0 AND {test}", parameters)
+    assert db.t.count_documents({}) == COUNT
+
+
+def test_a_field_of_one_kind_is_cast_as_in_duckdb(db, sampling, mode):
+    fill(db.t, {"v": 1.5}, {"v": 12.5})
+    assert ids(sampling(pushdown=mode), "v = '12.50'") == [RARE]
+
+
+@pytest.mark.parametrize(
+    ("tables", "test"),
+    [
+        ("t, u", "v = n"),
+        ("t JOIN u ON n = v", "true"),
+        ("t LEFT JOIN u ON v = mixed", "n > 0"),
+        ("t", "v IN (SELECT n FROM u)"),
+    ],
+)
+def test_an_array_in_a_join_key_is_a_mismatch_only_with_a_match(db, connect, mode, tables, test):
+    store(db, 5, [7, 8], 6)
+    db.u.insert_many([{"n": 5, "mixed": 5}, {"n": 9, "mixed": "a"}])
+    assert ids(connect(pushdown=mode), test, tables) == [0]
+    db.u.insert_one({"n": 8, "mixed": 8})
+    with pytest.raises(mongosql.DataError, match="the array itself"):
+        ids(connect(pushdown="off"), test, tables)

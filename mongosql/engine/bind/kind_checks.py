@@ -56,6 +56,9 @@ class KindChecks:
         failure = Failure.in_error(error)
         if not (failure and (check := self._query.checks.get(failure.check))):
             return
+        if check.is_rough and may_restart and not self._choices.lists_keys:
+            self._choices.lists_keys = True
+            raise Replan(ReplanReason.KIND_CHANGED)
         if self._choices.choose_again(failure, check) and may_restart:
             raise Replan(ReplanReason.KIND_CHANGED)
         finding = self._finding(check, self._choices.rarest(failure, check))

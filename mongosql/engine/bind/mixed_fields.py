@@ -44,6 +44,9 @@ def read_by_kind(
     # The bridge's flat tables show such a field as text, as MySQL would have it.
     flattens = context.session.policy.flattens_rows
     flat = {name for name in tables if flattens and name[0] != NESTED}
+    if (casts := prepared.implicit_casts) and not flattens:
+        for table, key_name in casts.fields(parameters):
+            _confirm_kinds(attempt, table, {key_name})
     if not (frames or (prepared.may_read_mixed and tables.keys() - flat)):
         return None
 
@@ -73,11 +76,8 @@ def read_by_kind(
         return any(keys[: len(path)] == path for path in used)
 
     def look_for_arrays(field: MixedField) -> None:
-        table = tables.get(field.table)
-        if table and attempt.mismatches.may_restart and (inference := attempt.inference_of(table)):
-            inference.look_for(None, False, {fold(key) for key in field.keys if key})
-            if inference.has_grown:
-                raise Replan(ReplanReason.SCHEMA_WIDENED, table)
+        if table := tables.get(field.table):
+            _confirm_kinds(attempt, table, {key for key in field.keys if key})
 
     every = {**tables, **frames}
     key = _key(attempt, prepared) if schemas_decide else None
@@ -100,6 +100,16 @@ def read_by_kind(
     attempt.checks = KindChecks(query, every, choices, attempt.providers, attempt.scans)
     read = {name: replace(table, row=query.rows[name]) for name, table in tables.items()}
     return RewrittenQuery(new, read, providers(query.rows))
+
+
+def _confirm_kinds(attempt: QueryAttempt, table: Table, keys: set[str]) -> None:
+    """Raises Replan if the server finds that one of the fields has a kind that its schema lacks."""
+    inference = attempt.inference_of(table) if attempt.mismatches.may_restart else None
+    if inference and (names := set(map(fold, keys)) - inference.schema.confirmed):
+        inference.look_for(None, False, names)
+        if inference.has_grown:
+            raise Replan(ReplanReason.SCHEMA_WIDENED, table)
+        inference.schema.confirm(names)
 
 
 def _key(attempt: QueryAttempt, prepared: PreparedQuery) -> Hashable | None:

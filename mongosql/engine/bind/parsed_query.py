@@ -8,6 +8,7 @@ from cachetools import LRUCache, cached
 from sqlglot import exp
 
 from mongosql import forks
+from mongosql.engine.bind.implicit_casts import ImplicitCasts
 from mongosql.engine.kinds.rewrite import KindQuery
 from mongosql.engine.results.result import ResultSchema
 from mongosql.kinds import has_mixed
@@ -61,6 +62,10 @@ class PreparedQuery:
         self.result_schemas = _Latest[ResultSchema]()
         self.plans = _Latest[Plan]()
         self.by_kind = _Latest[tuple[KindQuery, "ParsedQuery"] | None]()
+
+    @cached_property
+    def implicit_casts(self) -> ImplicitCasts | None:
+        return ImplicitCasts(self.query) if self.query else None
 
     @cached_property
     def may_read_mixed(self) -> bool:

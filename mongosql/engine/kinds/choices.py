@@ -24,6 +24,7 @@ class Check(NamedTuple):
     fields: tuple[int, ...]
     need: str  # What the statement does or needs, with {0} for the field, and any cure after "; ".
     candidates: tuple[ValueKind, ...] = ()  # It can take any one of these.
+    is_rough: bool = False  # It fails for any array in a join key, also one without a match.
 
 
 class Failure(NamedTuple):
@@ -54,10 +55,12 @@ class KindChoices:
     notice: str = ""  # About the first value that was read as NULL.
     has_options: bool = False  # Some use could take one of several kinds.
     unbound: int = 0  # How often the query could not be bound with the kinds that were chosen.
+    # A join key has held an array. Its items are now looked up among the other side's keys.
+    lists_keys: bool = False
 
     @property
     def key(self) -> tuple[object, ...]:
-        return self.unbound, *self.met.items(), *sorted(self.nulled), self.is_final
+        return self.unbound, *self.met.items(), *sorted(self.nulled), self.is_final, self.lists_keys
 
     def preferred(self, candidates: Sequence[ValueKind]) -> list[ValueKind]:
         """The kinds that a use can take, in the order in which they are tried."""

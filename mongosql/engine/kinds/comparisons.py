@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from mongosql import schema
 from mongosql.engine.kinds.places import Place, is_constant, joined
+from mongosql.engine.kinds.scopes import listed
 from mongosql.engine.kinds.values import NULL, Value, each_item, lifted, mapped, returned
 from mongosql.kinds import SPELLED, SPELLING, STORED, ValueKind
 from mongosql.scan.bson.casts import cast
@@ -21,18 +22,18 @@ _KEY = "__key"  # In place of a member's name: text that is equal for equal valu
 _FRACTION = "__fraction "  # Likewise, before a type: numbers, and the strings that spell one of it.
 
 
+def is_spelling(text: str, type: Type) -> bool:
+    """Whether a string in a statement stands for a value of the type, in a mixed field too."""
+    data = b"\0" * 4 + text.encode(errors="replace") + b"\0"
+    casts = Casts.ALL if type.kind is Kind.TIMESTAMP else Casts.SPELLINGS
+    return cast(type.with_decoding(casts=casts), BsonType.STRING, data) is not None
+
+
 def spelled_kinds(value: object) -> frozenset[ValueKind]:
     """The kinds besides text that a constant can stand for, if it is a string."""
     if not isinstance(value, str):
         return frozenset()
-    data = b"\0" * 4 + value.encode(errors="replace") + b"\0"
-    rules = {ValueKind.TIME: Casts.ALL}
-    return frozenset(
-        kind
-        for kind, type in SPELLED.items()
-        for reading in [type.with_decoding(casts=rules.get(kind, Casts.SPELLINGS))]
-        if cast(reading, BsonType.STRING, data) is not None
-    )
+    return frozenset(kind for kind, type in SPELLED.items() if is_spelling(value, type))
 
 
 def _widest(mixed: Value) -> Value:
@@ -78,7 +79,8 @@ def equated(mixed: Value, member: str, place: Place) -> Syntax:
 def _operands(mixed: Value, other: Value, place: Place) -> Iterator[tuple[str, Syntax]]:
     """Each reading that the other value may equal, with that value in the form for it."""
     if other.is_mixed:
-        yield _KEY, _unless_in_array(other, _KEY, None, place.at("other"))[0]
+        keys = place.keys_of(equated(mixed, _KEY, place))
+        yield _KEY, _unless_in_array(other, _KEY, keys, place.at("other"))[0]
         return
     member = _member_for(other.type, mixed)
     if member.startswith(_FRACTION) and is_constant(other.node):  # These two can use an index.
@@ -101,7 +103,7 @@ def _unless_in_array(
 ) -> tuple[Syntax, list[Syntax]]:
     """The reading, which fails for an array that holds one of the `wanted`, and any test for that.
 
-    Without that list, as for the key of a join, any item of the right kind is a match.
+    Without that list, any item of the right kind is a match.
     """
     reading, items = equated(mixed, member, place), mixed.items()
     element = Value({}, items.type.element or NULL)
@@ -117,7 +119,7 @@ def _unless_in_array(
     if member == _KEY:
         holds = filled("$1 AND $2", mixed.is_array(), holds)
         reading = filled("if($1, NULL, $2)", holds, reading)
-    return place.checked(reading, mixed, _EQUATES, holds), [holds]
+    return place.checked(reading, mixed, _EQUATES, holds, is_rough=not wanted), [holds]
 
 
 def _members_of(type: Type) -> tuple[str, str]:
@@ -161,8 +163,11 @@ def equals_any(subject: Value, others: Sequence[Value], place: Place) -> Syntax:
             by_member.setdefault(member, []).append(operand)
     for member, operands in by_member.items():
         wanted = filled(f"[{', '.join(f'${n + 1}' for n in range(len(operands)))}]", *operands)
-        constants = wanted if is_constant(wanted) else None
-        reading, holds = _unless_in_array(subject, member, constants, place)
+        keys = wanted if is_constant(wanted) else None
+        if not (keys or others[1:]):
+            [other] = others
+            keys = place.keys_of(equated(other, _KEY, place) if other.is_mixed else operands[0])
+        reading, holds = _unless_in_array(subject, member, keys, place)
         unfit += holds
         tests.append(_is_in(reading, operands))
     nullable = [o for o in others if o.node["class"] != "CONSTANT" or place.typed(o).type == NULL]
@@ -175,16 +180,14 @@ def contains(items: Value, item: Value, place: Place) -> Syntax:
     element = Value({}, items.type.element or NULL)
     if item.is_mixed:
         member = _member_for(element.type, item)
-        listed = (
+        keys = (
             each_item(items, lambda i: equated(i, _KEY, place))
             if element.is_mixed
             else returned(items)
         )
-        reading, unfit = _unless_in_array(
-            item, member, listed if is_constant(listed) else None, place
-        )
-        found = filled("list_contains($1, $2)", listed, reading)
-        return _or_false(found, item, [listed], unfit, place)
+        reading, unfit = _unless_in_array(item, member, keys if is_constant(keys) else None, place)
+        found = filled("list_contains($1, $2)", keys, reading)
+        return _or_false(found, item, [keys], unfit, place)
     if not element.is_mixed or item.type == NULL:
         return filled("list_contains($1, $2)", returned(items), returned(item))
 
@@ -202,14 +205,19 @@ def in_subquery(
     """`subject IN (query)`. `select` gives the query with another item and a condition."""
     subject = place.typed(subject)
     item, kept = returned(column), filled("true")
+    keys = item
     if column.is_mixed:
-        item, _ = _unless_in_array(
-            column, _member_for(subject.type, column), None, place.at("column")
-        )
+        member = _member_for(subject.type, column)
+        keys = equated(column, member, place)
+        own = equated(subject, _KEY, place) if subject.is_mixed else returned(subject)
+        item, _ = _unless_in_array(column, member, place.keys_of(own), place.at("column"))
         kept = filled("$1 IS NOT NULL OR $2 IS NULL", item, returned(column))
     reading = returned(subject)
     if subject.is_mixed:
-        reading, unfit = _unless_in_array(subject, _member_for(column.type, subject), None, place)
+        wanted = (
+            listed(select(keys, filled("true"))) if place.rewriting.choices.lists_keys else None
+        )
+        reading, unfit = _unless_in_array(subject, _member_for(column.type, subject), wanted, place)
     test = filled("$1 IN (SELECT 1)", reading) | {"subquery": {"node": select(item, kept)}}
     if not subject.is_mixed:
         return test

@@ -105,6 +105,10 @@ class Place:
             self.rewriting.thought_scalar.update(mixed.fields)
         return ValueKind.ARRAY in mixed.kinds
 
+    def keys_of(self, node: Syntax) -> Syntax | None:
+        """The list of one side's join keys, once an array on the other side has called for it."""
+        return self.scope.all_values(node) if self.rewriting.choices.lists_keys else None
+
     def as_list(self, mixed: Value) -> Value:
         items = self.read(mixed, ValueKind.ARRAY.member)
         if items.type != NULL:
@@ -148,6 +152,7 @@ class Place:
         need: str,
         unfit: Syntax | None = None,
         candidates: Sequence[ValueKind] = (),
+        is_rough: bool = False,
     ) -> Syntax:
         """The reading, or an error in each row in which it is NULL and `unfit` is true.
 
@@ -164,7 +169,7 @@ class Place:
             return reading
         before = self.rewriting.checks.get(number)
         fields = dict.fromkeys((*(before.fields if before else ()), *mixed.fields))
-        self.rewriting.checks[number] = Check(tuple(fields), need, tuple(candidates))
+        self.rewriting.checks[number] = Check(tuple(fields), need, tuple(candidates), is_rough)
         message = f"'{MISMATCH} {number} ' || hex($1[1:{MAX_QUOTED}])"
         # DuckDB evaluates a volatile call after other filters, but allows none in a window's order.
         failing = "CASE WHEN ({})::BOOLEAN THEN $2 END" if self.in_window else "error({})"

@@ -39,6 +39,11 @@ def scalar_subquery(query: Syntax) -> Syntax:
     return filled("(SELECT 1)") | {"subquery": {"node": query}}
 
 
+def listed(query: Syntax) -> Syntax:
+    """The distinct values of a query of one column, as a list."""
+    return scalar_subquery(syntax.select([filled("list(DISTINCT #1)")], syntax.subquery(query)))
+
+
 @dataclass(frozen=True)
 class Scope:
     """A place where names can be bound.
@@ -99,6 +104,18 @@ class Scope:
         """The columns of a query, as a table would name them."""
         rows = syntax.subquery(query) | {"alias": "__rows"}
         return self.type_of(scalar_subquery(syntax.select([syntax.column(("__rows",))], rows)))
+
+    def all_values(self, node: Syntax) -> Syntax | None:
+        """A subquery for the list of an expression's values, if it reads only one item of FROM."""
+        if self.outer is None:
+            return None
+        pending = [self.from_table] if self.from_table else []
+        for table in pending:
+            if table["type"] == "JOIN":
+                pending += [table["left"], table["right"]]
+            elif found := self.outer.find(listed(syntax.select([node], table))):
+                return found.node
+        return self.outer.all_values(node)
 
     def owners(self, column: str) -> list[str]:
         """The aliases of the items of FROM that have the column."""

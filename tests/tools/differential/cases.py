@@ -23,7 +23,6 @@ class Case:
         self.is_ordered = False
         self.answers = []  # Any of them is right. They leave out the rows with mismatches.
         self.in_other_forms = []  # For a scan that does not meet every kind of a returned field.
-        self.may_be_cast = False  # DuckDB casts an operand if a scan meets only the sampled kind.
         self.has_mismatch = False
         self.excuse = ""  # Why it may raise without a mismatch.
 

@@ -93,9 +93,6 @@ def fault(connection, mode, case, spelling, is_whole, tally):
     if may_miss_kinds and is_among(rows, case.in_other_forms, case, oracle.loosely):
         tally["returned in the form of the kinds that were read"] += 1
         return None
-    if may_miss_kinds and case.may_be_cast:
-        tally["DuckDB's cast for a column that had shown only one kind"] += 1
-        return None
     return difference(rows, case)
 
 

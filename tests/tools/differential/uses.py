@@ -11,6 +11,12 @@ from differential.cases import RANGES, Case, NoAnswer
 from differential.oracle import MISMATCH, kind
 
 CONSTANTS = events.SCALARS | {"number": [0, 7, 9, 12, 25, 100, 0.4, 9.4, 12.5, 25.0]}
+SPELLED = [12.5, 25, "12.5", "12.50", "25", True, "true"]
+
+
+def same_as(constant):
+    """Tests for a value that equals the constant only by its spelling."""
+    return lambda value: kind(value) != kind(constant) and oracle.same(value, constant)
 
 
 class Term(NamedTuple):
@@ -50,10 +56,6 @@ class Use(Case):
     def kinds(self, term):
         return sorted(set(map(kind, term.values(self.documents))) - {None})
 
-    def looks_like_text(self, term):
-        """IN and a subscript take a VARCHAR column as text until a scan has met another kind."""
-        return set(map(kind, term.values(self.sampled))) <= {"text", None}
-
     def member(self, term, name):
         def values(rows):
             return [each.get(name) for each in term.values(rows) if kind(each) == "document"]
@@ -78,7 +80,7 @@ class Use(Case):
         inside = [self.member(field("payload"), "v"), self.member(self.item(field("items")), "v")]
         term = self.mixed([field("v"), field("v"), field("w"), *inside])
         deeper = [self.member(term, "a")]
-        if "array" in self.kinds(term) and not self.looks_like_text(term):
+        if "array" in self.kinds(term):
             deeper.append(self.item(term, self.pick([1, 1, 2])))
         return self.mixed([term, term, term, *deeper])
 
@@ -95,18 +97,14 @@ class Use(Case):
 
     def value_for(self, term):
         kinds = [each for each in self.kinds(term) if each in CONSTANTS]
-        return self.compared(term, self.pick(CONSTANTS[self.pick(kinds * 4 + ["number", "text"])]))
-
-    def compared(self, term, value):
-        sampled = set(map(kind, term.values(self.sampled))) - {None}
-        self.may_be_cast |= sampled == {"boolean"} and kind(value) == "number"
-        self.may_be_cast |= sampled == {"number"} and value == "12.50"
-        return value
+        return self.pick(CONSTANTS[self.pick(kinds * 4 + ["number", "text"])])
 
     def equality(self, term):
         first = self.value_for(term)
+        if spellings := [c for c in SPELLED if any(map(same_as(c), term.values(self.documents)))]:
+            first = self.pick([first, first, self.pick(spellings)])
         values = [first, *self.chance.sample(CONSTANTS[kind(first)], self.pick([0, 0, 1, 2]))]
-        listed = ", ".join(self.constant(self.compared(term, value)) for value in values)
+        listed = ", ".join(self.constant(value) for value in values)
         positive, negative = ("IN", "NOT IN") if values[1:] else ("=", "<>")
         listed = f"({listed})" if values[1:] else listed
 
@@ -142,9 +140,7 @@ class Use(Case):
         if "array" not in self.kinds(term):
             return self.equality(term)
         wanted = self.value_for(self.item(term))
-        form = self.pick(
-            ["list_contains({0}, {1})", "{1} IN {0}"][: 2 - self.looks_like_text(term)]
-        )
+        form = self.pick(["list_contains({0}, {1})", "{1} IN {0}"])
 
         def test(value):
             items = oracle.as_list(value)
@@ -320,15 +316,13 @@ class Use(Case):
     def joined(self):
         key, rows, found = self.pick("ndsk"), self.kept(0), []
         for other in events.KEYS:
-            wanted = self.compared(self.x, other[key])
+            wanted = other[key]
 
             def equals(value, wanted=wanted):
                 return oracle.matching(value, lambda v: oracle.same(v, wanted, key != "s"))
 
             pairs = self.each(self.use("", self.x, equals), rows)
             found += [(row["_id"], other["_id"]) for row, is_equal in pairs if is_equal]
-        if any(kind(self.x.of(row)) == "array" and self.x.of(row) for row in rows):
-            self.excuse = "an array in a join key may hold a match"
         if self.pick([0, 1]):
             self.answers = [found]
             self.spell(f"SELECT #, u._id FROM {{table}} JOIN u ON @ = u.{key}{{where}}")
