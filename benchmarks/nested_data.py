@@ -9,8 +9,9 @@ from bson import ObjectId
 NAME = "bench_nested"
 TICKETS, ACCOUNTS, AGENTS = 100_000, 10_000, 400
 START = datetime(2024, 1, 1)
-TEXT = """cannot log in after the update invoice shows wrong amount please refund my order the export
-is slow and times out thanks for your quick reply we found a workaround error 502 on checkout"""
+TEXT = """cannot log in after the update invoice shows wrong amount please refund my order
+the export is slow and times out thanks for your quick reply we found a workaround
+error 502 on checkout"""
 WORDS = TEXT.split()
 LABELS = ["billing", "login", "bug", "export", "vip", "mobile", "outage", "howto"]
 ATTRIBUTES = {"browser": 12, "os": 6, "version": 300, "build": 5_000}  # How many values each has.

@@ -32,9 +32,9 @@ _VARIABLES = ("$$ROOT", "$$REMOVE")
 
 # What each release of MongoDB added, by its wire version.
 _SINCE = {
-    9: {"$unionWith", "$sampleRate"},  # 4.4
-    13: {"$dateTrunc", "let", SNAPSHOTS, INDEXED_EXPR},  # 5.0
-    17: {PARTIAL_OR},  # 6.0
+    9: {"$unionWith", "$sampleRate", "$replaceAll"},  # 4.4
+    13: {"$dateTrunc", "$dateDiff", "let", SNAPSHOTS, INDEXED_EXPR},  # 5.0
+    17: {"$topN", PARTIAL_OR},  # 6.0
 }
 _DOCUMENTDB = frozenset(
     {"$sampleRate", "$unionWith", "startAfter", SNAPSHOTS, TRANSACTION_CURSORS, INDEXED_EXPR}

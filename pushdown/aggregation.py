@@ -3,14 +3,14 @@
 from sqlglot import exp
 
 from mongosql.pushdown.analysis.column_names import name_of, picks_columns
-from mongosql.pushdown.analysis.expressions import ColumnRef, Unpushable
-from mongosql.pushdown.analysis.scopes import SelectScope, has_only
+from mongosql.pushdown.analysis.expressions import Unpushable
+from mongosql.pushdown.analysis.scopes import ROW_BY_ROW, SelectScope, has_only
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
 from mongosql.sql.edits import Edit
 from mongosql.sql.parsed_sql import Node
 from mongosql.sql.text import fold
 
-_CLAUSES = ("expressions", "from_", "where", "with_", "group", "having", "distinct")
+_CLAUSES = (*ROW_BY_ROW, "group", "having", "distinct")
 _SETS = (exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple, exp.Paren)
 
 
@@ -46,7 +46,9 @@ class Aggregation:
     def _nodes(self) -> list[Node]:
         """Returns the nodes of the SELECT outside FROM, WHERE and WITH."""
         parts = self._scope.select.iter_expressions()
-        wanted = [part for part in parts if part.arg_key not in ("from_", "where", "with_")]
+        wanted = [
+            part for part in parts if part.arg_key not in ("from_", "joins", "where", "with_")
+        ]
         return [node for part in wanted for node in part.walk()]
 
     def _calls(self) -> list[Node]:
@@ -82,23 +84,6 @@ class Aggregation:
         aliases = {(fold(item.alias),) for item in self._scope.select.expressions}
         return tuple(map(fold, name_of(node) or ())) in aliases
 
-    def _columns_in(self, node: Node) -> list[ColumnRef]:
-        mentions = [n for n in node.walk(prune=lambda n: bool(name_of(n))) if name_of(n)]
-        found = [self._to_expr(n) for n in mentions if not self._text.parameter(n.unnest())]
-        own = [c for c in found if isinstance(c, ColumnRef) and c.ref == self._builder.number]
-        if len(own) < len(found) or _hides_names(node):
-            raise Unpushable(f"{self._text.of(node)} is not made of stored fields")
-        return own
-
 
 def _is_subject(node: Node, of: type[Node]) -> bool:
     return isinstance(node.parent, of) and node.arg_key == "this"
-
-
-def _hides_names(node: Node) -> bool:
-    """sqlglot takes some columns for other things, such as the subject of a method call."""
-    parts = node.walk(prune=lambda inner: bool(name_of(inner)))
-    return any(
-        isinstance(part, exp.Identifier | exp.Lambda | exp.Dot) and not name_of(part)
-        for part in parts
-    )

@@ -12,7 +12,7 @@ from mongosql.pushdown.analysis.expressions import (
 from mongosql.pushdown.analysis.scopes import Conjunct, table_name
 from mongosql.pushdown.direct_plans import with_direct_result
 from mongosql.pushdown.mql.other_types import OtherTypes, by_path
-from mongosql.pushdown.mql.projection import projection
+from mongosql.pushdown.mql.projection import projection, with_ids
 from mongosql.pushdown.plan import Plan, PushedFilter, Scan, TableReference, select_list, view_name
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder, SharedScan
 from mongosql.pushdown.statistics import Verdict
@@ -31,9 +31,10 @@ def assemble(state: PlannerState) -> Plan:
             if len(scan.builders) > 1:
                 state.exact -= builder.matches.keys()
     edits += [Edit(s, "TRUE") for conjunct in state.exact if (s := text.span(conjunct.condition))]
-    sql = edited(text.sql, [*edits, *_alias_edits(state, edits)])
+    sql = edited(text.sql, [*_alias_edits(state, edits), *edits])
     scans = tuple(_scan(state, scan) for scan in state.scans)
-    return with_direct_result(Plan(sql, scans, tuple(state.runtime_filters)), state)
+    plan = Plan(sql, scans, tuple(state.runtime_filters), needed_rows=state.needed_rows)
+    return with_direct_result(plan, state)
 
 
 def _is_needed(state: PlannerState, builder: ScanBuilder) -> bool:
@@ -80,9 +81,9 @@ def _scan(state: PlannerState, scan: SharedScan) -> Scan:
     row, select = first.output or (scan.row, select_list(scan.row))
     grouped = first.output and not first.reduction
     projects = first.table.traits.runs_pipelines and not grouped
-    kept = [] if not projects else projection(first.table, row, state.stats, state.mode)
+    kept = projection(first.table, row, state.stats, state.mode, first.computed) if projects else []
     if any("$sample" in stage for stage in first.stages):  # The ids show a repeated document.
-        kept = [{"$project": stage["$project"] | {"_id": 1}} for stage in kept]
+        kept = with_ids(kept)
     shared = [f"one scan serves {len(scan.builders)} references"] if len(scan.builders) > 1 else []
     return Scan(
         first.table,
@@ -102,6 +103,7 @@ def _scan(state: PlannerState, scan: SharedScan) -> Scan:
         _other_types(scan.builders),
         scan.examined,
         first.fills_vectors,
+        first.work,
     )
 
 
@@ -114,6 +116,8 @@ def _other_types(builders: list[ScanBuilder]) -> OtherTypes:
         builders[0].capabilities.is_encrypted,
         frozenset().union(*(own.unique for own in each)),
         any(builder.collated for builder in builders),
+        frozenset().union(*(own.lone for own in each)),
+        builders[0].table.zone,
     )
 
 

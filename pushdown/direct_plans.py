@@ -115,6 +115,8 @@ def _join_step(state: PlannerState, joins: list[exp.Join], equality: Conjunct) -
             left, right = sorted((first, second), key=lambda column: column.ref)
         case _:
             return None
+    if left.element or right.element:
+        return None
     if left.ref == right.ref or left.type.name not in KEY_TYPES or left.type.sql != right.type.sql:
         return None
     join, written_in = joins[right.ref - 1], equality.condition.find_ancestor(exp.Join)

@@ -3,6 +3,7 @@
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.expressions import Unpushable
 from mongosql.pushdown.analysis.row_by_row import check_divisible, check_row_by_row
+from mongosql.pushdown.mql.projection import with_ids
 from mongosql.pushdown.plan import Plan
 from mongosql.pushdown.statistics import Document
 from mongosql.schema import Table
@@ -29,7 +30,7 @@ def event_stages(plan: Plan) -> list[Document]:
         if scan.table.traits.is_endless:
             if filter := scan.other_types.widen(scan.references[0].match):
                 stages.append({"$match": filter})
-            stages += [{"$project": stage["$project"] | {"_id": 1}} for stage in scan.stages]
+            stages += with_ids(scan.stages)
     if not any("$project" in stage for stage in stages):
         # No column reads it, and with the whole document it can take an event past 16 MB.
         stages.append({"$project": {"updateDescription": 0}})

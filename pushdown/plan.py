@@ -1,6 +1,6 @@
 """The plan of a query: the scans sent to MongoDB, and the SQL that DuckDB runs on their rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -95,10 +95,17 @@ class Scan:
     other_types: OtherTypes = field(default_factory=OtherTypes)  # It widens each filter.
     examined: float | None = None  # In a join: the share of the collection that is looked at.
     fills_vectors: bool = False  # DuckDB gets whole vectors, as from a table of its own.
+    work: float = 0  # The server's seconds per document for its stages, if they were timed.
 
     @property
     def view(self) -> str:
         return view_name(self.references[0].number)
+
+    @property
+    def limit(self) -> int:
+        """The documents after which it may stop, or 0."""
+        limits = (stage["$limit"] for stage in self.stages if "$limit" in stage)
+        return self.top_n.rows if self.top_n else max(limits, default=0)
 
     @property
     def is_grouped(self) -> bool:
@@ -159,3 +166,10 @@ class Plan:
     joins: tuple[JoinStep, ...] = ()
     order: tuple[tuple[ColumnRef, bool], ...] = ()  # Each key, and whether it descends.
     repeatable: bool = False  # It is an index lookup whose parameters change only its filters.
+    # Set if a limit lies below a join. With fewer rows in the result, more must be read.
+    needed_rows: int = 0
+
+    def is_cut_short(self, rows: int, documents: Sequence[int]) -> bool:
+        """Whether a result lacks rows because of that limit, given what each scan has read."""
+        pairs = zip(self.scans, documents, strict=True)
+        return rows < self.needed_rows and any(0 < scan.limit <= read for scan, read in pairs)

@@ -48,6 +48,7 @@ def _summary(state: PlannerState, builder: ScanBuilder) -> Hashable:
     return (
         *(builder.capabilities, costs.indexes, costs.documents.bit_length()),
         tuple(map(_outline, matches)),
+        builder.other_types.lone,
         has_choices and round(math.log(costs.selectivity(filter) + 1e-9, SELECTIVITY_STEP)),
         has_offset and builder.other_types.widen(filter) == filter,
     )

@@ -12,10 +12,12 @@ from mongosql.pushdown.passes.hash_array_joins import hash_array_joins
 from mongosql.pushdown.passes.order_scans import order_scans
 from mongosql.pushdown.passes.propagate_filters import propagate_filters
 from mongosql.pushdown.passes.push_filters import push_filters
+from mongosql.pushdown.passes.push_first_rows import push_first_rows
 from mongosql.pushdown.passes.push_group_by import push_group_by
 from mongosql.pushdown.passes.push_limits import push_limits
 from mongosql.pushdown.passes.push_samples import keep_samples_repeatable, push_samples
 from mongosql.pushdown.passes.share_scans import share_scans
+from mongosql.pushdown.passes.shorten_arrays import shorten_arrays
 from mongosql.pushdown.passes.unnest_before_joins import unnest_before_joins
 from mongosql.pushdown.passes.widen_filters import widen_filters
 from mongosql.pushdown.plan import Plan
@@ -29,10 +31,12 @@ FILTER_PASSES = (choose_collation, push_filters, propagate_filters, widen_filter
 LATER_PASSES = (
     push_samples,
     push_limits,
-    push_group_by,
-    group_on_workers,
     find_runtime_filters,
+    push_group_by,
+    push_first_rows,
+    group_on_workers,
     share_scans,
+    shorten_arrays,
     order_scans,
     keep_samples_repeatable,
     hash_array_joins,
@@ -42,7 +46,14 @@ LATER_PASSES = (
 PASSES_WHEN_OFF = (keep_samples_repeatable,)
 PASSES_FOR_COPIES = (hash_array_joins, unnest_before_joins)
 # A change stream takes no stage but a filter and a projection.
-_NOT_FOR_STREAMS = (push_samples, push_limits, push_group_by, group_on_workers)
+_NOT_FOR_STREAMS = (
+    push_samples,
+    push_limits,
+    push_group_by,
+    push_first_rows,
+    group_on_workers,
+    shorten_arrays,
+)
 
 
 def plan(
@@ -54,16 +65,20 @@ def plan(
     cache: PlanCache | None = None,
     copied: frozenset[TableSource] = frozenset(),
     pushes: bool = True,
+    read_ahead: int = 1,
 ) -> Plan:
     """Plans a query. With `compute` false, no expression, group or sort is pushed.
 
     The collections in `copied` are read from their local copies. If these have all the rows that
-    the query reads, `pushes` is false and nothing is translated for MongoDB.
+    the query reads, `pushes` is false and nothing is translated for MongoDB. A limit below a join
+    is `read_ahead` times its estimate.
     """
     endless = any(table.traits.is_endless for table in query.tables.values())
     passes = PASSES_WHEN_OFF if mode == "off" else LATER_PASSES if pushes else PASSES_FOR_COPIES
     pushing = mode if pushes else "off"
-    state = PlannerState(query, parameters, stats, pushing, compute and not endless, copied)
+    state = PlannerState(
+        query, parameters, stats, pushing, compute and not endless, copied, read_ahead
+    )
     for step in () if pushing == "off" else FILTER_PASSES:
         step(state)
     key = cache and (cache.key(state), mode)
@@ -73,6 +88,6 @@ def plan(
         if not (endless and step in _NOT_FOR_STREAMS):
             step(state)
     made = assemble(state)
-    if cache:
+    if cache and not state.has_filter_values:
         cache.plans[key] = with_filters(made, None)  # They would keep large parameters alive.
     return made

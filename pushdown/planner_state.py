@@ -10,7 +10,7 @@ from mongosql.lazy import cached_property
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.expressions import Expr, Unpushable
 from mongosql.pushdown.analysis.scopes import Conjunct, FromItem, SelectScope
-from mongosql.pushdown.cost.model import CostModel
+from mongosql.pushdown.cost.model import SMALL, CostModel
 from mongosql.pushdown.mql.ciphertext import ENCRYPTED
 from mongosql.pushdown.mql.constants import ConstantFolder
 from mongosql.pushdown.mql.filter_translator import FilterTranslator
@@ -48,6 +48,8 @@ class ScanBuilder:
     reduction: str = ""
     top_n: IndexTopN | None = None
     other_types: OtherTypes = field(default_factory=OtherTypes)
+    work: float = 0  # The server's seconds per document for its stages, if they were timed.
+    computed: Document = field(default_factory=dict)  # Smaller values for some fields, by key.
     limited: bool = False
     applies_offset: bool = True  # False if the LIMIT is pushed and the OFFSET is not.
     divisible: bool = True
@@ -62,9 +64,15 @@ class ScanBuilder:
         return all_of([*self.matches.values(), *(each.match for each in self.propagated)]).filter
 
     @property
+    def passing(self) -> float:
+        """The documents that pass its filter. For a small collection, that is not estimated."""
+        documents = self.costs.documents
+        return documents * self.costs.selectivity(self.filter) if documents > SMALL else 0
+
+    @property
     def is_filter_only(self) -> bool:
         """Whether nothing but a filter has been pushed into the scan."""
-        return not (self.limited or self.output)
+        return not (self.limited or self.output or self.stages)
 
     @property
     def options(self) -> Document:
@@ -121,6 +129,7 @@ class PlannerState:
         mode: Mode,
         compute: bool,
         copied: frozenset[TableSource] = frozenset(),
+        read_ahead: int = 1,
     ) -> None:
         self.query = query
         self.stats = stats
@@ -128,17 +137,21 @@ class PlannerState:
         self.compute = compute  # False on a retry after a pushed computation failed.
         self.constants = ConstantFolder(parameters, stats.evaluate)
         self.copied = copied
-        self.builders = [
-            ScanBuilder(number, source, self._as_read(table), query.used_rows[number], stats)
-            for number, (source, table) in enumerate(query.scopes.refs)
-        ]
+        self.builders = [self._builder(number) for number in range(len(query.scopes.refs))]
         self.exact: set[Conjunct] = set()
         self.edits: list[Edit] = []
+        self.has_filter_values = False  # A stage has the values of a filter's parameters built in.
+        self.read_ahead = read_ahead  # By this factor, a limit below a join exceeds its estimate.
+        self.needed_rows = 0  # Set if fewer rows in the result may be due to such a limit.
         self.runtime_filters: list[RuntimeFilter] = []
         self.scans = [SharedScan([builder]) for builder in self.builders]
 
-    def _as_read(self, table: Table) -> Table:
-        return replace(table, traits=CACHED_TRAITS) if table.source in self.copied else table
+    def _builder(self, number: int) -> ScanBuilder:
+        source, table = self.query.scopes.refs[number]
+        if table.source in self.copied:
+            table = replace(table, traits=CACHED_TRAITS)
+        rows = self.query.scanned_rows if table.traits.runs_pipelines else self.query.used_rows
+        return ScanBuilder(number, source, table, rows[number], self.stats)
 
     def filter_translator(self, builder: ScanBuilder, compute: bool = False) -> FilterTranslator:
         # MongoDB might compute before it leaves out hidden documents, and quote one in an error.
@@ -163,9 +176,11 @@ class PlannerState:
             return self.scan_behind(inner)
         return self.sole_builder(scope)
 
-    def weigh(self, builder: ScanBuilder, stages: list[Document]) -> None:
-        """Raise Unpushable if the stages cost more than sending their input would."""
-        if self.mode == "auto" and (
-            why := builder.costs.reason_not_to_push(builder.row, builder.filter, stages)
-        ):
-            raise Unpushable(why)
+    def weigh(
+        self, builder: ScanBuilder, stages: list[Document], passing: float | None = None
+    ) -> None:
+        """Raise Unpushable if the stages cost more than sending the `passing` documents would."""
+        if self.mode == "auto":
+            passing = builder.passing if passing is None else passing
+            cursors = self.stats.cores(builder.table, is_shared=False) if builder.divisible else 1
+            builder.work = builder.costs.weigh(builder.row, passing, stages, cursors)

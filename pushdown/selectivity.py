@@ -1,8 +1,10 @@
 """Estimates selectivity and document size from a sample. Only costs depend on the estimates."""
 
+import builtins
 import math
 import operator
 import re
+import zlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +14,7 @@ from mongosql.lazy import cached_property
 
 DEFAULT_SELECTIVITY = 0.3
 _WEIGHED = 40  # Documents whose size is taken.
+_SEARCHED = 300  # characters, since a regular expression may backtrack
 _ORDERINGS = {"$lt": operator.lt, "$lte": operator.le, "$gt": operator.gt, "$gte": operator.ge}
 
 Test = Callable[[Any], object]
@@ -24,6 +27,7 @@ class DocumentSample:
         self.documents = documents
         self._everything = frozenset(range(len(documents)))
         self._values: dict[str, dict[Any, list[int]]] = {}
+        self._elements: dict[str, tuple[list[int], DocumentSample]] = {}
         self._sizes: dict[Hashable, float] = {}
 
     def __len__(self) -> int:
@@ -33,7 +37,7 @@ class DocumentSample:
         """Returns the fraction of the documents that pass the filter. It is never zero."""
         if not (filter and self.documents):
             return DEFAULT_SELECTIVITY if filter else 1.0
-        return max(len(self._passing(filter)), 0.3) / len(self.documents)
+        return max(len(self.passing(filter)), 0.3) / len(self.documents)
 
     def quantiles(self, key: str, bounds: Mapping[str, Any], parts: int) -> list[Any]:
         """Up to `parts` - 1 values that evenly divide a field's sampled values within a range."""
@@ -58,20 +62,30 @@ class DocumentSample:
             self._sizes[key] = self._mean_size(key)
         return self._sizes[key]
 
+    @cached_property
+    def compression(self) -> float:
+        """The share of their bytes that is left when documents are compressed together."""
+        data = b"".join(self._encoded(None))
+        return len(zlib.compress(data, 1)) / len(data) if data else 1
+
     def _mean_size(self, paths: Iterable[Sequence[str]] | None) -> float:
+        documents = self._encoded(paths)
+        return sum(map(len, documents)) / max(len(documents), 1)
+
+    def _encoded(self, paths: Iterable[Sequence[str]] | None) -> list[builtins.bytes]:
         chosen = self.documents[:: len(self.documents) // _WEIGHED + 1]
         if paths is not None:
             paths = [path for path in paths if path]
             chosen = [{path[-1]: _at(document, path) for path in paths} for document in chosen]
-        return sum(len(bson.encode(document)) for document in chosen) / max(len(chosen), 1)
+        return [bson.encode(document) for document in chosen]
 
-    def _passing(self, filter: Mapping[str, Any]) -> frozenset[int]:
+    def passing(self, filter: Mapping[str, Any]) -> frozenset[int]:
         passing = self._everything
         for key, tests in filter.items():
             if key == "$and":
-                passing = passing.intersection(*map(self._passing, tests))
+                passing = passing.intersection(*map(self.passing, tests))
             elif key == "$or":
-                passing &= frozenset().union(*map(self._passing, tests))
+                passing &= frozenset().union(*map(self.passing, tests))
             elif key == "$expr":
                 passing = frozenset(n for n in passing if n % 10 < 10 * DEFAULT_SELECTIVITY)
             else:
@@ -84,6 +98,12 @@ class DocumentSample:
             if name == "$not":
                 passing -= self._field_passing(key, operand)
                 continue
+            if name == "$elemMatch":
+                owners, items = self.elements(key)
+                is_scalar = any(n[0] == "$" and n not in ("$and", "$or") for n in operand)
+                found = items.passing({"": operand} if is_scalar else operand)
+                passing &= {owners[number] for number in found}
+                continue
             if name in ("$eq", "$ne", "$in", "$nin"):
                 chosen = values.keys() & map(_hashable, operand if "in" in name else [operand])
             else:
@@ -91,6 +111,28 @@ class DocumentSample:
             hits = {number for value in chosen for number in values[value]}
             passing = passing - hits if name in ("$ne", "$nin") else passing & hits
         return passing
+
+    def elements(self, key: str) -> tuple[list[int], "DocumentSample"]:
+        """The elements of an array as a sample, and the number of each one's document."""
+        if key not in self._elements:
+            pairs = [
+                (number, item if isinstance(item, dict) else {"": item})
+                for number, document in enumerate(self.documents)
+                for item in _reached(document, key.split("."))
+                if item is not None
+            ]
+            self._elements[key] = [n for n, _ in pairs], DocumentSample([d for _, d in pairs])
+        return self._elements[key]
+
+    def elements_each(self, key: str) -> float:
+        """The mean number of an array's elements."""
+        return len(self.elements(key)[0]) / max(len(self.documents), 1)
+
+    def element_selectivity(self, key: str, filter: Mapping[str, Any]) -> float:
+        """The share of an array's elements that pass a filter alone, in documents that pass it."""
+        found = [self.documents[number] for number in self.passing(filter)]
+        alone = DocumentSample([{key: [item]} for each in found for item in _reached(each, [key])])
+        return alone.selectivity(filter) if found else 1 / max(self.elements_each(key), 1)
 
     def _by_value(self, key: str) -> dict[Any, list[int]]:
         if key not in self._values:
@@ -103,7 +145,9 @@ class DocumentSample:
 
 
 def _at(value: Any, path: Sequence[str]) -> Any:
-    for key in path:
+    for at, key in enumerate(path):
+        if isinstance(value, list):
+            return [_at(item, path[at:]) for item in value]
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
@@ -123,8 +167,9 @@ def _hashable(value: Any) -> Any:
 
 def _test(name: str, operand: Any) -> Test:
     if name == "$regex":
-        search = re.compile(re.sub(r"\\z\Z", r"\\Z", operand).replace("(*COMMIT)", "")).search
-        return lambda value: isinstance(value, str) and search(value)
+        pattern = re.sub(r"\\.", lambda found: found[0].replace("z", "Z"), operand)
+        search = re.compile(pattern.replace("(*COMMIT)", "")).search
+        return lambda value: isinstance(value, str) and search(value[:_SEARCHED])
     if name not in _ORDERINGS:
         return lambda value: False  # $type asks for the exceptions.
     bound = _hashable(operand)

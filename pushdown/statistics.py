@@ -37,10 +37,11 @@ class Statistics(NamedTuple):
 
 
 class NetworkLink(NamedTuple):
-    """The measured latency and throughput of the connection to a server."""
+    """The latency and throughput of the connection to a server."""
 
     round_trip: float  # seconds
     speed: float  # bytes a second
+    is_compressed: bool = False
 
 
 class PipelineTrial(NamedTuple):
@@ -80,12 +81,16 @@ class StatisticsProvider(Protocol):
         costs another read.
         """
 
-    def link(self, table: Table) -> NetworkLink: ...
+    def holds_only_arrays(self, table: Table, key: str) -> bool:
+        """Whether the server has found that no document has another value than an array there."""
+
+    def link(self, table: Table, measures: bool = True) -> NetworkLink:
+        """Unless it `measures`, it assumes the speed of a distant server's link."""
 
     def trial(self, table: Table, stages: Sequence[Document], documents: int) -> PipelineTrial: ...
 
-    def cores(self, table: Table) -> int:
-        """Returns the number of cores that can work on one scan."""
+    def cores(self, table: Table, is_shared: bool = True) -> int:
+        """The cores for one scan. Its work `is_shared` with the client, or is the server's."""
 
     def runs_on_workers(self, table: Table) -> bool:
         """Whether a full scan of the table would run on a cluster."""

@@ -76,10 +76,10 @@ def as_command(
     try:
         builder.require(filter)
         values = [_value(translator, *pair) for pair in zip(exprs, targets, strict=False)]
-        for expr in query.conditions.values():
-            for column in columns(expr):
-                if column.path != ("_id",) or not _lists_ids(filter):
-                    translator.stored(column, column.type.decoding.holds)
+        tested = [c for conjunct in scope.conjuncts for c in columns(query.conditions[conjunct])]
+        translator.expect_to_fit(
+            [c for c in tested if c.path != ("_id",) or not _lists_ids(filter)]
+        )
     except Unpushable:
         return None
     fault, may_cause_fault = translator.fault(), bool(translator.hazards)
@@ -106,6 +106,8 @@ def _value(
     value = translator.value(expr)
     results = list(_results(expr))
     moved = [result for result in results if isinstance(result, ColumnRef)]
+    if any(column.element for column in moved):
+        raise Unpushable("it moves a part of an array")
     is_computed = any(isinstance(result, FunctionCall) for result in results)
     converted = _converted(translator, value, target, is_computed)
     if type.kind in (Kind.INTEGER, Kind.DOUBLE):

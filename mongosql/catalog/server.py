@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import time
 import uuid
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -88,7 +89,9 @@ class Server:
         try:
             unset = self.client.options.server_selection_timeout == common.SERVER_SELECTION_TIMEOUT
             with pymongo.timeout(CONNECT_TIMEOUT if unset else None):
-                self.hello: dict[str, Any] = self._command("hello")
+                self.hello: dict[str, Any] = self._timed_hello()
+                if self.client.distance.is_on_this_machine and self.client.distance.is_far:
+                    self._timed_hello()  # The first may have opened a connection, or met a delay.
                 shared.note_hello(self.hello)
                 if not may_be_logged_out or self._logged_in():
                     return True
@@ -97,6 +100,15 @@ class Server:
             raise
         deployment.retire(shared)
         return False
+
+    def _timed_hello(self) -> dict[str, Any]:
+        started = time.perf_counter()
+        hello: dict[str, Any] = self._command("hello")
+        seconds = [time.perf_counter() - started]
+        servers = self.client.topology_description.server_descriptions().values()
+        seconds += [server.round_trip_time for server in servers if server.round_trip_time]
+        self.client.distance.note((host for host, _ in self.client.nodes), min(seconds))
+        return hello
 
     @property
     def client(self) -> Client:

@@ -18,7 +18,7 @@ from mongosql.pushdown.analysis.scopes import (
     find_cte,
     table_name,
 )
-from mongosql.pushdown.analysis.used_columns import find_used_columns, narrowed
+from mongosql.pushdown.analysis.used_columns import UsedColumns, narrowed, with_whole_lists
 from mongosql.schema import Table, Type
 from mongosql.sql.names import Name
 from mongosql.sql.parsed_sql import Node, ParsedSQL
@@ -63,9 +63,9 @@ class AnalyzedQuery:
         self.scopes = SelectScopes(root, tables)
         self.top = self.scopes.by_select.get(id(root))  # None unless the query is one SELECT.
         self.names = ColumnResolver(text, self.scopes, functions)
-        self.used_columns = [
-            find_used_columns(source, self.names) for source, _ in self.scopes.refs
-        ]
+        used = UsedColumns(self.names)
+        self.used_parts = [used.of(source) for source, _ in self.scopes.refs]
+        self.used_columns = list(map(with_whole_lists, self.used_parts))
         self.conditions: dict[Conjunct, Expr] = {
             conjunct: self.expr_builder(scope, conjunct).of(text.conjunct(conjunct.condition))
             for scope in self.scopes
@@ -88,13 +88,30 @@ class AnalyzedQuery:
         return found.type if isinstance(found, ColumnRef) else None
 
     def expr_builder(self, scope: SelectScope, conjunct: Conjunct | None = None) -> ExprBuilder:
-        return ExprBuilder(self.names, scope, conjunct.reach if conjunct else None)
+        visible = conjunct.reach if conjunct else None
+        return ExprBuilder(self.names, scope, visible, is_filter=bool(conjunct))
 
     @cached_property
     def used_rows(self) -> list[Type]:
         """The row type of each table reference, with only the columns that the query uses."""
         pairs = zip(self.scopes.refs, self.used_columns, strict=True)
         return [narrowed(table.row, used) for (_, table), used in pairs]
+
+    @cached_property
+    def scanned_rows(self) -> list[Type]:
+        """The same for a scan of MongoDB, which also leaves out the unused parts of lists."""
+        return [
+            narrowed(table.row, used) if table.traits.runs_pipelines else row
+            for (_, table), used, row in zip(
+                self.scopes.refs, self.used_parts, self.used_rows, strict=True
+            )
+        ]
+
+    @cached_property
+    def unnests(self) -> set[int]:
+        """The `Element.use` of each UNNEST of a list."""
+        in_from = (source.unnested for scope in self.scopes for source in scope.sources)
+        return {*map(id, in_from), *(id(node.this) for node in self.root.find_all(exp.Explode))}
 
     @cached_property
     def join_equalities(self) -> list[tuple[ColumnRef, ColumnRef]]:

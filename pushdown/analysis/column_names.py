@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from enum import Enum
+from typing import NamedTuple
 
 from sqlglot import exp
 
-from mongosql.pushdown.analysis.expressions import ColumnRef, Reach
+from mongosql.pushdown.analysis.expressions import ColumnRef, Element, Reach
 from mongosql.pushdown.analysis.scopes import (
     ROW_BY_ROW,
     FromItem,
@@ -27,6 +28,24 @@ class Unresolved(Enum):
     ABSENT = "the source has no such column"
     COMPUTED = "it has one, but not straight from a collection"
     UNKNOWN = "it may have one"
+
+
+class Definition(NamedTuple):
+    """The expression behind a subquery's column."""
+
+    value: Node
+    sources: tuple[FromItem, ...]  # The subqueries on the way to it, the outermost first.
+    members: Name  # What the name takes from the column.
+
+    @property
+    def scope(self) -> SelectScope:
+        assert self.sources[-1].inner
+        return self.sources[-1].inner
+
+
+def unnested_names(source: FromItem) -> list[str]:
+    """Without a name of its own, the column goes by the table's alias and by the function's."""
+    return list(map(fold, source.column_names[:1])) or [source.alias, "unnest"]
 
 
 def name_of(node: Node) -> Name | None:
@@ -80,13 +99,15 @@ def member(column: ColumnRef | Unresolved, names: Name) -> ColumnRef | Unresolve
     return column
 
 
-def element(column: ColumnRef | Unresolved | None) -> ColumnRef | Unresolved:
+def element(
+    column: ColumnRef | Unresolved | None, use: int = 0, position: int = 0
+) -> ColumnRef | Unresolved:
     """Each element of a LIST. A path enters an array of documents, but not one of arrays."""
     if not isinstance(column, ColumnRef) or column.path == column.array:
         return Unresolved.COMPUTED
     if column.type.kind is not Kind.LIST or not column.type.element:
         return Unresolved.COMPUTED
-    return replace(column, type=column.type.element, array=column.path)
+    return Element(column, use, position).item
 
 
 class ColumnResolver:
@@ -139,18 +160,24 @@ class ColumnResolver:
 
     def preserves_rows(self, scope: SelectScope, *clauses: str) -> bool:
         """Whether each row that passes WHERE gives one row, but for the effect of `clauses`."""
-        multiplies = (exp.Window, exp.Explode, exp.Unnest)
         return (
             has_only(scope.select, *ROW_BY_ROW, *clauses)
             and not self.is_aggregation(scope)
             and not any(source.is_sampled for source in scope.sources)
-            and not any(
-                isinstance(node, multiplies)
-                or self.text.function_name(node) in self._functions.unnesting
-                for node in scope.own_nodes()
-                if isinstance(node, exp.Func | exp.Window)
-            )
+            and not any(isinstance(node, exp.Window | exp.Unnest) for node in scope.own_nodes())
+            and not self.unnesting_nodes(scope)
         )
+
+    def unnesting_nodes(self, scope: SelectScope) -> list[Node]:
+        """The calls outside FROM that give a row for each element of a list."""
+        calls = (node for node in scope.own_nodes() if isinstance(node, exp.Func))
+        return [
+            node
+            for node in calls
+            if isinstance(node, exp.Explode)
+            or self.text.function_name(node) in self._functions.unnesting
+            if not isinstance(node.parent, exp.From | exp.Join | exp.Lateral | exp.Table)
+        ]
 
     def resolve(
         self, name: Name, scope: SelectScope, visible: Mapping[FromItem, Reach] | None = None
@@ -212,12 +239,44 @@ class ColumnResolver:
                 return found
         return Unresolved.ABSENT
 
+    def definition(self, source: FromItem, name: Name) -> Definition | None:
+        """The item of a subquery's select list that computes the column in a name."""
+        starts = (at for at in range(min(len(name) - 1, 2), -1, -1) if is_named(source, name[:at]))
+        known = (at for at in starts if self.output(source, name[at]) is not Unresolved.ABSENT)
+        if (start := next(known, None)) is None or (inner := source.inner) is None:
+            return None
+        renamed = list(map(fold, source.column_names))
+        for position, item in enumerate(inner.select.expressions):
+            found = self._item_output(inner, item, name[start], renamed[position:][:1])
+            if found is Unresolved.UNKNOWN:
+                break
+            if found is Unresolved.ABSENT:
+                continue
+            if not _shows_every_column(item):
+                return Definition(item.unalias(), (source,), name[start + 1 :])
+            [behind] = (other for other in inner.reach if is_named(other, qualifier_of(item)))
+            deeper = self.definition(behind, name[start:])
+            return deeper and deeper._replace(sources=(source, *deeper.sources))
+        return None
+
+    def visible_before(self, source: FromItem) -> dict[FromItem, Reach]:
+        """The items of FROM that the array of an UNNEST can name."""
+        scope = source.scope
+        earlier = scope.sources[: scope.sources.index(source)]
+        return {other: scope.reach.get(other, Reach.NONE) for other in earlier}
+
+    def unnested(self, source: FromItem) -> ColumnRef | Unresolved:
+        """The element that an UNNEST in FROM gives."""
+        assert source.unnested
+        array = self.column(source.unnested, source.scope, self.visible_before(source))
+        found = element(array, id(source.unnested))
+        # An outer or an anti join keeps the array's row, whatever it finds among the elements.
+        is_inner = source.scope.reach.get(source) is Reach.FULL
+        return found if is_inner else _within(found, Reach.NONE)
+
     def _unnested_output(self, source: FromItem, array: Node, name: str) -> ColumnRef | Unresolved:
-        earlier = source.scope.sources[: source.scope.sources.index(source)]
-        visible = {other: source.scope.reach.get(other, Reach.NONE) for other in earlier}
-        found = element(self.column(array, source.scope, visible))
-        # Without a name of its own, the column goes by the table's alias and by the function's.
-        if name in (list(map(fold, source.column_names[:1])) or [source.alias, "unnest"]):
+        found = self.unnested(source)
+        if name in unnested_names(source):
             return found
         call = array.parent
         assert call
@@ -250,6 +309,12 @@ class ColumnResolver:
             return False
         return isinstance(element(self.column(value.this, scope)), ColumnRef)
 
+    def unnested_item(self, scope: SelectScope, call: Node) -> ColumnRef | None:
+        """The element that a call of UNNEST gives, if that is a whole item of the select list."""
+        is_item = any(item.unalias() is call for item in scope.select.expressions)
+        found = self.item(scope, call) if is_item and self._is_list_unnest(scope, call) else None
+        return found if isinstance(found, ColumnRef) else None
+
     def only_column(self, scope: SelectScope) -> ColumnRef | Unresolved:
         """The field behind a select list of one item, which may be `*` over one column."""
         [item], ref = scope.select.expressions, scope.sole_ref
@@ -263,7 +328,7 @@ class ColumnResolver:
         value = item.unalias()
         column: ColumnRef | Unresolved = self.column(value, scope) or Unresolved.COMPUTED
         if self._is_list_unnest(scope, value) and not self.is_aggregation(scope):
-            column = element(self.column(value.this, scope))
+            column = element(self.column(value.this, scope), id(value.this))
         return column if self.passes_filters(scope) else _within(column, Reach.NONE)
 
 

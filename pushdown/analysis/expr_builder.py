@@ -8,8 +8,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import ClassVar
 
-from mongosql.pushdown.analysis.column_names import ColumnResolver, element, member, name_of
+from mongosql.pushdown.analysis.column_names import ColumnResolver, element, is_named, name_of
 from mongosql.pushdown.analysis.expressions import (
+    ANY,
+    HAS,
     ColumnRef,
     Constant,
     Expr,
@@ -19,17 +21,29 @@ from mongosql.pushdown.analysis.expressions import (
     call,
     walk,
 )
+from mongosql.pushdown.analysis.lists import (
+    ListBuilder,
+    as_list,
+    part_of,
+    position_of,
+    simplified,
+)
 from mongosql.pushdown.analysis.scopes import FromItem, SelectScope
 from mongosql.sql.names import MISMATCH, Name
 from mongosql.sql.parsed_sql import Node
 from mongosql.sql.syntax import Syntax, descendants
-from mongosql.sql.text import literal
+from mongosql.sql.text import fold, literal
 
 TIME_PARTS = ("year", "month", "day", "hour", "minute", "second")
 TIME_UNITS = (*TIME_PARTS, "quarter", "week")
 OBJECT_ID_TIME = "objectid_timestamp"
+OF_DAY = "of_day"  # Any function of a time that depends only on its day.
 MAX_REPEATED = 100  # expressions in an operand that the translation uses more than once
 
+_OF_DAY = (
+    *("quarter", "week", "weekofyear", "yearweek", "isoyear", "dayofyear", "doy", "last_day"),
+    *("dayofweek", "weekday", "dow", "isodow", "dayname", "monthname", "decade"),
+)
 _OPERATORS = {
     "COMPARE_EQUAL": "=",
     "COMPARE_NOTEQUAL": "<>",
@@ -64,6 +78,15 @@ _FUNCTIONS = {
         ("ilike", ["~~*"], [2]),
         ("starts_with", ["starts_with", "prefix", "^@"], [2]),
         ("ends_with", ["ends_with", "suffix"], [2]),
+        ("regexp", ["regexp_matches"], [2, 3]),
+        ("full_regexp", ["regexp_full_match"], [2, 3]),
+        ("replace", ["replace"], [3]),
+        ("strftime", ["strftime"], [2]),
+        ("date_diff", ["date_diff", "datediff"], [3]),
+        ("epoch_ms", ["epoch_ms"], [1]),
+        ("to_timestamp", ["to_timestamp"], [1]),
+        ("at_zone", ["timezone"], [2]),
+        (OF_DAY, _OF_DAY, [1]),
         ("case", ["if"], [3]),
         (OBJECT_ID_TIME, [OBJECT_ID_TIME], [1]),
     ]
@@ -92,12 +115,19 @@ class ExprBuilder:
     """Turns the SQL expressions of one SELECT into the planner's Expr trees."""
 
     def __init__(
-        self, names: ColumnResolver, scope: SelectScope, visible: Mapping[FromItem, Reach] | None
+        self,
+        names: ColumnResolver,
+        scope: SelectScope,
+        visible: Mapping[FromItem, Reach] | None,
+        is_filter: bool = False,
     ) -> None:
+        self._is_filter = is_filter
         self._text = names.text
         self._names = names
         self._scope = scope
         self._visible = visible
+        self._variables: dict[Name, Expr] = {}  # Those of the lambdas and subqueries around.
+        self._lists = ListBuilder(self.of, self._binding)
         self.known: list[tuple[Syntax | None, Expr]] = []  # Replacements for given expressions.
 
     def __call__(self, node: Node) -> Expr:
@@ -110,6 +140,8 @@ class ExprBuilder:
             return OpaqueExpr("the planner cannot tell how DuckDB reads it")
         if known := next((expr for other, expr in self.known if other == syntax), None):
             return known
+        if self._variables and (struct := self._lists.struct(syntax)):
+            return struct
         if self._is_constant(syntax):
             return self._constant(syntax)
         if syntax["class"] == "COLUMN_REF":
@@ -123,10 +155,45 @@ class ExprBuilder:
         return call("not", expr) if name in _NEGATIONS else expr
 
     def _column(self, name: Name) -> Expr:
+        folded, expr = tuple(map(fold, name)), None
         found = self._names.resolve(name, self._scope, self._visible)
-        if found and isinstance(found[1], ColumnRef):
-            return found[1]
-        return OpaqueExpr(f"{'.'.join(name)} is not a stored field")
+        if end := next((n for n in (2, 1) if folded[:n] in self._variables), 0):
+            # To DuckDB, `t.a` is first of all a table's column.
+            is_column = found and name[1:] and is_named(found[0], name[:1])
+            expr = None if is_column else part_of(self._variables[folded[:end]], name[end:])
+        elif any(variable[0] == folded[0] for variable in self._variables):
+            expr = None
+        elif found:
+            expr = found[1] if isinstance(found[1], ColumnRef) else self._computed(found[0], name)
+        return expr or OpaqueExpr(f"{'.'.join(name)} is not a stored field")
+
+    def _computed(self, source: FromItem, name: Name) -> Expr | None:
+        """The expression behind a subquery's column, if the subquery computes it row by row."""
+        names, definition = self._names, self._names.definition(source, name)
+        if not definition or (self._visible or self._scope.reach).get(source) is not Reach.FULL:
+            return None
+        if any(each.scope.reach.get(each) is not Reach.FULL for each in definition.sources):
+            return None
+        inner_scopes = filter(None, (each.inner for each in definition.sources))
+        if not all(names.passes_filters(s) and not names.is_aggregation(s) for s in inner_scopes):
+            return None
+        scope = definition.scope
+        builder = ExprBuilder(names, scope, None, self._is_filter)
+        expr = part_of(builder(definition.value), definition.members)
+        parts = list(walk(expr)) if expr else []
+        is_known = not any(isinstance(part, OpaqueExpr) for part in parts)
+        has_column = any(isinstance(part, ColumnRef) for part in parts)
+        return expr if is_known and has_column and len(parts) <= MAX_REPEATED else None
+
+    def _binding(self, variables: Mapping[Name, Expr], syntax: Syntax) -> Expr:
+        """The expression, in which some names stand for the given values."""
+        outer = self._variables
+        hidden = {name[0] for name in variables}
+        self._variables = {k: v for k, v in outer.items() if k[0] not in hidden} | dict(variables)
+        try:
+            return self.of(syntax)
+        finally:
+            self._variables = outer
 
     def _call(self, name: str, syntax: Syntax) -> Expr | None:
         operands = _operands(syntax)
@@ -136,14 +203,18 @@ class ExprBuilder:
             # A filter may leave out the documents for which the check would fail. A computation
             # meets their types as faults.
             reading = self.of(operands[0])
-            return reading if self._visible is not None else call("coalesce", reading)
+            return reading if self._is_filter else call("coalesce", reading)
+        if of_list := self._lists.call(name, operands):
+            return of_list
         if known := _OPERATORS.get(name) or _FUNCTIONS.get((name, len(operands))):
-            return FunctionCall(known, tuple(map(self.of, operands)))
+            return simplified(FunctionCall(known, tuple(map(self.of, operands))))
         if name == "OPERATOR_CAST":
             return self._cast(syntax)
         if name == "SUBQUERY":
             container = _any_of_list(syntax)
-            return self._contains(container, syntax["child"]) if container else None
+            if container:
+                return self._contains(container, syntax["child"], ANY)
+            return self._lists.subquery(syntax)
         binary = self._BINARY.get(name) if len(operands) == 2 else None
         return binary(self, *operands) if binary else None
 
@@ -192,27 +263,34 @@ class ExprBuilder:
         equal = call("and", call("=", *operands), *(call("not", null) for null in nulls))
         return call("or", equal, call("and", *nulls))
 
-    def _contains(self, container: Syntax, item: Syntax) -> Expr:
+    def _contains(self, container: Syntax, item: Syntax, quantifier: str = HAS) -> Expr:
         whole, part = self.of(container), self.of(item)
         if isinstance(whole, Constant):
             return call("in", part, replace(whole, spread=True))
-        if items := _element_of(whole):
-            return call("any", call("=", items, part))
+        if items := as_list(whole, id(container)):
+            return call(quantifier, items.element, items.where(call("=", items.value, part)), part)
         return call("contains", whole, part)
 
     def _overlaps(self, container: Syntax, others: Syntax) -> Expr | None:
-        items, wanted = _element_of(self.of(container)), self.of(others)
+        items, wanted = as_list(self.of(container), id(container)), self.of(others)
         if items and isinstance(wanted, Constant):
-            return call("any", call("in", items, replace(wanted, spread=True)))
+            test = call("in", items.value, replace(wanted, spread=True))
+            return call(ANY, items.element, items.where(test))
         return None
 
     def _member(self, container: Syntax, key: Syntax) -> Expr | None:
-        parent, name = self.of(container), _string(key)
-        found = member(parent, (name,)) if isinstance(parent, ColumnRef) and name else None
+        parent = self.of(container)
+        if name := _string(key):
+            return part_of(parent, (name,))
+        if not (isinstance(parent, ColumnRef) and (position := position_of(key))):
+            return None
+        found = element(parent, position=position)
         return found if isinstance(found, ColumnRef) else None
 
     def _date_part(self, part: Syntax, moment: Syntax) -> Expr | None:
         name = _string(part).lower()
+        if name in _OF_DAY:
+            return call(OF_DAY, self.of(moment))
         return call(name, self.of(moment)) if name in TIME_PARTS else None
 
     def _date_trunc(self, unit: Syntax, moment: Syntax) -> Expr | None:
@@ -224,6 +302,7 @@ class ExprBuilder:
         **dict.fromkeys(_CONTAINS, _contains),
         **dict.fromkeys(["list_has_any", "array_has_any", "&&"], _overlaps),
         **dict.fromkeys(["ARRAY_EXTRACT", "STRUCT_EXTRACT", "struct_extract"], _member),
+        **dict.fromkeys(["list_extract", "list_element", "array_extract"], _member),
         **dict.fromkeys(["date_part", "datepart"], _date_part),
         **dict.fromkeys(["date_trunc", "datetrunc"], _date_trunc),
     }
@@ -291,11 +370,6 @@ def _string(syntax: Syntax) -> str:
     """The text of a string literal, and nothing for any other expression."""
     value = syntax.get("literal", {})
     return str(value.get("text", "")) if value.get("kind") == "STRING" else ""
-
-
-def _element_of(expr: Expr) -> ColumnRef | None:
-    found = element(expr) if isinstance(expr, ColumnRef) else None
-    return found if isinstance(found, ColumnRef) else None
 
 
 def _item(sql: str) -> Constant:

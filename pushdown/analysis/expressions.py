@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 from mongosql.schema import Type, dotted, is_position
@@ -18,6 +18,20 @@ class Reach(IntEnum):
 
 
 @dataclass(frozen=True)
+class Element:
+    """One use of an array's elements. Columns with the same Element are of the same element."""
+
+    array: ColumnRef
+    use: int = 0  # It tells an UNNEST or a lambda from the others.
+    position: int = 0  # For a subscript, as SQL counts it.
+
+    @property
+    def item(self) -> ColumnRef:
+        assert self.array.type.element
+        return replace(self.array, type=self.array.type.element, element=self)
+
+
+@dataclass(frozen=True)
 class ColumnRef:
     """A column of the table reference numbered `ref`, or a member inside one."""
 
@@ -25,8 +39,23 @@ class ColumnRef:
     names: tuple[str, ...]
     path: tuple[str, ...]
     type: Type
-    array: tuple[str, ...] = ()  # After UNNEST: the path of the array whose elements it is in.
+    element: Element | None = None  # Set if it is an element of an array, or is inside one.
     reach: Reach = field(default=Reach.FULL, compare=False)
+
+    @property
+    def array(self) -> tuple[str, ...]:
+        """The path of the innermost array whose elements it is in."""
+        return self.element.array.path if self.element else ()
+
+    @property
+    def elements(self) -> list[Element]:
+        """Those that it is inside, the outermost first."""
+        return [*self.element.array.elements, self.element] if self.element else []
+
+    @property
+    def has_position(self) -> bool:
+        """Whether a key of its path is a number, which MongoDB may take for a position."""
+        return any(map(is_position, self.path[1:]))
 
     @property
     def key(self) -> str:
@@ -39,7 +68,7 @@ class ColumnRef:
     @property
     def may_reach_others(self) -> bool:
         """Whether MongoDB's path may also reach other values than the column's."""
-        return bool(self.array) or any(map(is_position, self.path[1:]))
+        return bool(self.element) or self.has_position
 
 
 @dataclass(frozen=True)
@@ -69,6 +98,15 @@ class OpaqueExpr:
 
 Expr = ColumnRef | Constant | FunctionCall | OpaqueExpr
 
+TRUE = Constant("TRUE", (True,))
+# Calls whose first argument is the element of an array, and whose second is a test of it.
+EACH = "each"  # The list of a third argument's values, for the elements that pass.
+EXISTS = "exists"  # Whether an element passes. It is never NULL.
+HAS = "has"  # Likewise, but NULL if the array or a further argument is.
+ANY = "any"  # It is true if an element passes, and may be either false or NULL otherwise.
+QUANTIFIERS = (EXISTS, HAS, ANY)
+NEGATION = "MongoDB applies a negation to the whole array"
+
 
 class Unpushable(Exception):
     """Raised for work that must stay in DuckDB. The message is the reason that EXPLAIN gives."""
@@ -76,6 +114,28 @@ class Unpushable(Exception):
 
 def call(name: str, *args: Expr) -> FunctionCall:
     return FunctionCall(name, args)
+
+
+def both(*tests: Expr) -> Expr:
+    needed = [test for test in tests if test != TRUE]
+    return call("and", *needed) if needed[1:] else next(iter(needed), TRUE)
+
+
+def quantified(expr: FunctionCall) -> tuple[ColumnRef, Element]:
+    """The element that such a call takes from its array."""
+    item = expr.args[0]
+    assert isinstance(item, ColumnRef)
+    assert item.element
+    return item, item.element
+
+
+def falsity(expr: FunctionCall) -> Expr:
+    """A condition that is true where a call of HAS or ANY is false."""
+    if expr.name != HAS:
+        raise Unpushable(NEGATION)
+    needed = quantified(expr)[1].array, *expr.args[2:]
+    present = (call("not", call("is_null", each)) for each in needed)
+    return both(*present, call("not", call(EXISTS, *expr.args[:2])))
 
 
 def walk(expr: Expr) -> Iterator[Expr]:

@@ -7,7 +7,7 @@ from sqlglot import exp
 from mongosql.kinds import is_reading
 from mongosql.pushdown.analysis.column_names import ColumnResolver, Unresolved
 from mongosql.pushdown.analysis.expr_builder import ExprBuilder
-from mongosql.pushdown.analysis.expressions import ColumnRef, Expr, FunctionCall, Reach
+from mongosql.pushdown.analysis.expressions import QUANTIFIERS, ColumnRef, Expr, FunctionCall, Reach
 from mongosql.pushdown.analysis.scopes import Conjunct, SelectScope, has_only
 
 MAX_CHAINED = 24  # With more equalities, their transitive closure costs more than it saves.
@@ -80,7 +80,7 @@ def _equated(expr: Expr) -> tuple[ColumnRef, ColumnRef] | None:
     match expr:
         case FunctionCall("=", (ColumnRef() as left, ColumnRef() as right)):
             return left, right
-        case FunctionCall("any", (test,)):
+        case FunctionCall(name, (_, test, *_)) if name in QUANTIFIERS:
             return _equated(test)
     return None
 
@@ -89,7 +89,7 @@ def _sides(expr: Expr) -> tuple[Expr, ...]:
     """The operands of a comparison, also of one that is made with each element of a list."""
     if not isinstance(expr, FunctionCall):
         return ()
-    return _sides(expr.args[0]) if expr.name == "any" else expr.args
+    return _sides(expr.args[1]) if expr.name in QUANTIFIERS else expr.args
 
 
 def _correlated(
@@ -98,7 +98,7 @@ def _correlated(
     """EXISTS needs a row that passes the subquery's WHERE, so it narrows the outer table."""
     if names.is_aggregation(inner) or inner.outer is not conjunct.scope:
         return
-    from_outside = ExprBuilder(names, conjunct.scope, conjunct.reach)
+    from_outside = ExprBuilder(names, conjunct.scope, conjunct.reach, is_filter=True)
     for test in inner.conjuncts:
         if not (pair := _equated(conditions[test]) if test.in_where else None):
             continue

@@ -123,7 +123,7 @@ def _clearly_best(costs: CostModel, filter: Document) -> str | None:
     if (
         len(ranked) < 2
         or not ranked[0].ordered
-        or len(filter[ranked[0].keys[0]].get("$in", ())) < 100
+        or len(filter.get(ranked[0].keys[0], {}).get("$in", ())) < 100
     ):
         return None
     return ranked[0].name if selectivities[ranked[0]] * 2 < selectivities[ranked[1]] else None

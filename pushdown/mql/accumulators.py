@@ -1,5 +1,6 @@
 """Aggregate calls as accumulators of $group, and as the SQL that combines their results."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from bson import Decimal128
@@ -21,6 +22,14 @@ from mongosql.sql.text import quote
 # A Decimal128 keeps 34 digits. This many leave room for adding up a trillion values.
 SUMMED_DIGITS = 22
 _SUMS = ("sum", "avg", "mean")
+_BY_ANOTHER = {
+    name: end for end in ("min", "max") for name in (f"arg_{end}", f"arg{end}", f"{end}_by")
+}
+_ARGUMENTS = {
+    "count": (0, 1),
+    **dict.fromkeys([*_SUMS, "min", "max"], (1,)),
+    **dict.fromkeys(_BY_ANOTHER, (2,)),
+}
 
 # The combining SQL, and the field that holds the whole value if a group is not divided.
 Combined = tuple[str, ColumnRef | None]
@@ -39,16 +48,18 @@ class Accumulators:
     def does_more_than_count(self) -> bool:
         return any(field != {"$sum": 1} for field in self.fields.values())
 
-    def add(self, name: str, argument: Expr | None, test: Expr | None) -> Combined:
-        """`argument` is None for count(*), and `test` is the condition of FILTER."""
-        if name != "count" and (argument is None or name not in (*_SUMS, "min", "max")):
+    def add(self, name: str, arguments: Sequence[Expr], test: Expr | None) -> Combined:
+        """There are no `arguments` for count(*), and `test` is the condition of FILTER."""
+        if len(arguments) not in _ARGUMENTS.get(name, ()):
             raise Unpushable(f"{name} is DuckDB's")
         chosen = self._translator.test(test, True) if test else True
-        if argument is None or name == "count":
-            is_present = True if argument is None else not_null(self._countable(argument))
-            count = self._counted(joined("$and", [chosen, is_present]))
+        if name == "count":
+            present = [not_null(self._countable(argument)) for argument in arguments]
+            count = self._counted(joined("$and", [chosen, *present]))
             return f"coalesce(sum({quote(count.key)}), 0)::BIGINT", count
-        return (self._sum if name in _SUMS else self._extreme)(name, argument, chosen)
+        if name in _BY_ANOTHER:
+            return self._by_another(_BY_ANOTHER[name], arguments, chosen), None
+        return (self._sum if name in _SUMS else self._extreme)(name, arguments[0], chosen)
 
     def _partial(self, operator: str, expression: Any, type: Type) -> ColumnRef:
         accumulator = {operator: expression}
@@ -100,11 +111,26 @@ class Accumulators:
         sql = f"sum(CASE WHEN {count} > 0 THEN {quote(total.key)} END)"
         return (sql, total) if name == "sum" else (f"{sql}::DOUBLE / sum({count})", None)
 
-    def _extreme(self, name: str, argument: Expr, chosen: Any) -> Combined:
+    def _ordered(self, argument: Expr) -> MqlValue:
         value = ordered_value(self._translator, argument)
         if value.type.kind is Kind.DOUBLE:
             is_nan = {"$eq": [value.expression, NAN]}
             self._translator.hazards.append((is_nan, "MongoDB orders NaN otherwise"))
+        return value
+
+    def _by_another(self, end: str, arguments: Sequence[Expr], chosen: Any) -> str:
+        """MongoDB compares documents by their first field. DuckDB leaves out a row with a NULL."""
+        value, key = self._countable(arguments[0]), self._ordered(arguments[1])
+        if value.type.kind > Kind.BLOB or value.type.decoding.skips:
+            raise Unpushable(f"arg_{end} of {value.type.name} is DuckDB's")
+        fields = Field("k", ("k",), key.type), Field("v", ("v",), value.type)
+        is_known = joined("$and", [chosen, not_null(value), not_null(key)])
+        pair = _when(is_known, {"k": key.expression, "v": value.expression}, None)
+        part = quote(self._partial(f"${end}", pair, schema.struct(fields)).key)
+        return f"arg_{end}({part}.v, {part}.k)"
+
+    def _extreme(self, name: str, argument: Expr, chosen: Any) -> Combined:
+        value = self._ordered(argument)
         extreme = self._partial(f"${name}", _when(chosen, value.expression, None), value.type)
         return f"{name}({quote(extreme.key)})", extreme
 

@@ -5,29 +5,40 @@ hazard: an expression that is true of such documents. A filter passes them on to
 aggregate that meets one is run again without being pushed.
 """
 
+import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 from bson import DatetimeMS
 
 from mongosql import schema
 from mongosql.pushdown.analysis.expressions import (
+    EACH,
+    EXISTS,
+    QUANTIFIERS,
+    TRUE,
     ColumnRef,
     Constant,
+    Element,
     Expr,
     FunctionCall,
     OpaqueExpr,
     Unpushable,
     call,
+    falsity,
+    quantified,
 )
-from mongosql.pushdown.mql import patterns
+from mongosql.pushdown.analysis.lists import LIST_AGGREGATES
+from mongosql.pushdown.mql import patterns, periods, regular_expressions
 from mongosql.pushdown.mql.constants import ConstantFolder
 from mongosql.pushdown.mql.match import NAN, Match
 from mongosql.schema import EXACT_IN_DOUBLE, BsonType, Kind, Table, Type, aliases
 
 FLIPPED = {"=": "=", "<>": "<>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 NEGATED = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
-PATTERNS = ("like", "ilike", "starts_with", "ends_with", "contains")
+REGEXPS = {"regexp": False, "full_regexp": True}  # Whether each matches the whole string.
+PATTERNS = ("like", "ilike", "starts_with", "ends_with", "contains", *REGEXPS)
 COLLATION = "the collection's collation compares strings otherwise"
 MISMATCHES = "mismatches read as NULL"
 LOCAL_TIME = "MongoDB's rules for the time zone may be other than DuckDB's"
@@ -59,7 +70,11 @@ NATIVE = {
         schema.BOOLEAN,
     )
 }
-_RESULTS = NATIVE | {"DATE": _DATE}
+HUGEINT = replace(schema.BIGINT, name="HUGEINT")  # Only its values that fit a long are computed.
+_RESULTS = NATIVE | {"DATE": _DATE, "HUGEINT": HUGEINT}
+_CONTAINERS = {BsonType.ARRAY, BsonType.OBJECT}
+_DIFFERENCES = (*_PARTS, "quarter", "millisecond")
+_FORMAT = re.compile(r"(?:[^%\0]|%[YmdHMSj%])*")
 
 
 class MqlValue(NamedTuple):
@@ -101,20 +116,32 @@ def joined(operator: str, tests: Sequence[Any]) -> Any:
 class ExpressionTranslator:
     """Translates expressions, and records the types and value ranges that the result assumes."""
 
-    def __init__(self, constants: ConstantFolder, table: Table, collated: bool) -> None:
+    def __init__(
+        self,
+        constants: ConstantFolder,
+        table: Table,
+        collated: bool,
+        unwound: Sequence[Element] = (),
+    ) -> None:
+        """The documents are those that `$unwind` has made for the `unwound` elements."""
         self._constants = constants
         self._table = table
         self.collated = collated
-        self._expected: dict[str, frozenset[BsonType]] = {}  # The BSON types counted on, by path.
-        self._as_doubles: set[str] = set()  # The paths whose longs are counted on to be exact.
-        self._narrower = False  # Some value that fits its column is not of those types.
+        self._unwound = unwound
+        self.bound = {element: f"${element.array.key}" for element in unwound}
+        # By its text: each stored value that is read, and the BSON types that it is counted on for.
+        self._expected: dict[str, tuple[Any, frozenset[BsonType]]] = {}
+        self._as_doubles: dict[str, Any] = {}  # Those whose longs are counted on to be exact.
+        self.is_narrower = False  # Some value that fits its column is not of those types.
         self._sizes: Sizes = {}
+        self._faulty_elements: list[Any] = []  # Tests for elements of other types.
         self.hazards: list[tuple[Any, str]] = []
 
     def fault(self, also: Any = False) -> Any:
         """Returns an expression that is true of documents which break those assumptions."""
-        foreign = [{"$not": [has_type(path, tags)]} for path, tags in self._expected.items()]
-        foreign += map(_is_large_long, sorted(self._as_doubles))
+        foreign = [{"$not": [has_type(*expected)]} for expected in self._expected.values()]
+        foreign += map(_is_large_long, self._as_doubles.values())
+        foreign += self._faulty_elements
         judged = joined("$or", [*(hazard for hazard, _ in self.hazards), also])
         if foreign and judged is not False:
             # $cond, unlike $or, promises not to evaluate what it does not need.
@@ -124,13 +151,13 @@ class ExpressionTranslator:
     def as_match(self, test: Any) -> Match:
         """The test as a filter that also passes whatever it cannot judge."""
         reasons = [why for _, why in self.hazards]
-        if self._narrower:
+        if self.is_narrower:
             reasons.append("the field holds types that MongoDB computes with otherwise")
         return Match({"$expr": self.fault(also=test)}, reasons[0] if reasons else "")
 
     def stored(self, column: ColumnRef, tags: frozenset[BsonType]) -> MqlValue:
         """A field as it is, for a use that is right for these BSON types."""
-        if column.may_reach_others and not column.array:
+        if column.has_position:
             raise Unpushable("an expression's path selects no element of an array")
         if self._table.mismatches_are_null:
             raise Unpushable(MISMATCHES)
@@ -138,18 +165,132 @@ class ExpressionTranslator:
             raise Unpushable("a UUID may be stored in either of two ways")
         if repairs_text(self._table, column.type):
             raise Unpushable(INVALID_UTF8)
-        self._narrower |= bool(column.type.decoding.casts)
-        path, field = column.array or column.path, f"${column.key}"
-        for end in range(1, len(path)):
-            self._expect("$" + ".".join(path[:end]), frozenset({BsonType.OBJECT}))
-        self._expect("$" + ".".join(path), frozenset({BsonType.ARRAY}) if column.array else tags)
-        self._narrower |= bool(column.type.decoding.holds - tags)
+        self.is_narrower |= bool(column.type.decoding.casts)
+        field = self._field(column)
+        self._expect(field, tags)
+        self.is_narrower |= bool(column.type.decoding.holds - tags)
         if column.type.kind is Kind.DOUBLE and BsonType.LONG in tags:
-            self._as_doubles.add(field)
+            self._as_doubles[repr(field)] = field
         return MqlValue(field, column.type)
 
-    def _expect(self, path: str, tags: frozenset[BsonType]) -> None:
-        self._expected[path] = self._expected.get(path, tags) & tags
+    def expect_to_fit(self, columns: Sequence[ColumnRef]) -> None:
+        """Makes it a fault if a value does not fit its column, also in any element of an array."""
+        inside: dict[Element, list[ColumnRef]] = {}
+        for column in columns:
+            free = (e for e in column.elements if not (e.position or e in self.bound))
+            if element := next(free, None):
+                inside.setdefault(element, []).append(column)
+            else:
+                self.stored(column, column.type.decoding.holds)
+        for element, parts in inside.items():
+            _, _, inner = self._elements(element)
+            inner.expect_to_fit(parts)
+            self._adopt(element, inner)
+
+    def _field(self, column: ColumnRef) -> Any:
+        """The value at a column's path. Each of its parents is counted on to be a document."""
+        element, keys = column.element, column.key.split(".")[len(column.array) :]
+        for other in self._unwound:
+            if column.path[: len(other.array.path)] == other.array.path and (
+                other not in column.elements
+            ):
+                raise Unpushable("it needs an array both whole and by its elements")
+
+        def at(keys: list[str]) -> Any:
+            if element is None:
+                return "$" + ".".join(keys)
+            if element in self.bound:
+                return ".".join([self.bound[element], *keys])
+            if not element.position:
+                raise Unpushable("it needs the elements that another part of the query takes")
+            index = element.position - (element.position > 0)
+            item = {"$arrayElemAt": [self._array(element), index]}
+            return {"$let": {"vars": {"e": item}, "in": ".".join(["$$e", *keys])}} if keys else item
+
+        for end in range(0 if element else 1, len(keys)):
+            self._expect(at(keys[:end]), frozenset({BsonType.OBJECT}))
+        return at(keys)
+
+    def _expect(self, field: Any, tags: frozenset[BsonType]) -> None:
+        _, before = self._expected.get(repr(field), (field, tags))
+        self._expected[repr(field)] = field, before & tags
+
+    def _array(self, element: Element) -> Any:
+        """The array of an element. No value in its place makes an operator fail."""
+        field = self.stored(element.array, frozenset({BsonType.ARRAY})).expression
+        return {"$cond": [{"$isArray": field}, field, []]}
+
+    def _elements(self, element: Element) -> tuple[Any, str, "ExpressionTranslator"]:
+        """The array, the name of a variable for the element, and a translator that knows it."""
+        inner = ExpressionTranslator(self._constants, self._table, self.collated, self._unwound)
+        name = f"e{len(self.bound)}"
+        inner.bound = self.bound | {element: f"$${name}"}
+        return self._array(element), name, inner
+
+    def _adopt(self, element: Element, inner: "ExpressionTranslator") -> None:
+        """A fault in any element is one of the document."""
+        if (fault := inner.fault()) is False:
+            return
+        each = {"input": self._array(element), "as": inner.bound[element][2:], "in": fault}
+        self.is_narrower |= inner.is_narrower
+        if inner.hazards:
+            self.hazards.append(({"$anyElementTrue": [{"$map": each}]}, inner.hazards[0][1]))
+        else:
+            self._faulty_elements.append({"$anyElementTrue": [{"$map": each}]})
+
+    def passing(self, element: Element, test: Expr, keeps_faults: bool = False) -> Any:
+        """The elements for which a test is true."""
+        array, name, inner = self._elements(element)
+        if test == TRUE:
+            return array
+        passes = inner.test(test, True)
+        self._adopt(element, inner)
+        passes = inner.fault(also=passes) if keeps_faults else passes
+        return {"$filter": {"input": array, "as": name, "cond": passes}}
+
+    def _values(self, each: Expr) -> MqlValue:
+        """A list's values, which are none for a NULL list, and the type of each."""
+        assert isinstance(each, FunctionCall)
+        element = quantified(each)[1]
+        _, name, inner = self._elements(element)
+        value = inner.value(each.args[2])
+        self._adopt(element, inner)
+        mapped = {"input": self.passing(element, each.args[1]), "as": name, "in": value.expression}
+        return MqlValue({"$map": mapped}, value.type)
+
+    def _size(self, expr: FunctionCall) -> MqlValue:
+        [each] = expr.args
+        assert isinstance(each, FunctionCall)
+        element = quantified(each)[1]
+        if not isinstance(each.args[2], ColumnRef):  # DuckDB may raise an error for it.
+            self._values(each)
+        field = self.stored(element.array, frozenset({BsonType.ARRAY})).expression
+        items = field if each.args[1] == TRUE else self.passing(element, each.args[1])
+        return MqlValue({"$cond": [{"$isArray": field}, {"$size": items}, None]}, schema.BIGINT)
+
+    def _of_list(self, expr: FunctionCall) -> MqlValue:
+        [each] = expr.args
+        assert isinstance(each, FunctionCall)
+        if expr.name == "list_count":
+            known = call("and", each.args[1], call("not", call("is_null", each.args[2])))
+            return self._size(call("size", call(EACH, each.args[0], known, each.args[0])))
+        values, type, _ = self._values(each)
+        if type.kind not in (Kind.INTEGER, Kind.DOUBLE) and (
+            type.kind is not Kind.TIMESTAMP or expr.name in ("list_sum", "list_avg")
+        ):
+            raise Unpushable(f"MongoDB does not compute {expr.name} of {type.name} as SQL does")
+        result: Any = {"$" + expr.name.removeprefix("list_"): values}
+        if expr.name == "list_avg":
+            return MqlValue(result, schema.DOUBLE)
+        if expr.name != "list_sum":
+            if type.kind is Kind.DOUBLE:
+                self.hazards.append(({"$in": [NAN, values]}, "MongoDB orders NaN otherwise"))
+            return MqlValue(result, type)
+        if type.kind is Kind.INTEGER:
+            type = HUGEINT
+            self.hazards.append(({"$eq": [{"$type": result}, "double"]}, "an integer may overflow"))
+        total = {"$cond": [{"$gt": [{"$max": "$$all"}, None]}, {"$sum": "$$all"}, None]}
+        return MqlValue({"$let": {"vars": {"all": values}, "in": total}}, type)
 
     def value_or_truth(self, expr: FunctionCall) -> MqlValue:
         if expr.name in self._VALUES:
@@ -167,7 +308,7 @@ class ExpressionTranslator:
         if expr.name not in self._VALUES:
             raise Unpushable(f"{expr.name} is not computed by MongoDB here")
         value = self._VALUES[expr.name](self, expr)
-        if _size(value.expression, self._sizes) > MAX_SIZE:
+        if _node_count(value.expression, self._sizes) > MAX_SIZE:
             raise Unpushable("its translation for MongoDB is too large")
         return value
 
@@ -182,8 +323,13 @@ class ExpressionTranslator:
             operator = "$and" if (name == "and") == wanted else "$or"
             return joined(operator, [self.test(part, wanted) for part in args])
         if name == "is_null":
-            present = not_null(self.value(args[0]))
+            present = not_null(self._nullable(args[0]))
             return {"$not": [present]} if wanted else present
+        if name in QUANTIFIERS:
+            if not wanted and name != EXISTS:
+                return self.test(falsity(expr), True)
+            count = {"$size": self.passing(quantified(expr)[1], args[1])}
+            return {"$gt" if wanted else "$eq": [count, 0]}
         if name in PATTERNS:
             return self._pattern(expr, wanted)
         if name not in (*_OPERATORS, "in", "between"):
@@ -196,8 +342,14 @@ class ExpressionTranslator:
         ]
         return joined("$or" if (name == "in") == wanted else "$and", tests)
 
+    def _nullable(self, expr: Expr) -> MqlValue:
+        """A value of which only counts whether it is NULL."""
+        if isinstance(expr, ColumnRef) and expr.type.kind in (Kind.LIST, Kind.STRUCT):
+            return self.stored(expr, expr.type.decoding.holds & _CONTAINERS)
+        return self.value(expr)
+
     def _column(self, column: ColumnRef) -> MqlValue:
-        if column.may_reach_others or column.type.name not in NATIVE:
+        if column.has_position or column.type.name not in NATIVE:
             raise Unpushable(f"MongoDB does not compute with {column.type.name} as SQL does")
         native = NATIVE[column.type.name]
         if not (tags := column.type.decoding.holds & native.decoding.holds):
@@ -252,8 +404,12 @@ class ExpressionTranslator:
         texts = [self._constants.value("VARCHAR", other) for other in expr.args[1:]]
         if None in texts:
             return False
-        regex = patterns.regex(patterns.parse(expr.name, *texts), expr.name == "ilike")
-        test = {"$regexMatch": {"input": subject.expression, "regex": regex}}
+        if expr.name in REGEXPS:  # Unlike a filter, this fails if PCRE gives up.
+            is_whole = REGEXPS[expr.name]
+            regex = regular_expressions.translate(texts[0], "".join(texts[1:]), is_whole).pattern
+        else:
+            regex = patterns.regex(patterns.parse(expr.name, *texts), expr.name == "ilike")
+        test = {"$regexMatch": {"input": subject.expression, "regex": {"$literal": regex}}}
         return test if wanted else joined("$and", [not_null(subject), {"$not": [test]}])
 
     def _arithmetic(self, expr: FunctionCall) -> MqlValue:
@@ -328,12 +484,62 @@ class ExpressionTranslator:
             parts = [{"$ifNull": [part, ""]} for part in parts]
         return MqlValue({"$concat": parts}, schema.VARCHAR)
 
-    def _of_time(self, expr: FunctionCall) -> MqlValue:
-        moment = self.value(expr.args[0])
+    def _replace(self, expr: FunctionCall) -> MqlValue:
+        text = self._typed(expr.args[0], "VARCHAR")
+        old, new = (self._typed(each, "VARCHAR") for each in expr.args[1:])
+        if old.nullable or not old.expression["$literal"]:
+            raise Unpushable("MongoDB replaces an empty string otherwise")
+        operands = {"input": text.expression, "find": old.expression, "replacement": new.expression}
+        return MqlValue({"$replaceAll": operands}, schema.VARCHAR)
+
+    def _in_utc(self, moment: MqlValue) -> MqlValue:
         if moment.type.kind is not Kind.TIMESTAMP:
             raise Unpushable(f"DuckDB casts {moment.type.name} to a time")
-        if moment.type.is_instant and self._table.has_local_times:
+        if self.is_local(moment):
             raise Unpushable(LOCAL_TIME)
+        return moment
+
+    def is_local(self, moment: MqlValue) -> bool:
+        """Whether SQL's functions take the time in another zone than UTC."""
+        return moment.type.is_instant and self._table.has_local_times
+
+    def _strftime(self, expr: FunctionCall) -> MqlValue:
+        moment = self._in_utc(self.value(expr.args[0])).expression
+        format = self._constants.value("VARCHAR", expr.args[1])
+        if not (format and _FORMAT.fullmatch(format)):
+            raise Unpushable("MongoDB lacks a part of its format")
+        within = self._within_calendar(moment, DatetimeMS)
+        text = {"$dateToString": {"date": within, "format": {"$literal": format}}}
+        return MqlValue(text, schema.VARCHAR)
+
+    def _within_calendar(self, value: Any, of_millis: Callable[[int], object]) -> Any:
+        """The value, if it lies in the years 1 to 9999."""
+        early = {"$lt": [value, of_millis(periods.FIRST)]}
+        late = {"$gt": [value, of_millis(periods.LAST)]}
+        is_outside = {"$and": [{"$gt": [value, None]}, {"$or": [early, late]}]}
+        self.hazards.append((is_outside, "a time may lie outside the years 1 to 9999"))
+        return {"$cond": [is_outside, None, value]}
+
+    def _epoch_ms(self, expr: FunctionCall) -> MqlValue:
+        value = self.value(expr.args[0])
+        if value.type.kind is Kind.TIMESTAMP:
+            return MqlValue({"$toLong": value.expression}, schema.BIGINT)
+        if value.type.name not in ("BIGINT", "INTEGER"):
+            raise Unpushable(f"DuckDB casts {value.type.name} to a number")
+        millis = self._within_calendar(value.expression, int)
+        return MqlValue({"$toDate": {"$toLong": millis}}, schema.TIMESTAMP)
+
+    def _date_diff(self, expr: FunctionCall) -> MqlValue:
+        """Both count the boundaries between the times, but DuckDB not for weeks."""
+        unit = str(self._constants.value("VARCHAR", expr.args[0])).lower().removesuffix("s")
+        start, end = (self._in_utc(moment) for moment in self._together(expr.args[1:]))
+        if unit not in _DIFFERENCES:
+            raise Unpushable(f"MongoDB counts the unit {unit} otherwise")
+        operands = {"startDate": start.expression, "endDate": end.expression, "unit": unit}
+        return MqlValue({"$dateDiff": operands}, schema.BIGINT)
+
+    def _of_time(self, expr: FunctionCall) -> MqlValue:
+        moment = self._in_utc(self.value(expr.args[0]))
         if expr.name in _PARTS:
             return MqlValue({_PARTS[expr.name]: moment.expression}, schema.BIGINT)
         unit = "day" if expr.name == "date" else expr.name.removeprefix("trunc_")
@@ -368,18 +574,24 @@ class ExpressionTranslator:
         **dict.fromkeys(["substring", "left"], _substring),
         **dict.fromkeys(["||", "concat"], _concatenate),
         **dict.fromkeys([*_PARTS, *_TRUNCATIONS, "date"], _of_time),
+        "strftime": _strftime,
+        "epoch_ms": _epoch_ms,
+        "date_diff": _date_diff,
+        "replace": _replace,
+        "size": _size,
+        **dict.fromkeys(LIST_AGGREGATES, _of_list),
         "coalesce": _coalesce,
         "case": _case,
     }
 
 
-def _size(expression: object, known: Sizes) -> int:
+def _node_count(expression: object, known: Sizes) -> int:
     """The number of its nodes as they are sent, found without visiting a shared one twice."""
     if not isinstance(expression, dict | list):
         return 1
     if id(expression) not in known:
         parts = expression.values() if isinstance(expression, dict) else expression
-        known[id(expression)] = expression, 1 + sum(_size(part, known) for part in parts)
+        known[id(expression)] = expression, 1 + sum(_node_count(part, known) for part in parts)
     return known[id(expression)][1]
 
 
@@ -388,6 +600,8 @@ def _literal(value: Any, type: Type) -> MqlValue:
         if value % 1000 or abs(value) > 2**62:
             raise Unpushable("a time is infinite, or finer than a millisecond")
         value = DatetimeMS(value // 1000)
+    if type is HUGEINT and value is not None and not type.bounds[0] <= value <= type.bounds[1]:
+        raise Unpushable("a number has more digits than BSON keeps")
     return MqlValue({"$literal": value}, type, nullable=value is None)
 
 

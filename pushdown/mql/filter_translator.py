@@ -4,12 +4,20 @@ NOT is never sent. Each expression is instead translated for the outcome that is
 or false, so a row for which it is NULL passes neither filter.
 """
 
-from dataclasses import dataclass
+import contextlib
+from dataclasses import dataclass, replace
 
+from mongosql import schema
 from mongosql.pushdown.analysis.expr_builder import OBJECT_ID_TIME
 from mongosql.pushdown.analysis.expressions import (
+    EACH,
+    EXISTS,
+    NEGATION,
+    QUANTIFIERS,
+    TRUE,
     ColumnRef,
     Constant,
+    Element,
     Expr,
     FunctionCall,
     OpaqueExpr,
@@ -17,8 +25,10 @@ from mongosql.pushdown.analysis.expressions import (
     Unpushable,
     call,
     columns,
+    falsity,
+    quantified,
 )
-from mongosql.pushdown.mql import comparisons, patterns, periods
+from mongosql.pushdown.mql import comparisons, elements, patterns, periods, regular_expressions
 from mongosql.pushdown.mql.clock import Clock
 from mongosql.pushdown.mql.constants import ConstantFolder
 from mongosql.pushdown.mql.expression_translator import (
@@ -28,6 +38,7 @@ from mongosql.pushdown.mql.expression_translator import (
     MISMATCHES,
     NEGATED,
     PATTERNS,
+    REGEXPS,
     ExpressionTranslator,
     repairs_text,
 )
@@ -35,13 +46,15 @@ from mongosql.pushdown.mql.match import ALWAYS, NEVER, Match, all_of, any_of
 from mongosql.pushdown.statistics import Document, FoldedConstants
 from mongosql.schema import ZONED, BsonType, Kind, Table
 
-TRUE = Constant("TRUE", (True,))
 SKIPPED = "some of the field's values are NULL here"
 CASTS = "the driver casts text to the column's type"
 ELEMENTS = "MongoDB finds the documents, and DuckDB the elements"
+NULL_ELEMENTS = "a NULL element may pass"
+LONG_TEXT = "MongoDB may give up on a long text"
 
 _COMPARISONS = (*FLIPPED, "in", "between")
 _PERIOD_TYPES = {"year": "BIGINT", "date": "DATE"}
+_SECONDS = ("BIGINT", "INTEGER")
 _TESTS = (*_COMPARISONS, *PATTERNS, "is_null")
 
 
@@ -54,6 +67,7 @@ class FilterTranslator:
     constants: ConstantFolder
     collated: bool = False  # The server will compare strings by the collection's collation.
     compute: bool = False  # Expressions may be evaluated on the server.
+    element: Element | None = None  # Set while the test of one element is translated.
 
     def match(self, expr: Expr) -> Match:
         """Returns the filter. It is empty and inexact if no part of the condition can be pushed."""
@@ -62,7 +76,7 @@ class FilterTranslator:
             return Match({}, "dropping rows here would change a join, limit or window above")
         if reach is Reach.NARROW and _survives_nulls(expr, True, self.ref):
             return Match({}, "it is also true of the NULLs that an outer join adds")
-        match = self._match(expr, True)
+        match = self.outcome(expr, True)
         if reach is Reach.NARROW:
             return match.inexact("an outer join adds rows of NULLs")
         if any(column.type.decoding.skips for column in columns(expr)):
@@ -71,13 +85,14 @@ class FilterTranslator:
             return match.inexact(MISMATCHES)
         return match
 
-    def _match(self, expr: Expr, wanted: bool) -> Match:
+    def outcome(self, expr: Expr, wanted: bool) -> Match:
+        """The filter for the documents of which the condition is true, or else false."""
         try:
             if isinstance(expr, FunctionCall) and expr.name == "not":
-                return self._match(expr.args[0], not wanted)
+                return self.outcome(expr.args[0], not wanted)
             if isinstance(expr, FunctionCall) and expr.name in ("and", "or"):
                 combine = all_of if (expr.name == "and") == wanted else any_of
-                return combine(self._match(part, wanted) for part in expr.args)
+                return combine(self.outcome(part, wanted) for part in expr.args)
             return self._test(expr, wanted)
         except Unpushable as refusal:
             return Match({}, str(refusal))
@@ -91,18 +106,20 @@ class FilterTranslator:
             raise Unpushable("it also depends on another table")
         if isinstance(expr, ColumnRef):
             expr = call("=", expr, TRUE)
+        if expr.name in QUANTIFIERS:
+            return self._quantified(expr, wanted)
         if expr.name in FLIPPED and isinstance(expr.args[0], Constant):
             expr = call(FLIPPED[expr.name], *reversed(expr.args))
-        subject = expr.args[0]
+        subject = _as_stored_time(expr.args[0])
         if expr.name == "is_null" and isinstance(subject, Constant):
             return self._test(Constant(f"({subject.sql}) IS NULL"), wanted)
-        if expr.name == "any":
-            return self._any(expr, wanted)
         period = ""
         kind = Kind.TIMESTAMP
         if expr.name in _COMPARISONS:
             if isinstance(subject, FunctionCall) and subject.name in periods.NAMES:
-                period, subject = subject.name, subject.args[0]
+                period, subject = subject.name, _as_stored_time(subject.args[0])
+            elif isinstance(subject, FunctionCall) and (found := self._as_period(expr, subject)):
+                return self._test(found, wanted)
             if isinstance(subject, FunctionCall) and subject.name == OBJECT_ID_TIME:
                 # An ObjectId's time is a whole second.
                 period, subject, kind = period or "trunc_second", subject.args[0], Kind.TEXT
@@ -111,37 +128,85 @@ class FilterTranslator:
             return self._computed(expr, wanted)
         if period and subject.type.kind is not kind:
             raise Unpushable(f"DuckDB casts {subject.type.name} to a time")
+        if self.element and self.element not in subject.elements:
+            raise Unpushable("it compares an element with another part of the document")
         if expr.name == "is_null":
             match = self._is_null(subject, wanted)
         elif expr.name in PATTERNS:
             match = self._pattern(expr, subject, wanted)
         else:
             match = self._comparison(expr, subject, wanted, period)
-        if subject.may_reach_others or BsonType.ARRAY in subject.type.decoding.skips:
-            if not _is_positive(match.filter):
-                raise Unpushable("MongoDB applies a negation to the whole array")
-            return match.inexact(ELEMENTS)
+        return self._at(subject, match)
+
+    def _at(self, column: ColumnRef, match: Match) -> Match:
+        """A test of the column's path, which may also lead to other elements of an array."""
+        skips_arrays = BsonType.ARRAY in column.type.decoding.skips
+        if column.element == self.element and not (column.has_position or skips_arrays):
+            return match
+        if not _is_positive(match.filter):
+            raise Unpushable(NEGATION)
+        return match.inexact(ELEMENTS)
+
+    def _as_period(self, expr: FunctionCall, subject: FunctionCall) -> Expr | None:
+        """A comparison of a time's epoch or of its text, as one of the time itself."""
+        moment, *others = subject.args
+        is_time = isinstance(moment, ColumnRef) and moment.type.kind is Kind.TIMESTAMP
+        if not (is_time and all(isinstance(each, Constant) for each in (*others, *expr.args[1:]))):
+            return None
+        if subject.name == "epoch_ms":
+            assert isinstance(moment, ColumnRef)
+            times = periods.of_epochs(moment, self.constants.compared_with("BIGINT", expr.args[1:]))
+            return call(expr.name, moment, *times) if times else None
+        if subject.name != "strftime" or expr.name not in ("=", "in"):  # Text has its own order.
+            return None
+        texts = self.constants.compared_with("VARCHAR", expr.args[1:])
+        found = periods.of_texts(self.constants.value("VARCHAR", others[0]), texts)
+        return found and call(expr.name, call(found[0], moment), *found[1])
+
+    def _quantified(self, expr: FunctionCall, wanted: bool) -> Match:
+        if not wanted and expr.name != EXISTS:
+            return self.outcome(falsity(expr), True)
+        match = self._of_elements(expr, wanted)
+        if match.why_inexact and self.compute:
+            with contextlib.suppress(Unpushable):
+                computed = self._computed(expr, wanted)
+                return all_of([Match(match.filter), computed])
         return match
 
-    def _any(self, expr: FunctionCall, wanted: bool) -> Match:
-        if not wanted:
-            raise Unpushable("MongoDB applies a negation to the whole array")
-        match = self._test(expr.args[0], True)
-        [items, *others] = columns(expr)
-        # An equality on some element is just what MongoDB tests; two bounds may meet two elements.
-        tests = match.filter.get(items.key, {})
-        whole = (
-            not others and items.array == items.path and len(items.path) == len(items.names) == 1
-        )
-        plain = (
-            whole
-            and match.why_inexact == ELEMENTS
-            and not items.type.decoding.casts
-            and tests.keys() & {"$eq", "$in"}
-        )
-        return Match(match.filter) if plain else match
+    def _of_elements(self, expr: FunctionCall, wanted: bool) -> Match:
+        item, element = quantified(expr)
+        array, test = element.array, expr.args[1]
+        if self.element and self.element not in array.elements:
+            return Match({}, "it compares an element with another part of the document")
+        if array.type.decoding.skips or array.has_position or self.collated:
+            # $elemMatch would miss the other values that such a column reads as lists.
+            each = replace(self, compute=False).outcome(test, True) if wanted else ALWAYS
+            return each.inexact(ELEMENTS)
+        inner = replace(self, compute=False, element=element).outcome(test, True)
+        has_members = item.type.kind is Kind.STRUCT
+        if not inner.filter or (has_members and array.key in elements.keys_in(inner.filter)):
+            return Match({}, inner.why_inexact or "it tests no value of an element")
+        if has_members and elements.passes_null(inner.filter):
+            if not wanted:
+                return Match({}, NULL_ELEMENTS)
+            nulls = elements.wrapped(array.key, {array.key: {"$eq": None}})
+            match = any_of([elements.wrapped(array.key, inner.filter), nulls])
+            match = match.inexact(NULL_ELEMENTS)
+        elif wanted:
+            match = elements.some_element(array.key, inner.filter)
+        elif inner.why_inexact:
+            return Match({}, inner.why_inexact)
+        elif not _is_positive(inner.filter):  # An element of another type may pass it by mistake.
+            return Match({}, NEGATION)
+        else:
+            match = elements.no_element(array.key, inner.filter)
+        if array.element != self.element and not wanted:
+            return Match({}, NEGATION)
+        return self._at(array, match.inexact(inner.why_inexact))
 
     def _computed(self, expr: FunctionCall, wanted: bool) -> Match:
+        if self.element:
+            raise Unpushable("$elemMatch computes nothing")
         translator = ExpressionTranslator(self.constants, self.table, self.collated)
         test = translator.test(expr, wanted)
         if not self.compute:
@@ -204,6 +269,8 @@ class FilterTranslator:
         texts = [self.constants.value("VARCHAR", other) for other in expr.args[1:]]
         if None in texts:
             return NEVER
+        if expr.name in REGEXPS:
+            return comparisons.among_strings(subject, self._regexp(expr, subject, texts, wanted))
         pattern = patterns.parse(expr.name, *texts)
         ignore_case = expr.name == "ilike"
         regex: Document = {"$regex": patterns.regex(pattern, ignore_case)}
@@ -216,13 +283,43 @@ class FilterTranslator:
             test = bounds if enough else bounds | regex
         return comparisons.among_strings(subject, Match({subject.key: test}))
 
+    def _regexp(
+        self, expr: FunctionCall, subject: ColumnRef, texts: list[str], wanted: bool
+    ) -> Match:
+        regex = regular_expressions.translate(texts[0], "".join(texts[1:]), REGEXPS[expr.name])
+        test: Document = {"$regex": regex.pattern}
+        if not wanted:
+            match = Match({subject.key: {"$not": test, "$ne": None}})
+            return match.inexact(LONG_TEXT if regex.longest else "")
+        bounds: Document = {}
+        if regex.prefix and not self.collated:
+            bounds = patterns.prefix_range([*regex.prefix, patterns.Wildcard.MANY])[0]
+        match = Match({subject.key: bounds | test})
+        if not regex.longest:
+            return match
+        is_long = {"$regex": rf"(?s)\A.{{{regex.longest}}}"}
+        return any_of([match, Match({subject.key: bounds | is_long}, LONG_TEXT)])
+
+
+def _as_stored_time(expr: Expr) -> Expr:
+    """`epoch_ms(column)` and `to_timestamp(column)` as a column of times, stored as numbers."""
+    match expr:
+        case FunctionCall("epoch_ms", (ColumnRef() as column,)) if column.type.kind is Kind.INTEGER:
+            type, unit = schema.TIMESTAMP, 1
+        case FunctionCall("to_timestamp", (ColumnRef() as column,)) if column.type.name in _SECONDS:
+            type, unit = schema.TIMESTAMPTZ, 1000
+        case _:
+            return expr
+    return replace(column, type=replace(type, decoding=replace(column.type.decoding, epoch=unit)))
+
 
 def _is_positive(filter: object) -> bool:
     """Whether an array passes as soon as one of its elements does."""
     if isinstance(filter, list):
         return all(map(_is_positive, filter))
     if isinstance(filter, dict):
-        return not filter.keys() & {"$ne", "$nin", "$not"} and _is_positive(list(filter.values()))
+        others = [test for name, test in filter.items() if name != elements.ELEM_MATCH]
+        return not filter.keys() & {"$ne", "$nin", "$not"} and _is_positive(others)
     return filter is not None
 
 
@@ -241,5 +338,7 @@ def _survives_nulls(expr: Expr, wanted: bool, ref: int) -> bool:
         return wanted or _survives_nulls(expr.args[0], True, ref)
     if expr.name in ("case", "coalesce", "concat") or (expr.name == "in" and not wanted):
         return True
-    needed = expr.args[:1] if expr.name in ("in", "between") else expr.args
+    if expr.name in QUANTIFIERS and not wanted:
+        return True
+    needed = expr.args[:1] if expr.name in ("in", "between", EACH, *QUANTIFIERS) else expr.args
     return all(_survives_nulls(argument, True, ref) for argument in needed)

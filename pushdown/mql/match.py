@@ -66,9 +66,22 @@ def any_of(matches: Iterable[Match]) -> Match:
         return Match({}, why_inexact)
     if not matches:
         return NEVER
+    matches = [match for match in matches if not _has_its_nan(match.filter, matches)]
     if all(match.filter == matches[0].filter for match in matches):
         return Match(matches[0].filter, why_inexact)
     return Match({"$or": _flattened("$or", [match.filter for match in matches])}, why_inexact)
+
+
+def _has_its_nan(filter: Document, others: list[Match]) -> bool:
+    """Whether the filter only asks for NaN, which a negated bound among the others passes."""
+    [(key, tests), *more] = filter.items()
+    if more or not isinstance(tests, dict) or tests != {"$eq": NAN}:
+        return False
+    negations = (other.filter.get(key, {}) for other in others if len(other.filter) == 1)
+    return any(
+        tests.keys() == {"$not", "$ne"} and tests["$not"].keys() <= {"$lt", "$lte"}
+        for tests in negations
+    )
 
 
 def with_each_test(filter: Document, change: Callable[[str, Any], Match]) -> Document:

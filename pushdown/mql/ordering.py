@@ -21,7 +21,7 @@ def ordered_types(column: ColumnRef, collated: bool) -> frozenset[BsonType]:
         "BOOLEAN": {BsonType.BOOL},
         "DATE": set(),
     }.get(type.name, {Kind.INTEGER: schema.INTEGERS, Kind.TIMESTAMP: times}.get(type.kind))
-    if column.may_reach_others or type.decoding.skips or not type.decoding.holds & (tags or set()):
+    if column.has_position or type.decoding.skips or not type.decoding.holds & (tags or set()):
         raise Unpushable(f"MongoDB does not order {type.name} as SQL does")
     return type.decoding.holds & (tags or set())
 

@@ -6,18 +6,29 @@ filter does not fit the schema, so the scan notices it and the statement starts 
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from bson import UUID_SUBTYPE, Binary, DatetimeMS, Decimal128, ObjectId, Timestamp
 
-from mongosql.pushdown.mql import brackets, periods
+from mongosql.pushdown.mql import brackets, elements, periods
 from mongosql.pushdown.mql.ciphertext import or_ciphertext
 from mongosql.pushdown.mql.comparisons import stored_forms
 from mongosql.pushdown.mql.constants import EPOCH, MICROSECOND
-from mongosql.pushdown.mql.match import MAX_RANGES, NAN, Match, all_of, any_of, with_each_test
+from mongosql.pushdown.mql.elements import ELEM_MATCH, NO_ARRAY
+from mongosql.pushdown.mql.match import (
+    ALWAYS,
+    MAX_RANGES,
+    NAN,
+    Match,
+    all_of,
+    any_of,
+    with_each_test,
+)
 from mongosql.pushdown.mql.times import has_other_forms
 from mongosql.pushdown.statistics import Document
 from mongosql.schema import MAX_PRECISION, NUMBERS, SCALARS, BsonType, Casts, Kind, Type, aliases
@@ -40,11 +51,15 @@ class OtherTypes:
     is_encrypted: bool = False  # Any field may be stored as ciphertext.
     unique: frozenset[str] = frozenset()  # The paths whose partial index leaves out only nulls.
     is_collated: bool = False
+    lone: frozenset[str] = frozenset()  # The arrays in whose place there may be a single value.
+    zone: str = ""
 
     def widen(self, filter: Document, except_key: str = "") -> Document:
         """The wider filter. Tests of the path `except_key` stay as they are."""
 
         def widened(key: str, tests: Document) -> Match:
+            if match := self._with_elements(key, tests, widened):
+                return match
             type = None if key == except_key else self.types.get(key)
             match = self._field(key, tests, type) if type else Match({key: tests})
             return Match(with_each_test(match.filter, _by_range)) if key in self.unique else match
@@ -65,10 +80,47 @@ class OtherTypes:
     def equal(self, key: str, value: Any) -> Document:
         """The same as `widen` for one equality, at less cost."""
         type = self.types.get(key)
-        if not (others := _spellings(type, value, True) if type else []):
+        if not (others := _spellings(type, value, True, self.zone) if type else []):
             return {key: {"$eq": value}}
         test = {"$in": [value, *others]}
         return _by_range(key, test).filter if key in self.unique else {key: test}
+
+    def _with_elements(
+        self, key: str, tests: Document, widened: Callable[[str, Document], Match]
+    ) -> Match | None:
+        """None unless the tests have an `$elemMatch`. Its negation passes other types anyway."""
+        rest, parts = dict(tests), []
+        if ELEM_MATCH in rest:
+            parts.append(self._some_element(key, rest.pop(ELEM_MATCH)))
+        if ELEM_MATCH in rest.get("$not", ()):
+            parts.append(Match({key: {"$not": rest.pop("$not")}}))
+        return all_of([*parts, widened(key, rest) if rest else ALWAYS]) if parts else None
+
+    def _some_element(self, array: str, test: Document) -> Match:
+        """A value that is no array counts as a list of one, which `$elemMatch` does not find."""
+
+        def widened(key: str, tests: Document) -> Match:
+            if match := self._with_elements(key, tests, widened):
+                return match
+            if not (type := self.types.get(key)):
+                return Match({key: tests})
+            return self._by_negation(key, tests, type) or self._field(key, tests, type)
+
+        one = with_each_test(elements.unwrapped(array, test), widened)
+        match = elements.wrapped(array, one)
+        if array not in self.lone:
+            return match
+        alone = Match({array: NO_ARRAY})
+        is_indexed = not self.unindexed.issuperset(elements.keys_in(one))
+        return any_of([match, all_of([alone, Match(one)]) if is_indexed else alone])
+
+    def _by_negation(self, key: str, tests: Document, type: Type) -> Match | None:
+        """One test for a number's lower bound and all other types. It is quicker than an `$or`."""
+        [(name, bound), *others] = tests.items()
+        is_number = type.decoding.holds <= NUMBERS and type.decoding.unseen
+        if others or name not in _LOWER or not is_number or key not in self.unindexed:
+            return None
+        return Match({key: {"$not": {"$lte" if name == "$gt" else "$lt": bound}, "$ne": None}})
 
     def _field(self, key: str, tests: Document, type: Type) -> Match:
         equal = [tests[name] for name in ("$in",) if name in tests]
@@ -84,7 +136,7 @@ class OtherTypes:
             return any_of(Match({key: test}) for test in [tests, *others])
         if others := self._beside_null(key, tests, type.decoding.unseen):
             return any_of(Match({key: test}) for test in [tests, *others])
-        wider = [[*values, *_all_spellings(type, values)] for values in equal]
+        wider = [[*values, *_all_spellings(type, values, self.zone)] for values in equal]
         if wider == equal:
             return Match({key: tests})
         rest = {name: v for name, v in tests.items() if name not in ("$eq", "$in") or v is None}
@@ -157,14 +209,14 @@ def _other_brackets(type: Type, tests: Document, covered: Set[BsonType]) -> list
     return found
 
 
-def _all_spellings(type: Type, values: list[Any]) -> list[Any]:
+def _all_spellings(type: Type, values: list[Any], zone: str) -> list[Any]:
     if len(values) > MAX_RANGES:
-        return [other for value in values for other in _spellings(type, value, False)]
-    others = (other for value in values for other in _spellings(type, value, True))
+        return [other for value in values for other in _spellings(type, value, False, zone)]
+    others = (other for value in values for other in _spellings(type, value, True, zone))
     return list({repr(other): other for other in others}.values())
 
 
-def _spellings(type: Type, value: Any, few: bool) -> list[Any]:
+def _spellings(type: Type, value: Any, few: bool, zone: str) -> list[Any]:
     """The values of other types that may be read as this one. A long list gets only the usual."""
     unseen = type.decoding.unseen
     if type.name == "VARCHAR" or isinstance(value, str | ObjectId):  # A path has many readings.
@@ -172,6 +224,8 @@ def _spellings(type: Type, value: Any, few: bool) -> list[Any]:
             return [str(value)] if BsonType.STRING in unseen else []
         others = (unseen - NUMBERS if type.decoding.holds & NUMBERS else unseen) | {BsonType.STRING}
         forms = stored_forms(value, others)[1:] if isinstance(value, str) else []
+        if isinstance(value, str) and BsonType.DATE in unseen:
+            forms += [date for date in _dates_spelled(value, zone) if date not in forms]
         return with_legacy_forms(forms, type.decoding.legacy_uuids)
     if BsonType.STRING not in unseen:
         return []
@@ -190,6 +244,21 @@ def _spellings(type: Type, value: Any, few: bool) -> list[Any]:
     # Padded forms are not read as the number, but passing them makes that an error and no loss.
     padded = (fraction.rstrip("0").ljust(places, "0") for places in range(3 if few else 1))
     return list(dict.fromkeys(f"{whole}.{digits}".rstrip(".") for digits in padded))
+
+
+def _dates_spelled(text: str, zone: str) -> list[DatetimeMS]:
+    """The dates that a string in a statement stands for, if its field turns out to have dates."""
+    try:
+        moment = datetime.fromisoformat(text.strip()) if text.lstrip()[4:5] == "-" else None
+    except ValueError:
+        return []
+    if moment is None:
+        return []
+    instants = [moment.replace(tzinfo=UTC), *([moment] if moment.tzinfo else [])]
+    if zone and not moment.tzinfo:
+        instants += [moment.replace(tzinfo=ZoneInfo(zone), fold=fold) for fold in (0, 1)]
+    millis = ((each - EPOCH.replace(tzinfo=UTC)) // MICROSECOND // 1000 for each in instants)
+    return list(map(DatetimeMS, dict.fromkeys(millis)))
 
 
 def _time_spellings(millis: int) -> list[str]:

@@ -1,11 +1,13 @@
 """Turns a comparison such as `year(t) = 2024` into a range of stored timestamps."""
 
 import math
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 
-from mongosql.pushdown.analysis.expressions import Unpushable
+from mongosql.pushdown.analysis.expressions import ColumnRef, Constant, Unpushable
 from mongosql.pushdown.mql.constants import EPOCH, MICROSECOND
+from mongosql.pushdown.statistics import FoldedConstants
+from mongosql.schema import ZONED
 
 # The milliseconds of Python's calendar, the years 1 to 9999.
 FIRST = (datetime.min - EPOCH) // MICROSECOND // 1000
@@ -23,8 +25,37 @@ _MICROS = {
     "trunc_week": 7 * _DAY,
 }
 _MONTHS = {"trunc_month": 1, "trunc_quarter": 3, "trunc_year": 12}
+_FORMATS = {"%Y": "trunc_year", "%Y-%m": "trunc_month", "%Y-%m-%d": "trunc_day"}
 _A_MONDAY = 4 * _DAY
 NAMES = {"year", *_MONTHS, *_MICROS} - {""}
+
+
+def of_epochs(column: ColumnRef, millis: FoldedConstants) -> list[Constant] | None:
+    """The times that are so many milliseconds after 1970, if the column has no finer ones."""
+    type = column.type
+    if millis.type != "BIGINT" or type.name not in ("TIMESTAMP", ZONED) or type.decoding.epoch:
+        return None
+    if not all(value is not None and FIRST <= value <= LAST for value in millis.values):
+        return None
+    start = EPOCH.replace(tzinfo=UTC) if type.name == ZONED else EPOCH
+    return [_constant(start + value * 1000 * MICROSECOND, type.sql) for value in millis.values]
+
+
+def of_texts(format: str, texts: FoldedConstants) -> tuple[str, list[Constant]] | None:
+    """A period and its starts, if the format names such a period and the texts are of it."""
+    if format not in _FORMATS or texts.type != "VARCHAR":
+        return None
+    try:
+        starts = [datetime.strptime(text, format) for text in texts.values]
+    except (ValueError, TypeError):
+        return None
+    if [start.strftime(format) for start in starts] != texts.values:
+        return None
+    return _FORMATS[format], [_constant(start, "TIMESTAMP") for start in starts]
+
+
+def _constant(moment: datetime, type: str) -> Constant:
+    return Constant(f"'{moment}'::{type}", (moment,))
 
 
 def span(function: str, value: int | Decimal) -> tuple[int, int]:

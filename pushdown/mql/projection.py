@@ -1,63 +1,103 @@
-"""Builds the `$project` stage that makes MongoDB send only the fields of a row type."""
+"""Builds the stages that make MongoDB send only the parts of a document that a row type has.
 
+A first `$project` picks whole fields, which is nearly free. A second one removes unused members.
+To pick the used ones instead would hide a value that is no document, which may be a mismatch.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from mongosql.pushdown.cost import model
 from mongosql.pushdown.statistics import Document, Mode, StatisticsProvider
-from mongosql.schema import DOCUMENT, Table, Type, dotted, is_position
+from mongosql.schema import DOCUMENT, Kind, Table, Type, dotted, is_position
 
-WORTH_NARROWING = 100  # bytes; picking members out of a document costs the server about as much
+MAX_REMOVED = 50  # members
+
 Path = tuple[str, ...]
 
 
-def projection(table: Table, row: Type, stats: StatisticsProvider, mode: Mode) -> list[Document]:
-    """A plain inclusion is nearly free, so renaming and converting are left to the decoder."""
-    paths = [path for path in _paths(row, table.row) if path]
+def projection(
+    table: Table,
+    row: Type,
+    stats: StatisticsProvider,
+    mode: Mode,
+    computed: Mapping[str, Any] | None = None,
+) -> list[Document]:
+    """`computed` has expressions for smaller values of some fields, by their keys."""
+    paths = [field.path for field in row.fields if field.path]
     # Of a sampled schema, all columns are nearly all fields.
     whole = bool(table.row.decoding.open) and row.fields == table.row.fields
     whole |= any(field.type == DOCUMENT for field in row.fields)
-    return [] if whole or row.decoding.open else path_projection(table, paths, stats, mode)
+    if whole or row.decoding.open or not (picking := path_projection(paths, mode)):
+        return []
+    picking[0]["$project"].update(computed or {})
+    unused = _worth_removing(table, list(unused_members(row, table.row)), stats, mode)
+    return [*picking, {"$project": dict.fromkeys(unused, 0)}] if unused else picking
 
 
-def path_projection(
-    table: Table, paths: list[Path], stats: StatisticsProvider, mode: Mode
-) -> list[Document]:
-    """The stage that sends these paths, or none if whole documents must be sent."""
+def path_projection(paths: Sequence[Path], mode: Mode) -> list[Document]:
+    """The stage that sends the fields with these paths, or none if whole documents must be sent."""
     if mode == "off" or not all(path and dotted(path[:1]) for path in paths):
         return []
-    fields: Document = {"_id": 0}
-    for key, deeper in _by_first_key(paths).items():
-        fields[key] = 1
-        if _is_divisible(deeper) and key != "_id":
-            sample = stats.sample(table)
-            saved = sample.bytes([(key,)]) - sample.bytes((key, *path) for path in deeper)
-            if mode == "max" or saved > WORTH_NARROWING:
-                fields[key] = _picked(f"${key}", deeper)
-    return [{"$project": fields}]
+    return [{"$project": {"_id": 0} | {path[0]: 1 for path in paths}}]
 
 
-def _paths(part: Type, whole: Type) -> list[Path]:
-    paths = []
-    for field in part.fields:
-        full = whole.field(field.name) or field
-        inner = [()] if field.type == full.type else _paths(field.type, full.type)
-        paths += [field.path + path for path in inner]
-    return paths
+def with_ids(stages: Sequence[Document]) -> list[Document]:
+    """The same stages, except that they do not leave out `_id`."""
+    return [
+        {"$project": stage["$project"] | {"_id": 1}}
+        if "_id" in stage.get("$project", ())
+        else stage
+        for stage in stages
+    ]
 
 
-def _by_first_key(paths: list[Path]) -> dict[str, list[Path]]:
-    grouped: dict[str, list[Path]] = {}
-    for path in paths:
-        grouped.setdefault(path[0], []).append(path[1:])
-    return grouped
+def unused_members(row: Type, whole: Type) -> Iterator[Path]:
+    """The paths that the table has inside the fields which the row reads, and that it does not."""
+    used = list(_leaves(row, ()))
+    positional = {path[0] for path in used if any(map(is_position, path[1:]))}
+    fields = {path[0] for path in used if path} - {"_id", *positional}
+    for path in dict.fromkeys(_unused(whole, (), used)):
+        if path[0] in fields and dotted(path) and not any(map(is_position, path)):
+            yield path
 
 
-def _is_divisible(paths: list[Path]) -> bool:
-    return all(path and dotted(path[:1]) and not is_position(path[0]) for path in paths)
+def _leaves(type: Type, path: Path) -> Iterator[Path]:
+    """The paths of the values that the type reads whole."""
+    if type.kind is Kind.LIST and type.element:
+        yield from _leaves(type.element, path)
+    elif type.fields and not type.decoding.open:
+        for field in type.fields:
+            yield from _leaves(field.type, path + field.path)
+    else:
+        yield path
 
 
-def _picked(parent: str, paths: list[Path]) -> Any:
-    """Including "a.b" would hide an `a` that is no document, which may be a mismatch."""
-    if not _is_divisible(paths):
-        return parent
-    members = {key: _picked(f"{parent}.{key}", rest) for key, rest in _by_first_key(paths).items()}
-    return {"$cond": [{"$eq": [{"$type": parent}, "object"]}, members, parent]}
+def _unused(type: Type, path: Path, used: list[Path]) -> Iterator[Path]:
+    inside = [each for each in used if each[: len(path)] == path]
+    if any(path[: len(each)] == each for each in used):
+        return
+    if not inside:
+        yield path
+    elif type.kind is Kind.LIST and type.element:
+        yield from _unused(type.element, path, used)
+    else:
+        for field in type.fields:
+            yield from _unused(field.type, path + field.path, used)
+
+
+def _worth_removing(
+    table: Table, paths: list[Path], stats: StatisticsProvider, mode: Mode
+) -> list[str]:
+    """The largest members, from each field in which they take longer to send than to remove."""
+    sample = stats.sample(table) if paths else None
+    chosen: list[Path] = []
+    for key in dict.fromkeys(path[0] for path in paths):
+        assert sample is not None
+        own = sorted((p for p in paths if p[0] == key), key=lambda p: -sample.bytes([p]))
+        saved = sum(sample.bytes([path]) for path in own[:MAX_REMOVED])
+        seconds = saved * model.byte_seconds(stats.link(table, measures=False), sample)
+        if mode == "max" or seconds > model.REWRITE * max(sample.elements_each(key), 1):
+            chosen += own[:MAX_REMOVED]
+    # MongoDB refuses a path beside its own prefix, as flattened columns may give them.
+    return [".".join(p) for p in chosen if not any(p[:n] in chosen for n in range(len(p)))]

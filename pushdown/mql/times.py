@@ -12,7 +12,7 @@ from mongosql.pushdown.mql.clock import Clock
 from mongosql.pushdown.mql.constants import EXACT_NUMBER
 from mongosql.pushdown.mql.match import MAX_RANGES, NEVER, Match, all_of, any_of
 from mongosql.pushdown.statistics import FoldedConstants
-from mongosql.schema import ZONED, BsonType, Casts, Kind, Type, aliases
+from mongosql.schema import INTEGERS, ZONED, BsonType, Casts, Kind, Type, aliases
 
 NOT_ONLY_IDS = "the field holds other types than ObjectIds"
 CLOCK_CHANGE = "the clocks change near that time"
@@ -73,8 +73,11 @@ def _date_bound(column: ColumnRef, comparison: str, millis: int) -> Match:
 
 def _epoch_bound(column: ColumnRef, comparison: str, millis: int) -> Match:
     """A millisecond's margin covers the fractions."""
+    unit = column.type.decoding.epoch
+    if column.type.decoding.holds <= INTEGERS:
+        return Match({column.key: {comparison: -(-millis // unit)}})
     wider = millis + (1 if comparison == "$lt" else -1)
-    return Match({column.key: {comparison: wider / column.type.decoding.epoch}}, EPOCH_ROUNDING)
+    return Match({column.key: {comparison: wider / unit}}, EPOCH_ROUNDING)
 
 
 def _object_id_times(

@@ -1,6 +1,7 @@
 """Chooses whether each scan compares strings by the collection's collation or by code point."""
 
 from mongosql.pushdown.analysis.expressions import (
+    QUANTIFIERS,
     Expr,
     FunctionCall,
     columns,
@@ -25,4 +26,4 @@ def choose_collation(state: PlannerState) -> None:
 
 
 def _is_equality(expr: Expr) -> bool:
-    return isinstance(expr, FunctionCall) and expr.name in ("=", "in", "any")
+    return isinstance(expr, FunctionCall) and expr.name in ("=", "in", *QUANTIFIERS)

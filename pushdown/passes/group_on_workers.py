@@ -7,7 +7,8 @@ user's key expressions give the group's key again, so only WHERE and aggregate c
 from sqlglot import exp
 
 from mongosql.pushdown.aggregation import Aggregation
-from mongosql.pushdown.analysis.expressions import Unpushable
+from mongosql.pushdown.analysis.column_names import name_of
+from mongosql.pushdown.analysis.expressions import ColumnRef, Unpushable
 from mongosql.pushdown.analysis.scopes import has_only
 from mongosql.pushdown.plan import PART, select_list
 from mongosql.pushdown.planner_state import PlannerState
@@ -91,3 +92,20 @@ class _WorkerGrouping(Aggregation):
         if (span := self._text.span(node)) is None:
             raise Unpushable("a part of it cannot be found in the query's text")
         return span
+
+    def _columns_in(self, node: Node) -> list[ColumnRef]:
+        mentions = [n for n in node.walk(prune=lambda n: bool(name_of(n))) if name_of(n)]
+        found = [self._to_expr(n) for n in mentions if not self._text.parameter(n.unnest())]
+        own = [c for c in found if isinstance(c, ColumnRef) and c.ref == self._builder.number]
+        if len(own) < len(found) or _hides_names(node):
+            raise Unpushable(f"{self._text.of(node)} is not made of stored fields")
+        return own
+
+
+def _hides_names(node: Node) -> bool:
+    """sqlglot takes some columns for other things, such as the subject of a method call."""
+    parts = node.walk(prune=lambda inner: bool(name_of(inner)))
+    return any(
+        isinstance(part, exp.Identifier | exp.Lambda | exp.Dot) and not name_of(part)
+        for part in parts
+    )

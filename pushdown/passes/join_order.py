@@ -46,13 +46,16 @@ class JoinEstimator:
         self, builder: ScanBuilder, known: Sequence[ScanBuilder], seconds: float
     ) -> list[RuntimeFilter]:
         """Returns the runtime filters that are selective, or whose source is quick to read."""
-        builders = self._state.builders
+        builders, round_trip = self._state.builders, builder.costs.round_trip
+        if self._state.mode == "auto" and self.of(SharedScan([builder]), []).seconds < round_trip:
+            return []
         return [
             join
             for join in self._incoming(builder, known)
             if self._state.mode == "max"
             or self._kept_fraction(join, known) < 0.5
             or self.of(SharedScan([builders[join.source.ref]], builder.row), known).seconds
+            + round_trip
             < seconds / 50
         ]
 
@@ -72,15 +75,19 @@ class JoinEstimator:
             reached += dict.fromkeys(
                 builders[f.source.ref] for f in self._incoming(builder, others)
             )
-        return math.prod(map(self._own_selectivity, reached))
+        return math.prod(map(self.own_selectivity, reached))
 
-    def _own_selectivity(self, builder: ScanBuilder) -> float:
-        if builder.limited:
-            return 1 / math.sqrt(builder.costs.documents + 1)
-        unsent = any(
+    def has_own_test(self, builder: ScanBuilder) -> bool:
+        """Whether a condition on the table alone is left to DuckDB."""
+        return any(
             not match.filter and self._state.query.subjects(conjunct) == {builder.number}
             for conjunct, match in builder.matches.items()
         )
+
+    def own_selectivity(self, builder: ScanBuilder) -> float:
+        if builder.limited:
+            return 1 / math.sqrt(builder.costs.documents + 1)
+        unsent = self.has_own_test(builder)
         part = builder.table.within.share if builder.table.within else 1
         return part * self._selectivities[builder] * (DEFAULT_SELECTIVITY if unsent else 1)
 

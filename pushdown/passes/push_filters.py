@@ -1,13 +1,18 @@
 """Pushes each conjunct of WHERE and ON into the scans that it can narrow."""
 
 from mongosql.pushdown.analysis.expressions import (
+    EXISTS,
+    Element,
     Expr,
     Reach,
     Unpushable,
+    both,
+    call,
     columns,
 )
 from mongosql.pushdown.analysis.scopes import Conjunct
 from mongosql.pushdown.cost import model
+from mongosql.pushdown.mql.filter_translator import ELEMENTS
 from mongosql.pushdown.mql.match import Match, operators
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
 from mongosql.pushdown.statistics import Verdict
@@ -20,6 +25,33 @@ def push_filters(state: PlannerState) -> None:
             builder.matches[conjunct] = _match(state, builder, expr)
         if len(builders) == 1 and not builders[0].matches[conjunct].why_inexact:
             state.exact.add(conjunct)
+    for builder in state.builders:
+        for element, conjuncts in tests_of_elements(state, builder).items():
+            _push_together(state, builder, element, conjuncts)
+
+
+def tests_of_elements(state: PlannerState, builder: ScanBuilder) -> dict[Element, list[Conjunct]]:
+    """The conjuncts that each element of an UNNEST must pass, and that test nothing else."""
+    found: dict[Element, list[Conjunct]] = {}
+    for conjunct in builder.matches:
+        tested = list(columns(state.query.conditions[conjunct]))
+        if not (tested and all(c.element and c.reach is Reach.FULL for c in tested)):
+            continue
+        [outermost, *others] = {column.elements[0] for column in tested}
+        if not others and outermost.use in state.query.unnests:
+            found.setdefault(outermost, []).append(conjunct)
+    return found
+
+
+def _push_together(
+    state: PlannerState, builder: ScanBuilder, element: Element, conjuncts: list[Conjunct]
+) -> None:
+    """One element must pass them all, which a compound multikey index can make use of."""
+    test = both(*(state.query.conditions[conjunct] for conjunct in conjuncts))
+    match = state.filter_translator(builder).match(call(EXISTS, element.item, test))
+    is_applied = state.stats.verdict(builder.table, match.filter) is not Verdict.NO
+    if match.filter and is_applied and not builder.capabilities.lacking(match.filter):
+        builder.matches |= dict.fromkeys(conjuncts, Match(match.filter, ELEMENTS))
 
 
 def _affected_scans(state: PlannerState, conjunct: Conjunct, expr: Expr) -> list[ScanBuilder]:
@@ -55,7 +87,10 @@ def _match(state: PlannerState, builder: ScanBuilder, expr: Expr) -> Match:
     may_cost_more = computed or (
         costs.documents > model.SMALL and costs.selectivity(match.filter) > 0.5
     )
-    why = may_cost_more and costs.reason_not_to_push(builder.row, {}, [{"$match": match.filter}])
-    if not why:
-        return match
-    return Match(state.filter_translator(builder).match(expr).filter if computed else {}, why)
+    try:
+        if may_cost_more:
+            costs.weigh(builder.row, costs.documents, [{"$match": match.filter}], cursors=1)
+    except Unpushable as refusal:
+        plain = state.filter_translator(builder).match(expr).filter if computed else {}
+        return Match(plain, str(refusal))
+    return match

@@ -1,174 +1,220 @@
-"""Pushes GROUP BY, DISTINCT and aggregates into a `$group` stage.
+"""Groups a table's documents in MongoDB, below the joins and subqueries on their way to GROUP BY.
 
-MongoDB groups at least as finely as SQL does and DuckDB combines its groups, so parts of a
-collection can be grouped apart. Each group carries the key columns of one of its documents. The
-user's key expressions therefore stay as written, and only aggregate calls are replaced.
+The keys determine all that the query reads of the table, apart from the aggregate calls that
+MongoDB computes in part. Each group then stands in for its documents as one row. So the user's SQL
+stays as written, except for those calls, and parts of a collection can be grouped apart.
 """
 
 from dataclasses import replace
-from datetime import datetime
 
 from sqlglot import exp
 
 from mongosql import schema
 from mongosql.capabilities import WHOLE_PIPELINES
 from mongosql.pushdown.aggregation import Aggregation
-from mongosql.pushdown.analysis.column_names import is_plain_star, name_of
+from mongosql.pushdown.analysis.column_names import (
+    is_named,
+    is_plain_star,
+    name_of,
+    picks_columns,
+    qualifier_of,
+)
 from mongosql.pushdown.analysis.expressions import (
     ColumnRef,
-    Constant,
+    Element,
     Expr,
     FunctionCall,
+    Reach,
     Unpushable,
     columns,
     walk,
 )
-from mongosql.pushdown.analysis.scopes import SelectScope, has_only
+from mongosql.pushdown.analysis.from_items import NOT_FOUND
+from mongosql.pushdown.analysis.inputs import Inputs, Term
+from mongosql.pushdown.analysis.routes import Route, routes_to
+from mongosql.pushdown.analysis.scopes import FromItem, SelectScope, has_only
+from mongosql.pushdown.cost.model import SMALL
 from mongosql.pushdown.mql.accumulators import Accumulators
-from mongosql.pushdown.mql.expression_translator import COLLATION, NATIVE, ExpressionTranslator
+from mongosql.pushdown.mql.expression_translator import ExpressionTranslator
+from mongosql.pushdown.mql.group_keys import GroupKeys
 from mongosql.pushdown.mql.match import Match, any_of
+from mongosql.pushdown.passes.join_order import JoinEstimator
 from mongosql.pushdown.plan import FAULT
-from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
+from mongosql.pushdown.planner_state import PlannerState, SharedScan
 from mongosql.pushdown.statistics import Document
-from mongosql.schema import BsonType, Field, Kind, Type
-from mongosql.sql.edits import Edit
+from mongosql.schema import Field
+from mongosql.sql.edits import Edit, insertion
 from mongosql.sql.parsed_sql import Node, split_conjuncts
 from mongosql.sql.text import quote
 
-_CONTAINERS = (Kind.JSON, Kind.STRUCT, Kind.LIST, Kind.MAP)
-_HOURS_OR_MORE = {"date", "year", "month", "day", "hour"}
-_HOURS_OR_MORE |= {f"trunc_{unit}" for unit in ("year", "quarter", "month", "week", "day", "hour")}
-# Since then, every zone's offset and every change of it has been a whole quarter of an hour.
-_REGULAR_ZONES = datetime(2012, 1, 1)
+MAX_REPEATED = 10**7  # documents whose groups DuckDB may turn into rows again
+
+# The aggregates for which it does not matter in what order the rows come, or also how often.
+_IGNORE_REPEATS = ("min", "max", "bool_and", "bool_or", "bit_and", "bit_or")
+_IGNORE_ORDER = (
+    *("count", "sum", "avg", "mean", "count_if", "countif", "median", "histogram", "corr"),
+    *("quantile", "quantile_cont", "quantile_disc", "stddev", "stddev_pop", "stddev_samp"),
+    *("variance", "var_pop", "var_samp", *_IGNORE_REPEATS),
+)
 
 
 def push_group_by(state: PlannerState) -> None:
+    names = state.query.names
     for scope in state.query.scopes:
-        builder = state.sole_builder(scope)
-        if builder and (scope.has("distinct") or state.query.names.is_aggregation(scope)):
-            with builder.trying("DuckDB groups"):
-                _ServerGrouping(state, scope, builder).push()
+        if not (scope.has("distinct") or names.is_aggregation(scope)):
+            continue
+        for route, passing in _candidates(state, scope):
+            with state.builders[route.ref].trying("DuckDB groups"):
+                _ServerGrouping(state, scope, route).push(passing)
+                break
 
 
-def _takes_only_hours(expr: Expr, column: ColumnRef) -> bool:
-    """Whether the expression uses a column of dates only for its local hour, day or longer."""
-    if isinstance(expr, FunctionCall):
-        is_coarse = expr.name in _HOURS_OR_MORE and expr.args == (column,)
-        is_date = column.type.is_instant and not column.type.decoding.epoch
-        return is_date and (is_coarse or all(_takes_only_hours(a, column) for a in expr.args))
-    return isinstance(expr, Constant) or (isinstance(expr, ColumnRef) and expr != column)
-
-
-def _quarter_hour(moment: object) -> Document:
-    """A key whose instants share their local hour in every zone."""
-    start = {"$subtract": [moment, {"$mod": [{"$toLong": moment}, 15 * 60_000]}]}
-    is_regular = {"$eq": [{"$type": moment}, "date"]}, {"$gte": [moment, _REGULAR_ZONES]}
-    return {"$cond": [{"$and": list(is_regular)}, start, {"$ifNull": [moment, None]}]}
+def _candidates(state: PlannerState, scope: SelectScope) -> list[tuple[Route, float]]:
+    """The tables that may be worth grouping, each with its documents, the most first."""
+    found = []
+    for route in routes_to(scope, state.query.names):
+        builder = state.builders[route.ref]
+        if not (builder.table.traits.runs_pipelines and builder.is_filter_only):
+            continue
+        passing = builder.passing
+        if state.mode == "auto" and not state.sole_builder(scope):
+            if passing > SMALL and state.builders[1:]:  # Join keys may narrow it.
+                others = [other for other in state.builders if other is not builder]
+                share = JoinEstimator(state).of(SharedScan([builder]), others).selectivity
+                passing = builder.costs.documents * share
+            if passing <= SMALL or not builder.costs.may_gain_by_computing(builder.row, passing):
+                continue
+        found.append((route, passing))
+    return sorted(found, key=lambda pair: -pair[1])
 
 
 class _ServerGrouping(Aggregation):
-    """Builds the `$group` stage of one SELECT, and the edits that make DuckDB combine groups."""
+    """Builds the stages for one table, and the edits that make DuckDB combine its groups."""
 
-    def __init__(self, state: PlannerState, scope: SelectScope, builder: ScanBuilder) -> None:
+    def __init__(self, state: PlannerState, scope: SelectScope, route: Route) -> None:
+        builder = state.builders[route.ref]
         super().__init__(state, scope, builder)
-        self._translator = ExpressionTranslator(state.constants, builder.table, builder.collated)
-        self._accumulators = Accumulators(self._translator, builder.number)
-        self._keys: Document = {}
-        self._carried: dict[tuple[str, ...], Field] = {}  # By the names of the table's column.
+        self._route = route
+        self._inputs = Inputs(state.query, route)
+        self._others: list[Term] = []  # What multiplies or drops rows on the way.
+        self._unwound = self._find_unnests()
+        self._keys = GroupKeys(self._inputs, route.ref, state.constants, self._new_translator)
+        self._accumulators = Accumulators(self._keys.translator, route.ref)
+        self._repeats = False  # DuckDB makes a row of each document again.
 
-    def push(self) -> None:
+    def _new_translator(self) -> ExpressionTranslator:
+        table, collated = self._builder.table, self._builder.collated
+        return ExpressionTranslator(self._state.constants, table, collated, self._unwound)
+
+    def _find_unnests(self) -> list[Element]:
+        """The table's arrays that the route unnests, the outer ones first."""
+        found: list[ColumnRef] = []
+        for scope, own in zip(self._route.scopes, self._route.sources, strict=True):
+            for source in (source for source in scope.sources if source is not own):
+                item = self._names.unnested(source) if source.unnested else None
+                if not (isinstance(item, ColumnRef) and item.ref == self._route.ref):
+                    self._others += self._lateral_terms(source)
+                elif scope.reach.get(source) is not Reach.FULL or _is_numbered(source):
+                    raise Unpushable("its UNNEST counts the elements, or keeps an empty array")
+                else:
+                    found.append(item)
+            calls = self._names.unnesting_nodes(scope) if scope is not self._scope else []
+            listed = self._names.unnested_item(scope, calls[0]) if len(calls) == 1 else None
+            if listed and listed.ref == self._route.ref:
+                found.append(listed)
+            else:
+                self._others += [Term(each, scope) for each in calls]
+        if found and not self._route.is_inner:
+            raise Unpushable("an outer join may keep a row that has no element")
+        return [item.element for item in found if item.element]
+
+    def _lateral_terms(self, source: FromItem) -> list[Term]:
+        if source.ref is not None:
+            return []
+        parts = (part for part in source.node.iter_expressions() if part.arg_key != "joins")
+        return [Term(part, source.scope, self._names.visible_before(source)) for part in parts]
+
+    def push(self, passing: float) -> None:
         self._check_shape()
+        inner = (node for scope in self._route.scopes for node in scope.select.walk())
+        if any(map(self._names.is_volatile, inner)):
+            raise Unpushable("it has a function that needs every row")
         calls = self._calls()
         for key in self._key_nodes():
-            self._add_key(key)
+            self._keys.cover(Term(key, self._scope))
         for call in calls:
             self._add_call(call)
+        has_filter_values = self._cover_the_route()
         self._check_uses(calls)
-        self._remove_filters()
-        group = {"_id": self._keys or None, **self._accumulators.fields}
-        if fault := self._translator.fault():
+        if self._repeats and passing > MAX_REPEATED:
+            raise Unpushable("an aggregate needs too many of its rows")
+        count = self._accumulators.add("count", [], None)[1] if self._repeats else None
+        stages = self._stages(passing)
+        self._pass_partials_on()
+        self._builder.output = self._output(count)
+        self._builder.stages += stages
+        self._builder.notes.append("MongoDB groups, and DuckDB combines its groups")
+        self._state.edits += self._edits
+        self._state.has_filter_values |= has_filter_values
+
+    def _stages(self, passing: float) -> list[Document]:
+        builder, keys = self._builder, self._keys
+        group = {"_id": keys.keys or None, **keys.firsts, **self._accumulators.fields}
+        if fault := keys.translator.fault():
             group[FAULT] = {"$max": fault}
-        builder, stages = self._builder, [{"$group": group}]
+        stages: list[Document] = [{"$unwind": f"${each.array.key}"} for each in self._unwound]
+        stages.append({"$group": group})
         builder.require(stages)
         # A bare count moves nothing, and the server has quick ways to it.
-        if self._keys or self._accumulators.does_more_than_count:
-            self._state.weigh(builder, stages)
+        if keys.keys or self._unwound or self._accumulators.does_more_than_count:
+            self._state.weigh(builder, stages, passing)
         if builder.capabilities.has(WHOLE_PIPELINES) and (having := self._having()):
             stages.append({"$match": any_of([having, Match({FAULT: {"$eq": True}})]).filter})
             builder.divisible = False
+        return stages
+
+    def _output(self, count: ColumnRef | None) -> tuple[schema.Type, str]:
+        """With a count, each group is repeated. Only its first row has the partial results."""
+        fields, select = self._keys.columns(self._builder.row, self._unwound)
         partials = self._accumulators.partials
-        fields = [*self._carried.values(), *partials, Field(FAULT, (FAULT,), schema.BOOLEAN)]
-        select = [
-            f"{self._rebuilt((f.name,), f.type)} AS {quote(f.name)}" for f in builder.row.fields
-        ]
-        select += [f"{quote(f.name)}::{f.type.sql} AS {quote(f.name)}" for f in partials]
-        builder.stages += stages
-        builder.output = schema.struct(fields), ", ".join(select)
-        builder.notes.append("MongoDB groups, and DuckDB combines its groups")
-        self._state.edits += self._edits
-
-    def _add_key(self, node: Node) -> None:
-        expr, inputs = self._to_expr(node), self._columns_in(node)
-        if isinstance(expr, FunctionCall) and (key := self._computed_key(expr)):
-            self._keys[f"k{len(self._keys)}"] = key
-            for column in inputs:
-                self._carry(column, as_key=False)
-            return
-        self._same_groups &= isinstance(expr, ColumnRef) or not inputs
-        for column in inputs:
-            is_binned = self._builder.table.has_local_times and _takes_only_hours(expr, column)
-            if is_binned:
-                moment = self._translator.value(column).expression
-                self._keys[f"k{len(self._keys)}"] = _quarter_hour(moment)
-            self._carry(column, as_key=not is_binned)
-
-    def _computed_key(self, expr: FunctionCall) -> Document | None:
-        attempt = ExpressionTranslator(
-            self._state.constants, self._builder.table, self._builder.collated
-        )
-        try:
-            value = attempt.value_or_truth(expr)
-        except Unpushable:
-            return None
-        if self._builder.collated and value.type.kind is Kind.TEXT:
-            raise Unpushable(COLLATION)
-        self._translator.value_or_truth(expr)
-        return {"$ifNull": [value.expression, None]}
-
-    def _carry(self, column: ColumnRef, as_key: bool) -> None:
-        type, name = column.type, f"__key{len(self._carried)}"
-        holds = type.decoding.holds
-        if type.kind in _CONTAINERS or column.may_reach_others:
-            raise Unpushable(f"MongoDB does not group {type.name} as SQL does")
-        if self._builder.collated and BsonType.STRING in holds and as_key:
-            raise Unpushable(COLLATION)
-        # 5 and 5.0 are one group to MongoDB and two texts to SQL.
-        safe = holds - {BsonType.DOUBLE, BsonType.DECIMAL} if type.kind is Kind.TEXT else holds
-        value = self._translator.stored(column, safe).expression
-        path: tuple[str, ...] = (name,)
-        if as_key:
-            native = type.name in NATIVE and holds <= NATIVE[type.name].decoding.holds
-            self._same_groups &= (native and type.kind is not Kind.DOUBLE) or len(holds) == 1
-            path = ("_id", f"k{len(self._keys)}")
-            self._keys[path[1]] = {"$ifNull": [value, None]}
-        elif column.names not in self._carried:
-            self._accumulators.fields[name] = {"$first": value}
-        self._carried.setdefault(column.names, Field(name, path, type))
+        for field in partials:
+            value = f"{quote(field.name)}::{field.type.sql}"
+            select.append(f"{f'unnest([{value}])' if count else value} AS {quote(field.name)}")
+        if count:
+            select.append(f"unnest(range({quote(count.key)})) AS __repeat")
+        fault = Field(FAULT, (FAULT,), schema.BOOLEAN)
+        return schema.struct([*fields, *partials, fault]), ", ".join(select)
 
     def _add_call(self, node: Node) -> None:
         call = node.this if isinstance(node, exp.Filter) else node
-        name, argument = self._text.function_name(call), call.this
-        test = node.expression.this if isinstance(node, exp.Filter) else None
-        if isinstance(argument, exp.Distinct) and name in ("count", "sum", "avg", "min", "max"):
-            for key in [*argument.expressions, *([test] if test else [])]:
-                self._add_key(key)
+        name, is_distinct = self._text.function_name(call), isinstance(call.this, exp.Distinct)
+        try:
+            if is_distinct:
+                raise Unpushable(f"{name} is DuckDB's")
+            self._add_partial(name, call, node)
+        except Unpushable:
+            if name not in _IGNORE_ORDER:
+                raise
+            self._repeats |= not (is_distinct or name in _IGNORE_REPEATS)
             self._same_groups = False
-            return
-        span = self._text.span(node)
-        if span is None or not has_only(call, "this", "big_int") or isinstance(argument, str):
+            for part in self._inputs.parts(Term(node, self._scope)):
+                assert isinstance(part, Term)
+                self._keys.cover(part)
+
+    def _add_partial(self, name: str, call: Node, node: Node) -> None:
+        span, operands = self._text.span(node), list(call.iter_expressions())
+        is_plain = has_only(call, "this", "expression", "big_int") and not isinstance(
+            call.this, str
+        )
+        if span is None or not is_plain:
             raise Unpushable(f"{name} is DuckDB's")
-        expr = None if argument is None or is_plain_star(argument) else self._own_expr(argument)
-        sql, total = self._accumulators.add(name, expr, self._own_expr(test) if test else None)
+        arguments = [self._own_expr(each) for each in operands if not is_plain_star(each)]
+        test = self._own_expr(node.expression.this) if isinstance(node, exp.Filter) else None
+        is_strict = arguments and all(isinstance(each, ColumnRef) for each in arguments)
+        if not (self._route.is_inner or (is_strict and not test)):
+            raise Unpushable("an outer join adds rows of NULLs")
+        Accumulators(self._new_translator(), self._route.ref).add(name, arguments, test)
+        sql, total = self._accumulators.add(name, arguments, test)
         self._edits.append(Edit(span, f"({sql})"))
         if total:
             self._to_expr.known.append((self._text.syntax(node), total))
@@ -178,6 +224,33 @@ class _ServerGrouping(Aggregation):
         if any(column.ref != self._builder.number for column in columns(expr)):
             raise Unpushable("an aggregate depends on another table")
         return expr
+
+    def _cover_the_route(self) -> bool:
+        """Adds keys for the joins and for DuckDB's filters. Returns whether it computes any."""
+        state, builder, keys = self._state, self._builder, self._keys
+        keys.has_computed = False
+        for conjunct in self._route.conjuncts:
+            if conjunct.using:
+                for side in (conjunct.using, conjunct.joined):
+                    visible = {source: conjunct.reach[source] for source in side}
+                    found = self._names.resolve((conjunct.condition.name,), conjunct.scope, visible)
+                    if not (found and isinstance(found[1], ColumnRef)):
+                        raise Unpushable("a key of its join is not a stored field")
+                    if found[1].ref == builder.number:
+                        keys.add_column(found[1])
+            elif conjunct not in state.exact:
+                keys.cover(Term.of(conjunct))
+            elif conjunct in builder.matches and self._text.span(conjunct.condition) is None:
+                raise Unpushable("a filter cannot be taken out of the query's text")
+        for term in self._others:
+            keys.cover(term)
+        # The columns that MongoDB has tested are not sent, so it must check their types.
+        exact = (
+            each for each in builder.matches if each in state.exact and builder.matches[each].filter
+        )
+        tested = (column for each in exact for column in columns(state.query.conditions[each]))
+        keys.translator.expect_to_fit([c for c in tested if c.ref == builder.number])
+        return keys.has_computed
 
     def _check_uses(self, calls: list[Node]) -> None:
         """Columns that no group carries become NULL, so none may be used outside an aggregate."""
@@ -189,23 +262,32 @@ class _ServerGrouping(Aggregation):
             if self._is_alias(node) and after and after.parent is self._scope.select:
                 continue
             column = self._names.column(node, self._scope)
-            if column and column.ref == self._builder.number and column.names not in self._carried:
+            if column and column.ref == self._route.ref and column.names not in self._keys.carried:
                 raise Unpushable(f"{self._text.of(node)} is not among its keys")
 
-    def _remove_filters(self) -> None:
-        """The columns that MongoDB has tested are not sent, so it must check their types."""
-        for conjunct in self._scope.conjuncts:
-            if self._text.span(conjunct.condition) is None:
-                raise Unpushable("a filter cannot be taken out of the query's text")
-        for conjunct in self._builder.matches:
-            for column in columns(self._state.query.conditions[conjunct]):
-                if column.ref == self._builder.number and self._builder.matches[conjunct].filter:
-                    self._translator.stored(column, column.type.decoding.holds)
+    def _pass_partials_on(self) -> None:
+        """Adds the partial results to the select list of each subquery on the route."""
+        names = "".join(f", {quote(field.name)}" for field in self._accumulators.partials)
+        for source, reader in zip(self._route.sources, self._route.sources[1:], strict=False):
+            items: list[Node] = source.scope.select.expressions
+            stars = [item for item in items if any(map(picks_columns, item.walk()))]
+            if stars and (reader.column_names or not all(item.is_star for item in stars)):
+                raise Unpushable("a subquery picks its columns by a pattern or a position")
+            if names and not any(is_named(source, qualifier_of(star)) for star in stars):
+                self._edits.append(insertion(self._end_of(items[-1]), names))
+
+    def _end_of(self, item: Node) -> int:
+        alias = item.args["alias"].meta if isinstance(item, exp.Alias) else {}
+        value = self._text.span(item.unalias())
+        if value is None and "end" not in alias:
+            raise Unpushable(NOT_FOUND)
+        return max(alias.get("end", -1) + 1, value.end if value else 0)
 
     def _having(self) -> Match | None:
         having = self._scope.select.args.get("having")
+        is_whole = self._state.sole_builder(self._scope) and self._keys.are_exact
         # Without keys, SQL makes a group even of no rows.
-        if not (having and self._keys and self._same_groups):
+        if not (having and self._keys.keys and self._same_groups and is_whole):
             return None
         totals = {total for _, total in self._to_expr.known}
         conditions = replace(self._state.filter_translator(self._builder), collated=False)
@@ -220,13 +302,7 @@ class _ServerGrouping(Aggregation):
         match = conditions.match(FunctionCall("and", tuple(exprs)))
         return match if match.filter else None
 
-    def _rebuilt(self, names: tuple[str, ...], type: Type) -> str:
-        """A column of the table, from what the groups carry of it."""
-        if names in self._carried:
-            return f"{quote(self._carried[names].name)}::{type.sql}"
-        if not any(carried[: len(names)] == names for carried in self._carried):
-            return f"NULL::{type.sql}"
-        members = (
-            f"{quote(f.name)} := {self._rebuilt((*names, f.name), f.type)}" for f in type.fields
-        )
-        return f"struct_pack({', '.join(members)})"
+
+def _is_numbered(source: FromItem) -> bool:
+    assert source.unnested
+    return bool(source.unnested.parent and source.unnested.parent.args.get("offset"))

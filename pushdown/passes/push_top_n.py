@@ -43,7 +43,7 @@ def push_top_n(state: PlannerState, scope: SelectScope, builder: ScanBuilder, ro
         raise Unpushable("the server has no cursors in a transaction")
     keys = [_key(state, scope, item) for item in scope.select.args["order"].expressions]
     first = keys[0].expr
-    if isinstance(first, ColumnRef) and first.ref == builder.number:
+    if isinstance(first, ColumnRef) and first.ref == builder.number and not first.element:
         builder.top_n = _index_top_n(state, builder, first, keys, rows)
     if builder.top_n:
         builder.notes.append(
@@ -53,16 +53,22 @@ def push_top_n(state: PlannerState, scope: SelectScope, builder: ScanBuilder, ro
         _sort(state, builder, keys, rows)
 
 
+def is_ordered_by(state: PlannerState, scope: SelectScope, builder: ScanBuilder) -> bool:
+    """Whether the first key of ORDER BY reads only this table."""
+    first = _key(state, scope, scope.select.args["order"].expressions[0])
+    return all(column.ref == builder.number for column in columns(first.expr))
+
+
 def _key(state: PlannerState, scope: SelectScope, item: Node) -> SortKey:
     if not has_only(item, "this", "desc", "nulls_first"):
         raise Unpushable("its order is not a plain one")
-    expr = state.query.expr_builder(scope)(_selected(scope, item.this))
+    expr = state.query.expr_builder(scope)(selected(scope, item.this))
     if not any(columns(expr)):
         raise Unpushable("it is not ordered by stored fields")
     return SortKey(expr, bool(item.args.get("desc")), bool(item.args.get("nulls_first")))
 
 
-def _selected(scope: SelectScope, node: Node) -> Node:
+def selected(scope: SelectScope, node: Node) -> Node:
     """In ORDER BY a number is a position, and a name is first of all one of the select list."""
     items: list[Node] = scope.select.expressions
     spreading = [item for item in items if item.find(exp.Star, exp.Columns)]
@@ -154,7 +160,7 @@ def _sort(state: PlannerState, builder: ScanBuilder, keys: list[SortKey], rows: 
     state.weigh(builder, stages)
     # The keys of the sort must not be taken for fields that the sample missed.
     without_keys = {"$project": dict.fromkeys(list(order)[1:], 0)}
-    builder.stages += [*stages, without_keys] if builder.row.decoding.open else stages
+    builder.stages += [*stages, without_keys] if builder.row.decoding.open else [*stages, *kept[1:]]
     fields = (*builder.row.fields, Field(FAULT, (FAULT,), schema.BOOLEAN))
     builder.output = replace(builder.row, fields=fields), select_list(builder.row, True)
     builder.notes.append(f"MongoDB sorts and sends the first {rows} rows")

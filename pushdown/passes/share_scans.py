@@ -44,5 +44,5 @@ def _merged(state: PlannerState, first: SharedScan, second: SharedScan) -> Share
         return None
     if not all(b.is_filter_only and b.table == table and b.collated == collated for b in builders):
         return None
-    wanted = [name for builder in builders for name in state.query.used_columns[builder.number]]
+    wanted = [name for builder in builders for name in state.query.used_parts[builder.number]]
     return SharedScan(builders, narrowed(table.row, wanted))

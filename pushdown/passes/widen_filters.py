@@ -3,8 +3,11 @@
 from collections.abc import Iterator, Mapping
 
 from mongosql.pushdown.analysis.expressions import (
+    ColumnRef,
     columns,
 )
+from mongosql.pushdown.mql.elements import ELEM_MATCH, unwrapped
+from mongosql.pushdown.mql.match import operators
 from mongosql.pushdown.mql.other_types import OtherTypes, by_path
 from mongosql.pushdown.mql.times import has_other_forms
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
@@ -34,9 +37,31 @@ def widen_filters(state: PlannerState) -> None:
         listed = builder.costs.indexes is not None
         unindexed = frozenset(key for key in types if listed and not builder.costs.indexes_on(key))
         unique = frozenset().union(*(index.not_null for index in builder.costs.indexes or ()))
+        arrays = {element.array for column in own for element in column.elements}
+        lone = frozenset(array.key for array in arrays if _may_be_lone(state, builder, array))
         builder.other_types = OtherTypes(
-            types, builder.table.casts, unindexed, unique=unique, is_collated=builder.collated
+            types,
+            builder.table.casts,
+            unindexed,
+            unique=unique,
+            is_collated=builder.collated,
+            lone=lone,
+            zone=builder.table.zone,
         )
+
+
+def _may_be_lone(state: PlannerState, builder: ScanBuilder, array: ColumnRef) -> bool:
+    """Asking for a single value keeps an index from combining two members of an element.
+
+    Where that would cost, the server is asked whether there is such a value.
+    """
+    if not (array.type.decoding.unseen and (key := dotted(array.path))):
+        return False
+    inside = (index.keys[:2] for index in builder.costs.indexes or () if index.keys[1:])
+    is_compound = any(all(each.startswith(f"{key}.") for each in keys) for keys in inside)
+    if not (is_compound and ELEM_MATCH in operators(builder.filter)):
+        return True
+    return not state.stats.holds_only_arrays(builder.table, key)
 
 
 def _tested_for_null(filter: Document) -> Iterator[str]:
@@ -44,6 +69,8 @@ def _tested_for_null(filter: Document) -> Iterator[str]:
     for key, tests in filter.items():
         if key in ("$and", "$or"):
             yield from (inner for part in tests for inner in _tested_for_null(part))
+        elif isinstance(tests, dict) and ELEM_MATCH in tests:
+            yield from _tested_for_null(unwrapped(key, tests[ELEM_MATCH]))
         elif isinstance(tests, dict) and tests.get("$eq", True) is None:
             yield key
 

@@ -49,11 +49,12 @@ class BoundQuery:
         in_mongodb = all(table.traits.runs_pipelines for table in self.tables.values())
         return in_mongodb and not self.native and bool(self.query and self.query.is_self_contained)
 
-    def used_rows(self) -> list[tuple[Table, Type]]:
+    def used_rows(self, as_scanned: bool = False) -> list[tuple[Table, Type]]:
         """Each mention of a table, with the columns and members that the query reads from it."""
         if (query := self.query) is None:
             return [(table, table.row) for table in self.tables.values()]
-        planned = zip((table for _, table in query.scopes.refs), query.used_rows, strict=True)
+        rows = query.scanned_rows if as_scanned else query.used_rows
+        planned = zip((table for _, table in query.scopes.refs), rows, strict=True)
         others = [query.tables[name] for name in query.unplanned]
         return [*planned, *((table, table.row) for table in others)]
 

@@ -54,7 +54,11 @@ class Executor:
 
         def with_notices() -> Iterator[pa.RecordBatch]:
             filled = (batch for batch in batches if batch.num_rows)
-            first = list(itertools.islice(filled, 1))
+            first = list(itertools.islice(filled, None if self.plan.needed_rows else 1))[::-1]
+            documents = {id(each.scan): each.documents for each in self.attempt.scans.created}
+            read = [documents.get(id(scan), 0) for scan in self.plan.scans]
+            if self.plan.is_cut_short(sum(map(len, first)), read):
+                raise Replan(ReplanReason.TOO_FEW_ROWS)
             fields.finish()
             while first:
                 yield first.pop()

@@ -18,7 +18,7 @@ class FieldCheck:
         self._unseen: dict[TableSource, set[Path]] = {}
         self._needed: set[Path] = set()
         self._started: list[Future[bool]] = []
-        for table, row in bound.used_rows():
+        for table, row in bound.used_rows(as_scanned=True):
             if table.inferred and table.traits.runs_pipelines and not table.traits.is_endless:
                 self._tables[table.source] = table
                 self._unseen.setdefault(table.source, set()).update(paths_of(row))

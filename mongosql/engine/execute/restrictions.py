@@ -25,6 +25,7 @@ from mongosql.sql.statements import Statement
 ANALYZE_AFTER = 3  # Widenings of one table, provided the failed attempts have read a tenth of it.
 ALWAYS_ANALYZE_AFTER = 20
 MAX_LOST_SCANS = 5
+READ_AHEAD = 16
 
 
 @dataclass
@@ -34,6 +35,7 @@ class Restrictions:
     plans: bool = True  # False runs the user's own SQL over full scans.
     computes: bool = True  # False leaves expressions, groups and sorts to DuckDB.
     caches: bool = True  # False reads every table from MongoDB.
+    read_ahead: int = 1  # The factor for a limit below a join.
     findings: Findings = field(default_factory=Findings)
     _lost_scans: int = 0
     _met_irregular_rows: bool = False
@@ -61,9 +63,8 @@ class Restrictions:
             cache = cache and cache._replace(context=(cache.context, "unmeasured"))
         mode = attempt.context.session.mode
         try:
-            return planner.plan(
-                bound.query, attempt.parameters, stats, mode, self.computes, cache, copied, pushes
-            )
+            options = self.computes, cache, copied, pushes, self.read_ahead
+            return planner.plan(bound.query, attempt.parameters, stats, mode, *options)
         except (RecursionError, Unpushable) as reason:
             log.debug("A statement cannot be planned: %r", reason)
             return Plan(bound.sql)
@@ -81,6 +82,8 @@ class Restrictions:
                 self.plans = self.caches = False
             case ReplanReason.CACHE_UNUSABLE:
                 self.caches = False
+            case ReplanReason.TOO_FEW_ROWS:
+                self.read_ahead *= READ_AHEAD
             case ReplanReason.SCAN_LOST:
                 failed.context.catalog.invalidate()  # The collection may be gone.
                 self._lost_scans += 1

@@ -69,8 +69,11 @@ def equated(mixed: Value, member: str, place: Place) -> Syntax:
         cast = filled(f"TRY_CAST($1 AS {member.removeprefix(_FRACTION)})", text)
         plain = filled(_PLAIN_NUMBER, cast)
         return filled("coalesce($1, if($2 = $3, $4, NULL))", own, plain, text, cast)
+    if member != _KEY and (reading := place.read(mixed, member)).type == NULL:
+        # A constant would keep the other side of a join from being read, and from showing a kind.
+        return filled("if($1 IS NULL, NULL, NULL)", place.read(mixed, STORED).node)
     if member != _KEY:
-        return returned(place.read(mixed, member))
+        return returned(reading)
     number = filled(_PLAIN_NUMBER, place.read(mixed, ValueKind.NUMBER.spelled_member).node)
     text = place.read(mixed, SPELLING).node
     return filled("coalesce($1, $2, ' ' || $3)", number, text, returned(mixed))

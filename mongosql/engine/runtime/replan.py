@@ -17,6 +17,7 @@ class ReplanReason(Enum):
     PLAN_UNUSABLE = auto()  # The plan cannot be run. Run the user's own SQL over full scans.
     FEATURE_LACKING = auto()  # The server has refused something. Plan without it.
     BINDING_OUTDATED = auto()  # These parameters fail where earlier ones did not. Bind again.
+    TOO_FEW_ROWS = auto()  # A limit below a join has left too few rows. Read more.
     SCAN_LOST = auto()  # A cursor could not be resumed. Read the tables again.
     # A cached copy's irregular row has caused an error. Read MongoDB, whose filters may skip it.
     CACHE_UNUSABLE = auto()

@@ -2,7 +2,6 @@
 
 import math
 import os
-import secrets
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -13,8 +12,10 @@ from pymongo.errors import OperationFailure
 from mongosql.capabilities import Capabilities
 from mongosql.catalog.catalog import Catalog
 from mongosql.engine.sources.registry import ProviderRegistry
+from mongosql.inference.search import first_match
 from mongosql.options import Options
-from mongosql.pushdown.cost.model import FAST_LINK, SMALL
+from mongosql.pushdown.cost.model import DISTANT_SPEED, FAST_LINK, SMALL
+from mongosql.pushdown.mql.elements import NO_ARRAY
 from mongosql.pushdown.selectivity import DocumentSample
 from mongosql.pushdown.statistics import (
     Document,
@@ -25,12 +26,12 @@ from mongosql.pushdown.statistics import (
     Verdict,
 )
 from mongosql.scan.client.cancel_scope import CancelScope
+from mongosql.scan.client.distance import uncompressed
 from mongosql.scan.cursors import wire
 from mongosql.schema import Table
 
-PROBE_PIECE = 2**15
-PROBE_PIECES = 32
-LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
+PROBE_PIECE = 2**12
+PROBE_PIECES = 128
 
 
 @dataclass
@@ -57,26 +58,39 @@ class TableStatistics:
     def sample(self, table: Table, unbiased: bool = False) -> DocumentSample:
         return self._providers.of(table).sample(unbiased)
 
-    def link(self, table: Table) -> NetworkLink:
-        if not self.measures:
+    def holds_only_arrays(self, table: Table, key: str) -> bool:
+        def search() -> bool:
+            reader = self._catalog.open_reader(table.source, self._cancel_scope, aside=True)
+            return first_match(reader, {key: NO_ARRAY}) == []
+
+        schema = self._catalog.inferred_schema(table)
+        if not (schema and table.traits.runs_pipelines) or table.traits.is_endless:
+            return False
+        return self._catalog.measure_once(table, ("arrays", key, schema.made), search)
+
+    def link(self, table: Table, measures: bool = True) -> NetworkLink:
+        if not (self.measures and table.traits.runs_pipelines):
             return FAST_LINK
-        metadata = self._catalog.server(table.source).metadata
-        return metadata.measurement(None, "link", lambda: self._probe(table))
+        server = self._catalog.server(table.source)
+        distance = server.client.distance
+        if not distance.is_far:
+            return FAST_LINK
+        speed = DISTANT_SPEED
+        if measures:
+            speed = server.metadata.measurement(None, "link", lambda: self._probe(table))
+        return NetworkLink(distance.round_trip, speed, distance.compresses)
 
-    def _probe(self, table: Table) -> NetworkLink:
-        """Time two replies that cost the server next to nothing and differ by a megabyte."""
-        piece = secrets.token_urlsafe(PROBE_PIECE)[:PROBE_PIECE]
-
-        def seconds(pieces: int) -> float:
-            padding = {"$let": {"vars": {"p": piece}, "in": ["$$p"] * pieces}}
-            return self._time(table, [{"$limit": 1}, {"$project": {"_id": 0, "p": padding}}])[0]
-
+    def _probe(self, table: Table) -> float:
+        """The link's speed, from a reply of 0.5 MB that costs the server next to nothing."""
+        distance = self._catalog.server(table.source).client.distance
+        padding = {"$let": {"vars": {"p": " " * PROBE_PIECE}, "in": ["$$p"] * PROBE_PIECES}}
+        stages: list[Document] = [{"$limit": 1}, {"$project": {"_id": 0, "p": padding}}]
         try:
-            empty = min(seconds(0), seconds(0))
-            full = min(seconds(PROBE_PIECES), seconds(PROBE_PIECES))
+            with uncompressed():
+                seconds = min(self._time(table, stages)[0] for _ in range(2))
         except OperationFailure:
-            return FAST_LINK
-        return NetworkLink(empty, PROBE_PIECE * PROBE_PIECES / max(full - empty, 1e-4))
+            return DISTANT_SPEED
+        return PROBE_PIECE * PROBE_PIECES / max(seconds - distance.round_trip, 5e-4)
 
     def trial(self, table: Table, stages: Sequence[Document], documents: int) -> PipelineTrial:
         too_slow = PipelineTrial(documents, math.inf, documents, documents // 2)
@@ -100,12 +114,10 @@ class TableStatistics:
 
         return self._catalog.measure_once(table, ("trial", repr(stages), documents), measure)
 
-    def cores(self, table: Table) -> int:
+    def cores(self, table: Table, is_shared: bool = True) -> int:
         cores = os.cpu_count() or 1
-        local = all(
-            host in LOCAL_HOSTS for host, _ in self._catalog.server(table.source).client.nodes
-        )
-        return cores // 2 if local else cores  # A reader keeps a core busy at either end.
+        is_local = self._catalog.server(table.source).client.distance.is_on_this_machine
+        return cores // 2 if is_local and is_shared else cores  # A reader works at either end.
 
     def runs_on_workers(self, table: Table) -> bool:
         if self._options.executor is None or self._catalog.transaction.shared:

@@ -45,7 +45,7 @@ def read_columns(
     context, stats = environment.context, environment.stats
     paths = list(dict.fromkeys(paths_read([ID, *columns])))
     is_whole = table.row.decoding.open and {field.path for field in table.row.fields} <= set(paths)
-    stages = [] if is_whole else path_projection(table, paths, stats, context.session.mode)
+    stages = [] if is_whole else path_projection(paths, context.session.mode)
     decode = ColumnDecoder(columns, table.text_errors)
     for within in [None] if ids is None else among(ids):
         part = replace(table, within=within)

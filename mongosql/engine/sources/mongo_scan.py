@@ -120,7 +120,7 @@ class MongoScan(DocumentScan):
                 yield from self._decoded(without_repeats(arrays) if self._samples else arrays)
         except OperationFailure as failure:
             hinted = scan.top_n or isinstance(options.get("hint"), str)  # The index may be gone.
-            computed = self._computes or self._samples or hinted
+            computed = self._computes or self._samples or hinted or scan.is_grouped
             computed = computed or any("$expr" in operators(f) for f in filters)
             if computed and _may_be_due_to_pipeline(failure) and environment.mismatches.may_restart:
                 raise Replan(ReplanReason.PUSHDOWN_FAILED) from failure

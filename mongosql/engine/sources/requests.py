@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from mongosql.pushdown.mql.match import Match, all_of
+from mongosql.pushdown.mql.projection import with_ids
 from mongosql.pushdown.plan import IndexTopN, Scan
 from mongosql.pushdown.statistics import Document
 from mongosql.scan.cursors import resume, wire
@@ -23,11 +24,11 @@ def resumable_request(
     plain: wire.AggregateRequest, scan: Scan, by_id: bool
 ) -> wire.AggregateRequest:
     """The request with `_id` added, so that it can be resumed among writes or on another member."""
-    if not all(stage.get("$project", {}).get("_id") in (0, 1) for stage in scan.stages):
+    if not all("$project" in stage for stage in scan.stages):
         return plain
     match = plain.pipeline[: len(plain.pipeline) - len(scan.stages)]
     order = [{"$sort": {"_id": 1}}] if by_id else []  # A range is read along that index anyway.
-    stages = [{"$project": {**stage["$project"], "_id": 1}} for stage in scan.stages]
+    stages = with_ids(scan.stages)
     way = resume.after_last_id if by_id else resume.by_ids
     return wire.AggregateRequest([*match, *order, *stages], plain.options, way)
 

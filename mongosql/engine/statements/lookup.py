@@ -58,7 +58,7 @@ class _Find:
     def __init__(self, query: AnalyzedQuery, scan: Scan, client: Client) -> None:
         self.scan = scan
         self.filter = refilter(query, scan)
-        self.paths = set(paths_of(query.used_rows[scan.references[0].number]))
+        self.paths = set(paths_of(query.scanned_rows[scan.references[0].number]))
         self.confirmed_until = 0.0  # Until then, its fields are taken to exist.
         self.layout = layout_of(scan.row, scan.table.text_errors)
         self._client = client

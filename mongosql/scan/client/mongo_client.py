@@ -11,6 +11,7 @@ from pymongo.errors import PyMongoError
 
 from mongosql.scan.client.decryption import DecryptedFields
 from mongosql.scan.client.direct_call import DirectCallSession
+from mongosql.scan.client.distance import Distance
 from mongosql.scan.client.refusals import CapabilityTracker
 
 CLOSE_TIMEOUT = 3  # seconds for which `close` waits for a server
@@ -28,6 +29,10 @@ class Client(MongoClient[dict[str, Any]]):
         self.tracker = CapabilityTracker()
         self.decrypted_fields = DecryptedFields()
         super().__init__(uri, **options)
+        is_chosen = "compressors" in map(str.lower, options) or "compressors=" in uri.lower()
+        settings = self.options.pool_options._compression_settings  # noqa: SLF001
+        assert settings
+        self.distance = Distance(settings, is_chosen)
         if self.options.auto_encryption_opts:
             encrypter: Any = self._encrypter
             encrypter.decrypt = self.decrypted_fields.noting(encrypter.decrypt)

@@ -80,7 +80,9 @@ def plain(value):
 class Arena:
     """The tables of one seed, in DuckDB and behind a connection for each mode."""
 
-    def __init__(self, stack, uri, seed, proxy=None):
+    def __init__(self, stack, uri, seed, proxy=None, kind=None):
+        """`kind` is a class of queries to draw, in place of the usual queries and writes."""
+        self.kind = kind
         self.chance = chance = random.Random(seed)
         self.uri, self.stack, self.seed = proxy or uri, stack, seed
         client = stack.enter_context(pymongo.MongoClient(uri))
@@ -93,6 +95,8 @@ class Arena:
             name: tables.load(chance, self.database, name, self.oddity if name == odd else None)
             for name in "tu"
         }
+        if kind and self.tables["t"].is_stored and seed % 2:
+            self.database.t.create_index([("items.k", 1), ("items.v", 1)])
         self.usual = self._duck(lambda table: table.usual)
         self.whole = self.usual
         if oddity := self.oddity:
@@ -135,7 +139,7 @@ class Arena:
         focus, seed = self.oddity and (self.oddity.kind, self.oddity.field), self.chance.random()
         is_stored = self.tables["t"].is_stored
         kind = writes.Write if is_stored and self.chance.random() < WRITE_SHARE else queries.Query
-        return [kind(seed, focus, is_stored, twin) for twin in (False, True)]
+        return [(self.kind or kind)(seed, focus, is_stored, twin) for twin in (False, True)]
 
     def _lifting_faults(self, query):
         """Whether the statement's template gets the verdicts and pipelines of its own text."""
@@ -359,13 +363,13 @@ def _loosely(given):
     return [(last, *row.values()) for row in rows for last in [row.pop(rare, None)]]
 
 
-def run(uri, seed, count, tally, proxy=None):
+def run(uri, seed, count, tally, proxy=None, kind=None):
     """Yields a report of each fault. Queries that have no answer are not counted.
 
     The driver connects through the URI `proxy`, if there is one.
     """
     with contextlib.ExitStack() as stack:
-        arena = Arena(stack, uri, seed, proxy)
+        arena = Arena(stack, uri, seed, proxy, kind)
         goal = tally["compared"] + count
         twins = itertools.chain.from_iterable(iter(arena.twins, None))
         while tally["compared"] < goal:
@@ -378,17 +382,17 @@ def run(uri, seed, count, tally, proxy=None):
                 yield "\n  ".join([f"seed {seed} {odd}: {query.sql!r} {query.parameters}", *faults])
 
 
-def main(first, seeds, uri=None):
+def main(run, count, first, seeds, uri=None):
     logging.basicConfig()
     gc.set_threshold(50_000)
     tally = Counter(faults=0)
     with contextlib.nullcontext(uri) if uri else localserver.replica_set() as uri:
         for seed in range(int(first), int(first) + int(seeds)):
-            for report in run(uri, seed, QUERIES, tally):
+            for report in run(uri, seed, count, tally):
                 print(report, flush=True)
             print(f"after seed {seed}: {dict(tally)}", file=sys.stderr, flush=True)
     return tally["faults"]
 
 
 if __name__ == "__main__":
-    sys.exit(bool(main(*sys.argv[1:])))
+    sys.exit(bool(main(run, QUERIES, *sys.argv[1:])))

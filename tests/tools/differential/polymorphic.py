@@ -4,25 +4,21 @@ tests/tools/run differential.polymorphic FIRST_SEED SEEDS [URI]     (100 stateme
 """
 
 import contextlib
-import gc
-import logging
 import os
 import random
 import sys
 import tempfile
 import warnings
-from collections import Counter
 from datetime import UTC, datetime
 from decimal import Decimal
 
 import pymongo
 from answers import same_rows
-from differential import oracle, spellings
+from differential import compare, oracle, spellings
 from differential.uses import Events
 from differential.zones import Times
 
 import mongosql
-from mongosql import localserver
 
 MODES = ["off", "auto", "max", "cached"]
 STATEMENTS = 100  # for each seed
@@ -132,17 +128,5 @@ def run(uri, seed, count, tally):
                 yield "\n  ".join([heading, *lines])
 
 
-def main(first, seeds, uri=None):
-    logging.basicConfig()
-    gc.set_threshold(50_000)
-    tally = Counter(faults=0)
-    with contextlib.nullcontext(uri) if uri else localserver.replica_set() as uri:
-        for seed in range(int(first), int(first) + int(seeds)):
-            for report in run(uri, seed, STATEMENTS, tally):
-                print(report, flush=True)
-            print(f"after seed {seed}: {dict(tally)}", file=sys.stderr, flush=True)
-    return tally["faults"]
-
-
 if __name__ == "__main__":
-    sys.exit(bool(main(*sys.argv[1:])))
+    sys.exit(bool(compare.main(run, STATEMENTS, *sys.argv[1:])))
