@@ -104,6 +104,7 @@ def _scan(state: PlannerState, scan: SharedScan) -> Scan:
         scan.examined,
         first.fills_vectors,
         first.work,
+        first.is_looked_up,
     )
 
 

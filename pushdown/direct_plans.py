@@ -5,16 +5,24 @@ from dataclasses import replace
 from sqlglot import exp
 
 from mongosql.pushdown.analysis.column_names import is_named, is_plain_star, name_of, qualifier_of
-from mongosql.pushdown.analysis.expressions import ColumnRef, Constant, Expr, FunctionCall
+from mongosql.pushdown.analysis.expressions import (
+    QUANTIFIERS,
+    ColumnRef,
+    Constant,
+    Expr,
+    FunctionCall,
+    Unpushable,
+)
 from mongosql.pushdown.analysis.scopes import Conjunct, SelectScope, has_only
 from mongosql.pushdown.cost.model import SMALL_COLLECTION
+from mongosql.pushdown.passes.push_limits import row_count
 from mongosql.pushdown.plan import KEY_TYPES, JoinStep, Plan
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
 from mongosql.schema import ZONED
 from mongosql.sql.text import fold
 
-# Arrow orders these as SQL does, but not NaN.
-_SORT_TYPES = (*KEY_TYPES, "TIMESTAMP", ZONED, "BOOLEAN")
+# Arrow orders these as SQL does, except for NaN.
+_SORT_TYPES = (*KEY_TYPES, "TIMESTAMP", ZONED, "BOOLEAN", "DOUBLE")
 
 
 def with_direct_result(plan: Plan, state: PlannerState) -> Plan:
@@ -25,8 +33,15 @@ def with_direct_result(plan: Plan, state: PlannerState) -> Plan:
     selected = _selected_columns(state, scope) if joins or _is_only_a_scan(state, scope) else []
     if not selected or (order := _sort_keys(state, scope, selected)) is None:
         return plan
+    limit = None
+    if scope.has("limit") and (joins or order):
+        try:
+            limit = row_count(state, scope, scope.select.args["limit"])
+        except Unpushable:
+            return plan
     columns = tuple(column for _, column in selected)
-    return replace(plan, direct=columns, joins=joins, order=order, repeatable=_is_repeatable(state))
+    plan = replace(plan, direct=columns, joins=joins, order=order, limit=limit)
+    return replace(plan, repeatable=_is_repeatable(state))
 
 
 def _is_only_a_scan(state: PlannerState, scope: SelectScope) -> bool:
@@ -36,7 +51,9 @@ def _is_only_a_scan(state: PlannerState, scope: SelectScope) -> bool:
     if not builder or len(state.builders) != 1:
         return False
     paged = builder.limited and builder.applies_offset and not scope.has("order")
-    return state.query.names.preserves_rows(scope, *(("limit", "offset") if paged else ()))
+    clauses = ("limit", "offset") if paged else ("limit", "order") if builder.limited else ()
+    is_offset_left = builder.limited and not (paged or scope.has("order"))
+    return not is_offset_left and state.query.names.preserves_rows(scope, *clauses)
 
 
 def _selected_columns(state: PlannerState, scope: SelectScope) -> list[tuple[str, ColumnRef]]:
@@ -60,8 +77,10 @@ def _selected_columns(state: PlannerState, scope: SelectScope) -> list[tuple[str
 
 def _is_repeatable(state: PlannerState) -> bool:
     """Whether the scans are lookups, which other parameters change only in their filters."""
-    if state.query.folds_the_time or any(
-        b.limited and b.source.scope.has("offset") for b in state.builders
+    if (
+        state.has_filter_values
+        or state.query.folds_the_time
+        or any(b.limited and b.source.scope.has("offset") for b in state.builders)
     ):
         return False  # Whether the server may apply an offset depends on the filter's values.
     is_lookup = [_is_lookup(state, builder) for builder in state.builders]
@@ -77,7 +96,7 @@ def _is_lookup(state: PlannerState, builder: ScanBuilder) -> bool:
     tests = [state.query.conditions[c] for c in builder.matches if c in state.exact]
     tests += [each.condition for each in builder.propagated]
     keys = [*filter(None, map(_looked_up, tests)), *(f.target.key for f in builder.runtime_filters)]
-    return any(builder.costs.indexes_on(key) or key == "_id" for key in keys)
+    return bool(builder.top_n) or any(builder.costs.indexes_on(k) or k == "_id" for k in keys)
 
 
 def _looked_up(expr: Expr) -> str | None:
@@ -86,12 +105,16 @@ def _looked_up(expr: Expr) -> str | None:
             return column.key
         case FunctionCall("=", (Constant(), ColumnRef() as column)):
             return column.key
+        case FunctionCall(name, (_, test, *_)) if name in QUANTIFIERS:
+            return _looked_up(test)
+        case FunctionCall("and", (first, *_)):
+            return _looked_up(first)
     return None
 
 
 def _join_steps(state: PlannerState, scope: SelectScope) -> tuple[JoinStep, ...]:
     """The query as inner and left joins on one equality each, if MongoDB does all else."""
-    if state.mode == "off" or not state.query.names.preserves_rows(scope, "order"):
+    if state.mode == "off" or not state.query.names.preserves_rows(scope, "order", "limit"):
         return ()
     numbers, joins = list(range(len(state.builders))), scope.select.args.get("joins") or []
     if [source.ref for source in scope.sources] != numbers or len(state.scans) != len(numbers):

@@ -17,22 +17,22 @@ from mongosql.pushdown.statistics import Document, FoldedConstants
 from mongosql.schema import BIGINT, VARCHAR, BsonType, Table
 
 Parameters = Mapping[str, Any]
-Refilter = Callable[[Parameters, Mapping[RuntimeFilter, list[Any]]], Document | None]
+Keys = Mapping[RuntimeFilter, list[Any]]
+Refilter = Callable[[Parameters, Keys], Document | None]
 
 _USUAL_TYPES = {type.name: type.decoding.holds for type in (BIGINT, VARCHAR)}
 
 
-def refilter(query: AnalyzedQuery, scan: Scan) -> Refilter:
+def refilter(query: AnalyzedQuery, scan: Scan, widens: bool = True) -> Refilter:
     """Returns a function from parameters and join keys to the filter of an unshared scan.
 
     The function returns None if the filter is not exact for them, so that a new plan is needed.
     """
     [reference] = scan.references
-    quick = single_equality(query, scan.other_types, scan.table)
+    other_types = scan.other_types if widens else OtherTypes()
+    quick = single_equality(query, other_types, scan.table) if reference.exact_conditions else None
 
-    def translate(
-        parameters: Parameters, keys: Mapping[RuntimeFilter, list[Any]]
-    ) -> Document | None:
+    def translate(parameters: Parameters, keys: Keys) -> Document | None:
         if quick and (filter := quick(parameters)):
             return filter
         constants = ConstantFolder(parameters, lambda _: None)
@@ -48,7 +48,7 @@ def refilter(query: AnalyzedQuery, scan: Scan) -> Refilter:
             ]
         except Unpushable:
             return None
-        return scan.other_types.widen(all_of(matches).filter)
+        return other_types.widen(all_of(matches).filter)
 
     return translate
 

@@ -72,6 +72,9 @@ class IndexTopN:
     rows: int
     ties: bool
     mismatch_filter: Document  # Matches mismatches, which lie in none of the parts.
+    # The other parts that come first, or that the sample shows to be empty. If they are, and
+    # there is no mismatch, one command can read the regular part alone.
+    unexpected: tuple[Document, ...]
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,7 @@ class Scan:
     examined: float | None = None  # In a join: the share of the collection that is looked at.
     fills_vectors: bool = False  # DuckDB gets whole vectors, as from a table of its own.
     work: float = 0  # The server's seconds per document for its stages, if they were timed.
+    is_looked_up: bool = False  # The command of its runtime filter's source may read it too.
 
     @property
     def view(self) -> str:
@@ -103,14 +107,18 @@ class Scan:
 
     @property
     def limit(self) -> int:
-        """The documents after which it may stop, or 0."""
-        limits = (stage["$limit"] for stage in self.stages if "$limit" in stage)
-        return self.top_n.rows if self.top_n else max(limits, default=0)
+        return limit_of(self.stages, self.top_n)
 
     @property
     def is_grouped(self) -> bool:
         """Whether its rows are groups, which MongoDB or a cluster's workers have made."""
         return bool(self.reduction) or any("$group" in stage for stage in self.stages)
+
+
+def limit_of(stages: Sequence[Document], top_n: IndexTopN | None) -> int:
+    """The documents after which a scan may stop, or 0."""
+    limits = (stage["$limit"] for stage in stages if "$limit" in stage)
+    return top_n.rows if top_n else max(limits, default=0)
 
 
 def whole_scan(table: Table, columns: str) -> Scan:
@@ -160,14 +168,23 @@ class Plan:
     sql: str
     scans: tuple[Scan, ...] = ()  # In the order in which they are read.
     runtime_filters: tuple[RuntimeFilter, ...] = ()  # All that are valid, including unused ones.
-    # The result's columns, if the SQL does no more than `joins` and `order`. Few rows can be
-    # joined and sorted without DuckDB.
+    # The result's columns, if the SQL does no more than `joins`, `order` and `limit`. Few rows can
+    # be joined and sorted without DuckDB.
     direct: tuple[ColumnRef, ...] = ()
     joins: tuple[JoinStep, ...] = ()
     order: tuple[tuple[ColumnRef, bool], ...] = ()  # Each key, and whether it descends.
+    limit: int | None = None
     repeatable: bool = False  # It is an index lookup whose parameters change only its filters.
     # Set if a limit lies below a join. With fewer rows in the result, more must be read.
     needed_rows: int = 0
+
+    def looked_up_by(self, outer: Scan) -> list[Scan]:
+        """The scans that the command of another one reads with `$lookup`."""
+        inner = (scan for scan in self.scans if scan.is_looked_up)
+        number = outer.references[0].number
+        return [
+            scan for scan in inner if scan.references[0].runtime_filters[0].source.ref == number
+        ]
 
     def is_cut_short(self, rows: int, documents: Sequence[int]) -> bool:
         """Whether a result lacks rows because of that limit, given what each scan has read."""

@@ -9,6 +9,7 @@ from mongosql.pushdown.passes.choose_collation import choose_collation
 from mongosql.pushdown.passes.find_runtime_filters import find_runtime_filters
 from mongosql.pushdown.passes.group_on_workers import group_on_workers
 from mongosql.pushdown.passes.hash_array_joins import hash_array_joins
+from mongosql.pushdown.passes.look_up_joins import look_up_joins
 from mongosql.pushdown.passes.order_scans import order_scans
 from mongosql.pushdown.passes.propagate_filters import propagate_filters
 from mongosql.pushdown.passes.push_filters import push_filters
@@ -38,6 +39,7 @@ LATER_PASSES = (
     share_scans,
     shorten_arrays,
     order_scans,
+    look_up_joins,
     keep_samples_repeatable,
     hash_array_joins,
     unnest_before_joins,

@@ -16,7 +16,7 @@ from mongosql.pushdown.mql.constants import ConstantFolder
 from mongosql.pushdown.mql.filter_translator import FilterTranslator
 from mongosql.pushdown.mql.match import Match, all_of
 from mongosql.pushdown.mql.other_types import OtherTypes
-from mongosql.pushdown.plan import IndexTopN, PushedFilter, RuntimeFilter
+from mongosql.pushdown.plan import IndexTopN, PushedFilter, RuntimeFilter, limit_of
 from mongosql.pushdown.statistics import Document, Mode, StatisticsProvider
 from mongosql.schema import CACHED_TRAITS, Table, TableSource, Type
 from mongosql.sql.edits import Edit
@@ -51,6 +51,7 @@ class ScanBuilder:
     work: float = 0  # The server's seconds per document for its stages, if they were timed.
     computed: Document = field(default_factory=dict)  # Smaller values for some fields, by key.
     limited: bool = False
+    is_looked_up: bool = False
     applies_offset: bool = True  # False if the LIMIT is pushed and the OFFSET is not.
     divisible: bool = True
     staged: bool = False  # It must be read to its end before DuckDB starts.
@@ -68,6 +69,10 @@ class ScanBuilder:
         """The documents that pass its filter. For a small collection, that is not estimated."""
         documents = self.costs.documents
         return documents * self.costs.selectivity(self.filter) if documents > SMALL else 0
+
+    @property
+    def limit(self) -> int:
+        return limit_of(self.stages, self.top_n)
 
     @property
     def is_filter_only(self) -> bool:

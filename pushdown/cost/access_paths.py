@@ -82,7 +82,9 @@ def choose_access(
     wanted = int(costs.documents * (model.EXAMINE + model.SEND) / SECONDS_PER_READER)
     most = MAX_READERS if server.has(INDEXED_EXPR) and not server.throttles else 1
     count = readers or max(min(wanted, stats.cores(scan.table), most), 1)
-    if may_divide and (ranges := divide_index_range(stats, scan.table, filters[0], count)):
+    if scan.work and not readers:
+        count = max(count, min(costs.cursors_for(scan.work, filters[0]), most))
+    if may_divide and (ranges := divide_index_range(stats, scan, filters[0], count)):
         notes.append(f"the readers divide the range of the index on {ranges.key}")
         return AccessPath(
             tuple(filters), scan.options, len(ranges.parts), tuple(notes), ranges=ranges

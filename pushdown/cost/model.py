@@ -26,6 +26,7 @@ IN_ORDER = 1.2e-6  # in addition to EXAMINE, in a range of `_id`
 REWRITE = 0.4e-6  # to remove members from a document inside it, or from one element of an array
 EVALUATE = 0.5e-6  # at least, to group it or to compute an expression of it or of one element
 COMPRESS = 2e-9  # per byte
+LEAST_WORK = 0.04  # seconds that are worth another cursor
 KEY = 2e-6  # per key of an $in
 NATIVE = 2e-8  # for DuckDB to read a row of a frame or a file
 SMALL = 5_000  # With fewer documents, no choice is worth a measurement.
@@ -137,6 +138,12 @@ class CostModel:
     def may_gain_by_computing(self, row: Type, passing: float) -> bool:
         """False if the documents are sent sooner than MongoDB could do any work on them."""
         return self.send_seconds(row, passing) > EVALUATE
+
+    def cursors_for(self, work: float, filter: Document) -> int:
+        """On how many ranges at once the server should do so much work on each document."""
+        seconds = self.documents * (EXAMINE + self.selectivity(filter) * max(work - EXAMINE, 0))
+        count = min(self._stats.cores(self._table, is_shared=False), int(seconds / LEAST_WORK))
+        return count if seconds + self.documents * IN_ORDER < 0.9 * seconds * count else 1
 
     def weigh(self, row: Type, passing: float, stages: Sequence[Document], cursors: int) -> float:
         """The server's seconds per document for stages that so many documents reach.

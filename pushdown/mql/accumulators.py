@@ -21,6 +21,7 @@ from mongosql.sql.text import quote
 
 # A Decimal128 keeps 34 digits. This many leave room for adding up a trillion values.
 SUMMED_DIGITS = 22
+_NUMBERS = (Kind.INTEGER, Kind.DOUBLE, Kind.DECIMAL)
 _SUMS = ("sum", "avg", "mean")
 _BY_ANOTHER = {
     name: end for end in ("min", "max") for name in (f"arg_{end}", f"arg{end}", f"{end}_by")
@@ -83,13 +84,12 @@ class Accumulators:
         return self._translator.value(argument)
 
     def _summed(self, argument: Expr) -> MqlValue:
-        exact_kinds = (Kind.INTEGER, Kind.DECIMAL)
-        if not isinstance(argument, ColumnRef) or argument.type.kind not in exact_kinds:
-            return self._translator.value(argument)
+        if not isinstance(argument, ColumnRef) or argument.type.kind not in _NUMBERS:
+            return self._translator.product(argument) or self._translator.value(argument)
         value = self._translator.stored(
             argument, ordered_types(argument, self._translator.collated)
         )
-        if argument.type.kind is Kind.INTEGER:
+        if argument.type.kind is not Kind.DECIMAL:
             return value
         scale = argument.type.scale
         # NaN is less than every number here.
@@ -102,14 +102,22 @@ class Accumulators:
 
     def _sum(self, name: str, argument: Expr, chosen: Any) -> Combined:
         value = self._summed(argument)
-        if value.type.kind not in (Kind.INTEGER, Kind.DOUBLE, Kind.DECIMAL):
+        if value.type.kind not in _NUMBERS:
             raise Unpushable(f"MongoDB does not add {value.type.name} values")
         # A sum of integers that overflows becomes a double, and so a mismatch.
         type = schema.BIGINT if value.type.kind is Kind.INTEGER else value.type
         total = self._partial("$sum", _when(chosen, value.expression, None), type)
+        if name == "sum":  # The sum of nothing is 0 here. A maximum tells that sooner than a count.
+            most = self._partial("$max", _when(chosen, value.expression, None), type)
+            return (
+                f"sum(CASE WHEN {quote(most.key)} IS NOT NULL THEN {quote(total.key)} END)",
+                total,
+            )
         count = quote(self._counted(joined("$and", [chosen, not_null(value)])).key)
-        sql = f"sum(CASE WHEN {count} > 0 THEN {quote(total.key)} END)"
-        return (sql, total) if name == "sum" else (f"{sql}::DOUBLE / sum({count})", None)
+        return (
+            f"sum(CASE WHEN {count} > 0 THEN {quote(total.key)} END)::DOUBLE / sum({count})",
+            None,
+        )
 
     def _ordered(self, argument: Expr) -> MqlValue:
         value = ordered_value(self._translator, argument)

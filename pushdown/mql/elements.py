@@ -8,9 +8,11 @@ from typing import Any
 
 from mongosql.pushdown.mql.match import MAX_RANGES, NEVER, Match, all_of, any_of
 from mongosql.pushdown.statistics import Document
+from mongosql.schema import ANYTHING, BsonType, aliases
 
 ELEM_MATCH = "$elemMatch"
-NO_ARRAY = {"$exists": True, "$not": {"$type": ["array", "null"]}}
+# MongoDB tests the negation first, and so needs only one look at an array.
+NO_ARRAY = {"$not": {"$type": "array"}, "$type": aliases(ANYTHING - {BsonType.ARRAY})}
 ONE_TEST = "$elemMatch cannot hold all of its tests"
 
 _LOGICAL = ("$and", "$or")

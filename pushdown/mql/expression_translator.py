@@ -122,8 +122,13 @@ class ExpressionTranslator:
         table: Table,
         collated: bool,
         unwound: Sequence[Element] = (),
+        only_reads: bool = False,
     ) -> None:
-        """The documents are those that `$unwind` has made for the `unwound` elements."""
+        """The documents are those that `$unwind` has made for the `unwound` elements.
+
+        A statement that `only_reads` takes a member of a scalar as NULL, without a check.
+        """
+        self._only_reads = only_reads
         self._constants = constants
         self._table = table
         self.collated = collated
@@ -157,6 +162,15 @@ class ExpressionTranslator:
 
     def stored(self, column: ColumnRef, tags: frozenset[BsonType]) -> MqlValue:
         """A field as it is, for a use that is right for these BSON types."""
+        field = self.unchecked(column)
+        self._expect(field, tags)
+        self.is_narrower |= bool(column.type.decoding.holds - tags)
+        if column.type.kind is Kind.DOUBLE and BsonType.LONG in tags:
+            self._as_doubles[repr(field)] = field
+        return MqlValue(field, column.type)
+
+    def unchecked(self, column: ColumnRef) -> Any:
+        """A field as it is, for a use in which a value of another type shows by itself."""
         if column.has_position:
             raise Unpushable("an expression's path selects no element of an array")
         if self._table.mismatches_are_null:
@@ -166,12 +180,7 @@ class ExpressionTranslator:
         if repairs_text(self._table, column.type):
             raise Unpushable(INVALID_UTF8)
         self.is_narrower |= bool(column.type.decoding.casts)
-        field = self._field(column)
-        self._expect(field, tags)
-        self.is_narrower |= bool(column.type.decoding.holds - tags)
-        if column.type.kind is Kind.DOUBLE and BsonType.LONG in tags:
-            self._as_doubles[repr(field)] = field
-        return MqlValue(field, column.type)
+        return self._field(column)
 
     def expect_to_fit(self, columns: Sequence[ColumnRef]) -> None:
         """Makes it a fault if a value does not fit its column, also in any element of an array."""
@@ -207,8 +216,9 @@ class ExpressionTranslator:
             item = {"$arrayElemAt": [self._array(element), index]}
             return {"$let": {"vars": {"e": item}, "in": ".".join(["$$e", *keys])}} if keys else item
 
-        for end in range(0 if element else 1, len(keys)):
-            self._expect(at(keys[:end]), frozenset({BsonType.OBJECT}))
+        if not (self._only_reads and column.type.decoding.unseen):
+            for end in range(0 if element else 1, len(keys)):
+                self._expect(at(keys[:end]), frozenset({BsonType.OBJECT}))
         return at(keys)
 
     def _expect(self, field: Any, tags: frozenset[BsonType]) -> None:
@@ -222,7 +232,9 @@ class ExpressionTranslator:
 
     def _elements(self, element: Element) -> tuple[Any, str, "ExpressionTranslator"]:
         """The array, the name of a variable for the element, and a translator that knows it."""
-        inner = ExpressionTranslator(self._constants, self._table, self.collated, self._unwound)
+        inner = ExpressionTranslator(
+            self._constants, self._table, self.collated, self._unwound, self._only_reads
+        )
         name = f"e{len(self.bound)}"
         inner.bound = self.bound | {element: f"$${name}"}
         return self._array(element), name, inner
@@ -432,6 +444,29 @@ class ExpressionTranslator:
                 overflow = {"$gt": [{"$abs": result}, _INTEGER.bounds[1]]}
             self.hazards.append((overflow, "an integer may overflow"))
         return MqlValue(result, left.type)
+
+    def product(self, expr: Expr) -> MqlValue | None:
+        """A product of an element's numbers without checks, which would take longer than it does.
+
+        MongoDB fails on an operand that is no number, and a wider type shows in the result.
+        """
+        factors = [expr]
+        while found := next(
+            (f for f in factors if isinstance(f, FunctionCall) and f.name == "*"), None
+        ):
+            factors.remove(found)
+            factors += found.args
+        numbers = [
+            factor
+            for factor in factors
+            if isinstance(factor, ColumnRef) and factor.type.name in ("BIGINT", "DOUBLE")
+            if factor.type.decoding.unseen and not factor.type.decoding.skips
+        ]
+        if not (self._unwound and factors[1:] and numbers == factors):
+            return None
+        is_double = any(number.type.kind is Kind.DOUBLE for number in numbers)
+        product = {"$multiply": list(map(self.unchecked, numbers))}
+        return MqlValue(product, schema.DOUBLE if is_double else schema.BIGINT)
 
     def _negate(self, expr: FunctionCall) -> MqlValue:
         return self._arithmetic(call("*", expr.args[0], Constant("-1", (-1,))))

@@ -25,6 +25,13 @@ class JoinEstimator:
             builder: builder.costs.selectivity(builder.filter) for builder in state.builders
         }
         self._index_selectivities = {b: b.costs.index_selectivity(b.filter) for b in state.builders}
+        for builder in (builder for builder in state.builders if builder.limit):
+            share = builder.limit / max(builder.costs.documents, 1)
+            if builder.top_n:
+                self._index_selectivities[builder] = share / max(
+                    self._selectivities[builder], share
+                )
+            self._selectivities[builder] = min(self._selectivities[builder], share)
 
     def of(self, scan: SharedScan, known: Sequence[ScanBuilder]) -> ReadEstimate:
         selectivities, index_selectivities = [], set()  # Equal values count as the same keys.

@@ -104,7 +104,9 @@ class _ServerGrouping(Aggregation):
 
     def _new_translator(self) -> ExpressionTranslator:
         table, collated = self._builder.table, self._builder.collated
-        return ExpressionTranslator(self._state.constants, table, collated, self._unwound)
+        return ExpressionTranslator(
+            self._state.constants, table, collated, self._unwound, only_reads=True
+        )
 
     def _find_unnests(self) -> list[Element]:
         """The table's arrays that the route unnests, the outer ones first."""

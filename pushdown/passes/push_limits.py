@@ -96,7 +96,7 @@ def _limits(state: PlannerState, scope: SelectScope, builder: ScanBuilder) -> tu
     if not builder.capabilities.has(WHOLE_PIPELINES):
         raise Unpushable("the server reads each collection by itself")
     limit, offset = scope.select.args["limit"], scope.select.args.get("offset")
-    return _number(state, scope, limit), _number(state, scope, offset) if offset else 0
+    return row_count(state, scope, limit), row_count(state, scope, offset) if offset else 0
 
 
 def _push(state: PlannerState, scope: SelectScope, builder: ScanBuilder) -> None:
@@ -129,7 +129,7 @@ def _may_pass_mismatches(builder: ScanBuilder) -> bool:
     return bool(guessed.types) and not (listed and guessed.widen(filter) == filter)
 
 
-def _number(state: PlannerState, scope: SelectScope, clause: Node) -> int:
+def row_count(state: PlannerState, scope: SelectScope, clause: Node) -> int:
     key = "count" if isinstance(clause, exp.Fetch) else "expression"
     options = clause.args.get("limit_options")
     if not has_only(clause, key, "direction", "limit_options") or (

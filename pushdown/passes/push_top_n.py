@@ -111,16 +111,20 @@ def _index_top_n(
     # An array is found by its elements, and asking for arrays would read every document.
     others = set(aliases(ANYTHING - {BsonType.ARRAY, BsonType.UNDEFINED}))
     others -= set(aliases(schema.NUMBERS if numbers else tags))
+    parts = tuple({column.key: test} for test in tests)
+    sample, at = state.stats.sample(builder.table), tests.index(regular)
+    empty = (part for part in parts[at + 1 :] if not sample.passing(part))
     return IndexTopN(
         index.name,
         column,
-        tuple({column.key: test} for test in tests),
+        parts,
         {column.key: regular},
         -1 if keys[0].descending else 1,
         rows,
         # Several longs can be one DOUBLE, but then any of them is as good as another.
         ties=len(keys) > 1,
         mismatch_filter={column.key: {"$type": sorted(others)}},
+        unexpected=(*parts[:at], *empty),
     )
 
 

@@ -78,7 +78,7 @@ class Executor:
         attempt, plan, result_schema = self.attempt, self.plan, self.bound.result_schema
         scans = attempt.scans
         schema = direct_schema(plan, result_schema)
-        if schema and not plan.joins:
+        if schema and not (plan.joins or plan.order):
             [scan] = plan.scans
             batches = scans.batches(scans.create(scan), scans.access(scan, {}))
             return schema, (direct_batch(plan, schema, {0: batch}) for batch in batches)

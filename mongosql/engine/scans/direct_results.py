@@ -1,6 +1,7 @@
 """Results made from the scans' rows without DuckDB, which takes milliseconds to start any query."""
 
-from array import array
+import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,8 +10,8 @@ import pyarrow as pa
 from mongosql.engine.results.result import ResultSchema
 from mongosql.pushdown.analysis.expressions import ColumnRef
 from mongosql.pushdown.plan import JoinStep, Plan
-from mongosql.scan.bson.layout import arrow_type, nested_column
-from mongosql.schema import Type
+from mongosql.scan.bson.layout import arrow_type, nested_column, position_array
+from mongosql.schema import Kind, Type
 
 MAX_ROWS = 2_000  # of each scan of a join, and of its result
 
@@ -42,15 +43,14 @@ def _needs_no_duckdb(type: Type) -> bool:
 
 
 def direct_batch(plan: Plan, schema: pa.Schema, scans: Batches) -> pa.RecordBatch | None:
-    """The result's rows. None if a scan is missing, or if a join gives too many."""
+    """The result's rows. None if a scan is missing, or if it needs DuckDB after all."""
     if len(scans) < len(plan.scans):
         return None
-    if plan.joins:
-        if (rows := _joined(plan.joins, scans)) is None:
+    if plan.joins or plan.order:
+        if (rows := _joined(plan.joins, scans)) is None or not _sort(plan, scans, rows):
             return None
-        positions = [_as_array([row[ref] for row in rows]) for ref in range(len(scans))]
-        positions = _sorted(plan, scans, positions) if plan.order else positions
-        scans = {ref: scans[ref].take(each) for ref, each in enumerate(positions)}
+        columns = [[row[ref] for row in rows[: plan.limit]] for ref in range(len(scans))]
+        scans = {ref: _taken(scans[ref], each) for ref, each in enumerate(columns)}
     pairs = zip((_values_of(column, scans) for column in plan.direct), schema.types, strict=True)
     cast = [each if each.type == type else each.cast(type, safe=False) for each, type in pairs]
     return pa.RecordBatch.from_arrays(cast, schema=schema)
@@ -84,18 +84,26 @@ def _joined(steps: tuple[JoinStep, ...], scans: Batches) -> Positions | None:
     return rows
 
 
-def _sorted(plan: Plan, scans: Batches, positions: list[pa.Array]) -> list[pa.Array]:
-    import pyarrow.compute as pc
+def _sort(plan: Plan, scans: Batches, rows: Positions) -> bool:
+    """Sorts the rows, with NULLs last. False if a key is NaN."""
+    for column, descends in reversed(plan.order):
+        values = _values_of(column, scans)
+        keys = (
+            values.view(pa.int64()) if column.type.kind is Kind.TIMESTAMP else values
+        ).to_pylist()
+        if column.type.kind is Kind.DOUBLE and any(key and math.isnan(key) for key in keys):
+            return False
+        rows.sort(key=functools.partial(_sort_key, keys, column.ref, descends), reverse=descends)
+    return True
 
-    keys = [_values_of(column, scans).take(positions[column.ref]) for column, _ in plan.order]
-    ways = [(str(at), "descending" if d else "ascending") for at, (_, d) in enumerate(plan.order)]
-    order = pc.sort_indices(pa.record_batch(keys, [name for name, _ in ways]), ways)
-    return [each.take(order) for each in positions]
+
+def _sort_key(keys: list[Any], ref: int, descends: bool, row: tuple[int | None, ...]) -> Any:
+    at = row[ref]
+    key = None if at is None else keys[at]
+    return (not descends,) if key is None else (descends, key)
 
 
-def _as_array(positions: list[int | None]) -> pa.Array:
-    """From buffers, since `pa.array` would import pandas."""
-    values = pa.py_buffer(array("q", [at or 0 for at in positions]))
-    valid = sum(1 << row for row, at in enumerate(positions) if at is not None)
-    bits = pa.py_buffer(valid.to_bytes(len(positions) // 8 + 1, "little"))
-    return pa.Array.from_buffers(pa.int64(), len(positions), [bits, values])
+def _taken(batch: pa.RecordBatch, positions: list[int | None]) -> pa.RecordBatch:
+    if positions == list(range(len(positions))):
+        return batch.slice(0, len(positions))
+    return batch.take(position_array(positions))

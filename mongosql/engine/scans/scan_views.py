@@ -43,6 +43,9 @@ class ScanViews:
         """Notes that the scan's view has all its rows, and so can give keys."""
         self._finished |= {reference.number: (scan, reference) for reference in scan.references}
 
+    def has(self, scan: Scan) -> bool:
+        return scan.references[0].number in self._finished
+
     def scope(self) -> DuckDBScope:
         """DuckDB, with a view for each scan that has been added."""
         scope = self._open_scope()

@@ -120,6 +120,8 @@ class ScanScheduler:
             pending.clear()
 
         for scan in plan.scans:
+            if views.has(scan):
+                continue
             wanted = [sent for reference in scan.references for sent in reference.runtime_filters]
             if wanted or len(pending) >= MAX_CONCURRENT_SCANS:
                 read_pending()
@@ -130,11 +132,37 @@ class ScanScheduler:
             elif frame := (created := self.create(scan)).frame():
                 views.add(scan, frame, 0)
                 views.finish(scan)
+            elif scan.staged and self._read_at_once(plan, created, keys, views):
+                continue
             elif scan.staged:
                 pending.append((scan, self._staging(created, keys)))
             else:
                 views.add(scan, Frame(self._stream(created, keys), scan.columns), scan.rows)
         read_pending()
+
+    def _read_at_once(
+        self,
+        plan: Plan,
+        created: TableScan,
+        keys: Mapping[RuntimeFilter, JoinKeys],
+        views: ScanViews,
+    ) -> bool:
+        """Whether one command has read the scan, perhaps with those that it looks up."""
+        outer, looked_up = created.scan, plan.looked_up_by(created.scan)
+        if not (outer.top_n or looked_up):
+            return False
+        access, started = self.access(outer, keys), time.perf_counter()
+        batches = created.at_once(access, looked_up) or {}
+        for scan in (outer, *looked_up):
+            if (batch := batches.get(scan.references[0].number)) is not None:
+                read = created if scan is outer else self.create(scan)
+                read.access = access if scan is outer else self.access(scan, {})
+                read.seconds = time.perf_counter() - started
+                read.documents = len(batch)
+                read.example = batch
+                views.add(scan, Frame(pa.Table.from_batches([batch]), scan.columns), 0)
+                views.finish(scan)
+        return bool(batches)
 
     def _stream(self, created: TableScan, keys: Mapping[RuntimeFilter, JoinKeys]) -> ArrowStream:
         def batches() -> Generator[pa.RecordBatch]:

@@ -28,6 +28,7 @@ from mongosql.schema import ANYTHING, BsonType, Origin, Table, TableSource, alia
 
 SAMPLED = 500
 SAMPLED_BYTES = 4 * 2**20
+MAX_SEARCHED = 10  # documents of new types that change no column
 
 
 class CollectionProvider(TableProvider):
@@ -208,9 +209,18 @@ class CollectionInference(SchemaInference):
             self.widen(next(filter(None, found), []))
             if self.schema.blank and self._table.source.pipeline and not self._table.source.members:
                 self.widen([bson.encode({field: None})])  # No hit has it, and none lacks it.
-        if not self.has_grown and (is_member or not field):
-            row, shape = self._table.row, self.schema.shape
-            self.widen(search.with_other_types(self._reader, row, shape, mentioned))
+        if is_member or not field:
+            self._look_for_types(mentioned)
+
+    def _look_for_types(self, names: Set[str]) -> None:
+        """A type that changes no column, such as undefined, must not hide one that does."""
+        seen: set[bytes] = set()
+        while not self.has_grown and len(seen) < MAX_SEARCHED:
+            found = search.with_other_types(self._reader, self._table.row, self.schema.shape, names)
+            if seen.issuperset(found):
+                return
+            self.widen(found)
+            seen.update(found)
 
     def _places(self, field: str) -> Iterator[wire.CollectionReader]:
         """Where to look for a field: in the table, then in what its pipeline has filtered out."""

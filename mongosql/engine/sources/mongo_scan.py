@@ -1,9 +1,10 @@
 """A scan of a collection, a view or a pipeline."""
 
 import contextlib
+import functools
 import itertools
 import json
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ from mongosql.engine.runtime.replan import Replan, ReplanReason
 from mongosql.engine.sources.dask_scan import read_on_workers
 from mongosql.engine.sources.document_scan import DocumentScan
 from mongosql.engine.sources.mongo_explain import examined_lines, pipeline_line
+from mongosql.engine.sources.one_command import MAX_ROWS, OneCommand
 from mongosql.engine.sources.provider import ScanEnvironment
 from mongosql.engine.sources.requests import resumable_request, scan_request, top_n_requests
 from mongosql.engine.sources.source_check import SourceCheck
@@ -27,6 +29,7 @@ from mongosql.scan.client.kills import can_kill_sessions
 from mongosql.scan.client.retry import is_transient
 from mongosql.scan.cursors import partitions, reader, wire
 from mongosql.scan.cursors.ledger import id_texts
+from mongosql.scan.cursors.reply import EMPTY
 
 KEY_READERS = 2  # for the batches of a long $in
 _NOT_THE_PIPELINE = (50, 239, 246, 11601)  # Timed out, too old or killed.
@@ -66,6 +69,29 @@ class MongoScan(DocumentScan):
         if scan.staged:
             check.verify()
 
+    def at_once(
+        self, access: AccessPath, looked_up: Sequence[Scan]
+    ) -> dict[int, pa.RecordBatch] | None:
+        scan, collection = self.scan, self._collection
+        is_special = collection.shared or collection.prefix or access.filters[1:]
+        if is_special or not (looked_up or scan.top_n) or scan.limit >= MAX_ROWS:
+            return None
+        command = OneCommand(scan, looked_up)
+        request = command.request(access.filters[0], [s.references[0].match for s in looked_up])
+        if collection.capabilities.lacking(request.pipeline):
+            return None
+        try:
+            with contextlib.closing(collection.batches(request, lambda: MAX_ROWS)) as replies:
+                array, has_more = next(replies, (memoryview(EMPTY), False))
+        except OperationFailure as failure:
+            if failure.code in _NOT_THE_PIPELINE:
+                raise
+            return None
+        if has_more or (batches := command.batches(array)) is None:
+            return None
+        self.requests, self.bytes = [request], len(array)
+        return batches
+
     def _is_timed(self, access: AccessPath) -> bool:
         """Whether the scan's commands carry the statement's timeout as `maxTimeMS`.
 
@@ -88,7 +114,12 @@ class MongoScan(DocumentScan):
         source = self.scan.table.source
         key = self._server.shard_key(source.database, source.collection)
         whole = replace(self._collection, options={}, prefix=(), on_open=None)
-        return key, partitions.ranges(key, partitions.split_points(whole, key, access.readers))
+        draw = functools.partial(partitions.split_points, whole, key, access.readers)
+        if not self.scan.work:
+            return key, partitions.ranges(key, draw())
+        # A grouping is over so soon that a round trip counts. Any points are right.
+        catalog, what = self._environment.context.catalog, ("split", key, access.readers)
+        return key, partitions.ranges(key, catalog.measure_once(self.scan.table, what, draw))
 
     def _read(
         self, access: AccessPath, key: str, ranges: list[Document]

@@ -128,6 +128,12 @@ class TableScan:
         """`access` has the pushed filters and the join keys. It may be called more than once."""
         raise NotImplementedError
 
+    def at_once(
+        self, access: AccessPath, looked_up: Sequence[Scan]
+    ) -> dict[int, pa.RecordBatch] | None:
+        """Its rows and those of other scans by table reference, if one command can read them."""
+        return None
+
     def frame(self) -> Frame | None:
         """All the rows at once, if they are at hand. DuckDB then reads them without `batches`."""
         return None

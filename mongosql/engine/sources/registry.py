@@ -30,7 +30,7 @@ class ProviderRegistry:
         """The table that the name meant a moment ago, if its scans can fail should it be gone."""
         catalog = self._context.catalog
         is_frame = len(name) == 1 and fold(name[0]) in self._context.session.frames
-        recent = None if is_frame else catalog.recent(name)
+        recent = None if is_frame else catalog.recent(name, renew=True)
         if not (recent and (identity := catalog.verifiable_identity(recent.resolved))):
             return None
         self._assumed[recent.table.source] = identity

@@ -38,15 +38,17 @@ def top_n_requests(scan: Scan, top_n: IndexTopN) -> list[wire.AggregateRequest]:
     first = {"$sort": {top_n.column.key: top_n.direction}}
     last = [] if top_n.ties else [{"$limit": top_n.rows}]
     options = {**scan.options, "hint": top_n.index}
-    match, widen = scan.references[0].match, scan.other_types.widen
-    # The values of the column's own type need no other, and so keep their bounds in the index.
-    filters = [
-        (widen(match, top_n.column.key if part == top_n.regular else ""), part)
-        for part in (top_n.mismatch_filter, *top_n.parts)
-    ]
+    match = scan.references[0].match
+    filters = (in_part(scan, match, part) for part in (top_n.mismatch_filter, *top_n.parts))
     return [
-        wire.AggregateRequest(
-            [{"$match": all_of(map(Match, pair)).filter}, first, *last, *scan.stages], options
-        )
-        for pair in filters
+        wire.AggregateRequest([{"$match": filter}, first, *last, *scan.stages], options)
+        for filter in filters
     ]
+
+
+def in_part(scan: Scan, filter: Document, part: Document) -> Document:
+    """The widened filter for one part of a top-N."""
+    assert scan.top_n
+    # The values of the column's own type need no other, and so keep their bounds in the index.
+    kept = scan.top_n.column.key if part == scan.top_n.regular else ""
+    return all_of([Match(scan.other_types.widen(filter, kept)), Match(part)]).filter

@@ -24,7 +24,9 @@ def explain(context: StatementContext) -> Result:
 
     def execute(executor: Executor) -> Result:
         plan = executor.plan
-        is_direct = not plan.joins and direct_schema(plan, executor.bound.result_schema)
+        is_direct = not (plan.joins or plan.order) and direct_schema(
+            plan, executor.bound.result_schema
+        )
         in_duckdb = ["nothing: the scan's rows are the result" if is_direct else plan.sql]
         if context.opening != "EXPLAIN":
             started = time.perf_counter()

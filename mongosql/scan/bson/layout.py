@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import array
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import NamedTuple
@@ -125,3 +126,11 @@ def nested_column(batch: pa.RecordBatch, names: tuple[str, ...]) -> pa.Array:
 def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
     """Unlike `from_pylist`, this does not make pyarrow import pandas."""
     return pa.RecordBatch.from_arrays([pa.nulls(0, type) for type in schema.types], schema=schema)
+
+
+def position_array(positions: Sequence[int | None]) -> pa.Array:
+    """For `take`. It is made from buffers, since `pa.array` would import pandas."""
+    values = pa.py_buffer(array.array("q", [at or 0 for at in positions]))
+    valid = sum(1 << row for row, at in enumerate(positions) if at is not None)
+    bits = pa.py_buffer(valid.to_bytes(len(positions) // 8 + 1, "little"))
+    return pa.Array.from_buffers(pa.int64(), len(positions), [bits, values])
