@@ -97,7 +97,7 @@ class FlattenedShape:
             for path, (_, tag, value) in _leaves(_items(document), self._inside, ()):
                 new = Shape(legacy_uuids=self.shape.legacy_uuids)
                 member = self.shape.members.setdefault(_name(path, self._paths), new)
-                member.observe(tag, value, 1, is_sample)
+                member.observe(tag, [value], 1, is_sample)
         self.shape.learn([])
 
     def _inside(

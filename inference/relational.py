@@ -94,10 +94,18 @@ class ChildTable:
     keys: int
     selects: tuple[str, ...]  # Select lists of nested queries, innermost first.
     may_lack_position: bool  # A row may stand for a value that is no array.
+    positions: tuple[str, ...]  # The SQL in `selects` that numbers the elements.
 
-    def query(self, nested_table: str) -> str:
-        """The parenthesized query that derives this table from the nested table."""
-        return functools.reduce("(SELECT {1} FROM {0})".format, self.selects, nested_table)
+    def query(self, nested_table: str, is_numbered: bool = True) -> str:
+        """The parenthesized query that derives this table from the nested table.
+
+        Unless it `is_numbered`, its positions are NULL, and MongoDB can filter and group its rows.
+        """
+        sql = functools.reduce("(SELECT {1} FROM {0})".format, self.selects, nested_table)
+        if not (is_numbered or self.may_lack_position):
+            for position in self.positions:
+                sql = sql.replace(position, "NULL::BIGINT")
+        return sql
 
 
 @dataclass(frozen=True)
@@ -110,6 +118,7 @@ class _UnnestLevel:
     keys: tuple[tuple[Field, str], ...]  # The key columns, each with its SQL.
     selects: tuple[str, ...] = ()
     is_mixed: bool = False
+    positions: tuple[str, ...] = ()
 
     def unnested(self, members: Names, type: Type) -> "_UnnestLevel":
         array = array_of(type)
@@ -118,16 +127,14 @@ class _UnnestLevel:
         length = "len" if array is type else "json_array_length"
         names, items = self.names + members, _member(self.value, members)
         position = Field(f"{'.'.join(names)}_idx", (), schema.BIGINT)
-        fields, values = zip(
-            *self.keys, (position, f"unnest(range({length}({items})::BIGINT))"), strict=True
-        )
+        numbering = f"unnest(range({length}({items})::BIGINT))"
+        fields, values = zip(*self.keys, (position, numbering), strict=True)
         aliases = [f"__key{number}" for number in range(len(values))]
         select = f"{_aliased(values, aliases)}, unnest({items}) AS __item"
         keys = tuple(zip(fields, aliases, strict=True))
         is_mixed = self.is_mixed or array is not type
-        level = _UnnestLevel(
-            names, array.element, "__item", keys, (*self.selects, select), is_mixed
-        )
+        selects, positions = (*self.selects, select), (*self.positions, numbering)
+        level = _UnnestLevel(names, array.element, "__item", keys, selects, is_mixed, positions)
         # An array of arrays is one table.
         return level.unnested((), level.type) if level.type.kind is Kind.LIST else level
 
@@ -143,7 +150,9 @@ class _UnnestLevel:
         fields, values = zip(*self.keys, *own, strict=True)
         row = schema.struct(with_distinct_names(fields))
         select = _aliased(values, (field.name for field in row.fields))
-        return ChildTable(self.names, row, len(self.keys), (*self.selects, select), self.is_mixed)
+        return ChildTable(
+            self.names, row, len(self.keys), (*self.selects, select), self.is_mixed, self.positions
+        )
 
     def descendants(self) -> Iterator[ChildTable]:
         for members, field in leaves(self.type):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import bson
 from bson import Binary, DatetimeMS, Int64, ObjectId
 from bson.raw_bson import RawBSONDocument
+from pymongo.errors import OperationFailure
 
 from mongosql.scan.bson import elements
 from mongosql.scan.cursors import wire
@@ -14,6 +15,7 @@ from mongosql.schema import INTEGERS, BsonType
 MAX_BYTES = 16 * 2**20
 READ_WHOLE_FACTOR = 5  # A collection of up to this many times `sample_size` is read whole.
 RUNS = 10  # Runs of consecutive documents: one at each end of the `_id` range, and eight between.
+FIRST_BATCH = 2  # documents, while their size is unknown
 MAX_SKIP = 20_000
 
 _ASCENDING = {"$sort": {"_id": 1}}
@@ -31,21 +33,40 @@ def sample(reader: wire.CollectionReader, size: int, stored: bool) -> list[bytes
             return head
     length, budget = -(-size // RUNS), MAX_BYTES // RUNS
     head = _take(reader, [_ASCENDING], length, budget)
-    tail = newest(reader, length)
+    is_small = sum(map(len, head)) < budget // 4  # A whole run then fits its first batch.
+    first = length + 1 if is_small else FIRST_BATCH
+    tail = newest(reader, length, first)
     if not (head and tail):
         return head
     low, high = elements.find(head[-1], b"_id"), elements.find(tail[-1], b"_id")
-    middle = [
-        document
-        for start in _starts(low, high, count)
-        for document in _take(reader, start, length, budget)
-    ]
+    starts = list(_starts(low, high, count))
+    middle = _together(reader, starts, length) if is_small else []
+    if not middle:
+        middle = [each for start in starts for each in _take(reader, start, length, budget, first)]
     return list(dict.fromkeys([*head, *middle, *reversed(tail)]))
 
 
-def newest(reader: wire.CollectionReader, count: int) -> list[bytes]:
+def _together(
+    reader: wire.CollectionReader, starts: list[list[wire.Stage]], length: int
+) -> list[bytes]:
+    """All runs in one command, if the server is far and can unite them."""
+    if (
+        not (reader.is_far and reader.capabilities.has("$unionWith"))
+        or reader.prefix
+        or reader.shared
+    ):
+        return []
+    first, *others = ([*start, {"$limit": length}] for start in starts)
+    unions = [{"$unionWith": {"coll": reader.collection.name, "pipeline": run}} for run in others]
+    count = length * len(starts)
+    with contextlib.suppress(OperationFailure):
+        return _take(reader, [*first, *unions], count, MAX_BYTES, count + 1)
+    return []
+
+
+def newest(reader: wire.CollectionReader, count: int, first: int = FIRST_BATCH) -> list[bytes]:
     """The run of documents at the upper end of the `_id` range, from the last one down."""
-    return _take(reader, [{"$sort": {"_id": -1}}], count, MAX_BYTES // RUNS)
+    return _take(reader, [{"$sort": {"_id": -1}}], count, MAX_BYTES // RUNS, first)
 
 
 def with_ids(reader: wire.CollectionReader, documents: list[bytes]) -> list[bytes]:
@@ -53,18 +74,28 @@ def with_ids(reader: wire.CollectionReader, documents: list[bytes]) -> list[byte
     found = filter(None, (elements.find(document, b"_id") for document in documents))
     ids = elements.as_document(e._replace(key=b"%d" % at) for at, e in enumerate(found))
     test = elements.as_document([elements.Element(b"$in", BsonType.ARRAY, ids)])
-    return _take(reader, [{"$match": {"_id": RawBSONDocument(test)}}], len(documents), MAX_BYTES)
+    return _take(
+        reader,
+        [{"$match": {"_id": RawBSONDocument(test)}}],
+        len(documents),
+        MAX_BYTES,
+        len(documents) + 1,
+    )
 
 
 def _take(
-    reader: wire.CollectionReader, stages: list[wire.Stage], limit: int, budget: int
+    reader: wire.CollectionReader,
+    stages: list[wire.Stage],
+    limit: int,
+    budget: int,
+    first: int = FIRST_BATCH,
 ) -> list[bytes]:
     """Read up to `limit` documents, and stop at the document that uses up `budget` bytes."""
     taken: list[bytes] = []
     spent = 0
 
     def next_size() -> int:
-        return max(2, (budget - spent) * len(taken) // spent + 1) if taken else 2
+        return max(2, (budget - spent) * len(taken) // spent + 1) if taken else first
 
     request = wire.AggregateRequest([*stages, {"$limit": limit}])
     with contextlib.closing(reader.documents(request, next_size)) as documents:

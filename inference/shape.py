@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from mongosql import uuids
 from mongosql.scan.bson import elements as bson
+from mongosql.scan.bson.decoder import by_key
 from mongosql.schema import (
     ANYTHING,
     EXACT_IN_DOUBLE,
@@ -25,7 +26,7 @@ MAX_COLUMNS = 10_000
 MAX_FIELDS = 50_000
 UNCHECKED_BYTES = 2**20
 # After this many scalars of one type, the rest of an array is left to the scan to check.
-ENOUGH_ITEMS = 32
+ENOUGH_ITEMS = 33
 
 DATA_KEY = re.compile(
     r"-?\d+(\.\d+)*"  # numbers, versions and IPv4 addresses
@@ -34,8 +35,6 @@ DATA_KEY = re.compile(
     r"|[^@\s]+@[^@\s]+",
     re.IGNORECASE,
 )
-
-_NOT_PLAIN = (BsonType.OBJECT, BsonType.ARRAY, BsonType.NULL)
 
 
 class TooWide(Exception):
@@ -65,13 +64,10 @@ class Shape:
 
     def learn(self, documents: Iterable[bytes], is_sample: bool = False) -> None:
         """Observe documents. In a sample, a long array is not read to its end."""
-        size = 0
-        for document in documents:
-            self.observe(BsonType.OBJECT, document, 0, is_sample)
-            size += len(document)
-            if size > UNCHECKED_BYTES and self._field_count() > MAX_FIELDS:
+        for part in _in_parts(documents):
+            self.observe(BsonType.OBJECT, part, 0, is_sample)
+            if self._field_count() > MAX_FIELDS:
                 self._finish()
-            size %= UNCHECKED_BYTES
         self._finish()
 
     def walk(self) -> Iterator[Shape]:
@@ -103,34 +99,40 @@ class Shape:
         decimal = self.tags <= NUMBERS and self.whole_digits + self.scale <= MAX_PRECISION
         return decimal or self.is_double or self.tags <= INTEGERS
 
-    def observe(self, tag: BsonType, data: bytes, depth: int, is_sample: bool) -> None:
-        self.seen += 1
+    def observe(self, tag: BsonType, values: list[bytes], depth: int, is_sample: bool) -> None:
+        """Takes in values of one type. What lies inside them is taken in by path, not by value."""
+        if self.legacy_uuids and tag is BsonType.BINARY:
+            if legacy := list(filter(uuids.is_legacy, values)):
+                self._count(BsonType.UUID, len(legacy), is_sample)
+            values = [value for value in values if not uuids.is_legacy(value)]
         self.has_standard_uuids |= tag is BsonType.UUID
-        if self.legacy_uuids and tag is BsonType.BINARY and uuids.is_legacy(data):
-            tag = BsonType.UUID
-        if tag not in self.allowed:
+        if not (values and self._count(tag, len(values), is_sample)):
             return
-        self.tags.add(tag)
-        self.sampled[tag] = self.sampled.get(tag, 0) + is_sample
         if tag in NUMBERS:
-            self.observe_number(tag, data)
+            for value in set(values):
+                self._observe_number(tag, value)
         elif depth >= MAX_DEPTH:
             return
         elif tag is BsonType.OBJECT:
-            for key, inner, value in bson.elements(data):
+            for (key, inner), found in by_key(values, False, 0).items():
                 if member := self.values or self._member(bson.key(key)):
-                    member.observe(inner, value, depth + 1, is_sample)
+                    member.observe(BsonType(inner), found, depth + 1, is_sample)
                 if not depth and len(self.members) > MAX_COLUMNS:
                     raise TooWide(f"more than {MAX_COLUMNS:,} different fields")
                 if depth and len(self.members) > MAX_MEMBERS and not self.closed:
                     self.collapse_maps()
         elif tag is BsonType.ARRAY:
             items = self.items = self.items or self._child()
-            for index, (_, inner, value) in enumerate(bson.elements(data)):
-                items.observe(inner, value, depth + 1, is_sample)
-                plain = len(items.tags) == 1 and inner not in _NOT_PLAIN
-                if index >= ENOUGH_ITEMS and plain and is_sample:
-                    break
+            for (_, inner), found in by_key(values, True, ENOUGH_ITEMS * is_sample).items():
+                items.observe(BsonType(inner), found, depth + 1, is_sample)
+
+    def _count(self, tag: BsonType, count: int, is_sample: bool) -> bool:
+        """False if a validator forbids the type."""
+        self.seen += count
+        if tag in self.allowed:
+            self.tags.add(tag)
+            self.sampled[tag] = self.sampled.get(tag, 0) + count * is_sample
+        return tag in self.allowed
 
     def _member(self, key: str) -> Shape | None:
         if key not in self.members and not self.closed:
@@ -140,7 +142,7 @@ class Shape:
     def _child(self) -> Shape:
         return Shape(legacy_uuids=self.legacy_uuids)
 
-    def observe_number(self, tag: BsonType, data: bytes) -> None:
+    def _observe_number(self, tag: BsonType, data: bytes) -> None:
         if tag in INTEGERS:
             size = abs(bson.integer(data))
             before, after = len(str(size)), 0
@@ -198,3 +200,16 @@ class Shape:
         if other.values:
             self.values = self.values or self._child()
             self.values.merge(other.values)
+
+
+def _in_parts(documents: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """The number of fields is checked after each."""
+    part: list[bytes] = []
+    size = 0
+    for document in documents:
+        part.append(document)
+        size += len(document)
+        if size > UNCHECKED_BYTES:
+            yield part
+            part, size = [], 0
+    yield part

@@ -12,9 +12,9 @@ from mongosql.pushdown.analysis.expressions import (
 from mongosql.pushdown.analysis.scopes import Conjunct, table_name
 from mongosql.pushdown.direct_plans import with_direct_result
 from mongosql.pushdown.mql.other_types import OtherTypes, by_path
-from mongosql.pushdown.mql.projection import projection, with_ids
 from mongosql.pushdown.plan import Plan, PushedFilter, Scan, TableReference, select_list, view_name
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder, SharedScan
+from mongosql.pushdown.projection import projection, with_ids
 from mongosql.pushdown.statistics import Verdict
 from mongosql.sql.edits import Edit, Span, edited, insertion
 from mongosql.sql.parsed_sql import ParsedSQL, name_span
@@ -78,15 +78,16 @@ def _alias_edits(state: PlannerState, edits: list[Edit]) -> Iterator[Edit]:
 
 def _scan(state: PlannerState, scan: SharedScan) -> Scan:
     first = scan.builders[0]
+    table = scan.merged_table or first.table
     row, select = first.output or (scan.row, select_list(scan.row))
     grouped = first.output and not first.reduction
     projects = first.table.traits.runs_pipelines and not grouped
-    kept = projection(first.table, row, state.stats, state.mode, first.computed) if projects else []
+    kept = projection(table, row, state.stats, state.mode, first.computed) if projects else []
     if any("$sample" in stage for stage in first.stages):  # The ids show a repeated document.
         kept = with_ids(kept)
     shared = [f"one scan serves {len(scan.builders)} references"] if len(scan.builders) > 1 else []
     return Scan(
-        first.table,
+        table,
         tuple(_reference(state, builder, bool(shared)) for builder in scan.builders),
         row,
         select,

@@ -15,7 +15,6 @@ from mongosql.pushdown.analysis.expressions import (
 )
 from mongosql.pushdown.analysis.scopes import Conjunct, SelectScope, has_only
 from mongosql.pushdown.cost.model import SMALL_COLLECTION
-from mongosql.pushdown.passes.push_limits import row_count
 from mongosql.pushdown.plan import KEY_TYPES, JoinStep, Plan
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
 from mongosql.schema import ZONED
@@ -36,7 +35,7 @@ def with_direct_result(plan: Plan, state: PlannerState) -> Plan:
     limit = None
     if scope.has("limit") and (joins or order):
         try:
-            limit = row_count(state, scope, scope.select.args["limit"])
+            limit = state.row_count(scope, scope.select.args["limit"])
         except Unpushable:
             return plan
     columns = tuple(column for _, column in selected)

@@ -3,8 +3,8 @@
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.expressions import Unpushable
 from mongosql.pushdown.analysis.row_by_row import check_divisible, check_row_by_row
-from mongosql.pushdown.mql.projection import with_ids
 from mongosql.pushdown.plan import Plan
+from mongosql.pushdown.projection import with_ids
 from mongosql.pushdown.statistics import Document
 from mongosql.schema import Table
 

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from sqlglot import exp
+
 from mongosql.capabilities import Capabilities
 from mongosql.lazy import cached_property
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.expressions import Expr, Unpushable
-from mongosql.pushdown.analysis.scopes import Conjunct, FromItem, SelectScope
+from mongosql.pushdown.analysis.scopes import Conjunct, FromItem, SelectScope, has_only
 from mongosql.pushdown.cost.model import SMALL, CostModel
 from mongosql.pushdown.mql.ciphertext import ENCRYPTED
 from mongosql.pushdown.mql.constants import ConstantFolder
@@ -20,6 +22,9 @@ from mongosql.pushdown.plan import IndexTopN, PushedFilter, RuntimeFilter, limit
 from mongosql.pushdown.statistics import Document, Mode, StatisticsProvider
 from mongosql.schema import CACHED_TRAITS, Table, TableSource, Type
 from mongosql.sql.edits import Edit
+from mongosql.sql.parsed_sql import Node
+
+MAX_ROWS = 2**31 - 1
 
 
 class PropagatedFilter(NamedTuple):
@@ -115,6 +120,7 @@ class SharedScan:
 
     builders: list[ScanBuilder]
     merged_row: Type | None = None  # The columns of all the references, if there are several.
+    merged_table: Table | None = None  # With those columns, if the references' tables differ.
     rows: int = 0
     examined: float | None = None
 
@@ -189,3 +195,18 @@ class PlannerState:
             passing = builder.passing if passing is None else passing
             cursors = self.stats.cores(builder.table, is_shared=False) if builder.divisible else 1
             builder.work = builder.costs.weigh(builder.row, passing, stages, cursors)
+
+    def row_count(self, scope: SelectScope, clause: Node) -> int:
+        """The number in a LIMIT or an OFFSET."""
+        key = "count" if isinstance(clause, exp.Fetch) else "expression"
+        options = clause.args.get("limit_options")
+        if not has_only(clause, key, "direction", "limit_options") or (
+            options and not has_only(options, "rows")
+        ):
+            raise Unpushable("it is not a plain number of rows")
+        node = clause.args.get(key)
+        expr = self.query.expr_builder(scope)(node) if node else None
+        number = self.constants.value("BIGINT", expr) if expr else None
+        if number is None or not 0 <= number <= MAX_ROWS:
+            raise Unpushable("it is not a plain number of rows")
+        return int(number)

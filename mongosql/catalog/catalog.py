@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from concurrent import futures
 from dataclasses import replace
 from operator import itemgetter
 from typing import TypeVar
@@ -38,6 +39,7 @@ T = TypeVar("T")
 # A connection has its own copy of each schema, which its statements widen. These limit their bytes.
 COLLECTION_SCHEMA_BYTES = 256 * 2**20
 PIPELINE_SCHEMA_BYTES = 32 * 2**20  # Each search with other words is another table.
+MAX_PREFETCHED = 8  # tables at once
 MAX_RECENT = 1000  # names
 FILE_SECONDS = 600  # for which the schema of an unchanged file is kept
 
@@ -160,6 +162,33 @@ class Catalog:
         if len(self._recent) > MAX_RECENT:
             del self._recent[next(iter(self._recent))]
         return table
+
+    def prefetch(
+        self, names: Sequence[Name], cancel_scope: CancelScope, meanwhile: Callable[[], object]
+    ) -> None:
+        """Asks a distant server at the same time for all that new tables will need.
+
+        An error is left for the statement to meet again, in its usual order.
+        """
+        new = [name for name in names if name not in self._recent][:MAX_PREFETCHED]
+        if not (new and self.names.servers[""].is_far) or self.transaction.shared:
+            return
+
+        def fetch(name: Name) -> None:
+            resolved = self.names.locate(name[name[0] == NESTED :])
+            if not (resolved and resolved.stored):
+                return
+            source, identity = resolved.source, str(resolved.description.identity or "")
+            ask = self.server(source).statistics
+            asked = cancel_scope.submit(
+                lambda: ask(source.database, source.collection, True, identity)
+            )
+            self.table_at(resolved, cancel_scope)
+            asked.result()
+
+        fetching = [cancel_scope.submit(functools.partial(fetch, name)) for name in new]
+        meanwhile()
+        futures.wait(fetching)
 
     def remember(self, name: Name, resolved: ResolvedName, table: Table) -> None:
         """Notes a table that was resolved some time ago, so that `recent` can renew it."""

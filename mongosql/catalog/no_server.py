@@ -47,6 +47,10 @@ class NoServer(Server):
         return self._codec
 
     @property
+    def is_far(self) -> bool:
+        return False
+
+    @property
     def client(self) -> NoReturn:
         self.require()
 

@@ -117,6 +117,10 @@ class Server:
         return self.deployment.client
 
     @property
+    def is_far(self) -> bool:
+        return self.client.distance.is_far
+
+    @property
     def capabilities(self) -> Capabilities:
         return self.deployment.tracker.current
 

@@ -1,6 +1,7 @@
 """The analysis of a query that does not depend on parameter values, and so is cached."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from sqlglot import exp
 
@@ -109,13 +110,30 @@ class AnalyzedQuery:
 
     @cached_property
     def unnests(self) -> set[int]:
-        """The `Element.use` of each UNNEST of a list."""
-        in_from = (source.unnested for scope in self.scopes for source in scope.sources)
-        return {*map(id, in_from), *(id(node.this) for node in self.root.find_all(exp.Explode))}
+        """The `Element.use` of each UNNEST of a list, unless another may pad it with NULLs."""
+        found = {id(source.unnested) for scope in self.scopes for source in scope.sources}
+        calls = (self.names.unnesting_nodes(scope) for scope in self.scopes)
+        return found | {id(each[0].this) for each in calls if len(each) == 1}
 
     @cached_property
     def join_equalities(self) -> list[tuple[ColumnRef, ColumnRef]]:
         return find_join_equalities(self.names, self.conditions)
+
+    @cached_property
+    def same_documents(self) -> list[tuple[int, int]]:
+        """Pairs of references where the second needs only the documents of the first.
+
+        They show one collection with other columns, as the bridge's child table and its parent do,
+        and are joined by `_id`.
+        """
+        tables = [table for _, table in self.scopes.refs]
+        return [
+            (source.ref, target.ref)
+            for source, target in self.join_equalities
+            for first, second in [(tables[source.ref], tables[target.ref])]
+            if source.path == target.path == ("_id",) and first.stored and first.row != second.row
+            if first.traits.runs_pipelines and replace(first, row=second.row) == second
+        ]
 
     @cached_property
     def unplanned(self) -> set[Name]:

@@ -26,7 +26,6 @@ from mongosql.pushdown.analysis.lists import (
     as_list,
     part_of,
     position_of,
-    simplified,
 )
 from mongosql.pushdown.analysis.scopes import FromItem, SelectScope
 from mongosql.sql.names import MISMATCH, Name
@@ -207,7 +206,7 @@ class ExprBuilder:
         if of_list := self._lists.call(name, operands):
             return of_list
         if known := _OPERATORS.get(name) or _FUNCTIONS.get((name, len(operands))):
-            return simplified(FunctionCall(known, tuple(map(self.of, operands))))
+            return FunctionCall(known, tuple(map(self.of, operands)))
         if name == "OPERATOR_CAST":
             return self._cast(syntax)
         if name == "SUBQUERY":

@@ -102,7 +102,7 @@ TRUE = Constant("TRUE", (True,))
 # Calls whose first argument is the element of an array, and whose second is a test of it.
 EACH = "each"  # The list of a third argument's values, for the elements that pass.
 EXISTS = "exists"  # Whether an element passes. It is never NULL.
-HAS = "has"  # Likewise, but NULL if the array or a further argument is.
+HAS = "has"  # Likewise, but NULL if the array is. A third argument is the value to look for.
 ANY = "any"  # It is true if an element passes, and may be either false or NULL otherwise.
 QUANTIFIERS = (EXISTS, HAS, ANY)
 NEGATION = "MongoDB applies a negation to the whole array"
@@ -133,9 +133,9 @@ def falsity(expr: FunctionCall) -> Expr:
     """A condition that is true where a call of HAS or ANY is false."""
     if expr.name != HAS:
         raise Unpushable(NEGATION)
-    needed = quantified(expr)[1].array, *expr.args[2:]
-    present = (call("not", call("is_null", each)) for each in needed)
-    return both(*present, call("not", call(EXISTS, *expr.args[:2])))
+    has_array = call("not", call("is_null", quantified(expr)[1].array))
+    nulls = (both(call("is_null", each), OpaqueExpr("it looks for NULL")) for each in expr.args[2:])
+    return call("or", both(has_array, call("not", call(EXISTS, *expr.args[:2]))), *nulls)
 
 
 def walk(expr: Expr) -> Iterator[Expr]:

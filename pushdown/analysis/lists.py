@@ -8,10 +8,8 @@ from mongosql.pushdown.analysis.expressions import (
     ANY,
     EACH,
     EXISTS,
-    HAS,
     TRUE,
     ColumnRef,
-    Constant,
     Expr,
     FunctionCall,
     both,
@@ -30,8 +28,6 @@ MAX_POSITION = 10**6
 
 _STRUCT = "struct "  # With the names of its members. DuckDB reads a comprehension as using one.
 _CLAUSES = ("modifiers", "group_expressions", "having", "qualify", "sample")
-_SOME = {(">", 0), (">=", 1), ("<>", 0)}  # Comparisons of a length that ask for an element.
-_NONE = {("=", 0), ("<", 1)}
 
 
 class Items(NamedTuple):
@@ -69,17 +65,6 @@ def position_of(subscript: Syntax) -> int:
     literal = subscript.get("literal", {})
     position = int(literal["text"]) if literal.get("kind") == "INTEGER" else 0
     return position if abs(position) <= MAX_POSITION else 0
-
-
-def simplified(expr: FunctionCall) -> Expr:
-    """A test such as `len(list_filter(...)) > 0` as a question about the array's elements."""
-    match expr:
-        case FunctionCall(operator, (FunctionCall("size", (each,)), Constant(literal=(count,)))):
-            items = as_list(each, 0)
-            if items and items.test != TRUE and (operator, count) in _SOME | _NONE:
-                has = call(HAS, items.element, items.test)
-                return has if (operator, count) in _SOME else call("not", has)
-    return expr
 
 
 class ListBuilder:

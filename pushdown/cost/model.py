@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from mongosql.capabilities import features_of
 from mongosql.pushdown.analysis.expressions import Unpushable
+from mongosql.pushdown.analysis.unused_members import unused_members
 from mongosql.pushdown.mql.elements import ELEM_MATCH, unwrapped, wrapped
 from mongosql.pushdown.mql.match import NEVER
 from mongosql.pushdown.selectivity import DocumentSample
@@ -33,6 +34,8 @@ SMALL = 5_000  # With fewer documents, no choice is worth a measurement.
 SMALL_COLLECTION = 300  # With so few documents, a scan does not wait for join keys.
 FAST_LINK = NetworkLink(0, 1e9)
 DISTANT_SPEED = 25e6  # bytes a second, until it is measured
+MAX_REMOVED = 50  # members of one field
+FIRST_BATCH = 2_000  # documents
 BATCH = 50_000  # documents for each round trip
 # Documents in a trial. A short one overrates the cost of many groups, so a close call gets another.
 TRIALS = (6_000, 40_000)
@@ -113,7 +116,33 @@ class CostModel:
         sample = self._stats.sample(self._table)
         size = sample.bytes(field.path for field in row.fields)
         link = self._stats.link(self._table, measures=documents > SMALL)
-        return SEND + size * byte_seconds(link, sample) + link.round_trip / BATCH
+        saved = self.removal(row, link)[1] if documents > SMALL else 0
+        return SEND + size * byte_seconds(link, sample) - saved + link.round_trip / BATCH
+
+    def removal(
+        self, row: Type, link: NetworkLink | None = None, at_any_cost: bool = False
+    ) -> tuple[list[str], float]:
+        """The unused members that take longer to send than to remove, and the seconds saved."""
+        paths = list(unused_members(row, self._table.row))
+        link = link or self._stats.link(self._table, measures=False)
+        chosen: list[tuple[str, ...]] = []
+        saved = 0.0
+        for key in dict.fromkeys(path[0] for path in paths):
+            sample = self._stats.sample(self._table)
+            sizes = {path: sample.bytes([path]) for path in paths if path[0] == key}
+            largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:MAX_REMOVED]
+            gain = sum(sizes[path] for path in largest) * byte_seconds(link, sample)
+            gain -= REWRITE * max(sample.elements_each(key), 1)
+            if gain > 0 or at_any_cost:
+                chosen += largest
+                saved += gain
+        # MongoDB refuses a path beside its own prefix, as flattened columns may give them.
+        outermost = (p for p in chosen if not any(p[:n] in chosen for n in range(len(p))))
+        return list(map(".".join, outermost)), saved
+
+    @property
+    def is_far(self) -> bool:
+        return self.round_trip > 0
 
     @property
     def round_trip(self) -> float:

@@ -72,6 +72,7 @@ NATIVE = {
 }
 HUGEINT = replace(schema.BIGINT, name="HUGEINT")  # Only its values that fit a long are computed.
 _RESULTS = NATIVE | {"DATE": _DATE, "HUGEINT": HUGEINT}
+_FACTORS = ("BIGINT", "DOUBLE")
 _CONTAINERS = {BsonType.ARRAY, BsonType.OBJECT}
 _DIFFERENCES = (*_PARTS, "quarter", "millisecond")
 _FORMAT = re.compile(r"(?:[^%\0]|%[YmdHMSj%])*")
@@ -456,17 +457,23 @@ class ExpressionTranslator:
         ):
             factors.remove(found)
             factors += found.args
+        constants = [factor for factor in factors if isinstance(factor, Constant)]
         numbers = [
             factor
             for factor in factors
-            if isinstance(factor, ColumnRef) and factor.type.name in ("BIGINT", "DOUBLE")
+            if isinstance(factor, ColumnRef) and factor.type.name in _FACTORS
             if factor.type.decoding.unseen and not factor.type.decoding.skips
         ]
-        if not (self._unwound and factors[1:] and numbers == factors):
+        if not (self._unwound and numbers and 1 < len(factors) == len(numbers) + len(constants)):
             return None
-        is_double = any(number.type.kind is Kind.DOUBLE for number in numbers)
-        product = {"$multiply": list(map(self.unchecked, numbers))}
-        return MqlValue(product, schema.DOUBLE if is_double else schema.BIGINT)
+        folded = self._constants.beside([number.type.name for number in numbers], constants)
+        if folded.type not in _FACTORS:
+            return None
+        operands = [
+            *({"$literal": value} for value in folded.values),
+            *map(self.unchecked, numbers),
+        ]
+        return MqlValue({"$multiply": operands}, NATIVE[folded.type])
 
     def _negate(self, expr: FunctionCall) -> MqlValue:
         return self._arithmetic(call("*", expr.args[0], Constant("-1", (-1,))))

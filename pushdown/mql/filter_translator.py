@@ -12,6 +12,7 @@ from mongosql.pushdown.analysis.expr_builder import OBJECT_ID_TIME
 from mongosql.pushdown.analysis.expressions import (
     EACH,
     EXISTS,
+    HAS,
     NEGATION,
     QUANTIFIERS,
     TRUE,
@@ -54,6 +55,8 @@ LONG_TEXT = "MongoDB may give up on a long text"
 
 _COMPARISONS = (*FLIPPED, "in", "between")
 _PERIOD_TYPES = {"year": "BIGINT", "date": "DATE"}
+# The comparisons of a length that ask whether there is an element, or none.
+_FINDS = {(">", 0): True, (">=", 1): True, ("<>", 0): True, ("=", 0): False, ("<", 1): False}
 _SECONDS = ("BIGINT", "INTEGER")
 _TESTS = (*_COMPARISONS, *PATTERNS, "is_null")
 
@@ -111,6 +114,8 @@ class FilterTranslator:
         if expr.name in FLIPPED and isinstance(expr.args[0], Constant):
             expr = call(FLIPPED[expr.name], *reversed(expr.args))
         subject = _as_stored_time(expr.args[0])
+        if asked := self._as_quantified(expr):
+            return self.outcome(asked, wanted)
         if expr.name == "is_null" and isinstance(subject, Constant):
             return self._test(Constant(f"({subject.sql}) IS NULL"), wanted)
         period = ""
@@ -162,6 +167,18 @@ class FilterTranslator:
         texts = self.constants.compared_with("VARCHAR", expr.args[1:])
         found = periods.of_texts(self.constants.value("VARCHAR", others[0]), texts)
         return found and call(expr.name, call(found[0], moment), *found[1])
+
+    def _as_quantified(self, expr: FunctionCall) -> Expr | None:
+        """A test such as `len(list_filter(...)) > 0` as a question about the array's elements."""
+        match expr.args:
+            case (FunctionCall("size", (FunctionCall(_, (item, test, _)),)), Constant() as count):
+                if test == TRUE or expr.name not in FLIPPED:
+                    return None
+                folded = self.constants.compared_with("BIGINT", [count])
+                finds = _FINDS.get((expr.name, folded.values[0]))
+                has = call(HAS, item, test)
+                return None if finds is None else has if finds else call("not", has)
+        return None
 
     def _quantified(self, expr: FunctionCall, wanted: bool) -> Match:
         if not wanted and expr.name != EXISTS:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from mongosql.pushdown.cost.model import ReadEstimate
+from mongosql.pushdown.cost.model import FIRST_BATCH, ReadEstimate
 from mongosql.pushdown.plan import RuntimeFilter
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder, SharedScan
 from mongosql.pushdown.selectivity import DEFAULT_SELECTIVITY
@@ -54,8 +54,9 @@ class JoinEstimator:
     ) -> list[RuntimeFilter]:
         """Returns the runtime filters that are selective, or whose source is quick to read."""
         builders, round_trip = self._state.builders, builder.costs.round_trip
-        if self._state.mode == "auto" and self.of(SharedScan([builder]), []).seconds < round_trip:
-            return []
+        is_one_batch = builder.costs.documents <= FIRST_BATCH and not any(b.limit for b in known)
+        if self._state.mode == "auto" and is_one_batch and builder.costs.is_far:
+            return []  # It is read whole sooner than it could wait for keys.
         return [
             join
             for join in self._incoming(builder, known)

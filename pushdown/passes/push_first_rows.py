@@ -19,9 +19,9 @@ from mongosql.pushdown.mql.expression_translator import ExpressionTranslator
 from mongosql.pushdown.mql.group_keys import GroupKeys
 from mongosql.pushdown.mql.match import NAN
 from mongosql.pushdown.mql.ordering import ordered_types
-from mongosql.pushdown.mql.projection import projection
 from mongosql.pushdown.passes.push_top_n import selected
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
+from mongosql.pushdown.projection import projection
 from mongosql.pushdown.statistics import Document
 from mongosql.schema import Kind
 from mongosql.sql.parsed_sql import Node, split_conjuncts

@@ -37,8 +37,9 @@ from mongosql.pushdown.cost.model import SMALL
 from mongosql.pushdown.mql.accumulators import Accumulators
 from mongosql.pushdown.mql.expression_translator import ExpressionTranslator
 from mongosql.pushdown.mql.group_keys import GroupKeys
-from mongosql.pushdown.mql.match import Match, any_of
+from mongosql.pushdown.mql.match import Match, all_of, any_of
 from mongosql.pushdown.passes.join_order import JoinEstimator
+from mongosql.pushdown.passes.push_filters import tests_of_elements
 from mongosql.pushdown.plan import FAULT
 from mongosql.pushdown.planner_state import PlannerState, SharedScan
 from mongosql.pushdown.statistics import Document
@@ -100,6 +101,7 @@ class _ServerGrouping(Aggregation):
         self._unwound = self._find_unnests()
         self._keys = GroupKeys(self._inputs, route.ref, state.constants, self._new_translator)
         self._accumulators = Accumulators(self._keys.translator, route.ref)
+        self._element_filter = self._filter_elements()
         self._repeats = False  # DuckDB makes a row of each document again.
 
     def _new_translator(self) -> ExpressionTranslator:
@@ -130,6 +132,19 @@ class _ServerGrouping(Aggregation):
             raise Unpushable("an outer join may keep a row that has no element")
         return [item.element for item in found if item.element]
 
+    def _filter_elements(self) -> Document:
+        """A filter for the unwound elements. DuckDB tests those that pass it again."""
+        state, builder = self._state, self._builder
+        matches = [
+            replace(state.filter_translator(builder), element=element).match(
+                state.query.conditions[c]
+            )
+            for element, conjuncts in tests_of_elements(state, builder).items()
+            if element in self._unwound and not element.item.type.decoding.skips
+            for c in conjuncts
+        ]
+        return builder.other_types.widen(all_of(matches).filter)
+
     def _lateral_terms(self, source: FromItem) -> list[Term]:
         if source.ref is not None:
             return []
@@ -157,7 +172,7 @@ class _ServerGrouping(Aggregation):
         self._builder.stages += stages
         self._builder.notes.append("MongoDB groups, and DuckDB combines its groups")
         self._state.edits += self._edits
-        self._state.has_filter_values |= has_filter_values
+        self._state.has_filter_values |= has_filter_values or bool(self._element_filter)
 
     def _stages(self, passing: float) -> list[Document]:
         builder, keys = self._builder, self._keys
@@ -165,6 +180,8 @@ class _ServerGrouping(Aggregation):
         if fault := keys.translator.fault():
             group[FAULT] = {"$max": fault}
         stages: list[Document] = [{"$unwind": f"${each.array.key}"} for each in self._unwound]
+        if self._element_filter:
+            stages.append({"$match": self._element_filter})
         stages.append({"$group": group})
         builder.require(stages)
         # A bare count moves nothing, and the server has quick ways to it.

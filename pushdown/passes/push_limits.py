@@ -11,12 +11,10 @@ from mongosql.pushdown.analysis.routes import Route, routes_to
 from mongosql.pushdown.analysis.scopes import ROW_BY_ROW, SelectScope, has_only
 from mongosql.pushdown.passes.join_order import JoinEstimator
 from mongosql.pushdown.passes.push_top_n import is_ordered_by, push_top_n
-from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
+from mongosql.pushdown.planner_state import MAX_ROWS, PlannerState, ScanBuilder
 from mongosql.pushdown.selectivity import DEFAULT_SELECTIVITY
 from mongosql.sql.edits import Edit
-from mongosql.sql.parsed_sql import Node
 
-MAX_ROWS = 2**31 - 1
 MAX_SHARE = 0.05  # of the documents that pass a scan's filter, for a limit that may not suffice
 
 
@@ -96,7 +94,7 @@ def _limits(state: PlannerState, scope: SelectScope, builder: ScanBuilder) -> tu
     if not builder.capabilities.has(WHOLE_PIPELINES):
         raise Unpushable("the server reads each collection by itself")
     limit, offset = scope.select.args["limit"], scope.select.args.get("offset")
-    return row_count(state, scope, limit), row_count(state, scope, offset) if offset else 0
+    return state.row_count(scope, limit), state.row_count(scope, offset) if offset else 0
 
 
 def _push(state: PlannerState, scope: SelectScope, builder: ScanBuilder) -> None:
@@ -127,18 +125,3 @@ def _may_pass_mismatches(builder: ScanBuilder) -> bool:
     filter, guessed = builder.filter, builder.other_types
     listed = all(key[0] != "$" and tests.keys() <= {"$eq", "$in"} for key, tests in filter.items())
     return bool(guessed.types) and not (listed and guessed.widen(filter) == filter)
-
-
-def row_count(state: PlannerState, scope: SelectScope, clause: Node) -> int:
-    key = "count" if isinstance(clause, exp.Fetch) else "expression"
-    options = clause.args.get("limit_options")
-    if not has_only(clause, key, "direction", "limit_options") or (
-        options and not has_only(options, "rows")
-    ):
-        raise Unpushable("it is not a plain number of rows")
-    node = clause.args.get(key)
-    expr = state.query.expr_builder(scope)(node) if node else None
-    number = state.constants.value("BIGINT", expr) if expr else None
-    if number is None or not 0 <= number <= MAX_ROWS:
-        raise Unpushable("it is not a plain number of rows")
-    return int(number)

@@ -17,9 +17,9 @@ from mongosql.pushdown.cost import model
 from mongosql.pushdown.mql.expression_translator import ExpressionTranslator, MqlValue, not_null
 from mongosql.pushdown.mql.match import NAN
 from mongosql.pushdown.mql.ordering import ordered_types, ordered_value
-from mongosql.pushdown.mql.projection import projection
 from mongosql.pushdown.plan import FAULT, IndexTopN, select_list
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
+from mongosql.pushdown.projection import projection
 from mongosql.pushdown.statistics import Document, IndexInfo
 from mongosql.schema import ANYTHING, BsonType, Field, Kind, aliases
 from mongosql.sql.parsed_sql import Node

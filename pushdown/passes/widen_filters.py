@@ -20,6 +20,8 @@ def widen_filters(state: PlannerState) -> None:
     query = state.query
     tested = [column for expr in query.conditions.values() for column in columns(expr)]
     tested += [target for _, target in query.join_equalities]
+    carried = (each.condition for builder in state.builders for each in builder.propagated)
+    tested += [column for condition in carried for column in columns(condition)]
     for builder in state.builders:
         nullable = set(_tested_for_null(builder.filter))
         own = [

@@ -1,15 +1,21 @@
 from collections import Counter
 
 import pytest
-from differential import compare
+from differential import compare, nested
 from differential.oddities import ODDITIES
-from services import SERVICES
+from services import SERVICES, CosmosDB, DocumentDB5, DocumentDB8
 
 
 def check(uri, seed, count, proxy=None):
     tally = Counter()
     assert list(compare.run(uri, seed, count, tally, proxy)) == []
     assert tally["without an answer"] < count / 3
+
+
+def check_nested(uri, seed, count, proxy=None):
+    tally = Counter()
+    assert list(nested.run(uri, seed, count, tally, proxy)) == []
+    assert tally["without an answer"] < count
 
 
 @pytest.mark.parametrize("seed", [0, 3, 1, 34, 64])
@@ -29,3 +35,16 @@ def test_every_mode_agrees_on_each_odd_document(uri, number):
 def test_every_mode_agrees_behind_a_service(uri, client, service, seed):
     with service(client.address) as proxy:
         check(uri, seed, 30, proxy.uri)
+
+
+@pytest.mark.parametrize("seed", [0, 5])
+def test_every_mode_agrees_on_nested_forms(uri, seed):
+    check_nested(uri, seed, 20)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("service", [DocumentDB5, DocumentDB8, CosmosDB])
+@pytest.mark.parametrize("seed", [3, 40, 41])
+def test_every_mode_agrees_on_nested_forms_behind_a_service(uri, client, service, seed):
+    with service(client.address) as proxy:
+        check_nested(uri, seed, 40, proxy.uri)

@@ -14,6 +14,7 @@ from mongosql.dbapi.bridge.session import INFORMATION, BridgeSession
 from mongosql.engine.interface import Frame
 from mongosql.errors import NotSupportedError
 from mongosql.sql.names import NESTED
+from mongosql.sql.parsed_sql import Node
 from mongosql.sql.text import fold, quote
 
 SHOWN = "__shown"  # The key in a table's `meta` for the Arrow schema of a SHOW statement.
@@ -54,13 +55,24 @@ def open_table(
     if relation.parent and relation.child:
         if written:
             raise NotSupportedError(f"'{table.name}' is an array, which cannot be changed.")
-        sql = relation.child.query(".".join(map(quote, (NESTED, database, relation.parent.name))))
+        nested = ".".join(map(quote, (NESTED, database, relation.parent.name)))
+        sql = relation.child.query(nested, _may_read_positions(table.root()))
     elif relation.query and not written:
         sql = relation.query
     else:
         is_bare = may_be_bare and database == session.default_database
         sql = ".".join(map(quote, [table.name] if is_bare else [database, table.name]))
     return sql, Source(alias, columns, relation.key)
+
+
+def _may_read_positions(statement: Node) -> bool:
+    """Whether the statement may use a column that numbers the elements of an array."""
+    return any(
+        (isinstance(node, exp.Identifier | exp.Literal) and "_idx" in fold(node.name))
+        or (isinstance(node, exp.Star) and not isinstance(node.parent, exp.Count))
+        or (isinstance(node, exp.Join) and node.method)
+        for node in statement.walk()
+    )
 
 
 def _frame(schema: pa.Schema, alias: str) -> Source:

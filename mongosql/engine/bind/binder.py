@@ -19,6 +19,7 @@ from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.parameter_keys import parameter_key
 from mongosql.pushdown.plan_cache import PlanCache
 from mongosql.schema import Table, Type
+from mongosql.sql.duckdb_parser import functions
 from mongosql.sql.lifted_literals import shortened
 from mongosql.sql.names import Name
 from mongosql.sql.text import fold
@@ -77,6 +78,7 @@ class Binder:
     def bind(self) -> BoundQuery:
         attempt = self._attempt
         if not (result_schema := self._bind_as_before()):
+            self._prefetch()
             unknown = [name for name in self._parsed.names if not self._resolve(name)]
             result_schema = self._prepare(unknown)
         attempt.has_skipped_binding = result_schema is not None
@@ -93,6 +95,13 @@ class Binder:
         return BoundQuery(
             sql, result_schema, query, new.tables, new.native, self._plan_cache(), bound
         )
+
+    def _prefetch(self) -> None:
+        context = self._context
+        own = {*context.session.frames, *self._given}
+        names = [n for n in self._parsed.names if n[1:] or fold(n[0]) not in own]
+        if not context.pinned:
+            context.catalog.prefetch(names, context.cancel_scope, meanwhile=functions)
 
     def _bind_as_before(self) -> ResultSchema | None:
         """Binds without a round trip, if the query has just run and its scans can verify that."""

@@ -12,8 +12,8 @@ from mongosql.engine.sources.collections import CollectionProvider
 from mongosql.engine.sources.mongo_scan import MongoScan
 from mongosql.engine.sources.provider import ScanEnvironment
 from mongosql.pushdown.cost.access_paths import BATCH_BYTES, choose_access
-from mongosql.pushdown.mql.projection import path_projection
 from mongosql.pushdown.plan import Scan, whole_scan
+from mongosql.pushdown.projection import path_projection
 from mongosql.scan.bson import elements
 from mongosql.scan.cursors import wire
 from mongosql.schema import Among, BsonType, Field, Table

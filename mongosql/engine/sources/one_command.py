@@ -13,8 +13,8 @@ from bson import MinKey, ObjectId
 from mongosql import schema
 from mongosql.engine.sources.requests import in_part, scan_request
 from mongosql.pushdown.mql.match import Match, any_of
-from mongosql.pushdown.mql.projection import with_ids
 from mongosql.pushdown.plan import FAULT, IndexTopN, Scan
+from mongosql.pushdown.projection import with_ids
 from mongosql.pushdown.statistics import Document
 from mongosql.scan.bson.decoder import decoder
 from mongosql.scan.bson.layout import empty_batch, layout_of, nested_column, position_array

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from mongosql.pushdown.mql.match import Match, all_of
-from mongosql.pushdown.mql.projection import with_ids
 from mongosql.pushdown.plan import IndexTopN, Scan
+from mongosql.pushdown.projection import with_ids
 from mongosql.pushdown.statistics import Document
 from mongosql.scan.cursors import resume, wire
 

@@ -398,3 +398,36 @@ cdef class Decoder:
         culprits = [self.culprits[i].value[:self.culprits[i].size] for i in range(n_culprits)]
         novel = [self.novel[i].value[:self.novel[i].size] for i in range(n_novel)]
         return DecodeResult(batch, found.mismatches, culprits, found.nulled, novel, irregular)
+
+
+def by_key(list documents, bint are_arrays, int64_t enough):
+    """Mirrors elements.by_key, with each type as its number."""
+    cdef dict found = {}
+    cdef const uint8_t* at
+    cdef const uint8_t* end
+    cdef Element e
+    cdef int64_t alike
+    cdef int fault, first
+    cdef bytes document
+    for document in documents:
+        at = <const uint8_t*><const char*>document
+        if not is_document(at, len(document)):
+            raise elements.corrupt(FAULTS[BAD_LENGTH])
+        at, end = at + 4, at + len(document) - 1
+        alike, first = 0, 0
+        while at < end:
+            fault = read_element(&e, at, end)
+            if fault:
+                raise elements.corrupt(FAULTS[fault])
+            at = e.value + e.size
+            group = b"" if are_arrays else e.key[: e.key_size], e.tag
+            values = found.get(group)
+            if values is None:
+                values = found[group] = []
+            (<list>values).append(e.value[: e.size])
+            first = first or e.tag
+            is_alike = alike >= 0 and e.tag == first and first not in (T_OBJECT, T_ARRAY, T_NULL)
+            alike = alike + 1 if is_alike else -1
+            if are_arrays and alike == enough:
+                break
+    return found

@@ -8,14 +8,18 @@ from mongosql.scan.bson import reference
 from mongosql.scan.bson.layout import DecodeResult, RowLayout
 
 try:
-    from mongosql.scan.bson._decoder import Decoder
+    from mongosql.scan.bson._decoder import Decoder, by_key
 except ImportError:
+    from mongosql.scan.bson.elements import by_key
+
     COMPILED = False
 else:
     COMPILED = True
 
 _AS_PYTHON = {"BOOLEAN", "INTEGER", "BIGINT", "DOUBLE", "DECIMAL", "TIMESTAMP", "VARCHAR", "JSON"}
 _AS_PYTHON |= {"BLOB", "STRUCT", "LIST"}
+
+__all__ = ["COMPILED", "Decode", "by_key", "decoder", "row_decoder", "warn_if_slow"]
 
 Decode = Callable[[bytes | memoryview], Iterator[DecodeResult]]
 

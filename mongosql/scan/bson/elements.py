@@ -18,6 +18,7 @@ _TAGS = {tag.value: tag for tag in BsonType if tag <= BsonType.DECIMAL}
 _TAGS |= {0xFF: BsonType.MIN_KEY, 0x7F: BsonType.MAX_KEY}
 _TYPE_BYTES = {tag: byte for byte, tag in _TAGS.items()}
 _TYPE_BYTES |= {BsonType.UUID: BsonType.BINARY, BsonType.FAR_DATE: BsonType.DATE}
+_NOT_PLAIN = (BsonType.OBJECT, BsonType.ARRAY, BsonType.NULL)
 _FIXED_SIZES = {
     **dict.fromkeys([BsonType.NULL, BsonType.UNDEFINED, BsonType.MIN_KEY, BsonType.MAX_KEY], 0),
     **dict.fromkeys([BsonType.DOUBLE, BsonType.DATE, BsonType.TIMESTAMP, BsonType.LONG], 8),
@@ -72,6 +73,24 @@ def elements(document: bytes) -> Iterator[Element]:
             tag = BsonType.FAR_DATE
         yield Element(document[at + 1 : start - 1], tag, value)
         at = stop
+
+
+def by_key(
+    documents: list[bytes], are_arrays: bool, enough: int
+) -> dict[tuple[bytes, int], list[bytes]]:
+    """The values in some documents, by their key and type. The items of arrays have no key.
+
+    An array that begins with `enough` scalars of one type is read no further.
+    """
+    found: dict[tuple[bytes, int], list[bytes]] = {}
+    for document in documents:
+        tags = set()
+        for count, (key, tag, value) in enumerate(elements(document), 1):
+            found.setdefault((b"" if are_arrays else key, tag), []).append(value)
+            tags.add(tag)
+            if are_arrays and count == enough and len(tags) == 1 and tag not in _NOT_PLAIN:
+                break
+    return found
 
 
 def find(document: bytes, key: bytes) -> Element | None:

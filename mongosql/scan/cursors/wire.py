@@ -107,6 +107,11 @@ class CollectionReader:
         return tracker_of(self.collection.database.client)
 
     @property
+    def is_far(self) -> bool:
+        client = self.collection.database.client
+        return isinstance(client, Client) and client.distance.is_far
+
+    @property
     def reads_each_member(self) -> bool:
         """Whether a request runs once on each collection, since the server cannot unite them."""
         return not self.capabilities.can_unite(len(self.members))

@@ -148,6 +148,33 @@ class Use(Case):
 
         return self.use(form.format(term.sql, self.constant(wanted)), term, test)
 
+    def some_item(self, term):
+        """A subquery or a lambda that looks for a constant among the items, or in their member."""
+        if "array" not in self.kinds(term):
+            return self.equality(term)
+        item, member = self.item(term), ""
+        if "document" in self.kinds(item) and self.kinds(self.member(item, "a")):
+            item, member = self.member(item, "a"), ".a"
+        if "array" in self.kinds(self.item(term)):
+            raise NoAnswer  # A match may or may not come before the mismatch.
+        wanted = self.value_for(item)
+        if not self.kinds(item)[1:] and kind(wanted) not in self.kinds(item):
+            raise NoAnswer  # DuckDB casts an operand for a field of one kind.
+        if not self.kinds(item)[1:] and kind(wanted) == "text":
+            wanted = "red"
+        test = f"z{member} = {self.constant(wanted)} AND z{member} IS NOT NULL"
+        is_lambda = self.pick([0, 1])
+
+        def passes(value):
+            items = oracle.as_list(value)
+            values = (oracle.member(each, "a") if member else each for each in items or ())
+            found = any(oracle.same(each, wanted) for each in values)
+            return None if items is None and is_lambda else found
+
+        if is_lambda:
+            return self.use(f"len(list_filter({term.sql}, lambda z: {test})) > 0", term, passes)
+        return self.use(f"EXISTS (FROM unnest({term.sql}) AS zs(z) WHERE {test})", term, passes)
+
     def is_null(self, term):
         sql = f"{term.sql} IS {{}}"
         return self.either(sql, "NULL", "NOT NULL", term, lambda value: not kind(value))
@@ -181,7 +208,7 @@ class Use(Case):
 
     def simple_test(self, term):
         usual = [self.equality, self.range] * 3 + [self.pattern, self.contains] * 2
-        return self.pick([*usual, self.is_null, self.computed_test])(term)
+        return self.pick([*usual, self.some_item, self.is_null, self.computed_test])(term)
 
     def test(self, operand, depth=2, is_filter=True):
         form = self.pick(["simple"] * 5 + ["AND", "OR", "NOT"]) if depth else "simple"
