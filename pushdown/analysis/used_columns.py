@@ -120,8 +120,9 @@ class UsedColumns:
         if isinstance(parent, exp.Explode) and has_only(parent, "this"):
             return self._exploded(parent)
         if isinstance(parent, exp.Comprehension) and node.arg_key == "iterator":
-            body = [parent.this, *filter(None, [parent.args.get("condition")])]
-            return self._each(parent.expression, body)
+            # sqlglot leaves `x.a >` outside the comprehension in `[x.a > 1 FOR x IN list]`.
+            brackets = parent.find_ancestor(exp.Array)
+            return self._each(parent.expression, brackets) if brackets else {EVERYTHING}
         if isinstance(parent, exp.Func):
             return self._argument(node, parent)
         return self._selected(node)
@@ -151,18 +152,18 @@ class UsedColumns:
         function = others[0] if len(others) == 1 and first is node else None
         if not isinstance(function, exp.Lambda) or name not in (*lists.FILTERS, *lists.TRANSFORMS):
             return {EVERYTHING}
-        used = self._each(function.expressions[0], [function.this])
+        used = self._each(function.expressions[0], function.this)
         if name in lists.FILTERS:  # Its elements move, so their positions tell nothing.
             used |= {part and (ELEMENTS, *part[1:]) for part in self._parts(call) - {(UNREAD,)}}
         return used
 
-    def _each(self, variable: Node, body: list[Node]) -> set[Name]:
+    def _each(self, variable: Node, body: Node) -> set[Name]:
         """What a lambda or a comprehension uses of its list."""
         if not isinstance(variable, exp.Identifier):
             return {EVERYTHING}
         used: set[Name] = {(UNREAD,)}
-        for node in (inner for part in body for inner in part.find_all(exp.Identifier, exp.Var)):
-            if fold(node.name) != fold(variable.name):
+        for node in body.find_all(exp.Identifier, exp.Var):
+            if fold(node.name) != fold(variable.name) or is_parameter(node):
                 continue
             if not isinstance(node.parent, exp.Column):
                 used |= self._parts(node)

@@ -20,7 +20,7 @@ def fields(cached):
         ("SELECT sum(n) FROM t WHERE _id BETWEEN 5 AND 9", "an index finds the rows sooner"),
         ("SELECT * FROM t LIMIT 3", "reads too little"),
         ("SELECT n FROM t WHERE md5(s) > '0' LIMIT 3", "reads too little"),
-        ("SELECT n FROM t ORDER BY _id DESC LIMIT 3", "reads too little"),
+        ("SELECT n FROM t ORDER BY _id DESC LIMIT 3", "an index finds the rows sooner"),
     ],
 )
 def test_a_statement_that_reads_little_fills_nothing(cached, con, t, folder, sql, why):

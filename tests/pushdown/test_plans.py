@@ -19,6 +19,7 @@ from mongosql.inference.columns import row_type
 from mongosql.inference.shape import Shape
 from mongosql.options import Options
 from mongosql.pushdown import planner
+from mongosql.pushdown.cost.model import FAST_LINK
 from mongosql.pushdown.selectivity import DocumentSample
 from mongosql.pushdown.statistics import IndexInfo, Statistics, Verdict
 from mongosql.schema import Origin, Table, TableSource
@@ -67,6 +68,9 @@ class FixedStatistics:
 
     def sample(self, table, unbiased=False):
         return DocumentSample([SAMPLES[table.source.collection]])
+
+    def link(self, table, measures=True):
+        return FAST_LINK
 
     def runs_on_workers(self, table):
         return False

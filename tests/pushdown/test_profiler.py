@@ -138,7 +138,8 @@ def test_an_unselective_index_is_not_used(profiled):
 
 
 def test_many_keys_go_in_batches_or_as_a_range(profiled, monkeypatch):
-    sql = "SELECT count(*) FROM orders JOIN lines ON key = order_key WHERE placed < '2024-01-05'"
+    rest = "FROM orders JOIN lines ON key = order_key WHERE placed < '2024-01-05'"
+    sql = f"SELECT len(list(key)) {rest}"  # MongoDB would compute a count.
     monkeypatch.setattr("mongosql.pushdown.cost.access_paths.BATCH_BYTES", 1000)
     rows, counts, reads = profiled(sql, pushdown="max")
     assert (rows, counts["returned"], len(reads)) == ([(96 * 3,)], 96 * 4, 5)
@@ -180,8 +181,8 @@ def test_explain_analyze_measures_each_scan(uri, shop):
     assert "result: 30 rows in" in report["duckdb"]
 
 
-def test_auto_measures_before_it_lets_the_server_compute(uri, shop):
+def test_auto_computes_nothing_on_small_documents_nearby(uri, shop):
     slow = " + ".join(f"count * {n}" for n in range(12))
     with mongosql.connect(uri, shop.name) as con:
         [(_, scan), _] = con.execute(f"EXPLAIN SELECT _id, sum({slow}) FROM lines GROUP BY _id")
-    assert "DuckDB groups: MongoDB would take" in scan
+    assert "DuckDB groups: sending a document takes only" in scan

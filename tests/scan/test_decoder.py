@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 import re
 import struct
 import uuid
@@ -13,6 +14,7 @@ import bson
 import duckdb
 import pyarrow as pa
 import pytest
+import random_bson
 from bson import Binary, Code, DatetimeMS, Decimal128, Int64, ObjectId, json_util
 from hypothesis import example, given, reject
 from hypothesis import strategies as st
@@ -20,7 +22,7 @@ from hypothesis import strategies as st
 from mongosql import schema
 from mongosql.errors import DataError
 from mongosql.inference.declared import EPOCH_UNITS, reading_timestamps, with_epoch
-from mongosql.scan.bson import decoder, reference
+from mongosql.scan.bson import decoder, elements, reference
 from mongosql.scan.bson.layout import RowLayout
 from mongosql.schema import BsonType, Casts, Field
 
@@ -304,3 +306,23 @@ def test_a_wide_schema_is_decoded_in_bounded_batches():
     batches = [d.batch for d in decoder.decoder(RowLayout(row))(as_array([{"c7": 1}] * 3000))]
     assert sum(batch.num_rows for batch in batches) == 3000
     assert max(batch.nbytes for batch in batches) < 40 * 2**20
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_both_splitters_group_the_same_values_and_find_the_same_damage(seed):
+    chance = random.Random(seed)
+    make = random_bson.maker(chance)
+    rows = [[random_bson.oddly(chance, make(chance)) for _ in range(6)] for _ in range(10)]
+    documents = [random_bson.array(row)[1] for row in rows]
+    damaged = bytearray(documents[0])
+    damaged[chance.randrange(len(damaged))] ^= 1 << chance.randrange(8)
+
+    def outcome(by_key, *arguments):
+        try:
+            return list(by_key(*arguments).items())
+        except DataError as error:
+            return str(error)
+
+    for inputs in (documents, [bytes(damaged)]):
+        for arguments in [(inputs, False, 0), (inputs, True, 0), (inputs, True, 2)]:
+            assert outcome(decoder.by_key, *arguments) == outcome(elements.by_key, *arguments)

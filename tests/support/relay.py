@@ -4,10 +4,14 @@ import contextlib
 import socket
 import socketserver
 import threading
+import time
+
+_ZSTD = b"\x020\0\x05\0\0\0zstd\0"  # As the first item of a handshake's list.
 
 
 class Relay(socketserver.ThreadingTCPServer):
     daemon_threads = True
+    compresses = False  # So that it can read every message, also if a busy machine seems far.
 
     def __init__(self, upstream):
         super().__init__(("127.0.0.1", 0), _Link)
@@ -36,6 +40,22 @@ class Relay(socketserver.ThreadingTCPServer):
         self.server_close()
 
 
+class Distant(Relay):
+    """Answers as late as a server in another region. It notes how each message was compressed."""
+
+    compresses = True
+
+    def __init__(self, upstream):
+        super().__init__(upstream)
+        self.compressors = []  # MongoDB's number for each, or None.
+
+    def answer(self, request, ask):
+        is_compressed = int.from_bytes(request[12:16], "little") == 2012
+        self.compressors.append(request[24] if is_compressed else None)
+        time.sleep(0.006)
+        return super().answer(request, ask)
+
+
 class _Link(socketserver.StreamRequestHandler):
     disable_nagle_algorithm = True
 
@@ -47,6 +67,8 @@ class _Link(socketserver.StreamRequestHandler):
         ):
 
             def ask(request):
+                if not self.server.compresses:  # No compressor is agreed on.
+                    request = request.replace(_ZSTD, _ZSTD.replace(b"zstd", b"none"))
                 server.sendall(request)
                 return _message(replies)
 

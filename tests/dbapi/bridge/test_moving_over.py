@@ -213,3 +213,18 @@ def test_one_text_among_numbers_does_not_break_a_sum(uri, db, sample):
         assert rows(my, "SELECT SUM(v), COUNT(v) FROM t") == [(6000, 3001)]
         assert rows(my, "SELECT v FROM t WHERE _id = 3000") == [("n/a",)]
         assert "json" not in str(rows(my, "SHOW COLUMNS FROM t"))
+
+
+def test_a_child_table_and_its_parent_are_one_scan(shop, address):
+    shop.orders.insert_one({"ship": {"city": "Lima"}, "items": [{"n": 7, "sku": "a"}]})
+    sql = (
+        "SELECT o.`ship.city`, sum(i.`items.n`) FROM orders o JOIN orders_items i ON i._id = o._id"
+        " WHERE o.`ship.city` = 'Quito' GROUP BY 1"
+    )
+    with serving(address) as bridge, bridge.connect(database=shop.name) as connection:
+        assert rows(connection, sql) == [("Quito", 7)]
+        scans = [text for key, text in rows(connection, f"EXPLAIN {sql}") if key != "duckdb"]
+        assert len(scans) == 1
+        assert '"ship.city": {"$eq": "Quito"}' in scans[0]
+        numbered = "SELECT items_idx FROM orders_items WHERE `items.n` = 5"
+        assert rows(connection, numbered) == [(1,)]

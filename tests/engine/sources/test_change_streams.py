@@ -65,7 +65,7 @@ def test_filters_and_projections_reach_the_server(connect, live, db, client, mod
     if mode == "off":
         assert sent == [{"$project": {"updateDescription": 0}}]
     else:
-        assert [next(iter(stage)) for stage in sent] == ["$match", "$project"]
+        assert [next(iter(stage)) for stage in sent][:2] == ["$match", "$project"]
     assert ('"$gt": 5' in con.execute(f"EXPLAIN {sql}", ["insert"]).fetchone()[1]) == (
         mode != "off"
     )
