@@ -80,6 +80,8 @@ def _scan(state: PlannerState, scan: SharedScan) -> Scan:
     first = scan.builders[0]
     table = scan.merged_table or first.table
     row, select = first.output or (scan.row, select_list(scan.row))
+    if first.unnest:
+        select = f"{select_list(row, beside_others=True)}, {first.unnest}"
     grouped = first.output and not first.reduction
     projects = first.table.traits.runs_pipelines and not grouped
     kept = projection(table, row, state.stats, state.mode, first.computed) if projects else []
@@ -106,6 +108,7 @@ def _scan(state: PlannerState, scan: SharedScan) -> Scan:
         first.fills_vectors,
         first.work,
         first.is_looked_up,
+        bool(first.bounded),
     )
 
 
@@ -120,6 +123,7 @@ def _other_types(builders: list[ScanBuilder]) -> OtherTypes:
         any(builder.collated for builder in builders),
         frozenset().union(*(own.lone for own in each)),
         builders[0].table.zone,
+        frozenset.intersection(*(own.negated for own in each)),
     )
 
 

@@ -100,6 +100,7 @@ class Scan:
     fills_vectors: bool = False  # DuckDB gets whole vectors, as from a table of its own.
     work: float = 0  # The server's seconds per document for its stages, if they were timed.
     is_looked_up: bool = False  # The command of its runtime filter's source may read it too.
+    is_bounded: bool = False  # A filter stands in for a limit, and may leave too few rows.
 
     @property
     def view(self) -> str:
@@ -189,4 +190,5 @@ class Plan:
     def is_cut_short(self, rows: int, documents: Sequence[int]) -> bool:
         """Whether a result lacks rows because of that limit, given what each scan has read."""
         pairs = zip(self.scans, documents, strict=True)
-        return rows < self.needed_rows and any(0 < scan.limit <= read for scan, read in pairs)
+        is_cut = any(scan.is_bounded or 0 < scan.limit <= read for scan, read in pairs)
+        return is_cut and rows < self.needed_rows

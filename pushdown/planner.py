@@ -20,6 +20,7 @@ from mongosql.pushdown.passes.push_samples import keep_samples_repeatable, push_
 from mongosql.pushdown.passes.share_scans import share_scans
 from mongosql.pushdown.passes.shorten_arrays import shorten_arrays
 from mongosql.pushdown.passes.unnest_before_joins import unnest_before_joins
+from mongosql.pushdown.passes.unnest_in_scans import unnest_in_scans
 from mongosql.pushdown.passes.widen_filters import widen_filters
 from mongosql.pushdown.plan import Plan
 from mongosql.pushdown.plan_cache import PlanCache, with_filters
@@ -42,6 +43,7 @@ LATER_PASSES = (
     look_up_joins,
     keep_samples_repeatable,
     hash_array_joins,
+    unnest_in_scans,
     unnest_before_joins,
 )
 # With pushdown off MongoDB sends whole documents, and the decoder skips what is not used.
@@ -55,6 +57,7 @@ _NOT_FOR_STREAMS = (
     push_first_rows,
     group_on_workers,
     shorten_arrays,
+    unnest_in_scans,
 )
 
 

@@ -51,11 +51,13 @@ class ScanBuilder:
     # Set if the stages change the row type: the new type, and the select list that reads it.
     output: tuple[Type, str] | None = None
     reduction: str = ""
+    unnest: str = ""  # An item for the select list of its view, in place of an UNNEST in FROM.
     top_n: IndexTopN | None = None
     other_types: OtherTypes = field(default_factory=OtherTypes)
     work: float = 0  # The server's seconds per document for its stages, if they were timed.
     computed: Document = field(default_factory=dict)  # Smaller values for some fields, by key.
     limited: bool = False
+    bounded: int = 0  # If a bound stands in for its limit: the documents expected within it.
     is_looked_up: bool = False
     applies_offset: bool = True  # False if the LIMIT is pushed and the OFFSET is not.
     divisible: bool = True
@@ -77,7 +79,7 @@ class ScanBuilder:
 
     @property
     def limit(self) -> int:
-        return limit_of(self.stages, self.top_n)
+        return self.bounded or limit_of(self.stages, self.top_n)
 
     @property
     def is_filter_only(self) -> bool:

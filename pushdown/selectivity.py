@@ -39,6 +39,10 @@ class DocumentSample:
             return DEFAULT_SELECTIVITY if filter else 1.0
         return max(len(self.passing(filter)), 0.3) / len(self.documents)
 
+    def values(self, key: str, filter: Mapping[str, Any]) -> list[Any]:
+        """A field's values in the documents that pass a filter."""
+        return [_at(self.documents[number], key.split(".")) for number in self.passing(filter)]
+
     def quantiles(self, key: str, bounds: Mapping[str, Any], parts: int) -> list[Any]:
         """Up to `parts` - 1 values that evenly divide a field's sampled values within a range."""
         tests = [_test(name, operand) for name, operand in bounds.items()]

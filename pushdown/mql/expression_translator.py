@@ -265,11 +265,29 @@ class ExpressionTranslator:
         """A list's values, which are none for a NULL list, and the type of each."""
         assert isinstance(each, FunctionCall)
         element = quantified(each)[1]
+        if each.args[1] == TRUE and (numbers := self._numbers(element, each.args[2])):
+            return numbers
         _, name, inner = self._elements(element)
         value = inner.value(each.args[2])
         self._adopt(element, inner)
         mapped = {"input": self.passing(element, each.args[1]), "as": name, "in": value.expression}
         return MqlValue({"$map": mapped}, value.type)
+
+    def _numbers(self, element: Element, item: Expr) -> MqlValue | None:
+        """An array's integers, or one member of its elements, without a loop over them.
+
+        All other types are greater than numbers, so the maximum shows any of them.
+        """
+        if not (isinstance(item, ColumnRef) and item.element == element and self._only_reads):
+            return None
+        decoding = item.type.decoding
+        is_plain = decoding.unseen and not (decoding.skips or decoding.casts or item.has_position)
+        array = self.stored(element.array, frozenset({BsonType.ARRAY})).expression
+        if item.type.name != "BIGINT" or not (is_plain and isinstance(array, str)):
+            return None
+        values = array + item.key.removeprefix(element.array.key)
+        self._expect({"$max": values}, schema.INTEGERS)
+        return MqlValue(values, schema.BIGINT)
 
     def _size(self, expr: FunctionCall) -> MqlValue:
         [each] = expr.args

@@ -53,6 +53,9 @@ class OtherTypes:
     is_collated: bool = False
     lone: frozenset[str] = frozenset()  # The arrays in whose place there may be a single value.
     zone: str = ""
+    negated: frozenset[str] = (
+        frozenset()
+    )  # The paths that no index serves, and that enter no array.
 
     def widen(self, filter: Document, except_key: str = "") -> Document:
         """The wider filter. Tests of the path `except_key` stay as they are."""
@@ -61,6 +64,8 @@ class OtherTypes:
             if match := self._with_elements(key, tests, widened):
                 return match
             type = None if key == except_key else self.types.get(key)
+            if type and key in self.negated and (match := _by_negation(key, tests, type)):
+                return match
             match = self._field(key, tests, type) if type else Match({key: tests})
             return Match(with_each_test(match.filter, _by_range)) if key in self.unique else match
 
@@ -104,7 +109,8 @@ class OtherTypes:
                 return match
             if not (type := self.types.get(key)):
                 return Match({key: tests})
-            return self._by_negation(key, tests, type) or self._field(key, tests, type)
+            negated = _by_negation(key, tests, type) if key in self.unindexed else None
+            return negated or self._field(key, tests, type)
 
         one = with_each_test(elements.unwrapped(array, test), widened)
         match = elements.wrapped(array, one)
@@ -113,14 +119,6 @@ class OtherTypes:
         alone = Match({array: NO_ARRAY})
         is_indexed = not self.unindexed.issuperset(elements.keys_in(one))
         return any_of([match, all_of([alone, Match(one)]) if is_indexed else alone])
-
-    def _by_negation(self, key: str, tests: Document, type: Type) -> Match | None:
-        """One test for a number's lower bound and all other types. It is quicker than an `$or`."""
-        [(name, bound), *others] = tests.items()
-        is_number = type.decoding.holds <= NUMBERS and type.decoding.unseen
-        if others or name not in _LOWER or not is_number or key not in self.unindexed:
-            return None
-        return Match({key: {"$not": {"$lte" if name == "$gt" else "$lt": bound}, "$ne": None}})
 
     def _field(self, key: str, tests: Document, type: Type) -> Match:
         equal = [tests[name] for name in ("$in",) if name in tests]
@@ -176,6 +174,15 @@ class OtherTypes:
         if key in self.unindexed:
             return [{"$type": ["array"]}]
         return [] if tests == {"$ne": None} else [{"$elemMatch": {"$eq": None}}]
+
+
+def _by_negation(key: str, tests: Document, type: Type) -> Match | None:
+    """One test for a number's lower bound and all other types. It is quicker than an `$or`."""
+    [(name, bound), *others] = tests.items()
+    is_number = type.decoding.holds <= NUMBERS and type.decoding.unseen
+    if others or name not in _LOWER or not is_number:
+        return None
+    return Match({key: {"$not": {"$lte" if name == "$gt" else "$lt": bound}, "$ne": None}})
 
 
 def _by_range(key: str, tests: Document) -> Match:

@@ -3,6 +3,7 @@
 Both follow SQL's order, in which NaN is the greatest number and NULL comes first or last.
 """
 
+import contextlib
 import math
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from mongosql.pushdown.cost import model
 from mongosql.pushdown.mql.expression_translator import ExpressionTranslator, MqlValue, not_null
 from mongosql.pushdown.mql.match import NAN
 from mongosql.pushdown.mql.ordering import ordered_types, ordered_value
+from mongosql.pushdown.passes.bound_top_n import bound_top_n
 from mongosql.pushdown.plan import FAULT, IndexTopN, select_list
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
 from mongosql.pushdown.projection import projection
@@ -42,15 +44,20 @@ def push_top_n(state: PlannerState, scope: SelectScope, builder: ScanBuilder, ro
     if not builder.capabilities.has("$sort"):
         raise Unpushable("the server has no cursors in a transaction")
     keys = [_key(state, scope, item) for item in scope.select.args["order"].expressions]
-    first = keys[0].expr
-    if isinstance(first, ColumnRef) and first.ref == builder.number and not first.element:
-        builder.top_n = _index_top_n(state, builder, first, keys, rows)
-    if builder.top_n:
-        builder.notes.append(
-            f"the first {rows} rows are read along the index {builder.top_n.index}"
-        )
-    else:
-        _sort(state, builder, keys, rows)
+    column = keys[0].expr
+    if isinstance(column, ColumnRef) and column.ref == builder.number and not column.element:
+        builder.top_n = _index_top_n(state, builder, column, keys, rows)
+        if builder.top_n:
+            index = builder.top_n.index
+            builder.notes.append(f"the first {rows} rows are read along the index {index}")
+            return
+        is_large = builder.passing > model.SMALL if state.mode == "auto" else state.builders[1:]
+        if is_large and scope is state.query.top and not keys[0].nulls_first:
+            with contextlib.suppress(Unpushable):
+                bound_top_n(state, builder, column, keys[0].descending, rows)
+                state.needed_rows = state.row_count(scope, scope.select.args["limit"])
+                return
+    _sort(state, builder, keys, rows)
 
 
 def is_ordered_by(state: PlannerState, scope: SelectScope, builder: ScanBuilder) -> bool:

@@ -6,6 +6,7 @@ from mongosql.pushdown.analysis.expressions import (
     ColumnRef,
     columns,
 )
+from mongosql.pushdown.cost.model import SMALL
 from mongosql.pushdown.mql.elements import ELEM_MATCH, unwrapped
 from mongosql.pushdown.mql.match import operators
 from mongosql.pushdown.mql.other_types import OtherTypes, by_path
@@ -40,6 +41,7 @@ def widen_filters(state: PlannerState) -> None:
         unindexed = frozenset(key for key in types if listed and not builder.costs.indexes_on(key))
         unique = frozenset().union(*(index.not_null for index in builder.costs.indexes or ()))
         arrays = {element.array for column in own for element in column.elements}
+        in_arrays = {dotted(c.path) for c in own if c.may_reach_others or c.type.decoding.skips}
         lone = frozenset(array.key for array in arrays if _may_be_lone(state, builder, array))
         builder.other_types = OtherTypes(
             types,
@@ -49,6 +51,7 @@ def widen_filters(state: PlannerState) -> None:
             is_collated=builder.collated,
             lone=lone,
             zone=builder.table.zone,
+            negated=unindexed - in_arrays if builder.costs.documents > SMALL else frozenset(),
         )
 
 

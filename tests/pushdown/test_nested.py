@@ -36,6 +36,11 @@ LINES = f"CREATE TEMP VIEW lines AS SELECT buyer, i.sku, i.qty * 2 AS twice FROM
         (f"SELECT i.sku FROM {UNNESTED}", '"items.text": 0'),
         ("SELECT items[1].qty FROM orders", '"$slice": ["$items", 1]'),
         ("SELECT items[-2].qty, items[-1] FROM orders", '"$slice": ["$items", -2]'),
+        (f"SELECT buyer, i.qty FROM {UNNESTED}", "(SELECT 1 AS __one)"),
+        (
+            "SELECT note FROM orders JOIN people p ON p._id = buyer ORDER BY placed DESC LIMIT 3",
+            "a bound from the sample",
+        ),
         ("SELECT len(items) FROM orders", '"in": null'),
         (
             "SELECT buyer FROM (SELECT buyer, items FROM orders)",
