@@ -8,11 +8,13 @@ import pymongo
 import pytest
 import sqlalchemy
 from bson import Binary
+from relay import Distant
 from services import Service
 from sqlalchemy.sql import compiler, expression
 
 from mongosql.dbapi.sqlalchemy.large_results import FEWEST_ROWS, LargeResult
 from mongosql.scan.client.direct_call import DirectCall, current_call
+from mongosql.scan.client.distance import uncompressed
 from mongosql.scan.client.mongo_client import Client
 
 COLUMN = sqlalchemy.Column("n", sqlalchemy.Integer, primary_key=True)
@@ -85,3 +87,14 @@ def test_sqlalchemy_lets_the_dialect_choose_the_class_of_a_result(address):
         assert all(map(gc.is_tracked, result.fetchall()))
         assert not result.fetchall()
     engine.dispose()
+
+
+def test_pymongo_compresses_only_with_a_context_that_is_true(client):
+    """It needs the client's `_compression_settings`, and their `get_compression_context`."""
+    with Distant(client.address) as relay, Client(relay.uri) as ours:
+        ours.admin.command("ping")
+        ours.distance.note(["db.example.com"], 0.02)
+        ours.admin.command("ping")
+        with uncompressed():
+            ours.admin.command("ping")
+        assert [number for number in relay.compressors if number] == [3]

@@ -213,7 +213,8 @@ class FilterTranslator:
             match = elements.some_element(array.key, inner.filter)
         elif inner.why_inexact:
             return Match({}, inner.why_inexact)
-        elif not _is_positive(inner.filter):  # An element of another type may pass it by mistake.
+        elif not _is_positive(inner.filter) or any(c.type.decoding.skips for c in columns(test)):
+            # An element of another type may pass it by mistake.
             return Match({}, NEGATION)
         else:
             match = elements.no_element(array.key, inner.filter)

@@ -11,6 +11,7 @@ def con(uri, client):
     client.plans.people.insert_one({"name": "Ann", "age": 1})
     with mongosql.connect(uri, "plans", pushdown="max") as con:
         yield con
+    client.drop_database("plans")
 
 
 def explained(con, sql):

@@ -108,9 +108,10 @@ def test_the_work_reaches_the_server_and_gives_duckdbs_rows(db, connect, sql, se
     assert same_rows(con.execute(sql).fetchall(), expected, "LIMIT" in sql)
 
 
-def test_a_compound_multikey_index_leads_to_the_matches_alone(db, con):
+@pytest.mark.parametrize("other", [7, "red"])
+def test_a_compound_multikey_index_leads_to_the_matches_alone(db, con, other):
     db.t.insert_many(
-        {"attrs": [{"k": "a", "v": n % 50}, {"k": "b", "v": n % 49}]} for n in range(500)
+        {"attrs": [{"k": "a", "v": n % 50}, {"k": "b", "v": other}]} for n in range(500)
     )
     db.t.create_index([("attrs.k", 1), ("attrs.v", 1)])
     for rest in (

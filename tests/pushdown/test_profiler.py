@@ -38,7 +38,8 @@ def shop(client):
     for key in ("key", "customer", "placed", "total"):
         shop.orders.create_index(key)
     shop.lines.create_index("order_key")
-    return shop
+    yield shop
+    client.drop_database(shop)
 
 
 @pytest.fixture
@@ -141,6 +142,7 @@ def test_many_keys_go_in_batches_or_as_a_range(profiled, monkeypatch):
     rest = "FROM orders JOIN lines ON key = order_key WHERE placed < '2024-01-05'"
     sql = f"SELECT len(list(key)) {rest}"  # MongoDB would compute a count.
     monkeypatch.setattr("mongosql.pushdown.cost.access_paths.BATCH_BYTES", 1000)
+    monkeypatch.setattr("mongosql.pushdown.passes.look_up_joins.MAX_OUTER_ROWS", 0)
     rows, counts, reads = profiled(sql, pushdown="max")
     assert (rows, counts["returned"], len(reads)) == ([(96 * 3,)], 96 * 4, 5)
     monkeypatch.setattr("mongosql.engine.scans.scan_views.MAX_KEYS", 10)
