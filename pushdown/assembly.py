@@ -123,7 +123,7 @@ def _other_types(builders: list[ScanBuilder]) -> OtherTypes:
         any(builder.collated for builder in builders),
         frozenset().union(*(own.lone for own in each)),
         builders[0].table.zone,
-        frozenset.intersection(*(own.negated for own in each)),
+        each[0].negated if len(each) == 1 else {},
     )
 
 

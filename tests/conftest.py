@@ -93,6 +93,14 @@ def mode(request):
     return request.param
 
 
+@pytest.fixture(autouse=True, scope="session")
+def nearby():
+    """A busy machine must not make the server seem distant."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("mongosql.scan.client.distance.TUNNEL_SECONDS", 10)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def no_plan_fails(caplog):
     """A plan that fails still gives the right rows, so only the log shows it."""

@@ -90,8 +90,8 @@ class Server:
             unset = self.client.options.server_selection_timeout == common.SERVER_SELECTION_TIMEOUT
             with pymongo.timeout(CONNECT_TIMEOUT if unset else None):
                 self.hello: dict[str, Any] = self._timed_hello()
-                if self.client.distance.is_on_this_machine and self.client.distance.is_far:
-                    self._timed_hello()  # The first may have opened a connection, or met a delay.
+                while self.client.distance.is_doubtful:
+                    self._timed_hello()
                 shared.note_hello(self.hello)
                 if not may_be_logged_out or self._logged_in():
                     return True

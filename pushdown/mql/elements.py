@@ -16,7 +16,7 @@ NO_ARRAY = {"$not": {"$type": "array"}, "$type": aliases(ANYTHING - {BsonType.AR
 ONE_TEST = "$elemMatch cannot hold all of its tests"
 
 _LOGICAL = ("$and", "$or")
-_POSITIVE = {"$eq", "$in", "$lt", "$lte", "$gt", "$gte", "$regex", ELEM_MATCH}
+_POSITIVE = {"$eq", "$in", "$lt", "$lte", "$gt", "$gte", "$regex"}
 
 
 def keys_in(filter: Document) -> set[str]:

@@ -195,8 +195,9 @@ class FilterTranslator:
         array, test = element.array, expr.args[1]
         if self.element and self.element not in array.elements:
             return Match({}, "it compares an element with another part of the document")
-        if array.type.decoding.skips or array.has_position or self.collated:
-            # $elemMatch would miss the other values that such a column reads as lists.
+        is_reached = array.element == self.element and not array.has_position
+        if array.type.decoding.skips or self.collated or not is_reached:
+            # $elemMatch would miss the single values that count as lists of one.
             each = replace(self, compute=False).outcome(test, True) if wanted else ALWAYS
             return each.inexact(ELEMENTS)
         inner = replace(self, compute=False, element=element).outcome(test, True)
@@ -218,9 +219,7 @@ class FilterTranslator:
             return Match({}, NEGATION)
         else:
             match = elements.no_element(array.key, inner.filter)
-        if array.element != self.element and not wanted:
-            return Match({}, NEGATION)
-        return self._at(array, match.inexact(inner.why_inexact))
+        return match.inexact(inner.why_inexact)
 
     def _computed(self, expr: FunctionCall, wanted: bool) -> Match:
         if self.element:

@@ -53,9 +53,8 @@ class OtherTypes:
     is_collated: bool = False
     lone: frozenset[str] = frozenset()  # The arrays in whose place there may be a single value.
     zone: str = ""
-    negated: frozenset[str] = (
-        frozenset()
-    )  # The paths that no index serves, and that enter no array.
+    # The paths that no index serves, each with the innermost array on it, or else with "".
+    negated: Mapping[str, str] = field(default_factory=dict)
 
     def widen(self, filter: Document, except_key: str = "") -> Document:
         """The wider filter. Tests of the path `except_key` stay as they are."""
@@ -64,7 +63,7 @@ class OtherTypes:
             if match := self._with_elements(key, tests, widened):
                 return match
             type = None if key == except_key else self.types.get(key)
-            if type and key in self.negated and (match := _by_negation(key, tests, type)):
+            if type and self.negated.get(key) == "" and (match := _by_negation(key, tests, type)):
                 return match
             match = self._field(key, tests, type) if type else Match({key: tests})
             return Match(with_each_test(match.filter, _by_range)) if key in self.unique else match
@@ -109,7 +108,7 @@ class OtherTypes:
                 return match
             if not (type := self.types.get(key)):
                 return Match({key: tests})
-            negated = _by_negation(key, tests, type) if key in self.unindexed else None
+            negated = _by_negation(key, tests, type) if self.negated.get(key) == array else None
             return negated or self._field(key, tests, type)
 
         one = with_each_test(elements.unwrapped(array, test), widened)

@@ -21,6 +21,8 @@ def bound_top_n(
     state: PlannerState, builder: ScanBuilder, column: ColumnRef, descends: bool, rows: int
 ) -> None:
     """NULLs must come last. It raises Unpushable if the sample has no such bound."""
+    if column.has_position or column.type.decoding.skips:
+        raise Unpushable("MongoDB cannot test a bound for its first rows")
     sample, is_plain = state.stats.sample(builder.table), PLAIN.get(column.type.name)
     values = [_as_python(value) for value in sample.values(column.key, builder.filter)]
     values = [v for v in values if is_plain and is_plain(v)]
@@ -34,9 +36,7 @@ def bound_top_n(
     filter = state.filter_translator(builder).match(test).filter
     if not filter or column.type.decoding.casts or builder.capabilities.is_encrypted:
         raise Unpushable("MongoDB cannot test a bound for its first rows")
-    wide = OtherTypes(
-        {column.key: column.type}, builder.table.casts, negated=frozenset([column.key])
-    )
+    wide = OtherTypes({column.key: column.type}, builder.table.casts, negated={column.key: ""})
     builder.stages.append({"$match": wide.widen(filter)})
     builder.bounded = math.ceil(builder.costs.documents * rank / len(sample))
     builder.staged = True

@@ -13,7 +13,7 @@ from mongosql.pushdown.mql.other_types import OtherTypes, by_path
 from mongosql.pushdown.mql.times import has_other_forms
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
 from mongosql.pushdown.statistics import Document
-from mongosql.schema import Type, dotted
+from mongosql.schema import Kind, Type, dotted
 
 
 def widen_filters(state: PlannerState) -> None:
@@ -41,7 +41,6 @@ def widen_filters(state: PlannerState) -> None:
         unindexed = frozenset(key for key in types if listed and not builder.costs.indexes_on(key))
         unique = frozenset().union(*(index.not_null for index in builder.costs.indexes or ()))
         arrays = {element.array for column in own for element in column.elements}
-        in_arrays = {dotted(c.path) for c in own if c.may_reach_others or c.type.decoding.skips}
         lone = frozenset(array.key for array in arrays if _may_be_lone(state, builder, array))
         builder.other_types = OtherTypes(
             types,
@@ -51,8 +50,24 @@ def widen_filters(state: PlannerState) -> None:
             is_collated=builder.collated,
             lone=lone,
             zone=builder.table.zone,
-            negated=unindexed - in_arrays if builder.costs.documents > SMALL else frozenset(),
+            negated=_negated(builder, own, unindexed),
         )
+
+
+def _negated(
+    builder: ScanBuilder, tested: list[ColumnRef], unindexed: frozenset[str]
+) -> dict[str, str]:
+    """A negation tests all values at a path together, so no array may lie below its filter."""
+    found: dict[str, set[str | None]] = {}
+    for column in tested:
+        is_plain = not (column.has_position or column.type.decoding.skips)
+        is_worth_it = column.element or builder.costs.documents > SMALL
+        if (key := dotted(column.path)) and key in unindexed and column.type.kind is not Kind.LIST:
+            array = ".".join(column.array) if is_plain and is_worth_it else None
+            found.setdefault(key, set()).add(array)
+    return {
+        key: array for key, (array, *others) in found.items() if array is not None and not others
+    }
 
 
 def _may_be_lone(state: PlannerState, builder: ScanBuilder, array: ColumnRef) -> bool:

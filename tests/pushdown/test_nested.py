@@ -255,3 +255,18 @@ def test_a_translated_regular_expression_matches_what_duckdb_matches(db):
         assert all(texts[n].startswith(regex.prefix) for n in expected), pattern
         compared += 1
     assert compared > 250
+
+
+@pytest.mark.parametrize(("odd", "test"), [(7, "z = 7 AND z > 1"), ([1, 9], "z > 5")])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "t, unnest(items) AS u(i) WHERE EXISTS (FROM unnest(i.v) AS w(z) WHERE {})",
+        "t WHERE list_bool_or([len(list_filter(i.v, lambda z: {})) > 0 FOR i IN items])",
+    ],
+)
+def test_an_array_in_an_element_is_tested_apart_from_its_siblings(
+    db, sampling, mode, form, odd, test
+):
+    fill(db.t, {"items": [{"v": [1]}]}, {"items": [{"v": None}, {"v": [1]}, {"v": odd}]})
+    assert outcome(sampling(pushdown=mode), f"SELECT _id FROM {form.format(test)}")[0] == [(RARE,)]

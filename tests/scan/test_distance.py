@@ -22,7 +22,8 @@ class Commands(monitoring.CommandListener):
 
 
 @pytest.fixture
-def far(client):
+def far(client, monkeypatch):
+    monkeypatch.setattr("mongosql.scan.client.distance.TUNNEL_SECONDS", 0.005)
     with Distant(client.address) as relay:
         yield relay
 
@@ -40,12 +41,11 @@ def test_a_distant_server_gets_zstd_unless_the_user_has_chosen(
     assert set(far.compressors) == {None, compressor}
 
 
-def test_a_server_on_this_machine_gets_no_compression(con):
-    distance = con._session.catalog.names.servers[""].client.distance
-    distance.note(["localhost"], 0.001)
-    assert not distance.compresses
-    distance.note(["db.example.com"], 0.001)
-    assert distance.compresses
+def test_a_server_on_this_machine_gets_no_compression(db, client, connect):
+    db.t.insert_one({"_id": 1})
+    with Distant(client.address) as relay, connect(uri=relay.uri) as con:
+        assert con.execute("FROM t").fetchall() == [(1,)]
+        assert set(relay.compressors) == {None}
 
 
 def test_a_distant_server_gives_the_same_sample_in_fewer_commands(db, connect, far):

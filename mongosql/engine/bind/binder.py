@@ -21,7 +21,7 @@ from mongosql.pushdown.plan_cache import PlanCache
 from mongosql.schema import Table, Type
 from mongosql.sql.duckdb_parser import functions
 from mongosql.sql.lifted_literals import shortened
-from mongosql.sql.names import Name
+from mongosql.sql.names import FUNCTION, INFORMATION_SCHEMA, Name
 from mongosql.sql.text import fold
 
 # Tables that the driver's own queries name: a frame, or a function to a table as it is now.
@@ -100,6 +100,7 @@ class Binder:
         context = self._context
         own = {*context.session.frames, *self._given}
         names = [n for n in self._parsed.names if n[1:] or fold(n[0]) not in own]
+        names = [name for name in names if name[0] not in (FUNCTION, INFORMATION_SCHEMA)]
         if not context.pinned:
             context.catalog.prefetch(names, context.cancel_scope, meanwhile=functions)
 

@@ -112,7 +112,10 @@ class TableStatistics:
                 documents, max(min((first - fixed) * 2, second - fixed), 0), whole, half
             )
 
-        return self._catalog.measure_once(table, ("trial", repr(stages), documents), measure)
+        # A grouping takes about as long with other constants.
+        is_grouping = any("$group" in stage for stage in stages)
+        what = repr(_without_constants(stages) if is_grouping else stages)
+        return self._catalog.measure_once(table, ("trial", what, documents), measure)
 
     def cores(self, table: Table, is_shared: bool = True) -> int:
         cores = os.cpu_count() or 1
@@ -131,3 +134,14 @@ class TableStatistics:
         started = time.perf_counter()
         documents = list(reader.documents(wire.AggregateRequest(stages)))
         return time.perf_counter() - started, list(map(wire.as_values, documents))
+
+
+def _without_constants(part: Any) -> Any:
+    if isinstance(part, dict):
+        return {
+            key: inner if key == "unit" else _without_constants(inner)
+            for key, inner in part.items()
+        }
+    if isinstance(part, list | tuple):
+        return list(map(_without_constants, part))
+    return part if isinstance(part, str) and part.startswith("$") else None

@@ -10,10 +10,11 @@ from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from pymongo.compression_support import CompressionSettings
+from pymongo.compression_support import CompressionSettings, validate_compressors
 
 LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
 TUNNEL_SECONDS = 0.005  # A local address with so long a round trip leads somewhere else.
+TIMINGS = 4
 
 _is_off: ContextVar[bool] = ContextVar("uncompressed", default=False)
 
@@ -37,14 +38,21 @@ class Distance:
         self.is_on_this_machine = True  # By its address.
         self._is_chosen = is_chosen
         self._is_agreed = False
+        self._timings = 0
         self._context_for = settings.get_compression_context
         settings.get_compression_context = self._switched  # type: ignore[method-assign]
         if not is_chosen:
-            settings.compressors = ["zstd"]
+            settings.compressors = validate_compressors(None, ["zstd"])
 
     def note(self, hosts: Iterable[str], seconds: float) -> None:
         self.is_on_this_machine = all(h in LOCAL_HOSTS or h.endswith(".sock") for h in hosts)
         self.round_trip = min(self.round_trip, seconds)
+        self._timings += 1
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether a local address seems far, which may be only because the machine is busy."""
+        return self.is_on_this_machine and self.is_far and self._timings < TIMINGS
 
     @property
     def is_far(self) -> bool:
