@@ -15,8 +15,9 @@ from mongosql.pushdown.analysis.expressions import (
     columns,
 )
 from mongosql.pushdown.analysis.scopes import has_only
-from mongosql.pushdown.mql.expression_translator import ExpressionTranslator, MqlValue, not_null
+from mongosql.pushdown.mql.expression_translator import ExpressionTranslator
 from mongosql.pushdown.mql.other_types import OtherTypes
+from mongosql.pushdown.mql.values import MqlValue, not_null
 from mongosql.pushdown.passes.choose_collation import choose_collation
 from mongosql.pushdown.passes.push_filters import push_filters
 from mongosql.pushdown.passes.widen_filters import widen_filters

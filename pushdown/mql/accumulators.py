@@ -7,14 +7,10 @@ from bson import Decimal128
 
 from mongosql import schema
 from mongosql.pushdown.analysis.expressions import ColumnRef, Expr, Unpushable
-from mongosql.pushdown.mql.expression_translator import (
-    ExpressionTranslator,
-    MqlValue,
-    joined,
-    not_null,
-)
+from mongosql.pushdown.mql.expression_translator import ExpressionTranslator
 from mongosql.pushdown.mql.match import NAN
 from mongosql.pushdown.mql.ordering import ordered_types, ordered_value
+from mongosql.pushdown.mql.values import MqlValue, joined, not_null
 from mongosql.pushdown.statistics import Document
 from mongosql.schema import Field, Kind, Type
 from mongosql.sql.text import quote

@@ -5,16 +5,11 @@ hazard: an expression that is true of such documents. A filter passes them on to
 aggregate that meets one is run again without being pushed.
 """
 
-import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple
-
-from bson import DatetimeMS
+from typing import Any, ClassVar
 
 from mongosql import schema
 from mongosql.pushdown.analysis.expressions import (
-    EACH,
     EXISTS,
     QUANTIFIERS,
     TRUE,
@@ -29,11 +24,28 @@ from mongosql.pushdown.analysis.expressions import (
     falsity,
     quantified,
 )
-from mongosql.pushdown.analysis.lists import LIST_AGGREGATES
-from mongosql.pushdown.mql import patterns, periods, regular_expressions
+from mongosql.pushdown.mql import (
+    list_functions,
+    patterns,
+    regular_expressions,
+    text_functions,
+    time_functions,
+)
 from mongosql.pushdown.mql.constants import ConstantFolder
 from mongosql.pushdown.mql.match import NAN, Match
-from mongosql.schema import EXACT_IN_DOUBLE, BsonType, Kind, Table, Type, aliases
+from mongosql.pushdown.mql.values import (
+    INTEGER,
+    LOCAL_TIME,
+    NATIVE,
+    RESULTS,
+    MqlValue,
+    cast,
+    has_type,
+    joined,
+    literal,
+    not_null,
+)
+from mongosql.schema import EXACT_IN_DOUBLE, BsonType, Kind, Table, Type
 
 FLIPPED = {"=": "=", "<>": "<>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 NEGATED = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
@@ -41,7 +53,6 @@ REGEXPS = {"regexp": False, "full_regexp": True}  # Whether each matches the who
 PATTERNS = ("like", "ilike", "starts_with", "ends_with", "contains", *REGEXPS)
 COLLATION = "the collection's collation compares strings otherwise"
 MISMATCHES = "mismatches read as NULL"
-LOCAL_TIME = "MongoDB's rules for the time zone may be other than DuckDB's"
 INVALID_UTF8 = "MongoDB does not mend text that is not UTF-8"
 
 # Nodes in one value. Some translations repeat an operand, so nesting them multiplies it.
@@ -50,44 +61,8 @@ MAX_SIZE = 10_000
 Sizes = dict[int, tuple[object, int]]  # Each expression with its size, by its id.
 
 _OPERATORS = {"=": "$eq", "<>": "$ne", "<": "$lt", "<=": "$lte", ">": "$gt", ">=": "$gte"}
-_PARTS = {part: f"${part}" for part in ("year", "month", "hour", "minute", "second")}
-_PARTS["day"] = "$dayOfMonth"
-_TRUNCATIONS = [f"trunc_{unit}" for unit in (*_PARTS, "quarter", "week")]
-_DATE = Type(Kind.TIMESTAMP, "DATE", schema.TIMESTAMP.decoding)
-_INTEGER = Type(
-    Kind.INTEGER, "INTEGER", schema.Decoding(schema.INTEGERS), bounds=(-(2**31), 2**31 - 1)
-)
-# The SQL types that are computed with, and the BSON types that MongoDB treats as SQL does.
-NATIVE = {
-    type.name: type
-    for type in (
-        _INTEGER,
-        schema.BIGINT,
-        schema.DOUBLE,
-        schema.VARCHAR,
-        schema.TIMESTAMP,
-        schema.TIMESTAMPTZ,
-        schema.BOOLEAN,
-    )
-}
-HUGEINT = replace(schema.BIGINT, name="HUGEINT")  # Only its values that fit a long are computed.
-_RESULTS = NATIVE | {"DATE": _DATE, "HUGEINT": HUGEINT}
 _FACTORS = ("BIGINT", "DOUBLE")
 _CONTAINERS = {BsonType.ARRAY, BsonType.OBJECT}
-_DIFFERENCES = (*_PARTS, "quarter", "millisecond")
-_FORMAT = re.compile(r"(?:[^%\0]|%[YmdHMSj%])*")
-
-
-class MqlValue(NamedTuple):
-    """An aggregation expression and the SQL type of its value."""
-
-    expression: Any  # NULL is null or missing.
-    type: Type
-    nullable: bool = True
-
-
-def has_type(expression: Any, tags: frozenset[BsonType]) -> dict[str, Any]:
-    return {"$in": [{"$type": expression}, [*aliases(tags), "null", "missing"]]}
 
 
 def _is_large_long(expression: Any) -> dict[str, Any]:
@@ -102,16 +77,6 @@ def repairs_text(table: Table, type: Type) -> bool:
         and BsonType.STRING in type.decoding.holds
         and type.kind is Kind.TEXT
     )
-
-
-def not_null(value: MqlValue) -> Any:
-    return {"$gt": [value.expression, None]} if value.nullable else True
-
-
-def joined(operator: str, tests: Sequence[Any]) -> Any:
-    neutral = operator == "$and"
-    needed = [test for test in tests if test is not neutral]
-    return {operator: needed} if len(needed) > 1 else needed[0] if needed else neutral
 
 
 class ExpressionTranslator:
@@ -129,8 +94,8 @@ class ExpressionTranslator:
 
         A statement that `only_reads` takes a member of a scalar as NULL, without a check.
         """
-        self._only_reads = only_reads
-        self._constants = constants
+        self.only_reads = only_reads
+        self.constants = constants
         self._table = table
         self.collated = collated
         self._unwound = unwound
@@ -164,7 +129,7 @@ class ExpressionTranslator:
     def stored(self, column: ColumnRef, tags: frozenset[BsonType]) -> MqlValue:
         """A field as it is, for a use that is right for these BSON types."""
         field = self.unchecked(column)
-        self._expect(field, tags)
+        self.expect(field, tags)
         self.is_narrower |= bool(column.type.decoding.holds - tags)
         if column.type.kind is Kind.DOUBLE and BsonType.LONG in tags:
             self._as_doubles[repr(field)] = field
@@ -193,9 +158,9 @@ class ExpressionTranslator:
             else:
                 self.stored(column, column.type.decoding.holds)
         for element, parts in inside.items():
-            _, _, inner = self._elements(element)
+            _, _, inner = self.elements(element)
             inner.expect_to_fit(parts)
-            self._adopt(element, inner)
+            self.adopt(element, inner)
 
     def _field(self, column: ColumnRef) -> Any:
         """The value at a column's path. Each of its parents is counted on to be a document."""
@@ -217,12 +182,12 @@ class ExpressionTranslator:
             item = {"$arrayElemAt": [self._array(element), index]}
             return {"$let": {"vars": {"e": item}, "in": ".".join(["$$e", *keys])}} if keys else item
 
-        if not (self._only_reads and column.type.decoding.unseen):
+        if not (self.only_reads and column.type.decoding.unseen):
             for end in range(0 if element else 1, len(keys)):
-                self._expect(at(keys[:end]), frozenset({BsonType.OBJECT}))
+                self.expect(at(keys[:end]), frozenset({BsonType.OBJECT}))
         return at(keys)
 
-    def _expect(self, field: Any, tags: frozenset[BsonType]) -> None:
+    def expect(self, field: Any, tags: frozenset[BsonType]) -> None:
         _, before = self._expected.get(repr(field), (field, tags))
         self._expected[repr(field)] = field, before & tags
 
@@ -231,16 +196,16 @@ class ExpressionTranslator:
         field = self.stored(element.array, frozenset({BsonType.ARRAY})).expression
         return {"$cond": [{"$isArray": field}, field, []]}
 
-    def _elements(self, element: Element) -> tuple[Any, str, "ExpressionTranslator"]:
+    def elements(self, element: Element) -> tuple[Any, str, "ExpressionTranslator"]:
         """The array, the name of a variable for the element, and a translator that knows it."""
         inner = ExpressionTranslator(
-            self._constants, self._table, self.collated, self._unwound, self._only_reads
+            self.constants, self._table, self.collated, self._unwound, self.only_reads
         )
         name = f"e{len(self.bound)}"
         inner.bound = self.bound | {element: f"$${name}"}
         return self._array(element), name, inner
 
-    def _adopt(self, element: Element, inner: "ExpressionTranslator") -> None:
+    def adopt(self, element: Element, inner: "ExpressionTranslator") -> None:
         """A fault in any element is one of the document."""
         if (fault := inner.fault()) is False:
             return
@@ -253,75 +218,13 @@ class ExpressionTranslator:
 
     def passing(self, element: Element, test: Expr, keeps_faults: bool = False) -> Any:
         """The elements for which a test is true."""
-        array, name, inner = self._elements(element)
+        array, name, inner = self.elements(element)
         if test == TRUE:
             return array
         passes = inner.test(test, True)
-        self._adopt(element, inner)
+        self.adopt(element, inner)
         passes = inner.fault(also=passes) if keeps_faults else passes
         return {"$filter": {"input": array, "as": name, "cond": passes}}
-
-    def _values(self, each: Expr) -> MqlValue:
-        """A list's values, which are none for a NULL list, and the type of each."""
-        assert isinstance(each, FunctionCall)
-        element = quantified(each)[1]
-        if each.args[1] == TRUE and (numbers := self._numbers(element, each.args[2])):
-            return numbers
-        _, name, inner = self._elements(element)
-        value = inner.value(each.args[2])
-        self._adopt(element, inner)
-        mapped = {"input": self.passing(element, each.args[1]), "as": name, "in": value.expression}
-        return MqlValue({"$map": mapped}, value.type)
-
-    def _numbers(self, element: Element, item: Expr) -> MqlValue | None:
-        """An array's integers, or one member of its elements, without a loop over them.
-
-        All other types are greater than numbers, so the maximum shows any of them.
-        """
-        if not (isinstance(item, ColumnRef) and item.element == element and self._only_reads):
-            return None
-        decoding = item.type.decoding
-        is_plain = decoding.unseen and not (decoding.skips or decoding.casts or item.has_position)
-        array = self.stored(element.array, frozenset({BsonType.ARRAY})).expression
-        if item.type.name != "BIGINT" or not (is_plain and isinstance(array, str)):
-            return None
-        values = array + item.key.removeprefix(element.array.key)
-        self._expect({"$max": values}, schema.INTEGERS)
-        return MqlValue(values, schema.BIGINT)
-
-    def _size(self, expr: FunctionCall) -> MqlValue:
-        [each] = expr.args
-        assert isinstance(each, FunctionCall)
-        element = quantified(each)[1]
-        if not isinstance(each.args[2], ColumnRef):  # DuckDB may raise an error for it.
-            self._values(each)
-        field = self.stored(element.array, frozenset({BsonType.ARRAY})).expression
-        items = field if each.args[1] == TRUE else self.passing(element, each.args[1])
-        return MqlValue({"$cond": [{"$isArray": field}, {"$size": items}, None]}, schema.BIGINT)
-
-    def _of_list(self, expr: FunctionCall) -> MqlValue:
-        [each] = expr.args
-        assert isinstance(each, FunctionCall)
-        if expr.name == "list_count":
-            known = call("and", each.args[1], call("not", call("is_null", each.args[2])))
-            return self._size(call("size", call(EACH, each.args[0], known, each.args[0])))
-        values, type, _ = self._values(each)
-        if type.kind not in (Kind.INTEGER, Kind.DOUBLE) and (
-            type.kind is not Kind.TIMESTAMP or expr.name in ("list_sum", "list_avg")
-        ):
-            raise Unpushable(f"MongoDB does not compute {expr.name} of {type.name} as SQL does")
-        result: Any = {"$" + expr.name.removeprefix("list_"): values}
-        if expr.name == "list_avg":
-            return MqlValue(result, schema.DOUBLE)
-        if expr.name != "list_sum":
-            if type.kind is Kind.DOUBLE:
-                self.hazards.append(({"$in": [NAN, values]}, "MongoDB orders NaN otherwise"))
-            return MqlValue(result, type)
-        if type.kind is Kind.INTEGER:
-            type = HUGEINT
-            self.hazards.append(({"$eq": [{"$type": result}, "double"]}, "an integer may overflow"))
-        total = {"$cond": [{"$gt": [{"$max": "$$all"}, None]}, {"$sum": "$$all"}, None]}
-        return MqlValue({"$let": {"vars": {"all": values}, "in": total}}, type)
 
     def value_or_truth(self, expr: FunctionCall) -> MqlValue:
         if expr.name in self._VALUES:
@@ -333,7 +236,7 @@ class ExpressionTranslator:
         if isinstance(expr, ColumnRef):
             return self._column(expr)
         if isinstance(expr, Constant):
-            return self._together([expr])[0]
+            return self.together([expr])[0]
         if isinstance(expr, OpaqueExpr):
             raise Unpushable(expr.why)
         if expr.name not in self._VALUES:
@@ -346,7 +249,7 @@ class ExpressionTranslator:
     def test(self, expr: Expr, wanted: bool) -> Any:
         """An expression that is true when the expression has the wanted outcome, and else false."""
         if not isinstance(expr, FunctionCall) or expr.name in self._VALUES:
-            return {"$eq": [self._typed(expr, "BOOLEAN").expression, wanted]}
+            return {"$eq": [self.typed(expr, "BOOLEAN").expression, wanted]}
         name, args = expr.name, expr.args
         if name == "not":
             return self.test(args[0], not wanted)
@@ -365,7 +268,7 @@ class ExpressionTranslator:
             return self._pattern(expr, wanted)
         if name not in (*_OPERATORS, "in", "between"):
             raise Unpushable(f"{name} is not computed by MongoDB here")
-        subject, *others = self._together(self._constants.items(args))
+        subject, *others = self.together(self.constants.items(args))
         operators = {"in": ["="] * len(others), "between": [">=", "<="]}.get(name, [name])
         tests = [
             self._compare(operator if wanted else NEGATED[operator], subject, other)
@@ -389,31 +292,31 @@ class ExpressionTranslator:
         is_double = column.type.kind is Kind.DOUBLE  # It may be stored as an integer.
         return MqlValue({"$toDouble": field} if is_double else field, native)
 
-    def _typed(self, expr: Expr, name: str) -> MqlValue:
+    def typed(self, expr: Expr, name: str) -> MqlValue:
         if isinstance(expr, Constant):
-            return _literal(self._constants.value(name, expr), NATIVE[name])
+            return literal(self.constants.value(name, expr), NATIVE[name])
         value = self.value(expr)
         if value.type.name != name:
             raise Unpushable(f"DuckDB casts {value.type.name} to {name}")
         return value
 
-    def _together(self, exprs: Sequence[Expr]) -> list[MqlValue]:
+    def together(self, exprs: Sequence[Expr]) -> list[MqlValue]:
         """The values, in the type that DuckDB gives them all."""
         constants = [expr for expr in exprs if isinstance(expr, Constant)]
         if any(constant.spread for constant in constants):
             raise Unpushable("its list is not compared with a stored field")
         values = [None if isinstance(expr, Constant) else self.value(expr) for expr in exprs]
         types = [value.type.name for value in values if value]
-        folded = self._constants.beside(types, constants)
-        type = _RESULTS.get(folded.type)
+        folded = self.constants.beside(types, constants)
+        type = RESULTS.get(folded.type)
         kinds = {value.type.kind for value in values if value}
         widens = {Kind.INTEGER} if type is schema.DOUBLE else set()
         if type is None or not kinds <= {type.kind, *widens}:
             raise Unpushable(f"DuckDB computes it as {folded.type}")
         if self._table.has_local_times and type.is_instant and set(types) - {type.name}:
             raise Unpushable(LOCAL_TIME)
-        literals = (_literal(item, type) for item in folded.values)
-        return [_cast(value, type) if value else next(literals) for value in values]
+        literals = (literal(item, type) for item in folded.values)
+        return [cast(value, type) if value else next(literals) for value in values]
 
     def _compare(self, operator: str, left: MqlValue, right: MqlValue) -> Any:
         if self.collated and left.type.kind is Kind.TEXT:
@@ -431,8 +334,8 @@ class ExpressionTranslator:
         return joined("$and", [not_null(left), not_null(right), test])
 
     def _pattern(self, expr: FunctionCall, wanted: bool) -> Any:
-        subject = self._typed(expr.args[0], "VARCHAR")
-        texts = [self._constants.value("VARCHAR", other) for other in expr.args[1:]]
+        subject = self.typed(expr.args[0], "VARCHAR")
+        texts = [self.constants.value("VARCHAR", other) for other in expr.args[1:]]
         if None in texts:
             return False
         if expr.name in REGEXPS:  # Unlike a filter, this fails if PCRE gives up.
@@ -444,9 +347,9 @@ class ExpressionTranslator:
         return test if wanted else joined("$and", [not_null(subject), {"$not": [test]}])
 
     def _arithmetic(self, expr: FunctionCall) -> MqlValue:
-        left, right = self._together(expr.args)
+        left, right = self.together(expr.args)
         if expr.name == "/" and left.type.kind is Kind.INTEGER:
-            left, right = _cast(left, schema.DOUBLE), _cast(right, schema.DOUBLE)
+            left, right = cast(left, schema.DOUBLE), cast(right, schema.DOUBLE)
         if left.type.kind not in (Kind.INTEGER, Kind.DOUBLE):
             raise Unpushable(f"MongoDB does not compute with {left.type.name} as SQL does")
         if expr.name == "%" and (left.type is schema.DOUBLE or not _is_positive(right)):
@@ -459,8 +362,8 @@ class ExpressionTranslator:
             result = {"$cond": [zero, None, result]}
         elif left.type.kind is Kind.INTEGER and expr.name != "%":
             overflow: Any = {"$not": [has_type(result, schema.INTEGERS)]}
-            if left.type is _INTEGER:
-                overflow = {"$gt": [{"$abs": result}, _INTEGER.bounds[1]]}
+            if left.type is INTEGER:
+                overflow = {"$gt": [{"$abs": result}, INTEGER.bounds[1]]}
             self.hazards.append((overflow, "an integer may overflow"))
         return MqlValue(result, left.type)
 
@@ -484,7 +387,7 @@ class ExpressionTranslator:
         ]
         if not (self._unwound and numbers and 1 < len(factors) == len(numbers) + len(constants)):
             return None
-        folded = self._constants.beside([number.type.name for number in numbers], constants)
+        folded = self.constants.beside([number.type.name for number in numbers], constants)
         if folded.type not in _FACTORS:
             return None
         operands = [
@@ -510,113 +413,21 @@ class ExpressionTranslator:
         value = self.value(expr.args[0])
         if value.type.kind not in (Kind.INTEGER, Kind.DOUBLE):
             raise Unpushable(f"DuckDB casts {value.type.name} otherwise")
-        return _cast(value, schema.DOUBLE)
-
-    def _of_string(self, expr: FunctionCall, build: Callable[[Any], Any], type: Type) -> MqlValue:
-        """These operators refuse null, or take it for an empty string."""
-        text = self._typed(expr.args[0], "VARCHAR")
-        result = build({"$ifNull": [text.expression, ""]})
-        return MqlValue({"$cond": [not_null(text), result, None]}, type)
-
-    def _length(self, expr: FunctionCall) -> MqlValue:
-        return self._of_string(expr, lambda text: {"$strLenCP": text}, schema.BIGINT)
-
-    def _change_case(self, expr: FunctionCall) -> MqlValue:
-        def change(text: Any) -> Any:
-            beyond_ascii = {"$ne": [{"$strLenCP": text}, {"$strLenBytes": text}]}
-            self.hazards.append((beyond_ascii, "MongoDB changes the case of ASCII letters only"))
-            return {"$toLower" if expr.name == "lower" else "$toUpper": text}
-
-        return self._of_string(expr, change, schema.VARCHAR)
-
-    def _substring(self, expr: FunctionCall) -> MqlValue:
-        numbers = [self._constants.value("BIGINT", number) for number in expr.args[1:]]
-        start, length = [1, *numbers] if expr.name == "left" else [*numbers, 2**30][:2]
-        if start is None or length is None or not (0 < start <= 2**30 and 0 <= length <= 2**30):
-            raise Unpushable("it counts characters from the end")
-        return self._of_string(
-            expr, lambda text: {"$substrCP": [text, start - 1, length]}, schema.VARCHAR
-        )
-
-    def _concatenate(self, expr: FunctionCall) -> MqlValue:
-        parts = [self._typed(part, "VARCHAR").expression for part in expr.args]
-        if expr.name == "concat":
-            parts = [{"$ifNull": [part, ""]} for part in parts]
-        return MqlValue({"$concat": parts}, schema.VARCHAR)
-
-    def _replace(self, expr: FunctionCall) -> MqlValue:
-        text = self._typed(expr.args[0], "VARCHAR")
-        old, new = (self._typed(each, "VARCHAR") for each in expr.args[1:])
-        if old.nullable or not old.expression["$literal"]:
-            raise Unpushable("MongoDB replaces an empty string otherwise")
-        operands = {"input": text.expression, "find": old.expression, "replacement": new.expression}
-        return MqlValue({"$replaceAll": operands}, schema.VARCHAR)
-
-    def _in_utc(self, moment: MqlValue) -> MqlValue:
-        if moment.type.kind is not Kind.TIMESTAMP:
-            raise Unpushable(f"DuckDB casts {moment.type.name} to a time")
-        if self.is_local(moment):
-            raise Unpushable(LOCAL_TIME)
-        return moment
+        return cast(value, schema.DOUBLE)
 
     def is_local(self, moment: MqlValue) -> bool:
         """Whether SQL's functions take the time in another zone than UTC."""
         return moment.type.is_instant and self._table.has_local_times
 
-    def _strftime(self, expr: FunctionCall) -> MqlValue:
-        moment = self._in_utc(self.value(expr.args[0])).expression
-        format = self._constants.value("VARCHAR", expr.args[1])
-        if not (format and _FORMAT.fullmatch(format)):
-            raise Unpushable("MongoDB lacks a part of its format")
-        within = self._within_calendar(moment, DatetimeMS)
-        text = {"$dateToString": {"date": within, "format": {"$literal": format}}}
-        return MqlValue(text, schema.VARCHAR)
-
-    def _within_calendar(self, value: Any, of_millis: Callable[[int], object]) -> Any:
-        """The value, if it lies in the years 1 to 9999."""
-        early = {"$lt": [value, of_millis(periods.FIRST)]}
-        late = {"$gt": [value, of_millis(periods.LAST)]}
-        is_outside = {"$and": [{"$gt": [value, None]}, {"$or": [early, late]}]}
-        self.hazards.append((is_outside, "a time may lie outside the years 1 to 9999"))
-        return {"$cond": [is_outside, None, value]}
-
-    def _epoch_ms(self, expr: FunctionCall) -> MqlValue:
-        value = self.value(expr.args[0])
-        if value.type.kind is Kind.TIMESTAMP:
-            return MqlValue({"$toLong": value.expression}, schema.BIGINT)
-        if value.type.name not in ("BIGINT", "INTEGER"):
-            raise Unpushable(f"DuckDB casts {value.type.name} to a number")
-        millis = self._within_calendar(value.expression, int)
-        return MqlValue({"$toDate": {"$toLong": millis}}, schema.TIMESTAMP)
-
-    def _date_diff(self, expr: FunctionCall) -> MqlValue:
-        """Both count the boundaries between the times, but DuckDB not for weeks."""
-        unit = str(self._constants.value("VARCHAR", expr.args[0])).lower().removesuffix("s")
-        start, end = (self._in_utc(moment) for moment in self._together(expr.args[1:]))
-        if unit not in _DIFFERENCES:
-            raise Unpushable(f"MongoDB counts the unit {unit} otherwise")
-        operands = {"startDate": start.expression, "endDate": end.expression, "unit": unit}
-        return MqlValue({"$dateDiff": operands}, schema.BIGINT)
-
-    def _of_time(self, expr: FunctionCall) -> MqlValue:
-        moment = self._in_utc(self.value(expr.args[0]))
-        if expr.name in _PARTS:
-            return MqlValue({_PARTS[expr.name]: moment.expression}, schema.BIGINT)
-        unit = "day" if expr.name == "date" else expr.name.removeprefix("trunc_")
-        week = {"startOfWeek": "monday"} if unit == "week" else {}
-        result = {"$dateTrunc": {"date": moment.expression, "unit": unit, **week}}
-        type = moment.type if moment.type.is_instant else schema.TIMESTAMP
-        return MqlValue(result, _DATE if expr.name == "date" else type)
-
     def _coalesce(self, expr: FunctionCall) -> MqlValue:
-        values = self._together(expr.args)
+        values = self.together(expr.args)
         result = None
         for value in reversed(values):  # Before MongoDB 5.0, $ifNull takes only two operands.
             result = {"$ifNull": [value.expression, result]}
         return MqlValue(result, values[0].type)
 
     def _case(self, expr: FunctionCall) -> MqlValue:
-        *results, otherwise = self._together([*expr.args[1::2], expr.args[-1]])
+        *results, otherwise = self.together([*expr.args[1::2], expr.args[-1]])
         branches = [
             {"case": self.test(test, True), "then": result.expression}
             for test, result in zip(expr.args[:-1:2], results, strict=True)
@@ -629,17 +440,9 @@ class ExpressionTranslator:
         "negate": _negate,
         "abs": _abs,
         "double": _double,
-        "length": _length,
-        **dict.fromkeys(["lower", "upper"], _change_case),
-        **dict.fromkeys(["substring", "left"], _substring),
-        **dict.fromkeys(["||", "concat"], _concatenate),
-        **dict.fromkeys([*_PARTS, *_TRUNCATIONS, "date"], _of_time),
-        "strftime": _strftime,
-        "epoch_ms": _epoch_ms,
-        "date_diff": _date_diff,
-        "replace": _replace,
-        "size": _size,
-        **dict.fromkeys(LIST_AGGREGATES, _of_list),
+        **text_functions.FUNCTIONS,
+        **time_functions.FUNCTIONS,
+        **list_functions.FUNCTIONS,
         "coalesce": _coalesce,
         "case": _case,
     }
@@ -653,24 +456,6 @@ def _node_count(expression: object, known: Sizes) -> int:
         parts = expression.values() if isinstance(expression, dict) else expression
         known[id(expression)] = expression, 1 + sum(_node_count(part, known) for part in parts)
     return known[id(expression)][1]
-
-
-def _literal(value: Any, type: Type) -> MqlValue:
-    if value is not None and type.kind is Kind.TIMESTAMP:
-        if value % 1000 or abs(value) > 2**62:
-            raise Unpushable("a time is infinite, or finer than a millisecond")
-        value = DatetimeMS(value // 1000)
-    if type is HUGEINT and value is not None and not type.bounds[0] <= value <= type.bounds[1]:
-        raise Unpushable("a number has more digits than BSON keeps")
-    return MqlValue({"$literal": value}, type, nullable=value is None)
-
-
-def _cast(value: MqlValue, type: Type) -> MqlValue:
-    if type.kind is Kind.DOUBLE and value.type.kind is not Kind.DOUBLE:
-        if not value.nullable:
-            return _literal(float(value.expression["$literal"]), type)
-        return MqlValue({"$toDouble": value.expression}, type)
-    return value._replace(type=type)
 
 
 def _is_positive(value: MqlValue) -> bool:

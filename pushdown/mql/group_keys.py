@@ -24,7 +24,8 @@ from mongosql.pushdown.analysis.expressions import (
 )
 from mongosql.pushdown.analysis.inputs import Inputs, Term
 from mongosql.pushdown.mql.constants import ConstantFolder
-from mongosql.pushdown.mql.expression_translator import COLLATION, NATIVE, ExpressionTranslator
+from mongosql.pushdown.mql.expression_translator import COLLATION, ExpressionTranslator
+from mongosql.pushdown.mql.values import NATIVE
 from mongosql.pushdown.statistics import Document
 from mongosql.schema import NUMBERS, BsonType, Field, Kind, Type
 from mongosql.sql.names import Name

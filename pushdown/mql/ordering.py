@@ -2,7 +2,8 @@
 
 from mongosql import schema
 from mongosql.pushdown.analysis.expressions import ColumnRef, Expr, Unpushable
-from mongosql.pushdown.mql.expression_translator import COLLATION, ExpressionTranslator, MqlValue
+from mongosql.pushdown.mql.expression_translator import COLLATION, ExpressionTranslator
+from mongosql.pushdown.mql.values import MqlValue
 from mongosql.schema import BsonType, Kind
 
 

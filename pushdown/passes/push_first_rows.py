@@ -110,18 +110,17 @@ def _bound(state: PlannerState, scope: SelectScope, window: Node) -> int:
         definition = name and found and names.definition(found[0], name)
         return bool(definition and definition.value is window and not definition.sources[1:])
 
-    tests = [
-        (t, scope) for t in split_conjuncts(qualify and qualify.this) if in_qualify(t.this or t)
-    ]
+    own = split_conjuncts(qualify and qualify.this)
+    tests = [(test, scope) for test in own if type(test) in _BOUNDS and in_qualify(test.this)]
     if len(scope.readers) == 1 and not scope.has("limit", "offset", "distinct"):
         outer = scope.readers[0].scope
-        conditions = (c.condition for c in outer.conjuncts if c.in_where)
+        others = (
+            c.condition for c in outer.conjuncts if c.in_where and type(c.condition) in _BOUNDS
+        )
         if outer.reach.get(scope.readers[0]) is Reach.FULL:
-            tests += [
-                (t, outer) for t in conditions if type(t) in _BOUNDS and outside(t.this, outer)
-            ]
+            tests += [(test, outer) for test in others if outside(test.this, outer)]
     for test, home in tests:
-        limit = ExprBuilder(names, home, None)(test.expression) if type(test) in _BOUNDS else None
+        limit = ExprBuilder(names, home, None)(test.expression)
         if isinstance(limit, Constant) and (number := state.constants.value("BIGINT", limit)):
             state.has_filter_values |= home is not scope and not limit.literal
             return number + _BOUNDS[type(test)] if 0 < number <= MAX_ROWS else 0

@@ -15,9 +15,10 @@ from mongosql.pushdown.analysis.column_names import name_of
 from mongosql.pushdown.analysis.expressions import ColumnRef, Expr, Unpushable, columns
 from mongosql.pushdown.analysis.scopes import SelectScope, has_only
 from mongosql.pushdown.cost import model
-from mongosql.pushdown.mql.expression_translator import ExpressionTranslator, MqlValue, not_null
+from mongosql.pushdown.mql.expression_translator import ExpressionTranslator
 from mongosql.pushdown.mql.match import NAN
 from mongosql.pushdown.mql.ordering import ordered_types, ordered_value
+from mongosql.pushdown.mql.values import MqlValue, not_null
 from mongosql.pushdown.passes.bound_top_n import bound_top_n
 from mongosql.pushdown.plan import FAULT, IndexTopN, select_list
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder

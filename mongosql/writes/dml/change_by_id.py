@@ -12,7 +12,7 @@ from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.expressions import columns as columns_in
 from mongosql.pushdown.analysis.parameter_keys import FixedParameters
 from mongosql.pushdown.lookup_filter import single_equality
-from mongosql.pushdown.mql.expression_translator import joined
+from mongosql.pushdown.mql.values import joined
 from mongosql.pushdown.statistics import Document, Statistics, StatisticsProvider, Verdict
 from mongosql.pushdown.write_commands import UpdatedField, WriteCommand, as_command
 from mongosql.schema import Table

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from mongosql.pushdown.mql.expression_translator import joined
 from mongosql.pushdown.mql.match import Match, all_of
+from mongosql.pushdown.mql.values import joined
 from mongosql.pushdown.statistics import Document
 from mongosql.pushdown.write_commands import ServerExpression, WriteCommand
 from mongosql.writes.encoding import updates
