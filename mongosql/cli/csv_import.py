@@ -168,7 +168,10 @@ def _read_as(cells: ColumnCells, slot: TargetColumn, options: CsvOptions) -> Col
             f'--type cannot make "{cells.name}" {given.sql}, as it is {known.sql}.'
         )
     if not given:
-        return column_type(cells, options, known, is_fixed=slot.declared is not None)
+        type = column_type(cells, options, known, is_fixed=slot.declared is not None)
+        if type.name == "TIMESTAMP":
+            csv_times.require_milliseconds(cells, type, options.date_format)
+        return type
     if known and slot.declared:
         column_type(cells, options, known, is_fixed=True)
     type = column_type(cells, options, given, is_fixed=True)

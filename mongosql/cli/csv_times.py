@@ -16,6 +16,7 @@ _PARTS = {
 }
 # With dots and a short year, only 01.02.10 is taken for a date, since 1.2.10 is a version.
 _LOCAL = r"(\d\d?[./-]\d\d?[./-]\d{4}|\d\d?[/-]\d\d?[/-]\d\d|\d\d\.\d\d\.\d\d)( .*)?"
+_FINER = r".*:\d\d\.\d{3,}[1-9].*"
 _REASON = "all are dates or times"
 
 
@@ -39,6 +40,18 @@ def as_formatted(cells: ColumnCells, format: str, is_wanted: bool) -> ColumnType
         f"{unfit} does not fit --date-format {format}. A year of four digits is %Y, and one of two"
         " is %y"
     )
+
+
+def require_milliseconds(cells: ColumnCells, type: ColumnType, format: str | None) -> None:
+    """Refuses a time that a BSON date cannot hold."""
+    finer = cells.first(cells.matching(_FINER))
+    if format and not finer:
+        finer = cells.first_failing(f"epoch_us({type.sql}) % 1000 = 0")
+    if finer:
+        raise cells.refusal(
+            f"{finer} is finer than the milliseconds of a BSON date; cut it with --type"
+            f" {literal(f'{cells.name}=TIMESTAMP')}, or keep it as text with VARCHAR"
+        )
 
 
 def is_format(format: str) -> bool:

@@ -112,6 +112,8 @@ def test_a_value_is_equal_or_refused(connect, db, tmp_path, address, seed):
         (None, ["10.11.12"], ["--type", "V=VARCHAR"], ["10.11.12"]),
         (None, ["12.5"], ["--type", "v=DECIMAL(9, 2)"], [Decimal128("12.50")]),
         (None, ["007"], ["--type", "v=INT"], [7]),
+        (None, ["2024-03-01 12:00:00.250000"], [], [DAY.replace(microsecond=250_000)]),
+        (DAY, ["2024-03-01 12:00:00.0001"], ["--type", "v=TIMESTAMP"], [DAY]),
     ],
 )
 def test_a_column(load, db, known, cells, options, expected):
@@ -131,6 +133,8 @@ def test_a_column(load, db, known, cells, options, expected):
         (None, "03/04/25", ["--date-format", "%d/%m/%Y"], "%y"),
         (DAY, "Friday", ["--date-format", "%d/%m/%Y"], "--date-format"),
         (None, "1.5", ["--type", "v=INT"], "INTEGER"),
+        (None, "2024-03-01 12:00:00.000000001", [], "v=TIMESTAMP"),
+        (DAY, "20240301120000123456", ["--date-format", "%Y%m%d%H%M%S%f"], "v=TIMESTAMP"),
     ],
 )
 def test_a_refusal_names_the_cell(load, db, known, cell, options, said):

@@ -1,5 +1,6 @@
 """No write stores in clear what it has read encrypted, or loses a change to an encrypted field."""
 
+import functools
 from concurrent.futures import ThreadPoolExecutor
 
 import bson
@@ -33,7 +34,9 @@ def decrypting(connect, db, keys):
     fill(db.t, {"n": 0, "s": "", "box": {"pin": ""}}, {"n": 0, "s": "", "box": {"pin": secret}})
     db.u.insert_one({"_id": -1, "s": ""})
     options = AutoEncryptionOpts(PROVIDERS, f"{db.name}.keys", bypass_auto_encryption=True)
-    return lambda: connect(auto_encryption_opts=options, sample_size=SAMPLE, autocommit=True)
+    return functools.partial(
+        connect, auto_encryption_opts=options, sample_size=SAMPLE, autocommit=True
+    )
 
 
 @pytest.mark.parametrize(
@@ -55,6 +58,15 @@ def test_a_copy_of_a_secret_is_refused(decrypting, db, sql):
     with pytest.raises(mongosql.NotSupportedError, match='encrypted field "box"'):
         decrypting().execute(sql)
     assert stored_bytes(db) == before
+
+
+def test_a_secret_is_not_copied_to_a_file(decrypting, tmp_path):
+    con, path = decrypting(external_access=True), tmp_path / "t.csv"
+    with pytest.raises(mongosql.NotSupportedError, match='encrypted field "box"'):
+        con.execute(f"COPY t TO '{path}'")
+    assert not path.exists()
+    con.execute(f"COPY (SELECT _id FROM t WHERE box.pin = 'secret') TO '{path}'")
+    assert path.read_text().split() == ["_id", str(RARE)]
 
 
 def test_a_sync_is_refused(decrypting, tmp_path):

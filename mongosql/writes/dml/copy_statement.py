@@ -4,7 +4,7 @@ from mongosql import schema
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import DuckDBScope
 from mongosql.engine.duckdb.spill import collect
-from mongosql.engine.execute.query import materialize
+from mongosql.engine.execute.query import run_query
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import Result, ResultSchema
 from mongosql.errors import ProgrammingError
@@ -15,6 +15,7 @@ from mongosql.sql.statements import Statement
 from mongosql.sql.text import quote
 from mongosql.sql.write_syntax import WriteStatement
 from mongosql.writes.dml.insert import insert_from
+from mongosql.writes.lineage.secrets import decrypted_fields, refuse_to_store
 from mongosql.writes.lineage.traced_query import TracedResult
 from mongosql.writes.send.target import WriteTarget
 
@@ -46,7 +47,10 @@ def _export(context: StatementContext, query: str) -> Result:
 
     The query finishes first, so a failure leaves no partial file.
     """
-    rows = materialize(context, query)
+    bound, rows = run_query(
+        context, Statement.of(query), lambda executor: (executor.bound, executor.materialize())
+    )
+    refuse_to_store(decrypted_fields(context, bound.as_written, None))
     with context.duckdb_scope() as duckdb_scope:
         duckdb_scope.define(("__rows",), rows.frame(distinct_names(rows.result_schema.names)))
         _run(context, duckdb_scope, "TO")

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.execute.query import materialize
 from mongosql.engine.results.materialized import MaterializedResult
-from mongosql.errors import IntegrityError, NotSupportedError
+from mongosql.errors import IntegrityError
 from mongosql.schema import Kind
 from mongosql.writes.encoding.encoders import accommodating, may_lose_data, storable, transport
 from mongosql.writes.encoding.target_column import TargetColumn
 from mongosql.writes.lineage import object_ids
+from mongosql.writes.lineage.secrets import refuse_to_store
 from mongosql.writes.lineage.stored_values import StoredValueKeeper, is_mixed
 from mongosql.writes.lineage.traced_query import TracedResult
 
@@ -56,12 +57,8 @@ def cast_to_columns(
     """
     traced = source if isinstance(source, TracedResult) else TracedResult(source)
     rows, types = traced.rows, traced.rows.result_schema.types
-    if traced.decrypted_fields and any(column.in_collection for column in columns):
-        raise NotSupportedError(
-            f'The statement reads the encrypted field "{min(traced.decrypted_fields)}", and might'
-            " store it in clear. Leave the field out, or copy its ciphertext on a connection"
-            " without auto_encryption_opts."
-        )
+    if any(column.in_collection for column in columns):
+        refuse_to_store(traced.decrypted_fields)
 
     def fitted(at: int, column: TargetColumn) -> TargetColumn:
         if column.declared:

@@ -4,6 +4,7 @@ from mongosql.engine.bind.binder import BoundQuery, GivenTables
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import StoredTable
 from mongosql.engine.execute.query import bind
+from mongosql.errors import NotSupportedError
 from mongosql.sql import query_tree
 
 
@@ -17,6 +18,15 @@ def decrypted_fields(
         key: part for key, part in query_tree.read(bound.sql).items() if key != "where_clause"
     }
     return _read_by(context, bind(context, query_tree.write(unfiltered).sql, given))
+
+
+def refuse_to_store(fields: frozenset[str]) -> None:
+    if fields:
+        raise NotSupportedError(
+            f'The statement reads the encrypted field "{min(fields)}", and might store it in clear.'
+            " Leave the field out, or copy its ciphertext on a connection without"
+            " auto_encryption_opts."
+        )
 
 
 def _read_by(context: StatementContext, bound: BoundQuery) -> frozenset[str]:
