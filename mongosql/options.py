@@ -113,6 +113,7 @@ class Options:
     timezone: str | None = _option(None, _zone, "the name of a zone, such as 'Europe/Berlin'")
     buffer_size: int = _option(256 * 2**20, *_BYTES)
     readers: int | None = _option(None, *_COUNT)
+    prepare: bool = _option(True, *_FLAG)
     snapshot: bool = _option(False, *_FLAG)
     autocommit: bool = _option(False, *_FLAG)
     read_only: bool = _option(False, *_FLAG)

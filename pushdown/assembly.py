@@ -151,7 +151,10 @@ def _reference(state: PlannerState, builder: ScanBuilder, shared: bool) -> Table
         tuple(sql for conjunct in own if (sql := text.exactly(conjunct.condition))),
         tuple(builder.runtime_filters),
         tuple(state.query.conditions[c] for c in builder.matches if c in state.exact),
-        tuple(each.condition for each in builder.propagated),
+        (
+            *(state.query.conditions[c] for c in left if builder.matches[c].filter),
+            *(each.condition for each in builder.propagated),
+        ),
     )
 
 

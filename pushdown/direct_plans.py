@@ -13,9 +13,9 @@ from mongosql.pushdown.analysis.expressions import (
     FunctionCall,
     Unpushable,
 )
-from mongosql.pushdown.analysis.scopes import Conjunct, SelectScope, has_only
+from mongosql.pushdown.analysis.scopes import Conjunct, FromItem, SelectScope, has_only
 from mongosql.pushdown.cost.model import SMALL_COLLECTION
-from mongosql.pushdown.plan import KEY_TYPES, JoinStep, Plan
+from mongosql.pushdown.plan import KEY_TYPES, JoinStep, Plan, RuntimeFilter
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
 from mongosql.schema import ZONED
 from mongosql.sql.text import fold
@@ -26,8 +26,11 @@ _SORT_TYPES = (*KEY_TYPES, "TIMESTAMP", ZONED, "BOOLEAN", "DOUBLE")
 
 def with_direct_result(plan: Plan, state: PlannerState) -> Plan:
     """The plan with its result's columns, if its rows are those of one scan or of simple joins."""
+    plan = replace(plan, repeatable=_is_repeatable(state))
     if not (scope := state.query.top):
         return plan
+    if totals := _totals(state, scope):
+        return replace(plan, totals=totals)
     joins = _join_steps(state, scope)
     selected = _selected_columns(state, scope) if joins or _is_only_a_scan(state, scope) else []
     if not selected or (order := _sort_keys(state, scope, selected)) is None:
@@ -39,18 +42,29 @@ def with_direct_result(plan: Plan, state: PlannerState) -> Plan:
         except Unpushable:
             return plan
     columns = tuple(column for _, column in selected)
-    plan = replace(plan, direct=columns, joins=joins, order=order, limit=limit)
-    return replace(plan, repeatable=_is_repeatable(state))
+    return replace(plan, direct=columns, joins=joins, order=order, limit=limit)
+
+
+def _totals(state: PlannerState, scope: SelectScope) -> tuple[str, ...]:
+    is_plain = has_only(scope.select, "expressions", "from_", "where")
+    if not (is_plain and state.sole_builder(scope)) or state.builders[1:]:
+        return ()
+    totals = tuple(state.totals.get(id(item.unalias()), "") for item in scope.select.expressions)
+    return totals if all(totals) else ()
 
 
 def _is_only_a_scan(state: PlannerState, scope: SelectScope) -> bool:
     builder = None if state.mode == "off" else state.sole_builder(scope)
+    if state.mode != "off" and (behind := state.scan_behind(scope, "order", "limit")):
+        # Only this SELECT may have a limit, so the scan's is its own.
+        builder = builder or (None if behind.output else behind)
     if state.copied and [source.ref for source in scope.sources] == [0] and not scope.has("where"):
         builder = state.builders[0]
     if not builder or len(state.builders) != 1:
         return False
     paged = builder.limited and builder.applies_offset and not scope.has("order")
-    clauses = ("limit", "offset") if paged else ("limit", "order") if builder.limited else ()
+    is_ordered = builder.limited or (scope.has("order") and not builder.output)
+    clauses = ("limit", "offset") if paged else ("limit", "order") if is_ordered else ()
     is_offset_left = builder.limited and not (paged or scope.has("order"))
     return not is_offset_left and state.query.names.preserves_rows(scope, *clauses)
 
@@ -60,18 +74,26 @@ def _selected_columns(state: PlannerState, scope: SelectScope) -> list[tuple[str
     found: list[tuple[str, ColumnRef]] = []
     for item in scope.select.expressions:
         qualifier = qualifier_of(item)
-        starred = [
-            b for b in state.builders if is_plain_star(item) and is_named(b.source, qualifier)
-        ]
+        starred = [s for s in scope.sources if is_plain_star(item) and is_named(s, qualifier)]
         if starred and (len(starred) == 1 or not qualifier):
-            for builder in starred:
-                fields, ref = builder.table.row.fields, builder.number
-                found += [(f.name, ColumnRef(ref, (f.name,), f.path, f.type)) for f in fields]
+            for source in starred:
+                if not (columns := _columns_of(state, source)):
+                    return []
+                found += columns
         elif column := state.query.names.column(item.unalias(), scope):
-            found.append((item.alias or column.names[-1], column))
+            found.append((item.alias or (name_of(item) or column.names)[-1], column))
         else:
             return []
     return found
+
+
+def _columns_of(state: PlannerState, source: FromItem) -> list[tuple[str, ColumnRef]]:
+    if source.column_names:
+        return []
+    if (ref := source.ref) is None:
+        return _selected_columns(state, source.inner) if source.inner else []
+    fields = state.builders[ref].table.row.fields
+    return [(f.name, ColumnRef(ref, (f.name,), f.path, f.type)) for f in fields]
 
 
 def _is_repeatable(state: PlannerState) -> bool:
@@ -82,17 +104,26 @@ def _is_repeatable(state: PlannerState) -> bool:
         or any(b.limited and b.source.scope.has("offset") for b in state.builders)
     ):
         return False  # Whether the server may apply an offset depends on the filter's values.
+    if len(state.scans) != len(state.builders) or state.query.unplanned:
+        return False
     is_lookup = [_is_lookup(state, builder) for builder in state.builders]
     return any(is_lookup) and all(
         builder.table.traits.runs_pipelines
-        and all(sent.has_plain_keys for sent in builder.runtime_filters)
+        and all(_has_plain_keys(state, sent) for sent in builder.runtime_filters)
+        and not (builder.reduction or builder.fills_vectors)
+        and not any("$sample" in stage for stage in builder.stages)
         and (own or builder.costs.documents <= SMALL_COLLECTION)
         for builder, own in zip(state.builders, is_lookup, strict=True)
     )
 
 
+def _has_plain_keys(state: PlannerState, sent: RuntimeFilter) -> bool:
+    source = state.builders[sent.source.ref]
+    return sent.has_plain_keys and not any("$group" in stage for stage in source.stages)
+
+
 def _is_lookup(state: PlannerState, builder: ScanBuilder) -> bool:
-    tests = [state.query.conditions[c] for c in builder.matches if c in state.exact]
+    tests = [state.query.conditions[c] for c, match in builder.matches.items() if match.filter]
     tests += [each.condition for each in builder.propagated]
     keys = [*filter(None, map(_looked_up, tests)), *(f.target.key for f in builder.runtime_filters)]
     return bool(builder.top_n) or any(builder.costs.indexes_on(k) or k == "_id" for k in keys)
@@ -100,7 +131,10 @@ def _is_lookup(state: PlannerState, builder: ScanBuilder) -> bool:
 
 def _looked_up(expr: Expr) -> str | None:
     match expr:
-        case FunctionCall("=" | "in", (ColumnRef() as column, Constant(), *_)):
+        case FunctionCall(
+            "=" | "in" | "between" | "<" | "<=" | ">" | ">=",
+            (ColumnRef() as column, Constant(), *_),
+        ):
             return column.key
         case FunctionCall("=", (Constant(), ColumnRef() as column)):
             return column.key

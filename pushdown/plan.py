@@ -53,7 +53,7 @@ class TableReference:
     # The filters that this reference waits for. Their source scans run earlier.
     runtime_filters: tuple[RuntimeFilter, ...] = ()
     exact_conditions: tuple[Expr, ...] = ()  # Those that only the table's source tests.
-    propagated_conditions: tuple[Expr, ...] = ()  # Those that a join has carried to this table.
+    narrowing_conditions: tuple[Expr, ...] = ()  # Those of its filter that DuckDB tests again.
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,8 @@ class IndexTopN:
     # The other parts that come first, or that the sample shows to be empty. If they are, and
     # there is no mismatch, one command can read the regular part alone.
     unexpected: tuple[Document, ...]
+    # MongoDB's own order gives the right rows, or else starts with a value that does not fit.
+    sorts_alike: bool = False
 
 
 @dataclass(frozen=True)
@@ -175,6 +177,8 @@ class Plan:
     joins: tuple[JoinStep, ...] = ()
     order: tuple[tuple[ColumnRef, bool], ...] = ()  # Each key, and whether it descends.
     limit: int | None = None
+    # For a query of aggregate calls alone: the fields that hold them if MongoDB sends one group.
+    totals: tuple[str, ...] = ()
     repeatable: bool = False  # It is an index lookup whose parameters change only its filters.
     # Set if a limit lies below a join. With fewer rows in the result, more must be read.
     needed_rows: int = 0

@@ -155,6 +155,7 @@ class PlannerState:
         self.edits: list[Edit] = []
         self.has_filter_values = False  # A stage has the values of a filter's parameters built in.
         self.read_ahead = read_ahead  # By this factor, a limit below a join exceeds its estimate.
+        self.totals: dict[int, str] = {}  # By the id of an aggregate call, a group's field for it.
         self.needed_rows = 0  # Set if fewer rows in the result may be due to such a limit.
         self.runtime_filters: list[RuntimeFilter] = []
         self.scans = [SharedScan([builder]) for builder in self.builders]

@@ -17,7 +17,7 @@ from mongosql.pushdown.analysis.expressions import (
 from mongosql.pushdown.analysis.scopes import has_only
 from mongosql.pushdown.mql.expression_translator import ExpressionTranslator
 from mongosql.pushdown.mql.other_types import OtherTypes
-from mongosql.pushdown.mql.values import MqlValue, not_null
+from mongosql.pushdown.mql.values import MqlValue, joined, not_null
 from mongosql.pushdown.passes.choose_collation import choose_collation
 from mongosql.pushdown.passes.push_filters import push_filters
 from mongosql.pushdown.passes.widen_filters import widen_filters
@@ -42,12 +42,19 @@ class ServerExpression(NamedTuple):
     increment: float | None  # Set if it only adds this to the field, unless that is null.
 
 
+class Append(NamedTuple):
+    """Adds constant items to the array that the field holds."""
+
+    items: str  # The SQL of their list.
+    at_front: bool
+
+
 class WriteCommand(NamedTuple):
     """The parts of an `updateMany` or `deleteMany` that does the whole statement."""
 
     filter: Document
     options: Document
-    values: list[ServerExpression | None]  # For each target; None where a constant is assigned.
+    values: list[ServerExpression | Append | None]  # For each target; None for a constant.
     fault: Any  # An expression that is true of documents which the command would get wrong.
     may_cause_fault: bool  # The command's own changes can make `fault` true of a document.
     by_id: bool  # It names one `_id`.
@@ -83,7 +90,9 @@ def as_command(
         )
     except Unpushable:
         return None
-    fault, may_cause_fault = translator.fault(), bool(translator.hazards)
+    arrays = [t.path for t, value in zip(targets, values, strict=True) if isinstance(value, Append)]
+    others = [{"$not": [{"$isArray": [f"${dotted(path)}"]}]} for path in arrays]
+    fault, may_cause_fault = translator.fault(joined("$or", others)), bool(translator.hazards)
     by_id = "$eq" in builder.filter.get("_id", ()) and "_id" in filter
     options = builder.options
     return WriteCommand(filter, options, values, fault, may_cause_fault, by_id, builder.other_types)
@@ -98,12 +107,14 @@ def _lists_ids(filter: Document) -> bool:
 
 def _value(
     translator: ExpressionTranslator, expr: Expr, target: UpdatedField
-) -> ServerExpression | None:
+) -> ServerExpression | Append | None:
     path, type, stored, nullable = target
     if len(path) > 1:  # Its parents must be documents.
         translator.stored(ColumnRef(0, path, path, type), type.decoding.holds)
     if isinstance(expr, Constant):
         return None
+    if type.kind is Kind.LIST and dotted(path) and (append := _append(expr, path)):
+        return append
     value = translator.value(expr)
     results = list(_results(expr))
     moved = [result for result in results if isinstance(result, ColumnRef)]
@@ -125,6 +136,18 @@ def _value(
             return ServerExpression({"$cond": [missing[0], "$$REMOVE", converted]}, None)
         translator.hazards.append((is_lost, "a missing field would become null"))
     return ServerExpression({"$ifNull": [converted, None]}, _increment(value, target))
+
+
+def _append(expr: Expr, path: tuple[str, ...]) -> Append | None:
+    match expr:
+        case FunctionCall("append" | "list_concat" | "||", (ColumnRef() as old, Constant(sql))):
+            at_front = False
+        case FunctionCall("prepend" | "list_concat" | "||", (Constant(sql), ColumnRef() as old)):
+            at_front = True
+        case _:
+            return None
+    items = f"[{sql}]" if expr.name in ("append", "prepend") else sql
+    return Append(items, at_front) if old.path == path and not old.element else None
 
 
 def _increment(value: MqlValue, target: UpdatedField) -> float | None:

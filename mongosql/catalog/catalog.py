@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent import futures
 from dataclasses import replace
 from operator import itemgetter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from bson import Timestamp
 from pymongo.errors import OperationFailure
@@ -19,7 +19,7 @@ from mongosql.catalog.inferred_schema import InferredSchema
 from mongosql.catalog.metadata import MetadataCache, is_among
 from mongosql.catalog.names import NameResolver, ResolvedName
 from mongosql.catalog.policy import Policy
-from mongosql.catalog.recent_tables import TRUSTED_SECONDS, RecentTable
+from mongosql.catalog.recent_tables import TRUSTED_SECONDS, Handover, RecentTable
 from mongosql.catalog.samples import draw_sample
 from mongosql.catalog.server import CollectionInfo, Server
 from mongosql.catalog.transaction import Transaction
@@ -39,6 +39,7 @@ T = TypeVar("T")
 # A connection has its own copy of each schema, which its statements widen. These limit their bytes.
 COLLECTION_SCHEMA_BYTES = 256 * 2**20
 PIPELINE_SCHEMA_BYTES = 32 * 2**20  # Each search with other words is another table.
+HANDED_ON_BYTES = 16 * 2**20
 MAX_PREFETCHED = 8  # tables at once
 MAX_RECENT = 1000  # names
 FILE_SECONDS = 600  # for which the schema of an unchanged file is kept
@@ -76,6 +77,7 @@ class Catalog:
         self._schema_source = schema_source
         self._inferred: dict[TableSource | str, InferredSchema] = {}  # A file's is by its path.
         self._recent: dict[Name, RecentTable] = {}
+        self._inherited: dict[Name, RecentTable] = {}  # From a connection that has closed.
         self._last_write: object = None  # The latest that `renew_unchanged` was told of,
         self._last_write_seen = 0.0  # and when it was first told.
 
@@ -150,7 +152,7 @@ class Catalog:
         nested = self._flattens_rows and name[0] == NESTED and len(name) > 1
         generation = MetadataCache.generation
         started = time.monotonic()
-        until = self._trusted_until()
+        until = self.trusted_until()
         resolved = self.names.locate(name[nested:])
         if resolved is None:
             self._recent.pop(name, None)
@@ -195,7 +197,7 @@ class Catalog:
         known = self.inferred_schema(table)
         self._recent[name] = RecentTable(resolved, table, known, MetadataCache.generation, 0)
 
-    def _trusted_until(self) -> float:
+    def trusted_until(self) -> float:
         options = self._options
         seconds = max(TRUSTED_SECONDS, options.max_staleness if options.cache else 0)
         return time.monotonic() + min(seconds, options.schema_ttl)
@@ -215,7 +217,7 @@ class Catalog:
         confirmed = self.names.still_plain(doubtful) if is_due else set()
         for name, each in known.items():
             if name in confirmed or name not in doubtful:
-                each.resolved_at, each.until = now, self._trusted_until()
+                each.resolved_at, each.until = now, self.trusted_until()
 
     def last_resolved(self, name: Name) -> ResolvedName | None:
         return known.resolved if (known := self._recent.get(name)) else None
@@ -225,16 +227,51 @@ class Catalog:
 
         With `renew`, an older entry counts too if the name still resolves to the same.
         """
-        known = self._recent.get(name)
+        known = self._recent.get(name) or self._adopt(name)
         if known and known.schema:
             known.schema.note_use()
         if known is None or known.is_trusted:
             return known
-        until = self._trusted_until()
+        until = self.trusted_until()
         if renew and known.is_unchanged and self.names.look_up(name) == known.resolved:
             known.until = until
             return known
         return None
+
+    def hand_on(self, key: object, plans: object) -> None:
+        """Leaves the tables and the plans to the next connection that has an equal key."""
+        server, tables = self.names.servers[""], {**self._inherited, **self._recent}
+        size = sum(each.schema.size for each in tables.values() if each.schema)
+        is_changed = self.version or self.transaction.writes
+        if server.write_at_connect and size <= HANDED_ON_BYTES and not is_changed:
+            server.deployment.handed_on.append(
+                Handover(key, server.write_at_connect, tables, plans)
+            )
+
+    def inherit(self, key: object) -> Any:
+        """The plans of a closed connection, if nothing has been written since that one opened."""
+        server = self.names.servers[""]
+        with contextlib.suppress(IndexError):
+            handover: Handover = server.deployment.handed_on.pop()
+            if (handover.key, handover.last_write) == (key, server.write_at_connect):
+                self._inherited = handover.tables
+                return handover.plans
+        return None
+
+    def _adopt(self, name: Name) -> RecentTable | None:
+        """An inherited table counts if nothing has been written until now either."""
+        known = self._inherited.pop(name, None)
+        if not (known and known.is_unchanged) or known.table.source in self._inferred:
+            return None
+        server, until = self.names.servers[""], self.trusted_until()
+        if self.version or server.last_write() != server.write_at_connect:
+            self._inherited = {}
+            return None
+        known.until = until
+        self._recent[name] = known
+        if known.schema:
+            self._inferred[known.table.source] = known.schema
+        return known
 
     def verifiable_identity(self, resolved: ResolvedName) -> object:
         """The collection's UUID, if its server refuses a command that names another. Else None."""

@@ -4,6 +4,7 @@ import math
 import re
 import threading
 import time
+from collections import deque
 from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import unquote_plus
@@ -58,6 +59,7 @@ class Deployment:
         self.tracker = CapabilityTracker()
         self.metadata = MetadataCache()
         self.verifies_identity: bool | None = None  # See `Server.verifies_identity`.
+        self.handed_on: deque[Any] = deque(maxlen=4)  # See `Catalog.hand_on`.
         self.connections = 0
         self.idle_since = math.inf  # Set while the client is open without a connection.
         self._client: Client | None = None
@@ -85,6 +87,7 @@ class Deployment:
 
     def detach_client(self) -> Client | None:
         client, self._client, self.idle_since = self._client, None, math.inf
+        self.handed_on.clear()
         return client
 
     def note_hello(self, hello: dict[str, Any]) -> None:

@@ -137,4 +137,6 @@ class InferredSchema:
                     f"The documents of {self.source} have {what};"
                     " name the ones that you need with CREATE MAPPING."
                 ) from None
-            self.row: Type = self._flattened.row() if self._flattened else row_type(self.shape)
+            row = self._flattened.row() if self._flattened else row_type(self.shape)
+            if row != getattr(self, "row", None):  # Else what was made from the row stays valid.
+                self.row: Type = row

@@ -7,11 +7,13 @@ entry has expired.
 
 import time
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from mongosql.catalog.inferred_schema import InferredSchema
 from mongosql.catalog.metadata import MetadataCache
 from mongosql.catalog.names import ResolvedName
 from mongosql.schema import Table
+from mongosql.sql.names import Name
 
 TRUSTED_SECONDS = 0.1
 
@@ -38,3 +40,12 @@ class RecentTable:
     @property
     def is_trusted(self) -> bool:
         return time.monotonic() < self.until and self.is_unchanged
+
+
+class Handover(NamedTuple):
+    """What a closed connection had learned, none of it before the server's `last_write`."""
+
+    key: object  # Its options, its policy and its database.
+    last_write: object
+    tables: dict[Name, RecentTable]
+    plans: object

@@ -322,10 +322,12 @@ class Server:
 
     def last_write(self) -> Timestamp | None:
         """The time of the latest write to a replica set. None on other servers."""
-        if "lastWrite" not in self.hello:
-            return None
-        latest = self._command("hello").get("lastWrite", {}).get("opTime")
-        return latest.get("ts") if isinstance(latest, dict) else None
+        return _last_write(self._command("hello")) if "lastWrite" in self.hello else None
+
+    @property
+    def write_at_connect(self) -> Timestamp | None:
+        """What `last_write` was when the connection opened."""
+        return _last_write(self.hello)
 
     def look_up_name(self, key: Hashable, ask: Callable[[], T]) -> T:
         """Metadata that decides what a name means.
@@ -356,3 +358,8 @@ def _tested_paths(filter: Mapping[str, Any]) -> Iterator[str]:
             yield from (path for part in test for path in _tested_paths(part))
         elif test != {"$exists": True}:
             yield key
+
+
+def _last_write(hello: Mapping[str, Any]) -> Timestamp | None:
+    latest = hello.get("lastWrite", {}).get("opTime")
+    return latest.get("ts") if isinstance(latest, dict) else None

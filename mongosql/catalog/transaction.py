@@ -50,6 +50,10 @@ class Transaction:
         return self._begun or not self.autocommit
 
     @property
+    def is_aborted(self) -> bool:
+        return self._aborted
+
+    @property
     def is_idle(self) -> bool:
         return not (self.shared or self._aborted)
 

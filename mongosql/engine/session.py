@@ -31,6 +31,7 @@ T = TypeVar("T")
 
 PARAMETER_SETS_PER_BATCH = 100_000  # for executemany
 _BULK_WRITES = ("INSERT", "SINK", "UPDATE", "DELETE", "TRUNCATE")
+_KEEP_PLANS = ("", "BEGIN", "START TRANSACTION", "COMMIT", "ROLLBACK", *_BULK_WRITES)
 
 
 class Session(SessionState):
@@ -71,7 +72,7 @@ class Session(SessionState):
         self.dependants: set[Callable[[], object]] = set()  # They are closed before the session.
         self.closed = False
         self._handlers = {**handlers, **HANDLERS}
-        self._on_shortcut: RunningStatement | None = None
+        self._on_this_thread: RunningStatement | None = None
 
     def start_statement(self) -> RunningStatement:
         return self._track(self.start_execute())
@@ -107,7 +108,7 @@ class Session(SessionState):
                 statements = split(sql, tuple(given) if isinstance(given, Mapping) else ())
                 parameters = bind_values(statements, given)
         if len(statements) == 1 and (
-            result := self._by_shortcut(statements[0], parameters, running)
+            result := self._run_prepared(statements[0], parameters, running)
         ):
             return result
 
@@ -127,23 +128,27 @@ class Session(SessionState):
 
         return self._perform(self._track(running), work_lifted if lifted else work)
 
-    def _by_shortcut(
+    def _run_prepared(
         self, statement: Statement, parameters: Mapping[str, Any], running: RunningStatement
     ) -> Result | None:
-        shortcut = self.shortcuts.get(statement.sql)
-        if not (shortcut and self.takes_shortcuts):
+        plan = self.plans.find(statement.sql, parameters)
+        if plan is None or self.catalog.transaction.is_aborted:
             return None
         try:
-            self._on_shortcut = running
-            result = shortcut.run(parameters, running)
+            self._on_this_thread = running
+            outcome = plan.run(self.catalog, self.duck, parameters, running)
         except BaseException as error:
             self._report_failure(running, error)
             raise
         finally:
-            self._on_shortcut = None
-        if result is None:
-            del self.shortcuts[statement.sql]
-        return result
+            self._on_this_thread = None
+        if outcome is None:
+            self.plans.remove(statement.sql, plan)
+            return None
+        if isinstance(outcome, Result):
+            return outcome
+        context = self.context(running, statement, [parameters])
+        return self._perform(self._track(running), functools.partial(outcome, context))
 
     def execute_many(
         self, sql: str, given: Iterable[Parameters], running: RunningStatement
@@ -183,6 +188,7 @@ class Session(SessionState):
     def run(self, handler: Handler, running: RunningStatement | None = None) -> Result:
         """Run work that no SQL expresses, such as the import of a file, as one statement."""
         running = running or self.start_statement()
+        self.forget_plans()
         context = self.context(running, Statement.of(""), [{}])
         return self._perform(running, lambda: handler(context))
 
@@ -201,6 +207,8 @@ class Session(SessionState):
 
     def dispatch(self, context: StatementContext) -> Result:
         """Call a statement's handler, from inside work that `run` has started."""
+        if context.opening not in _KEEP_PLANS:
+            self.forget_plans()
         return dispatch(context, self._handlers)
 
     def query_context(
@@ -243,7 +251,7 @@ class Session(SessionState):
         ):
             raise errors.ProgrammingError(f'"{name}" is a temporary table or view; drop it first.')
         self.frames[fold(name)] = frame
-        self.shortcuts.clear()
+        self.forget_plans()
 
     def unregister(self, name: str) -> None:
         if not self.temporary_tables.get(name):
@@ -288,8 +296,8 @@ class Session(SessionState):
     def close(self) -> None:
         """End every statement, and roll back what is not committed."""
         self.closed = True
-        if self._on_shortcut:  # Another thread is closing the connection.
-            self._on_shortcut.cancel()
+        if self._on_this_thread:  # Another thread is closing the connection.
+            self._on_this_thread.cancel()
         for running in list(self._statements):
             running.close("The connection is closed.")
         with contextlib.ExitStack() as closing:

@@ -65,6 +65,10 @@ def _written(tree: str) -> tuple[Statement, int]:
     return Statement.of(sql_of(from_json(tree))), len(tree)
 
 
+def expression_sql(expression: Syntax) -> str:
+    return write(syntax.select([expression])).sql.removeprefix("SELECT ")
+
+
 def is_same(first: str, second: str) -> bool:
     """Whether two queries differ at most in their spelling."""
     return first == second or write(read(first)).sql == write(read(second)).sql
@@ -76,7 +80,7 @@ def column_name(tree: str) -> str:
     item = from_json(tree)
     if item["class"] == "COLUMN_REF":
         return syntax.name_of(item)[-1]
-    sql = write(syntax.select([item])).sql.removeprefix("SELECT ")
+    sql = expression_sql(item)
     with contextlib.suppress(RecursionError):  # DuckDB could not write so deep a tree either.
         if parsed := parse_expression(sql):
             return write_expression(parsed) or sql

@@ -86,6 +86,9 @@ _FUNCTIONS = {
         ("to_timestamp", ["to_timestamp"], [1]),
         ("at_zone", ["timezone"], [2]),
         (OF_DAY, _OF_DAY, [1]),
+        ("append", ["list_append", "array_append", "array_push_back"], [2]),
+        ("prepend", ["list_prepend", "array_prepend"], [2]),
+        ("list_concat", ["list_concat", "list_cat", "array_concat", "array_cat"], [2]),
         ("case", ["if"], [3]),
         (OBJECT_ID_TIME, [OBJECT_ID_TIME], [1]),
     ]

@@ -57,18 +57,3 @@ def _sql_type(value: Any) -> Hashable:
     if kinds <= _OF_ONE_TYPE:
         return frozenset(kinds)
     return frozenset(map(_sql_type, [min(value), max(value)] if kinds == {int} else value))
-
-
-class FixedParameters:
-    """The values that a command has built in, such as that of LIMIT."""
-
-    def __init__(self, query: AnalyzedQuery, parameters: Mapping[str, Any]) -> None:
-        self._values = [(name, parameters[name]) for name in query.parameters_by_value]
-
-    def match(self, parameters: Mapping[str, Any]) -> bool:
-        for name, value in self._values:
-            is_scalar = type(value) in (int, str, float, bool)  # A list may have changed since.
-            given = parameters[name]
-            if not (is_scalar and type(given) is type(value) and given == value):
-                return False
-        return True

@@ -159,7 +159,7 @@ class UsedColumns:
 
     def _each(self, variable: Node, body: Node) -> set[Name]:
         """What a lambda or a comprehension uses of its list."""
-        if not isinstance(variable, exp.Identifier):
+        if not isinstance(variable, exp.Identifier) and len(name_of(variable) or ()) != 1:
             return {EVERYTHING}
         used: set[Name] = {(UNREAD,)}
         for node in body.find_all(exp.Identifier, exp.Var):
@@ -242,8 +242,10 @@ class UsedColumns:
 
 def is_parameter(identifier: Node) -> bool:
     """Whether it declares the variable of a lambda or of a comprehension."""
-    if isinstance(identifier.parent, exp.Comprehension):
-        return identifier.arg_key == "expression"
+    # Older releases of sqlglot read a comprehension's variable as a column.
+    node = identifier.parent if isinstance(identifier.parent, exp.Column) else identifier
+    if isinstance(node.parent, exp.Comprehension):
+        return node.arg_key == "expression"
     return isinstance(identifier.parent, exp.Lambda) and identifier.arg_key == "expressions"
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -23,7 +23,8 @@ PLAIN: dict[str, Callable[[Any], bool]] = {
     "DOUBLE": lambda value: type(value) is float or (type(value) is int and abs(value) < 2**53),
     # Python's extremes become DuckDB's infinities.
     "TIMESTAMP": lambda value: (
-        type(value) is datetime and value.tzinfo is None and 1 < value.year < 9999
+        (type(value) is date or (type(value) is datetime and value.tzinfo is None))
+        and 1 < value.year < 9999
     ),
     ZONED: lambda value: (
         type(value) is datetime and value.utcoffset() is not None and 1 < value.year < 9999
@@ -31,7 +32,9 @@ PLAIN: dict[str, Callable[[Any], bool]] = {
 }
 _AS_FOLDED: dict[str, Callable[[Any], Any]] = {
     "DOUBLE": float,
-    "TIMESTAMP": lambda value: (value - EPOCH) // MICROSECOND,
+    "TIMESTAMP": lambda value: (
+        (value - (EPOCH.date() if type(value) is date else EPOCH)) // MICROSECOND
+    ),
     ZONED: lambda value: (value - EPOCH.replace(tzinfo=UTC)) // MICROSECOND,
 }
 
@@ -42,7 +45,7 @@ class ConstantFolder:
     def __init__(
         self, parameters: Mapping[str, Any], evaluate: Callable[[str], FoldedConstants | None]
     ) -> None:
-        self._parameters = parameters
+        self.parameters = parameters
         self._evaluate = evaluate
 
     def beside(self, types: Sequence[str], exprs: Sequence[Expr]) -> FoldedConstants:
@@ -105,7 +108,7 @@ class ConstantFolder:
         return found
 
     def _lifted_list(self, constant: Constant) -> list[Any] | None:
-        value = self._parameters[name] if (name := constant.parameter) and is_lifted(name) else None
+        value = self.parameters[name] if (name := constant.parameter) and is_lifted(name) else None
         return value if isinstance(value, list) else None
 
     def value(self, type: str, expr: Expr) -> Any:
@@ -120,7 +123,7 @@ class ConstantFolder:
         values = []
         for constant in constants:
             if constant.parameter is not None:
-                value = self._parameters[constant.parameter]
+                value = self.parameters[constant.parameter]
             elif constant.literal:
                 value = constant.literal[0]
             else:

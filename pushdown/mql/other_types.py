@@ -58,6 +58,8 @@ class OtherTypes:
 
     def widen(self, filter: Document, except_key: str = "") -> Document:
         """The wider filter. Tests of the path `except_key` stay as they are."""
+        if len(filter) == 1 and not except_key and (equality := self._equality(filter)):
+            return equality
 
         def widened(key: str, tests: Document) -> Match:
             if match := self._with_elements(key, tests, widened):
@@ -81,13 +83,16 @@ class OtherTypes:
                 wider = all_of([Match(rest), any_of(combined)]).filter
         return or_ciphertext(wider) if self.is_encrypted else wider
 
-    def equal(self, key: str, value: Any) -> Document:
-        """The same as `widen` for one equality, at less cost."""
-        type = self.types.get(key)
-        if not (others := _spellings(type, value, True, self.zone) if type else []):
-            return {key: {"$eq": value}}
-        test = {"$in": [value, *others]}
-        return _by_range(key, test).filter if key in self.unique else {key: test}
+    def _equality(self, filter: Document) -> Document | None:
+        """What `widen` gives for the commonest filter, one equality with a key, at less cost."""
+        [(key, tests)] = filter.items()
+        value = tests.get("$eq") if isinstance(tests, dict) and len(tests) == 1 else None
+        if not (isinstance(value, int | str | ObjectId) and (type := self.types.get(key))):
+            return None
+        if self.casts or type.decoding.casts or self.is_encrypted or key in self.unique:
+            return None
+        others = _spellings(type, value, True, self.zone)
+        return {key: {"$in": [value, *others]}} if others else filter
 
     def _with_elements(
         self, key: str, tests: Document, widened: Callable[[str, Document], Match]

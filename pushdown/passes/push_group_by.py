@@ -102,6 +102,7 @@ class _ServerGrouping(Aggregation):
         self._keys = GroupKeys(self._inputs, route.ref, state.constants, self._new_translator)
         self._accumulators = Accumulators(self._keys.translator, route.ref)
         self._element_filter = self._filter_elements()
+        self._totals: dict[int, str] = {}
         self._repeats = False  # DuckDB makes a row of each document again.
 
     def _new_translator(self) -> ExpressionTranslator:
@@ -172,6 +173,7 @@ class _ServerGrouping(Aggregation):
         self._builder.stages += stages
         self._builder.notes.append("MongoDB groups, and DuckDB combines its groups")
         self._state.edits += self._edits
+        self._state.totals |= self._totals
         self._state.has_filter_values |= has_filter_values or bool(self._element_filter)
 
     def _stages(self, passing: float) -> list[Document]:
@@ -237,6 +239,7 @@ class _ServerGrouping(Aggregation):
         self._edits.append(Edit(span, f"({sql})"))
         if total:
             self._to_expr.known.append((self._text.syntax(node), total))
+            self._totals[id(node)] = total.key
 
     def _own_expr(self, node: Node) -> Expr:
         expr = self._to_expr(node)

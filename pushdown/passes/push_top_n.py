@@ -28,6 +28,7 @@ from mongosql.schema import ANYTHING, BsonType, Field, Kind, aliases
 from mongosql.sql.parsed_sql import Node
 from mongosql.sql.text import fold
 
+FEW = 300  # documents
 MAX_SORTED = 10_000  # More might not fit the memory that the server allows a sort.
 
 
@@ -52,6 +53,8 @@ def push_top_n(state: PlannerState, scope: SelectScope, builder: ScanBuilder, ro
             index = builder.top_n.index
             builder.notes.append(f"the first {rows} rows are read along the index {index}")
             return
+        if state.mode == "auto" and 0 < builder.passing <= FEW and not state.builders[1:]:
+            raise Unpushable("so few documents are sent sooner than they are sorted")
         is_large = builder.passing > model.SMALL if state.mode == "auto" else state.builders[1:]
         if is_large and scope is state.query.top and not keys[0].nulls_first:
             with contextlib.suppress(Unpushable):
@@ -133,7 +136,21 @@ def _index_top_n(
         ties=len(keys) > 1,
         mismatch_filter={column.key: {"$type": sorted(others)}},
         unexpected=(*parts[:at], *empty),
+        sorts_alike=_sorts_alike(builder, column, keys),
     )
+
+
+def _sorts_alike(builder: ScanBuilder, column: ColumnRef, keys: list[SortKey]) -> bool:
+    """Whether MongoDB's order has no value of the column's kind behind those of its own type.
+
+    There NaN comes before numbers, a string before an ObjectId, and a date before a Timestamp.
+    """
+    [key, *others], decoding = keys, column.type.decoding
+    if others or key.nulls_first or column.path[1:] or builder.table.casts or decoding.casts:
+        return False
+    if key.descending:
+        return decoding.holds in ({BsonType.DATE}, {BsonType.STRING})
+    return decoding.holds <= schema.NUMBERS or decoding.holds == {BsonType.OBJECT_ID}
 
 
 def _index(builder: ScanBuilder, key: str) -> IndexInfo | None:

@@ -29,7 +29,7 @@ def test_a_statement_that_reads_little_fills_nothing(cached, con, t, folder, sql
     assert not data_files(folder)
 
 
-def test_a_lookup_of_a_cached_table_keeps_its_shortcut(cached, t, spy):
+def test_a_lookup_of_a_cached_table_keeps_its_prepared_plan(cached, t, spy):
     cached.execute("CACHE t")
     for id in range(3):
         spy.clear()

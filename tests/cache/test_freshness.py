@@ -160,7 +160,7 @@ def test_max_staleness_saves_every_round_trip_but_shows_own_writes(caching, t, s
     spy.clear()
     assert (rows(cached, SUM), spy.commands) == (before, [])
     assert " s stale, as of " in notes(cached, SUM)["t"]
-    for id in (-2, -3, -4):  # The later ones take the shortcut for writes.
+    for id in (-2, -3, -4):  # The later ones run a prepared plan.
         cached.execute("INSERT INTO t (_id, n) VALUES (?, 1)", [id])
         assert rows(cached, SUM) == stored_sum(t)
 

@@ -9,7 +9,7 @@ from cachetools import LRUCache
 from odd_documents import RARE, fill
 
 from mongosql.catalog import catalog, metadata
-from mongosql.engine.context import session_state
+from mongosql.engine.context import prepared
 from mongosql.process_cache import ProcessCache
 from mongosql.sql import query_tree
 
@@ -67,7 +67,7 @@ def by_update(con, number):
 def test_large_values_do_not_pile_up(con, db, monkeypatch, run):
     monkeypatch.setattr(catalog, "PIPELINE_SCHEMA_BYTES", 5 * LARGE)
     monkeypatch.setattr(metadata, "_entries", ProcessCache(LRUCache(5 * LARGE, lambda e: e.size)))
-    monkeypatch.setattr(session_state, "ALL_SHORTCUTS_BYTES", 3 * LARGE)
+    monkeypatch.setattr(prepared, "ALL_PLANS_BYTES", 3 * LARGE)
     for function in (query_tree._serialized, query_tree._written):
         monkeypatch.setattr(function.cache, "_Cache__maxsize", 3 * LARGE)
     db.t.insert_many({"_id": n, "s": "x"} for n in range(10))

@@ -57,7 +57,9 @@ def test_a_distant_server_gives_the_same_sample_in_fewer_commands(db, connect, f
 
 
 @pytest.mark.parametrize("join", ["JOIN", "LEFT JOIN"])
-def test_the_latest_rows_and_their_names_take_one_command(db, connect, far, join):
+def test_the_latest_rows_and_their_names_take_one_command(db, connect, far, join, monkeypatch):
+    monkeypatch.setattr("mongosql.catalog.catalog.TRUSTED_SECONDS", 100)
+    monkeypatch.setattr("mongosql.engine.statements.prepared_select.TRUSTED_SECONDS", 100)
     ids = [ObjectId(f"{n:02}ab" * 6) for n in range(100)]
     db.people.insert_many({"_id": id, "name": f"p{n}"} for n, id in enumerate(ids))
     db.people.insert_many({"_id": ObjectId(), "name": "other"} for _ in range(6000))
@@ -65,7 +67,7 @@ def test_the_latest_rows_and_their_names_take_one_command(db, connect, far, join
     commands = Commands()
     sql = f"SELECT v._id, name FROM visits v {join} people p ON p._id = person ORDER BY 1 DESC LIMIT 3"
     with connect(uri=far.uri, event_listeners=[commands]) as con:
-        for _ in range(3):  # The plan's first run, and then its shortcut.
+        for _ in range(3):  # The first run, and then the prepared plan.
             commands.sent.clear()
             assert con.execute(sql).fetchall() == [(5999, "p99"), (5998, "p98"), (5997, "p97")]
             assert sum("$lookup" in str(command) for command in commands.sent) == 1

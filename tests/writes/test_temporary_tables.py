@@ -62,7 +62,7 @@ def test_it_hides_a_collection_until_it_is_dropped(connect, db):
     db.t.insert_many(ROWS)
     db.other.insert_one({})
     con = connect(autocommit=True)
-    for n in range(3):  # These leave a shortcut to the collection.
+    for n in range(3):  # These prepare a plan for the collection.
         con.execute("INSERT INTO t (_id) VALUES (?)", [10 + n])
     con.execute("CREATE TEMP TABLE t AS FROM t WHERE _id < ?", [2])
     con.execute("INSERT INTO t (_id) VALUES (?)", [20])

@@ -1,13 +1,15 @@
 """Binding: finding a query's tables, and having DuckDB give its result's names and types."""
 
+import functools
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import duckdb
 
 from mongosql.engine.bind import bind_errors
 from mongosql.engine.bind.attempt import QueryAttempt
-from mongosql.engine.bind.mixed_fields import RewrittenQuery, read_by_kind
+from mongosql.engine.bind.mixed_fields import RewrittenQuery, binding_signature, read_by_kind
 from mongosql.engine.bind.parsed_query import ParsedQuery, PreparedQuery
 from mongosql.engine.duckdb.scope import Frame, StoredTable
 from mongosql.engine.results.result import ResultSchema
@@ -39,6 +41,8 @@ class BoundQuery:
     native: Mapping[Name, TableProvider]  # Those that DuckDB reads itself.
     plan_cache: PlanCache | None = None
     written: "BoundQuery | None" = None  # Set if it has been rewritten to read fields by kind.
+    # Parameters for which this gives equal values, other than None, are bound alike.
+    signature: Callable[[Mapping[str, Any]], Hashable | None] | None = None
 
     @property
     def as_written(self) -> "BoundQuery":
@@ -71,6 +75,7 @@ class Binder:
         self._tables: dict[Name, Table] = {}
         self._native: dict[Name, TableProvider] = {}
         self._prepared: PreparedQuery
+        self._written: PreparedQuery  # The same, unless the query has been rewritten.
         self._by_kind: RewrittenQuery | None = None
         self._failure: duckdb.Error | None = None  # Why it could not be rewritten.
         self._key: Hashable | None = None  # None if its result schema and plan must not be cached.
@@ -89,12 +94,11 @@ class Binder:
                 self._prepared.result_schemas[self._key] = result_schema
         sql = self._parsed.statement.sql
         bound = BoundQuery(sql, result_schema, attempt.written, self._tables, self._native)
-        if not (new := self._by_kind):
-            return replace(bound, plan_cache=self._plan_cache())
-        sql, query = new.parsed.statement.sql, self._prepared.query
-        return BoundQuery(
-            sql, result_schema, query, new.tables, new.native, self._plan_cache(), bound
-        )
+        if new := self._by_kind:
+            sql, query = new.parsed.statement.sql, self._prepared.query
+            bound = BoundQuery(sql, result_schema, query, new.tables, new.native, written=bound)
+        signature = functools.partial(binding_signature, self._written, self._prepared)
+        return replace(bound, plan_cache=self._plan_cache(), signature=signature)
 
     def _prefetch(self) -> None:
         context = self._context
@@ -168,7 +172,7 @@ class Binder:
         """Analyzes the query for its tables, and returns its result's schema if that is cached."""
         attempt = self._attempt
         tables = {**self._key_senders(unknown, self._native), **self._tables}
-        self._prepared = self._parsed.prepared_for(tables)
+        self._prepared = self._written = self._parsed.prepared_for(tables)
         attempt.written = self._prepared.query
         self._by_kind = self._failure = self._key = None
         try:

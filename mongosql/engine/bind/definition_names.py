@@ -37,7 +37,13 @@ class DefinitionNames:
         self._context = context
         self._names = context.catalog.names
         self._new = context.new_definition
-        self._stored = functools.cache(self._names.definitions)
+        self._stored = functools.cache(self._definitions)
+
+    def _definitions(self, database: str | None) -> dict[str, Definition]:
+        found = self._names.definitions(database)
+        if (consulted := self._context.execution.definitions) is not None:
+            consulted[database] = found
+        return found
 
     def find(self, kind: DefinitionKind, name: Name, scope: NameScope) -> Definition | None:
         if kind == "macro" and (fold(name[-1]) in built_in_functions() or name == (OBJECT_ID,)):
@@ -62,7 +68,10 @@ class DefinitionNames:
         if (found := self._stored(database).get(key)) or len(name) == 1 or kind == "macro":
             return found
         other = self._names.look_up(name)  # The database may be written in another case.
-        return other if isinstance(other, Definition) else None
+        if not isinstance(other, Definition):
+            return None
+        self._definitions(other.database)
+        return other
 
     def table(self, name: Name, scope: NameScope) -> Name:
         """A table's name, written so that it means in the statement what it does in its scope."""

@@ -214,6 +214,7 @@ class _Expander:
         arguments = from_json(to_json(call))["arguments"]
         if not arguments or any(argument["name"] for argument in arguments):
             return ()
+        self._context.execution.definitions = None
         items = [argument["expression"] for argument in arguments]
         self.rewrite({"items": items}, scope)
         sql = query_tree.write(syntax.select(items)).sql

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mongosql.engine.bind.attempt import QueryAttempt
 from mongosql.engine.bind.kind_checks import KindChecks
@@ -83,7 +83,7 @@ def read_by_kind(
     key = _key(attempt, prepared) if schemas_decide else None
     if key not in prepared.by_kind:
         # Each item of a list may be of another kind.
-        has_lists = any(is_lifted(n) and isinstance(v, list) for n, v in parameters.items())
+        has_lists = _has_lists(parameters)
         sql = with_literals(parsed.statement.sql, parameters) if has_lists else parsed.statement.sql
         query = rewrite(
             Statement.of(sql), every, parameters, choices, open_scope, is_used, look_for_arrays
@@ -110,6 +110,27 @@ def _confirm_kinds(attempt: QueryAttempt, table: Table, keys: set[str]) -> None:
         if inference.has_grown:
             raise Replan(ReplanReason.SCHEMA_WIDENED, table)
         inference.schema.confirm(names)
+
+
+def _has_lists(parameters: Mapping[str, Any]) -> bool:
+    return any(is_lifted(name) and isinstance(v, list) for name, v in parameters.items())
+
+
+def binding_signature(
+    written: PreparedQuery, rewritten: PreparedQuery, parameters: Mapping[str, Any]
+) -> Hashable | None:
+    """All that binding takes from the parameters. None if it takes too much to compare."""
+    if not (written.query and rewritten.query):
+        return None
+    types = parameter_key(written.query, parameters)
+    if types is None or (written.may_read_mixed and _has_lists(parameters)):
+        return None
+    casts = written.implicit_casts
+    cast = [key for _, key in casts.fields(parameters)] if casts else []
+    if not written.may_read_mixed:
+        return types, *cast
+    spelled = map(spelled_kinds, parameters.values())
+    return types, *cast, parameter_key(rewritten.query, parameters), *spelled
 
 
 def _key(attempt: QueryAttempt, prepared: PreparedQuery) -> Hashable | None:

@@ -13,7 +13,7 @@ from mongosql.catalog.no_server import NoServer
 from mongosql.catalog.policy import Policy
 from mongosql.catalog.server import Server
 from mongosql.catalog.transaction import Transaction
-from mongosql.engine.context.shortcut import Shortcut
+from mongosql.engine.context.prepared import PreparedPlans
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.duckdb.scope import EmptyTables, Frame
 from mongosql.engine.duckdb.temporary_tables import TemporaryTables
@@ -21,14 +21,10 @@ from mongosql.engine.results.result import ResultSchema
 from mongosql.engine.runtime.running_statement import RunningStatement, close_all
 from mongosql.options import Options
 from mongosql.pushdown.statistics import Mode
-from mongosql.sql.statements import MAX_CACHED, Statement
 
 if TYPE_CHECKING:
     from mongosql.cache.table_cache import TableCache
     from mongosql.engine.context.statement_context import StatementContext
-
-SHORTCUT_BYTES = 2**15  # roughly, without its parameters
-ALL_SHORTCUTS_BYTES = 500 * SHORTCUT_BYTES  # Beyond this, a connection starts afresh.
 
 
 class SessionState:
@@ -71,6 +67,10 @@ class SessionState:
         self.temporary_tables = TemporaryTables(self.duck, self.frames)
         self._statements: weakref.WeakSet[RunningStatement] = weakref.WeakSet()
         self._start_caches()
+        self._is_pristine = not (options.cache or options.executor or schema_source or uri is None)
+        self._heir_key = options, policy, server.database
+        if self._is_pristine and (plans := self.catalog.inherit(self._heir_key)):
+            self.plans = plans
         self._finalizer = weakref.finalize(self, _abandon, self.catalog, self.duck)
         forks.renew(self)
 
@@ -80,8 +80,7 @@ class SessionState:
         return TableCache(server, transaction, self.options, self.duck.cursor)
 
     def _start_caches(self) -> None:
-        self.shortcuts: dict[str, Shortcut] = {}  # By the statement's SQL.
-        self._shortcut_bytes = 0
+        self.plans = PreparedPlans()
         self.empty_tables = EmptyTables(self.duck)
 
     def after_fork(self) -> None:
@@ -95,27 +94,16 @@ class SessionState:
         self.duck.settings = replace(self.duck.settings, zone=zone)
         self.catalog.set_zone(zone)
         self.empty_tables.close()
-        self.shortcuts.clear()
-
-    def offer_shortcut(
-        self, statement: Statement, parameters: object, make: Callable[[], Shortcut | None]
-    ) -> None:
-        """Keeps a shortcut for the statement's next run, if this connection can take one."""
-        is_wanted = self.takes_shortcuts and len(statement.sql) <= MAX_CACHED
-        if is_wanted and (shortcut := make()):
-            size = SHORTCUT_BYTES + len(repr(parameters))  # It may hold on to them.
-            self._shortcut_bytes += size
-            if self._shortcut_bytes > ALL_SHORTCUTS_BYTES:
-                self.shortcuts.clear()
-                self._shortcut_bytes = size
-            self.shortcuts[statement.sql] = shortcut
+        self.forget_plans()
 
     @property
-    def takes_shortcuts(self) -> bool:
-        transaction = self.catalog.transaction
-        return transaction.is_idle and not (
-            transaction.covers_reads or self.duck.has_semantic_settings
-        )
+    def prepares(self) -> bool:
+        return self.options.prepare and not self.duck.has_semantic_settings
+
+    def forget_plans(self) -> None:
+        """Call it before anything that may change what this connection's statements mean."""
+        self.plans.clear()
+        self._is_pristine = False
 
     def has_stuck_statement(self) -> bool:
         """Whether a statement that was stopped is still at work. Any thread may ask."""
@@ -128,6 +116,9 @@ class SessionState:
                 if self.cache:
                     self.cache.close()
                 self.empty_tables.close()
+                self.plans.close()
+                if self._is_pristine and self.plans:
+                    self.catalog.hand_on(self._heir_key, self.plans)
                 if not self.temporary_tables.were_used:
                     self.duck.hand_on()
             _close(self.catalog, self.duck)

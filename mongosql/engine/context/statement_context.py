@@ -8,8 +8,8 @@ from typing import Any
 from bson import Timestamp
 
 from mongosql.catalog.catalog import Catalog
+from mongosql.engine.context.prepared import PreparedPlan
 from mongosql.engine.context.session_state import SessionState
-from mongosql.engine.context.shortcut import Shortcut
 from mongosql.engine.duckdb.scope import DuckDBScope
 from mongosql.engine.duckdb.settings import Settings
 from mongosql.engine.results.result import ResultSchema
@@ -19,7 +19,7 @@ from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.schema import Field, Table
 from mongosql.sql.definitions import Definition
 from mongosql.sql.names import Name
-from mongosql.sql.statements import Statement
+from mongosql.sql.statements import MAX_CACHED, Statement
 from mongosql.sql.text import quote
 from mongosql.sql.tokens import Words
 
@@ -76,10 +76,13 @@ class StatementContext:
     def using(self, parameters: Mapping[str, Any]) -> "StatementContext":
         return replace(self, sets=[parameters])
 
-    def offer_shortcut(self, make: Callable[[], Shortcut | None]) -> None:
-        """A shortcut would not notice a change to a view or a macro, so their users get none."""
-        if not self.execution.uses_definitions:
-            self.session.offer_shortcut(self.statement, self.parameters, make)
+    def prepare(self, make: Callable[[], PreparedPlan | None]) -> None:
+        """Keeps a plan for the statement's next run, if the connection and the statement allow."""
+        session, sql, parameters = self.session, self.statement.sql, self.parameters
+        is_known = self.execution.definitions is not None and len(sql) <= MAX_CACHED
+        is_new = is_known and session.prepares and not session.plans.find(sql, parameters)
+        if is_new and (plan := make()):
+            session.plans.add(sql, parameters, plan)
 
     def view_columns(self, name: Name) -> ResultSchema:
         statement = Statement.of(f"FROM {'.'.join(map(quote, name))}")

@@ -19,6 +19,7 @@ from mongosql.sql.names import AS_DATE
 from mongosql.sql.text import literal, quote
 
 STREAM_BUFFER = "max_streaming_buffer_size"  # The setting for the rows that DuckDB computes ahead.
+OPTIMIZER = "enable_optimizer"
 CATALOG_NAME = "mongodb"  # In listings. Each database of MongoDB is a schema of this catalog.
 # The driver's own SQL functions. An ObjectId starts with its time, as unsigned seconds since 1970.
 DEFINE_FUNCTIONS = rf"""
@@ -74,7 +75,7 @@ class EmbeddedDuckDB:
         root = duckdb.connect(config=config)
         root.execute(f"SET GLOBAL TimeZone = 'UTC'; {DEFINE_FUNCTIONS}")
         if not self._external:
-            root.execute(f"SET allowed_configs = ['{STREAM_BUFFER}', 'TimeZone']")
+            root.execute(f"SET allowed_configs = ['{STREAM_BUFFER}', 'TimeZone', '{OPTIMIZER}']")
             root.execute("SET enable_external_access = false; SET lock_configuration = true")
         for statement in self._setup:
             with contextlib.suppress(duckdb.InvalidInputException):  # A stored secret is there.

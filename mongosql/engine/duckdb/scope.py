@@ -30,6 +30,7 @@ DEFAULT_READ_AHEAD = 10 * 2**20  # bytes; DuckDB's own
 _serial = itertools.count()
 _CURRENT_NAME = re.compile(r"current_(schema|database|catalog)", re.IGNORECASE)
 _MAKES_DATES = re.compile(f"{AS_DATE}|objectid_timestamp", re.IGNORECASE)
+_AS_TEXT = ("uhugeint", "time with time zone", "bit")
 _TIMES = re.compile(r"DATE|TIMESTAMP.*")
 
 
@@ -184,6 +185,15 @@ class DuckDBScope:
             self.cursor.abort()
             self.cursor.execute(f"USE memory; DETACH {self._catalog}")
         self.cursor.close()
+
+
+def for_arrow(relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+    """The relation with text in place of the types that Arrow cannot keep."""
+    as_text = [type.id in _AS_TEXT for type in relation.types]
+    if not any(as_text):
+        return relation
+    columns = (f"#{n}::VARCHAR" if cast else f"#{n}" for n, cast in enumerate(as_text, 1))
+    return relation.select(", ".join(columns))
 
 
 class ArrowStream:

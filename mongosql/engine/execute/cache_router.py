@@ -110,7 +110,8 @@ class CacheRouter:
     ) -> dict[TableSource, Demand]:
         """The collections that have a copy, and those that the ordinary plan would scan."""
         stats, chosen = self._attempt.stats, {}
-        only_looks_up = (plan.repeatable or is_large) and has_only_lookups(plan, stats)
+        is_direct = plan.repeatable and bool(plan.direct)
+        only_looks_up = (is_direct or is_large) and has_only_lookups(plan, stats)
         for source, demand in demands.items():
             own = (s for s in plan.scans if s.table.source == source and held[source] is None)
             scans = [scan for scan in own if not is_lookup(scan, stats)]

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from mongosql.engine.bind.attempt import QueryAttempt
 from mongosql.engine.bind.binder import BoundQuery
+from mongosql.engine.duckdb.scope import for_arrow
 from mongosql.engine.duckdb.spill import collect
 from mongosql.engine.execute.field_check import FieldCheck
 from mongosql.engine.results.materialized import MaterializedResult
@@ -24,8 +25,6 @@ log = logging.getLogger("mongosql")
 
 BATCH_ROWS = 122_880
 BATCH_BYTES = 64 * 2**20  # Arrow limits the text of a column to 2 GB.
-# Arrow has no type that keeps all of these, so they travel as text.
-_AS_TEXT = ("uhugeint", "time with time zone", "bit")
 
 
 class Executor:
@@ -91,13 +90,7 @@ class Executor:
         scope = views.scope()
         if scans.streams:
             scope.limit_read_ahead(scans.batch_bytes)
-        relation = self._relation()
-        if any(type.id in _AS_TEXT for type in result_schema.types):
-            columns = (
-                f"#{number}::VARCHAR" if type.id in _AS_TEXT else f"#{number}"
-                for number, type in enumerate(result_schema.types, 1)
-            )
-            relation = relation.select(", ".join(columns))
+        relation = for_arrow(self._relation())
         try:
             reader = relation.to_arrow_reader(self._batch_rows())
         except duckdb.Error as error:

@@ -37,14 +37,15 @@ class ResultSchema:
 
     @cached_property
     def arrow_converts(self) -> list[bool]:
-        return [type.id == "hugeint" or _is_alike(type) for type in self.types]
+        return [type.id == "hugeint" or is_alike(type) for type in self.types]
 
 
-def _is_alike(type: object) -> bool:
+def is_alike(type: object, but: Sequence[str] = ()) -> bool:
+    """Whether Arrow gives the same Python values as DuckDB. No part may be of a type in `but`."""
     assert isinstance(type, DuckDBPyType)
     if type.id in ("list", "struct"):
-        return all(_is_alike(inner) for _, inner in type.children)
-    return type.id in _ALIKE
+        return all(is_alike(inner, but) for _, inner in type.children)
+    return type.id in _ALIKE and type.id not in but
 
 
 class Fetch(Enum):

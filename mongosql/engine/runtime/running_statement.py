@@ -19,6 +19,7 @@ from mongosql.engine.runtime.error_translation import translated
 from mongosql.scan.client.cancel_scope import CLOSED, CancelScope
 from mongosql.scan.client.direct_call import DirectCall, current_call
 from mongosql.scan.client.kills import kill
+from mongosql.sql.definitions import Definition
 
 T = TypeVar("T")
 
@@ -59,10 +60,12 @@ class RunningStatement:
         self._notified: set[str] = set()
         self.written: int | None = None  # Rows that stay written even if the statement fails.
         self.uses_definitions = False  # Views or macros have been expanded in its text.
+        # By database, the stored ones that it has consulted. None if its expansion needed more.
+        self.definitions: dict[str | None, dict[str, Definition]] | None = {}
         self.reading: Callable[[], tuple[int, int]] = lambda: (0, 0)
         self.warn: Callable[[str], object] = errors.warn
         self._watcher = watcher
-        self._timeout = timeout
+        self.timeout = timeout
         self._spent = 0.0
         self.direct_call: DirectCall | None = None
         self._parts: weakref.WeakSet[RunningStatement] | None = None
@@ -89,13 +92,13 @@ class RunningStatement:
         _open.add(self)
         try:
             waiting.check()
-            deadline = started + self._timeout - self._spent if self._timeout else math.inf
+            deadline = started + self.timeout - self._spent if self.timeout else math.inf
             self.cancel_scope.deadline = deadline
             outcome = self.cancel_scope.submit(perform)
             outcome.add_done_callback(lambda _: woken.set())
             while not woken.wait(max(min(deadline - time.monotonic(), TICK), 0)):
                 if time.monotonic() >= deadline:
-                    self.cancel_scope.stop(TIMED_OUT.format(self._timeout))
+                    self.cancel_scope.stop(TIMED_OUT.format(self.timeout))
                 elif self._watcher:
                     self._watcher(StatementProgress(*self.reading(), self.written or 0))
             self.cancel_scope.check()
@@ -114,17 +117,17 @@ class RunningStatement:
     def call_here(self, work: Callable[..., T], session: ClientSession, *arguments: Any) -> T:
         """Do work that only sends a few commands in `session`, on this thread.
 
-        The work gets this statement and the arguments. PyMongo keeps the time limit.
+        PyMongo keeps the time limit.
         """
         scope, call = self.cancel_scope, DirectCall()
         self.direct_call, scope.sessions[call] = call, session
         token = current_call.set(call)
         try:
             scope.check()
-            if not self._timeout:
-                return work(self, *arguments)
-            with pymongo.timeout(self._timeout):
-                return work(self, *arguments)
+            if not self.timeout:
+                return work(*arguments)
+            with pymongo.timeout(self.timeout):
+                return work(*arguments)
         except BaseException as error:
             failure = error
         finally:
@@ -137,7 +140,7 @@ class RunningStatement:
     def _fail_here(
         self, error: BaseException, session: ClientSession, call: DirectCall
     ) -> NoReturn:
-        scope, limit = self.cancel_scope, self._timeout
+        scope, limit = self.cancel_scope, self.timeout
         # The server's limit is shorter than the timeout by the time of a round trip.
         if isinstance(error, PyMongoError) and error.timeout and limit and self._spent > limit / 2:
             scope.stop(TIMED_OUT.format(limit))
@@ -168,7 +171,7 @@ class RunningStatement:
 
     def part(self) -> "RunningStatement":
         """Returns a child that stops with this statement, but has its own timeout and errors."""
-        part = RunningStatement(self._timeout, self._watcher, self.cancel_scope)
+        part = RunningStatement(self.timeout, self._watcher, self.cancel_scope)
         forks.renew(part)
         self._parts = weakref.WeakSet() if self._parts is None else self._parts
         self._parts.add(part)

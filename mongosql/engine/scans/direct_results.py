@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -51,7 +51,19 @@ def direct_batch(plan: Plan, schema: pa.Schema, scans: Batches) -> pa.RecordBatc
             return None
         columns = [[row[ref] for row in rows[: plan.limit]] for ref in range(len(scans))]
         scans = {ref: _taken(scans[ref], each) for ref, each in enumerate(columns)}
-    pairs = zip((_values_of(column, scans) for column in plan.direct), schema.types, strict=True)
+    return _as(schema, (_values_of(column, scans) for column in plan.direct))
+
+
+def totals_batch(plan: Plan, schema: pa.Schema, groups: pa.RecordBatch) -> pa.RecordBatch | None:
+    """The row of a query of aggregate calls. None if DuckDB must tell a sum of 0 from NULL."""
+    totals = [groups.column(name) for name in plan.totals]
+    if len(groups) != 1 or any(total.to_pylist() == [0] for total in totals):
+        return None
+    return _as(schema, totals)
+
+
+def _as(schema: pa.Schema, columns: Iterable[pa.Array]) -> pa.RecordBatch:
+    pairs = zip(columns, schema.types, strict=True)
     cast = [each if each.type == type else each.cast(type, safe=False) for each, type in pairs]
     return pa.RecordBatch.from_arrays(cast, schema=schema)
 

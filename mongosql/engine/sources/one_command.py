@@ -3,6 +3,7 @@
 The reply is used only if nothing in it is unusual. Otherwise the caller reads as it always does.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -23,6 +24,7 @@ from mongosql.schema import BsonType, Field, Kind
 
 MAX_ROWS = 2_000  # of a reply
 
+_FIND = {"$skip": "skip", "$limit": "limit", "$project": "projection"}  # Its options, by stage.
 _ID = Field("__id", ("_id",), schema.STORED)
 # This document in a reply says that a top-N needs more than its regular part.
 _IRREGULAR = bson.encode({FAULT: True})
@@ -40,6 +42,37 @@ class OneCommand:
         )
         row = replace(scan.row, fields=(*scan.row.fields, *found))
         self.layout = layout_of(row, scan.table.text_errors)
+        names = [name for stage in scan.stages for name in stage]
+        self._find: Document | None = None  # The command without its filter, if `find` will do.
+        if not looked_up and len(set(names)) == len(names) and _FIND.keys() >= set(names):
+            options = {_FIND[name]: v for stage in scan.stages for name, v in stage.items()}
+            find = {"find": scan.table.source.collection, "batchSize": MAX_ROWS + 1}
+            self._find = {**find, **options, **scan.options}
+        self.can_trust_sort = bool(self._find and scan.top_n and scan.top_n.sorts_alike)
+
+    def message(
+        self, filter: Document, inner_filters: Sequence[Document], trusts_sort: bool
+    ) -> Document:
+        """The whole command. With `trusts_sort`, it looks for no mismatch behind the first rows."""
+        scan = self.scan
+        if self._find and (trusts_sort or not scan.top_n):
+            message = {**self._find, "filter": scan.other_types.widen(filter)}
+            if top_n := scan.top_n:
+                message |= {"sort": {top_n.column.key: top_n.direction}, "limit": top_n.rows}
+            return message
+        return {
+            "aggregate": scan.table.source.collection,
+            "pipeline": self.request(filter, inner_filters).pipeline,
+            "cursor": {"batchSize": MAX_ROWS + 1},
+            **scan.options,
+        }
+
+    def are_first_rows(self, rows: Sequence[Sequence[object]]) -> bool:
+        """Whether the decoded reply to a trusted sort is in SQL's order."""
+        if not (rows and (top_n := self.scan.top_n)):
+            return True
+        first = rows[0][self.layout.schema.get_field_index(top_n.column.names[0])]
+        return first is not None and not (isinstance(first, float) and math.isnan(first))
 
     def request(self, filter: Document, inner_filters: Sequence[Document]) -> AggregateRequest:
         """The filters are not yet widened."""
@@ -62,7 +95,9 @@ class OneCommand:
         union = {"$unionWith": {"coll": scan.table.source.collection, "pipeline": probe}}
         return AggregateRequest([*first, *scan.stages, *lookups, union], scan.options)
 
-    def batches(self, array: memoryview) -> dict[int, pa.RecordBatch] | None:
+    def batches(
+        self, array: memoryview, trusts_sort: bool = False
+    ) -> dict[int, pa.RecordBatch] | None:
         """The rows by table reference. A scan that `$lookup` may not have served is left out."""
         scan = self.scan
         if scan.top_n and _IRREGULAR in bytes(array):
@@ -73,7 +108,7 @@ class OneCommand:
         whole = decoded[0].batch if decoded else empty_batch(self.layout.schema)
         if scan.row.field(FAULT) and whole[FAULT].true_count:
             return None
-        if scan.top_n and not _has_first_rows(scan.top_n, whole):
+        if scan.top_n and not _has_first_rows(scan.top_n, whole, trusts_sort):
             return None
         own = whole.select(range(len(scan.row.fields))) if self.looked_up else whole
         batches = {scan.references[0].number: own}
@@ -135,8 +170,13 @@ def _distinct(documents: pa.StructArray) -> pa.RecordBatch:
     return batch if is_distinct else batch.take(position_array(list(positions.values())))
 
 
-def _has_first_rows(top_n: IndexTopN, batch: pa.RecordBatch) -> bool:
+def _has_first_rows(top_n: IndexTopN, batch: pa.RecordBatch, is_sorted: bool) -> bool:
+    keys = nested_column(batch, top_n.column.names)
+    if is_sorted:
+        is_float = pa.types.is_floating(keys.type)
+        return not len(keys) or (
+            keys[0].is_valid and not (is_float and math.isnan(keys[0].as_py()))
+        )
     if len(batch) < top_n.rows:
         return len(top_n.unexpected) == len(top_n.parts) - 1
-    keys = nested_column(batch, top_n.column.names)
     return len(batch) == top_n.rows or not keys[top_n.rows - 1].equals(keys[top_n.rows])

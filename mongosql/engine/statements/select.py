@@ -12,7 +12,7 @@ from mongosql.engine.execute.query import materialize, run_query
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import Fetch, Result
 from mongosql.engine.runtime.replan import Replan, ReplanReason
-from mongosql.engine.statements.lookup import offer_lookup
+from mongosql.engine.statements.prepared_select import prepare_select
 from mongosql.engine.statements.stream_query import follow
 from mongosql.schema import TableSource
 
@@ -20,10 +20,16 @@ from mongosql.schema import TableSource
 CHEAP_ANALYSIS = 250_000
 
 
+def _whole(executor: Executor) -> Result:
+    rows = executor.materialize()
+    prepare_select(executor, rows.table.schema, len(rows.table), rows.table.nbytes)
+    return rows.result()
+
+
 def select(context: StatementContext, parsed: ParsedQuery) -> Result:
     session = context.session
     if context.catalog.transaction.shared:  # Its cursors would not outlast a commit.
-        return materialize(context, parsed).result()
+        return run_query(context, parsed, _whole)
     analyzed: set[TableSource] = set()
 
     def execute(executor: Executor) -> Result:
@@ -40,7 +46,7 @@ def select(context: StatementContext, parsed: ParsedQuery) -> Result:
                 break
         else:
             count = sum(map(len, held))
-            offer_lookup(executor, count)
+            prepare_select(executor, schema, count, size)
             return Result(bound.result_schema, schema, held, count)
         if attempt.checks and attempt.checks.may_need_restart:
             table = collect(itertools.chain(held, batches), schema, session.duck)

@@ -49,16 +49,19 @@ class Client(MongoClient[dict[str, Any]]):
 
     @_csot.apply  # It applies the option timeoutMS.
     def read_once(
-        self, database: str, command: dict[str, Any], session: ClientSession, options: Any
+        self,
+        database: str,
+        preference: Any,
+        session: ClientSession,
+        options: Any,
+        command: dict[str, Any],
     ) -> dict[str, Any]:
-        """Sends a read by the client's read preference, and decodes the reply with `options`.
+        """Sends a read by the read preference, and decodes the reply with `options`.
 
         It is `Database.command` without the loop for retries, which costs a tenth of a lookup.
         """
-        with self._conn_for_reads(self.read_preference, session, "find") as (link, preference):
-            return link.command(
-                database, command, preference, options, session=session, client=self
-            )
+        with self._conn_for_reads(preference, session, "find") as (link, chosen):
+            return link.command(database, command, chosen, options, session=session, client=self)
 
     def end_later(self, session: ClientSession) -> None:
         """Has `close` end a session that nothing may use again."""

@@ -1,6 +1,6 @@
 """Turns a planned UPDATE or DELETE into changes that skip what MongoDB might change wrongly."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mongosql.pushdown.mql.match import Match, all_of
@@ -8,39 +8,67 @@ from mongosql.pushdown.mql.values import joined
 from mongosql.pushdown.statistics import Document
 from mongosql.pushdown.write_commands import ServerExpression, WriteCommand
 from mongosql.writes.encoding import updates
+from mongosql.writes.encoding.plain_values import PlainRow
 from mongosql.writes.encoding.target_column import TargetColumn
-from mongosql.writes.encoding.updates import Values
+from mongosql.writes.encoding.updates import Pushed, Values
 from mongosql.writes.send.writer import DocumentChange, Update
 
 
-def assigned_values(
-    command: WriteCommand,
-    columns: Sequence[TargetColumn],
-    constant_columns: Sequence[TargetColumn],
-    constants: Sequence[Any],
-) -> Values | None:
-    """The paths and values that a command sets. None if it puts NULL in a required column."""
-    values: list[Any] = [(s.path, v) for s, v in zip(columns, command.values, strict=True) if v]
-    for column, value in zip(constant_columns, constants, strict=True):
-        if column.required and value is None:
-            return None  # It is an error only if some row is to change.
-        values += column.assigned(value)
-    return values
+class Assignments:
+    """The SET clause of an UPDATE that MongoDB carries out. A DELETE has one without columns."""
+
+    def __init__(
+        self, columns: Sequence[TargetColumn], texts: Sequence[str], command: WriteCommand
+    ) -> None:
+        self.columns = columns
+        constants = [
+            (column, value.items if value else text)
+            for column, text, value in zip(columns, texts, command.values, strict=True)
+            if not isinstance(value, ServerExpression)
+        ]
+        self.constant_columns = [column for column, _ in constants]
+        self.constant_texts = [text for _, text in constants]
+        self._plain = PlainRow(self.constant_columns, self.constant_texts)
+
+    def plain(self, command: WriteCommand, parameters: Mapping[str, Any]) -> Values | None:
+        """What `values` gives, if the constants need no DuckDB."""
+        row = self._plain(parameters)
+        return None if row is None else self.values(command, self.constant_columns, row)
+
+    def values(
+        self, command: WriteCommand, columns: Sequence[TargetColumn], constants: Sequence[Any]
+    ) -> Values | None:
+        """The paths and values that the command sets. None if that depends on the documents."""
+        values: list[Any] = []
+        remaining = zip(columns, constants, strict=True)
+        for column, value in zip(self.columns, command.values, strict=True):
+            if isinstance(value, ServerExpression):
+                values.append((column.path, value))
+                continue
+            cast, constant = next(remaining)
+            if constant is None and (cast.required or value):
+                return None  # In a required column, it is an error only if some row is to change.
+            if value:
+                values.append((cast.path, Pushed(cast.encoded(constant), value.at_front)))
+            else:
+                values += cast.assigned(constant)
+        return values
 
 
-def with_faults_of_operators(
-    commands: Sequence[WriteCommand], values: Sequence[Values]
-) -> list[WriteCommand]:
-    """The commands with a fault that includes what `$set` and `$inc` would change wrongly."""
+def with_faults(commands: Sequence[WriteCommand], faults: Sequence[Document]) -> list[WriteCommand]:
+    return [
+        c._replace(fault=joined("$or", [*faults, c.fault or False])) if faults else c
+        for c in commands
+    ]
+
+
+def faults_of_operators(values: Sequence[Values]) -> list[Document]:
+    """Expressions that are true of what `$set` and `$inc` would change wrongly."""
     parents = sorted(set().union(*map(updates.parents, values)))
     incremented = {path: value for path, value in values[0] if isinstance(value, ServerExpression)}
-    unfit = [
+    return [
         *({"$ne": [{"$type": f"${'.'.join(path)}"}, "object"]} for path in parents),
         *(_increment_fault(f"${'.'.join(path)}", value) for path, value in incremented.items()),
-    ]
-    return [
-        c._replace(fault=joined("$or", [*unfit, c.fault or False])) if unfit else c
-        for c in commands
     ]
 
 

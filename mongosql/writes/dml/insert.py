@@ -1,23 +1,26 @@
 """INSERT and SINK INTO."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
+from mongosql.engine.context.prepared import PreparedPlan
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.execute.query import bind
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import Result
 from mongosql.errors import ProgrammingError
+from mongosql.schema import Kind
 from mongosql.sql.write_syntax import WriteStatement, parse_insert
 from mongosql.writes.dml import constants
 from mongosql.writes.dml.new_rows import builder_for, insert_rows
 from mongosql.writes.dml.perform import perform
+from mongosql.writes.dml.prepared_write import Encode, PreparedInsert, may_prepare
 from mongosql.writes.dml.read_set import ReadSet
-from mongosql.writes.dml.shortcuts import RowInsert, may_take_shortcut
 from mongosql.writes.dml.upsert import upsert
+from mongosql.writes.dml.upsert_as_update import prepared_upsert
 from mongosql.writes.dml.values import (
     CastRows,
     cast_to_columns,
@@ -31,31 +34,53 @@ from mongosql.writes.lineage.traced_query import TracedResult, run_traced
 from mongosql.writes.send.target import WriteTarget
 from mongosql.writes.send.writer import DocumentWriter
 
+MAX_PLAIN_ROWS = 100
+
 
 def insert(context: StatementContext) -> Result:
     write = parse_insert(context.opening, context.words)
     target = WriteTarget(context, write.table)
-    encode = _plain_row_encoder(context, write, target)
-    if not (encode and (document := encode(context.parameters))):
+    encode = _plain_encoder(context, write, target)
+    if not (encode and (documents := encode(context.parameters))):
         return insert_from(context, write, target=target)
-    result = insert_documents(context, target, [document])
-    if may_take_shortcut(context, target):
-        context.offer_shortcut(lambda: RowInsert(context, write, target, encode))
+    if write.conflict:
+        result = insert_from(context, write, target=target)
+    else:
+        result = perform(context, write, lambda writer: writer.insert(documents), target)
+
+    def prepared() -> PreparedPlan | None:
+        if not write.conflict:
+            return PreparedInsert(context, write, target, encode)
+        columns = target_columns(target, write, write.rows[0])
+        return prepared_upsert(context, write, target, columns, encode)
+
+    if may_prepare(context, target):
+        context.prepare(prepared)
     return result
 
 
-def _plain_row_encoder(
+def _plain_encoder(
     context: StatementContext, write: WriteStatement, target: WriteTarget
-) -> Callable[[Mapping[str, Any]], bytes | None] | None:
-    """For a single row without defaults: a function from plain parameters to its document."""
-    is_single = len(write.rows) == len(context.sets) == 1
-    if not is_single or write.conflict or write.returning or context.session.mode == "off":
+) -> Encode | None:
+    """For a few rows without defaults: a function from plain parameters to their documents."""
+    is_small = 0 < len(write.rows) <= (1 if write.conflict else MAX_PLAIN_ROWS)
+    if not is_small or context.sets[1:] or context.session.mode == "off":
+        return None
+    if len(set(map(len, write.rows))) > 1:
         return None
     columns = target_columns(target, write, write.rows[0])
-    if _defaulted_columns(target, columns):
+    # DuckDB gives the values of a column one type, which changes the scale of decimals.
+    has_decimals = any(t.kind is Kind.DECIMAL for column in columns for t in column.type.walk())
+    if _defaulted_columns(target, columns) or (has_decimals and write.rows[1:]):
         return None
-    values, build = PlainRow(columns, write.rows[0]), builder_for(target, columns)
-    return lambda parameters: None if (row := values(parameters)) is None else build(row)
+    readers = [PlainRow(columns, row) for row in write.rows]
+    build = builder_for(target, columns, makes_id=bool(write.returning))
+
+    def encode(parameters: Mapping[str, Any]) -> list[bytes] | None:
+        rows = [row for read in readers if (row := read(parameters)) is not None]
+        return list(map(build, rows)) if len(rows) == len(readers) else None
+
+    return encode
 
 
 def insert_from(

@@ -1,7 +1,7 @@
 """An UPDATE or DELETE as commands that find and change the documents on the server."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from mongosql.capabilities import UPDATE_PIPELINES
 from mongosql.engine.context.statement_context import StatementContext
@@ -9,29 +9,31 @@ from mongosql.engine.execute.executor import Executor
 from mongosql.engine.execute.field_check import FieldCheck
 from mongosql.engine.execute.query import run_query
 from mongosql.pushdown.mql.match import Match, any_of
-from mongosql.pushdown.write_commands import UpdatedField, WriteCommand, as_command
+from mongosql.pushdown.write_commands import Append, UpdatedField, WriteCommand, as_command
 from mongosql.scan.cursors import wire
 from mongosql.sql.names import TARGET
 from mongosql.sql.statements import Statement
 from mongosql.sql.write_syntax import WriteStatement
 from mongosql.writes.dml import constants
-from mongosql.writes.dml.change_by_id import ChangeById, KnownStatistics, PlannedChange
 from mongosql.writes.dml.guarded_changes import (
-    assigned_values,
+    Assignments,
+    faults_of_operators,
     guarded_changes,
     sets_a_parent,
-    with_faults_of_operators,
+    with_faults,
 )
+from mongosql.writes.dml.prepared_change import KnownStatistics, PlannedChange, prepared_change
+from mongosql.writes.dml.prepared_write import may_prepare
 from mongosql.writes.dml.selected_rows import assigned_columns
-from mongosql.writes.dml.shortcuts import may_take_shortcut
 from mongosql.writes.dml.values import cast_to_columns, rows_of
 from mongosql.writes.encoding import updates
-from mongosql.writes.encoding.plain_values import PlainRow
 from mongosql.writes.encoding.target_column import TargetColumn
 from mongosql.writes.encoding.updates import Values
 from mongosql.writes.lineage import object_ids
 from mongosql.writes.send.target import WriteTarget
 from mongosql.writes.send.writer import DocumentChange, Update
+
+T = TypeVar("T")
 
 FILTERS_AT_ONCE = 500
 
@@ -40,7 +42,32 @@ def as_commands(
     context: StatementContext, target: WriteTarget, write: WriteStatement
 ) -> list[DocumentChange] | None:
     """A command for each set of parameters, if MongoDB can be left to it."""
-    if write.returning or write.others or write.ctes or context.session.mode == "off":
+
+    def checked(executor: Executor, planned: PlannedChange) -> list[DocumentChange] | None:
+        first = planned.commands[0]
+        if write.returning and not first.by_id:
+            return None
+        if _may_fail_midway(context, target, planned.assignments.columns, first):
+            return None
+        fields = FieldCheck(executor.attempt, executor.bound)
+        fields.start(target.source)
+        changes = _changes(context, target, planned)
+        fields.finish()
+        if changes and may_prepare(context, target):
+            context.prepare(lambda: prepared_change(context, write, target, planned))
+        return changes
+
+    return plan_change(context, target, write, checked)
+
+
+def plan_change(
+    context: StatementContext,
+    target: WriteTarget,
+    write: WriteStatement,
+    then: Callable[[Executor, PlannedChange], T | None],
+) -> T | None:
+    """Calls `then` if the statement's filter and values can be pushed."""
+    if write.others or write.ctes or context.session.mode == "off":
         return None
     assigned = assigned_columns(target, write.alias, write.assignments)
     owner = target.owner
@@ -52,58 +79,42 @@ def as_commands(
     ]
     given = {TARGET: target.readable}
 
-    def execute(executor: Executor) -> list[DocumentChange] | None:
+    def execute(executor: Executor) -> T | None:
         columns = object_ids.marked(
             assigned_columns(target, write.alias, write.assignments),
             object_ids.in_query(context, executor.bound.as_written, given),
         )
-        planned = _planned(executor, columns)
-        if not planned or _may_fail_midway(context, target, columns, planned.commands[0]):
-            return None
-        fields = FieldCheck(executor.attempt, executor.bound)
-        fields.start(target.source)
-        changes = _changes(context, target, columns, texts, planned.commands)
-        fields.finish()
-        if changes and changes[0].is_single and may_take_shortcut(context, target):
-            assignments = list(zip(columns, texts, strict=True))
-
-            def shortcut() -> ChangeById | None:
-                made = ChangeById(context, write, target, planned, assignments)
-                return made if made.changes(context.parameters) else None
-
-            context.offer_shortcut(shortcut)
-        return changes
+        planned = _planned(executor, columns, texts)
+        return then(executor, planned) if planned else None
 
     query = Statement.of(write.select(texts, write.after_target()))
     return run_query(context, query, execute, given, planned=False)
 
 
 def _changes(
-    context: StatementContext,
-    target: WriteTarget,
-    columns: Sequence[TargetColumn],
-    texts: Sequence[str],
-    commands: Sequence[WriteCommand],
+    context: StatementContext, target: WriteTarget, planned: PlannedChange
 ) -> list[DocumentChange] | None:
     """With operators if they are right for every document, and else with a pipeline."""
-    if not columns:
+    commands = planned.commands
+    if not planned.assignments.columns:
         return _checked(target, commands, [None] * len(commands))
-    if not (values := _values(context, columns, texts, commands)):
+    if not (values := _values(context, planned.assignments, commands)):
         return None
     changes = None
-    if all(plain := [updates.with_operators(each) for each in values]) and not sets_a_parent(
-        values
-    ):
-        stricter = with_faults_of_operators(commands, values)
+    plain = list(map(updates.with_operators, values))
+    if all(plain) and not sets_a_parent(values):
+        stricter = with_faults(commands, faults_of_operators(values))
         changes = _checked(target, stricter, plain)
-        if stricter == list(commands):
+        if stricter == commands:
             return changes  # A pipeline would meet the same faults.
     if not changes and target.server.capabilities.has(UPDATE_PIPELINES):
         changes = _checked(target, commands, list(map(updates.as_pipeline, values)))
     return changes
 
 
-def _planned(executor: Executor, columns: Sequence[TargetColumn]) -> PlannedChange | None:
+def _planned(
+    executor: Executor, columns: Sequence[TargetColumn], texts: Sequence[str]
+) -> PlannedChange | None:
     if not (query := executor.bound.query):
         return None
     destinations = [
@@ -118,29 +129,24 @@ def _planned(executor: Executor, columns: Sequence[TargetColumn]) -> PlannedChan
             return None
         commands.append(command)
     known = KnownStatistics(attempt.stats, executor.bound.tables[TARGET,])
-    return PlannedChange(commands, query, known, destinations)
+    assignments = Assignments(columns, texts, commands[0])
+    return PlannedChange(commands, query, known, destinations, assignments)
 
 
 def _values(
-    context: StatementContext,
-    columns: Sequence[TargetColumn],
-    texts: Sequence[str],
-    commands: Sequence[WriteCommand],
+    context: StatementContext, assignments: Assignments, commands: Sequence[WriteCommand]
 ) -> list[Values] | None:
     """What each command assigns. DuckDB computes the constants, unless they are plain."""
-    constant = [at for at, value in enumerate(commands[0].values) if value is None]
-    chosen, sqls = [columns[at] for at in constant], [texts[at] for at in constant]
-    plain = list(map(PlainRow(chosen, sqls), context.sets))
-    rows: Iterable[tuple[Sequence[TargetColumn], Any]] = ((chosen, row) for row in plain)
-    if None in plain:
-        if not (found := constants.evaluate(context, chosen, [sqls])):
+    assigned = list(map(assignments.plain, commands, context.sets))
+    if None in assigned:
+        columns = assignments.constant_columns
+        # The type of a new item may change that of the whole list.
+        appends = any(isinstance(value, Append) for value in commands[0].values)
+        found = not appends and constants.evaluate(context, columns, [assignments.constant_texts])
+        if not found:
             return None
-        _, parts = found
-        rows = rows_of(context, [cast_to_columns(context, chosen, part) for part in parts])
-    assigned = [
-        assigned_values(command, columns, given, row)
-        for command, (given, row) in zip(commands, rows, strict=True)
-    ]
+        rows = rows_of(context, [cast_to_columns(context, columns, part) for part in found[1]])
+        assigned = [assignments.values(c, *row) for c, row in zip(commands, rows, strict=True)]
     return None if None in assigned else [values for values in assigned if values is not None]
 
 

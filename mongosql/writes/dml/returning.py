@@ -4,21 +4,24 @@ import contextlib
 
 import pyarrow as pa
 
+from mongosql.engine.context.prepared import Outcome
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import Frame
-from mongosql.engine.execute.query import bind, materialize
+from mongosql.engine.execute.query import bind, materialize, run_query
 from mongosql.engine.mismatches.findings import Findings
 from mongosql.engine.mismatches.handler import MismatchHandler
 from mongosql.engine.mismatches.reports import DocumentSource
 from mongosql.engine.results.result import Result
 from mongosql.engine.runtime.replan import Replan
+from mongosql.engine.scans.direct_results import direct_batch, direct_schema
 from mongosql.engine.sources.registry import ProviderRegistry
 from mongosql.pushdown.analysis.used_columns import EVERYTHING, narrowed
 from mongosql.pushdown.plan import select_list
 from mongosql.scan.bson.decoder import decoder
 from mongosql.scan.bson.elements import as_array
-from mongosql.scan.bson.layout import RowLayout
+from mongosql.scan.bson.layout import RowLayout, layout_of
 from mongosql.sql.names import TARGET, Name
+from mongosql.sql.statements import Statement
 from mongosql.sql.write_syntax import WriteStatement
 from mongosql.writes.send.target import WriteTarget
 
@@ -66,3 +69,37 @@ def returning(
     mismatches.finish()
     frame = Frame(pa.Table.from_batches(batches, layout.schema), select_list(row))
     return materialize(context, write.select([write.returning], ""), {TARGET: frame}).result()
+
+
+class PreparedReturning:
+    """The RETURNING clause of a prepared write. Plain columns need no DuckDB."""
+
+    def __init__(self, context: StatementContext, write: WriteStatement, target: WriteTarget):
+        self._write = write
+        self._columns = returned_columns(context, write, target)
+        query = Statement.of(write.select([write.returning], ""))
+        executor = run_query(context, query, lambda executor: executor, {TARGET: target.table})
+        self._plan, self._result_schema = executor.plan, executor.bound.result_schema
+        self._schema = (
+            None if executor.bound.written else direct_schema(self._plan, self._result_schema)
+        )
+
+    def __call__(self, documents: list[bytes]) -> Outcome:
+        if self._schema and documents:
+            [scan] = self._plan.scans
+            [decoded, *rest] = decoder(layout_of(scan.row, scan.table.text_errors))(
+                as_array(documents)
+            )
+            if decoded.is_whole and not rest:
+                batch = direct_batch(self._plan, self._schema, {0: decoded.batch})
+                return Result(
+                    self._result_schema, self._schema, filter(None, [batch]), len(documents)
+                )
+        elif self._schema:
+            return Result(self._result_schema, self._schema, (), 0)
+
+        def finish(context: StatementContext) -> Result:
+            target = WriteTarget(context, self._write.table)
+            return returning(context, self._write, target, self._columns, documents)
+
+        return finish

@@ -1,14 +1,14 @@
 """ON CONFLICT, and its short forms SINK INTO, OR REPLACE and OR IGNORE."""
 
 from collections import Counter, deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.inference.mapping import TRANSACTION
 from mongosql.sql.text import quote
-from mongosql.sql.write_syntax import ConflictClause, WriteStatement
-from mongosql.writes.dml.conflict_keys import conflict_keys
+from mongosql.sql.write_syntax import Assignment, ConflictClause, WriteStatement
+from mongosql.writes.dml.conflict_keys import ConflictKey, conflict_keys
 from mongosql.writes.dml.read_set import ReadSet
 from mongosql.writes.dml.upsert_rows import UpsertRows
 from mongosql.writes.dml.values import CastRows, checked_rows
@@ -34,16 +34,7 @@ def upsert(
     `reads` is recording, the conflicting rows are only read.
     """
     keys = conflict_keys(writer.target, conflict, [column.name for column in part.columns])
-    assignments = conflict.assignments
-    if conflict.replaces and keys:
-        kept = [("_id",), (TRANSACTION,)] if writer.target.owner else [("_id",)]
-        others = [
-            column
-            for column in part.columns[:given]
-            if column.name not in keys[0].names and column.path not in kept
-        ]
-        others = others or [column for column in part.columns if column.name in keys[0].names][:1]
-        assignments = [((column.name,), _replacement(writer.target, column)) for column in others]
+    assignments = assignments_of(writer.target, conflict, keys, part.columns, given)
     if not reads.is_recording:
         checked_rows(context, part)
     in_turn = conflict.in_turn or len(context.sets) > 1
@@ -79,6 +70,23 @@ def upsert(
             writer.change_each(change for _, change in conflicts if change)
             conflicting = {number for number, _ in conflicts}
             rows.insert([number for number in range(len(numbers)) if number not in conflicting])
+
+
+def assignments_of(
+    target: WriteTarget,
+    conflict: ConflictClause,
+    keys: Sequence[ConflictKey],
+    columns: Sequence[TargetColumn],
+    given: int,
+) -> Sequence[Assignment]:
+    """What a conflict assigns. The statement has values for the first `given` columns."""
+    if not (conflict.replaces and keys):
+        return conflict.assignments
+    kept = [("_id",), (TRANSACTION,)] if target.owner else [("_id",)]
+    key = keys[0].names
+    others = [c for c in columns[:given] if c.name not in key and c.path not in kept]
+    others = others or [column for column in columns if column.name in key][:1]
+    return [((column.name,), _replacement(target, column)) for column in others]
 
 
 def _replacement(target: WriteTarget, column: TargetColumn) -> str:

@@ -4,19 +4,30 @@ A statement whose values are all plain needs no DuckDB. Every other value goes t
 which also defines what the functions here must return.
 """
 
+import functools
 import math
+import re
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from operator import itemgetter
 from typing import Any
 
+import duckdb
+
+from mongosql.errors import Error
 from mongosql.pushdown.mql.constants import PLAIN
 from mongosql.schema import ZONED, Kind, Type
+from mongosql.sql import query_tree
 from mongosql.sql.literals import literal_value
+from mongosql.sql.syntax import Syntax
 from mongosql.writes.encoding.target_column import TargetColumn
 
 _KEYWORDS = {"NULL": None, "TRUE": True, "FALSE": False}
+_PARAMETER = re.compile(r"\$\w+")
+_CONSTRUCTOR = re.compile(r"[\[{]|(main\.)?(list_value|struct_pack)\(", re.IGNORECASE)
+_MAX_TEXT = 1000  # characters of a constructor
 _EXACT_DIGITS = 15  # DuckDB turns a decimal of so many digits into the nearest double.
 
 Convert = Callable[[Any], Any]
@@ -27,29 +38,52 @@ class _NotPlain(Exception):
 
 
 class PlainRow:
-    """Gives the values of a row in which each SQL expression is a parameter or a literal."""
+    """Gives the values of a row of parameters, literals, and lists and STRUCTs made of those."""
 
     def __init__(self, columns: Sequence[TargetColumn], texts: Sequence[str]) -> None:
         self._cells = [
-            (text[1:].lower() if text[0] == "$" else None, _constant(text), _for_column(column))
+            (_reader(text), _for_column(column))
             for column, text in zip(columns, texts, strict=True)
         ]
 
     def __call__(self, parameters: Mapping[str, Any]) -> list[Any] | None:
         """The values as the columns' encoders take them, or None if any is not plain."""
         try:
-            return [
-                convert(parameters[name] if name else constant)
-                for name, constant, convert in self._cells
-            ]
-        except (KeyError, _NotPlain):  # A KeyError comes of an expression such as `$1 + 1`.
+            return [convert(read(parameters)) for read, convert in self._cells]
+        except _NotPlain:
             return None
 
 
-def _constant(sql: str) -> object:
-    """The value of a literal. Any other expression gives an object that no column takes."""
-    value = literal_value(sql)
-    return _KEYWORDS.get(sql.upper(), object()) if value is None else value
+def _reader(sql: str) -> Convert:
+    """A function from the parameters to the expression's value."""
+    if _PARAMETER.fullmatch(sql):
+        return itemgetter(sql[1:].lower())
+    if (value := literal_value(sql)) is not None:
+        return lambda _: value
+    if (keyword := sql.upper()) in _KEYWORDS:
+        return lambda _: _KEYWORDS[keyword]
+    return _constructor(sql) if _CONSTRUCTOR.match(sql) and len(sql) <= _MAX_TEXT else _refuse
+
+
+@functools.lru_cache(256)
+def _constructor(sql: str) -> Convert:
+    def read(node: Syntax) -> Convert:
+        function, arguments = node.get("function_name"), node.get("arguments", ())
+        if function == "list_value":
+            items = [read(each["expression"]) for each in arguments]
+            return lambda parameters: [item(parameters) for item in items]
+        if function == "struct_pack":
+            members = {each["name"]: read(each["expression"]) for each in arguments}
+            return lambda parameters: {name: of(parameters) for name, of in members.items()}
+        if node["class"] == "PARAMETER":
+            return itemgetter(node["identifier"].lower())
+        is_literal = node["class"] == "CONSTANT"
+        return _reader(query_tree.expression_sql(node)) if is_literal else _refuse
+
+    try:
+        return read(query_tree.read_expression(sql))
+    except (duckdb.Error, Error):  # The general path reports it.
+        return _refuse
 
 
 def _refuse(value: Any) -> Any:
@@ -69,7 +103,11 @@ def _for_type(type: Type, is_declared: bool) -> Convert:
     if not type.decoding.holds:  # The first value decides such a column's type.
         return _refuse
     if type.kind is Kind.LIST and type.element:
-        return _list(_for_type(type.element, is_declared))
+        # DuckDB first gives all items one type, which changes the scale of decimals.
+        has_decimals = any(inner.kind is Kind.DECIMAL for inner in type.walk())
+        return _refuse if has_decimals else _list(_for_type(type.element, is_declared))
+    if type.kind is Kind.STRUCT:
+        return _struct({field.name: _for_type(field.type, is_declared) for field in type.fields})
     if type.kind is Kind.INTEGER:
         low, high = type.bounds
         return lambda value: (
@@ -84,10 +122,20 @@ def _for_type(type: Type, is_declared: bool) -> Convert:
 
 def _list(convert: Convert) -> Convert:
     def of(items: Any) -> list[Any]:
-        # DuckDB first gives all items one type, which changes the scale of decimals.
         if type(items) is not list or Decimal in map(type, items):
             raise _NotPlain
         return [None if item is None else convert(item) for item in items]
+
+    return of
+
+
+def _struct(members: dict[str, Convert]) -> Convert:
+    names = None if members.keys() == {"key", "value"} else list(members)  # DuckDB may see a MAP.
+
+    def of(given: Any) -> dict[str, Any]:
+        if type(given) is not dict or list(given) != names:
+            raise _NotPlain
+        return {k: None if value is None else members[k](value) for k, value in given.items()}
 
     return of
 

@@ -1,6 +1,6 @@
 """Builds an update from pairs of a path and a value. No key or value is read as an operator.
 
-`$set`, `$unset` and `$inc` come first: every deployment has them, and change streams show just the
+Operators such as `$set` come first: every deployment has them, and change streams show just the
 fields that they change. An update is a pipeline only where they cannot express it.
 """
 
@@ -31,6 +31,13 @@ class ObjectIdOrText(NamedTuple):
     text: str
 
 
+class Pushed(NamedTuple):
+    """Items to add to an array."""
+
+    items: list[Any]
+    at_front: bool
+
+
 def update(values: Values) -> Document | list[Document]:
     """An update that is right for any document. It keeps all other fields, at every level."""
     return (not parents(values) and with_operators(values)) or as_pipeline(values)
@@ -43,8 +50,8 @@ def parents(values: Values) -> set[Path]:
 def with_operators(values: Values) -> Document | None:
     """The update as operators, if they can express it.
 
-    It is right only for a document in which all `parents` are there, and no incremented field is
-    null or missing.
+    It is right only for a document in which all `parents` are there, and no field that is
+    incremented or pushed to is null or missing.
     """
     operators: dict[str, Document] = {}
     for path, value in _leaves(tree(values)):
@@ -52,6 +59,9 @@ def with_operators(values: Values) -> Document | None:
             return None
         if value is REMOVE:
             operators.setdefault("$unset", {})[key] = ""
+        elif isinstance(value, Pushed):
+            position = {"$position": 0} if value.at_front else {}
+            operators.setdefault("$push", {})[key] = {"$each": value.items, **position}
         elif not isinstance(value, ServerExpression):
             operators.setdefault("$set", {})[key] = value
         elif value.increment is not None:
@@ -109,10 +119,15 @@ def _new(value: Any) -> Any:
 def as_pipeline(values: Values) -> list[Document]:
     root = tree(values)
     if not all(dotted((key,)) for key in root):  # No stage can name such a field.
-        return [{"$replaceRoot": {"newRoot": _merged("$$ROOT", root)}}]
+        return [{"$replaceRoot": {"newRoot": changed_document(values)}}]
     added = {key: _expression(f"${key}", v) for key, v in root.items() if v is not REMOVE}
     stages = {"$addFields": added, "$project": {key: 0 for key in root if key not in added}}
     return [{name: fields} for name, fields in stages.items() if fields]
+
+
+def changed_document(values: Values) -> Any:
+    """An expression for the whole document after the update."""
+    return _merged("$$ROOT", tree(values)) if values else "$$ROOT"
 
 
 def field_of(parent: str, key: str) -> Any:
@@ -143,6 +158,9 @@ def renaming(old: str, new: str) -> list[Document]:
 def _expression(old: Any, value: Any) -> Any:
     if isinstance(value, ServerExpression):
         return value.expression
+    if isinstance(value, Pushed):
+        parts = [old, sendable({"$literal": value.items})]
+        return {"$concatArrays": parts[::-1] if value.at_front else parts}
     if isinstance(value, ObjectIdOrText):
         return {"$cond": [{"$eq": [{"$type": old}, "string"]}, value.text, ObjectId(value.text)]}
     if not isinstance(value, Branch):

@@ -115,6 +115,10 @@ class DocumentWriter:
         for chunk in self._in_commands(
             map(self._restricted_to_owner, changes), _size, self._changes_at_once
         ):
+            if self.returns:  # Each of them names one `_id`.
+                for change in chunk:
+                    self._change_and_fetch(change)
+                continue
             with self._using_features_of(chunk[0]):
                 self._send_batch([as_request(change, **change.options) for change in chunk])
 

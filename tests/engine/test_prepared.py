@@ -103,7 +103,7 @@ def test_limit_and_large_results(con, db, monkeypatch):
     sql = "SELECT k FROM u WHERE k = ? LIMIT ?"
     for limit in (1, 1, 2, 1):
         assert con.execute(sql, ["3", limit]).rowcount == limit
-    monkeypatch.setattr("mongosql.engine.statements.lookup.MAX_ROWS", 2)
+    monkeypatch.setattr("mongosql.engine.statements.prepared_select.MAX_ROWS", 2)
     sql = "SELECT _id FROM t WHERE _id IN ?"
     for ids in ([1], [2], [1, 2, 3, 4, 5]):
         assert sorted(con.execute(sql, [ids]).fetchall()) == [(id,) for id in ids]
@@ -144,7 +144,7 @@ def test_a_transaction_a_frame_and_a_setting_come_first(sampling, db):
     assert con.execute("FROM w WHERE _id = 'A'").rowcount == 1
 
 
-def test_a_connection_with_shortcuts_is_freed_without_the_collector(uri, db):
+def test_a_connection_with_plans_is_freed_without_the_collector(uri, db):
     con = mongosql.connect(uri, db.name, sample_size=20, autocommit=True)
     for sql in [*STATEMENTS.values(), JOIN]:
         warm(con, sql)
