@@ -6,7 +6,7 @@ from setuptools import Extension, setup
 modules = cythonize(
     [
         Extension(f"mongosql.scan.bson.{name}", [f"mongosql/scan/bson/{name}.pyx"])
-        for name in ("_decoder", "_encoder", "_rows")
+        for name in ("_decoder", "_encoder", "_json", "_rows", "_tally")
     ],
     build_dir="build",
 )

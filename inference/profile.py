@@ -1,18 +1,14 @@
 """Counts the BSON types at each path of some documents, for the `profile` function."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from mongosql.inference.shape import DATA_KEY, MAX_FIELDS, MAX_MEMBERS, TooWide
 from mongosql.scan.bson import elements as bson
+from mongosql.scan.bson.compiled import Tally
 from mongosql.scan.bson.text import as_text
 from mongosql.schema import BsonType
-
-_CONTAINERS = (BsonType.OBJECT, BsonType.ARRAY)
 
 
 class PathCounts(NamedTuple):
@@ -26,54 +22,30 @@ class PathCounts(NamedTuple):
     examples: dict[str, str | None]  # An `_id` for each type that at most half of the values have.
 
 
-@dataclass(slots=True)
-class _PathStatistics:
-    """The type counts at one path, and the statistics of the paths below it."""
-
-    counts: Counter[BsonType] = field(default_factory=Counter)
-    examples: dict[BsonType, str | None] = field(default_factory=dict)
-    members: dict[bytes, _PathStatistics] = field(default_factory=dict)
-    items: _PathStatistics | None = None  # of arrays
-    values: _PathStatistics | None = None  # under keys that are data, such as ids
-
-
 class TypeProfile:
     """How often each BSON type occurs at each path of some documents."""
 
-    def __init__(self, documents: Iterable[bytes]) -> None:
-        self._root = _PathStatistics()
+    def __init__(self, arrays: Iterable[bytes | memoryview]) -> None:
+        self._root = Tally()
         self._paths = 0
-        for document in documents:
-            self._document = document
-            self._count(self._root, BsonType.OBJECT, document)
+        for array in arrays:
+            self._root.count(array, self._child, id_text)
 
-    def _count(self, node: _PathStatistics, tag: BsonType, data: bytes) -> None:
-        node.counts[tag] += 1
-        if tag not in node.examples:
-            node.examples[tag] = id_text(self._document)
-        if tag in _CONTAINERS:
-            for key, inner, value in bson.elements(data):
-                known = node.members.get(key) if tag is BsonType.OBJECT else node.items
-                self._count(known or self._add_child(node, tag, key), inner, value)
-
-    def _add_child(self, node: _PathStatistics, tag: BsonType, key: bytes) -> _PathStatistics:
-        if tag is BsonType.ARRAY:
-            node.items = _PathStatistics()
-            return node.items
+    def _child(self, node: Tally, key: bytes) -> Tally:
         is_data = len(node.members) >= MAX_MEMBERS or DATA_KEY.fullmatch(bson.key(key))
         if is_data and node is not self._root:
-            node.values = node.values or _PathStatistics()
+            node.values = node.values or Tally()
             return node.values
         self._paths += 1
         if self._paths > MAX_FIELDS:
             raise TooWide(f"more than {MAX_FIELDS:,} different fields at all levels")
-        return node.members.setdefault(key, _PathStatistics())
+        return node.members.setdefault(key, Tally())
 
     def rows(self) -> Iterator[PathCounts]:
         return _rows_inside(self._root, "")
 
 
-def _rows_inside(parent: _PathStatistics, path: str) -> Iterator[PathCounts]:
+def _rows_inside(parent: Tally, path: str) -> Iterator[PathCounts]:
     prefix = f"{path}." if path else ""
     for key, node in parent.members.items():
         name = prefix + key.decode(errors="replace")
@@ -84,15 +56,15 @@ def _rows_inside(parent: _PathStatistics, path: str) -> Iterator[PathCounts]:
         yield from _rows(f"{path}[]", parent.items, None)
 
 
-def _rows(path: str, node: _PathStatistics, parents: int | None) -> Iterator[PathCounts]:
+def _rows(path: str, node: Tally, parents: int | None) -> Iterator[PathCounts]:
     present, types = node.counts.total(), Counter[str]()
     for tag, count in node.counts.most_common():
-        if tag is not BsonType.NULL:
-            types[tag.alias] += count
+        if tag != BsonType.NULL:
+            types[BsonType(tag).alias] += count
     examples = {
-        tag.alias: example
+        BsonType(tag).alias: example
         for tag, example in node.examples.items()
-        if tag is not BsonType.NULL and node.counts[tag] * 2 <= (parents or present)
+        if tag != BsonType.NULL and node.counts[tag] * 2 <= (parents or present)
     }
     missing = None if parents is None else max(parents - present, 0)
     yield PathCounts(path, present, missing, node.counts[BsonType.NULL], dict(types), examples)

@@ -32,6 +32,10 @@ def test_closing_ends_a_session_that_had_a_network_error(client):
         assert any(broken in command["endSessions"] for command in proxy.sent("endSessions"))
 
 
+def test_pymongo_waits_for_its_monitors_in_a_function_that_the_command_line_unregisters():
+    assert "atexit.register(_shutdown_resources)" in inspect.getsource(pymongo.synchronous.monitor)
+
+
 def test_sqlalchemy_keeps_what_the_compilers_read():
     query = sqlalchemy.select(TABLE).distinct().limit(2).offset(3)
     assert (query._limit_clause.value, query._offset_clause.value) == (2, 3)
@@ -63,7 +67,9 @@ def test_pymongo_lets_a_session_add_to_a_command_and_end_its_wait(client, db):
             ours[db.name].t.insert_one({}, session=session)
         current_call.reset(token)
         with ours.start_session() as session:
-            reply = ours.read_once(db.name, {"find": "t"}, session, db.codec_options)
+            reply = ours.read_once(
+                db.name, db.read_preference, session, db.codec_options, {"find": "t"}
+            )
         assert reply["cursor"]["firstBatch"] == list(db.t.find())
         assert proxy.sent("insert")[0]["collectionUUID"] == call.identity
         call.abandon("cancelled")

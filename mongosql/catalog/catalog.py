@@ -264,7 +264,7 @@ class Catalog:
         if not (known and known.is_unchanged) or known.table.source in self._inferred:
             return None
         server, until = self.names.servers[""], self.trusted_until()
-        if self.version or server.last_write() != server.write_at_connect:
+        if self.version or not server.is_unwritten_since_connect():
             self._inherited = {}
             return None
         known.until = until

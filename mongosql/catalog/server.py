@@ -107,6 +107,8 @@ class Server:
         seconds = [time.perf_counter() - started]
         servers = self.client.topology_description.server_descriptions().values()
         seconds += [server.round_trip_time for server in servers if server.round_trip_time]
+        # No write that starts after this reply can be acknowledged much sooner than another reply.
+        self._hello_holds_until = time.perf_counter() + min(seconds[0], QUICK / 10)
         self.client.distance.note((host for host, _ in self.client.nodes), min(seconds))
         return hello
 
@@ -323,6 +325,10 @@ class Server:
     def last_write(self) -> Timestamp | None:
         """The time of the latest write to a replica set. None on other servers."""
         return _last_write(self._command("hello")) if "lastWrite" in self.hello else None
+
+    def is_unwritten_since_connect(self) -> bool:
+        is_just_now = time.perf_counter() < self._hello_holds_until
+        return is_just_now or self.last_write() == self.write_at_connect
 
     @property
     def write_at_connect(self) -> Timestamp | None:

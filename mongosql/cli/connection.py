@@ -3,12 +3,11 @@
 import contextlib
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import click
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from mongosql.catalog.no_server import ServerNeeded
 from mongosql.catalog.policy import UNRESTRICTED
@@ -96,6 +95,12 @@ def connect(
 @contextlib.contextmanager
 def showing_progress(session: Session, writes: bool = False) -> Iterator[None]:
     """On a terminal, of the documents that are read, or else of the rows that are written."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
     console = Console(stderr=True)
     counted = TextColumn(
         f"{{task.completed:,.0f}} {'rows written' if writes else 'documents read'}"
@@ -117,10 +122,9 @@ def showing_progress(session: Session, writes: bool = False) -> Iterator[None]:
         else:
             bar.update(task, completed=progress.read, total=progress.expected or None)
 
-    session.watcher = watch if console.is_terminal else None
+    session.watcher = watch
     try:
         yield
     finally:
         session.watcher = None
-        if console.is_terminal:
-            bar.stop()
+        bar.stop()

@@ -11,6 +11,7 @@ from mongosql.cli.csv_file import CsvColumn
 from mongosql.errors import DataError
 
 _SHOWN = 40  # characters of a cell in a message
+_FEW = 100  # cells, which tell of most patterns that they do not fit
 
 
 class ColumnType(NamedTuple):
@@ -24,7 +25,7 @@ class ColumnType(NamedTuple):
 class ColumnCells:
     """The cells of a column that have a value, trimmed. `sql` is the column's name in a query.
 
-    `evaluate` gives the values of an expression for all rows of the file.
+    `evaluate` gives the values of an expression of `columns` for all rows of the file.
     """
 
     def __init__(
@@ -34,17 +35,22 @@ class ColumnCells:
         self._filled = pc.not_equal(trimmed, "")
         self._lines = column.lines.filter(self._filled)
         self._evaluate = evaluate
+        self._matches: dict[str, pa.ChunkedArray] = {}
         self.name = column.name
         self.as_written = sql
-        self.sql = rf"nullif(regexp_replace({sql}, '^[\s\pZ]+|[\s\pZ]+$', '', 'g'), '')"
+        self.sql = f"{sql}_trimmed"
+        self.columns = {sql: column.texts, self.sql: pc.if_else(self._filled, trimmed, None)}
         self.texts = trimmed.filter(self._filled)
         self.quoted = column.quoted.filter(self._filled)
 
     def matching(self, pattern: str) -> pa.ChunkedArray:
-        return pc.match_substring_regex(self.texts, f"^({pattern})$")
+        if pattern not in self._matches:
+            self._matches[pattern] = pc.match_substring_regex(self.texts, f"^({pattern})$")
+        return self._matches[pattern]
 
     def are(self, pattern: str) -> bool:
-        return bool(pc.all(self.matching(pattern)).as_py())
+        may_be = pc.all(pc.match_substring_regex(self.texts[:_FEW], f"^({pattern})$")).as_py()
+        return bool(may_be and pc.all(self.matching(pattern)).as_py())
 
     def first(self, chosen: pa.ChunkedArray) -> str | None:
         """Words for the first of the chosen cells."""

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import re
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Protocol
@@ -10,6 +11,7 @@ from typing import IO, Protocol
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mongosql.cli.csv_blocks import split_block
 from mongosql.engine.interface import EmbeddedDuckDB, collect
 from mongosql.errors import DataError
 from mongosql.schema import Type
@@ -18,6 +20,8 @@ from mongosql.sql.text import fold
 DELIMITERS = ",;\t|"
 ROWS_AT_ONCE = 50_000
 MAX_CELL = 16 * 2**20
+BLOCK = 2**22  # characters
+MAX_CELL_LINES = 1000  # by which a block grows, so that it ends outside quotes
 INDEX = "index"  # The name of a first column that has none, as in pandas' and R's files.
 TITLE_LINES = 10  # A row with too many cells that comes so soon may be the real header.
 
@@ -60,6 +64,9 @@ class Records(Protocol):
     def quoted(self, row: list[str]) -> list[bool]:
         """For each cell of the latest row."""
 
+    def block(self, width: int) -> list[pa.Array] | None:
+        """Many further rows at once, as `split_block` gives them. None if they must be iterated."""
+
 
 class CsvRecords:
     """The rows of a file that are not blank. It remembers the text of the latest."""
@@ -68,7 +75,9 @@ class CsvRecords:
         csv.field_size_limit(MAX_CELL)
         self._text: list[str] = []
         self._lines_read = self.line = 0
-        lines = self._noting(file)
+        self._file = file
+        self._unread = deque[str]()  # The lines of a block that could not be split at once.
+        lines = self._noting()
         first = next(lines, "")
         if stated := re.fullmatch(r"sep=(.)\s*", first):  # Excel's hint.
             delimiter, first = stated[1], next(lines, "")
@@ -87,10 +96,29 @@ class CsvRecords:
             skipinitialspace=self._spaced,
         )
 
-    def _noting(self, file: IO[str]) -> Iterator[str]:
-        for self._lines_read, line in enumerate(file, 1):
+    def _noting(self) -> Iterator[str]:
+        while line := self._unread.popleft() if self._unread else self._file.readline():
+            self._lines_read += 1
             self._text.append(line)
             yield line
+
+    def block(self, width: int) -> list[pa.Array] | None:
+        if self._unread or self._spaced or not (lines := self._file.readlines(BLOCK)):
+            return None
+        quotes = "".join(lines).count('"')
+        for _ in range(MAX_CELL_LINES):
+            if quotes % 2 == 0 or not (line := self._file.readline()):
+                break
+            lines.append(line)
+            quotes += line.count('"')
+        is_whole = sum(map(len, lines)) <= MAX_CELL and quotes % 2 == 0
+        if is_whole and (
+            columns := split_block(lines, self.delimiter, width, self._lines_read + 1)
+        ):
+            self._lines_read += len(lines)
+            return columns
+        self._unread.extend(lines)
+        return None
 
     def __iter__(self) -> Iterator[list[str]]:
         try:
@@ -158,8 +186,12 @@ def read_columns(records: Records, options: CsvOptions, duck: EmbeddedDuckDB) ->
     schema = pa.schema((str(at), type) for at, type in enumerate(types))
 
     def batches() -> Iterator[pa.RecordBatch]:
-        while chunk := list(map(checked, itertools.islice(rows, ROWS_AT_ONCE))):
+        count = 1  # The first row may already have been read.
+        while chunk := list(map(checked, itertools.islice(rows, count))):
             yield pa.record_batch(list(zip(*chunk, strict=True)), schema=schema)
+            while len(used) == len(header) and (block := records.block(len(header))):
+                yield pa.record_batch(block, schema=schema)
+            count = ROWS_AT_ONCE
 
     lines, *cells = collect(batches(), schema, duck).columns
     # A title has no delimiter, so the rows of a file with another than the comma seem to be whole.
@@ -176,6 +208,6 @@ def read_columns(records: Records, options: CsvOptions, duck: EmbeddedDuckDB) ->
 
 def _only_counts(texts: pa.ChunkedArray) -> bool:
     """Whether the cells are empty, or number the rows from 0 or from 1."""
-    found = texts.to_pylist()
-    counts = (list(map(str, range(start, start + len(found)))) for start in (0, 1))
-    return not any(found) or found in counts
+    ones = pa.repeat(1, len(texts))
+    counts = (pc.cumulative_sum(ones, start).cast(pa.string()) for start in (-1, 0))
+    return any(pc.all(pc.equal(texts, each), min_count=0).as_py() for each in ("", *counts))

@@ -55,7 +55,6 @@ def import_records(
         raise ProgrammingError(
             f'--type names "{name}", which is no column{suggestion(name, headers)}'
         )
-    frame = Frame(pa.table({f"c{at}": column.texts for at, column in enumerate(columns)}))
 
     def select(items: str) -> MaterializedResult:
         return materialize(context, f"SELECT {items} FROM __file", {"__file": frame})
@@ -64,6 +63,7 @@ def import_records(
         return select(sql).table.column(0)
 
     every = [ColumnCells(column, f"c{at}", evaluate) for at, column in enumerate(columns)]
+    frame = Frame(pa.table({name: texts for each in every for name, texts in each.columns.items()}))
     if options.header is None:
         _check_header(every)
     options = replace(options, delimiter=records.delimiter)

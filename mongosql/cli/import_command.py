@@ -1,6 +1,7 @@
 """`mongosql import`."""
 
 import contextlib
+import functools
 import gzip
 import io
 import zlib
@@ -18,8 +19,8 @@ from mongosql.cli.csv_cells import ColumnType
 from mongosql.cli.csv_file import CsvOptions, CsvRecords, Records
 from mongosql.cli.csv_import import import_records
 from mongosql.cli.formats import format_of, is_gzipped, unzipped
-from mongosql.cli.json_file import read_documents
-from mongosql.cli.tables import printable
+from mongosql.cli.json_file import JsonDocuments
+from mongosql.cli.printable import printable
 from mongosql.cli.workbook import SheetRecords
 from mongosql.engine.interface import (
     Frame,
@@ -31,7 +32,7 @@ from mongosql.engine.interface import (
 )
 from mongosql.inference.declared import column_type
 from mongosql.scan.dump_files import checked_documents
-from mongosql.schema import Type
+from mongosql.schema import Kind, Type
 from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.text import counted, fold, quote
 from mongosql.sql.write_syntax import WriteStatement
@@ -198,11 +199,11 @@ def _import_json(
     context: StatementContext, target: WriteTarget, text: IO[str], is_extended: bool
 ) -> Result:
     """The documents keep their shapes, since no columns could hold every one."""
-    as_written = is_extended or target.blank
-
-    def convert(document: dict[str, Any]) -> Any:
-        return (
-            document if as_written else with_field_types(document, target.table().row, target.shape)
-        )
-
-    return insert_documents(context, target, spooled(context, read_documents(text, convert)))
+    if is_extended or target.blank:
+        documents = JsonDocuments(text, None, keeps_extended=True)
+    else:
+        row = target.table().row
+        has_json = any(type.kind is Kind.JSON for type in row.walk())
+        convert = functools.partial(with_field_types, type=row, shape=target.shape)
+        documents = JsonDocuments(text, convert, keeps_extended=not has_json)
+    return insert_documents(context, target, spooled(context, documents))

@@ -2,7 +2,7 @@
 
 import click
 
-from mongosql.cli.tables import printable
+from mongosql.cli.printable import printable
 from mongosql.errors import ProgrammingError, suggestion
 from mongosql.leases.items import LeaseItems
 from mongosql.leases.job import Job, JobProgress

@@ -1,5 +1,6 @@
 """The `mongosql` command."""
 
+import importlib
 import signal
 import sys
 from typing import Any
@@ -7,21 +8,37 @@ from typing import Any
 import click
 
 from mongosql import errors
-from mongosql.cli.drdl import drdl
-from mongosql.cli.export import export
-from mongosql.cli.import_command import import_file
-from mongosql.cli.query import query
-from mongosql.cli.serve import serve
-from mongosql.cli.shell import shell
-from mongosql.cli.sync import sync
-from mongosql.cli.tables import printable
-from mongosql.cli.tour import demo
+from mongosql.cli.printable import printable
 
 OPERATIONAL = 3  # The exit code where trying again may help.
+
+# Each command's module and function. A module is imported only when its command is run.
+_COMMANDS = {
+    "demo": ("tour", "demo"),
+    "drdl": ("drdl", "drdl"),
+    "export": ("export", "export"),
+    "import": ("import_command", "import_file"),
+    "query": ("query", "query"),
+    "serve": ("serve", "serve"),
+    "shell": ("shell", "shell"),
+    "sync": ("sync", "sync"),
+}
 
 
 class _Commands(click.Group):
     """The group of subcommands. It turns the driver's errors into messages and exit codes."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module, function = _COMMANDS[cmd_name]
+        command: click.Command = getattr(
+            importlib.import_module(f"mongosql.cli.{module}"), function
+        )
+        return command
 
     def invoke(self, ctx: click.Context) -> Any:
         # Leave as Ctrl-C does, through every `finally`.
@@ -36,7 +53,7 @@ class _Commands(click.Group):
             sys.exit(128 + signal.SIGINT)
 
 
-@click.group(cls=_Commands, commands=[demo, shell, query, import_file, export, serve, drdl, sync])
+@click.group(cls=_Commands)
 @click.version_option(package_name="mongosql-dbapi")
 def main() -> None:
     """Full SQL on MongoDB. The URI may be left out if MONGOSQL_URI is set."""

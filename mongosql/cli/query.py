@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 import click
-from rich.console import Console
 
 from mongosql.cli import output
 from mongosql.cli.connection import (
@@ -21,9 +20,6 @@ from mongosql.cli.connection import (
     split_optional_uri,
 )
 from mongosql.cli.formats import format_of, is_gzipped, unzipped
-from mongosql.cli.parquet_file import write_parquet
-from mongosql.cli.tables import show
-from mongosql.cli.workbook import write_workbook
 from mongosql.engine.interface import (
     MaterializedResult,
     Result,
@@ -32,6 +28,7 @@ from mongosql.engine.interface import (
     StatementContext,
 )
 from mongosql.sql.statements import bind_values, split
+from mongosql.sql.text import counted
 from mongosql.writes.dml.new_rows import result_documents
 from mongosql.writes.encoding import extended_json
 from mongosql.writes.lineage.traced_query import TracedResult, trace
@@ -81,12 +78,11 @@ def query(
                 _to_extended_json(session, sql, path) if format == "ejson" else session.execute(sql)
             )
         if not (rows := session.rows(result)):
-            show(Console(stderr=True), None, result.rowcount)
+            if result.rowcount >= 0:
+                click.echo(counted(result.rowcount, "row"), err=True)
         elif format != "ejson":
             if rows.endless and (path or format in _BINARY):
                 raise click.UsageError("A change stream would never end its file; add LIMIT.")
-            if rows.endless and format == "table":
-                show(Console(), rows, result.rowcount)
             with _opened(path) as out:
                 if format == "table":
                     _write_table(rows, result.rowcount, out, on_terminal)
@@ -95,12 +91,22 @@ def query(
                 elif format == "jsonl":
                     output.write_json_lines(rows, out)
                 elif format == "xlsx":
+                    from mongosql.cli.workbook import write_workbook
+
                     write_workbook(rows, out)
                 else:
+                    from mongosql.cli.parquet_file import write_parquet
+
                     write_parquet(rows.result_schema, rows.schema, rows.batches(), out)
 
 
 def _write_table(rows: RowReader, count: int, out: IO[bytes], on_terminal: bool) -> None:
+    from rich.console import Console
+
+    from mongosql.cli.tables import show
+
+    if rows.endless:
+        show(Console(), rows, count)
     console = (
         Console() if on_terminal else Console(width=10_000, color_system=None, force_terminal=False)
     )
@@ -125,8 +131,7 @@ def _to_extended_json(session: Session, sql: str, path: Path | None) -> Result:
         else:
             return result
         with _opened(path) as out:
-            for document in result_documents(last, source):
-                out.write(f"{extended_json.dumps(document)}\n".encode())
+            out.writelines(map(extended_json.as_line, result_documents(last, source)))
         return Result(source.result_schema)
 
     return session.run(write)

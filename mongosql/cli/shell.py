@@ -26,7 +26,8 @@ from mongosql.cli.connection import (
     showing_progress,
     split_uri,
 )
-from mongosql.cli.tables import printable, show
+from mongosql.cli.printable import printable
+from mongosql.cli.tables import show
 from mongosql.engine.interface import Session, StatementContext, listings
 from mongosql.inference.declared import result_row
 from mongosql.sql.statements import split

@@ -1,7 +1,6 @@
 """Rows for the terminal: a table, or a field to a line if a table would be too wide."""
 
 import itertools
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
@@ -10,12 +9,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from mongosql.cli.printable import printable
 from mongosql.dbapi.types import NUMBER, ColumnDescription
 from mongosql.engine.interface import Row, RowReader
 from mongosql.sql.text import counted
 from mongosql.sql.tokens import identifier
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _DESCRIBED = ["column_name", "column_type"]
 
 
@@ -100,11 +99,6 @@ def _fields(path: str, value: object, room: int) -> Iterator[tuple[str, object]]
             yield from _fields(f"{path}[{position}]", item, room)
     else:
         yield path, value
-
-
-def printable(text: str) -> str:
-    """Stored text is not a command to the terminal."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def _text(value: object) -> str:

@@ -9,7 +9,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import IO, Any
 
-from mongosql.cli.output import cell_encoders, chunks
+from mongosql.cli.column_text import cell_encoder
 from mongosql.engine.interface import RowReader
 from mongosql.errors import DataError, suggestion
 from mongosql.extras import require
@@ -55,6 +55,9 @@ class SheetRecords:
     def quoted(self, row: list[str]) -> list[bool]:
         return self._is_text
 
+    def block(self, width: int) -> None:
+        return None
+
 
 def _sheet(file: IO[bytes], name: str | None, data_only: bool) -> Any:
     try:
@@ -81,7 +84,8 @@ def write_workbook(reader: RowReader, out: IO[bytes]) -> None:
         raise DataError(f"A sheet holds at most {MAX_COLUMNS:,} columns.")
     options = {"constant_memory": True, "remove_timezone": True, "use_zip64": True}
     with contextlib.closing(require("xlsxwriter", "excel").Workbook(out, options)) as book:
-        sheet, encoders = book.add_worksheet(), cell_encoders(reader.result_schema)
+        sheet = book.add_worksheet()
+        encoders = list(map(cell_encoder, reader.result_schema.types))
         day = book.add_format({"num_format": "yyyy-mm-dd"})
         moment = book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"})
 
@@ -103,7 +107,8 @@ def write_workbook(reader: RowReader, out: IO[bytes]) -> None:
             else:
                 sheet.write_string(row, column, text)
 
-        rows = itertools.chain([names], itertools.chain.from_iterable(chunks(reader)))
+        chunks = iter(lambda: reader.take(10_000), [])
+        rows = itertools.chain([names], itertools.chain.from_iterable(chunks))
         for number, row in enumerate(rows):
             if number == MAX_ROWS:
                 raise DataError(f"A sheet holds at most {MAX_ROWS:,} rows; add LIMIT, or use CSV.")

@@ -9,7 +9,7 @@ from mongosql.engine.duckdb.scope import Frame
 from mongosql.engine.duckdb.spill import collect
 from mongosql.engine.execute.query import materialize, result_schema_of
 from mongosql.engine.results.materialized import MaterializedResult
-from mongosql.engine.results.result import Fetch, Result, ResultSchema, Row
+from mongosql.engine.results.result import Fetch, Result, ResultSchema, Row, parts_of
 from mongosql.engine.results.row_reader import RowReader
 from mongosql.engine.runtime.error_translation import translate, translated
 from mongosql.engine.runtime.running_statement import RunningStatement, StatementProgress, Watcher
@@ -38,6 +38,7 @@ __all__ = [
     "expand",
     "listings",
     "materialize",
+    "parts_of",
     "preload",
     "result_schema_of",
     "translate",

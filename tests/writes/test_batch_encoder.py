@@ -39,7 +39,7 @@ def test_any_batch(batch, keys, shapes):
         for key, type, (tags, nullable) in zip(keys, relation.types, shapes, strict=False)
     ]
     with contextlib.suppress(mongosql.DataError):
-        if documents := encode_batch(columns, batch, lambda at: [row[at] for row in rows]):
+        if documents := encode_batch(columns, batch, lambda at: [row[at] for row in rows], {}):
             assert documents == list(map(document_builder(columns, None), rows))
 
 
@@ -71,7 +71,7 @@ def test_every_load_takes_the_compiled_encoder(connect, db, address, run, tmp_pa
         "import": lambda: run("import", path, "--into", "t"),
     }[way]()
     engine.dispose()
-    assert encoded == [2]
+    assert sum(encoded) == 2
     assert [(d["n"], d["s"]) for d in db.t.find()] == [(1, "a"), (2**40, "é")]
 
 

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 from duckdb.sqltypes import BOOLEAN, VARCHAR, DuckDBPyType
@@ -35,16 +35,16 @@ class ResultSchema:
     def type_ids(self) -> list[str]:
         return [type.id for type in self.types]
 
-    @cached_property
-    def arrow_converts(self) -> list[bool]:
-        return [type.id == "hugeint" or is_alike(type) for type in self.types]
+
+def parts_of(type: DuckDBPyType) -> list[tuple[str, DuckDBPyType]]:
+    """The members of a STRUCT, the item of a list, or the key and the value of a MAP."""
+    return cast("list[tuple[str, DuckDBPyType]]", type.children)
 
 
-def is_alike(type: object, but: Sequence[str] = ()) -> bool:
+def is_alike(type: DuckDBPyType, but: Sequence[str] = ()) -> bool:
     """Whether Arrow gives the same Python values as DuckDB. No part may be of a type in `but`."""
-    assert isinstance(type, DuckDBPyType)
     if type.id in ("list", "struct"):
-        return all(is_alike(inner, but) for _, inner in type.children)
+        return all(is_alike(inner, but) for _, inner in parts_of(type))
     return type.id in _ALIKE and type.id not in but
 
 

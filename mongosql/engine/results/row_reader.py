@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 import pyarrow as pa
+from duckdb.sqltypes import DuckDBPyType
 
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
-from mongosql.engine.results.python_rows import python_rows
+from mongosql.engine.results.python_rows import python_rows, python_values
 from mongosql.engine.results.result import Fetch, Result, ResultSchema, Row
 from mongosql.engine.runtime.error_translation import translated
 
@@ -67,6 +68,11 @@ class RowReader:
             if (batch := self._next(most)) is None:
                 return
             yield batch
+
+    def values(self, array: pa.Array, type: DuckDBPyType) -> list[Any]:
+        """The Python values of a column of a batch, or of a part of such a column."""
+        with translated():
+            return python_values(array, type, self._session.duck)
 
     def table(self) -> pa.Table:
         self._result.require_end()

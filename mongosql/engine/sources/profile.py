@@ -1,5 +1,7 @@
 """The table function `profile`: the BSON types at each path of a collection."""
 
+import contextlib
+
 import pyarrow as pa
 
 from mongosql.engine.context.statement_context import StatementContext
@@ -30,10 +32,10 @@ def open_profile(context: StatementContext, table: str, sample_size: str = "") -
     if resolved.mapping and resolved.mapping.is_stream:
         raise NotSupportedError(f'"{table}" is a change stream; profile its collection.')
     source, stages = resolved.source, [{"$sample": {"size": int(size)}}] if size else []
+    batches = catalog.open_reader(source, cancel_scope).batches(wire.AggregateRequest(stages))
     try:
-        profile = TypeProfile(
-            catalog.open_reader(source, cancel_scope).documents(wire.AggregateRequest(stages))
-        )
+        with contextlib.closing(batches):
+            profile = TypeProfile(array for array, _ in batches)
     except TooWide as what:
         raise NotSupportedError(f"The documents of {source} have {what}.") from None
     rows = pa.Table.from_pylist([row._asdict() for row in profile.rows()], _SCHEMA)

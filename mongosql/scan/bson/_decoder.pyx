@@ -1,15 +1,10 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 """BSON to Arrow without the GIL. It mirrors reference.py, which defines the results."""
 
-from cpython.unicode cimport PyUnicode_DecodeUTF8
-from libc.float cimport DBL_MIN
-from libc.math cimport INFINITY, NAN, fabs, isfinite, isinf, isnan, rint, signbit
-from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
-from libc.stdio cimport snprintf
-from libc.stdlib cimport atoi, calloc, free, realloc, strtod
-from libc.string cimport memchr, memcmp, memcpy, memset, strlen
+from libc.stdint cimport uintptr_t
+from libc.stdlib cimport calloc
+from libc.string cimport memset
 
-import sys
 from datetime import timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -17,13 +12,11 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 
 from mongosql.scan.bson import casts
-from mongosql.scan.bson import elements
-from mongosql.scan.bson import text
 from mongosql.scan.bson.layout import DecodeResult
 from mongosql.uuids import byte_order
 
-if sys.byteorder != "little":
-    raise ImportError("The compiled decoder reads BSON's numbers as they lie: little-endian.")
+cdef double FIRST_EPOCH = casts.FIRST_EPOCH
+cdef double LAST_EPOCH = casts.LAST_EPOCH
 
 include "_elements.pxi"
 include "_numbers.pxi"

@@ -1,6 +1,16 @@
 # Walk BSON elements, checking every length. This file mirrors elements.py.
 # Functions return 0 or one of the negative faults, so that none of them needs the GIL.
 
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcmp, memcpy
+
+import sys
+
+from mongosql.scan.bson import elements
+
+if sys.byteorder != "little":
+    raise ImportError("The compiled modules read BSON's numbers as they lie: little-endian.")
+
 cdef enum:
     BAD_LENGTH = -1
     BAD_TYPE = -2
@@ -27,8 +37,6 @@ cdef enum:  # schema.BsonType
 
 cdef int64_t EARLIEST_DATE = elements.EARLIEST_DATE
 cdef int64_t LATEST_DATE = elements.LATEST_DATE
-cdef double FIRST_EPOCH = casts.FIRST_EPOCH
-cdef double LAST_EPOCH = casts.LAST_EPOCH
 
 cdef struct Element:
     int tag

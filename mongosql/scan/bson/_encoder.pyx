@@ -16,6 +16,9 @@ if sys.byteorder != "little":
 cdef enum:
     T_DOUBLE = 1, T_STRING = 2, T_BINARY = 5, T_BOOL = 8, T_DATE = 9, T_NULL = 10, T_INT = 16
     T_LONG = 18
+    T_UUID = 20  # From here on, schema.BsonType has numbers of its own.
+
+cdef const char* TYPE_BYTES = "\x05\x09\xff\x7f"  # Those of UUID, FAR_DATE, MIN_KEY and MAX_KEY.
 
 cdef struct Field:
     Cells cells
@@ -24,6 +27,7 @@ cdef struct Field:
     bint omits_null
     bint is_long  # An integer is stored in 64 bits, however small.
     bint is_encoded  # Each value is a type byte and the BSON that follows the key.
+    bint is_stored  # As the decoder gives STORED values: a NULL is a missing field.
 
 
 def as_documents(list fields, int64_t rows, int64_t max_bytes):
@@ -43,6 +47,7 @@ def as_documents(list fields, int64_t rows, int64_t max_bytes):
             own[number].key, own[number].key_size = PyBytes_AS_STRING(key), len(key) + 1
             own[number].omits_null, own[number].is_long = field.omits_null, field.is_long
             own[number].is_encoded = field.is_encoded and own[number].cells.kind == BYTES
+            own[number].is_stored = field.is_stored
         for row in range(rows):
             size = 5
             for number in range(width):
@@ -82,7 +87,7 @@ cdef inline int64_t put_element(const Field* field, int64_t row, char* out) exce
     cdef int64_t body_size = 0
     cdef char tag
     if cells.validity != NULL and not bit(cells.validity, at):
-        if field.omits_null:
+        if field.omits_null or field.is_stored:
             return 0
         tag = T_NULL
     elif cells.kind == BOOLEAN:
@@ -101,6 +106,10 @@ cdef inline int64_t put_element(const Field* field, int64_t row, char* out) exce
             if body_size == 0:
                 raise ValueError("An encoded value has no type byte.")
             tag, body, body_size = body[0], body + 1, body_size - 1
+            if tag == T_NULL and field.omits_null:
+                return 0
+            if field.is_stored and T_UUID <= tag < T_UUID + 4:
+                tag = TYPE_BYTES[tag - T_UUID]
         elif cells.kind == TEXT:
             tag, head, head_size = T_STRING, body_size + 1, 4
         else:

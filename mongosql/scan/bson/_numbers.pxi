@@ -1,5 +1,10 @@
 # BSON numbers as decimal digits, from which both text and exact DECIMALs are made.
 
+from libc.float cimport DBL_MIN
+from libc.math cimport INFINITY, NAN, fabs, isfinite, isinf, isnan, rint, signbit
+from libc.stdio cimport snprintf
+from libc.stdlib cimport atoi, strtod
+
 cdef enum:
     FINITE, INFINITE, NOT_A_NUMBER
 

@@ -1,7 +1,8 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
-"""Arrow columns as tuples of the Python values that DuckDB's own client gives."""
+"""Arrow columns as the Python values that DuckDB's own client gives."""
 
 from cpython.datetime cimport date_new, datetime_new, import_datetime
+from cpython.dict cimport PyDict_Copy
 from cpython.list cimport PyList_GET_ITEM
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.ref cimport Py_INCREF
@@ -25,9 +26,7 @@ def as_rows(list columns, int64_t rows, list zones):
 
     A column whose entry in `zones` is not None has times in UTC, which are given in that zone.
     """
-    cdef Py_ssize_t width = len(columns), slots = 1, number
-    while slots < rows and slots < MAX_SLOTS:
-        slots *= 2
+    cdef Py_ssize_t width = len(columns), slots = slots_for(rows), number
     cdef Cells* cells = <Cells*>PyMem_Calloc(width + 1, sizeof(Cells))
     cdef int64_t* sources = <int64_t*>PyMem_Calloc(width * slots + 1, sizeof(int64_t))
     cdef list recent = [None] * (width * slots), result = []
@@ -65,6 +64,56 @@ def as_rows(list columns, int64_t rows, list zones):
     finally:
         PyMem_Free(cells)
         PyMem_Free(sources)
+
+
+def as_values(array, zone):
+    """The values of an array of one of the types in KINDS."""
+    cdef int64_t rows = len(array), row
+    cdef Py_ssize_t slots = slots_for(rows)
+    cdef int64_t sources[MAX_SLOTS]
+    cdef list recent = [None] * slots
+    cdef Cells cells
+    open_cells(&cells, array, rows)
+    return [cell(&cells, row, recent, sources, 0, slots - 1, zone) for row in range(rows)]
+
+
+def as_dicts(array, list names, list members):
+    """The values of a struct array, given the list of values of each member."""
+    cdef const uint8_t* validity = address(array.buffers()[0]) if array.null_count else NULL
+    cdef int64_t rows = len(array), offset = array.offset, row
+    cdef dict blank = dict.fromkeys(names), made
+    cdef list result = [None] * rows
+    cdef Py_ssize_t number
+    if len(names) != len(members) or any([len(<list?>values) != rows for values in members]):
+        raise ValueError("The members differ in length.")
+    for row in range(rows):
+        if validity == NULL or bit(validity, offset + row):
+            result[row] = made = PyDict_Copy(blank)
+            for number in range(len(names)):
+                made[names[number]] = (<list>members[number])[row]
+    return result
+
+
+def as_lists(array, list items):
+    """The values of a list array, given the items from its first offset to its last."""
+    buffers = array.buffers()
+    cdef const uint8_t* validity = address(buffers[0]) if array.null_count else NULL
+    cdef int64_t rows = len(array), offset = array.offset, row
+    cdef const int32_t* offsets = <const int32_t*>address(buffers[1]) + offset
+    cdef list result = [None] * rows
+    if not pa.types.is_list(array.type):
+        raise ValueError("The offsets must have 32 bits.")
+    for row in range(rows):
+        if validity == NULL or bit(validity, offset + row):
+            result[row] = items[offsets[row] - offsets[0] : offsets[row + 1] - offsets[0]]
+    return result
+
+
+cdef Py_ssize_t slots_for(int64_t rows) noexcept:
+    cdef Py_ssize_t slots = 1
+    while slots < rows and slots < MAX_SLOTS:
+        slots *= 2
+    return slots
 
 
 cdef inline object cell(

@@ -1,4 +1,11 @@
-# BSON values as text and as relaxed Extended JSON. This file mirrors text.py.
+# BSON values as text and as Extended JSON. This file mirrors text.py.
+
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.stdint cimport INT32_MAX
+from libc.stdlib cimport free, realloc
+from libc.string cimport memchr, strlen
+
+from mongosql.scan.bson import text
 
 cdef int MAX_DEPTH = text.MAX_DEPTH
 cdef int64_t YEAR_1 = text.YEAR_1
@@ -12,6 +19,8 @@ cdef struct Bytes:
     int64_t capacity
     bint failed  # Set once an allocation fails, and looked at after each value.
     const char* errors  # Python's handler for text that is not UTF-8, or NULL to refuse such text.
+    bint canonical  # JSON keeps the types of numbers.
+    bint has_dollar_key  # Set once a document's own key starts with $.
 
 
 cdef bint enlarge(Bytes* out, int64_t needed) noexcept nogil:
@@ -209,6 +218,7 @@ cdef int container_as_json(Bytes* out, const Element* container, int depth) noex
             put_char(out, c',')
         fault = read_element(&e, at, end)
         if not fault and container.tag == T_OBJECT:
+            out.has_dollar_key |= e.key[0] == c'$'
             fault = put_quoted(out, e.key, e.key_size)
             put_char(out, c':')
         fault = fault or as_json(out, &e, depth + 1)
@@ -226,6 +236,8 @@ cdef int as_json(Bytes* out, const Element* e, int depth) noexcept nogil:
         return container_as_json(out, e, depth)
     if e.tag == T_STRING:
         return put_string(out, e.value, e.size)
+    if out.canonical and e.tag in (T_INT, T_LONG, T_DOUBLE):
+        return as_wrapped(out, e, depth)
     if e.tag == T_DOUBLE and isfinite(read_double(e.value)):
         return as_text(out, e)
     if e.tag in (T_INT, T_LONG):
@@ -255,7 +267,11 @@ cdef int as_wrapped(Bytes* out, const Element* e, int depth) noexcept nogil:
             put_text(out, '{"$oid":"')
         as_text(out, e)
         put_char(out, c'"')
-    elif e.tag == T_DATE and 0 <= read_int64(e.value) < YEAR_10000:
+    elif e.tag in (T_INT, T_LONG):
+        put_text(out, <const char*>'{"$numberInt":"' if e.tag == T_INT else <const char*>'{"$numberLong":"')
+        put_integer(out, read_integer(e))
+        put_char(out, c'"')
+    elif e.tag == T_DATE and 0 <= read_int64(e.value) < YEAR_10000 and not out.canonical:
         put_text(out, '{"$date":"')
         put_moment(out, read_int64(e.value), c'T')
         put_text(out, 'Z"')

@@ -123,6 +123,13 @@ def nested_column(batch: pa.RecordBatch, names: tuple[str, ...]) -> pa.Array:
     return array
 
 
+def list_items(array: pa.Array) -> pa.Array:
+    """The items of a list or map array, from its first offset to its last."""
+    start = array.offsets[0].as_py() if len(array) else 0
+    end = array.offsets[-1].as_py() if len(array) else 0
+    return array.values.slice(start, end - start)
+
+
 def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
     """Unlike `from_pylist`, this does not make pyarrow import pandas."""
     return pa.RecordBatch.from_arrays([pa.nulls(0, type) for type in schema.types], schema=schema)

@@ -1,17 +1,19 @@
 """CREATE TABLE and DROP TABLE. They take effect at once, outside any transaction."""
 
+import contextlib
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 
 from mongosql.catalog.names import ResolvedName
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.execute.query import materialize
-from mongosql.engine.results.result import Result
+from mongosql.engine.results.result import Result, ResultSchema
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.inference.columns import distinct_names
 from mongosql.inference.mapping import DeclaredColumn, check_names
 from mongosql.scan.client.refusals import Refusal
-from mongosql.schema import Field, TableSource
+from mongosql.schema import Field, TableSource, Type
 from mongosql.sql.names import Name
 from mongosql.sql.text import fold
 from mongosql.sql.write_syntax import WriteStatement, read_query_of_table
@@ -20,6 +22,7 @@ from mongosql.writes.ddl.catalog_steps import drop_entry
 from mongosql.writes.ddl.definitions import TableDefinition
 from mongosql.writes.ddl.new_table import Fill, check_unreserved, create_table
 from mongosql.writes.ddl.runner import Step, run
+from mongosql.writes.ddl.server_copy import NotCopied, server_copy
 from mongosql.writes.dml.insert import insert_from
 from mongosql.writes.encoding.encoders import storable
 from mongosql.writes.lineage.traced_query import trace
@@ -48,20 +51,18 @@ def create(context: StatementContext) -> Result:
             f'"{".".join(name)}" has encrypted fields, and its replacement would not. Change its'
             " rows instead, or drop it first."
         )
-    definition, fill = _definition(context, name)
-    check_names(place.collection, (column.field for column in definition.columns))
-    definition.finish()
-    for column in definition.columns:
-        if column.default:
-            materialize(context, f"SELECT ({column.default})::{column.field.type.sql}")
     if existing:
         _check_droppable(name, existing)
         place = TableSource(existing.source.database, existing.source.collection)
-    return create_table(context, place, definition, fill, existing)
 
+    def build(definition: TableDefinition, fill: Fill | None) -> Result:
+        check_names(place.collection, (column.field for column in definition.columns))
+        definition.finish()
+        for column in definition.columns:
+            if column.default:
+                materialize(context, f"SELECT ({column.default})::{column.field.type.sql}")
+        return create_table(context, place, definition, fill, existing)
 
-def _definition(context: StatementContext, table: Name) -> tuple[TableDefinition, Fill | None]:
-    words = context.words
     ahead = words.copy()
     if not ahead.sees("AS"):
         ahead.text_until("columns or AS", "AS")
@@ -69,29 +70,34 @@ def _definition(context: StatementContext, table: Name) -> tuple[TableDefinition
         definition = TableDefinition()
         words.bracketed(lambda: definition.read_element(words))
         words.end()
-        return definition, None
+        return build(definition, None)
     given = words.bracketed(lambda: words.name("a column")) if words.sees("(") else []
     words.expect("AS")
-    return _from_query(context, table, given, read_query_of_table(words))
-
-
-def _from_query(
-    context: StatementContext, table: Name, given: list[str], query: str
-) -> tuple[TableDefinition, Fill]:
-    """Run the query. Return its columns, and a function that inserts its rows."""
-    definition = TableDefinition()
+    query = read_query_of_table(words)
+    if not given and (copy := server_copy(context, query)):
+        copied = [[field.type] for field in copy.table.row.fields]
+        with contextlib.suppress(NotCopied):
+            return build(_of_query(copy.result_schema, [], copied), copy.fill)
     source = trace(context, query)
-    result_schema = source.result_schema
+    copied = list(map(source.stored_types, range(len(source.result_schema.names))))
+    fill = functools.partial(insert_from, context, WriteStatement("", name, name[-1]), source)
+    return build(_of_query(source.result_schema, given, copied), fill)
+
+
+def _of_query(
+    result_schema: ResultSchema, given: list[str], copied: list[list[Type]]
+) -> TableDefinition:
+    """`copied` has the types of the stored values that each column may get."""
+    definition = TableDefinition()
     if len(given) > len(result_schema.names):
         raise ProgrammingError(
             f"There are {len(given)} names for {len(result_schema.names)} columns."
         )
     names = distinct_names([*given, *result_schema.names[len(given) :]])
-    for at, (name, type) in enumerate(zip(names, result_schema.types, strict=True)):
+    for name, type, stored in zip(names, result_schema.types, copied, strict=True):
         definition.columns.append(DeclaredColumn(Field(name, (name,), storable(type))))
-        definition.copied[name] = source.stored_types(at)
-    write = WriteStatement("", table, table[-1])
-    return definition, lambda target: insert_from(context, write, source, target)
+        definition.copied[name] = stored
+    return definition
 
 
 def drop(context: StatementContext) -> Result:

@@ -6,11 +6,10 @@ from typing import Any
 
 import bson
 import pyarrow as pa
-from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS
 
 from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.results.python_rows import python_rows
-from mongosql.engine.results.result import ResultSchema, Row
+from mongosql.engine.results.python_rows import python_rows, python_values
+from mongosql.engine.results.result import Row
 from mongosql.errors import DataError, IntegrityError
 from mongosql.inference.columns import distinct_names
 from mongosql.inference.mapping import DeclaredColumn
@@ -50,7 +49,8 @@ def spooled(context: StatementContext, documents: Iterable[bytes]) -> Iterator[b
     with tempfile.TemporaryFile(dir=context.session.duck.folder) as file:
         file.writelines(documents)
         file.seek(0)
-        yield from (bytes(d.raw) for d in bson.decode_file_iter(file, DEFAULT_RAW_BSON_OPTIONS))
+        while head := file.read(4):
+            yield head + file.read(int.from_bytes(head, "little") - 4)
 
 
 def result_documents(context: StatementContext, source: TracedResult) -> Iterator[bytes]:
@@ -81,12 +81,20 @@ def _documents(
     for batch in part.rows.batches(BATCH):
 
         def values_of(at: int, batch: pa.RecordBatch = batch) -> list[Any]:
-            own = ResultSchema([""], [schema.types[at]])
-            return [value for (value,) in python_rows(batch.select([at]), own, duck)]
+            return python_values(batch.column(at), schema.types[at], duck)
 
-        is_batched = is_plain and not part.keeper
-        documents = encode_batch(part.columns, batch, values_of) if is_batched else None
+        documents = None
+        if is_plain and part.keeper and _may_copy(part.columns, part.keeper):
+            documents = part.keeper.whole_documents(batch)
+        if is_plain and not documents:
+            stored = part.keeper.stored_columns(batch) if part.keeper else {}
+            if stored is not None:
+                documents = encode_batch(part.columns, batch, values_of, stored)
         yield from documents or map(build, python_rows(batch, schema, duck))
+
+
+def _may_copy(columns: Sequence[TargetColumn], keeper: StoredValueKeeper) -> bool:
+    return keeper.width == len(columns) and any(column.path == ("_id",) for column in columns)
 
 
 def builder_for(
@@ -121,7 +129,7 @@ def document_builder(
     # A NULL is stored as null, except where a validator or MongoDB wants no field at all.
     omitted = {column.path[0] for column in columns if not column.shape.nullable} | {"_id"}
     omitted &= set(keys)
-    copies = keeper is not None and keeper.width == len(columns) and ("_id",) in paths
+    copies = keeper is not None and _may_copy(columns, keeper)
 
     def build(row: Sequence[Any]) -> bytes:
         if copies and keeper and (whole := keeper.whole_document(row)):

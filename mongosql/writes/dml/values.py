@@ -78,7 +78,7 @@ def cast_to_columns(
     values = [*given[: len(columns)], *(f"({column.default})" for column in defaults)]
     every = [*columns, *defaults]
     if defaults or any(
-        str(t) != column.type.sql or column.type.sql != transport(column.type)
+        not column.has_type(t) or column.type.sql != transport(column.type)
         for column, t in zip(columns, types, strict=False)
     ):
         casts = [

@@ -3,7 +3,7 @@
 The result is the same, byte for byte, as that of `document_builder` for each row.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -27,12 +27,19 @@ class EncodedField(NamedTuple):
     omits_null: bool
     is_long: bool = False  # An integer is stored in 64 bits, however small.
     is_encoded: bool = False  # Each value is a type byte and the BSON that follows the key.
+    is_stored: bool = False  # As the decoder gives STORED values: a NULL is a missing field.
 
 
 def encode_batch(
-    columns: Sequence[TargetColumn], batch: pa.RecordBatch, values_of: ColumnValues
+    columns: Sequence[TargetColumn],
+    batch: pa.RecordBatch,
+    values_of: ColumnValues,
+    stored: Mapping[int, pa.Array],
 ) -> list[bytes] | None:
-    """The documents, or None if the rows must be encoded one by one."""
+    """The documents, or None if the rows must be encoded one by one.
+
+    `stored` has the stored values of the columns that were only moved, by position.
+    """
     keys = [column.path[0] for column in columns if len(column.path) == 1]
     if (
         not compiled.AVAILABLE
@@ -40,16 +47,22 @@ def encode_batch(
         or any("\0" in k or not is_utf8(k) for k in keys)
     ):
         return None
-    native = [_native(column, array) for column, array in zip(columns, batch.columns, strict=False)]
-    if 2 * sum(array is None for array in native) > len(native):
+    native = [
+        stored[at] if at in stored else _native(column, batch.column(at))
+        for at, column in enumerate(columns)
+    ]
+    if not stored and 2 * sum(array is None for array in native) > len(native):
         return None  # PyMongo encodes a whole document sooner than each of its values.
     fields = []
-    for at in sorted(range(len(columns)), key=lambda at: keys[at] != "_id"):
+    for at in sorted(range(len(columns)), key=lambda at: not stored and keys[at] != "_id"):
         column, array = columns[at], native[at]
         values = _encoded(column, values_of(at)) if array is None else array
         omits_null = keys[at] == "_id" or not column.shape.nullable
         is_long = column.encode is Int64
-        fields.append(EncodedField(keys[at].encode(), values, omits_null, is_long, array is None))
+        is_encoded = array is None or at in stored
+        fields.append(
+            EncodedField(keys[at].encode(), values, omits_null, is_long, is_encoded, at in stored)
+        )
     try:
         return compiled.as_documents(fields, batch.num_rows, MAX_BYTES)
     except OverflowError:

@@ -9,7 +9,7 @@ from typing import Any
 from bson import Binary, Decimal128, json_util
 
 from mongosql.errors import DataError
-from mongosql.scan.bson import text
+from mongosql.scan.bson import compiled, text
 from mongosql.scan.bson.elements import InvalidText
 from mongosql.scan.cursors.wire import EXTENDED_JSON, JSON_FAULTS
 from mongosql.schema import BsonType
@@ -78,8 +78,21 @@ def _wrapped(value: Any) -> Any:
         raise DataError(f"BSON cannot hold the {type(value).__name__} {value!r:.100}.") from None
 
 
-def dumps(document: bytes) -> str:
+def as_element(json_text: str) -> bytes | None:
+    """The type byte and the BSON of a value, or None if it is not valid."""
+    try:
+        return as_stored({"": loads(json_text)}).data[4:-1].replace(b"\0", b"", 1)
+    except (*JSON_FAULTS, DataError, RecursionError):
+        return None
+
+
+def as_line(document: bytes) -> bytes:
     """A document as canonical Extended JSON. Raises if the text would not read back unchanged."""
+    line = compiled.as_canonical(document) if compiled.AVAILABLE else None
+    return line or f"{_checked(document)}\n".encode()
+
+
+def _checked(document: bytes) -> str:
     try:
         written = text.as_json(BsonType.OBJECT, document, canonical=True)
         if b"$" not in document:

@@ -6,13 +6,17 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import pyarrow as pa
+
 from mongosql.errors import DataError
 from mongosql.inference.declared import epoch_unit
 from mongosql.inference.shape import Shape
 from mongosql.lazy import cached_property
 from mongosql.pushdown.plan import FAULT
 from mongosql.scan.bson import elements
-from mongosql.schema import BsonType, Kind, Origin, Table, Type, is_position
+from mongosql.scan.bson.decoder import decoder
+from mongosql.scan.bson.layout import RowLayout
+from mongosql.schema import STORED, BsonType, Field, Kind, Origin, Table, Type, is_position, struct
 from mongosql.sql.text import fold
 from mongosql.writes.encoding.documents import (
     MISSING,
@@ -79,13 +83,53 @@ class StoredValueKeeper:
 
     def whole_document(self, row: Sequence[Any]) -> bytes | None:
         """The stored document, if the row is a copy of it in every field."""
-        if not (self._copies_documents and row[-1]):
+        return _unmarked(row[-1]) if self._copies_documents and row[-1] else None
+
+    def whole_documents(self, batch: pa.RecordBatch) -> list[bytes] | None:
+        """The stored documents, if every row is a copy of one."""
+        carriers = batch.column(batch.num_columns - 1)
+        if not self._copies_documents or carriers.null_count:
             return None
-        document: bytes = row[-1][1:]
-        if FAULT.encode() in document:  # A pushed sort has added this marker field.
-            kept = (e for e in elements.elements(document) if e.key != FAULT.encode())
-            return elements.as_document(kept)
-        return document
+        return list(map(_unmarked, carriers.to_pylist()))
+
+    def stored_columns(self, batch: pa.RecordBatch) -> dict[int, pa.Array] | None:
+        """The stored values of each moved column. None if the rows must be restored one by one."""
+        if self._by_carrier is None:
+            return None
+        stored: dict[int, pa.Array] = {}
+        for position, (columns, layout) in self._by_carrier.items():
+            carriers = batch.column(batch.num_columns + position)
+            if carriers.null_count:  # Some rows have no document, or a computed value.
+                return None
+            array = elements.as_array(carrier[1:] for carrier in carriers.to_pylist())
+            decoded = list(decoder(layout)(array))
+            if len(decoded) > 1 or not decoded[0].is_whole:
+                return None
+            stored.update(zip(columns, decoded[0].batch.columns, strict=True))
+        is_alike = (_has_value(stored[at]).equals(batch.column(at).is_valid()) for at in stored)
+        return stored if all(is_alike) else None
+
+    @cached_property
+    def _by_carrier(self) -> dict[int, tuple[list[int], RowLayout]] | None:
+        """For each carrier, the columns that are its fields as they are, and how to read those."""
+        fields: dict[int, dict[int, Field]] = {}
+        for at in self.lineage:
+            moved = self.plain(at)
+            if not (moved and isinstance(moved.carrier, int) and self._is_unchanged(at, moved)):
+                return None
+            fields.setdefault(moved.carrier, {})[at] = Field(str(at), moved.path, STORED)
+        return {at: (list(own), RowLayout(struct(own.values()))) for at, own in fields.items()}
+
+    def _is_unchanged(self, at: int, moved: Moved) -> bool:
+        """Whether `_Restorer` would give the stored value, or no field, whatever a row holds."""
+        column = self._columns[at]
+        return (
+            isinstance(moved.table, Table)
+            and bool(moved.path)
+            and not any(map(is_position, moved.path))
+            and not (_converts_text(column.shape, moved) or _reads_timestamps(moved.type))
+            and (column.accepts_stored_values or _allows_all(column.shape, moved.type))
+        )
 
     @cached_property
     def _copies_documents(self) -> bool:
@@ -260,6 +304,33 @@ class _Restorer:
         name = "".join(lineage.names[:1]) if isinstance(lineage, Combined) else ""
         matcher = StoredValueMatcher(pools, found.reorders, found.edits_structs, self._is_final)
         return matcher.restored(type, shape, value, name)
+
+
+def _unmarked(carrier: bytes) -> bytes:
+    """A carrier's document, without the marker field that a pushed sort may have added."""
+    if FAULT.encode() not in carrier:
+        return carrier[1:]
+    return elements.as_document(
+        e for e in elements.elements(carrier[1:]) if e.key != FAULT.encode()
+    )
+
+
+def _has_value(stored: pa.Array) -> pa.Array:
+    """Whether more than a type byte is stored."""
+    import pyarrow.compute as pc  # It takes long to import, and most programs never need it.
+
+    has_bytes = pc.binary_length(pc.binary_slice(stored, 1, 2)).cast(pa.bool_())
+    return pc.and_kleene(stored.is_valid(), has_bytes)
+
+
+def _allows_all(shape: Shape, type: Type) -> bool:
+    """Whether `is_allowed` accepts each stored value that has been read as the type."""
+    if shape.closed or type.decoding.kinds or not type.decoding.holds <= shape.allowed:
+        return False
+    if shape.items and shape.items.has_validator_rule:
+        takes_nulls = shape.items.nullable and BsonType.UNDEFINED in shape.items.allowed
+        return bool(type.element and takes_nulls and _allows_all(shape.items, type.element))
+    return True
 
 
 def _converts_text(shape: Shape, moved: Moved) -> bool:

@@ -6,7 +6,7 @@ import duckdb
 import pyarrow as pa
 import pytest
 from hypothesis import given
-from random_columns import batches
+from random_columns import NESTED, batches
 
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.results.python_rows import python_rows
@@ -30,7 +30,7 @@ def check(batch):
     return rows
 
 
-@given(batches())
+@given(batches(NESTED))
 def test_any_batch(batch):
     assert compiled.AVAILABLE
     check(batch)

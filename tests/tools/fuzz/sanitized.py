@@ -4,7 +4,9 @@ import importlib.util
 import sys
 from pathlib import Path
 
-NAMES = [f"mongosql.scan.bson.{name}" for name in ("_decoder", "_encoder", "_rows")]
+NAMES = [
+    f"mongosql.scan.bson.{name}" for name in ("_decoder", "_encoder", "_json", "_rows", "_tally")
+]
 
 
 class Finder:

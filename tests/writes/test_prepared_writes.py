@@ -156,3 +156,37 @@ def test_a_lost_reply_writes_once(behind, db):
         assert "collectionUUID" in proxy.sent(command)[-1]
     assert proxy.lost == ["update", "insert"]
     assert [document["n"] for document in db.t.find()] == [2, 9, 9]
+
+
+@pytest.mark.parametrize(
+    ("command", "sql", "expected"),
+    [
+        (
+            "update",
+            "UPDATE t SET tags = list_append(tags, 'z') WHERE _id = ?",
+            {"_id": 4, "k": 4, "tags": ["a", "z"], "s": {"n": Int64(1)}},
+        ),
+        (
+            "update",
+            "INSERT INTO t (_id, k) VALUES (?, 7) ON CONFLICT (_id) DO UPDATE SET k = excluded.k",
+            {"_id": 4, "k": 7, "tags": ["a"], "s": {"n": Int64(1)}},
+        ),
+        (
+            "findAndModify",
+            "UPDATE t SET k = 9 WHERE _id = ? RETURNING k, s",
+            {"_id": 4, "k": 9, "tags": ["a"], "s": {"n": Int64(1)}},
+        ),
+    ],
+)
+def test_a_repeated_write_is_one_command(behind, db, monkeypatch, command, sql, expected):
+    monkeypatch.setattr("mongosql.catalog.catalog.TRUSTED_SECONDS", 100)
+    fill(db.t, lambda n: {"k": n, "tags": ["a"], "s": {"n": Int64(1)}}, {"tags": "a"})
+    proxy, con = behind(Service, sample_size=20, autocommit=True)
+    for key in (1, 2, 3):
+        con.execute(sql, [key])
+    proxy.commands.clear()
+    assert con.execute(sql, [4]).rowcount == 1
+    assert [name for name, *_ in proxy.commands if name.lower() not in ("hello", "ismaster")] == [
+        command
+    ]
+    assert db.t.with_options(DEFAULT_RAW_BSON_OPTIONS).find_one(4).raw == bson.encode(expected)

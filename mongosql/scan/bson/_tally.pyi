@@ -1,0 +1,1 @@
+from mongosql.scan.bson.tally import Tally as Tally
