@@ -1,22 +1,25 @@
-"""Exact inference: asks the server for the documents that a shape does not yet describe."""
+"""Exact inference: finds the documents that a shape does not yet describe."""
 
+import itertools
 import re
-from collections.abc import Set
+from collections.abc import Callable, Set
 from typing import Any
 
 from pymongo.errors import OperationFailure
 
 from mongosql.capabilities import TABLE_SCANS, Capabilities
 from mongosql.inference.columns import row_type
-from mongosql.inference.shape import MAX_DEPTH, Shape
+from mongosql.inference.shape import MAX_COLUMNS, MAX_DEPTH, Shape
 from mongosql.kinds import by_kind
+from mongosql.scan.bson import compiled
 from mongosql.scan.bson.decoder import decoder
-from mongosql.scan.bson.layout import RowLayout
+from mongosql.scan.bson.layout import layout_of
 from mongosql.scan.client.refusals import is_refusal, is_unindexed
 from mongosql.scan.cursors import wire
 from mongosql.schema import (
     EXACT_IN_DOUBLE,
     BsonType,
+    Type,
     aliases,
     dotted,
     is_utf8,
@@ -29,8 +32,12 @@ MAX_RULE_FIELDS = 500  # fields; the server's time for $jsonSchema grows with th
 
 
 def learn_everything(reader: wire.CollectionReader, shape: Shape) -> None:
-    """Widen the shape until it describes every value."""
-    while _can_describe(reader.capabilities, shape):
+    """Widen the shape until it describes every value.
+
+    Reading all documents is quicker than the server's `$jsonSchema`, unless the server is far.
+    """
+    prefers_server = reader.is_far or not compiled.AVAILABLE
+    while prefers_server and _can_describe(reader.capabilities, shape):
         rule = _json_schema(shape, 0)
         stages: list[wire.Stage] = [{"$match": {"$nor": [{"$jsonSchema": rule}]}}]
         try:
@@ -43,7 +50,33 @@ def learn_everything(reader: wire.CollectionReader, shape: Shape) -> None:
         if _json_schema(shape, 0) == rule:
             _learn_values(reader, shape)
             return
-    shape.learn(reader.documents(wire.AggregateRequest([])))
+    _learn_by_reading(reader, shape)
+
+
+def _learn_by_reading(reader: wire.CollectionReader, shape: Shape) -> None:
+    """Learns from the first document with each type at each path, and from each misfit."""
+    root, paths, examples = compiled.Tally(), itertools.count(), list[bytes]()
+
+    def child(node: compiled.Tally, key: bytes) -> compiled.Tally:
+        if len(node.members) < MAX_RULE_FIELDS and next(paths) < MAX_COLUMNS:
+            return node.members.setdefault(key, compiled.Tally())
+        node.values = node.values or compiled.Tally()
+        return node.values
+
+    for array, _ in reader.batches(wire.AggregateRequest([])):
+        root.count(array, child, examples.append)
+        shape.learn(dict.fromkeys(examples))
+        examples.clear()
+        _learn_misfits(array, shape, row_type)
+
+
+def _learn_misfits(array: memoryview, shape: Shape, row_of: Callable[[Shape], Type]) -> None:
+    known = None
+    while (row := row_of(shape)) != known:
+        known = row
+        decode = decoder(layout_of(by_kind(row, lambda *_: 0)), lists_irregular=True)
+        for decoded in decode(array):
+            shape.learn(decoded.irregular.values())
 
 
 def other_types(server: Capabilities, shape: Shape, names: Set[str]) -> dict[str, Any] | None:
@@ -104,8 +137,6 @@ def _learn_values(reader: wire.CollectionReader, shape: Shape) -> None:
     wanted = {"_id": 1} | {key: 1 for (key,) in paths}
     stages = [{"$project": wanted}] if all(map(dotted, paths)) else []
     for array, _ in reader.batches(wire.AggregateRequest(stages)):
-        known = None
-        while (row := struct(f for f in row_type(shape).fields if f.path in paths)) != known:
-            known = row
-            for decoded in decoder(RowLayout(by_kind(row, lambda *_: 0)))(array):
-                shape.learn(decoded.culprits)
+        _learn_misfits(
+            array, shape, lambda s: struct(f for f in row_type(s).fields if f.path in paths)
+        )

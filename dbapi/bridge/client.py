@@ -132,8 +132,7 @@ class _CommandLoop:
 
     def _query(self, data: bytes) -> None:
         with self._replies.logged(sql := self._decoded(data)):
-            parsed = statements.parse(self._session, sql)
-            self._replies.send(statements.run(self._session, parsed, ()), binary=False)
+            self._replies.send(statements.run(self._session, sql, ()), binary=False)
 
     def _decoded(self, data: bytes) -> str:
         return self._session.variables.client_charset.decode(data)

@@ -49,12 +49,14 @@ class MysqlType(NamedTuple):
     def is_text(self) -> bool:
         return self.name in ("varchar", "mediumtext", "json")
 
+    @functools.lru_cache(1000)  # noqa: B019
     def encoder(self, name: str) -> ResultColumn:
         write = _TEXT_FORMS.get(self.code)
         as_text = write and functools.partial(write, self.decimals)
         as_bytes = _time_bytes if self.code is ColumnType.TIME else None
         return ResultColumn(name, self.code, text_encoder=as_text, binary_encoder=as_bytes)
 
+    @functools.lru_cache(1000)  # noqa: B019
     def definition(
         self, name: str, origin: ColumnOrigin | None, charset: Charset, listing: bool = False
     ) -> bytes:
@@ -150,6 +152,7 @@ _TYPES = {
 }
 
 
+@functools.lru_cache(1000)
 def mysql_type(sql: str, text: MysqlType = TEXT) -> MysqlType:
     if digits := re.fullmatch(r"DECIMAL\((\d+),(\d+)\)", sql):
         return _decimal(int(digits[1]), int(digits[2]))

@@ -1,25 +1,29 @@
 """Writes the protocol's replies: OK packets, column definitions and streamed rows."""
 
 import contextlib
+import functools
 import time
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
+import pyarrow as pa
 from mysql_mimic import packets
 from mysql_mimic.types import uint_len
 
 from mongosql import errors
 from mongosql.dbapi.bridge import activity_log
-from mongosql.dbapi.bridge.charsets import UTF8
+from mongosql.dbapi.bridge.charsets import UTF8, Charset
 from mongosql.dbapi.bridge.columns import STORED_TEXT, TEXT, ColumnOrigin, MysqlType, mysql_type
 from mongosql.dbapi.bridge.login import CAPABILITIES
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, code_of
 from mongosql.dbapi.bridge.relations import Relation
+from mongosql.dbapi.bridge.row_packets import ColumnPacker, packed_rows
 from mongosql.dbapi.bridge.session import BridgeSession
 from mongosql.dbapi.bridge.stream import PacketStream
-from mongosql.engine.interface import Result, ResultSchema
+from mongosql.engine.interface import Result, ResultSchema, Row
 
-ROWS_AT_ONCE = 1000
+FEW_ROWS = 100
+ROWS_AT_ONCE = 10_000
 
 Columns = Sequence[tuple[str, MysqlType, ColumnOrigin | None]]
 
@@ -51,6 +55,7 @@ class ReplyWriter:
 
     def __init__(self, stream: PacketStream, session: BridgeSession) -> None:
         self.write = stream.write
+        self._write_all = stream.write_all
         self._session = session
         self._rows = 0  # Those that the current statement has sent or written.
 
@@ -109,27 +114,65 @@ class ReplyWriter:
                 self._rows = max(result.rowcount, 0)
                 self.ok(self._rows, max(result.lastrowid or 0, 0))
                 return
-            self.result_schema(outcome.columns)
-            for row in self.rows(outcome, binary):
-                self.write(row)
+            columns = outcome.columns
+            self.result_schema(columns)
+            for rows in self._payloads(result, columns, binary):
+                if isinstance(rows, list):
+                    for row in rows:
+                        self.write(row)
+                else:
+                    self._write_all(rows)
         self.end()
 
     def rows(self, outcome: Outcome, binary: bool) -> Iterator[bytes]:
-        columns = outcome.columns
-        reader = self._session.engine.rows(outcome.result)
+        for rows in self._payloads(outcome.result, outcome.columns, binary):
+            yield from rows if isinstance(rows, list) else rows.to_pylist()
+
+    def _payloads(
+        self, result: Result, columns: Columns, binary: bool
+    ) -> Iterator[list[bytes] | pa.Array]:
+        """A few rows are encoded one by one, which is quicker for them."""
+        reader = self._session.engine.rows(result)
+        assert reader
+        charset = self._session.variables.results_charset
         encoders = [type.encoder(name) for name, type, _ in columns]
-        conversions = [
-            (at, type.convert) for at, (_, type, _) in enumerate(columns) if type.convert
-        ]
-        if (charset := self._session.variables.results_charset) is not UTF8:
-            texts = (at for at, (_, type, _) in enumerate(columns) if type.is_text)
-            conversions += [(at, lambda text: charset.encode(str(text))) for at in texts]
+        converters = [_converter(type, charset) for _, type, _ in columns]
         encode = packets.make_binary_resultrow if binary else packets.make_text_resultset_row
-        while reader and (chunk := reader.take(ROWS_AT_ONCE)):
+
+        def by_python(rows: Sequence[Row]) -> list[bytes]:
+            self._rows += len(rows)
+            if any(converters):
+                pairs = (zip(converters, row, strict=True) for row in rows)
+                rows = [
+                    tuple(f(v) if f and v is not None else v for f, v in each) for each in pairs
+                ]
+            return [encode(row, encoders) for row in rows]
+
+        def one_value(at: int, value: Any) -> bytes:
+            convert = converters[at]
+            row: bytes = encode([convert(value) if convert else value], encoders[at : at + 1])
+            return row[2:] if binary else row  # Without the header and the bitmap of NULLs.
+
+        if 0 <= result.rowcount <= FEW_ROWS:
+            yield by_python(reader.take(None))
+            return
+        packers = [
+            ColumnPacker(
+                type,
+                columns[at][1],
+                functools.partial(one_value, at),
+                reader.values,
+                charset is UTF8,
+            )
+            for at, type in enumerate(reader.result_schema.types)
+        ]
+        for batch in reader.batches(ROWS_AT_ONCE):
             self._session.guard.check()
-            for row in map(list, chunk):
-                for at, convert in conversions:
-                    if row[at] is not None:
-                        row[at] = convert(row[at])
-                self._rows += 1
-                yield encode(row, encoders)
+            self._rows += len(batch)
+            yield packed_rows(batch, packers, binary)
+
+
+def _converter(type: MysqlType, charset: Charset) -> Callable[[Any], Any] | None:
+    if charset is UTF8 or not type.is_text:
+        return type.convert
+    return lambda value: charset.encode(str(type.convert(value) if type.convert else value))

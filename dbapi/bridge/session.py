@@ -1,7 +1,7 @@
 """What one client's statements share."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from mysql_mimic.types import ServerStatus
@@ -22,6 +22,7 @@ from mongosql.dbapi.bridge.mysql_errors import ErrorCode, FatalMysqlError, Mysql
 from mongosql.dbapi.bridge.relations import Relation, Relations
 from mongosql.dbapi.bridge.settings import BridgeSettings
 from mongosql.dbapi.bridge.shared_files import SharedFiles
+from mongosql.dbapi.bridge.templates import Template
 from mongosql.engine.interface import Session, translated
 from mongosql.lazy import cached_property
 from mongosql.sql.text import fold
@@ -64,6 +65,7 @@ class BridgeSession:
         self.variables = SystemVariables(settings, login.charset)
         self.user_variables: dict[str, Any] = {}
         self.prepared_texts: dict[str, str] = {}  # Those of SQL's PREPARE, by name.
+        self.templates: dict[Hashable, Template] = {}  # Any other statement clears them.
         self.warnings: list[str] = []
         self.last_identity = 0
         self.begun: str | None = None  # The modes of an explicit transaction.
@@ -121,6 +123,7 @@ class BridgeSession:
 
     def use(self, name: str) -> None:
         self.database = self.served(name)
+        self.templates.clear()
         self.slot.database = self.database.encode()[:256]
 
     def relations(self, database: str) -> list[Relation]:
@@ -185,8 +188,10 @@ class BridgeSession:
         self.variables = SystemVariables(self.settings, self.login.charset)
         self.user_variables = {}
         self.prepared_texts.clear()
+        self.templates.clear()
         self.end_transaction(commit=False)
 
     def close(self) -> None:
+        self.templates.clear()
         if engine := vars(self).pop("engine", None):
             engine.close()

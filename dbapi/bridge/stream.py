@@ -7,7 +7,12 @@ import ssl
 import threading
 import time
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, FatalMysqlError
+from mongosql.dbapi.bridge.row_packets import framed
+from mongosql.dbapi.column_text import text_bytes
 
 MAX_PACKET = 0xFFFFFF  # bytes; a packet of this size is continued by the next one
 WRITE_TIMEOUT = 60  # seconds, as MySQL's net_write_timeout
@@ -64,6 +69,16 @@ class PacketStream:
                 self._sequence += 1
             if len(self._unsent) >= SEND_AT:
                 self.flush()
+
+    def write_all(self, messages: pa.Array) -> None:
+        if pc.max(pc.binary_length(messages)).as_py() >= MAX_PACKET:
+            for message in messages:
+                self.write(message.as_py())
+            return
+        with self.lock:
+            self._unsent += text_bytes(framed(messages, self._sequence))
+            self._sequence += len(messages)
+            self.flush()
 
     def flush(self, timeout: float = WRITE_TIMEOUT) -> None:
         with self.lock:

@@ -5,7 +5,7 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mongosql.cli.column_text import (
+from mongosql.dbapi.column_text import (
     EXACT,
     FLOATS,
     TEXT,

@@ -9,7 +9,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import IO, Any
 
-from mongosql.cli.column_text import cell_encoder
+from mongosql.dbapi.column_text import cell_encoder
 from mongosql.engine.interface import RowReader
 from mongosql.errors import DataError, suggestion
 from mongosql.extras import require

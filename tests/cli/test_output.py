@@ -12,7 +12,7 @@ from hypothesis import given
 from random_columns import NESTED, batches
 
 from mongosql.cli import output
-from mongosql.cli.column_text import cell_encoder
+from mongosql.dbapi.column_text import cell_encoder
 from mongosql.dbapi.json_text import as_json
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.interface import Result, ResultSchema, RowReader

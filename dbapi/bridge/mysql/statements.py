@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 from datetime import date
-from typing import Any
+from typing import Any, TypeGuard
 
 from mysql_mimic.intercept import TRANSACTION_CHARACTERISTICS
 from sqlglot import exp
@@ -12,6 +12,7 @@ from sqlglot import exp
 from mongosql import errors
 from mongosql.dbapi.bridge.connection_slots import KillRequest
 from mongosql.dbapi.bridge.mysql import transactions
+from mongosql.dbapi.bridge.mysql.expressions import called
 from mongosql.dbapi.bridge.mysql.parser import FLUSH_SAMPLE, ParsedStatement
 from mongosql.dbapi.bridge.mysql.show import shown
 from mongosql.dbapi.bridge.mysql.tables import SHOWN
@@ -20,22 +21,29 @@ from mongosql.dbapi.bridge.mysql.variables import CHARSETS, NO_LIMIT
 from mongosql.dbapi.bridge.mysql.writes import WRITES
 from mongosql.dbapi.bridge.mysql_errors import ErrorCode, MysqlError
 from mongosql.dbapi.bridge.replies import Columns, Outcome
-from mongosql.dbapi.bridge.session import BridgeSession
+from mongosql.dbapi.bridge.session import INFORMATION, BridgeSession
+from mongosql.dbapi.bridge.templates import MAX_TEMPLATES, StatementShape, Template, filled
 from mongosql.engine.interface import Frame, Result, Row, result_schema_of
 from mongosql.sql.parsed_sql import Node
 from mongosql.sql.statements import split
+from mongosql.sql.text import fold
 
 Values = Sequence[Any]
 
 MAX_TRANSLATIONS = 10
 MAX_PREPARED = 1000
+_PLAIN_CALLS = ("COUNT", "SUM", "MIN", "MAX", "AVG", "IS")
 
 
 def parse(session: BridgeSession, sql: str) -> ParsedStatement:
     return ParsedStatement(sql, session.variables.has_ansi_quotes)
 
 
-def run(session: BridgeSession, parsed: ParsedStatement, values: Values) -> Outcome:
+def run(session: BridgeSession, statement: ParsedStatement | str, values: Values) -> Outcome:
+    shape = StatementShape.of(statement if isinstance(statement, str) else statement.text, values)
+    if shape and (outcome := _from_template(session, shape)):
+        return outcome
+    parsed = parse(session, statement) if isinstance(statement, str) else statement
     tree = parsed.tree
     if len(values) != parsed.parameters:
         raise errors.ProgrammingError(
@@ -43,6 +51,9 @@ def run(session: BridgeSession, parsed: ParsedStatement, values: Values) -> Outc
         )
     if not (isinstance(tree, exp.Show) and tree.name.upper() == "WARNINGS"):
         session.warnings.clear()
+    if shape and not parsed.verb and _is_repeatable(tree, session):
+        return _query(session, tree, values, shape)
+    session.templates.clear()
     if parsed.of_transactions:
         transactions.run_own(session, parsed.of_transactions)
         return Outcome(Result())
@@ -56,6 +67,34 @@ def run(session: BridgeSession, parsed: ParsedStatement, values: Values) -> Outc
         "The bridge runs only queries, SHOW, DESCRIBE, EXPLAIN, USE, SET, KILL, transactions,"
         " INSERT, REPLACE, UPDATE and DELETE.",
     )
+
+
+def _from_template(session: BridgeSession, shape: StatementShape) -> Outcome | None:
+    template = session.templates.get(shape.key)
+    if not (template and template.fits(shape.constants)):
+        return None
+    session.warnings.clear()
+    version = session.engine.catalog.version
+    with contextlib.suppress(errors.DataError, errors.ProgrammingError):
+        result = session.engine.execute(filled(template.sql, shape.constants))
+        if session.engine.catalog.version == version:
+            return Outcome(result, template.origins, template.scales)
+        result.close()
+    session.templates.clear()  # The tables may have other columns now.
+    return None
+
+
+def _is_repeatable(tree: Node, session: BridgeSession) -> TypeGuard[exp.Select]:
+    """Whether it is a query whose translation depends on nothing but its tables and settings."""
+
+    def varies(node: Node) -> bool:
+        if isinstance(node, exp.Table):
+            return fold(node.db or session.database) == INFORMATION
+        is_call = isinstance(node, exp.Func) and not isinstance(node, exp.Connector)
+        is_variable = isinstance(node, exp.Parameter | exp.SessionParameter)
+        return is_variable or (is_call and called(node) not in _PLAIN_CALLS)
+
+    return isinstance(tree, exp.Select) and not any(map(varies, tree.walk()))
 
 
 def _use_prepared(session: BridgeSession, verb: str, operands: Row) -> Outcome:
@@ -75,7 +114,7 @@ def _use_prepared(session: BridgeSession, verb: str, operands: Row) -> Outcome:
     elif name not in known:
         raise MysqlError(ErrorCode.UNKNOWN_STATEMENT, f"There is no prepared statement {name}.")
     elif verb == "EXECUTE":
-        return run(session, parse(session, known[name]), values)
+        return run(session, known[name], values)
     else:
         del known[name]
     return Outcome(Result())
@@ -93,32 +132,55 @@ def describe(session: BridgeSession, parsed: ParsedStatement) -> Columns:
     return []
 
 
-def _execute(session: BridgeSession, tree: Node, values: Values, prefix: str = "") -> Outcome:
+def _execute(
+    session: BridgeSession,
+    tree: Node,
+    values: Values,
+    prefix: str = "",
+    shape: StatementShape | None = None,
+) -> Outcome:
     """Runs a query. If that changes a table's columns, it is translated and run again for them."""
     catalog = session.engine.catalog
     for tries in itertools.count(1):
-        translation, version = Translation(session, tree, values), catalog.version
+        until = catalog.trusted_until()
+        translation = Translation(session, tree, values, shape.constants if shape else ())
+        version = catalog.version
+        sql = filled(translation.sql, shape.constants) if shape else translation.sql
         outcome: Result | errors.Error
         try:
-            outcome = session.engine.execute(prefix + translation.sql)
+            outcome = session.engine.execute(prefix + sql)
         except (errors.DataError, errors.ProgrammingError) as error:
             outcome = error
         if catalog.version == version or tries == MAX_TRANSLATIONS:
             break
         session.warnings.clear()
+        session.templates.clear()
         if isinstance(outcome, Result):
             outcome.close()
     if isinstance(outcome, errors.Error):
         raise outcome
     session.user_variables |= translation.variables
+    if len(session.templates) >= MAX_TEMPLATES:
+        session.templates.clear()
+    if shape:
+        session.templates[shape.key] = Template(
+            translation.sql,
+            shape.constants,
+            translation.slots,
+            translation.origins,
+            translation.scales,
+            until,
+        )
     return Outcome(outcome) if prefix else Outcome(outcome, translation.origins, translation.scales)
 
 
-def _query(session: BridgeSession, tree: exp.Query, values: Values) -> Outcome:
+def _query(
+    session: BridgeSession, tree: exp.Query, values: Values, shape: StatementShape | None = None
+) -> Outcome:
     limit = session.variables["sql_select_limit"]
     if limit < NO_LIMIT // 4 and not tree.args.get("limit"):
         tree = tree.limit(limit)
-    return _execute(session, tree, values)
+    return _execute(session, tree, values, shape=shape)
 
 
 def _write(session: BridgeSession, tree: Node, values: Values) -> Outcome:

@@ -23,8 +23,6 @@ from mongosql.inference.columns import row_type
 from mongosql.inference.exact import learn_everything
 from mongosql.inference.shape import Shape
 from mongosql.pushdown.plan import Scan
-from mongosql.scan.bson.decoder import decoder
-from mongosql.scan.bson.layout import layout_of
 from mongosql.scan.cursors import wire
 from mongosql.schema import BsonType, Origin, Table, TableSource
 from mongosql.sql.statements import Statement
@@ -68,13 +66,9 @@ class ServerCopy:
     def _fits(self, copied: wire.CollectionReader) -> bool:
         if copied.collection.find_one({"_id": None}):  # The table's validator forbids it.
             return False
-        if copied.is_far:
-            shape = copy.deepcopy(self.shape)
-            learn_everything(copied, shape)
-            return row_type(shape) == row_type(self.shape)
-        decode = decoder(layout_of(self.table.row))
-        with contextlib.closing(copied.batches(wire.AggregateRequest([]))) as arrays:
-            return all(decoded.is_whole for array, _ in arrays for decoded in decode(array))
+        shape = copy.deepcopy(self.shape)
+        learn_everything(copied, shape)
+        return row_type(shape) == row_type(self.shape)
 
 
 def server_copy(context: StatementContext, query: str) -> ServerCopy | None:

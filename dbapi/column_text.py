@@ -73,8 +73,8 @@ class ColumnWriter:
             return [self._rewritten(texts, doubtful, array, type, json_encoder(type))]
         if type.id in _STRINGS:
             return _quoted(array)
-        if type.id in TIMES and (times := _times(array)) is not None:
-            return ['"', pc.replace_substring(times, " ", "T"), '"']
+        if type.id in TIMES and (texts := times(array)) is not None:
+            return ['"', pc.replace_substring(texts, " ", "T"), '"']
         return [self._scalars(array, type, json_encoder(type))]
 
     def _scalars(
@@ -91,8 +91,8 @@ class ColumnWriter:
             unlike = pc.match_substring_regex(texts, r"[a-z]|^-?0\.0000")
             texts = pc.if_else(pc.match_substring(texts, "."), texts, joined([texts, ".0"]))
             return self._rewritten(texts, unlike, array, type, encode)
-        if type.id in TIMES and (times := _times(array)) is not None:
-            return times
+        if type.id in TIMES and (texts := times(array)) is not None:
+            return texts
         return self._by_python(array, type, encode)
 
     def _rewritten(
@@ -166,7 +166,7 @@ def _quoted(array: pa.Array) -> Text:
     return ['"', texts, '"']
 
 
-def _times(array: pa.Array) -> pa.Array | None:
+def times(array: pa.Array) -> pa.Array | None:
     """As Python prints them. None if one is outside Python's calendar."""
     is_date = pa.types.is_date32(array.type)
     bounds = pc.min_max(array.view(pa.int32() if is_date else pa.int64())).as_py().values()
