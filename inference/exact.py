@@ -2,14 +2,14 @@
 
 import itertools
 import re
-from collections.abc import Callable, Set
+from collections.abc import Sequence, Set
 from typing import Any
 
 from pymongo.errors import OperationFailure
 
 from mongosql.capabilities import TABLE_SCANS, Capabilities
 from mongosql.inference.columns import row_type
-from mongosql.inference.shape import MAX_COLUMNS, MAX_DEPTH, Shape
+from mongosql.inference.shape import MAX_DEPTH, MAX_FIELDS, MAX_MEMBERS, Shape
 from mongosql.kinds import by_kind
 from mongosql.scan.bson import compiled
 from mongosql.scan.bson.decoder import decoder
@@ -19,7 +19,6 @@ from mongosql.scan.cursors import wire
 from mongosql.schema import (
     EXACT_IN_DOUBLE,
     BsonType,
-    Type,
     aliases,
     dotted,
     is_utf8,
@@ -29,6 +28,9 @@ from mongosql.sql.text import fold
 
 MISMATCHES_PER_QUERY = 500
 MAX_RULE_FIELDS = 500  # fields; the server's time for $jsonSchema grows with their square
+# Where a field has all the types of one of these sets, its values may still widen its SQL type.
+_HIDDEN_FROM_TYPES = [{BsonType.DECIMAL}, {BsonType.LONG, BsonType.DOUBLE}]
+_HIDDEN_FROM_RULES = [{BsonType.DECIMAL}, {BsonType.UUID}, {BsonType.DATE}]
 
 
 def learn_everything(reader: wire.CollectionReader, shape: Shape) -> None:
@@ -48,17 +50,18 @@ def learn_everything(reader: wire.CollectionReader, shape: Shape) -> None:
                 raise
             break
         if _json_schema(shape, 0) == rule:
-            _learn_values(reader, shape)
+            _learn_values(reader, shape, _HIDDEN_FROM_RULES)
             return
-    _learn_by_reading(reader, shape)
+    _learn_types(reader, shape)
+    _learn_values(reader, shape, _HIDDEN_FROM_TYPES)
 
 
-def _learn_by_reading(reader: wire.CollectionReader, shape: Shape) -> None:
-    """Learns from the first document with each type at each path, and from each misfit."""
+def _learn_types(reader: wire.CollectionReader, shape: Shape) -> None:
+    """Learns from the first document with each type at each path."""
     root, paths, examples = compiled.Tally(), itertools.count(), list[bytes]()
 
     def child(node: compiled.Tally, key: bytes) -> compiled.Tally:
-        if len(node.members) < MAX_RULE_FIELDS and next(paths) < MAX_COLUMNS:
+        if node is root or (len(node.members) <= MAX_MEMBERS and next(paths) <= MAX_FIELDS):
             return node.members.setdefault(key, compiled.Tally())
         node.values = node.values or compiled.Tally()
         return node.values
@@ -67,16 +70,6 @@ def _learn_by_reading(reader: wire.CollectionReader, shape: Shape) -> None:
         root.count(array, child, examples.append)
         shape.learn(dict.fromkeys(examples))
         examples.clear()
-        _learn_misfits(array, shape, row_type)
-
-
-def _learn_misfits(array: memoryview, shape: Shape, row_of: Callable[[Shape], Type]) -> None:
-    known = None
-    while (row := row_of(shape)) != known:
-        known = row
-        decode = decoder(layout_of(by_kind(row, lambda *_: 0)), lists_irregular=True)
-        for decoded in decode(array):
-            shape.learn(decoded.irregular.values())
 
 
 def other_types(server: Capabilities, shape: Shape, names: Set[str]) -> dict[str, Any] | None:
@@ -121,22 +114,22 @@ def _json_schema(shape: Shape, depth: int, names: Set[str] | None = None) -> dic
     return rule
 
 
-def _learn_values(reader: wire.CollectionReader, shape: Shape) -> None:
-    """Scan the columns whose values `$jsonSchema` cannot test.
-
-    Those are a decimal's digits, a binary's subtype and a date's range.
-    """
-    by_value = {BsonType.DECIMAL, BsonType.UUID, BsonType.DATE}
+def _learn_values(
+    reader: wire.CollectionReader, shape: Shape, hidden: Sequence[Set[BsonType]]
+) -> None:
+    """Scan for a decimal's digits, a long's size, a binary's subtype or a date's range."""
     paths = [
         (key,)
         for key, member in shape.members.items()
-        if any(inner.tags & by_value for inner in member.walk())
+        if any(inner.tags >= tags for inner in member.walk() for tags in hidden)
     ]
     if not paths:
         return
     wanted = {"_id": 1} | {key: 1 for (key,) in paths}
     stages = [{"$project": wanted}] if all(map(dotted, paths)) else []
     for array, _ in reader.batches(wire.AggregateRequest(stages)):
-        _learn_misfits(
-            array, shape, lambda s: struct(f for f in row_type(s).fields if f.path in paths)
-        )
+        known = None
+        while (row := struct(f for f in row_type(shape).fields if f.path in paths)) != known:
+            known = row
+            for decoded in decoder(layout_of(by_kind(row, lambda *_: 0)))(array):
+                shape.learn(decoded.culprits)
