@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from typing import NamedTuple
 
 from mongosql.engine.duckdb.scope import Frame
 from mongosql.kinds import ValueKind, type_of_kind
@@ -30,11 +31,19 @@ class Moved:
     path: Path  # In a frame, it starts with the name of the column that has the stored values.
     type: Type
     carrier: Carrier | None  # The row's document, or that column of the frame.
+    element: Element | None = None  # Set inside a list that `unnest` has taken apart.
 
     @property
     def inner_path(self) -> Path:
         """The way from the carrier's value to this one."""
         return self.path if isinstance(self.table, Table) else self.path[1:]
+
+
+class Element(NamedTuple):
+    """The item of a stored list that a row has. The step after the list's path stands for it."""
+
+    items: Moved
+    number: Carrier  # The first item has the number 1.
 
 
 class Operation(Enum):
@@ -88,7 +97,7 @@ def moved_in(lineage: Lineage) -> list[Moved]:
 def matched(inputs: Iterable[Lineage], reorders: bool = False) -> Lineage:
     """The lineage of a value that may have any part of the inputs anywhere."""
     every = [part for each in inputs for part in parts(each)]
-    moved = tuple(part for part in every if isinstance(part, Moved))
+    moved = tuple(_outermost(part) for part in every if isinstance(part, Moved))
     if len(every) > _MAX_PARTS:
         moved = tuple({(id(m.table), m.path): replace(m, carrier=None) for m in moved}.values())
     inner = [part for part in every if isinstance(part, Combined)]
@@ -97,13 +106,22 @@ def matched(inputs: Iterable[Lineage], reorders: bool = False) -> Lineage:
     return Combined(Operation.MATCH, moved, (), (), reorders, edits) if moved else None
 
 
+def _outermost(moved: Moved) -> Moved:
+    return _outermost(moved.element.items) if moved.element else moved
+
+
 def with_carriers(lineage: Lineage, change: Callable[[Carrier], Carrier]) -> Lineage:
     if isinstance(lineage, Combined):
         inputs = tuple(with_carriers(each, change) for each in lineage.inputs)
         return replace(lineage, inputs=inputs, carriers=tuple(map(change, lineage.carriers)))
     if lineage is None or lineage.carrier is None:
         return lineage
-    return replace(lineage, carrier=change(lineage.carrier))
+    element = None
+    if lineage.element:
+        items = with_carriers(lineage.element.items, change)
+        assert isinstance(items, Moved)
+        element = Element(items, change(lineage.element.number))
+    return replace(lineage, carrier=change(lineage.carrier), element=element)
 
 
 def detached(lineage: Lineage) -> Lineage:
@@ -145,6 +163,14 @@ def item(lineage: Lineage, number: int) -> Lineage:
             return replace(lineage, path=(*lineage.path, str(number - 1)), type=element)
         case Combined(operation=Operation.LIST) if 0 < number <= len(lineage.inputs):
             return lineage.inputs[number - 1]
+    return matched([lineage])
+
+
+def unnested(lineage: Lineage, number: Carrier) -> Lineage:
+    """The lineage of the item whose number each row has."""
+    first = item(lineage, 1)
+    if isinstance(lineage, Moved) and isinstance(first, Moved) and lineage.carrier:
+        return replace(first, element=Element(lineage, number))
     return matched([lineage])
 
 

@@ -20,6 +20,7 @@ from mongosql.writes.lineage.origins import (
     detached,
     expression_of,
     matched,
+    unnested,
     with_carriers,
 )
 from mongosql.writes.lineage.relations import Column, Relation, Scope, lineage_of
@@ -219,12 +220,27 @@ class QueryTracer:
                 items = Column(table.get("alias", ""), tracer.trace(call), is_open=True)
                 if call.get("function_name") != "unnest" or not table.get("column_name_alias"):
                     return _Borrowed([items])
-                is_numbered = table["with_ordinality"] != "WITHOUT_ORDINALITY"
-                numbers = [Column("ordinality", None)] if is_numbered else []
-                return _Borrowed([items._replace(is_open=False), *numbers])
+                return self._unnested(table, items.lineage, tracer)
         self.sees_added_columns = True  # A PIVOT, or DESCRIBE or SUMMARIZE.
         source = self._from(table["source"], scope).columns if "source" in table else []
         return Relation.of_unknown_columns(matched(column.lineage for column in source))
+
+    def _unnested(self, table: Syntax, any_part: Lineage, tracer: ExpressionTracer) -> Relation:
+        """The rows of `unnest(list) AS alias(item)`. Their ordinality says which item each has."""
+        is_numbered = table["with_ordinality"] != "WITHOUT_ORDINALITY"
+        names = [*table["column_name_alias"], "ordinality" if is_numbered else next(self._names)]
+        hidden: list[str] = []
+
+        def number() -> Syntax:
+            if not (is_numbered or hidden):
+                hidden.append(names[1])
+                table.update(with_ordinality="WITH_ORDINALITY", column_name_alias=names[:2])
+            return syntax.column((table["alias"], names[1]))
+
+        [argument, *others] = table["function"]["arguments"]
+        items = any_part if others else unnested(tracer.trace(argument["expression"]), number)
+        numbers = [Column("ordinality", None)] if is_numbered else []
+        return _Borrowed([Column("", items), *numbers], hidden)
 
     def _visit(self, parts: object, scope: Scope) -> None:
         """Notes the stars and whole rows in some expressions, also inside their subqueries."""
@@ -272,7 +288,7 @@ class _Borrowed(Relation):
     """A table function's rows, whose values and carriers come from the relations before it."""
 
     def aliased(self, alias: str) -> Relation:
-        return Relation(self.columns, alias=fold(alias))
+        return Relation(self.columns, self.hidden, fold(alias))
 
 
 _MAX_BRANCHES = 40  # of a UNION ALL, in which each branch has a column for every other's carriers

@@ -4,7 +4,7 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -14,9 +14,7 @@ from mongosql.inference.shape import Shape
 from mongosql.lazy import cached_property
 from mongosql.pushdown.plan import FAULT
 from mongosql.scan.bson import elements
-from mongosql.scan.bson.decoder import decoder
-from mongosql.scan.bson.layout import RowLayout
-from mongosql.schema import STORED, BsonType, Field, Kind, Origin, Table, Type, is_position, struct
+from mongosql.schema import BsonType, Kind, Origin, Table, Type, is_position
 from mongosql.sql.text import fold
 from mongosql.writes.encoding.documents import (
     MISSING,
@@ -37,6 +35,9 @@ from mongosql.writes.lineage.value_matcher import (
     carried_value,
     completed,
 )
+
+if TYPE_CHECKING:
+    from mongosql.writes.lineage.moved_columns import MovedColumns
 
 _ROUNDING = ("DATE", "FLOAT", "TIMESTAMP_S")
 _NUMBER = re.compile(r"\b(INTEGER|BIGINT|HUGEINT|DOUBLE|DECIMAL\(\d+,\d+\))")
@@ -94,39 +95,26 @@ class StoredValueKeeper:
 
     def stored_columns(self, batch: pa.RecordBatch) -> dict[int, pa.Array] | None:
         """The stored values of each moved column. None if the rows must be restored one by one."""
-        if self._by_carrier is None:
-            return None
-        stored: dict[int, pa.Array] = {}
-        for position, (columns, layout) in self._by_carrier.items():
-            carriers = batch.column(batch.num_columns + position)
-            if carriers.null_count:  # Some rows have no document, or a computed value.
-                return None
-            array = elements.as_array(carrier[1:] for carrier in carriers.to_pylist())
-            decoded = list(decoder(layout)(array))
-            if len(decoded) > 1 or not decoded[0].is_whole:
-                return None
-            stored.update(zip(columns, decoded[0].batch.columns, strict=True))
-        is_alike = (_has_value(stored[at]).equals(batch.column(at).is_valid()) for at in stored)
-        return stored if all(is_alike) else None
+        return self._readers and self._readers.read(batch)
 
     @cached_property
-    def _by_carrier(self) -> dict[int, tuple[list[int], RowLayout]] | None:
-        """For each carrier, the columns that are its fields as they are, and how to read those."""
-        fields: dict[int, dict[int, Field]] = {}
-        for at in self.lineage:
-            moved = self.plain(at)
-            if not (moved and isinstance(moved.carrier, int) and self._is_unchanged(at, moved)):
-                return None
-            fields.setdefault(moved.carrier, {})[at] = Field(str(at), moved.path, STORED)
-        return {at: (list(own), RowLayout(struct(own.values()))) for at, own in fields.items()}
+    def _readers(self) -> "MovedColumns | None":
+        """Set if each moved column is a stored field as it is."""
+        from mongosql.writes.lineage.moved_columns import MovedColumns  # It is slow to import.
+
+        plain = {
+            at: m for at in self.lineage if (m := self.plain(at)) and self._is_unchanged(at, m)
+        }
+        return MovedColumns(plain) if len(plain) == len(self.lineage) else None
 
     def _is_unchanged(self, at: int, moved: Moved) -> bool:
         """Whether `_Restorer` would give the stored value, or no field, whatever a row holds."""
         column = self._columns[at]
         return (
             isinstance(moved.table, Table)
+            and moved.carrier is not None
             and bool(moved.path)
-            and not any(map(is_position, moved.path))
+            and sum(map(is_position, moved.path)) == bool(moved.element)
             and not (_converts_text(column.shape, moved) or _reads_timestamps(moved.type))
             and (column.accepts_stored_values or _allows_all(column.shape, moved.type))
         )
@@ -216,10 +204,16 @@ class _Restorer:
         if position not in self._carried:
             data = self._row[position]
             self._carried[position] = carried_value(data) if data else None
-        return stored_at(self._carried[position], moved.inner_path)
+        path, inner = list(moved.inner_path), moved
+        while inner.element:
+            inner, number = inner.element
+            path[len(inner.inner_path)] = str((self._carrier(number) or 0) - 1)
+        return stored_at(self._carried[position], tuple(path))
 
     def _moved(self, moved: Moved, type: Type, shape: Shape, value: Any) -> Any:
         if self._carrier(moved.carrier) is None:  # There is no row, or its value was computed.
+            return value
+        if moved.element and self._carrier(moved.element.number) is None:
             return value
         old = self._stored(moved)
         if value is None and old and old.tag is BsonType.UNDEFINED:
@@ -313,14 +307,6 @@ def _unmarked(carrier: bytes) -> bytes:
     return elements.as_document(
         e for e in elements.elements(carrier[1:]) if e.key != FAULT.encode()
     )
-
-
-def _has_value(stored: pa.Array) -> pa.Array:
-    """Whether more than a type byte is stored."""
-    import pyarrow.compute as pc  # It takes long to import, and most programs never need it.
-
-    has_bytes = pc.binary_length(pc.binary_slice(stored, 1, 2)).cast(pa.bool_())
-    return pc.and_kleene(stored.is_valid(), has_bytes)
 
 
 def _allows_all(shape: Shape, type: Type) -> bool:
