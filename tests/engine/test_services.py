@@ -40,8 +40,9 @@ def test_a_refused_operator_is_computed_by_duckdb_and_sent_once(behind, db):
         ]
     assert proxy.refused == ["Feature not supported: $dateTrunc"]
     assert "the server lacks $dateTrunc" in con.execute(f"EXPLAIN {months}").fetchone()[1]
+    earlier = len(proxy.commands)
     assert con.execute("SELECT sum(v) FROM t WHERE v < 4").fetchall() == [(6,)]
-    assert "$group" in keys_in(proxy.commands[-1])  # What it has is still pushed.
+    assert "$group" in keys_in(proxy.commands[earlier:])  # What it has is still pushed.
 
 
 @pytest.mark.parametrize(

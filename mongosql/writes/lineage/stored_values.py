@@ -95,7 +95,7 @@ class StoredValueKeeper:
 
     def stored_columns(self, batch: pa.RecordBatch) -> dict[int, pa.Array] | None:
         """The stored values of each moved column. None if the rows must be restored one by one."""
-        return self._readers and self._readers.read(batch)
+        return self._readers.read(batch) if self._readers else None
 
     @cached_property
     def _readers(self) -> "MovedColumns | None":
