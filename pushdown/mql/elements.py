@@ -11,8 +11,8 @@ from mongosql.pushdown.statistics import Document
 from mongosql.schema import ANYTHING, BsonType, aliases
 
 ELEM_MATCH = "$elemMatch"
-# MongoDB tests the negation first, and so needs only one look at an array.
-NO_ARRAY = {"$not": {"$type": "array"}, "$type": aliases(ANYTHING - {BsonType.ARRAY})}
+# MongoDB tests the negation first, and so looks only at the first element of an array.
+NO_ARRAY = {"$not": {ELEM_MATCH: {"$exists": True}}, "$type": aliases(ANYTHING - {BsonType.ARRAY})}
 ONE_TEST = "$elemMatch cannot hold all of its tests"
 
 _LOGICAL = ("$and", "$or")
