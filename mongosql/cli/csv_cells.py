@@ -36,6 +36,7 @@ class ColumnCells:
         self._lines = column.lines.filter(self._filled)
         self._evaluate = evaluate
         self._matches: dict[str, pa.ChunkedArray] = {}
+        self._examples: dict[str, str | None] = {}
         self.name = column.name
         self.as_written = sql
         self.sql = f"{sql}_trimmed"
@@ -70,7 +71,9 @@ class ColumnCells:
         return f"{shown} in line {self._lines[at].as_py()}"
 
     def example(self, having: str) -> str | None:
-        return self.first(pc.match_substring(self.texts, having))
+        if having not in self._examples:
+            self._examples[having] = self.first(pc.match_substring(self.texts, having))
+        return self._examples[having]
 
     def as_text(self, reason: str) -> ColumnType:
         return ColumnType("VARCHAR", self.as_written, reason)

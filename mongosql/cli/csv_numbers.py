@@ -43,12 +43,14 @@ def as_numbers(cells: ColumnCells, options: CsvOptions, wanted: Type | None) -> 
     """None if they are not all numbers that are written in one way."""
     if not (mark := _decimal_mark(cells, options, wanted is not None)):
         return None
-    code = cells.first(pc.and_(cells.quoted, cells.matching(_CODE)))
+    code = cells.first(cells.quoted) and cells.first(pc.and_(cells.quoted, cells.matching(_CODE)))
     if code and not wanted and cells.are(rf"{_CODE}|-?\d+"):
         return cells.as_text(f"{code} is in quotes")
     separators = f"[{_grouping(mark)}]"
-    sql = f"replace(regexp_replace({cells.sql}, {literal(separators)}, '', 'g'), ',', '.')"
-    plain = pc.replace_substring(pc.replace_substring_regex(cells.texts, separators, ""), ",", ".")
+    sql, plain = cells.sql, cells.texts
+    if mark != "." or not cells.are(_ungrouped(".", wanted is not None)):
+        sql = f"replace(regexp_replace({sql}, {literal(separators)}, '', 'g'), ',', '.')"
+        plain = pc.replace_substring(pc.replace_substring_regex(plain, separators, ""), ",", ".")
     fraction = cells.first(pc.invert(pc.match_substring_regex(plain, r"^[-+]?\d+$")))
     needs_double = wanted is not None and wanted.kind is Kind.DOUBLE
     if not (fraction or needs_double):
@@ -75,6 +77,8 @@ def _decimal_mark(cells: ColumnCells, options: CsvOptions, is_wanted: bool) -> s
         return cells.are(f"{_ungrouped(mark, is_wanted)}|{_grouped(mark, separators)}")
 
     marks = list(filter(is_written_with, given or ".,"))
+    if not marks:
+        return None
     example = cells.example(".") or cells.example(",")
     is_usual = options.delimiter != ";" and cells.are(_ungrouped(".", is_wanted))
     if len(marks) == 2 and example and not is_usual:
@@ -83,7 +87,7 @@ def _decimal_mark(cells: ColumnCells, options: CsvOptions, is_wanted: bool) -> s
         )
     if marks == [","] and not (given or is_wanted or cells.example(",")):
         return None  # 192.168.100.200
-    return marks[0] if marks else None
+    return marks[0]
 
 
 def _doubtful(plain: pa.ChunkedArray, digits: int) -> list[tuple[int, str]]:
