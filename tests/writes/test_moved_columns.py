@@ -4,6 +4,7 @@ import random
 
 import pytest
 import random_bson
+from bson import Int64
 from random_bson import INT, NULL, OBJECT, array, document, stored
 
 from mongosql.scan.bson import compiled
@@ -55,3 +56,23 @@ def test_a_row_without_a_partner_gets_nulls(con, db):
         *({"k": 5, "lists": [[1], [2, 3]], "x": x} for x in (1, 2, 3)),
         {"k": 6, "lists": None, "x": None},
     ]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "(SELECT a.y FROM t a WHERE a._id = t._id AND a.n = 1)",
+        "(SELECT src.y FROM (SELECT _id AS id, y FROM t WHERE n = 1) src WHERE src.id = t._id)",
+        "(SELECT * FROM (SELECT a.items[2].v FROM t a WHERE a._id = t._id AND a.n = 1))",
+        "(SELECT i.v FROM t a, unnest(a.items) u(i) WHERE a._id = t._id AND i.k = 2)",
+    ],
+)
+def test_a_filtered_subquery_moves_the_stored_value(connect, db, mode, value):
+    numbers = [2, 2.0, Int64(2)]
+    db.t.insert_many(
+        {"_id": at, "n": 1, "z": 0.5, "y": y, "items": [{"k": 1, "v": 1.5}, {"k": 2, "v": y}]}
+        for at, y in enumerate(numbers)
+    )
+    connect(pushdown=mode, autocommit=True).execute(f"UPDATE t SET z = {value}")
+    found = [each["z"] for each in db.t.find()]
+    assert [(type(z), z) for z in found] == [(type(y), y) for y in numbers]

@@ -15,11 +15,13 @@ from mongosql.writes.lineage.expressions import ExpressionTracer, in_lambda, is_
 from mongosql.writes.lineage.origins import (
     Carrier,
     Lineage,
+    Moved,
     Operation,
     combined,
     detached,
     expression_of,
     matched,
+    moved_in,
     unnested,
     with_carriers,
 )
@@ -41,6 +43,8 @@ class QueryTracer:
         self._row_uses: list[tuple[Syntax, list[Relation]]] = []
         # Set if the query uses columns by pattern or position, so that none may be added.
         self.sees_added_columns = False
+        # A subquery selects their carriers alone, so only whole documents are sure to hold them.
+        self.carried_alone: list[Moved] = []
 
     def trace(self, query: Syntax, scope: Scope | None = None) -> Relation:
         if id(query) in self._traced:
@@ -116,6 +120,7 @@ class QueryTracer:
             return subquery | {"alias": "", "subquery": subquery["subquery"] | {"node": copy}}
 
         item = self._items[id(select)][0]
+        self.carried_alone += moved_in(item.lineage)
         return with_carriers(item.lineage, lambda carrier: lambda: selecting(carrier))
 
     def _set_operation(self, query: Syntax, scope: Scope) -> Relation:

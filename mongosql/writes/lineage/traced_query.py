@@ -171,6 +171,10 @@ def _carrying(
     for extra in extras:
         tree["select_list"].append(syntax.column((_first_alias(tree), extra.name)))
     tracer.hide_carriers()
+    for name, table in tables.items():
+        if any(moved.table is table for moved in tracer.carried_alone):
+            added = hidden[tuple(map(fold, name))]
+            added[:] = [f if f.path else replace(f, type=schema.DOCUMENT) for f in added]
     sql = query_tree.write(tree).sql if carriers or extras else bound.sql
     return _CarryingQuery(sql, lineage, carriers, hidden)
 
