@@ -114,7 +114,8 @@ class Shape:
         elif depth >= MAX_DEPTH:
             return
         elif tag is BsonType.OBJECT:
-            for (key, inner), found in by_key(values, False, 0).items():
+            most = 0 if depth else MAX_COLUMNS + 1
+            for (key, inner), found in by_key(values, False, most).items():
                 if member := self.values or self._member(bson.key(key)):
                     member.observe(BsonType(inner), found, depth + 1, is_sample)
                 if not depth and len(self.members) > MAX_COLUMNS:

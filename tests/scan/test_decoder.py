@@ -1,5 +1,6 @@
 """The two decoders agree with each other, with the BSON specification and with PyMongo."""
 
+import itertools
 import json
 import math
 import random
@@ -324,5 +325,5 @@ def test_both_splitters_group_the_same_values_and_find_the_same_damage(seed):
             return str(error)
 
     for inputs in (documents, [bytes(damaged)]):
-        for arguments in [(inputs, False, 0), (inputs, True, 0), (inputs, True, 2)]:
+        for arguments in itertools.product([inputs], [False, True], [0, 2]):
             assert outcome(decoder.by_key, *arguments) == outcome(elements.by_key, *arguments)

@@ -420,7 +420,7 @@ def by_key(list documents, bint are_arrays, int64_t enough):
             (<list>values).append(e.value[: e.size])
             first = first or e.tag
             is_alike = alike >= 0 and e.tag == first and first not in (T_OBJECT, T_ARRAY, T_NULL)
-            alike = alike + 1 if is_alike else -1
-            if are_arrays and alike == enough:
+            alike = alike + 1 if is_alike or not are_arrays else -1
+            if alike == enough:
                 break
     return found

@@ -80,7 +80,8 @@ def by_key(
 ) -> dict[tuple[bytes, int], list[bytes]]:
     """The values in some documents, by their key and type. The items of arrays have no key.
 
-    An array that begins with `enough` scalars of one type is read no further.
+    A document is read no further than `enough` values, if that is not 0. Neither is an array, if
+    those are scalars of one type.
     """
     found: dict[tuple[bytes, int], list[bytes]] = {}
     for document in documents:
@@ -88,7 +89,7 @@ def by_key(
         for count, (key, tag, value) in enumerate(elements(document), 1):
             found.setdefault((b"" if are_arrays else key, tag), []).append(value)
             tags.add(tag)
-            if are_arrays and count == enough and len(tags) == 1 and tag not in _NOT_PLAIN:
+            if count == enough and (not are_arrays or (len(tags) == 1 and tag not in _NOT_PLAIN)):
                 break
     return found
 
