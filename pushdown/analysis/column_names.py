@@ -91,7 +91,7 @@ def member(column: ColumnRef | Unresolved, names: Name) -> ColumnRef | Unresolve
         if field is None or isinstance(column, Unresolved):
             return Unresolved.COMPUTED
         type = field.type
-        if field.path and BsonType.ARRAY in column.type.decoding.skips:  # A path may enter it.
+        if BsonType.ARRAY in column.type.decoding.skips:  # A path may enter it.
             type = type.with_decoding(skips=type.decoding.skips | {BsonType.ARRAY})
         column = replace(
             column, names=(*column.names, field.name), path=column.path + field.path, type=type

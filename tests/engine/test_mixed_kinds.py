@@ -334,3 +334,11 @@ def test_a_null_member_and_a_missing_one_are_one_group(sampling, db, mode):
     fill(db.t, lambda n: {"box": {"p": None} if n % 2 else {"p": 1}}, {"box": "none"})
     rows, _ = outcome(sampling(pushdown=mode), "SELECT box.p, count(*) FROM t GROUP BY ALL")
     assert dict(rows) == {None: COUNT // 2, 1: COUNT // 2}
+
+
+@pytest.mark.parametrize("test", ["<> 12", "NOT IN (0.4, 12)", "IS NOT NULL"])
+def test_an_empty_array_has_no_member_of_a_mixed_member(connect, db, mode, test):
+    boxes = [{"v": {"a": 1}}, {"v": 5}, []]
+    db.t.insert_many({"_id": at, "box": box} for at, box in enumerate(boxes))
+    sql = f"SELECT _id FROM t WHERE box.v.a {test}"
+    assert connect(pushdown=mode).execute(sql).fetchall() == [(0,)]
