@@ -115,8 +115,8 @@ class LocalTime(Case):
         if sql.startswith("date_trunc('hour'") and COLUMNS[self.column]:
             # DuckDB turns the test into a range, which beside a repeated hour keeps other rows.
             for wall in map(self.wall, values):
-                self.instant(wall)
-                self.instant(wall + timedelta(hours=1))
+                for minutes in (0, 30, 60):  # Lord Howe Island repeats half an hour.
+                    self.instant(wall + timedelta(minutes=minutes))
         has_instant = any(getattr(value, "tzinfo", None) for value in values)
         values = list(map(self.instant, values)) if has_instant else values
 
