@@ -163,6 +163,8 @@ def _reached(value: Any, path: Sequence[str]) -> list[Any]:
 
 
 def _hashable(value: Any) -> Any:
+    if isinstance(value, (int, str)):  # A list of keys is long, and the tests below are slow.
+        return value
     if isinstance(value, bson.Decimal128):
         value = value.to_decimal()
         return float(value) if value.is_finite() else math.nan

@@ -42,7 +42,7 @@ class ImplicitCasts:
         pairs = [pair for node in query.root.walk() for pair in self._pairs(node)]
         pairs += [(target, source.type) for source, target in query.join_equalities]
         self._pairs_found = [
-            (column, other)
+            (column, other, {each for each in _TYPES if _is_cast(column.type, _TYPES[each])})
             for column, other in pairs
             if column.type.decoding.unseen and not column.type.decoding.kinds
             if ValueKind.of_type(column.type) in _CAST_KINDS
@@ -51,10 +51,10 @@ class ImplicitCasts:
 
     def fields(self, parameters: Mapping[str, Any]) -> Iterator[tuple[Table, str]]:
         """The table and the key of each field that is cast, or whose operand is."""
-        for column, other in self._pairs_found:
-            value = parameters.get(other.name) if isinstance(other, Parameter) else other
-            values = value if isinstance(value, list) else [value]
-            if any(_is_cast(column.type, each) for each in values):
+        for column, other, cast_classes in self._pairs_found:
+            if not isinstance(other, Parameter) or _has_cast(
+                column.type, cast_classes, parameters.get(other.name)
+            ):
                 yield self._query.scopes.refs[column.ref][1], column.path[-1]
 
     def _pairs(self, node: Node) -> Iterator[tuple[ColumnRef, Operand]]:
@@ -114,10 +114,20 @@ class ImplicitCasts:
         return part if isinstance(part, ColumnRef) else None
 
 
-def _is_cast(type: Type, other: object) -> bool:
-    """`other` is the type or the value of what a column is compared with."""
+def _has_cast(column: Type, cast_classes: set[type], value: object) -> bool:
+    """`value` is that of a parameter, and may be a long list."""
+    values = value if isinstance(value, list) else [value]
+    for each in set(map(type, values)):
+        if each in cast_classes:
+            return True
+        if issubclass(each, str) and any(_is_cast(column, v) for v in values if type(v) is each):
+            return True
+    return False
+
+
+def _is_cast(type: Type, other: Type | str) -> bool:
+    """`other` is the type of what a column is compared with, or else its text."""
     if isinstance(other, str):
         is_rounded = type.kind in (Kind.INTEGER, Kind.DECIMAL) and "." in other
         return is_rounded or (type.is_castable and not is_spelling(other, type))
-    other_type = other if isinstance(other, Type) else _TYPES.get(other.__class__)
-    return other_type is not None and ValueKind.of_type(other_type) is not ValueKind.of_type(type)
+    return ValueKind.of_type(other) is not ValueKind.of_type(type)

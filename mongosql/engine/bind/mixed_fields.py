@@ -21,6 +21,8 @@ from mongosql.sql.names import NESTED, Name
 from mongosql.sql.statements import Statement
 from mongosql.sql.text import fold
 
+_NUMBERS = frozenset({int, float})
+
 
 class RewrittenQuery(NamedTuple):
     """A query with the tables that it reads."""
@@ -126,7 +128,8 @@ def binding_signature(
     if types is None or (written.may_read_mixed and _has_lists(parameters)):
         return None
     casts = written.implicit_casts
-    cast = [key for _, key in casts.fields(parameters)] if casts else []
+    is_told_by_types = _NUMBERS.issuperset(map(type, parameters.values()))
+    cast = [key for _, key in casts.fields(parameters)] if casts and not is_told_by_types else []
     if not written.may_read_mixed:
         return types, *cast
     spelled = map(spelled_kinds, parameters.values())

@@ -1,5 +1,6 @@
 """Prepared plans: what a small statement leaves behind, so that its next run is only commands."""
 
+import functools
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -49,8 +50,10 @@ class PlanRun:
     session: ClientSession
     shared: TransactionSession | None  # Set if it runs in a transaction.
 
-    def send(self, command: Callable[[], T]) -> T:
-        return self.shared.send(command) if self.shared else command()
+    def send(self, command: Callable[..., T], *arguments: Any) -> T:
+        if self.shared:
+            return self.shared.send(functools.partial(command, *arguments))
+        return command(*arguments)
 
 
 class PreparedPlan(ABC):

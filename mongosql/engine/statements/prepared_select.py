@@ -77,9 +77,9 @@ class _Read:
         if client.read_concern.level and not run.shared:
             message["readConcern"] = client.read_concern.document
         read = functools.partial(client.read_once, source.database, preference, run.session, RAW)
-        cursor = run.send(lambda: read(message))["cursor"]
+        cursor = run.send(read, message)["cursor"]
         if cursor["id"]:
-            run.send(lambda: read({"killCursors": source.collection, "cursors": [cursor["id"]]}))
+            run.send(read, {"killCursors": source.collection, "cursors": [cursor["id"]]})
             return None
         return cursor["firstBatch"][0] if cursor["firstBatch"] else memoryview(EMPTY)
 
@@ -191,14 +191,17 @@ class PreparedSelect(PreparedPlan):
         is_sorted: bool,
     ) -> Document | None:
         """None if the plan does not hold for these values."""
-        sent = read.scan.references[0].runtime_filters
-        filters = [read.filter(constants, {f: distinct_values(f.source, batches) for f in sent})]
-        for inner in read.command.looked_up:
-            filters.append(self._filters[inner.references[0].number](constants, {}))
-        known = [filter for filter in filters if filter is not None]
-        if len(known) < len(filters):
+        keys = {}
+        for sent in read.scan.references[0].runtime_filters:
+            keys[sent] = distinct_values(sent.source, batches)
+        if (filter := read.filter(constants, keys)) is None:
             return None
-        message = read.command.message(known[0], known[1:], is_sorted)
+        inner_filters = []
+        for inner in read.command.looked_up:
+            if (found := self._filters[inner.references[0].number](constants, {})) is None:
+                return None
+            inner_filters.append(found)
+        message = read.command.message(filter, inner_filters, is_sorted)
         if identity := self._identities[read.scan.table.identity]:
             message["collectionUUID"] = identity
         return message
