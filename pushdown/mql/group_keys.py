@@ -27,7 +27,7 @@ from mongosql.pushdown.mql.constants import ConstantFolder
 from mongosql.pushdown.mql.expression_translator import COLLATION, ExpressionTranslator
 from mongosql.pushdown.mql.values import NATIVE
 from mongosql.pushdown.statistics import Document
-from mongosql.schema import NUMBERS, BsonType, Field, Kind, Type
+from mongosql.schema import BsonType, Field, Kind, Type
 from mongosql.sql.names import Name
 from mongosql.sql.text import quote
 
@@ -138,9 +138,7 @@ class GroupKeys:
 
     def add_column(self, column: ColumnRef) -> None:
         type, holds = column.type, column.type.decoding.holds
-        key = self._add(
-            _stored_key(column, self.translator, is_decoded=column.names not in self.carried)
-        )
+        key = self._add(_stored_key(column, self.translator))
         is_native = type.name in NATIVE and holds <= NATIVE[type.name].decoding.holds
         self.are_exact &= (is_native and type.kind is not Kind.DOUBLE) or len(holds) == 1
         field = Field(f"__key{len(self.carried)}", ("_id", key), type)
@@ -174,17 +172,12 @@ class GroupKeys:
         return fields, [f"{rebuilt((f.name,), f.type)} AS {quote(f.name)}" for f in row.fields]
 
 
-def _stored_key(
-    column: ColumnRef, translator: ExpressionTranslator, is_decoded: bool = False
-) -> Any:
-    """If the key itself `is_decoded`, another type shows there, unless it equals a number."""
+def _stored_key(column: ColumnRef, translator: ExpressionTranslator) -> Any:
     type, holds = column.type, column.type.decoding.holds
     if type.kind in CONTAINERS:
         raise Unpushable(f"MongoDB does not group {type.name} as SQL does")
     if translator.collated and BsonType.STRING in holds:
         raise Unpushable(COLLATION)
-    if is_decoded and not holds & NUMBERS:
-        return translator.unchecked(column)
     # 5 and 5.0 are one group to MongoDB and two texts to SQL.
     safe = holds - {BsonType.DOUBLE, BsonType.DECIMAL} if type.kind is Kind.TEXT else holds
     return translator.stored(column, safe).expression
