@@ -15,7 +15,7 @@ QUERIES = {
     "long key, count": "SELECT l_shipinstruct, l_shipmode, count(*) FROM lineitem GROUP BY ALL",
     "many groups": "SELECT o_custkey, max(o_totalprice) FROM orders GROUP BY 1",
 }
-WITHOUT_GROUPING = [step for step in planner.LATER_PASSES if step is not planner.push_grouping]
+WITHOUT_GROUPING = [step for step in planner.LATER_PASSES if step is not planner.push_group_by]
 
 
 def compare(uri, database, runs):
