@@ -1,7 +1,12 @@
-"""The compiled modules. They are optional, so that a machine without a C compiler can install."""
+"""Finds the packages, and builds the compiled modules if the machine has a C compiler."""
 
 from Cython.Build import cythonize
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
+
+# These folders are installed inside mongosql. A source distribution has no links to them.
+OUTSIDE = ["dbapi*", "inference*", "pushdown*"]
+packages = set(find_packages(include=["mongosql*"]))
+packages.update(f"mongosql.{name}" for name in find_packages(include=OUTSIDE))
 
 modules = cythonize(
     [
@@ -12,4 +17,4 @@ modules = cythonize(
 )
 for module in modules:
     module.optional = True
-setup(ext_modules=modules)
+setup(packages=sorted(packages), ext_modules=modules)
