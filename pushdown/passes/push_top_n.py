@@ -169,16 +169,21 @@ def _index(builder: ScanBuilder, key: str) -> IndexInfo | None:
 def _sort(state: PlannerState, builder: ScanBuilder, keys: list[SortKey], rows: int) -> None:
     if rows > MAX_SORTED:
         raise Unpushable("it keeps too many rows for MongoDB to sort in memory")
-    translator = ExpressionTranslator(state.constants, builder.table, builder.collated)
+    translator = ExpressionTranslator(
+        state.constants, builder.table, builder.collated, only_reads=True
+    )
     added: Document = {}
     order = {FAULT: -1}
     for number, key in enumerate(keys):
         if any(column.ref != builder.number for column in columns(key.expr)):
             raise Unpushable("its order depends on another table")
         value = ordered_value(translator, key.expr)
-        added[f"__rank{number}"] = _rank(value, key)
+        # MongoDB sorts NULL below all values, and NaN below all other numbers.
+        if key.nulls_first == key.descending or value.type.kind is Kind.DOUBLE:
+            added[f"__rank{number}"] = _rank(value, key)
+            order[f"__rank{number}"] = 1
         added[f"__key{number}"] = {"$ifNull": [value.expression, None]}
-        order |= {f"__rank{number}": 1, f"__key{number}": -1 if key.descending else 1}
+        order[f"__key{number}"] = -1 if key.descending else 1
     if len(order) > 32:
         raise Unpushable("it has more keys than MongoDB sorts by")
     added[FAULT] = translator.fault()

@@ -43,6 +43,10 @@ LINES = f"CREATE TEMP VIEW lines AS SELECT buyer, i.sku, i.qty * 2 AS twice FROM
         ),
         ("SELECT len(items) FROM orders", '"in": null'),
         (
+            "SELECT _id FROM orders ORDER BY list_sum([i.qty FOR i IN items]) DESC, _id LIMIT 50",
+            '"$sort": {"__fault": -1, "__key0": -1, "__rank1": 1, "__key1": 1}',
+        ),
+        (
             "SELECT buyer FROM (SELECT buyer, items FROM orders)",
             '{"_id": 0, "buyer": 1, "__none": 1}',
         ),
