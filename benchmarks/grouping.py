@@ -27,6 +27,8 @@ def compare(uri, database, runs):
 
             def run(connection, passes=None, sql=sql):
                 # Without that one pass the projection is still pushed, unlike with pushdown="off".
+                # Another alias keeps that plan apart from `auto`'s in the plan cache.
+                sql = sql.replace(" GROUP BY", " AS kept GROUP BY") if passes else sql
                 patch = mock.patch.object(planner, "LATER_PASSES", passes)
                 with patch if passes else contextlib.nullcontext():
                     connection.execute(sql).fetchall()
