@@ -11,7 +11,8 @@ from pathlib import Path
 import pymysql
 
 PASSWORD = "a pass:word"
-COMMAND = [sys.executable, "-m", "mongosql", "serve"]
+# With -P the installed package runs, and not a checkout in the current folder.
+COMMAND = [sys.executable, "-P", "-m", "mongosql", "serve"]
 
 
 class Bridge:
@@ -40,7 +41,9 @@ def serving(uri, *arguments):
     ):
         try:
             said = process.stderr.readline()
-            assert said.startswith("Serving"), said + process.stderr.read()
+            if not said.startswith("Serving"):
+                process.terminate()
+                raise AssertionError(said + process.stderr.read())
             yield Bridge(process, int(said.rpartition(":")[2]), log)
         finally:
             process.terminate()
