@@ -37,6 +37,18 @@ def _configure(folder, home, port, uri):
         (folder / "etc" / name).write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
 
 
+def _wait_for_catalog(opened, deadline):
+    """The node announces its catalog some seconds after it has started."""
+    while True:
+        try:
+            opened.cursor().execute("SELECT count(*) FROM region").fetchall()
+            return
+        except trino.exceptions.TrinoQueryError as error:
+            if error.error_name != "NO_NODES_AVAILABLE" or time.monotonic() > deadline:
+                raise
+        time.sleep(1)
+
+
 @contextlib.contextmanager
 def connection(uri, database):
     """Yields a DB-API connection. Trino keeps its schemas in the collection `_schema`."""
@@ -56,6 +68,7 @@ def connection(uri, database):
                 with trino.dbapi.connect(
                     "127.0.0.1", port, "benchmark", catalog="mongodb", schema=database
                 ) as opened:
+                    _wait_for_catalog(opened, deadline)
                     print(f"Trino {opened.cursor().execute('SELECT version()').fetchall()[0][0]}")
                     yield opened
             finally:
