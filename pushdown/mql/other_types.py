@@ -4,6 +4,7 @@ A filter is written for the types that the sample showed. A document that passes
 filter does not fit the schema, so the scan notices it and the statement starts again.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Set
@@ -207,17 +208,25 @@ def by_path(tested: Iterable[tuple[str, Type]]) -> dict[str, Type]:
 
 def _other_brackets(type: Type, tests: Document, covered: Set[BsonType]) -> list[Document]:
     """Tests for the values that no range of the column's own type holds."""
-    unseen = type.decoding.unseen | (_BRACKETS if type.decoding.casts else set())
+    unseen = _BRACKETS if type.decoding.casts else type.decoding.unseen
     numeric = type.kind in (Kind.INTEGER, Kind.DOUBLE, Kind.DECIMAL)
-    names = set(aliases(unseen & _BRACKETS)) - set(aliases({*type.decoding.holds, *covered}))
-    if numeric or names >= set(aliases(NUMBERS)):
-        names = names - set(aliases(NUMBERS)) | (set() if numeric else {"number"})
-    found: list[Document] = [{"$type": sorted(names)}] if names else []
+    names = _bracket_names(unseen, type.decoding.holds.union(covered), numeric)
+    found: list[Document] = [{"$type": list(names)}] if names else []
     # A DOUBLE has its own test for NaN, which is above every number in SQL.
     unbounded = tests.keys() & _LOWER and not tests.keys() & _UPPER
     if numeric and unbounded and type.kind is not Kind.DOUBLE and type.decoding.unseen & NUMBERS:
         found.append({"$eq": NAN})
     return found
+
+
+@functools.lru_cache
+def _bracket_names(
+    unseen: frozenset[BsonType], covered: frozenset[BsonType], numeric: bool
+) -> tuple[str, ...]:
+    names = set(aliases(unseen & _BRACKETS)) - set(aliases(covered))
+    if numeric or names >= set(aliases(NUMBERS)):
+        names = names - set(aliases(NUMBERS)) | (set() if numeric else {"number"})
+    return tuple(sorted(names))
 
 
 def _all_spellings(type: Type, values: list[Any], zone: str) -> list[Any]:
