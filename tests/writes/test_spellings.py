@@ -202,6 +202,21 @@ def test_a_new_part_gets_its_type_from_the_field_also_after_a_temporary_table(co
     ]
 
 
+@pytest.mark.parametrize("number", [1, 1.5])
+def test_an_edited_document_keeps_its_nulls_through_a_temporary_table(connect, db, number):
+    boxes = [{"q": None, "p": number}, {"p": number, "q": ID}, {"p": number}]
+    db.t.insert_many({"_id": n, "box": box, "boxes": [box]} for n, box in enumerate(boxes))
+    connect(autocommit=True).execute("""
+        CREATE TEMP TABLE kept AS SELECT _id, struct_update(box, p := 3) AS box FROM t;
+        CREATE TEMP TABLE listed AS SELECT _id, [struct_update(box, p := 3)] AS boxes FROM t;
+        UPDATE t SET box = kept.box FROM kept WHERE kept._id = t._id;
+        UPDATE t SET boxes = listed.boxes FROM listed WHERE listed._id = t._id
+    """)
+    edited = [box | {"p": type(number)(3)} for box in boxes]
+    expected = ({"_id": n, "box": box, "boxes": [box]} for n, box in enumerate(edited))
+    assert stored(db.t) == list(map(encode, expected))
+
+
 def test_an_update_does_not_show_the_columns_that_the_driver_adds(connect, db):
     db.t.insert_many([{"_id": 1, "a": 1, "s": "x"}, {"_id": 2, "a": None, "s": "x"}])
     con = connect(autocommit=True)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mongosql.engine.duckdb.scope import Frame
 from mongosql.kinds import ValueKind, type_of_kind
@@ -164,6 +164,17 @@ def item(lineage: Lineage, number: int) -> Lineage:
         case Combined(operation=Operation.LIST) if 0 < number <= len(lineage.inputs):
             return lineage.inputs[number - 1]
     return matched([lineage])
+
+
+def in_parts(moved: Moved, type: Type, value: Any) -> Lineage:
+    """The lineage of a STRUCT or a list by its parts, if its cast to the type keeps each part."""
+    names = tuple(fold(field.name) for field in moved.type.fields)
+    if moved.type.kind is type.kind is Kind.LIST:
+        return Combined(Operation.LIST, tuple(item(moved, at + 1) for at in range(len(value))))
+    if names and set(names) == {fold(field.name) for field in type.fields}:
+        members = (member(moved, name) for name in names)
+        return Combined(Operation.STRUCT, (moved, *members), names=names)
+    return None
 
 
 def unnested(lineage: Lineage, number: Carrier) -> Lineage:

@@ -26,9 +26,18 @@ from mongosql.writes.encoding.documents import (
 )
 from mongosql.writes.encoding.encoders import holds_several_types
 from mongosql.writes.encoding.target_column import TargetColumn
-from mongosql.writes.lineage.origins import Combined, Lineage, Moved, Operation, matched, moved_in
+from mongosql.writes.lineage.origins import (
+    Combined,
+    Lineage,
+    Moved,
+    Operation,
+    in_parts,
+    matched,
+    moved_in,
+)
 from mongosql.writes.lineage.traced_query import TracedResult
 from mongosql.writes.lineage.value_matcher import (
+    COMPUTED,
     AmbiguousValue,
     StoredValueMatcher,
     StoredValuePool,
@@ -226,6 +235,8 @@ class _Restorer:
             old = completed(old, type, shape, value) if self._is_final else old
             if is_allowed(shape, old):
                 return old
+        elif COMPUTED.data in old.data and (parts := in_parts(moved, type, value)):
+            return self.restored(parts, type, shape, value)  # The cast may be of new parts only.
         return self._matched(moved, type, shape, value)
 
     def _is_converted(self, moved: Moved, shape: Shape, old: StoredValue | None) -> bool:
