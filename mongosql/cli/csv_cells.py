@@ -22,6 +22,13 @@ class ColumnType(NamedTuple):
     reason: str
 
 
+def with_nulls(texts: pa.ChunkedArray, chosen: pa.ChunkedArray) -> pa.ChunkedArray:
+    """NULL in place of the chosen texts. Unlike `if_else`, it copies none of the others."""
+    batches = pa.table({"text": texts, "mask": chosen.fill_null(True)}).to_batches()
+    masked = (pa.StructArray.from_arrays([b["text"]], ["text"], mask=b["mask"]) for b in batches)
+    return pa.chunked_array([each.flatten()[0] for each in masked], texts.type)
+
+
 class ColumnCells:
     """The cells of a column that have a value, trimmed. `sql` is the column's name in a query.
 
@@ -32,16 +39,19 @@ class ColumnCells:
         self, column: CsvColumn, sql: str, evaluate: Callable[[str], pa.ChunkedArray]
     ) -> None:
         trimmed = pc.utf8_trim_whitespace(column.texts)
-        self._filled = pc.not_equal(trimmed, "")
-        self._lines = column.lines.filter(self._filled)
+        if trimmed.equals(column.texts):  # Those of a large file are on disk, unlike a copy.
+            trimmed = column.texts
+        trimmed = with_nulls(trimmed, pc.equal(trimmed, ""))
+        self._filled = trimmed.is_valid()
+        self._lines = column.lines
         self._evaluate = evaluate
         self._matches: dict[str, pa.ChunkedArray] = {}
         self._examples: dict[str, str | None] = {}
         self.name = column.name
         self.as_written = sql
         self.sql = f"{sql}_trimmed"
-        self.columns = {sql: column.texts, self.sql: pc.if_else(self._filled, trimmed, None)}
-        self.texts = trimmed.filter(self._filled)
+        self.columns = {sql: column.texts, self.sql: trimmed}
+        self.texts = trimmed.drop_null()
         self.quoted = column.quoted.filter(self._filled)
 
     def matching(self, pattern: str) -> pa.ChunkedArray:
@@ -68,7 +78,7 @@ class ColumnCells:
     def cell(self, at: int) -> str:
         text = self.texts[at].as_py()
         shown = json.dumps(text[:_SHOWN], ensure_ascii=False) + ("..." if text[_SHOWN:] else "")
-        return f"{shown} in line {self._lines[at].as_py()}"
+        return f"{shown} in line {self._lines.filter(self._filled)[at].as_py()}"
 
     def example(self, having: str) -> str | None:
         if having not in self._examples:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from mongosql import schema
 from mongosql.cli import csv_numbers, csv_times
-from mongosql.cli.csv_cells import ColumnCells, ColumnType
+from mongosql.cli.csv_cells import ColumnCells, ColumnType, with_nulls
 from mongosql.cli.csv_file import CsvColumn, CsvOptions, Records, read_columns
 from mongosql.cli.csv_types import column_type
 from mongosql.engine.interface import (
@@ -46,7 +46,7 @@ def import_records(
     report: Report,
 ) -> Result:
     columns = read_columns(records, options, context.session.duck)
-    columns = [_with_nulls(column, options.null) for column in columns]
+    columns = [_nulls_marked(column, options.null) for column in columns]
     if options.header is False and not target.blank:
         names = _names_in(target, len(columns))
         columns = [replace(each, name=name) for each, name in zip(columns, names, strict=True)]
@@ -100,13 +100,13 @@ def _check_header(columns: Sequence[ColumnCells]) -> None:
         )
 
 
-def _with_nulls(column: CsvColumn, marks: Sequence[str]) -> CsvColumn:
+def _nulls_marked(column: CsvColumn, marks: Sequence[str]) -> CsvColumn:
     """An empty cell is NULL, unless it is in quotes where the column's other cells are not."""
     is_empty = pc.equal(column.texts, "")
     if not pc.all(pc.or_(column.quoted, is_empty)).as_py():
         is_empty = pc.and_not(is_empty, column.quoted)
     marked = pc.is_in(pc.utf8_trim_whitespace(column.texts), pa.array(marks, pa.string()))
-    return replace(column, texts=pc.if_else(pc.or_(is_empty, marked), None, column.texts))
+    return replace(column, texts=with_nulls(column.texts, pc.or_(is_empty, marked)))
 
 
 def _paths(headers: Sequence[str], nest: bool) -> list[list[str] | None]:
