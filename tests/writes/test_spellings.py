@@ -2,6 +2,7 @@
 
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 import duckdb
 import pytest
@@ -215,6 +216,24 @@ def test_an_edited_document_keeps_its_nulls_through_a_temporary_table(connect, d
     edited = [box | {"p": type(number)(3)} for box in boxes]
     expected = ({"_id": n, "box": box, "boxes": [box]} for n, box in enumerate(edited))
     assert stored(db.t) == list(map(encode, expected))
+
+
+@pytest.mark.parametrize("source", ["(SELECT _id + 1, day FROM t)", "kept"])
+def test_a_time_that_is_read_as_a_date_is_copied_whole_only_to_such_a_column(connect, db, source):
+    evening, midnight = datetime(2024, 3, 1, 23, 59), datetime(2024, 3, 1)
+    db.t.insert_one({"_id": 1, "day": evening})
+    db.u.insert_one({"_id": 1, "day": evening})
+    connect(autocommit=True).execute(f"""
+        CREATE TEMP MAPPING t (_id BIGINT, day DATE);
+        CREATE TEMP TABLE kept AS SELECT _id + 1, day FROM t;
+        CREATE TABLE made AS FROM {source};
+        INSERT INTO u FROM {source};
+        INSERT INTO t FROM {source}
+    """)
+    assert db.t.find_one(2)["day"] == evening
+    assert db.u.find_one(2)["day"] == midnight
+    made = connect().execute("SELECT day::TIMESTAMP FROM made").fetchall()
+    assert made == [(midnight,)]
 
 
 def test_an_update_does_not_show_the_columns_that_the_driver_adds(connect, db):

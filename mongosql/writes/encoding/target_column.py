@@ -80,6 +80,11 @@ class TargetColumn:
         """Whether a copied value can be written unchecked, as no default or validator applies."""
         return self.is_copy or not (self.declared or self.shape.has_validator_rule)
 
+    @property
+    def is_final(self) -> bool:
+        """False for a temporary table, whose values a later write may copy again."""
+        return self.in_collection or self.is_copy
+
     def has_type(self, type: DuckDBPyType) -> bool:
         return parse_type(self.type.sql) == type
 

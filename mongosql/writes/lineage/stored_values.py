@@ -183,7 +183,7 @@ class _Restorer:
         self._pool = pool
         self._gets_object_ids = column.gets_object_ids
         self._epoch = epoch_unit(column.type)
-        self._is_final = column.in_collection or column.is_copy
+        self._is_final = column.is_final
 
     def restored(self, lineage: Lineage, type: Type, shape: Shape, value: Any) -> Any:
         """A `StoredValue`, MISSING, or else the SQL value itself, which is new."""
@@ -354,7 +354,8 @@ def _is_exact(moved: Moved, column: TargetColumn) -> bool:
     if epoch_unit(moved.type) != epoch_unit(column.type):
         return False
     # A mapping reads a BSON Timestamp as a time, and a table that CREATE TABLE has made does not.
-    if column.declared and _reads_timestamps(moved.type) and not _reads_timestamps(column.type):
+    drops_timestamps = _reads_timestamps(moved.type) and not _reads_timestamps(column.type)
+    if column.declared and column.is_final and drops_timestamps:
         return False
     return not any(
         type.decoding.casts
