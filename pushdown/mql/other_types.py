@@ -170,7 +170,8 @@ class OtherTypes:
 
     def _beside_null(self, key: str, tests: Document, unseen: Set[BsonType]) -> list[Document]:
         """Tests for the values on which MongoDB and SQL disagree whether they are null."""
-        if tests.get("$eq", True) is None and (BsonType.UNDEFINED in unseen or not unseen):
+        is_null = tests.get("$eq", True) is None and elements.passes_null({key: tests})
+        if is_null and (BsonType.UNDEFINED in unseen or not unseen):
             in_array: list[Document] = [{"$exists": False}] if "." in key else []
             return [{"$type": ["undefined"]}, *in_array]
         if BsonType.ARRAY not in unseen or not tests.keys() <= {"$ne", "$nin", "$not"}:

@@ -1,5 +1,6 @@
 """What is pushed for arrays, groupings below joins and first rows, and that odd values still count."""
 
+import itertools
 import random
 import re
 from datetime import datetime, timedelta
@@ -110,6 +111,26 @@ def test_the_work_reaches_the_server_and_gives_duckdbs_rows(db, connect, sql, se
     assert sent in "".join(text for _, text in con.execute(f"EXPLAIN {sql}"))
     assert expected
     assert same_rows(con.execute(sql).fetchall(), expected, "LIMIT" in sql)
+
+
+@pytest.mark.parametrize(
+    ("value", "template"), [("box.v", "{}"), ("i.v", "EXISTS (FROM unnest(items) u(i) WHERE {})")]
+)
+def test_two_tests_of_a_null_or_missing_member_count_duckdbs_rows(db, connect, value, template):
+    boxes = [{"v": "a"}, {"v": "b"}, {"v": None}, {"w": 1}, None]
+    documents = [{"box": box, "items": [box]} for box in boxes]
+    rows = pa.Table.from_pylist(documents)
+    db.t.insert_many(documents)
+    con = connect(pushdown="max")
+    tests = ["IS NULL", "IS NOT NULL", "= 'b'", "<> 'b'", "> 'a'", "IS DISTINCT FROM 'b'"]
+    tests += ["IN ('a', 'c')", "NOT LIKE 'b%'"]
+    with duckdb.connect() as duck:
+        duck.register("t", rows)
+        for first, second in itertools.combinations(tests, 2):
+            for form in ("{} AND {}", "NOT ({} OR {})", "{} OR {}"):
+                both = form.format(f"{value} {first}", f"{value} {second}")
+                sql = f"SELECT count(*) FROM t WHERE {template.format(both)}"
+                assert con.execute(sql).fetchall() == duck.execute(sql).fetchall(), sql
 
 
 @pytest.mark.parametrize("other", [7, "red"])
