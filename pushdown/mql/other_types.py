@@ -139,11 +139,12 @@ class OtherTypes:
             return any_of(Match({key: test}) for test in [tests, *others])
         if others := self._beside_null(key, tests, type.decoding.unseen):
             return any_of(Match({key: test}) for test in [tests, *others])
-        wider = [[*values, *_all_spellings(type, values, self.zone)] for values in equal]
-        if wider == equal:
+        if not (equal and (spellings := _all_spellings(type, equal[-1], self.zone))):
             return Match({key: tests})
+        if len(equal) > 1:  # An `$elemMatch` on scalars has room for one `$in`.
+            return any_of([Match({key: tests}), Match({key: {"$in": spellings}})])
         rest = {name: v for name, v in tests.items() if name not in ("$eq", "$in") or v is None}
-        parts = [*({"$in": values} for values in wider), rest]
+        parts = [{"$in": [*equal[0], *spellings]}, rest]
         return all_of(Match({key: part}) for part in parts if part)
 
     def _other_forms(self, type: Type, tests: Document) -> dict[BsonType, list[Document]]:

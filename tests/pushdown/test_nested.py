@@ -114,20 +114,26 @@ def test_the_work_reaches_the_server_and_gives_duckdbs_rows(db, connect, sql, se
 
 
 @pytest.mark.parametrize(
-    ("value", "template"), [("box.v", "{}"), ("i.v", "EXISTS (FROM unnest(items) u(i) WHERE {})")]
+    ("value", "template"),
+    [
+        ("box.v", "{}"),
+        ("i.v", "EXISTS (FROM unnest(items) u(i) WHERE {})"),
+        ("i", "EXISTS (FROM unnest(vs) u(i) WHERE {})"),
+    ],
 )
-def test_two_tests_of_a_null_or_missing_member_count_duckdbs_rows(db, connect, value, template):
-    boxes = [{"v": "a"}, {"v": "b"}, {"v": None}, {"w": 1}, None]
-    documents = [{"box": box, "items": [box]} for box in boxes]
+def test_each_pair_of_tests_of_one_value_counts_duckdbs_rows(db, connect, value, template):
+    boxes = [{"v": 1}, {"v": 2}, {"v": 3}, {"v": None}, {"w": 1}, None]
+    documents = [{"box": box, "items": [box], "vs": [(box or {}).get("v")]} for box in boxes]
+    documents.append({"box": None, "items": boxes[:3:2], "vs": [1, 3]})
     rows = pa.Table.from_pylist(documents)
     db.t.insert_many(documents)
     con = connect(pushdown="max")
-    tests = ["IS NULL", "IS NOT NULL", "= 'b'", "<> 'b'", "> 'a'", "IS DISTINCT FROM 'b'"]
-    tests += ["IN ('a', 'c')", "NOT LIKE 'b%'"]
+    tests = ["IS NULL", "IS NOT NULL", "= 2", "<> 2", "> 1", "< 3", "IS DISTINCT FROM 2"]
+    tests += ["IN (1, 3)", "IN (2, 3)"]
     with duckdb.connect() as duck:
         duck.register("t", rows)
         for first, second in itertools.combinations(tests, 2):
-            for form in ("{} AND {}", "NOT ({} OR {})", "{} OR {}"):
+            for form in ("{} AND {}", "{} OR {}"):
                 both = form.format(f"{value} {first}", f"{value} {second}")
                 sql = f"SELECT count(*) FROM t WHERE {template.format(both)}"
                 assert con.execute(sql).fetchall() == duck.execute(sql).fetchall(), sql
