@@ -39,7 +39,8 @@ class ColumnCells:
         self, column: CsvColumn, sql: str, evaluate: Callable[[str], pa.ChunkedArray]
     ) -> None:
         trimmed = pc.utf8_trim_whitespace(column.texts)
-        if trimmed.equals(column.texts):  # Those of a large file are on disk, unlike a copy.
+        # A large file's cells are mapped from disk, and a copy of them would be held in memory.
+        if trimmed.equals(column.texts):
             trimmed = column.texts
         trimmed = with_nulls(trimmed, pc.equal(trimmed, ""))
         self._filled = trimmed.is_valid()

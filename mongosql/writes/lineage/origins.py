@@ -167,7 +167,7 @@ def item(lineage: Lineage, number: int) -> Lineage:
 
 
 def in_parts(moved: Moved, type: Type, value: Any) -> Lineage:
-    """The lineage of a STRUCT or a list by its parts, if its cast to the type keeps each part."""
+    """The lineage of each member or item. None if a cast to `type` changes the value's shape."""
     names = tuple(fold(field.name) for field in moved.type.fields)
     if moved.type.kind is type.kind is Kind.LIST:
         return Combined(Operation.LIST, tuple(item(moved, at + 1) for at in range(len(value))))

@@ -236,7 +236,8 @@ class _Restorer:
             if is_allowed(shape, old):
                 return old
         elif COMPUTED.data in old.data and (parts := in_parts(moved, type, value)):
-            return self.restored(parts, type, shape, value)  # The cast may be of new parts only.
+            # Only the computed parts may need the cast, so each part is restored by itself.
+            return self.restored(parts, type, shape, value)
         return self._matched(moved, type, shape, value)
 
     def _is_converted(self, moved: Moved, shape: Shape, old: StoredValue | None) -> bool:
