@@ -79,7 +79,6 @@ class _Read:
         read = functools.partial(client.read_once, source.database, preference, run.session, RAW)
         cursor = run.send(read, message)["cursor"]
         if cursor["id"]:
-            run.send(read, {"killCursors": source.collection, "cursors": [cursor["id"]]})
             return None
         return cursor["firstBatch"][0] if cursor["firstBatch"] else memoryview(EMPTY)
 

@@ -58,10 +58,23 @@ class Client(MongoClient[dict[str, Any]]):
     ) -> dict[str, Any]:
         """Sends a read by the read preference, and decodes the reply with `options`.
 
-        It is `Database.command` without the loop for retries, which costs a tenth of a lookup.
+        It is `Database.command` without the loop for retries, which costs a tenth of a lookup. A
+        cursor that the read leaves open is closed, on the one member that knows it.
         """
         with self._conn_for_reads(preference, session, "find") as (link, chosen):
-            return link.command(database, command, chosen, options, session=session, client=self)
+            reply = link.command(database, command, chosen, options, session=session, client=self)
+            if cursor_id := reply["cursor"]["id"]:
+                collection = reply["cursor"]["ns"].partition(".")[2]
+                kill = {"killCursors": collection, "cursors": [cursor_id]}
+                link.command(database, kill, chosen, session=session, client=self)
+            return reply
+
+    def hello_of(self, address: tuple[str, int | None]) -> dict[str, Any]:
+        """Asks one member. PyMongo's public API chooses a member only by a read preference."""
+        anywhere = ReadPreference.NEAREST
+        member = self._select_server(anywhere, None, "hello", address)
+        with self._conn_from_server(anywhere, member, None) as (link, chosen):
+            return link.command("admin", {"hello": 1}, chosen, client=self)
 
     def end_later(self, session: ClientSession) -> None:
         """Has `close` end a session that nothing may use again."""
