@@ -10,15 +10,13 @@ from pymongo.errors import OperationFailure
 from pymongo.read_concern import ReadConcern
 
 from mongosql.cache.folder import Unavailable
+from mongosql.cache.lag import committed_time
 from mongosql.cache.manifest import Manifest
 from mongosql.capabilities import SNAPSHOTS
 from mongosql.catalog.server import Server
 from mongosql.scan.changes.change_feed import as_number, as_timestamp
-from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.scan.client.retry import retried
 
-COMMIT_SECONDS = 2  # that a statement waits for the latest write to reach a majority
-POLL_SECONDS = 0.003
 _MONGODB_7 = 21  # its wire version
 
 
@@ -54,22 +52,9 @@ def ask_primary(server: Server) -> PrimaryState:
     hello = retried(lambda: client.admin.command("hello", read_preference=preference))
     if not hello.get("isWritablePrimary"):
         raise Unavailable("only a primary knows the latest write, and the connection reaches none")
-    latest, committed = (hello["lastWrite"].get(name) for name in ("opTime", "majorityOpTime"))
+    latest = as_number(hello["lastWrite"]["opTime"]["ts"])
     process = str(hello["topologyVersion"]["processId"])
-    return PrimaryState(
-        as_number(latest["ts"]), as_number(committed["ts"]) if committed else 0, process, asked
-    )
-
-
-def await_commit(server: Server, state: PrimaryState, scope: CancelScope) -> None:
-    """Waits until a majority has the state's latest write, as snapshots and change streams do."""
-    committed, deadline = state.committed, time.monotonic() + COMMIT_SECONDS
-    while committed < state.moment:
-        if time.monotonic() > deadline:
-            raise Unavailable("the latest write has not reached a majority of the replica set")
-        time.sleep(POLL_SECONDS)
-        scope.check()
-        committed = ask_primary(server).committed
+    return PrimaryState(latest, committed_time(hello), process, asked)
 
 
 def shares_history(server: Server, state: PrimaryState, manifest: Manifest) -> bool:

@@ -16,14 +16,9 @@ from mongosql.cache.columns import columns_of, digest, includes
 from mongosql.cache.copy_writer import OpenCursor
 from mongosql.cache.files import Damaged
 from mongosql.cache.folder import CacheFolder, CopyFolder, Unavailable, Usage, unmap_removed
+from mongosql.cache.lag import await_members
 from mongosql.cache.manifest import Manifest
-from mongosql.cache.primary import (
-    PrimaryState,
-    ask_primary,
-    await_commit,
-    server_refusal,
-    shares_history,
-)
+from mongosql.cache.primary import PrimaryState, ask_primary, server_refusal, shares_history
 from mongosql.cache.refresh import Demand, Refresh
 from mongosql.catalog.catalog import Catalog
 from mongosql.catalog.names import ResolvedName
@@ -137,10 +132,12 @@ class TableCache:
     def snapshot(self, state: PrimaryState | None, scope: CancelScope) -> int | None:
         """A cluster time that has every acknowledged write, and can be read now."""
         with contextlib.suppress(Unavailable):
-            state = state or ask_primary(self._server)
-            await_commit(self._server, state, scope)
-            return state.moment
+            return self._readable(state or ask_primary(self._server), scope).moment
         return None
+
+    def _readable(self, state: PrimaryState, scope: CancelScope) -> PrimaryState:
+        await_members(self._server, state.moment, scope, state.committed)
+        return state
 
     def copies(
         self,
@@ -201,6 +198,7 @@ class TableCache:
     def _refreshed(
         self, demands: Mapping[TableSource, Demand], state: PrimaryState, scope: CancelScope
     ) -> CacheAnswer:
+        self._readable(state, scope)  # A statement that reads through takes no lock.
         unmap_removed()
         refusals: dict[TableSource, str] = {}
         copies: dict[TableSource, CachedCopy] = {}
@@ -212,8 +210,7 @@ class TableCache:
                     opened[source] = self._folder(source).open()
             is_behind = any(c and c.manifest.moment > state.moment for c in opened.values())
             if is_behind or time.monotonic() > state.asked + RECENT_SECONDS:
-                state = ask_primary(self._server)
-            await_commit(self._server, state, scope)
+                state = self._readable(ask_primary(self._server), scope)
             valid = {
                 s: c if self._is_valid(c, demands[s].table, state) else None
                 for s, c in opened.items()
@@ -281,11 +278,11 @@ class TableCache:
         after = manifest.moment if manifest.since <= sample.moment else sample.moment
         if manifest.identity != str(resolved.description.identity or "") or after > until:
             return None
-        with (
-            contextlib.suppress(*FEED_FAILURES),
-            open_feed(self._server.client, {resolved.source: after}, until, scope) as feed,
-        ):
-            return documents if feed.catch_up(FEED_SECONDS, 0) else None
+        with contextlib.suppress(Unavailable, *FEED_FAILURES):
+            if after < until:
+                await_members(self._server, until, scope)
+            with open_feed(self._server.client, {resolved.source: after}, until, scope) as feed:
+                return documents if feed.catch_up(FEED_SECONDS, 0) else None
         return None
 
     def close(self) -> None:

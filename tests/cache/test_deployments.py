@@ -13,7 +13,6 @@ from services import SERVICES, Atlas
 
 import mongosql
 from mongosql import localserver
-from mongosql.cache import primary
 
 SUM = "SELECT count(*), sum(n) FROM t"
 
@@ -193,34 +192,6 @@ def test_a_restart_keeps_the_copy_but_a_restored_backup_does_not(tmp_path, folde
             restart(restore)
             client.shop.t.insert_one({"n": 5})
             assert rows(cached, SUM) == [(11, 15)]
-
-
-@pytest.mark.slow
-def test_a_write_that_no_majority_has_is_read_from_mongodb(folder, monkeypatch):
-    monkeypatch.setattr(primary, "COMMIT_SECONDS", 0.2)
-    with (
-        deployments.three_members() as members,
-        pymongo.MongoClient(members.uri, w=1) as client,
-        mongosql.connect(members.uri, "shop", cache=folder) as cached,
-        mongosql.connect(
-            members.uri, "shop", cache=folder, readPreference="secondary"
-        ) as secondary,
-    ):
-        client.shop.get_collection("t", write_concern=pymongo.WriteConcern(w=3)).insert_one(
-            {"n": 1}
-        )
-        assert rows(cached, SUM) == [(1, 1)]
-        client.shop.t.insert_one({"n": 1})
-        assert rows(secondary, SUM) == [(2, 2)]
-        for member in set(members.members) - {members.primary()}:
-            with mongosql.connect(member.uri, "shop", cache=folder) as direct:
-                assert "only a primary knows" in notes(direct, SUM)["t"]
-            with pymongo.MongoClient(member.uri) as own:
-                own.admin.command("configureFailPoint", "rsSyncApplyStop", mode="alwaysOn")
-                own.admin.command("configureFailPoint", "stopReplProducer", mode="alwaysOn")
-        client.shop.t.insert_one({"n": 1})
-        assert rows(cached, SUM) == [(3, 3)]
-        assert "has not reached a majority" in notes(cached, SUM)["t"]
 
 
 @pytest.mark.slow

@@ -35,6 +35,12 @@ class Spy(monitoring.CommandListener):
     def failed(self, event):
         pass
 
+    def count(self, name):
+        return sum(next(iter(command), None) == name for command in self.commands)
+
+    def streams(self):
+        return sum("$changeStream" in str(command.get("pipeline")) for command in self.commands)
+
     def projections(self):
         stages = (stage for command in self.commands for stage in command.get("pipeline", ()))
         found = (bson.decode(bson.encode(stage)).get("$project") for stage in stages)

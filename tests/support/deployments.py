@@ -77,7 +77,24 @@ class ReplicaSet(NamedTuple):
 
 
 @contextlib.contextmanager
-def three_members(*arguments):
+def stalled(*members):
+    """Within the block, these secondaries answer but replicate nothing."""
+
+    def switch(mode):
+        for member in members:
+            with pymongo.MongoClient(member.uri) as own:
+                own.admin.command("configureFailPoint", "stopReplProducer", mode=mode)
+
+    switch("alwaysOn")
+    try:
+        yield
+    finally:
+        switch("off")
+
+
+@contextlib.contextmanager
+def three_members(*arguments, **settings):
+    """Each member has its position as the tag `n`."""
     hasty = [HASTY] if major_version() >= 5 else []
     with _processes() as start:
         members = [
@@ -87,8 +104,11 @@ def three_members(*arguments):
         localserver.initiate(
             "three",
             members[0],
-            members=[{"_id": n, "host": member.address} for n, member in enumerate(members)],
-            settings={"electionTimeoutMillis": 3000, "heartbeatIntervalMillis": 500},
+            members=[
+                {"_id": n, "host": member.address, "tags": {"n": str(n)}}
+                for n, member in enumerate(members)
+            ],
+            settings={"electionTimeoutMillis": 3000, "heartbeatIntervalMillis": 500, **settings},
         )
         hosts = ",".join(member.address for member in members)
         deployment = ReplicaSet(members, f"mongodb://{hosts}/?replicaSet=three")
