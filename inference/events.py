@@ -1,10 +1,9 @@
-"""A change stream as a table: its columns, and the option that says where it starts."""
+"""A change stream as a table: its columns, and the options that say where it starts and stops."""
 
 import contextlib
 import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from typing import Any
 
 from bson import Timestamp, json_util
 
@@ -16,6 +15,9 @@ from mongosql.schema import BsonType, Field, Type
 
 NOW = "now"
 WHOLE_DATABASE = "*"  # In place of a collection's name.
+DOCUMENT_KEYS = ("documentKey", "fullDocument", "fullDocumentBeforeChange")  # Of an event.
+# An endless stream has these columns only if a query names them, since they make events large.
+OPTIONAL_COLUMNS = frozenset({"updateDescription", "fullDocumentBeforeChange"})
 
 
 def event_row(document: Type | None, whole_database: bool) -> Type:
@@ -26,6 +28,12 @@ def event_row(document: Type | None, whole_database: bool) -> Type:
 
     key = [member for member in document.fields if member.path == ("_id",)] if document else []
     namespace = schema.struct(field(name, schema.VARCHAR) for name in ("db", "coll"))
+    truncation = schema.struct([field("field", schema.VARCHAR), field("newSize", schema.BIGINT)])
+    update = [
+        field("updatedFields", schema.JSON),
+        field("removedFields", schema.list_of(schema.VARCHAR)),
+        field("truncatedArrays", schema.list_of(truncation)),
+    ]
     return schema.struct(
         [
             field("operationType", schema.VARCHAR),
@@ -35,6 +43,8 @@ def event_row(document: Type | None, whole_database: bool) -> Type:
             field("documentKey", schema.struct(key) if key else schema.JSON),
             field("fullDocument", document or schema.JSON),
             *([field("ns", namespace)] if whole_database else []),
+            field("updateDescription", schema.struct(update)),
+            field("fullDocumentBeforeChange", document or schema.JSON),
         ]
     )
 
@@ -42,31 +52,26 @@ def event_row(document: Type | None, whole_database: bool) -> Type:
 def documents_in(events: Iterable[bytes]) -> Iterator[bytes]:
     for event in events:
         for key, tag, value in elements.elements(event):
-            if key in (b"documentKey", b"fullDocument") and tag is BsonType.OBJECT:
+            if tag is BsonType.OBJECT and elements.key(key) in DOCUMENT_KEYS:
                 yield value
 
 
-def stream_options(start: str) -> dict[str, Any]:
-    """The options of `$changeStream` for a value of the mapping option startAt."""
-    return {"fullDocument": "updateLookup", **_start(start.strip())}
-
-
-def _start(start: str) -> dict[str, Any]:
-    if start.lower() == NOW:
-        return {}
-    if re.fullmatch(r"82([0-9A-F]{2}){10,}", start, re.IGNORECASE):
-        return {"startAfter": {"_data": start.upper()}}
-    if re.fullmatch(r"([0-9A-F]{2}){12,}", start, re.IGNORECASE):  # DocumentDB's, which is opaque.
-        return {"startAfter": {"_data": start}}
+def parse_position(value: str, option: str) -> Timestamp | str | None:
+    """The cluster time or the resume token that startAt or stopAt gives. None is now."""
+    value = value.strip()
+    if value.lower() == NOW:
+        return None
+    if re.fullmatch(r"82([0-9A-F]{2}){10,}", value, re.IGNORECASE):
+        return value.upper()
+    if re.fullmatch(r"([0-9A-F]{2}){12,}", value, re.IGNORECASE):  # DocumentDB's, which is opaque.
+        return value
     with contextlib.suppress(*JSON_FAULTS):
-        if not start.startswith("{"):
-            moment = datetime.fromisoformat(start)
-            seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-            return {"startAtOperationTime": Timestamp(int(seconds), 0)}
-        if isinstance(value := json_util.loads(start), Timestamp):
-            return {"startAtOperationTime": value}
-        return {"startAfter": {"_data": str(value["_data"])}}
+        if not value.startswith("{"):
+            moment = datetime.fromisoformat(value)
+            return Timestamp(int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()), 0)
+        parsed = json_util.loads(value)
+        return parsed if isinstance(parsed, Timestamp) else str(parsed["_data"])
     raise ProgrammingError(
-        "The option startAt takes 'now', a time such as '2026-01-31 08:00:00', or a value of the"
+        f"The option {option} takes 'now', a time such as '2026-01-31 08:00:00', or a value of the"
         " column resumeToken or clusterTime."
     )

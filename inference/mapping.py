@@ -19,7 +19,7 @@ from mongosql.inference.declared import (
     with_inferred_types,
     with_member,
 )
-from mongosql.inference.events import WHOLE_DATABASE, stream_options
+from mongosql.inference.events import OPTIONAL_COLUMNS, WHOLE_DATABASE, parse_position
 from mongosql.inference.flatten import STEPS
 from mongosql.scan.cursors.wire import EXTENDED_JSON, JSON_FAULTS
 from mongosql.schema import BsonType, Field, Ownership, Type, dotted
@@ -36,7 +36,8 @@ _CHOICES = {
     "flatten": tuple(STEPS),
     "onMismatch": ("error", "null", "cast", "cast,null"),
 }
-_OPTIONS = ("idColumn", "ownerColumn", "pipeline", "startAt", *_CHOICES)
+_POSITIONS = ("startAt", "stopAt")
+_OPTIONS = ("idColumn", "ownerColumn", "pipeline", *_POSITIONS, *_CHOICES)
 _WRITING_STAGES = ("$out", "$merge")
 _NOT_FOR_STREAMS = {"pipeline", "flatten", "ownerColumn", "visibility"}
 
@@ -51,6 +52,11 @@ class DeclaredColumn:
     identity: bool = False  # Its default is the next number of a counter.
     is_inferred: bool = False  # Only its name is declared, and its values give it a type.
     is_member: bool = False  # It is no column, but the member at its path inside a column.
+
+    @property
+    def column_name(self) -> str:
+        """The name of the column that it is, or that it lies in."""
+        return self.field.path[0] if self.is_member else self.field.name
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,13 @@ class TableMapping:
     @property
     def needs_sample(self) -> bool:
         return self.infers or any(column.is_inferred for column in self.columns)
+
+    @property
+    def optional_columns(self) -> frozenset[str]:
+        """The names of the inferred columns that the table has only if a query names them."""
+        if not self.is_stream or "stopAt" in self.options:
+            return frozenset()
+        return OPTIONAL_COLUMNS - {each.column_name for each in self.columns}
 
     @property
     def flatten(self) -> frozenset[BsonType]:
@@ -136,7 +149,7 @@ def mapped_row(
         row = with_member(row, member.path, member.type)
     if mapping.infers:
         return row
-    names = [each.field.path[0] if each.is_member else each.field.name for each in mapping.columns]
+    names = [each.column_name for each in mapping.columns]
     return schema.struct(filter(None, map(row.field, dict.fromkeys(map(fold, names)))))
 
 
@@ -165,7 +178,7 @@ def parse_mapping(words: Words) -> TableMapping:
     is_stream = kind == "CHANGESTREAM"
     options = {key: _checked(key, value) for key, value in parse_options(words, _OPTIONS).items()}
     words.end()
-    for key in options.keys() & (_NOT_FOR_STREAMS if is_stream else {"startAt"}):
+    for key in options.keys() & (_NOT_FOR_STREAMS if is_stream else _POSITIONS):
         raise ProgrammingError(
             f"The option {key} is {'not' if is_stream else 'only'} for OBJECT TYPE ChangeStream."
         )
@@ -237,8 +250,8 @@ def _checked(key: str, value: str) -> str:
     """An option's value as it is stored."""
     if key == "pipeline":
         parse_pipeline(value)
-    elif key == "startAt":
-        stream_options(value)
+    elif key in _POSITIONS:
+        parse_position(value, key)
     elif choices := _CHOICES.get(key):
         chosen = [fold(part).strip() for part in value.split(",")]
         is_list = key == "flatten" and set(chosen) <= set(choices)

@@ -18,6 +18,7 @@ TRANSACTION_CURSORS = "cursors in a transaction"
 INDEXED_EXPR = "ranges of an index in $expr"
 PARTIAL_OR = "$or in a partial index"
 WHOLE_PIPELINES = "one pipeline over all of the table"
+PRE_IMAGES = "fullDocumentBeforeChange"
 
 # Every deployment has these, so no refusal is blamed on them.
 _BASIC = frozenset(
@@ -34,7 +35,7 @@ _VARIABLES = ("$$ROOT", "$$REMOVE")
 _SINCE = {
     9: {"$unionWith", "$sampleRate", "$replaceAll"},  # 4.4
     13: {"$dateTrunc", "$dateDiff", "let", SNAPSHOTS, INDEXED_EXPR},  # 5.0
-    17: {"$topN", PARTIAL_OR},  # 6.0
+    17: {"$topN", PARTIAL_OR, PRE_IMAGES},  # 6.0
 }
 _DOCUMENTDB = frozenset(
     {"$sampleRate", "$unionWith", "startAfter", SNAPSHOTS, TRANSACTION_CURSORS, INDEXED_EXPR}
@@ -58,9 +59,9 @@ class Capabilities:
         newer = (added for version, added in _SINCE.items() if wire_version < version)
         lacks, hosts = frozenset[str]().union(*newer), list(hosts)
         if any(".docdb." in host or ".docdb-elastic." in host for host in hosts):
-            return cls(lacks | _DOCUMENTDB)
+            return cls(lacks | _DOCUMENTDB | {PRE_IMAGES})
         if any(".mongo.cosmos." in host for host in hosts):
-            return cls(lacks | _COSMOS_DB, throttles=True)
+            return cls(lacks | _COSMOS_DB | {PRE_IMAGES}, throttles=True)
         return cls(lacks)
 
     def has(self, feature: str) -> bool:

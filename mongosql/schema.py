@@ -358,6 +358,7 @@ class TableSource:
     start: str = ""  # If set, they are the events of a change stream, from this startAt on.
     members: tuple[str, ...] = ()  # The collections that the pipeline joins into one table,
     member_column: str = ""  # and the column that names each document's collection.
+    stop: str = ""  # The stopAt of a change stream that ends.
 
     @property
     def hidden(self) -> bool:
@@ -390,6 +391,7 @@ class TableTraits:
 
     runs_pipelines: bool = False  # MongoDB applies aggregation stages to it.
     has_documents: bool = False  # Its rows are decoded from BSON.
+    is_stream: bool = False  # Its rows are change events, which take few kinds of stage.
     is_endless: bool = False  # Its rows keep coming.
     is_native: bool = False  # DuckDB can read it without a scan of ours.
     is_cached: bool = False  # It is a collection that this statement reads from a local copy.
@@ -418,6 +420,14 @@ class Table:
     identity: str = ""  # Of its collection, if known. One that takes its name has another.
     traits: TableTraits = COLLECTION_TRAITS
     zone: str = ""  # The connection's time zone, if it has one.
+    optional: tuple[Field, ...] = ()  # Columns that it has only in a query that names them.
+
+    def as_named_in(self, sql: str) -> Table:
+        """With those of its optional columns that a query's text names."""
+        if not self.optional:
+            return self
+        named = (field for field in self.optional if fold(field.name) in fold(sql))
+        return replace(self, row=replace(self.row, fields=(*self.row.fields, *named)), optional=())
 
     @property
     def has_local_times(self) -> bool:

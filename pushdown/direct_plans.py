@@ -109,6 +109,7 @@ def _is_repeatable(state: PlannerState) -> bool:
     is_lookup = [_is_lookup(state, builder) for builder in state.builders]
     return any(is_lookup) and all(
         builder.table.traits.runs_pipelines
+        and not builder.table.traits.is_stream
         and all(_has_plain_keys(state, sent) for sent in builder.runtime_filters)
         and not (builder.reduction or builder.fills_vectors)
         and not any("$sample" in stage for stage in builder.stages)

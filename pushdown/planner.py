@@ -78,11 +78,11 @@ def plan(
     the query reads, `pushes` is false and nothing is translated for MongoDB. A limit below a join
     is `read_ahead` times its estimate.
     """
-    endless = any(table.traits.is_endless for table in query.tables.values())
+    has_stream = any(table.traits.is_stream for table in query.tables.values())
     passes = PASSES_WHEN_OFF if mode == "off" else LATER_PASSES if pushes else PASSES_FOR_COPIES
     pushing = mode if pushes else "off"
     state = PlannerState(
-        query, parameters, stats, pushing, compute and not endless, copied, read_ahead
+        query, parameters, stats, pushing, compute and not has_stream, copied, read_ahead
     )
     for step in () if pushing == "off" else FILTER_PASSES:
         step(state)
@@ -90,7 +90,7 @@ def plan(
     if cache and (known := cache.plans.get(key)):
         return with_filters(known, state)
     for step in passes:
-        if not (endless and step in _NOT_FOR_STREAMS):
+        if not (has_stream and step in _NOT_FOR_STREAMS):
             step(state)
     made = assemble(state)
     if cache and not state.has_filter_values:

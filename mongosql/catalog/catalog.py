@@ -44,8 +44,6 @@ MAX_PREFETCHED = 8  # tables at once
 MAX_RECENT = 1000  # names
 FILE_SECONDS = 600  # for which the schema of an unchanged file is kept
 
-_STREAM_TRAITS = replace(schema.COLLECTION_TRAITS, is_endless=True)
-
 # The cache's sample of a table, for a sample size and a cluster time.
 StoredSample = Callable[[ResolvedName, int, Timestamp, CancelScope], list[bytes] | None]
 # It shares schemas between processes. It gets functions that draw a sample and infer from one.
@@ -314,6 +312,12 @@ class Catalog:
         row = inferred.in_zone(self.zone) if inferred else schema.struct(())
         if mapping and mapping.columns:
             row = mapped_row(mapping, row, casts, self.server(source).legacy_uuids, self.zone)
+        optional = tuple(f for f in row.fields if mapping and f.name in mapping.optional_columns)
+        if optional:
+            row = replace(row, fields=tuple(f for f in row.fields if f not in optional))
+        traits = schema.COLLECTION_TRAITS
+        if source.start:
+            traits = replace(traits, is_stream=True, is_endless=not source.stop)
         if self._flattens_rows and not nested:
             row = self.flat_row(resolved, row)
         return Table(
@@ -327,8 +331,9 @@ class Catalog:
             casts=casts,
             text_errors=self.server(source).text_errors,
             identity=str(description.identity or ""),
-            traits=_STREAM_TRAITS if source.start else schema.COLLECTION_TRAITS,
+            traits=traits,
             zone=self.zone,
+            optional=optional,
         )
 
     def flat_row(self, resolved: ResolvedName, row: schema.Type) -> schema.Type:

@@ -296,7 +296,8 @@ class NameResolver:
         if mapping.is_stream:
             if description.kind != "collection":
                 raise NotSupportedError(f"{source} is a {description.kind}, which has no changes.")
-            source = replace(source, start=mapping.options.get("startAt", NOW))
+            start = mapping.options.get("startAt", NOW)
+            source = replace(source, start=start, stop=mapping.options.get("stopAt", ""))
         return ResolvedName(source, description, mapping, home)
 
     def _with_stages(self, table: Name, stages: str) -> ResolvedName:

@@ -116,6 +116,7 @@ class Session(SessionState):
             result = Result()
             for statement in statements:
                 result.drain()
+                running.stream_times.clear()
                 context = self.context(running, statement, [parameters])
                 is_fetched = awaits_fetch and statement is statements[-1]
                 result = self.dispatch(replace(context, awaits_fetch=is_fetched))

@@ -16,6 +16,7 @@ from mongosql.sql.tokens import Token, Words
 TABLE_FUNCTIONS = {
     "profile": "mongosql.engine.sources.profile:open_profile",
     "read_bson": "mongosql.engine.sources.bson_files:BsonFileProvider",
+    "stream_end": "mongosql.engine.sources.stream_bounds:open_stream_end",
 }
 
 READ_PIPELINE = "read_pipeline"  # Its arguments may be parameters, so `expansion` replaces it.

@@ -75,7 +75,8 @@ class QueryAttempt:
         """Whether its scans run here and now, and can fail without aborting a transaction."""
         context = self.context
         is_local = context.session.options.executor is None
-        return context.is_plain_query and is_local and not context.catalog.transaction.shared
+        is_fixed = context.pinned or context.catalog.transaction.shared
+        return context.is_plain_query and is_local and not is_fixed
 
     def inference_of(self, table: Table) -> SchemaInference | None:
         return self.providers.of(table).inference() if table.inferred else None

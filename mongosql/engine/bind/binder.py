@@ -155,6 +155,7 @@ class Binder:
         return True
 
     def _add(self, name: Name, table: Table) -> None:
+        table = table.as_named_in(self._parsed.statement.sql)
         folded = tuple(map(fold, name))
         if hidden := self._context.hidden_columns.get(folded):
             table = replace(table, row=replace(table.row, fields=(*table.row.fields, *hidden)))

@@ -19,7 +19,7 @@ class FieldCheck:
         self._needed: set[Path] = set()
         self._started: list[Future[bool]] = []
         for table, row in bound.used_rows(as_scanned=True):
-            if table.inferred and table.traits.runs_pipelines and not table.traits.is_endless:
+            if table.inferred and table.traits.runs_pipelines and not table.traits.is_stream:
                 self._tables[table.source] = table
                 self._unseen.setdefault(table.source, set()).update(paths_of(row))
                 if not (attempt.context.is_plain_query or row.decoding.open):

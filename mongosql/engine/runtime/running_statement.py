@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import pymongo
+from bson import Timestamp
 from pymongo.client_session import ClientSession
 from pymongo.errors import ConnectionFailure, PyMongoError
 
@@ -62,6 +63,7 @@ class RunningStatement:
         self.uses_definitions = False  # Views or macros have been expanded in its text.
         # By database, the stored ones that it has consulted. None if its expansion needed more.
         self.definitions: dict[str | None, dict[str, Definition]] | None = {}
+        self.stream_times: dict[str, Timestamp] = {}  # What 'now' is to each server's streams.
         self.reading: Callable[[], tuple[int, int]] = lambda: (0, 0)
         self.warn: Callable[[str], object] = errors.warn
         self._watcher = watcher

@@ -64,7 +64,7 @@ class TableStatistics:
             return first_match(reader, {key: NO_ARRAY}) == []
 
         schema = self._catalog.inferred_schema(table)
-        if not (schema and table.traits.runs_pipelines) or table.traits.is_endless:
+        if not (schema and table.traits.runs_pipelines) or table.traits.is_stream:
             return False
         return self._catalog.measure_once(table, ("arrays", key, schema.made), search)
 

@@ -36,7 +36,7 @@ def select(context: StatementContext, parsed: ParsedQuery) -> Result:
         attempt, bound = executor.attempt, executor.bound
         is_endless = any(table.traits.is_endless for table in bound.tables.values())
         if is_endless and session.policy.follows_streams:
-            return follow(executor, parsed)
+            return follow(executor)
         attempt.scans.streams = not (bound.query and bound.query.is_blocking)
         schema, batches = executor.open()
         held, size = [], 0

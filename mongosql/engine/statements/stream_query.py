@@ -12,33 +12,38 @@ from mongosql.engine.bind.binder import Binder
 from mongosql.engine.bind.parsed_query import ParsedQuery
 from mongosql.engine.context.statement_context import Pinned, StatementContext
 from mongosql.engine.execute.executor import Executor
+from mongosql.engine.execute.query import parse_query
 from mongosql.engine.kinds.choices import KindChoices
 from mongosql.engine.mismatches.findings import Findings
 from mongosql.engine.results.result import Result
 from mongosql.engine.sources.change_streams import watch
 from mongosql.errors import NotSupportedError, OperationalError
 from mongosql.pushdown.analysis.expressions import Unpushable
-from mongosql.pushdown.endless_queries import endless_table, event_stages
-from mongosql.pushdown.plan import Plan
+from mongosql.pushdown.endless_queries import endless_table
+from mongosql.pushdown.plan import Plan, whole_scan
 from mongosql.scan.bson.elements import as_array
+from mongosql.sql.statements import Statement
 
 
-def follow(executor: Executor, parsed: ParsedQuery) -> Result:
+def follow(executor: Executor) -> Result:
     """Starts a query on a change stream. It returns once that is open, so no change is missed."""
     attempt, bound, plan = executor.attempt, executor.bound, executor.plan
     try:
-        source = endless_table(bound.as_written.query).source
+        table = endless_table(bound.as_written.query)
     except Unpushable as reason:
         raise NotSupportedError(
             f"A change stream has no end, and the query cannot be run as it goes: {reason}."
+            " The option stopAt gives it an end."
         ) from None
     if attempt.checks:
         attempt.checks.drop_those_that_read_null()
     limit, context = _limit(executor), attempt.context
     attempt.environment.events = memoryview(as_array([]))
     schema = executor.materialize().table.schema
-    batches_of_events = watch(context, source, event_stages(plan))
+    scans = (scan for scan in plan.scans if scan.table.traits.is_endless)
+    batches_of_events = watch(context, next(scans, whole_scan(table, "")))
     in_mongodb = {name: t for name, t in bound.as_written.tables.items() if t.traits.runs_pipelines}
+    parsed = parse_query(context.session, Statement.of(bound.as_written.sql))  # Views are expanded.
     pinned = replace(context, pinned=Pinned(in_mongodb, None))
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -50,7 +55,7 @@ def follow(executor: Executor, parsed: ParsedQuery) -> Result:
                     return
         if left != 0:
             raise OperationalError(
-                f"The change stream has ended, since {source} was dropped or renamed;"
+                f"The change stream has ended, since {table.source} was dropped or renamed;"
                 " run the query again to follow what now has that name."
             )
 

@@ -10,7 +10,7 @@ from bson.codec_options import CodecOptions
 from pymongo.errors import OperationFailure
 from pymongo.read_concern import ReadConcern
 
-from mongosql.capabilities import features_of
+from mongosql.capabilities import PRE_IMAGES, features_of
 from mongosql.errors import HistoryLost, NotSupportedError
 from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.scan.client.mongo_client import Client
@@ -113,7 +113,8 @@ def watch(
 
 
 def _features(pipeline: Sequence[wire.Stage]) -> set[str]:
-    return features_of(pipeline) | {"startAfter"}.intersection(pipeline[0]["$changeStream"])
+    options = {"startAfter", PRE_IMAGES}.intersection(pipeline[0]["$changeStream"])
+    return features_of(pipeline) | options
 
 
 def _after(time: Timestamp | None) -> Timestamp | None:

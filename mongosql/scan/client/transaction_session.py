@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
+from bson import Timestamp
 from pymongo.client_session import ClientSession
 from pymongo.errors import BulkWriteError, OperationFailure
 from pymongo.read_concern import ReadConcern
@@ -24,6 +25,7 @@ class TransactionSession:
         self.session: ClientSession = client.start_session()
         self.lock = threading.Lock()
         self.is_sharded = is_sharded
+        self.stream_times: dict[str, Timestamp] = {}  # What 'now' is to each server's streams.
         self._has_begun = False  # The server has run one of its commands.
         self._start()
 

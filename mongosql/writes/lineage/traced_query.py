@@ -236,7 +236,7 @@ def _pool(executor: Executor, lineage: Lineage) -> StoredValuePool | None:
     for moved in apart.values():
         is_doubtful = any(map(_is_doubtful, moved.type.walk()))
         if isinstance(moved.table, Table) and (known := executor.attempt.inference_of(moved.table)):
-            shapes = known.schema.shape.at(moved.path).walk()
+            shapes = known.shape_at(moved.path).walk()
             numbers = [shape.tags & schema.NUMBERS for shape in shapes]
             pool.has_any_long |= set().union(*numbers) & schema.INTEGERS == {BsonType.LONG}
             is_doubtful |= any(len(tags) > 1 for tags in numbers)

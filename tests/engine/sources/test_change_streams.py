@@ -193,7 +193,8 @@ def test_a_lost_cursor_loses_no_event(live, db, client):
             assert cursor.fetchone() == (n,)
 
 
-def test_a_mismatch_and_a_drop_are_errors(live, db):
+def test_a_mismatch_and_a_drop_are_errors(live, db, monkeypatch):
+    monkeypatch.setattr("mongosql.catalog.catalog.TRUSTED_SECONDS", 0)
     cursor = live.execute("SELECT fullDocument.n FROM c")
     db.t.insert_one({"_id": 1, "n": 0.5})
     with pytest.raises(mongosql.DataError, match=r"fullDocument\.n.*run the query again"):
