@@ -143,11 +143,11 @@ class TableCache:
         self,
         demands: Mapping[TableSource, Demand],
         state: PrimaryState | None,
-        may_be_stale: bool,
+        has_others: bool,
         scope: CancelScope,
     ) -> CacheAnswer:
-        """`state` is the result of `begin`."""
-        is_stale = may_be_stale and bool(self._options.max_staleness)
+        """`state` is the result of `begin`. `has_others` says that MongoDB is read too."""
+        is_stale = not has_others and bool(self._options.max_staleness)
         try:
             if not (is_stale and (answer := self._proven(demands, None))):
                 state = state or ask_primary(self._server)

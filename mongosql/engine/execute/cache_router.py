@@ -21,12 +21,14 @@ from mongosql.schema import Table, TableSource, Type
 from mongosql.sql.names import Name
 
 LARGE_COPY = 1_000_000  # rows; scanning so many takes longer than planning for an index does
+LONG_SCAN = 10_000_000  # documents; reading so many may take longer than MongoDB keeps a snapshot
 # Reading more irregular rows by their ids would cost about as much as a scan.
 FEWEST_IRREGULAR = 1_000
 ROWS_PER_IRREGULAR = 10
 
 BY_INDEX = "an index finds the rows sooner"
 LIMITED = "the statement reads too little of it to fill a copy"
+OUTLASTED = "the scan of a larger table may outlast the snapshot that it shares with the copy"
 NOT_YET = "its columns are loaded only when the statement runs"
 
 
@@ -69,11 +71,12 @@ class CacheRouter:
             # With a copy of each table, the plan only has to show whether an index is quicker.
             plan = ordinary() if None in held.values() else make_plan(measures=False)
             demands = self._worth_copying(query, plan, demands, held, is_large)
-        if demands and (copied := self._use_copies(demands)):
+        if demands and (copied := self._use_copies(bound, demands)):
             # Where the copies have all rows, translating filters for MongoDB would be wasted.
             has_others = any(table.source not in copied for table in bound.tables.values())
             return make_plan(copied, has_others or self._attempt.has_irregular_rows)
-        if not demands and any(held.values()) and len(ordinary().scans) > 1:
+        are_brief = set(self._refusals.values()) <= {BY_INDEX, LIMITED}
+        if not demands and are_brief and any(held.values()) and len(ordinary().scans) > 1:
             self._read_at(self._cache.snapshot(self._state, self._attempt.cancel_scope))
         return ordinary()
 
@@ -123,35 +126,52 @@ class CacheRouter:
                 chosen[source] = demand
         return chosen
 
-    def _use_copies(self, demands: Mapping[TableSource, Demand]) -> frozenset[TableSource]:
+    def _use_copies(
+        self, bound: BoundQuery, demands: Mapping[TableSource, Demand]
+    ) -> frozenset[TableSource]:
         """Gives each collection whose copy can be used its provider, and returns those."""
         attempt, context = self._attempt, self._attempt.context
         if context.opening == "EXPLAIN":
             demands = {source: replace(each, no_load=NOT_YET) for source, each in demands.items()}
-        answer = self._cache.copies(demands, self._state, not self._refusals, attempt.cancel_scope)
+        tables = [t for t in bound.tables.values() if t.traits.runs_pipelines]
+        tables = [table for table in tables if not table.source.server]
+        has_others = any(table.source not in demands for table in tables)
+        answer = self._cache.copies(demands, self._state, has_others, attempt.cancel_scope)
         for source, reason in answer.refusals.items():
             self._refuse(source, reason)
+        providers = {}
         for source, copy in answer.copies.items():
-            provider = CachedProvider(context, demands[source], copy, answer.moment)
+            provider = CachedProvider(context, demands[source], copy)
             irregular = provider.irregular_rows
             if irregular > max(FEWEST_IRREGULAR, copy.live_rows // ROWS_PER_IRREGULAR):
                 self._refuse(source, f"{irregular:,} documents do not fit its schema")
             else:
-                attempt.providers.remember(source, provider)
-                attempt.has_irregular_rows |= irregular > 0
-                attempt.cache_notes[source] = f"{copy.live_rows:,} rows, {_freshness(answer)}"
-        if copied := frozenset(answer.copies.keys() - self._refusals.keys()):
-            self._read_at(answer.moment)
-        return copied
+                providers[source] = provider
+        if not providers:
+            return frozenset()
+        rows = {source: answer.copies[source].live_rows for source in providers}
+        if self._has_long_scan([t for t in tables if t.source not in rows], sum(rows.values())):
+            for source in providers:
+                self._refuse(source, OUTLASTED)
+            return frozenset()
+        for source, provider in providers.items():
+            attempt.providers.remember(source, provider)
+            attempt.has_irregular_rows |= provider.irregular_rows > 0
+            attempt.cache_notes[source] = f"{rows[source]:,} rows, {_freshness(answer)}"
+        self._read_at(answer.moment)
+        return frozenset(providers)
+
+    def _has_long_scan(self, others: Sequence[Table], copied_rows: int) -> bool:
+        """Beside such a scan the copies save little, and their snapshot may cost a restart."""
+        scanned = (t for t in others if self._refusals.get(t.source) not in (BY_INDEX, LIMITED))
+        sizes = (self._attempt.stats.statistics(table).documents for table in scanned)
+        return max(sizes, default=0) > max(LONG_SCAN, copied_rows)
 
     def _read_at(self, moment: int | None) -> None:
-        """Has the statement's lookups in MongoDB see the same cluster time as its copies.
-
-        A long scan keeps to the present, since the server may drop a snapshot before it ends.
-        """
-        are_brief = set(self._refusals.values()) <= {BY_INDEX, LIMITED}
-        if moment and (are_brief or self._options.snapshot):
+        """Has all that the statement reads from MongoDB be at the cluster time of its copies."""
+        if moment:
             self._attempt.environment.snapshots[""] = as_timestamp(moment)
+            self._attempt.environment.is_beside_copies = True
 
 
 def _freshness(answer: CacheAnswer) -> str:

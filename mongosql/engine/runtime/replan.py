@@ -19,7 +19,8 @@ class ReplanReason(Enum):
     BINDING_OUTDATED = auto()  # These parameters fail where earlier ones did not. Bind again.
     TOO_FEW_ROWS = auto()  # A limit below a join has left too few rows. Read more.
     SCAN_LOST = auto()  # A cursor could not be resumed. Read the tables again.
-    # A cached copy's irregular row has caused an error. Read MongoDB, whose filters may skip it.
+    # A cached copy's irregular row has caused an error, or another table cannot be read at the
+    # copies' cluster time. Read all tables from MongoDB.
     CACHE_UNUSABLE = auto()
 
 

@@ -17,7 +17,6 @@ from mongosql.pushdown.cost.access_paths import AccessPath
 from mongosql.pushdown.plan import Plan, Scan
 from mongosql.pushdown.selectivity import DocumentSample
 from mongosql.pushdown.statistics import Document, Statistics, Verdict
-from mongosql.scan.changes.change_feed import as_timestamp
 from mongosql.schema import COLLECTION_TRAITS
 
 LEFT_OUT = "__left_out"
@@ -31,12 +30,9 @@ class CachedProvider(CollectionProvider):
     type or a new field has the same effect with the cache as without it.
     """
 
-    def __init__(
-        self, context: StatementContext, demand: Demand, copy: CachedCopy, moment: int
-    ) -> None:
+    def __init__(self, context: StatementContext, demand: Demand, copy: CachedCopy) -> None:
         super().__init__(context, demand.table)
         self._copy = copy
-        self._moment = moment
         self.irregular_rows = max(len(copy.rows(row).irregular) for row in demand.rows)
 
     def statistics(self) -> Statistics:
@@ -53,8 +49,7 @@ class CachedProvider(CollectionProvider):
         return Verdict.SUPERSET if self.irregular_rows else Verdict.NO
 
     def scan(self, scan: Scan, environment: ScanEnvironment) -> TableScan:
-        at_its_time = replace(environment, snapshots={"": as_timestamp(self._moment)})
-        return CachedScan(scan, at_its_time, self._copy)
+        return CachedScan(scan, environment, self._copy)
 
 
 class CachedScan(TableScan):

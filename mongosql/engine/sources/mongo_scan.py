@@ -32,7 +32,8 @@ from mongosql.scan.cursors.ledger import id_texts
 from mongosql.scan.cursors.reply import EMPTY
 
 KEY_READERS = 2  # for the batches of a long $in
-_NOT_THE_PIPELINE = (50, 239, 246, 11601)  # Timed out, too old or killed.
+_STOPPED = (50, 11601)  # Timed out or killed.
+_NOT_THE_PIPELINE = (*_STOPPED, 239, 246)  # Or else the snapshot is too old or unavailable.
 
 
 class MongoScan(DocumentScan):
@@ -48,8 +49,22 @@ class MongoScan(DocumentScan):
         self._server = environment.context.catalog.server(scan.table.source)
         self._computes = scan.row.field(FAULT) is not None and bool(scan.stages)
         self._samples = any("$sample" in stage for stage in scan.stages)
+        self._is_beside_copies = environment.is_beside_copies and not scan.table.source.server
+        self.needs_copies_snapshot = self._is_beside_copies and not scan.staged
 
     def batches(self, access: AccessPath) -> Generator[pa.RecordBatch]:
+        try:
+            yield from self._batches(access)
+        except OperationFailure as failure:
+            # The snapshot may have expired, and some tables and stages have no snapshots.
+            is_other = failure.code in _STOPPED or isinstance(failure, refusals.Refusal)
+            if self._is_beside_copies and self._environment.mismatches.may_restart and not is_other:
+                raise Replan(ReplanReason.CACHE_UNUSABLE) from failure
+            raise
+        finally:
+            self.needs_copies_snapshot = False
+
+    def _batches(self, access: AccessPath) -> Generator[pa.RecordBatch]:
         scan, environment = self.scan, self._environment
         is_whole = access.filters == ({},) and all("$project" in stage for stage in scan.stages)
         if is_whole and scan.table.stored and not scan.top_n:
@@ -84,7 +99,7 @@ class MongoScan(DocumentScan):
             with contextlib.closing(collection.batches(request, lambda: MAX_ROWS)) as replies:
                 array, has_more = next(replies, (memoryview(EMPTY), False))
         except OperationFailure as failure:
-            if failure.code in _NOT_THE_PIPELINE:
+            if failure.code in _STOPPED:
                 raise
             return None
         if has_more or (batches := command.batches(array)) is None:

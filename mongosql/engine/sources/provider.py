@@ -100,6 +100,7 @@ class ScanEnvironment:
     mismatches: MismatchHandler
     events: memoryview | None = None  # The batch that an endless table stands for in this attempt.
     snapshots: dict[str, Timestamp] = field(default_factory=dict)  # For each server.
+    is_beside_copies: bool = False  # The snapshot is the cache's, so the query can do without it.
     cursors: dict[TableSource, Iterator[int]] = field(default_factory=dict)  # Counts those opened.
 
 
@@ -107,6 +108,7 @@ class TableScan:
     """One scan of a plan. Its batches have the Arrow schema of `layout`."""
 
     reader = "its source"  # What EXPLAIN names as the tester of a pushed filter.
+    needs_copies_snapshot = False  # It has yet to read from MongoDB at the cached copies' time.
 
     def __init__(self, scan: Scan, environment: ScanEnvironment) -> None:
         self.scan = scan

@@ -59,7 +59,7 @@ def cache_table(context: StatementContext) -> Result:
         attempt, table = executor.attempt, executor.bound.tables[name]
         demand = demand_for(attempt, table, context.catalog.require(name), [table.row])
         demands = {table.source: replace(demand, insists=True)}
-        answer = cache.copies(demands, None, False, attempt.cancel_scope)
+        answer = cache.copies(demands, None, True, attempt.cancel_scope)
         refuse_for(answer.refusals.get(table.source))
         return Result(rowcount=answer.copies[table.source].live_rows)
 
