@@ -221,7 +221,7 @@ class SyncLoop:
                 raise _Reload
             idle = time.monotonic() - saved > SAVE_EVERY or feed.moment >= goal
             is_almost_there = feed.moment < goal < math.inf and len(feed) < ROUND
-            if ((feed.due and not is_almost_there) or idle) and feed.moment > self._position:
+            if ((feed.changed() and not is_almost_there) or idle) and feed.moment > self._position:
                 try:
                     if expiries and not self._is_readable(feed.moment):
                         continue
@@ -265,14 +265,14 @@ class SyncLoop:
             return snapshot.since(changed, self._target.recall, self._target.most)
 
         try:
-            delta = self._step(compute) if feed.due else None
+            delta = self._step(compute) if feed.changed() else None
             with translated():
                 self._target.apply(self._bound, delta, as_text(feed.moment))
         except (TooManyChanges, errors.DataError, errors.IntegrityError) as error:
             # The value at fault may be gone by now. If it is not, the load says what is wrong.
             log.info("A sync loads its table afresh: %r", error)
             raise _Reload from error
-        self._committed(feed.moment, delta, feed.lag, feed.settle())
+        self._committed(feed.moment, delta, 0.001, feed.settle())
 
     def _committed(self, moment: int, delta: Delta | None, lag: float, changes: int = 0) -> None:
         self._position = moment

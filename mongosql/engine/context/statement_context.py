@@ -16,7 +16,8 @@ from mongosql.engine.results.result import ResultSchema
 from mongosql.engine.runtime.running_statement import RunningStatement
 from mongosql.errors import ProgrammingError
 from mongosql.scan.client.cancel_scope import CancelScope
-from mongosql.schema import Field, Table
+from mongosql.scan.spool import DocumentSpool
+from mongosql.schema import Field, Table, TableSource
 from mongosql.sql.definitions import Definition
 from mongosql.sql.names import Name
 from mongosql.sql.statements import MAX_CACHED, Statement
@@ -30,6 +31,8 @@ class Pinned:
 
     tables: Mapping[Name, Table]
     moment: Timestamp | None  # The snapshot of the connection's own server.
+    # The documents of the tables that are read from this machine and not from MongoDB.
+    spools: Mapping[TableSource, DocumentSpool] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from mongosql.engine.sources.collections import CollectionProvider
 from mongosql.engine.sources.information_schema import InformationSchemaProvider
 from mongosql.engine.sources.native_tables import FileProvider, FrameProvider
 from mongosql.engine.sources.provider import TableProvider
+from mongosql.engine.sources.spooled import SPOOLED_TRAITS, SpoolProvider
 from mongosql.errors import ProgrammingError, suggestion
 from mongosql.schema import Table, TableSource
 from mongosql.sql.names import FUNCTION, INFORMATION_SCHEMA, Name
@@ -66,9 +67,12 @@ class ProviderRegistry:
         self._remembered[source] = provider
 
     def of(self, table: Table) -> TableProvider:
+        pinned = self._context.pinned
+        if pinned and table.traits == SPOOLED_TRAITS and table.source in pinned.spools:
+            return SpoolProvider(pinned.spools[table.source])
         if not table.traits.runs_pipelines:
             return self._remembered[table.source]
-        if table.traits.is_endless:
+        if table.traits.is_stream:
             return ChangeStreamProvider(self._context, table)
         return CollectionProvider(self._context, table, self._assumed.get(table.source))
 

@@ -1,6 +1,7 @@
 """Tracks which documents have changed, and up to which cluster time that list is complete."""
 
 import contextlib
+import math
 import time
 from collections.abc import Generator, Mapping
 from datetime import UTC, datetime
@@ -8,12 +9,15 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from bson import Timestamp
 
 from mongosql import schema
 from mongosql.scan.bson.decoder import decoder
 from mongosql.scan.bson.layout import empty_batch, layout_of
 from mongosql.scan.changes import change_stream
+from mongosql.scan.changes.cluster_times import SECOND, as_text
+from mongosql.scan.changes.cluster_times import as_number as as_number
+from mongosql.scan.changes.cluster_times import as_timestamp as as_timestamp
+from mongosql.scan.changes.shards import ShardProof
 from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.scan.client.mongo_client import Client
 from mongosql.scan.cursors.prefetcher import Prefetcher
@@ -23,10 +27,7 @@ ROUND = 50_000  # events per round; any more wait for the next round
 WAIT = 0.1  # seconds of silence that show that a transaction has no more events
 SHORT_WAIT = 0.001  # The same, while a statement waits for the feed.
 QUEUED_BATCHES = 8
-# A transaction across shards is visible once it is decided, but each shard's events carry the time
-# at which the decision reached that shard. So the copy stays two seconds behind the latest known
-# event.
-SHARD_MARGIN = 2 << 32
+IDLE_PROOF = 10 * SECOND  # On shards, a time is proved this often although nothing changes.
 
 _WRITES = ["insert", "update", "replace", "delete"]
 _FIELDS = (
@@ -34,6 +35,8 @@ _FIELDS = (
     Field("operation", ("operationType",), schema.VARCHAR),
     Field("database", ("ns", "db"), schema.VARCHAR),
     Field("collection", ("ns", "coll"), schema.VARCHAR),
+    Field("to_database", ("to", "db"), schema.VARCHAR),
+    Field("to_collection", ("to", "coll"), schema.VARCHAR),
     Field("wall", ("wallTime",), schema.TIMESTAMP),
 )
 _ID_PATH = "documentKey", "_id"
@@ -42,21 +45,21 @@ _MERGED = {"wall": "min", "time": "max", "count": "sum"}
 _DOCUMENT = ["database", "collection", "id"]
 
 
-def as_number(moment: Timestamp) -> int:
-    return moment.time << 32 | moment.inc
-
-
-def as_timestamp(moment: int) -> Timestamp:
-    return Timestamp(*divmod(moment, 2**32))
-
-
-def as_text(moment: int) -> str:
-    """A cluster time in hexadecimal, as it appears in a resume token."""
-    return f"{moment:016X}"
-
-
 class CollectionGone(Exception):
     """A watched collection was dropped or renamed. The argument names it."""
+
+
+class CollectionChanges(NamedTuple):
+    """The changes to one collection that are not yet settled."""
+
+    events: int
+    oldest: datetime | None  # In UTC. A server before 6.0 does not tell.
+
+    @property
+    def lag(self) -> float:
+        """Seconds since the oldest change."""
+        since = self.oldest.replace(tzinfo=UTC).timestamp() if self.oldest else math.inf
+        return max(time.time() - since, 0)
 
 
 class _DecodedEvents(NamedTuple):
@@ -78,14 +81,18 @@ class ChangeFeed:
         is_sharded: bool = False,
         id_type: Type = schema.JSON,
         until: int | None = None,
+        matching: str = "",
     ) -> None:
         """`starts` has the time after which each collection's changes count.
 
-        With `until`, the feed hurries to that cluster time and ends there.
+        With `until`, the feed hurries to that cluster time and ends there. With the regular
+        expression `matching`, it watches all such collections in the database of the one source.
         """
         self._starts = {TableSource(s.database, s.collection): at for s, at in starts.items()}
         self._sources = list(self._starts)
+        self._matching = matching
         self._after = after = min(starts.values())
+        self._wanted = until or after
         self._until = until
         self._sharded = is_sharded
         self._layout = layout_of(schema.struct([*_FIELDS, Field("id", _ID_PATH, id_type)]))
@@ -93,64 +100,96 @@ class ChangeFeed:
         self._pending = self._as_pending(empty_batch(self._layout.schema))
         self._distinct = 0
         self.moment = after  # Every document that changed up to this time is known.
+        # The time at which each collection was last dropped, renamed, or renamed over.
+        self.replaced: dict[TableSource, int] = {}
         self._prefetcher = Prefetcher[_DecodedEvents](self._cancel_scope, QUEUED_BATCHES)
         self._prefetcher.start(self._fetch(client))
 
     def _fetch(self, client: Client) -> Generator[_DecodedEvents]:
-        databases = list({source.database for source in self._sources})
-        names, stages = [self._sources[0].database, self._sources[0].collection], [_PROJECTION]
-        if len(self._sources) > 1:
-            tests: list[Any] = [
-                {f"{field}.db": source.database, f"{field}.coll": source.collection}
-                | ({"clusterTime": {"$gt": as_timestamp(start)}} if start > self._after else {})
-                for source, start in self._starts.items()
-                for field in ("ns", "to")
-            ]
-            names = databases if len(databases) == 1 else []
-            stages = [{"$match": {"$or": tests}}, _PROJECTION]  # type: ignore[dict-item]
-        # Start at `after` itself: a later time may not exist yet, but the stream would report it as
-        # reached.
-        start = {"startAtOperationTime": as_timestamp(self._after)}
-        decode, wait = decoder(self._layout), WAIT if self._until is None else SHORT_WAIT
-        stream = change_stream.watch(client, names, start, stages, self._cancel_scope, wait)
-        with contextlib.closing(stream):
+        decode, proof = decoder(self._layout), None
+        if self._sharded:  # A statement that waits for the feed has no time for scans.
+            scanned = None if self._until else lambda: self._collections(client)
+            proof = ShardProof(client, self._cancel_scope, self._after, scanned)
+        with contextlib.closing(self._watch(client)) as stream:
             for events in stream:
                 batches = [part.batch for part in decode(events.array)] if events.array else []
                 # A transaction's events share one time, and more of them may be on their way.
                 reached = change_stream.time_of(events.token)
-                complete = reached if events.exhausted and not self._sharded else reached - 1
+                complete = reached if events.exhausted and not proof else reached - 1
+                if proof:
+                    if not self._until and (batches or reached > self._wanted + IDLE_PROOF):
+                        self.hurry_to(reached)
+                    complete = proof.advance(complete, self._wanted)
                 yield _DecodedEvents(batches, complete)
                 if self._until is None and 0 < sum(map(len, batches)) < 100:
                     time.sleep(0.02)  # Otherwise each write would cost a round trip.
                 elif self._until is not None and max(complete, self._after) >= self._until:
                     return
-        raise CollectionGone(self._sources[0])
+
+    def _watch(self, client: Client) -> Generator[change_stream.EventBatch]:
+        """The stream, which is opened again after the drop of what it watches has ended it."""
+        databases = list({source.database for source in self._sources})
+        names = [self._sources[0].database, self._sources[0].collection]
+        stages: list[Any] = [_PROJECTION]
+        if self._matching or len(self._sources) > 1:
+            pattern = self._matching and {"$regex": self._matching}
+            tests = [
+                {f"{field}.db": source.database, f"{field}.coll": pattern or source.collection}
+                | ({"clusterTime": {"$gt": as_timestamp(start)}} if start > self._after else {})
+                for source, start in self._starts.items()
+                for field in ("ns", "to")
+            ]
+            names = databases if len(databases) == 1 else []
+            stages.insert(0, {"$match": {"$or": [*tests, {"operationType": "invalidate"}]}})
+        # Start at `after` itself: a later time may not exist yet, but the stream would report it as
+        # reached.
+        start: dict[str, Any] = {"startAtOperationTime": as_timestamp(self._after)}
+        wait = WAIT if self._until is None else SHORT_WAIT
+        while True:
+            stream = change_stream.watch(client, names, start, stages, self._cancel_scope, wait)
+            with contextlib.closing(stream):
+                for events in stream:
+                    start = {"startAfter": {"_data": events.token}}
+                    yield events
+
+    def _collections(self, client: Client) -> list[TableSource]:
+        if not self._matching:
+            return self._sources
+        database = self._sources[0].database
+        wanted = {"name": {"$regex": self._matching}, "type": "collection"}
+        names = client[database].list_collection_names(filter=wanted)
+        return [TableSource(database, name) for name in names]
+
+    def hurry_to(self, moment: int) -> None:
+        """Asks for a cluster time to be proved. Only a sharded cluster needs to be asked."""
+        self._wanted = max(self._wanted, moment)
 
     def _as_pending(self, batch: pa.RecordBatch) -> pa.Table:
         digits = change_stream.TIME_DIGITS
+        times = pc.utf8_slice_codeunits(batch["token"], digits.start, digits.stop)
         table = pa.table(
             {
                 **{name: batch[name] for name in ("database", "collection", "wall")},
                 "id": batch["id"].fill_null("null"),
-                "time": pc.utf8_slice_codeunits(batch["token"], digits.start, digits.stop),
+                "time": times,
                 "count": pa.repeat(1, len(batch)),
             }
         )
-        new = pc.greater(table["time"], as_text(self._after))
+        new = pc.greater(times, as_text(self._after))
         is_write = pc.is_in(batch["operation"], pa.array(_WRITES))
-        others = table.filter(pc.and_not(new, is_write))
-        if others.num_rows:
-            named = TableSource(*(others[name][0].as_py() for name in _DOCUMENT[:2]))
-            is_watched = named in self._sources
-            raise CollectionGone(named if is_watched else " or ".join(map(str, self._sources)))
-        return table.filter(new)
+        for event in batch.filter(pc.and_not(new, is_write)).to_pylist():
+            for side in ("", "to_"):
+                if collection := event[f"{side}collection"]:
+                    source = TableSource(event[f"{side}database"], collection)
+                    self.replaced[source] = change_stream.time_of(event["token"])
+        return table.filter(pc.and_(new, is_write))
 
     def pull(self) -> int:
         """Wait for the server's next reply, collect the new events, and return their number."""
         tables: list[pa.Table] = []
         for events, complete in self._prefetcher:
             tables += map(self._as_pending, events)
-            self.moment = max(self.moment, complete - SHARD_MARGIN if self._sharded else complete)
+            self.moment = max(self.moment, complete)
             if not self._prefetcher.has_items or sum(map(len, tables)) >= ROUND:
                 break
         self._pending = pa.concat_tables([self._pending, *tables]) if tables else self._pending
@@ -165,7 +204,10 @@ class ChangeFeed:
         assert self._until is not None
         deadline, count = time.monotonic() + seconds, 0
         while self._prefetcher.is_ready_within(deadline - time.monotonic()):
-            if (count := count + self.pull()) > most:
+            count += self.pull()
+            for source in self.replaced.keys() & self._starts:
+                raise CollectionGone(source)
+            if count > most:
                 break
             if self.moment >= self._until:
                 return True
@@ -177,35 +219,50 @@ class ChangeFeed:
         return len(self._pending)
 
     @property
-    def due(self) -> bool:
-        """Whether the query's rows at `moment` may differ from those at the last `settle`."""
-        merged = self._distinct > 0  # After a merge, only each document's last time is known.
-        earliest = pc.min(self._pending["time"]).as_py()
-        return bool(earliest) and (merged or earliest <= as_text(self.moment))
+    def _due(self) -> pa.Table:
+        """The events whose documents may have changed by `moment`.
 
-    @property
-    def lag(self) -> float:
-        """Seconds since the oldest pending change."""
-        oldest: datetime | None = pc.min(self._pending["wall"]).as_py()
-        return max(time.time() - oldest.replace(tzinfo=UTC).timestamp(), 0) if oldest else 0
+        After a merge, only each document's last time is known. On shards, a transaction's events
+        are later than its commit.
+        """
+        if self._sharded or self._distinct:
+            return self._pending
+        return self._pending.filter(pc.less_equal(self._pending["time"], as_text(self.moment)))
+
+    def changed(self) -> dict[TableSource, CollectionChanges]:
+        """The collections that may differ at `moment` from what they were at the last `settle`."""
+        totals = [("count", "count"), ("wall", "min")]
+        found = self._due.group_by(_DOCUMENT[:2], use_threads=False).aggregate(totals)
+        return {
+            TableSource(each["database"], each["collection"]): CollectionChanges(
+                each["count_count"], each["wall_min"]
+            )
+            for each in found.to_pylist()
+        }
 
     def ids(self, source: TableSource) -> pa.Array:
         """The changed ids of a collection, decoded as `id_type`.
 
         Including ids changed after `moment` is harmless.
         """
-        pending = self._pending
-        own = pc.and_(*(pc.equal(pending[k], getattr(source, k)) for k in _DOCUMENT[:2]))
-        if not (self._sharded or self._distinct):
-            own = pc.and_(own, pc.less_equal(pending["time"], as_text(self.moment)))
-        return pc.unique(pending["id"].filter(own))
+        due = self._due
+        return pc.unique(due["id"].filter(_is_of(due, source)))
 
-    def settle(self) -> int:
-        """Forget the events up to `moment`, and return how many there were."""
-        later = pc.field("time") > as_text(self.moment)
-        count: int = pc.sum(self._pending.filter(~later)["count"], min_count=0).as_py()
-        self._pending, self._distinct = self._pending.filter(later), 0
+    def settle(self, source: TableSource | None = None) -> int:
+        """Forget the events up to `moment`, or one collection's, and return how many there were."""
+        settled = pc.less_equal(self._pending["time"], as_text(self.moment))
+        if source:
+            settled = pc.and_(settled, _is_of(self._pending, source))
+        else:
+            self._distinct = 0
+        count: int = pc.sum(self._pending["count"].filter(settled), min_count=0).as_py()
+        self._pending = self._pending.filter(pc.invert(settled))
         return count
 
     def close(self) -> None:
         self._cancel_scope.close()
+
+
+def _is_of(events: pa.Table, source: TableSource) -> pa.ChunkedArray:
+    in_database = pc.equal(events["database"], source.database)
+    return pc.and_(in_database, pc.equal(events["collection"], source.collection))
