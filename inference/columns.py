@@ -12,6 +12,7 @@ from mongosql.sql.text import fold
 
 # Mixed fields nested deeper are only JSON. The size of a type can double with each level.
 MAX_NESTING = 4
+USUAL_WHOLE_DIGITS = 28  # The type of a decimal records more, since they limit its scale.
 
 _PLAIN = {
     ValueKind.TEXT: schema.VARCHAR,
@@ -111,7 +112,9 @@ def _seen_type(shape: Shape, depth: int, nesting: int) -> Type:
     if shape.is_double:
         return _DOUBLE
     if shape.is_number:
-        return schema.decimal(schema.MAX_PRECISION, shape.scale, tags | schema.INTEGERS)
+        type = schema.decimal(schema.MAX_PRECISION, shape.scale, tags | schema.INTEGERS)
+        is_long = shape.whole_digits > USUAL_WHOLE_DIGITS
+        return type.with_decoding(whole_digits=shape.whole_digits) if is_long else type
     if tags <= schema.SCALARS and tags != {BsonType.SYMBOL}:
         return schema.VARCHAR.holding(tags | schema.INTEGERS if tags & schema.INTEGERS else tags)
     if depth < MAX_DEPTH and tags == {BsonType.ARRAY}:

@@ -173,7 +173,7 @@ def with_declared(inferred: Type, declared: Type) -> Type:
 def with_inferred_types(declared: Type, inferred: Type, paths: Set[tuple[str, ...]]) -> Type:
     """The declared row type, in which the columns at `paths` take their inferred types.
 
-    A DECIMAL stays one, and takes only a larger scale.
+    A DECIMAL stays one, and takes another scale only if its values need that.
     """
     types = {f.path: f.type for f in (*inferred.fields, *(f for _, f in leaves(inferred)))}
 
@@ -183,6 +183,7 @@ def with_inferred_types(declared: Type, inferred: Type, paths: Set[tuple[str, ..
             return found or own
         number = type_of_kind(found, ValueKind.NUMBER) or found
         scale = DOUBLE_SCALE if number.kind is Kind.DOUBLE else number.scale
-        return replace(own, scale=max(own.scale, scale))
+        room = own.precision - number.decoding.whole_digits
+        return replace(own, scale=min(max(own.scale, scale), room))
 
     return schema.struct(replace(field, type=chosen(field)) for field in declared.fields)

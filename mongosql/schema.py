@@ -132,6 +132,9 @@ class Decoding:
     kinds: tuple[Field, ...] = ()
     legacy_uuids: int = 0  # If set, binary of subtype 3 is a UUID in this representation.
     epoch: int = 0  # If set, a time is stored as a number of units of so many milliseconds.
+    # Mismatches of these types are errors, even in a table whose other mismatches are NULL.
+    refuses: frozenset[BsonType] = frozenset()
+    whole_digits: int = 0  # Of an inferred DECIMAL with unusually many digits before the point.
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from mongosql.inference.columns import distinct_names
 from mongosql.inference.declared import column_type
 from mongosql.inference.mapping import DeclaredColumn, TableMapping, check_names, parse_pipeline
 from mongosql.inference.relational import Names, array_of, leaves
-from mongosql.schema import BsonType, Field, Kind, Type, dotted
+from mongosql.schema import NUMBERS, BsonType, Field, Kind, Type, dotted
 from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.text import fold
 
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 Schema = dict[str, dict[str, TableMapping]]  # For each database, its tables by folded name.
 
-DECIMAL = "DECIMAL(38, 10)"  # The scale grows with the data.
+DECIMAL = "DECIMAL(38, 10)"  # The scale changes with the data.
 _TYPES = {
     **dict.fromkeys(["varchar", "string", "objectid", "uuid"], "VARCHAR"),
     **dict.fromkeys(["int", "int32", "int64", "uint", "uint64"], "BIGINT"),
@@ -122,7 +122,10 @@ def _field(column: object, table: str) -> Field:
             f'{owner} has the SqlType "{written}", which is none of {", ".join(_TYPES)}.'
         )
     name = _member(column, "SqlName", str, owner, "") or path
-    return Field(name, tuple(path.split(".")), column_type(parse_type(type)))
+    declared = column_type(parse_type(type))
+    if type == DECIMAL:  # A number that does not fit is not odd: the limit of 38 digits is ours.
+        declared = declared.with_decoding(refuses=NUMBERS)
+    return Field(name, tuple(path.split(".")), declared)
 
 
 class Sampled(NamedTuple):

@@ -90,6 +90,11 @@ class MismatchHandler:
             raise NewField(f'In {table.source}, the field "{name}" {_TOO_LATE}')
         if inference and widened and reports and inference.fits(reports[0].document):
             raise DataError(f"{reports[0].finding}, which {_TOO_LATE}")
+        if refused := next((report for report in reports if report.is_refused), None):
+            raise DataError(
+                f"{refused.finding}, the type in which the column's values share their digits; give"
+                " the column the SqlType varchar or float."
+            )
         if reports and not table.mismatches_are_null:
             raise DataError(f"{reports[0].finding}; {reports[0].cure}, or {AS_NULL}.")
         findings.first_null = findings.first_null or next(iter(reports), None)

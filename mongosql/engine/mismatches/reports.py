@@ -72,6 +72,12 @@ class MismatchReport:
         return f'In {self.table.source}, the field "{path_text(mismatch.path)}" of {holder} {fault}'
 
     @property
+    def is_refused(self) -> bool:
+        """Whether the value may never be read as NULL."""
+        expected = self.mismatch.expected
+        return expected is not None and self.mismatch.tag in expected.decoding.refuses
+
+    @property
     def cure(self) -> str:
         """What to do, apart from reading the value as NULL."""
         if self._is_bad_text:

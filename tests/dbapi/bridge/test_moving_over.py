@@ -5,6 +5,7 @@ import json
 from datetime import datetime
 from decimal import Decimal
 
+import bson
 import pymysql
 import pytest
 import yaml
@@ -14,7 +15,11 @@ from click.testing import CliRunner
 from deployments import with_logins
 
 import mongosql
+from mongosql import schema
 from mongosql.cli.main import main
+from mongosql.scan.bson.decoder import decoder
+from mongosql.scan.bson.elements import as_array
+from mongosql.scan.bson.layout import RowLayout
 
 ID, DAY = ObjectId(), datetime(2024, 3, 3, 10)
 DRDL = """\
@@ -97,6 +102,47 @@ def test_a_decimal_of_a_drdl_file_keeps_its_digits(uri, db, tmp_path):
         db.t.insert_one({"_id": 2, "p": Decimal128(unsampled), "a": [{"p": Decimal128(unsampled)}]})
         assert rows(my, "SELECT p FROM t WHERE p < 1") == [(unsampled,)]
         assert rows(my, "SELECT SUM(`a.p`) FROM t_a") == [(sum(prices) + unsampled,)]
+
+
+@contextlib.contextmanager
+def serving_decimals(uri, db, tmp_path):
+    column = {"Name": "p", "SqlType": "decimal"}
+    tables = [{"table": "t", "columns": [column, {"Name": "_id", "SqlType": "int"}]}]
+    (tmp_path / "t.drdl").write_text(
+        yaml.safe_dump({"schema": [{"db": db.name, "tables": tables}]})
+    )
+    with serving(uri, "--schema", tmp_path / "t.drdl") as bridge, bridge.connect() as my:
+        yield my
+
+
+def test_a_long_decimal_of_a_drdl_file_takes_digits_from_the_scale(uri, db, tmp_path):
+    prices = [Decimal("1.25"), Decimal("1234567890123456789012345678901.5")]
+    db.t.insert_one({"_id": 0, "p": Decimal128(prices[0])})
+    with serving_decimals(uri, db, tmp_path) as my:
+        assert rows(my, "SELECT p FROM t") == [(prices[0],)]
+        db.t.insert_many([{"_id": 1, "p": Decimal128(prices[1])}, {"_id": 2, "p": "n/a"}])
+        assert rows(my, "SELECT p FROM t ORDER BY _id") == [(prices[0],), (prices[1],), (None,)]
+
+
+def test_a_decimal_of_a_drdl_file_that_cannot_fit_is_an_error(uri, db, tmp_path):
+    db.t.insert_many([{"_id": 0, "p": Decimal128("1E+15")}, {"_id": 1, "p": "n/a"}])
+    with serving_decimals(uri, db, tmp_path) as my:
+        for unfit in [Decimal128("1E-30"), Decimal128("1E+40"), Decimal128("NaN"), 1e-30]:
+            db.t.replace_one({"_id": 2}, {"p": unfit}, upsert=True)
+            for sql in ["p FROM t", "COUNT(p) FROM t", "_id FROM t WHERE p IS NULL"]:
+                with pytest.raises(
+                    pymysql.Error, match=r'"p" of the document with _id 2 .*SqlType'
+                ):
+                    rows(my, f"SELECT {sql}")
+            assert rows(my, "SELECT p FROM t WHERE _id < 2 ORDER BY _id") == [(10**15,), (None,)]
+
+
+def test_other_mismatches_do_not_hide_a_refused_decimal_from_the_decoder():
+    column = schema.decimal(38, 10).with_decoding(refuses=schema.NUMBERS)
+    layout = RowLayout(schema.struct([schema.Field("p", ("p",), column)]))
+    documents = [bson.encode({"p": p}) for p in ["n/a"] * 500 + [Decimal128("1E+40")]]
+    [decoded] = decoder(layout)(as_array(documents))
+    assert documents[-1] in decoded.culprits
 
 
 @pytest.fixture(params=["inferred", "from a file"])

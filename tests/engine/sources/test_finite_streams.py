@@ -16,6 +16,7 @@ from pymongo import monitoring
 from servers import failing
 
 import mongosql
+from mongosql import localserver
 
 IDS = "SELECT list(documentKey._id ORDER BY resumeToken) FROM c"
 
@@ -417,6 +418,19 @@ def test_mistakes(batch, connect, standalone):
     define(alone, of="*")
     with pytest.raises(mongosql.NotSupportedError, match="replica set"):
         alone.execute("FROM c")
+
+
+@pytest.mark.slow
+def test_a_server_without_pre_images():
+    with (
+        localserver.replica_set(version="5.0") as uri,
+        mongosql.connect(uri, "shop", autocommit=True) as con,
+    ):
+        con.execute("CREATE TABLE t AS SELECT 1 AS _id, 1 AS n")
+        from_now_on(con)
+        con.execute("UPDATE t SET n = 2")
+        rows = con.execute("SELECT fullDocumentBeforeChange.n, fullDocument.n FROM c").fetchall()
+        assert rows == [(None, 2)]
 
 
 @pytest.mark.slow
