@@ -58,6 +58,8 @@ def select(context: StatementContext, parsed: ParsedQuery) -> Result:
                 return
             _learn_exact_schemas(attempt, analyzed)
             if fetch is Fetch.SOME:
+                if any(scan.needs_copies_snapshot for scan in attempt.scans.created):
+                    raise Replan(ReplanReason.CACHE_UNUSABLE)  # The caller may outlast it.
                 attempt.mismatches.end_restarts()
 
         def prepare_or_restart(fetch: Fetch) -> Result | None:
