@@ -8,22 +8,31 @@ from pymongo.errors import OperationFailure
 
 from mongosql import schema
 from mongosql.cache.cached_copy import CachedCopy
+from mongosql.catalog.server import Server
 from mongosql.errors import HistoryLost, NotSupportedError
 from mongosql.scan.changes.change_feed import ChangeFeed, CollectionGone
 from mongosql.scan.client.cancel_scope import CancelScope
-from mongosql.scan.client.mongo_client import Client
 from mongosql.schema import TableSource
 
 ROWS_PER_CHANGE = 10  # An event and a read by id cost about as much as loading so many documents.
 FEWEST_CHANGES = 1_000  # So many are applied to a copy of any size.
 FEED_SECONDS = 1  # A feed may take this long, or else as long as the copy's load took.
+ROUTER_SECONDS = 1  # Now and then a router waits this much longer for a shard without events.
 FEED_FAILURES = OperationFailure, HistoryLost, CollectionGone, NotSupportedError
 
 
 def open_feed(
-    client: Client, starts: Mapping[TableSource, int], until: int, scope: CancelScope
+    server: Server, starts: Mapping[TableSource, int], until: int, scope: CancelScope
 ) -> contextlib.closing[ChangeFeed]:
-    return contextlib.closing(ChangeFeed(client, starts, scope, id_type=schema.STORED, until=until))
+    feed = ChangeFeed(
+        server.client,
+        starts,
+        scope,
+        is_sharded=server.is_sharded,
+        id_type=schema.STORED,
+        until=until,
+    )
+    return contextlib.closing(feed)
 
 
 class ChangedIds:
@@ -34,14 +43,14 @@ class ChangedIds:
 
     def __init__(
         self,
-        client: Client,
+        server: Server,
         copies: Mapping[TableSource, CachedCopy | None],
         until: int,
         scope: CancelScope,
         feeds: contextlib.ExitStack,
     ) -> None:
         """The feeds are left to `feeds` to close, so that no statement waits for that."""
-        self._client = client
+        self._server = server
         self._copies = copies
         self._until = until
         self._scope = scope
@@ -65,8 +74,9 @@ class ChangedIds:
     def _caught_up(self, copies: Mapping[TableSource, CachedCopy | None]) -> ChangeFeed | None:
         starts = {s: copy.manifest.moment if copy else self._until for s, copy in copies.items()}
         loads = (copy.manifest.load_seconds for copy in copies.values() if copy)
-        feed = self._feeds.enter_context(open_feed(self._client, starts, self._until, self._scope))
-        if feed.catch_up(max([FEED_SECONDS, *loads]), sum(map(_most_changes, copies.values()))):
+        feed = self._feeds.enter_context(open_feed(self._server, starts, self._until, self._scope))
+        seconds = max([FEED_SECONDS, *loads]) + (ROUTER_SECONDS if self._server.is_sharded else 0)
+        if feed.catch_up(seconds, sum(map(_most_changes, copies.values()))):
             return feed
         feed.close()
         return None

@@ -40,14 +40,17 @@ def index_batches(ids: pa.ChunkedArray, cursor: DuckDBPyConnection) -> Iterator[
 
 
 def search(index: pa.Table, sought: pa.Array) -> Iterator[int]:
-    """The positions of those sought ids that the index has."""
+    """All positions of the sought ids. On a sharded cluster, an id may have several."""
     chunks = list(zip(index["id"].chunks, index["position"].chunks, strict=True))
     for id in sought.to_pylist():
-        number = bisect.bisect_right(chunks, id, key=lambda chunk: chunk[0][0].as_py())
-        ids, positions = chunks[max(number - 1, 0)]
-        at = bisect.bisect_left(ids, id, key=lambda scalar: scalar.as_py())
-        if at < len(ids) and ids[at].as_py() == id:
-            yield positions[at].as_py()
+        number = bisect.bisect_left(chunks, id, key=lambda chunk: chunk[0][0].as_py())
+        for ids, positions in chunks[max(number - 1, 0) :]:
+            at = bisect.bisect_left(ids, id, key=lambda scalar: scalar.as_py())
+            while at < len(ids) and ids[at].as_py() == id:
+                yield positions[at].as_py()
+                at += 1
+            if at < len(ids):
+                break
 
 
 def scan(ids: pa.ChunkedArray, sought: pa.Array) -> list[int]:

@@ -66,15 +66,25 @@ def await_members(server: Server, moment: int, scope: CancelScope, on_primary: i
             slowest = _slowest(server)
             if slowest.committed >= moment:
                 return
-        _stalls.put(server.deployment, _Stall(moment, time.monotonic()))
+        note_stall(server, moment)
     if slowest.is_primary:
         raise Unavailable("the latest write has not reached a majority of the replica set")
     raise Unavailable("a member that the connection reads lags behind the latest write")
 
 
+def note_stall(server: Server, moment: int) -> None:
+    """Tells all connections of the deployment that a wait for `moment` was in vain."""
+    _stalls.put(server.deployment, _Stall(moment, time.monotonic()))
+
+
+def has_just_stalled(server: Server) -> bool:
+    stall = _stalls.get(server.deployment)
+    return stall is not None and time.monotonic() < stall.ended + QUIET_SECONDS
+
+
 def _is_known_to_lag(server: Server, committed: int, moment: int) -> bool:
     stall = _stalls.get(server.deployment)
-    if stall and (committed < stall.moment or time.monotonic() < stall.ended + QUIET_SECONDS):
+    if stall and (committed < stall.moment or has_just_stalled(server)):
         return True
     return as_timestamp(moment).time - as_timestamp(committed).time > FAR_BEHIND
 

@@ -21,25 +21,24 @@ _MONGODB_7 = 21  # its wire version
 
 
 class PrimaryState(NamedTuple):
-    """One reply to `hello`."""
+    """What the primary, or each shard's primary, has said at one time."""
 
     moment: int  # The cluster time of the latest write. No acknowledged write is after it.
     committed: int  # The same for the latest write that a majority has.
-    process: str
+    process: str  # The id of the primary's process, or those of the routers.
     asked: float  # By `time.monotonic`.
 
 
 def server_refusal(server: Server) -> str:
     """Why no copy of this server's collections can be kept, or else an empty string."""
-    if server.is_sharded:
-        return "a sharded cluster does not tell the time of its latest write"
     if server.is_standalone:
         return "a standalone server has no change stream"
     if server.capabilities.is_encrypted:
         return "the connection decrypts fields, which must not be kept on disk"
     if server.client.read_concern.level == "linearizable":
         return "only MongoDB can make a read linearizable"
-    if "lastWrite" not in server.hello or not server.capabilities.has(SNAPSHOTS):
+    tells_time = ("$clusterTime" if server.is_sharded else "lastWrite") in server.hello
+    if not (tells_time and server.capabilities.has(SNAPSHOTS)):
         return f"the server lacks {SNAPSHOTS}"
     return ""
 

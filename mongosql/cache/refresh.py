@@ -32,6 +32,7 @@ class Demand:
     read_at: Callable[[int], Read]  # For a cluster time.
     inferred: InferredSchema | None
     documents: Callable[[], int]  # An estimate, or 0.
+    has_unique_ids: bool  # Two shards may each have a document with the same `_id`.
     no_load: str = ""  # If set, why missing columns must not be read.
     insists: bool = False  # A load is tried although it is expected to fail.
 
@@ -86,7 +87,7 @@ class Refresh:
         current = columns_of(demand.table.row)
         others = [c for c in earlier if c not in needed and any(includes(w, c) for w in current)]
         try:
-            if copy:
+            if copy and demand.has_unique_ids:  # New columns are matched to the rows by their ids.
                 return self._add(copy) or self._load(needed)
             if others:
                 with contextlib.suppress(NoRoom):

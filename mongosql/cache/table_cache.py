@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import platformdirs
@@ -20,6 +20,7 @@ from mongosql.cache.lag import await_members
 from mongosql.cache.manifest import Manifest
 from mongosql.cache.primary import PrimaryState, ask_primary, server_refusal, shares_history
 from mongosql.cache.refresh import Demand, Refresh
+from mongosql.cache.sharded import ask_shards, await_stream, shares_router
 from mongosql.catalog.catalog import Catalog
 from mongosql.catalog.names import ResolvedName
 from mongosql.catalog.server import Server
@@ -35,6 +36,7 @@ from mongosql.schema import Table, TableSource, Type
 from mongosql.sql.names import Name
 
 RECENT_SECONDS = 1  # An older answer of the primary is not used for a snapshot.
+RECENT_ON_SHARDS = 60  # The same for a sharded cluster, where a new answer costs much more.
 _INTERNAL = ("admin", "config", "local")
 
 
@@ -73,9 +75,11 @@ class TableCache:
 
     @cached_property
     def _login(self) -> str:
-        """The name of the folder for this replica set and this MongoDB user."""
-        hello = self._server.hello
-        return digest([hello["setName"], sorted(hello.get("hosts", ())), self._server.login])
+        """The name of the folder for this cluster and this MongoDB user."""
+        server = self._server
+        routers = server.client.topology_description.server_descriptions()
+        hosts = routers if server.is_sharded else server.hello.get("hosts", ())
+        return digest([server.hello.get("setName"), sorted(hosts), server.login])
 
     def _principal(self, source: TableSource) -> str | None:
         return (self._options.principal or self._server.user) if source.hidden else None
@@ -95,6 +99,8 @@ class TableCache:
             return "it belongs to a data connection"
         if reason := server_refusal(self._server):
             return reason
+        if self._server.is_sharded and not self._options.max_staleness:
+            return "on a sharded cluster the cache needs max_staleness"
         if self._options.executor:
             return "the connection runs its scans on Dask"
         if description.kind == "timeseries":
@@ -109,7 +115,8 @@ class TableCache:
 
     def begin(self, catalog: Catalog, names: Sequence[Name]) -> PrimaryState | None:
         """Asks for the latest write before a statement's names are resolved, if that is needed."""
-        if names and not (self._options.max_staleness or server_refusal(self._server)):
+        is_left_for_later = self._options.max_staleness or self._server.is_sharded
+        if names and not (is_left_for_later or server_refusal(self._server)):
             with contextlib.suppress(Unavailable):
                 state = ask_primary(self._server)
                 catalog.renew_unchanged(names, state.moment)
@@ -131,12 +138,22 @@ class TableCache:
 
     def snapshot(self, state: PrimaryState | None, scope: CancelScope) -> int | None:
         """A cluster time that has every acknowledged write, and can be read now."""
-        with contextlib.suppress(Unavailable):
-            return self._readable(state or ask_primary(self._server), scope).moment
+        if not self._server.is_sharded:  # There the proof would cost more than a lookup.
+            with contextlib.suppress(Unavailable):
+                return self._readable(state or self._ask(), (), scope).moment
         return None
 
-    def _readable(self, state: PrimaryState, scope: CancelScope) -> PrimaryState:
-        await_members(self._server, state.moment, scope, state.committed)
+    def _ask(self) -> PrimaryState:
+        return ask_shards(self._server) if self._server.is_sharded else ask_primary(self._server)
+
+    def _readable(
+        self, state: PrimaryState, sources: Iterable[TableSource], scope: CancelScope
+    ) -> PrimaryState:
+        """Returns the state once no read at its cluster time would wait for a member."""
+        if self._server.is_sharded:
+            await_stream(self._server, state.moment, sources, scope)
+        else:
+            await_members(self._server, state.moment, scope, state.committed)
         return state
 
     def copies(
@@ -147,10 +164,9 @@ class TableCache:
         scope: CancelScope,
     ) -> CacheAnswer:
         """`state` is the result of `begin`. `has_others` says that MongoDB is read too."""
-        is_stale = not has_others and bool(self._options.max_staleness)
         try:
-            if not (is_stale and (answer := self._proven(demands, None))):
-                state = state or ask_primary(self._server)
+            if not (answer := self._stale(demands, has_others)):
+                state = state or self._ask()
                 answer = self._proven(demands, state) or self._refreshed(demands, state, scope)
         except Unavailable as reason:
             return CacheAnswer({}, dict.fromkeys(demands, str(reason)))
@@ -163,10 +179,21 @@ class TableCache:
         """Changes when this connection writes, so that even a stale answer has its own writes."""
         return self._transaction.writes, self._server.metadata.generation
 
+    def _stale(self, demands: Mapping[TableSource, Demand], has_others: bool) -> CacheAnswer | None:
+        """The copies, if `max_staleness` allows their earlier proofs."""
+        most = self._options.max_staleness
+        if not (most and (answer := self._proven(demands, None))):
+            return None
+        rows = (answer.copies[s].rows(row) for s, demand in demands.items() for row in demand.rows)
+        if has_others or any(len(each.irregular) for each in rows):
+            # MongoDB is read at the copies' time, which must not be old.
+            most = min(most, RECENT_ON_SHARDS) if self._server.is_sharded else 0
+        return answer if answer.age < most else None
+
     def _proven(
         self, demands: Mapping[TableSource, Demand], state: PrimaryState | None
     ) -> CacheAnswer | None:
-        """The copies, if earlier proofs hold at `state`, or without one within `max_staleness`."""
+        """The copies, if earlier proofs hold at `state`, or without one for own writes."""
         copies, oldest = {}, math.inf
         for source, demand in demands.items():
             folder = self._folder(source)
@@ -176,10 +203,8 @@ class TableCache:
             if state:
                 is_same_process = proof.state.process == state.process
                 is_fresh = is_same_process and proof.state.moment == state.moment
-            else:  # Irregular rows are read from a snapshot, which must not be old.
-                is_fresh = proof.epoch == self._epoch and not any(
-                    len(copy.rows(row).irregular) for row in demand.rows
-                )
+            else:
+                is_fresh = proof.epoch == self._epoch
             if not is_fresh or copy.manifest.moment < proof.state.moment:
                 return None
             copies[source], oldest = copy, min(oldest, proof.state.asked)
@@ -189,8 +214,7 @@ class TableCache:
         if state:
             self._prove(copies, state)
             return CacheAnswer(copies, {}, moment)
-        age = time.monotonic() - oldest
-        return CacheAnswer(copies, {}, moment, age) if age <= self._options.max_staleness else None
+        return CacheAnswer(copies, {}, moment, time.monotonic() - oldest)
 
     def _prove(self, copies: Mapping[TableSource, CachedCopy], state: PrimaryState) -> None:
         self._proofs |= {self._folder(source).path: _Proof(state, self._epoch) for source in copies}
@@ -198,7 +222,7 @@ class TableCache:
     def _refreshed(
         self, demands: Mapping[TableSource, Demand], state: PrimaryState, scope: CancelScope
     ) -> CacheAnswer:
-        self._readable(state, scope)  # A statement that reads through takes no lock.
+        self._readable(state, demands, scope)  # A statement that reads through takes no lock.
         unmap_removed()
         refusals: dict[TableSource, str] = {}
         copies: dict[TableSource, CachedCopy] = {}
@@ -210,12 +234,12 @@ class TableCache:
                     opened[source] = self._folder(source).open()
             is_behind = any(c and c.manifest.moment > state.moment for c in opened.values())
             if is_behind or time.monotonic() > state.asked + RECENT_SECONDS:
-                state = self._readable(ask_primary(self._server), scope)
+                state = self._readable(self._ask(), demands, scope)
             valid = {
                 s: c if self._is_valid(c, demands[s].table, state) else None
                 for s, c in opened.items()
             }
-            changed = ChangedIds(self._server.client, valid, state.moment, scope, stack)
+            changed = ChangedIds(self._server, valid, state.moment, scope, stack)
             for source, old in opened.items():
                 with self._noting_refusal(source, refusals):
                     ids = changed.of(source)
@@ -229,6 +253,8 @@ class TableCache:
         """Whether the change stream can take the copy to the table's present state."""
         if copy is None or copy.manifest.identity != table.identity:
             return False
+        if self._server.is_sharded:
+            return shares_router(state, copy.manifest)
         return shares_history(self._server, state, copy.manifest)
 
     def _refresh(self, demand: Demand, state: PrimaryState) -> Refresh:
@@ -281,7 +307,7 @@ class TableCache:
         with contextlib.suppress(Unavailable, *FEED_FAILURES):
             if after < until:
                 await_members(self._server, until, scope)
-            with open_feed(self._server.client, {resolved.source: after}, until, scope) as feed:
+            with open_feed(self._server, {resolved.source: after}, until, scope) as feed:
                 return documents if feed.catch_up(FEED_SECONDS, 0) else None
         return None
 

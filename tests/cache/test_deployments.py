@@ -192,13 +192,3 @@ def test_a_restart_keeps_the_copy_but_a_restored_backup_does_not(tmp_path, folde
             restart(restore)
             client.shop.t.insert_one({"n": 5})
             assert rows(cached, SUM) == [(11, 15)]
-
-
-@pytest.mark.slow
-def test_a_sharded_cluster(folder):
-    with (
-        deployments.two_shards() as cluster,
-        pymongo.MongoClient(cluster.uri) as client,
-        mongosql.connect(cluster.uri, "shop", cache=folder) as cached,
-    ):
-        reads_through(cached, client.shop.t, "a sharded cluster")

@@ -77,19 +77,27 @@ class ReplicaSet(NamedTuple):
 
 
 @contextlib.contextmanager
-def stalled(*members):
-    """Within the block, these secondaries answer but replicate nothing."""
-
+def _fail_point(name, members):
     def switch(mode):
         for member in members:
             with pymongo.MongoClient(member.uri) as own:
-                own.admin.command("configureFailPoint", "stopReplProducer", mode=mode)
+                own.admin.command("configureFailPoint", name, mode=mode)
 
     switch("alwaysOn")
     try:
         yield
     finally:
         switch("off")
+
+
+def stalled(*members):
+    """Within the block, these secondaries answer but replicate nothing."""
+    return _fail_point("stopReplProducer", members)
+
+
+def without_commits(primary):
+    """Within the block, it takes writes, but its snapshots and streams stay where they are."""
+    return _fail_point("disableSnapshotting", [primary])
 
 
 @contextlib.contextmanager
@@ -121,11 +129,12 @@ class Cluster(NamedTuple):
     shards: list
     config: Process
     uri: str
+    secondary: Process | None
 
 
 @contextlib.contextmanager
-def two_shards():
-    """Behind two mongos."""
+def two_shards(has_secondary=False):
+    """Behind two mongos. The second shard may have a secondary, which has no vote."""
     with _processes() as start:
 
         def replica_set(name, role):
@@ -135,6 +144,10 @@ def two_shards():
 
         config = replica_set("config", "--configsvr")
         shards = [replica_set(name, "--shardsvr") for name in ("left", "right")]
+        secondary = None
+        if has_secondary:
+            secondary = start("--shardsvr", "--replSet=right", "--oplogSize=200", *SMALL)
+            _add_secondary(shards[1], secondary)
         routers = [
             start(f"--configdb=config/{config.address}", SMALL[1], program="mongos")
             for _ in range(2)
@@ -144,7 +157,16 @@ def two_shards():
             for name, shard in zip(("left", "right"), shards, strict=True):
                 client.admin.command("addShard", f"{name}/{shard.address}", name=name)
             client.admin.command("balancerStop")
-        yield Cluster(routers, shards, config, uri)
+        yield Cluster(routers, shards, config, uri, secondary)
+
+
+def _add_secondary(primary, secondary):
+    with pymongo.MongoClient(primary.uri) as client, pymongo.MongoClient(secondary.uri) as own:
+        config = client.admin.command("replSetGetConfig")["config"]
+        config["members"].append({"_id": 1, "host": secondary.address, "votes": 0, "priority": 0})
+        config["version"] += 1
+        client.admin.command("replSetReconfig", config)
+        eventually(lambda: own.admin.command("hello").get("secondary"), 60)
 
 
 class Secured(NamedTuple):

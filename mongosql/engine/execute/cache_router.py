@@ -45,7 +45,8 @@ def demand_for(
     def documents() -> int:
         return attempt.stats.statistics(table).documents if table.stored else 0
 
-    return Demand(table, rows, read_at, catalog.inferred_schema(table), documents)
+    has_unique_ids = not catalog.server(table.source).is_sharded
+    return Demand(table, rows, read_at, catalog.inferred_schema(table), documents, has_unique_ids)
 
 
 class CacheRouter:

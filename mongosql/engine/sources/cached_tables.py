@@ -10,8 +10,9 @@ from mongosql.cache.cached_copy import CachedCopy
 from mongosql.cache.refresh import Demand
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import Frame
+from mongosql.engine.runtime.replan import Replan, ReplanReason
 from mongosql.engine.sources.collections import CollectionProvider
-from mongosql.engine.sources.copy_reads import among
+from mongosql.engine.sources.copy_reads import among, read_columns
 from mongosql.engine.sources.provider import ScanEnvironment, TableScan
 from mongosql.pushdown.cost.access_paths import AccessPath
 from mongosql.pushdown.plan import Plan, Scan
@@ -33,6 +34,7 @@ class CachedProvider(CollectionProvider):
     def __init__(self, context: StatementContext, demand: Demand, copy: CachedCopy) -> None:
         super().__init__(context, demand.table)
         self._copy = copy
+        self._has_unique_ids = demand.has_unique_ids
         self.irregular_rows = max(len(copy.rows(row).irregular) for row in demand.rows)
 
     def statistics(self) -> Statistics:
@@ -49,7 +51,7 @@ class CachedProvider(CollectionProvider):
         return Verdict.SUPERSET if self.irregular_rows else Verdict.NO
 
     def scan(self, scan: Scan, environment: ScanEnvironment) -> TableScan:
-        return CachedScan(scan, environment, self._copy)
+        return CachedScan(scan, environment, self._copy, self._has_unique_ids)
 
 
 class CachedScan(TableScan):
@@ -57,8 +59,11 @@ class CachedScan(TableScan):
 
     reader = "MongoDB for the irregular rows"
 
-    def __init__(self, scan: Scan, environment: ScanEnvironment, copy: CachedCopy) -> None:
+    def __init__(
+        self, scan: Scan, environment: ScanEnvironment, copy: CachedCopy, has_unique_ids: bool
+    ) -> None:
         super().__init__(scan, environment)
+        self._has_unique_ids = has_unique_ids
         self._copy = copy
         self._rows = copy.rows(scan.row)
 
@@ -90,6 +95,10 @@ class CachedScan(TableScan):
     def _irregular_batches(self) -> Generator[pa.RecordBatch]:
         scan, environment = self.scan, self._environment
         access = AccessPath((scan.references[0].match,), scan.options)
+        if not self._has_unique_ids:
+            found = read_columns(environment, scan.table, None, [], self._rows.irregular)
+            if sum(map(len, found)) != len(self._rows.irregular):
+                raise Replan(ReplanReason.CACHE_UNUSABLE)  # A row would be returned twice.
         for part in among(self._rows.irregular):
             table = replace(scan.table, traits=COLLECTION_TRAITS, within=part)
             provider = CollectionProvider(environment.context, table)
