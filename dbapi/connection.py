@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
     from mongosql.sharing.partition import Partition
     from mongosql.sync.loop import SyncProgress
+    from mongosql.sync.status import TableStatus
 
 
 class Connection:
@@ -135,29 +136,42 @@ class Connection:
 
     def sync(
         self,
-        sql: str,
+        sql: str | None = None,
         *,
         into: str | os.PathLike[str],
-        table: str,
-        key: str,
+        table: str | None = None,
+        key: str | Sequence[str] | None = None,
+        collections: str | Sequence[str] | None = None,
+        flatten: bool = False,
+        schema: str | None = None,
+        replace_nul: str | None = None,
         once: bool = False,
         restart: bool = False,
         on_progress: Callable[[SyncProgress], object] = lambda _: None,
         stop: threading.Event | None = None,
     ) -> SyncProgress:
-        """Keep a table of `into` equal to a query until `stop` is set, or with `once` catch up and
-        return.
+        """Keep tables of `into` current until `stop` is set, or with `once` catch up and return.
 
-        `into` is a DuckDB file, a MongoDB URI or a SQLAlchemy URL.
+        Give either `sql`, `table` and `key`, or the patterns `collections`. `into` is a DuckDB
+        file, a MongoDB URI or a SQLAlchemy URL.
         """
-        from mongosql.sync.loop import SyncLoop, open_target
+        from mongosql.sync.request import SyncRequest
 
-        with contextlib.closing(self._session.start_statement()) as running, translated():
-            context = self._session.query_context(sql, (), running)
-            with contextlib.closing(open_target(context, into, table)) as target:
-                return SyncLoop(context, target, key, on_progress, stop or threading.Event()).run(
-                    once, restart
-                )
+        request = SyncRequest(into, schema, table, collections, sql, key, flatten, replace_nul)
+        return request.run(self._session, once, restart, on_progress, stop or threading.Event())
+
+    def sync_status(
+        self,
+        into: str | os.PathLike[str],
+        *,
+        table: str | None = None,
+        collections: str | Sequence[str] | None = None,
+        schema: str | None = None,
+    ) -> list[TableStatus]:
+        """The rows and the lag of the synced tables in `into`: of all, or of those named."""
+        from mongosql.sync.request import SyncRequest
+
+        return SyncRequest(into, schema, table, collections).status(self._session)
 
     def register(self, name: str, frame: Any) -> None:
         """Let queries read a pandas, Polars or Arrow table by this name."""

@@ -163,7 +163,7 @@ class _UnnestLevel:
 
 
 def children(row: Type) -> list[ChildTable]:
-    keys = tuple((field, _member("", names)) for names, field in _key(row))
+    keys = tuple((field, _as_column(_member("", names), field.type)) for names, field in _key(row))
     return list(_UnnestLevel((), row, "", keys).descendants()) if keys else []
 
 

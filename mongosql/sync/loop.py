@@ -1,41 +1,31 @@
-"""A sync from start to end: a load, then rounds that each take the target to a later time."""
+"""A sync from start to end: rounds that each take all its tables to a later cluster time."""
 
 import contextlib
-import functools
 import math
-import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from mongosql import errors
 from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.execute.executor import log
-from mongosql.engine.mismatches.handler import NewField
 from mongosql.engine.runtime.error_translation import translated
-from mongosql.extras import require
-from mongosql.scan.changes.change_feed import ROUND, ChangeFeed, CollectionGone, as_number, as_text
+from mongosql.scan.changes.change_feed import ROUND, ChangeFeed
 from mongosql.scan.changes.change_stream import BATCH
-from mongosql.scan.client.retry import retried
+from mongosql.scan.changes.cluster_times import as_number
+from mongosql.scan.spool import DocumentSpool
 from mongosql.schema import TableSource
-from mongosql.sql import query_tree
-from mongosql.sql.text import fold
-from mongosql.sync import definition
-from mongosql.sync.definition import RESTART, BoundSyncQuery, SyncDefinition
-from mongosql.sync.delta import Delta, SnapshotReader, TooManyChanges
-from mongosql.sync.duckdb_target import DuckDBTarget
-from mongosql.sync.mongo_target import MongoTarget
-from mongosql.sync.target import STATES, SyncState, SyncTarget
-
-T = TypeVar("T")
+from mongosql.sync.documents import fetch
+from mongosql.sync.selection import Selection
+from mongosql.sync.snapshot import Snapshot
+from mongosql.sync.steps import step
+from mongosql.sync.table_groups import TableGroup, log
+from mongosql.sync.targets.target import SyncTarget, TableChange
 
 PAUSE = 0.1  # seconds between rounds, unless changes are piling up;
 PAUSE_EVERY = 5  # then only so often. Other processes need them to open a DuckDB file.
 SAVE_EVERY = 10  # seconds without a change, so that the position stays within the oplog
-CHECK_EVERY = 60  # seconds between looks at the source's schemas
-MAX_EXPIRIES = 3
+CHECK_EVERY = 60  # seconds between looks for new mappings and empty collections
 
 
 class SyncProgress(NamedTuple):
@@ -46,236 +36,289 @@ class SyncProgress(NamedTuple):
     lag: float = 0  # Seconds from the latest round's oldest change to its commit.
 
 
-class _Reload(Exception):
-    """The changes cannot be applied to the target table, so the sync must load it again."""
-
-
-def open_target(context: StatementContext, into: str | os.PathLike[str], table: str) -> SyncTarget:
-    if not table or table.lower().startswith(STATES):
-        raise errors.ProgrammingError(f'"{table}" cannot be the name of the table.')
-    into, duck = os.fspath(into), context.session.duck
-    if into.startswith(("mongodb://", "mongodb+srv://")):
-        return MongoTarget(into, context.catalog.names.database, table, duck)
-    if "://" not in into or into.startswith("duckdb:///"):
-        if into in ("", ":memory:") or "@" in into.partition(":")[2]:
-            raise errors.ProgrammingError("The target must be a URL or the path of a DuckDB file.")
-        return DuckDBTarget(os.path.abspath(into.removeprefix("duckdb:///")), table, duck)
-    require("sqlalchemy", "sqlalchemy")
-    from mongosql.sync.sql_target import SQLTarget
-
-    return SQLTarget(into, table, duck)
+class _Backlog(Exception):
+    """The changes that are waiting would take longer to read than the collections."""
 
 
 class SyncLoop:
-    """Loads a query's result into a target table, then applies each round of changes to it."""
-
-    _definition: SyncDefinition
-    _bound: BoundSyncQuery
-    _sources: list[TableSource]  # The root's collection, then each branch's.
+    """Loads the tables of a selection into a target, then applies each round of changes."""
 
     def __init__(
         self,
         context: StatementContext,
         target: SyncTarget,
-        key: str,
+        selection: Selection,
         report: Callable[[SyncProgress], object],
         stop: threading.Event,
     ) -> None:
         self._context = context
         self._server = context.catalog.names.servers[""]
         self._target = target
-        self._key = key
+        self._selection = selection
         self._report = report
         self._stop = stop
-        self._position = 0
         self._progress = SyncProgress()
+        self._claimed: set[str] = set()
+        self._goal = math.inf
+        self._not_before = 0  # No round is at an earlier cluster time.
+        self._failures = 0  # Rounds in a row that met a value at fault,
+        self._expiries = 0  # and those whose snapshot was gone.
+        self._spools: dict[TableSource, DocumentSpool] = {}
+        self._surveyed: set[TableSource] = set()  # Changed collections that were looked for.
+        self._fingerprint: object = None
 
-    def run(self, once: bool, restart: bool) -> SyncProgress:
-        now = as_number(self._server.cluster_time())
-        goal = now if once else math.inf
-        # Before the claim too, so that a mistaken start does not end a sync that is running.
-        stored = self._stored(restart)
-        define = functools.partial(definition.define, key=self._key)
-        self._adopt(stored[0] if stored else self._step(define))
-        self._target.claim()
-        if stored := self._stored(restart):
-            self._adopt(stored[0])
-            self._position = stored[1]
-        if not stored:
-            self._load()
-        elif stored[2]:
-            self._reload()
-        while self._position < goal and not self._stop.is_set():
+    @property
+    def _groups(self) -> list[TableGroup]:
+        return [group for group in self._selection.groups if not group.is_gone]
+
+    def _now(self) -> int:
+        return as_number(self._server.cluster_time())
+
+    def run(self, once: bool) -> SyncProgress:
+        if any(each.is_encrypted for each in self._context.catalog.capabilities()):
+            raise errors.NotSupportedError(
+                "A sync would store decrypted fields in clear; connect without"
+                " auto_encryption_opts."
+            )
+        start = self._now()
+        self._goal = start if once else math.inf
+        # The check comes first, so that a mistaken start does not end a sync that is running.
+        self._claim(step(self._context, self._selection.check, self._target.states()))
+        self._survey()
+        while not self._is_done:
+            following = [group.position for group in self._groups if group.position]
+            self._not_before = max([self._not_before, *following])
+            after = min([start, *following])
             try:
-                with self._feed(self._sources, self._position) as feed:
-                    self._follow(feed, goal)
-            except errors.HistoryLost as error:
-                raise errors.HistoryLost(
-                    f"MongoDB's oplog no longer has the changes since the last sync; {RESTART}, and"
-                    " give the oplog more room with replSetResizeOplog."
-                ) from error
-            except _Reload:
-                self._reload()
+                with contextlib.closing(self._open_feed(after)) as feed:
+                    self._follow(feed)
+            except errors.HistoryLost:
+                start = self._start_over("the oplog no longer has its changes", after)
+            except _Backlog:
+                start = self._start_over("that is quicker than reading its changes", math.inf)
+            finally:
+                self._drop_spools()
+        if once:
+            self._selection.check_caught_up()
         return self._progress
 
-    @contextlib.contextmanager
-    def _feed(self, sources: Sequence[TableSource], after: int) -> Iterator[ChangeFeed]:
+    @property
+    def _is_done(self) -> bool:
+        is_behind = any(group.needs_load or group.position < self._goal for group in self._groups)
+        return self._stop.is_set() or not (is_behind or self._goal == math.inf)
+
+    def _open_feed(self, after: int) -> ChangeFeed:
+        sources = {source for group in self._selection.groups for source in group.sources}
+        if matching := self._selection.matching:
+            sources = {TableSource(self._context.catalog.names.require_database(), "")}
         server, scope = self._server, self._context.cancel_scope
         starts = dict.fromkeys(sources, after)
-        feed = ChangeFeed(server.client, starts, scope, is_sharded=server.is_sharded)
-        try:
-            yield feed
-        except CollectionGone as gone:
-            raise definition.dropped(gone) from None
-        finally:
-            feed.close()
+        return ChangeFeed(
+            server.client, starts, scope, is_sharded=server.is_sharded, matching=matching
+        )
 
-    def _step(self, work: Callable[[StatementContext], T]) -> T:
-        """With a timeout and a clean-up of its own."""
-        with contextlib.closing(self._context.execution.part()) as part:
-            return part.call(lambda: work(replace(self._context, execution=part)))
+    def _start_over(self, why: str, position: float) -> int:
+        """Gives up the changes of the groups up to a position. Returns the feed's new start."""
+        start = self._now()
+        for group in self._groups:
+            if group.position <= position or group.needs_load:
+                step(self._context, group.review, why)
+                group.position = 0
+        self._not_before = self._now()
+        return start
 
-    def _adopt(self, chosen: SyncDefinition) -> None:
-        self._definition = chosen
-        self._bound = self._step(lambda context: definition.bind(context, self._key, chosen.tables))
-        self._sources = [table.source for table in self._bound.maintenance_plan.tables]
+    def _claim(self, names: Sequence[str]) -> None:
+        if new := [name for name in names if name not in self._claimed]:
+            self._target.claim(new)
+            self._claimed.update(new)
 
-    def _stored(self, restart: bool) -> tuple[SyncDefinition, int, bool] | None:
-        """The definition, the position, and whether the table must be loaded again."""
-        state, table = self._target.state(), self._target.table
-        stored = state and SyncDefinition.decode(state.definition)
-        if restart or not (state and stored):
-            return None
-        is_same = query_tree.is_same(stored.sql, self._context.statement.sql)
-        if not is_same or fold(stored.key) != fold(self._key):
-            raise errors.ProgrammingError(
-                f'The table "{table}" is the copy of another query or key; {RESTART}.'
-            )
-        if not self._target.is_intact(list(stored.columns)):
-            raise definition.changed(f'the target\'s table "{table}" was altered or dropped')
-        position = int(state.position, 16)
-        return stored, position, self._needs_load(stored, position)
-
-    def _needs_load(self, known: SyncDefinition, position: int) -> bool:
-        """Whether the source has a new column or was resharded. It raises if a table is gone."""
-        replaced = self._step(lambda context: definition.replaced_sources(context, known))
-        if replaced and not self._server.is_sharded:
-            raise definition.dropped(replaced[0])
-        has_grown = self._step(lambda context: definition.check_source(context, known))
-        if replaced:  # Only the change stream tells a drop, at which it raises, from resharding.
-            now = as_number(self._server.cluster_time())
-            with self._feed(replaced, position) as feed:
-                while feed.moment < now:
-                    feed.pull()
-                    feed.settle()
-        return has_grown or bool(replaced)
-
-    def _redefine(self) -> None:
-        self._adopt(self._step(lambda context: definition.redefine(context, self._definition)))
-
-    def _reload(self) -> None:
-        self._redefine()
-        self._load()
-
-    def _snapshot(self, context: StatementContext, moment: int) -> SnapshotReader:
-        return SnapshotReader(context, self._bound, moment, self._target.takes_documents)
-
-    def _load(self) -> None:
-        def read() -> tuple[int, Delta]:
-            self._target.rest()
-            now = as_number(self._server.cluster_time())
-            return now, self._step(lambda context: self._snapshot(context, now).everything())
-
-        def learn_new_field(error: Exception) -> bool:
-            if is_new := isinstance(error, NewField):
-                self._redefine()
-            return is_new
-
-        started = time.monotonic()
-        try:
-            moment, delta = retried(read, learn_new_field, longest_pause=0)
-        except NewField as error:
-            raise errors.DataError(f"{error} New fields come faster than it loads.") from error
-        except errors.DataError as error:
-            raise errors.DataError(
-                f"{error} The copy is left as it was. Mend the document and run the sync again, or"
-                f" change the mapping or the query and {RESTART}."
-            ) from error
-        self._target.load(self._bound, delta, SyncState(self._definition.encode(), as_text(moment)))
-        self._committed(moment, delta, time.monotonic() - started)
+    def _survey(self, replaced: Sequence[TableGroup] = ()) -> None:
+        """Looks for collections and mappings that have come, gone or changed."""
+        catalog = self._context.catalog
+        catalog.invalidate()
+        databases = {s.database for group in self._selection.groups for s in group.sources}
+        databases.add(catalog.names.database or "")
+        fingerprint = [catalog.names.fingerprint(name) for name in sorted(databases) if name]
+        for group in self._selection.groups:
+            if group in replaced or fingerprint != self._fingerprint:
+                step(
+                    self._context,
+                    group.review,
+                    "its collection was replaced" if group in replaced else "",
+                )
+        if fingerprint != self._fingerprint:
+            known = len(self._selection.groups)
+            self._selection.add_groups(self._context)
+            for group in self._selection.groups[known:]:
+                if self._fingerprint and not group.needs_load:  # The feed is past its position.
+                    step(self._context, group.review, "its collection is back")
+        self._fingerprint = fingerprint
         self._target.rest()
+        if any(group.needs_load for group in self._groups):
+            self._not_before = self._now()
 
-    def _follow(self, feed: ChangeFeed, goal: float) -> None:
+    def _follow(self, feed: ChangeFeed) -> None:
         saved = rested = checked = time.monotonic()
-        expiries = backlog = 0
-        while self._position < goal and not self._stop.is_set():
+        backlog = 0
+        while not self._is_done:
+            feed.hurry_to(max(self._not_before, 0 if self._goal == math.inf else int(self._goal)))
             count = feed.pull()
-            if len(feed) > 2 * self._target.most + 2 * ROUND:
-                raise _Reload
             # Once a backlog has cost as much as a load, one load replaces its further rounds.
             backlog = backlog + count if count >= BATCH else 0
-            if backlog > ROUND and backlog > sum(map(self._server.document_count, self._sources)):
-                self._skip_backlog(feed)
-                if self._stop.is_set():
-                    return
-                raise _Reload
-            idle = time.monotonic() - saved > SAVE_EVERY or feed.moment >= goal
-            is_almost_there = feed.moment < goal < math.inf and len(feed) < ROUND
-            if ((feed.changed() and not is_almost_there) or idle) and feed.moment > self._position:
-                try:
-                    if expiries and not self._is_readable(feed.moment):
-                        continue
-                    self._round(feed)
-                except errors.SnapshotExpired:
-                    # The changes are older than the server's snapshots. Later ones lead to one.
-                    if (expiries := expiries + 1) > MAX_EXPIRIES:
-                        raise
-                    continue
-                saved, expiries = time.monotonic(), 0
+            if backlog > ROUND and not self._spools and backlog > self._documents():
+                raise _Backlog
+            self._limit_memory(feed)
+            if self._has_news(feed) or time.monotonic() - checked > CHECK_EVERY:
+                self._survey(self._replaced(feed))
+                checked = time.monotonic()
+            if self._is_due(feed, count, time.monotonic() - saved) and self._try_round(feed):
+                saved = time.monotonic()
             if count < BATCH or time.monotonic() - rested > PAUSE_EVERY:
                 self._target.rest()
-                if saved > rested and self._position < goal:
+                if saved > rested and not self._is_done:
                     self._stop.wait(PAUSE)
                 rested = time.monotonic()
-            if time.monotonic() - checked > CHECK_EVERY:
-                if self._needs_load(self._definition, self._position):
-                    raise _Reload
-                checked = time.monotonic()
 
-    def _skip_backlog(self, feed: ChangeFeed) -> None:
-        """Reads the events up to now without applying them. One of them may be a drop."""
-        self._target.rest()
-        now, skipped = as_number(self._server.cluster_time()), 0
-        while feed.moment < now and not self._stop.is_set():
-            feed.pull()
-            skipped += feed.settle()
-        if feed.moment >= now:
-            self._progress = self._progress._replace(changes=self._progress.changes + skipped)
+    def _documents(self) -> int:
+        return sum(self._server.document_count(s) for group in self._groups for s in group.sources)
 
-    def _is_readable(self, moment: int) -> bool:
-        with contextlib.suppress(errors.SnapshotExpired):
-            self._step(lambda context: self._snapshot(context, moment).probe())
+    def _limit_memory(self, feed: ChangeFeed) -> None:
+        """Loads the collection with the most changes again, if their ids take too much room."""
+        if len(feed) > 2 * (self._target.most + ROUND) and not self._spools:
+            changed = feed.changed()
+            if busiest := max(changed, key=lambda source: changed[source].events, default=None):
+                feed.forget(busiest)
+                for group in self._groups_of(busiest):
+                    step(
+                        self._context, group.review, "that is quicker than applying so many changes"
+                    )
+                self._not_before = self._now()
+
+    def _groups_of(self, source: TableSource) -> list[TableGroup]:
+        return [group for group in self._groups if source in map(_plain, group.sources)]
+
+    def _has_news(self, feed: ChangeFeed) -> bool:
+        """Whether the feed tells of a drop, or of a collection that has no tables."""
+        known = {_plain(source) for group in self._groups for source in group.sources}
+        new = feed.changed().keys() - known - self._selection.skipped - self._surveyed
+        self._surveyed |= new
+        return bool(new or feed.replaced)
+
+    def _replaced(self, feed: ChangeFeed) -> list[TableGroup]:
+        """The groups with a collection that was dropped or renamed after their position."""
+        times = {source: feed.replaced.pop(source) for source in list(feed.replaced)}
+        self._surveyed -= times.keys()
+        return [g for s, at in times.items() for g in self._groups_of(s) if g.position < at]
+
+    def _is_due(self, feed: ChangeFeed, count: int, idle_seconds: float) -> bool:
+        if feed.moment < self._not_before:
+            return False
+        if self._expiries or any(group.needs_load for group in self._groups):
+            return count < BATCH  # A later time has a snapshot that lasts longer.
+        if all(group.position >= feed.moment for group in self._groups):
+            return False
+        if feed.moment >= self._goal or idle_seconds > SAVE_EVERY:
             return True
+        is_almost_there = self._goal < math.inf and len(feed) < ROUND
+        return bool(feed.changed()) and not is_almost_there
+
+    def _try_round(self, feed: ChangeFeed) -> bool:
+        """Returns whether the round was committed. If not, a later one will be."""
+        try:
+            if self._round(feed):
+                self._failures = self._expiries = 0
+                return True
+        except errors.SnapshotExpired:
+            self._expiries += 1
+            # The first snapshot may only have been that of old changes, which a load's never is.
+            if self._expiries > 1 or any(group.needs_load for group in self._groups):
+                self._spool(feed)
+        except (errors.DataError, errors.IntegrityError, errors.OperationalError) as error:
+            if self._is_source_unchanged(self._groups):
+                self._failures += 1
+                # The value at fault may be gone by now.
+                if self._failures > 1 or isinstance(error, errors.OperationalError):
+                    raise
+        self._not_before = self._now()
         return False
 
-    def _round(self, feed: ChangeFeed) -> None:
-        def compute(context: StatementContext) -> Delta:
-            changed = list(map(feed.ids, self._sources))
-            snapshot = self._snapshot(context, feed.moment)
-            return snapshot.since(changed, self._target.recall, self._target.most)
-
-        try:
-            delta = self._step(compute) if feed.changed() else None
-            with translated():
-                self._target.apply(self._bound, delta, as_text(feed.moment))
-        except (TooManyChanges, errors.DataError, errors.IntegrityError) as error:
-            # The value at fault may be gone by now. If it is not, the load says what is wrong.
-            log.info("A sync loads its table afresh: %r", error)
-            raise _Reload from error
-        self._committed(feed.moment, delta, 0.001, feed.settle())
-
-    def _committed(self, moment: int, delta: Delta | None, lag: float, changes: int = 0) -> None:
-        self._position = moment
-        rows = self._progress.rows + (len(delta.rows.table) if delta else 0)
-        self._progress = SyncProgress(self._progress.changes + changes, rows, lag)
+    def _round(self, feed: ChangeFeed) -> bool:
+        started, changed = time.monotonic(), feed.changed()
+        due = [g for g in self._groups if g.needs_load or changed.keys() & map(_plain, g.sources)]
+        # Loads come last, and spooled loads after all others, since they need no snapshot.
+        due.sort(key=lambda group: (group.needs_load, bool(group.sources & self._spools.keys())))
+        with contextlib.closing(Snapshot(feed, self._spools)) as snapshot:
+            checked = [source for g in due if g.checks_documents for source in g.sources]
+            step(self._context, snapshot.prefetch, [*checked, *self._spools])
+            changes = [each for group in due for each in self._changes(group, snapshot)]
+        if not self._is_source_unchanged(due):
+            return False
+        names = [table.name for group in self._groups for table in group.tables.values()]
+        self._claim(names)
+        with translated():
+            self._target.commit(changes, names, feed.moment)
+        has_loaded = any(group.needs_load for group in due)
+        for group in self._groups:
+            group.committed(feed.moment)
+        self._drop_spools()
+        self._surveyed.clear()
+        lags = [each.lag for each in changed.values()]
+        self._progress = SyncProgress(
+            self._progress.changes + feed.settle(),
+            self._progress.rows + sum(change.delta.rows.count for change in changes),
+            max([*lags, time.monotonic() - started if has_loaded else 0]),
+        )
         self._report(self._progress)
+        return True
+
+    def _changes(self, group: TableGroup, snapshot: Snapshot) -> list[TableChange]:
+        try:
+            return step(self._context, group.changes, snapshot)
+        except (errors.DataError, errors.IntegrityError) as error:
+            table = next(iter(group.tables.values())).name
+            error.args = (f'{error} The table "{table}" is left as it was.',)
+            raise
+
+    def _is_source_unchanged(self, groups: Sequence[TableGroup]) -> bool:
+        """Whether the collections are still the same. A dropped one would have read as empty."""
+        expected = {t.source: g.identities[n] for g in groups for n, t in g.schemas.items()}
+        found = {}
+        for database in {source.database for source in expected}:
+            names = [source.collection for source in expected if source.database == database]
+            for each in self._server.collections(database, {"$in": names}):
+                found[TableSource(database, each.name)] = str(each.identity or "")
+        if all(
+            _plain(source) in found and identity in (found[_plain(source)], "")
+            for source, identity in expected.items()
+        ):
+            return True
+        self._survey()
+        return False
+
+    def _spool(self, feed: ChangeFeed) -> None:
+        """Copies the collections of a load that outlasts its snapshot, at no one time.
+
+        A later round replaces the documents that have changed meanwhile, and loads from the copy.
+        """
+        changed = feed.changed().keys()
+        loading = [group for group in self._groups if group.needs_load]
+        for group in loading or [g for source in changed for g in self._groups_of(source)]:
+            group.load_again("its changes take longer to read than MongoDB keeps a snapshot")
+            for source in group.sources:
+                ids = feed.forget(_plain(source))
+                if spool := self._spools.get(source):
+                    spool.remove(ids)
+                else:
+                    log.info("%s is copied to a temporary file, as its snapshot expired.", source)
+                    spool = self._spools[source] = DocumentSpool(self._context.session.duck.folder)
+                    ids = None
+                step(self._context, fetch, source, ids, spool, None, feed.drain)
+
+    def _drop_spools(self) -> None:
+        while self._spools:
+            self._spools.popitem()[1].close()
+
+
+def _plain(source: TableSource) -> TableSource:
+    """The source as the change feed names it."""
+    return TableSource(source.database, source.collection)

@@ -1,10 +1,11 @@
 """Works out which rows of a query a changed document can affect.
 
-Each row belongs to one document of the root collection, and running the query on some root
-documents gives exactly their rows. Every other collection is joined to the root by a chain of
-equalities.
+Before any grouping, each row belongs to one document of the root collection, and running the query
+on some root documents gives exactly their rows. Every other collection is joined to the root by a
+chain of equalities. A total is a query whose groups may gather the rows of several root documents.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sqlglot import exp
@@ -14,11 +15,12 @@ from mongosql.pushdown.analysis.column_names import Unresolved, is_named, name_o
 from mongosql.pushdown.analysis.expressions import ColumnRef, Reach, Unpushable
 from mongosql.pushdown.analysis.row_by_row import check_row_by_row
 from mongosql.pushdown.analysis.scopes import FromItem, SelectScope
-from mongosql.schema import Kind, Table
+from mongosql.schema import Casts, Field, Kind, Table
 from mongosql.sql.edits import Edit, Span, edited
 from mongosql.sql.parsed_sql import Node, name_span
 from mongosql.sql.statements import Statement
 from mongosql.sql.text import fold, quote
+from mongosql.sql.tokens import Words
 
 # PART is the table name for a collection, or for some of its documents. Its column ID holds `_id`.
 PART, ID = "__part", "__source_id"
@@ -41,16 +43,26 @@ class JoinBranch:
 class MaintenancePlan:
     """How to recompute part of a query: its rewritten SQL, its root table and its join tree."""
 
-    sql: str  # The query, rewritten to read the root as PART and to select ID last.
+    sql: str  # The query, reading the root as PART. It selects ID last if its rows need links.
     root: Table
-    branches: tuple[JoinBranch, ...]  # Each comes after its parent.
+    branches: tuple[JoinBranch, ...] = ()  # Each comes after its parent.
+    # Set if the key is the root's `_id`. A change event then names its row, without a link.
+    id_field: Field | None = None
+    links_rows: bool = False  # Each row is linked to its root document.
+    members_sql: str = ""  # For a total: the key and the ID of each member of each group.
 
     @property
     def tables(self) -> list[Table]:
         return [self.root, *(branch.table for branch in self.branches)]
 
+    @property
+    def has_links(self) -> bool:
+        return bool(self.links_rows or self.branches or self.members_sql)
 
-def maintenance_plan(query: AnalyzedQuery, statement: Statement, key: str) -> MaintenancePlan:
+
+def maintenance_plan(
+    query: AnalyzedQuery, statement: Statement, key: Sequence[str], names: Sequence[str]
+) -> MaintenancePlan:
     """Plan the incremental maintenance of a query, or raise `Unpushable` with the reason."""
     scope = query.scopes.by_select.get(id(query.root))
     if scope is None or query.unplanned:
@@ -66,13 +78,23 @@ def maintenance_plan(query: AnalyzedQuery, statement: Statement, key: str) -> Ma
         if isinstance(node, exp.TableSample):
             raise Unpushable("a sample changes while the data does not")
     check_row_by_row(query, scope, "group", "having", "order")
-    column = query.names.output(FromItem(query.root, scope, "", inner=scope), key)
-    root = _root(scope, column)
-    _check_grouping(query, scope, root, key, column)
+    _check_grouping(query, scope)
+    result = FromItem(query.root, scope, "", inner=scope)
+    columns = [query.names.output(result, name) for name in key]
+    root = _root(scope, columns[0])
     _check_columns_are_named(query, root)
     assert root.ref is not None
-    table = query.scopes.refs[root.ref][1]
-    return MaintenancePlan(_edited(statement, scope, root), table, _branches(query, root.ref))
+    table, branches = query.scopes.refs[root.ref][1], _branches(query, root.ref)
+    id_field = _id_field(table, root, columns)
+    if id_field and len(key) == 1:
+        return MaintenancePlan(_edited(statement, root), table, branches, id_field)
+    if id_field or not _is_grouped(query, scope):
+        sql = _edited(statement, root, with_id=True)
+        return MaintenancePlan(sql, table, branches, links_rows=True)
+    _check_key_names_groups(query, scope, key, names)
+    members = _edited(statement, root, with_id=True, keeps_all_groups=True)
+    members_sql = f"SELECT {', '.join(map(quote, key))}, {ID} FROM ({members}\n)"
+    return MaintenancePlan(_edited(statement, root), table, branches, members_sql=members_sql)
 
 
 def _root(scope: SelectScope, key: ColumnRef | Unresolved) -> FromItem:
@@ -85,32 +107,54 @@ def _root(scope: SelectScope, key: ColumnRef | Unresolved) -> FromItem:
     )
 
 
-def _check_grouping(
-    query: AnalyzedQuery,
-    scope: SelectScope,
-    root: FromItem,
-    key: str,
-    column: ColumnRef | Unresolved,
-) -> None:
-    """Require each group to belong to one root document.
+def _id_field(
+    table: Table, root: FromItem, columns: Sequence[ColumnRef | Unresolved]
+) -> Field | None:
+    """The key column that is the root's `_id`, if no two ids can have the same SQL value."""
+    for column in columns:
+        if isinstance(column, ColumnRef) and column.ref == root.ref and column.path == ("_id",):
+            type, decoding = column.type, column.type.decoding
+            is_text = type.kind is Kind.TEXT and len(decoding.holds) == 1
+            is_exact = not (column.array or table.casts or decoding.casts is not Casts.NONE)
+            if is_exact and (is_text or type.kind is Kind.INTEGER):
+                return Field("_id", ("_id",), type)
+    return None
 
-    If a group spans several root documents anyway, the sync later fails on a duplicate key.
-    """
+
+def _is_grouped(query: AnalyzedQuery, scope: SelectScope) -> bool:
+    return scope.has("group") or any(map(query.names.is_aggregate, scope.own_nodes()))
+
+
+def _check_grouping(query: AnalyzedQuery, scope: SelectScope) -> None:
     group = scope.select.args.get("group")
-    if not (group or any(map(query.names.is_aggregate, scope.own_nodes()))):
-        return
-    if not group or len(scope.sources) < 2 or group.find(exp.Rollup, exp.Cube, exp.GroupingSets):
-        raise Unpushable("an aggregate must gather the children of one parent, joined to it")
-    named = any(fold(item.output_name) == fold(key) for item in scope.select.expressions)
-    own = isinstance(column, ColumnRef) and column.ref == root.ref
-    if named and not own and column is not Unresolved.UNKNOWN:
-        raise Unpushable("the key of a grouped query must be a column of the parent")
-    if named and column is Unresolved.UNKNOWN:
-        raise Unpushable("the key of a grouped query must be its first column")
-    if scope.has("having") and not (
-        own and isinstance(column, ColumnRef) and column.path == ("_id",)
-    ):
-        raise Unpushable("HAVING needs the parent's _id as the key")
+    if _is_grouped(query, scope) and not group:
+        raise Unpushable("an aggregate needs a GROUP BY, whose columns are the key")
+    if group and group.find(exp.Rollup, exp.Cube, exp.GroupingSets):
+        raise Unpushable("with grouping sets, each change would affect the total of all rows")
+
+
+def _check_key_names_groups(
+    query: AnalyzedQuery, scope: SelectScope, key: Sequence[str], names: Sequence[str]
+) -> None:
+    """Require that each member of a group gives the group's key, in the same spelling."""
+    if query.root.find(exp.Collate):
+        raise Unpushable("with COLLATE, the members of a group may spell its key differently")
+    items = scope.select.expressions
+    if any(item.is_star for item in items):
+        names = [item.output_name for item in items]
+    own = set(map(id, scope.own_nodes()))
+    aggregated: set[str] = set()
+
+    def is_aggregated(node: Node) -> bool:
+        is_alias = isinstance(node, exp.Column) and not node.table and fold(node.name) in aggregated
+        return id(node) in own and (is_alias or query.names.is_aggregate(node))
+
+    for item, name in zip(items, names, strict=False):
+        if any(map(is_aggregated, item.walk())):
+            aggregated.add(fold(name))
+    for name in key:
+        if fold(name) in aggregated:
+            raise Unpushable(f'its key "{name}" is an aggregate, and not one of the GROUP BY')
 
 
 def _check_columns_are_named(query: AnalyzedQuery, root: FromItem) -> None:
@@ -155,24 +199,32 @@ def _branches(query: AnalyzedQuery, root: int) -> tuple[JoinBranch, ...]:
     return tuple(branches)
 
 
-def _edited(statement: Statement, scope: SelectScope, root: FromItem) -> str:
-    node, words = root.node, statement.words()
+def _edited(
+    statement: Statement, root: FromItem, with_id: bool = False, keeps_all_groups: bool = False
+) -> str:
+    """The query on PART. `with_id`, it also selects ID, and groups by it."""
+    node = root.node
     assert isinstance(node, exp.Table)
     identity = f"{quote(node.alias_or_name)}.{ID}"
     edits = [Edit(name_span(node.parts), PART + ("" if node.alias else f" AS {quote(node.name)}"))]
-
-    def skip_past(phrase: str) -> bool:
-        if not (words.done or words.sees(phrase)):
-            words.text_until(phrase, phrase)
-        return bool(words.take(phrase))
-
-    if skip_past("SELECT"):  # Without SELECT, all columns are selected.
+    # Without SELECT, all columns are selected.
+    if with_id and (words := _at(statement, "SELECT")).take("SELECT"):
         start = words.offset
         columns = words.text_until("columns", *_AFTER_COLUMNS)
         end = start + len(columns)
         comma = "" if columns.endswith(",") else ","
         edits.append(Edit(Span(end, end), f"{comma} {identity} "))
-    words = statement.words()
-    if skip_past("GROUP BY") and not words.sees("ALL", "*"):
+    words = _at(statement, "GROUP BY")
+    if with_id and words.take("GROUP BY") and not words.sees("ALL", "*"):
         edits.append(Edit(Span(words.offset, words.offset), f"{identity}, "))
+    if keeps_all_groups and not (words := _at(statement, "HAVING", "ORDER BY")).done:
+        edits.append(Edit(Span(words.offset, len(statement.sql)), ""))
     return edited(statement.sql, edits)
+
+
+def _at(statement: Statement, *clauses: str) -> Words:
+    """The statement's words from the first of its own clauses on, or none if it has no such."""
+    words = statement.words()
+    if not words.sees(*clauses):
+        words.text_until(clauses[0], *clauses)
+    return words

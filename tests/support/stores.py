@@ -6,6 +6,7 @@ import os
 import subprocess
 import tempfile
 import time
+import warnings
 from decimal import Decimal
 
 import duckdb
@@ -115,16 +116,37 @@ class Store:
             self.into = "sqlite:///" * (kind == "sqlite") + str(folder / f"{name}.{kind}")
 
     def run(self, sql):
-        if self.kind != "duckdb":
-            engine = sqlalchemy.create_engine(self.into, poolclass=sqlalchemy.NullPool)
-            with engine.begin() as connection:
-                result = connection.exec_driver_sql(sql)
-                return list(map(tuple, result)) if result.returns_rows else None
+        with self.reading() as execute:
+            return execute(sql)[1]
+
+    @contextlib.contextmanager
+    def reading(self):
+        """A function that gives a statement's columns and rows, within one transaction."""
+        if self.kind == "duckdb":
+            with self._open_file() as connection:
+                connection.begin()
+                yield lambda sql: (
+                    [column[0] for column in connection.execute(sql).description],
+                    connection.fetchall(),
+                )
+                connection.commit()
+            return
+        engine = sqlalchemy.create_engine(self.into, poolclass=sqlalchemy.NullPool)
+        with engine.begin() as connection:
+
+            def execute(sql):
+                result = connection.exec_driver_sql(sql, execution_options={"no_parameters": True})
+                if not result.returns_rows:
+                    return [], None
+                return list(result.keys()), list(map(tuple, result))
+
+            yield execute
+
+    def _open_file(self):
         deadline = time.monotonic() + 30
         while True:
             try:
-                with duckdb.connect(self.into) as connection:
-                    return connection.execute(sql).fetchall()
+                return duckdb.connect(self.into)
             except duckdb.Error as error:
                 if (
                     not ("lock" in str(error) or "handle conflict" in str(error))
@@ -153,6 +175,14 @@ class Store:
             self._db[self.table].insert_one({"_id": 1})
         else:
             self.run(f"CREATE TABLE {self.table} AS SELECT 1 AS _id")
+
+
+def keep_collections_in_sync(uri, database, into, schema, pipe):
+    """Like `keep_in_sync`, for all collections, flattened."""
+    with mongosql.connect(uri, database) as con, warnings.catch_warnings(action="ignore"):
+        report = pipe.send if pipe else print
+        options = {"flatten": True, "schema": schema, "once": not pipe, "on_progress": report}
+        con.sync(collections="*", into=into, **options)
 
 
 def keep_in_sync(uri, database, sql, into, table, pipe):

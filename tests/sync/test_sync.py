@@ -22,8 +22,7 @@ from stores import Store, kinds, ordered
 
 import mongosql
 from mongosql import localserver
-from mongosql.sync import mongo_target
-from mongosql.sync.loop import SyncLoop
+from mongosql.sync.targets.mongodb import MongoTarget
 
 pytestmark = pytest.mark.snapshots
 
@@ -161,7 +160,10 @@ def test_a_restart_repeats_nothing(file, db, sync):
 @pytest.mark.parametrize(
     ("sql", "reason"),
     [
-        ("SELECT boss AS _id, count(*) FROM users GROUP BY ALL", "children of one parent"),
+        ("SELECT 1 AS _id, count(*) FROM users", "needs a GROUP BY"),
+        ("SELECT boss AS _id, count(*) FROM users GROUP BY ROLLUP (1)", "grouping sets"),
+        ("SELECT name COLLATE NOCASE AS _id, count(*) FROM users GROUP BY 1", "COLLATE"),
+        ("SELECT count(*) AS n, n + 1 AS _id FROM users GROUP BY boss", "is an aggregate"),
         ("SELECT DISTINCT _id FROM users", "DISTINCT"),
         ("FROM users LIMIT 3", "LIMIT"),
         ("SELECT _id, rank() OVER (ORDER BY age) FROM users", "window"),
@@ -180,15 +182,10 @@ def test_a_restart_repeats_nothing(file, db, sync):
         ("SELECT _id, to_json(u) FROM users u", "name the columns"),
         (
             "SELECT max(a._id) AS _id FROM users u JOIN addresses a ON a.user_id = u._id GROUP BY u.age",
-            "column of the parent",
-        ),
-        (
-            "SELECT u.boss AS _id FROM users u JOIN addresses a ON a.user_id = u._id GROUP BY 1 HAVING count(*) > 2",
-            "HAVING",
+            "is an aggregate",
         ),
         ("FROM adults", "not a plain collection"),
         ("SELECT range AS _id FROM range(3)", "collections alone"),
-        ("SELECT [_id] AS _id FROM users", "nested"),
     ],
 )
 def test_other_shapes_are_refused_with_the_reason(file, db, sync, sql, reason):
@@ -204,24 +201,23 @@ def test_keys_may_change_but_not_collide(store, db, sync):
         db.users.update_one({"_id": n}, {"$set": {"name": name}})
     sync(store, sql, "name")
     assert_current(store, db, sql)
+    db.users.update_one({"_id": 5}, {"$set": {"name": None}})
+    sync(store, sql, "name")
+    assert_current(store, db, sql)
     before = store.rows(["name", "age"])
-    for name, message in [("user 0", '"user 0" in several rows'), (None, "is NULL")]:
+    for name in ["user 0", None]:
         db.users.update_one({"_id": 4}, {"$set": {"name": name}})
-        with pytest.raises(mongosql.IntegrityError, match=message):
+        with pytest.raises(mongosql.IntegrityError, match=r"several rows|(?i:unique|duplicate)"):
             sync(store, sql, "name")
         assert store.rows(["name", "age"]) == before
-    db.users.delete_one({"_id": 4})
+    db.users.delete_many({"_id": {"$gte": 4}})
     sync(store, sql, "name")
     assert_current(store, db, sql)
 
 
-def test_a_group_of_several_parents_is_an_error(file, sync):
-    with pytest.raises(mongosql.IntegrityError, match="one parent"):
-        sync(
-            file,
-            "SELECT boss, count(*) AS n FROM users u JOIN addresses a ON user_id = u._id GROUP BY boss",
-            "boss",
-        )
+def test_a_key_must_tell_the_groups_apart(file, sync):
+    with pytest.raises(mongosql.IntegrityError, match=r'"boss" has the value "\d" in several rows'):
+        sync(file, "SELECT boss, count(*) AS n FROM users GROUP BY boss, age", "boss")
 
 
 def test_ids_of_every_type(file, db, sync):
@@ -314,37 +310,46 @@ def test_a_table_of_someone_elses_is_left_alone(store, sync):
     assert store.rows(["_id"]) == [[1]]
 
 
-def test_restart_recovers_from_each_change_of_schema(store, db, sync):
+def test_drift_needs_no_restart(store, db, sync):
     def recreate():
         db.users.rename("old")
         db.users.insert_many(db.old.find({"_id": {"$gt": 2}}))
 
     sql = "FROM users"
     sync(store, sql)
-    for change, message in [
-        (
-            lambda: db.users.update_many({}, {"$mul": {"age": 1.5}}),
-            '"age" was BIGINT and is now DOUBLE',
-        ),
-        (recreate, "dropped or renamed"),
-        (store.drop, "altered or dropped"),
-    ]:
+    for change in [lambda: db.users.update_many({}, {"$mul": {"age": 1.5}}), recreate, store.drop]:
         change()
-        with pytest.raises(mongosql.DataError, match=f"{message}.*--restart"):
-            sync(store, sql)
-        sync(store, sql, restart=True)
+        sync(store, sql)
         assert_current(store, db, sql)
 
 
+def test_a_column_that_was_added_in_the_target_is_not_lost(file, db, sync):
+    sync(file, FLAT)
+    file.run(f"ALTER TABLE {file.table} ADD note VARCHAR DEFAULT 'mine'")
+    with pytest.raises(mongosql.DataError, match=r'"note" was added.*--restart'):
+        sync(file, FLAT)
+    assert file.rows([])[0][-1] == "mine"
+    sync(file, FLAT, restart=True)
+    assert_current(file, db, FLAT)
+
+
 @pytest.mark.parametrize("sql", [FLAT, JOINED], ids=["flat", "joined"])
-def test_a_drop_ends_a_running_sync_and_keeps_the_copy(file, db, sync, sql):
+def test_a_dropped_collection_is_reported_and_awaited(file, db, sync, sql, recwarn):
     before, started = expected(db, sql)[0], threading.Event()
-    with following(sync, file, sql, fails=True, on_progress=lambda _: started.set()) as running:
+    users = list(db.users.find({"_id": {"$gt": 2}}))
+    with following(sync, file, sql, on_progress=lambda _: started.set()):
         started.wait(30)
+        db.users.delete_one({"_id": 3})
+        eventually(lambda: file.rows([]) != before)
+        before = file.rows([])
         db.users.drop()
-        with pytest.raises(mongosql.DataError, match=r"users is no longer.*--restart"):
-            running.result(30)
-    assert file.rows([]) == before
+        eventually(lambda: any("users was dropped" in str(each.message) for each in recwarn))
+        assert file.rows([]) == before
+        db.users.insert_many(users)
+        eventually(lambda: file.rows([]) == expected(db, sql)[0])
+    db.users.drop()
+    with pytest.raises(mongosql.DataError, match="cannot catch up"):
+        sync(file, sql)
 
 
 def test_a_mismatch_that_changes_no_column_costs_only_a_load(file, db, sync):
@@ -362,13 +367,23 @@ def test_a_changed_mapping(file, db, con, sync):
     with pytest.raises(mongosql.DataError, match=r"_id 5.*does not fit INTEGER.*left as it was"):
         sync(file, FLAT)
     con.execute("CREATE OR REPLACE MAPPING users (_id INTEGER, name VARCHAR, age DOUBLE)")
-    with pytest.raises(mongosql.DataError, match=r"another mapping.*--restart"):
-        sync(file, FLAT)
+    sync(file, FLAT)
+    assert_current(file, db, FLAT)
+
+
+def test_a_mapping_that_would_lose_a_column_asks_for_a_restart(file, con, sync):
+    sync(file, "FROM users")
+    con.execute("CREATE MAPPING users (_id INTEGER, name VARCHAR)")
+    with pytest.raises(mongosql.DataError, match=r'lose its column "(age|boss)".*--restart'):
+        sync(file, "FROM users")
+    assert len(file.rows([])[0]) == 4
+    sync(file, "FROM users", restart=True)
+    assert file.rows([])[0] == [0, "user 0"]
 
 
 def test_too_many_changes_for_a_transaction_become_a_load(request, db, sync, monkeypatch):
     store = Store("mongodb", request)
-    monkeypatch.setattr(mongo_target.MongoTarget, "most", 2)
+    monkeypatch.setattr(MongoTarget, "most", 2)
     sync(store, JOINED)
     db[store.table].create_index("city")
     db.users.update_many({"_id": {"$lt": 2}}, {"$set": {"name": "x"}})
@@ -419,9 +434,7 @@ def test_changes_older_than_the_snapshots_and_then_the_oplog(tmp_path):
         client.d.t.update_many({}, {"$inc": {"n": 1}})
         moment = client.admin.command("hello")["operationTime"]
         eventually(lambda: has_rolled_over(moment), 60)
-        with pytest.raises(mongosql.OperationalError, match=r"oplog no longer.*--restart"):
-            sync()
-        assert sync(restart=True) == 6
+        assert sync() == 6
         con.execute(
             "CREATE MAPPING c EXTERNAL NAME t OBJECT TYPE ChangeStream OPTIONS ('startAt' = '2020-01-01')"
         )
@@ -436,7 +449,7 @@ def test_a_state_of_format_1_goes_on_and_a_later_one_is_refused(file, db, sync):
     db.users.update_one({"_id": 1}, {"$set": {"name": "new"}})
     assert sync(file, JOINED).rows == 2
     assert_current(file, db, JOINED)
-    file.run("""UPDATE _mongosql_sync SET definition = '{"format": 3}'""")
+    file.run("""UPDATE _mongosql_sync SET definition = '{"format": 4}'""")
     with pytest.raises(mongosql.NotSupportedError, match="upgrade"):
         sync(file, JOINED, restart=True)
 
@@ -538,23 +551,27 @@ def test_keys_of_any_type_stay_as_stored_in_mongodb(db, sync, request, ids, sql)
         assert list(copy.find({}, ["n"]).sort("_id")) == list(db.t.find().sort("_id"))
 
 
-@pytest.mark.parametrize("dropped", [False, True])
-def test_one_load_replaces_the_rest_of_a_long_backlog(file, db, sync, monkeypatch, dropped):
+def test_one_load_replaces_the_rest_of_a_long_backlog(file, db, sync, monkeypatch):
     sync(file, FLAT)
     for module in ("sync.loop", "scan.changes.change_feed"):
         monkeypatch.setattr(f"mongosql.{module}.ROUND", 10)
     monkeypatch.setattr("mongosql.sync.loop.BATCH", 10)
     monkeypatch.setattr("mongosql.scan.changes.change_stream.BATCH", 10)
-    loads, load = [], SyncLoop._load
-    monkeypatch.setattr(SyncLoop, "_load", lambda *given: loads.append(1) or load(*given))
-    for _ in range(20):
+    for _ in range(200):
         db.users.update_many({}, {"$inc": {"age": 1}})
-    if dropped:
-        db.users.drop()
-        db.users.insert_one({"_id": 9, "name": "new", "age": 30})
-        with pytest.raises(mongosql.Error, match="dropped"):
-            sync(file, FLAT)
-        assert len(file.rows(["_id"])) >= 3
-    else:
-        assert (sync(file, FLAT).changes, loads) == (120, [1])
-        assert_current(file, db, FLAT)
+    assert sync(file, FLAT).changes < 1200
+    assert_current(file, db, FLAT)
+
+
+@pytest.mark.parametrize("kind", kinds("duckdb", "sqlite", "mongodb"))
+def test_a_key_may_have_several_columns_and_nulls(request, db, sync, kind):
+    store = Store(kind, request)
+    sql = "SELECT _id, tag, n FROM t LEFT JOIN unnest(tags) AS u(tag) ON true"
+    db.t.insert_many([{"_id": 1, "tags": ["a", "b,c"], "n": 1}, {"_id": 2, "tags": [], "n": 1}])
+    for change in [{"$inc": {"n": 1}}, {"$push": {"tags": '"'}}, {"$set": {"tags": []}}]:
+        db.t.update_many({}, change)
+        sync(store, sql, ["_id", "tag"])
+        rows = [[d["_id"], tag, d["n"]] for d in db.t.find() for tag in d["tags"] or [None]]
+        if kind == "mongodb":
+            rows = [[{"_id": id, "tag": tag}, tag, n] for id, tag, n in rows]
+        assert sorted(store.rows(["_id", "tag", "n"]), key=str) == sorted(rows, key=str)

@@ -73,7 +73,7 @@ class Bank:
 def survive_kills(bank, uri, stores, kills=KILLS):
     """`stores` has one for each shape."""
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["stores", "pandas", "mongosql.sync.sql_target"])
+    processes.set_forkserver_preload(["stores", "pandas", "mongosql.sync.targets.postgresql"])
     done, reaping = (
         threading.Event(),
         threading.Lock(),

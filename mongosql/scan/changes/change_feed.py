@@ -199,6 +199,11 @@ class ChangeFeed:
             self._pending, self._distinct = merged.select(self._pending.schema.names), len(merged)
         return sum(map(len, tables))
 
+    def drain(self) -> None:
+        """Collects the events that have arrived, so that the stream does not fall behind."""
+        while self._prefetcher.has_items:
+            self.pull()
+
     def catch_up(self, seconds: float, most: int) -> bool:
         """Collects the events up to `until`. False if that takes too long, or they are too many."""
         assert self._until is not None
@@ -248,15 +253,18 @@ class ChangeFeed:
         due = self._due
         return pc.unique(due["id"].filter(_is_of(due, source)))
 
-    def settle(self, source: TableSource | None = None) -> int:
-        """Forget the events up to `moment`, or one collection's, and return how many there were."""
-        settled = pc.less_equal(self._pending["time"], as_text(self.moment))
-        if source:
-            settled = pc.and_(settled, _is_of(self._pending, source))
-        else:
-            self._distinct = 0
-        count: int = pc.sum(self._pending["count"].filter(settled), min_count=0).as_py()
-        self._pending = self._pending.filter(pc.invert(settled))
+    def forget(self, source: TableSource) -> pa.Array:
+        """Drops all events of a collection, also those after `moment`, and returns their ids."""
+        is_own = _is_of(self._pending, source)
+        ids = pc.unique(self._pending["id"].filter(is_own))
+        self._pending = self._pending.filter(pc.invert(is_own))
+        return ids
+
+    def settle(self) -> int:
+        """Forget the events up to `moment`, and return how many there were."""
+        later = pc.field("time") > as_text(self.moment)
+        count: int = pc.sum(self._pending.filter(~later)["count"], min_count=0).as_py()
+        self._pending, self._distinct = self._pending.filter(later), 0
         return count
 
     def close(self) -> None:

@@ -1,0 +1,58 @@
+"""The source at the cluster time of one commit."""
+
+import contextlib
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+
+from mongosql.engine.context.statement_context import StatementContext
+from mongosql.scan.changes.change_feed import ChangeFeed
+from mongosql.scan.spool import DocumentSpool
+from mongosql.schema import TableSource
+from mongosql.sync.documents import fetch
+
+MAX_FETCHES = 16  # collections at once, from a distant server
+
+
+class Snapshot:
+    """Gives the ids and the documents that have changed up to the feed's time."""
+
+    def __init__(self, feed: ChangeFeed, spools: Mapping[TableSource, DocumentSpool]) -> None:
+        """`spools` has whole collections, which are current except for the feed's changes."""
+        self.moment = feed.moment
+        self.spools = spools
+        self._feed = feed
+        self._ids: dict[TableSource, pa.Array] = {}
+        self._fetched: dict[TableSource, DocumentSpool] = {}
+        self._own = contextlib.ExitStack()
+
+    def ids(self, source: TableSource) -> pa.Array:
+        if source not in self._ids:
+            self._ids[source] = self._feed.ids(source)
+        return self._ids[source]
+
+    def documents(self, context: StatementContext, source: TableSource) -> DocumentSpool:
+        """The changed documents, or all documents if the collection is spooled."""
+        if source not in self._fetched:
+            if spool := self.spools.get(source):
+                spool.remove(self.ids(source))
+            else:
+                spool = DocumentSpool(context.session.duck.folder)
+                self._own.callback(spool.close)
+            fetch(context, source, self.ids(source), spool, self.moment)
+            self._fetched[source] = spool
+        return self._fetched[source]
+
+    def prefetch(self, context: StatementContext, sources: Iterable[TableSource]) -> None:
+        """Reads the documents of several collections, at once if the server is distant."""
+
+        def read(source: TableSource) -> None:
+            context.cancel_scope.run(lambda: self.documents(context, source))
+
+        is_far = context.catalog.names.servers[""].is_far
+        with ThreadPoolExecutor(MAX_FETCHES if is_far else 1, "mongosql") as threads:
+            list(threads.map(read, set(sources)))
+
+    def close(self) -> None:
+        self._own.close()

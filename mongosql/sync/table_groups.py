@@ -1,0 +1,270 @@
+"""The target tables that are computed from the same source schemas, and how they follow drift."""
+
+import functools
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from mongosql import errors
+from mongosql.catalog.names import ResolvedName
+from mongosql.engine.context.statement_context import StatementContext
+from mongosql.scan.client.retry import retried
+from mongosql.scan.spool import DocumentSpool
+from mongosql.schema import Origin, Table, TableSource
+from mongosql.sql.names import Name
+from mongosql.sync import definition, drift
+from mongosql.sync.binding import BoundSyncQuery
+from mongosql.sync.definition import SyncDefinition
+from mongosql.sync.delta import Delta, SnapshotReader, TooManyChanges
+from mongosql.sync.snapshot import Snapshot
+from mongosql.sync.targets.target import SyncState, SyncTarget, TableChange
+
+log = logging.getLogger("mongosql.sync")
+
+DRIFT = "its documents have changed their schema"
+MAIN: Name = ()  # In place of an array's path, it stands for the table that is no child table.
+
+
+@dataclass
+class SyncedTable:
+    """A table of the target, as it should be and as it is stored."""
+
+    name: str
+    definition: SyncDefinition
+    bound: BoundSyncQuery
+    stored: SyncDefinition | None  # None if the target does not have the table yet.
+    needs_load: bool
+
+
+class TableGroup(ABC):
+    """The table of one query, or the tables of one collection."""
+
+    checks_documents = False  # Each changed document is fetched, and checked against the schema.
+
+    def __init__(self, target: SyncTarget, stored: Mapping[str, SyncState], restart: bool) -> None:
+        """`stored` has the states of the group's own tables."""
+        self._target = target
+        self._stored = {state.definition.array: (name, state) for name, state in stored.items()}
+        self._starts_afresh = restart or MAIN not in self._stored
+        self.tables: dict[Name, SyncedTable] = {}  # By the path of each child table's array.
+        self.schemas: Mapping[Name, Table] = {}
+        self.identities: Mapping[Name, str] = {}
+        self.position = 0  # The cluster time that all tables have, unless they need a load.
+        self.is_gone = False  # A source collection is missing, so the tables are left as they are.
+        self._is_mapped = False
+
+    @abstractmethod
+    def _source_names(self, context: StatementContext) -> Sequence[Name]: ...
+
+    @abstractmethod
+    def _define(
+        self, context: StatementContext, schemas: Mapping[Name, Table]
+    ) -> Mapping[Name, tuple[SyncDefinition, BoundSyncQuery]]:
+        """Each table's definition under these schemas, the main table first."""
+
+    @abstractmethod
+    def _table_name(self, array: Name) -> str: ...
+
+    @property
+    def sources(self) -> set[TableSource]:
+        return {table.source for table in self.schemas.values()}
+
+    @property
+    def needs_load(self) -> bool:
+        return any(table.needs_load for table in self.tables.values())
+
+    def start(self, context: StatementContext) -> None:
+        """Takes up the stored tables, or defines new ones."""
+        if self._starts_afresh:
+            resolved = {name: context.catalog.require(name) for name in self._source_names(context)}
+            self._reload(context, resolved, "")
+            return
+        main = self._stored[MAIN][1]
+        self.position = min(state.position for _, state in self._stored.values())
+        self.schemas, self.identities = main.definition.tables, main.definition.identities
+        for zone in {each.zone for each in self.schemas.values()} - {context.catalog.zone}:
+            raise definition.changed(f"the copy was made with the time zone {zone or None}")
+        self._is_mapped = any(table.origin is Origin.MAPPING for table in self.schemas.values())
+        self._adopt(context, self.schemas, "")
+        for table in self.tables.values():
+            columns = list(table.stored.columns) if table.stored else []
+            if columns and not self._target.is_intact(table.name, columns, table.bound.plan):
+                self.load_again("it was altered or dropped in the target")
+        self.review(context)
+
+    def review(self, context: StatementContext, why: str = "") -> None:
+        """Looks for collections that were dropped, replaced or mapped anew. `why` forces a load."""
+        resolved = {}
+        for name, table in self.schemas.items():
+            if not (found := self._locate(context, name, table.source)):
+                if not self.is_gone:
+                    context.execution.notify(dropped(table.source, self.tables[MAIN].name))
+                self.is_gone = True
+                return
+            resolved[name] = found
+            if self.is_gone or self.identities[name] not in (_identity(found), ""):
+                why = f"{table.source} was replaced"
+            if _is_mapped_anew(context, found, table):
+                why = f"{table.source} has another mapping"
+        self.is_gone = False
+        self._is_mapped = any(map(_has_mapping, resolved.values()))
+        if why:
+            self._reload(context, resolved, why)
+
+    def _locate(
+        self, context: StatementContext, name: Name, source: TableSource
+    ) -> ResolvedName | None:
+        """What the name means now, or None if the collection is gone."""
+        described = context.catalog.names.describe(source)
+        if not (described and described.kind == "collection"):
+            return None
+        found = context.catalog.names.look_up(name)
+        if isinstance(found, ResolvedName) and found.stored and str(found.source) == str(source):
+            return found
+        raise definition.changed(f'"{".".join(name)}" no longer means the collection {source}')
+
+    def _reload(
+        self, context: StatementContext, resolved: Mapping[Name, ResolvedName], why: str
+    ) -> None:
+        self.identities = {name: _identity(found) for name, found in resolved.items()}
+        self._is_mapped = any(map(_has_mapping, resolved.values()))
+        self._adopt(context, self._exact(context, resolved), why)
+        self.load_again(why)
+
+    def _exact(
+        self, context: StatementContext, resolved: Mapping[Name, ResolvedName]
+    ) -> dict[Name, Table]:
+        """Schemas from all documents. An inferred one keeps the fields that it has had."""
+        self._target.rest()
+        schemas = {}
+        for name, found in resolved.items():
+            table = context.catalog.exact_table(found, context.cancel_scope)
+            if (old := self.schemas.get(name)) and not _is_mapped_anew(context, found, old):
+                table = replace(table, row=drift.merged(old.row, table.row))
+            schemas[name] = replace(table, inferred=None, identity="")
+        return schemas
+
+    def _adopt(self, context: StatementContext, schemas: Mapping[Name, Table], why: str) -> None:
+        """Binds the tables to these schemas, and marks those that cannot simply be altered."""
+        tables = {}
+        for array, (defined, bound) in self._define(context, schemas).items():
+            old = self.tables.get(array)
+            name, state = self._stored.get(array, ("", None))
+            stored = old.stored if old else state and state.definition
+            table = SyncedTable(old.name if old else name, defined, bound, stored, True)
+            table.name = table.name or self._table_name(array)
+            if stored and not self._starts_afresh:
+                for column in stored.columns.keys() - defined.columns.keys():
+                    raise definition.changed(f'"{table.name}" would lose its column "{column}"')
+                is_alike = schemas == self.schemas and stored.columns == defined.columns
+                keeps_rows = is_alike or (old and self._keeps_rows(old, table, schemas))
+                table.needs_load = not keeps_rows or bool(old and old.needs_load)
+                if table.needs_load and not (old and old.needs_load):
+                    log.info('The table "%s" is loaded again, since %s.', table.name, why or DRIFT)
+            tables[array] = table
+        self.tables, self.schemas = tables, schemas
+        if tables[MAIN].needs_load:
+            self.load_again("")
+
+    def _keeps_rows(
+        self, old: SyncedTable, new: SyncedTable, schemas: Mapping[Name, Table]
+    ) -> bool:
+        """Whether the stored rows are right under the new schemas, once the table is altered."""
+        return False
+
+    def load_again(self, why: str) -> None:
+        if why and not self.tables[MAIN].needs_load:
+            log.info('The table "%s" is loaded again, since %s.', self.tables[MAIN].name, why)
+        for table in self.tables.values():
+            table.needs_load = True
+
+    def changes(self, context: StatementContext, snapshot: Snapshot) -> list[TableChange]:
+        """What brings the tables to the snapshot's time. It may change their definitions."""
+
+        def learn(error: Exception) -> bool:
+            return isinstance(error, errors.DataError) and self._learn(context, snapshot, True)
+
+        if self.checks_documents:
+            self._learn(context, snapshot, False)
+        return retried(lambda: self._changes(context, snapshot), learn, longest_pause=0)
+
+    def _learn(self, context: StatementContext, snapshot: Snapshot, has_failed: bool) -> bool:
+        """Widens the schemas so that the changed documents fit. Returns whether any has changed."""
+        schemas = {}
+        for name, table in self.schemas.items():
+            documents = snapshot.documents(context, table.source)
+            uuids = context.catalog.server(table.source).legacy_uuids
+            if grown := drift.with_new_fields(table, documents, uuids, not self._is_mapped):
+                schemas[name] = grown
+        if len(schemas) < len(self.schemas) or (has_failed and schemas == self.schemas):
+            resolved = {n: self._locate(context, n, t.source) for n, t in self.schemas.items()}
+            if not all(resolved.values()):
+                return False
+            schemas = self._exact(context, {name: each for name, each in resolved.items() if each})
+        if schemas == self.schemas:
+            return False
+        self._adopt(context, schemas, DRIFT)
+        return True
+
+    def _changes(self, context: StatementContext, snapshot: Snapshot) -> list[TableChange]:
+        try:
+            deltas = self._deltas(context, snapshot)
+        except TooManyChanges:
+            self.load_again("that is quicker than applying so many changes")
+            deltas = self._deltas(context, snapshot)
+        return [
+            TableChange(table.name, table.bound, delta, table.definition, table.stored)
+            for table, delta in zip(self.tables.values(), deltas, strict=True)
+        ]
+
+    def _deltas(self, context: StatementContext, snapshot: Snapshot) -> list[Delta]:
+        def reader(table: SyncedTable) -> SnapshotReader:
+            spools: Mapping[TableSource, DocumentSpool] = snapshot.spools
+            if self.checks_documents and not table.needs_load:
+                spools = {source: snapshot.documents(context, source) for source in self.sources}
+            as_documents = self._target.takes_documents
+            return SnapshotReader(context, table.bound, snapshot.moment, spools, as_documents)
+
+        main, *children = self.tables.values()
+        if main.needs_load:
+            self._target.rest()
+            return [reader(table).everything() for table in self.tables.values()]
+        changed = [snapshot.ids(table.source) for table in main.bound.plan.tables]
+        recall = functools.partial(self._target.recall, main.name)
+        deltas = [reader(main).since(changed, recall, self._target.most)]
+        for child in children:  # A document's child rows go with its row of the main table.
+            gone = None if child.needs_load else deltas[0].gone
+            deltas.append(replace(reader(child).everything(), gone=gone))
+        return deltas
+
+    def committed(self, position: int) -> None:
+        self.position = position
+        self._starts_afresh = False
+        for table in self.tables.values():
+            table.stored = table.definition
+            table.needs_load = False
+
+
+def dropped(source: object, table: str) -> str:
+    return f'{source} was dropped or renamed, so "{table}" is kept as it is until that is back.'
+
+
+def _identity(resolved: ResolvedName) -> str:
+    return str(resolved.description.identity or "")
+
+
+def _has_mapping(resolved: ResolvedName) -> bool:
+    return bool(resolved.mapping and (resolved.mapping.columns or resolved.source.flatten))
+
+
+def _is_mapped_anew(context: StatementContext, resolved: ResolvedName, table: Table) -> bool:
+    if resolved.source.flatten != table.source.flatten:
+        return True
+    is_declared = bool(resolved.mapping and not resolved.mapping.needs_sample)
+    if is_declared != (table.origin is Origin.MAPPING):
+        return True
+    if not is_declared:
+        return False
+    now = context.catalog.table_at(resolved, context.cancel_scope)
+    return drift.outline(now.row) != drift.outline(table.row)

@@ -1,0 +1,1 @@
+"""The stores that a sync writes to."""
