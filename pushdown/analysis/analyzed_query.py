@@ -8,7 +8,7 @@ from sqlglot import exp
 from mongosql.lazy import cached_property
 from mongosql.pushdown.analysis.column_names import ColumnResolver, name_of
 from mongosql.pushdown.analysis.expr_builder import MOMENTS, ExprBuilder
-from mongosql.pushdown.analysis.expressions import ColumnRef, Expr
+from mongosql.pushdown.analysis.expressions import ColumnRef, Expr, columns
 from mongosql.pushdown.analysis.join_equalities import find_join_equalities
 from mongosql.pushdown.analysis.scopes import (
     Conjunct,
@@ -118,6 +118,18 @@ class AnalyzedQuery:
     @cached_property
     def join_equalities(self) -> list[tuple[ColumnRef, ColumnRef]]:
         return find_join_equalities(self.names, self.conditions)
+
+    @cached_property
+    def read_in_two_ways(self) -> set[tuple[int, tuple[str, ...]]]:
+        """The references and paths of the fields that conditions test through unlike columns."""
+        found: dict[tuple[int, tuple[str, ...]], set[tuple[str, Type]]] = {}
+        for column in (column for expr in self.conditions.values() for column in columns(expr)):
+            found.setdefault((column.ref, column.path), set()).add((column.names[0], column.type))
+        return {
+            field
+            for field, readings in found.items()
+            if all(len(set(part)) > 1 for part in zip(*readings, strict=True))
+        }
 
     @cached_property
     def same_documents(self) -> list[tuple[int, int]]:

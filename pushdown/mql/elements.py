@@ -6,7 +6,15 @@ A filter on one element is written with whole paths, such as `items.price`, unti
 from collections.abc import Callable
 from typing import Any
 
-from mongosql.pushdown.mql.match import MAX_RANGES, NEVER, Match, all_of, any_of
+from mongosql.pushdown.mql.match import (
+    MAX_RANGES,
+    NAN,
+    NEVER,
+    Match,
+    all_of,
+    any_of,
+    with_each_test,
+)
 from mongosql.pushdown.statistics import Document
 from mongosql.schema import ANYTHING, BsonType, aliases
 
@@ -24,11 +32,19 @@ def keys_in(filter: Document) -> set[str]:
     return set(filter).difference(_LOGICAL).union(*map(keys_in, parts))
 
 
+def is_of_scalars(test: Document) -> bool:
+    """Whether an `$elemMatch` tests the element itself, and not its members."""
+    return any(key[0] == "$" and key not in _LOGICAL for key in test)
+
+
 def unwrapped(array: str, test: Document) -> Document:
     """The filter on one element that an `$elemMatch` holds."""
-    if any(key[0] == "$" and key not in _LOGICAL for key in test):
-        return {array: test}
-    return _renamed(test, lambda key: f"{array}.{key}")
+    return {array: test} if is_of_scalars(test) else _renamed(test, lambda key: f"{array}.{key}")
+
+
+def relative(array: str, filter: Document) -> Document:
+    """A filter on the members of one element, as an `$elemMatch` holds it."""
+    return _renamed(filter, lambda key: key.removeprefix(f"{array}."))
 
 
 def wrapped(array: str, filter: Document) -> Match:
@@ -36,15 +52,23 @@ def wrapped(array: str, filter: Document) -> Match:
     if filter == NEVER.filter:
         return NEVER
     if array not in keys_in(filter):
-        members = _renamed(filter, lambda key: key.removeprefix(f"{array}."))
-        return Match({array: {ELEM_MATCH: members}})
+        return Match({array: {ELEM_MATCH: relative(array, filter)}})
     choices = _choices(array, filter)
     return any_of(Match({array: {ELEM_MATCH: tests}}, why) for tests, why in choices)
 
 
 def some_element(array: str, filter: Document) -> Match:
     """The same, without `$elemMatch` for one test, which then finds a value that is no array."""
-    return Match(filter) if _is_one_test(filter) else wrapped(array, filter)
+    return Match(of_any_element(filter)) if _is_one_test(filter) else wrapped(array, filter)
+
+
+def of_any_element(filter: Document) -> Document:
+    """Spells a test for NaN so that `all_of` keeps it beside a bound that another element meets."""
+
+    def kept(key: str, tests: Document) -> Match:
+        return Match({key: {"$in": [NAN]} if tests == {"$eq": NAN} else tests})
+
+    return with_each_test(filter, kept)
 
 
 def no_element(array: str, filter: Document) -> Match:

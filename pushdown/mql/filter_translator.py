@@ -44,6 +44,7 @@ from mongosql.pushdown.mql.expression_translator import (
     repairs_text,
 )
 from mongosql.pushdown.mql.match import ALWAYS, NEVER, Match, all_of, any_of
+from mongosql.pushdown.mql.times import has_other_forms
 from mongosql.pushdown.statistics import Document, FoldedConstants
 from mongosql.schema import ZONED, BsonType, Kind, Table
 
@@ -150,7 +151,9 @@ class FilterTranslator:
             return match
         if not _is_positive(match.filter):
             raise Unpushable(NEGATION)
-        return match.inexact(ELEMENTS)
+        if column.element != self.element and has_other_forms(column.type):
+            raise Unpushable("the elements may store their times in several forms")
+        return Match(elements.of_any_element(match.filter), match.why_inexact or ELEMENTS)
 
     def _as_period(self, expr: FunctionCall, subject: FunctionCall) -> Expr | None:
         """A comparison of a time's epoch or of its text, as one of the time itself."""
@@ -202,6 +205,8 @@ class FilterTranslator:
             return each.inexact(ELEMENTS)
         inner = replace(self, compute=False, element=element).outcome(test, True)
         has_members = item.type.kind is Kind.STRUCT
+        # Widening adds the other forms of a time, and only to the bounds of one element.
+        has_forms = any(has_other_forms(column.type) for column in columns(test))
         if not inner.filter or (has_members and array.key in elements.keys_in(inner.filter)):
             return Match({}, inner.why_inexact or "it tests no value of an element")
         if has_members and elements.passes_null(inner.filter):
@@ -211,10 +216,15 @@ class FilterTranslator:
             match = any_of([elements.wrapped(array.key, inner.filter), nulls])
             match = match.inexact(NULL_ELEMENTS)
         elif wanted:
-            match = elements.some_element(array.key, inner.filter)
+            wrap = elements.wrapped if has_forms else elements.some_element
+            match = wrap(array.key, inner.filter)
         elif inner.why_inexact:
             return Match({}, inner.why_inexact)
-        elif not _is_positive(inner.filter) or any(c.type.decoding.skips for c in columns(test)):
+        elif (
+            has_forms
+            or not _is_positive(inner.filter)
+            or any(c.type.decoding.skips for c in columns(test))
+        ):
             # An element of another type may pass it by mistake.
             return Match({}, NEGATION)
         else:

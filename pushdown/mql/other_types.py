@@ -7,7 +7,7 @@ filter does not fit the schema, so the scan notices it and the statement starts 
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -63,12 +63,7 @@ class OtherTypes:
             return equality
 
         def widened(key: str, tests: Document) -> Match:
-            if match := self._with_elements(key, tests, widened):
-                return match
-            type = None if key == except_key else self.types.get(key)
-            if type and self.negated.get(key) == "" and (match := _by_negation(key, tests, type)):
-                return match
-            match = self._field(key, tests, type) if type else Match({key: tests})
+            match = Match({key: tests}) if key == except_key else self._widened(key, tests, "")
             return Match(with_each_test(match.filter, _by_range)) if key in self.unique else match
 
         wider = with_each_test(filter, widened) if self.types else filter
@@ -95,57 +90,55 @@ class OtherTypes:
         others = _spellings(type, value, True, self.zone)
         return {key: {"$in": [value, *others]}} if others else filter
 
-    def _with_elements(
-        self, key: str, tests: Document, widened: Callable[[str, Document], Match]
-    ) -> Match | None:
-        """None unless the tests have an `$elemMatch`. Its negation passes other types anyway."""
-        rest, parts = dict(tests), []
-        if ELEM_MATCH in rest:
-            parts.append(self._some_element(key, rest.pop(ELEM_MATCH)))
-        if ELEM_MATCH in rest.get("$not", ()):
-            parts.append(Match({key: {"$not": rest.pop("$not")}}))
-        return all_of([*parts, widened(key, rest) if rest else ALWAYS]) if parts else None
+    def _widened(self, key: str, tests: Document, array: str) -> Match:
+        """`array` is the path of the innermost `$elemMatch` around the tests, or else ""."""
+        matches = [Match({key: choice}) for choice in self._choices(key, tests, array)]
+        if ELEM_MATCH in tests and key in self.lone:
+            # A value that is no array counts as a list of one, which `$elemMatch` does not find.
+            one = self._of_one_element(key, tests[ELEM_MATCH])
+            is_indexed = not self.unindexed.issuperset(elements.keys_in(one))
+            matches.append(all_of([Match({key: NO_ARRAY}), Match(one) if is_indexed else ALWAYS]))
+        return any_of(matches)
 
-    def _some_element(self, array: str, test: Document) -> Match:
-        """A value that is no array counts as a list of one, which `$elemMatch` does not find."""
+    def _of_one_element(self, array: str, test: Document) -> Document:
+        filter = elements.unwrapped(array, test)
+        return with_each_test(filter, lambda key, tests: self._widened(key, tests, array))
 
-        def widened(key: str, tests: Document) -> Match:
-            if match := self._with_elements(key, tests, widened):
-                return match
-            if not (type := self.types.get(key)):
-                return Match({key: tests})
-            negated = _by_negation(key, tests, type) if self.negated.get(key) == array else None
-            return negated or self._field(key, tests, type)
+    def _choices(self, key: str, tests: Document, array: str) -> list[Document]:
+        """Sets of tests, of which a value must pass one. No two are merged, so none can be lost.
 
-        one = with_each_test(elements.unwrapped(array, test), widened)
-        match = elements.wrapped(array, one)
-        if array not in self.lone:
-            return match
-        alone = Match({array: NO_ARRAY})
-        is_indexed = not self.unindexed.issuperset(elements.keys_in(one))
-        return any_of([match, all_of([alone, Match(one)]) if is_indexed else alone])
+        The first has all of `tests`. The others pass only what `tests` was not written for.
+        """
+        type = self.types.get(key)
+        if type and self.negated.get(key) == array and (negation := _by_negation(tests, type)):
+            return [negation]
+        own, *others = self._of_type(key, tests, type) if type else [tests]
+        if not (test := tests.get(ELEM_MATCH)):
+            return [own, *others]
+        if elements.is_of_scalars(test):
+            first, *inner = self._choices(key, test, key)
+            inner += [NO_ARRAY] if ELEM_MATCH in test and key in self.lone else []
+        else:
+            first, inner = elements.relative(key, self._of_one_element(key, test)), []
+        return [own | {ELEM_MATCH: first}, *({ELEM_MATCH: each} for each in inner), *others]
 
-    def _field(self, key: str, tests: Document, type: Type) -> Match:
+    def _of_type(self, key: str, tests: Document, type: Type) -> list[Document]:
         equal = [tests[name] for name in ("$in",) if name in tests]
         equal += [[tests["$eq"]]] if tests.get("$eq") is not None else []
         unlisted = type.decoding.casts is Casts.ALL or (self.casts and type.is_castable)
         unlisted |= type.kind is Kind.TIMESTAMP and sum(map(len, equal)) > MAX_RANGES
         if tests.keys() & {*_LOWER, *_UPPER, "$regex"} or (equal and unlisted):
             forms = self._other_forms(type, tests) if has_other_forms(type) else {}
-            others = [
-                *itertools.chain(*forms.values()),
-                *_other_brackets(type, tests, forms.keys()),
-            ]
-            return any_of(Match({key: test}) for test in [tests, *others])
-        if others := self._beside_null(key, tests, type.decoding.unseen):
-            return any_of(Match({key: test}) for test in [tests, *others])
-        if not (equal and (spellings := _all_spellings(type, equal[-1], self.zone))):
-            return Match({key: tests})
-        if len(equal) > 1:  # An `$elemMatch` on scalars has room for one `$in`.
-            return any_of([Match({key: tests}), Match({key: {"$in": spellings}})])
-        rest = {name: v for name, v in tests.items() if name not in ("$eq", "$in") or v is None}
-        parts = [{"$in": [*equal[0], *spellings]}, rest]
-        return all_of(Match({key: part}) for part in parts if part)
+            others = _other_brackets(type, tests, forms.keys())
+            return [tests, *itertools.chain(*forms.values()), *others]
+        if not equal:
+            return [tests, *self._beside_null(key, tests, type.decoding.unseen)]
+        if not (spellings := _all_spellings(type, equal[-1], self.zone)):
+            return [tests]
+        if {"$in", "$eq"} <= tests.keys():
+            return [tests, {"$in": spellings}]
+        rest = {name: value for name, value in tests.items() if name not in ("$eq", "$in")}
+        return [{"$in": [*equal[0], *spellings], **rest}]
 
     def _other_forms(self, type: Type, tests: Document) -> dict[BsonType, list[Document]]:
         """The ranges of Timestamps and of ISO 8601 strings that go with a range of dates."""
@@ -175,7 +168,8 @@ class OtherTypes:
         if is_null and (BsonType.UNDEFINED in unseen or not unseen):
             in_array: list[Document] = [{"$exists": False}] if "." in key else []
             return [{"$type": ["undefined"]}, *in_array]
-        if BsonType.ARRAY not in unseen or not tests.keys() <= {"$ne", "$nin", "$not"}:
+        is_negation = tests.keys() <= {"$ne", "$nin", "$not"}
+        if BsonType.ARRAY not in unseen or not is_negation or ELEM_MATCH in tests.get("$not", ()):
             return []
         # MongoDB takes an array that has a null for null.
         if key in self.unindexed:
@@ -183,13 +177,13 @@ class OtherTypes:
         return [] if tests == {"$ne": None} else [{"$elemMatch": {"$eq": None}}]
 
 
-def _by_negation(key: str, tests: Document, type: Type) -> Match | None:
+def _by_negation(tests: Document, type: Type) -> Document | None:
     """One test for a number's lower bound and all other types. It is quicker than an `$or`."""
     [(name, bound), *others] = tests.items()
     is_number = type.decoding.holds <= NUMBERS and type.decoding.unseen
     if others or name not in _LOWER or not is_number:
         return None
-    return Match({key: {"$not": {"$lte" if name == "$gt" else "$lt": bound}, "$ne": None}})
+    return {"$not": {"$lte" if name == "$gt" else "$lt": bound}, "$ne": None}
 
 
 def _by_range(key: str, tests: Document) -> Match:

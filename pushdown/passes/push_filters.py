@@ -68,6 +68,8 @@ def _affected_scans(state: PlannerState, conjunct: Conjunct, expr: Expr) -> list
 
 
 def _match(state: PlannerState, builder: ScanBuilder, expr: Expr) -> Match:
+    if not state.query.read_in_two_ways.isdisjoint((c.ref, c.path) for c in columns(expr)):
+        return Match({}, "two columns read the field as different types")
     table = builder.table
     compute = state.compute and table.traits.runs_pipelines
     match = state.filter_translator(builder, compute).match(expr)

@@ -20,6 +20,7 @@ def widen_filters(state: PlannerState) -> None:
     """Records those fields on each scan. Its filter is widened when the scan is sent."""
     query = state.query
     tested = [column for expr in query.conditions.values() for column in columns(expr)]
+    tested = [each for each in tested if (each.ref, each.path) not in query.read_in_two_ways]
     tested += [target for _, target in query.join_equalities]
     carried = (each.condition for builder in state.builders for each in builder.propagated)
     tested += [column for condition in carried for column in columns(condition)]
