@@ -12,6 +12,7 @@ from mongosql.sql.syntax import Syntax
 from mongosql.sql.text import fold, quote
 from mongosql.sql.tree_json import to_json
 from mongosql.writes.lineage.expressions import ExpressionTracer, in_lambda, is_volatile
+from mongosql.writes.lineage.groups import from_row_of_group
 from mongosql.writes.lineage.origins import (
     Carrier,
     Lineage,
@@ -35,8 +36,11 @@ class QueryTracer:
     query's stars and whole rows from showing them.
     """
 
-    def __init__(self, tables: Mapping[Name, Relation]) -> None:
+    def __init__(
+        self, tables: Mapping[Name, Relation], has_several_forms: Callable[[Moved], bool]
+    ) -> None:
         self._tables = tables
+        self._has_several_forms = has_several_forms  # Whether equal numbers may differ in BSON.
         self._names = (f"{STORED}_carrier_{number}" for number in itertools.count())
         self._traced: dict[int, Relation] = {}
         self._items: dict[int, list[Column]] = {}  # Each select list, as its own SELECT sees it.
@@ -64,12 +68,12 @@ class QueryTracer:
         scope = self._from(select["from_table"], outer.inside([], []))
         self._visit([part for key, part in select.items() if key not in _NOT_EXPRESSIONS], scope)
         items: list[Column] = []
+        merges_rows = _merges_rows(select)
         for item in select["select_list"]:
-            items += self._item(item, scope)
+            own = self._item(item, scope)
+            items += self._merged(select, item, own, scope) if merges_rows else own
             if item.get("alias"):
-                scope.aliases.append(items[-1])
-        if _merges_rows(select):
-            items = [column._replace(lineage=detached(column.lineage)) for column in items]
+                scope.aliases.append(own[-1])
         self._items[id(select)] = items
         hidden: list[str] = []
         export = self._exporter(select, hidden)
@@ -79,6 +83,16 @@ class QueryTracer:
             for column, name in zip(items, names, strict=True)
         ]
         return Relation(columns, hidden)
+
+    def _merged(
+        self, select: Syntax, item: Syntax, columns: list[Column], scope: Scope
+    ) -> list[Column]:
+        """The columns of a select item, where one row stands for several."""
+        tracer = ExpressionTracer(replace(scope, outer=None, aliases=[]), self._scalar_subquery)
+        moved = None
+        if not _is_distinct(select):
+            moved = from_row_of_group(item, tracer.trace, self._has_several_forms)
+        return [column._replace(lineage=moved or detached(column.lineage)) for column in columns]
 
     def _exporter(self, select: Syntax, hidden: list[str]) -> Callable[[Carrier], Carrier]:
         """Turns a carrier inside the SELECT into a column of its result."""
@@ -349,19 +363,22 @@ def _own_expressions(*parts: Syntax | None) -> Iterator[Syntax]:
         yield from (node for node in syntax.nodes(part, in_subqueries=False) if "class" in node)
 
 
+def _is_distinct(select: Syntax) -> bool:
+    return any(
+        each["type"] == "DISTINCT_MODIFIER" and not each.get("distinct_on_targets")
+        for each in select.get("modifiers", [])
+    )
+
+
 def _merges_rows(select: Syntax) -> bool:
     """Whether one row of the result may stand for several, as with GROUP BY or DISTINCT."""
     modifiers = select.get("modifiers", [])
-    is_distinct = any(
-        each["type"] == "DISTINCT_MODIFIER" and not each.get("distinct_on_targets")
-        for each in modifiers
-    )
     is_grouped = select.get("group_sets") or select["aggregate_handling"] == "FORCE_AGGREGATES"
     aggregates = any(
         node["class"] == "FUNCTION" and node["function_name"].lower() in functions().aggregate
         for node in _own_expressions(*select["select_list"], *modifiers)
     )
-    return bool(is_distinct or is_grouped or aggregates or select.get("having"))
+    return bool(_is_distinct(select) or is_grouped or aggregates or select.get("having"))
 
 
 def _refers_to_items(select: Syntax) -> bool:

@@ -13,6 +13,7 @@ from mongosql.engine.execute.executor import Executor
 from mongosql.engine.execute.query import bind, parse_query, run_query
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import ResultSchema
+from mongosql.engine.sources.registry import ProviderRegistry
 from mongosql.inference.shape import Shape
 from mongosql.pushdown.statistics import Document
 from mongosql.schema import BsonType, Field, Kind, Table, Type, dotted
@@ -95,7 +96,7 @@ def run_traced(
 ) -> TracedResult:
     """Runs a bound query. `extras` are hidden columns of its first table, TARGET, to select too."""
     tables = {name: table.row for name, table in bound.tables.items()}
-    plan = functools.partial(_carrying, bound, extras)
+    plan = functools.partial(_carrying, context, bound, extras)
     carrying = plan(bound.tables, bound.result_schema.names)
 
     def execute(executor: Executor) -> TracedResult:
@@ -134,7 +135,20 @@ def _visible(table: Table) -> Table:
     return replace(table, row=replace(table.row, fields=fields))
 
 
+def _has_several_forms(context: StatementContext, moved: Moved) -> bool:
+    """Whether an inferred field has decimals, whose scales may differ, or two types of number."""
+    table = moved.table
+    if not (isinstance(table, Table) and table.traits.runs_pipelines and table.inferred):
+        return False
+    known = ProviderRegistry(context).of(table).inference()
+    if not known or moved.type.kind not in _UNUSUAL:
+        return False
+    tags = known.shape_at(moved.path).tags & schema.NUMBERS
+    return len(tags) > 1 or BsonType.DECIMAL in tags
+
+
 def _carrying(
+    context: StatementContext,
     bound: BoundQuery,
     extras: Sequence[Field],
     tables: Mapping[Name, Table],
@@ -155,7 +169,7 @@ def _carrying(
         if described := bound.native[name].schema():
             relations[key] = _frame_relation(frame, described.row, added)
     tree = query_tree.read(bound.sql)
-    tracer = QueryTracer(relations)
+    tracer = QueryTracer(relations, functools.partial(_has_several_forms, context))
     lineage = _by_position(tracer.trace(tree), names)
     carriers: list[str] = []
 
