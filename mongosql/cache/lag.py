@@ -16,7 +16,7 @@ from mongosql.cache.folder import Unavailable
 from mongosql.catalog.deployment import Deployment
 from mongosql.catalog.server import Server
 from mongosql.process_cache import ProcessCache
-from mongosql.scan.changes.change_feed import as_number, as_timestamp
+from mongosql.scan.changes.cluster_times import as_number, as_timestamp
 from mongosql.scan.client.cancel_scope import CancelScope
 
 WAIT_SECONDS = 1

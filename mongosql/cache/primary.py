@@ -14,7 +14,7 @@ from mongosql.cache.lag import committed_time
 from mongosql.cache.manifest import Manifest
 from mongosql.capabilities import SNAPSHOTS
 from mongosql.catalog.server import Server
-from mongosql.scan.changes.change_feed import as_number, as_timestamp
+from mongosql.scan.changes.cluster_times import as_number, as_timestamp
 from mongosql.scan.client.retry import retried
 
 _MONGODB_7 = 21  # its wire version

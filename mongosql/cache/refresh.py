@@ -16,7 +16,7 @@ from mongosql.cache.folder import CopyFolder, NoRoom, Unavailable
 from mongosql.cache.manifest import Manifest
 from mongosql.catalog.inferred_schema import InferredSchema
 from mongosql.process_cache import ProcessCache
-from mongosql.scan.changes.change_feed import as_number
+from mongosql.scan.changes.cluster_times import as_number
 from mongosql.scan.client.refusals import is_snapshot_gone
 from mongosql.schema import Field, Table, Type
 

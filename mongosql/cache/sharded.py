@@ -14,7 +14,7 @@ from mongosql.cache.folder import Unavailable
 from mongosql.cache.manifest import Manifest
 from mongosql.cache.primary import PrimaryState
 from mongosql.catalog.server import Server
-from mongosql.scan.changes.change_feed import as_number
+from mongosql.scan.changes.cluster_times import as_number
 from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.scan.client.refusals import is_unauthorized
 from mongosql.schema import TableSource

@@ -28,7 +28,8 @@ from mongosql.catalog.transaction import Transaction
 from mongosql.errors import NotSupportedError, ScanLost
 from mongosql.lazy import cached_property
 from mongosql.options import Options
-from mongosql.scan.changes.change_feed import CollectionGone, as_number
+from mongosql.scan.changes.change_feed import CollectionGone
+from mongosql.scan.changes.cluster_times import as_number
 from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.scan.client.refusals import first_error, is_unauthorized
 from mongosql.scan.cursors.resume import REPLACED

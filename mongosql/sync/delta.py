@@ -29,7 +29,8 @@ from mongosql.sql.statements import Statement
 from mongosql.sql.text import quote
 from mongosql.sync import documents
 from mongosql.sync.binding import BoundSyncQuery
-from mongosql.sync.maintenance_plan import ID, PART, JoinBranch
+from mongosql.sync.maintenance_plan import JoinBranch
+from mongosql.sync.rewriting import ID, PART
 from mongosql.sync.rows import Rows, key_as_text, keys_from_text
 from mongosql.writes.dml.new_rows import result_documents
 from mongosql.writes.lineage.traced_query import trace

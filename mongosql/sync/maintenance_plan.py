@@ -14,19 +14,14 @@ from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.analysis.column_names import Unresolved, is_named, name_of
 from mongosql.pushdown.analysis.expressions import ColumnRef, Reach, Unpushable
 from mongosql.pushdown.analysis.row_by_row import check_row_by_row
-from mongosql.pushdown.analysis.scopes import FromItem, SelectScope
+from mongosql.pushdown.analysis.scopes import FromItem, SelectScope, has_only
 from mongosql.schema import Casts, Field, Kind, Table
-from mongosql.sql.edits import Edit, Span, edited
-from mongosql.sql.parsed_sql import Node, name_span
+from mongosql.sql.parsed_sql import Node
 from mongosql.sql.statements import Statement
 from mongosql.sql.text import fold, quote
-from mongosql.sql.tokens import Words
-
-# PART is the table name for a collection, or for some of its documents. Its column ID holds `_id`.
-PART, ID = "__part", "__source_id"
+from mongosql.sync.rewriting import ID, on_part, with_ids
 
 _CONTAINERS = (Kind.JSON, Kind.STRUCT, Kind.LIST, Kind.MAP)
-_AFTER_COLUMNS = ("FROM", "WHERE", "GROUP BY", "HAVING", "ORDER BY")
 
 
 @dataclass(frozen=True)
@@ -77,34 +72,55 @@ def maintenance_plan(
             raise Unpushable(f"{query.text.of(node)} changes while the data does not")
         if isinstance(node, exp.TableSample):
             raise Unpushable("a sample changes while the data does not")
-    check_row_by_row(query, scope, "group", "having", "order")
-    _check_grouping(query, scope)
     result = FromItem(query.root, scope, "", inner=scope)
     columns = [query.names.output(result, name) for name in key]
-    root = _root(scope, columns[0])
-    _check_columns_are_named(query, root)
+    while inner := _passed_on(scope):
+        scope = inner
+    check_row_by_row(query, scope, "group", "having", "order")
+    _check_grouping(query, scope)
+    way = _way_to_root(query, scope, columns[0])
+    for item in way:
+        _check_columns_are_named(query, item)
+    root = way[-1]
     assert root.ref is not None
     table, branches = query.scopes.refs[root.ref][1], _branches(query, root.ref)
     id_field = _id_field(table, root, columns)
     if id_field and len(key) == 1:
-        return MaintenancePlan(_edited(statement, root), table, branches, id_field)
+        return MaintenancePlan(on_part(statement, root), table, branches, id_field)
     if id_field or not _is_grouped(query, scope):
-        sql = _edited(statement, root, with_id=True)
-        return MaintenancePlan(sql, table, branches, links_rows=True)
+        return MaintenancePlan(with_ids(statement, way), table, branches, links_rows=True)
     _check_key_names_groups(query, scope, key, names)
-    members = _edited(statement, root, with_id=True, keeps_all_groups=True)
+    members = with_ids(statement, way, keeps_all_groups=True)
     members_sql = f"SELECT {', '.join(map(quote, key))}, {ID} FROM ({members}\n)"
-    return MaintenancePlan(_edited(statement, root), table, branches, members_sql=members_sql)
+    return MaintenancePlan(on_part(statement, root), table, branches, members_sql=members_sql)
 
 
-def _root(scope: SelectScope, key: ColumnRef | Unresolved) -> FromItem:
-    """The root collection: the one that the key comes from, or else the first eligible one."""
-    eligible = [s for s in scope.sources if s.ref is not None and scope.reach.get(s) is Reach.FULL]
-    if not eligible:
-        raise Unpushable("its FROM has no collection of which every row has a document")
-    return next(
-        (s for s in eligible if isinstance(key, ColumnRef) and s.ref == key.ref), eligible[0]
-    )
+def _passed_on(scope: SelectScope) -> SelectScope | None:
+    """The subquery whose rows a `SELECT *` only passes on, as it does those of a view."""
+    items = scope.select.expressions
+    is_star = len(items) == 1 and isinstance(items[0], exp.Star) and has_only(items[0])
+    if is_star and has_only(scope.select, "expressions", "from_", "with_") and scope.sources:
+        [source, *others] = scope.sources
+        return None if others or source.column_names else source.inner
+    return None
+
+
+def _way_to_root(
+    query: AnalyzedQuery, scope: SelectScope, key: ColumnRef | Unresolved
+) -> list[FromItem]:
+    """The subqueries that lead to the root collection, and then that collection.
+
+    The root is the collection that the key comes from, or else the first eligible one.
+    """
+    whole = [source for source in scope.sources if scope.reach.get(source) is Reach.FULL]
+    if eligible := [source for source in whole if source.ref is not None]:
+        own = (s for s in eligible if isinstance(key, ColumnRef) and s.ref == key.ref)
+        return [next(own, eligible[0])]
+    for source in whole:
+        if source.inner and source.inner.sources:
+            check_row_by_row(query, source.inner, "order")
+            return [source, *_way_to_root(query, source.inner, key)]
+    raise Unpushable("its FROM has no collection of which every row has a document")
 
 
 def _id_field(
@@ -197,34 +213,3 @@ def _branches(query: AnalyzedQuery, root: int) -> tuple[JoinBranch, ...]:
                 " could reach any row"
             )
     return tuple(branches)
-
-
-def _edited(
-    statement: Statement, root: FromItem, with_id: bool = False, keeps_all_groups: bool = False
-) -> str:
-    """The query on PART. `with_id`, it also selects ID, and groups by it."""
-    node = root.node
-    assert isinstance(node, exp.Table)
-    identity = f"{quote(node.alias_or_name)}.{ID}"
-    edits = [Edit(name_span(node.parts), PART + ("" if node.alias else f" AS {quote(node.name)}"))]
-    # Without SELECT, all columns are selected.
-    if with_id and (words := _at(statement, "SELECT")).take("SELECT"):
-        start = words.offset
-        columns = words.text_until("columns", *_AFTER_COLUMNS)
-        end = start + len(columns)
-        comma = "" if columns.endswith(",") else ","
-        edits.append(Edit(Span(end, end), f"{comma} {identity} "))
-    words = _at(statement, "GROUP BY")
-    if with_id and words.take("GROUP BY") and not words.sees("ALL", "*"):
-        edits.append(Edit(Span(words.offset, words.offset), f"{identity}, "))
-    if keeps_all_groups and not (words := _at(statement, "HAVING", "ORDER BY")).done:
-        edits.append(Edit(Span(words.offset, len(statement.sql)), ""))
-    return edited(statement.sql, edits)
-
-
-def _at(statement: Statement, *clauses: str) -> Words:
-    """The statement's words from the first of its own clauses on, or none if it has no such."""
-    words = statement.words()
-    if not words.sees(*clauses):
-        words.text_until(clauses[0], *clauses)
-    return words

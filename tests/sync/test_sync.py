@@ -136,6 +136,8 @@ def following(sync, store, sql, fails=False, **options):
         "WITH homes AS (SELECT user_id, count(*) AS n FROM addresses GROUP BY user_id) SELECT _id, n FROM users LEFT JOIN homes ON user_id = _id",
         "SELECT a._id, u.name, c.size FROM users u JOIN addresses a ON a.user_id = u._id LEFT JOIN cities c ON c.name = a.city",
         "SELECT u._id, max(c.size) AS size FROM users u JOIN addresses a ON a.user_id = u._id JOIN cities c ON c.name = a.city GROUP BY ALL",
+        "SELECT * EXCLUDE (age) FROM (SELECT * FROM users WHERE age > 19) WHERE boss > 0",
+        "WITH named AS (SELECT _id + 1 AS _id, name FROM users) FROM named",
         "SELECT u._id, b.name FROM users u LEFT JOIN users b ON b._id = u.boss",
         "SELECT _id FROM users u WHERE NOT EXISTS (FROM addresses WHERE user_id = u._id)",
     ],

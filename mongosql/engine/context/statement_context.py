@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bson import Timestamp
 
@@ -16,13 +16,15 @@ from mongosql.engine.results.result import ResultSchema
 from mongosql.engine.runtime.running_statement import RunningStatement
 from mongosql.errors import ProgrammingError
 from mongosql.scan.client.cancel_scope import CancelScope
-from mongosql.scan.spool import DocumentSpool
 from mongosql.schema import Field, Table, TableSource
 from mongosql.sql.definitions import Definition
 from mongosql.sql.names import Name
 from mongosql.sql.statements import MAX_CACHED, Statement
 from mongosql.sql.text import quote
 from mongosql.sql.tokens import Words
+
+if TYPE_CHECKING:
+    from mongosql.scan.spool import DocumentSpool
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Pinned:
     tables: Mapping[Name, Table]
     moment: Timestamp | None  # The snapshot of the connection's own server.
     # The documents of the tables that are read from this machine and not from MongoDB.
-    spools: Mapping[TableSource, DocumentSpool] = field(default_factory=dict)
+    spools: Mapping[TableSource, "DocumentSpool"] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

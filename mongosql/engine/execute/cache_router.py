@@ -16,7 +16,7 @@ from mongosql.engine.sources.copy_reads import read_columns
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.cost.brief_scans import ends_early, has_only_lookups, is_lookup
 from mongosql.pushdown.plan import Plan
-from mongosql.scan.changes.change_feed import as_timestamp
+from mongosql.scan.changes.cluster_times import as_timestamp
 from mongosql.schema import Table, TableSource, Type
 from mongosql.sql.names import Name
 

@@ -1,6 +1,9 @@
 """The provider of a pinned table whose documents were fetched before the query began."""
 
+from __future__ import annotations
+
 from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -11,8 +14,10 @@ from mongosql.pushdown.plan import Scan
 from mongosql.pushdown.statistics import Document, Statistics
 from mongosql.scan.bson import elements
 from mongosql.scan.cursors.wire import GUESSED_BYTES
-from mongosql.scan.spool import DocumentSpool
 from mongosql.schema import TableTraits
+
+if TYPE_CHECKING:
+    from mongosql.scan.spool import DocumentSpool
 
 SPOOLED_TRAITS = TableTraits(has_documents=True)
 

@@ -13,7 +13,7 @@ from mongosql.engine.execute.executor import Executor
 from mongosql.engine.execute.query import materialize, run_query
 from mongosql.engine.results.result import Result
 from mongosql.errors import NotSupportedError, ProgrammingError
-from mongosql.scan.changes.change_feed import as_timestamp
+from mongosql.scan.changes.cluster_times import as_timestamp
 from mongosql.sql.names import Name
 from mongosql.sql.statements import Statement
 from mongosql.sql.text import fold, quote

@@ -14,9 +14,7 @@ from mongosql import schema
 from mongosql.scan.bson.decoder import decoder
 from mongosql.scan.bson.layout import empty_batch, layout_of
 from mongosql.scan.changes import change_stream
-from mongosql.scan.changes.cluster_times import SECOND, as_text
-from mongosql.scan.changes.cluster_times import as_number as as_number
-from mongosql.scan.changes.cluster_times import as_timestamp as as_timestamp
+from mongosql.scan.changes.cluster_times import SECOND, as_text, as_timestamp
 from mongosql.scan.changes.shards import ShardProof
 from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.scan.client.mongo_client import Client

@@ -23,7 +23,7 @@ from mongosql.schema import TableSource
 
 log = logging.getLogger("mongosql.sync")
 
-POLL = 0.05  # seconds between looks at the prepared transactions
+POLL = 0.05  # seconds between looks at the prepared transactions, and between wake-ups
 REST_PER_SCAN = 4  # After a scan, the next waits this many times as long as it took.
 
 _IS_PREPARED = [
@@ -53,6 +53,7 @@ class ShardProof:
         self._scanned = scanned
         self._may_list = True
         self._next_scan = 0.0
+        self._next_wake = 0.0
         self._proved = start
         self._candidate = start
         self._needed = 0  # The candidate is proved once the stream is complete up to this time.
@@ -66,8 +67,9 @@ class ShardProof:
             self._await_transactions(wanted)
             self._candidate = wanted
             self._needed = self._latest
-        if self._proved < self._candidate:
+        if self._proved < self._candidate and time.monotonic() >= self._next_wake:
             self._wake_idle_servers()
+            self._next_wake = time.monotonic() + POLL
         return self._proved
 
     def _await_transactions(self, moment: int) -> None:
