@@ -25,6 +25,7 @@ from mongosql.pushdown.statistics import Document, Statistics, Verdict
 from mongosql.scan.bson import elements
 from mongosql.scan.changes.change_stream import EventBatch
 from mongosql.scan.changes.event_range import events_between, start_options
+from mongosql.scan.changes.shards import ShardProof
 from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.scan.cursors import wire
 from mongosql.scan.cursors.prefetcher import Prefetcher
@@ -61,7 +62,8 @@ class ChangeStreamProvider(TableProvider):
     def stored_documents(
         self, environment: ScanEnvironment, key: str | None, test: Document | None
     ) -> Iterator[bytes]:
-        return _every_event(self._context, self._table, [key] if key else [])
+        if self._table.source.stop:
+            yield from _every_event(self._context, self._table, [key] if key else [])
 
 
 class _EventScan(DocumentScan):
@@ -139,8 +141,9 @@ def _read(
         options = {**request.options, **start}
         return open_stream(context, source, options, stages, cancel_scope, SHORT_WAIT)
 
-    is_sharded = context.catalog.server(source).is_sharded
-    return events_between(opened, request.stages, *bounds(context, source), is_sharded)
+    server = context.catalog.server(source)
+    shards = ShardProof(server.client, cancel_scope, 0, None) if server.is_sharded else None
+    return events_between(opened, request.stages, *bounds(context, source), shards)
 
 
 def _every_event(context: StatementContext, table: Table, keys: Sequence[str]) -> Iterator[bytes]:

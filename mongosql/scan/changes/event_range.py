@@ -5,11 +5,13 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any
 
 from bson import Timestamp
+from pymongo.errors import OperationFailure
 
 from mongosql.errors import OperationalError
 from mongosql.scan.bson import elements
 from mongosql.scan.changes.change_stream import EventBatch, time_of
 from mongosql.scan.changes.cluster_times import as_number, as_text, as_timestamp
+from mongosql.scan.changes.shards import ShardProof
 from mongosql.scan.cursors import wire
 
 # A place between two events: before those of a cluster time, or after the event of a resume token.
@@ -37,7 +39,7 @@ def events_between(
     stages: Sequence[wire.Stage],
     start: Position,
     stop: Position,
-    is_sharded: bool,
+    shards: ShardProof | None,
 ) -> Generator[memoryview]:
     """Yields the events as BSON arrays, and waits until the server can have no more of them."""
     low = sort_key(start)
@@ -50,6 +52,7 @@ def events_between(
     starts_early = first_time == last_time
     position = as_timestamp(max(first_time - 1, 0)) if starts_early else start
     stages = [_passing_later(stage, as_timestamp(last_time)) for stage in stages]
+    may_wake = True
     while True:
         with contextlib.closing(open_stream(start_options(position), stages)) as batches:
             for array, token, is_exhausted, _ in batches:
@@ -57,13 +60,24 @@ def events_between(
                 if array:
                     yield _within(array, low, high) if starts_early or token > high else array
                 # A transaction's events share one time, and another shard may have more of it.
-                if token >= high or (has_last_time and is_exhausted and not is_sharded):
+                if token >= high or (has_last_time and is_exhausted and not shards):
                     return
+                if shards and is_exhausted and may_wake:
+                    may_wake = _wake(shards, last_time)
         if has_last_time:
             return
         if token == position:
             raise OperationalError("The change stream has ended before its stopAt.")
         position = token  # The collection was dropped or renamed, and another may take its name.
+
+
+def _wake(shards: ShardProof, last_time: int) -> bool:
+    """Makes idle shards pass the time. False if it lies ahead, or the login lacks a privilege."""
+    try:
+        shards.advance(0, last_time)
+    except OperationFailure:
+        return False
+    return True
 
 
 def _passing_later(stage: wire.Stage, last_time: Timestamp) -> wire.Stage:

@@ -13,7 +13,7 @@ import pymongo
 import pytest
 from bson import Int64, ObjectId, json_util
 from pymongo import monitoring
-from servers import failing
+from servers import eventually, failing
 
 import mongosql
 from mongosql import localserver
@@ -451,3 +451,15 @@ def test_runs_on_shards_see_the_writes_through_another_router():
                     client.shop.t.insert_one({"_id": id})
                 found, position = run_job(con, position)
                 assert found == written
+            with client.start_session() as session, session.start_transaction():
+                client.shop.t.insert_many([{"_id": 3}, {"_id": 103}], session=session)
+            seen = []
+
+            def has_both():
+                nonlocal position
+                found, position = run_job(con, position)
+                seen.extend(found)
+                return len(seen) >= 2
+
+            eventually(has_both, 60)
+            assert sorted(seen + run_job(con, position)[0]) == [3, 103]
