@@ -12,12 +12,11 @@ from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.runtime.error_translation import translated
 from mongosql.scan.changes.change_feed import ROUND, ChangeFeed
 from mongosql.scan.changes.change_stream import BATCH
-from mongosql.scan.changes.cluster_times import as_number
 from mongosql.scan.spool import DocumentSpool
 from mongosql.schema import TableSource
 from mongosql.sync.documents import fetch
 from mongosql.sync.selection import Selection
-from mongosql.sync.snapshot import Snapshot
+from mongosql.sync.snapshot import Snapshot, now
 from mongosql.sync.steps import step
 from mongosql.sync.table_groups import TableGroup, log
 from mongosql.sync.targets.target import SyncTarget, TableChange
@@ -72,7 +71,7 @@ class SyncLoop:
         return [group for group in self._selection.groups if not group.is_gone]
 
     def _now(self) -> int:
-        return as_number(self._server.cluster_time())
+        return now(self._server)
 
     def run(self, once: bool) -> SyncProgress:
         if any(each.is_encrypted for each in self._context.catalog.capabilities()):

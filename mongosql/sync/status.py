@@ -10,9 +10,10 @@ from mongosql import errors
 from mongosql.catalog.server import Server
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.scan.changes.change_feed import ChangeFeed
-from mongosql.scan.changes.cluster_times import SECOND, as_number
+from mongosql.scan.changes.cluster_times import SECOND
 from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.schema import TableSource
+from mongosql.sync import snapshot
 from mongosql.sync.targets.target import SyncState, SyncTarget
 
 SEARCH_SECONDS = 5  # for the oldest change that a table lacks
@@ -66,7 +67,8 @@ def _lags(
     """The lag of each collection that has changed after a position, or may have."""
     if not sources:
         return {}
-    now, deadline = as_number(server.cluster_time()), time.monotonic() + SEARCH_SECONDS
+    now = snapshot.now(server)
+    deadline = time.monotonic() + SEARCH_SECONDS
     unknown = dict.fromkeys(sources, float((now - position) // SECOND))
     starts = dict.fromkeys(sources, position)
     feed = ChangeFeed(server.client, starts, scope, is_sharded=server.is_sharded)

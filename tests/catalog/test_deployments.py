@@ -391,7 +391,7 @@ def test_a_copy_of_a_sharded_collection(cluster, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.snapshots
-def test_a_copy_outlives_resharding_but_not_a_drop(cluster, tmp_path):
+def test_a_copy_outlives_resharding_and_a_drop(cluster, tmp_path):
     shard(cluster, KEYS[1])
     path = str(tmp_path / "copy.duckdb")
     with pymongo.MongoClient(cluster.uri) as client, mongosql.connect(cluster.uri, "shop") as con:
@@ -408,5 +408,6 @@ def test_a_copy_outlives_resharding_but_not_a_drop(cluster, tmp_path):
             assert copy.execute("SELECT count(*) FROM copy").fetchall() == [(COUNT - 60,)]
         client.shop.orders.drop()
         client.shop.orders.insert_many(ORDERS)
-        with pytest.raises(mongosql.DataError, match="dropped or renamed"):
-            sync()
+        sync()
+        with duckdb.connect(path) as copy:
+            assert copy.execute("SELECT count(*) FROM copy").fetchall() == [(COUNT,)]

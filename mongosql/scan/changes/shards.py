@@ -9,14 +9,14 @@ passed the time at which that was seen.
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from pymongo.errors import OperationFailure
 
 from mongosql.scan.changes.cluster_times import as_number, as_timestamp
 from mongosql.scan.client.cancel_scope import CancelScope
-from mongosql.scan.client.mongo_client import Client
+from mongosql.scan.client.mongo_client import Client, admin_command
 from mongosql.scan.client.refusals import is_unauthorized
 from mongosql.scan.client.retry import retried, this_thread
 from mongosql.schema import TableSource
@@ -35,6 +35,21 @@ _PREPARED = [
     {"$match": {"$or": _IS_PREPARED}},
     {"$project": {"shard": 1, "session": "$lsid.id", "n": "$transaction.parameters.txnNumber"}},
 ]
+_LISTING = {"aggregate": 1, "pipeline": _PREPARED, "cursor": {"batchSize": 100_000}}
+# It examines each document, and returns none.
+_EVERY_DOCUMENT = {"filter": {"$expr": {"$eq": [{"$type": "$$ROOT"}, ""]}}}
+
+
+def latest_time(client: Client) -> int:
+    """A cluster time after all acknowledged writes.
+
+    A mongos learns of the writes through another one only from a reply of their shard. Any login
+    may list its databases, which asks every shard.
+    """
+    reply = retried(
+        lambda: admin_command(client, "listDatabases", nameOnly=True, authorizedDatabases=True)
+    )
+    return as_number(reply["$clusterTime"]["clusterTime"])
 
 
 class ShardProof:
@@ -92,14 +107,13 @@ class ShardProof:
 
     def _prepared(self) -> set[str]:
         """One listing can miss a session that becomes active meanwhile, so there are two."""
-        return {str(each) for _ in range(2) for each in self._run("admin", 1, _PREPARED)}
+        return {str(each) for _ in range(2) for each in self._run("admin", _LISTING)}
 
     def _scan(self, sources: Iterable[TableSource]) -> None:
         """A read waits at each document that a prepared transaction has written."""
         started = time.monotonic()
         for source in sources:
-            every_document = [{"$match": {"__mongosql": {"$exists": True}}}, {"$count": "n"}]
-            self._run(source.database, source.collection, every_document, hint={"$natural": 1})
+            self._run(source.database, {"find": source.collection, **_EVERY_DOCUMENT})
         self._next_scan = time.monotonic() + REST_PER_SCAN * (time.monotonic() - started)
 
     def _wake_idle_servers(self) -> None:
@@ -108,16 +122,13 @@ class ShardProof:
         Otherwise an idle shard, or the config server, holds the stream back for ten seconds.
         """
         if self._may_list:
-            self._run("admin", 1, _PREPARED)
+            self._run("admin", _LISTING)
         with contextlib.suppress(OperationFailure):
-            self._run("config", "version", [{"$limit": 1}])
+            self._run("config", {"find": "version", "limit": 1})
 
-    def _run(
-        self, database: str, collection: object, pipeline: object, **options: Any
-    ) -> list[dict[str, Any]]:
+    def _run(self, database: str, read: Mapping[str, Any]) -> list[dict[str, Any]]:
         concern = {"level": "local", "afterClusterTime": as_timestamp(self._latest)}
-        command = {"aggregate": collection, "pipeline": pipeline, "readConcern": concern}
-        command |= {"cursor": {"batchSize": 100_000}, **options}
+        command = {**read, "readConcern": concern}
 
         def send() -> dict[str, Any]:
             with self._cancel_scope.session(self._client) as session:
