@@ -104,3 +104,8 @@ def test_pymongo_compresses_only_with_a_context_that_is_true(client):
         with uncompressed():
             ours.admin.command("ping")
         assert [number for number in relay.compressors if number] == [3]
+
+
+def test_pymongo_takes_the_wait_of_each_request_from_its_cursor(db):
+    with db.t.aggregate([{"$changeStream": {}}], maxAwaitTimeMS=7) as cursor:
+        assert cursor._max_await_time_ms == 7

@@ -47,6 +47,14 @@ class Rows:
         data = stage(renamed(), pa.schema(fields), duck, 8 * HELD_BYTES)
         return cls(data, count, {})
 
+    @property
+    def may_have_null(self) -> bool:
+        """False only if the named columns are casts of data that is known to have no NULL."""
+        sources = [sql.partition("::")[0] for sql in self.columns.values()]
+        if not (isinstance(self.data, pa.Table) and set(sources) <= set(self.data.column_names)):
+            return True
+        return any(self.data[name].null_count for name in sources)
+
     def select(self, names: Iterable[str]) -> "Rows":
         return replace(self, columns={name: self.columns[name] for name in names})
 

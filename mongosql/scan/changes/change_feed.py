@@ -22,9 +22,10 @@ from mongosql.scan.cursors.prefetcher import Prefetcher
 from mongosql.schema import Field, TableSource, Type
 
 ROUND = 50_000  # events per round; any more wait for the next round
-WAIT = 0.1  # seconds of silence that show that a transaction has no more events
+WAIT = 0.1  # seconds for which the server holds a request while nothing happens
 SHORT_WAIT = 0.001  # The same, while a statement waits for the feed.
 QUEUED_BATCHES = 8
+GATHERING = 0.02  # seconds between requests while events trickle in
 IDLE_PROOF = 10 * SECOND  # On shards, a time is proved this often although nothing changes.
 
 _WRITES = ["insert", "update", "replace", "delete"]
@@ -65,6 +66,7 @@ class _DecodedEvents(NamedTuple):
 
     events: list[pa.RecordBatch]
     complete: int
+    received: float
 
 
 class ChangeFeed:
@@ -104,7 +106,9 @@ class ChangeFeed:
         self._prefetcher.start(self._fetch(client))
 
     def _fetch(self, client: Client) -> Generator[_DecodedEvents]:
-        decode, proof = decoder(self._layout), None
+        decode = decoder(self._layout)
+        trickles_until = 0.0
+        proof = None
         if self._sharded:  # A statement that waits for the feed has no time for scans.
             scanned = None if self._until else lambda: self._collections(client)
             proof = ShardProof(client, self._cancel_scope, self._after, scanned)
@@ -118,11 +122,13 @@ class ChangeFeed:
                     if not self._until and (batches or reached > self._wanted + IDLE_PROOF):
                         self.hurry_to(reached)
                     complete = proof.advance(complete, self._wanted)
-                yield _DecodedEvents(batches, complete)
-                if self._until is None and 0 < sum(map(len, batches)) < 100:
-                    time.sleep(0.02)  # Otherwise each write would cost a round trip.
-                elif self._until is not None and max(complete, self._after) >= self._until:
+                yield _DecodedEvents(batches, complete, time.monotonic())
+                if self._until is not None and max(complete, self._after) >= self._until:
                     return
+                if self._until is None and batches and sum(map(len, batches)) < 100:
+                    # Otherwise each of many writes would cost two round trips.
+                    time.sleep(GATHERING if time.monotonic() < trickles_until else 0)
+                    trickles_until = time.monotonic() + WAIT
 
     def _watch(self, client: Client) -> Generator[change_stream.EventBatch]:
         """The stream, which is opened again after the drop of what it watches has ended it."""
@@ -185,10 +191,13 @@ class ChangeFeed:
     def pull(self) -> int:
         """Wait for the server's next reply, collect the new events, and return their number."""
         tables: list[pa.Table] = []
-        for events, complete in self._prefetcher:
+        started = time.monotonic()
+        for events, complete, received in self._prefetcher:
             tables += map(self._as_pending, events)
             self.moment = max(self.moment, complete)
-            if not self._prefetcher.has_items or sum(map(len, tables)) >= ROUND:
+            # A full queue has held the stream up, so the server has later events.
+            is_recent = received > started - WAIT or self._until is not None
+            if (is_recent and not self._prefetcher.has_items) or sum(map(len, tables)) >= ROUND:
                 break
         self._pending = pa.concat_tables([self._pending, *tables]) if tables else self._pending
         if len(self._pending) > 2 * max(self._distinct, ROUND):

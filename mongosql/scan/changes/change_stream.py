@@ -99,6 +99,8 @@ def watch(
                     # A lagging member may not even have reached the token that we resumed from.
                     yield events._replace(exhausted=False) if token == first_token else events
                     cancel_scope.check()
+                    # After events, the next reply is to tell at once whether they were the last.
+                    cursor._max_await_time_ms = 1 if events.array else int(wait * 1000)  # noqa: SLF001
 
     def may_resume(error: Exception) -> bool:
         if isinstance(error, OperationFailure) and error.code == _HISTORY_LOST:

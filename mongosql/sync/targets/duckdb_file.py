@@ -17,6 +17,7 @@ from mongosql.sync.targets.target import STATES, SyncTarget, TableChange, Types,
 
 LOCK_TIMEOUT = 60  # seconds to wait for a process that has the file open
 LOCK_PAUSE = 0.05  # seconds between attempts, at most
+LOAD_MEMORY = "128MB"
 _IN_USE = (
     "Could not set lock",
     "different configuration",
@@ -110,7 +111,21 @@ class DuckDBTarget(SyncTarget):
 
     def commit(self, changes: Sequence[TableChange], tables: Sequence[str], position: int) -> None:
         if not tables:
-            return
+            return None
+        # DuckDB would keep all that a load writes in memory. Its limit also applies to any other
+        # connection that this process has to the file, so it is then left alone.
+        is_load = any(change.is_load for change in changes)
+        if is_load and self._db.sql("FROM duckdb_connection_count()").fetchall() == [(1,)]:
+            self._db.execute(f"SET memory_limit = '{LOAD_MEMORY}'")
+            try:
+                return self._commit(changes, tables, position)
+            except duckdb.OutOfMemoryException:  # The rows are very wide.
+                pass
+            finally:
+                self._db.execute("RESET memory_limit")
+        return self._commit(changes, tables, position)
+
+    def _commit(self, changes: Sequence[TableChange], tables: Sequence[str], position: int) -> None:
         with self._db.cursor() as cursor:  # Closing the cursor rolls back.
             states = self._name(STATES)
             cursor.execute("SET SESSION TimeZone = 'UTC'").begin()

@@ -39,6 +39,8 @@ from mongosql.writes.encoding.encoders import encoder, storable, transport
 
 # The `part` of links that record a key whose BSON type cannot be guessed from its SQL value.
 ODD_KEYS = -1
+# PyMongo decodes the top level of a replacement, where a date may lie beyond the year 9999.
+_RAW: Any = wire.VALUES.with_options(document_class=RawBSONDocument)
 
 
 class _TargetRow(NamedTuple):
@@ -227,7 +229,7 @@ class MongoTarget(SyncTarget):
                     others = (each for each in elements.elements(document) if each.key != b"_id")
                     first = elements.Element(b"_id", key.tag, key.data)
                     document = elements.as_document([first, *others])
-                chunk.append(_TargetRow(RawBSONDocument(document), key, guess))
+                chunk.append(_TargetRow(RawBSONDocument(document, _RAW), key, guess))
             yield chunk
 
     def _guessed_keys(

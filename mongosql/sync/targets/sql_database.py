@@ -246,9 +246,10 @@ class SQLTarget(SyncTarget):
         delta, types, key = change.delta, change.bound.types, change.bound.key
         key_types = {name: types[name] for name in key}
         self._delete(connection, table.info["key"], delta.gone, key_types)
-        keys = delta.rows.select(key)
-        has_null = " OR ".join(f"{sql} IS NULL" for sql in keys.columns.values())
-        with_null = [row for chunk in self._values(keys, key_types, has_null) for row in chunk]
+        keys, with_null = delta.rows.select(key), list[Any]()
+        if keys.may_have_null:
+            has_null = " OR ".join(f"{sql} IS NULL" for sql in keys.columns.values())
+            with_null = [row for chunk in self._values(keys, key_types, has_null) for row in chunk]
         if with_null:
             self._allow_null_keys(connection, table)
         self._insert(connection, table, delta.rows.select(types), types, change)
