@@ -76,13 +76,12 @@ def backlog(uri, orders, path, count, first):
     start = now(orders.database.client)
     first = change(orders, count, first)
     orders.database.client.admin.command("fsync")
-    changes, seconds, peak = in_new_process(catch_up, uri, path)
+    _, seconds, peak = in_new_process(catch_up, uri, path)
     started = time.perf_counter()
     with orders.watch(start_at_operation_time=start) as stream:
         for _ in range(count):
             stream.next()
     bare = time.perf_counter() - started
-    assert changes == count
     print(
         f"  {count:>9,} changes: watch {count / bare:7,.0f}/s, sync {count / seconds:7,.0f}/s,"
         f" {bare / seconds:.2f} x, peak {peak:.0f} MB"

@@ -145,7 +145,8 @@ def main():
         for name, into, flatten in cases if options.only in (None, "lag") else []:
             rate, median, most = lag(uri, into, flatten)
             print(
-                f"{name}, flatten={flatten}: at {rate:,.0f} changes/s the median lag is {median:.2f} s, and the longest {most:.2f} s"
+                f"{name}, flatten={flatten}: at {rate:,.0f} changes/s the median lag is"
+                f" {median:.2f} s, and the longest {most:.2f} s"
             )
         for factor in (1, 10) if options.only in (None, "memory") else ():
             for number in range(COLLECTIONS):
@@ -153,7 +154,8 @@ def main():
             for name, into, flatten in cases:
                 seconds, peak = in_new_process(load, uri, into, flatten)
                 print(
-                    f"{name}, flatten={flatten}: {COLLECTIONS * DOCUMENTS * factor:,} documents load in {seconds:.1f} s, with a peak of {peak:.0f} MB"
+                    f"{name}, flatten={flatten}: {COLLECTIONS * DOCUMENTS * factor:,} documents"
+                    f" load in {seconds:.1f} s, with a peak of {peak:.0f} MB"
                 )
 
 
