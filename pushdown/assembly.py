@@ -109,6 +109,7 @@ def _scan(state: PlannerState, scan: SharedScan) -> Scan:
         first.work,
         first.is_looked_up,
         bool(first.bounded),
+        first.order,
     )
 
 

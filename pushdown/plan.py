@@ -79,6 +79,13 @@ class IndexTopN:
     sorts_alike: bool = False
 
 
+class FirstRows(NamedTuple):
+    """An ORDER BY with LIMIT whose first key is a stored field, so that an index could serve it."""
+
+    column: ColumnRef
+    rows: int
+
+
 @dataclass(frozen=True)
 class Scan:
     """One read of a collection. DuckDB sees it as `SELECT columns` from rows of the type `row`."""
@@ -103,6 +110,7 @@ class Scan:
     work: float = 0  # The server's seconds per document for its stages, if they were timed.
     is_looked_up: bool = False  # The command of its runtime filter's source may read it too.
     is_bounded: bool = False  # A filter stands in for a limit, and may leave too few rows.
+    order: FirstRows | None = None  # Set whether or not an index serves it.
 
     @property
     def view(self) -> str:

@@ -18,7 +18,7 @@ from mongosql.pushdown.mql.constants import ConstantFolder
 from mongosql.pushdown.mql.filter_translator import FilterTranslator
 from mongosql.pushdown.mql.match import Match, all_of
 from mongosql.pushdown.mql.other_types import OtherTypes
-from mongosql.pushdown.plan import IndexTopN, PushedFilter, RuntimeFilter, limit_of
+from mongosql.pushdown.plan import FirstRows, IndexTopN, PushedFilter, RuntimeFilter, limit_of
 from mongosql.pushdown.statistics import Document, Mode, StatisticsProvider
 from mongosql.schema import CACHED_TRAITS, Table, TableSource, Type
 from mongosql.sql.edits import Edit
@@ -53,6 +53,7 @@ class ScanBuilder:
     reduction: str = ""
     unnest: str = ""  # An item for the select list of its view, in place of an UNNEST in FROM.
     top_n: IndexTopN | None = None
+    order: FirstRows | None = None
     other_types: OtherTypes = field(default_factory=OtherTypes)
     work: float = 0  # The server's seconds per document for its stages, if they were timed.
     computed: Document = field(default_factory=dict)  # Smaller values for some fields, by key.

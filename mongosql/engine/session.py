@@ -24,7 +24,7 @@ from mongosql.engine.runtime.running_statement import RunningStatement, Watcher
 from mongosql.engine.statements.dispatch import HANDLERS, Handler, dispatch
 from mongosql.options import Options
 from mongosql.sql.literals import lift_literals
-from mongosql.sql.statements import Parameters, Statement, bind_values, split, write_after_with
+from mongosql.sql.statements import Parameters, Statement, bind_values, split
 from mongosql.sql.text import fold
 
 T = TypeVar("T")
@@ -32,6 +32,8 @@ T = TypeVar("T")
 PARAMETER_SETS_PER_BATCH = 100_000  # for executemany
 _BULK_WRITES = ("INSERT", "SINK", "UPDATE", "DELETE", "TRUNCATE")
 _KEEP_PLANS = ("", "BEGIN", "START TRANSACTION", "COMMIT", "ROLLBACK", *_BULK_WRITES)
+# These come first, so that "EXPLAIN UPDATE" is reached only through the handler of EXPLAIN.
+_EXPLAIN = {opening: each for opening, each in HANDLERS.items() if opening.startswith("EXPLAIN")}
 
 
 class Session(SessionState):
@@ -63,6 +65,7 @@ class Session(SessionState):
                 options,
                 client_options,
                 policy,
+                handlers={**_EXPLAIN, **handlers, **HANDLERS},
                 bind_query=result_schema_of,
                 schema_source=schema_source,
                 copies_results=copies_results,
@@ -71,7 +74,6 @@ class Session(SessionState):
         self.warn = warn
         self.dependants: set[Callable[[], object]] = set()  # They are closed before the session.
         self.closed = False
-        self._handlers = {**handlers, **HANDLERS}
         self._on_this_thread: RunningStatement | None = None
 
     def start_statement(self) -> RunningStatement:
@@ -202,15 +204,14 @@ class Session(SessionState):
         self, running: RunningStatement, statement: Statement, sets: Sequence[Mapping[str, Any]]
     ) -> StatementContext:
         """Builds the context that a handler receives."""
-        words = statement.words()
-        opening = words.take(*self._handlers) or write_after_with(words) or ""
+        opening, words = self.opening_of(statement)
         return StatementContext(self, running, statement, sets, opening, words)
 
     def dispatch(self, context: StatementContext) -> Result:
         """Call a statement's handler, from inside work that `run` has started."""
         if context.opening not in _KEEP_PLANS:
             self.forget_plans()
-        return dispatch(context, self._handlers)
+        return dispatch(context, self.handlers)
 
     def query_context(
         self, sql: str, given: Parameters | None, running: RunningStatement

@@ -40,7 +40,7 @@ BATCH = 50_000  # documents for each round trip
 # Documents in a trial. A short one overrates the cost of many groups, so a close call gets another.
 TRIALS = (6_000, 40_000)
 
-_BOUNDS = {"$eq", "$in", "$lt", "$lte", "$gt", "$gte"}
+BOUNDS = {"$eq", "$in", "$lt", "$lte", "$gt", "$gte"}
 
 
 class ReadEstimate(NamedTuple):
@@ -94,7 +94,7 @@ class CostModel:
             key: kept
             for key, tests in filter.items()
             if not key.startswith("$")
-            and (kept := {name: tests[name] for name in tests.keys() & _BOUNDS})
+            and (kept := {name: tests[name] for name in tests.keys() & BOUNDS})
         }
         for key in bounds:
             for index in self.indexes_on(key):

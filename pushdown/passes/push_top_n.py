@@ -20,7 +20,7 @@ from mongosql.pushdown.mql.match import NAN
 from mongosql.pushdown.mql.ordering import ordered_types, ordered_value
 from mongosql.pushdown.mql.values import MqlValue, not_null
 from mongosql.pushdown.passes.bound_top_n import bound_top_n
-from mongosql.pushdown.plan import FAULT, IndexTopN, select_list
+from mongosql.pushdown.plan import FAULT, FirstRows, IndexTopN, select_list
 from mongosql.pushdown.planner_state import PlannerState, ScanBuilder
 from mongosql.pushdown.projection import projection
 from mongosql.pushdown.statistics import Document, IndexInfo
@@ -49,6 +49,7 @@ def push_top_n(state: PlannerState, scope: SelectScope, builder: ScanBuilder, ro
     column = keys[0].expr
     if isinstance(column, ColumnRef) and column.ref == builder.number and not column.element:
         builder.top_n = _index_top_n(state, builder, column, keys, rows)
+        builder.order = FirstRows(column, rows)
         if builder.top_n:
             index = builder.top_n.index
             builder.notes.append(f"the first {rows} rows are read along the index {index}")

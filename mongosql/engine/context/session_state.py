@@ -17,10 +17,12 @@ from mongosql.engine.context.prepared import PreparedPlans
 from mongosql.engine.duckdb.database import EmbeddedDuckDB
 from mongosql.engine.duckdb.scope import EmptyTables, Frame
 from mongosql.engine.duckdb.temporary_tables import TemporaryTables
-from mongosql.engine.results.result import ResultSchema
+from mongosql.engine.results.result import Result, ResultSchema
 from mongosql.engine.runtime.running_statement import RunningStatement, close_all
 from mongosql.options import Options
 from mongosql.pushdown.statistics import Mode
+from mongosql.sql.statements import Statement, write_after_with
+from mongosql.sql.tokens import Words
 
 if TYPE_CHECKING:
     from mongosql.cache.table_cache import TableCache
@@ -38,12 +40,14 @@ class SessionState:
         client_options: Mapping[str, Any],
         policy: Policy,
         *,
+        handlers: Mapping[str, Callable[["StatementContext"], Result]],
         bind_query: Callable[["StatementContext", str], ResultSchema],
         schema_source: SchemaSource | None,
         copies_results: bool,
     ) -> None:
         self.options = options
         self.policy = policy
+        self.handlers = handlers  # By the first words of their statements.
         self.bind_query = bind_query  # It takes the stages of the engine, which lie above this one.
         self.copies_results = copies_results  # If so, no result may miss a rare field.
         self.address = ServerAddress(uri or "", tuple(client_options.items()))
@@ -85,6 +89,11 @@ class SessionState:
 
     def after_fork(self) -> None:
         self._start_caches()
+
+    def opening_of(self, statement: Statement) -> tuple[str, Words]:
+        """The words that choose the statement's handler, and the rest. A query has none."""
+        words = statement.words()
+        return words.take(*self.handlers) or write_after_with(words) or "", words
 
     @property
     def mode(self) -> Mode:

@@ -38,6 +38,14 @@ class Pinned:
 
 
 @dataclass(frozen=True)
+class ExplainOptions:
+    """How EXPLAIN is to show a statement."""
+
+    analyze: bool = False
+    is_json: bool = False
+
+
+@dataclass(frozen=True)
 class StatementContext:
     """A statement with its parameters, its session and its cancel scope."""
 
@@ -54,6 +62,7 @@ class StatementContext:
     awaits_fetch: bool = False  # Its caller says how it will read, with `Result.prepared_for`.
     new_definition: Definition | None = None  # It is being checked, and counts as saved already.
     own_settings: Settings | None = None  # They replace the connection's.
+    explain: ExplainOptions = ExplainOptions()  # They matter only to the handlers of EXPLAIN.
 
     @property
     def parameters(self) -> Mapping[str, Any]:

@@ -10,6 +10,7 @@ from mongosql.cache.cached_copy import CachedCopy
 from mongosql.cache.refresh import Demand
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import Frame
+from mongosql.engine.results.explain_formats import Line
 from mongosql.engine.runtime.replan import Replan, ReplanReason
 from mongosql.engine.sources.collections import CollectionProvider
 from mongosql.engine.sources.copy_reads import among, read_columns
@@ -109,5 +110,5 @@ class CachedScan(TableScan):
         if count := len(self._rows.irregular):
             yield f"irregular rows: {count:,}, which are read from MongoDB by their ids"
 
-    def explain_analyze(self) -> Iterator[str]:
-        yield f"returned: {self.documents:,} rows of the copy"
+    def explain_analyze(self) -> Iterator[Line]:
+        yield Line(f"returned: {self.documents:,} rows of the copy", {"returned": self.documents})

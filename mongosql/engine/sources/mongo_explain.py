@@ -6,6 +6,7 @@ from typing import Any
 from bson import json_util
 from pymongo.errors import OperationFailure
 
+from mongosql.engine.results.explain_formats import Line
 from mongosql.scan.cursors import wire
 
 SHOWN_ITEMS = 50  # of a list of keys that a scan was sent
@@ -27,19 +28,19 @@ def _shortened(value: Any) -> Any:
 
 def examined_lines(
     reader: wire.CollectionReader, requests: Sequence[wire.AggregateRequest], limit: int | None
-) -> Iterator[str]:
+) -> Iterator[Line]:
     """The indexes used and the documents examined. `limit` is for a scan that ended early."""
     try:
         stats = [_server_stats(reader, request, limit) for request in requests]
     except OperationFailure:
-        yield "index: unknown, since the server does not explain this to the user"
+        yield Line("index: unknown, since the server does not explain this to the user", {})
     else:
         indexes = dict.fromkeys(
             name for stat in stats for name in _under("indexName", stat, "winningPlan")
         )
-        yield f"index: {', '.join(indexes) or 'none'}"
+        yield Line(f"index: {', '.join(indexes) or 'none'}", {"indexes": list(indexes)})
         examined = sum(sum(_under("totalDocsExamined", stat)) for stat in stats)
-        yield f"examined: {examined:,} documents"
+        yield Line(f"examined: {examined:,} documents", {"examined": examined})
 
 
 def _server_stats(

@@ -11,6 +11,7 @@ import pyarrow as pa
 from pymongo.errors import OperationFailure
 
 from mongosql.engine.mismatches.reports import DocumentSource
+from mongosql.engine.results.explain_formats import Line
 from mongosql.engine.runtime.replan import Replan, ReplanReason
 from mongosql.engine.sources.dask_scan import read_on_workers
 from mongosql.engine.sources.document_scan import DocumentScan
@@ -226,7 +227,7 @@ class MongoScan(DocumentScan):
         if requests[0].options:
             yield f"options: {json.dumps(requests[0].options)}"
 
-    def explain_analyze(self) -> Iterator[str]:
+    def explain_analyze(self) -> Iterator[Line]:
         if not self.scan.table.source.hidden:  # The server's counts would include hidden documents.
             limit = max(self.documents, 1) if self.scan.top_n else None
             yield from examined_lines(self._collection, self.requests, limit)

@@ -14,6 +14,7 @@ from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import DuckDBScope, Frame
 from mongosql.engine.mismatches.handler import MismatchHandler
 from mongosql.engine.mismatches.inference import SchemaInference
+from mongosql.engine.results.explain_formats import Line
 from mongosql.lazy import cached_property
 from mongosql.pushdown.cost.access_paths import AccessPath
 from mongosql.pushdown.plan import Plan, Scan
@@ -144,7 +145,8 @@ class TableScan:
         """EXPLAIN's lines on how the rows are read."""
         return iter(())
 
-    def explain_analyze(self) -> Iterator[str]:
+    def explain_analyze(self) -> Iterator[Line]:
         """EXPLAIN ANALYZE's lines on what the scan has cost."""
         amount = f"{self.documents:,} documents, {self.bytes:,} bytes"
-        yield f"returned: {amount}, in {self.seconds:.3f} s"
+        data = {"returned": self.documents, "bytes": self.bytes, "seconds": self.seconds}
+        yield Line(f"returned: {amount}, in {self.seconds:.3f} s", data)
