@@ -2,8 +2,8 @@
 
 from mongosql.engine.statements.dispatch import Handler, create_openings
 from mongosql.writes import untyped
-from mongosql.writes.ddl import alter_table, indexes, mappings, tables, views
-from mongosql.writes.dml import copy_statement, update_delete
+from mongosql.writes.ddl import alter_table, indexes, mappings, show_create, tables, views
+from mongosql.writes.dml import copy_statement, merge, update_delete
 from mongosql.writes.temporary import statements as temporary_tables
 from mongosql.writes.temporary.statements import unless_temporary
 
@@ -18,6 +18,7 @@ CREATE_MAPPING = _creating("MAPPING")
 HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(["INSERT", "SINK"], unless_temporary(untyped.insert)),
     **dict.fromkeys(["UPDATE", "DELETE", "TRUNCATE"], unless_temporary(update_delete.change)),
+    "MERGE": unless_temporary(merge.merge),
     **dict.fromkeys(CREATE_MAPPING, mappings.create),
     **dict.fromkeys(["DROP MAPPING", "DROP TEMPORARY MAPPING"], mappings.drop),
     **dict.fromkeys(create_openings("TABLE"), tables.create),
@@ -28,5 +29,6 @@ HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(["DROP VIEW", "DROP MACRO", "DROP FUNCTION"], views.drop),
     **dict.fromkeys(["CREATE INDEX", "CREATE UNIQUE INDEX"], indexes.create),
     "DROP INDEX": indexes.drop,
+    **dict.fromkeys(["SHOW CREATE TABLE", "SHOW CREATE VIEW"], show_create.show_create),
     "COPY": unless_temporary(copy_statement.copy),
 }

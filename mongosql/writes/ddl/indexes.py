@@ -21,9 +21,10 @@ from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.scan.client.mongo_client import tracker_of
 from mongosql.scan.client.refusals import Refusal
 from mongosql.scan.client.retry import retried
-from mongosql.schema import Field, dotted
+from mongosql.schema import Field, Kind, Type, dotted
 from mongosql.sql.text import fold
 from mongosql.writes.ddl.field_rename import default_index_name
+from mongosql.writes.ddl.index_options import read_options
 from mongosql.writes.ddl.runner import Step, run
 from mongosql.writes.send.target import WriteTarget
 
@@ -38,11 +39,11 @@ def create(context: StatementContext) -> Result:
     target = WriteTarget(context, tuple(words.dotted_name("a table")))
 
     def part() -> IndexPart:
-        column = target.column(words.dotted_name("a column"))
-        declared = DeclaredColumn(Field(column.name, column.path, column.type), column.required)
-        return declared, -1 if words.take("ASC", "DESC") == "DESC" else 1
+        column = _indexed(target, words.dotted_name("a column"))
+        return column, -1 if words.take("ASC", "DESC") == "DESC" else 1
 
     parts = words.bracketed(part)
+    options = read_options(context, target, [column.field for column, _ in parts])
     words.end()
     existing = [index.name for index in indexes_of(target)]
     if name in existing:
@@ -50,7 +51,34 @@ def create(context: StatementContext) -> Result:
             return Result()
         raise ProgrammingError(f'"{target.name}" has an index "{name}" already.')
     unique = "UNIQUE" in context.opening
-    return run(context, [new_index(context, target.collection, name, parts, unique, existing)])
+    index = new_index(context, target.collection, name, parts, unique, existing, options)
+    return run(context, [index])
+
+
+def _indexed(target: WriteTarget, names: Sequence[str]) -> DeclaredColumn:
+    """A column, a member of one, or a member of the elements of an array."""
+    try:
+        column = target.column(names)
+    except ProgrammingError:
+        path, type = tuple[str, ...](), target.table().row
+        for name in names:
+            if not (field := _member(type, name)):
+                raise
+            path, type = path + field.path, field.type
+        return DeclaredColumn(Field(".".join(names), path, type))
+    return DeclaredColumn(Field(column.name, column.path, column.type), column.required)
+
+
+def _member(type: Type, name: str) -> Field | None:
+    """The member that MongoDB's dot notation reaches, also through an array or a mixed field."""
+    kinds = [each.type for each in type.decoding.kinds] or [type]
+    documents = (each.element if each.kind is Kind.LIST else each for each in kinds)
+    members = (
+        _member(each, name) if each.decoding.kinds else each.field(name)
+        for each in documents
+        if each
+    )
+    return next(filter(None, members), None)
 
 
 def drop(context: StatementContext) -> Result:
@@ -92,10 +120,11 @@ def new_index(
     parts: Sequence[IndexPart],
     unique: bool = True,
     existing: Container[str] = (),
+    options: Document | None = None,
 ) -> Step:
     """An index on columns. If its name is among `existing`, the undo leaves that index alone."""
-    index = _specification(name, parts, unique, has_or=True)
-    substitute = _specification(name, parts, unique, has_or=False)
+    index = _specification(name, parts, unique, options or {}, has_or=True)
+    substitute = _specification(name, parts, unique, options or {}, has_or=False)
     tracker = tracker_of(collection.database.client)
 
     def apply() -> None:
@@ -111,7 +140,7 @@ def new_index(
 
 
 def _specification(
-    name: str | None, parts: Sequence[IndexPart], unique: bool, has_or: bool
+    name: str | None, parts: Sequence[IndexPart], unique: bool, options: Document, has_or: bool
 ) -> Document:
     keys: Document = {}
     present = []
@@ -121,10 +150,12 @@ def _specification(
         keys[key] = direction
         if unique and not column.required and key != "_id":
             present.append(not_null(key, column.field.type, has_or))
-    index: Document = {"key": keys, "name": name or default_index_name(keys)}
+    index: Document = {"key": keys, "name": name or default_index_name(keys), **options}
     if unique:
         index["unique"] = True
     if present:
+        if condition := options.get("partialFilterExpression"):
+            present += condition.get("$and", [condition])
         index["partialFilterExpression"] = {"$and": present}
     return index
 
