@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy
 from sqlalchemy import types
-from sqlalchemy.sql import compiler
+from sqlalchemy.sql import compiler, operators
 
 from mongosql.schema import Kind, Type
 from mongosql.sql.text import literal, quote
@@ -19,29 +19,67 @@ else:
     SQLType = types.TypeEngine  # It is not generic in SQLAlchemy 1.4.
 
 
-class _Document(SQLType):
+class _Document(types.Indexable, SQLType):
     """A type whose values are dicts."""
 
     hashable = False
     python_type = dict
+    if hasattr(types.JSON, "operator_classes"):  # From SQLAlchemy 2.1 on.
+        operator_classes = types.JSON.operator_classes
 
 
 class STRUCT(_Document):
-    """A nested document."""
+    """A nested document. `column["name"]` is one of its members."""
 
     __visit_name__ = "STRUCT"
 
     def __init__(self, members: Mapping[str, SQLType] | Iterable[tuple[str, SQLType]]) -> None:
         self.members = tuple((k, types.to_instance(v)) for k, v in dict(members).items())
 
+    class comparator_factory(types.Indexable.Comparator):  # type: ignore[type-arg]
+        def _setup_getitem(self, index: Any) -> Any:
+            # The name is part of the SQL. A member that the type lacks may still be in documents.
+            type = dict(self.type.members).get(index, types.NullType())  # type: ignore[attr-defined]
+            return (
+                operators.getitem,
+                sqlalchemy.column(sqlalchemy.sql.quoted_name(index, True)),
+                type,
+            )
+
 
 class MAP(_Document):
-    """A document whose keys are data."""
+    """A document whose keys are data. `column[key]` is one of its values."""
 
     __visit_name__ = "MAP"
 
     def __init__(self, value_type: SQLType) -> None:
         self.value_type = types.to_instance(value_type)
+
+    class comparator_factory(types.Indexable.Comparator):  # type: ignore[type-arg]
+        def _setup_getitem(self, index: Any) -> Any:
+            key = sqlalchemy.literal(index) if isinstance(index, str) else index
+            return operators.getitem, key, self.type.value_type  # type: ignore[attr-defined]
+
+
+class ARRAY(types.ARRAY):  # type: ignore[type-arg]
+    """An array, with the tests that PostgreSQL's dialect has for one."""
+
+    class comparator_factory(types.ARRAY.Comparator):  # type: ignore[type-arg]
+        def contains(self, other: Any, **kw: Any) -> Any:
+            """Whether it has all items of `other`. MongoDB can look up each item of a list."""
+            if isinstance(other, list | tuple) and other and all(i is not None for i in other):
+                return sqlalchemy.and_(*(_test("list_contains", self.expr, item) for item in other))
+            return _test("list_has_all", self.expr, other)
+
+        def contained_by(self, other: Any) -> Any:
+            return _test("list_has_all", other, self.expr)
+
+        def overlap(self, other: Any) -> Any:
+            return _test("list_has_any", self.expr, other)
+
+
+def _test(function: str, *arguments: Any) -> Any:
+    return getattr(sqlalchemy.func, function)(*arguments, type_=types.Boolean)
 
 
 class Interval(types.Interval):
@@ -199,8 +237,8 @@ def reflected(type: Type) -> SQLType:
     if type.kind is Kind.MAP:
         return MAP(inner)
     if isinstance(inner, types.ARRAY):
-        return types.ARRAY(inner.item_type, dimensions=(inner.dimensions or 1) + 1)
-    return types.ARRAY(inner)
+        return ARRAY(inner.item_type, dimensions=(inner.dimensions or 1) + 1)
+    return ARRAY(inner)
 
 
 class InferredType(types.TypeDecorator):  # type: ignore[type-arg]

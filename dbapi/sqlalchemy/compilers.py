@@ -8,8 +8,9 @@ from typing import Any
 import duckdb
 from sqlalchemy import types
 from sqlalchemy.dialects import postgresql
-from sqlalchemy.sql import compiler
+from sqlalchemy.sql import compiler, elements
 
+from mongosql.dbapi.sqlalchemy.column_types import STRUCT
 from mongosql.errors import warn
 
 _POSTGRESQL: Any = postgresql.dialect.statement_compiler
@@ -52,6 +53,9 @@ class StatementCompiler(compiler.SQLCompiler):
     get_select_precolumns = _POSTGRESQL.get_select_precolumns
     visit_ilike_op_binary = _POSTGRESQL.visit_ilike_op_binary
     visit_slice = _POSTGRESQL.visit_slice
+    _on_conflict_target = _POSTGRESQL._on_conflict_target
+    visit_on_conflict_do_nothing = _POSTGRESQL.visit_on_conflict_do_nothing
+    visit_on_conflict_do_update = _POSTGRESQL.visit_on_conflict_do_update
 
     def limit_clause(self, select: Any, **kw: Any) -> str:
         parts = {"LIMIT": select._limit_clause, "OFFSET": select._offset_clause}
@@ -72,7 +76,14 @@ class StatementCompiler(compiler.SQLCompiler):
         return self._call("xor", binary, **kw)
 
     def visit_getitem_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
-        return f"({self.process(binary.left, **kw)})[{self.process(binary.right, **kw)}]"
+        """A column's parts have no brackets, so that UPDATE can assign to them."""
+        container, key = binary.left, self.process(binary.right, **kw)
+        while isinstance(container, elements.Grouping):
+            container = container.element
+        is_part = getattr(container, "operator", None) is operator
+        sql = self.process(container, **kw)
+        sql = sql if is_part or isinstance(container, elements.ColumnClause) else f"({sql})"
+        return f"{sql}.{key}" if isinstance(binary.left.type, STRUCT) else f"{sql}[{key}]"
 
     def visit_json_getitem_op_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
         if binary.type._type_affinity is types.JSON:

@@ -11,7 +11,7 @@ from alembic.ddl.impl import DefaultImpl
 from alembic.util import CommandError
 from sqlalchemy.ext.compiler import compiles
 
-from mongosql.dbapi.sqlalchemy.column_types import MAP, STRUCT, InferredType
+from mongosql.dbapi.sqlalchemy.column_types import ARRAY, MAP, STRUCT, InferredType
 from mongosql.errors import warn
 
 
@@ -88,6 +88,9 @@ class MongoSQLImpl(DefaultImpl):
         """The dialect's own types, as Python for a migration."""
         if isinstance(type_obj, InferredType):
             return _repr_type(type_obj.guess, autogen_context)
+        if isinstance(type_obj, ARRAY):
+            plain = sa.ARRAY(type_obj.item_type, dimensions=type_obj.dimensions)
+            return _repr_type(plain, autogen_context)
         if isinstance(type_obj, STRUCT):
             members = (f"{k!r}: {_repr_type(v, autogen_context)}" for k, v in type_obj.members)
             argument = f"{{{', '.join(members)}}}"

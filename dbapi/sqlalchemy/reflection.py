@@ -4,8 +4,9 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import sqlalchemy
 from bson import json_util
-from sqlalchemy import exc
+from sqlalchemy import event, exc
 from sqlalchemy.engine import reflection
 
 import mongosql
@@ -18,11 +19,12 @@ from mongosql.engine.interface import Session, listings, translated
 from mongosql.inference.declared import result_type
 from mongosql.inference.mapping import DeclaredColumn
 from mongosql.scan.client.cancel_scope import CancelScope
-from mongosql.schema import Type
+from mongosql.schema import BsonType, Field, Type
 from mongosql.sql.definitions import Definition
 
 # pandas casts a table's values to the reflected types, so those must hold for every document.
 EXACT_DOCUMENTS = 200_000
+_GENERATED = "mongosql_object_id"  # Set in the description of an `_id` that is generated.
 
 Table = ResolvedName | listings.ListedTable
 
@@ -118,10 +120,24 @@ def _columns(session: Session, table: Table) -> list[Any]:
             "nullable": not (column.required or (field.path == ("_id",) and stored)),
             "default": column.default,
             "autoincrement": column.identity,
+            **({_GENERATED: True} if stored and _is_object_id(field) else {}),
         }
         for field in row.fields
         for column in [declared.get(field.name) or DeclaredColumn(field)]
     ]
+
+
+def _is_object_id(field: Field) -> bool:
+    """Whether an insert that leaves the column out gets a new ObjectId there."""
+    holds = field.type.decoding.holds
+    return field.path == ("_id",) and (not holds or BsonType.OBJECT_ID in holds)
+
+
+@event.listens_for(sqlalchemy.Table, "column_reflect")
+def _fetch_generated_ids(inspector: Any, table: Any, column: dict[str, Any]) -> None:
+    """No SQL default describes a generated `_id`, so the ORM must fetch it after an insert."""
+    if column.get(_GENERATED) and not column["default"]:
+        column["default"] = sqlalchemy.FetchedValue()
 
 
 def _primary_key(session: Session, table: Table) -> dict[str, Any]:

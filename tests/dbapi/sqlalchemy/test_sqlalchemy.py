@@ -16,7 +16,7 @@ from servers import failing
 from sqlalchemy import orm
 
 import mongosql
-from mongosql.dbapi.sqlalchemy.column_types import MAP, STRUCT
+from mongosql.dbapi.sqlalchemy.column_types import ARRAY, MAP, STRUCT
 
 ON_2 = not sa.__version__.startswith("1.")
 needs_2 = pytest.mark.skipif(
@@ -71,7 +71,7 @@ def test_reflection_and_core(engine, db):
         sa.BIGINT,
         STRUCT,
         MAP,
-        sa.ARRAY,
+        ARRAY,
     ]
     assert table.c.box.type.compile(engine.dialect) == 'STRUCT("w" DOUBLE, "tags" VARCHAR[])'
     assert (table.primary_key.columns.keys(), [index.name for index in table.indexes]) == (
