@@ -12,17 +12,25 @@ from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import Fetch, Result, ResultSchema, Row, parts_of
 from mongosql.engine.results.row_reader import RowReader
 from mongosql.engine.runtime.error_translation import translate, translated
-from mongosql.engine.runtime.running_statement import RunningStatement, StatementProgress, Watcher
+from mongosql.engine.runtime.interruption import Interruption, current_interruption
+from mongosql.engine.runtime.running_statement import (
+    CANCELLED,
+    RunningStatement,
+    StatementProgress,
+    Watcher,
+)
 from mongosql.engine.session import Session
 from mongosql.engine.sources import listings
 from mongosql.engine.sources.dask_scan import TASK_DOCUMENTS
 from mongosql.engine.statements.commands import create_data_connection
 
 __all__ = [
+    "CANCELLED",
     "TASK_DOCUMENTS",
     "EmbeddedDuckDB",
     "Fetch",
     "Frame",
+    "Interruption",
     "MaterializedResult",
     "Result",
     "ResultSchema",
@@ -35,6 +43,7 @@ __all__ = [
     "Watcher",
     "collect",
     "create_data_connection",
+    "current_interruption",
     "expand",
     "listings",
     "materialize",

@@ -12,7 +12,7 @@ from mongosql.scan.client import retry
 
 
 def test_attempts_end_and_progress_renews_them(monkeypatch):
-    monkeypatch.setattr(retry.this_thread, "sleep", lambda seconds: None)
+    monkeypatch.setattr(retry, "sleep", lambda seconds: None)
     attempts = []
 
     def attempt():

@@ -1,11 +1,14 @@
 """A connection's DuckDB: how it is opened, set up and closed."""
 
 import contextlib
+import importlib
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
+from types import ModuleType
 from typing import Any
 
 import duckdb
@@ -29,6 +32,14 @@ DEFINE_FUNCTIONS = rf"""
         id, '^(?:\{{"\$oid":")?([[:xdigit:]]{{8}})[[:xdigit:]]{{16}}(?:"\}})?$', 1
     ) AS BIGINT)))
 """
+
+
+def under_gevent() -> ModuleType | None:
+    """The module `greenlets`, if gevent has replaced Python's threads."""
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey and monkey.is_module_patched("threading"):
+        return importlib.import_module("mongosql.engine.duckdb.greenlets")
+    return None
 
 
 class EmbeddedDuckDB:
@@ -72,7 +83,7 @@ class EmbeddedDuckDB:
         config: dict[str, Any] = {"python_enable_replacements": False, **self._limits()}
         if not self._external:
             config |= {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-        root = duckdb.connect(config=config)
+        root: duckdb.DuckDBPyConnection = (under_gevent() or duckdb).connect(config=config)
         root.execute(f"SET GLOBAL TimeZone = 'UTC'; {DEFINE_FUNCTIONS}")
         if not self._external:
             root.execute(f"SET allowed_configs = ['{STREAM_BUFFER}', 'TimeZone', '{OPTIMIZER}']")

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -16,9 +16,11 @@ from mongosql.engine.duckdb.database import (
     DEFINE_FUNCTIONS,
     STREAM_BUFFER,
     EmbeddedDuckDB,
+    under_gevent,
 )
 from mongosql.engine.duckdb.settings import Settings
 from mongosql.pushdown.statistics import FoldedConstants
+from mongosql.scan.client.contexts import drop_deadline, in_context, inherited_context
 from mongosql.schema import Type
 from mongosql.sql import hidden_names
 from mongosql.sql.lifted_literals import is_lifted, with_literals
@@ -197,17 +199,30 @@ def for_arrow(relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
 
 
 class ArrowStream:
-    """Batches that start when DuckDB reads them, and again if DuckDB reads them twice."""
+    """Batches that start when DuckDB reads them, and again if DuckDB reads them twice.
+
+    DuckDB's threads read them with the context variables of the thread that has made the stream.
+    """
 
     def __init__(self, schema: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]]) -> None:
         self._schema = schema
         self._batches = batches
+        self._context = inherited_context()
+        greenlets = under_gevent()
+        self._hub = greenlets.Hub() if greenlets else None
 
     def __arrow_c_schema__(self) -> object:
         return self._schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return pa.RecordBatchReader.from_batches(self._schema, self._batches()).__arrow_c_stream__()
+        batches = in_context(self._context.copy(), self._read())
+        if self._hub:
+            batches = self._hub.serve(batches)
+        return pa.RecordBatchReader.from_batches(self._schema, batches).__arrow_c_stream__()
+
+    def _read(self) -> Generator[pa.RecordBatch]:
+        drop_deadline()
+        yield from self._batches()
 
 
 class EmptyTables:

@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import contextvars
 import math
 import threading
 import time
@@ -17,6 +16,7 @@ from pymongo.errors import ConnectionFailure, PyMongoError
 
 from mongosql import errors, forks
 from mongosql.engine.runtime.error_translation import translated
+from mongosql.engine.runtime.interruption import Interruption, current_interruption
 from mongosql.scan.client.cancel_scope import CLOSED, CancelScope
 from mongosql.scan.client.direct_call import DirectCall, current_call
 from mongosql.scan.client.kills import kill
@@ -82,16 +82,16 @@ class RunningStatement:
 
         Only time spent in here counts against the timeout. Any failure ends the statement.
         """
-        context = contextvars.copy_context()
 
         def perform() -> T:
             with translated():
-                return context.run(work)
+                return work()
 
         started, woken = time.monotonic(), threading.Event()
         waiting = CancelScope(self.cancel_scope)
         waiting.on_stop(woken.set)
         _open.add(self)
+        interruption = self._join_interruption()
         try:
             waiting.check()
             deadline = started + self.timeout - self._spent if self.timeout else math.inf
@@ -109,6 +109,8 @@ class RunningStatement:
             self._fail(error)
             raise
         finally:
+            if interruption:
+                interruption.forget(self.cancel)
             waiting.close()
             self.cancel_scope.deadline = math.inf
             self._spent += time.monotonic() - started
@@ -124,6 +126,7 @@ class RunningStatement:
         scope, call = self.cancel_scope, DirectCall()
         self.direct_call, scope.sessions[call] = call, session
         token = current_call.set(call)
+        interruption = self._join_interruption()
         try:
             scope.check()
             if not self.timeout:
@@ -133,11 +136,19 @@ class RunningStatement:
         except BaseException as error:
             failure = error
         finally:
+            if interruption:
+                interruption.forget(self.cancel)
             current_call.reset(token)
             self.direct_call = None
             del scope.sessions[call]
             self._spent = time.monotonic() - scope.started
         return self._fail_here(failure, session, call)
+
+    def _join_interruption(self) -> Interruption | None:
+        interruption = current_interruption.get()
+        if interruption and interruption.watch(self.cancel):
+            self.cancel_scope.stop(CANCELLED)
+        return interruption
 
     def _fail_here(
         self, error: BaseException, session: ClientSession, call: DirectCall
@@ -148,7 +159,8 @@ class RunningStatement:
             scope.stop(TIMED_OUT.format(limit))
         is_unanswered = isinstance(error, ConnectionFailure) or bool(call.abandoned)
         scope.lost_contact = bool(scope.reason) and is_unanswered
-        if isinstance(error, KeyboardInterrupt) or (is_unanswered and not call.abandoned):
+        is_interrupted = not isinstance(error, Exception)  # By Ctrl-C, or by gevent.
+        if is_interrupted or (is_unanswered and not call.abandoned):
             kill(session)
         try:
             with translated():

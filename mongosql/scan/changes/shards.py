@@ -18,7 +18,7 @@ from mongosql.scan.changes.cluster_times import as_number, as_timestamp
 from mongosql.scan.client.cancel_scope import CancelScope
 from mongosql.scan.client.mongo_client import Client, admin_command
 from mongosql.scan.client.refusals import is_unauthorized
-from mongosql.scan.client.retry import retried, this_thread
+from mongosql.scan.client.retry import retried, sleep
 from mongosql.schema import TableSource
 
 log = logging.getLogger("mongosql.sync")
@@ -92,7 +92,7 @@ class ShardProof:
         try:
             waiting = self._prepared() if self._may_list else set()
             while waiting:
-                this_thread.sleep(POLL)
+                sleep(POLL)
                 waiting &= self._prepared()
         except OperationFailure as failure:
             if not (is_unauthorized(failure) and self._scanned):

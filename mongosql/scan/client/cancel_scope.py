@@ -16,9 +16,10 @@ from pymongo.client_session import ClientSession
 from pymongo.errors import ConnectionFailure, PyMongoError
 
 from mongosql.errors import OperationalError
+from mongosql.scan.client.contexts import inherited_context
 from mongosql.scan.client.kills import kill
 from mongosql.scan.client.refusals import is_throttled
-from mongosql.scan.client.retry import is_transient, this_thread
+from mongosql.scan.client.retry import current_sleep, is_transient
 
 T = TypeVar("T")
 
@@ -80,15 +81,16 @@ class CancelScope:
 
     def run(self, work: Callable[[], object]) -> None:
         """Do the work on this thread. Its retries end when this scope stops, and no other."""
-        outer = this_thread.sleep
-        this_thread.sleep = self._sleep
+        token = current_sleep.set(self._sleep)
         try:
             work()
         finally:
-            this_thread.sleep = outer
+            current_sleep.reset(token)
 
     def spawn(self, work: Callable[[], object]) -> None:
-        thread = threading.Thread(target=self.run, args=[work], name="mongosql", daemon=True)
+        """Start the work on another thread, which has this thread's context variables."""
+        run = inherited_context().run
+        thread = threading.Thread(target=run, args=[self.run, work], name="mongosql", daemon=True)
         self.threads = [*filter(threading.Thread.is_alive, self.threads), thread]
         thread.start()
 

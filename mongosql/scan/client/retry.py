@@ -3,9 +3,9 @@
 import itertools
 import random
 import re
-import threading
 import time
 from collections.abc import Callable, Generator
+from contextvars import ContextVar
 from typing import TypeVar
 
 from pymongo.errors import ConnectionFailure, OperationFailure
@@ -24,14 +24,13 @@ _RETRIED_BY_DRIVERS = {6, 7, 89, 91, 134, 189, 262, 9001, 10107, 11600, 11602, 1
 _UNLUCKY_SAMPLE = 28799  # $sample has drawn the same documents again and again.
 _TRANSIENT_CODES = {*_CURSOR_LOST, *_RETRIED_BY_DRIVERS, _UNLUCKY_SAMPLE}
 
-
-class _ThreadState(threading.local):
-    """How a thread pauses. A `CancelScope` sets a function that raises when the scope stops."""
-
-    sleep: Callable[[float], object] = time.sleep
+# A `CancelScope` sets a function that raises when the scope stops.
+current_sleep: ContextVar[Callable[[float], object]] = ContextVar("mongosql_sleep")
 
 
-this_thread = _ThreadState()
+def sleep(seconds: float) -> None:
+    """Pauses, unless the statement is cancelled."""
+    current_sleep.get(time.sleep)(seconds)
 
 
 def is_transient(error: Exception) -> bool:
@@ -72,7 +71,7 @@ def retried(
             if is_last or not may_retry(error):
                 raise
             pause = _pause(error, failures, longest_pause)
-        this_thread.sleep(pause)
+        sleep(pause)
 
 
 def _pause(error: Exception, failures: int, longest: float) -> float:

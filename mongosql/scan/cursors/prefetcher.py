@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterator
 from typing import Generic, TypeVar
 
 from mongosql.scan.client.cancel_scope import CancelScope
+from mongosql.scan.client.contexts import drop_deadline
 
 T = TypeVar("T")
 
@@ -29,6 +30,7 @@ class Prefetcher(Generic[T]):
         self._cancel_scope.spawn(lambda: self._fill_from(source))
 
     def _fill_from(self, source: Generator[T]) -> None:
+        drop_deadline()
         try:
             with contextlib.closing(source):
                 for item in source:
