@@ -28,11 +28,8 @@ if TYPE_CHECKING:
     from mongosql.sync.status import TableStatus
 
 
-class Connection:
-    """A connection to MongoDB. Use it from one thread at a time.
-
-    Several of its cursors may have results open.
-    """
+class ErrorClasses:
+    """PEP 249's exceptions as the attributes of a connection."""
 
     Warning = errors.Warning
     Error = errors.Error
@@ -44,6 +41,13 @@ class Connection:
     InternalError = errors.InternalError
     ProgrammingError = errors.ProgrammingError
     NotSupportedError = errors.NotSupportedError
+
+
+class Connection(ErrorClasses):
+    """A connection to MongoDB. Use it from one thread at a time.
+
+    Several of its cursors may have results open.
+    """
 
     def __init__(self, uri: str | None = None, database: str | None = None, **options: Any) -> None:
         """The arguments are those of `connect`."""

@@ -50,10 +50,17 @@ class Cursor:
     @property
     def description(self) -> list[ColumnDescription] | None:
         """The columns of the result, or None if the last statement gave no rows to fetch."""
+        self._settle()
+        return self._known_columns()
+
+    def _settle(self) -> None:
+        """Lets a large result look for rare fields, which may add columns."""
+        if self._rows and not self._session.closed:
+            self._rows.prepare(Fetch.COLUMNS)
+
+    def _known_columns(self) -> list[ColumnDescription] | None:
         if self._rows is None:
             return None
-        if not self._session.closed:
-            self._rows.prepare(Fetch.COLUMNS)
         schema = self._rows.result_schema
         self._described = schema.names
         return list(map(ColumnDescription.of, schema.names, schema.types))
@@ -221,3 +228,29 @@ class Cursor:
 def started(cursor: Cursor, start: Callable[[RunningStatement], Result]) -> Cursor:
     """Gives the cursor a result that comes from no SQL text, such as that of a partition."""
     return cursor._run(start)  # noqa: SLF001
+
+
+def settle(cursor: Cursor) -> None:
+    """Does the part of `description` that may wait."""
+    cursor._settle()  # noqa: SLF001
+
+
+def known_columns(cursor: Cursor) -> list[ColumnDescription] | None:
+    """Does the rest of `description`."""
+    return cursor._known_columns()  # noqa: SLF001
+
+
+def is_at_rest(cursor: Cursor) -> bool:
+    """Whether the cursor's statement has ended, so that no scan of it is open."""
+    rows = cursor._rows  # noqa: SLF001
+    return rows is None or not rows._result.running  # noqa: SLF001
+
+
+def has_rows_at_hand(cursor: Cursor, count: int | None) -> bool:
+    """Whether a fetch of so many rows, or of all, has nothing to wait for or to convert."""
+    rows = cursor._rows  # noqa: SLF001
+    if rows is None:
+        return False
+    if count is not None and 0 < count <= len(rows._converted) - rows._at:  # noqa: SLF001
+        return True
+    return is_at_rest(cursor) and not rows._result._held  # noqa: SLF001

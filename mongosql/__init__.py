@@ -1,5 +1,7 @@
 """Full SQL on MongoDB through a DB-API 2.0 driver."""
 
+from typing import TYPE_CHECKING
+
 from mongosql.dbapi.connection import Connection, connect
 from mongosql.dbapi.cursor import Cursor
 from mongosql.dbapi.map_store.store import MapStore
@@ -31,6 +33,20 @@ from mongosql.errors import (
 )
 from mongosql.options import LeaseTable
 
+if TYPE_CHECKING:
+    from mongosql.dbapi.asynchronous.connection import AsyncConnection
+    from mongosql.dbapi.asynchronous.cursor import AsyncCursor
+else:
+
+    def __getattr__(name: str) -> object:
+        """Imports the classes for asyncio at their first use."""
+        if name not in ("AsyncConnection", "AsyncCursor"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from mongosql.dbapi.asynchronous import connection
+
+        return getattr(connection, name)
+
+
 apilevel = "2.0"
 threadsafety = 1
 paramstyle = "qmark"
@@ -49,6 +65,8 @@ __all__ = [
     "NUMBER",
     "ROWID",
     "STRING",
+    "AsyncConnection",
+    "AsyncCursor",
     "Binary",
     "Connection",
     "Cursor",

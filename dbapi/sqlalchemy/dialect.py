@@ -118,6 +118,13 @@ class Dialect(Reflection, default.DefaultDialect):
 
     dbapi = import_dbapi  # type: ignore[assignment]  # Its name in SQLAlchemy 1.4.
 
+    @classmethod
+    def get_async_dialect_cls(cls, url: URL) -> type["Dialect"]:
+        """SQLAlchemy 2 asks for it in `create_async_engine`."""
+        from mongosql.dbapi.sqlalchemy.async_dialect import AsyncDialect, AsyncSrvDialect
+
+        return AsyncSrvDialect if cls.scheme == SrvDialect.scheme else AsyncDialect
+
     def create_connect_args(self, url: URL) -> tuple[list[Any], dict[str, Any]]:
         """SQLAlchemy's URLs have one port, so further hosts come as `host=` or in brackets."""
         query = dict(url.normalized_query)

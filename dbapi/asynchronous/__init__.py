@@ -1,0 +1,1 @@
+"""The connection and the cursor for asyncio. They run the ordinary ones on a thread."""
