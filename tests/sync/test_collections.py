@@ -392,3 +392,10 @@ def test_a_load_that_outlasts_its_snapshot_ends_consistent(tmp_path, caplog, kin
     assert totals["a"] > 200_000
     assert (totals["a"] + totals["b"], totals["kinds"]) == (400_000, 400_000)
     assert caplog.text.count("d.a is copied to a temporary file") == 2
+
+
+@pytest.mark.slow
+def test_rows_that_are_too_wide_for_the_memory_of_a_load(file, db, sync_all):
+    db.wide.insert_many({"_id": n, "text": random.randbytes(4_000_000).hex()} for n in range(30))
+    sync_all(file, "wide")
+    assert file.run("SELECT count(*), min(length(text)) FROM wide") == [(30, 8_000_000)]

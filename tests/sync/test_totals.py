@@ -5,8 +5,12 @@ from datetime import datetime, timedelta
 
 import duckdb
 import pyarrow as pa
+import pymysql
 import pytest
+from real_mysql import running_mysql
 from stores import Store, kinds, plain
+
+import mongosql
 
 pytestmark = pytest.mark.snapshots
 
@@ -143,3 +147,22 @@ def test_a_key_of_mixed_kinds_that_was_outside_the_schema(request, db, con):
             once=True,
         )
         assert store.rows([]) == rows
+
+
+@pytest.mark.slow
+def test_a_collation_of_the_target_loses_no_group(db, con):
+    with running_mysql() as login, pymysql.connect(**login) as mysql, mysql.cursor() as cursor:
+        into = f"mysql+pymysql://root@127.0.0.1:{login['port']}/shop"
+
+        def add(key):
+            db.t.insert_one({"k": key})
+            con.sync(
+                "SELECT k, count(*) FROM t GROUP BY k", into=into, table="t", key="k", once=True
+            )
+
+        add("a")
+        add("A")
+        with pytest.raises(mongosql.IntegrityError, match="spelled differently"):
+            add("a ")
+        cursor.execute("SELECT * FROM t")
+        assert sorted(cursor.fetchall()) == [("A", 1), ("a", 1)]

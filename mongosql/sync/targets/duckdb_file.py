@@ -111,19 +111,23 @@ class DuckDBTarget(SyncTarget):
 
     def commit(self, changes: Sequence[TableChange], tables: Sequence[str], position: int) -> None:
         if not tables:
-            return None
+            return
         # DuckDB would keep all that a load writes in memory. Its limit also applies to any other
         # connection that this process has to the file, so it is then left alone.
         is_load = any(change.is_load for change in changes)
         if is_load and self._db.sql("FROM duckdb_connection_count()").fetchall() == [(1,)]:
             self._db.execute(f"SET memory_limit = '{LOAD_MEMORY}'")
             try:
-                return self._commit(changes, tables, position)
-            except duckdb.OutOfMemoryException:  # The rows are very wide.
-                pass
+                self._commit(changes, tables, position)
+            except duckdb.Error as error:
+                if "memory" not in str(error).lower():
+                    raise
+                self.rest()  # The rows are very wide, so they are written again without the limit.
+            else:
+                return
             finally:
                 self._db.execute("RESET memory_limit")
-        return self._commit(changes, tables, position)
+        self._commit(changes, tables, position)
 
     def _commit(self, changes: Sequence[TableChange], tables: Sequence[str], position: int) -> None:
         with self._db.cursor() as cursor:  # Closing the cursor rolls back.

@@ -36,6 +36,8 @@ _PRIMARY_KEY = """
 class PostgreSQLTarget(SQLTarget):
     """A schema of a PostgreSQL database."""
 
+    _compares_text_exactly = True
+
     def __init__(
         self, url: sa.engine.URL, schema: str | None, duck: EmbeddedDuckDB, replace_nul: str | None
     ) -> None:

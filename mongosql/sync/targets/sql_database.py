@@ -48,6 +48,7 @@ class SQLTarget(SyncTarget):
     """A schema in any database that SQLAlchemy can connect to."""
 
     _has_null_in_primary_keys = False
+    _compares_text_exactly = False
 
     def __init__(
         self, url: sa.engine.URL, schema: str | None, duck: EmbeddedDuckDB, **arguments: Any
@@ -278,6 +279,8 @@ class SQLTarget(SyncTarget):
             columns = key[: len(gone.columns)]
             for chunk in self._values(gone, dict(zip(gone.columns, types.values(), strict=False))):
                 for test in _among(columns, chunk):
+                    if not self._compares_text_exactly:
+                        _check_spelling(connection.execute(sa.select(*columns).where(test)), chunk)
                     connection.execute(key[0].table.delete().where(test))
 
     def _insert(
@@ -308,6 +311,17 @@ class SQLTarget(SyncTarget):
 
     def close(self) -> None:
         self._engine.dispose()
+
+
+def _check_spelling(found: Iterable[Any], wanted: Sequence[Any]) -> None:
+    """Raises if a collation has taken another row's key for one of those that are to be deleted."""
+    texts = {value for key in wanted for value in key if isinstance(value, str)}
+    for value in (value for key in found for value in key):
+        if isinstance(value, str) and value not in texts:
+            raise errors.IntegrityError(
+                f'The target takes the key "{value}" for another that is spelled differently; give'
+                " the key's column a binary collation."
+            )
 
 
 def _among(columns: "Sequence[sa.Column[Any]]", keys: Sequence[Any]) -> Iterator[Any]:

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from duckdb.sqltypes import DuckDBPyType
 
-INDEXED_TEXT = sa.Text().with_variant(sa.String(512), "mysql")
+_MYSQL_KEY = sa.String(512, collation="utf8mb4_bin")
+INDEXED_TEXT = sa.Text().with_variant(_MYSQL_KEY, "mysql")
 
 # DuckDB writes NaN and Infinity bare, which JSON does not allow, so they become strings. The NaN
 # that is appended and cut off again keeps a last match from starting inside a string.
@@ -59,7 +60,5 @@ def column_type(type: DuckDBPyType, is_key: bool = False) -> ColumnType:
         return ColumnType(sa.Numeric(precision, scale))
     if type.id in ("list", "array", "struct", "map") or str(type) == "JSON":
         text = sa.Text().with_variant(_RawJSONB(), "postgresql")
-        return ColumnType(
-            text.with_variant(sa.String(512), "mysql") if is_key else text, _VALID_JSON
-        )
+        return ColumnType(text.with_variant(_MYSQL_KEY, "mysql") if is_key else text, _VALID_JSON)
     return _TYPES.get(type.id) or ColumnType(INDEXED_TEXT if is_key else sa.Text(), "{}::VARCHAR")

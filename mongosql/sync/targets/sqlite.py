@@ -24,6 +24,7 @@ class SQLiteTarget(SQLTarget):
 
     has_schemas = False
     _has_null_in_primary_keys = True
+    _compares_text_exactly = True
 
     def __init__(self, url: sa.engine.URL, duck: EmbeddedDuckDB) -> None:
         super().__init__(url, None, duck, timeout=BUSY_TIMEOUT)
