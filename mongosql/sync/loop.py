@@ -170,6 +170,9 @@ class SyncLoop:
             if self._has_news(feed) or time.monotonic() - checked > CHECK_EVERY:
                 self._survey(self._replaced(feed))
                 checked = time.monotonic()
+            if not self._groups:  # No commit will settle the events.
+                feed.settle()
+                self._surveyed.clear()
             if self._is_due(feed, count, time.monotonic() - saved) and self._try_round(feed):
                 saved = time.monotonic()
             if count < BATCH or time.monotonic() - rested > PAUSE_EVERY:
@@ -196,10 +199,12 @@ class SyncLoop:
     def _groups_of(self, source: TableSource) -> list[TableGroup]:
         return [group for group in self._groups if source in map(_plain, group.sources)]
 
+    def _followed(self) -> set[TableSource]:
+        return {_plain(source) for group in self._groups for source in group.sources}
+
     def _has_news(self, feed: ChangeFeed) -> bool:
         """Whether the feed tells of a drop, or of a collection that has no tables."""
-        known = {_plain(source) for group in self._groups for source in group.sources}
-        new = feed.changed().keys() - known - self._selection.skipped - self._surveyed
+        new = feed.changed().keys() - self._followed() - self._selection.skipped - self._surveyed
         self._surveyed |= new
         return bool(new or feed.replaced)
 
@@ -219,7 +224,7 @@ class SyncLoop:
         if feed.moment >= self._goal or idle_seconds > SAVE_EVERY:
             return True
         is_almost_there = self._goal < math.inf and len(feed) < ROUND
-        return bool(feed.changed()) and not is_almost_there
+        return bool(feed.changed().keys() & self._followed()) and not is_almost_there
 
     def _try_round(self, feed: ChangeFeed) -> bool:
         """Returns whether the round was committed. If not, a later one will be."""
