@@ -27,6 +27,7 @@ from mongosql.cli.connection import (
     split_uri,
 )
 from mongosql.cli.printable import printable
+from mongosql.cli.shell_commands import HELP, as_sql, is_command, is_help, is_leaving
 from mongosql.cli.tables import show
 from mongosql.engine.interface import Session, StatementContext, listings
 from mongosql.inference.declared import result_row
@@ -36,9 +37,7 @@ from mongosql.sql.tokens import tokenize
 from mongosql.sql.unsupported import is_shell_command
 
 SHOWN_ROWS = 1_000
-_GREETING = """A semicolon runs a statement, Tab completes, and Ctrl-D leaves.
-SHOW TABLES lists the collections, and DESCRIBE NESTED t shows all fields of one."""
-_LEAVING = ("exit", "quit", "\\q", ".quit", ".exit")
+_GREETING = "A semicolon runs a statement, and Ctrl-D leaves. Type help for more."
 _SECRET = re.compile(r"mongodb(\+srv)?://|\bSECRET\b", re.IGNORECASE)
 
 
@@ -53,8 +52,8 @@ def shell(arguments: tuple[str, ...], **options: Any) -> None:
     with connect(uri, options) as session:
         if not sys.stdin.isatty():
             for statement in split(sys.stdin.read()):
-                if statement.sql.lower() not in _LEAVING:
-                    run_timed(console, session, statement.sql)
+                if not is_leaving(statement.sql):
+                    _run(console, session, statement.sql)
             return
         console.print(_GREETING, style="dim")
         prompt = _prompt(session)
@@ -62,24 +61,48 @@ def shell(arguments: tuple[str, ...], **options: Any) -> None:
             while True:
                 try:
                     text = prompt.prompt()
-                    if text.strip(" ;").lower() in _LEAVING:
+                    if is_leaving(text):
                         return
                     if text.strip():
-                        run_timed(console, session, text)
+                        _run(console, session, text, pages=True)
                 except KeyboardInterrupt:
                     console.print("Cancelled.", style="dim")
                 except mongosql.Error as error:
                     console.print(printable(str(error)), style="red")
 
 
-def run_timed(console: Console, session: Session, sql: str) -> None:
+def _run(console: Console, session: Session, text: str, pages: bool = False) -> None:
+    if is_help(text):
+        console.print(HELP)
+    elif sql := as_sql(text):
+        run_timed(console, session, sql, pages)
+    else:
+        raise mongosql.ProgrammingError("The shell has no such command; help lists them.")
+
+
+def run_timed(console: Console, session: Session, sql: str, pages: bool = False) -> None:
     started = time.perf_counter()
     with showing_progress(session):
         result = session.execute(sql)
     seconds = time.perf_counter() - started
     with contextlib.closing(result):
-        show(console, session.rows(result), result.rowcount, SHOWN_ROWS)
+        rows = session.rows(result)
+        is_paged = pages and not (rows and rows.endless)
+        with _paged(console) if is_paged else contextlib.nullcontext():
+            show(console, rows, result.rowcount, SHOWN_ROWS)
     console.print(f"{seconds:.3f} s", style="dim")
+
+
+@contextlib.contextmanager
+def _paged(console: Console) -> Iterator[None]:
+    """Shows what the block prints in a pager, if the terminal has no room for it."""
+    with console.capture() as captured:
+        yield
+    text = captured.get()
+    if text.count("\n") < console.height - 1:
+        console.file.write(text)
+    else:
+        click.echo_via_pager(text.removesuffix("\n"))
 
 
 class _History(FileHistory):
@@ -98,7 +121,7 @@ def _prompt(session: Session) -> PromptSession[str]:
         buffer = event.current_buffer
         tokens = tokenize(buffer.text)
         ended = not tokens or tokens[-1].text == ";" or is_shell_command(tokens)
-        if ended or buffer.text.strip().lower() in _LEAVING:
+        if ended or is_command(buffer.text):
             buffer.validate_and_handle()
         else:
             buffer.insert_text("\n")

@@ -178,6 +178,7 @@ def test_the_shell(address, db, tmp_path):
         "HOME": str(tmp_path),
         "TERM": "xterm",
         "PROMPT_TOOLKIT_NO_CPR": "1",
+        "PAGER": "sed s/^/paged:/",
     }
     command = [sys.executable, "-m", "mongosql", "shell", address]
 
@@ -193,6 +194,11 @@ def test_the_shell(address, db, tmp_path):
     ) as shell:
         try:
             type_and_see("", f"{db.name}>")
+            type_and_see("help\r", "List the tables")
+            type_and_see("\\dt\r", "orders")
+            type_and_see(".schema orders\r", "BIGINT")
+            type_and_see("\\x\r", "no such command")
+            type_and_see("FROM range(100);\r", "paged:")
             type_and_see("FROM ord\t", "ers")
             type_and_see("\rSELECT quan\t", "tity")
             type_and_see(" + 2;\r", "1 row")
