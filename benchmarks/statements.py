@@ -8,6 +8,7 @@ import pymongo
 from bson import ObjectId
 
 import mongosql
+from mongosql.engine import session
 
 REPEATS = 200  # in one turn
 LOOKUP = "SELECT * FROM orders WHERE o_orderkey = "
@@ -26,6 +27,27 @@ def compare(name, options, baseline, ours, values):
     contenders = {"baseline": repeat(baseline, turns[0]), "ours": repeat(ours, turns[1])}
     theirs, own = (s / count * 1000 for s in harness.race(contenders, options.runs).values())
     print(f"  {name:<46}{own:8.2f} ms, baseline {theirs:7.2f} ms {own / theirs:6.2f} x", flush=True)
+
+
+def cost_of_comments(name, options, lookup, keys):
+    """The baseline makes no outline of the statement, and so sends no comment."""
+    values = itertools.cycle(keys)
+
+    def commented():
+        for key in itertools.islice(values, REPEATS):
+            lookup(key)
+
+    def plain():
+        session.outline = lambda sql, statement: ""
+        session.Session.traced = lambda self, text, running, work: work()
+        commented()
+        session.outline = outline
+        del session.Session.traced
+
+    outline = session.outline
+    contenders = {"baseline": plain, "ours": commented}
+    theirs, own = (s / REPEATS * 1000 for s in harness.race(contenders, 5 * options.runs).values())
+    print(f"  {name:<46}{own:8.3f} ms, baseline {theirs:7.3f} ms {own / theirs:6.2f} x", flush=True)
 
 
 def reads(options, uri, database):
@@ -53,6 +75,9 @@ def reads(options, uri, database):
         def by_parameter(connection):
             return lambda key: connection.execute(f"{LOOKUP}?", [key]).fetchone()
 
+        def tagged(key):
+            return plain.execute(f"/* route=/orders */ {LOOKUP}?", [key]).fetchone()
+
         def join(customer):
             return plain.execute(JOIN, [customer]).fetchall()
 
@@ -71,6 +96,8 @@ def reads(options, uri, database):
         compare("lookup with a literal / find_one", options, find_one, by_literal, keys)
         compare("lookup with a parameter / find_one", options, find_one, by_parameter(plain), keys)
         compare("the same with a timeout / find_one", options, find_one, by_parameter(timed), keys)
+        cost_of_comments("lookup with / without its comment", options, by_parameter(plain), keys)
+        cost_of_comments("the same with a leading SQL comment", options, tagged, keys)
         compare("a customer's orders and items / two finds", options, two_finds, join, customers)
         compare("IN of 100,000 literals / IN ?", options, in_parameter, in_literals, lists)
 

@@ -58,9 +58,9 @@ class Capabilities:
         """What a server's version and its host names tell, before it has refused anything."""
         newer = (added for version, added in _SINCE.items() if wire_version < version)
         lacks, hosts = frozenset[str]().union(*newer), list(hosts)
-        if any(".docdb." in host or ".docdb-elastic." in host for host in hosts):
+        if any(map(_is_documentdb, hosts)):
             return cls(lacks | _DOCUMENTDB | {PRE_IMAGES})
-        if any(".mongo.cosmos." in host for host in hosts):
+        if any(map(_is_cosmos_db, hosts)):
             return cls(lacks | _COSMOS_DB | {PRE_IMAGES}, throttles=True)
         return cls(lacks)
 
@@ -80,6 +80,19 @@ class Capabilities:
     def lacking(self, mql: object, options: Mapping[str, Any] | None = None) -> str:
         """A feature that the filter, stages or options need and the server lacks, or else ""."""
         return min(self.lacks & features_of(mql, options), default="") if self.lacks else ""
+
+
+def is_mongodb(host: str) -> bool:
+    """False if the name is that of a service which only has MongoDB's protocol."""
+    return not (_is_documentdb(host) or _is_cosmos_db(host))
+
+
+def _is_documentdb(host: str) -> bool:
+    return ".docdb." in host or ".docdb-elastic." in host
+
+
+def _is_cosmos_db(host: str) -> bool:
+    return ".mongo.cosmos." in host
 
 
 def features_of(mql: object, options: Mapping[str, Any] | None = None) -> set[str]:

@@ -7,18 +7,25 @@ import re
 import sys
 from datetime import UTC, datetime
 
+from mongosql.sql.outlines import with_leading_comment
+
 MAX_SQL = 1000  # characters
 
 # A string may hold a password or personal data, and so may a comment or what an error leaves open.
 _PRIVATE = re.compile(
-    r"""(`[^`]*`)|'(?:[^'\\]|\\.)*+(?:'|\\?$)|"(?:[^"\\]|\\.)*+(?:"|\\?$)|/\*.*?(?:\*/|$)|(?:--\s|#)[^\n]*|\b0x\w+""",
+    r"""(`[^`]*`|[^\W\d][\w$]*+)|'(?:[^'\\]|\\.)*+(?:'|\\?$)|"(?:[^"\\]|\\.)*+(?:"|\\?$)|/\*.*?(?:\*/|$)|(?:--\s|#)[^\n]*|\.?\d[\w.]*""",
     re.DOTALL,
 )
 
 
 def masked(sql: str) -> str:
-    """The start of a statement, with `?` for each string and comment."""
+    """The start of a statement, with `?` for each string, number and comment."""
     return _PRIVATE.sub(lambda found: found[1] or "?", sql[: 4 * MAX_SQL])[:MAX_SQL]
+
+
+def outline(sql: str) -> str:
+    """The comment for the commands of a client's statement."""
+    return with_leading_comment(" ".join(masked(sql).lstrip("? \t\r\n").split()), sql)
 
 
 def record(path: str | None, event: str, **details: object) -> None:

@@ -78,4 +78,5 @@ def open_backend(
         schema_source=shared_schema,
         watcher=watcher,
         warn=warn,
+        translates=True,
     )

@@ -7,6 +7,7 @@ import signal
 import socket
 import struct
 import time
+import traceback
 from collections.abc import Callable
 
 from mysql_mimic.types import Commands
@@ -125,8 +126,12 @@ class _CommandLoop:
                     getattr(error, "code", ErrorCode.INTERRUPTED), str(error)
                 ) from error
             self._stream.write(error_packet(error, self._session.variables.results_charset))
-        except Exception:
-            log.exception("A command of connection %s has failed.", self._session.slot.number)
+        except Exception as error:
+            number = self._session.slot.number
+            place = "".join(traceback.format_tb(error.__traceback__))  # Its text may have values.
+            log.error(
+                "A command of connection %s has failed with %s:\n%s", number, type(error), place
+            )
             message = "The bridge has failed on this statement; its log says why."
             self._stream.write(error_packet(MysqlError(ErrorCode.OTHER, message)))
 

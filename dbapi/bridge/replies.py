@@ -21,6 +21,7 @@ from mongosql.dbapi.bridge.row_packets import ColumnPacker, packed_rows
 from mongosql.dbapi.bridge.session import BridgeSession
 from mongosql.dbapi.bridge.stream import PacketStream
 from mongosql.engine.interface import Result, ResultSchema, Row
+from mongosql.scan.client.tracing import StatementTrace, current_trace
 
 FEW_ROWS = 100
 ROWS_AT_ONCE = 10_000
@@ -65,12 +66,14 @@ class ReplyWriter:
         session, started, code = self._session, time.monotonic(), None
         session.slot.show(sql)
         self._rows = 0
+        token = current_trace.set(StatementTrace(activity_log.outline(sql)))
         try:
             yield
         except BaseException as error:
             code = (code_of(error) if isinstance(error, errors.Error) else ErrorCode.OTHER).value[0]
             raise
         finally:
+            current_trace.reset(token)
             session.slot.show("")
             activity_log.record(
                 session.settings.log,

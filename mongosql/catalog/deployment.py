@@ -12,9 +12,10 @@ from urllib.parse import unquote_plus
 import pymongo
 
 from mongosql import forks
-from mongosql.capabilities import Capabilities
+from mongosql.capabilities import Capabilities, is_mongodb
 from mongosql.catalog.client import open_client
 from mongosql.catalog.metadata import MetadataCache
+from mongosql.scan.client.comments import CommandComments
 from mongosql.scan.client.mongo_client import Client
 from mongosql.scan.client.refusals import CapabilityTracker
 
@@ -57,6 +58,7 @@ class Deployment:
     def __init__(self, address: ServerAddress) -> None:
         self.address = address
         self.tracker = CapabilityTracker()
+        self.comments = CommandComments()
         self.metadata = MetadataCache()
         self.verifies_identity: bool | None = None  # See `Server.verifies_identity`.
         self.handed_on: deque[Any] = deque(maxlen=4)  # See `Catalog.hand_on`.
@@ -75,6 +77,7 @@ class Deployment:
         if self._client is None:
             opened = open_client(self.address.uri, dict(self.address.options))
             opened.tracker = self.tracker
+            opened.comments = self.comments
             with _lock:
                 self._client = self._client or opened
             if self._client is not opened:
@@ -104,6 +107,7 @@ class Deployment:
             is_encrypted = self.client.options.auto_encryption_opts is not None
             known = Capabilities.of(hello["maxWireVersion"], hosts)
             self.tracker.reset(replace(known, is_encrypted=is_encrypted))
+            self.comments.reset(hello, all(map(is_mongodb, hosts)))
 
 
 _lock = forks.lock()

@@ -267,7 +267,7 @@ class Server:
             ) as cursor:
                 return list(cursor)
 
-        return retried(ask)
+        return retried(lambda: self.client.comments.send(ask))
 
     def indexes(self, database: str, name: str) -> list[dict[str, Any]] | None:
         """Lists a collection's indexes, or returns None if the server refuses."""

@@ -23,7 +23,9 @@ from mongosql.engine.runtime.error_translation import translated
 from mongosql.engine.runtime.running_statement import RunningStatement, Watcher
 from mongosql.engine.statements.dispatch import HANDLERS, Handler, dispatch
 from mongosql.options import Options
+from mongosql.scan.client.tracing import StatementTrace, log_fallback
 from mongosql.sql.literals import lift_literals
+from mongosql.sql.outlines import outline, outlines
 from mongosql.sql.statements import Parameters, Statement, bind_values, split
 from mongosql.sql.text import fold
 
@@ -56,8 +58,12 @@ class Session(SessionState):
         copies_results: bool = False,
         watcher: Watcher | None = None,
         warn: Callable[[str], object] = errors.warn,
+        translates: bool = False,
     ) -> None:
-        """`handlers` adds statements by their first words, as the package `writes` does."""
+        """`handlers` adds statements by their first words, as the package `writes` does.
+
+        A caller that `translates` its statements sets a trace with the outline of the original.
+        """
         with translated():
             super().__init__(
                 uri,
@@ -69,6 +75,7 @@ class Session(SessionState):
                 bind_query=result_schema_of,
                 schema_source=schema_source,
                 copies_results=copies_results,
+                translates=translates,
             )
         self.watcher = watcher  # It is told of progress several times a second.
         self.warn = warn
@@ -109,27 +116,44 @@ class Session(SessionState):
             else:
                 statements = split(sql, tuple(given) if isinstance(given, Mapping) else ())
                 parameters = bind_values(statements, given)
-        if len(statements) == 1 and (
-            result := self._run_prepared(statements[0], parameters, running)
-        ):
-            return result
+        if len(statements) != 1:
+            script = functools.partial(
+                self._run_script, sql, statements, parameters, running, awaits_fetch
+            )
+            return self._perform(self._track(running), script)
+        [statement] = statements
 
         def work() -> Result:
-            result = Result()
-            for statement in statements:
-                result.drain()
-                running.stream_times.clear()
-                context = self.context(running, statement, [parameters])
-                is_fetched = awaits_fetch and statement is statements[-1]
-                result = self.dispatch(replace(context, awaits_fetch=is_fetched))
-            return result
+            context = self.context(running, statement, [parameters])
+            return self.dispatch(replace(context, awaits_fetch=awaits_fetch))
 
         def work_lifted() -> Result:
             with contextlib.suppress(duckdb.ParserException):  # Its message must quote the user.
                 return work()
             return self.dispatch(self.context(running, split(sql)[0], [{}]))
 
-        return self._perform(self._track(running), work_lifted if lifted else work)
+        def run() -> Result:
+            prepared = self._run_prepared(statement, parameters, running)
+            return prepared or self._perform(self._track(running), work_lifted if lifted else work)
+
+        return self.traced(outline(sql, statement), running, run)
+
+    def _run_script(
+        self,
+        sql: str,
+        statements: Sequence[Statement],
+        parameters: Mapping[str, Any],
+        running: RunningStatement,
+        awaits_fetch: bool,
+    ) -> Result:
+        result = Result()
+        for statement, text in zip(statements, outlines(sql, statements), strict=True):
+            result.drain()
+            running.stream_times.clear()
+            context = self.context(running, statement, [parameters])
+            context = replace(context, awaits_fetch=awaits_fetch and statement is statements[-1])
+            result = self.traced(text, running, functools.partial(self.dispatch, context))
+        return result
 
     def _run_prepared(
         self, statement: Statement, parameters: Mapping[str, Any], running: RunningStatement
@@ -146,6 +170,7 @@ class Session(SessionState):
         finally:
             self._on_this_thread = None
         if outcome is None:
+            log_fallback("the prepared plan does not hold")
             self.plans.remove(statement.sql, plan)
             return None
         if isinstance(outcome, Result):
@@ -170,7 +195,8 @@ class Session(SessionState):
             if context is None:
                 break
             work = functools.partial(self.dispatch, context)
-            total = total.followed_by(self._perform(running, work, keep_open=True))
+            write = functools.partial(self._perform, running, work, keep_open=True)
+            total = total.followed_by(self.traced(outline(sql, context.statement), running, write))
             transaction.is_midway = bool(transaction.shared)
         transaction.is_midway = False
         running.close()
@@ -240,7 +266,8 @@ class Session(SessionState):
         """Do some work on a SELECT, under the timeout, and end all that the work has started."""
         with contextlib.closing(self.start_statement()) as running:
             context = self.query_context(sql, given, running)
-            return running.call(lambda: work(context))
+            trace = StatementTrace(outline(sql, Statement.of(sql)))
+            return trace.run(running.call, lambda: work(context))
 
     def rows(self, result: Result) -> RowReader | None:
         """A reader of the result's rows, unless its statement gives none."""

@@ -138,7 +138,8 @@ class LeaseWorker:
             count = MAX_FAILURES if is_permanent else 1
             failures = held_lease.change(lambda lease: lease.released(text, count)).failures
             if failures < MAX_FAILURES:
-                log.warning("A partition has failed and will be tried again: %s", error)
+                kind = type(error).__name__  # Its text may quote values.
+                log.warning("A partition has failed with %s, and will be tried again.", kind)
                 self._clock.sleep(self._seconds * 2 ** (failures - MAX_FAILURES))
 
     def tally(self) -> JobProgress:

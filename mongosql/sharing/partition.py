@@ -17,6 +17,7 @@ from mongosql.engine.statements.select import select
 from mongosql.schema import TableSource
 from mongosql.schema_format import check_version, decode_table, encode_table
 from mongosql.sharing.released_formats import unpickled_table
+from mongosql.sql.outlines import outline
 from mongosql.sql.statements import Statement
 
 FORMAT = 2
@@ -89,7 +90,9 @@ def read(session: SessionState, partition: Partition, execution: RunningStatemen
         # Not the connection's own ParsedQuery, which would remember this range for the whole query.
         return select(pinned, ParsedQuery(statement))
 
-    result = execution.call(work)
+    result = session.traced(
+        outline(partition.sql, statement), execution, lambda: execution.call(work)
+    )
     if not result.running:
         execution.close()
     return result

@@ -15,6 +15,7 @@ from mongosql.engine.sources.registry import ProviderRegistry
 from mongosql.pushdown.analysis.analyzed_query import AnalyzedQuery
 from mongosql.pushdown.statistics import FoldedConstants
 from mongosql.scan.client.cancel_scope import CancelScope
+from mongosql.scan.client.tracing import current_trace, is_logged
 from mongosql.schema import Table, TableSource
 from mongosql.sql.names import Name
 
@@ -61,6 +62,9 @@ class QueryAttempt:
         context.execution.reading = self.scans.progress
         self._duckdb_scope: DuckDBScope | None = None
         self.on_close: list[Callable[[], object]] = []
+        self._trace = current_trace.get() if is_logged() else None
+        if self._trace:
+            self._trace.reports.append(self._log_scans)
 
     @property
     def duckdb_scope(self) -> DuckDBScope:
@@ -92,8 +96,18 @@ class QueryAttempt:
         if self.checks:
             self.checks.raise_for(error, self.mismatches.may_restart)
 
+    def _log_scans(self) -> None:
+        trace, self._trace = self._trace, None
+        if trace:
+            trace.reports.remove(self._log_scans)
+            for each in self.scans.created:
+                if each.access:
+                    trace.log_scan(each.scan.table.source, each.documents, each.bytes, each.seconds)
+
     def close(self) -> None:
-        if self.cancel_scope.close() and (scope := self._duckdb_scope):
+        has_ended = self.cancel_scope.close()
+        self._log_scans()
+        if has_ended and (scope := self._duckdb_scope):
             self._duckdb_scope = None
             while self.on_close:
                 self.on_close.pop()()

@@ -21,6 +21,7 @@ from mongosql.engine.results.result import Result, ResultSchema
 from mongosql.engine.runtime.running_statement import RunningStatement, close_all
 from mongosql.options import Options
 from mongosql.pushdown.statistics import Mode
+from mongosql.scan.client.tracing import StatementTrace, current_trace
 from mongosql.sql.statements import Statement, write_after_with
 from mongosql.sql.tokens import Words
 
@@ -44,9 +45,11 @@ class SessionState:
         bind_query: Callable[["StatementContext", str], ResultSchema],
         schema_source: SchemaSource | None,
         copies_results: bool,
+        translates: bool,
     ) -> None:
         self.options = options
         self.policy = policy
+        self._translates = translates
         self.handlers = handlers  # By the first words of their statements.
         self.bind_query = bind_query  # It takes the stages of the engine, which lie above this one.
         self.copies_results = copies_results  # If so, no result may miss a rare field.
@@ -94,6 +97,23 @@ class SessionState:
         """The words that choose the statement's handler, and the rest. A query has none."""
         words = statement.words()
         return words.take(*self.handlers) or write_after_with(words) or "", words
+
+    def traced(self, text: str, running: RunningStatement, work: Callable[[], Result]) -> Result:
+        """Does the work of the statement with this outline, and logs it when its result ends."""
+        if self._translates and (callers := current_trace.get()):
+            text = callers.outline
+        trace = StatementTrace(text)
+        try:
+            result = trace.run(work)
+        except BaseException as error:
+            trace.finish(error)
+            raise
+        if result.running:
+            running.on_close(trace.finish)
+        else:
+            trace.rows = max(result.rowcount, 0)
+            trace.finish()
+        return result
 
     @property
     def mode(self) -> Mode:

@@ -18,10 +18,9 @@ from mongosql.engine.runtime.replan import Replan, ReplanReason
 from mongosql.engine.scans.direct_results import direct_batch, direct_schema
 from mongosql.engine.scans.scan_views import ScanViews
 from mongosql.pushdown.plan import Plan
+from mongosql.scan.client.tracing import log_fallback
 from mongosql.schema import Table
 from mongosql.sql.names import Name
-
-log = logging.getLogger("mongosql")
 
 BATCH_ROWS = 122_880
 BATCH_BYTES = 64 * 2**20  # Arrow limits the text of a column to 2 GB.
@@ -97,7 +96,7 @@ class Executor:
             attempt.raise_cause(error)
             # DuckDB's optimizer may have a fault that only the edited text meets.
             if plan.scans and isinstance(error, duckdb.InternalException):
-                log.info("A query runs as it was written, since DuckDB failed: %s", error)
+                log_fallback("DuckDB has failed on the edited query", logging.INFO)
                 raise Replan(ReplanReason.PLAN_UNUSABLE) from error
             raise
         attempt.on_close.append(reader.close)
@@ -126,11 +125,11 @@ class Executor:
             if attempt.has_skipped_binding and attempt.mismatches.may_restart:
                 raise Replan(ReplanReason.BINDING_OUTDATED) from error
             if plan.scans and isinstance(error, duckdb.ProgrammingError):
-                raise _unusable(error) from error
+                raise _unusable(type(error).__name__) from error
             raise
         expected = self.bound.result_schema.types
         if plan.scans and list(map(str, relation.types)) != list(map(str, expected)):
-            raise _unusable(f"its types are {relation.types}")
+            raise _unusable("other types")
         return relation
 
     def _read(self, reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
@@ -142,6 +141,6 @@ class Executor:
             raise as_duckdb_error(error) from None
 
 
-def _unusable(why: object) -> Replan:
-    log.warning("A query runs over full scans, since its plan failed: %s", why)
+def _unusable(why: str) -> Replan:
+    log_fallback(f"full scans, since the plan has failed with {why}", logging.WARNING)
     return Replan(ReplanReason.PLAN_UNUSABLE)

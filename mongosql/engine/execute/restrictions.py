@@ -11,7 +11,6 @@ from pymongo.errors import DocumentTooLarge, EncryptionError, OperationFailure
 from mongosql.engine.bind import bind_errors
 from mongosql.engine.bind.attempt import QueryAttempt
 from mongosql.engine.bind.binder import BoundQuery
-from mongosql.engine.execute.executor import log
 from mongosql.engine.mismatches.findings import Findings
 from mongosql.engine.runtime.replan import Replan, ReplanReason
 from mongosql.errors import DataError, ScanLost
@@ -19,6 +18,7 @@ from mongosql.pushdown import planner
 from mongosql.pushdown.analysis.expressions import Unpushable
 from mongosql.pushdown.plan import Plan
 from mongosql.scan.client.refusals import Refusal
+from mongosql.scan.client.tracing import log_fallback
 from mongosql.schema import Table, TableSource
 from mongosql.sql.statements import Statement
 
@@ -65,12 +65,14 @@ class Restrictions:
         try:
             options = self.computes, cache, copied, pushes, self.read_ahead
             return planner.plan(bound.query, attempt.parameters, stats, mode, *options)
-        except (RecursionError, Unpushable) as reason:
-            log.debug("A statement cannot be planned: %r", reason)
+        except (RecursionError, Unpushable):
+            log_fallback("full scans, since the query cannot be planned")
             return Plan(bound.sql)
 
     def apply(self, cause: Replan, failed: QueryAttempt) -> None:
         self._met_irregular_rows |= failed.has_irregular_rows
+        if cause.reason is not ReplanReason.DEFINITIONS_EXPANDED:
+            log_fallback(f"another attempt after {cause.reason.name}")
         match cause.reason:
             case ReplanReason.SCHEMA_WIDENED if cause.table:
                 self._wasted += failed.scans.progress()[0]

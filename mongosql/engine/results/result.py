@@ -1,5 +1,6 @@
 """A statement's result: Arrow batches, of which the first are held and the rest still run."""
 
+import functools
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,6 +15,7 @@ from mongosql import forks
 from mongosql.engine.runtime.running_statement import RunningStatement
 from mongosql.errors import NotSupportedError
 from mongosql.lazy import cached_property
+from mongosql.scan.client.tracing import StatementTrace, current_trace
 
 Row = tuple[Any, ...]
 
@@ -83,8 +85,14 @@ class Result:
     def running(self) -> bool:
         return self._rest is not None
 
+    @property
+    def held_rows(self) -> int:
+        return sum(map(len, self._held))
+
     def continue_with(self, execution: RunningStatement, rest: Iterator[pa.RecordBatch]) -> None:
         self._rest = execution, rest
+        self._trace = current_trace.get() or StatementTrace("")  # The rest runs at later fetches.
+        self._trace.rows = self.held_rows
         forks.protect(rest)
         self._finalizer = weakref.finalize(self, execution.abandon)
         self._finalizer.atexit = False
@@ -94,13 +102,14 @@ class Result:
         if not (self._rest and (prepare := self.on_first_fetch)):
             return self
         execution, _ = self._rest
-        other = execution.call(lambda: prepare(fetch))
+        other = self._trace.run(execution.call, functools.partial(prepare, fetch))
         if other or fetch is not Fetch.COLUMNS:
             self.on_first_fetch = None
         if not other:
             return self
         self._finalizer.detach()
         if not other.running:
+            self._trace.rows = other.held_rows
             execution.close()
         return other
 
@@ -111,10 +120,12 @@ class Result:
         if self._rest is None:
             return None
         execution, rest = self._rest
-        batch = execution.call(lambda: next(rest, None))
+        batch = self._trace.run(execution.call, lambda: next(rest, None))
         if batch is None:
             self.close()
             self._rest = None
+        else:
+            self._trace.rows += len(batch)
         return batch
 
     def drain(self) -> None:
@@ -122,7 +133,7 @@ class Result:
         self.require_end()
         if self._rest:
             self._finalizer.detach()
-            deque(self._rest[1], maxlen=0)
+            self._trace.rows += self._trace.run(sum, map(len, self._rest[1]))
 
     def require_end(self) -> None:
         if self.endless:

@@ -27,6 +27,7 @@ from mongosql.pushdown.plan import Scan
 from mongosql.pushdown.statistics import StatisticsProvider
 from mongosql.scan.bson.layout import DecodeResult, RowLayout
 from mongosql.scan.client.cancel_scope import CancelScope
+from mongosql.scan.client.tracing import StatementTrace, current_trace
 from mongosql.scan.cursors import reader, wire
 
 TASK_BYTES = 32 * 2**20
@@ -67,10 +68,15 @@ class _Task:
     scan: Scan
     options: Mapping[str, Any]
     parameters: Mapping[str, Any]
+    outline: str  # The comment for its commands.
     request: wire.AggregateRequest
 
 
 def scan_range(task: _Task) -> list[DecodedBatch]:
+    return StatementTrace(task.outline).run(_scan_range, task)
+
+
+def _scan_range(task: _Task) -> list[DecodedBatch]:
     server, duck = worker_context(task.address)
     scan = task.scan
     source, layout = scan.table.source, RowLayout(scan.row, scan.table.text_errors)
@@ -101,13 +107,14 @@ def read_on_workers(
     """Runs a task for each request. Only a few are ahead of the consumer, which bounds memory."""
     client = context.session.options.executor
     common = context.session.address, scan, collection.options, context.parameters
+    trace = current_trace.get() or StatementTrace("")
     ahead, waiting = 2 * threads(client), iter(requests)
     executor = client.get_executor(pure=False)
     running: set[futures.Future[list[DecodedBatch]]] = set()
     try:
         while True:
             for request in islice(waiting, ahead - len(running)):
-                running.add(executor.submit(scan_range, _Task(*common, request)))
+                running.add(executor.submit(scan_range, _Task(*common, trace.outline, request)))
             if not running:
                 return
             done, running = futures.wait(running, 0.1, futures.FIRST_COMPLETED)

@@ -28,6 +28,8 @@ from mongosql.pushdown.plan import Plan, Scan
 from mongosql.pushdown.refilter import Refilter
 from mongosql.pushdown.statistics import Document, FoldedConstants
 from mongosql.scan.bson.decoder import row_decoder
+from mongosql.scan.bson.elements import elements
+from mongosql.scan.client.tracing import current_trace, is_logged
 from mongosql.scan.cursors.reply import EMPTY, RAW
 from mongosql.sql.names import Name
 
@@ -77,10 +79,15 @@ class _Read:
         if client.read_concern.level and not run.shared:
             message["readConcern"] = client.read_concern.document
         read = functools.partial(client.read_once, source.database, preference, run.session, RAW)
+        started = time.perf_counter()
         cursor = run.send(read, message)["cursor"]
         if cursor["id"]:
             return None
-        return cursor["firstBatch"][0] if cursor["firstBatch"] else memoryview(EMPTY)
+        array = cursor["firstBatch"][0] if cursor["firstBatch"] else memoryview(EMPTY)
+        if is_logged() and (trace := current_trace.get()):
+            seconds = time.perf_counter() - started
+            trace.log_scan(source, len(list(elements(bytes(array)))), len(array), seconds)
+        return array
 
 
 class PreparedSelect(PreparedPlan):

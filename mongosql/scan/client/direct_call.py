@@ -31,7 +31,9 @@ current_call: ContextVar[DirectCall | None] = ContextVar("mongosql_call", defaul
 
 
 class DirectCallSession(ClientSession):
-    """A session that applies the thread's DirectCall, if there is one, to each command."""
+    """A session that applies the statement's comment and the thread's DirectCall to commands."""
+
+    _client: Any  # It is a `mongo_client.Client`.
 
     def _apply_to(
         self, command: MutableMapping[str, Any], retryable: bool, preference: Any, conn: Any
@@ -42,4 +44,5 @@ class DirectCallSession(ClientSession):
                 raise OperationalError(call.abandoned)
             if call.identity:
                 command["collectionUUID"] = call.identity
+        self._client.comments.apply_to(command)
         super()._apply_to(command, retryable, preference, conn)

@@ -1,6 +1,7 @@
 """PyMongo's client, with what is known of its server."""
 
 import contextlib
+import re
 from collections import deque
 from typing import Any
 
@@ -9,12 +10,14 @@ from pymongo import MongoClient, ReadPreference, _csot
 from pymongo.client_session import ClientSession
 from pymongo.errors import PyMongoError
 
+from mongosql.scan.client.comments import CommandComments
 from mongosql.scan.client.decryption import DecryptedFields
 from mongosql.scan.client.direct_call import DirectCallSession
 from mongosql.scan.client.distance import Distance
 from mongosql.scan.client.refusals import CapabilityTracker
 
 CLOSE_TIMEOUT = 3  # seconds for which `close` waits for a server
+APP_NAME = "mongosql"  # What the server shows for a client, unless the user gives `appName`.
 
 
 class Client(MongoClient[dict[str, Any]]):
@@ -28,6 +31,9 @@ class Client(MongoClient[dict[str, Any]]):
         self._dropped: deque[Any] = deque(maxlen=1000)
         self.tracker = CapabilityTracker()
         self.decrypted_fields = DecryptedFields()
+        self.comments = CommandComments()
+        if not ("appname" in map(str.lower, options) or re.search("(?i)[?&;]appname=", uri)):
+            options["appname"] = APP_NAME
         super().__init__(uri, **options)
         is_chosen = "compressors" in map(str.lower, options) or "compressors=" in uri.lower()
         settings = self.options.pool_options._compression_settings  # noqa: SLF001
@@ -41,6 +47,10 @@ class Client(MongoClient[dict[str, Any]]):
         session = super()._start_session(implicit, **options)
         session.__class__ = DirectCallSession
         return session
+
+    def _retry_internal(self, *arguments: Any, **options: Any) -> Any:
+        """PyMongo sends its reads and writes through this."""
+        return self.comments.send(super()._retry_internal, *arguments, **options)
 
     def _return_server_session(self, server_session: Any) -> None:
         if server_session.dirty and hasattr(server_session, "session_id"):
@@ -62,7 +72,9 @@ class Client(MongoClient[dict[str, Any]]):
         cursor that the read leaves open is closed, on the one member that knows it.
         """
         with self._conn_for_reads(preference, session, "find") as (link, chosen):
-            reply = link.command(database, command, chosen, options, session=session, client=self)
+            reply: dict[str, Any] = self.comments.send(
+                link.command, database, command, chosen, options, session=session, client=self
+            )
             if cursor_id := reply["cursor"]["id"]:
                 collection = reply["cursor"]["ns"].partition(".")[2]
                 kill = {"killCursors": collection, "cursors": [cursor_id]}

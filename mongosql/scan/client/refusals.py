@@ -91,6 +91,12 @@ def is_refusal(error: OperationFailure) -> bool:
     return code in _ALWAYS_REFUSALS or (code in _MAYBE_REFUSALS and bool(_REFUSING.search(said)))
 
 
+def refuses_comment(error: OperationFailure) -> bool:
+    is_of_command = not (error.details or {}).get("writeErrors")
+    is_named = re.search(r"\bcomment\b", first_error(error).message, re.IGNORECASE)
+    return is_of_command and bool(is_named) and is_refusal(error)
+
+
 def _blamed(error: OperationFailure, features: Set[str]) -> Set[str]:
     """The features that a refusal names. One that names none may be due to any of them."""
     code, said, _ = first_error(error)
@@ -99,7 +105,7 @@ def _blamed(error: OperationFailure, features: Set[str]) -> Set[str]:
         for feature in features
         if re.search(_PHRASES.get(feature, rf"\b{re.escape(feature.lstrip('$'))}\b"), said, re.I)
     }
-    is_vague = code in _ALWAYS_REFUSALS and "$" not in said
+    is_vague = code in _ALWAYS_REFUSALS and "$" not in said and not refuses_comment(error)
     return named or (features if is_vague else set())
 
 

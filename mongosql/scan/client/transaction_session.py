@@ -11,7 +11,7 @@ from pymongo.read_concern import ReadConcern
 from pymongo.read_preferences import ReadPreference
 
 from mongosql.scan.client.mongo_client import Client
-from mongosql.scan.client.refusals import is_refusal, is_throttled
+from mongosql.scan.client.refusals import is_refusal, is_throttled, refuses_comment
 from mongosql.scan.client.retry import unthrottled
 
 T = TypeVar("T")
@@ -50,4 +50,9 @@ class TransactionSession:
             return reply
 
         with self.lock:
-            return unthrottled(attempt)
+            try:
+                return unthrottled(attempt)
+            except OperationFailure as error:
+                if self._has_begun or not refuses_comment(error):
+                    raise
+            return unthrottled(attempt)  # The client leaves the comment out now.
