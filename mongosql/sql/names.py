@@ -13,6 +13,7 @@ FUNCTION = "__function"  # A name of this, a function and its arguments stands f
 INFORMATION_SCHEMA = "__information"
 
 TARGET = "__target"  # In the queries of a write, the table that it changes.
+SOURCE = "__source"  # In the queries of a MERGE, the rows of a source that was read once.
 STORED = "__mongosql"  # It starts the name of each column that the driver adds for its own use.
 MISMATCH = "__mismatch"  # It starts the error that a rewritten query raises for a mixed field.
 ROW_ID = f"{STORED}_id"

@@ -170,12 +170,12 @@ def write_after_with(words: Words) -> str | None:
     ahead = words.copy()
     if not ahead.take("WITH") or ahead.done:
         return None
-    openings = ("INSERT INTO", "INSERT OR", "SINK INTO", "UPDATE", "DELETE FROM")
+    openings = ("INSERT INTO", "INSERT OR", "SINK INTO", "UPDATE", "DELETE FROM", "MERGE INTO")
     ahead.text_until("a query", "SELECT", "FROM", *openings)
     if not ahead.sees(*openings):
         return None
     words.text_until("a query", *openings)
-    return words.take("INSERT", "SINK", "UPDATE", "DELETE")
+    return words.take("INSERT", "SINK", "UPDATE", "DELETE", "MERGE")
 
 
 def bind_values(statements: Sequence[Statement], given: Parameters | None) -> dict[str, Any]:

@@ -10,9 +10,9 @@ from mongosql.sql.tokens import Token, Words, identifier
 _MODIFIERS = ("OR REPLACE", "TEMPORARY", "TEMP", "PERSISTENT", "UNIQUE", "RECURSIVE")
 _PHRASES = (
     *("COMMENT ON", "EXPORT DATABASE", "IMPORT DATABASE", "FORCE CHECKPOINT", "FORCE INSTALL"),
-    *("MERGE INTO", "REPLACE INTO", "RENAME TABLE", "LOCK TABLE", "LOCK TABLES"),
+    *("REPLACE INTO", "RENAME TABLE", "LOCK TABLE", "LOCK TABLES"),
 )
-_WRITES = ("INSERT", "UPDATE", "DELETE", "TRUNCATE", "COPY", "CREATE TABLE", "DROP TABLE")
+_WRITES = ("INSERT", "UPDATE", "DELETE", "MERGE", "TRUNCATE", "COPY", "CREATE TABLE", "DROP TABLE")
 
 _IN_MONGODB = "Users and roles are managed in MongoDB."
 _IMPLICIT = "MongoDB creates a database with its first table, as in CREATE TABLE shop.orders."
@@ -32,7 +32,6 @@ _ADVICE = {
     "ATTACH": "For another MongoDB server, use CREATE DATA CONNECTION.",
     "PRAGMA": "To see tables, use SHOW TABLES and DESCRIBE. To change a setting, use SET.",
     "CALL": "Write SELECT * FROM in place of CALL.",
-    "MERGE INTO": "Use INSERT with ON CONFLICT, or UPDATE with FROM.",
     "REPLACE INTO": "Write INSERT OR REPLACE INTO.",
     "END": "Write COMMIT.",
     "ABORT": "Write ROLLBACK.",
@@ -56,7 +55,7 @@ def statement_name(words: Words) -> str:
     """The keywords that say what kind of statement it is, such as CREATE SEQUENCE."""
     words = words.copy()
     if words.take("WITH") and not words.done:
-        words.text_until("a statement", "SELECT", "FROM", "MERGE INTO", *_WRITES)
+        words.text_until("a statement", "SELECT", "FROM", *_WRITES)
     parts = [words.take(*_PHRASES) or _word(words)]
     if parts[0] in ("CREATE", "DROP", "ALTER"):
         parts += iter(lambda: words.take(*_MODIFIERS), None)

@@ -1,6 +1,6 @@
 """Parses the clauses of INSERT, UPDATE and DELETE. Expressions and queries remain SQL text."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from mongosql.errors import ProgrammingError
@@ -10,6 +10,31 @@ from mongosql.sql.text import fold, quote
 from mongosql.sql.tokens import Words, tokenize
 
 Assignment = tuple[Name, str]
+
+
+class Subscript(str):
+    """In the name that an assignment gives a value to, the SQL between square brackets."""
+
+    condition = ""  # If set, the subscript is computed only for the rows that pass it.
+
+    def only_if(self, condition: str) -> "Subscript":
+        guarded = Subscript(self)
+        guarded.condition = condition
+        return guarded
+
+    @property
+    def sql(self) -> str:
+        return f"CASE WHEN {self.condition} THEN {self} END" if self.condition else f"({self})"
+
+
+def subscripts(name: Name) -> list[str]:
+    return [part.sql for part in name if isinstance(part, Subscript)]
+
+
+def path_sql(name: Name, spell: Callable[[str], str] = quote) -> str:
+    """The expression that reads what is assigned to."""
+    parts = (f"[{part}]" if isinstance(part, Subscript) else f".{spell(part)}" for part in name)
+    return "".join(parts)[1:]
 
 
 @dataclass
@@ -42,6 +67,9 @@ class WriteStatement:
     assignments: list[Assignment] = field(default_factory=list)
     others: str = ""  # Tables after FROM or USING.
     where: str = ""
+    # For a clause of a MERGE: the join that follows the target, or the FROM of an INSERT's row.
+    joined: str = ""
+    rows_from: str = ""
 
     @property
     def source(self) -> str:
@@ -53,18 +81,28 @@ class WriteStatement:
         listed = ", ".join(items) or "NULL"
         return f"{self.ctes}SELECT {listed} FROM {TARGET} AS {quote(self.alias)} {rest}"
 
+    def select_row(self, values: Sequence[str]) -> str:
+        """A query for one of the rows after VALUES."""
+        return f"{self.ctes}SELECT {', '.join(values) or 'NULL'} {self.rows_from}".rstrip()
+
+    def select_returned(self, action: str = "") -> str:
+        """The query of the RETURNING clause. That of a MERGE has the action as a first column."""
+        first = [f"'{action}' AS merge_action"] if action else []
+        return self.select([*first, self.returning], "")
+
     def after_target(self, also: str = "") -> str:
         """The other tables and the WHERE clause, to which `also` adds a condition."""
-        others = f", {self.others}" if self.others else ""
+        others = f", {self.others}" if self.others else self.joined
         where = f"({self.where or 'TRUE'}) AND {also}" if also else self.where
         return f"{others} WHERE {where}" if where else others
 
 
 _AFTER_SOURCE = ("ON CONFLICT", "RETURNING")
+_AFTER_SET = ("FROM", "WHERE", "RETURNING")
 _QUERY = ("SELECT", "FROM", "WITH", "VALUES", "TABLE", "(")
 
 
-def _start(opening: str, words: Words, *next_words: str) -> WriteStatement:
+def read_target(opening: str, words: Words, *next_words: str) -> WriteStatement:
     ctes = words.from_start()
     table = tuple(words.dotted_name("a table"))
     aliased = words.take("AS") or (next_words and not (words.done or words.sees(*next_words)))
@@ -72,15 +110,13 @@ def _start(opening: str, words: Words, *next_words: str) -> WriteStatement:
     return WriteStatement(prefix, table, words.name("an alias") if aliased else table[-1])
 
 
-def _finish(words: Words, write: WriteStatement) -> WriteStatement:
+def read_returning(words: Words, write: WriteStatement) -> WriteStatement:
     if words.take("RETURNING"):
         write.returning = words.text_until("what to return")
     words.end()
-    if len(write.table) > 1:
-        write.where, write.returning = (
-            _by_alias(sql, write) for sql in (write.where, write.returning)
-        )
-        write.assignments = [(name, _by_alias(sql, write)) for name, sql in write.assignments]
+    write.where = by_alias(write.where, write)
+    write.returning = by_alias(write.returning, write)
+    write.assignments = [(name, by_alias(sql, write)) for name, sql in write.assignments]
     # Check these clauses as part of a DELETE. They will run inside a SELECT, which would also
     # accept a LIMIT or a UNION after them.
     where = write.where or (write.conflict and write.conflict.where)
@@ -90,8 +126,10 @@ def _finish(words: Words, write: WriteStatement) -> WriteStatement:
     return write
 
 
-def _by_alias(sql: str, write: WriteStatement) -> str:
+def by_alias(sql: str, write: WriteStatement) -> str:
     """Rewrite `db.t.a` as `t.a`, since the driver's own queries know the table only as `t`."""
+    if len(write.table) == 1:
+        return sql
     tokens, (database, *_, table) = tokenize(sql), map(fold, write.table)
     names = ["", "", *(fold(token.text.strip('"')) for token in tokens), ""]
     mentions = [at for at in range(len(tokens)) if names[at + 2] == table != names[at]]
@@ -105,7 +143,7 @@ def _by_alias(sql: str, write: WriteStatement) -> str:
 def parse_insert(opening: str, words: Words) -> WriteStatement:
     short = "OR REPLACE" if opening == "SINK" else words.take("OR REPLACE", "OR IGNORE")
     words.expect("INTO")
-    write = _start(opening, words)
+    write = read_target(opening, words)
     write.by_name = words.take("BY NAME", "BY POSITION") == "BY NAME"
     if words.sees("(") and not words.sees(*(f"( {start}" for start in _QUERY)):
         write.columns = words.bracketed(lambda: tuple(words.dotted_name("a column")))
@@ -113,7 +151,7 @@ def parse_insert(opening: str, words: Words) -> WriteStatement:
         write.columns, write.rows = [], [[]]
     elif _has_plain_rows(words):
         words.expect("VALUES")
-        write.rows = words.listed(lambda: _row(words))
+        write.rows = words.listed(lambda: read_row(words))
     elif words.sees(*_QUERY):
         write.query = words.text_until("a query", *_AFTER_SOURCE)
     else:
@@ -122,10 +160,10 @@ def parse_insert(opening: str, words: Words) -> WriteStatement:
         write.conflict = ConflictClause(replaces=short == "OR REPLACE", in_turn=opening == "SINK")
     elif words.take("ON CONFLICT"):
         write.conflict = _conflict(words)
-    return _finish(words, write)
+    return read_returning(words, write)
 
 
-def _row(words: Words) -> list[str]:
+def read_row(words: Words) -> list[str]:
     return words.bracketed(lambda: words.text_until("a value", ",", ")"))
 
 
@@ -142,24 +180,31 @@ def _conflict(words: Words) -> ConflictClause:
         words.bracketed(lambda: words.name("a column")) if words.sees("(") else []
     )
     if words.expect("DO NOTHING", "DO UPDATE SET") == "DO UPDATE SET":
-        conflict.assignments = _assignments(words)
+        conflict.assignments = read_assignments(words, *_AFTER_SET)
         conflict.where = words.text_until("a condition", "RETURNING") if words.take("WHERE") else ""
     return conflict
 
 
-def _assignments(words: Words) -> list[Assignment]:
-    def one() -> list[Assignment]:
-        def column() -> Name:
-            return tuple(words.dotted_name("a column"))
+def _assigned_name(words: Words) -> Name:
+    parts = words.dotted_name("a column")
+    while words.take("["):
+        parts.append(Subscript(words.text_until("a subscript", "]", ":")))
+        words.expect("]")
+        if words.take("."):
+            parts += words.dotted_name("a member")
+    return tuple(parts)
 
+
+def read_assignments(words: Words, *next_words: str) -> list[Assignment]:
+    def one() -> list[Assignment]:
         if not words.sees("("):
-            name = column()
+            name = _assigned_name(words)
             words.expect("=")
-            return [(name, words.text_until("a value", ",", "FROM", "WHERE", "RETURNING"))]
-        names = words.bracketed(column)
+            return [(name, words.text_until("a value", ",", *next_words))]
+        names = words.bracketed(lambda: _assigned_name(words))
         words.expect("=")
         words.take("ROW")
-        values = _row(words)
+        values = read_row(words)
         if len(names) != len(values):
             raise ProgrammingError(f"SET has {len(names)} columns for {len(values)} values.")
         return list(zip(names, values, strict=True))
@@ -170,21 +215,21 @@ def _assignments(words: Words) -> list[Assignment]:
 def parse_change(opening: str, words: Words) -> WriteStatement:
     if opening == "TRUNCATE":
         words.take("TABLE")
-        write = _start(opening, words)
+        write = read_target(opening, words)
         words.end()
         return write
     if opening == "UPDATE":
-        write = _start(opening, words, "SET")
+        write = read_target(opening, words, "SET")
         words.expect("SET")
-        write.assignments = _assignments(words)
+        write.assignments = read_assignments(words, *_AFTER_SET)
     else:
         words.expect("FROM")
-        write = _start(opening, words, "USING", "WHERE", "RETURNING")
+        write = read_target(opening, words, "USING", "WHERE", "RETURNING")
     if words.take("FROM" if write.assignments else "USING"):
         write.others = words.text_until("a table", "WHERE", "RETURNING")
     if words.take("WHERE"):
         write.where = words.text_until("a condition", "RETURNING")
-    return _finish(words, write)
+    return read_returning(words, write)
 
 
 def read_query_of_table(words: Words) -> str:

@@ -3,7 +3,7 @@
 from mongosql.engine.statements.dispatch import Handler, create_openings
 from mongosql.writes import untyped
 from mongosql.writes.ddl import alter_table, indexes, mappings, show_create, tables, views
-from mongosql.writes.dml import copy_statement, merge, update_delete
+from mongosql.writes.dml import copy_statement, explain, merge, update_delete
 from mongosql.writes.temporary import statements as temporary_tables
 from mongosql.writes.temporary.statements import unless_temporary
 
@@ -19,6 +19,11 @@ HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(["INSERT", "SINK"], unless_temporary(untyped.insert)),
     **dict.fromkeys(["UPDATE", "DELETE", "TRUNCATE"], unless_temporary(update_delete.change)),
     "MERGE": unless_temporary(merge.merge),
+    **dict.fromkeys(["EXPLAIN INSERT", "EXPLAIN SINK"], explain.explain_insert),
+    **dict.fromkeys(
+        ["EXPLAIN UPDATE", "EXPLAIN DELETE", "EXPLAIN TRUNCATE"], explain.explain_change
+    ),
+    "EXPLAIN MERGE": explain.explain_merge,
     **dict.fromkeys(CREATE_MAPPING, mappings.create),
     **dict.fromkeys(["DROP MAPPING", "DROP TEMPORARY MAPPING"], mappings.drop),
     **dict.fromkeys(create_openings("TABLE"), tables.create),

@@ -23,7 +23,7 @@ from mongosql.pushdown.plan_cache import PlanCache
 from mongosql.schema import Table, Type
 from mongosql.sql.duckdb_parser import functions
 from mongosql.sql.lifted_literals import shortened
-from mongosql.sql.names import FUNCTION, INFORMATION_SCHEMA, Name
+from mongosql.sql.names import FUNCTION, INFORMATION_SCHEMA, SOURCE, Name
 from mongosql.sql.text import fold
 
 # Tables that the driver's own queries name: a frame, or a function to a table as it is now.
@@ -141,7 +141,7 @@ class Binder:
         if context.pinned and name in context.pinned.tables:
             self._add(name, context.pinned.tables[name])
         elif isinstance(given, Frame):
-            is_hidden = not (given.stored or isinstance(given.data, StoredTable))
+            is_hidden = not (given.stored or isinstance(given.data, StoredTable) or SOURCE in name)
             self._native[name] = FrameProvider(context, given, "" if is_hidden else name[0])
         elif given:
             self._add(name, self._attempt.findings.applied(given()))

@@ -99,7 +99,7 @@ def insert_from(
             given = [(columns or target_columns(target, write, names), source)]
         else:
             given = _source_rows(context, target, reads, write, columns)
-        return [(_with_defaults(context, target, own, rows), len(own)) for own, rows in given]
+        return [(with_defaults(context, target, own, rows), len(own)) for own, rows in given]
 
     def body(writer: DocumentWriter) -> None:
         reads = ReadSet(writer.target)
@@ -159,7 +159,7 @@ def _source_rows(
     if not is_apart and (found := constants.evaluate(context, columns, write.rows, write.ctes)):
         marked, batches = found
         return [(marked, TracedResult(rows)) for rows in batches]
-    selects = [f"{write.ctes}SELECT {', '.join(map(own_type, columns, row))}" for row in write.rows]
+    selects = [write.select_row(list(map(own_type, columns, row))) for row in write.rows]
     return [(columns, rows) for rows in traced(selects)]
 
 
@@ -200,7 +200,7 @@ def _defaulted_columns(target: WriteTarget, columns: list[TargetColumn]) -> list
     ]
 
 
-def _with_defaults(
+def with_defaults(
     context: StatementContext,
     target: WriteTarget,
     columns: list[TargetColumn],

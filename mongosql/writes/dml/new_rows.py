@@ -26,17 +26,21 @@ from mongosql.writes.send.target import WriteTarget
 from mongosql.writes.send.writer import BATCH, DocumentWriter
 
 
+def encoded_rows(
+    context: StatementContext, writer: DocumentWriter, parts: Sequence[CastRows]
+) -> Iterator[bytes]:
+    for part in parts:
+        build = builder_for(writer.target, part.columns, part.keeper, writer.returns)
+        is_plain = not writer.returns and (_has_ids(part) or not _required_id(writer.target))
+        yield from _documents(context, part, build, is_plain)
+
+
 def insert_rows(
     context: StatementContext, writer: DocumentWriter, parts: Sequence[CastRows]
 ) -> None:
-    def encoded() -> Iterator[bytes]:
-        for part in parts:
-            build = builder_for(writer.target, part.columns, part.keeper, writer.returns)
-            is_plain = not writer.returns and (_has_ids(part) or not _required_id(writer.target))
-            yield from _documents(context, part, build, is_plain)
-
+    encoded = encoded_rows(context, writer, parts)
     may_fail = any(part.keeper or any(column.json_of for column in part.columns) for part in parts)
-    writer.insert(spooled(context, encoded()) if may_fail else encoded())
+    writer.insert(spooled(context, encoded) if may_fail else encoded)
 
 
 def _has_ids(part: CastRows) -> bool:

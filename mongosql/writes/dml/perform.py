@@ -4,8 +4,6 @@ import contextlib
 import functools
 from collections.abc import Callable
 
-from pymongo.errors import PyMongoError
-
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.results.result import Result
 from mongosql.errors import NotSupportedError
@@ -15,11 +13,10 @@ from mongosql.scan.client.retry import retried
 from mongosql.sql.write_syntax import WriteStatement
 from mongosql.writes.dml.returning import returned_columns, returning
 from mongosql.writes.send.target import WriteTarget
-from mongosql.writes.send.writer import ConcurrentChange, DocumentWriter
+from mongosql.writes.send.writer import ConcurrentChange, DocumentWriter, is_transaction_conflict
 
 RETRY_TIMEOUT = 10  # seconds for which a statement is retried after write conflicts
 LONGEST_PAUSE = 0.1  # seconds between those attempts
-_NOT_TRANSIENT_CODES = (251, 290, 388)  # These are labelled as transient, but would happen again.
 
 
 def perform(
@@ -36,7 +33,7 @@ def perform(
             f'"{target.name}" is on another server than the transaction; use autocommit.'
         )
     # No filter can test that an encrypted value is still the one that was read.
-    reads_target = context.opening in ("UPDATE", "DELETE") or write.conflict
+    reads_target = context.opening in ("UPDATE", "DELETE", "MERGE") or write.conflict
     can_isolate = target.resolved.description.kind == "collection" and not target.source.server
     is_unguarded = target.server.capabilities.is_encrypted and reads_target and can_isolate
     with transaction.for_one_statement() if is_unguarded else contextlib.nullcontext():
@@ -68,7 +65,7 @@ def _attempts(
 
     def restart_after_conflict(error: Exception) -> bool:
         if transaction.shared:
-            can_restart = _is_transaction_conflict(error) and not transaction.has_earlier_work
+            can_restart = is_transaction_conflict(error) and not transaction.has_earlier_work
         else:
             can_restart = isinstance(error, ConcurrentChange) and not writer.count
         if can_restart:
@@ -79,16 +76,10 @@ def _attempts(
     retried(supported, restart_after_conflict, RETRY_TIMEOUT, LONGEST_PAUSE)
     result = Result()
     if write.returning:
-        result = returning(context, write, target, returned, writer.returned)
+        result = returning(context, write, target, returned, writer.returned, writer.actions)
     result.lastrowid = writer.last_identity
     result.rowcount = writer.count if writer.acknowledged else -1
     if transaction.shared:
         transaction.wrote(target.source)
     transaction.unfinished = None
     return result
-
-
-def _is_transaction_conflict(error: Exception) -> bool:
-    is_lasting = getattr(error, "code", None) in _NOT_TRANSIENT_CODES
-    label = "TransientTransactionError"
-    return isinstance(error, PyMongoError) and error.has_error_label(label) and not is_lasting

@@ -93,7 +93,12 @@ class PreparedWrite(PreparedPlan):
 
 def may_prepare(context: StatementContext, target: WriteTarget) -> bool:
     """Whether a write on this table can do without the checks of the general path."""
-    if len(context.sets) > 1 or target.owner or context.session.mode == "off":
+    if (
+        len(context.sets) > 1
+        or target.owner
+        or target.is_explained
+        or context.session.mode == "off"
+    ):
         return False
     is_known = bool(target.shape.tags) and target.resolved.stored  # Else its BSON types may change.
     is_acknowledged = target.collection.write_concern.acknowledged

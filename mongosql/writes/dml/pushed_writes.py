@@ -70,6 +70,8 @@ def plan_change(
     if write.others or write.ctes or context.session.mode == "off":
         return None
     assigned = assigned_columns(target, write.alias, write.assignments)
+    if any(column.steps for column in assigned):
+        return None
     owner = target.owner
     if owner and (target.source.hidden or any(owner.type_at(c.path) for c in assigned)):
         return None
@@ -171,7 +173,8 @@ def _may_fail_midway(
     command: WriteCommand,
 ) -> bool:
     """MongoDB does not say how far a failed update of many documents came."""
-    if not columns or context.catalog.transaction.shared or command.by_id:
+    in_transaction = context.catalog.transaction.is_enabled and not target.server.is_standalone
+    if not columns or in_transaction or command.by_id:
         return False
     if target.server.capabilities.throttles:
         return True

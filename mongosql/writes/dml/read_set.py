@@ -2,8 +2,12 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 
 from mongosql.engine.bind.binder import BoundQuery
+from mongosql.engine.context.statement_context import Pinned, StatementContext
+from mongosql.engine.runtime.error_translation import translated
+from mongosql.errors import NotSupportedError, SnapshotExpired
 from mongosql.pushdown.analysis.used_columns import NO_COLUMN
 from mongosql.schema import Table
 from mongosql.writes.send.target import WriteTarget
@@ -55,6 +59,25 @@ class ReadSet:
         if not table.traits.runs_pipelines or source.database != own.database:
             return False
         return source.collection == own.collection or not table.stored
+
+    def read_alike(
+        self,
+        context: StatementContext,
+        read: Callable[[StatementContext], None],
+        as_read: Callable[[], ReadRows],
+    ) -> None:
+        """Calls `read` so that all mentions of the table see its rows alike."""
+        if not context.catalog.transaction.shared:
+            if not self.has_other_servers:
+                with contextlib.suppress(SnapshotExpired, NotSupportedError), translated():
+                    read(replace(context, pinned=Pinned({}, self._target.server.cluster_time())))
+                    if not self.has_other_servers:
+                        return
+            with self.recording():
+                read(context)
+                self.compare(as_read)
+        read(context)
+        self.compare(as_read)
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:

@@ -1,6 +1,8 @@
 """RETURNING: decodes the documents that a statement wrote, as a query would read them."""
 
 import contextlib
+import itertools
+from collections.abc import Sequence
 
 import pyarrow as pa
 
@@ -30,7 +32,8 @@ def returned_columns(
     context: StatementContext, write: WriteStatement, target: WriteTarget
 ) -> set[Name]:
     """Binds the RETURNING clause, and gives the columns that it uses."""
-    query = bind(context, write.select([write.returning], ""), {TARGET: target.table}).query
+    sql = write.select_returned("UPDATE" if context.opening == "MERGE" else "")
+    query = bind(context, sql, {TARGET: target.table}).query
     if query is None or (TARGET,) in query.unplanned:
         return {EVERYTHING}
     own = (source.ref or 0 for source, _ in query.scopes.refs if source.node.name == TARGET)
@@ -43,7 +46,9 @@ def returning(
     target: WriteTarget,
     columns: set[Name],
     documents: list[bytes],
+    actions: Sequence[str] = (),
 ) -> Result:
+    """`actions` says what a MERGE has done to each of the documents."""
     if documents and target.table().inferred:
         context.catalog.widen(target.table(), documents[:100])
     findings = Findings()
@@ -67,8 +72,24 @@ def returning(
                 batches.append(decoded.batch)
             break
     mismatches.finish()
-    frame = Frame(pa.Table.from_batches(batches, layout.schema), select_list(row))
-    return materialize(context, write.select([write.returning], ""), {TARGET: frame}).result()
+    rows = pa.Table.from_batches(batches, layout.schema)
+    if context.opening != "MERGE":
+        return returned_rows(context, write, Frame(rows, select_list(row)))
+    total = Result(rowcount=0)
+    for action, run in itertools.groupby(actions or ["UPDATE"]):
+        count = len(list(run))
+        frame = Frame(rows.slice(0, count), select_list(row))
+        total = total.followed_by(returned_rows(context, write, frame, action))
+        rows = rows.slice(count)
+    return total
+
+
+def returned_rows(
+    context: StatementContext, write: WriteStatement, written: Frame, merge_action: str = ""
+) -> Result:
+    """The result of the RETURNING clause for some rows that were written."""
+    rows = materialize(context, write.select_returned(merge_action), {TARGET: written})
+    return rows.select(range(bool(merge_action), rows.table.num_columns)).result()
 
 
 class PreparedReturning:
@@ -77,7 +98,7 @@ class PreparedReturning:
     def __init__(self, context: StatementContext, write: WriteStatement, target: WriteTarget):
         self._write = write
         self._columns = returned_columns(context, write, target)
-        query = Statement.of(write.select([write.returning], ""))
+        query = Statement.of(write.select_returned())
         executor = run_query(context, query, lambda executor: executor, {TARGET: target.table})
         self._plan, self._result_schema = executor.plan, executor.bound.result_schema
         self._schema = (

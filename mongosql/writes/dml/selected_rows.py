@@ -1,20 +1,24 @@
 """Updates and deletes rows that DuckDB selects, each by `_id` and only if it is unchanged."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+
+import bson
+import pyarrow as pa
 
 from mongosql import schema
 from mongosql.engine.bind.binder import GivenTables
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import Frame
 from mongosql.engine.execute.query import bind
+from mongosql.errors import DataError
 from mongosql.pushdown.mql.ciphertext import or_ciphertext
 from mongosql.pushdown.statistics import Document
 from mongosql.schema import Among, BsonType, Field, Table, dotted
 from mongosql.sql.names import ROW_ID, STORED, TARGET
 from mongosql.sql.text import fold
-from mongosql.sql.write_syntax import Assignment, WriteStatement
+from mongosql.sql.write_syntax import Assignment, WriteStatement, subscripts
 from mongosql.writes.dml.read_set import DOCUMENT, Key, ReadRows, ReadSet
 from mongosql.writes.dml.values import (
     CastRows,
@@ -22,9 +26,10 @@ from mongosql.writes.dml.values import (
     check_not_null,
     checked_rows,
     own_type,
+    rows_of,
 )
-from mongosql.writes.encoding import documents, updates
-from mongosql.writes.encoding.documents import StoredValue
+from mongosql.writes.encoding import documents, element_paths, updates
+from mongosql.writes.encoding.documents import Path, StoredValue, stored_at
 from mongosql.writes.encoding.target_column import TargetColumn
 from mongosql.writes.lineage.traced_query import run_traced
 from mongosql.writes.send.target import WriteTarget
@@ -35,12 +40,14 @@ from mongosql.writes.send.writer import DocumentChange
 LARGE = 2**20
 _UNGUARDED_IF_ENCRYPTED = (BsonType.OBJECT, BsonType.ARRAY, BsonType.UNDEFINED)
 
+Applies = Callable[[Sequence[Any]], bool]
+
 
 def assigned_columns(
     target: WriteTarget, alias: str, assignments: Sequence[Assignment]
 ) -> list[TargetColumn]:
     def own(names: tuple[str, ...]) -> tuple[str, ...]:
-        qualified = len(names) > 1 and fold(names[0]) == fold(alias)
+        qualified = len(names) > 1 and fold(names[0]) == fold(alias) and not subscripts(names[:2])
         return names[1:] if qualified and not target.table().row.field(names[0]) else names
 
     columns = target.distinct([target.column(own(names)) for names, _ in assignments])
@@ -75,11 +82,15 @@ class SelectedRows:
         self._given: GivenTables = {TARGET: self._table, **(frames or {})}
         columns = assigned_columns(target, write.alias, write.assignments)
         values = map(own_type, columns, (sql for _, sql in write.assignments))
-        self._bound = bind(context, write.select([*values, *extras], rest), self._given)
+        positions = [sql for name, _ in write.assignments for sql in subscripts(name)]
+        query = write.select([*values, *positions, *extras], rest)
+        self._bound = bind(context, query, self._given)
+        # A position means the same element only while the array is unchanged.
+        reads.keys += [column.path[0] for column in columns if column.steps]
         reads.add(self._bound)
-        self._guarded = list(reads.keys)
-        merged_into = [column.path[0] for column in columns if column.depends_on_old_value]
-        self._fetched = list(dict.fromkeys([*self._guarded, *merged_into]))
+        self._reads = reads
+        self._guarded: list[Key] = []
+        self._fetched: list[Key] = []
         self._first = len(self._bound.result_schema.names)  # The first fetched value in a row.
         self._cast_rows: CastRows
 
@@ -91,6 +102,10 @@ class SelectedRows:
         return replace(table, row=replace(table.row, fields=fields), within=self._among)
 
     def read(self, context: StatementContext) -> None:
+        columns = assigned_columns(self._target, self._write.alias, self._write.assignments)
+        merged_into = [column.path[0] for column in columns if column.depends_on_old_value]
+        self._guarded = list(self._reads.keys)
+        self._fetched = list(dict.fromkeys([*self._guarded, *merged_into]))
         fetched = [
             Field(f"{STORED}_row_key_{at}", (), schema.DOCUMENT)
             if key is DOCUMENT
@@ -102,53 +117,97 @@ class SelectedRows:
         columns = assigned_columns(self._target, self._write.alias, self._write.assignments)
         self._cast_rows = cast_to_columns(self._context, columns, traced)
 
+    @property
+    def table(self) -> pa.Table:
+        return self._cast_rows.rows.table
+
+    @property
+    def extras(self) -> list[pa.ChunkedArray]:
+        return list(self.table.columns[self._first - self._extras : self._first])
+
     def as_read(self) -> ReadRows:
         arrays = self._cast_rows.rows.table.columns[self._first :][: len(self._guarded)]
         rows = zip(*(array.to_pylist() for array in arrays), strict=True)
         return {row[0]: dict(zip(self._guarded, row, strict=True)) for row in rows}
 
-    def changes(self) -> Iterator[tuple[Sequence[Any], DocumentChange | None]]:
+    def identities(self) -> Iterator[Hashable]:
+        """What tells each row's document from all others. `_id` is unique only within a shard."""
+        if self._target.server.is_sharded:
+            arrays = self.table.columns[self._first :][: len(self._guarded)]
+            return zip(*(array.to_pylist() for array in arrays), strict=True)
+        ids: list[bytes] = self.table.column(self._first).to_pylist()
+        return iter(ids)
+
+    def changes(
+        self, seen: set[Hashable] | None = None, applies: Applies = lambda _: True
+    ) -> Iterator[tuple[Sequence[Any], DocumentChange | None]]:
         """Yield each row's extras and its change.
 
-        A row that a join repeats has None after the first.
+        A row has None if its identity is in `seen`, to which each row is added, or if `applies`
+        is false of its extras.
         """
-        self._check()
-        seen = set()
-        columns = self._cast_rows.columns
-        for row in checked_rows(self._context, self._cast_rows):
-            stored = tuple(row[self._first : self._first + len(self._fetched)])
-            # `_id` is unique only within each shard.
-            identity = stored if self._target.server.is_sharded else stored[0]
-            change = None if identity in seen else self._change(stored, columns, row)
+        seen = set() if seen is None else seen
+        rows = self.check(applies)
+        for identity, row in zip(self.identities(), rows, strict=True):
+            extras = row[self._first - self._extras : self._first]
+            is_wanted = identity not in seen and applies(extras)
             seen.add(identity)
-            yield row[self._first - self._extras : self._first], change
+            yield extras, self._change(row) if is_wanted else None
 
-    def _check(self) -> None:
-        """A value that cannot be stored must stop the statement before its first write."""
+    def check(self, applies: Applies = lambda _: True) -> Iterable[Sequence[Any]]:
+        """Gives the rows. A value that cannot be stored raises here, before the first write."""
         columns, rows, _ = check_not_null(self._cast_rows)
         owner = self._target.owner
         for column, values in zip(columns, rows.table.columns, strict=False):
             if owner and column.path == (owner.field,):
                 owner.check_new_owners(values.unique().to_pylist())
+        if any(column.steps for column in columns):
+            for _, row in rows_of(self._context, [self._cast_rows._replace(keeper=None)]):
+                if applies(row[self._first - self._extras : self._first]):
+                    self._paths(row, self._stored(row))
+        return checked_rows(self._context, self._cast_rows)
 
-    def _change(
-        self, stored: Sequence[bytes | None], columns: Sequence[TargetColumn], row: Sequence[Any]
-    ) -> DocumentChange:
-        """A change that applies only while the document still has the values that were read."""
-        read = {
+    def _stored(self, row: Sequence[Any]) -> dict[Key, StoredValue]:
+        return {
             key: StoredValue(BsonType(data[0]), data[1:])
-            for key, data in zip(self._fetched, stored, strict=True)
+            for key, data in zip(self._fetched, row[self._first :], strict=False)
             if data
         }
+
+    def _paths(self, row: Sequence[Any], read: Mapping[Key, StoredValue]) -> list[Path]:
+        """Where each assignment goes in the row's document."""
+        columns = self._cast_rows.columns
+        paths = [column.path for column in columns]
+        positions = iter(row[len(columns) :])
+        for at, column in enumerate(columns):
+            if not column.steps:
+                continue
+            try:
+                start = stored_at(read.get(column.path[0]), column.path[1:])
+                paths[at] += element_paths.resolved(column.steps, start, positions)
+                if not any(later.steps for later in columns[at + 1 :]):
+                    element_paths.check_apart(paths)
+            except DataError as reason:
+                id = bson.decode(documents.encode({"_id": read["_id"]}))["_id"]
+                raise DataError(
+                    f'"{column.name}" cannot be assigned in the document with _id {id!r}: {reason}.'
+                ) from None
+        return paths
+
+    def _change(self, row: Sequence[Any]) -> DocumentChange:
+        """A change that applies only while the document still has the values that were read."""
+        columns = self._cast_rows.columns
+        read = self._stored(row)
         guard, options = self._guard(read)
         if not columns:
             return DocumentChange(guard, None, options, is_single=True)
         old = {key: value for key, value in read.items() if key is not DOCUMENT}
-        values = [
-            pair
-            for column, value in zip(columns, row, strict=False)
-            for pair in column.assigned(value, old)
-        ]
+        values: list[tuple[Path, Any]] = []
+        for column, path, value in zip(columns, self._paths(row, read), row, strict=False):
+            if column.steps:
+                values += column.assigned_at(path, value, old)
+            else:
+                values += column.assigned(value, old)
         update, unchanged = updates.for_document(values, old) or (updates.as_pipeline(values), {})
         if not self._target.server.capabilities.is_encrypted:
             guard = unchanged | guard

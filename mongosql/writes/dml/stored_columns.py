@@ -4,6 +4,7 @@ Such a column has the type byte and the BSON of each value. It is empty for a mi
 NULL for a value that was computed.
 """
 
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,17 +13,19 @@ import pyarrow as pa
 from mongosql import schema
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import Frame, StoredColumn
-from mongosql.errors import DataError
+from mongosql.errors import DataError, NotSupportedError
 from mongosql.scan.bson import elements
 from mongosql.scan.bson.decoder import decoder
 from mongosql.scan.bson.layout import RowLayout
 from mongosql.schema import Field, Steps, Table, Type
 from mongosql.sql.names import STORED, Name
 from mongosql.sql.text import quote
+from mongosql.writes.dml.new_rows import as_own_columns
 from mongosql.writes.dml.values import CastRows
 from mongosql.writes.encoding.documents import MISSING, StoredValue, as_stored
+from mongosql.writes.encoding.encoders import storable
 from mongosql.writes.lineage.origins import moved_in
-from mongosql.writes.lineage.traced_query import OBJECT_ID_TEXT
+from mongosql.writes.lineage.traced_query import OBJECT_ID_TEXT, TracedResult
 from mongosql.writes.lineage.value_matcher import AMBIGUOUS
 from mongosql.writes.send.writer import BATCH
 
@@ -51,6 +54,29 @@ def excluded_frame(
         hidden["excluded", name] = StoredColumn(f"{STORED}_new_{at}", type)
     packed = ", ".join(f"{quote(name)} := {value}" for name, value in members.items())
     return Frame(pa.table(data), f"struct_pack({packed}) AS excluded, __row", stored=hidden)
+
+
+def with_arrays(frame: Frame, arrays: Mapping[str, pa.ChunkedArray]) -> Frame:
+    data = frame.data
+    assert isinstance(data, pa.Table)
+    for name, array in arrays.items():
+        data = data.append_column(name, array)
+    return Frame(data, ", ".join([frame.columns, *arrays]))
+
+
+def stored_values(
+    context: StatementContext, traced: TracedResult, positions: Sequence[int]
+) -> dict[int, StoredArray]:
+    """The stored values of those of the columns that have any."""
+    kept = []
+    for at in filter(traced.stored_types, positions):
+        with contextlib.suppress(NotSupportedError):  # Such a column cannot be copied back.
+            storable(traced.result_schema.types[at])
+            kept.append(at)
+    if not kept:
+        return {}
+    arrays = stored_arrays(context, as_own_columns(context, traced.select(kept), is_copy=False))
+    return {kept[number]: array for number, array in arrays.items()}
 
 
 def stored_arrays(context: StatementContext, part: CastRows) -> dict[int, StoredArray]:

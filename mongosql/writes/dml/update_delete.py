@@ -1,12 +1,8 @@
 """UPDATE and DELETE."""
 
-import contextlib
-from dataclasses import replace
-
-from mongosql.engine.context.statement_context import Pinned, StatementContext
+from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.results.result import Result
-from mongosql.engine.runtime.error_translation import translated
-from mongosql.errors import NotSupportedError, SnapshotExpired
+from mongosql.errors import NotSupportedError
 from mongosql.sql.write_syntax import WriteStatement, parse_change
 from mongosql.writes.dml.perform import perform
 from mongosql.writes.dml.pushed_writes import as_commands
@@ -44,14 +40,8 @@ def _selected(
     reads = ReadSet(target)
     owned = target.owner.owns(write.alias) if target.owner else ""
     rows = SelectedRows(context, target, reads, write, write.after_target(owned))
-    if reads.mentions > 1 and not context.catalog.transaction.shared:
-        if not reads.has_other_servers:
-            with contextlib.suppress(SnapshotExpired, NotSupportedError), translated():
-                rows.read(replace(context, pinned=Pinned({}, target.server.cluster_time())))
-                return rows
-        with reads.recording():
-            rows.read(context)
-            reads.compare(rows.as_read)
-    rows.read(context)
-    reads.compare(rows.as_read)
+    if reads.mentions > 1:
+        reads.read_alike(context, rows.read, rows.as_read)
+    else:
+        rows.read(context)
     return rows

@@ -15,9 +15,9 @@ from mongosql.errors import IntegrityError
 from mongosql.lazy import cached_property
 from mongosql.scan.cursors import wire
 from mongosql.schema import Among
-from mongosql.sql.names import ROW_ID
+from mongosql.sql.names import ROW_ID, Name
 from mongosql.sql.text import quote
-from mongosql.sql.write_syntax import Assignment, WriteStatement
+from mongosql.sql.write_syntax import Assignment, Subscript, WriteStatement, path_sql, subscripts
 from mongosql.writes.dml.conflict_keys import ConflictKey
 from mongosql.writes.dml.index_entries import IndexEntries
 from mongosql.writes.dml.new_rows import builder_for, document_builder
@@ -147,7 +147,7 @@ class UpsertRows:
         target = self._target
         condition = (write.conflict and write.conflict.where) or "TRUE"
         if condition != "TRUE":
-            assignments = [(name, _only_if(condition, name, sql)) for name, sql in assignments]
+            assignments = [_only_if(condition, name, sql) for name, sql in assignments]
         owns = target.owner.owns(write.alias) if target.owner else "TRUE"
         extras = ["__new.__row", f"({condition}) IS TRUE", f"{owns} IS TRUE"]
         ids = as_stored({"$in": list(set(stored_ids.values()))})
@@ -163,10 +163,10 @@ class UpsertRows:
         )
         selected.read(context)
         self._reads.compare(selected.as_read, are_all_recorded=not self._writer.count)
-        for (number, chosen, own), change in selected.changes():
+        for (number, chosen, own), change in selected.changes(applies=lambda extras: extras[1]):
             if chosen and assignments and not own:
                 raise IntegrityError("A row with that key belongs to someone else.")
-            yield number, change if chosen and assignments else None
+            yield number, change if assignments else None
 
     def _frame(self, stored_ids: Mapping[int, StoredValue]) -> Frame:
         columns, rows, _ = self._part
@@ -211,8 +211,10 @@ class UpsertRows:
         )
 
 
-def _only_if(condition: str, name: Sequence[str], sql: str) -> str:
+def _only_if(condition: str, name: Name, sql: str) -> Assignment:
     """Assign the old value unless the condition holds, so that a skipped row raises no error."""
+    guarded = tuple(p.only_if(condition) if isinstance(p, Subscript) else p for p in name)
     if sql.upper() == "DEFAULT":
-        return sql
-    return f"CASE WHEN {condition} THEN {sql} ELSE {'.'.join(map(quote, name))} END"
+        return guarded, sql
+    old = "NULL" if subscripts(name) else path_sql(name)
+    return guarded, f"CASE WHEN {condition} THEN {sql} ELSE {old} END"

@@ -1,6 +1,6 @@
 """A column that a statement writes to, and the conversion of its SQL values to BSON."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,6 +24,7 @@ from mongosql.writes.encoding.documents import (
     is_allowed,
     stored_at,
 )
+from mongosql.writes.encoding.element_paths import Steps
 from mongosql.writes.encoding.encoders import Encoder, encoder
 from mongosql.writes.encoding.plain_json import with_field_types
 from mongosql.writes.encoding.updates import ObjectIdOrText
@@ -46,6 +47,7 @@ class TargetColumn:
     gets_object_ids: bool = False  # The statement writes ObjectId(...) to it.
     shown: Type | None = None  # Its type in queries, if `type` has been fitted to the values.
     in_collection: bool = True  # If not, it is a column of a temporary table or of an export.
+    steps: Steps = ()  # For a name with subscripts, they lead on from `path`, the array or MAP.
 
     def taking_json(self) -> "TargetColumn":
         """This column, taking JSON text, which keeps what a cast to its type would drop."""
@@ -101,7 +103,18 @@ class TargetColumn:
     def depends_on_old_value(self) -> bool:
         """Whether an update that assigns to it differs by what the document holds there."""
         is_either = {BsonType.STRING, BsonType.OBJECT_ID} <= self.shape.tags
-        return len(self.path) > 1 or self.type.kind is Kind.STRUCT or is_either
+        return bool(self.steps) or len(self.path) > 1 or self.type.kind is Kind.STRUCT or is_either
+
+    def assigned_at(
+        self, path: Path, value: Any, old: Mapping[str, StoredValue]
+    ) -> Iterable[tuple[Path, Any]]:
+        """Like `assigned`, for the path that the steps take in one row.
+
+        An element is replaced whole, since another element may be taking its place.
+        """
+        if isinstance(self.steps[-1], str):
+            return replace(self, path=path, steps=()).assigned(value, old)
+        return [(path, None if value is None or value is MISSING else self.encoded(value))]
 
     def assigned(
         self, value: Any, old: Mapping[str, StoredValue] | None = None

@@ -18,13 +18,16 @@ from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference import search
 from mongosql.inference.mapping import READERS, DeclaredColumn
 from mongosql.inference.shape import Shape
+from mongosql.kinds import ValueKind, type_of_kind
 from mongosql.lazy import cached_property
 from mongosql.scan.client.refusals import is_unauthorized
 from mongosql.scan.cursors import wire
 from mongosql.schema import BsonType, Field, Kind, Origin, Table, column_path, dotted
 from mongosql.sql.names import Name
 from mongosql.sql.text import fold, literal
+from mongosql.sql.write_syntax import Subscript, path_sql, subscripts
 from mongosql.writes.encoding.documents import Path
+from mongosql.writes.encoding.element_paths import Step, Steps
 from mongosql.writes.encoding.target_column import TargetColumn
 from mongosql.writes.send.ownership import OwnershipRule
 
@@ -33,9 +36,15 @@ class WriteTarget:
     """The table's collection, its current schema, and the columns to write."""
 
     def __init__(
-        self, context: StatementContext, name: Name, resolved: ResolvedName | None = None
+        self,
+        context: StatementContext,
+        name: Name,
+        resolved: ResolvedName | None = None,
+        is_explained: bool = False,
     ) -> None:
-        context.require_writing()
+        if not is_explained:
+            context.require_writing()
+        self.is_explained = is_explained  # The statement is only being explained.
         if not resolved and len(name) == 1 and fold(name[0]) in context.session.frames:
             if context.session.temporary_tables.get(name[0]):
                 raise NotSupportedError(
@@ -132,6 +141,8 @@ class WriteTarget:
         return [self.column((field.name,)) for field in self.table().row.fields]
 
     def column(self, names: Sequence[str]) -> TargetColumn:
+        if subscripts(tuple(names)):
+            return self._element(tuple(names))
         table, text = self.table(), ".".join(names)
         found = column_path(table.row, names) or column_path(table.row, [text])
         if self.source.ownership and (column := self._ownership_column(text, found and found[0])):
@@ -141,12 +152,8 @@ class WriteTarget:
                 tuple(text.split(".") if self.source.flatten else names),
                 schema.VARCHAR.holding(()),
             )
-        if found is None and table.origin is Origin.SAMPLE:
-            documents = search.with_field(
-                self.reader(), table.row, names[-1], nested=len(names) > 1
-            )
-            if self._context.catalog.widen(table, documents):
-                return self.column(names)
+        if found is None and self._finds(names[-1], nested=len(names) > 1):
+            return self.column(names)
         if found is None:
             ending = suggestion(text, (field.name for field in table.row.fields))
             ending = "; ALTER TABLE ADD COLUMN makes one." if ending == "." else ending
@@ -162,6 +169,29 @@ class WriteTarget:
         name, legacy = field.name if field else text, self.server.legacy_uuids
         binaries = self._binaries if type.kind is Kind.BLOB or not type.decoding.holds else None
         return TargetColumn(name, path, type, shape, declared, self._is_copy, legacy, binaries)
+
+    def _element(self, name: Name) -> TargetColumn:
+        """The target of an assignment with subscripts."""
+        first = next(at for at, part in enumerate(name) if isinstance(part, Subscript))
+        column = self.column(name[:first])
+        for at, part in enumerate(name[first:], first):
+            if not (inner := _step_into(column, part)):
+                if not (isinstance(part, Subscript) or column.declared) and self._finds(part):
+                    return self._element(name)
+                lacking = "elements" if isinstance(part, Subscript) else f'member "{part}"'
+                raise ProgrammingError(f'"{path_sql(name[:at], str)}" has no {lacking}.')
+            column = inner
+        binaries = self._binaries if column.type.kind is Kind.BLOB else None
+        declared = column.declared and DeclaredColumn(column.declared.field)
+        return replace(column, name=path_sql(name, str), declared=declared, binaries=binaries)
+
+    def _finds(self, key: str, nested: bool = True) -> bool:
+        """Looks for a field that the sample has missed, and widens the schema with it."""
+        table = self.table()
+        if table.origin is not Origin.SAMPLE:
+            return False
+        documents = search.with_field(self.reader(), table.row, key, nested=nested)
+        return bool(self._context.catalog.widen(table, documents))
 
     @cached_property
     def _binaries(self) -> dict[bytes, Binary]:
@@ -186,3 +216,28 @@ class WriteTarget:
         if twice := [column.name for column in columns if counts[fold(column.name)] > 1]:
             raise ProgrammingError(f'The column "{twice[0]}" is given twice.')
         return columns
+
+
+def _step_into(column: TargetColumn, part: str) -> TargetColumn | None:
+    """An element or a member of the column, or None if its type has no such part."""
+    type, shape = column.type, column.shape
+    document = type_of_kind(type, ValueKind.DOCUMENT) or type
+    items = type_of_kind(type, ValueKind.ARRAY) or type
+    steps: Steps
+    if not isinstance(part, Subscript):
+        if field := document.field(part):
+            steps, type, shape = field.path, field.type, shape.at(field.path)
+        elif document.kind is Kind.MAP and document.element:
+            steps, type, shape = (part,), document.element, shape.at([part])
+        else:
+            return None
+    elif items.kind is Kind.LIST and items.element:
+        step = Step.POSITION if column.declared else Step.POSITION_OR_SELF
+        steps, type, shape = (step,), items.element, shape.items or Shape()
+    elif document.kind is Kind.MAP and document.element:
+        steps, type, shape = (Step.KEY,), document.element, shape.values or shape.others or Shape()
+    elif column.declared:
+        return None
+    else:  # The sample may have missed its arrays.
+        steps, type, shape = (Step.POSITION,), schema.VARCHAR.holding(()), Shape()
+    return replace(column, type=type, shape=shape, steps=column.steps + steps)

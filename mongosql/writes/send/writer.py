@@ -12,7 +12,7 @@ import pymongo
 from bson.raw_bson import RawBSONDocument
 from pymongo import DeleteMany, DeleteOne, ReturnDocument, UpdateMany, UpdateOne
 from pymongo.client_session import ClientSession
-from pymongo.errors import BulkWriteError, OperationFailure
+from pymongo.errors import BulkWriteError, OperationFailure, PyMongoError
 
 from mongosql.capabilities import UPDATE_PIPELINES, features_of
 from mongosql.engine.context.statement_context import StatementContext
@@ -30,7 +30,12 @@ T = TypeVar("T")
 
 BATCH = 5_000
 INSERTS_PER_COMMAND = 30_000  # Each command waits some milliseconds for its write concern.
+ATOMIC_ROWS = 100_000
+ATOMIC_BYTES = 64 * 2**20
 
+_NOT_TRANSIENT_CODES = (251, 290, 388)  # These are labelled as transient, but would happen again.
+# IllegalOperation, CommandNotSupported, NotImplemented and OperationNotSupportedInTransaction.
+_NO_TRANSACTION_CODES = (20, 115, 238, 263)
 _COUNTS = ("nInserted", "nMatched", "nRemoved")
 _THROTTLED_MIDWAY = (
     "The server throttled an update of many documents, and may have changed some of them; check"
@@ -66,6 +71,7 @@ class DocumentWriter:
         self.acknowledged = self._collection.write_concern.acknowledged
         self.returns = returns
         self.returned: list[bytes] = []
+        self.actions: list[str] = []  # What a MERGE has done to each of those documents.
         self.last_identity: int | None = None
         self._owner = target.owner
         # Queryable Encryption takes one update or delete in a command.
@@ -86,6 +92,39 @@ class DocumentWriter:
                 chunk, total = [], 0
         if chunk:
             yield chunk
+
+    def atomically(self, send: Callable[[], None], rows: int, size: int) -> None:
+        """In autocommit, sends some writes in a transaction of their own, if they fit into one.
+
+        `rows` and `size` estimate their number and their bytes.
+        """
+        if not (1 < rows <= ATOMIC_ROWS and size <= ATOMIC_BYTES and self._may_begin()):
+            send()
+            return
+        count = self.count
+        try:
+            with self._transaction.for_one_statement():
+                self._transaction.open()
+                send()
+                self._transaction.wrote(self.target.source)
+        except Exception as error:
+            del self.returned[count:]
+            del self.actions[count:]
+            self.count = count
+            if is_transaction_conflict(error):
+                raise ConcurrentChange("Another writer is changing the same rows.") from error
+            if not (isinstance(error, OperationFailure) and _refuses_transaction(error)):
+                raise
+            send()
+        else:
+            self._execution.written = self.count
+
+    def _may_begin(self) -> bool:
+        target = self.target
+        description = target.resolved.description
+        is_plain = description.kind == "collection" and not target.source.server
+        has_transactions = self.acknowledged and not target.server.is_standalone
+        return is_plain and has_transactions and not self._transaction.is_enabled
 
     def insert(self, documents: Iterable[bytes]) -> None:
         """Insert documents in chunks. Each chunk is sent while the next one is being encoded."""
@@ -229,6 +268,17 @@ class DocumentWriter:
         self.count += count
         if not self._transaction.shared:
             self._execution.written = (self._execution.written or 0) + count
+
+
+def is_transaction_conflict(error: Exception) -> bool:
+    is_lasting = getattr(error, "code", None) in _NOT_TRANSIENT_CODES
+    label = "TransientTransactionError"
+    return isinstance(error, PyMongoError) and error.has_error_label(label) and not is_lasting
+
+
+def _refuses_transaction(error: OperationFailure) -> bool:
+    """Whether the transaction was too long or too large, or the collection takes none."""
+    return first_error(error).code in (*_NOT_TRANSIENT_CODES, *_NO_TRANSACTION_CODES)
 
 
 def written_before(error: OperationFailure) -> int:

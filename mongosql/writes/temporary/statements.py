@@ -13,20 +13,23 @@ from mongosql.engine.statements.dispatch import Handler
 from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.inference.columns import distinct_names
 from mongosql.sql.bson_literals import MARK
+from mongosql.sql.merge_syntax import parse_merge
 from mongosql.sql.names import Name
 from mongosql.sql.statements import Statement
 from mongosql.sql.text import fold, quote
 from mongosql.sql.tokens import Words
 from mongosql.sql.write_syntax import parse_change, parse_insert, read_query_of_table
+from mongosql.writes.dml.stored_columns import with_arrays
 from mongosql.writes.lineage.traced_query import trace
 from mongosql.writes.temporary.changes import (
     ROWS,
     TableChange,
     as_materialized,
     hidden_name,
-    stored_values,
-    with_arrays,
+    kept_values,
 )
+
+_NOT_FOR_DUCKDB = (duckdb.CatalogException, duckdb.BinderException, duckdb.ParserException)
 
 
 def create(context: StatementContext) -> Result:
@@ -52,7 +55,7 @@ def create(context: StatementContext) -> Result:
         if words.take("AS"):
             traced = trace(context, read_query_of_table(words))
             given = distinct_names(traced.result_schema.names)
-            arrays = stored_values(context, traced, range(len(given)))
+            arrays = kept_values(context, traced, range(len(given)))
             stored = {at: StoredColumn(hidden_name(), array.type) for at, array in arrays.items()}
             hidden = {stored[at].name: array.values for at, array in arrays.items()}
             rows = traced.rows.select(range(len(given)))
@@ -169,16 +172,17 @@ def _alter(context: StatementContext, table: StoredTable, words: Words) -> Resul
 def _write(context: StatementContext, table: StoredTable, sql: str) -> Result:
     """`sql` is the statement with the table's name in DuckDB. All its runs take effect, or none."""
     if not (context.session.temporary_tables.frame(table).stored or MARK in sql):
-        # DuckDB knows no other table and no macro, so it fails unless the statement needs none.
-        with contextlib.suppress(duckdb.CatalogException, duckdb.BinderException):
+        # DuckDB fails if the statement needs another table or a macro, or assigns to an element.
+        with contextlib.suppress(*_NOT_FOR_DUCKDB):
             return _run_in_duckdb(context, sql)
-    write = (parse_insert if context.opening == "INSERT" else parse_change)(
-        context.opening, context.words
-    )
+    merge = parse_merge(context.opening, context.words) if context.opening == "MERGE" else None
+    parse = parse_insert if context.opening == "INSERT" else parse_change
+    write = merge.write if merge else parse(context.opening, context.words)
     total = Result(rowcount=0)
     with _restored_on_failure(context, table) if context.sets[1:] else contextlib.nullcontext():
         for parameters in context.sets:
-            total = total.followed_by(TableChange(context.using(parameters), table, write).run())
+            change = TableChange(context.using(parameters), table, write)
+            total = total.followed_by(change.merge(merge) if merge else change.run())
     return total
 
 

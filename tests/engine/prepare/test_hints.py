@@ -138,7 +138,6 @@ def test_other_errors_get_no_advice(con, sql):
         ("GRANT", "SELECT ON books TO me"),
         ("COMMENT ON", "TABLE books IS 'x'"),
         ("DEALLOCATE", "p"),
-        ("MERGE INTO", "books USING (SELECT 1 AS a) ON a = _id WHEN MATCHED THEN DELETE"),
     ],
 )
 def test_a_refusal_names_the_statement(con, name, rest):
@@ -148,11 +147,7 @@ def test_a_refusal_names_the_statement(con, name, rest):
 
 
 def test_other_refusals_name_the_statement_too(con, connect):
-    assert "DELETE is not one" in failure(con, "EXPLAIN DELETE FROM books")
-    assert "this MERGE INTO statement" in failure(
-        con,
-        "WITH a AS (SELECT 1 AS a) MERGE INTO books USING a ON a = _id WHEN MATCHED THEN DELETE",
-    )
+    assert "DROP TABLE is not one" in failure(con, "EXPLAIN DROP TABLE books")
     assert failure(con, "RESET threads").startswith("RESET needs a connection with external_access")
     assert "so DROP TABLE was refused" in failure(connect(read_only=True), "DROP TABLE t")
     with pytest.raises(ProgrammingError, match='Syntax error at or near "TABEL"'):

@@ -1,0 +1,131 @@
+"""The source of a MERGE, which the query of each WHEN clause must find the same."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from mongosql.engine.bind.binder import BoundQuery, GivenTables
+from mongosql.engine.context.statement_context import StatementContext
+from mongosql.engine.duckdb.scope import Frame, StoredColumn
+from mongosql.engine.execute.query import bind, materialize
+from mongosql.errors import IntegrityError, NotSupportedError, ProgrammingError
+from mongosql.inference.columns import distinct_names
+from mongosql.sql import query_tree, syntax
+from mongosql.sql.duckdb_parser import functions
+from mongosql.sql.merge_syntax import MergeStatement, WhenClause
+from mongosql.sql.names import SOURCE, STORED, Name
+from mongosql.sql.syntax import Syntax
+from mongosql.sql.text import quote
+from mongosql.sql.write_syntax import WriteStatement
+from mongosql.writes.dml.stored_columns import stored_values, with_arrays
+from mongosql.writes.lineage.expressions import is_volatile
+from mongosql.writes.lineage.traced_query import run_traced
+
+_UNNAMED = "unnamed_subquery"  # As in DuckDB.
+# They choose among equal rows, and may choose others the next time.
+_CHOOSING = ("LIMIT_MODIFIER", "LIMIT_PERCENT_MODIFIER", "DISTINCT_MODIFIER")
+
+
+class MergeSource:
+    """A source that reads collections in a repeatable way is left in each query, for the planner.
+
+    Any other query is run once, into a frame. A frame also sends its join keys to the target.
+    """
+
+    def __init__(self, context: StatementContext, merge: MergeStatement) -> None:
+        self._context = context
+        self._from = query_tree.read(f"FROM {merge.source}")["from_table"]
+        if self._from["type"] == "SUBQUERY" and not self._from["alias"]:
+            merge = replace(merge, source=f"{merge.source} AS {_UNNAMED}")
+        self._merge = merge
+        self.bound = self._bind("*")
+        self.is_held = self._from["type"] != "JOIN" and self._is_worth_holding()
+        self.decrypted_fields = frozenset[str]()  # The frame's values may have come from these.
+        self._check_repeatable()
+
+    def _bind(self, items: str) -> BoundQuery:
+        merge = self._merge
+        return bind(self._context, f"{merge.write.ctes}SELECT {items} FROM {merge.source}")
+
+    def _is_worth_holding(self) -> bool:
+        tree = query_tree.read(self.bound.sql)
+        if not (self.bound.tables or self.bound.native):
+            return True
+        return is_volatile(tree) or any(map(_may_choose, syntax.nodes(tree)))
+
+    def _check_repeatable(self) -> None:
+        """Refuses to evaluate a random choice once for each clause that depends on it."""
+        merge = self._merge
+        repeated = []
+        for at, clause in enumerate(merge.clauses):
+            if clause.condition and any(c.match == clause.match for c in merge.clauses[at + 1 :]):
+                repeated.append(query_tree.read_expression(clause.condition))
+        if merge.clauses[1:]:
+            join = query_tree.read(f"FROM a JOIN b {merge.on}")["from_table"]
+            repeated += [join] if self.is_held else [join, query_tree.read(self.bound.sql)]
+        if is_volatile(*repeated):
+            raise NotSupportedError(
+                "Several WHEN clauses depend on a volatile condition or join;"
+                " compute it in a subquery that is the whole source."
+            )
+
+    def read(self, context: StatementContext) -> tuple[MergeStatement, dict[str, Frame]]:
+        """The statement with every value spelled out, and the frames that it names."""
+        clauses = list(map(self._with_values, self._merge.clauses))
+        merge = replace(self._merge, clauses=clauses)
+        if not self.is_held:
+            return merge, {}
+        traced = run_traced(context, self.bound)
+        self.decrypted_fields = traced.decrypted_fields
+        names = distinct_names(traced.result_schema.names)
+        arrays = stored_values(context, traced, range(len(names)))
+        hidden = {at: StoredColumn(f"{STORED}_source_{at}", a.type) for at, a in arrays.items()}
+        visible = traced.rows.select(range(len(names))).frame(names)
+        whole = with_arrays(visible, {hidden[at].name: a.values for at, a in arrays.items()})
+        stored: dict[Name, StoredColumn] = {(names[at],): column for at, column in hidden.items()}
+        frame = Frame(whole.data, visible.columns, stored=stored)
+        [alias] = _aliases(self._from)
+        return replace(merge, source=f"{SOURCE} AS {quote(alias)}"), {SOURCE: frame}
+
+    def _with_values(self, clause: WhenClause) -> WhenClause:
+        if not clause.takes_source_row:
+            return clause
+        aliases = list(map(quote, _aliases(self._from)))
+        columns = []
+        values = []
+        for alias in aliases:
+            bound = self._bind(f"{alias}.*") if aliases[1:] else self.bound
+            for name in distinct_names(bound.result_schema.names):
+                columns.append((name,))
+                values.append(f"{alias}.{quote(name)}")
+        if len(values) != len(self.bound.result_schema.names):
+            raise ProgrammingError("The source's tables share a column, so name each value.")
+        return replace(clause, columns=[*columns], values=values)
+
+
+def _may_choose(node: Syntax) -> bool:
+    is_aggregate = node.get("function_name", "").lower() in functions().aggregate
+    return is_aggregate or node.get("class") == "WINDOW" or node.get("type") in _CHOOSING
+
+
+def _aliases(table: Syntax) -> Iterator[str]:
+    """The names by which the statement knows the tables in an item of FROM."""
+    if table.get("alias"):
+        yield table["alias"]
+    elif table["type"] == "JOIN":
+        yield from _aliases(table["left"])
+        yield from _aliases(table["right"])
+    else:
+        name = syntax.name_of(table.get("function", table))
+        yield name[-1] if name else _UNNAMED
+
+
+def raise_if_any(
+    context: StatementContext, clause: WhenClause, write: WriteStatement, given: GivenTables
+) -> None:
+    """Carries out an ERROR clause."""
+    [message] = clause.values or ["NULL"]
+    query = write.select_row([f"CAST({message} AS VARCHAR)"])
+    for text in materialize(context, f"{query} LIMIT 1", given).table[0].to_pylist():
+        condition = f" AND {clause.condition}" if clause.condition else ""
+        ending = f": {text}" if text else "."
+        raise IntegrityError(f"Merge error condition WHEN {clause.match}{condition}{ending}")
