@@ -1,11 +1,13 @@
 """Parses MERGE INTO, and states each of its WHEN clauses as an INSERT, an UPDATE or a DELETE."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 
 from mongosql.errors import ProgrammingError
 from mongosql.sql import query_tree, syntax
 from mongosql.sql.duckdb_parser import check_syntax, functions
+from mongosql.sql.edits import Edit, Span, edited
 from mongosql.sql.names import TARGET, Name
 from mongosql.sql.text import quote
 from mongosql.sql.tokens import Words, tokenize
@@ -25,6 +27,7 @@ ONLY_IN_SOURCE = "NOT MATCHED"
 
 _CLAUSE_STARTS = ("WHEN MATCHED", "WHEN NOT MATCHED")
 _CLAUSE_ENDS = (*_CLAUSE_STARTS, "RETURNING")
+_NOW = ("NOW ( )", "CURRENT_TIMESTAMP", "GET_CURRENT_TIMESTAMP ( )", "TRANSACTION_TIMESTAMP ( )")
 
 
 @dataclass
@@ -86,6 +89,20 @@ class MergeStatement:
         )
 
 
+def _at_one_time(sql: str, moment: datetime) -> str:
+    """The expression with a constant for the current time, which each query would read anew."""
+    edits = []
+    words = Words(sql, tokenize(sql))
+    while not words.done:
+        start = words.offset
+        if words.take(*_NOW):
+            edits.append(Edit(Span(start, words.consumed), f"(TIMESTAMPTZ '{moment}')"))
+        else:
+            words.take(".", "AS")  # A name follows.
+            words.skip()
+    return edited(sql, edits)
+
+
 def with_source_row(
     clause: WhenClause, write: WriteStatement, columns: list[Name] | None
 ) -> WriteStatement:
@@ -104,12 +121,17 @@ def parse_merge(opening: str, words: Words) -> MergeStatement:
     write = read_target(opening, words, "USING")
     words.expect("USING")
     source, on = _source_and_condition(words.text_until("a source", *_CLAUSE_STARTS))
+    now = datetime.now(UTC)
+
+    def prepared(sql: str) -> str:
+        return _at_one_time(by_alias(sql, write), now)
+
     clauses = []
     while words.take("WHEN"):
-        clauses.append(_clause(words, write))
+        clauses.append(_clause(words, prepared))
     for sql in (sql for clause in clauses for sql in clause.expressions):
         _check_is_of_one_row(sql)
-    return MergeStatement(read_returning(words, write), source, by_alias(on, write), clauses)
+    return MergeStatement(read_returning(words, write), source, prepared(on), clauses)
 
 
 def _without_assigned_paths(words: Words) -> str:
@@ -118,8 +140,12 @@ def _without_assigned_paths(words: Words) -> str:
     parts = []
     start = 0
     while not ahead.done:
-        ahead.text_until("a source", "THEN UPDATE SET")
-        if ahead.take("THEN UPDATE SET") and not ahead.sees("*"):
+        ahead.text_until("a source", "THEN UPDATE SET", "THEN INSERT (")
+        if ahead.take("THEN INSERT"):
+            parts.append(ahead.sql[start : ahead.offset])
+            ahead.bracketed(lambda: ahead.dotted_name("a column"))
+            start = ahead.consumed
+        elif ahead.take("THEN UPDATE SET") and not ahead.sees("*"):
             parts.append(ahead.sql[start : ahead.offset])
             assignments = read_assignments(ahead, *_CLAUSE_ENDS)
             parts.append(", ".join(f"c{at} = {sql}" for at, (_, sql) in enumerate(assignments)))
@@ -141,7 +167,7 @@ def _source_and_condition(sql: str) -> tuple[str, str]:
     return (f"({sql[:end]})" if is_join else sql[:end]), sql[end:]
 
 
-def _clause(words: Words, write: WriteStatement) -> WhenClause:
+def _clause(words: Words, prepared: Callable[[str], str]) -> WhenClause:
     match = words.expect(MATCHED, ONLY_IN_TARGET, ONLY_IN_SOURCE)
     words.take("BY TARGET")
     condition = words.text_until("a condition", "THEN") if words.take("AND") else ""
@@ -149,7 +175,7 @@ def _clause(words: Words, write: WriteStatement) -> WhenClause:
     action = words.expect("UPDATE", "DELETE", "INSERT", "ERROR", "DO NOTHING")
     if match == ONLY_IN_SOURCE and action in ("UPDATE", "DELETE"):
         raise ProgrammingError(f"WHEN NOT MATCHED has no row to {action}; add BY SOURCE.")
-    clause = WhenClause(match, by_alias(condition, write), action)
+    clause = WhenClause(match, prepared(condition), action)
     clause.by_name = words.take("BY NAME", "BY POSITION") == "BY NAME"
     words.take("SET *", "*")
     if words.done or words.sees(*_CLAUSE_ENDS):
@@ -158,14 +184,14 @@ def _clause(words: Words, write: WriteStatement) -> WhenClause:
         clause.values = [words.text_until("a message", *_CLAUSE_ENDS)]
     elif words.take("SET"):
         assignments = read_assignments(words, *_CLAUSE_ENDS)
-        clause.assignments = [(name, by_alias(sql, write)) for name, sql in assignments]
+        clause.assignments = [(name, prepared(sql)) for name, sql in assignments]
     elif words.take("DEFAULT VALUES"):
         clause.columns = []
     else:
         if words.sees("("):
             clause.columns = words.bracketed(lambda: tuple(words.dotted_name("a column")))
         words.expect("VALUES")
-        clause.values = [by_alias(sql, write) for sql in read_row(words)]
+        clause.values = list(map(prepared, read_row(words)))
     return clause
 
 

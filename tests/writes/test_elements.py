@@ -115,6 +115,14 @@ def test_what_the_sample_missed_is_kept(sampling, db):
     assert db.t.find_one(1)["items"] == [{"qty": 5, "note": REF}]
 
 
+def test_a_field_of_several_kinds_is_read_as_in_a_query(connect, db):
+    values = [[1, 2], "x", {"k": [1]}]
+    db.t.insert_many({"_id": id, "v": value} for id, value in enumerate(values))
+    con = connect(autocommit=True)
+    con.execute("UPDATE t SET v[1] = 9 WHERE _id < 2; UPDATE t SET v.k[1] = 8 WHERE _id = 2")
+    assert [each["v"] for each in db.t.find()] == [[9, 2], 9, {"k": [8]}]
+
+
 def test_a_declared_table_casts_the_value(connect, db):
     con = connect(autocommit=True)
     con.execute("CREATE TABLE t (l INTEGER[] NOT NULL, m MAP(VARCHAR, INTEGER), n INTEGER)")

@@ -1,6 +1,7 @@
 """MERGE INTO does what DuckDB's does, keeps stored values, and takes effect whole or not at all."""
 
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 import bson
 import duckdb
@@ -35,6 +36,7 @@ STATEMENTS = [
     " WHEN MATCHED THEN UPDATE SET n = z.n WHEN NOT MATCHED BY SOURCE THEN DELETE",
     f"WITH g AS (SELECT _id // 2 AS id, sum(n) AS n FROM s GROUP BY ALL) MERGE INTO t USING g AS s ON _id = id {UPSERT}",
     f"MERGE INTO t USING (SELECT _id + 1 AS id, n FROM t) s ON t._id = s.id {UPSERT}",
+    "MERGE INTO t USING (SELECT 'N1' COLLATE nocase AS k) ON k = 'n' || n WHEN MATCHED THEN DELETE",
     "MERGE INTO t USING range(3) ON _id = range WHEN MATCHED THEN"
     " UPDATE SET n = CASE WHEN n = 1 THEN (SELECT max(n) FROM s) END",
 ]
@@ -163,6 +165,34 @@ def test_a_merge_that_is_too_large_for_a_transaction_deletes_last(connect, db, m
     with pytest.raises(mongosql.IntegrityError, match="1 row was written"):
         connect(autocommit=True).execute(sql)
     assert db.t.distinct("_id") == [1, 2, 3, 4]
+
+
+def test_all_clauses_see_one_time(connect, db):
+    db.t.insert_one({"_id": 1, "seen": {"at": datetime(2020, 1, 1)}})
+    connect(autocommit=True).execute(
+        "MERGE INTO t USING range(1, 3) ON _id = range WHEN MATCHED THEN UPDATE SET seen.at = now()"
+        " WHEN NOT MATCHED THEN INSERT (_id, seen.at) VALUES (range, current_timestamp)"
+    )
+    first, second = db.t.find()
+    assert first["seen"]["at"] == second["seen"]["at"] > datetime(2021, 1, 1)
+
+
+def test_only_the_owners_rows_change(connect, db):
+    alice, bob = (connect(principal=name, autocommit=True) for name in ("alice", "bob"))
+    alice.execute(
+        "CREATE MAPPING t (_id INTEGER, n INTEGER, owner VARCHAR)"
+        " OPTIONS ('ownerColumn' = 'owner', 'checkExistence' = 'false')"
+    )
+    alice.execute("INSERT INTO t (_id, n) VALUES (1, 0), (2, 0)")
+    bob.execute("INSERT INTO t (_id, n) VALUES (3, 0), (4, 0)")
+    cursor = bob.execute(
+        f"MERGE INTO t USING (VALUES (1, 1), (3, 1), (5, 1)) s(id, n) ON _id = id {UPSERT}"
+        " WHEN NOT MATCHED BY SOURCE THEN DELETE"
+    )
+    assert cursor.rowcount == 3
+    rows = [(each["_id"], each["n"], each["owner"]) for each in db.t.find()]
+    assert rows == [(1, 0, "alice"), (2, 0, "alice"), (3, 1, "bob"), (5, 1, "bob")]
+    assert len(bob.execute("EXPLAIN UPDATE t SET _readers = list_append(_readers, 'a')").fetchall())
 
 
 def test_a_read_only_connection_refuses_it(connect, db):

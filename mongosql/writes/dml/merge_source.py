@@ -48,6 +48,8 @@ class MergeSource:
 
     def _is_worth_holding(self) -> bool:
         tree = query_tree.read(self.bound.sql)
+        if any(node.get("class") == "COLLATE" for node in syntax.nodes(tree)):
+            return False  # A frame has no collations.
         if not (self.bound.tables or self.bound.native):
             return True
         return is_volatile(tree) or any(map(_may_choose, syntax.nodes(tree)))

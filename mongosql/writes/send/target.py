@@ -18,7 +18,7 @@ from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference import search
 from mongosql.inference.mapping import READERS, DeclaredColumn
 from mongosql.inference.shape import Shape
-from mongosql.kinds import ValueKind, type_of_kind
+from mongosql.kinds import ValueKind, has_mixed, type_of_kind
 from mongosql.lazy import cached_property
 from mongosql.scan.client.refusals import is_unauthorized
 from mongosql.scan.cursors import wire
@@ -173,6 +173,9 @@ class WriteTarget:
     def _element(self, name: Name) -> TargetColumn:
         """The target of an assignment with subscripts."""
         first = next(at for at, part in enumerate(name) if isinstance(part, Subscript))
+        top = self.table().row.field(name[0])
+        if top and has_mixed(top.type):  # `column` knows no members of a field of several kinds.
+            first = 1
         column = self.column(name[:first])
         for at, part in enumerate(name[first:], first):
             if not (inner := _step_into(column, part)):
