@@ -32,6 +32,7 @@ def lazy_frame(
     session: Session, context: StatementContext, count: int | None
 ) -> dask.dataframe.DataFrame:
     """Returns a Dask frame with `count` partitions, or by default one sized to the collection."""
+    session.require_unlimited_rows("dask_frame")
     dataframe = require("dask.dataframe", "dask")
     examined = partitioned_query.examine(context)
     if count is None:

@@ -82,6 +82,13 @@ def _zone(value: Any) -> str:
     return name
 
 
+def _patterns(value: Any) -> tuple[str, ...]:
+    texts = [value] if isinstance(value, str) else list(value)
+    if not (texts and all(isinstance(text, str) for text in texts)):
+        raise ValueError(value)
+    return tuple(pattern.strip() for text in texts for pattern in text.split(","))
+
+
 def _cache(value: Any) -> bool | str:
     if isinstance(value, str | int) and str(value).lower() in _TRUTHS:
         return _TRUTHS[str(value).lower()]
@@ -117,6 +124,8 @@ class Options:
     snapshot: bool = _option(False, *_FLAG)
     autocommit: bool = _option(False, *_FLAG)
     read_only: bool = _option(False, *_FLAG)
+    max_rows: int | None = _option(None, *_COUNT)
+    namespaces: tuple[str, ...] | None = _option(None, _patterns, "patterns such as 'shop.*'")
     timeout: float | None = _option(None, _at_least(1e-6, float), "a positive number of seconds")
     memory_limit: int | None = _option(None, *_BYTES)
     external_access: bool = _option(False, *_FLAG)

@@ -71,18 +71,19 @@ def plan(
     copied: frozenset[TableSource] = frozenset(),
     pushes: bool = True,
     read_ahead: int = 1,
+    max_rows: int | None = None,
 ) -> Plan:
     """Plans a query. With `compute` false, no expression, group or sort is pushed.
 
     The collections in `copied` are read from their local copies. If these have all the rows that
     the query reads, `pushes` is false and nothing is translated for MongoDB. A limit below a join
-    is `read_ahead` times its estimate.
+    is `read_ahead` times its estimate. A result may be cut to one row more than `max_rows`.
     """
     has_stream = any(table.traits.is_stream for table in query.tables.values())
     passes = PASSES_WHEN_OFF if mode == "off" else LATER_PASSES if pushes else PASSES_FOR_COPIES
     pushing = mode if pushes else "off"
     state = PlannerState(
-        query, parameters, stats, pushing, compute and not has_stream, copied, read_ahead
+        query, parameters, stats, pushing, compute and not has_stream, copied, read_ahead, max_rows
     )
     for step in () if pushing == "off" else FILTER_PASSES:
         step(state)

@@ -144,6 +144,7 @@ class PlannerState:
         compute: bool,
         copied: frozenset[TableSource] = frozenset(),
         read_ahead: int = 1,
+        max_rows: int | None = None,
     ) -> None:
         self.query = query
         self.stats = stats
@@ -156,6 +157,7 @@ class PlannerState:
         self.edits: list[Edit] = []
         self.has_filter_values = False  # A stage has the values of a filter's parameters built in.
         self.read_ahead = read_ahead  # By this factor, a limit below a join exceeds its estimate.
+        self.max_rows = max_rows  # A larger result is an error, which one more row shows.
         self.totals: dict[int, str] = {}  # By the id of an aggregate call, a group's field for it.
         self.needed_rows = 0  # Set if fewer rows in the result may be due to such a limit.
         self.runtime_filters: list[RuntimeFilter] = []

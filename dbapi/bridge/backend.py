@@ -7,14 +7,14 @@ from dataclasses import replace
 from mongosql import errors
 from mongosql.catalog.inferred_schema import InferredSchema
 from mongosql.catalog.names import ResolvedName
+from mongosql.catalog.namespaces import INTERNAL, readable_by
 from mongosql.catalog.server import Server
 from mongosql.dbapi.bridge.login import Login
-from mongosql.dbapi.bridge.namespaces import readable_by
 from mongosql.dbapi.bridge.policy import bridge_policy
 from mongosql.dbapi.bridge.settings import BridgeSettings
 from mongosql.dbapi.bridge.shared_files import SharedFiles
 from mongosql.dbapi.sessions import open_session
-from mongosql.engine.interface import Session, Watcher, listings, translated
+from mongosql.engine.interface import Session, Watcher, translated
 
 BUFFER_SIZE = 32 * 2**20
 
@@ -32,7 +32,7 @@ def for_login(settings: BridgeSettings, login: Login) -> BridgeSettings:
             if not databases:
                 has_own = server.database and not namespaces.patterns
                 listed = [server.database] if has_own else server.database_names()
-                databases = tuple(name for name in listed if name and name not in listings.INTERNAL)
+                databases = tuple(name for name in listed if name and name not in INTERNAL)
     return replace(
         settings, databases=tuple(filter(namespaces.has_database, databases)), namespaces=namespaces
     )

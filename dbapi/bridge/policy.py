@@ -20,7 +20,8 @@ def bridge_policy(settings: BridgeSettings) -> Policy:
     """Only queries and writes, on the databases that are served."""
     return Policy(
         databases=settings.databases,
-        is_served=settings.namespaces,
+        namespaces=settings.namespaces,
+        confines=False,
         declared=settings.schema,
         flattens_rows=True,
         follows_streams=False,

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from mongosql.catalog.namespaces import Namespaces
 from mongosql.dbapi.bridge.drdl import Schema, read_schema
-from mongosql.dbapi.bridge.namespaces import Namespaces
 from mongosql.dbapi.bridge.users import PasswordHash, read_users
 from mongosql.errors import InterfaceError
 

@@ -13,6 +13,7 @@ import mongosql
 from mongosql.catalog.catalog import Catalog
 from mongosql.catalog.keys import primary_key, table_indexes
 from mongosql.catalog.names import ResolvedName
+from mongosql.catalog.namespaces import INTERNAL
 from mongosql.dbapi.connection import session_of
 from mongosql.dbapi.sqlalchemy.column_types import InferredType, guessed, reflected
 from mongosql.engine.interface import Session, listings, translated
@@ -195,7 +196,7 @@ class Reflection:
     def get_schema_names(self, connection: Any, **kw: Any) -> list[str]:
         with _session(connection) as session:
             names = {*session.catalog.names.database_names(), session.database}
-        return sorted(name for name in names if name and name not in listings.INTERNAL)
+        return sorted(name for name in names if name and name not in INTERNAL)
 
     @_cached
     def get_table_names(self, connection: Any, schema: str | None = None, **kw: Any) -> list[str]:

@@ -9,7 +9,7 @@ from mongosql.catalog import owners, pipelines, unions
 from mongosql.catalog.no_server import NoServer
 from mongosql.catalog.policy import Policy
 from mongosql.catalog.server import CollectionInfo, Server, is_internal
-from mongosql.catalog.stored import StoredMappings
+from mongosql.catalog.stored import Entry, StoredMappings
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference.events import NOW, WHOLE_DATABASE
 from mongosql.inference.mapping import TableMapping
@@ -49,19 +49,21 @@ class NameResolver:
         self.database = server.database
         self.temporary: dict[str, TableMapping] = {}  # By folded name.
         self.temporary_definitions: dict[str, Definition] = {}  # By their keys.
-        self.stored = StoredMappings(server)
+        self.stored = StoredMappings(server, self._may_change)
         self._policy = policy
         self._used = {self.database}  # USE can return to these, even if they are still empty.
 
     def database_names(self) -> list[str]:
         served = self._policy.databases
-        return self.servers[""].database_names() if served is None else list(served)
+        names = self.servers[""].database_names() if served is None else served
+        return list(filter(self._policy.has_database, names))
 
     def _is_accessible(self, source: TableSource) -> bool:
         """Whether a statement may name the source directly. Mappings are not limited so."""
         internal = is_internal(source.collection)
-        served = self._policy.databases
-        return served is None or (source.database in served and not (source.server or internal))
+        if (served := self._policy.databases) is None:
+            return not source.database or self._policy.has_database(source.database)
+        return source.database in served and not (source.server or internal)
 
     def server(self, name: str) -> Server:
         if name not in self.servers:
@@ -169,9 +171,47 @@ class NameResolver:
         listed = self.servers[source.server].collections(source.database)
         return [each for each in listed if self._policy.is_served(source.database, each.name)]
 
+    def collections(self, database: str) -> list[CollectionInfo]:
+        """The collections and views of MongoDB's that show in a database."""
+        return self._listed(TableSource(database, ""))
+
+    def is_served(self, database: str, name: str) -> bool:
+        return self._policy.is_served(database, name)
+
+    def check_served(self, source: TableSource) -> None:
+        """For a source that no name has led to, such as a new table's."""
+        self._policy.check_source(source)
+
+    def source_of(self, mapping: TableMapping, home: str | None) -> TableSource:
+        """Its database is empty if neither the mapping nor its place names one."""
+        server = self.servers.get(mapping.server) if mapping.server else None
+        database = mapping.database or (server.database if server else home or self.database)
+        pipeline = mapping.options.get("pipeline", "")
+        source = TableSource(
+            database or "", mapping.collection, mapping.server, pipeline, mapping.flatten
+        )
+        if not mapping.is_stream:
+            return source
+        start = mapping.options.get("startAt", NOW)
+        return replace(source, start=start, stop=mapping.options.get("stopAt", ""))
+
     def _is_mapping_served(self, mapping: TableMapping, home: str | None) -> bool:
-        return bool(mapping.server) or self._policy.is_served(
-            mapping.database or home or "", mapping.collection
+        if mapping.server and not self._policy.confines:
+            return True
+        return not self._policy.hidden_part(self.source_of(mapping, home))
+
+    def _may_change(self, database: str, key: str, new: Entry | None) -> bool:
+        """A stored entry must not replace a hidden one, nor take the name of a hidden table."""
+        if not self._policy.confines:
+            return True
+        if key.endswith("()"):  # It is a macro's.
+            return self._policy.has_database(database)
+        entries = [each for each in (self.stored.entry(database, key), new) if each]
+        listed = self.servers[""].collections(database)
+        names = [each.name for each in (*entries, *listed) if fold(each.name) == key]
+        mappings = (each for each in entries if isinstance(each, TableMapping))
+        return all(self.is_served(database, name) for name in names) and all(
+            self._is_mapping_served(mapping, database) for mapping in mappings
         )
 
     def fingerprint(self, database: str) -> object:
@@ -270,34 +310,28 @@ class NameResolver:
         return server.look_up_name((database, name), ask) if name else None
 
     def mapped(self, mapping: TableMapping, home: str | None) -> ResolvedName:
-        server = self.server(mapping.server)
-        database = mapping.database or (server.database if mapping.server else home)
-        if mapping.server and not database:
+        self.server(mapping.server)
+        source = self.source_of(mapping, home)
+        if mapping.server and not source.database:
             raise ProgrammingError(
                 f'The data connection "{mapping.server}" has no database; write'
                 " EXTERNAL NAME database.collection."
             )
-        pipeline = mapping.options.get("pipeline", "")
-        database = database or self.require_database()
-        source = TableSource(
-            database, mapping.collection, mapping.server, pipeline, mapping.flatten
-        )
+        if not source.database:
+            self.require_database()
         whole = mapping.is_stream and mapping.collection == WHOLE_DATABASE
         description = None if whole else self.describe(source)
         if not (description or whole) and mapping.options.get("checkExistence") != "false":
-            known = [description.name for description in server.collections(database)]
+            known = [description.name for description in self._listed(source)]
             raise ProgrammingError(
                 f'The mapping "{mapping.name}" is of the collection "{source}", which does not'
                 f" exist{suggestion(mapping.collection, known)}"
             )
         description = description or CollectionInfo(mapping.collection, options={})
-        if pipeline:  # Its documents are no longer those that the validator describes.
+        if source.pipeline:  # Its documents are no longer those that the validator describes.
             description = _as_view(description, description.collated)
-        if mapping.is_stream:
-            if description.kind != "collection":
-                raise NotSupportedError(f"{source} is a {description.kind}, which has no changes.")
-            start = mapping.options.get("startAt", NOW)
-            source = replace(source, start=start, stop=mapping.options.get("stopAt", ""))
+        if mapping.is_stream and description.kind != "collection":
+            raise NotSupportedError(f"{source} is a {description.kind}, which has no changes.")
         return ResolvedName(source, description, mapping, home)
 
     def _with_stages(self, table: Name, stages: str) -> ResolvedName:
@@ -307,6 +341,7 @@ class NameResolver:
             raise NotSupportedError("read_pipeline runs on one collection, and not on a stream.")
         pipeline = pipelines.joined(resolved.source.pipeline, stages)
         source = replace(resolved.source, pipeline=pipeline, flatten=frozenset())
+        self.check_served(source)
         return ResolvedName(source, _as_view(resolved.description, resolved.description.collated))
 
     def _matching(self, source_column: str, pattern: str) -> ResolvedName:

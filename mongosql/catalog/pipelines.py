@@ -1,7 +1,7 @@
 """Stages of the user's own, from `read_pipeline` or from a mapping's option `pipeline`."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from bson import json_util
@@ -15,6 +15,8 @@ _ATLAS_SEARCHES = ("$search", "$vectorSearch")
 # These choose or order documents, and change none.
 _SELECTING = (*_ATLAS_SEARCHES, "$match", "$sort", "$skip", "$limit", "$sample")
 _SCORES = ("textScore", "searchScore", "vectorSearchScore", "score", "geoNearDistance")
+# The starts of the names of stages that tell of the server, and not only of one collection.
+_REPORTING = ("$list", "$currentOp", "$query", "$sharded", "$changeStream", "$mergeCursors", "$_")
 
 
 def as_name(stages: str) -> str:
@@ -32,6 +34,32 @@ def joined(first: str, second: str) -> str:
         return second
     stages = [*parse_pipeline(first), *parse_pipeline(second)]
     return json_util.dumps(stages, json_options=json_util.CANONICAL_JSON_OPTIONS)
+
+
+def _members(value: object) -> Iterator[tuple[str, Any]]:
+    """The keys at any depth, each with its value."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _members(item)
+    elif isinstance(value, Mapping):
+        for key, inner in value.items():
+            yield key, inner
+            yield from _members(inner)
+
+
+def reporting_stage(stages: Sequence[Stage]) -> str | None:
+    return next((key for key, _ in _members(list(stages)) if key.startswith(_REPORTING)), None)
+
+
+def other_collections(stages: Sequence[Stage], database: str) -> Iterator[tuple[str, str]]:
+    """The database and the name of each collection that the stages join or append."""
+    for key, stage in _members(list(stages)):
+        if key in ("$lookup", "$graphLookup", "$unionWith"):
+            place = stage if isinstance(stage, Mapping) else {"coll": stage}
+            place = {**place, **place["from"]} if isinstance(place.get("from"), Mapping) else place
+            for name in (place.get("from"), place.get("coll")):
+                if name is not None and not isinstance(name, Mapping):
+                    yield str(place.get("db", database)), str(name)
 
 
 def with_filter(stages: Sequence[Stage], filter: Mapping[str, Any]) -> list[Stage]:

@@ -35,8 +35,12 @@ Entry = TableMapping | Definition
 class StoredMappings:
     """Reads and writes the collection `_mongosql_catalog` of each database."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(
+        self, server: Server, may_change: Callable[[str, str, Entry | None], bool] | None = None
+    ) -> None:
+        """`may_change` gets a database, a key and any new entry for it."""
         self._server = server
+        self._may_change = may_change or (lambda *_: True)
 
     def collection(self, database: str) -> Collection[dict[str, Any]]:
         return self._server.client.get_database(database, wire.VALUES)[CATALOG]
@@ -88,6 +92,10 @@ class StoredMappings:
 
     def put(self, database: str, entry: Entry, replace: bool) -> bool:
         """Returns False if another entry has the name, and may not be replaced."""
+        if not self._may_change(database, key_of(entry), entry):
+            raise ProgrammingError(
+                f'"{database}.{entry.name}" is outside the connection\'s namespaces.'
+            )
         collection = self.collection(database)
         document = _document(entry)
         key = same = {"_id": key_of(entry)}
@@ -105,7 +113,8 @@ class StoredMappings:
         """Deletes the mapping, or else the view or macro, and returns whether there was one."""
         collection = self.collection(database)
         wanted = {"_id": fold(name), "definition": {"$exists": is_definition}}
-        return self._write(lambda: collection.find_one_and_delete(wanted))
+        is_allowed = self._may_change(database, fold(name), None)
+        return is_allowed and self._write(lambda: collection.find_one_and_delete(wanted))
 
     def _write(self, write: Callable[[], object]) -> bool:
         """Returns False if the write has found no document, or has met a name that is taken."""

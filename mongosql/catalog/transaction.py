@@ -121,6 +121,13 @@ class Transaction:
         self._abort()
         return self._aborted
 
+    def discard(self, loses_earlier_work: bool) -> None:
+        """Undoes a statement that has finished its writes, and with it any earlier ones."""
+        if loses_earlier_work:
+            self.is_midway = True  # The statement's failure will now abort the transaction.
+        else:
+            self._abort()
+
     def end_before(self, statement: str) -> None:
         """Commits before a statement, such as DDL, that MongoDB cannot run in a transaction."""
         if self.written:

@@ -35,6 +35,21 @@ def connection_options(command: F) -> F:
     return command
 
 
+def guard_options(command: F) -> F:
+    for option in (
+        click.option("--max-rows", type=int, help="Make a larger result an error."),
+        click.option(
+            "--namespaces",
+            multiple=True,
+            metavar="PATTERNS",
+            callback=lambda context, option, given: given or None,
+            help="Show only these collections, as in 'shop.*,~shop.audit_*'.",
+        ),
+    ):
+        command = option(command)
+    return command
+
+
 def cache_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds `--cache [FOLDER]` and its limits. A URI or SQL after it stays an argument."""
 

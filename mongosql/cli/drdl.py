@@ -8,7 +8,7 @@ from pymongo.errors import OperationFailure
 from mongosql.catalog.names import ResolvedName
 from mongosql.cli.connection import connect, split_uri
 from mongosql.cli.serve import require_bridge
-from mongosql.engine.interface import StatementContext, listings
+from mongosql.engine.interface import StatementContext
 from mongosql.scan.client.refusals import is_failed_pipeline
 from mongosql.schema import TableSource
 
@@ -32,15 +32,15 @@ def drdl(
 ) -> None:
     """Write a DRDL file, for `serve --schema`, from a sample of each collection."""
     require_bridge()
+    from mongosql.catalog.namespaces import INTERNAL, Namespaces
     from mongosql.dbapi.bridge.drdl import Sampled, as_drdl
-    from mongosql.dbapi.bridge.namespaces import Namespaces
 
     served = Namespaces([each.strip() for given in namespaces for each in given.split(",")])
 
     def sample(context: StatementContext) -> dict[str, dict[str, Sampled]]:
         names = context.catalog.names
         chosen = database or ([names.database] if names.database and not namespaces else [])
-        chosen = chosen or [n for n in names.database_names() if n not in listings.INTERNAL]
+        chosen = chosen or [n for n in names.database_names() if n not in INTERNAL]
         rows: dict[str, dict[str, Sampled]] = {}
         for name in filter(served.has_database, chosen):
             for each in names.servers[""].collections(name):

@@ -6,6 +6,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -16,6 +17,7 @@ from mongosql.cli.connection import (
     cache_options,
     connect,
     connection_options,
+    guard_options,
     showing_progress,
     split_optional_uri,
 )
@@ -53,6 +55,7 @@ _BINARY = ("parquet", "xlsx")
 )
 @click.option("--safe", is_flag=True, help="CSV in which no spreadsheet takes text for a formula.")
 @connection_options
+@guard_options
 @cache_options
 def query(
     arguments: tuple[str, ...], format: str | None, path: Path | None, safe: bool, **options: Any
@@ -125,7 +128,7 @@ def _to_extended_json(session: Session, sql: str, path: Path | None) -> Result:
         for context in earlier:
             session.dispatch(context).drain()
         if not last.opening:
-            source = trace(last, last.statement.sql)
+            source = trace(replace(last, max_rows=session.options.max_rows), last.statement.sql)
         elif rows := session.rows(result := session.dispatch(last)):
             source = TracedResult(MaterializedResult(rows.result_schema, rows.table()))
         else:

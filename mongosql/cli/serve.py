@@ -151,7 +151,7 @@ def serve(
 ) -> None:
     """Let BI tools and other MySQL clients query MongoDB."""
     require_bridge()
-    from mongosql.dbapi.bridge.namespaces import Namespaces
+    from mongosql.catalog.namespaces import Namespaces
     from mongosql.dbapi.bridge.server import BridgeServer
     from mongosql.dbapi.bridge.settings import BridgeSettings
     from mongosql.dbapi.bridge.users import hashed, users_line

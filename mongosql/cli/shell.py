@@ -23,6 +23,7 @@ from mongosql.cli.connection import (
     cache_options,
     connect,
     connection_options,
+    guard_options,
     showing_progress,
     split_uri,
 )
@@ -44,6 +45,7 @@ _SECRET = re.compile(r"mongodb(\+srv)?://|\bSECRET\b", re.IGNORECASE)
 @click.command()
 @click.argument("arguments", nargs=-1, metavar="[URI]")
 @connection_options
+@guard_options
 @cache_options
 def shell(arguments: tuple[str, ...], **options: Any) -> None:
     """Type SQL and see its results. A semicolon runs it, Tab completes, and Ctrl-D leaves."""

@@ -32,7 +32,7 @@ from mongosql.sql.text import fold
 T = TypeVar("T")
 
 PARAMETER_SETS_PER_BATCH = 100_000  # for executemany
-_BULK_WRITES = ("INSERT", "SINK", "UPDATE", "DELETE", "TRUNCATE")
+_BULK_WRITES = ("INSERT", "SINK", "UPDATE", "DELETE", "MERGE", "TRUNCATE")
 _KEEP_PLANS = ("", "BEGIN", "START TRANSACTION", "COMMIT", "ROLLBACK", *_BULK_WRITES)
 # These come first, so that "EXPLAIN UPDATE" is reached only through the handler of EXPLAIN.
 _EXPLAIN = {opening: each for opening, each in HANDLERS.items() if opening.startswith("EXPLAIN")}
@@ -164,6 +164,8 @@ class Session(SessionState):
         try:
             self._on_this_thread = running
             outcome = plan.run(self.catalog, self.duck, parameters, running)
+            if self.options.max_rows and isinstance(outcome, Result) and outcome.result_schema:
+                self.check_rows(outcome.rowcount)
         except BaseException as error:
             self._report_failure(running, error)
             raise
@@ -187,6 +189,7 @@ class Session(SessionState):
         while True:
             try:
                 with translated():
+                    self.check_rows(total.held_rows)
                     context = self._next_sets(running, sql, remaining)
             except BaseException as error:
                 if transaction.is_midway or running.written is not None:
@@ -211,7 +214,9 @@ class Session(SessionState):
         sets = [bind_values(statements, parameters) for parameters in chunk]
         context = self.context(running, statements[0], sets) if len(statements) == 1 else None
         if context is None or context.opening not in _BULK_WRITES:
-            raise errors.ProgrammingError("executemany runs one INSERT, SINK, UPDATE or DELETE.")
+            raise errors.ProgrammingError(
+                "executemany runs one INSERT, SINK, UPDATE, DELETE or MERGE."
+            )
         return context
 
     def run(self, handler: Handler, running: RunningStatement | None = None) -> Result:
@@ -237,7 +242,22 @@ class Session(SessionState):
         """Call a statement's handler, from inside work that `run` has started."""
         if context.opening not in _KEEP_PLANS:
             self.forget_plans()
+        if context.opening in _BULK_WRITES and self.limits_returning(context.statement):
+            return self._write_within_max_rows(context)
         return dispatch(context, self.handlers)
+
+    def _write_within_max_rows(self, context: StatementContext) -> Result:
+        """The number of rows is known only afterwards, so the write needs a transaction."""
+        transaction = self.catalog.transaction
+        loses_earlier_work = transaction.has_earlier_work
+        with transaction.for_one_statement():
+            result = dispatch(context, self.handlers)
+            try:
+                self.check_rows(result.held_rows)
+            except errors.DataError:
+                transaction.discard(loses_earlier_work)
+                raise
+            return result
 
     def query_context(
         self, sql: str, given: Parameters | None, running: RunningStatement

@@ -102,6 +102,7 @@ class SharedRowReader(RowReader):
     """A RowReader that never checkpoints rows which the caller has not yet received."""
 
     def __init__(self, context: StatementContext, job_options: JobOptions) -> None:
+        context.session.require_unlimited_rows("execute_shared")
         self._delivery = _Delivery(JobMember(context, job_options, "rows"))
         self._steps = _StepResult(self._delivery.batches())
         assert self._steps.result_schema

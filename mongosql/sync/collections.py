@@ -79,7 +79,7 @@ class CollectionSelection(Selection):
 
     def add_groups(self, context: StatementContext) -> None:
         database = context.catalog.names.require_database()
-        listed = context.catalog.names.servers[""].collections(database)
+        listed = context.catalog.names.collections(database)
         self._collections = {each.name for each in listed}
         matching = [each for each in listed if re.match(self.matching, each.name)]
         followed = {source.collection for group in self.groups for source in group.sources}

@@ -26,6 +26,19 @@ def push_limits(state: PlannerState) -> None:
                 _push(state, scope, builder)
         elif scope.has("limit") and scope.has("order"):
             _push_below_joins(state, scope)
+    if state.max_rows and (top := state.query.top):
+        _push_max_rows(state, top, state.max_rows + 1)
+
+
+def _push_max_rows(state: PlannerState, top: SelectScope, enough: int) -> None:
+    """Any documents will do, whatever the order, since they are all there are or else too many."""
+    builder = state.scan_behind(top, "order")
+    if not (builder and builder.is_filter_only and builder.capabilities.has(WHOLE_PIPELINES)):
+        return
+    if builder.passing > enough:
+        builder.stages.append({"$limit": enough})
+        builder.limited = True
+        builder.divisible = False
 
 
 def _push_below_joins(state: PlannerState, scope: SelectScope) -> None:
@@ -94,7 +107,10 @@ def _limits(state: PlannerState, scope: SelectScope, builder: ScanBuilder) -> tu
     if not builder.capabilities.has(WHOLE_PIPELINES):
         raise Unpushable("the server reads each collection by itself")
     limit, offset = scope.select.args["limit"], scope.select.args.get("offset")
-    return state.row_count(scope, limit), state.row_count(scope, offset) if offset else 0
+    count = state.row_count(scope, limit)
+    if state.max_rows and scope is state.query.top:
+        count = min(count, state.max_rows + 1)
+    return count, state.row_count(scope, offset) if offset else 0
 
 
 def _push(state: PlannerState, scope: SelectScope, builder: ScanBuilder) -> None:

@@ -34,6 +34,10 @@ class QueryAttempt:
         may_restart: bool,
         uses_caches: bool = True,
     ) -> None:
+        if context.pinned:  # Its tables may be those that another connection has resolved.
+            for table in context.pinned.tables.values():
+                if table.source.database and table.traits.has_documents:
+                    context.catalog.names.check_served(table.source)
         self.context = context
         self.sql = sql
         self.settings = context.settings.for_query(sql)

@@ -19,6 +19,7 @@ from mongosql.engine.duckdb.scope import EmptyTables, Frame
 from mongosql.engine.duckdb.temporary_tables import TemporaryTables
 from mongosql.engine.results.result import Result, ResultSchema
 from mongosql.engine.runtime.running_statement import RunningStatement, close_all
+from mongosql.errors import DataError, NotSupportedError
 from mongosql.options import Options
 from mongosql.pushdown.statistics import Mode
 from mongosql.scan.client.tracing import StatementTrace, current_trace
@@ -47,6 +48,7 @@ class SessionState:
         copies_results: bool,
         translates: bool,
     ) -> None:
+        policy = policy.within(options.namespaces)
         self.options = options
         self.policy = policy
         self._translates = translates
@@ -114,6 +116,23 @@ class SessionState:
             trace.rows = max(result.rowcount, 0)
             trace.finish()
         return result
+
+    def check_rows(self, count: int) -> None:
+        """Raises if a result with so many rows exceeds the option `max_rows`."""
+        if (most := self.options.max_rows) and count > most:
+            raise DataError(
+                f"The result has more than {most:,} {'row' if most == 1 else 'rows'}, which"
+                " max_rows does not allow; add a filter, a LIMIT or an aggregate."
+            )
+
+    def limits_returning(self, statement: Statement) -> bool:
+        """Whether it is a write that must be undone if it returns too many rows."""
+        words = (token.text.upper() for token in statement.tokens)
+        return bool(self.options.max_rows) and "RETURNING" in words
+
+    def require_unlimited_rows(self, what: str) -> None:
+        if self.options.max_rows:
+            raise NotSupportedError(f"{what} reads in parts, so it cannot keep to max_rows.")
 
     @property
     def mode(self) -> Mode:

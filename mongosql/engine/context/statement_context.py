@@ -59,6 +59,7 @@ class StatementContext:
     # By their folded names, the columns that some tables get for the driver's own use.
     hidden_columns: Mapping[Name, Sequence[Field]] = field(default_factory=dict)
     is_plain_query: bool = False  # It is a SELECT whose rows go straight to the caller.
+    max_rows: int | None = None  # Set if its query's rows are a result that the option limits.
     awaits_fetch: bool = False  # Its caller says how it will read, with `Result.prepared_for`.
     new_definition: Definition | None = None  # It is being checked, and counts as saved already.
     own_settings: Settings | None = None  # They replace the connection's.
@@ -95,7 +96,7 @@ class StatementContext:
         session, sql, parameters = self.session, self.statement.sql, self.parameters
         is_known = self.execution.definitions is not None and len(sql) <= MAX_CACHED
         is_new = is_known and session.prepares and not session.plans.find(sql, parameters)
-        if is_new and (plan := make()):
+        if is_new and not session.limits_returning(self.statement) and (plan := make()):
             session.plans.add(sql, parameters, plan)
 
     def view_columns(self, name: Name) -> ResultSchema:

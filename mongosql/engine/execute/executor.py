@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from mongosql.engine.bind.attempt import QueryAttempt
 from mongosql.engine.bind.binder import BoundQuery
+from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import for_arrow
 from mongosql.engine.duckdb.spill import collect
 from mongosql.engine.execute.field_check import FieldCheck
@@ -63,7 +64,8 @@ class Executor:
             yield from filled
             self.attempt.mismatches.finish()
 
-        return schema, with_notices()
+        context = self.attempt.context
+        return schema, limited(with_notices(), context) if context.max_rows else with_notices()
 
     def materialize(self) -> MaterializedResult:
         """Run the query to its end, which ends the attempt too."""
@@ -113,7 +115,8 @@ class Executor:
             if scan.table.stored or scan.table.inferred  # A sample of a view would run it.
             if (sample := stats.sample(scan.table)).whole_bytes * BATCH_ROWS > most
         )
-        return min(int(most / (size + 1)) + 1, BATCH_ROWS)
+        allowed = self.attempt.context.max_rows or BATCH_ROWS
+        return min(int(most / (size + 1)) + 1, allowed + 1, BATCH_ROWS)
 
     def _relation(self) -> duckdb.DuckDBPyRelation:
         """Binds the plan's SQL, and checks that it has the same types as the user's SQL."""
@@ -139,6 +142,17 @@ class Executor:
         except (OSError, pa.ArrowException, duckdb.Error) as error:
             self.attempt.raise_cause(error)
             raise as_duckdb_error(error) from None
+
+
+def limited(
+    batches: Iterator[pa.RecordBatch], context: StatementContext
+) -> Iterator[pa.RecordBatch]:
+    """Raises in place of the batch that exceeds `max_rows`."""
+    count = 0
+    for batch in batches:
+        count += len(batch)
+        context.session.check_rows(count)
+        yield batch
 
 
 def _unusable(why: str) -> Replan:

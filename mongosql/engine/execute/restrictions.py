@@ -61,9 +61,11 @@ class Restrictions:
         if not measures:
             stats = replace(stats, measures=False)
             cache = cache and cache._replace(context=(cache.context, "unmeasured"))
-        mode = attempt.context.session.mode
+        mode, max_rows = attempt.context.session.mode, attempt.context.max_rows
+        if max_rows:
+            cache = cache and cache._replace(context=(cache.context, max_rows))
         try:
-            options = self.computes, cache, copied, pushes, self.read_ahead
+            options = self.computes, cache, copied, pushes, self.read_ahead, max_rows
             return planner.plan(bound.query, attempt.parameters, stats, mode, *options)
         except (RecursionError, Unpushable):
             log_fallback("full scans, since the query cannot be planned")

@@ -8,6 +8,7 @@ import duckdb
 from duckdb.sqltypes import DuckDBPyType
 from pymongo.errors import OperationFailure
 
+from mongosql.catalog.namespaces import INTERNAL
 from mongosql.catalog.no_server import NoServer
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.errors import NotSupportedError, ProgrammingError
@@ -18,7 +19,6 @@ from mongosql.sql.definitions import Definition
 from mongosql.sql.duckdb_parser import parse_type
 from mongosql.sql.text import fold
 
-INTERNAL = ("admin", "config", "local")
 TEMPORARY = "temp"  # What stands for the database of a temporary table or view, as in DuckDB.
 
 

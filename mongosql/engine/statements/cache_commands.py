@@ -73,7 +73,9 @@ def uncache_table(context: StatementContext) -> Result:
     cache, name, names = _cache(context), _table_name(context), context.catalog.names
     if resolved := names.locate(name):
         cache.remove(resolved.source, context.cancel_scope)
-    elif not sum(cache.remove(source, context.cancel_scope) for source in names.candidates(name)):
+        return Result()
+    served = (s for s in names.candidates(name) if names.is_served(s.database, s.collection))
+    if not sum(cache.remove(source, context.cancel_scope) for source in served):
         names.missing(name)  # A collection that has been dropped may still have a copy.
     return Result()
 
@@ -91,6 +93,7 @@ def show_cache(context: StatementContext) -> Result:
             datetime.fromtimestamp(usage.used, UTC),
         )
         for manifest, count, usage in _cache(context).listing()
+        if context.catalog.names.is_served(manifest.database, manifest.collection)
     ]
     table = pa.Table.from_struct_array(pa.array(rows, pa.struct(_LISTING)))
     given = {"listing": Frame(table)}

@@ -28,6 +28,8 @@ def _whole(executor: Executor) -> Result:
 
 def select(context: StatementContext, parsed: ParsedQuery) -> Result:
     session = context.session
+    if not context.opening:  # DESCRIBE has only a row for each column.
+        context = replace(context, max_rows=session.options.max_rows)
     if context.catalog.transaction.shared:  # Its cursors would not outlast a commit.
         return run_query(context, parsed, _whole)
     analyzed: set[TableSource] = set()
@@ -38,6 +40,8 @@ def select(context: StatementContext, parsed: ParsedQuery) -> Result:
         if is_endless and session.policy.follows_streams:
             return follow(executor)
         attempt.scans.streams = not (bound.query and bound.query.is_blocking)
+        if context.max_rows and not attempt.scans.streams:
+            return _whole(executor)  # The first rows of a sort that was cut short would be wrong.
         schema, batches = executor.open()
         held, size = [], 0
         for batch in batches:

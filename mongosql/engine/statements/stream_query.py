@@ -11,7 +11,7 @@ from mongosql.engine.bind.attempt import QueryAttempt
 from mongosql.engine.bind.binder import Binder
 from mongosql.engine.bind.parsed_query import ParsedQuery
 from mongosql.engine.context.statement_context import Pinned, StatementContext
-from mongosql.engine.execute.executor import Executor
+from mongosql.engine.execute.executor import Executor, limited
 from mongosql.engine.execute.query import parse_query
 from mongosql.engine.kinds.choices import KindChoices
 from mongosql.engine.mismatches.findings import Findings
@@ -60,7 +60,7 @@ def follow(executor: Executor) -> Result:
             )
 
     result = Result(bound.result_schema, schema)
-    result.continue_with(context.execution, batches())
+    result.continue_with(context.execution, limited(batches(), context))
     result.live, result.endless = True, limit is None
     return result
 

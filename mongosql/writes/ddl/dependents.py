@@ -39,6 +39,7 @@ class Dependents:
     """The mappings and pipelines of one collection, from every database that the user can read."""
 
     def __init__(self, names: NameResolver, source: TableSource) -> None:
+        self._names = names
         self._source = source
         self._readers: list[_Reader] = []
         # Each with the database that stores it, unless it is temporary.
@@ -97,12 +98,17 @@ class Dependents:
             fields = words + strings
             self._readers.append(_Reader(definition.kind, definition.name, tables, named, fields))
 
+    def _subject(self, reader: _Reader) -> str:
+        if self._names.is_served(self._source.database, reader.name):
+            return f'The {reader.kind} "{reader.name}"'
+        return f"A {reader.kind} outside the connection's namespaces"
+
     def check_name_unused(self) -> None:
         for reader in self._readers:
             if self._source.collection in reader.collections:
                 raise ProgrammingError(
-                    f'The {reader.kind} "{reader.name}" reads "{self._source.collection}" and would'
-                    " find nothing under that name; drop it first."
+                    f'{self._subject(reader)} reads "{self._source.collection}" and would find'
+                    " nothing under that name; drop it first."
                 )
 
     def check_field_unused(self, field: str) -> None:
@@ -113,8 +119,7 @@ class Dependents:
                 if name in reader.collections or fold(name) in reader.tables:
                     if mentions(reader.fields, field):
                         raise ProgrammingError(
-                            f'The {reader.kind} "{reader.name}" needs the field "{field}"; drop it'
-                            " first."
+                            f'{self._subject(reader)} needs the field "{field}"; drop it first.'
                         )
                     if reader.name not in reached:
                         reached.append(reader.name)

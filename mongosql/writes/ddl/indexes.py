@@ -90,7 +90,7 @@ def drop(context: StatementContext) -> Result:
         collections = [WriteTarget(context, tuple(words.dotted_name("a table"))).collection]
     else:
         server, database = names.servers[""], ".".join(qualifier) or names.require_database()
-        listed = [d.name for d in server.collections(database) if d.kind != "view"]
+        listed = [d.name for d in names.collections(database) if d.kind != "view"]
         collections = [server.client[database][collection] for collection in listed]
     words.end()
     known = [(c, index) for c in collections for index in retried(c.index_information)]

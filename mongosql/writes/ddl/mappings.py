@@ -14,12 +14,15 @@ from mongosql.writes.ddl.runner import NameTaken, run
 
 def create(context: StatementContext, temporary: bool = False) -> Result:
     names = context.catalog.names
+    is_from_file = temporary  # Such a mapping of a hidden collection is hidden, and no error.
     temporary = temporary or "TEMP" in context.opening
     if not temporary:
         context.require_writing()
     if_absent = context.words.take("IF NOT EXISTS")
     mapping = parse_mapping(context.words)
     home = None if temporary else names.require_database()
+    if not is_from_file:
+        names.check_served(names.source_of(mapping, home))
     with contextlib.suppress(*([NameTaken] if if_absent else [])):
         step = save_entry(names, mapping, home, replace="REPLACE" in context.opening)
         _check(context, mapping, home)

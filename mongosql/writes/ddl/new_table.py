@@ -45,6 +45,7 @@ def create_table(
     `indexes` are further indexes, as listIndexes gives them.
     """
     names = context.catalog.names
+    names.check_served(source)
     name = source.collection
     options = {"idColumn": ",".join(definition.primary)} if definition.primary else {}
     mapping = TableMapping(name, None, name, tuple(definition.columns), options, is_table=True)

@@ -65,6 +65,7 @@ def _is_own(names: NameResolver, mapping: TableMapping, home: str | None, old: T
 def _check_free(context: StatementContext, old: TableSource, new: TableSource) -> None:
     name = new.collection
     check_unreserved(name)
+    context.catalog.names.check_served(new)
     if not name or "$" in name or "\0" in name or ".." in name or name != name.strip("."):
         raise ProgrammingError(f'MongoDB does not allow a collection to be named "{name}".')
     if fold(name) == fold(old.collection):

@@ -1,4 +1,4 @@
-"""Which collections a client sees: those that the operator's patterns and its own roles allow."""
+"""Which collections a session sees: those that some patterns and its own roles allow."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,6 +6,8 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from mongosql.errors import InterfaceError
+
+INTERNAL = ("admin", "config", "local")  # MongoDB's own databases.
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,10 @@ class Namespaces:
         is_named = bool(self._matching(database, False))
         may_read = self.readable is None or any(name in ("", database) for name, _ in self.readable)
         return is_named and may_read and "*" not in self._matching(database, True)
+
+    def has_whole(self, database: str) -> bool:
+        """Whether the patterns leave out no collection that the database may ever have."""
+        return "*" in self._matching(database, False) and not self._matching(database, True)
 
     def __call__(self, database: str, collection: str) -> bool:
         def matches(excludes: bool) -> bool:
