@@ -26,6 +26,7 @@ CASES = [
     ('items["at" - 1].qty = NULL, "at" = 3', [], {("items", 0, "qty"): None, ("at",): 3}),
     ("items[2].ref = items[1].ref", [], {("items", 1, "ref"): REF}),
     (f"items[2].ref = '{REF}'", [], {("items", 1, "ref"): REF}),
+    ("items[2e0].qty = 4", [], {("items", 1, "qty"): 4}),
     ("items[3].qty = 4", [], {("items", 2): {"qty": 4}}),
     ("items[2] = NULL", [], {("items", 1): None}),
     (
@@ -78,6 +79,7 @@ def test_only_the_element_changes(connect, db, assignments, parameters, changes)
         ("l[-2] = 0", "length 1 has no element -2"),
         ("l[0] = 0", "has no element 0"),
         ("l[NULL] = 0", "NULL is not an integer"),
+        ("l[1.5] = 0", "is not an integer"),
         ("other[1] = 0", "missing or null"),
         ("l[1] = 0, l[-1] = NULL", "same element"),
     ],

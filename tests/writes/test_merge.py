@@ -6,9 +6,11 @@ from datetime import datetime
 import bson
 import duckdb
 import pyarrow as pa
+import pymongo
 import pytest
 from bson import Decimal128, Int64, ObjectId
 from odd_documents import COUNT, RARE, fill
+from services import SERVICES
 
 import mongosql
 from mongosql.writes.send import writer
@@ -37,6 +39,7 @@ STATEMENTS = [
     f"WITH g AS (SELECT _id // 2 AS id, sum(n) AS n FROM s GROUP BY ALL) MERGE INTO t USING g AS s ON _id = id {UPSERT}",
     f"MERGE INTO t USING (SELECT _id + 1 AS id, n FROM t) s ON t._id = s.id {UPSERT}",
     "MERGE INTO t USING (SELECT 'N1' COLLATE nocase AS k) ON k = 'n' || n WHEN MATCHED THEN DELETE",
+    "MERGE INTO t USING (SELECT 1 AS _id, NULL AS l) s USING (_id) WHEN MATCHED THEN UPDATE BY NAME",
     "MERGE INTO t USING range(3) ON _id = range WHEN MATCHED THEN"
     " UPDATE SET n = CASE WHEN n = 1 THEN (SELECT max(n) FROM s) END",
 ]
@@ -109,11 +112,11 @@ def test_moved_values_are_stored_as_they_were(sampling, db, source):
     assert stored(db.t) == stored(db.s)
 
 
-def test_an_empty_collection_takes_the_sources_columns(connect, db):
-    load(db)
+def test_an_empty_collection_takes_the_sources_columns(sampling, db):
+    fill(db.s, {"n": 1}, {"n": 2, "rare": ObjectId()})
     sql = "MERGE INTO new USING s USING (_id) WHEN MATCHED THEN UPDATE WHEN NOT MATCHED THEN INSERT"
     db.create_collection("new")
-    connect(autocommit=True).execute(sql)
+    sampling().execute(sql)
     assert stored(db.new) == stored(db.s)
 
 
@@ -195,6 +198,32 @@ def test_only_the_owners_rows_change(connect, db):
     assert len(bob.execute("EXPLAIN UPDATE t SET _readers = list_append(_readers, 'a')").fetchall())
 
 
+def test_each_run_of_an_executemany_sees_the_earlier_ones(con, db):
+    load(db)
+    sql = f"MERGE INTO t USING (SELECT ? AS id, ? AS n) s ON _id = id {UPSERT}"
+    assert con.executemany(sql, [(9, 1), (9, 2), (1, 1)]).rowcount == 3
+    con.commit()
+    assert [each["n"] for each in db.t.find()] == [2, 2, 4, 3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("service", SERVICES)
+def test_managed_services_run_it(behind, db, service):
+    load(db)
+    _, con = behind(service, autocommit=True)
+    con.execute(STATEMENTS[0])
+    assert con.execute("FROM t ORDER BY 1").fetchall() == in_duckdb(STATEMENTS[0])[1]
+
+
+@pytest.mark.slow
+def test_a_standalone_server_runs_it(connect, standalone, db):
+    with pymongo.MongoClient(standalone) as client:
+        load(client[db.name])
+    con = connect(uri=standalone, autocommit=True)
+    con.execute(STATEMENTS[0])
+    assert con.execute("FROM t ORDER BY 1").fetchall() == in_duckdb(STATEMENTS[0])[1]
+
+
 def test_a_read_only_connection_refuses_it(connect, db):
     load(db)
     with pytest.raises(mongosql.ProgrammingError, match="read-only"):
@@ -212,6 +241,7 @@ def test_only_the_keys_of_a_small_source_are_read(connect, db):
     assert 0 < sum(each.get("docsExamined", 0) for each in db.system.profile.find()) < 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", ["(1)", "(1), (2)"])
 def test_concurrent_merges_lose_no_update(connect, db, keys):
     db.t.insert_one({"_id": 0, "n": 0})

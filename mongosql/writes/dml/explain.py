@@ -68,9 +68,7 @@ def explain_merge(context: StatementContext) -> Result:
     target = _target(context, statement.write)
     title = _title("merge", statement.write, target)
     source = MergeSource(context, statement)
-    if source.bound.tables or source.bound.native:  # EXPLAIN reads no table.
-        source.is_held = False
-    statement, frames = source.read(context)
+    statement, frames = source.read(context) if source.is_constant else (source.in_place(), {})
     total = None
     for clause, write in statement.acting(has_rows=not (target and target.blank)):
         lines: list[Line | str] = [f"clause: WHEN {clause.match} THEN {clause.action}"]

@@ -1,6 +1,6 @@
 """The source of a MERGE, which the query of each WHEN clause must find the same."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from mongosql.engine.bind.binder import BoundQuery, GivenTables
@@ -26,9 +26,10 @@ _CHOOSING = ("LIMIT_MODIFIER", "LIMIT_PERCENT_MODIFIER", "DISTINCT_MODIFIER")
 
 
 class MergeSource:
-    """A source that reads collections in a repeatable way is left in each query, for the planner.
+    """A source that gives the same rows each time is left in each query, for the planner to narrow.
 
-    Any other query is run once, into a frame. A frame also sends its join keys to the target.
+    Any other is held: it is read once, into a frame. So are constants, since a frame sends its
+    join keys to the target.
     """
 
     def __init__(self, context: StatementContext, merge: MergeStatement) -> None:
@@ -52,6 +53,8 @@ class MergeSource:
             return False  # A frame has no collations.
         if not (self.bound.tables or self.bound.native):
             return True
+        if any(clause.takes_source_row for clause in self._merge.clauses):
+            return True  # Only a scan of whole rows finds the fields that the sample has missed.
         return is_volatile(tree) or any(map(_may_choose, syntax.nodes(tree)))
 
     def _check_repeatable(self) -> None:
@@ -70,12 +73,20 @@ class MergeSource:
                 " compute it in a subquery that is the whole source."
             )
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether it names no table and no table function, so that it costs nothing to read."""
+        nodes = syntax.nodes(self._from)
+        return all(node.get("type") not in ("BASE_TABLE", "TABLE_FUNCTION") for node in nodes)
+
+    def in_place(self) -> MergeStatement:
+        """The statement with every value spelled out, and with its source as it was written."""
+        return self._spelled_out(self.bound.result_schema.names)
+
     def read(self, context: StatementContext) -> tuple[MergeStatement, dict[str, Frame]]:
         """The statement with every value spelled out, and the frames that it names."""
-        clauses = list(map(self._with_values, self._merge.clauses))
-        merge = replace(self._merge, clauses=clauses)
         if not self.is_held:
-            return merge, {}
+            return self.in_place(), {}
         traced = run_traced(context, self.bound)
         self.decrypted_fields = traced.decrypted_fields
         names = distinct_names(traced.result_schema.names)
@@ -86,22 +97,29 @@ class MergeSource:
         stored: dict[Name, StoredColumn] = {(names[at],): column for at, column in hidden.items()}
         frame = Frame(whole.data, visible.columns, stored=stored)
         [alias] = _aliases(self._from)
+        merge = self._spelled_out(names)
         return replace(merge, source=f"{SOURCE} AS {quote(alias)}"), {SOURCE: frame}
 
-    def _with_values(self, clause: WhenClause) -> WhenClause:
-        if not clause.takes_source_row:
-            return clause
+    def _spelled_out(self, names: Sequence[str]) -> MergeStatement:
+        """The statement with the source's columns as the values of each clause that has none."""
+        merge = self._merge
+        if not any(clause.takes_source_row for clause in merge.clauses):
+            return merge
         aliases = list(map(quote, _aliases(self._from)))
-        columns = []
+        columns: list[Name] = []
         values = []
         for alias in aliases:
-            bound = self._bind(f"{alias}.*") if aliases[1:] else self.bound
-            for name in distinct_names(bound.result_schema.names):
+            own = self._bind(f"{alias}.*").result_schema.names if aliases[1:] else names
+            for name in distinct_names(own):
                 columns.append((name,))
                 values.append(f"{alias}.{quote(name)}")
-        if len(values) != len(self.bound.result_schema.names):
+        if len(values) != len(names):
             raise ProgrammingError("The source's tables share a column, so name each value.")
-        return replace(clause, columns=[*columns], values=values)
+        clauses = [
+            replace(clause, columns=columns, values=values) if clause.takes_source_row else clause
+            for clause in merge.clauses
+        ]
+        return replace(merge, clauses=clauses)
 
 
 def _may_choose(node: Syntax) -> bool:

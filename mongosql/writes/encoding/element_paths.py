@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from enum import Enum, auto
 from typing import Any
 
@@ -50,6 +51,8 @@ def position(subscript: Any, length: int | None) -> int:
     """The element's position from 0. A subscript counts from 1, or from -1 at the end."""
     if length is None:
         raise DataError("the array is missing or null")
+    if isinstance(subscript, float | Decimal) and subscript % 1 == 0:
+        subscript = int(subscript)  # One fraction in a field makes all its numbers doubles.
     if type(subscript) is not int:
         shown = "NULL" if subscript is None else repr(subscript)
         raise DataError(f"the subscript {shown} is not an integer")

@@ -117,14 +117,15 @@ class DocumentWriter:
                 raise
             send()
         else:
-            self._execution.written = self.count
+            self._execution.written = (self._execution.written or 0) + self.count - count
 
     def _may_begin(self) -> bool:
         target = self.target
         description = target.resolved.description
         is_plain = description.kind == "collection" and not target.source.server
         has_transactions = self.acknowledged and not target.server.is_standalone
-        return is_plain and has_transactions and not self._transaction.is_enabled
+        is_limited = target.server.capabilities.throttles  # Its transactions last only seconds.
+        return is_plain and has_transactions and not (is_limited or self._transaction.is_enabled)
 
     def insert(self, documents: Iterable[bytes]) -> None:
         """Insert documents in chunks. Each chunk is sent while the next one is being encoded."""

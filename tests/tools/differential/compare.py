@@ -21,7 +21,7 @@ from typing import NamedTuple
 import duckdb
 import pymongo
 from answers import OBJECTID_TIMESTAMP, heading, same_rows
-from differential import queries, spellings, tables, writes
+from differential import elements, queries, spellings, tables, writes
 from differential.oddities import ODDITIES
 
 import mongosql
@@ -32,6 +32,7 @@ from mongosql.sql.statements import Statement
 MODES = {"off": {}, "auto": {}, "max": {"readers": 2}, "cached": {"readers": 2}}
 QUERIES = 50  # for each seed
 WRITE_SHARE = 0.2
+WRITES = (writes.Write, writes.Write, writes.Write, elements.ElementWrite)
 NEW_SHARE = 0.25  # of the queries, which also run on a new connection
 
 
@@ -138,7 +139,8 @@ class Arena:
         """Two queries that differ only in their constants, so that the second meets cached plans."""
         focus, seed = self.oddity and (self.oddity.kind, self.oddity.field), self.chance.random()
         is_stored = self.tables["t"].is_stored
-        kind = writes.Write if is_stored and self.chance.random() < WRITE_SHARE else queries.Query
+        is_write = is_stored and self.chance.random() < WRITE_SHARE
+        kind = random.Random(f"kind {seed}").choice(WRITES) if is_write else queries.Query
         return [(self.kind or kind)(seed, focus, is_stored, twin) for twin in (False, True)]
 
     def _lifting_faults(self, query):
@@ -162,7 +164,7 @@ class Arena:
 
         Each mode runs another spelling of it, on the connection that ran the earlier statements.
         """
-        if isinstance(query, writes.Write):
+        if isinstance(query, WRITES):
             return self._write_faults(query, tally)
         usual = duckdbs(self.usual, query)
         if usual is None:
@@ -209,7 +211,7 @@ class Arena:
 
     def _runs(self, statement, wanted):
         """Deals the modes out to the spellings. Twins get the same, to meet each other's plans."""
-        writes_to_t = statement.deletes or isinstance(statement, writes.Write)
+        writes_to_t = statement.deletes or isinstance(statement, WRITES)
         modes = [mode for mode in MODES if not (writes_to_t and self._reads_views(mode))]
         random.Random(statement.seed).shuffle(modes)
         pairs = zip(itertools.cycle(modes), wanted, strict=False)
@@ -230,6 +232,10 @@ class Arena:
             return None  # DuckDB would refuse to compute a value, or to store it in its column.
         if any(type(v) is int and not -(2**63) <= v < 2**63 for row in expected for v in row):
             return None  # BSON has no such integer.
+        try:
+            actions = write.actions(self.whole) if write.is_merge else None
+        except duckdb.Error:
+            return None
         collection = self.database.t
         before, sources = (writes.documents(self.database[name]) for name in ("t", write.table))
         wanted = ["inline", *spellings.MOVED]
@@ -264,9 +270,15 @@ class Arena:
                 found.append(f"{name}: differs from {first} in {others[0]}")
             elif differences or name == first:
                 tally["changed by the wider type alone"] += bool(differences)
-                wrong = writes.faults(write, expected, before, sources, after, _is_alike, converted)
+                if isinstance(write, elements.ElementWrite):
+                    wrong = elements.faults(write, expected, before, after, _is_alike, not declared)
+                else:
+                    rows, kept = writes.after_actions(actions, expected, before)
+                    wrong = writes.faults(write, rows, kept, sources, after, _is_alike, converted)
                 found += [f"{name}: {fault}" for fault in itertools.islice(wrong, 3)]
         tally["writes"] += 1
+        tally["MERGE"] += write.sql.startswith("MERGE")
+        tally["assignments to elements"] += isinstance(write, elements.ElementWrite)
         return found
 
     def _depends_on_order(self, query, usual):

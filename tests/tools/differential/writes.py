@@ -1,4 +1,4 @@
-"""Random INSERT and UPDATE statements, and what the documents must be after them."""
+"""Random INSERT, UPDATE and MERGE statements, and what the documents must be after them."""
 
 from datetime import datetime
 
@@ -21,13 +21,17 @@ BUILT = {
     ],
     "links": ["{ids: [a.o]}", "{ids: list_append(a.links.ids, a.o)}"],
 }
+ON_T = ["t.n > 1", "t.b", "t.st.p IS NULL", "t._id % 3 = 0", "t.w = 'a'", "len(t.ns) > 1"]
+ON_SOURCE = ["src.id % 4 < 2", "src.id > 3000", "nullif(src.id % 3, 1) = 0"]
 
 
 class Write(Query):
     """`source` selects each row's `_id` as `id`, and then the new values by their columns' names."""
 
+    is_merge = False
+
     def shapes(self, may_delete):
-        return [self.update, self.update, self.insert, self.upsert]
+        return [self.update, self.update, self.insert, self.upsert, self.merge, self.merge]
 
     def _draw(self, table, id):
         names = [*KIND_OF, *CONTAINERS, "os", "n", *filter(KIND_OF.get, self.focus[1:])]
@@ -94,6 +98,42 @@ class Write(Query):
 
         return self.insert(f"a._id + a._id % 2 * {NEW}", ending)
 
+    def merge(self):
+        self._draw(self.pick("tu"), f"a._id + a._id % 2 * {NEW}")
+        self.is_update = False
+        self.is_merge = True
+        assigned = ", ".join(f"{name} = src.{name}" for name in self.columns)
+        values = ", ".join(f"src.{name}" for name in ("id", *self.columns))
+        kinds = [
+            self._when("MATCHED", [f"UPDATE SET {assigned}"] * 3 + ["DELETE"], ON_T + ON_SOURCE),
+            self._when(
+                "NOT MATCHED",
+                [f"INSERT (_id, {', '.join(self.columns)}) VALUES ({values})"],
+                ON_SOURCE,
+            ),
+            self._when("NOT MATCHED BY SOURCE", ["DELETE"], ON_T),
+        ]
+        clauses = " ".join(self.chance.sample(kinds, self.pick([1, 2, 3, 3])))
+        self.template = f"MERGE INTO t USING {{}} ON t._id = src.id {clauses}"
+        return self.template.format(f"({self.source}) AS src")
+
+    def _when(self, match, actions, conditions):
+        """Some clauses for one kind of row. The last may have no condition."""
+        tests = [f" AND {test}" for test in self.chance.sample(conditions, self.pick([1, 1, 2, 3]))]
+        tests[-1] = self.pick([tests[-1], ""])
+        earlier = [self.pick([*actions, "DO NOTHING"]) for _ in tests[1:]]
+        pairs = zip(tests, [*earlier, self.pick(actions)], strict=True)
+        return " ".join(f"WHEN {match}{test} THEN {action}" for test, action in pairs)
+
+    def actions(self, duck):
+        """By `_id`, what DuckDB's own MERGE does to each row."""
+        duck.execute("BEGIN")
+        try:
+            sql = f"{self.sql} RETURNING _id, merge_action"
+            return dict(duck.execute(sql, self.parameters).fetchall())
+        finally:
+            duck.execute("ROLLBACK")
+
 
 def documents(collection):
     raw = collection.with_options(DEFAULT_RAW_BSON_OPTIONS).find()
@@ -128,6 +168,14 @@ def as_sql_value(value):
     if isinstance(value, Decimal128):
         return value.to_decimal()
     return str(value) if isinstance(value, ObjectId) else value
+
+
+def after_actions(actions, expected, before):
+    """The rows that a MERGE writes, and the documents that it does not delete."""
+    if actions is None:
+        return expected, before
+    rows = [row for row in expected if actions.get(row[0]) in ("INSERT", "UPDATE")]
+    return rows, {id: document for id, document in before.items() if actions.get(id) != "DELETE"}
 
 
 def faults(write, expected, before, sources, after, is_alike, converted):
