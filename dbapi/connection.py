@@ -15,7 +15,7 @@ from mongosql.dbapi.paging import Page, read_page
 from mongosql.dbapi.registered_frames import as_frame
 from mongosql.dbapi.row_factories import RowFactory
 from mongosql.dbapi.sessions import open_session
-from mongosql.engine.interface import Session, translated
+from mongosql.engine.interface import Session, translated, under_gevent
 from mongosql.extras import require
 from mongosql.sql.statements import Parameters
 
@@ -132,6 +132,11 @@ class Connection(ErrorClasses):
         Polars and DuckDB can scan it any number of times while this connection is open.
         """
         self._session.check_open()
+        if under_gevent():
+            raise errors.NotSupportedError(
+                "Polars scans a lazy frame on threads that cannot use gevent's sockets; run the"
+                " query and call pl() instead."
+            )
         require("polars", "polars")
         from mongosql.dbapi.lazy_frames import lazy_frame
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from mongosql import errors
+from mongosql import errors, forks
 from mongosql.catalog.policy import Policy
 from mongosql.engine.interface import Result, Session, StatementContext, create_data_connection
 from mongosql.options import Options
@@ -21,6 +21,7 @@ def open_session(
     `more` has the keyword arguments of Session.
     """
     warn_if_slow()
+    forks.adapt_locks()
     client_options = dict(options)
     own = Options.take(client_options)
     session = Session(uri, database, own, client_options, policy, HANDLERS, **more)

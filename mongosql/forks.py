@@ -1,10 +1,11 @@
 """Fork safety: a child process must neither use nor free what its parent still uses."""
 
 import ctypes
+import operator
 import os
 import threading
 import weakref
-from typing import Protocol
+from typing import Any, Protocol
 
 _CAN_FORK = hasattr(os, "register_at_fork")
 
@@ -30,17 +31,45 @@ def protect(thing: object) -> None:
     _protected.add(thing)
 
 
-def lock() -> "threading.Lock":
+class _ReplaceableLock:
+    """`with` calls the inner lock's own methods, so Ctrl-C cannot come between them and a block."""
+
+    __enter__: Any = property(operator.attrgetter("inner.__enter__"))
+    __exit__: Any = property(operator.attrgetter("inner.__exit__"))
+
+    def __init__(self) -> None:
+        self.inner = threading.Lock()
+
+    def acquire(self) -> None:
+        self.inner.acquire()
+
+    def release(self) -> None:
+        self.inner.release()
+
+
+_locks: list[_ReplaceableLock] = []
+
+
+def lock() -> _ReplaceableLock:
     """A process-wide lock that is safe across forks.
 
     Hold it only briefly, since a fork waits until the lock is free.
     """
-    made = threading.Lock()
+    made = _ReplaceableLock()
+    _locks.append(made)
     if _CAN_FORK:
         os.register_at_fork(
             before=made.acquire, after_in_parent=made.release, after_in_child=made.release
         )
     return made
+
+
+def adapt_locks() -> None:
+    """Replaces locks from before gevent's patching, at which one greenlet would hold up all."""
+    kind = type(threading.Lock())
+    for each in _locks:
+        if type(each.inner) is not kind and not each.inner.locked():
+            each.inner = threading.Lock()
 
 
 def _in_child() -> None:

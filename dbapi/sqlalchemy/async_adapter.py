@@ -3,9 +3,10 @@
 SQLAlchemy calls these methods in a greenlet, which `await_only` suspends.
 """
 
+import contextlib
 import functools
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 from sqlalchemy.engine import AdaptedConnection
@@ -24,9 +25,14 @@ from mongosql.sql.statements import Parameters
 T = TypeVar("T")
 
 
+def _wait(work: Coroutine[Any, Any, T]) -> T:
+    with contextlib.closing(work):  # Outside a greenlet, SQLAlchemy 1.4 leaves it unawaited.
+        return await_only(work)
+
+
 def connect(
     *arguments: Any,
-    async_creator_fn: Callable[..., Awaitable[AsyncConnection]] = AsyncConnection.connect,
+    async_creator_fn: Callable[..., Any] = AsyncConnection.connect,
     **options: Any,
 ) -> "ConnectionAdapter":
     """SQLAlchemy passes an engine's `async_creator` as `async_creator_fn`."""
@@ -55,21 +61,21 @@ class ConnectionAdapter(AdaptedConnection):
         """Does work that may block on the connection's thread."""
         if self._worker.is_current_thread:
             return work(self._blocking)
-        result: T = await_only(self._connection.run_sync(work))
+        result: T = _wait(self._connection.run_sync(work))
         return result
 
     def cursor(self, server_side: bool = False) -> "BufferedCursor | StreamingCursor":
         return StreamingCursor(self._connection.cursor()) if server_side else BufferedCursor(self)
 
     def commit(self) -> None:
-        await_only(self._connection.commit())
+        _wait(self._connection.commit())
 
     def rollback(self) -> None:
-        await_only(self._connection.rollback())
+        _wait(self._connection.rollback())
 
     def close(self) -> None:
         try:
-            await_only(self._connection.close())
+            _wait(self._connection.close())
         except MissingGreenlet:  # The garbage collector has found a connection that was lost.
             if not self._worker.is_closed:
                 self._worker.close_after(Call(self._session.close, stoppable=False))
@@ -135,5 +141,5 @@ class StreamingCursor:
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._cursor, name)
         if name in self._AWAITED:
-            return lambda *arguments: await_only(found(*arguments))
+            return lambda *arguments: _wait(found(*arguments))
         return found

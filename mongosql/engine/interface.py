@@ -4,7 +4,7 @@ import importlib
 
 from mongosql.engine.bind.expansion import expand
 from mongosql.engine.context.statement_context import StatementContext
-from mongosql.engine.duckdb.database import EmbeddedDuckDB
+from mongosql.engine.duckdb.database import EmbeddedDuckDB, under_gevent
 from mongosql.engine.duckdb.scope import Frame
 from mongosql.engine.duckdb.spill import collect
 from mongosql.engine.execute.query import materialize, result_schema_of
@@ -52,6 +52,7 @@ __all__ = [
     "result_schema_of",
     "translate",
     "translated",
+    "under_gevent",
 ]
 
 

@@ -6,31 +6,20 @@ import sys
 import threading
 
 import pytest
+from long_statements import ENDLESS, fill_for_many_batches, slow_query, threads
 from servers import eventually, idle_cursors, operations
 
 import mongosql
 
-ENDLESS = "SELECT count(*) FROM range(1000000000000) WHERE hash(range) = 1"
-
-
-def threads():
-    return [thread for thread in threading.enumerate() if thread.name == "mongosql"]
-
 
 @pytest.fixture
 def many(db, monkeypatch):
-    monkeypatch.setattr("mongosql.scan.cursors.wire.LATER_BATCHES", 100)
-    monkeypatch.setattr("mongosql.engine.execute.executor.BATCH_ROWS", 100)
-    db.t.insert_many({"_id": n, "text": "x" * 2000} for n in range(20_000))
+    fill_for_many_batches(db, monkeypatch)
 
 
 @pytest.fixture
 def slow(db):
-    """A view on which the server works for minutes."""
-    db.t.insert_many({"_id": n} for n in range(1000))
-    busy = {"$reduce": {"input": {"$range": ["$_id", 10**6]}, "initialValue": 0, "in": "$$this"}}
-    db.create_collection("slow", viewOn="t", pipeline=[{"$set": {"n": busy}}])
-    return "CREATE TEMPORARY MAPPING slow (n BIGINT); SELECT median(n) FROM slow"
+    return slow_query(db)
 
 
 @pytest.mark.parametrize("sql", ["FROM t", "SELECT _id + 1, text FROM t"])

@@ -42,6 +42,11 @@ def under_gevent() -> ModuleType | None:
     return None
 
 
+def _cooperative(cursor: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
+    greenlets = under_gevent()
+    return greenlets.Cooperative(cursor, cursor.interrupt) if greenlets else cursor
+
+
 class EmbeddedDuckDB:
     """A connection's in-memory DuckDB database, opened at first use with the user's limits."""
 
@@ -83,7 +88,7 @@ class EmbeddedDuckDB:
         config: dict[str, Any] = {"python_enable_replacements": False, **self._limits()}
         if not self._external:
             config |= {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-        root: duckdb.DuckDBPyConnection = (under_gevent() or duckdb).connect(config=config)
+        root = duckdb.connect(config=config)
         root.execute(f"SET GLOBAL TimeZone = 'UTC'; {DEFINE_FUNCTIONS}")
         if not self._external:
             root.execute(f"SET allowed_configs = ['{STREAM_BUFFER}', 'TimeZone', '{OPTIMIZER}']")
@@ -110,7 +115,7 @@ class EmbeddedDuckDB:
 
     def cursor(self, settings: Settings = DEFAULTS) -> duckdb.DuckDBPyConnection:
         """Opens a cursor, whose settings, temporary views and registered objects are its own."""
-        cursor = self._root.cursor()
+        cursor = _cooperative(self._root.cursor())
         settings.apply(cursor)
         return cursor
 
@@ -152,7 +157,7 @@ class EmbeddedDuckDB:
 
     def close(self) -> None:
         if "_root" in vars(self):
-            self._root.close()
+            _cooperative(self._root).close()
         if "folder" in vars(self):
             shutil.rmtree(self.folder, ignore_errors=True)
 

@@ -7,6 +7,7 @@ so DuckDB's threads in turn ask that hub for each batch of a scan.
 
 import functools
 import os
+import threading
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, Self, TypeVar
 
@@ -56,7 +57,12 @@ def _pool() -> ThreadPool:
 
 def _on_real_thread(work: Callable[[], object], interrupt: Callable[[], object]) -> Any:
     """If the greenlet is killed meanwhile, the work is interrupted, and ends first."""
-    pending = _pool().spawn(_outcome_of, work)
+    try:
+        pending = _pool().spawn(_outcome_of, work)
+    except RuntimeError:  # From Python 3.12 on, a program that is ending can start no thread.
+        if threading.main_thread().is_alive():
+            raise
+        return work()
     try:
         pending.wait()
     finally:
@@ -93,12 +99,6 @@ class Cooperative:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def connect(config: dict[str, Any]) -> Any:
-    """Like `duckdb.connect`. What comes from the connection cooperates too."""
-    root = _on_real_thread(lambda: duckdb.connect(config=config), lambda: None)
-    return Cooperative(root, root.interrupt)
 
 
 class Hub:
