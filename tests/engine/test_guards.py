@@ -73,6 +73,16 @@ def test_max_rows_stops_the_scan(connect, db, sql):
     assert sum(each.get("docsExamined", 0) for each in db.system.profile.find()) < 1500
 
 
+@pytest.mark.slow
+def test_max_rows_stops_a_scan_that_duckdb_filters(connect, db):
+    db.t.insert_many({"_id": n, "s": "x" * 100} for n in range(60_000))
+    db.command("profile", 2)
+    with too_many():
+        connect(max_rows=10).execute("FROM t WHERE reverse(s) <> 'a'")
+    db.command("profile", 0)
+    assert sum(each.get("nreturned", 0) for each in db.system.profile.find()) < 30_000
+
+
 @pytest.mark.parametrize("autocommit", [True, False])
 def test_a_write_that_returns_too_much_is_undone(connect, numbers, autocommit):
     con = connect(max_rows=3, autocommit=autocommit)

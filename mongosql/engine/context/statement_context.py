@@ -26,6 +26,9 @@ from mongosql.sql.tokens import Words
 if TYPE_CHECKING:
     from mongosql.scan.spool import DocumentSpool
 
+ROW_BYTES = 1000  # a guess
+LEAST_READ_AHEAD = 2**18  # bytes
+
 
 @dataclass(frozen=True)
 class Pinned:
@@ -83,6 +86,12 @@ class StatementContext:
         if self.pinned and self.pinned.tables:  # All readers take the zone of the first.
             return replace(settings, zone=next(iter(self.pinned.tables.values())).zone)
         return settings
+
+    def read_ahead(self, usual: int) -> int:
+        """The bytes that a stage may have in hand. They are few if few rows are allowed."""
+        if not self.max_rows:
+            return usual
+        return min(usual, max(self.max_rows * ROW_BYTES, LEAST_READ_AHEAD))
 
     def internal(self) -> "StatementContext":
         """The context for a query of the driver's own, which the user's options do not affect."""

@@ -90,7 +90,7 @@ class Executor:
             return schema, iter([joined])
         scope = views.scope()
         if scans.streams:
-            scope.limit_read_ahead(scans.batch_bytes)
+            scope.limit_read_ahead(attempt.context.read_ahead(scans.batch_bytes))
         relation = for_arrow(self._relation())
         try:
             reader = relation.to_arrow_reader(self._batch_rows())

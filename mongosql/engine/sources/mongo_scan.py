@@ -75,11 +75,12 @@ class MongoScan(DocumentScan):
         key, ranges = self._ranges(access)
         opened = environment.cursors.setdefault(scan.table.source, itertools.count())
         check = SourceCheck(self._server, scan, lambda: not next(opened))
+        batch_bytes = access.batch_bytes and environment.context.read_ahead(access.batch_bytes)
         self._collection = replace(
             self._collection,
             on_open=check.opened,
             is_timed=self._is_timed(access),
-            batch_bytes=access.batch_bytes or wire.MAX_REPLY,
+            batch_bytes=batch_bytes or wire.MAX_REPLY,
         )
         yield from self._read(access, key, ranges)
         if scan.staged:
