@@ -42,6 +42,7 @@ def test_a_streamed_result_stops_at_max_rows(connect, fetch):
         list(getattr(cursor, fetch)())
 
 
+@pytest.mark.slow
 def test_frames_and_streams_keep_to_max_rows(connect, numbers):
     con = connect(max_rows=4)
     frame = con.lazy_frame("t")

@@ -89,7 +89,7 @@ def test_a_streamed_result_keeps_its_comment_beside_other_statements(behind, db)
 
 
 @pytest.mark.parametrize("refused", ["find", "listCollections", "getMore", "insert", "update"])
-@pytest.mark.parametrize("autocommit", [True, False])
+@pytest.mark.parametrize("autocommit", [pytest.param(True, marks=pytest.mark.slow), False])
 def test_a_server_may_refuse_comments(behind, db, refused, autocommit):
     class Refusing(Service):
         def refusal(self, name, command):
