@@ -19,6 +19,7 @@ from mongosql.sql.write_syntax import (
     read_returning,
     read_row,
     read_target,
+    rewritten,
 )
 
 MATCHED = "MATCHED"
@@ -183,8 +184,7 @@ def _clause(words: Words, prepared: Callable[[str], str]) -> WhenClause:
     elif action == "ERROR":
         clause.values = [words.text_until("a message", *_CLAUSE_ENDS)]
     elif words.take("SET"):
-        assignments = read_assignments(words, *_CLAUSE_ENDS)
-        clause.assignments = [(name, prepared(sql)) for name, sql in assignments]
+        clause.assignments = rewritten(read_assignments(words, *_CLAUSE_ENDS), prepared)
     elif words.take("DEFAULT VALUES"):
         clause.columns = []
     else:

@@ -31,6 +31,15 @@ def subscripts(name: Name) -> list[str]:
     return [part.sql for part in name if isinstance(part, Subscript)]
 
 
+def rewritten(assignments: Sequence[Assignment], rewrite: Callable[[str], str]) -> list[Assignment]:
+    """The assignments with a change to each value and subscript."""
+
+    def step(part: str) -> str:
+        return Subscript(rewrite(part)) if isinstance(part, Subscript) else part
+
+    return [(tuple(map(step, name)), rewrite(sql)) for name, sql in assignments]
+
+
 def path_sql(name: Name, spell: Callable[[str], str] = quote) -> str:
     """The expression that reads what is assigned to."""
     parts = (f"[{part}]" if isinstance(part, Subscript) else f".{spell(part)}" for part in name)
@@ -116,7 +125,7 @@ def read_returning(words: Words, write: WriteStatement) -> WriteStatement:
     words.end()
     write.where = by_alias(write.where, write)
     write.returning = by_alias(write.returning, write)
-    write.assignments = [(name, by_alias(sql, write)) for name, sql in write.assignments]
+    write.assignments = rewritten(write.assignments, lambda sql: by_alias(sql, write))
     # Check these clauses as part of a DELETE. They will run inside a SELECT, which would also
     # accept a LIMIT or a UNION after them.
     where = write.where or (write.conflict and write.conflict.where)

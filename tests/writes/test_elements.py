@@ -125,6 +125,14 @@ def test_a_field_of_several_kinds_is_read_as_in_a_query(connect, db):
     assert [each["v"] for each in db.t.find()] == [[9, 2], 9, {"k": [8]}]
 
 
+def test_a_subscript_may_be_a_key_or_call_a_macro(connect, db):
+    db.t.insert_one({"_id": 1, "items": [{"qty": 1}, {"qty": 2}]})
+    con = connect(autocommit=True)
+    con.execute("CREATE TEMP MACRO after(x) AS x + 1")
+    con.execute(f"UPDATE {db.name}.t SET items[after({db.name}.t._id)]['qty'] = 7")
+    assert db.t.find_one()["items"] == [{"qty": 1}, {"qty": 7}]
+
+
 def test_a_declared_table_casts_the_value(connect, db):
     con = connect(autocommit=True)
     con.execute("CREATE TABLE t (l INTEGER[] NOT NULL, m MAP(VARCHAR, INTEGER), n INTEGER)")
@@ -135,6 +143,7 @@ def test_a_declared_table_casts_the_value(connect, db):
         con.execute("UPDATE t SET n[1] = 1")
 
 
+@pytest.mark.slow
 def test_concurrent_writers_lose_nothing(connect, db):
     db.t.insert_one({"_id": 1, "l": [0, 0]})
 

@@ -120,6 +120,16 @@ def test_an_empty_collection_takes_the_sources_columns(sampling, db):
     assert stored(db.new) == stored(db.s)
 
 
+def test_a_file_is_known_by_its_name(connect, db, tmp_path):
+    db.t.insert_one({"_id": 1, "n": 0})
+    (path := tmp_path / "new.csv").write_text("_id,n\n1,5\n2,6\n")
+    connect(autocommit=True, external_access=True).execute(
+        f"MERGE INTO t USING '{path}' ON t._id = new._id"
+        " WHEN MATCHED THEN UPDATE WHEN NOT MATCHED THEN INSERT"
+    )
+    assert list(db.t.find()) == [{"_id": 1, "n": 5}, {"_id": 2, "n": 6}]
+
+
 def test_a_random_source_is_read_once(connect, db):
     db.t.insert_many({"_id": n, "n": 0} for n in range(200))
     connect(autocommit=True).execute(

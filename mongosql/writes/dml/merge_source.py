@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import PurePath
 
 from mongosql.engine.bind.binder import BoundQuery, GivenTables
 from mongosql.engine.context.statement_context import StatementContext
@@ -37,6 +38,10 @@ class MergeSource:
         self._from = query_tree.read(f"FROM {merge.source}")["from_table"]
         if self._from["type"] == "SUBQUERY" and not self._from["alias"]:
             merge = replace(merge, source=f"{merge.source} AS {_UNNAMED}")
+            self._from["alias"] = _UNNAMED
+        elif merge.source.startswith("'") and self._from["type"] == "BASE_TABLE":
+            [path] = syntax.name_of(self._from)  # DuckDB calls a file by its name without endings.
+            self._from["alias"] = self._from["alias"] or PurePath(path).name.split(".")[0]
         self._merge = merge
         self.bound = self._bind("*")
         self.is_held = self._from["type"] != "JOIN" and self._is_worth_holding()
@@ -134,9 +139,10 @@ def _aliases(table: Syntax) -> Iterator[str]:
     elif table["type"] == "JOIN":
         yield from _aliases(table["left"])
         yield from _aliases(table["right"])
+    elif name := syntax.name_of(table.get("function", table)):
+        yield name[-1]
     else:
-        name = syntax.name_of(table.get("function", table))
-        yield name[-1] if name else _UNNAMED
+        raise ProgrammingError("Give each table of the MERGE's source an alias.")
 
 
 def raise_if_any(

@@ -16,7 +16,7 @@ class Step(Enum):
 
     POSITION = auto()
     POSITION_OR_SELF = auto()  # A value that is no array counts as a list of one, as in a query.
-    KEY = auto()  # of a MAP
+    KEY = auto()  # of a document
 
 
 Steps = tuple[str | Step, ...]

@@ -234,6 +234,8 @@ def _step_into(column: TargetColumn, part: str) -> TargetColumn | None:
             steps, type, shape = (part,), document.element, shape.at([part])
         else:
             return None
+    elif field := next((f for f in document.fields if list(map(literal, f.path)) == [part]), None):
+        steps, type, shape = (Step.KEY,), field.type, shape.at(field.path)  # As in `a['b']`.
     elif items.kind is Kind.LIST and items.element:
         step = Step.POSITION if column.declared else Step.POSITION_OR_SELF
         steps, type, shape = (step,), items.element, shape.items or Shape()

@@ -115,6 +115,7 @@ class DocumentWriter:
                 raise ConcurrentChange("Another writer is changing the same rows.") from error
             if not (isinstance(error, OperationFailure) and _refuses_transaction(error)):
                 raise
+            self._execution.cancel_scope.check()  # A stop also ends the transaction.
             send()
         else:
             self._execution.written = (self._execution.written or 0) + self.count - count

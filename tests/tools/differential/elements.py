@@ -37,6 +37,7 @@ class ElementWrite(Query):
         )
         self.moved_from = value.removeprefix("a.") if value in moved else None
         tests = f"({self.test(['a.'], 0)}) AND " if self.chance.random() < 0.5 else ""
+        tests += "a.n % 1 = 0 AND " if subscript == "a.n" else ""  # An odd one has a fraction.
         where = f"{tests}abs({subscript}) BETWEEN 1 AND len({array})"
         self._parts = subscript, value, f"FROM t a WHERE {where}"
         self.source = f"SELECT a._id AS id, {subscript} AS pos, {value} AS val {self._parts[2]}"
@@ -73,7 +74,7 @@ def _at(document, name):
 
 def faults(write, expected, before, after, is_alike, keeps_moved):
     """`expected` has DuckDB's rows of `write.oracle`."""
-    changed = {id: (subscript, value) for id, subscript, value in expected}
+    changed = {id: (int(subscript), value) for id, subscript, value in expected}
     if after.keys() != before.keys():
         yield "the ids differ"
         return
