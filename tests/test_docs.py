@@ -62,6 +62,16 @@ def test_the_examples_of_a_page(page, shop, tmp_path, request):
         assert done.returncode == 0, f"{code}\n{done.stderr}"
 
 
+def test_the_fixture_of_the_guide_isolates_its_tests(shop, tmp_path):
+    [code] = (code for _, code in examples(ROOT / "docs/applications.md") if "pytest" in code)
+    code = code.replace("mongodb://localhost/shop", shop)
+    code = code.replace("mongosql://localhost/shop", shop.replace("mongodb", "mongosql", 1))
+    (tmp_path / "test_guide.py").write_text(code)
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "test_guide.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "2 passed" in done.stdout, done.stdout
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links_of_a_page(page):
     for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):

@@ -11,6 +11,7 @@ from mongosql.engine.context.statement_context import StatementContext
 from mongosql.scan.changes.change_feed import ChangeFeed
 from mongosql.scan.changes.cluster_times import as_number
 from mongosql.scan.changes.shards import latest_time
+from mongosql.scan.client.contexts import inherited_context
 from mongosql.scan.spool import DocumentSpool
 from mongosql.schema import TableSource
 from mongosql.sync.documents import fetch
@@ -61,7 +62,9 @@ class Snapshot:
 
         is_far = context.catalog.names.servers[""].is_far
         with ThreadPoolExecutor(MAX_FETCHES if is_far else 1, "mongosql") as threads:
-            list(threads.map(read, set(sources)))
+            reads = [threads.submit(inherited_context().run, read, each) for each in set(sources)]
+        for each in reads:
+            each.result()
 
     def close(self) -> None:
         self._own.close()

@@ -106,7 +106,7 @@ def _changes_by_itself(query: AnalyzedQuery) -> bool:
 
 def _without_negations(filter: Document, has_or: bool) -> Document:
     """A partial filter cannot have `$ne` or `$nin`."""
-    parts = []
+    parts: list[Document] = []
     for key, test in filter.items():
         if key in ("$and", "$or"):
             parts.append({key: [_without_negations(each, has_or) for each in test]})
