@@ -131,6 +131,8 @@ class Dialect(Reflection, default.DefaultDialect):
         host = url.host or ""
         host = f"[{host}]" if host.count(":") > 1 and "," not in host else host
         hosts = [f"{host}:{url.port}" if url.port else host, *query.pop("host", ())]
+        if "namespaces" in query:  # Each one counts, since it may leave collections out.
+            query["namespaces"] = (",".join(query["namespaces"]),)
         ours = {f.name: query.pop(f.name)[-1] for f in fields(Options) if f.name in query}
         login = ":".join(quote(part, safe="") for part in (url.username, url.password) if part)
         address = ",".join(filter(None, hosts)) or "localhost"

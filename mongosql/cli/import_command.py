@@ -129,7 +129,7 @@ def import_file(
                 f"CREATE TEMPORARY MAPPING {quote(table)} OPTIONS ('checkExistence' = 'false')"
             )
         with showing_progress(session, writes=True):
-            count = session.run(load).rowcount
+            count = session.run(load, "(import)").rowcount
     for name, type in types.items():
         click.echo(printable(f"{name}: {type.name}, since {type.reason}"), err=True)
     click.echo(f"{counted(count, 'row')} imported into {table}", err=True)

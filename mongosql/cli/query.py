@@ -29,7 +29,8 @@ from mongosql.engine.interface import (
     Session,
     StatementContext,
 )
-from mongosql.sql.statements import bind_values, split
+from mongosql.sql.outlines import outline
+from mongosql.sql.statements import Statement, bind_values, split
 from mongosql.sql.text import counted
 from mongosql.writes.dml.new_rows import result_documents
 from mongosql.writes.encoding import extended_json
@@ -137,7 +138,7 @@ def _to_extended_json(session: Session, sql: str, path: Path | None) -> Result:
             out.writelines(map(extended_json.as_line, result_documents(last, source)))
         return Result(source.result_schema)
 
-    return session.run(write)
+    return session.run(write, outline(sql, Statement.of(sql)))
 
 
 @contextlib.contextmanager

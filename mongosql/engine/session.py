@@ -23,7 +23,7 @@ from mongosql.engine.runtime.error_translation import translated
 from mongosql.engine.runtime.running_statement import RunningStatement, Watcher
 from mongosql.engine.statements.dispatch import HANDLERS, Handler, dispatch
 from mongosql.options import Options
-from mongosql.scan.client.tracing import StatementTrace, log_fallback
+from mongosql.scan.client.tracing import StatementTrace, current_trace, log_fallback
 from mongosql.sql.literals import lift_literals
 from mongosql.sql.outlines import outline, outlines
 from mongosql.sql.statements import Parameters, Statement, bind_values, split
@@ -219,17 +219,22 @@ class Session(SessionState):
             )
         return context
 
-    def run(self, handler: Handler, running: RunningStatement | None = None) -> Result:
-        """Run work that no SQL expresses, such as the import of a file, as one statement."""
-        running = running or self.start_statement()
+    def run(self, handler: Handler, text: str = "(no SQL)") -> Result:
+        """Run work that no SQL expresses, such as the import of a file, as one statement.
+
+        `text` is the comment of its commands.
+        """
+        running = self.start_statement()
         self.forget_plans()
         context = self.context(running, Statement.of(""), [{}])
-        return self._perform(running, lambda: handler(context))
+        return self.traced(text, running, lambda: self._perform(running, lambda: handler(context)))
 
     def inspect(self, work: Callable[[StatementContext], T]) -> T:
         """Do some work that only reads the catalog, under the timeout."""
         with contextlib.closing(self.start_statement()) as running:
-            return running.call(lambda: work(self.context(running, Statement.of(""), [{}])))
+            context = self.context(running, Statement.of(""), [{}])
+            trace = current_trace.get() or StatementTrace("(reflection)")
+            return trace.run(running.call, lambda: work(context))
 
     def context(
         self, running: RunningStatement, statement: Statement, sets: Sequence[Mapping[str, Any]]
@@ -277,7 +282,8 @@ class Session(SessionState):
             parse_query(self, statement)
             return expand(context, statement)
 
-        statement = running.call(expanded)  # Other processes must not need its views and macros.
+        # Other processes must not need its views and macros.
+        statement = StatementTrace(outline(sql, statement)).run(running.call, expanded)
         return replace(context, statement=statement, words=statement.words())
 
     def with_query(

@@ -10,6 +10,9 @@ from mongosql import errors
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.runtime.error_translation import translated
 from mongosql.engine.session import Session
+from mongosql.scan.client.tracing import StatementTrace
+from mongosql.sql.outlines import outline
+from mongosql.sql.statements import Statement
 from mongosql.sync.collections import CollectionSelection
 from mongosql.sync.loop import SyncLoop, SyncProgress
 from mongosql.sync.queries import QuerySelection
@@ -48,7 +51,9 @@ class SyncRequest:
             )
         with self._opened(session, restart) as (context, target, selection):
             assert selection
-            return SyncLoop(context, target, selection, report, stop).run(once)
+            text = outline(self.sql, Statement.of(self.sql)) if self.sql else "(sync)"
+            loop = SyncLoop(context, target, selection, report, stop)
+            return StatementTrace(text).run(loop.run, once)
 
     def status(self, session: Session) -> list[TableStatus]:
         with self._opened(session, False) as (context, target, selection):

@@ -229,6 +229,9 @@ def test_patterns_must_name_something(connect, patterns):
 def test_a_url_and_the_command_line_take_both_guards(shop, uri):
     url = sa.make_url(uri.replace("mongodb:", "mongosql:")).set(database="guarded")
     url = url.update_query_dict({"max_rows": "1", "namespaces": "guarded.o*,guarded.x"})
+    repeated = url.update_query_dict({"namespaces": ["~guarded.s*", "guarded.*"]})
+    with sa.create_engine(repeated, poolclass=sa.NullPool).connect() as con:
+        assert "secret" not in sa.inspect(con).get_table_names()
     with sa.create_engine(url, poolclass=sa.NullPool).connect() as con:
         assert sa.inspect(con).get_table_names() == ["orders"]
         assert len(sa.inspect(con).get_columns("orders")) == 2
@@ -238,3 +241,11 @@ def test_a_url_and_the_command_line_take_both_guards(shop, uri):
     for format in ("csv", "ejson"):
         for sql, said in [("FROM range(2)", "max_rows"), ("FROM secret", "no table")]:
             assert said in CliRunner().invoke(main, [*command, "-f", format, sql]).output
+
+
+def test_too_many_returned_rows_leave_a_temporary_table_as_it_was(connect):
+    con = connect(max_rows=2)
+    con.execute("CREATE TEMP TABLE t AS FROM range(3)")
+    with pytest.raises(mongosql.DataError, match="max_rows"):
+        con.execute("DELETE FROM t RETURNING *")
+    assert con.execute("SELECT count(*) FROM t").fetchall() == [(3,)]

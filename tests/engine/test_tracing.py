@@ -65,6 +65,7 @@ def test_an_outline_is_bounded_and_hides_an_open_comment():
         "UPDATE t SET s = reverse(s) || 'private' WHERE _id < 7",
         "DELETE FROM u WHERE s = 'private'",
         "CREATE OR REPLACE TABLE v (s TEXT UNIQUE DEFAULT 'private')",
+        "CREATE OR REPLACE TABLE v AS SELECT _id, s || 'private' AS s FROM t",
     ],
 )
 def test_every_command_has_the_comment(connect, db, sql):
@@ -75,6 +76,15 @@ def test_every_command_has_the_comment(connect, db, sql):
     for _ in range(2):  # The second run may have a prepared plan.
         commands = profiled(db, lambda: con.execute(f"/* route=/a */ {sql}"))
         assert {command.get("comment") for command in commands} == {expected}
+
+
+@pytest.mark.snapshots
+def test_a_sync_has_a_comment(connect, db, tmp_path):
+    db.t.insert_one({"s": "x"})
+    sql, options = "FROM t WHERE s != 'private'", {"table": "t", "key": "_id", "once": True}
+    con = connect()
+    commands = profiled(db, lambda: con.sync(sql, into=tmp_path / "t.duckdb", **options))
+    assert {command.get("comment") for command in commands} == {"FROM t WHERE s != ?"}
 
 
 def test_a_streamed_result_keeps_its_comment_beside_other_statements(behind, db):

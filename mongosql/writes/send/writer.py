@@ -21,6 +21,7 @@ from mongosql.errors import OperationalError
 from mongosql.pushdown.mql.match import NEVER
 from mongosql.pushdown.statistics import Document
 from mongosql.scan.bson import compiled
+from mongosql.scan.client.contexts import inherited_context
 from mongosql.scan.client.kills import can_kill_sessions
 from mongosql.scan.client.refusals import first_error, is_throttled
 from mongosql.scan.client.retry import unthrottled
@@ -304,7 +305,7 @@ def _send_in_background(chunks: Iterable[T], send: Callable[[T], None]) -> None:
             for chunk in chunks:
                 if sending:
                     sending.result()
-                sending = sender.submit(send, chunk)
+                sending = sender.submit(inherited_context().run, send, chunk)
         finally:
             if sending:
                 sending.result()

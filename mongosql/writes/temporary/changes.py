@@ -115,6 +115,7 @@ class TableChange:
                 else:
                     result = Result(rowcount=scope.execute(sql, {}).fetchall()[0][0])
                 total = total.followed_by(result)
+            self._context.session.check_rows(total.held_rows)
             scope.cursor.execute("COMMIT")
         return total
 

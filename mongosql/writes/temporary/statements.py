@@ -183,6 +183,7 @@ def _write(context: StatementContext, table: StoredTable, sql: str) -> Result:
         for parameters in context.sets:
             change = TableChange(context.using(parameters), table, write)
             total = total.followed_by(change.merge(merge) if merge else change.run())
+        context.session.check_rows(total.held_rows)
     return total
 
 
@@ -198,6 +199,7 @@ def _run_in_duckdb(context: StatementContext, sql: str) -> Result:
             else:
                 result = Result(rowcount=scope.execute(sql, parameters).fetchall()[0][0])
             total = total.followed_by(result)
+        context.session.check_rows(total.held_rows)
         scope.cursor.execute("COMMIT")
     return total
 
