@@ -196,6 +196,9 @@ class SelectScopes:
 
     def _source(self, scope: SelectScope, node: Node) -> FromItem:
         source = FromItem(node, scope, fold(node.alias_or_name))
+        if _is_unnamed(node):
+            number = 1 + sum(_is_unnamed(earlier.node) for earlier in scope.sources)
+            source.alias = f"unnamed_subquery{number if number > 1 else ''}"  # As in DuckDB.
         source.column_names = node.alias_column_names
         body = (
             node.this if isinstance(node, exp.Lateral) and has_only(node, "this", "alias") else node
@@ -226,6 +229,11 @@ class SelectScopes:
         if source.inner:
             source.inner.readers.append(source)
         return source
+
+
+def _is_unnamed(node: Node) -> bool:
+    body = node.this if isinstance(node, exp.Lateral) else node
+    return isinstance(body, exp.Subquery | exp.Values) and not (node.alias or body.alias)
 
 
 def _lone_unnest(node: Node) -> Node | None:

@@ -73,3 +73,21 @@ def test_carrying_stored_values_changes_no_answer(name, db, connect, duck):
         expected = duck.execute(sql).fetchall()
         assert heading(cursor) == heading(duck), query
         assert same_rows(cursor.fetchall(), expected), query
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT unnamed_subquery.n FROM (SELECT n, _id FROM s) WHERE _id = 3",
+        "SELECT unnamed_subquery FROM (SELECT n, _id FROM s) WHERE _id = 3",
+        "SELECT unnamed_subquery2.n FROM (SELECT _id FROM s) JOIN (FROM s) USING (_id)",
+        "SELECT unnamed_subquery2.n FROM (VALUES (1)), (SELECT n, _id FROM s)",
+        "SELECT unnamed_subquery2.m FROM (FROM (SELECT _id FROM s)), LATERAL (SELECT n AS m FROM s)",
+    ],
+)
+def test_a_subquery_without_an_alias_has_duckdbs_name(con, db, sql):
+    db.s.insert_many({"_id": n, "n": n + 10} for n in range(5))
+    with duckdb.connect() as duck:
+        duck.execute("CREATE TABLE s AS SELECT range AS _id, range + 10 AS n FROM range(5)")
+        expected = sorted(duck.execute(sql).fetchall(), key=repr)
+    assert sorted(con.execute(sql).fetchall(), key=repr) == expected
