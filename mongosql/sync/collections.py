@@ -19,7 +19,7 @@ from mongosql.sync.binding import BoundSyncQuery, bind
 from mongosql.sync.definition import SyncDefinition
 from mongosql.sync.selection import Selection
 from mongosql.sync.steps import step
-from mongosql.sync.table_groups import MAIN, SyncedTable, TableGroup, dropped
+from mongosql.sync.table_groups import MAIN, NO_ROWS, SyncedTable, TableGroup, dropped
 from mongosql.sync.targets.target import SyncState, SyncTarget
 
 # The collections of MongoDB and of the driver, among them those that exist only during a command.
@@ -209,7 +209,7 @@ class _CollectionTables(TableGroup):
                 earlier = self._earlier(array)
                 assert earlier
                 nulls = _as_nulls(earlier.columns)
-                queries[array] = f"SELECT {', '.join(nulls)} WHERE false", list(earlier.key)
+                queries[array] = f"SELECT {', '.join(nulls)}{NO_ROWS}", list(earlier.key)
         defined = {MAIN: (main, bound)}
         for array, (sql, key) in queries.items():
             bound = bind(context, sql, key, schemas, is_child=True)

@@ -21,8 +21,10 @@ from mongosql.sync.steps import step
 from mongosql.sync.table_groups import TableGroup, log
 from mongosql.sync.targets.target import SyncTarget, TableChange
 
-PAUSE = 0.1  # seconds between rounds, unless changes are piling up;
-PAUSE_EVERY = 5  # then only so often. Other processes need them to open a DuckDB file.
+# The target is left alone for so many seconds between commits, since other processes must be able
+# to open a DuckDB file. While changes are piling up, that happens only every PAUSE_EVERY seconds.
+PAUSE = 0.1
+PAUSE_EVERY = 5
 SAVE_EVERY = 10  # seconds without a change, so that the position stays within the oplog
 CHECK_EVERY = 60  # seconds between looks for new mappings and empty collections
 
@@ -65,6 +67,7 @@ class SyncLoop:
         self._spools: dict[TableSource, DocumentSpool] = {}
         self._surveyed: set[TableSource] = set()  # Changed collections that were looked for.
         self._fingerprint: object = None
+        self._pause = PAUSE
 
     @property
     def _groups(self) -> list[TableGroup]:
@@ -178,7 +181,7 @@ class SyncLoop:
             if count < BATCH or time.monotonic() - rested > PAUSE_EVERY:
                 self._target.rest()
                 if saved > rested and not self._is_done:
-                    self._stop.wait(PAUSE)
+                    self._stop.wait(self._pause)
                 rested = time.monotonic()
 
     def _documents(self) -> int:
@@ -257,6 +260,9 @@ class SyncLoop:
             changes = [each for group in due for each in self._changes(group, snapshot)]
         if not self._is_source_unchanged(due):
             return False
+        # Unless a round needs links, it leaves the target alone while it reads.
+        has_links = any(change.bound.plan.has_links for change in changes)
+        self._pause = PAUSE if has_links else max(PAUSE - (time.monotonic() - started), 0)
         names = [table.name for group in self._groups for table in group.tables.values()]
         self._claim(names)
         with translated():

@@ -13,6 +13,7 @@ from mongosql.engine.duckdb.spill import stage
 from mongosql.sql.text import quote
 
 HELD_BYTES = 4 * 2**20  # More goes to a temporary file, since a commit may have many tables.
+_PLAIN = {pa.int64(): "BIGINT", pa.string(): "VARCHAR"}
 NESTED = ("list", "struct", "map", "array", "union")
 
 
@@ -54,6 +55,18 @@ class Rows:
         if not (isinstance(self.data, pa.Table) and set(sources) <= set(self.data.column_names)):
             return True
         return any(self.data[name].null_count for name in sources)
+
+    def as_plain_values(self) -> list[tuple[object, ...]] | None:
+        """The rows without DuckDB's help, if they are integers and texts that need no cast."""
+        columns = []
+        for sql in self.columns.values():
+            name, *casts = sql.split("::")
+            if not (isinstance(self.data, pa.Table) and name in self.data.column_names):
+                return None
+            if set(casts) != {_PLAIN.get(self.data[name].type)}:
+                return None
+            columns.append(self.data[name].to_pylist())
+        return list(zip(*columns, strict=True))
 
     def select(self, names: Iterable[str]) -> "Rows":
         return replace(self, columns={name: self.columns[name] for name in names})

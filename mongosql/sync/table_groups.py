@@ -3,7 +3,7 @@
 import functools
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from mongosql import errors
@@ -23,6 +23,7 @@ from mongosql.sync.targets.target import SyncState, SyncTarget, TableChange
 log = logging.getLogger("mongosql.sync")
 
 DRIFT = "its documents have changed their schema"
+NO_ROWS = " WHERE false"  # It ends the query of a child table whose array is gone.
 MAIN: Name = ()  # In place of an array's path, it stands for the table that is no child table.
 
 
@@ -209,16 +210,18 @@ class TableGroup(ABC):
 
     def _changes(self, context: StatementContext, snapshot: Snapshot) -> list[TableChange]:
         try:
-            deltas = self._deltas(context, snapshot)
+            deltas = list(self._deltas(context, snapshot))
         except TooManyChanges:
             self.load_again("that is quicker than applying so many changes")
-            deltas = self._deltas(context, snapshot)
+            deltas = list(self._deltas(context, snapshot))
         return [
             TableChange(table.name, table.bound, delta, table.definition, table.stored)
-            for table, delta in zip(self.tables.values(), deltas, strict=True)
+            for table, delta in deltas
         ]
 
-    def _deltas(self, context: StatementContext, snapshot: Snapshot) -> list[Delta]:
+    def _deltas(
+        self, context: StatementContext, snapshot: Snapshot
+    ) -> Iterator[tuple[SyncedTable, Delta]]:
         def reader(table: SyncedTable) -> SnapshotReader:
             spools: Mapping[TableSource, DocumentSpool] = snapshot.spools
             if self.checks_documents and not table.needs_load:
@@ -229,14 +232,17 @@ class TableGroup(ABC):
         main, *children = self.tables.values()
         if main.needs_load:
             self._target.rest()
-            return [reader(table).everything() for table in self.tables.values()]
+            yield from ((table, reader(table).everything()) for table in self.tables.values())
+            return
         changed = [snapshot.ids(table.source) for table in main.bound.plan.tables]
         recall = functools.partial(self._target.recall, main.name)
-        deltas = [reader(main).since(changed, recall, self._target.most)]
+        delta = reader(main).since(changed, recall, self._target.most)
+        yield main, delta
         for child in children:  # A document's child rows go with its row of the main table.
-            gone = None if child.needs_load else deltas[0].gone
-            deltas.append(replace(reader(child).everything(), gone=gone))
-        return deltas
+            if child.needs_load:
+                yield child, reader(child).everything()
+            elif not child.definition.sql.endswith(NO_ROWS):
+                yield child, replace(reader(child).everything(), gone=delta.gone)
 
     def committed(self, position: int) -> None:
         self.position = position

@@ -304,9 +304,12 @@ class SQLTarget(SyncTarget):
 
     def _values(self, rows: Rows, types: Types, where: str = "true") -> Iterator[list[Any]]:
         """Yields the rows in chunks, as values for the database's driver."""
-        if rows.count:
+        rows = self._casts(rows, types)
+        if rows.count <= ROWS_AT_ONCE and where == "true" and (plain := rows.as_plain_values()):
+            yield plain
+        elif rows.count:
             with self._duck.cursor() as cursor:
-                cursor.execute(f"{self._casts(rows, types).query(cursor)} WHERE {where}")
+                cursor.execute(f"{rows.query(cursor)} WHERE {where}")
                 yield from iter(lambda: cursor.fetchmany(ROWS_AT_ONCE), [])
 
     def close(self) -> None:
