@@ -128,7 +128,7 @@ def main():
         orders.create_index("number")
         orders.insert_many(map(order, range(DOCUMENTS)))
         in_new_process(catch_up, uri, path)
-        for count in [300_000] * options.runs + [3_000_000]:
+        for count in [30_000, 300_000] * options.runs:
             first = backlog(uri, orders, path, count, first)
         lags(uri, orders, path)
         client.drop_database(DATABASE)
