@@ -56,6 +56,8 @@ def bind(
             if not (bound.query and bound.reads_only_mongodb):
                 raise Unpushable("it is not a SELECT from collections alone")
             plan = maintenance_plan(bound.query, statement, columns, names)
+            if plan.members_sql and "default_collation" in context.settings.options:
+                raise Unpushable("under default_collation, a group's key has several spellings")
         except Unpushable as reason:
             raise errors.NotSupportedError(f"The query cannot be kept in sync: {reason}.") from None
         stored = {name: bound.query.stored_type(name) for name in columns}

@@ -130,6 +130,15 @@ def test_only_the_groups_that_a_change_leaves_or_enters_are_read(request, db, co
     assert [row for row in store.rows([]) if row[1] != 100] == [[1, 98], [2, 102]]
 
 
+def test_a_default_collation_is_refused(db, con, tmp_path):
+    db.t.insert_one({"k": "a"})
+    con.execute("SET default_collation = 'nocase'")
+    with pytest.raises(mongosql.NotSupportedError, match="default_collation"):
+        con.sync(
+            "SELECT k FROM t GROUP BY k", into=tmp_path / "t.db", table="t", key="k", once=True
+        )
+
+
 def test_a_key_of_mixed_kinds_that_was_outside_the_schema(request, db, con):
     store = Store("duckdb", request)
     db.t.insert_many({"_id": n, "k": n % 2} for n in range(4))
