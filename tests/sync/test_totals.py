@@ -130,7 +130,8 @@ def test_only_the_groups_that_a_change_leaves_or_enters_are_read(request, db, co
     assert [row for row in store.rows([]) if row[1] != 100] == [[1, 98], [2, 102]]
 
 
-def test_a_default_collation_is_refused(db, con, tmp_path):
+def test_a_default_collation_is_refused(db, connect, tmp_path):
+    con = connect(external_access=True)
     db.t.insert_one({"k": "a"})
     con.execute("SET default_collation = 'nocase'")
     with pytest.raises(mongosql.NotSupportedError, match="default_collation"):
