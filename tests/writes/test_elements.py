@@ -10,7 +10,7 @@ from odd_documents import COUNT, RARE, fill
 
 import mongosql
 
-REF = ObjectId()
+REF = ObjectId("a" * 24)
 ORDER = {
     "_id": 1,
     "at": 2,
