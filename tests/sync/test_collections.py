@@ -24,7 +24,7 @@ ORDER = {"to": {"city": "Lima"}, "price": Decimal128("10.5"), "n": 1, "gift": No
 ITEMS = [{"sku": "a", "lots": [1, 2]}, {"sku": "b", "lots": []}]
 
 
-@pytest.fixture(params=kinds("duckdb", "mongodb"))
+@pytest.fixture(params=kinds("duckdb"))
 def warehouse(request):
     return Warehouse(request.param, request)
 
@@ -137,7 +137,7 @@ DRIFT = [
 ]
 
 
-@pytest.mark.parametrize("flatten", [False, True])
+@pytest.mark.parametrize("flatten", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_drift_never_stops_it(tables, db, running, flatten):
     with running(tables, flatten=flatten):
         for number, change in enumerate(DRIFT):

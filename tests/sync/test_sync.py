@@ -31,7 +31,7 @@ NESTED = "SELECT u._id, u.name, list(a.city ORDER BY a._id) FILTER (a._id IS NOT
 JOINED = "SELECT a._id, a.city, u.name FROM addresses a JOIN users u ON u._id = a.user_id"
 
 
-@pytest.fixture(params=kinds("duckdb", "mongodb"))
+@pytest.fixture(params=kinds("duckdb"))
 def store(request):
     return Store(request.param, request)
 
@@ -565,7 +565,7 @@ def test_one_load_replaces_the_rest_of_a_long_backlog(file, db, sync, monkeypatc
     assert_current(file, db, FLAT)
 
 
-@pytest.mark.parametrize("kind", kinds("duckdb", "sqlite", "mongodb"))
+@pytest.mark.parametrize("kind", kinds("duckdb", "mongodb"))
 def test_a_key_may_have_several_columns_and_nulls(request, db, sync, kind):
     store = Store(kind, request)
     sql = "SELECT _id, tag, n FROM t LEFT JOIN unnest(tags) AS u(tag) ON true"

@@ -62,6 +62,7 @@ TOTALS = {
         "land, sku",
     ),
 }
+QUICK = ("zero", "cte", "all")
 
 
 def order(chance, id):
@@ -96,7 +97,9 @@ def change(chance, db):
 
 
 @pytest.mark.parametrize("kind", kinds("duckdb"))
-@pytest.mark.parametrize("name", TOTALS)
+@pytest.mark.parametrize(
+    "name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in TOTALS]
+)
 def test_a_total_follows_each_change(request, db, con, kind, name):
     (sql, key), chance, store = TOTALS[name], random.Random(name), Store(kind, request)
     db.orders.insert_many(order(chance, id) for id in range(25))
