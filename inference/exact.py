@@ -38,6 +38,7 @@ def learn_everything(reader: wire.CollectionReader, shape: Shape) -> None:
 
     Reading all documents is quicker than the server's `$jsonSchema`, unless the server is far.
     """
+    reader = reader.with_small_replies()
     prefers_server = reader.is_far or not compiled.AVAILABLE
     while prefers_server and _can_describe(reader.capabilities, shape):
         rule = _json_schema(shape, 0)

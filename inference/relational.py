@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from mongosql import schema
-from mongosql.inference.columns import with_distinct_names
+from mongosql.inference.columns import distinct_names, with_distinct_names
 from mongosql.kinds import ValueKind, has_mixed, type_of_kind
 from mongosql.schema import BsonType, Field, Kind, Type
-from mongosql.sql.text import quote
+from mongosql.sql.text import fold, quote
 
 Names = tuple[str, ...]
 
@@ -165,6 +165,11 @@ class _UnnestLevel:
 def children(row: Type) -> list[ChildTable]:
     keys = tuple((field, _as_column(_member("", names), field.type)) for names, field in _key(row))
     return list(_UnnestLevel((), row, "", keys).descendants()) if keys else []
+
+
+def table_name(parent: str, array: Names, taken: Iterable[str]) -> str:
+    """The name of an array's child table, with a suffix if another table has that name."""
+    return distinct_names([*set(map(fold, taken)), "_".join((parent, *array))])[-1]
 
 
 def _member(value: str, names: Names) -> str:

@@ -9,7 +9,6 @@ from mongosql.dbapi.bridge.columns import STORED_TEXT, ColumnOrigin, MysqlType, 
 from mongosql.engine.interface import StatementContext, translated
 from mongosql.errors import DatabaseError, OperationalError
 from mongosql.inference import relational
-from mongosql.inference.columns import distinct_names
 from mongosql.inference.declared import result_row
 from mongosql.scan.client.refusals import is_failed_pipeline
 from mongosql.schema import Kind, Type
@@ -155,7 +154,7 @@ class Relations:
             parent, nested = self._view(name)
         relations = [parent]
         for child in relational.children(nested):
-            *_, free = distinct_names([*taken, "_".join((name, *child.names))])
+            free = relational.table_name(name, child.names, taken)
             taken.add(fold(free))
             key = tuple(field.name for field in child.row.fields[: child.keys])
             indexes = (

@@ -326,6 +326,22 @@ class Server:
         """The time of the latest write to a replica set. None on other servers."""
         return _last_write(self._command("hello")) if "lastWrite" in self.hello else None
 
+    def latest_time(self) -> Timestamp:
+        """A cluster time at or after all acknowledged writes.
+
+        A mongos learns of the writes through another one only from a reply of their shard. Any
+        login may list its databases, which asks every shard.
+        """
+        if self.is_sharded:
+            reply = self._command("listDatabases", nameOnly=True, authorizedDatabases=True)
+            moment = reply.get("$clusterTime", {}).get("clusterTime")
+        else:
+            reply = self._command("hello")
+            moment = _last_write(reply) or reply.get("operationTime")
+        if not isinstance(moment, Timestamp):
+            raise NotSupportedError("This server does not tell the time of its latest write.")
+        return moment
+
     def is_unwritten_since_connect(self) -> bool:
         is_just_now = time.perf_counter() < self._hello_holds_until
         return is_just_now or self.last_write() == self.write_at_connect

@@ -28,6 +28,7 @@ class BoundSyncQuery:
     stored_types: Mapping[str, Type | None]  # Of the key columns that are fields as they stand.
     plan: MaintenancePlan
     is_unique: bool = False  # The key cannot repeat, so it need not be checked.
+    is_empty: bool = False  # It is the query of a child table whose array is gone.
 
     @property
     def columns(self) -> dict[str, str]:

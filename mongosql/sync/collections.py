@@ -10,16 +10,15 @@ from mongosql.catalog.names import ResolvedName
 from mongosql.catalog.server import CollectionInfo
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.inference import relational
-from mongosql.inference.columns import distinct_names
 from mongosql.schema import Table, TableSource, Type
 from mongosql.sql.names import Name
-from mongosql.sql.text import fold, quote
+from mongosql.sql.text import quote
 from mongosql.sync import definition, drift
 from mongosql.sync.binding import BoundSyncQuery, bind
 from mongosql.sync.definition import SyncDefinition
 from mongosql.sync.selection import Selection
 from mongosql.sync.steps import step
-from mongosql.sync.table_groups import MAIN, NO_ROWS, SyncedTable, TableGroup, dropped
+from mongosql.sync.table_groups import MAIN, SyncedTable, TableGroup, dropped
 from mongosql.sync.targets.target import SyncState, SyncTarget
 
 # The collections of MongoDB and of the driver, among them those that exist only during a command.
@@ -132,18 +131,18 @@ class CollectionSelection(Selection):
         step(context, group.start)
         self.groups.append(group)
 
-    def _free_name(self, wanted: str, is_child: bool, own: Sequence[str]) -> str:
+    def _free_name(self, collection: str, array: Name, own: Sequence[str]) -> str:
         """As in the bridge, a child table gives way to a collection. A table is never renamed."""
         states = self._states
         taken = [*states, *own, *(t.name for group in self.groups for t in group.tables.values())]
-        if is_child:
+        if array:
             taken += self._collections
         while True:
-            *_, name = distinct_names([*{fold(each): each for each in taken}.values(), wanted])
+            name = relational.table_name(collection, array, taken)
             if not self._target.is_foreign(name, states):
                 break
             taken.append(name)
-        if name != wanted:
+        if name != (wanted := relational.table_name(collection, array, ())):
             self._report(f'The name "{wanted}" is taken, so its table is called "{name}".')
         return name
 
@@ -165,7 +164,7 @@ class _CollectionTables(TableGroup):
         restart: bool,
         collection: str,
         flatten: bool,
-        free_name: Callable[[str, bool, Sequence[str]], str],
+        free_name: Callable[[str, Name, Sequence[str]], str],
     ) -> None:
         super().__init__(target, stored, restart)
         self._collection = collection
@@ -177,7 +176,7 @@ class _CollectionTables(TableGroup):
         return [(self._collection,)]
 
     def _table_name(self, array: Name) -> str:
-        name = self._free_name("_".join((self._collection, *array)), bool(array), self._named)
+        name = self._free_name(self._collection, array, self._named)
         self._named.append(name)
         return name
 
@@ -194,7 +193,7 @@ class _CollectionTables(TableGroup):
         bound = bind(context, sql, key, {name: replace(table, row=row)})
         bound = replace(bound, is_unique=bound.plan.id_field is not None)
         main = SyncDefinition(
-            sql, bound.key, schemas, self.identities, bound.columns, self._collection, self._flatten
+            sql, bound.key, schemas, self.versions, bound.columns, self._collection, self._flatten
         )
         children = relational.children(table.row) if self._flatten else []
         queries = {
@@ -204,17 +203,17 @@ class _CollectionTables(TableGroup):
             )
             for child in children
         }
-        for array in [*self._stored, *self.tables]:
-            if array and array not in queries:  # The array is gone, so its table has no rows.
-                earlier = self._earlier(array)
-                assert earlier
-                nulls = _as_nulls(earlier.columns)
-                queries[array] = f"SELECT {', '.join(nulls)}{NO_ROWS}", list(earlier.key)
+        gone = {*self._stored, *self.tables} - {MAIN, *queries}
+        for array in sorted(gone):  # The table of such an array stays, without rows.
+            earlier = self._earlier(array)
+            assert earlier
+            nulls = _as_nulls(earlier.columns)
+            queries[array] = f"SELECT {', '.join(nulls)} WHERE false", list(earlier.key)
         defined = {MAIN: (main, bound)}
         for array, (sql, key) in queries.items():
-            bound = bind(context, sql, key, schemas, is_child=True)
+            bound = replace(bind(context, sql, key, schemas, is_child=True), is_empty=array in gone)
             child = replace(main, sql=sql, key=bound.key, columns=bound.columns, array=array)
-            defined[array] = replace(child, tables={}, identities={}), bound
+            defined[array] = replace(child, tables={}, versions={}), bound
         return defined
 
     def _earlier(self, array: Name) -> SyncDefinition | None:

@@ -4,6 +4,7 @@ import functools
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from mongosql import errors
 from mongosql.schema import Table
@@ -15,6 +16,13 @@ FORMAT = 3
 RESTART = "run the sync with --restart (restart=True) to load the table afresh"
 
 
+class SourceVersion(NamedTuple):
+    """What a table name stood for when its rows were loaded."""
+
+    identity: str  # The collection's UUID, if the login may know it.
+    mapping: str = ""  # The SQL of the mapping that shapes its rows. Earlier formats lack it.
+
+
 @dataclass(frozen=True)
 class SyncDefinition:
     """What a later run needs to know to tell whether anything has changed."""
@@ -22,14 +30,14 @@ class SyncDefinition:
     sql: str
     key: tuple[str, ...]
     tables: Mapping[Name, Table]  # A child table has none, since its parent has them.
-    identities: Mapping[Name, str]  # The UUID of each table's collection.
+    versions: Mapping[Name, SourceVersion]  # Of each of these tables.
     columns: Mapping[str, str]  # The SQL type of each.
     collection: str = ""  # Set if the table is kept for a collection, and not for a user's query.
     is_flat: bool = False
     array: Name = ()  # For a child table, the members that lead to its array.
 
     def encode(self) -> str:
-        tables = [[name, encode_table(t), self.identities[name]] for name, t in self.tables.items()]
+        tables = [[name, encode_table(t), *self.versions[name]] for name, t in self.tables.items()]
         stored = {"sql": self.sql, "key": self.key, "tables": tables, "columns": self.columns}
         origin = {"collection": self.collection, "flat": self.is_flat, "array": self.array}
         return json.dumps({"format": FORMAT, **stored, **origin})
@@ -43,8 +51,8 @@ class SyncDefinition:
         return cls(
             stored["sql"],
             tuple(stored["key"]) if stored["format"] >= 3 else (stored["key"],),
-            {tuple(name): as_table(table) for name, table, _ in stored["tables"]},
-            {tuple(name): identity for name, _, identity in stored["tables"]},
+            {tuple(name): as_table(table) for name, table, *_ in stored["tables"]},
+            {tuple(name): SourceVersion(*version) for name, _, *version in stored["tables"]},
             stored["columns"],
             stored.get("collection", ""),
             stored.get("flat", False),

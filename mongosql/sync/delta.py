@@ -135,12 +135,15 @@ class SnapshotReader:
 
     def _rows(self, ids: pa.Array | None) -> Rows:
         plan = self._plan
-        rows = self._query(plan.sql, plan.root, ids, self._bound.types, plan.links_rows, True)
+        run = self._with_documents if self._as_documents else self._staged
+        rows = self._query(
+            run, plan.sql, plan.root, ids, self._bound.types, with_id=plan.links_rows
+        )
         self._check_key(rows)
         return rows
 
     def _members(self, ids: pa.Array | None) -> Rows:
-        return self._query(self._plan.members_sql, self._plan.root, ids, self._key, True)
+        return self._query(self._staged, self._plan.members_sql, self._plan.root, ids, self._key)
 
     def _groups(self, keys: pa.Array, members: pa.Array) -> Rows:
         """The rows of some groups, without the parts of other groups that their members give."""
@@ -175,7 +178,7 @@ class SnapshotReader:
         branch = self._plan.branches[part - 1]
         own = _name(branch.own)
         sql = f"SELECT {own}::VARCHAR, {ID} FROM {PART} WHERE {own} IS NOT NULL"
-        rows = self._query(sql, branch.table, ids, {}, True)
+        rows = self._query(self._staged, sql, branch.table, ids, {})
         return replace(rows, columns={"part": str(part), "id": rows.columns[ID], "value": "c0"})
 
     def _join_to_parent(self, branch: JoinBranch, values: pa.Array) -> pa.ChunkedArray:
@@ -194,16 +197,16 @@ class SnapshotReader:
 
     def _query(
         self,
+        run: Callable[[StatementContext, str], tuple[Sequence[str], Rows]],
         sql: str,
         table: Table,
         ids: pa.Array | None,
         types: Mapping[str, DuckDBPyType],
-        with_id: bool,
-        are_target_rows: bool = False,
+        *,
+        with_id: bool = True,
     ) -> Rows:
         """Runs a query on some documents of a table, or on all. `types` has its named columns."""
         parts = [table] if ids is None or table.source in self._spools else self._among(table, ids)
-        run = self._with_documents if are_target_rows and self._as_documents else self._staged
         results = [run(self._pinned(part, with_id, {}), sql) for part in parts]
         names, rows = results[0]
         if len(results) > 1:
@@ -260,7 +263,7 @@ class SnapshotReader:
             else table
             for name, table in {**self._bound.tables, (PART,): part}.items()
         }
-        pinned = Pinned(tables, self._moment, self._spools)
+        pinned = Pinned(tables, self._moment, self._spools, has_small_replies=True)
         return replace(self._context.using(parameters), pinned=pinned)
 
 

@@ -88,9 +88,3 @@ def extends(old: Type, new: Type, may_widen: bool = False) -> bool:
     if old.kind is new.kind and old.element and new.element:
         return extends(old.element, new.element, may_widen)
     return may_widen and (old.kind, new.kind) in _WIDER and new.scale >= old.scale
-
-
-def outline(row: Type) -> list[object]:
-    """What a mapping says of a row."""
-    parts = ((t.decoding.casts, t.decoding.epoch, [f.path for f in t.fields]) for t in row.walk())
-    return [row.sql, *parts]

@@ -291,7 +291,7 @@ class SyncLoop:
 
     def _is_source_unchanged(self, groups: Sequence[TableGroup]) -> bool:
         """Whether the collections are still the same. A dropped one would have read as empty."""
-        expected = {t.source: g.identities[n] for g in groups for n, t in g.schemas.items()}
+        expected = {t.source: g.versions[n].identity for g in groups for n, t in g.schemas.items()}
         found = {}
         for database in {source.database for source in expected}:
             names = [source.collection for source in expected if source.database == database]

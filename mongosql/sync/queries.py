@@ -84,7 +84,7 @@ class _QueryTable(TableGroup):
     ) -> Mapping[Name, tuple[SyncDefinition, BoundSyncQuery]]:
         sql = context.statement.sql
         bound = bind(context, sql, self._key, schemas)
-        defined = SyncDefinition(sql, bound.key, schemas, self.identities, bound.columns)
+        defined = SyncDefinition(sql, bound.key, schemas, self.versions, bound.columns)
         return {MAIN: (defined, bound)}
 
     def _table_name(self, array: Name) -> str:

@@ -10,7 +10,6 @@ from mongosql.catalog.server import Server
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.scan.changes.change_feed import ChangeFeed
 from mongosql.scan.changes.cluster_times import as_number
-from mongosql.scan.changes.shards import latest_time
 from mongosql.scan.client.contexts import inherited_context
 from mongosql.scan.spool import DocumentSpool
 from mongosql.schema import TableSource
@@ -21,8 +20,8 @@ MAX_FETCHES = 16  # collections at once, from a distant server
 
 def now(server: Server) -> int:
     """A cluster time after all writes so far. Raises if the server has no snapshots."""
-    moment = as_number(server.cluster_time())
-    return latest_time(server.client) if server.is_sharded else moment
+    moment = server.cluster_time()
+    return as_number(server.latest_time() if server.is_sharded else moment)
 
 
 class Snapshot:

@@ -15,7 +15,7 @@ from mongosql.schema import Origin, Table, TableSource
 from mongosql.sql.names import Name
 from mongosql.sync import definition, drift
 from mongosql.sync.binding import BoundSyncQuery
-from mongosql.sync.definition import SyncDefinition
+from mongosql.sync.definition import SourceVersion, SyncDefinition
 from mongosql.sync.delta import Delta, SnapshotReader, TooManyChanges
 from mongosql.sync.snapshot import Snapshot
 from mongosql.sync.targets.target import SyncState, SyncTarget, TableChange
@@ -23,7 +23,6 @@ from mongosql.sync.targets.target import SyncState, SyncTarget, TableChange
 log = logging.getLogger("mongosql.sync")
 
 DRIFT = "its documents have changed their schema"
-NO_ROWS = " WHERE false"  # It ends the query of a child table whose array is gone.
 MAIN: Name = ()  # In place of an array's path, it stands for the table that is no child table.
 
 
@@ -50,10 +49,9 @@ class TableGroup(ABC):
         self._starts_afresh = restart or MAIN not in self._stored
         self.tables: dict[Name, SyncedTable] = {}  # By the path of each child table's array.
         self.schemas: Mapping[Name, Table] = {}
-        self.identities: Mapping[Name, str] = {}
+        self.versions: Mapping[Name, SourceVersion] = {}
         self.position = 0  # The cluster time that all tables have, unless they need a load.
         self.is_gone = False  # A source collection is missing, so the tables are left as they are.
-        self._is_mapped = False
 
     @abstractmethod
     def _source_names(self, context: StatementContext) -> Sequence[Name]: ...
@@ -72,6 +70,10 @@ class TableGroup(ABC):
         return {table.source for table in self.schemas.values()}
 
     @property
+    def _is_mapped(self) -> bool:
+        return any(version.mapping for version in self.versions.values())
+
+    @property
     def needs_load(self) -> bool:
         return any(table.needs_load for table in self.tables.values())
 
@@ -83,10 +85,10 @@ class TableGroup(ABC):
             return
         main = self._stored[MAIN][1]
         self.position = min(state.position for _, state in self._stored.values())
-        self.schemas, self.identities = main.definition.tables, main.definition.identities
+        self.schemas = main.definition.tables
+        self.versions = main.definition.versions
         for zone in {each.zone for each in self.schemas.values()} - {context.catalog.zone}:
             raise definition.changed(f"the copy was made with the time zone {zone or None}")
-        self._is_mapped = any(table.origin is Origin.MAPPING for table in self.schemas.values())
         self._adopt(context, self.schemas, "")
         for table in self.tables.values():
             columns = list(table.stored.columns) if table.stored else []
@@ -104,14 +106,21 @@ class TableGroup(ABC):
                 self.is_gone = True
                 return
             resolved[name] = found
-            if self.is_gone or self.identities[name] not in (_identity(found), ""):
+            if self.is_gone or self.versions[name].identity not in (_version(found).identity, ""):
                 why = f"{table.source} was replaced"
-            if _is_mapped_anew(context, found, table):
+            if self._is_mapped_anew(name, found):
                 why = f"{table.source} has another mapping"
         self.is_gone = False
-        self._is_mapped = any(map(_has_mapping, resolved.values()))
         if why:
             self._reload(context, resolved, why)
+
+    def _is_mapped_anew(self, name: Name, found: ResolvedName) -> bool:
+        stored = self.schemas[name]
+        if mapping := self.versions[name].mapping:
+            return mapping != _version(found).mapping
+        # A state of an earlier format does not say which mapping it had.
+        had_mapping = stored.origin is Origin.MAPPING or stored.source.flatten
+        return bool(had_mapping or _version(found).mapping)
 
     def _locate(
         self, context: StatementContext, name: Name, source: TableSource
@@ -128,9 +137,9 @@ class TableGroup(ABC):
     def _reload(
         self, context: StatementContext, resolved: Mapping[Name, ResolvedName], why: str
     ) -> None:
-        self.identities = {name: _identity(found) for name, found in resolved.items()}
-        self._is_mapped = any(map(_has_mapping, resolved.values()))
-        self._adopt(context, self._exact(context, resolved), why)
+        schemas = self._exact(context, resolved)
+        self.versions = {name: _version(found) for name, found in resolved.items()}
+        self._adopt(context, schemas, why)
         self.load_again(why)
 
     def _exact(
@@ -141,7 +150,7 @@ class TableGroup(ABC):
         schemas = {}
         for name, found in resolved.items():
             table = context.catalog.exact_table(found, context.cancel_scope)
-            if (old := self.schemas.get(name)) and not _is_mapped_anew(context, found, old):
+            if (old := self.schemas.get(name)) and not self._is_mapped_anew(name, found):
                 table = replace(table, row=drift.merged(old.row, table.row))
             schemas[name] = replace(table, inferred=None, identity="")
         return schemas
@@ -202,7 +211,12 @@ class TableGroup(ABC):
             resolved = {n: self._locate(context, n, t.source) for n, t in self.schemas.items()}
             if not all(resolved.values()):
                 return False
-            schemas = self._exact(context, {name: each for name, each in resolved.items() if each})
+            found = {name: each for name, each in resolved.items() if each}
+            schemas = self._exact(context, found)
+            self.versions = {  # Only a review may accept another collection.
+                name: _version(each)._replace(identity=self.versions[name].identity)
+                for name, each in found.items()
+            }
         if schemas == self.schemas:
             return False
         self._adopt(context, schemas, DRIFT)
@@ -241,7 +255,7 @@ class TableGroup(ABC):
         for child in children:  # A document's child rows go with its row of the main table.
             if child.needs_load:
                 yield child, reader(child).everything()
-            elif not child.definition.sql.endswith(NO_ROWS):
+            elif not child.bound.is_empty:
                 yield child, replace(reader(child).everything(), gone=delta.gone)
 
     def committed(self, position: int) -> None:
@@ -256,21 +270,8 @@ def dropped(source: object, table: str) -> str:
     return f'{source} was dropped or renamed, so "{table}" is kept as it is until that is back.'
 
 
-def _identity(resolved: ResolvedName) -> str:
-    return str(resolved.description.identity or "")
-
-
-def _has_mapping(resolved: ResolvedName) -> bool:
-    return bool(resolved.mapping and (resolved.mapping.columns or resolved.source.flatten))
-
-
-def _is_mapped_anew(context: StatementContext, resolved: ResolvedName, table: Table) -> bool:
-    if resolved.source.flatten != table.source.flatten:
-        return True
-    is_declared = bool(resolved.mapping and not resolved.mapping.needs_sample)
-    if is_declared != (table.origin is Origin.MAPPING):
-        return True
-    if not is_declared:
-        return False
-    now = context.catalog.table_at(resolved, context.cancel_scope)
-    return drift.outline(now.row) != drift.outline(table.row)
+def _version(resolved: ResolvedName) -> SourceVersion:
+    identity = str(resolved.description.identity or "")
+    if resolved.mapping and (resolved.mapping.columns or resolved.source.flatten):
+        return SourceVersion(identity, resolved.mapping.sql())
+    return SourceVersion(identity)

@@ -5,6 +5,7 @@ import logging
 import random
 import re
 import threading
+from datetime import datetime
 
 import duckdb
 import pymongo
@@ -256,6 +257,23 @@ def test_a_mapping_gives_a_collection_its_columns(file, db, con, sync_all):
     db.orders.update_one({"_id": 1}, {"$set": {"to.city": "Oslo", "new": 1}})
     assert sync_all(file).rows == 1
     assert file.run("FROM orders WHERE id < 2 ORDER BY id") == [(0, "Lima"), (1, "Oslo")]
+
+
+def test_a_mapping_that_keeps_the_inferred_columns_is_followed(file, db, con, sync_all):
+    db.t.insert_one({"_id": 1, "seen": 5000})
+    for mapping, expected in [
+        ("DROP MAPPING IF EXISTS t", 5000),
+        ("CREATE MAPPING t (*, seen TIMESTAMP EPOCH SECONDS)", datetime(1970, 1, 1, 1, 23, 20)),
+        (
+            "CREATE OR REPLACE MAPPING t (*, seen TIMESTAMP EPOCH MILLISECONDS)",
+            datetime(1970, 1, 1, 0, 0, 5),
+        ),
+        ("DROP MAPPING t", 5000),
+    ]:
+        con.execute(mapping)
+        sync_all(file, "t")
+        assert file.run("SELECT seen FROM t") == [(expected,)]
+        assert sync_all(file, "t").rows == 0
 
 
 def test_a_time_zone_gives_instants(file, db, connect):

@@ -38,6 +38,7 @@ class Pinned:
     moment: Timestamp | None  # The snapshot of the connection's own server.
     # The documents of the tables that are read from this machine and not from MongoDB.
     spools: Mapping[TableSource, "DocumentSpool"] = field(default_factory=dict)
+    has_small_replies: bool = False  # See `wire.SMALL_REPLY`.
 
 
 @dataclass(frozen=True)

@@ -82,6 +82,8 @@ class MongoScan(DocumentScan):
             is_timed=self._is_timed(access),
             batch_bytes=batch_bytes or wire.MAX_REPLY,
         )
+        if environment.context.pinned and environment.context.pinned.has_small_replies:
+            self._collection = self._collection.with_small_replies()
         yield from self._read(access, key, ranges)
         if scan.staged:
             check.verify()

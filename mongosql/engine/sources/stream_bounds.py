@@ -1,12 +1,12 @@
 """Where a statement starts and stops reading a change stream, and the function `stream_end`."""
 
-import contextlib
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 from bson import Timestamp, json_util
 
+from mongosql.catalog.server import Server
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import Frame
 from mongosql.engine.sources.native_tables import FrameProvider
@@ -20,6 +20,15 @@ from mongosql.scan.cursors import wire
 from mongosql.schema import TableSource
 
 
+def _server(context: StatementContext, source: TableSource) -> Server:
+    server = context.catalog.server(source)
+    if server.is_standalone:
+        raise NotSupportedError(
+            "A change stream needs a replica set, and this server is standalone."
+        )
+    return server
+
+
 def open_stream(
     context: StatementContext,
     source: TableSource,
@@ -28,14 +37,10 @@ def open_stream(
     cancel_scope: CancelScope,
     wait: float,
 ) -> Generator[change_stream.EventBatch]:
-    server = context.catalog.server(source)
-    if server.is_standalone:
-        raise NotSupportedError(
-            "A change stream needs a replica set, and this server is standalone."
-        )
+    client = _server(context, source).client
     is_of_database = source.collection == WHOLE_DATABASE
     names = [source.database] if is_of_database else [source.database, source.collection]
-    return change_stream.watch(server.client, names, options, stages, cancel_scope, wait)
+    return change_stream.watch(client, names, options, stages, cancel_scope, wait)
 
 
 def bounds(context: StatementContext, source: TableSource) -> tuple[Position, Position]:
@@ -52,24 +57,11 @@ def _now(context: StatementContext, source: TableSource) -> Timestamp:
         shared = context.catalog.transaction.shared
         known = shared.stream_times if shared else own
         snapshot = context.pinned.moment if context.pinned and not source.server else None
-        latest = known.get(source.server) or snapshot or _latest_write(context, source)
+        latest = known.get(source.server) or snapshot or _server(context, source).latest_time()
         # Of two scans that ask at once, the first to get here decides.
         own.setdefault(source.server, known.setdefault(source.server, latest))
     latest = own[source.server]
     return Timestamp(latest.time, latest.inc + 1)
-
-
-def _latest_write(context: StatementContext, source: TableSource) -> Timestamp:
-    if (latest := context.catalog.server(source).last_write()) is not None:
-        return latest
-    # A mongos may not know of the writes through another one until it has asked each shard.
-    with contextlib.closing(
-        open_stream(context, source, {}, [], context.cancel_scope, 1)
-    ) as batches:
-        latest = next(batches).time
-    if latest is None:
-        raise NotSupportedError("This server does not tell its cluster time, which stopAt needs.")
-    return latest
 
 
 def open_stream_end(context: StatementContext, table: str) -> TableProvider:

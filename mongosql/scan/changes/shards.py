@@ -16,7 +16,7 @@ from pymongo.errors import OperationFailure
 
 from mongosql.scan.changes.cluster_times import as_number, as_timestamp
 from mongosql.scan.client.cancel_scope import CancelScope
-from mongosql.scan.client.mongo_client import Client, admin_command
+from mongosql.scan.client.mongo_client import Client
 from mongosql.scan.client.refusals import is_unauthorized
 from mongosql.scan.client.retry import retried, sleep
 from mongosql.schema import TableSource
@@ -38,18 +38,6 @@ _PREPARED = [
 _LISTING = {"aggregate": 1, "pipeline": _PREPARED, "cursor": {"batchSize": 100_000}}
 # It examines each document, and returns none.
 _EVERY_DOCUMENT = {"filter": {"$expr": {"$eq": [{"$type": "$$ROOT"}, ""]}}}
-
-
-def latest_time(client: Client) -> int:
-    """A cluster time after all acknowledged writes.
-
-    A mongos learns of the writes through another one only from a reply of their shard. Any login
-    may list its databases, which asks every shard.
-    """
-    reply = retried(
-        lambda: admin_command(client, "listDatabases", nameOnly=True, authorizedDatabases=True)
-    )
-    return as_number(reply["$clusterTime"]["clusterTime"])
 
 
 class ShardProof:

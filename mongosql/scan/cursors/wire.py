@@ -48,6 +48,9 @@ FIRST_BATCH = 2_000
 LATER_BATCHES = 65_536
 
 MAX_REPLY = 16 * 2**20  # bytes
+# Each thread that has held a reply leaves as much memory with the allocator. So a long series of
+# whole scans asks a nearby server for less at a time, which is no slower there.
+SMALL_REPLY = 2**20
 GUESSED_BYTES = 2_000  # of a document, before the first batch has shown their size
 MAX_MILLIS = 2**31 - 1
 MEMBER_TIMEOUT = 2  # seconds for the server that holds a cursor to be heard from again
@@ -110,6 +113,9 @@ class CollectionReader:
     def is_far(self) -> bool:
         client = self.collection.database.client
         return isinstance(client, Client) and client.distance.is_far
+
+    def with_small_replies(self) -> "CollectionReader":
+        return self if self.is_far else replace(self, batch_bytes=SMALL_REPLY)
 
     @property
     def reads_each_member(self) -> bool:
