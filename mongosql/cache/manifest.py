@@ -42,7 +42,7 @@ class Manifest:
     collection: str
     principal: str | None  # Set if the copy has only the documents that this owner may see.
     identity: str  # The collection's UUID, if the login may know it.
-    process: str  # The id of the server process that was the primary at `moment`, or the routers'.
+    process: str  # The id of the server process that was the primary at `moment`, on each shard.
     since: int
     moment: int
     load_seconds: float = 0

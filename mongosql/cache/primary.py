@@ -25,7 +25,7 @@ class PrimaryState(NamedTuple):
 
     moment: int  # The cluster time of the latest write. No acknowledged write is after it.
     committed: int  # The same for the latest write that a majority has.
-    process: str  # The id of the primary's process, or those of the routers.
+    process: str  # The id of the primary's process, or those of all shards' primaries.
     asked: float  # By `time.monotonic`.
 
 
@@ -65,6 +65,8 @@ def shares_history(server: Server, state: PrimaryState, manifest: Manifest) -> b
     """
     if manifest.moment > state.moment:
         return False
+    if server.is_sharded:  # A router cannot read the oplogs.
+        return manifest.process == state.process
     local = server.client.get_database("local", read_concern=ReadConcern())
     since = as_timestamp(manifest.moment)
 

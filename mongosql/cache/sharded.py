@@ -11,7 +11,6 @@ from pymongo.errors import OperationFailure, PyMongoError
 from mongosql.cache import lag
 from mongosql.cache.changed_ids import FEED_FAILURES, ROUTER_SECONDS, open_feed
 from mongosql.cache.folder import Unavailable
-from mongosql.cache.manifest import Manifest
 from mongosql.cache.primary import PrimaryState
 from mongosql.catalog.server import Server
 from mongosql.scan.changes.cluster_times import as_number
@@ -20,30 +19,34 @@ from mongosql.scan.client.refusals import is_unauthorized
 from mongosql.schema import TableSource
 
 _STALLED = "the change stream has not reached the latest write on every shard"
-_ON_EVERY_SHARD = [{"$currentOp": {"allUsers": True}}, {"$count": "operations"}]
+# Each router keeps a `hello` waiting at each primary, which has the id of that primary's process.
+_PROCESSES = [
+    {"$currentOp": {"allUsers": True}},
+    {"$group": {"_id": "$shard", "ids": {"$addToSet": "$command.topologyVersion.processId"}}},
+]
 
 
 def ask_shards(server: Server) -> PrimaryState:
     """The reply to a command that reached every shard's primary has a time after all writes."""
     if lag.has_just_stalled(server):
         raise Unavailable(_STALLED)
-    admin = server.client.admin
     asked = time.monotonic()
     try:
         with pymongo.timeout(lag.WAIT_SECONDS):
-            reply = admin.command("aggregate", 1, pipeline=_ON_EVERY_SHARD, cursor={})
-            hello = admin.command("hello")
+            reply = server.client.admin.command(
+                "aggregate", 1, pipeline=_PROCESSES, cursor={"batchSize": 100_000}
+            )
     except PyMongoError as error:
         if isinstance(error, OperationFailure) and is_unauthorized(error):
             raise Unavailable("on a sharded cluster the login needs the privilege inprog") from None
         lag.note_stall(server, 0)
         raise Unavailable(_STALLED) from error
-    routers = server.client.topology_description.server_descriptions().values()
-    versions = [hello["topologyVersion"], *(router.topology_version for router in routers)]
-    processes = sorted({str(version["processId"]) for version in versions if version})
-    return PrimaryState(
-        as_number(reply["$clusterTime"]["clusterTime"]), 0, " ".join(processes), asked
-    )
+    shards = reply["cursor"]["firstBatch"]
+    if not all(shard["ids"] for shard in shards):
+        raise Unavailable("a shard does not tell whether it has restarted")
+    processes = sorted(str(id) for shard in shards for id in shard["ids"])
+    moment = as_number(reply["$clusterTime"]["clusterTime"])
+    return PrimaryState(moment, 0, " ".join(processes), asked)
 
 
 def await_stream(
@@ -62,9 +65,3 @@ def await_stream(
                 return
             lag.note_stall(server, moment)
             raise Unavailable(_STALLED)
-
-
-def shares_router(state: PrimaryState, manifest: Manifest) -> bool:
-    """Whether a router has run since the copy's time. Restoring a cluster restarts them all."""
-    routers = set(state.process.split())
-    return manifest.moment <= state.moment and not routers.isdisjoint(manifest.process.split())

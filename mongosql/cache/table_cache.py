@@ -20,7 +20,7 @@ from mongosql.cache.lag import await_members
 from mongosql.cache.manifest import Manifest
 from mongosql.cache.primary import PrimaryState, ask_primary, server_refusal, shares_history
 from mongosql.cache.refresh import Demand, Refresh
-from mongosql.cache.sharded import ask_shards, await_stream, shares_router
+from mongosql.cache.sharded import ask_shards, await_stream
 from mongosql.catalog.catalog import Catalog
 from mongosql.catalog.names import ResolvedName
 from mongosql.catalog.server import Server
@@ -254,8 +254,6 @@ class TableCache:
         """Whether the change stream can take the copy to the table's present state."""
         if copy is None or copy.manifest.identity != table.identity:
             return False
-        if self._server.is_sharded:
-            return shares_router(state, copy.manifest)
         return shares_history(self._server, state, copy.manifest)
 
     def _refresh(self, demand: Demand, state: PrimaryState) -> Refresh:

@@ -188,14 +188,31 @@ def test_a_lagging_analytics_node(caching, cluster, db, spy, folder, monkeypatch
     assert (rows(cached, SUM), reads_all(spy)) == (stored_sum(db), False)
 
 
-def test_the_copy_is_loaded_again_after_all_routers_have_restarted(caching, cluster, db, folder):
+def test_the_copy_is_kept_when_a_router_restarts(caching, cluster, db, folder):
     rows(caching(1000), SUM)
     files = data_files(folder)
-    assert (rows(caching(1000), SUM), data_files(folder)) == (stored_sum(db), files)
     cluster.routers[0].stop()
     cluster.routers[0].start()
-    assert rows(caching(1000), SUM) == stored_sum(db)
-    assert data_files(folder) not in ([], files)
+    cached = caching(1000)
+    assert (rows(cached, SUM), data_files(folder)) == (stored_sum(db), files)
+    assert is_cached(cached, SUM)
+
+
+def test_a_write_while_one_shard_ran_standalone(caching, cluster, db):
+    cached, shard = caching(NEVER_STALE), cluster.shards[0]
+    assert (rows(cached, SUM), is_cached(cached, SUM)) == ([(400, 400)], True)
+    command = shard._command
+    shard.stop(gently=True)
+    shard._command = [each for each in command if each not in ("--shardsvr", "--replSet=left")]
+    shard.start()
+    with pymongo.MongoClient(shard.uri) as alone:
+        alone[db.name].t.update_one({"_id": -1}, {"$set": {"n": 8}})
+    shard.stop(gently=True)
+    shard._command = command
+    shard.start()
+    assert stored_sum(db) == [(400, 407)]
+    eventually(lambda: "restarted" not in notes(cached, SUM)["t"], 60)
+    assert (rows(cached, SUM), is_cached(cached, SUM)) == ([(400, 407)], True)
 
 
 def test_a_login_that_may_not_list_transactions(caching, cluster):
