@@ -6,7 +6,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from mongosql import errors
 from mongosql.catalog.policy import UNRESTRICTED
@@ -17,9 +17,12 @@ from mongosql.dbapi.row_factories import RowFactory
 from mongosql.dbapi.sessions import open_session
 from mongosql.engine.interface import Session, translated, under_gevent
 from mongosql.extras import require
+from mongosql.options import DaskClient, LeaseTable
 from mongosql.sql.statements import Parameters
 
 if TYPE_CHECKING:
+    from zoneinfo import ZoneInfo
+
     import dask.dataframe
     import polars
 
@@ -227,9 +230,45 @@ def session_of(connection: Connection) -> Session:
     return connection._session  # noqa: SLF001
 
 
-def connect(uri: str | None = None, database: str | None = None, **options: Any) -> Connection:
-    """Connect to MongoDB. The URI, and options that are not the driver's, go to PyMongo.
+def connect(
+    uri: str | None = None,
+    database: str | None = None,
+    *,
+    pushdown: Literal["off", "auto", "max"] = "auto",
+    sample_size: int = 1000,
+    schema_ttl: float = 300,
+    on_mismatch: Literal["error", "null"] = "error",
+    timezone: str | ZoneInfo | None = None,
+    buffer_size: int | str = "256MB",
+    readers: int | None = None,
+    prepare: bool = True,
+    snapshot: bool = False,
+    autocommit: bool = False,
+    read_only: bool = False,
+    max_rows: int | None = None,
+    namespaces: str | Iterable[str] | None = None,
+    timeout: float | None = None,
+    memory_limit: int | str | None = None,
+    external_access: bool = False,
+    mappings: str | os.PathLike[str] | None = None,
+    row_factory: RowFactory | None = None,
+    lease_table: str | LeaseTable | None = None,
+    application: str = "mongosql",
+    executor: DaskClient | None = None,
+    principal: str | None = None,
+    cache: bool | str | os.PathLike[str] = False,
+    cache_size: int | str = "10GB",
+    max_staleness: float = 0,
+    **client_options: Any,
+) -> Connection:
+    """Connect to MongoDB. The URI and `client_options` go to PyMongo's `MongoClient`.
 
     Without a URI there is no server, and queries can read only files and registered frames.
     """
-    return Connection(uri, database, **options)
+    given = locals()
+    changed = {name: given[name] for name in _DEFAULTS if given[name] is not _DEFAULTS[name]}
+    return Connection(uri, database, **changed, **client_options)
+
+
+# `Options` has the same defaults, so only the other values need to be parsed.
+_DEFAULTS = connect.__kwdefaults__ or {}

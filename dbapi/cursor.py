@@ -180,10 +180,16 @@ class Cursor:
         """Return the remaining rows as an Arrow table."""
         return self._open_rows(Fetch.ALL).table()
 
-    def df(self) -> pandas.DataFrame:
-        """Return the remaining rows as a pandas frame."""
+    def df(self, *, decimals: frames.Decimals = "exact") -> pandas.DataFrame:
+        """Return the remaining rows as a pandas frame.
+
+        A DECIMAL becomes a `decimal.Decimal`, or with `decimals="float"` the nearest float.
+        """
+        if decimals not in ("exact", "float"):
+            raise ProgrammingError(f"decimals takes 'exact' or 'float', not {decimals!r}.")
         require("pandas", "pandas")
-        return frames.to_pandas(self.fetch_arrow_table(), self._open_rows().result_schema)
+        table = self.fetch_arrow_table()
+        return frames.to_pandas(table, self._open_rows().result_schema, decimals=decimals)
 
     def pl(self) -> polars.DataFrame:
         """Return the remaining rows as a Polars frame."""
@@ -243,14 +249,10 @@ def known_columns(cursor: Cursor) -> list[ColumnDescription] | None:
 def is_at_rest(cursor: Cursor) -> bool:
     """Whether the cursor's statement has ended, so that no scan of it is open."""
     rows = cursor._rows  # noqa: SLF001
-    return rows is None or not rows._result.running  # noqa: SLF001
+    return rows is None or not rows.running
 
 
 def has_rows_at_hand(cursor: Cursor, count: int | None) -> bool:
     """Whether a fetch of so many rows, or of all, has nothing to wait for or to convert."""
     rows = cursor._rows  # noqa: SLF001
-    if rows is None:
-        return False
-    if count is not None and 0 < count <= len(rows._converted) - rows._at:  # noqa: SLF001
-        return True
-    return is_at_rest(cursor) and not rows._result._held  # noqa: SLF001
+    return rows is not None and rows.has_at_hand(count)

@@ -82,7 +82,9 @@ class Plugin(BasePlugin):  # type: ignore[misc]
             store(con, output)
 
     def _connect(self, database: str | None, **fixed: Any) -> Connection:
-        options = self._options | fixed | ({"database": database} if database else {})
+        options = self._options | fixed
+        if database:
+            options["database"] = database
         if not (uri := options.pop("uri", None) or os.environ.get(_URI_VARIABLE)):
             raise ProgrammingError(
                 f'The plugin "{self.name}" needs a uri in its config, or the variable'

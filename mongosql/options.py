@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from mongosql.errors import ProgrammingError
 from mongosql.zones import zone_name
@@ -36,6 +36,12 @@ class LeaseTable:
         days = self.keep_days
         if days is not None and not (isinstance(days, int | float) and 0 < days < 100_000):
             raise ProgrammingError(f"keep_days takes a positive number of days, not {days!r}.")
+
+
+class DaskClient(Protocol):
+    """A `dask.distributed.Client`, for programs that are checked without Dask installed."""
+
+    def get_executor(self) -> Any: ...
 
 
 Parser = tuple[Callable[[Any], Any], str]

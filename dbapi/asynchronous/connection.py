@@ -1,18 +1,38 @@
 """The connection for asyncio, in the shape of psycopg 3's."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from typing import Any, Self, TypeVar
+import inspect
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
+from typing import Any, ParamSpec, Protocol, Self, TypeVar
 
 from mongosql.dbapi.asynchronous.cursor import AsyncCursor
 from mongosql.dbapi.asynchronous.worker import Call, Worker, warn_in_task
-from mongosql.dbapi.connection import Connection, ErrorClasses, session_of
+from mongosql.dbapi.connection import Connection, ErrorClasses, connect, session_of
 from mongosql.dbapi.paging import Page
 from mongosql.dbapi.row_factories import RowFactory
 from mongosql.errors import InterfaceError, NotSupportedError
 from mongosql.sql.statements import Parameters
 
 T = TypeVar("T")
+P = ParamSpec("P")
+
+
+class _AsyncConstructor(Protocol[P]):
+    """An asynchronous class method that returns an instance. mypy loses `Self` in a decorator."""
+
+    def __get__(self, instance: object, owner: type[T]) -> Callable[P, Coroutine[Any, Any, T]]: ...
+
+
+def _with_parameters_of(model: Callable[P, object]) -> Callable[[Any], _AsyncConstructor[P]]:
+    """Shows the parameters of `model` to type checkers and to `help` as a class method's own."""
+
+    def decorate(method: Any) -> Any:
+        own = inspect.signature(method.__func__)
+        parameters = [own.parameters["cls"], *inspect.signature(model).parameters.values()]
+        method.__func__.__signature__ = own.replace(parameters=parameters)
+        return method
+
+    return decorate
 
 
 class AsyncConnection(ErrorClasses):
@@ -28,6 +48,7 @@ class AsyncConnection(ErrorClasses):
         self._session = session_of(connection)
         self._session.warn = warn_in_task
 
+    @_with_parameters_of(connect)
     @classmethod
     async def connect(
         cls, uri: str | None = None, database: str | None = None, **options: Any

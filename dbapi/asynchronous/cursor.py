@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from mongosql.dbapi.asynchronous.worker import Call, Worker
 from mongosql.dbapi.cursor import Cursor, has_rows_at_hand, is_at_rest, known_columns, settle
+from mongosql.dbapi.frames import Decimals
 from mongosql.dbapi.row_factories import RowFactory
 from mongosql.dbapi.types import ColumnDescription
 from mongosql.engine.interface import CANCELLED
@@ -126,9 +127,9 @@ class AsyncCursor:
         """Return the remaining rows as an Arrow table."""
         return await self._fetch(self._cursor.fetch_arrow_table)
 
-    async def df(self) -> pandas.DataFrame:
-        """Return the remaining rows as a pandas frame."""
-        return await self._fetch(self._cursor.df)
+    async def df(self, *, decimals: Decimals = "exact") -> pandas.DataFrame:
+        """Return the remaining rows as a pandas frame, as `Cursor.df` does."""
+        return await self._fetch(lambda: self._cursor.df(decimals=decimals))
 
     async def pl(self) -> polars.DataFrame:
         """Return the remaining rows as a Polars frame."""

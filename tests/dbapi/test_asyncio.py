@@ -58,6 +58,8 @@ async def test_a_cursor_fetches_in_every_way_and_sends_nothing_from_the_loop(con
             assert await cursor.fetchone() is None
             assert await cursor.fetchall() == []
         assert list((await (await cursor.execute(LOOKUP, [3])).df())["n"]) == [9]
+        await cursor.execute("SELECT 0.1 AS d")
+        assert list((await cursor.df(decimals="float"))["d"]) == [0.1]
         assert list((await (await cursor.execute(LOOKUP, [4])).pl())["n"]) == [16]
         await cursor.execute("FROM t")
         assert [len(batch) async for batch in cursor.fetch_record_batch(4)] == [4, 4, 2]

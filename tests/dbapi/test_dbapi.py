@@ -1,3 +1,5 @@
+import dataclasses
+import inspect
 import uuid
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -9,6 +11,7 @@ from answers import same_rows
 from bson import Binary, Decimal128, Int64, ObjectId
 
 import mongosql
+from mongosql.options import Options
 
 ID = ObjectId("ab" * 12)
 
@@ -152,6 +155,40 @@ def test_arrow_types_are_duckdbs_also_around_it(connect, db):
     for sql in ("FROM t", "FROM m"):
         assert "nothing" in dict(direct.execute(f"EXPLAIN {sql}"))["duckdb"]
         assert direct.execute(sql).fetch_arrow_table() == through.execute(sql).fetch_arrow_table()
+
+
+def test_connect_names_each_option_with_its_default():
+    parameters = inspect.signature(mongosql.connect).parameters
+    defaults = {name: p.default for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY}
+    assert defaults.keys() == {option.name for option in dataclasses.fields(Options)}
+    assert Options.take(defaults) == Options()
+    assert inspect.signature(mongosql.AsyncConnection.connect).parameters == parameters
+
+
+def test_a_frame_can_have_the_nearest_floats_for_decimals(con):
+    digits = [str(7**power)[:38] for power in range(5, 90)]
+    wide = [Decimal(f"{sign}{each}E-10") for each in digits for sign in "+-"]
+    con.register("wide", pa.table({"d": pa.array([*wide, None], pa.decimal128(38, 10))}))
+    frame = con.execute("FROM wide").df(decimals="float")
+    assert frame.d.dtype == "float64"
+    assert list(frame.d[:-1]) == list(map(float, wide))
+    assert frame.d.isna().iloc[-1]
+
+    sql = """
+        SELECT [{'p': 0.3, 'n': '1.50'}, NULL] AS items, [1.1, 2.2]::DECIMAL(4, 1)[2] AS pair,
+               MAP {0.1: 0.7} AS rates, (0.3, 'a') AS unnamed, sum(1) AS small,
+               170141183460469231731687303715884105727 AS huge"""
+    row = con.execute(sql).df(decimals="float").to_dict("records")[0]
+    assert list(row["items"]) == [{"p": 0.3, "n": "1.50"}, None]
+    assert list(row["pair"]) == [1.1, 2.2]
+    assert row["rates"] == {Decimal("0.1"): 0.7}
+    assert 0.3 in row["unnamed"].values()
+    assert (repr(row["small"]), row["huge"]) == ("1", 2.0**127)
+
+    cursor = con.execute("SELECT 0.1 AS d")
+    with pytest.raises(mongosql.ProgrammingError, match="'exact' or 'float', not 'double'"):
+        cursor.df(decimals="double")
+    assert list(cursor.df().d) == [Decimal("0.1")]
 
 
 def test_frames(con, db):

@@ -86,6 +86,11 @@ class Result:
         return self._rest is not None
 
     @property
+    def is_exhausted(self) -> bool:
+        """Whether every batch has been read."""
+        return not (self.running or self._held)
+
+    @property
     def held_rows(self) -> int:
         return sum(map(len, self._held))
 

@@ -37,6 +37,16 @@ class RowReader:
     def endless(self) -> bool:
         return self._result.endless
 
+    @property
+    def running(self) -> bool:
+        return self._result.running
+
+    def has_at_hand(self, count: int | None) -> bool:
+        """Whether `take` has nothing to wait for or to convert."""
+        if count is not None and 0 < count <= len(self._converted) - self._at:
+            return True
+        return self._result.is_exhausted
+
     def prepare(self, fetch: Fetch) -> None:
         """Lets a large result start again if it must, which may change its columns."""
         if not self._result.on_first_fetch:
