@@ -45,6 +45,11 @@ def guard_options(command: F) -> F:
             callback=lambda context, option, given: given or None,
             help="Show only these collections, as in 'shop.*,~shop.audit_*'.",
         ),
+        click.option(
+            "--external-access/--no-external-access",
+            default=None,
+            help="Let SQL use files and other servers. By default on, but off with --namespaces.",
+        ),
     ):
         command = option(command)
     return command
@@ -95,8 +100,11 @@ def split_uri(arguments: Sequence[str], least: int, most: int) -> tuple[str, lis
 def connect(
     uri: str | None, options: dict[str, Any], copies_results: bool = False
 ) -> Iterator[Session]:
-    """A session whose statements commit at once, and may use files."""
-    chosen = {"autocommit": True, "external_access": True, **options}
+    """A session whose statements commit at once."""
+    chosen = {"autocommit": True, **options}
+    if chosen.get("external_access") is None:
+        # Files, such as those of the cache, may hold what `namespaces` hides.
+        chosen["external_access"] = not chosen.get("namespaces")
     database = chosen.pop("database", None)
     session = open_session(uri, database, chosen, UNRESTRICTED, copies_results=copies_results)
     with contextlib.closing(session):

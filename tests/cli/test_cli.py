@@ -52,6 +52,18 @@ def test_exit_codes(run, tmp_path):
     assert "Cannot reach" in run("query", dead, "SELECT 1", code=3).stderr
 
 
+@pytest.mark.parametrize("command", ["query", "shell"])
+def test_namespaces_keep_sql_from_files_unless_asked(run, db, tmp_path, command):
+    path = tmp_path / "hidden.csv"
+    path.write_text("word\nsesame\n")
+    sql = f"FROM read_csv('{path}')"
+    guard = f"--namespaces={db.name}.*"
+    assert "sesame" in run(command, input=sql).stdout
+    assert "sesame" in run(command, guard, "--external-access", input=sql).stdout
+    for option in (guard, "--no-external-access"):
+        assert "external_access" in run(command, option, input=sql, code=1).stderr
+
+
 def test_a_closed_pipe_is_no_crash(address):
     command = [sys.executable, "-m", "mongosql", "query", address, "FROM range(1000000)"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
