@@ -1,4 +1,9 @@
-"""Finds the packages, and builds the compiled modules if the machine has a C compiler."""
+"""Finds the packages, and builds the compiled modules if the machine has a C compiler.
+
+With MONGOSQL_REQUIRE_COMPILED=1, the build fails if a module does not compile.
+"""
+
+import os
 
 from Cython.Build import cythonize
 from setuptools import Extension, find_packages, setup
@@ -16,5 +21,5 @@ modules = cythonize(
     build_dir="build",
 )
 for module in modules:
-    module.optional = True
+    module.optional = os.environ.get("MONGOSQL_REQUIRE_COMPILED") != "1"
 setup(packages=sorted(packages), ext_modules=modules)

@@ -47,6 +47,8 @@ else:
         return getattr(connection, name)
 
 
+__version__ = "0.2.0"
+
 apilevel = "2.0"
 threadsafety = 1
 paramstyle = "qmark"
@@ -88,6 +90,7 @@ __all__ = [
     "Timestamp",
     "TimestampFromTicks",
     "Warning",
+    "__version__",
     "apilevel",
     "connect",
     "paramstyle",

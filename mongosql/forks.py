@@ -7,8 +7,6 @@ import threading
 import weakref
 from typing import Any, Protocol
 
-_CAN_FORK = hasattr(os, "register_at_fork")
-
 
 class Renewable(Protocol):
     """An object that resets itself in a forked child."""
@@ -57,7 +55,7 @@ def lock() -> _ReplaceableLock:
     """
     made = _ReplaceableLock()
     _locks.append(made)
-    if _CAN_FORK:
+    if hasattr(os, "register_at_fork"):
         os.register_at_fork(
             before=made.acquire, after_in_parent=made.release, after_in_child=made.release
         )
@@ -82,5 +80,5 @@ def _in_child() -> None:
         owner.after_fork()
 
 
-if _CAN_FORK:
+if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_in_child)

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from mongosql import errors
+from mongosql import __version__, errors
 from mongosql.cli.printable import printable
 
 OPERATIONAL = 3  # The exit code where trying again may help.
@@ -54,6 +54,6 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands)
-@click.version_option(package_name="mongosql-dbapi")
+@click.version_option(__version__, prog_name="mongosql")
 def main() -> None:
     """Full SQL on MongoDB. The URI may be left out if MONGOSQL_URI is set."""

@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import signal
 import socket
 import tempfile
 from pathlib import Path
@@ -160,6 +161,11 @@ def serve(
         password = click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True)
         click.echo(users_line(user, password))
         return
+    if not (hasattr(os, "fork") and hasattr(signal, "SIGHUP")):
+        raise mongosql.NotSupportedError(
+            "The bridge needs fork and SIGHUP, which this system lacks; on Windows, run it in WSL"
+            " or in a Linux container."
+        )
     uri, _ = split_uri(arguments or ((config,) if config else ()), 0, 0)
     password = os.environ.pop(PASSWORD, "")
     if auth == "mongodb" and others["users_file"]:
