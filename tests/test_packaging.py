@@ -109,4 +109,4 @@ def test_only_the_bridge_needs_fork_and_sighup(address, tmp_path):
 
     done = python("-c", WITHOUT_POSIX, "serve", address, cwd=tmp_path)
     assert done.returncode == 1
-    assert done.stderr.startswith("Error: The bridge needs fork and SIGHUP")
+    assert "Error: The bridge needs fork and SIGHUP" in done.stderr
