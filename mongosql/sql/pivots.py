@@ -67,10 +67,10 @@ def _around(span: Span, before: str, after: str) -> list[Edit]:
 
 
 def is_unlisted(node: Syntax) -> bool:
-    return any(map(_unlisted, node.get("pivots", ())))
+    return any(map(unlisted_key, node.get("pivots", ())))
 
 
-def _unlisted(column: Syntax) -> Syntax | None:
+def unlisted_key(column: Syntax) -> Syntax | None:
     match column["pivot_expressions"]:
         case [{"arguments": [{"expression": dict(inner)}]} as call]:
             return inner if syntax.name_of(call) == (UNLISTED,) else None
@@ -84,12 +84,12 @@ def statement(pivot: Syntax, sql_of: Callable[[Syntax], str]) -> str:
         return sql_of(syntax.select(list(expressions))).removeprefix("SELECT ")
 
     def column_sql(column: Syntax) -> str:
-        inner = _unlisted(column)
+        inner = unlisted_key(column)
         if inner is None:
             alone = {"type": "PIVOT", "source": syntax.table(("t",)), "pivots": [column]}
             alone["aggregates"] = [syntax.column(("a",))]
             return sql_of(syntax.select_all(alone)).partition(" FOR ")[2].removesuffix(")")
-        query = _value_query(column)
+        query = value_query(column)
         return f"({listed(inner)}) IN ({sql_of(query)})" if query else listed(inner)
 
     source = sql_of(syntax.select_all(pivot["source"])).removeprefix("SELECT * FROM ")
@@ -102,10 +102,10 @@ def statement(pivot: Syntax, sql_of: Callable[[Syntax], str]) -> str:
 def value_queries(root: Syntax) -> list[Syntax]:
     """The queries that give the values of a PIVOT's column."""
     columns = (column for node in syntax.nodes(root) for column in node.get("pivots", ()))
-    return [query for column in columns if (query := _value_query(column))]
+    return [query for column in columns if (query := value_query(column))]
 
 
-def _value_query(column: Syntax) -> Syntax | None:
+def value_query(column: Syntax) -> Syntax | None:
     match column["entries"]:
         case [{"star_expr": {"arguments": [{"expression": {"subquery": {"node": dict(query)}}}]}}]:
             return query

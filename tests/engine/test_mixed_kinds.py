@@ -6,6 +6,7 @@ import warnings
 from datetime import datetime
 from decimal import Decimal
 
+import duckdb
 import pytest
 from bson import Binary, Decimal128, Int64, Timestamp
 from odd_documents import COUNT, RARE, fill, outcome
@@ -226,6 +227,7 @@ def test_numbers_and_text_that_the_sample_has_seen_are_not_ordered_together(con,
     "sql",
     [
         "SELECT max(size) FROM (PIVOT t ON k IN ('size') USING first(v))",
+        "SELECT max(size) FROM (PIVOT t ON k USING first(v))",
         "SELECT max(x) FROM (UNPIVOT (FROM t WHERE k = 'size') ON v, _id INTO NAME n VALUE x)",
         "SELECT greatest(*COLUMNS('v')) FROM (SELECT v, 9.4 AS v2 FROM t WHERE _id = 0)",
     ],
@@ -234,6 +236,36 @@ def test_kinds_pass_through_pivots_and_unpacked_columns(con, db, sql):
     pairs = [("size", 100), ("size", 9.4), ("box", {"w": 1})]
     db.t.insert_many({"_id": n, "k": k, "v": v} for n, (k, v) in enumerate(pairs))
     assert con.execute(sql).fetchall() == [(100,)]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT * FROM (PIVOT {t} ON k USING first(v) GROUP BY g) ORDER BY size",
+        "SELECT g, size FROM (PIVOT {t} ON k USING first(v) GROUP BY g) WHERE size > 50",
+        "PIVOT {t} ON g, k USING count(v) AS n, min(g) GROUP BY _id ORDER BY _id",
+        "PIVOT {t} ON g IN (SELECT g FROM {t} ORDER BY _id DESC) USING count(v) GROUP BY k ORDER BY k",
+        "PIVOT (FROM {t} WHERE g > 99) ON k USING count(v) GROUP BY g",
+        "WITH a AS (FROM {t} WHERE g < 11), p AS (PIVOT a ON k USING first(v) GROUP BY g)"
+        " PIVOT p ON g USING max(size) GROUP BY unit ORDER BY unit::VARCHAR",
+    ],
+)
+@pytest.mark.parametrize("table", ["t", "v"])
+def test_a_pivot_takes_its_columns_from_the_data(con, db, sql, table):
+    """DuckDB has no mixed column, so its text values are numbers that stand for them."""
+    rows = [(9, "size", 100), (10, "size", 9), (10, "unit", "7"), (9, None, 1)]
+    db.t.insert_many({"_id": n, "g": g, "k": k, "v": v} for n, (g, k, v) in enumerate(rows))
+    con.execute("CREATE VIEW v AS FROM t")
+    with duckdb.connect() as oracle:
+        oracle.execute("CREATE TABLE t (_id INTEGER, g INTEGER, k VARCHAR, v INTEGER)")
+        oracle.executemany(
+            "INSERT INTO t VALUES (?, ?, ?, ?)", [(n, *r) for n, r in enumerate(rows)]
+        )
+        expected, cursor = oracle.sql(sql.format(t="t")), con.execute(sql.format(t=table))
+        assert [column[0] for column in cursor.description] == expected.columns
+        assert [list(map(str, row)) for row in cursor] == [
+            list(map(str, row)) for row in expected.fetchall()
+        ]
 
 
 def test_a_bson_timestamp_orders_by_time_and_can_be_cast(con, db):

@@ -2,9 +2,11 @@
 
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 import duckdb
+import pyarrow as pa
 
 from mongosql.engine.bind import hints
 from mongosql.engine.bind.attempt import QueryAttempt
@@ -14,6 +16,7 @@ from mongosql.engine.bind.parsed_query import ParsedQuery, parsed_queries
 from mongosql.engine.context.session_state import SessionState
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.execute.executor import Executor
+from mongosql.engine.execute.pivot_values import with_pivot_values
 from mongosql.engine.execute.restrictions import Restrictions
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import ResultSchema
@@ -71,6 +74,8 @@ def run_query(
         except Replan as cause:
             attempt.close()
             restrictions.apply(cause, attempt)
+            if cause.reason is ReplanReason.PIVOT_UNLISTED:
+                parsed = _with_pivot_values(context, parsed, given)
         except hints.ERRORS as error:
             hints.raise_with_hint(error, attempt)
             raise
@@ -78,6 +83,15 @@ def run_query(
             _warn(attempt)
             return outcome
     raise AssertionError
+
+
+def _with_pivot_values(
+    context: StatementContext, parsed: ParsedQuery, given: GivenTables | None
+) -> ParsedQuery:
+    def run(query: Statement) -> pa.Table:
+        return run_query(replace(context, max_rows=None), query, Executor.materialize, given).table
+
+    return parse_query(context.session, with_pivot_values(parsed.statement, run))
 
 
 def _warn(attempt: QueryAttempt) -> None:

@@ -82,6 +82,8 @@ class Restrictions:
             case ReplanReason.PUSHDOWN_FAILED:
                 failed.context.catalog.invalidate()  # An index may be gone.
                 self.computes = False
+            case ReplanReason.PIVOT_UNLISTED:
+                self.findings.kinds.has_listed_pivots = True
             case ReplanReason.PLAN_UNUSABLE:
                 self.plans = self.caches = False
             case ReplanReason.CACHE_UNUSABLE:

@@ -57,6 +57,7 @@ class KindChoices:
     unbound: int = 0  # How often the query could not be bound with the kinds that were chosen.
     # A join key has held an array. Its items are now looked up among the other side's keys.
     lists_keys: bool = False
+    has_listed_pivots: bool = False  # The values for the columns of each PIVOT have been read.
 
     @property
     def key(self) -> tuple[object, ...]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from mongosql.engine.kinds import comparisons
 from mongosql.engine.kinds.places import Place
 from mongosql.engine.kinds.values import Value, converted, returned, without_kinds
+from mongosql.engine.runtime.replan import Replan, ReplanReason
 from mongosql.sql import query_tree, syntax
 from mongosql.sql.pivots import is_unlisted
 from mongosql.sql.query_tree import filled
@@ -46,8 +47,10 @@ def _unpivoted(unpivot: Syntax, source: Syntax, place: Place) -> set[str]:
 
 
 def _pivot(pivot: Syntax, source: Syntax, names: list[str], alias: str, place: Place) -> Syntax:
-    """If its columns come from the data, they are not known here, so they are as returned."""
+    """If the data has no values for its columns, the remaining ones are as returned."""
     aggregates, is_open = pivot.get("aggregates", []), is_unlisted(pivot)
+    if is_open and not place.rewriting.choices.has_listed_pivots:
+        raise Replan(ReplanReason.PIVOT_UNLISTED)
     used, keys = _names_in(aggregates), _names_in(pivot["pivots"])
 
     def column(at: int, value: Value) -> Syntax:

@@ -84,7 +84,8 @@ class Place:
         if member != SPELLING and not mixed.type.field(STORED):
             raise NotSupportedError(
                 f'The kind of "{self.rewriting.field_names[mixed.fields[0]]}" is not known after'
-                " INTERSECT, EXCEPT or an aggregate of distinct values; cast it."
+                " INTERSECT, EXCEPT, an aggregate of distinct values or the grouping of a PIVOT;"
+                " cast it."
             )
         self.rewriting.read_fields.update(mixed.fields)
         return mixed.reading(member)

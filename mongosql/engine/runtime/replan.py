@@ -9,6 +9,7 @@ class ReplanReason(Enum):
     """What went wrong in an attempt, and so what the next one changes."""
 
     DEFINITIONS_EXPANDED = auto()  # The query uses views or macros. Bind it with their text.
+    PIVOT_UNLISTED = auto()  # A PIVOT reads fields of several kinds. Bind it with its values.
     SCHEMA_WIDENED = auto()  # A table's inferred schema has grown. Bind with the new one.
     FIELD_VANISHED = auto()  # No document has a field of the schema. Bind with a new sample.
     KIND_CHANGED = auto()  # A use takes another kind, or NULL for a mismatch. Bind with that.
