@@ -89,9 +89,9 @@ def _kinds(shape: Shape, depth: int, nesting: int) -> tuple[Field, ...]:
 
 def _of_kind(kind: ValueKind, shape: Shape, depth: int, nesting: int) -> Type:
     if kind is ValueKind.NUMBER and not shape.is_number:  # The rarest of them are mismatches.
-        if BsonType.DECIMAL not in shape.tags:
-            return _DOUBLE
-        return schema.decimal(schema.MAX_PRECISION, min(shape.scale, schema.MAX_PRECISION // 2))
+        decimal = schema.decimal(schema.MAX_PRECISION, min(shape.scale, schema.MAX_PRECISION // 2))
+        number = decimal if BsonType.DECIMAL in shape.tags else _DOUBLE
+        return number.with_decoding(is_partial=True)
     if kind is ValueKind.DOCUMENT and _is_empty(shape, depth):
         return schema.map_of(_UNKNOWN)
     if kind in _PLAIN:

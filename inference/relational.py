@@ -34,7 +34,8 @@ def _scalars(mixed: Type) -> Type:
     tags = first.decoding.holds.union(*(each.decoding.holds for each in others))
     text = schema.VARCHAR if tags <= schema.SCALARS else schema.JSON
     skips = mixed.decoding.skips | {BsonType.OBJECT}
-    type = text.holding(tags) if others or text.kind is Kind.JSON else first
+    needs_text = others or first.decoding.is_partial or text.kind is Kind.JSON
+    type = text.holding(tags) if needs_text else first
     return type.with_decoding(
         skips=skips, unseen=type.decoding.unseen | (schema.ANYTHING - tags - skips)
     )

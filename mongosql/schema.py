@@ -135,6 +135,7 @@ class Decoding:
     # Mismatches of these types are errors, even in a table whose other mismatches are NULL.
     refuses: frozenset[BsonType] = frozenset()
     whole_digits: int = 0  # Of an inferred DECIMAL with unusually many digits before the point.
+    is_partial: bool = False  # Of the type of a kind: some values that were seen do not fit it.
 
 
 @dataclass(frozen=True)

@@ -179,6 +179,15 @@ def test_the_columns_and_tables_of_a_field_that_changed_its_kind_stay(tables, db
     assert tables.tables() == source(db, True)
 
 
+def test_numbers_that_no_type_holds_beside_documents_are_flattened_as_text(file, db, sync_all):
+    values = [Decimal128("1.5"), Decimal128("NaN"), {"k": 1}]
+    db.t.insert_many({"_id": n, "v": value, "a": [value]} for n, value in enumerate(values))
+    sync_all(file, "t", flatten=True)
+    expected = [("1.5", None), ("NaN", None), (None, 1)]
+    assert file.run('SELECT v, "v.k" FROM t ORDER BY _id') == expected
+    assert file.run('SELECT a, "a.k" FROM t_a ORDER BY _id') == expected
+
+
 def test_a_new_member_of_a_mixed_field_gets_its_column(file, db, sync_all):
     db.orders.update_one({"_id": 0}, {"$set": {"to": "pickup"}})
     sync_all(file, flatten=True)
