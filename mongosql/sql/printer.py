@@ -33,14 +33,19 @@ def sql_of(query: Syntax) -> str:
     """Changes the tree as it writes it."""
     for node in list(syntax.nodes(query)):
         for modifier in node.get("modifiers", ()):
-            match modifier:  # DuckDB would print ORDER BY ALL as ORDER BY COLUMNS(*).
-                case {"orders": [{"expression": {"class": "STAR", "columns": True} as key}]}:
-                    if write_expression(key) == "COLUMNS(*)":
-                        syntax.replace(key, syntax.column((_ALL,)))
+            if orders_by_all(modifier):  # DuckDB would print ORDER BY COLUMNS(*).
+                syntax.replace(modifier["orders"][0]["expression"], syntax.column((_ALL,)))
         for argument in _in_needless_brackets(node):
             argument["expression"] = syntax.call(_BARE, argument["expression"])
     sql = _printed(query)
     return spliced(sql, _respellings(sql))
+
+
+def orders_by_all(modifier: Syntax) -> bool:
+    match modifier:
+        case {"orders": [{"expression": {"class": "STAR", "columns": True} as key}]}:
+            return write_expression(key) == "COLUMNS(*)"
+    return False
 
 
 def _in_needless_brackets(node: Syntax) -> list[Syntax]:

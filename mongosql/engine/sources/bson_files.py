@@ -21,7 +21,7 @@ from mongosql.inference.search import SEARCH_MILLIS
 from mongosql.pushdown.cost.access_paths import AccessPath
 from mongosql.pushdown.plan import Plan, Scan
 from mongosql.pushdown.selectivity import DocumentSample
-from mongosql.pushdown.statistics import Document, Statistics
+from mongosql.pushdown.statistics import Statistics
 from mongosql.scan.bson import elements
 from mongosql.scan.bson.decoder import decoder
 from mongosql.scan.bson.layout import RowLayout
@@ -94,9 +94,7 @@ class BsonFileProvider(TableProvider):
                         return identity(document)
         return None
 
-    def stored_documents(
-        self, environment: ScanEnvironment, key: str | None, test: Document | None
-    ) -> Iterator[bytes]:
+    def stored_documents(self, environment: ScanEnvironment, key: str | None) -> Iterator[bytes]:
         for path in self._files:
             for _, documents in batches_of(path, self._context.cancel_scope):
                 yield from documents

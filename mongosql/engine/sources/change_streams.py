@@ -59,9 +59,7 @@ class ChangeStreamProvider(TableProvider):
         inferred = self._context.catalog.inferred_schema(self._table)
         return _EventInference(self._context, self._table, inferred) if inferred else None
 
-    def stored_documents(
-        self, environment: ScanEnvironment, key: str | None, test: Document | None
-    ) -> Iterator[bytes]:
+    def stored_documents(self, environment: ScanEnvironment, key: str | None) -> Iterator[bytes]:
         if self._table.source.stop:
             yield from _every_event(self._context, self._table, [key] if key else [])
 

@@ -123,17 +123,10 @@ class CollectionProvider(TableProvider):
             return identity(next(found, None))
         return None
 
-    def stored_documents(
-        self, environment: ScanEnvironment, key: str | None, test: Document | None
-    ) -> Iterator[bytes]:
+    def stored_documents(self, environment: ScanEnvironment, key: str | None) -> Iterator[bytes]:
         reader = self.reader(environment, self._table.source)
         reader = replace(reader, cancel_scope=self._context.cancel_scope)
-        if key and test:
-            values: list[Document] = [{"$match": {key: test}}, {"$group": {"_id": f"${key}"}}]
-            yield from reader.documents(
-                wire.AggregateRequest([*values, {"$project": {key: "$_id"}}])
-            )
-        elif not (key and _has_only_strings(reader, key)):
+        if not (key and _has_only_strings(reader, key)):
             yield from reader.documents(
                 wire.AggregateRequest([{"$project": {key: 1}}] if key else [])
             )

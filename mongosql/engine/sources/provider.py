@@ -80,13 +80,10 @@ class TableProvider(ABC):
         """The `_id` of a document with this value or type at the path, among those just read."""
         return None
 
-    def stored_documents(
-        self, environment: ScanEnvironment, key: str | None, test: Document | None
-    ) -> Iterator[bytes]:
+    def stored_documents(self, environment: ScanEnvironment, key: str | None) -> Iterator[bytes]:
         """Every document as BSON, with at least the top-level field `key`, for a copy's values.
 
-        It may give none if that field holds only strings. With a `test` of the field, one document
-        for each value that passes is enough.
+        It may give none if that field holds only strings.
         """
         return iter(())
 

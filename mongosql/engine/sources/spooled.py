@@ -11,7 +11,7 @@ from mongosql.engine.sources.document_scan import DocumentScan
 from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, TableScan
 from mongosql.pushdown.cost.access_paths import AccessPath
 from mongosql.pushdown.plan import Scan
-from mongosql.pushdown.statistics import Document, Statistics
+from mongosql.pushdown.statistics import Statistics
 from mongosql.scan.bson import elements
 from mongosql.scan.cursors.wire import GUESSED_BYTES
 from mongosql.schema import TableTraits
@@ -34,9 +34,7 @@ class SpoolProvider(TableProvider):
     def scan(self, scan: Scan, environment: ScanEnvironment) -> TableScan:
         return _SpoolScan(scan, environment, self._spool)
 
-    def stored_documents(
-        self, environment: ScanEnvironment, key: str | None, test: Document | None
-    ) -> Iterator[bytes]:
+    def stored_documents(self, environment: ScanEnvironment, key: str | None) -> Iterator[bytes]:
         for array in self._spool.arrays():
             yield from (element.value for element in elements.elements(bytes(array)))
 

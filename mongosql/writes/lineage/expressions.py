@@ -2,34 +2,28 @@
 
 from collections.abc import Callable, Sequence
 
+from mongosql.schema import NUMBERS
 from mongosql.sql.duckdb_parser import functions
 from mongosql.sql.query_tree import filled
 from mongosql.sql.syntax import Syntax, nodes
 from mongosql.writes.lineage import origins
 from mongosql.writes.lineage.origins import Carrier, Lineage, Operation, combined, matched
+from mongosql.writes.lineage.picks import PICKING, picked
 from mongosql.writes.lineage.relations import Column, Scope, lineage_of
 
 _MAX_NESTING = 16  # of choices, each of which repeats the tests of those around it
+_ITEM_NUMBER = (
+    "CASE WHEN ($1)[$2] IS NULL THEN NULL"
+    " WHEN $2::BIGINT < 0 THEN array_length($1) + $2::BIGINT + 1 ELSE $2::BIGINT END"
+)
 _LISTS = {"list_value", "list_pack", "array_value"}
 _EXTRACTING = {"struct_extract", "list_extract", "list_element", "array_extract"}
 _APPENDING = {"list_append", "array_append", "array_push_back"}
 _CONCATENATING = {"list_concat", "list_cat", "array_concat", "array_cat"}
 _FILTERING = {"list_filter", "array_filter", "filter"}
 _IN_ORDER = {"list_transform", "list_apply", "array_transform", "list_slice", "array_slice"}
-_IN_ORDER |= {"unnest", "unlist", "row", "greatest", "least", "apply", "element_at"}
+_IN_ORDER |= {"unnest", "unlist", "row", "apply", "element_at"}
 _OF_CONTAINERS = ("list_", "array_", "struct_", "map", "flatten")
-# Aggregates that return values of their first argument.
-_PICKING = {"min", "max", "mode", "first", "last", "any_value", "arbitrary", "list", "array_agg"}
-_PICKING |= {"arg_min", "arg_max", "min_by", "max_by", "argmin", "argmax"}
-_PICKING |= {
-    "arg_min_null",
-    "arg_max_null",
-    "first_value",
-    "last_value",
-    "nth_value",
-    "lag",
-    "lead",
-}
 
 
 class ExpressionTracer:
@@ -65,10 +59,14 @@ class ExpressionTracer:
             case {"type": "LAMBDA", "expr": body}:
                 return ExpressionTracer(in_lambda(node, self._scope), self._of_subquery).trace(body)
             case {"function_name": name, "arguments": [_, *_] as arguments}:
-                return self._call(name.lower(), arguments)
+                return self._call(node, name.lower(), arguments)
         return None
 
-    def _call(self, name: str, arguments: list[Syntax]) -> Lineage:
+    def starred(self, lineage: Lineage) -> Lineage:
+        """The lineage of a column of FROM that a star selects."""
+        return lineage
+
+    def _call(self, call: Syntax, name: str, arguments: list[Syntax]) -> Lineage:
         values = [argument["expression"] for argument in arguments]
         labels = [argument.get("name") or _last_name(argument) for argument in arguments]
         if name == "if":
@@ -93,8 +91,13 @@ class ExpressionTracer:
             while values[0].get("function_name") == "||":
                 values[:1] = [argument["expression"] for argument in values[0]["arguments"]]
             return self._concatenated(values, may_be_text=True)
-        if name in _PICKING:
-            return origins.detached(matched(map(self.trace, values[::2])))
+        if name in PICKING:
+            value, default = self.trace(values[0]), self.trace(values[2]) if values[2:] else None
+            if is_volatile(call) or any(argument["name"] for argument in arguments):
+                return origins.detached(matched([value, default]))
+            return picked(call, value, default)
+        if name in ("greatest", "least"):
+            return self._extreme(call, values)
         if name in _FILTERING:
             return matched([self.trace(values[0])])
         if name in _IN_ORDER or name.startswith(_OF_CONTAINERS):
@@ -107,7 +110,19 @@ class ExpressionTracer:
                 return origins.member(self.trace(container), name)
             case {"kind": "INTEGER", "text": number} if number.isdigit():
                 return origins.item(self.trace(container), int(number))
-        return matched([self.trace(container)])
+        items = self.trace(container)
+        if not isinstance(origins.item(items, 1), origins.Moved) or is_volatile(container, key):
+            return matched([items])
+        number = filled(_ITEM_NUMBER, container, key)
+        return origins.unnested(items, lambda: number)
+
+    def _extreme(self, call: Syntax, values: Sequence[Syntax]) -> Lineage:
+        """Equal numbers may differ in their BSON type, so the first of them is carried."""
+        found = matched(map(self.trace, values))
+        if not all(moved.type.decoding.holds <= NUMBERS for moved in origins.moved_in(found)):
+            return found
+        tests = [filled("$1 = $2", value, call | {"alias": ""}) for value in values[:-1]]
+        return self._choice(tests, values) if found else None
 
     def _choice(self, tests: Sequence[Syntax], values: Sequence[Syntax]) -> Lineage:
         """The value after the first test that holds, or else the last value."""
@@ -141,16 +156,12 @@ def _length_of(items: Syntax) -> Carrier:
 def _only_if(chosen: Syntax, number: int, lineage: Lineage) -> Lineage:
     """The carriers of a branch are computed only in its own rows, since they may fail in others."""
 
-    def guarded(carrier: Carrier) -> Carrier:
-        def expression() -> Syntax:
-            inner = origins.expression_of(carrier)
-            if _cannot_fail(inner):
-                return inner
-            return filled(f"CASE WHEN $1 = {number} THEN $2 END", chosen, inner)
+    def guarded(carrier: Syntax) -> Syntax:
+        if _cannot_fail(carrier):
+            return carrier
+        return filled(f"CASE WHEN $1 = {number} THEN $2 END", chosen, carrier)
 
-        return expression
-
-    return origins.with_carriers(lineage, guarded)
+    return origins.with_expressions(lineage, guarded)
 
 
 def _cannot_fail(carrier: Syntax) -> bool:

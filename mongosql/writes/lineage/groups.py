@@ -1,38 +1,64 @@
-"""Carries a stored number through a grouping, where equality would not tell 5 from 5.0."""
+"""The lineage of the select list of a query that groups its rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from mongosql.schema import Kind
+from mongosql.sql import syntax
+from mongosql.sql.duckdb_parser import functions
 from mongosql.sql.query_tree import filled
 from mongosql.sql.syntax import Syntax
-from mongosql.writes.lineage.origins import Lineage, Moved, expression_of
+from mongosql.writes.lineage.expressions import ExpressionTracer
+from mongosql.writes.lineage.origins import Lineage, detached, needs_carrier, with_expressions
+from mongosql.writes.lineage.relations import Scope
 
 
-def from_row_of_group(
-    item: Syntax, trace: Callable[[Syntax], Lineage], has_several_forms: Callable[[Moved], bool]
-) -> Moved | None:
-    """The lineage of a key, a `min` or a `max`, with the carrier of a row that has its value.
+class GroupTracer(ExpressionTracer):
+    """A key gets the carriers of one row of its group."""
 
-    A carrier keeps MongoDB from grouping, so it is only for numbers that are likely to need it.
-    """
-    name = item.get("function_name", "").lower() if item["class"] == "FUNCTION" else ""
-    is_extreme = name in ("min", "max") and len(item["arguments"]) == 1
-    value = item["arguments"][0]["expression"] if is_extreme else item
-    if value["type"] not in ("COLUMN_REF", "STRUCT_EXTRACT"):
-        return None
-    moved = trace(value)
-    if not isinstance(moved, Moved) or moved.element or not (carrier := moved.carrier):
-        return None
-    # A key that is a double is rare, and may be an integer outside the sample.
-    if not (has_several_forms(moved) or (moved.type.kind is Kind.DOUBLE and not is_extreme)):
-        return None
+    def __init__(self, scope: Scope, of_subquery: Callable[[Syntax, Scope], Lineage]) -> None:
+        super().__init__(scope, of_subquery)
+        self._rows = ExpressionTracer(scope, of_subquery)
 
-    def of_group() -> Syntax:
-        row, plain = expression_of(carrier), value | {"alias": ""}
-        if not is_extreme:
-            return filled("first($1) FILTER (WHERE $2 IS NOT NULL)", row, plain)
-        call = filled(f"arg_{name}($1, $2)", row, plain)
-        return call | {"filter": item["filter"]} if "filter" in item else call
+    def trace(self, node: Syntax) -> Lineage:
+        is_of_groups = (_is_aggregate(n) or n["class"] == "WINDOW" for n in own_expressions(node))
+        if not _is_aggregate(node) and any(is_of_groups):
+            return super().trace(node)
+        lineage = self._rows.trace(node)
+        if not self._reads_only_rows(node["arguments"][:1] if _is_aggregate(node) else node):
+            return lineage if node["type"] == "COLUMN_REF" else detached(lineage)
+        if _is_aggregate(node):
+            return lineage
+        if not needs_carrier(lineage):
+            return detached(lineage)
+        # A NULL key stands for null and missing fields alike, or for the total of a ROLLUP.
+        key = node | {"alias": ""}
+        first = "first($1) FILTER (WHERE $2 IS NOT NULL)"
+        return with_expressions(lineage, lambda carrier: filled(first, carrier, key))
 
-    return replace(moved, carrier=of_group)
+    def starred(self, lineage: Lineage) -> Lineage:
+        return with_expressions(lineage, lambda carrier: filled("first($1)", carrier))
+
+    def _reads_only_rows(self, parts: object) -> bool:
+        """False for an alias, an outer column or a subquery, which may not be aggregated here."""
+        own = replace(self._scope, outer=None, aliases=[])
+        nodes = list(own_expressions({"parts": parts}))
+        names = (node["column_names"] for node in nodes if node["class"] == "COLUMN_REF")
+        is_foreign = any(self._scope.resolve(name) and not own.resolve(name) for name in names)
+        return not is_foreign and all(node["class"] != "SUBQUERY" for node in nodes)
+
+
+def is_grouped(select: Syntax) -> bool:
+    has_keys = select.get("group_sets") or select["aggregate_handling"] == "FORCE_AGGREGATES"
+    parts = [*select["select_list"], *select.get("modifiers", ()), select.get("qualify")]
+    aggregates = any(map(_is_aggregate, own_expressions(*parts)))
+    return bool(has_keys or aggregates or select.get("having"))
+
+
+def own_expressions(*parts: Syntax | None) -> Iterator[Syntax]:
+    """The expressions in some parts of a SELECT, without those of subqueries."""
+    for part in filter(None, parts):
+        yield from (node for node in syntax.nodes(part, in_subqueries=False) if "class" in node)
+
+
+def _is_aggregate(node: Syntax) -> bool:
+    return node["class"] == "FUNCTION" and node["function_name"].lower() in functions().aggregate

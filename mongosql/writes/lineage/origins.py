@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 from mongosql.engine.duckdb.scope import Frame
 from mongosql.kinds import ValueKind, type_of_kind
-from mongosql.schema import Kind, Table, Type
+from mongosql.schema import BsonType, Kind, Table, Type
+from mongosql.sql.query_tree import filled
 from mongosql.sql.syntax import Syntax
 from mongosql.sql.text import fold
 from mongosql.writes.encoding.documents import Path
@@ -20,6 +21,7 @@ from mongosql.writes.encoding.documents import Path
 # A further column that a query must carry. A call adds to the query whatever the column needs, and
 # returns its expression. In a finished query it is the column's position, counted from the end.
 Carrier = Callable[[], Syntax] | int
+_SHOWN_EXACTLY = {BsonType.STRING, BsonType.OBJECT_ID, BsonType.BOOL, BsonType.DATE}
 _MAX_PARTS = 1000  # of one lineage, which can double with each CTE in a chain
 
 
@@ -52,6 +54,7 @@ class Operation(Enum):
     CHOICE = auto()  # It is the input whose number the carrier gives.
     STRUCT = auto()  # The first input is a STRUCT to start from, and the others are named members.
     LIST = auto()  # The inputs are its items.
+    ITEMS = auto()  # The input is any item, and each of its carriers has a list of values.
     CONCAT = auto()  # The inputs are lists, and the carriers give their lengths.
     # The value has some parts of the inputs, which can be found only by equality.
     MATCH = auto()
@@ -124,8 +127,22 @@ def with_carriers(lineage: Lineage, change: Callable[[Carrier], Carrier]) -> Lin
     return replace(lineage, carrier=change(lineage.carrier), element=element)
 
 
+def with_expressions(lineage: Lineage, change: Callable[[Syntax], Syntax]) -> Lineage:
+    """With another expression for each carrier, which is made only if the carrier is needed."""
+    return with_carriers(lineage, lambda carrier: lambda: change(expression_of(carrier)))
+
+
+def needs_carrier(lineage: Lineage) -> bool:
+    """False for a field whose SQL values say how they are stored, so that MongoDB may group it."""
+    if not (isinstance(lineage, Moved) and isinstance(lineage.table, Table)):
+        return True
+    decoding = lineage.type.decoding
+    is_plain = len(decoding.holds) == 1 and decoding.holds <= _SHOWN_EXACTLY
+    return bool(not is_plain or decoding.kinds or decoding.casts)
+
+
 def detached(lineage: Lineage) -> Lineage:
-    """The lineage of a value that has left its row, as in a group or a window."""
+    """The lineage of a value that has left its row without its carriers."""
     if not isinstance(found := matched([lineage]), Combined):
         return None
     return replace(found, inputs=tuple(replace(each, carrier=None) for each in moved_in(found)))
@@ -163,6 +180,8 @@ def item(lineage: Lineage, number: int) -> Lineage:
             return replace(lineage, path=(*lineage.path, str(number - 1)), type=element)
         case Combined(operation=Operation.LIST) if 0 < number <= len(lineage.inputs):
             return lineage.inputs[number - 1]
+        case Combined(operation=Operation.ITEMS, inputs=[each]) if number > 0:
+            return with_expressions(each, lambda carriers: filled(f"($1)[{number}]", carriers))
     return matched([lineage])
 
 
@@ -185,12 +204,32 @@ def unnested(lineage: Lineage, number: Carrier) -> Lineage:
     return matched([lineage])
 
 
+def either(left: Lineage, right: Lineage) -> Lineage:
+    """The lineage of a column in the USING of a FULL JOIN."""
+    tests = [test for test in map(_row_carrier, (left, right)) if test]
+    if len(tests) < 2:
+        return matched([left, right])
+
+    def side() -> Syntax:
+        template = "CASE WHEN $1 IS NOT NULL THEN 0 WHEN $2 IS NOT NULL THEN 1 END"
+        return filled(template, *map(expression_of, tests))
+
+    return combined(Operation.CHOICE, [left, right], [side])
+
+
+def _row_carrier(lineage: Lineage) -> Carrier | None:
+    """A carrier that is NULL where an outer join has found no row."""
+    if isinstance(lineage, Combined):
+        return lineage.carriers[0] if lineage.operation is Operation.CHOICE else None
+    return lineage.carrier if lineage else None
+
+
 def is_list(lineage: Lineage) -> bool:
     """Whether the value is sure to be a list."""
     if isinstance(lineage, Combined):
         if lineage.operation is Operation.CHOICE:
             return any(map(is_list, lineage.inputs))
-        return lineage.operation in (Operation.LIST, Operation.CONCAT)
+        return lineage.operation in (Operation.LIST, Operation.ITEMS, Operation.CONCAT)
     items = _as_kind(lineage, ValueKind.ARRAY)
     return isinstance(items, Moved) and items.type.kind is Kind.LIST
 

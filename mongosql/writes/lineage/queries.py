@@ -1,30 +1,32 @@
 """Follows stored values through a query's tree, and adds the columns that carry them."""
 
+import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from mongosql.inference.columns import distinct_names
 from mongosql.sql import query_tree, syntax
 from mongosql.sql.duckdb_parser import functions
 from mongosql.sql.names import STORED, Name
+from mongosql.sql.printer import orders_by_all
 from mongosql.sql.syntax import Syntax
 from mongosql.sql.text import fold, quote
 from mongosql.sql.tree_json import to_json
+from mongosql.writes.lineage import duplicates
 from mongosql.writes.lineage.expressions import ExpressionTracer, in_lambda, is_volatile
-from mongosql.writes.lineage.groups import from_row_of_group
+from mongosql.writes.lineage.groups import GroupTracer, is_grouped, own_expressions
 from mongosql.writes.lineage.origins import (
-    Carrier,
     Lineage,
     Moved,
     Operation,
     combined,
     detached,
-    expression_of,
+    either,
     matched,
     moved_in,
     unnested,
-    with_carriers,
+    with_expressions,
 )
 from mongosql.writes.lineage.relations import Column, Relation, Scope, lineage_of
 
@@ -36,11 +38,8 @@ class QueryTracer:
     query's stars and whole rows from showing them.
     """
 
-    def __init__(
-        self, tables: Mapping[Name, Relation], has_several_forms: Callable[[Moved], bool]
-    ) -> None:
+    def __init__(self, tables: Mapping[Name, Relation]) -> None:
         self._tables = tables
-        self._has_several_forms = has_several_forms  # Whether equal numbers may differ in BSON.
         self._names = (f"{STORED}_carrier_{number}" for number in itertools.count())
         self._traced: dict[int, Relation] = {}
         self._items: dict[int, list[Column]] = {}  # Each select list, as its own SELECT sees it.
@@ -66,125 +65,153 @@ class QueryTracer:
 
     def _select(self, select: Syntax, outer: Scope) -> Relation:
         scope = self._from(select["from_table"], outer.inside([], []))
-        self._visit([part for key, part in select.items() if key not in _NOT_EXPRESSIONS], scope)
+        self._visit(_clauses(select), scope)
         items: list[Column] = []
-        merges_rows = _merges_rows(select)
+        tracer_class = GroupTracer if is_grouped(select) else ExpressionTracer
         for item in select["select_list"]:
-            own = self._item(item, scope)
-            items += self._merged(select, item, own, scope) if merges_rows else own
+            items += _item(item, scope, tracer_class(scope, self._scalar_subquery))
             if item.get("alias"):
-                scope.aliases.append(own[-1])
+                scope.aliases.append(items[-1])
         self._items[id(select)] = items
-        hidden: list[str] = []
-        export = self._exporter(select, hidden)
         names = distinct_names([column.name for column in items])
-        columns = [
-            Column(column.name and name, with_carriers(column.lineage, export), column.is_open)
-            for column, name in zip(items, names, strict=True)
-        ]
-        return Relation(columns, hidden)
+        own = Relation([c._replace(name=c.name and n) for c, n in zip(items, names, strict=True)])
+        distinct = duplicates.plain_distinct(select)
+        if distinct and own.is_open:
+            return own.detached()
 
-    def _merged(
-        self, select: Syntax, item: Syntax, columns: list[Column], scope: Scope
-    ) -> list[Column]:
-        """The columns of a select item, where one row stands for several."""
-        tracer = ExpressionTracer(replace(scope, outer=None, aliases=[]), self._scalar_subquery)
-        moved = None
-        if not _is_distinct(select):
-            moved = from_row_of_group(item, tracer.trace, self._has_several_forms)
-        return [column._replace(lineage=moved or detached(column.lineage)) for column in columns]
+        def prepared() -> Syntax:
+            if distinct:
+                duplicates.compare_only(distinct, len(items))
+            return select
 
-    def _exporter(self, select: Syntax, hidden: list[str]) -> Callable[[Carrier], Carrier]:
-        """Turns a carrier inside the SELECT into a column of its result."""
+        return self._exported(own.columns, prepared)
+
+    def _exported(self, columns: list[Column], prepare: Callable[[], Syntax]) -> Relation:
+        """Turns the carriers inside a SELECT into columns of its result.
+
+        `prepare` gives the SELECT, and is called once, when the first carrier is needed.
+        """
+        select = functools.cache(prepare)
         names: dict[str, str] = {}
+        hidden: list[str] = []
 
-        def exported(carrier: Carrier) -> Syntax:
-            expression = expression_of(carrier)
-            key = to_json(expression)
+        def exported(carrier: Syntax) -> Syntax:
+            key = to_json(carrier)
             if key not in names:
                 names[key] = next(self._names)
                 hidden.append(names[key])
-                _append(select, expression, names[key])
+                _append(select(), carrier, names[key])
             return syntax.column((names[key],))
 
-        return lambda carrier: lambda: exported(carrier)
-
-    def _item(self, item: Syntax, scope: Scope) -> list[Column]:
-        tracer = ExpressionTracer(scope, self._scalar_subquery)
-        if item["type"] == "STAR" and not item.get("expr"):
-            return _starred(item, scope, tracer)
-        lineage = tracer.trace(item)
-        name = item.get("alias") or item.get("column_names", [""])[-1]
-        expands = any(
-            node["type"] == "STAR" or node.get("function_name") in functions().unnesting
-            for node in _own_expressions(item)
-        )
-        return [Column(name, matched([lineage]) if expands else lineage, expands)]
+        columns = [c._replace(lineage=with_expressions(c.lineage, exported)) for c in columns]
+        return Relation(columns, hidden)
 
     def _scalar_subquery(self, subquery: Syntax, scope: Scope) -> Lineage:
         """Each carrier is the same subquery with another select list."""
         select = subquery["subquery"]["node"]
         lineages = self.trace(select, scope).lineages
-        is_plain = select["type"] == "SELECT_NODE" and len(lineages) == 1
-        if not is_plain or is_volatile(select) or _refers_to_items(select):
+        has_carriers = any(moved.carrier for moved in moved_in(lineages[0]))
+        if len(lineages) > 1 or not has_carriers or is_volatile(select):
             return detached(matched(lineages))
+        if _depends_on_items(select):
+            select = subquery["subquery"]["node"] = syntax.select_all(syntax.subquery(select))
+            self.trace(select, scope)
 
-        def selecting(carrier: Carrier) -> Syntax:
-            copy = select | {"select_list": [expression_of(carrier)]}
+        def selecting(carrier: Syntax) -> Syntax:
+            copy = select | {"select_list": [carrier]}
             return subquery | {"alias": "", "subquery": subquery["subquery"] | {"node": copy}}
 
         item = self._items[id(select)][0]
         self.carried_alone += moved_in(item.lineage)
-        return with_carriers(item.lineage, lambda carrier: lambda: selecting(carrier))
+        return with_expressions(item.lineage, selecting)
 
     def _set_operation(self, query: Syntax, scope: Scope) -> Relation:
         branches = _branches(query)
         if name := query.get("cte_name"):
             start = self.trace(branches[0], scope).renamed(query.get("aliases", ()))
-            earlier = [
-                column._replace(lineage=detached(column.lineage)) for column in start.columns
-            ]
-            scope = replace(scope, ctes=scope.ctes | {fold(name): Relation(earlier)})
+            scope = replace(
+                scope, ctes=scope.ctes | {fold(name): Relation(start.detached().columns)}
+            )
         relations = [self.trace(branch, scope) for branch in branches]
         self._visit(query.get("modifiers"), scope)
-        if query.get("setop_type") == "EXCEPT":
-            relations = relations[:1]
+        kind = query.get("setop_type", "")
+        is_union = kind not in ("EXCEPT", "INTERSECT")
+        if not is_union:  # Its rows are those of the left side.
+            relations[1] = Relation([c._replace(lineage=None) for c in relations[1].columns])
         if any(relation.is_open for relation in relations):
             every = (lineage for relation in relations for lineage in relation.lineages)
             return Relation.of_unknown_columns(detached(matched(every)))
-        aligned = _aligned(relations, by_name=query.get("setop_type") == "UNION_BY_NAME")
-        keeps_rows = query.get("setop_all") and query["setop_type"].startswith("UNION")
-        if not keeps_rows or len(branches) > _MAX_BRANCHES:
+        aligned = _aligned(relations, by_name=kind == "UNION_BY_NAME")
+        keeps_rows = is_union and query.get("setop_all")
+        names = [name for name, _ in aligned]
+        can_carry = kind and (keeps_rows or duplicates.orders_by_columns(query, names))
+        if not can_carry or len(branches) > _MAX_BRANCHES:
+            return Relation([Column(name, detached(matched(inputs))) for name, inputs in aligned])
+        rows, side = self._union_all(branches, aligned)
+        if keeps_rows:
+            return rows
+
+        def prepared() -> Syntax:
+            column = None if is_union else syntax.name_of(side())[-1]
+            select = duplicates.over_union_all(query, len(aligned), column)
+            self._row_uses.append((select["select_list"][0], [rows]))
+            query.clear()
+            query.update(select)
+            return query
+
+        return self._exported(rows.columns, prepared)
+
+    def _union_all(
+        self, branches: list[Syntax], aligned: list[tuple[str, list[Lineage]]]
+    ) -> tuple[Relation, Callable[[], Syntax]]:
+        """The rows of all branches, and the carrier with the number of each row's branch."""
+        hidden: list[str] = []
+
+        @functools.cache
+        def branch_number() -> Syntax:
+            hidden.append(name := next(self._names))
+            for at, branch in enumerate(branches):
+                _append(branch, query_tree.read_expression(str(at)), name)
+            return syntax.column((name,))
+
+        def padded(at: int, carrier: Syntax) -> Syntax:
+            """The other branches get NULL for each carrier of this one."""
+            [name] = carrier["column_names"]
+            if name not in hidden:
+                hidden.append(name)
+                for other in [*branches[:at], *branches[at + 1 :]]:
+                    _append(other, query_tree.read_expression("NULL"), name)
+            return carrier
+
+        return Relation(_chosen(aligned, padded, branch_number), hidden), branch_number
+
+    def _values(self, rows: list[list[Syntax]], tracer: ExpressionTracer) -> Relation:
+        """Each carrier is a further column, which has a value in one row."""
+        cells = enumerate(zip(*rows, strict=True))
+        aligned = [(f"col{at}", list(map(tracer.trace, column))) for at, column in cells]
+        if len(rows) > _MAX_BRANCHES:
             return Relation([Column(name, detached(matched(inputs))) for name, inputs in aligned])
         hidden: list[str] = []
-        branch_name = next(self._names)
 
-        def branch_number() -> Syntax:
-            if branch_name not in hidden:
-                hidden.append(branch_name)
-                for at, branch in enumerate(branches):
-                    _append(branch, query_tree.read_expression(str(at)), branch_name)
-            return syntax.column((branch_name,))
+        def added(values: list[Syntax]) -> Syntax:
+            hidden.append(f"col{len(rows[0])}")
+            for row, value in zip(rows, values, strict=True):
+                row.append(value)
+            return syntax.column((hidden[-1],))
 
-        def padded(at: int, lineage: Lineage) -> Lineage:
-            """The other branches get NULL for each carrier of this one."""
+        @functools.cache
+        def row_number() -> Syntax:
+            return added([query_tree.read_expression(str(at)) for at in range(len(rows))])
 
-            def exported(carrier: Carrier) -> Syntax:
-                reference = expression_of(carrier)
-                [name] = reference["column_names"]
-                if name not in hidden:
-                    hidden.append(name)
-                    for other in [*branches[:at], *branches[at + 1 :]]:
-                        _append(other, query_tree.read_expression("NULL"), name)
-                return reference
+        def padded(at: int, carrier: Syntax) -> Syntax:
+            key = at, to_json(carrier)
+            if key not in known:
+                null = query_tree.read_expression("NULL")
+                known[key] = added([carrier if n == at else null for n in range(len(rows))])
+            return known[key]
 
-            return with_carriers(lineage, lambda carrier: lambda: exported(carrier))
-
-        columns = []
-        for name, inputs in aligned:
-            choices = itertools.starmap(padded, enumerate(inputs))
-            columns.append(Column(name, combined(Operation.CHOICE, choices, [branch_number])))
-        return Relation(columns, hidden)
+        known: dict[tuple[int, str], Syntax] = {}
+        return Relation(_chosen(aligned, padded, row_number), hidden)
 
     def _from(self, table: Syntax, left: Scope) -> Scope:
         """The scope that has the relations of `left`, and those of this item of FROM."""
@@ -214,7 +241,9 @@ class QueryTracer:
             others = {fold(c.name): c.lineage for c in right if fold(c.name) in using}
             for at, column in enumerate(columns):
                 if other := others.get(fold(column.name)):
-                    columns[at] = column._replace(lineage=matched([column.lineage, other]))
+                    is_full = table["join_type"] == "FULL"
+                    lineage = either(column.lineage, other) if is_full else other
+                    columns[at] = column._replace(lineage=lineage)
         if alias := table.get("alias"):
             self.sees_added_columns = True
             whole = Relation(columns[len(left.columns) :], alias=fold(alias))
@@ -232,8 +261,7 @@ class QueryTracer:
                 return self.trace(table["subquery"]["node"], scope)
             case {"type": "EXPRESSION_LIST", "values": rows}:
                 self._visit(rows, scope)
-                cells = (matched(map(tracer.trace, column)) for column in zip(*rows, strict=True))
-                return Relation([Column(f"col{at}", detached(c)) for at, c in enumerate(cells)])
+                return self._values(rows, tracer)
             case {"type": "TABLE_FUNCTION", "function": call}:
                 self._visit(call, scope)
                 items = Column(table.get("alias", ""), tracer.trace(call), is_open=True)
@@ -241,8 +269,15 @@ class QueryTracer:
                     return _Borrowed([items])
                 return self._unnested(table, items.lineage, tracer)
         self.sees_added_columns = True  # A PIVOT, or DESCRIBE or SUMMARIZE.
-        source = self._from(table["source"], scope).columns if "source" in table else []
-        return Relation.of_unknown_columns(matched(column.lineage for column in source))
+        if "source" not in table:
+            return Relation.of_unknown_columns()
+        source = self._from(table["source"], scope)
+        aggregates = table.get("aggregates", ())
+        used = {fold(n) for node in own_expressions(*aggregates) for n in syntax.name_of(node)}
+        used -= set(map(fold, table.get("groups", ())))
+        keys = [column.lineage for column in source.columns if fold(column.name) not in used]
+        values = map(ExpressionTracer(source, self._scalar_subquery).trace, aggregates)
+        return Relation.of_unknown_columns(matched([*keys, *values]))
 
     def _unnested(self, table: Syntax, any_part: Lineage, tracer: ExpressionTracer) -> Relation:
         """The rows of `unnest(list) AS alias(item)`. Their ordinality says which item each has."""
@@ -311,7 +346,25 @@ class _Borrowed(Relation):
 
 
 _MAX_BRANCHES = 40  # of a UNION ALL, in which each branch has a column for every other's carriers
-_NOT_EXPRESSIONS = ("cte_map", "from_table")
+
+
+def _clauses(select: Syntax) -> list[object]:
+    """The parts that read the columns of FROM. ORDER BY ALL is a star that does not."""
+    modifiers = [each for each in select.get("modifiers", ()) if not orders_by_all(each)]
+    others = ("cte_map", "from_table", "modifiers")
+    return [modifiers, *(part for key, part in select.items() if key not in others)]
+
+
+def _item(item: Syntax, scope: Scope, tracer: ExpressionTracer) -> list[Column]:
+    if item["type"] == "STAR" and not item.get("expr"):
+        return _starred(item, scope, tracer)
+    lineage = tracer.trace(item)
+    name = item.get("alias") or item.get("column_names", [""])[-1]
+    expands = any(
+        node["type"] == "STAR" or node.get("function_name") in functions().unnesting
+        for node in own_expressions(item)
+    )
+    return [Column(name, matched([lineage]) if expands else lineage, expands)]
 
 
 def _starred(star: Syntax, scope: Scope, tracer: ExpressionTracer) -> list[Column]:
@@ -319,7 +372,7 @@ def _starred(star: Syntax, scope: Scope, tracer: ExpressionTracer) -> list[Colum
     if name := star.get("relation_name"):
         owner = next(iter(scope.named(name)), None) or scope.resolve([name])
         if not isinstance(owner, Relation):  # The members of a STRUCT.
-            return [Column("", matched([lineage_of(owner)]), is_open=True)]
+            return [Column("", tracer.starred(matched([lineage_of(owner)])), is_open=True)]
         columns = owner.columns
     excluded = set(map(fold, star.get("exclude_list", ())))
     columns = [column for column in columns if fold(column.name) not in excluded]
@@ -328,6 +381,7 @@ def _starred(star: Syntax, scope: Scope, tracer: ExpressionTracer) -> list[Colum
         columns = [c for c in columns if id(c) not in owned or fold(c.name) != fold(each["column"])]
     replaced = {fold(e["key"]): tracer.trace(e["value"]) for e in star.get("replace_list", ())}
     renamed = {fold(e["key"]["column"]): e["value"] for e in star.get("rename_list", ())}
+    columns = [column._replace(lineage=tracer.starred(column.lineage)) for column in columns]
     return [
         Column(renamed.get(fold(name), name), replaced.get(fold(name), lineage), is_open)
         for name, lineage, is_open in columns
@@ -344,6 +398,19 @@ def _aligned(relations: list[Relation], by_name: bool) -> list[tuple[str, list[L
     return [(name, [each.get(name) for each in lineages]) for name in names]
 
 
+def _chosen(
+    aligned: list[tuple[str, list[Lineage]]],
+    padded: Callable[[int, Syntax], Syntax],
+    number: Callable[[], Syntax],
+) -> list[Column]:
+    """Columns whose rows come from several branches. `padded` adds a branch's carrier to all."""
+    columns = []
+    for name, inputs in aligned:
+        choices = (with_expressions(e, functools.partial(padded, n)) for n, e in enumerate(inputs))
+        columns.append(Column(name, combined(Operation.CHOICE, choices, [number])))
+    return columns
+
+
 def _branches(query: Syntax) -> list[Syntax]:
     branches: list[Syntax] = query.get("children") or [query["left"], query["right"]]
     return branches
@@ -357,36 +424,16 @@ def _append(query: Syntax, expression: Syntax, name: str) -> None:
         _append(branch, expression, name)
 
 
-def _own_expressions(*parts: Syntax | None) -> Iterator[Syntax]:
-    """The expressions in some parts of a SELECT, without those of subqueries."""
-    for part in filter(None, parts):
-        yield from (node for node in syntax.nodes(part, in_subqueries=False) if "class" in node)
-
-
-def _is_distinct(select: Syntax) -> bool:
-    return any(
-        each["type"] == "DISTINCT_MODIFIER" and not each.get("distinct_on_targets")
-        for each in select.get("modifiers", [])
-    )
-
-
-def _merges_rows(select: Syntax) -> bool:
-    """Whether one row of the result may stand for several, as with GROUP BY or DISTINCT."""
-    modifiers = select.get("modifiers", [])
-    is_grouped = select.get("group_sets") or select["aggregate_handling"] == "FORCE_AGGREGATES"
-    aggregates = any(
-        node["class"] == "FUNCTION" and node["function_name"].lower() in functions().aggregate
-        for node in _own_expressions(*select["select_list"], *modifiers)
-    )
-    return bool(_is_distinct(select) or is_grouped or aggregates or select.get("having"))
-
-
-def _refers_to_items(select: Syntax) -> bool:
-    """Whether another clause may use the select list, by an alias, a position or ALL."""
+def _depends_on_items(select: Syntax) -> bool:
+    """Whether another select list may give other rows, as under DISTINCT or ORDER BY 1."""
+    if select["type"] != "SELECT_NODE" or is_grouped(select):
+        return True
     aliases = {fold(item["alias"]) for item in select["select_list"] if item.get("alias")}
     modifiers = select.get("modifiers", [])
+    if any(each["type"] == "DISTINCT_MODIFIER" for each in modifiers):
+        return True
     clauses = [*modifiers, select.get("where_clause"), select.get("qualify")]
     keys = [order["expression"] for each in modifiers for order in each.get("orders", ())]
     return any(key["class"] in ("CONSTANT", "STAR") for key in keys) or any(
-        fold(node.get("column_names", [""])[0]) in aliases for node in _own_expressions(*clauses)
+        fold(node.get("column_names", [""])[0]) in aliases for node in own_expressions(*clauses)
     )

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from mongosql.sql import syntax
+from mongosql.sql.syntax import Syntax
 from mongosql.sql.text import fold
 from mongosql.writes.lineage.origins import (
-    Carrier,
     Lineage,
     Operation,
     combined,
-    expression_of,
+    detached,
     matched,
     member,
-    with_carriers,
+    with_expressions,
 )
 
 
@@ -58,11 +58,16 @@ class Relation:
         first = [column._replace(name=name) for column, name in pairs]
         return replace(self, columns=[*first, *self.columns[len(first) :]])
 
-    def aliased(self, alias: str) -> Relation:
-        def qualified(carrier: Carrier) -> Carrier:
-            return lambda: syntax.column((alias, syntax.name_of(expression_of(carrier))[-1]))
+    def detached(self) -> Relation:
+        return replace(
+            self, columns=[c._replace(lineage=detached(c.lineage)) for c in self.columns]
+        )
 
-        columns = [c._replace(lineage=with_carriers(c.lineage, qualified)) for c in self.columns]
+    def aliased(self, alias: str) -> Relation:
+        def qualified(carrier: Syntax) -> Syntax:
+            return syntax.column((alias, syntax.name_of(carrier)[-1]))
+
+        columns = [c._replace(lineage=with_expressions(c.lineage, qualified)) for c in self.columns]
         return Relation(columns if alias else self.columns, self.hidden, fold(alias))
 
 

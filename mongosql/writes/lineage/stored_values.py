@@ -3,7 +3,8 @@
 import functools
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -154,36 +155,27 @@ class StoredValueKeeper:
         """`carried` keeps what has been read of the row's carriers."""
         column, lineage = self._columns[at], self.lineage[at]
         fits = functools.partial(self.fits, at)
-        restorer = _Restorer(fits, row, carried, self._traced.pools.get(at), column)
+        restorer = _Restorer(fits, row.__getitem__, carried, self._traced.pools.get(at), column)
         try:
             return restorer.restored(lineage, column.type, column.shape, row[at])
         except AmbiguousValue as what:
-            moved = moved_in(lineage)[0]
-            name = ".".join(moved.path) if isinstance(moved.table, Table) else column.name
+            fields = (m.path if isinstance(m.table, Table) else () for m in moved_in(lineage))
+            name = '" or "'.join(dict.fromkeys(".".join(path) or column.name for path in fields))
             raise DataError(
                 f'The value for "{column.name}" cannot be kept as it is stored, since'
                 f' "{name}" holds {what}; cast it to say what to write.'
             ) from None
 
 
+@dataclass
 class _Restorer:
-    """Follows the lineage of one value in one row."""
+    """Follows the lineage of one value in one row. `row` gives the carrier at a position."""
 
-    def __init__(
-        self,
-        fits: Callable[[Moved, Type], bool],
-        row: Sequence[Any],
-        carried: dict[int, StoredValue | None],
-        pool: StoredValuePool | None,
-        column: TargetColumn,
-    ) -> None:
-        self._fits = fits
-        self._row = row
-        self._carried = carried
-        self._pool = pool
-        self._gets_object_ids = column.gets_object_ids
-        self._epoch = epoch_unit(column.type)
-        self._is_final = column.is_final
+    fits: Callable[[Moved, Type], bool]
+    row: Callable[[int], Any]
+    carried: dict[int, StoredValue | None]
+    pool: StoredValuePool | None
+    column: TargetColumn
 
     def restored(self, lineage: Lineage, type: Type, shape: Shape, value: Any) -> Any:
         """A `StoredValue`, MISSING, or else the SQL value itself, which is new."""
@@ -205,19 +197,19 @@ class _Restorer:
 
     def _carrier(self, position: object) -> Any:
         assert isinstance(position, int)
-        return self._row[position]
+        return self.row(position)
 
     def _stored(self, moved: Moved) -> StoredValue | None:
         if not isinstance(position := moved.carrier, int):
             return None
-        if position not in self._carried:
-            data = self._row[position]
-            self._carried[position] = carried_value(data) if data else None
+        if position not in self.carried:
+            data = self.row(position)
+            self.carried[position] = carried_value(data) if data else None
         path, inner = list(moved.inner_path), moved
         while inner.element:
             inner, number = inner.element
             path[len(inner.inner_path)] = str((self._carrier(number) or 0) - 1)
-        return stored_at(self._carried[position], tuple(path))
+        return stored_at(self.carried[position], tuple(path))
 
     def _moved(self, moved: Moved, type: Type, shape: Shape, value: Any) -> Any:
         if self._carrier(moved.carrier) is None:  # There is no row, or its value was computed.
@@ -231,8 +223,8 @@ class _Restorer:
             return MISSING if old is None and not is_position(moved.path[-1]) else None
         if old is None or self._is_converted(moved, shape, old):
             return value
-        if self._fits(moved, type):
-            old = completed(old, type, shape, value) if self._is_final else old
+        if self.fits(moved, type):
+            old = completed(old, type, shape, value) if self.column.is_final else old
             if is_allowed(shape, old):
                 return old
         elif COMPUTED.data in old.data and (parts := in_parts(moved, type, value)):
@@ -242,17 +234,19 @@ class _Restorer:
 
     def _is_converted(self, moved: Moved, shape: Shape, old: StoredValue | None) -> bool:
         is_text = old is None or old.tag is BsonType.STRING
-        becomes_typed = is_text and _converts_text(shape, moved) and not self._gets_object_ids
+        becomes_typed = is_text and _converts_text(shape, moved) and not self.column.gets_object_ids
         is_stamp = moved.type.kind is Kind.TIMESTAMP and old and old.tag is BsonType.TIMESTAMP
         becomes_date = bool(is_stamp) and BsonType.TIMESTAMP not in shape.tags
-        return becomes_typed or becomes_date or epoch_unit(moved.type) != self._epoch
+        return (
+            becomes_typed or becomes_date or epoch_unit(moved.type) != epoch_unit(self.column.type)
+        )
 
-    def _inner(self, lineage: Lineage, type: Type, shape: Shape, value: Any) -> Any:
+    def part(self, lineage: Lineage, type: Type, shape: Shape, value: Any) -> Any:
         """A member or an item as a `StoredValue`, or MISSING."""
         found = self.restored(lineage, type, shape, value)
         if found is MISSING or isinstance(found, StoredValue):
             return found
-        return StoredValueMatcher(is_final=self._is_final).restored(type, shape, found)
+        return StoredValueMatcher(is_final=self.column.is_final).restored(type, shape, found)
 
     def _struct(self, lineage: Combined, type: Type, shape: Shape, value: Any) -> Any:
         start, *inputs = lineage.inputs
@@ -269,7 +263,7 @@ class _Restorer:
             before = start.type.field(name) if start else None
             key = (before or field).path[0]
             if name in given or (key not in members and value[field.name] is not None):
-                members[key] = self._inner(given.get(name), field.type, known, value[field.name])
+                members[key] = self.part(given.get(name), field.type, known, value[field.name])
                 takes_null = known.nullable and (start or given.get(name))
                 if members[key] is MISSING or (members[key] is NULL and not takes_null):
                     del members[key]
@@ -281,34 +275,59 @@ class _Restorer:
         if lineage.operation is Operation.LIST:
             known = shape.items or Shape()
             pairs = zip(lineage.inputs, value, strict=True)
-            items = [self._inner(each, type.element, known, item) for each, item in pairs]
+            items = [self.part(each, type.element, known, item) for each, item in pairs]
+            return [NULL if item is MISSING else item for item in items]
+        if lineage.operation is Operation.ITEMS:
+            known = shape.items or Shape()
+            items = [
+                self._of_item(at).part(lineage.inputs[0], type.element, known, item)
+                for at, item in enumerate(value)
+            ]
             return [NULL if item is MISSING else item for item in items]
         lengths = [self._carrier(position) or 0 for position in lineage.carriers]
         if lineage.operation is not Operation.CONCAT or sum(lengths) != len(value):
             return []
         rest = iter(value)
         pieces = [
-            self._inner(each, type, shape, list(itertools.islice(rest, length)))
+            self.part(each, type, shape, list(itertools.islice(rest, length)))
             for each, length in zip(lineage.inputs, lengths, strict=True)
             if length
         ]
         return [item for piece in pieces for item in piece.members.values()]
 
+    def _of_item(self, at: int) -> "_Restorer":
+        """For one item of an aggregated list, whose carriers are the items of other such lists."""
+        return replace(self, row=lambda position: self.row(position)[at], carried={})
+
+    def _every_stored(self, moved: Moved, data: Any) -> Iterator[StoredValue | None]:
+        """The values in a carrier, which may have a list of them."""
+        if isinstance(data, list):
+            yield from (value for each in data for value in self._every_stored(moved, each))
+        else:
+            yield stored_at(carried_value(data) if data else None, moved.inner_path)
+
     def _matched(self, lineage: Lineage, type: Type, shape: Shape, value: Any) -> Any:
         found = matched([lineage])
         assert isinstance(found, Combined)
-        stored = [(moved, self._stored(moved)) for moved in moved_in(found) if moved.carrier]
+        carried = [moved for moved in moved_in(found) if moved.carrier]
+        stored = [
+            (m, old) for m in carried for old in self._every_stored(m, self._carrier(m.carrier))
+        ]
         if stored and all(self._is_converted(moved, shape, old) for moved, old in stored):
             return value
-        if self._gets_object_ids and any(old and _HEX_STRING.search(old.data) for _, old in stored):
+        if self.column.gets_object_ids and any(
+            old and _HEX_STRING.search(old.data) for _, old in stored
+        ):
             raise AmbiguousValue("text that SQL cannot tell from the result of ObjectId")
         pools = [StoredValuePool()]
         for moved, old in stored:
             pools[0].add(moved.type, old)
-        if self._pool and len(stored) < len(found.inputs):
-            pools.append(self._pool)
+        if self.pool and len(carried) < len(found.inputs):
+            pools.append(self.pool)
         name = "".join(lineage.names[:1]) if isinstance(lineage, Combined) else ""
-        matcher = StoredValueMatcher(pools, found.reorders, found.edits_structs, self._is_final)
+        matcher = StoredValueMatcher(
+            pools, found.reorders, found.edits_structs, self.column.is_final
+        )
         return matcher.restored(type, shape, value, name)
 
 

@@ -1,7 +1,7 @@
 """Runs a query so that each row also carries the stored values that it has only moved."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -13,10 +13,9 @@ from mongosql.engine.execute.executor import Executor
 from mongosql.engine.execute.query import bind, parse_query, run_query
 from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import ResultSchema
-from mongosql.engine.sources.registry import ProviderRegistry
+from mongosql.errors import OperationalError
 from mongosql.inference.shape import Shape
-from mongosql.pushdown.statistics import Document
-from mongosql.schema import BsonType, Field, Kind, Table, Type, dotted
+from mongosql.schema import BsonType, Field, Table, Type, dotted
 from mongosql.sql import query_tree, syntax
 from mongosql.sql.names import STORED, TARGET, Name
 from mongosql.sql.statements import Statement
@@ -30,13 +29,8 @@ from mongosql.writes.lineage.relations import Column, Relation, Scope
 from mongosql.writes.lineage.secrets import decrypted_fields
 from mongosql.writes.lineage.value_matcher import StoredValuePool, carried_value
 
+MAX_RUNS = 5  # of one query
 OBJECT_ID_TEXT = schema.VARCHAR.holding({BsonType.OBJECT_ID})
-# Filters for the stored numbers whose BSON type a new value in their column would not get.
-_UNUSUAL: dict[Kind, Document] = {
-    Kind.DOUBLE: {"$type": ["int", "long"]},
-    Kind.INTEGER: {"$type": "long", "$gte": -(2**31), "$lt": 2**31},
-    Kind.DECIMAL: {"$type": ["int", "long", "double"]},
-}
 
 
 @dataclass
@@ -95,36 +89,40 @@ def run_traced(
     extras: Sequence[Field] = (),
 ) -> TracedResult:
     """Runs a bound query. `extras` are hidden columns of its first table, TARGET, to select too."""
-    tables = {name: table.row for name, table in bound.tables.items()}
     plan = functools.partial(_carrying, context, bound, extras)
     carrying = plan(bound.tables, bound.result_schema.names)
+    rows_planned = {name: table.row for name, table in bound.tables.items()}
 
-    def execute(executor: Executor) -> TracedResult:
+    def execute(executor: Executor) -> TracedResult | None:
+        """None if the query must run again, with other carriers."""
+        nonlocal carrying, rows_planned
         rows = executor.materialize()
         names = rows.result_schema.names
-        carriers = [names.index(name) for name in carrying.carriers]
         own = [at for at, name in enumerate(names) if not name.startswith(STORED)]
+        tables = {name: _visible(table) for name, table in executor.bound.as_written.tables.items()}
+        rows_found = {name: table.row for name, table in tables.items()}
+        if rows_found != rows_planned:  # The scans have found more fields or other types.
+            executed = carrying.sql
+            carrying = plan(tables, [names[at] for at in own])
+            rows_planned = rows_found
+            if carrying.sql != executed:
+                return None
+        carriers = [names.index(name) for name in carrying.carriers]
         added = [names.index(extra.name) for extra in extras]
         rows = rows.select([*own, *added, *reversed(carriers)])
-        lineage = carrying.lineage
-        current = {
-            name: _visible(table) for name, table in executor.bound.as_written.tables.items()
-        }
-        if {name: table.row for name, table in current.items()} != tables:
-            # The scans have found more fields or other types.
-            again = plan(current, [names[at] for at in own])
-            is_carried = again.sql == carrying.sql
-            lineage = {
-                at: e if is_carried else origins.detached(e) for at, e in again.lineage.items()
-            }
         if len(own) == len(bound.result_schema.names):  # An edit may have changed an item's name.
             names = [*bound.result_schema.names, *rows.result_schema.names[len(own) :]]
             rows = rows._replace(result_schema=replace(rows.result_schema, names=names))
-        pools = {at: pool for at, each in lineage.items() if (pool := _pool(executor, each))}
-        return TracedResult(rows, len(carriers), lineage, pools)
+        lineage = carrying.lineage
+        return TracedResult(rows, len(carriers), lineage, _pools(executor, lineage))
 
-    parsed = parse_query(context.session, Statement.of(carrying.sql))
-    traced = run_query(replace(context, hidden_columns=carrying.hidden), parsed, execute, given)
+    for _ in range(MAX_RUNS):
+        parsed = parse_query(context.session, Statement.of(carrying.sql))
+        hiding = replace(context, hidden_columns=carrying.hidden)
+        if traced := run_query(hiding, parsed, execute, given):
+            break
+    else:
+        raise OperationalError("The fields or their types kept changing while they were read.")
     traced.object_ids = object_ids.in_query(context, bound, given)
     traced.decrypted_fields = decrypted_fields(context, bound, given)
     return traced
@@ -133,18 +131,6 @@ def run_traced(
 def _visible(table: Table) -> Table:
     fields = tuple(each for each in table.row.fields if not each.name.startswith(f"{STORED}_row"))
     return replace(table, row=replace(table.row, fields=fields))
-
-
-def _has_several_forms(context: StatementContext, moved: Moved) -> bool:
-    """Whether an inferred field has decimals, whose scales may differ, or two types of number."""
-    table = moved.table
-    if not (isinstance(table, Table) and table.traits.runs_pipelines and table.inferred):
-        return False
-    known = ProviderRegistry(context).of(table).inference()
-    if not known or moved.type.kind not in _UNUSUAL:
-        return False
-    tags = known.shape_at(moved.path).tags & schema.NUMBERS
-    return len(tags) > 1 or BsonType.DECIMAL in tags
 
 
 def _carrying(
@@ -169,7 +155,7 @@ def _carrying(
         if described := bound.native[name].schema():
             relations[key] = _frame_relation(frame, described.row, added)
     tree = query_tree.read(bound.sql)
-    tracer = QueryTracer(relations, functools.partial(_has_several_forms, context))
+    tracer = QueryTracer(relations)
     lineage = _by_position(tracer.trace(tree), names)
     carriers: list[str] = []
 
@@ -243,28 +229,26 @@ def _by_position(result: Relation, names: Sequence[str]) -> dict[int, Lineage]:
     return {at: lineage for at, lineage in enumerate(lineages) if lineage}
 
 
-def _pool(executor: Executor, lineage: Lineage) -> StoredValuePool | None:
-    """The values of the fields without carriers, if SQL may not show how those are stored."""
-    apart = {(id(m.table), m.path): m for m in origins.moved_in(lineage) if m.carrier is None}
+def _pools(executor: Executor, lineage: Mapping[int, Lineage]) -> dict[int, StoredValuePool]:
+    """For each column, the values of the fields that reach it without carriers."""
+    pools = {}
+    known: dict[tuple[object, ...], StoredValuePool] = {}
+    for at, each in lineage.items():
+        apart = {(id(m.table), m.path): m for m in origins.moved_in(each) if m.carrier is None}
+        if fields := tuple(apart):
+            pools[at] = known[fields] = known.get(fields) or _pool(executor, apart.values())
+    return pools
+
+
+def _pool(executor: Executor, fields: Iterable[Moved]) -> StoredValuePool:
     pool = StoredValuePool()
-    for moved in apart.values():
-        is_doubtful = any(map(_is_doubtful, moved.type.walk()))
-        if isinstance(moved.table, Table) and (known := executor.attempt.inference_of(moved.table)):
-            shapes = known.shape_at(moved.path).walk()
-            numbers = [shape.tags & schema.NUMBERS for shape in shapes]
-            pool.has_any_long |= set().union(*numbers) & schema.INTEGERS == {BsonType.LONG}
-            is_doubtful |= any(len(tags) > 1 for tags in numbers)
-        if isinstance(moved.table, Table) and moved.type.decoding.holds == {BsonType.OBJECT_ID}:
-            pool.has_any_object_id = True
-        elif isinstance(moved.table, Frame) or is_doubtful:
+    for moved in fields:
+        if origins.needs_carrier(moved):
             found = (stored_at(value, moved.inner_path) for value in _every_row(executor, moved))
             pool.add_all(moved.type, filter(None, found))
-    return pool if apart else None
-
-
-def _is_doubtful(type: Type) -> bool:
-    is_other_text = type.name == "VARCHAR" and type.decoding.holds - {BsonType.STRING}
-    return type.kind in (Kind.BLOB, Kind.JSON) or bool(is_other_text)
+        else:
+            pool.has_any_object_id |= BsonType.OBJECT_ID in moved.type.decoding.holds
+    return pool
 
 
 def _every_row(executor: Executor, moved: Moved) -> Iterator[StoredValue | None]:
@@ -273,8 +257,7 @@ def _every_row(executor: Executor, moved: Moved) -> Iterator[StoredValue | None]
     if isinstance(moved.table, Table):
         provider = attempt.providers.of(moved.table)
         key = dotted(moved.path[:1])
-        unusual = _UNUSUAL.get(moved.type.kind) if len(moved.path) == 1 else None
-        for document in provider.stored_documents(attempt.environment, key, unusual):
+        for document in provider.stored_documents(attempt.environment, key):
             yield StoredValue(BsonType.OBJECT, document)
         return
     with attempt.context.duckdb_scope() as scope:

@@ -11,13 +11,13 @@ from collections.abc import Hashable, Iterable, Sequence
 from datetime import UTC, date, datetime, time
 from typing import Any
 
-from bson import Binary, Int64, ObjectId
+from bson import Binary, ObjectId
 
 from mongosql.inference.shape import Shape
 from mongosql.pushdown.mql.constants import EPOCH, MICROSECOND
 from mongosql.scan.bson import elements, reference
 from mongosql.scan.bson.reference import is_legacy_uuid
-from mongosql.schema import NUMBERS, BsonType, Kind, Type
+from mongosql.schema import BsonType, Kind, Type
 from mongosql.sql.text import fold
 from mongosql.writes.encoding.documents import NULL, StoredValue, as_stored, is_allowed, stored_at
 from mongosql.writes.encoding.encoders import encoder
@@ -46,7 +46,6 @@ class StoredValuePool:
 
     def __init__(self) -> None:
         self.has_any_object_id = False  # The values are not at hand, but all are ObjectIds.
-        self.has_any_long = False  # Likewise, all their integers have 64 bits.
         # Values are in document order, each with the name of the nearest member that holds it.
         self.values: dict[Hashable, list[tuple[str, StoredValue]]] = {}
         self.structs: dict[str, list[tuple[Type, StoredValue]]] = {}
@@ -89,9 +88,6 @@ class StoredValuePool:
         found = self.values.get(view, [])
         if not found and self.has_any_object_id and re.fullmatch("[0-9a-f]{24}", str(view)):
             return [as_stored(ObjectId(str(view)))]
-        match view:
-            case (Kind.INTEGER, int(number)) if self.has_any_long and not found:
-                return [as_stored(Int64(number))]
         return [value for key, value in found if key == name] or [value for _, value in found]
 
 
@@ -148,7 +144,7 @@ class StoredValueMatcher:
         if type.kind is Kind.LIST and self._reorders:
             return self._build(type, shape, value, name)  # An equal view may hide another order.
         found = self._allowed_with_view(shape, view_of(type, value), name)
-        if len(set(found)) > 1 and not all(other.tag in NUMBERS for other in found):
+        if len(set(found)) > 1:
             raise _ambiguity(found)
         return found[0] if found else self._build(type, shape, value, name)
 
