@@ -188,13 +188,14 @@ def _sort_keys(
 ) -> tuple[tuple[ColumnRef, bool], ...] | None:
     """Each column of ORDER BY, and whether it descends. None if it needs DuckDB."""
     keys = []
-    for item in scope.select.args["order"].expressions if scope.has("order") else ():
-        # A name in the select list comes before a table's column.
-        name = tuple(map(fold, name_of(item.this) or ()))
-        named = {column for output, column in selected if (fold(output),) == name}
-        column, *others = named or [state.query.names.column(item.this, scope)]
-        is_plain = has_only(item, "this", "desc") and not others
-        if not (is_plain and column and column.type.name in _SORT_TYPES):
-            return None
-        keys.append((column, bool(item.args.get("desc"))))
+    if scope.has("order"):
+        for item in scope.select.args["order"].expressions:
+            # A name in the select list comes before a table's column.
+            name = tuple(map(fold, name_of(item.this) or ()))
+            named = {column for output, column in selected if (fold(output),) == name}
+            column, *others = named or [state.query.names.column(item.this, scope)]
+            is_plain = has_only(item, "this", "desc") and not others
+            if not (is_plain and column and column.type.name in _SORT_TYPES):
+                return None
+            keys.append((column, bool(item.args.get("desc"))))
     return tuple(keys)

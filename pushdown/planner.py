@@ -85,8 +85,9 @@ def plan(
     state = PlannerState(
         query, parameters, stats, pushing, compute and not has_stream, copied, read_ahead, max_rows
     )
-    for step in () if pushing == "off" else FILTER_PASSES:
-        step(state)
+    if pushing != "off":
+        for step in FILTER_PASSES:
+            step(state)
     key = cache and (cache.key(state), mode)
     if cache and (known := cache.plans.get(key)):
         return with_filters(known, state)

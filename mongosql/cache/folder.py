@@ -85,13 +85,14 @@ class CacheFolder:
         """Removes copies that are not locked, until so many more bytes fit."""
         usage = self.usage()
         excess = sum(each.size for each in usage) + size - self.size
-        for each in usage if size <= self.size else ():
-            if excess <= 0:
-                return
-            other = CopyFolder(self, each.path)
-            with contextlib.suppress(Unavailable), other.locked(CancelScope(), 0):
-                other.remove()
-                excess -= each.size
+        if size <= self.size:
+            for each in usage:
+                if excess <= 0:
+                    return
+                other = CopyFolder(self, each.path)
+                with contextlib.suppress(Unavailable), other.locked(CancelScope(), 0):
+                    other.remove()
+                    excess -= each.size
         if excess > 0:
             raise NoRoom("its columns do not fit in cache_size")
 

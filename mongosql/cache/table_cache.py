@@ -324,8 +324,10 @@ class TableCache:
 
     def remove(self, source: TableSource, scope: CancelScope) -> int:
         """Removes a collection's copies, whatever owner they were read for, and counts them."""
+        if source.server:
+            return 0
         count = 0
-        for usage in () if source.server else self._usage():
+        for usage in self._usage():
             folder = CopyFolder(self._cache, usage.path)
             manifest, name = folder.manifest(), (source.database, source.collection)
             if manifest is None or (manifest.database, manifest.collection) == name:

@@ -105,13 +105,14 @@ def _apply_settings(client: Any, table: LeaseTable) -> None:
     """Every racing process does this, since the one that created the table may die first."""
     if table.keep_days is not None:
         _enable_expiry(client, table)
-    for _ in _attempts(table) if table.point_in_time_recovery else ():
-        with contextlib.suppress(client.exceptions.ContinuousBackupsUnavailableException):
-            client.update_continuous_backups(
-                TableName=table.name,
-                PointInTimeRecoverySpecification={"PointInTimeRecoveryEnabled": True},
-            )
-            break
+    if table.point_in_time_recovery:
+        for _ in _attempts(table):
+            with contextlib.suppress(client.exceptions.ContinuousBackupsUnavailableException):
+                client.update_continuous_backups(
+                    TableName=table.name,
+                    PointInTimeRecoverySpecification={"PointInTimeRecoveryEnabled": True},
+                )
+                break
 
 
 def _definition(table: LeaseTable) -> dict[str, Any]:

@@ -80,10 +80,6 @@ def _without_location(node: Syntax) -> Syntax:
     return node
 
 
-def can_cast(text: str, type: str) -> bool:
-    return evaluate(f"?::{type} IS NULL", text) is not None
-
-
 def milliseconds(moment: str) -> int | None:
     row = evaluate("epoch_ms(?::TIMESTAMP)", moment)
     return row[0] if row else None

@@ -63,11 +63,12 @@ class Statement:
         """The names of the parameters that are the stages of a call of read_pipeline."""
         names = set()
         calls = (at for at, token in enumerate(self.tokens) if token.text.lower() == READ_PIPELINE)
-        for at in calls if self.parameters else ():
-            words = Words(self.sql, self.tokens[at + 1 :])
-            if words.take("(") and not words.done and words.text_until("a table", ",", ")"):
-                words.skip()
-                names.add(self.parameters.get(words.offset, ""))
+        if self.parameters:
+            for at in calls:
+                words = Words(self.sql, self.tokens[at + 1 :])
+                if words.take("(") and not words.done and words.text_until("a table", ",", ")"):
+                    words.skip()
+                    names.add(self.parameters.get(words.offset, ""))
         return names - {""}
 
     @cached_property

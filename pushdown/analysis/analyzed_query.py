@@ -35,11 +35,12 @@ def mentioned_tables(text: ParsedSQL) -> list[Name]:
 def file_calls(text: ParsedSQL) -> dict[Name, tuple[str, str]]:
     """Calls in FROM that read files, such as read_csv: the function's name and the call's text."""
     calls = {}
-    for node in text.root.find_all(exp.Table) if text.root else ():
-        function = text.function_name(node.this) if isinstance(node.this, exp.Func) else ""
-        reads_files = function.startswith("read_") or function == "parquet_scan"
-        if reads_files and (name := call_name(node)) and text.span(node.this):
-            calls[name] = function, text.of(node.this)
+    if text.root:
+        for node in text.root.find_all(exp.Table):
+            function = text.function_name(node.this) if isinstance(node.this, exp.Func) else ""
+            reads_files = function.startswith("read_") or function == "parquet_scan"
+            if reads_files and (name := call_name(node)) and text.span(node.this):
+                calls[name] = function, text.of(node.this)
     return calls
 
 

@@ -140,8 +140,9 @@ def falsity(expr: FunctionCall) -> Expr:
 
 def walk(expr: Expr) -> Iterator[Expr]:
     yield expr
-    for argument in expr.args if isinstance(expr, FunctionCall) else ():
-        yield from walk(argument)
+    if isinstance(expr, FunctionCall):
+        for argument in expr.args:
+            yield from walk(argument)
 
 
 def columns(expr: Expr) -> Iterator[ColumnRef]:

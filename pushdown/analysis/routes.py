@@ -29,12 +29,6 @@ class Route(NamedTuple):
         """Whether no outer join adds rows without one of the table's."""
         return all(source.scope.reach[source] is Reach.FULL for source in self.sources)
 
-    @property
-    def has_joins(self) -> bool:
-        """Whether a row meets anything but its own arrays on the way."""
-        others = (other for scope in self.scopes for other in scope.sources)
-        return any(other not in self.sources and not other.unnested for other in others)
-
 
 def routes_to(scope: SelectScope, names: ColumnResolver) -> Iterator[Route]:
     if scope.natural or Reach.NONE in scope.reach.values():

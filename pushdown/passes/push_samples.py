@@ -108,6 +108,7 @@ def _push_percentage(state: PlannerState, builder: ScanBuilder, percent: exp.Lit
 
 def keep_samples_repeatable(state: PlannerState) -> None:
     """A seed gives the same sample only of the same rows, in the same order and batches."""
-    for builder in state.builders if state.query.has_seeded_sample else ():
-        builder.fills_vectors = not builder.table.traits.is_endless
-        builder.divisible &= not builder.table.stored  # No other table has several readers.
+    if state.query.has_seeded_sample:
+        for builder in state.builders:
+            builder.fills_vectors = not builder.table.traits.is_endless
+            builder.divisible &= not builder.table.stored  # No other table has several readers.

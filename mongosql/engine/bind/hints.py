@@ -110,12 +110,13 @@ class _ListHints:
     def _list_in(self, node: Node) -> tuple[Name, Name] | None:
         """The start of a path that is a list, and the members of its elements that follow."""
         path, scope = _path(node), self._query.scopes.of(node)
-        for end in range(len(path), 0, -1) if scope else ():
-            found = scope and self._query.names.resolve(path[:end], scope)
-            type: Type | None = getattr(found[1], "type", None) if found else None
-            if type and type.kind is Kind.LIST and type.element:
-                has_members = type.element.kind in (Kind.STRUCT, Kind.MAP, Kind.JSON)
-                return (path[:end], path[end:]) if has_members or not path[end:] else None
+        if scope:
+            for end in range(len(path), 0, -1):
+                found = self._query.names.resolve(path[:end], scope)
+                type: Type | None = getattr(found[1], "type", None) if found else None
+                if type and type.kind is Kind.LIST and type.element:
+                    has_members = type.element.kind in (Kind.STRUCT, Kind.MAP, Kind.JSON)
+                    return (path[:end], path[end:]) if has_members or not path[end:] else None
         return None
 
     def _test(self, node: Node, items: str, element: str) -> str | None:

@@ -48,11 +48,12 @@ def follow(executor: Executor) -> Result:
 
     def batches() -> Iterator[pa.RecordBatch]:
         left = limit
-        for events in batches_of_events if left != 0 else ():
-            for batch in _rows(pinned, parsed, plan, attempt.findings.kinds, events.array):
-                yield batch.slice(0, left)
-                if left is not None and (left := left - batch.num_rows) <= 0:
-                    return
+        if left != 0:
+            for events in batches_of_events:
+                for batch in _rows(pinned, parsed, plan, attempt.findings.kinds, events.array):
+                    yield batch.slice(0, left)
+                    if left is not None and (left := left - batch.num_rows) <= 0:
+                        return
         if left != 0:
             raise OperationalError(
                 f"The change stream has ended, since {table.source} was dropped or renamed;"

@@ -254,10 +254,11 @@ class SQLTarget(SyncTarget):
         if with_null:
             self._allow_null_keys(connection, table)
         self._insert(connection, table, delta.rows.select(types), types, change)
-        for values in with_null if delta.may_collide else []:  # No index tells NULLs apart.
-            [test] = _among(table.info["key"], [values])
-            if (connection.scalar(sa.select(sa.func.count()).where(test)) or 0) > 1:
-                raise duplicate(key, values)
+        if delta.may_collide:  # No index tells NULLs apart.
+            for values in with_null:
+                [test] = _among(table.info["key"], [values])
+                if (connection.scalar(sa.select(sa.func.count()).where(test)) or 0) > 1:
+                    raise duplicate(key, values)
         self._delete(connection, list(links.columns), delta.unlinked, _LINK_TYPES)
         for rows in delta.linked:
             self._insert(connection, links, rows, _LINK_TYPES, None)
