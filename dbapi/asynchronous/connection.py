@@ -59,7 +59,7 @@ class AsyncConnection(ErrorClasses):
         call = Call(lambda: opened.enter_context(Connection(uri, database, **options)))
         try:
             # Nothing can stop PyMongo's search for a server, so a cancelled task does not wait.
-            connection = await worker.run(call, patience=0)
+            connection = await worker.run(call, cancel_timeout=0)
         except BaseException:
             worker.close_after(Call(opened.close, stoppable=False))
             raise

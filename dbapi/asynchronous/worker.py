@@ -15,7 +15,7 @@ from mongosql.engine.interface import CANCELLED, Interruption, current_interrupt
 
 T = TypeVar("T")
 
-PATIENCE = 5.0  # seconds for which a cancelled task waits until its call has ended
+CANCEL_TIMEOUT = 5.0  # seconds for which a cancelled task waits until its call has ended
 
 
 class Call(Interruption, Generic[T]):
@@ -53,7 +53,7 @@ class Call(Interruption, Generic[T]):
         with self._lock:
             self.has_ended = True
         if self._stopper:
-            self._stopper.join()  # Its kills must not meet the next call's commands.
+            self._stopper.join()  # It must not kill the operations of the next call.
 
     def stop(self) -> None:
         """Skips the call, or cancels its statements. It does not wait, and suits any thread."""
@@ -120,20 +120,20 @@ class Worker:
         self,
         call: Call[T],
         undo: Callable[[], object] | None = None,
-        patience: float = PATIENCE,
+        cancel_timeout: float = CANCEL_TIMEOUT,
     ) -> T:
         """Awaits a call. If the task is cancelled, the call is stopped and followed by `undo`."""
         ended = _ending_of(call)
         undoing = functools.partial(Call, undo, call.owner, stoppable=False) if undo else None
         self.submit(call)
-        return await self._wait(call, ended, undoing, patience)
+        return await self._wait(call, ended, undoing, cancel_timeout)
 
     async def run_last(self, call: Call[T]) -> T:
         """Awaits a call after which the thread ends."""
         ended = _ending_of(call)
         self.close_after(call)
         try:
-            return await self._wait(call, ended, None, PATIENCE)
+            return await self._wait(call, ended, None, CANCEL_TIMEOUT)
         finally:
             if self._thread and ended.is_set():
                 self._thread.join()  # It has nothing left to do but return.
@@ -154,7 +154,7 @@ class Worker:
         call: Call[T],
         ended: asyncio.Event,
         undoing: Callable[[], Call[object]] | None,
-        patience: float,
+        cancel_timeout: float,
     ) -> T:
         try:
             await ended.wait()
@@ -165,7 +165,7 @@ class Worker:
             if undoing and not self.is_closed:
                 self.submit(undoing())
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(patience):
+                async with asyncio.timeout(cancel_timeout):
                     await ended.wait()
             if isinstance(call.error, errors.Error):
                 cancelled.add_note(str(call.error))  # It says what became of the writes.

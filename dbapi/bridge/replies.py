@@ -39,10 +39,12 @@ class Outcome(NamedTuple):
     @property
     def columns(self) -> Columns:
         schema = self.result.result_schema or ResultSchema((), ())
-        origins, scales = dict(enumerate(self.origins)), dict(enumerate(self.scales))
+        origins = dict(enumerate(self.origins))
+        scales = dict(enumerate(self.scales))
         columns = []
         for at, name in enumerate(schema.names):
-            origin, scale = origins.get(at), scales.get(at)
+            origin = origins.get(at)
+            scale = scales.get(at)
             is_stored = origin and not origin.is_key
             type = mysql_type(str(schema.types[at]), STORED_TEXT if is_stored else TEXT)
             if scale is not None and type.decimals:

@@ -93,7 +93,9 @@ class BridgeServer:
 
     def _step(self, signals: socket.socket) -> None:
         is_open = self._deadline == math.inf
-        waited = [signals, *(worker.pipe for worker in self._workers), *[self._listener] * is_open]
+        waited = [signals, *(worker.pipe for worker in self._workers)]
+        if is_open:
+            waited.append(self._listener)
         events = multiprocessing.connection.wait(waited, None if is_open else 0.1)
         for worker in [worker for worker in self._workers if worker.pipe in events]:
             self._hear_from(worker)
@@ -102,11 +104,12 @@ class BridgeServer:
                 peer, address = self._listener.accept()
                 with peer:
                     self._admit(peer, f"{address[0]}:{address[1]}")
-        for number in signals.recv(100) if signals in events else b"":
-            if number == signal.SIGHUP:
-                self._reload()
-            elif number == signal.SIGTERM:
-                self._drain()
+        if signals in events:
+            for number in signals.recv(100):
+                if number == signal.SIGHUP:
+                    self._reload()
+                elif number == signal.SIGTERM:
+                    self._drain()
 
     def _start_worker(self) -> _Worker:
         ours, theirs = self._context.Pipe()

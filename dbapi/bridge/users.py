@@ -55,7 +55,8 @@ def read_users(path: Path) -> dict[str, PasswordHash]:
         location = f"Line {number} of {path}"  # Never the line itself, which may hold a password.
         if not (found := _LINE.fullmatch(line)):
             raise InterfaceError(f"{location} is not NAME:HASH; `mongosql serve --hash` makes one.")
-        name, hash = found[1], (found[2] or found[4]).lower()
+        name = found[1]
+        hash = (found[2] or found[4]).lower()
         if name in users:
             raise InterfaceError(f'{location} names the user "{name}" again.')
         if hash == NativePasswordAuthPlugin.create_auth_string(""):

@@ -70,10 +70,12 @@ class MapStore(MutableMapping[Any, Any]):
         entries, found = self._entries, dict[Any, Any]()
         for chunk in _chunks(keys):
             asked = {entries.stored_key(key): key for key in chunk}
-            for stored in list(asked) if self._behind else ():
-                if self._behind and (write := self._behind.get(stored)):
-                    key = asked.pop(stored)
-                    found |= {key: entries.read(write.document)} if write.document else {}
+            if self._behind:
+                for stored in list(asked):
+                    if write := self._behind.get(stored):
+                        key = asked.pop(stored)
+                        if write.document:
+                            found[key] = entries.read(write.document)
             with translated():
                 filter = entries.filter({"$in": list(asked)})
                 documents = self._find(filter, entries.projection) if asked else []

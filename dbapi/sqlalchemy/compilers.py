@@ -77,7 +77,8 @@ class StatementCompiler(compiler.SQLCompiler):
 
     def visit_getitem_binary(self, binary: Any, operator: Any, **kw: Any) -> str:
         """A column's parts have no brackets, so that UPDATE can assign to them."""
-        container, key = binary.left, self.process(binary.right, **kw)
+        container = binary.left
+        key = self.process(binary.right, **kw)
         while isinstance(container, elements.Grouping):
             container = container.element
         is_part = getattr(container, "operator", None) is operator

@@ -39,7 +39,8 @@ def split_block(
 
 
 def _columns(text: str, delimiter: str, width: int, quote: str | bool) -> list[pa.Array]:
-    data, names = text.encode(), list(map(str, range(width)))
+    data = text.encode()
+    names = list(map(str, range(width)))
     table = csv.read_csv(
         pa.BufferReader(data),
         read_options=csv.ReadOptions(

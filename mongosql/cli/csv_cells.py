@@ -11,7 +11,7 @@ from mongosql.cli.csv_file import CsvColumn
 from mongosql.errors import DataError
 
 _SHOWN = 40  # characters of a cell in a message
-_FEW = 100  # cells, which tell of most patterns that they do not fit
+_FEW = 100  # cells that are tried first, which is enough to rule out most patterns
 
 
 class ColumnType(NamedTuple):
@@ -65,7 +65,7 @@ class ColumnCells:
         return bool(may_be and pc.all(self.matching(pattern)).as_py())
 
     def first(self, chosen: pa.ChunkedArray) -> str | None:
-        """Words for the first of the chosen cells."""
+        """The first of the chosen cells and its line, as a message shows them."""
         at = pc.index(chosen, True).as_py()
         return self.cell(at) if at >= 0 else None
 
@@ -73,7 +73,7 @@ class ColumnCells:
         return self.first(pc.invert(self.matching(pattern)))
 
     def first_failing(self, test: str) -> str | None:
-        """Words for the first cell for which the SQL is not true, or raises an error."""
+        """As `first`, for the cells for which the SQL is not true or raises an error."""
         return self.first(self._evaluate(f"try({test}) IS NOT TRUE").filter(self._filled))
 
     def cell(self, at: int) -> str:

@@ -195,11 +195,12 @@ def read_columns(records: Records, options: CsvOptions, duck: EmbeddedDuckDB) ->
 
     lines, *cells = collect(batches(), schema, duck).columns
     # A title has no delimiter, so the rows of a file with another than the comma seem to be whole.
-    for mark in ";\t" if len(header) == 1 and not options.delimiter else ():
-        divided = pc.and_not(pc.match_substring(cells[0], mark), cells[1])
-        at = pc.index(divided, True).as_py()
-        if 0 <= at < min(TITLE_LINES, len(lines) - 1) and pc.all(divided[at:]).as_py():
-            raise refusal(lines[at].as_py(), cells[0][at].as_py().count(mark) + 1)
+    if len(header) == 1 and not options.delimiter:
+        for mark in ";\t":
+            divided = pc.and_not(pc.match_substring(cells[0], mark), cells[1])
+            at = pc.index(divided, True).as_py()
+            if 0 <= at < min(TITLE_LINES, len(lines) - 1) and pc.all(divided[at:]).as_py():
+                raise refusal(lines[at].as_py(), cells[0][at].as_py().count(mark) + 1)
     columns = [
         CsvColumn(name, cells[n], cells[len(names) + n], lines) for n, name in enumerate(names)
     ]

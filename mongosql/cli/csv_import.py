@@ -46,12 +46,13 @@ def import_records(
     report: Report,
 ) -> Result:
     columns = read_columns(records, options, context.session.duck)
-    columns = [_nulls_marked(column, options.null) for column in columns]
+    columns = [_with_marks_as_null(column, options.null) for column in columns]
     if options.header is False and not target.blank:
         names = _names_in(target, len(columns))
         columns = [replace(each, name=name) for each, name in zip(columns, names, strict=True)]
     headers = [column.name for column in columns]
-    for name in options.types.keys() - set(map(fold, headers)):
+    if unknown := options.types.keys() - set(map(fold, headers)):
+        name = min(unknown)
         raise ProgrammingError(
             f'--type names "{name}", which is no column{suggestion(name, headers)}'
         )
@@ -68,15 +69,17 @@ def import_records(
         _check_header(every)
     options = replace(options, delimiter=records.delimiter)
     paths = _paths(headers, options.nest)
-    slots, texts = [], []
+    target_columns = []
+    expressions = []
     for cells, path in zip(every, paths, strict=True):
-        slot = _slot(target, cells.name, path)
-        type = _read_as(cells, slot, options)
+        column = _target_column(target, cells.name, path)
+        type = _read_as(cells, column, options)
         report(cells.name, type)
-        slots.append(slot.taking_json() if type.name == "JSON" else slot)
-        texts.append(type.sql)
-    rows = TracedResult(select(", ".join(texts)))
-    return insert_from(context, WriteStatement("", (), ""), rows, target, target.distinct(slots))
+        target_columns.append(column.taking_json() if type.name == "JSON" else column)
+        expressions.append(type.sql)
+    rows = TracedResult(select(", ".join(expressions)))
+    distinct = target.distinct(target_columns)
+    return insert_from(context, WriteStatement("", (), ""), rows, target, distinct)
 
 
 def _names_in(target: WriteTarget, count: int) -> list[str]:
@@ -100,7 +103,7 @@ def _check_header(columns: Sequence[ColumnCells]) -> None:
         )
 
 
-def _nulls_marked(column: CsvColumn, marks: Sequence[str]) -> CsvColumn:
+def _with_marks_as_null(column: CsvColumn, marks: Sequence[str]) -> CsvColumn:
     """An empty cell is NULL, unless it is in quotes where the column's other cells are not."""
     is_empty = pc.equal(column.texts, "")
     if not pc.all(pc.or_(column.quoted, is_empty)).as_py():
@@ -129,7 +132,7 @@ def _keys(header: str) -> list[str]:
     return re.sub(r"\[(\d+)]", r".\1", header).split(".")
 
 
-def _slot(target: WriteTarget, header: str, path: list[str] | None) -> TargetColumn:
+def _target_column(target: WriteTarget, header: str, path: list[str] | None) -> TargetColumn:
     """A header such as address.city or tags.0 leads into a column, if none has that name."""
     if target.blank:
         column = target.column([header])
@@ -137,10 +140,10 @@ def _slot(target: WriteTarget, header: str, path: list[str] | None) -> TargetCol
     first, *rest = _keys(header)
     if not rest or target.table().row.field(header):
         return target.column([header])
-    return functools.reduce(_inner_slot, rest, target.column([first]))
+    return functools.reduce(_inner_column, rest, target.column([first]))
 
 
-def _inner_slot(outer: TargetColumn, key: str) -> TargetColumn:
+def _inner_column(outer: TargetColumn, key: str) -> TargetColumn:
     type, name = outer.type, f"{outer.name}.{key}"
     if field := type.field(key):
         keys, inner = field.path, field.type
@@ -160,19 +163,19 @@ def _inner_slot(outer: TargetColumn, key: str) -> TargetColumn:
     return replace(outer, name=name, path=path, type=inner, shape=shape, declared=declared)
 
 
-def _read_as(cells: ColumnCells, slot: TargetColumn, options: CsvOptions) -> ColumnType:
+def _read_as(cells: ColumnCells, column: TargetColumn, options: CsvOptions) -> ColumnType:
     given = options.types.get(fold(cells.name))
-    known = slot.type if slot.type.decoding.holds else None
+    known = column.type if column.type.decoding.holds else None
     if given and known and ValueKind.of_type(given) is not ValueKind.of_type(known):
         raise ProgrammingError(
             f'--type cannot make "{cells.name}" {given.sql}, as it is {known.sql}.'
         )
     if not given:
-        type = column_type(cells, options, known, is_fixed=slot.declared is not None)
+        type = column_type(cells, options, known, is_fixed=column.declared is not None)
         if type.name == "TIMESTAMP":
             csv_times.require_milliseconds(cells, type, options.date_format)
         return type
-    if known and slot.declared:
+    if known and column.declared:
         column_type(cells, options, known, is_fixed=True)
     type = column_type(cells, options, given, is_fixed=True)
     sql = f"CAST({type.sql} AS {given.sql})" if given.is_castable else type.sql

@@ -20,7 +20,8 @@ _DECIMAL_DIGITS = 34
 
 def _ungrouped(mark: str, is_wanted: bool) -> str:
     """A leading zero or plus sign marks a code or a telephone number, unless a number is wanted."""
-    point, exponent = re.escape(mark), r"([eE][-+]?\d{1,3})?"
+    point = re.escape(mark)
+    exponent = r"([eE][-+]?\d{1,3})?"
     if is_wanted:
         return rf"[-+]?(\d+({point}\d*)?|{point}\d+){exponent}|{_NOT_FINITE}"
     return rf"-?((0|[1-9]\d*)({point}\d+)?|{point}\d+){exponent}"
@@ -47,7 +48,8 @@ def as_numbers(cells: ColumnCells, options: CsvOptions, wanted: Type | None) -> 
     if code and not wanted and cells.are(rf"{_CODE}|-?\d+"):
         return cells.as_text(f"{code} is in quotes")
     separators = f"[{_grouping(mark)}]"
-    sql, plain = cells.sql, cells.texts
+    sql = cells.sql
+    plain = cells.texts
     if mark != "." or not cells.are(_ungrouped(".", wanted is not None)):
         sql = f"replace(regexp_replace({sql}, {literal(separators)}, '', 'g'), ',', '.')"
         plain = pc.replace_substring(pc.replace_substring_regex(plain, separators, ""), ",", ".")
@@ -90,7 +92,7 @@ def _decimal_mark(cells: ColumnCells, options: CsvOptions, is_wanted: bool) -> s
     return marks[0]
 
 
-def _doubtful(plain: pa.ChunkedArray, digits: int) -> list[tuple[int, str]]:
+def _long_numbers(plain: pa.ChunkedArray, digits: int) -> list[tuple[int, str]]:
     """The numbers that have an exponent or are long, with their positions."""
     chosen = pc.match_substring_regex(plain, f"[eE]|.{{{digits + 1}}}")
     positions = pc.indices_nonzero(chosen).to_pylist()
@@ -99,18 +101,19 @@ def _doubtful(plain: pa.ChunkedArray, digits: int) -> list[tuple[int, str]]:
 
 def _first_beyond_bigint(cells: ColumnCells, plain: pa.ChunkedArray) -> str | None:
     low, high = INT64
-    beyond = (at for at, text in _doubtful(plain, 18) if not low <= Decimal(text) <= high)
+    beyond = (at for at, text in _long_numbers(plain, 18) if not low <= Decimal(text) <= high)
     return next(map(cells.cell, beyond), None)
 
 
 def _first_beyond_double(cells: ColumnCells, plain: pa.ChunkedArray) -> str | None:
-    beyond = (at for at, text in _doubtful(plain, _DOUBLE_DIGITS) if not _is_double(text))
+    beyond = (at for at, text in _long_numbers(plain, _DOUBLE_DIGITS) if not _is_double(text))
     return next(map(cells.cell, beyond), None)
 
 
 def _is_double(text: str) -> bool:
     """Whether a program could have printed the text for a double, with that many digits."""
-    number, double = Decimal(text), float(text)
+    number = Decimal(text)
+    double = float(text)
     digits = len(number.as_tuple().digits)
     is_padded = digits >= 17 and "." in text and Decimal(f"{double:.{digits - 1}e}") == number
     return is_padded or Decimal(repr(double)) == number

@@ -32,7 +32,9 @@ def _described(job: Job, with_leases: bool) -> list[str]:
     leases = sorted(job.leases(), key=lambda lease: lease.start)
     share, rows, _ = JobProgress.of(leases)
     lines = [f"{job.name}: running, {share:.0%} done, {rows:,} rows."]
-    for lease in leases if with_leases else ():
+    if not with_leases:
+        return lines
+    for lease in leases:
         if lease.state != "finished":
             what = f"cells {lease.checkpoint} to {lease.end - 1}"
             who = f"held by {lease.owner}" if lease.held else "free"

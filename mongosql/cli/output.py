@@ -42,7 +42,8 @@ def write_csv(reader: RowReader, out: IO[bytes], delimiter: str, for_spreadsheet
         line: Text = [piece for each in cells for piece in (delimiter, pc.coalesce(each, null))]
         _write_lines(out, [*line[1:], "\r\n"])
 
-    names, types = reader.result_schema.names, reader.result_schema.types
+    names = reader.result_schema.names
+    types = reader.result_schema.types
     writer = ColumnWriter(reader.values)
     is_text = [type.id not in _NEVER_QUOTED for type in types]
     # Without the byte-order mark, Excel reads UTF-8 as its own code page.

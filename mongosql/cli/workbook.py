@@ -92,7 +92,7 @@ def write_workbook(reader: RowReader, out: IO[bytes]) -> None:
         def write(row: int, column: int, value: Any) -> None:
             if isinstance(value, bool):
                 sheet.write_boolean(row, column, value)
-            elif isinstance(value, int | float | Decimal) and _is_kept(value):
+            elif isinstance(value, int | float | Decimal) and _is_exact_in_excel(value):
                 sheet.write_number(row, column, float(value))
             elif isinstance(value, date) and value.year >= FIRST_YEAR:
                 style = moment if isinstance(value, datetime) else day
@@ -117,7 +117,7 @@ def write_workbook(reader: RowReader, out: IO[bytes]) -> None:
                     write(number, column, value)
 
 
-def _is_kept(number: float | Decimal) -> bool:
+def _is_exact_in_excel(number: float | Decimal) -> bool:
     if isinstance(number, float):
         return math.isfinite(number)  # A sum should stay a number, though it may lose a last digit.
     return Decimal(f"{float(number):.{DIGITS}g}") == number

@@ -209,9 +209,10 @@ class CallRewriter:
         arguments = [] if [item.word for item in values] == ["*"] else [self._render(values)]
         if name == "GROUP_CONCAT":
             arguments.insert(0, self._render(separator[0]) if separator else "','")
-        for key in _split(order[0], ",") if order else ():
-            direction = key.pop().word if key and key[-1].word in ("ASC", "DESC") else "ASC"
-            arguments.append(_call(direction, self._render(key)))
+        if order:
+            for key in _split(order[0], ","):
+                direction = key.pop().word if key and key[-1].word in ("ASC", "DESC") else "ASC"
+                arguments.append(_call(direction, self._render(key)))
         return _call(name, *arguments, *[_call("DISTINCT")] * is_distinct)
 
 

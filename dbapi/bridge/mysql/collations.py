@@ -12,7 +12,8 @@ connection_collation: ContextVar[str] = ContextVar("mongosql_collation")
 
 
 def collate(value: Value, collation: str) -> Value:
-    text, name = to_text(value), collation.lower()
+    text = to_text(value)
+    name = collation.lower()
     if name.endswith("_ci"):
         text = like(text, f"@0 {IGNORES_CASE}{'' if '_as_' in name else '.NOACCENT'}", text)
         text = replace(text, is_constant=False)  # As a literal it would lose the collation.

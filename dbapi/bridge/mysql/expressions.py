@@ -184,8 +184,9 @@ class Expressions:
             return build(Kind.BOOL, f"@0 IS {test}", value if "NULL" in test else to_bool(value))
         if isinstance(right, exp.Any | exp.All):
             return self._against_query(left, f"{sign} {right.key.upper()}", right.this)
-        subjects, others = self._row(left), self._row(right)
-        others[0] = self._statement.slot(subjects[0], right, others[0])
+        subjects = self._row(left)
+        others = self._row(right)
+        others[0] = self._statement.placeholder(subjects[0], right, others[0])
         return _compare_rows(sign, subjects, others)
 
     def _against_query(self, left: Node | Operation, operator: str, query: Node) -> Value:

@@ -122,7 +122,8 @@ def _tables(relation: Relation) -> Iterator[Row]:
 
 def _columns(relation: Relation) -> Iterator[Row]:
     for position, (name, type) in enumerate(relation.types.items(), 1):
-        is_key, length = name in relation.primary_key, type.length // 4
+        is_key = name in relation.primary_key
+        length = type.length // 4
         text = {
             "character_set_name": CHARSET,
             "collation_name": COLLATION,

@@ -260,9 +260,11 @@ class Queries:
         keys, args = [], node.args
         is_known = all(column.name for column in columns)
         positions = {c.value.sql: str(at) for at, c in enumerate(columns, 1) if is_known}
-        for key in args["order"].expressions if args.get("order") else ():
-            if not (value := _as_key(self._key(key.this, scope, columns, True))).is_constant:
-                keys.append(sort_key(positions.get(value.sql, shown(value).sql), key))
+        if order := args.get("order"):
+            for key in order.expressions:
+                value = _as_key(self._key(key.this, scope, columns, True))
+                if not value.is_constant:
+                    keys.append(sort_key(positions.get(value.sql, shown(value).sql), key))
         sql = f" ORDER BY {', '.join(keys)}" if keys else ""
         for name in ("limit", "offset"):
             if clause := args.get(name):

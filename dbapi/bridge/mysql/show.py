@@ -92,7 +92,8 @@ def _quoted(*names: str) -> str:
 
 def _definition(session: BridgeSession, show: exp.Show) -> pa.Table:
     relation = _relation(session, show)
-    lines, types = [], relation.types
+    lines = []
+    types = relation.types
     for name, type in types.items():
         null = "NOT NULL" if name in relation.primary_key else "DEFAULT NULL"
         lines.append(f"{_quoted(name)} {type.sql} {null}")
@@ -146,7 +147,8 @@ def _variables(session: BridgeSession, show: exp.Show) -> pa.Table:
 
 def _grants(session: BridgeSession, show: exp.Show) -> pa.Table:
     rights = "SELECT, INSERT, UPDATE, DELETE" if session.settings.writable else "SELECT"
-    user, databases = f"{_quoted(session.login.user)}@`%`", session.settings.databases
+    user = f"{_quoted(session.login.user)}@`%`"
+    databases = session.settings.databases
     rows = [(f"GRANT {rights} ON {_quoted(name)}.* TO {user}",) for name in databases]
     return _table([f"Grants for {session.login.user}@%"], rows)
 

@@ -166,7 +166,7 @@ def _execute(
         session.templates[shape.key] = Template(
             translation.sql,
             shape.constants,
-            translation.slots,
+            translation.placeholders,
             translation.origins,
             translation.scales,
             until,

@@ -35,7 +35,8 @@ def run_own(session: BridgeSession, parts: re.Match[str]) -> None:
 
 
 def _savepoint(session: BridgeSession, action: str, name: str) -> None:
-    known, writes = session.savepoints, session.engine.catalog.transaction.writes
+    known = session.savepoints
+    writes = session.engine.catalog.transaction.writes
     if not action:
         if len(known) >= MAX_SAVEPOINTS:
             raise NotSupportedError(f"A transaction may have {MAX_SAVEPOINTS:,} savepoints.")

@@ -27,14 +27,14 @@ from mongosql.dbapi.bridge.mysql.values import (
 )
 from mongosql.dbapi.bridge.mysql.variables import VERSION
 from mongosql.dbapi.bridge.session import BridgeSession
-from mongosql.dbapi.bridge.templates import SLOT, fits_a_slot
+from mongosql.dbapi.bridge.templates import PLACEHOLDER, fits_a_placeholder
 from mongosql.sql.parsed_sql import Node
 
 
 class Translation:
     """One MySQL statement as the driver's `sql`, in which its parameters are literals.
 
-    Those of the `constants` that WHERE only compares with a column are left as `slots` in `sql`.
+    The `constants` that WHERE only compares with a column are left as `placeholders` in `sql`.
     """
 
     def __init__(
@@ -45,7 +45,7 @@ class Translation:
         constants: Sequence[Any] = (),
     ) -> None:
         self._constants = constants
-        self.slots: set[int] = set()
+        self.placeholders: set[int] = set()
         self._session = session
         self.parameters = parameters
         self.origins: list[ColumnOrigin | None] = []  # For each column of the result, if known.
@@ -69,9 +69,10 @@ class Translation:
             self.origins = [column.origin for column in known]
             self.scales = [c.value.scale if c.value.kind in TEMPORAL else None for c in known]
 
-    def slot(self, column: Value, node: object, value: Value) -> Value:
-        """The right side of a comparison, as a slot if every value would be translated alike."""
-        is_constant = isinstance(node, exp.Literal | exp.Placeholder) and fits_a_slot(value.literal)
+    def placeholder(self, column: Value, node: object, value: Value) -> Value:
+        """The right side of a comparison, as a placeholder if all values translate alike."""
+        is_literal = isinstance(node, exp.Literal | exp.Placeholder)
+        is_constant = is_literal and fits_a_placeholder(value.literal)
         is_alike = column.is_column and not column.origin and column.kind is value.kind
         found = [at for at, each in enumerate(self._constants) if each == value.literal]
         if not (is_constant and is_alike and len(found) == 1 and isinstance(node, Node)):
@@ -80,8 +81,10 @@ class Translation:
         is_same = type(self._constants[found[0]]) is type(value.literal)
         if not (is_same and isinstance(where, exp.Where) and where.parent is node.root()):
             return value
-        self.slots.add(found[0])
-        return Value(f"{SLOT}{found[0]}{SLOT}", value.kind, is_coercible=value.is_coercible)
+        self.placeholders.add(found[0])
+        return Value(
+            f"{PLACEHOLDER}{found[0]}{PLACEHOLDER}", value.kind, is_coercible=value.is_coercible
+        )
 
     def client_text(self, text: str) -> Value:
         """A string from the client. Where it is used as bytes, they are those that were sent."""

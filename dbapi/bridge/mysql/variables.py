@@ -12,7 +12,8 @@ from mongosql.dbapi.bridge.settings import BridgeSettings
 from mongosql.dbapi.bridge.stream import WRITE_TIMEOUT
 
 VERSION = "8.0.40-mongosql"
-CHARSET, COLLATION = UTF8.name, "utf8mb4_0900_bin"
+CHARSET = UTF8.name
+COLLATION = "utf8mb4_0900_bin"
 CHARSETS = ("character_set_client", "character_set_connection", "character_set_results")
 IDLE_TIMEOUT = 28_800  # seconds that a connection may be silent
 NO_LIMIT = 2**64 - 1
