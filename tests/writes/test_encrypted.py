@@ -97,6 +97,45 @@ def test_a_row_is_claimed_once(decrypting, db):
 
 
 @pytest.fixture
+def alone(standalone, db):
+    """A collection with one secret on a server without transactions, and a connection to it."""
+    with pymongo.MongoClient(standalone) as client:
+        vault, t = f"{db.name}.keys", client[db.name].t
+        with ClientEncryption(PROVIDERS, vault, client, CodecOptions()) as keys:
+            random = Algorithm.AEAD_AES_256_CBC_HMAC_SHA_512_Random
+            pin = keys.encrypt("secret", random, keys.create_data_key("local"))
+        t.insert_one({"_id": 1, "n": 0, "pin": pin, "tags": [], "box": {"n": 0}})
+        options = AutoEncryptionOpts(PROVIDERS, vault, bypass_auto_encryption=True)
+        connect = functools.partial(
+            mongosql.connect, standalone, db.name, auto_encryption_opts=options, autocommit=True
+        )
+        yield t, connect
+        client.drop_database(db.name)
+
+
+@pytest.mark.parametrize("start", ["UPDATE t SET n = 1", "DELETE FROM t"])
+def test_a_secret_cannot_guard_a_row_without_a_transaction(alone, start):
+    t, connect = alone
+    with connect() as con, pytest.raises(mongosql.NotSupportedError, match='field "pin"'):
+        con.execute(f"{start} WHERE pin = 'secret'")
+    assert t.distinct("n") == [0]
+
+
+def test_containers_in_clear_guard_a_row_without_a_transaction(alone):
+    t, connect = alone
+
+    def append(_):
+        with connect() as con:
+            for _ in range(8):
+                con.execute("UPDATE t SET tags = list_append(tags, len(tags)), box.n = box.n + 1")
+
+    t.update_one({}, {"$push": {"tags": 0}})
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(append, range(3)))
+    assert t.find_one({}, ["tags", "box"]) == {"_id": 1, "tags": [*range(25)], "box": {"n": 24}}
+
+
+@pytest.fixture
 def queryable(connect, uri, db, keys):
     key = keys.create_data_key("local")
     queries = {"queryType": "equality", "contention": 0}

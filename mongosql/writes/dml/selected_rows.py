@@ -12,8 +12,7 @@ from mongosql.engine.bind.binder import GivenTables
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.engine.duckdb.scope import Frame
 from mongosql.engine.execute.query import bind
-from mongosql.errors import DataError
-from mongosql.pushdown.mql.ciphertext import or_ciphertext
+from mongosql.errors import DataError, NotSupportedError
 from mongosql.pushdown.statistics import Document
 from mongosql.schema import Among, BsonType, Field, Table, dotted
 from mongosql.sql.names import ROW_ID, STORED, TARGET
@@ -38,7 +37,6 @@ from mongosql.writes.send.writer import DocumentChange
 # Larger old values are sent as `let` variables: an update and its filter share 16 MB, and a
 # command's variables have another 16 MB.
 LARGE = 2**20
-_UNGUARDED_IF_ENCRYPTED = (BsonType.OBJECT, BsonType.ARRAY, BsonType.UNDEFINED)
 
 Applies = Callable[[Sequence[Any]], bool]
 
@@ -90,6 +88,7 @@ class SelectedRows:
         reads.add(self._bound)
         self._reads = reads
         self._guarded: list[Key] = []
+        self._compared: list[Key] = []
         self._fetched: list[Key] = []
         self._first = len(self._bound.result_schema.names)  # The first fetched value in a row.
         self._cast_rows: CastRows
@@ -116,6 +115,7 @@ class SelectedRows:
         # The query may have widened the schema.
         columns = assigned_columns(self._target, self._write.alias, self._write.assignments)
         self._cast_rows = cast_to_columns(self._context, columns, traced)
+        self._compared = self._comparable()
 
     @property
     def table(self) -> pa.Table:
@@ -209,29 +209,42 @@ class SelectedRows:
             else:
                 values += column.assigned(value, old)
         update, unchanged = updates.for_document(values, old) or (updates.as_pipeline(values), {})
-        if not self._target.server.capabilities.is_encrypted:
+        if not (self._target.server.capabilities.is_encrypted and self._is_isolated):
             guard = unchanged | guard
         return DocumentChange(guard, update, options, is_single=True)
+
+    @property
+    def _is_isolated(self) -> bool:
+        """Whether a transaction notices a concurrent change, so that no filter has to."""
+        return bool(self._context.catalog.transaction.shared)
+
+    def _comparable(self) -> list[Key]:
+        """The guarded keys that a filter can test. The server has the others as ciphertext."""
+        source, decrypted = self._target.source, self._target.server.client.decrypted_fields
+        secrets = decrypted.of(source.database, source.collection) - {"_id"}
+        read = [key for key in self._guarded if key in secrets]
+        if read and not self._is_isolated:
+            raise NotSupportedError(
+                f'The statement reads the encrypted field "{read[0]}", and only a transaction'
+                " would notice a concurrent change to it. Connect to the collection's own replica"
+                " set, or query the rows first and then change them by _id."
+            )
+        return [key for key in self._guarded if key not in secrets]
 
     def _guard(self, old: Mapping[Key, StoredValue]) -> tuple[Document, Document]:
         """A filter for the guarded values, and the options of its command."""
         capabilities = self._target.server.capabilities
         guard: Document = {}
         large: Document = {}
-        for key in self._guarded:
+        for key in self._compared:
             value = old.get(key, documents.NULL)
             is_undefined = value.tag is BsonType.UNDEFINED  # MongoDB cannot compare with it.
             is_large = len(value.data) > LARGE and key != "_id"
-            if is_large and self._context.catalog.transaction.shared:
-                continue  # The transaction itself notices a concurrent change.
+            if is_large and self._is_isolated:
+                continue
             is_large &= capabilities.has("let")
             name = key and dotted((key,))
-            if capabilities.is_encrypted and key != "_id":
-                # The server may have the value, or one inside it, only as ciphertext.
-                if name and value.tag not in _UNGUARDED_IF_ENCRYPTED:
-                    equal = or_ciphertext({name: documents.sendable({"$eq": value})})
-                    guard.setdefault("$and", []).append(equal)
-            elif name and not (is_undefined or is_large):
+            if name and not (is_undefined or is_large):
                 guard[name] = documents.sendable({"$eq": value})
             else:
                 wanted: Any = documents.sendable({"$literal": None if is_undefined else value})

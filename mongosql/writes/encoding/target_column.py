@@ -27,7 +27,7 @@ from mongosql.writes.encoding.documents import (
 from mongosql.writes.encoding.element_paths import Steps
 from mongosql.writes.encoding.encoders import Encoder, encoder
 from mongosql.writes.encoding.plain_json import with_field_types
-from mongosql.writes.encoding.updates import ObjectIdOrText
+from mongosql.writes.encoding.updates import ObjectIdOrText, new_document
 
 
 @dataclass(frozen=True)
@@ -121,34 +121,52 @@ class TargetColumn:
     ) -> Iterator[tuple[Path, Any]]:
         """Yield the paths and values that an update sets in order to assign a SQL value.
 
-        A document replaces the members that SQL shows, and leaves the others. `old` has the
-        top-level fields of the row, if they have been read.
+        A document replaces the stored one, except for the members that a declared type hides.
+        `old` has the top-level fields of the row, if they have been read.
         """
         shown = self.shown or self.type
         if value is None or value is MISSING:
             yield self.path, None if self.shape.nullable and value is None else REMOVE
         elif isinstance(value, StoredValue):
-            members = dict.fromkeys((field.path[0] for field in shown.fields), REMOVE)
             before = stored_at(old.get(self.path[0]), self.path[1:]) if old else None
-            if members and value.tag is BsonType.OBJECT and before and before.tag is value.tag:
-                members |= value.members
-                if before.members.keys() - members.keys():
-                    yield from (((*self.path, key), member) for key, member in members.items())
-                    return
-            yield self.path, value
+            yield from _replacing(self.path, shown, value, before)
         elif self.type.kind is Kind.STRUCT and shown.kind is not Kind.STRUCT:
             yield self.path, self.encoded(value)
+        elif self.type.kind is Kind.STRUCT and shown.decoding.open:
+            yield self.path, new_document(self._members(value, ()))
         elif self.type.kind is Kind.STRUCT:
             given = {field.path for field in self.type.fields}
             yield from ((self.path + f.path, REMOVE) for f in shown.fields if f.path not in given)
-            for field in self.type.fields:
-                known = shown.field(field.name)
-                path, shape = self.path + field.path, self.shape.at(field.path)
-                member = TargetColumn(
-                    field.name, path, field.type, shape, shown=known.type if known else None
-                )
-                yield from member.assigned(value[field.name])
+            yield from self._members(value, self.path)
         else:
             stored = self.encoded(value)
             is_either = isinstance(stored, ObjectId) and BsonType.STRING in self.shape.tags
             yield self.path, ObjectIdOrText(str(value)) if is_either else stored
+
+    def _members(self, value: Mapping[str, Any], above: Path) -> Iterator[tuple[Path, Any]]:
+        for field in self.type.fields:
+            known = (self.shown or self.type).field(field.name)
+            path, shape = above + field.path, self.shape.at(field.path)
+            member = TargetColumn(
+                field.name, path, field.type, shape, shown=known.type if known else None
+            )
+            yield from member.assigned(value[field.name])
+
+
+def _replacing(
+    path: Path, shown: Type, new: StoredValue, old: StoredValue | None
+) -> list[tuple[Path, Any]]:
+    """Sets a stored value whole, or else by its members, if the old one has hidden ones to keep."""
+    whole: list[tuple[Path, Any]] = [(path, new)]
+    if not (shown.fields and old and old.tag is new.tag is BsonType.OBJECT):
+        return whole
+    types = {field.path[0]: field.type for field in shown.fields}
+    lacking = [key for key in old.members if key not in new.members]
+    removed = lacking if shown.decoding.open else [key for key in lacking if key in types]
+    values: list[tuple[Path, Any]] = [((*path, key), REMOVE) for key in removed]
+    for key, member in new.members.items():
+        values += _replacing(
+            (*path, key), types.get(key, schema.JSON), member, old.members.get(key)
+        )
+    keeps_inner = any(len(inner) > len(path) + 1 for inner, _ in values)
+    return values if keeps_inner or removed != lacking else whole

@@ -4,7 +4,7 @@ Operators such as `$set` come first: every deployment has them, and change strea
 fields that they change. An update is a pipeline only where they cannot express it.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from bson import ObjectId
@@ -15,6 +15,7 @@ from mongosql.schema import BsonType, dotted
 from mongosql.writes.encoding.documents import (
     REMOVE,
     Branch,
+    MemberKey,
     Path,
     StoredValue,
     is_array,
@@ -38,6 +39,18 @@ class Pushed(NamedTuple):
     at_front: bool
 
 
+class _NewDocument(Branch):
+    """A branch that also removes the members which it does not name."""
+
+
+def new_document(members: Iterable[tuple[Path, Any]]) -> dict[str, Any]:
+    """A value that replaces a stored document, though its members may depend on the old ones."""
+    given = {MemberKey(key): value for key, value in tree(members).items() if value is not REMOVE}
+    if any(isinstance(value, Branch | ObjectIdOrText) for value in given.values()):
+        return _NewDocument(given)
+    return {str(key): value for key, value in given.items()}
+
+
 def update(values: Values) -> Document | list[Document]:
     """An update that is right for any document. It keeps all other fields, at every level."""
     return (not parents(values) and with_operators(values)) or as_pipeline(values)
@@ -55,7 +68,7 @@ def with_operators(values: Values) -> Document | None:
     """
     operators: dict[str, Document] = {}
     for path, value in _leaves(tree(values)):
-        if not (key := dotted(path)) or isinstance(value, ObjectIdOrText):
+        if not (key := dotted(path)) or isinstance(value, ObjectIdOrText | _NewDocument):
             return None
         if value is REMOVE:
             operators.setdefault("$unset", {})[key] = ""
@@ -74,7 +87,7 @@ def with_operators(values: Values) -> Document | None:
 def _leaves(branch: Branch, above: Path = ()) -> Iterator[tuple[Path, Any]]:
     for key, value in branch.items():
         path = (*above, key)
-        yield from _leaves(value, path) if isinstance(value, Branch) else [(path, value)]
+        yield from _leaves(value, path) if type(value) is Branch else [(path, value)]
 
 
 def for_document(
@@ -96,6 +109,8 @@ def for_document(
         elif stored and (tag is BsonType.OBJECT or (tag is BsonType.ARRAY and is_array(value))):
             array = {"$type": "array"}
             unchanged[key] = array if tag is BsonType.ARRAY else {"$type": "object", "$not": array}
+            if isinstance(value, _NewDocument):
+                value = dict.fromkeys(stored.members, REMOVE) | value
             return all(fit((*path, k), stored.members.get(k), v) for k, v in value.items())
         else:
             return False
@@ -181,6 +196,8 @@ def _merged(parent: str, branch: Branch) -> Any:
         for key, value in branch.items()
         if value is not REMOVE
     ]
+    if isinstance(branch, _NewDocument):
+        return {"$arrayToObject": [members]}
     merged = {"$mergeObjects": [parent, {"$arrayToObject": [members]}]}
     if not (removed := [key for key, value in branch.items() if value is REMOVE]):
         return merged
