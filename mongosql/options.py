@@ -117,7 +117,7 @@ def _option(default: object, parse: Callable[[Any], Any], expected: str) -> Any:
 
 @dataclass(frozen=True)
 class Options:
-    """The driver's options, validated. docs/connecting.md describes each one."""
+    """The driver's options, validated. docs/reference/connections.md describes each one."""
 
     pushdown: Literal["off", "auto", "max"] = _option("auto", *_choice("off", "auto", "max"))
     sample_size: int = _option(1000, *_COUNT)

@@ -31,7 +31,7 @@ def follow(shop_uri, tmp_path):
     """Writes a recipe's files and runs its commands, then evaluates Python beside those files."""
 
     def follow(title, script="print(None)"):
-        page = (ROOT / "docs" / "recipes.md").read_text()
+        page = (ROOT / "docs" / "guides" / "recipes.md").read_text()
         section = re.search(rf"^## {title}\n(.*?)(?=^## |\Z)", page, re.M | re.S)[1]
         for language, code in re.findall(r"^```(\w+)\n(.*?)^```", section, re.M | re.S):
             code = code.replace("://localhost/shop", shop_uri.removeprefix("mongodb"))

@@ -1,4 +1,4 @@
-"""Runs dbt and the other tools of docs/recipes.md, from a virtual environment in the user's cache."""
+"""Runs dbt and the other tools of docs/guides/recipes.md, from a cached virtual environment."""
 
 import functools
 import hashlib
