@@ -43,7 +43,9 @@ def demo() -> None:
             _step(console, session, title, sql)
         console.rule("What MongoDB was asked for that query", align="left")
         run_timed(console, session, f"EXPLAIN {' '.join(_ONE_DAY.split())}")
-        with TemporaryDirectory() as folder, connect(uri, {"cache": folder}) as cached:
+        # Windows cannot delete the cache's files while they are mapped.
+        temporary = TemporaryDirectory(ignore_cleanup_errors=True)
+        with temporary as folder, connect(uri, {"cache": folder}) as cached:
             _step(console, cached, "With the cache, a query keeps its columns", _BY_STATUS)
             _step(console, cached, "The next one runs on that copy", _BY_STATUS)
             _step(console, session, "Another connection changes some orders", _LOSSES)
