@@ -167,7 +167,7 @@ class PlannerState:
         source, table = self.query.scopes.refs[number]
         if table.source in self.copied:
             table = replace(table, traits=CACHED_TRAITS)
-        rows = self.query.scanned_rows if table.traits.runs_pipelines else self.query.used_rows
+        rows = self.query.used_rows if table.traits.is_cached else self.query.scanned_rows
         return ScanBuilder(number, source, table, rows[number], self.stats)
 
     def filter_translator(self, builder: ScanBuilder, compute: bool = False) -> FilterTranslator:

@@ -1,8 +1,9 @@
 """Keeps a table for each matching collection, and with flattening a child table for each array."""
 
+import contextlib
 import fnmatch
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from mongosql import errors
@@ -17,7 +18,7 @@ from mongosql.sync import definition, drift
 from mongosql.sync.binding import BoundSyncQuery, bind
 from mongosql.sync.definition import SyncDefinition
 from mongosql.sync.selection import Selection
-from mongosql.sync.steps import step
+from mongosql.sync.steps import concurrency, for_each, step
 from mongosql.sync.table_groups import MAIN, SyncedTable, TableGroup, dropped
 from mongosql.sync.targets.target import SyncState, SyncTarget
 
@@ -85,14 +86,10 @@ class CollectionSelection(Selection):
         states = self._states = self._target.states()
         own = self.own(states)
         self.skipped.clear()
-        for each in matching:
-            if each.name not in followed:
-                stored = {n: s for n, s in own.items() if s.definition.collection == each.name}
-                try:
-                    self._add(context, each, stored, states)
-                except errors.NotSupportedError as reason:
-                    self.skipped.add(TableSource(database, each.name))
-                    self._report(f"{database}.{each.name} is skipped. {reason}")
+        new = [each for each in matching if each.name not in followed]
+        size = concurrency(context)
+        for at in range(0, len(new), size):
+            self._add(context, new[at : at + size], own)
         for name, state in own.items():
             collection = state.definition.collection
             if not (state.definition.array or collection in self._collections | followed):
@@ -103,10 +100,46 @@ class CollectionSelection(Selection):
     def _add(
         self,
         context: StatementContext,
-        collection: CollectionInfo,
-        stored: Mapping[str, SyncState],
-        states: Mapping[str, SyncState],
+        collections: Sequence[CollectionInfo],
+        own: Mapping[str, SyncState],
     ) -> None:
+        """Gives each collection a group, or reports why it is skipped."""
+        groups: dict[str, TableGroup] = {}
+
+        def look_up(context: StatementContext, collection: CollectionInfo) -> None:
+            context.catalog.names.look_up((collection.name,))  # A distant answer is cached.
+
+        def read_schemas(context: StatementContext, group: TableGroup) -> None:
+            with contextlib.suppress(errors.NotSupportedError):  # `start` raises it again.
+                group.read_schemas(context)
+
+        if collections[1:]:
+            step(context, for_each, look_up, collections)
+        for each in collections:
+            stored = {n: s for n, s in own.items() if s.definition.collection == each.name}
+            with self._skipping(context, each.name):
+                groups[each.name] = self._new_group(context, each, stored)
+        if collections[1:]:
+            self._target.rest()  # Only this thread may close it.
+            step(context, for_each, read_schemas, groups.values())
+        for name, group in groups.items():
+            with self._skipping(context, name):
+                step(context, group.start)
+                self.groups.append(group)
+
+    @contextlib.contextmanager
+    def _skipping(self, context: StatementContext, collection: str) -> Iterator[None]:
+        try:
+            yield
+        except errors.NotSupportedError as reason:
+            source = TableSource(context.catalog.names.require_database(), collection)
+            self.skipped.add(source)
+            self._report(f"{source.database}.{collection} is skipped. {reason}")
+
+    def _new_group(
+        self, context: StatementContext, collection: CollectionInfo, stored: Mapping[str, SyncState]
+    ) -> TableGroup:
+        states = self._states
         name = collection.name
         if kind := _KINDS.get(collection.kind):
             raise errors.NotSupportedError(f"It is {kind}, which has no change stream.")
@@ -125,11 +158,9 @@ class CollectionSelection(Selection):
             raise errors.NotSupportedError(str(definition.of_another_query(name)))
         if name in states and not states[name].definition.collection:
             stored = {name: states[name]}
-        group = _CollectionTables(
+        return _CollectionTables(
             self._target, stored, self._restart, name, self._flatten, self._free_name
         )
-        step(context, group.start)
-        self.groups.append(group)
 
     def _free_name(self, collection: str, array: Name, own: Sequence[str]) -> str:
         """As in the bridge, a child table gives way to a collection. A table is never renamed."""

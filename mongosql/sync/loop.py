@@ -17,7 +17,7 @@ from mongosql.schema import TableSource
 from mongosql.sync.documents import fetch
 from mongosql.sync.selection import Selection
 from mongosql.sync.snapshot import Snapshot, now
-from mongosql.sync.steps import step
+from mongosql.sync.steps import for_each, step
 from mongosql.sync.table_groups import TableGroup, log
 from mongosql.sync.targets.target import SyncTarget, TableChange
 
@@ -255,8 +255,12 @@ class SyncLoop:
         # Loads come last, and spooled loads after all others, since they need no snapshot.
         due.sort(key=lambda group: (group.needs_load, bool(group.sources & self._spools.keys())))
         with contextlib.closing(Snapshot(feed, self._spools)) as snapshot:
-            checked = [source for g in due if g.checks_documents for source in g.sources]
-            step(self._context, snapshot.prefetch, [*checked, *self._spools])
+            checked = [group for group in due if group.checks_documents]
+            loaded = {source for g in checked if g.needs_load for source in g.sources}
+            if loaded and self._server.is_far:
+                step(self._context, for_each, snapshot.read_if_small, loaded)
+            sources = {*self._spools, *(source for group in checked for source in group.sources)}
+            step(self._context, for_each, snapshot.documents, sources)
             changes = [each for group in due for each in self._changes(group, snapshot)]
         if not self._is_source_unchanged(due):
             return False

@@ -1,8 +1,7 @@
 """The source at the cluster time of one commit."""
 
 import contextlib
-from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
 
 import pyarrow as pa
 
@@ -10,12 +9,11 @@ from mongosql.catalog.server import Server
 from mongosql.engine.context.statement_context import StatementContext
 from mongosql.scan.changes.change_feed import ChangeFeed
 from mongosql.scan.changes.cluster_times import as_number
-from mongosql.scan.client.contexts import inherited_context
 from mongosql.scan.spool import DocumentSpool
 from mongosql.schema import TableSource
 from mongosql.sync.documents import fetch
 
-MAX_FETCHES = 16  # collections at once, from a distant server
+SMALL = 50_000  # documents
 
 
 def now(server: Server) -> int:
@@ -30,7 +28,7 @@ class Snapshot:
     def __init__(self, feed: ChangeFeed, spools: Mapping[TableSource, DocumentSpool]) -> None:
         """`spools` has whole collections, which are current except for the feed's changes."""
         self.moment = feed.moment
-        self.spools = spools
+        self.spools = dict(spools)
         self._feed = feed
         self._ids: dict[TableSource, pa.Array] = {}
         self._fetched: dict[TableSource, DocumentSpool] = {}
@@ -47,23 +45,23 @@ class Snapshot:
             if spool := self.spools.get(source):
                 spool.remove(self.ids(source))
             else:
-                spool = DocumentSpool(context.session.duck.folder)
-                self._own.callback(spool.close)
+                spool = self._new_spool(context)
             fetch(context, source, self.ids(source), spool, self.moment)
             self._fetched[source] = spool
         return self._fetched[source]
 
-    def prefetch(self, context: StatementContext, sources: Iterable[TableSource]) -> None:
-        """Reads the documents of several collections, at once if the server is distant."""
+    def read_if_small(self, context: StatementContext, source: TableSource) -> None:
+        """Spools a collection whose load from a distant server would be mostly round trips."""
+        if source not in self.spools and (
+            context.catalog.server(source).document_count(source) <= SMALL
+        ):
+            self.spools[source] = self._fetched[source] = self._new_spool(context)
+            fetch(context, source, None, self.spools[source], self.moment)
 
-        def read(source: TableSource) -> None:
-            context.cancel_scope.run(lambda: self.documents(context, source))
-
-        is_far = context.catalog.names.servers[""].is_far
-        with ThreadPoolExecutor(MAX_FETCHES if is_far else 1, "mongosql") as threads:
-            reads = [threads.submit(inherited_context().run, read, each) for each in set(sources)]
-        for each in reads:
-            each.result()
+    def _new_spool(self, context: StatementContext) -> DocumentSpool:
+        return self._own.enter_context(
+            contextlib.closing(DocumentSpool(context.session.duck.folder))
+        )
 
     def close(self) -> None:
         self._own.close()

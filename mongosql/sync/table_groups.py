@@ -77,11 +77,18 @@ class TableGroup(ABC):
     def needs_load(self) -> bool:
         return any(table.needs_load for table in self.tables.values())
 
+    def read_schemas(self, context: StatementContext) -> None:
+        """The part of `start` that reads the documents of new tables."""
+        if self._starts_afresh and not self.schemas:
+            resolved = {name: context.catalog.require(name) for name in self._source_names(context)}
+            self.schemas = self._exact(context, resolved)
+            self.versions = {name: _version(found) for name, found in resolved.items()}
+
     def start(self, context: StatementContext) -> None:
         """Takes up the stored tables, or defines new ones."""
         if self._starts_afresh:
-            resolved = {name: context.catalog.require(name) for name in self._source_names(context)}
-            self._reload(context, resolved, "")
+            self.read_schemas(context)
+            self._adopt(context, self.schemas, "")
             return
         main = self._stored[MAIN][1]
         self.position = min(state.position for _, state in self._stored.values())
@@ -112,7 +119,10 @@ class TableGroup(ABC):
                 why = f"{table.source} has another mapping"
         self.is_gone = False
         if why:
-            self._reload(context, resolved, why)
+            schemas = self._exact(context, resolved)
+            self.versions = {name: _version(found) for name, found in resolved.items()}
+            self._adopt(context, schemas, why)
+            self.load_again(why)
 
     def _is_mapped_anew(self, name: Name, found: ResolvedName) -> bool:
         stored = self.schemas[name]
@@ -133,14 +143,6 @@ class TableGroup(ABC):
         if isinstance(found, ResolvedName) and found.stored and str(found.source) == str(source):
             return found
         raise definition.changed(f'"{".".join(name)}" no longer means the collection {source}')
-
-    def _reload(
-        self, context: StatementContext, resolved: Mapping[Name, ResolvedName], why: str
-    ) -> None:
-        schemas = self._exact(context, resolved)
-        self.versions = {name: _version(found) for name, found in resolved.items()}
-        self._adopt(context, schemas, why)
-        self.load_again(why)
 
     def _exact(
         self, context: StatementContext, resolved: Mapping[Name, ResolvedName]

@@ -101,9 +101,9 @@ class AnalyzedQuery:
 
     @cached_property
     def scanned_rows(self) -> list[Type]:
-        """The same for a scan of MongoDB, which also leaves out the unused parts of lists."""
+        """The same for a scan of documents, which also leaves out the unused parts of lists."""
         return [
-            narrowed(table.row, used) if table.traits.runs_pipelines else row
+            narrowed(table.row, used) if table.traits.has_documents else row
             for (_, table), used, row in zip(
                 self.scopes.refs, self.used_parts, self.used_rows, strict=True
             )

@@ -18,6 +18,7 @@ from warehouse import Warehouse, filled, source
 
 import mongosql
 from mongosql import localserver
+from mongosql.scan.cursors import wire
 
 pytestmark = pytest.mark.snapshots
 
@@ -63,6 +64,21 @@ def test_new_collections_join_and_dropped_ones_are_kept(warehouse, db, running, 
         db.people.rename("users")
         db.orders.aggregate([{"$limit": 1}, {"$out": "refunds"}])
         eventually(lambda: source(db).items() <= warehouse.tables().items())
+
+
+def test_collections_of_a_distant_server_are_read_at_once(warehouse, db, sync_all, monkeypatch):
+    monkeypatch.setattr("mongosql.catalog.server.Server.is_far", True)
+    monkeypatch.setattr("mongosql.sync.steps.MAX_AT_ONCE", 3)
+    monkeypatch.setattr("mongosql.sync.snapshot.SMALL", 3)  # Only `orders` is larger.
+    db.a.insert_many([{"_id": 1, "v": 1}, {"_id": 2, "w": [1]}])
+    db.create_collection("empty")
+    db.wide.insert_one({"_id": 1} | {f"f{n}": n for n in range(10_001)})
+    for _ in range(2):
+        with pytest.warns(mongosql.Warning, match="wide is skipped"):
+            sync_all(warehouse)
+        assert warehouse.tables() == {n: rows for n, rows in source(db).items() if n != "wide"}
+        db.a.update_one({"_id": 1}, {"$set": {"v": 2}})
+        db.later.insert_one({"_id": ObjectId()})
 
 
 def test_a_database_that_is_dropped_and_restored_is_followed(file, db, running, recwarn):
@@ -179,7 +195,11 @@ def test_the_columns_and_tables_of_a_field_that_changed_its_kind_stay(tables, db
     assert tables.tables() == source(db, True)
 
 
-def test_numbers_that_no_type_holds_beside_documents_are_flattened_as_text(file, db, sync_all):
+@pytest.mark.parametrize("is_far", [False, True])
+def test_numbers_that_no_type_holds_beside_documents_are_flattened_as_text(
+    file, db, sync_all, monkeypatch, is_far
+):
+    monkeypatch.setattr("mongosql.catalog.server.Server.is_far", is_far)
     values = [Decimal128("1.5"), Decimal128("NaN"), {"k": 1}]
     db.t.insert_many({"_id": n, "v": value, "a": [value]} for n, value in enumerate(values))
     sync_all(file, "t", flatten=True)
@@ -365,8 +385,9 @@ def test_indexes_survive_a_new_type(tables, db, sync_all):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["duckdb", "mongodb"])
-def test_a_load_that_outlasts_its_snapshot_ends_consistent(tmp_path, caplog, kind):
+def test_a_load_that_outlasts_its_snapshot_ends_consistent(tmp_path, caplog, monkeypatch, kind):
     """The server sleeps at each batch, and money moves between the collections meanwhile."""
+    monkeypatch.setattr(wire, "SMALL_REPLY", wire.MAX_REPLY)
     caplog.set_level(logging.INFO, "mongosql.sync")
     options = [
         "--setParameter=minSnapshotHistoryWindowInSeconds=1",
