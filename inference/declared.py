@@ -178,7 +178,8 @@ def with_inferred_types(declared: Type, inferred: Type, paths: Set[tuple[str, ..
     types = {f.path: f.type for f in (*inferred.fields, *(f for _, f in leaves(inferred)))}
 
     def chosen(field: Field) -> Type:
-        own, found = field.type, types.get(field.path) if field.path in paths else None
+        own = field.type
+        found = types.get(field.path) if field.path in paths else None
         if not found or own.kind is not Kind.DECIMAL:
             return found or own
         number = type_of_kind(found, ValueKind.NUMBER) or found

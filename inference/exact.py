@@ -59,7 +59,9 @@ def learn_everything(reader: wire.CollectionReader, shape: Shape) -> None:
 
 def _learn_types(reader: wire.CollectionReader, shape: Shape) -> None:
     """Learns from the first document with each type at each path."""
-    root, paths, examples = compiled.Tally(), itertools.count(), list[bytes]()
+    root = compiled.Tally()
+    paths = itertools.count()
+    examples = list[bytes]()
 
     def child(node: compiled.Tally, key: bytes) -> compiled.Tally:
         if node is root or (len(node.members) <= MAX_MEMBERS and next(paths) <= MAX_FIELDS):

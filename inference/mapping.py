@@ -154,7 +154,9 @@ def mapped_row(
 
 
 def _column_sql(column: DeclaredColumn) -> str:
-    name, path, type = column.field.name, column.field.path, column.field.type
+    name = column.field.name
+    path = column.field.path
+    type = column.field.type
     declared = f"{type.sql} EPOCH {unit}" if (unit := epoch_unit(type)) else type.sql
     if column.is_member:
         return f"{'.'.join(map(quote, path))} {declared}"

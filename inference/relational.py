@@ -134,7 +134,8 @@ class _UnnestLevel:
         select = f"{_aliased(values, aliases)}, unnest({items}) AS __item"
         keys = tuple(zip(fields, aliases, strict=True))
         is_mixed = self.is_mixed or array is not type
-        selects, positions = (*self.selects, select), (*self.positions, numbering)
+        selects = (*self.selects, select)
+        positions = (*self.positions, numbering)
         level = _UnnestLevel(names, array.element, "__item", keys, selects, is_mixed, positions)
         # An array of arrays is one table.
         return level.unnested((), level.type) if level.type.kind is Kind.LIST else level

@@ -212,5 +212,6 @@ def _in_parts(documents: Iterable[bytes]) -> Iterator[list[bytes]]:
         size += len(document)
         if size > UNCHECKED_BYTES:
             yield part
-            part, size = [], 0
+            part = []
+            size = 0
     yield part

@@ -33,7 +33,8 @@ class Refilter:
         """None if the filter is not exact for these values, so that a new plan is needed."""
         if self._equality and (filter := self._equality.filter(constants.parameters)):
             return filter
-        scan, reference = self._scan, self._reference
+        scan = self._scan
+        reference = self._reference
         translator = FilterTranslator(reference.number, scan.table, constants, scan.collated)
         matches = list(map(translator.match, reference.exact_conditions))
         if any(match.why_inexact for match in matches):

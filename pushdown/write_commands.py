@@ -92,7 +92,8 @@ def as_command(
         return None
     arrays = [t.path for t, value in zip(targets, values, strict=True) if isinstance(value, Append)]
     others = [{"$not": [{"$isArray": [f"${dotted(path)}"]}]} for path in arrays]
-    fault, may_cause_fault = translator.fault(joined("$or", others)), bool(translator.hazards)
+    fault = translator.fault(joined("$or", others))
+    may_cause_fault = bool(translator.hazards)
     by_id = "$eq" in builder.filter.get("_id", ()) and "_id" in filter
     options = builder.options
     return WriteCommand(filter, options, values, fault, may_cause_fault, by_id, builder.other_types)

@@ -178,7 +178,8 @@ class Catalog:
             resolved = self.names.locate(name[name[0] == NESTED :])
             if not (resolved and resolved.stored):
                 return
-            source, identity = resolved.source, str(resolved.description.identity or "")
+            source = resolved.source
+            identity = str(resolved.description.identity or "")
             ask = self.server(source).statistics
             asked = cancel_scope.submit(
                 lambda: ask(source.database, source.collection, True, identity)
@@ -238,7 +239,8 @@ class Catalog:
 
     def hand_on(self, key: object, plans: object) -> None:
         """Leaves the tables and the plans to the next connection that has an equal key."""
-        server, tables = self.names.servers[""], {**self._inherited, **self._recent}
+        server = self.names.servers[""]
+        tables = {**self._inherited, **self._recent}
         size = sum(each.schema.size for each in tables.values() if each.schema)
         is_changed = self.version or self.transaction.writes
         if server.write_at_connect and size <= HANDED_ON_BYTES and not is_changed:
@@ -261,7 +263,8 @@ class Catalog:
         known = self._inherited.pop(name, None)
         if not (known and known.is_unchanged) or known.table.source in self._inferred:
             return None
-        server, until = self.names.servers[""], self.trusted_until()
+        server = self.names.servers[""]
+        until = self.trusted_until()
         if self.version or not server.is_unwritten_since_connect():
             self._inherited = {}
             return None
@@ -342,7 +345,8 @@ class Catalog:
         return flat_row_keeping(row, paths) if paths else flat_row(row)
 
     def geospatial_paths(self, resolved: ResolvedName, row: schema.Type) -> list[tuple[str, ...]]:
-        source, server = resolved.source, self.server(resolved.source)
+        source = resolved.source
+        server = self.server(resolved.source)
         if resolved.is_derived or not any(type.kind is schema.Kind.LIST for type in row.walk()):
             return []
         name = source.database, source.collection

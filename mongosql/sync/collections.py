@@ -263,7 +263,8 @@ class _CollectionTables(TableGroup):
     def _keeps_rows(
         self, old: SyncedTable, new: SyncedTable, schemas: Mapping[Name, Table]
     ) -> bool:
-        [was], [now] = self.schemas.values(), schemas.values()
+        [was] = self.schemas.values()
+        [now] = schemas.values()
         keys = [
             [(name, each.bound.columns[name]) for name in each.bound.key] for each in (old, new)
         ]

@@ -39,7 +39,8 @@ def as_values(ids: pa.Array) -> list[Any]:
 def as_column(ids: pa.Array, field: Field) -> pa.Table:
     """The ids as SQL values. One that does not fit the column has no row, and is left out."""
     layout = layout_of(schema.struct([field]))
-    decode, batches = decoder(layout), []
+    decode = decoder(layout)
+    batches = []
     for chunk in chunks(ids):
         array = bson.encode({str(at): {"_id": id} for at, id in enumerate(as_values(chunk))})
         batches += [part.batch for part in decode(array)]

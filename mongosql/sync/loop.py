@@ -250,7 +250,8 @@ class SyncLoop:
         return False
 
     def _round(self, feed: ChangeFeed) -> bool:
-        started, changed = time.monotonic(), feed.changed()
+        started = time.monotonic()
+        changed = feed.changed()
         due = [g for g in self._groups if g.needs_load or changed.keys() & map(_plain, g.sources)]
         # Loads come last, and spooled loads after all others, since they need no snapshot.
         due.sort(key=lambda group: (group.needs_load, bool(group.sources & self._spools.keys())))

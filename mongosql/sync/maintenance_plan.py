@@ -83,7 +83,8 @@ def maintenance_plan(
         _check_columns_are_named(query, item)
     root = way[-1]
     assert root.ref is not None
-    table, branches = query.scopes.refs[root.ref][1], _branches(query, root.ref)
+    table = query.scopes.refs[root.ref][1]
+    branches = _branches(query, root.ref)
     id_field = _id_field(table, root, columns)
     if id_field and len(key) == 1:
         return MaintenancePlan(on_part(statement, root), table, branches, id_field)
@@ -129,7 +130,8 @@ def _id_field(
     """The key column that is the root's `_id`, if no two ids can have the same SQL value."""
     for column in columns:
         if isinstance(column, ColumnRef) and column.ref == root.ref and column.path == ("_id",):
-            type, decoding = column.type, column.type.decoding
+            type = column.type
+            decoding = column.type.decoding
             is_text = type.kind is Kind.TEXT and len(decoding.holds) == 1
             is_exact = not (column.array or table.casts or decoding.casts is not Casts.NONE)
             if is_exact and (is_text or type.kind is Kind.INTEGER):

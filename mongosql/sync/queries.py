@@ -33,7 +33,8 @@ class QuerySelection(Selection):
         return {name: state for name, state in states.items() if name == self._table}
 
     def check(self, context: StatementContext, states: Mapping[str, SyncState]) -> list[str]:
-        state, sql = states.get(self._table), context.statement.sql
+        state = states.get(self._table)
+        sql = context.statement.sql
         if self._target.is_foreign(self._table, states):
             raise errors.ProgrammingError(self._target.foreign(self._table) + ".")
         if self._restart or not state:

@@ -26,7 +26,9 @@ def with_ids(statement: Statement, way: Sequence[FromItem], keeps_all_groups: bo
 
     A GROUP BY groups by ID too. With `keeps_all_groups`, its HAVING is left out.
     """
-    sql, edits, offset = statement.sql, [_renaming(way[-1])], 0
+    sql = statement.sql
+    edits = [_renaming(way[-1])]
+    offset = 0
     for item in reversed(way):
         if isinstance(item.node, exp.Table):
             offset = name_span(item.node.parts).start
@@ -46,7 +48,8 @@ def _renaming(root: FromItem) -> Edit:
 
 def _select_around(sql: str, offset: int) -> list[Token]:
     """The tokens of the innermost query that has an offset within it."""
-    tokens, opened = tokenize(sql), []
+    tokens = tokenize(sql)
+    opened = []
     for at, token in enumerate(tokens):
         if token.text == "(":
             opened.append(at + 1)

@@ -36,7 +36,8 @@ class Rows:
         cls, batches: Iterator[pa.RecordBatch], layout: pa.Schema, duck: EmbeddedDuckDB
     ) -> "Rows":
         """Holds the batches, without any named columns yet."""
-        names, count = _numbered(len(layout)), 0
+        names = _numbered(len(layout))
+        count = 0
 
         def renamed() -> Iterator[pa.RecordBatch]:
             nonlocal count

@@ -175,7 +175,8 @@ class TableGroup(ABC):
                 if table.needs_load and not (old and old.needs_load):
                     log.info('The table "%s" is loaded again, since %s.', table.name, why or DRIFT)
             tables[array] = table
-        self.tables, self.schemas = tables, schemas
+        self.tables = tables
+        self.schemas = schemas
         if tables[MAIN].needs_load:
             self.load_again("")
 

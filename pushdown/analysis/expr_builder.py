@@ -157,7 +157,8 @@ class ExprBuilder:
         return call("not", expr) if name in _NEGATIONS else expr
 
     def _column(self, name: Name) -> Expr:
-        folded, expr = tuple(map(fold, name)), None
+        folded = tuple(map(fold, name))
+        expr = None
         found = self._names.resolve(name, self._scope, self._visible)
         if end := next((n for n in (2, 1) if folded[:n] in self._variables), 0):
             # To DuckDB, `t.a` is first of all a table's column.
@@ -171,7 +172,8 @@ class ExprBuilder:
 
     def _computed(self, source: FromItem, name: Name) -> Expr | None:
         """The expression behind a subquery's column, if the subquery computes it row by row."""
-        names, definition = self._names, self._names.definition(source, name)
+        names = self._names
+        definition = self._names.definition(source, name)
         if not definition or (self._visible or self._scope.reach).get(source) is not Reach.FULL:
             return None
         if any(each.scope.reach.get(each) is not Reach.FULL for each in definition.sources):
@@ -274,7 +276,8 @@ class ExprBuilder:
         return call("contains", whole, part)
 
     def _overlaps(self, container: Syntax, others: Syntax) -> Expr | None:
-        items, wanted = as_list(self.of(container), id(container)), self.of(others)
+        items = as_list(self.of(container), id(container))
+        wanted = self.of(others)
         if items and isinstance(wanted, Constant):
             test = call("in", items.value, replace(wanted, spread=True))
             return call(ANY, items.element, items.where(test))

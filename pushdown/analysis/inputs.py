@@ -48,7 +48,8 @@ class Inputs:
 
     def columns(self, term: Term) -> Iterator[ColumnRef]:
         """All that the expression reads of the table."""
-        pending, seen = [term], {id(term.node)}
+        pending = [term]
+        seen = {id(term.node)}
         for each in pending:
             for part in self.parts(each):
                 if isinstance(part, ColumnRef):
@@ -75,7 +76,8 @@ class Inputs:
         if isinstance(node, exp.Columns | exp.PositionalColumn):
             raise Unpushable("it picks columns by a pattern or a position")
         if inner := self._query.scopes.by_select.get(id(node)):
-            scope, visible = inner, None
+            scope = inner
+            visible = None
         return [Term(child, scope, visible) for child in node.iter_expressions()]
 
     def _named(self, name: Name, term: Term) -> list[Term | ColumnRef]:

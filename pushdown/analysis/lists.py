@@ -114,7 +114,8 @@ class ListBuilder:
         if not (items := as_list(self._of(array), id(array))):
             return None
         variables = dict.fromkeys(names, items.value)
-        where, shown = select.get("where_clause"), select["select_list"]
+        where = select.get("where_clause")
+        shown = select["select_list"]
         if any(item.get("alias") for item in shown):  # WHERE could name it.
             return None
         test = items.where(self._binding(variables, where)) if where else items.test
@@ -135,8 +136,10 @@ def _is_plain(select: Syntax) -> bool:
 
 def _unnest_in(table: Syntax) -> tuple[Syntax, list[Name]] | None:
     """The array of an UNNEST in FROM, and the names of its element."""
-    alias, renamed = fold(table.get("alias", "")), table.get("column_name_alias", [])
-    unnest, column = table.get("function", {}), "".join(renamed[:1])
+    alias = fold(table.get("alias", ""))
+    renamed = table.get("column_name_alias", [])
+    unnest = table.get("function", {})
+    column = "".join(renamed[:1])
     if table["type"] == "SUBQUERY":
         inner = table["subquery"]["node"]
         if not _is_plain(inner) or inner["from_table"]["type"] != "EMPTY":

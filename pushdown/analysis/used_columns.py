@@ -54,7 +54,8 @@ class UsedColumns:
         return self._known[source]
 
     def _find(self, source: FromItem) -> set[Name]:
-        scope, names = source.scope, self._names
+        scope = source.scope
+        names = self._names
         if scope.natural or scope.has("pivots"):
             return {EVERYTHING}
         own = source.unnested or (source.inner and source.inner.select)
@@ -87,7 +88,8 @@ class UsedColumns:
 
     def _column(self, node: Node, source: FromItem) -> set[Name]:
         names = self._names
-        home, node = names.scopes.of(node), _whole_name(node)
+        home = names.scopes.of(node)
+        node = _whole_name(node)
         name = name_of(node) or ()
         # In ON and in FROM fewer sources are visible than in WHERE, so no owner is sure there.
         in_from = isinstance(
@@ -106,7 +108,8 @@ class UsedColumns:
 
     def _parts(self, node: Node) -> set[Name]:
         """What the query uses of an expression's value."""
-        parent, is_first = node.parent, node.arg_key == "this"
+        parent = node.parent
+        is_first = node.arg_key == "this"
         if unnest := self._unnests.get(id(node)):
             is_numbered = parent and parent.args.get("offset")
             step = ELEMENTS if is_numbered else f"{UNNESTED}{id(node)}"
@@ -146,7 +149,8 @@ class UsedColumns:
         return _followed({(step,)}, self._parts(unnest))
 
     def _argument(self, node: Node, call: Node) -> set[Name]:
-        name, [first, *others] = self._names.text.function_name(call), call.iter_expressions()
+        name = self._names.text.function_name(call)
+        [first, *others] = call.iter_expressions()
         if name in lists.LENGTHS and not others:
             return {(LENGTH, UNREAD)}
         function = others[0] if len(others) == 1 and first is node else None
@@ -180,7 +184,8 @@ class UsedColumns:
         scope = self._names.scopes.by_select.get(id(item.parent))
         if not (scope and item.arg_key == "expressions" and self._only_passes_on(scope)):
             return {EVERYTHING}
-        [reader], name = scope.readers, fold(item.output_name)
+        [reader] = scope.readers
+        name = fold(item.output_name)
         items = scope.select.expressions
         is_unique = sum(fold(other.output_name) == name for other in items) == 1
         if not (name and is_unique) or (item.alias and self._is_named_again(scope, item)):
@@ -196,7 +201,8 @@ class UsedColumns:
 
     def _is_named_again(self, scope: SelectScope, item: Node) -> bool:
         """Whether the SELECT itself may refer to the item by its alias."""
-        alias, inside = fold(item.alias), set(map(id, item.walk()))
+        alias = fold(item.alias)
+        inside = set(map(id, item.walk()))
         for node in scope.own_nodes():
             is_alike = isinstance(node, exp.Identifier) and fold(node.name) == alias
             is_qualified = isinstance(node.parent, exp.Column) and node is not node.parent.parts[0]

@@ -146,7 +146,8 @@ class _Advisor:
     def _for_sort(self) -> Iterator[IndexAdvice]:
         if not (order := self._scan.order) or self._is_collated(order.column.type):
             return
-        key, row = order.column.key, self._scan.table.row
+        key = order.column.key
+        row = self._scan.table.row
         plain = [k for k in self._bounds if (column := index_column(row, k)) and not column.array]
         fixed = [k for k in plain if "$eq" in self._bounds[k].operators and k != key]
         fixed = [] if self._scan.table.collated else fixed[: MAX_KEYS - 2]
@@ -194,7 +195,8 @@ class _Advisor:
         return max(pairs / max(len(values) * (len(values) - 1), 1), least) if values else 1
 
     def _examined_now(self, joins: Sequence[IndexAdvice]) -> float:
-        costs, top_n = self._costs, self._scan.top_n
+        costs = self._costs
+        top_n = self._scan.top_n
         amounts = [costs.documents * (costs.index_selectivity(self._reference.match) or 1)]
         amounts += [join.examined for join in joins if costs.indexes_on(join.keys[0])]
         for key in self._bounds:

@@ -124,7 +124,8 @@ class Accumulators:
 
     def _by_another(self, end: str, arguments: Sequence[Expr], chosen: Any) -> str:
         """MongoDB compares documents by their first field. DuckDB leaves out a row with a NULL."""
-        value, key = self._countable(arguments[0]), self._ordered(arguments[1])
+        value = self._countable(arguments[0])
+        key = self._ordered(arguments[1])
         if value.type.kind > Kind.BLOB or value.type.decoding.skips:
             raise Unpushable(f"arg_{end} of {value.type.name} is DuckDB's")
         fields = Field("k", ("k",), key.type), Field("v", ("v",), value.type)

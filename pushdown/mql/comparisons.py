@@ -153,7 +153,8 @@ def _approximate_match(column: ColumnRef, operator: str, values: list[float]) ->
 
 
 def _texts(column: ColumnRef, operator: str, folded: FoldedConstants) -> Match:
-    values, holds = folded.values, column.type.decoding.holds
+    values = folded.values
+    holds = column.type.decoding.holds
     _expect(folded, column.type.name)
     if column.type.name not in ("VARCHAR", "UUID"):
         raise Unpushable(f"{column.type.name} is stored as text")

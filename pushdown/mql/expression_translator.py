@@ -164,7 +164,8 @@ class ExpressionTranslator:
 
     def _field(self, column: ColumnRef) -> Any:
         """The value at a column's path. Each of its parents is counted on to be a document."""
-        element, keys = column.element, column.key.split(".")[len(column.array) :]
+        element = column.element
+        keys = column.key.split(".")[len(column.array) :]
         for other in self._unwound:
             if column.path[: len(other.array.path)] == other.array.path and (
                 other not in column.elements

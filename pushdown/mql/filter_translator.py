@@ -123,7 +123,8 @@ class FilterTranslator:
         kind = Kind.TIMESTAMP
         if expr.name in _COMPARISONS:
             if isinstance(subject, FunctionCall) and subject.name in periods.NAMES:
-                period, subject = subject.name, _as_stored_time(subject.args[0])
+                period = subject.name
+                subject = _as_stored_time(subject.args[0])
             elif isinstance(subject, FunctionCall) and (found := self._as_period(expr, subject)):
                 return self._test(found, wanted)
             if isinstance(subject, FunctionCall) and subject.name == OBJECT_ID_TIME:
@@ -195,7 +196,8 @@ class FilterTranslator:
 
     def _of_elements(self, expr: FunctionCall, wanted: bool) -> Match:
         item, element = quantified(expr)
-        array, test = element.array, expr.args[1]
+        array = element.array
+        test = expr.args[1]
         if self.element and self.element not in array.elements:
             return Match({}, "it compares an element with another part of the document")
         is_reached = array.element == self.element and not array.has_position
@@ -332,9 +334,11 @@ def _as_stored_time(expr: Expr) -> Expr:
     """`epoch_ms(column)` and `to_timestamp(column)` as a column of times, stored as numbers."""
     match expr:
         case FunctionCall("epoch_ms", (ColumnRef() as column,)) if column.type.kind is Kind.INTEGER:
-            type, unit = schema.TIMESTAMP, 1
+            type = schema.TIMESTAMP
+            unit = 1
         case FunctionCall("to_timestamp", (ColumnRef() as column,)) if column.type.name in _SECONDS:
-            type, unit = schema.TIMESTAMPTZ, 1000
+            type = schema.TIMESTAMPTZ
+            unit = 1000
         case _:
             return expr
     return replace(column, type=replace(type, decoding=replace(column.type.decoding, epoch=unit)))

@@ -102,12 +102,14 @@ class GroupKeys:
             return _stored_key(expr, translator)
         if not isinstance(expr, FunctionCall):
             raise Unpushable("it is no function of stored fields")
-        unit, moment = self._unit_of(expr), expr.args[0]
+        unit = self._unit_of(expr)
+        moment = expr.args[0]
         is_shifted = False
         while isinstance(moment, FunctionCall) and moment.name == "at_zone":
             if not isinstance(moment.args[0], Constant):
                 raise Unpushable("its time zone is no constant")
-            moment, is_shifted = moment.args[1], True
+            moment = moment.args[1]
+            is_shifted = True
         if unit and ((value := translator.value(moment)).type.kind is Kind.TIMESTAMP):
             if is_shifted or translator.is_local(value):
                 self.are_exact = False
@@ -137,7 +139,8 @@ class GroupKeys:
         return name
 
     def add_column(self, column: ColumnRef) -> None:
-        type, holds = column.type, column.type.decoding.holds
+        type = column.type
+        holds = column.type.decoding.holds
         key = self._add(_stored_key(column, self.translator))
         is_native = type.name in NATIVE and holds <= NATIVE[type.name].decoding.holds
         self.are_exact &= (is_native and type.kind is not Kind.DOUBLE) or len(holds) == 1
@@ -173,7 +176,8 @@ class GroupKeys:
 
 
 def _stored_key(column: ColumnRef, translator: ExpressionTranslator) -> Any:
-    type, holds = column.type, column.type.decoding.holds
+    type = column.type
+    holds = column.type.decoding.holds
     if type.kind in CONTAINERS:
         raise Unpushable(f"MongoDB does not group {type.name} as SQL does")
     if translator.collated and BsonType.STRING in holds:

@@ -119,7 +119,8 @@ class OtherTypes:
             first, *inner = self._choices(key, test, key)
             inner += [NO_ARRAY] if ELEM_MATCH in test and key in self.lone else []
         else:
-            first, inner = elements.relative(key, self._of_one_element(key, test)), []
+            first = elements.relative(key, self._of_one_element(key, test))
+            inner = []
         return [own | {ELEM_MATCH: first}, *({ELEM_MATCH: each} for each in inner), *others]
 
     def _of_type(self, key: str, tests: Document, type: Type) -> list[Document]:
@@ -149,7 +150,8 @@ class OtherTypes:
         low, high = bounds.get("$gte", periods.FIRST), bounds.get("$lt", periods.LAST)
         rest = {name: value for name, value in tests.items() if name not in bounds}
         if BsonType.TIMESTAMP in type.decoding.holds:
-            first, end = max(-(-low // 1000), 0), min(-(-high // 1000), 2**32)
+            first = max(-(-low // 1000), 0)
+            end = min(-(-high // 1000), 2**32)
             seconds = (
                 {"$gte": Timestamp(first, 0), "$lte": Timestamp(end - 1, 2**32 - 1)}
                 if first < end

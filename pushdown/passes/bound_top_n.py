@@ -23,7 +23,8 @@ def bound_top_n(
     """NULLs must come last. It raises Unpushable if the sample has no such bound."""
     if column.has_position or column.type.decoding.skips:
         raise Unpushable("MongoDB cannot test a bound for its first rows")
-    sample, is_plain = state.stats.sample(builder.table), PLAIN.get(column.type.name)
+    sample = state.stats.sample(builder.table)
+    is_plain = PLAIN.get(column.type.name)
     values = [_as_python(value) for value in sample.values(column.key, builder.filter)]
     values = [v for v in values if is_plain and is_plain(v)]
     # With few rows, the sampled documents alone are enough. The others make more of them likely.

@@ -53,7 +53,8 @@ class JoinEstimator:
         self, builder: ScanBuilder, known: Sequence[ScanBuilder], seconds: float
     ) -> list[RuntimeFilter]:
         """Returns the runtime filters that are selective, or whose source is quick to read."""
-        builders, round_trip = self._state.builders, builder.costs.round_trip
+        builders = self._state.builders
+        round_trip = builder.costs.round_trip
         is_one_batch = builder.costs.documents <= FIRST_BATCH and not any(b.limit for b in known)
         if self._state.mode == "auto" and is_one_batch and builder.costs.is_far:
             return []  # It is read whole sooner than it could wait for keys.

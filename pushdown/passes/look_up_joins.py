@@ -37,7 +37,8 @@ def look_up_joins(state: PlannerState) -> None:
 def _is_plain(scan: SharedScan) -> bool:
     """Whether it reads stored documents of one collection, as `$lookup` can."""
     [builder, *others] = scan.builders
-    table, server = builder.table, builder.capabilities
+    table = builder.table
+    server = builder.capabilities
     is_altered = table.collated or table.casts or table.within or table.source.pipeline
     is_grouped = builder.reduction or any("$group" in stage for stage in builder.stages)
     is_able = server.has("$lookup") and server.has(INDEXED_EXPR) and not server.is_encrypted
@@ -46,10 +47,8 @@ def _is_plain(scan: SharedScan) -> bool:
 
 
 def _is_key(column: ColumnRef) -> bool:
-    holds, is_field = (
-        column.type.decoding.holds,
-        dotted(column.path) and not column.may_reach_others,
-    )
+    holds = column.type.decoding.holds
+    is_field = dotted(column.path) and not column.may_reach_others
     return (
         bool(is_field and (holds <= _TEXTS or holds <= INTEGERS)) and not column.type.decoding.skips
     )

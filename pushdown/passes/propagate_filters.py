@@ -55,6 +55,7 @@ def _add(
 ) -> None:
     match = state.filter_translator(builder).match(moved)
     if match.filter and state.stats.verdict(builder.table, match.filter) is not Verdict.NO:
-        sql, why = state.query.text.of(conjunct.condition), f"carried to {by}"
+        sql = state.query.text.of(conjunct.condition)
+        why = f"carried to {by}"
         report = PushedFilter(sql, Verdict.SUPERSET, why)
         builder.propagated.append(PropagatedFilter(moved, match, report))

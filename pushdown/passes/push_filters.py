@@ -84,7 +84,8 @@ def _match(state: PlannerState, builder: ScanBuilder, expr: Expr) -> Match:
         return match.inexact("the table applies it only in part")
     if state.mode == "max" or not (slow := operators(match.filter) & {"$expr", "$regex"}):
         return match
-    costs, computed = builder.costs, "$expr" in slow
+    costs = builder.costs
+    computed = "$expr" in slow
     # An expression is slow, and so is a pattern for how little it saves when most documents pass.
     may_cost_more = computed or (
         costs.documents > model.SMALL and costs.selectivity(match.filter) > 0.5

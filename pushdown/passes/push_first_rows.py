@@ -72,7 +72,8 @@ def _sole_route(state: PlannerState, scope: SelectScope) -> Route | None:
 
 
 def _by_distinct_on(scope: SelectScope) -> _FirstRows | None:
-    on, order = scope.select.args["distinct"].args.get("on"), scope.select.args.get("order")
+    on = scope.select.args["distinct"].args.get("on")
+    order = scope.select.args.get("order")
     if not (on and order) or scope.has("qualify"):
         return None
     keys = [selected(scope, key) for key in on.expressions or [on]]
@@ -97,7 +98,8 @@ def _by_number(
 
 def _bound(state: PlannerState, scope: SelectScope, window: Node) -> int:
     """The greatest number that QUALIFY or the query around lets through, or else 0."""
-    names, qualify = state.query.names, scope.select.args.get("qualify")
+    names = state.query.names
+    qualify = scope.select.args.get("qualify")
     alias = fold(window.parent.alias) if isinstance(window.parent, exp.Alias) else None
 
     def in_qualify(subject: Node) -> bool:
@@ -128,7 +130,8 @@ def _bound(state: PlannerState, scope: SelectScope, window: Node) -> int:
 
 
 def _push(state: PlannerState, scope: SelectScope, route: Route, first: _FirstRows) -> None:
-    builder, inputs = state.builders[route.ref], Inputs(state.query, route)
+    builder = state.builders[route.ref]
+    inputs = Inputs(state.query, route)
     if any(map(state.query.names.is_volatile, scope.select.walk())):
         raise Unpushable("it has a function that needs every row")
 
@@ -174,7 +177,8 @@ def _push(state: PlannerState, scope: SelectScope, route: Route, first: _FirstRo
 def _sort_field(builder: ScanBuilder, key: Expr, translator: ExpressionTranslator) -> ColumnRef:
     if not isinstance(key, ColumnRef) or key.element:
         raise Unpushable("it is not ordered by stored fields")
-    tags, type = ordered_types(key, builder.collated), key.type
+    tags = ordered_types(key, builder.collated)
+    type = key.type
     translator.stored(key, tags)
     if translator.is_narrower:
         raise Unpushable(f"MongoDB does not order {type.name} as SQL does")

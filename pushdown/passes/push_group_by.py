@@ -106,7 +106,8 @@ class _ServerGrouping(Aggregation):
         self._repeats = False  # DuckDB makes a row of each document again.
 
     def _new_translator(self) -> ExpressionTranslator:
-        table, collated = self._builder.table, self._builder.collated
+        table = self._builder.table
+        collated = self._builder.collated
         return ExpressionTranslator(
             self._state.constants, table, collated, self._unwound, only_reads=True
         )
@@ -135,7 +136,8 @@ class _ServerGrouping(Aggregation):
 
     def _filter_elements(self) -> Document:
         """A filter for the unwound elements. DuckDB tests those that pass it again."""
-        state, builder = self._state, self._builder
+        state = self._state
+        builder = self._builder
         matches = [
             replace(state.filter_translator(builder), element=element).match(
                 state.query.conditions[c]
@@ -177,7 +179,8 @@ class _ServerGrouping(Aggregation):
         self._state.has_filter_values |= has_filter_values or bool(self._element_filter)
 
     def _stages(self, passing: float) -> list[Document]:
-        builder, keys = self._builder, self._keys
+        builder = self._builder
+        keys = self._keys
         group = {"_id": keys.keys or None, **keys.firsts, **self._accumulators.fields}
         if fault := keys.translator.fault():
             group[FAULT] = {"$max": fault}
@@ -208,7 +211,8 @@ class _ServerGrouping(Aggregation):
 
     def _add_call(self, node: Node) -> None:
         call = node.this if isinstance(node, exp.Filter) else node
-        name, is_distinct = self._text.function_name(call), isinstance(call.this, exp.Distinct)
+        name = self._text.function_name(call)
+        is_distinct = isinstance(call.this, exp.Distinct)
         try:
             if is_distinct:
                 raise Unpushable(f"{name} is DuckDB's")
@@ -223,7 +227,8 @@ class _ServerGrouping(Aggregation):
                 self._keys.cover(part)
 
     def _add_partial(self, name: str, call: Node, node: Node) -> None:
-        span, operands = self._text.span(node), list(call.iter_expressions())
+        span = self._text.span(node)
+        operands = list(call.iter_expressions())
         is_plain = has_only(call, "this", "expression", "big_int") and not isinstance(
             call.this, str
         )
@@ -249,7 +254,9 @@ class _ServerGrouping(Aggregation):
 
     def _cover_the_route(self) -> bool:
         """Adds keys for the joins and for DuckDB's filters. Returns whether it computes any."""
-        state, builder, keys = self._state, self._builder, self._keys
+        state = self._state
+        builder = self._builder
+        keys = self._keys
         keys.has_computed = False
         for conjunct in self._route.conjuncts:
             if conjunct.using:

@@ -67,7 +67,8 @@ def _push_below_joins(state: PlannerState, scope: SelectScope) -> None:
                 push_top_n(
                     state, scope, builder, rows if keeps_rows else _enough(state, builder, rows)
                 )
-                builder.limited, builder.divisible = True, bool(builder.bounded)
+                builder.limited = True
+                builder.divisible = bool(builder.bounded)
                 if not keeps_rows:
                     state.needed_rows = count
                     builder.notes.append("more rows are read if too few of these are left")
@@ -133,7 +134,8 @@ def _push(state: PlannerState, scope: SelectScope, builder: ScanBuilder) -> None
         builder.stages += [{"$skip": skipped}, {"$limit": count}]
     else:
         raise Unpushable("its offset cannot be taken out of the query's text")
-    builder.limited, builder.divisible = True, bool(builder.bounded)
+    builder.limited = True
+    builder.divisible = bool(builder.bounded)
 
 
 def _may_pass_mismatches(builder: ScanBuilder) -> bool:

@@ -124,7 +124,8 @@ def _index_top_n(
     others = set(aliases(ANYTHING - {BsonType.ARRAY, BsonType.UNDEFINED}))
     others -= set(aliases(schema.NUMBERS if numbers else tags))
     parts = tuple({column.key: test} for test in tests)
-    sample, at = state.stats.sample(builder.table), tests.index(regular)
+    sample = state.stats.sample(builder.table)
+    at = tests.index(regular)
     empty = (part for part in parts[at + 1 :] if not sample.passing(part))
     return IndexTopN(
         index.name,
@@ -146,7 +147,8 @@ def _sorts_alike(builder: ScanBuilder, column: ColumnRef, keys: list[SortKey]) -
 
     There NaN comes before numbers, a string before an ObjectId, and a date before a Timestamp.
     """
-    [key, *others], decoding = keys, column.type.decoding
+    [key, *others] = keys
+    decoding = column.type.decoding
     if others or key.nulls_first or column.path[1:] or builder.table.casts or decoding.casts:
         return False
     if key.descending:

@@ -27,7 +27,8 @@ WORTH_A_PLAN = 0.005  # seconds to be saved by a stage that cannot be cached
 def shorten_arrays(state: PlannerState) -> None:
     for scan in state.scans:
         [builder, *others] = scan.builders
-        traits, used = builder.table.traits, state.query.used_parts[builder.number]
+        traits = builder.table.traits
+        used = state.query.used_parts[builder.number]
         if others or builder.output or not traits.runs_pipelines or () in used or not state.compute:
             continue
         steps = by_first_step(used)
@@ -45,7 +46,8 @@ def _is_read_alone(builder: ScanBuilder, field: Field) -> bool:
 
 
 def _shorten(state: PlannerState, builder: ScanBuilder, field: Field, uses: set[str]) -> None:
-    [key], array = field.path, f"${field.path[0]}"
+    [key] = field.path
+    array = f"${field.path[0]}"
     sample = state.stats.sample(builder.table)
     length = max(sample.elements_each(key), 1)
     positions = [int(use.removeprefix(POSITION)) for use in uses if use.startswith(POSITION)]
@@ -53,10 +55,12 @@ def _shorten(state: PlannerState, builder: ScanBuilder, field: Field, uses: set[
     work = model.EVALUATE
     shorter: Any
     if uses == {LENGTH}:
-        shorter, kept = {"$map": {"input": array, "in": None}}, 0.0
+        shorter = {"$map": {"input": array, "in": None}}
+        kept = 0.0
     elif uses and len(positions) == len(uses) and min(positions) * max(positions) > 0:
         count = max(positions, key=abs)
-        shorter, kept = {"$slice": [array, count]}, abs(count) / length
+        shorter = {"$slice": [array, count]}
+        kept = abs(count) / length
     elif filters:
         shorter, kept = _passing(state, builder, filters[0])
         work *= 2 * length
@@ -73,9 +77,11 @@ def _shorten(state: PlannerState, builder: ScanBuilder, field: Field, uses: set[
 
 def _passing(state: PlannerState, builder: ScanBuilder, element: Element) -> tuple[Any, float]:
     """The elements that may pass the tests after an UNNEST, and their estimated share."""
-    conjuncts, key = tests_of_elements(state, builder)[element], element.array.key
+    conjuncts = tests_of_elements(state, builder)[element]
+    key = element.array.key
     test = both(*(state.query.conditions[conjunct] for conjunct in conjuncts))
     translator = ExpressionTranslator(state.constants, builder.table, builder.collated)
     passing = translator.passing(element, test, keeps_faults=True)
-    sample, filter = state.stats.sample(builder.table), builder.matches[conjuncts[0]].filter
+    sample = state.stats.sample(builder.table)
+    filter = builder.matches[conjuncts[0]].filter
     return passing, sample.element_selectivity(key, filter)

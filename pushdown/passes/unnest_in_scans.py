@@ -30,15 +30,18 @@ def unnest_in_scans(state: PlannerState) -> None:
 
 
 def _move(state: PlannerState, builder: ScanBuilder, source: FromItem) -> None:
-    scope, node = source.scope, source.node
+    scope = source.scope
+    node = source.node
     is_plain = isinstance(node, exp.Unnest) and source.unnested and not node.args.get("offset")
     is_inner = all(scope.reach.get(each) is Reach.FULL for each in (source, builder.source))
     if not (is_plain and is_inner and len(source.column_names) == 1) or scope.keeps_right:
         return
-    item, [name] = state.query.names.unnested(source), source.column_names
+    item = state.query.names.unnested(source)
+    [name] = source.column_names
     if not (isinstance(item, ColumnRef) and item.ref == builder.number and not item.elements[1:]):
         return
-    found, span = column_path(builder.row, item.names), _span(state.query.text, source)
+    found = column_path(builder.row, item.names)
+    span = _span(state.query.text, source)
     if not (found and span) or builder.row.field(name) or _is_named_otherwise(source, name):
         return
     array = ".".join(map(quote, item.names))

@@ -83,7 +83,8 @@ class DuckDBTarget(SyncTarget):
         return int(count)
 
     def claim(self, tables: Sequence[str]) -> None:
-        db, states = self._db, self._name(STATES)
+        db = self._db
+        states = self._name(STATES)
         columns = "name VARCHAR PRIMARY KEY, owner VARCHAR, definition VARCHAR, position VARCHAR"
 
         def take() -> None:
@@ -170,7 +171,9 @@ class DuckDBTarget(SyncTarget):
 
     def _apply(self, cursor: Cursor, change: TableChange) -> None:
         assert change.stored
-        table, key, delta = self._name(change.name), change.bound.key, change.delta
+        table = self._name(change.name)
+        key = change.bound.key
+        delta = change.delta
         if (old := change.stored.columns) != change.definition.columns:
             casts = (
                 f"{quote(name) if name in old else 'NULL'}::{type} AS {quote(name)}"

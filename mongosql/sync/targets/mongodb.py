@@ -131,7 +131,8 @@ class MongoTarget(SyncTarget):
             raise self.overtaken(tables)
 
     def recall(self, table: str, part: int, column: str, values: pa.Array) -> pa.Table:
-        links, found = self._db[links_of(table)], list[dict[str, Any]]()
+        links = self._db[links_of(table)]
+        found = list[dict[str, Any]]()
         if column == "value":
             links.create_index("value")
         for at in range(0, len(values), ROWS_AT_ONCE):
@@ -169,7 +170,8 @@ class MongoTarget(SyncTarget):
 
     def _load(self, change: TableChange) -> tuple[str, str]:
         """Fills two temporary collections, and returns their names: the rows', and the links'."""
-        key, prefix = _key_field(change.bound), f"{links_of(change.name)}_{self.owner}"
+        key = _key_field(change.bound)
+        prefix = f"{links_of(change.name)}_{self.owner}"
         rows, links = (self._db.create_collection(f"{prefix}_{suffix}") for suffix in "rl")
         for chunk in self._rows(change.bound, change.delta.rows):
             rows.insert_many(row.document for row in chunk)
@@ -194,7 +196,9 @@ class MongoTarget(SyncTarget):
 
         A document that stays is replaced in place, so that no concurrent scan can miss it.
         """
-        bound, delta, links_name = change.bound, change.delta, links_of(change.name)
+        bound = change.bound
+        delta = change.delta
+        links_name = links_of(change.name)
         assert delta.gone
         key, old, writes = _key_field(bound), dict[Hashable, StoredValue](), list[Any]()
         links: list[Any] = [
@@ -239,9 +243,11 @@ class MongoTarget(SyncTarget):
 
         Each chunk of keys comes with its rows' last column.
         """
-        columns, encoders = dict(rows.columns), {}
+        columns = dict(rows.columns)
+        encoders = {}
         for name in bound.key:
-            type, known = storable(bound.types[name]), bound.stored_types[name]
+            type = storable(bound.types[name])
+            known = bound.stored_types[name]
             is_object_id = known and known.decoding.holds == {BsonType.OBJECT_ID}
             encoders[name] = encoder(type, Shape({BsonType.OBJECT_ID} if is_object_id else set()))
             columns[name] = f"{columns[name]}::{transport(type)}"

@@ -60,7 +60,8 @@ class PostgreSQLTarget(SQLTarget):
         views = drop_views(connection, _name(table), [column.name for column in columns])
         changes = []
         for column in columns:
-            name, type = quote(column.name), column.type.compile(self._engine.dialect)
+            name = quote(column.name)
+            type = column.type.compile(self._engine.dialect)
             changes.append(f"ALTER {name} TYPE {type} USING {name}::text::{type}")
         run(connection, f"ALTER TABLE {_name(table)} {', '.join(changes)}")
         # A materialized view must see the new rows of all tables.
@@ -123,7 +124,8 @@ class PostgreSQLTarget(SQLTarget):
     def _copy(self, connection: Connection, table: sa.Table, batch: pa.RecordBatch) -> None:
         columns = ", ".join(quote(column.name) for column in table.columns)
         sql = f"COPY {_name(table)} ({columns}) FROM STDIN (FORMAT csv, ENCODING 'UTF8')"
-        csv, driver = pa.BufferOutputStream(), self._engine.dialect.dbapi
+        csv = pa.BufferOutputStream()
+        driver = self._engine.dialect.dbapi
         pyarrow.csv.write_csv(batch, csv, _CSV)
         assert driver
         raw: Any = connection.connection

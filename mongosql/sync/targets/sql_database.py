@@ -82,7 +82,8 @@ class SQLTarget(SyncTarget):
 
     def _stored_name(self, name: str) -> str:
         """A name that is too long for the database keeps its start, and ends in a hash."""
-        longest, encoded = self._engine.dialect.max_identifier_length, name.encode()
+        longest = self._engine.dialect.max_identifier_length
+        encoded = name.encode()
         if len(encoded) <= longest:
             return name
         start = encoded[: longest - 9].decode(errors="ignore")
@@ -139,7 +140,8 @@ class SQLTarget(SyncTarget):
         links.indexes.discard(index)
 
     def recall(self, table: str, part: int, column: str, values: pa.Array) -> pa.Table:
-        links, found = self._links(table), list[Any]()
+        links = self._links(table)
+        found = list[Any]()
         with self._connection() as connection:
             if column == "value" and table not in self._indexed_by_value:
                 self._index(connection, links, column)
@@ -177,7 +179,8 @@ class SQLTarget(SyncTarget):
         """Its columns are known as c0, c1 and so on, whatever characters their names have."""
         if change.name in self._tables and not (change.is_redefined or change.is_load):
             return self._tables[change.name]
-        key, columns = change.bound.key, {}
+        key = change.bound.key
+        columns = {}
         for at, (name, type) in enumerate(change.bound.types.items()):
             own = column_type(type, name in key).type
             nullable = name not in key or self._has_null_in_primary_keys
@@ -195,7 +198,8 @@ class SQLTarget(SyncTarget):
         self, connection: Connection, change: TableChange, at_end: contextlib.ExitStack
     ) -> None:
         """Gives the table its columns. It is kept, with its indexes, views and grants."""
-        table, stored = self._table(change), change.stored
+        table = self._table(change)
+        stored = change.stored
         found = self._reflected(connection, table.name)
         if change.is_load:
             self._links(change.name).drop(connection, checkfirst=True)
@@ -243,11 +247,15 @@ class SQLTarget(SyncTarget):
             index.create(connection)
 
     def _write(self, connection: Connection, change: TableChange) -> None:
-        table, links = self._table(change), self._links(change.name)
-        delta, types, key = change.delta, change.bound.types, change.bound.key
+        table = self._table(change)
+        links = self._links(change.name)
+        delta = change.delta
+        types = change.bound.types
+        key = change.bound.key
         key_types = {name: types[name] for name in key}
         self._delete(connection, table.info["key"], delta.gone, key_types)
-        keys, with_null = delta.rows.select(key), list[Any]()
+        keys = delta.rows.select(key)
+        with_null = list[Any]()
         if keys.may_have_null:
             has_null = " OR ".join(f"{sql} IS NULL" for sql in keys.columns.values())
             with_null = [row for chunk in self._values(keys, key_types, has_null) for row in chunk]
