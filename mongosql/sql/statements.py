@@ -179,13 +179,23 @@ def write_after_with(words: Words) -> str | None:
     return words.take("INSERT", "SINK", "UPDATE", "DELETE", "MERGE")
 
 
+class BoundValues(dict[str, Any]):
+    """The SQL values of parameters by their names. `given` has them before their conversion."""
+
+    __slots__ = ("given",)
+    given: dict[str, Any]
+
+
 def bind_values(statements: Sequence[Statement], given: Parameters | None) -> dict[str, Any]:
     """The values by the names of the parameters."""
-    values = _by_name(statements, given)
-    if not values:
-        return values
+    named = _by_name(statements, given)
+    if not named:
+        return named
     stages = statements[0].pipeline_parameters
-    values = {n: _as_json(value) if n in stages else _plain(value) for n, value in values.items()}
+    values = BoundValues(
+        {n: _as_json(value) if n in stages else _plain(value) for n, value in named.items()}
+    )
+    values.given = named
     for name, lowers in statements[0].object_ids.items():
         values[name] = bson_literals.checked_object_id(values[name], lowers)
     return values

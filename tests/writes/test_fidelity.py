@@ -120,6 +120,41 @@ def test_a_binary_parameter_keeps_its_subtype(connect, db):
     assert [found["v"] for found in db.t.find()] == [Binary(b"b", 128), Binary(b"a", 9)]
 
 
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "INSERT INTO t (_id, one, several, box, word) VALUES (1, $id, $ids, $box, $word)",
+        "INSERT INTO t BY NAME SELECT 1 _id, $id one, $ids several, $box box, $word word",
+        "UPDATE t SET one = $id, several = $ids, box = $box, word = $word",
+    ],
+)
+def test_an_object_id_parameter_is_kept_in_a_field_without_a_type(connect, db, sql):
+    id, word = ObjectId("ab" * 12), "cd" * 12
+    db.create_collection("t")
+    if sql.startswith("UPDATE"):
+        db.t.insert_one({"_id": 1, "one": None, "several": [], "box": {"n": 0}, "word": None})
+    given = {"id": id, "ids": [id], "box": {"n": 1, "ref": id}, "word": word}
+    connect(autocommit=True).execute(sql, given)
+    assert list(db.t.find_one().values()) == [1, *given.values()]
+
+
+def test_an_object_id_parameter_is_text_in_a_field_of_text(connect, db):
+    db.t.insert_one({"_id": 1, "v": "a"})
+    connect(autocommit=True).execute("UPDATE t SET v = ?", [ObjectId("ab" * 12)])
+    assert db.t.distinct("v") == ["ab" * 12]
+
+
+@pytest.mark.parametrize("old", [None, [], [1], [1, "b"]], ids=str)
+def test_a_list_parameter_does_not_turn_numbers_into_text(connect, db, old):
+    db.t.insert_one({"_id": 1, "v": old})
+    con = connect(autocommit=True)
+    with pytest.raises(mongosql.DataError):
+        con.execute("UPDATE t SET v = ?", [[5, "a"]])
+    assert db.t.find_one()["v"] == old
+    con.execute("UPDATE t SET v = ?::JSON", ['[5, "a"]'])
+    assert db.t.find_one()["v"] == [5, "a"]
+
+
 LEGACY = {
     "pythonLegacy": UuidRepresentation.PYTHON_LEGACY,
     "javaLegacy": UuidRepresentation.JAVA_LEGACY,

@@ -12,6 +12,7 @@ from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.errors import IntegrityError
 from mongosql.schema import Kind
 from mongosql.writes.encoding.encoders import accommodating, may_lose_data, storable, transport
+from mongosql.writes.encoding.parameters import GivenParameters
 from mongosql.writes.encoding.target_column import TargetColumn
 from mongosql.writes.lineage import object_ids
 from mongosql.writes.lineage.secrets import refuse_to_store
@@ -60,6 +61,8 @@ def cast_to_columns(
     if any(column.in_collection for column in columns):
         refuse_to_store(traced.decrypted_fields)
 
+    parameters = GivenParameters(context.sets)
+
     def fitted(at: int, column: TargetColumn) -> TargetColumn:
         if column.declared:
             return column
@@ -70,7 +73,10 @@ def cast_to_columns(
             type = accommodating(column.type, types[at], bool(stored))
         if column.in_collection:  # A later query will read its dates as instants.
             type = type.in_zone(context.settings.zone)
-        return replace(column, type=type.with_legacy_uuids(column.legacy_uuids), shown=column.type)
+        type = type.with_legacy_uuids(column.legacy_uuids)
+        parameters.check_lists(column.name, type, column.shape)
+        ids = parameters.object_ids_for(type, column.shape)
+        return replace(column, type=type, shown=column.type, object_ids=ids)
 
     marked = object_ids.marked(columns, traced.object_ids)
     columns = [fitted(at, column) for at, column in enumerate(marked)]

@@ -26,6 +26,7 @@ from mongosql.writes.encoding.documents import (
 )
 from mongosql.writes.encoding.element_paths import Steps
 from mongosql.writes.encoding.encoders import Encoder, encoder
+from mongosql.writes.encoding.parameters import with_object_ids
 from mongosql.writes.encoding.plain_json import with_field_types
 from mongosql.writes.encoding.updates import ObjectIdOrText, new_document
 
@@ -43,6 +44,7 @@ class TargetColumn:
     legacy_uuids: int = 0  # As in Type.
     # The statement's Binary parameters, keyed by their bytes, since SQL drops their subtypes.
     binaries: Mapping[bytes, Binary] | None = None
+    object_ids: frozenset[str] = frozenset()  # Its ObjectId parameters, for fields without a type.
     json_of: Type | None = None  # If set, values arrive as JSON text for a field of this type.
     gets_object_ids: bool = False  # The statement writes ObjectId(...) to it.
     shown: Type | None = None  # Its type in queries, if `type` has been fitted to the values.
@@ -68,7 +70,12 @@ class TargetColumn:
             return self._from_json
         if self.type.kind is Kind.BLOB and (binaries := self.binaries):
             return lambda value: binaries.get(value, value)
-        return encoder(self.type, self.shape)
+        encode = encoder(self.type, self.shape)
+        if ids := self.object_ids:
+            return lambda value: with_object_ids(
+                encode(value) if encode else value, self.shape, ids
+            )
+        return encode
 
     def _from_json(self, text: str) -> Any:
         assert self.json_of
@@ -147,8 +154,9 @@ class TargetColumn:
         for field in self.type.fields:
             known = (self.shown or self.type).field(field.name)
             path, shape = above + field.path, self.shape.at(field.path)
+            shown = known.type if known else None
             member = TargetColumn(
-                field.name, path, field.type, shape, shown=known.type if known else None
+                field.name, path, field.type, shape, object_ids=self.object_ids, shown=shown
             )
             yield from member.assigned(value[field.name])
 
