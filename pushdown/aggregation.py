@@ -36,7 +36,8 @@ class Aggregation:
             distinct and not has_only(distinct)
         ):
             raise Unpushable("it has a clause that needs every row")
-        windows = not self._names.is_aggregation(self._scope)
+        # Without a grouping below it, a window function reads the rows themselves.
+        windows = not (self._scope.has("group", "having") or self._calls())
         for node in self._nodes():
             if picks_columns(node) or isinstance(node, exp.Query | exp.PositionalColumn):
                 raise Unpushable("it has a subquery or a star")

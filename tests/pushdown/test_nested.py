@@ -139,6 +139,23 @@ def test_each_pair_of_tests_of_one_value_counts_duckdbs_rows(db, connect, value,
                 assert con.execute(sql).fetchall() == duck.execute(sql).fetchall(), sql
 
 
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT count(*) OVER () FROM t LIMIT 5",
+        "SELECT DISTINCT count(*) FILTER (true) OVER () FROM t",
+        "SELECT sum(k) OVER () FROM (SELECT n + 1 AS k FROM t)",
+        "SELECT sum(count(*)) OVER () FROM t",
+    ],
+)
+def test_an_aggregate_over_a_window_is_no_grouping(db, connect, mode, sql):
+    rows = [{"_id": n, "n": n % 2} for n in range(20)]
+    db.t.insert_many(rows)
+    with duckdb.connect() as duck:
+        duck.register("t", pa.Table.from_pylist(rows))
+        assert connect(pushdown=mode).execute(sql).fetchall() == duck.execute(sql).fetchall()
+
+
 @pytest.mark.parametrize("other", [7, "red"])
 def test_a_compound_multikey_index_leads_to_the_matches_alone(db, con, other):
     db.t.insert_many(
