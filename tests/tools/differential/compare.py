@@ -192,7 +192,7 @@ class Arena:
             if "max" in answers and not self.oddity:
                 found += self._lifting_faults(query)
         # As where DuckDB rounds a list's items to the column. Only a mode that widens sees that.
-        by_type = right[-1] is usual and not self._agree(usual, right[0], usual, query)
+        by_type = len(right) > 1 and not self._agree(right[1], right[0], usual, query)
         tally["changed by the wider type alone"] += by_type
         first = next(iter(answers.values()), None)
         for name, given in answers.items():
@@ -242,6 +242,7 @@ class Arena:
         wanted.append(
             self.chance.choice(["temporary table", "scalar macro"][: 1 + write.is_update])
         )
+        wanted.append(random.Random(write.seed).choice(list(spellings.OUT_OF_ROW)))
         found, outcomes = [], {}
         for mode, connection, spelling in self._runs(write, wanted):
             name = f"{mode} {spelling}"
@@ -294,6 +295,9 @@ class Arena:
             return []
         # The column keeps its type as long as no odd document counts.
         without = duckdbs(self.widened, query)
+        if without and query.deletes:  # It must have left the odd rows, which these tables lack.
+            odd = [(id,) for id in self.tables["t"].odd_ids]
+            usual, without = (each._replace(rows=each.rows + odd) for each in (usual, without))
         is_unaffected = without and same_rows(without.rows, whole.rows, query.ordered)
         return [whole, usual] if is_unaffected else [whole]
 

@@ -23,6 +23,7 @@ class ElementWrite(Query):
 
     is_update = is_merge = False
     table = "t"
+    columns = ("pos", "val")
 
     def shapes(self, may_delete):
         return [self.update, self.update, self.merge]

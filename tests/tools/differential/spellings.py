@@ -3,6 +3,15 @@
 import re
 
 MOVED = ["cte", "view", "macro"]
+# Queries that give the rows of `src` again, whose `id` is unique. `{each}` is its other columns.
+OUT_OF_ROW = {
+    "distinct": ("SELECT DISTINCT src.* FROM src, range(2)", ""),
+    "union": ("FROM src UNION FROM src", ""),
+    "except": ("FROM src EXCEPT ALL FROM src WHERE id IS NULL", ""),
+    "intersect": ("FROM src INTERSECT FROM src", ""),
+    "group": ("SELECT id, {each} FROM src GROUP BY id", "first({0}) AS {0}"),
+    "window": ("SELECT id, {each} FROM src", "last_value({0}) OVER (PARTITION BY id) AS {0}"),
+}
 VIEWS_OF_TABLES = "CREATE TEMP VIEW t_view AS FROM t; CREATE TEMP VIEW u_view AS FROM u"
 
 
@@ -19,6 +28,10 @@ def spelled(connection, statement, spelling):
         return template.format(f"({source}) AS src")
     if spelling == "cte":
         return f"WITH src AS ({source}) {template.format('src')}"
+    if spelling in OUT_OF_ROW:
+        query, item = OUT_OF_ROW[spelling]
+        query = query.format(each=", ".join(map(item.format, statement.columns)))
+        return template.format(f"(WITH src AS ({source}) {query}) AS src")
     if spelling == "view" and numbers:  # A view has no parameters, so the tables move into views.
         tables = "WITH t AS (FROM t_view), u AS (FROM u_view)"
         return template.format(f"({tables} FROM ({source})) AS src")
