@@ -93,7 +93,8 @@ class ExpressionTracer:
             return self._concatenated(values, may_be_text=True)
         if name in PICKING:
             value, default = self.trace(values[0]), self.trace(values[2]) if values[2:] else None
-            if is_volatile(call) or any(argument["name"] for argument in arguments):
+            has_star = any(node.get("type") == "STAR" for node in nodes(call, in_subqueries=False))
+            if has_star or is_volatile(call) or any(argument["name"] for argument in arguments):
                 return origins.detached(matched([value, default]))
             return picked(call, value, default)
         if name in ("greatest", "least"):

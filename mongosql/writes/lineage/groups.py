@@ -22,7 +22,8 @@ class GroupTracer(ExpressionTracer):
     def trace(self, node: Syntax) -> Lineage:
         is_of_groups = (_is_aggregate(n) or n["class"] == "WINDOW" for n in own_expressions(node))
         if not _is_aggregate(node) and any(is_of_groups):
-            return super().trace(node)
+            lineage = super().trace(node)
+            return detached(lineage) if node["type"] == "LAMBDA" else lineage
         lineage = self._rows.trace(node)
         if not self._reads_only_rows(node["arguments"][:1] if _is_aggregate(node) else node):
             return lineage if node["type"] == "COLUMN_REF" else detached(lineage)
@@ -30,6 +31,8 @@ class GroupTracer(ExpressionTracer):
             return lineage
         if not needs_carrier(lineage):
             return detached(lineage)
+        if node["type"] != "COLUMN_REF":
+            return self.starred(lineage)
         # A NULL key stands for null and missing fields alike, or for the total of a ROLLUP.
         key = node | {"alias": ""}
         first = "first($1) FILTER (WHERE $2 IS NOT NULL)"

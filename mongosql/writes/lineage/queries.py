@@ -128,10 +128,8 @@ class QueryTracer:
     def _set_operation(self, query: Syntax, scope: Scope) -> Relation:
         branches = _branches(query)
         if name := query.get("cte_name"):
-            start = self.trace(branches[0], scope).renamed(query.get("aliases", ()))
-            scope = replace(
-                scope, ctes=scope.ctes | {fold(name): Relation(start.detached().columns)}
-            )
+            start = self.trace(branches[0], scope).renamed(query.get("aliases", ())).detached()
+            scope = replace(scope, ctes=scope.ctes | {fold(name): Relation(start.columns)})
         relations = [self.trace(branch, scope) for branch in branches]
         self._visit(query.get("modifiers"), scope)
         kind = query.get("setop_type", "")
