@@ -27,7 +27,7 @@ def usual(n):
         ("n = 1", {"$set": {"n": 1}}),
         ("n = n + 1, x = x - 2", {"$inc": {"n": 1, "x": -2.0}}),
         ("big = 2 + big, a.b = 5", {"$inc": {"big": Int64(2)}, "$set": {"a.b": 5}}),
-        ("a = {'b': 3, 'c': NULL}", {"$set": {"a.b": 3, "a.c": None}}),
+        ("a = {'b': 3, 'c': NULL}", {"$set": {"a": {"b": 3, "c": None}}}),
     ],
 )
 def test_an_update_is_one_command_of_plain_operators(behind, db, assignment, update):

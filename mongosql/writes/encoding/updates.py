@@ -45,10 +45,10 @@ class _NewDocument(Branch):
 
 def new_document(members: Iterable[tuple[Path, Any]]) -> dict[str, Any]:
     """A value that replaces a stored document, though its members may depend on the old ones."""
-    given = {MemberKey(key): value for key, value in tree(members).items() if value is not REMOVE}
+    given = {key: value for key, value in tree(members).items() if value is not REMOVE}
     if any(isinstance(value, Branch | ObjectIdOrText) for value in given.values()):
-        return _NewDocument(given)
-    return {str(key): value for key, value in given.items()}
+        return _NewDocument({MemberKey(key): value for key, value in given.items()})
+    return given
 
 
 def update(values: Values) -> Document | list[Document]:
