@@ -89,7 +89,7 @@ def run_traced(
     extras: Sequence[Field] = (),
 ) -> TracedResult:
     """Runs a bound query. `extras` are hidden columns of its first table, TARGET, to select too."""
-    plan = functools.partial(_carrying, context, bound, extras)
+    plan = functools.partial(_carrying, bound, extras)
     carrying = plan(bound.tables, bound.result_schema.names)
     rows_planned = {name: table.row for name, table in bound.tables.items()}
 
@@ -134,11 +134,7 @@ def _visible(table: Table) -> Table:
 
 
 def _carrying(
-    context: StatementContext,
-    bound: BoundQuery,
-    extras: Sequence[Field],
-    tables: Mapping[Name, Table],
-    names: Sequence[str],
+    bound: BoundQuery, extras: Sequence[Field], tables: Mapping[Name, Table], names: Sequence[str]
 ) -> _CarryingQuery:
     """`names` are those of the result's columns."""
     frames = {name: frame for name, native in bound.native.items() if (frame := native.frame)}
