@@ -5,6 +5,7 @@ The cells are fixed once, so that all readers agree on them.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 import bson
 
@@ -18,7 +19,9 @@ from mongosql.pushdown.analysis.row_by_row import table_to_split
 from mongosql.scan.cursors.partitions import split_points
 from mongosql.schema import Range, Steps, Table, Type
 from mongosql.sharing.partition import Partition, identity
+from mongosql.sql.clock import at_time
 from mongosql.sql.names import Name
+from mongosql.sql.text import fold
 
 MAX_CELLS = 10_000
 KEPT = 10  # An exact schema stays cached for at least this many seconds, until it is pinned.
@@ -40,6 +43,7 @@ class PartitionedQuery:
     name: Name  # Of the table that is split.
     identity: str
     points: tuple[bytes, ...] = ()  # Where one cell ends and the next begins.
+    now: str = ""  # What the query takes for the current time. Jobs of format 1 lack it.
 
     @property
     def cells(self) -> int:
@@ -65,7 +69,11 @@ class PartitionedQuery:
     def _with(self, context: StatementContext, within: Range, pinned: Pinned) -> Partition:
         tables = {**pinned.tables, self.name: replace(pinned.tables[self.name], within=within)}
         pinned = replace(pinned, tables=tables)
-        return Partition(context.statement.sql, context.parameters, pinned, self.identity)
+        statement = context.statement
+        if self.now:
+            columns = {fold(field.name) for table in tables.values() for field in table.row.fields}
+            statement = at_time(statement, self.now, columns)
+        return Partition(statement.sql, context.parameters, pinned, self.identity)
 
 
 def check_count(count: object) -> None:
@@ -138,4 +146,4 @@ def divide(context: StatementContext, cells: int, snapshot: bool) -> Partitioned
     points = split_points(reader, "_id", cells) if cells > 1 else []
     moment = context.catalog.server(source).cluster_time() if snapshot else None
     pinned = replace(partitioned.pinned, moment=moment)
-    return replace(partitioned, pinned=pinned, points=tuple(points))
+    return replace(partitioned, pinned=pinned, points=tuple(points), now=str(datetime.now(UTC)))

@@ -27,6 +27,7 @@ def encode(partitioned: PartitionedQuery) -> tuple[bytes, PartitionedQuery]:
         "moment": moment and [moment.time, moment.inc],
         "split": partitioned.name,
         "identity": partitioned.identity,
+        "now": partitioned.now,
     }
     while True:
         plan["points"] = [base64.b64encode(point).decode() for point in partitioned.points]
@@ -46,4 +47,6 @@ def decode(body: bytes) -> PartitionedQuery:
     tables = {tuple(name): as_table(table) for name, table in plan["tables"]}
     pinned = Pinned(tables, plan["moment"] and Timestamp(*plan["moment"]))
     points = tuple(map(base64.b64decode, plan["points"]))
-    return PartitionedQuery(pinned, tuple(plan["split"]), plan["identity"], points)
+    return PartitionedQuery(
+        pinned, tuple(plan["split"]), plan["identity"], points, plan.get("now", "")
+    )

@@ -2,6 +2,8 @@ import pickle
 import subprocess
 import sys
 from collections import Counter
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 import duckdb
 import mixed_ids
@@ -138,6 +140,24 @@ def test_parts_share_a_snapshot(connect, client, db, shop):
         pytest.raises(mongosql.OperationalError, match="no longer has the snapshot"),
     ):
         rows(con, parts)
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Pacific/Kiritimati"])
+def test_parts_share_the_current_time(connect, shop, zone):
+    con = connect(timezone=zone)
+    con.execute("CREATE MACRO started() AS current_timestamp")
+    sql = (
+        "SELECT now(), started(), current_date, localtimestamp, localtime, current_time FROM orders"
+    )
+    before = datetime.now(UTC)
+    parts = con.partitions(sql + " WHERE today() > DATE '2020-01-01'", count=3)
+    after = datetime.now(UTC)
+    [(now, started, day, local, time, zoned)] = set(rows(con, parts))
+    assert before <= now == started <= after
+    expected = now.astimezone(ZoneInfo(zone))
+    assert (day, local) == (expected.date(), expected.replace(tzinfo=None))
+    assert time == zoned.replace(tzinfo=None) == expected.time()
+    assert con.read_partition(parts[0]).description == con.execute(sql).description
 
 
 def test_a_dropped_collection_is_not_an_empty_one(con, db, shop):
