@@ -8,7 +8,7 @@ from typing import NoReturn
 from mongosql.catalog import owners, pipelines, unions
 from mongosql.catalog.no_server import NoServer
 from mongosql.catalog.policy import Policy
-from mongosql.catalog.server import CollectionInfo, Server, is_internal
+from mongosql.catalog.server import CATALOG, CollectionInfo, Server, is_internal
 from mongosql.catalog.stored import Entry, StoredMappings
 from mongosql.errors import NotSupportedError, ProgrammingError, suggestion
 from mongosql.inference.events import NOW, WHOLE_DATABASE
@@ -44,13 +44,15 @@ class ResolvedName:
 class NameResolver:
     """Looks up names: temporary views and mappings first, then stored ones, then collections."""
 
-    def __init__(self, server: Server, policy: Policy) -> None:
+    def __init__(self, server: Server, policy: Policy, expects_owners: bool) -> None:
+        """`expects_owners` says that the program has named a principal."""
         self.servers = {"": server}  # With the data connections, by folded name.
         self.database = server.database
         self.temporary: dict[str, TableMapping] = {}  # By folded name.
         self.temporary_definitions: dict[str, Definition] = {}  # By their keys.
         self.stored = StoredMappings(server, self._may_change)
         self._policy = policy
+        self._expects_owners = expects_owners
         self._used = {self.database}  # USE can return to these, even if they are still empty.
 
     def database_names(self) -> list[str]:
@@ -103,7 +105,10 @@ class NameResolver:
     def look_up(self, name: Name) -> ResolvedName | Definition | None:
         """The table or the view of that name."""
         found = self._look_up(name)
-        return self.with_ownership(found) if isinstance(found, ResolvedName) else found
+        if not isinstance(found, ResolvedName):
+            return found
+        self._check_rules_are_known(found.source)
+        return self.with_ownership(found)
 
     def definitions(self, database: str | None) -> dict[str, Definition]:
         """The stored views and macros of a database, by their keys."""
@@ -245,6 +250,17 @@ class NameResolver:
                 lambda name: self.describe(replace(source, collection=name)),
             )
         return replace(resolved, source=replace(source, ownership=rule(source.collection)))
+
+    def _check_rules_are_known(self, source: TableSource) -> None:
+        """A principal must not see all documents merely because the rules cannot be read."""
+        if not self._expects_owners or any(each.ownership for each in self.temporary.values()):
+            return
+        if StoredMappings(self.server(source.server)).is_forbidden(source.database):
+            raise ProgrammingError(
+                f"The login may not read {source.database}.{CATALOG}, which says whose documents"
+                " the principal may see. Grant it the privilege find there, or put the mappings in"
+                " a mappings file."
+            )
 
     def _rules(self, resolved: ResolvedName) -> list[tuple[str, Ownership]]:
         """Returns the ownership rules of the source's database, each with its collection."""

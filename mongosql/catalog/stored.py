@@ -81,6 +81,18 @@ class StoredMappings:
         found = self._server.look_up_name(("owners", database), find)
         return [self._read(database, document) for document in found]
 
+    def is_forbidden(self, database: str) -> bool:
+        """Whether the login may not read the catalog, which then reads as empty."""
+
+        def ask() -> bool:
+            try:
+                retried(lambda: self.collection(database).find_one({"_id": ""}))
+            except OperationFailure as failure:
+                return is_unauthorized(failure)
+            return False
+
+        return bool(self._server.user) and self._server.look_up_name(("forbidden", database), ask)
+
     def may_affect(self, database: str, names: list[str]) -> bool:
         """Whether a mapping has one of the names, or gives any collection owners."""
         named = {"_id": {"$in": list(map(fold, names))}}

@@ -1,8 +1,10 @@
 import uuid
 
+import deployments
 import pytest
 from bson import json_util
 
+import mongosql
 from mongosql import DataError, IntegrityError, NotSupportedError, ProgrammingError
 from mongosql.writes.send.writer import DocumentWriter
 
@@ -198,6 +200,28 @@ def test_the_principal_is_else_the_mongodb_user(owned, connect, db):
     login = {"username": "bob", "password": "pw", "authSource": db.name}
     assert connect(**login).execute("SELECT _id FROM t").fetchall() == [(2,)]
     assert connect(**login, principal="alice").execute("SELECT _id FROM t").fetchall() == [(1,)]
+
+
+@pytest.mark.slow
+def test_a_principal_sees_nothing_if_the_login_may_not_read_the_rules():
+    mapping = "MAPPING t OPTIONS ('ownerColumn' = 'owner', 'visibility' = 'own')"
+    with deployments.with_logins() as (server, root):
+        root.shop.t.insert_many([{"_id": 1, "owner": "alice"}, {"_id": 2, "owner": "bob"}])
+        with mongosql.connect(server.uri, "shop", username="root", password="root") as con:
+            con.execute(f"CREATE {mapping}")
+        privilege = {"resource": {"db": "shop", "collection": "t"}, "actions": ["find", "remove"]}
+        root.admin.command("createRole", "narrow", privileges=[privilege], roles=[])
+        root.admin.command("createUser", "app", pwd="pw", roles=["narrow"])
+        login = {"username": "app", "password": "pw", "autocommit": True}
+        with mongosql.connect(server.uri, "shop", **login) as con:
+            assert len(con.execute("FROM t WHERE _id > 0").fetchall()) == 2
+        with mongosql.connect(server.uri, "shop", principal="alice", **login) as con:
+            for sql in ["FROM t WHERE _id > 0", "DELETE FROM t"]:
+                with pytest.raises(ProgrammingError, match=r"may not read shop\._mongosql_catalog"):
+                    con.execute(sql)
+            con.execute("CREATE TEMPORARY MAPPING ids EXTERNAL NAME t (_id INTEGER)")
+            con.execute(f"CREATE TEMPORARY {mapping}")
+            assert con.execute("SELECT _id FROM t").fetchall() == [(1,)]
 
 
 @pytest.mark.parametrize(
