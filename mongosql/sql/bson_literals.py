@@ -68,7 +68,8 @@ def rewritten_literal(tokens: list[Token], at: int) -> Iterator[Edit]:
         before, after = _AROUND[function]
         # The planner can evaluate these forms, and `checked_object_id` tests their values.
         if function == "objectid" and [token.text for token in inner] == ["?"]:
-            before, after = MARK, ")"
+            before = MARK
+            after = ")"
         elif function == "objectid" and len(inner) == 2 and inner[0].text in ("$", ":"):
             before, after = _OF_NAMED, " AS VARCHAR)))"  # Its other uses must keep their case.
         yield Edit(Span(whole.start, inner[0].start), before)
@@ -137,7 +138,8 @@ def checked_object_id(value: Any, lowers: bool) -> Any:
 
 def with_object_ids_as(sql: str, replacement: str) -> str | None:
     """The SQL with another expression in place of each ObjectId, or None if it has none."""
-    tokens, edits = tokenize(sql) if MARK in sql else [], list[Edit]()
+    tokens = tokenize(sql) if MARK in sql else []
+    edits = list[Edit]()
     for at, token in enumerate(tokens):
         if sql.startswith(MARK, token.start) and not (edits and token.start < edits[-1].span.end):
             edits.append(Edit(Span(token.start, tokens[_closing(tokens, at)].end), replacement))

@@ -27,7 +27,8 @@ _LAST_SHOWN = {"CREATE": {"SECRET", "CONNECTION", "OPTIONS"}, "SET": {"=", "TO"}
 
 def outlines(sql: str, statements: Sequence[Statement]) -> list[str]:
     """The outline of each of the statements that a text has been split into."""
-    found, position = [], 0
+    found = []
+    position = 0
     for statement in statements:
         found.append(outline(sql, statement, position))
         position = sql.find(f"{statement.typed};", position) + len(statement.typed) + 1
@@ -64,9 +65,11 @@ def _without_values(sql: str) -> str:
 def _pieces(tokens: Sequence[Token]) -> Iterator[str]:
     last_shown = _LAST_SHOWN.get(tokens[0].text.upper(), set()) if tokens else set()
     before = ["", ""]  # The two latest words.
-    end, follows_value = 0, False
+    end = 0
+    follows_value = False
     for token in tokens:
-        word, is_joined = token.text.upper(), token.start == end
+        word = token.text.upper()
+        is_joined = token.start == end
         if not (is_joined and follows_value and token.kind != "operator"):  # As in $1 or 0x1F.
             follows_value = _is_value(token, before)
             yield " " * bool(end and not is_joined) + ("?" if follows_value else token.text)

@@ -101,7 +101,8 @@ class QueryAttempt:
             self.checks.raise_for(error, self.mismatches.may_restart)
 
     def _log_scans(self) -> None:
-        trace, self._trace = self._trace, None
+        trace = self._trace
+        self._trace = None
         if trace:
             trace.reports.remove(self._log_scans)
             for each in self.scans.created:

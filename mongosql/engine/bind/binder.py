@@ -95,7 +95,8 @@ class Binder:
         sql = self._parsed.statement.sql
         bound = BoundQuery(sql, result_schema, attempt.written, self._tables, self._native)
         if new := self._by_kind:
-            sql, query = new.parsed.statement.sql, self._prepared.query
+            sql = new.parsed.statement.sql
+            query = self._prepared.query
             bound = BoundQuery(sql, result_schema, query, new.tables, new.native, written=bound)
         signature = functools.partial(binding_signature, self._written, self._prepared)
         return replace(bound, plan_cache=self._plan_cache(), signature=signature)
@@ -125,7 +126,8 @@ class Binder:
         return None
 
     def _plan_cache(self) -> PlanCache | None:
-        query, tables = self._prepared.query, self._tables.values()
+        query = self._prepared.query
+        tables = self._tables.values()
         if self._key is None or not query or query.folds_the_time:
             return None
         in_mongodb = all(table.traits.runs_pipelines for table in tables)

@@ -48,7 +48,9 @@ def raise_with_hint(error: Exception, attempt: QueryAttempt) -> None:
     if attempt.context.session.policy.flattens_rows:  # The user has written MySQL.
         return
     failure = error if isinstance(error, ProgrammingError) else translate(error)
-    message, query, statement = str(failure), attempt.written, attempt.context.statement
+    message = str(failure)
+    query = attempt.written
+    statement = attempt.context.statement
     hint = None
     if missing := _NO_COLUMN.match(message):
         hint = _on_quotes(missing[1], attempt, "did you mean" in message)

@@ -58,7 +58,8 @@ class ImplicitCasts:
                 yield self._query.scopes.refs[column.ref][1], column.path[-1]
 
     def _pairs(self, node: Node) -> Iterator[tuple[ColumnRef, Operand]]:
-        subject, others = node.this, list[Node]()
+        subject = node.this
+        others = list[Node]()
         if isinstance(node, _COMPARISONS):
             others = [node.expression]
         elif isinstance(node, exp.Between):

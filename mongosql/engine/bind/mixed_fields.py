@@ -41,7 +41,9 @@ def read_by_kind(
     schemas_decide: bool,
 ) -> RewrittenQuery | None:
     """`schemas_decide` says that nothing but the tables and the parameters affects the result."""
-    context, parameters, choices = attempt.context, attempt.parameters, attempt.findings.kinds
+    context = attempt.context
+    parameters = attempt.parameters
+    choices = attempt.findings.kinds
     frames = {name: t for name, each in native.items() if (t := stored_table(context, name, each))}
     # The bridge's flat tables show such a field as text, as MySQL would have it.
     flattens = context.session.policy.flattens_rows

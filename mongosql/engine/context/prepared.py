@@ -89,7 +89,8 @@ class PreparedPlan(ABC):
         parameters: Parameters,
         running: RunningStatement,
     ) -> Outcome:
-        server, transaction = catalog.names.server(self._server_name), catalog.transaction
+        server = catalog.names.server(self._server_name)
+        transaction = catalog.transaction
         if (
             transaction.shared
             or transaction.covers_reads

@@ -103,7 +103,9 @@ class StatementContext:
 
     def prepare(self, make: Callable[[], PreparedPlan | None]) -> None:
         """Keeps a plan for the statement's next run, if the connection and the statement allow."""
-        session, sql, parameters = self.session, self.statement.sql, self.parameters
+        session = self.session
+        sql = self.statement.sql
+        parameters = self.parameters
         is_known = self.execution.definitions is not None and len(sql) <= MAX_CACHED
         is_new = is_known and session.prepares and not session.plans.find(sql, parameters)
         if is_new and not session.limits_returning(self.statement) and (plan := make()):

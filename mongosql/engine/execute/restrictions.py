@@ -61,7 +61,8 @@ class Restrictions:
         if not measures:
             stats = replace(stats, measures=False)
             cache = cache and cache._replace(context=(cache.context, "unmeasured"))
-        mode, max_rows = attempt.context.session.mode, attempt.context.max_rows
+        mode = attempt.context.session.mode
+        max_rows = attempt.context.max_rows
         if max_rows:
             cache = cache and cache._replace(context=(cache.context, max_rows))
         try:

@@ -95,7 +95,8 @@ class KindChoices:
 
     def choose_again(self, failure: Failure, check: Check) -> bool:
         """Notes that the value got there. False if the use cannot take its kind instead."""
-        number, kind = failure.check, ValueKind.of_tag(failure.tag)
+        number = failure.check
+        kind = ValueKind.of_tag(failure.tag)
         self.failures[number, kind] = failure
         self._first[number] = check.candidates[0] if check.candidates else kind
         if kind not in check.candidates:

@@ -108,7 +108,8 @@ def _unless_in_array(
 
     Without that list, any item of the right kind is a match.
     """
-    reading, items = equated(mixed, member, place), mixed.items()
+    reading = equated(mixed, member, place)
+    items = mixed.items()
     element = Value({}, items.type.element or NULL)
     is_comparable = element.is_mixed or member in (_KEY, *_members_of(element.type))
     if element.type == NULL or not is_comparable or member == ValueKind.ARRAY.member:
@@ -207,7 +208,8 @@ def in_subquery(
 ) -> Syntax:
     """`subject IN (query)`. `select` gives the query with another item and a condition."""
     subject = place.typed(subject)
-    item, kept = returned(column), filled("true")
+    item = returned(column)
+    kept = filled("true")
     keys = item
     if column.is_mixed:
         member = _member_for(subject.type, column)
@@ -255,7 +257,8 @@ def in_range(values: Sequence[Value], place: Place) -> list[Syntax]:
 
 def matches(subject: Value, test: Callable[[Syntax], Syntax], place: Place) -> Syntax:
     """A test of a mixed value by a pattern, which no document or array passes."""
-    text, items = place.read(subject, SPELLING).node, subject.items()
+    text = place.read(subject, SPELLING).node
+    items = subject.items()
     element = Value({}, items.type.element or NULL)
     unfit = []
     if element.is_mixed or (element.type.kind <= Kind.TEXT):

@@ -266,7 +266,8 @@ def _subquery(node: Syntax, place: Place) -> Value:
         return Value(new)
     if node["subquery_type"] == "SCALAR":
         return place.scope.find(new) or Value(new)
-    subject, row = _compared(node["child"], place), place.scope.row_of(query)
+    subject = _compared(node["child"], place)
+    row = place.scope.row_of(query)
     rows = syntax.subquery(query) | {"alias": "__rows"}
     columns = [Value(syntax.column(("__rows", each.name)), each.type) for each in row.fields]
 
@@ -278,7 +279,8 @@ def _subquery(node: Syntax, place: Place) -> Value:
     if node["comparison_type"] == "COMPARE_EQUAL" and len(columns) == 1:
         return Value(comparisons.in_subquery(subject, columns[0], select, place))
     if columns[1:]:
-        child, items = subject.node, list(map(place.ordered, columns))
+        child = subject.node
+        items = list(map(place.ordered, columns))
     else:
         child, *items = comparisons.in_range([subject, *columns], place)
     return Value(new | {"child": child, "subquery": {"node": syntax.select(items, rows)}})
@@ -289,7 +291,8 @@ def _call(node: Syntax, place: Place) -> Value:
     if receiver and place.scope.may_be_mixed(column := syntax.column(tuple(receiver))):
         arguments = [{"name": "", "expression": column}, *node.get("arguments", ())]
         node = node | {"qualified_name": {"path": [function]}, "schema": "", "arguments": arguments}
-    name, operands = functions.name_of(node), [a["expression"] for a in node.get("arguments", ())]
+    name = functions.name_of(node)
+    operands = [a["expression"] for a in node.get("arguments", ())]
     if name in _EXTRACTING and len(operands) == 2:
         return _extracted(node, place)
     if name == "if":

@@ -93,7 +93,8 @@ def call_with_lambda(call: Syntax, place: Place) -> Value:
 
 def call_with(call: Syntax, values: Sequence[Value], place: Place) -> Value:
     """The call with these arguments, of which some have mixed values."""
-    name, first = name_of(call), values[0]
+    name = name_of(call)
+    first = values[0]
     if name in _PATTERNS | _NEGATED.keys() and first.is_mixed:
         return Value(_pattern(call, values, place))
     if name == "nullif":

@@ -48,7 +48,8 @@ def _unpivoted(unpivot: Syntax, source: Syntax, place: Place) -> set[str]:
 
 def _pivot(pivot: Syntax, source: Syntax, names: list[str], alias: str, place: Place) -> Syntax:
     """If the data has no values for its columns, the remaining ones are as returned."""
-    aggregates, is_open = pivot.get("aggregates", []), is_unlisted(pivot)
+    aggregates = pivot.get("aggregates", [])
+    is_open = is_unlisted(pivot)
     if is_open and not place.rewriting.choices.has_listed_pivots:
         raise Replan(ReplanReason.PIVOT_UNLISTED)
     used, keys = _names_in(aggregates), _names_in(pivot["pivots"])

@@ -127,7 +127,8 @@ class Place:
 
     def as_one_of(self, mixed: Value, candidates: Sequence[ValueKind]) -> Syntax:
         """The value as the one kind among the candidates that the rows here have."""
-        choices, number = self.rewriting.choices, self._number()
+        choices = self.rewriting.choices
+        number = self._number()
         candidates = choices.preferred(candidates)
         [kind, *_] = choices.met.get(number, candidates)
         reading = self.at(kind).ordered(self.of_kind(mixed, kind))

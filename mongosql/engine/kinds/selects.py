@@ -29,7 +29,8 @@ class Output(NamedTuple):
 
 def _starred(star: Syntax, place: Place) -> list[Output]:
     """The columns that a star or COLUMNS(...) stands for."""
-    scope, table = place.scope, star.get("relation_name")
+    scope = place.scope
+    table = star.get("relation_name")
     if table and place.value(syntax.column((table,))).is_mixed:
         raise ProgrammingError(f'"{table}" holds values of several kinds, so it takes no star.')
     replaced = {fold(each["key"]): each["value"] for each in star.get("replace_list", ())}
@@ -37,7 +38,8 @@ def _starred(star: Syntax, place: Place) -> list[Output]:
     plain = star | {"alias": "", "replace_list": [], "rename_list": []}
     assert scope.outer
     row = scope.outer.row_of(syntax.select([plain], scope.from_table))
-    outputs, seen = [], list[str]()
+    outputs = []
+    seen = list[str]()
     for field in row.fields:
         # A table gives a second column of one name a suffix.
         name = field.name if scope.owners(field.name) or table else field.name.rpartition("_")[0]
@@ -160,7 +162,8 @@ class SelectRewriter:
 
     def _resolved(self, key: Syntax, prefers_alias: bool) -> Syntax:
         """What a key of GROUP BY, ORDER BY or DISTINCT ON means, if that may be mixed."""
-        literal, name = key.get("literal", {}), ".".join(map(fold, key.get("column_names", ())))
+        literal = key.get("literal", {})
+        name = ".".join(map(fold, key.get("column_names", ())))
         item = None
         if literal.get("kind") == "INTEGER" or key["class"] == "POSITIONAL_REFERENCE":
             if any(map(self._rows.scope.may_be_mixed, self._items)):
@@ -185,8 +188,10 @@ class SelectRewriter:
 
     def _grouping(self) -> Syntax:
         """Rows are grouped by the returned form of a mixed value, and keep one value's readings."""
-        select, rows = self._select, self._rows
-        keys, clauses = select.get("group_expressions", []), {}
+        select = self._select
+        rows = self._rows
+        keys = select.get("group_expressions", [])
+        clauses = {}
         if not rows.scope.mixed_names:
             return {}
         if select["aggregate_handling"] == "FORCE_AGGREGATES":
@@ -200,7 +205,9 @@ class SelectRewriter:
             }
         if not keys:
             return {}
-        found, grouped, new = {}, [], []
+        found = {}
+        grouped = []
+        new = []
         for key in keys:
             resolved = self._resolved(key, prefers_alias=False)
             value = rows.value(resolved)
@@ -226,7 +233,8 @@ class SelectRewriter:
         return item if is_same else node | {"alias": _name(item)}
 
     def _star(self, star: Syntax) -> Syntax:
-        place, replaced = self._groups, {e["key"]: e["value"] for e in star.get("replace_list", ())}
+        place = self._groups
+        replaced = {e["key"]: e["value"] for e in star.get("replace_list", ())}
         if place.keys or star.get("relation_name"):
             mixed = (each for each in _starred(star, place) if place.value(each.node).has_mixed)
             replaced = dict(mixed) | replaced if place.keys else replaced
@@ -252,7 +260,8 @@ class SelectRewriter:
         return [filled(str(at)) for at in range(1, len(self._outputs()) + 1)]
 
     def _order(self, order: Syntax) -> list[Syntax]:
-        key, place = order["expression"], self._groups
+        key = order["expression"]
+        place = self._groups
         is_all = key["class"] == "STAR" and not key.get("expr")
         values = [self._key(each, place) for each in (self._positions() if is_all else [key])]
         if is_all and not any(value.has_mixed for value in values):

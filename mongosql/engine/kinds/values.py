@@ -149,7 +149,8 @@ def lifted(value: Value, others: Sequence[Type]) -> Syntax:
 
 
 def _as_mixed(value: Value, has_json: bool) -> Syntax:
-    kind, node = ValueKind.of_type(value.type), value.node
+    kind = ValueKind.of_type(value.type)
+    node = value.node
     members = {STORED: filled(_tag(min(kind.value, default=BsonType.REGEX)))}
     if kind is not ValueKind.OTHER:
         members[kind.member] = node

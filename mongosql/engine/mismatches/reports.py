@@ -60,7 +60,8 @@ class MismatchReport:
     @cached_property
     def finding(self) -> str:
         """Describes the mismatch, as a sentence without its full stop."""
-        mismatch, id = self.mismatch, self._identity()
+        mismatch = self.mismatch
+        id = self._identity()
         holder = f"the document with _id {id}" if id else "a document"
         if not all(is_utf8(elements.key(key)) for key in mismatch.path):
             fault = "has a name that is not valid UTF-8"

@@ -53,7 +53,8 @@ class RowReader:
             return
         self._result = result = self._result.prepared_for(fetch)
         assert result.result_schema
-        self.result_schema, self.schema = result.result_schema, result.schema
+        self.result_schema = result.result_schema
+        self.schema = result.schema
 
     def take(self, count: int | None) -> list[Row]:
         if count is not None and 0 < count <= len(self._converted) - self._at:

@@ -153,7 +153,8 @@ class RunningStatement:
     def _fail_here(
         self, error: BaseException, session: ClientSession, call: DirectCall
     ) -> NoReturn:
-        scope, limit = self.cancel_scope, self.timeout
+        scope = self.cancel_scope
+        limit = self.timeout
         # The server's limit is shorter than the timeout by the time of a round trip.
         if isinstance(error, PyMongoError) and error.timeout and limit and self._spent > limit / 2:
             scope.stop(TIMED_OUT.format(limit))

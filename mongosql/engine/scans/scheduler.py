@@ -78,7 +78,8 @@ class ScanScheduler:
         return max(self._session.options.buffer_size // BATCHES_PER_BUFFER, MIN_BATCH_BYTES)
 
     def batches(self, scan: TableScan, access: AccessPath) -> Generator[pa.RecordBatch]:
-        scan.access, started = access, time.perf_counter()
+        scan.access = access
+        started = time.perf_counter()
         try:
             batches = scan.batches(access)
             if scan.scan.fills_vectors:
@@ -148,10 +149,12 @@ class ScanScheduler:
         views: ScanViews,
     ) -> bool:
         """Whether one command has read the scan, perhaps with those that it looks up."""
-        outer, looked_up = created.scan, plan.looked_up_by(created.scan)
+        outer = created.scan
+        looked_up = plan.looked_up_by(created.scan)
         if not (outer.top_n or looked_up):
             return False
-        access, started = self.access(outer, keys), time.perf_counter()
+        access = self.access(outer, keys)
+        started = time.perf_counter()
         batches = created.at_once(access, looked_up) or {}
         for scan in (outer, *looked_up):
             if (batch := batches.get(scan.references[0].number)) is not None:
@@ -174,7 +177,8 @@ class ScanScheduler:
         self, created: TableScan, keys: Mapping[RuntimeFilter, JoinKeys]
     ) -> Callable[[], tuple[Frame, int]]:
         """A function that reads the scan to its end. It gives the count of rows in a file too."""
-        scan, session = created.scan, self._session
+        scan = created.scan
+        session = self._session
         schema, columns = created.layout.schema, scan.columns
         if scan.reduction:
             schema, columns = reduced_view(session.duck, scan, self._environment.context.parameters)

@@ -70,7 +70,8 @@ class CachedScan(TableScan):
 
     def frame(self) -> Frame:
         (values, left_out, _), columns = self._rows, self.scan.columns
-        self.access, self.documents = AccessPath(({},)), self._copy.live_rows
+        self.access = AccessPath(({},))
+        self.documents = self._copy.live_rows
         if batches := list(self._irregular_batches()):
             values = pa.concat_tables([values, pa.Table.from_batches(batches)])
         # The last rows are the newest. Earlier ones may be dead, and have fields that are gone.

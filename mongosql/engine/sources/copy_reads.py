@@ -70,7 +70,8 @@ class _ColumnScan(MongoScan):
 
     def _decoded(self, arrays: Generator[memoryview]) -> Generator[pa.RecordBatch]:
         execution = self._environment.context.execution
-        usual, execution.reading = execution.reading, lambda: (self.documents, self.expected)
+        usual = execution.reading
+        execution.reading = lambda: (self.documents, self.expected)
         with contextlib.closing(arrays):
             for array in arrays:
                 for batch in self._decode(array):

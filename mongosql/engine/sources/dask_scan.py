@@ -108,7 +108,8 @@ def read_on_workers(
     client = context.session.options.executor
     common = context.session.address, scan, collection.options, context.parameters
     trace = current_trace.get() or StatementTrace("")
-    ahead, waiting = 2 * threads(client), iter(requests)
+    ahead = 2 * threads(client)
+    waiting = iter(requests)
     executor = client.get_executor(pure=False)
     running: set[futures.Future[list[DecodedBatch]]] = set()
     try:

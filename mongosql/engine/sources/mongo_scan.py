@@ -91,7 +91,8 @@ class MongoScan(DocumentScan):
     def at_once(
         self, access: AccessPath, looked_up: Sequence[Scan]
     ) -> dict[int, pa.RecordBatch] | None:
-        scan, collection = self.scan, self._collection
+        scan = self.scan
+        collection = self._collection
         is_special = collection.shared or collection.prefix or access.filters[1:]
         if is_special or not (looked_up or scan.top_n) or scan.limit >= MAX_ROWS:
             return None
@@ -108,7 +109,8 @@ class MongoScan(DocumentScan):
             return None
         if has_more or (batches := command.batches(array)) is None:
             return None
-        self.requests, self.bytes = [request], len(array)
+        self.requests = [request]
+        self.bytes = len(array)
         return batches
 
     def _is_timed(self, access: AccessPath) -> bool:
@@ -137,7 +139,8 @@ class MongoScan(DocumentScan):
         if not self.scan.work:
             return key, partitions.ranges(key, draw())
         # A grouping is over so soon that a round trip counts. Any points are right.
-        catalog, what = self._environment.context.catalog, ("split", key, access.readers)
+        catalog = self._environment.context.catalog
+        what = ("split", key, access.readers)
         return key, partitions.ranges(key, catalog.measure_once(self.scan.table, what, draw))
 
     def _read(
@@ -215,7 +218,8 @@ class MongoScan(DocumentScan):
             yield from self._decoded(array for array, _ in source)
 
     def explain(self, plan: Plan, access: AccessPath) -> Iterator[str]:
-        scan, has_run = self.scan, self.access is not None
+        scan = self.scan
+        has_run = self.access is not None
         requests = self.requests or (
             top_n_requests(scan, scan.top_n)
             if scan.top_n

@@ -76,7 +76,8 @@ class OneCommand:
 
     def request(self, filter: Document, inner_filters: Sequence[Document]) -> AggregateRequest:
         """The filters are not yet widened."""
-        scan, pairs = self.scan, zip(self.looked_up, inner_filters, strict=True)
+        scan = self.scan
+        pairs = zip(self.looked_up, inner_filters, strict=True)
         lookups = [stage for pair in pairs for stage in _lookup(*pair)]
         if not (top_n := scan.top_n):
             plain = scan_request(scan, filter, scan.options)
@@ -131,7 +132,8 @@ def _with_id(row: schema.Type) -> schema.Type:
 def _lookup(inner: Scan, filter: Document) -> list[Document]:
     """A key also finds its spelling in the other type: as a string, or as an ObjectId."""
     [join] = inner.references[0].runtime_filters
-    key, name = f"${join.source.key}", _name(inner)
+    key = f"${join.source.key}"
+    name = _name(inner)
     forms = [key, {"$toString": key}]
     if join.source.type.kind is Kind.TEXT:
         forms.append({"$convert": {"input": key, "to": "objectId", "onError": key}})

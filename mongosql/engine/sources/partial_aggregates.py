@@ -44,7 +44,8 @@ def reduced_view(
         empty = reduce(duck, scan, RowLayout(scan.row).schema.empty_table(), parameters)
     except duckdb.Error as error:
         raise Replan(ReplanReason.PUSHDOWN_FAILED) from error
-    names, types = empty.result_schema.names, empty.result_schema.types
+    names = empty.result_schema.names
+    types = empty.result_schema.types
     if any(type.id not in _FAITHFUL for type in types[len(scan.row.fields) :]):
         raise Replan(ReplanReason.PUSHDOWN_FAILED)
     return empty.table.schema, empty.frame(list(names)).columns

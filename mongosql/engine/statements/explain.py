@@ -32,7 +32,8 @@ _ANALYZE = ("ANALYZE", "ANALYSE")
 
 
 def explain(context: StatementContext) -> Result:
-    session, words = context.session, context.words
+    session = context.session
+    words = context.words
     options = _options(words, analyze=context.opening != "EXPLAIN")
     statement = Statement.of(words.rest or words.fail("a query"))
     verb, rest = session.opening_of(statement)

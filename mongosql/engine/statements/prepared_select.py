@@ -40,8 +40,11 @@ _TIMES = ("timestamp", "date")
 
 def prepare_select(executor: Executor, schema: pa.Schema, rows: int, size: int) -> None:
     """After a query has given so many rows and bytes, prepares its plan if it was a small one."""
-    attempt, plan, bound = executor.attempt, executor.plan, executor.bound
-    context, created = attempt.context, attempt.scans.created
+    attempt = executor.attempt
+    plan = executor.plan
+    bound = executor.bound
+    context = attempt.context
+    created = attempt.scans.created
     needs_snapshot = context.session.options.snapshot or attempt.environment.snapshots
     if needs_snapshot or not (plan.repeatable and bound.plan_cache and context.is_plain_query):
         return
@@ -74,7 +77,8 @@ class _Read:
 
     def send(self, run: PlanRun, message: Document) -> memoryview | None:
         """The matching documents as a BSON array, or None if they do not fit in one batch."""
-        client, source = run.server.client, self.scan.table.source
+        client = run.server.client
+        source = self.scan.table.source
         preference = ReadPreference.PRIMARY if run.shared else client.read_preference
         if client.read_concern.level and not run.shared:
             message["readConcern"] = client.read_concern.document
@@ -223,7 +227,8 @@ class PreparedSelect(PreparedPlan):
     def _finished(
         self, run: PlanRun, batches: dict[int, pa.RecordBatch]
     ) -> list[pa.RecordBatch] | None:
-        plan, schema = self._plan, self._direct_schema
+        plan = self._plan
+        schema = self._direct_schema
         if schema and (batch := direct_batch(plan, schema, batches)) is not None:
             return [batch]
         if plan.totals and (batch := totals_batch(plan, self._schema, batches[0])) is not None:
@@ -253,7 +258,9 @@ class PreparedSelect(PreparedPlan):
     def _as_rows(self, array: memoryview) -> Result | None:
         if not self._decode_rows or (rows := self._decode_rows(array)) is None:
             return None
-        plan, schema, [read] = self._plan, self._schema, self._reads
+        plan = self._plan
+        schema = self._schema
+        [read] = self._reads
         if not read.command.are_first_rows(rows):
             return None
         if self._positions:

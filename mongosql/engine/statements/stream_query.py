@@ -67,7 +67,8 @@ def follow(executor: Executor) -> Result:
 
 
 def _limit(executor: Executor) -> int | None:
-    query, attempt = executor.bound.as_written.query, executor.attempt
+    query = executor.bound.as_written.query
+    attempt = executor.attempt
     if not (query and (clause := query.root.args.get("limit"))):
         return None
     text = isinstance(clause, exp.Limit) and query.text.exactly(clause.expression)

@@ -30,7 +30,8 @@ _ALLOWED = {"$eq", "$gt", "$gte", "$lt", "$lte", "$in", "$type", "$and", "$or"}
 
 def read_options(context: StatementContext, target: WriteTarget, keys: Sequence[Field]) -> Document:
     """Reads WITH and WHERE, and returns them as options of MongoDB's createIndexes."""
-    words, options = context.words, dict[str, Any]()
+    words = context.words
+    options = dict[str, Any]()
     while clause := words.take("WITH", "WHERE"):
         if clause == "WHERE":
             options |= _partial(context, target, words.text_until("a condition", "WITH ("))
@@ -87,7 +88,8 @@ def _as_command(
     context: StatementContext, target: WriteTarget, table: Table, condition: str
 ) -> WriteCommand | None:
     def execute(executor: Executor) -> WriteCommand | None:
-        attempt, query = executor.attempt, executor.bound.query
+        attempt = executor.attempt
+        query = executor.bound.query
         if not query or _changes_by_itself(query):
             return None
         return as_command(query, attempt.parameters, attempt.stats, [])

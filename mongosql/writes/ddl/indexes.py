@@ -60,11 +60,13 @@ def _indexed(target: WriteTarget, names: Sequence[str]) -> DeclaredColumn:
     try:
         column = target.column(names)
     except ProgrammingError:
-        path, type = tuple[str, ...](), target.table().row
+        path = tuple[str, ...]()
+        type = target.table().row
         for name in names:
             if not (field := _member(type, name)):
                 raise
-            path, type = path + field.path, field.type
+            path = path + field.path
+            type = field.type
         return DeclaredColumn(Field(".".join(names), path, type))
     return DeclaredColumn(Field(column.name, column.path, column.type), column.required)
 

@@ -48,7 +48,8 @@ class ServerCopy:
 
     def fill(self, target: WriteTarget) -> Result:
         """Fills a new, empty collection. It raises NotCopied if the general way must be taken."""
-        catalog, scope = self.context.catalog, self.context.cancel_scope
+        catalog = self.context.catalog
+        scope = self.context.cancel_scope
         collection = target.raw_collection
         out = {"$out": {"db": collection.database.name, "coll": collection.name}}
         request = replace(self.request, pipeline=[*self.request.pipeline, out])
@@ -75,7 +76,8 @@ def server_copy(context: StatementContext, query: str) -> ServerCopy | None:
     """The query as such a copy, if it is one and is large enough to gain by it."""
 
     def planned(executor: Executor) -> ServerCopy | None:
-        attempt, plan = executor.attempt, executor.plan
+        attempt = executor.attempt
+        plan = executor.plan
         with contextlib.closing(attempt):
             if len(plan.scans) != 1 or not _selects_documents(executor, scan := plan.scans[0]):
                 return None
@@ -103,7 +105,9 @@ def server_copy(context: StatementContext, query: str) -> ServerCopy | None:
 
 
 def _selects_documents(executor: Executor, scan: Scan) -> bool:
-    plan, table, source = executor.plan, scan.table, scan.table.source
+    plan = executor.plan
+    table = scan.table
+    source = scan.table.source
     columns = [((field.name,), field.path) for field in table.row.fields]
     names = [(name,) for name in executor.bound.result_schema.names]
     return (

@@ -15,7 +15,8 @@ from mongosql.writes.ddl.new_table import PRIMARY
 
 
 def show_create(context: StatementContext) -> Result:
-    name, names = tuple(context.words.dotted_name("a table")), context.catalog.names
+    name = tuple(context.words.dotted_name("a table"))
+    names = context.catalog.names
     context.words.end()
     if len(name) == 1 and fold(name[0]) in context.session.frames:
         raise NotSupportedError(

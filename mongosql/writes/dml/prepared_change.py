@@ -102,7 +102,8 @@ class PreparedChange(PreparedWrite):
     ) -> None:
         super().__init__(context, write, target)
         self._planned = planned
-        [first], query = planned.commands, planned.query
+        [first] = planned.commands
+        query = planned.query
         self.is_atomic = first.by_id
         self._deletes = not planned.assignments.columns
         # The general path finds out whether a field that a document lacks has vanished.
@@ -238,7 +239,8 @@ class PreparedUpsert(PreparedChange):
         self._confirmed_until = 0.0
 
     def _write(self, run: PlanRun) -> Written | None:
-        planned, documents = self.planned(run.parameters), self._encode(run.parameters)
+        planned = self.planned(run.parameters)
+        documents = self._encode(run.parameters)
         if not (planned and documents and updates.with_operators(planned[1])):
             return None
         if time.monotonic() >= self._confirmed_until:  # Without its key, no row would conflict.
@@ -246,7 +248,8 @@ class PreparedUpsert(PreparedChange):
                 return None
             self._confirmed_until = time.monotonic() + TRUSTED_SECONDS
         command, values = planned
-        filter, hazards = command.filter, [_faulty(command)] if command.fault else []
+        filter = command.filter
+        hazards = [_faulty(command)] if command.fault else []
         if command.by_id:  # From an equality, the server would give the new document its `_id`.
             id = _ids(command)[0]
             filter = {"_id": {"$gte": id, "$lte": id}}

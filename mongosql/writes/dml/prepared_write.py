@@ -63,7 +63,8 @@ class PreparedWrite(PreparedPlan):
     def _command(
         self, run: PlanRun, send: Callable[[Collection[Any]], T], names_uuid: bool = True
     ) -> T:
-        transaction, call = run.catalog.transaction, run.running.direct_call
+        transaction = run.catalog.transaction
+        call = run.running.direct_call
         assert call
         if run.shared:
             transaction.unfinished = self._table.source

@@ -123,7 +123,8 @@ def _planned(
         UpdatedField(c.path, c.type, frozenset(c.shape.tags), c.shape.nullable and not c.required)
         for c in columns
     ]
-    attempt, commands = executor.attempt, []
+    attempt = executor.attempt
+    commands = []
     for parameters in attempt.context.sets:
         attempt.parameters = parameters
         command = as_command(query, parameters, attempt.stats, destinations)

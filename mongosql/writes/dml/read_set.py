@@ -36,7 +36,8 @@ class ReadSet:
         self._recorded: dict[bytes | None, Mapping[Key, bytes | None]] | None = None
 
     def add(self, bound: BoundQuery) -> None:
-        own, capabilities = self._target.source, self._target.server.capabilities
+        own = self._target.source
+        capabilities = self._target.server.capabilities
         compares_documents = capabilities.has("$expr") and not capabilities.is_encrypted
         for table, row in bound.used_rows():
             if not self._may_read_target(table):

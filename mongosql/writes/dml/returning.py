@@ -100,7 +100,8 @@ class PreparedReturning:
         self._columns = returned_columns(context, write, target)
         query = Statement.of(write.select_returned())
         executor = run_query(context, query, lambda executor: executor, {TARGET: target.table})
-        self._plan, self._result_schema = executor.plan, executor.bound.result_schema
+        self._plan = executor.plan
+        self._result_schema = executor.bound.result_schema
         self._schema = (
             None if executor.bound.written else direct_schema(self._plan, self._result_schema)
         )

@@ -220,7 +220,8 @@ class SelectedRows:
 
     def _comparable(self) -> list[Key]:
         """The guarded keys that a filter can test. The server has the others as ciphertext."""
-        source, decrypted = self._target.source, self._target.server.client.decrypted_fields
+        source = self._target.source
+        decrypted = self._target.server.client.decrypted_fields
         secrets = decrypted.of(source.database, source.collection) - {"_id"}
         read = [key for key in self._guarded if key in secrets]
         if read and not self._is_isolated:

@@ -128,7 +128,8 @@ def _fields(documents: pa.ChunkedArray, keys: Sequence[str]) -> Iterator[pa.Chun
 
 
 def _stored(part: CastRows, at: int, row: Sequence[Any]) -> bytes | None:
-    column, keeper = part.columns[at], part.keeper
+    column = part.columns[at]
+    keeper = part.keeper
     try:
         value = keeper.value(at, row, {}) if keeper and at in keeper.lineage else row[at]
     except DataError:  # That matters only if the value is copied back to MongoDB.

@@ -29,14 +29,16 @@ def prepared_upsert(
     columns: Sequence[TargetColumn],
     encode: Encode,
 ) -> PreparedUpsert | None:
-    conflict, names = write.conflict, [column.name for column in columns]
+    conflict = write.conflict
+    names = [column.name for column in columns]
     assert conflict
     keys = conflict_keys(target, conflict, names)
     if len(keys) != 1 or conflict.where or write.ctes or write.returning:
         return None
     if target.server.is_sharded or not target.server.capabilities.has(UPDATE_PIPELINES):
         return None
-    [key], [row] = keys, write.rows
+    [key] = keys
+    [row] = write.rows
     given = {fold(column.name): (column, sql) for column, sql in zip(columns, row, strict=True)}
     is_unique = any(
         index.unique and {each.name for each in index.keys} == set(key.names)

@@ -153,7 +153,8 @@ class TargetColumn:
     def _members(self, value: Mapping[str, Any], above: Path) -> Iterator[tuple[Path, Any]]:
         for field in self.type.fields:
             known = (self.shown or self.type).field(field.name)
-            path, shape = above + field.path, self.shape.at(field.path)
+            path = above + field.path
+            shape = self.shape.at(field.path)
             shown = known.type if known else None
             member = TargetColumn(
                 field.name, path, field.type, shape, object_ids=self.object_ids, shown=shown

@@ -92,7 +92,8 @@ class ExpressionTracer:
                 values[:1] = [argument["expression"] for argument in values[0]["arguments"]]
             return self._concatenated(values, may_be_text=True)
         if name in PICKING:
-            value, default = self.trace(values[0]), self.trace(values[2]) if values[2:] else None
+            value = self.trace(values[0])
+            default = self.trace(values[2]) if values[2:] else None
             has_star = any(node.get("type") == "STAR" for node in nodes(call, in_subqueries=False))
             if has_star or is_volatile(call) or any(argument["name"] for argument in arguments):
                 return origins.detached(matched([value, default]))

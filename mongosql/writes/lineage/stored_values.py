@@ -146,14 +146,16 @@ class StoredValueKeeper:
 
     def __call__(self, row: Sequence[Any]) -> list[Any]:
         """The row with a `StoredValue` or MISSING in place of each value that was only moved."""
-        values, carried = list(row), dict[int, StoredValue | None]()
+        values = list(row)
+        carried = dict[int, StoredValue | None]()
         for at in self.lineage:
             values[at] = self.value(at, row, carried)
         return values
 
     def value(self, at: int, row: Sequence[Any], carried: dict[int, StoredValue | None]) -> Any:
         """`carried` keeps what has been read of the row's carriers."""
-        column, lineage = self._columns[at], self.lineage[at]
+        column = self._columns[at]
+        lineage = self.lineage[at]
         fits = functools.partial(self.fits, at)
         restorer = _Restorer(fits, row.__getitem__, carried, self._traced.pools.get(at), column)
         try:
@@ -205,7 +207,8 @@ class _Restorer:
         if position not in self.carried:
             data = self.row(position)
             self.carried[position] = carried_value(data) if data else None
-        path, inner = list(moved.inner_path), moved
+        path = list(moved.inner_path)
+        inner = moved
         while inner.element:
             inner, number = inner.element
             path[len(inner.inner_path)] = str((self._carrier(number) or 0) - 1)
@@ -259,7 +262,8 @@ class _Restorer:
         old = self._stored(start) if start else None
         members = dict(old.members) if old and old.tag is BsonType.OBJECT else {}
         for field in type.fields:
-            name, known = fold(field.name), shape.at(field.path)
+            name = fold(field.name)
+            known = shape.at(field.path)
             before = start.type.field(name) if start else None
             key = (before or field).path[0]
             if name in given or (key not in members and value[field.name] is not None):

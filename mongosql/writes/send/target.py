@@ -223,26 +223,37 @@ class WriteTarget:
 
 def _step_into(column: TargetColumn, part: str) -> TargetColumn | None:
     """An element or a member of the column, or None if its type has no such part."""
-    type, shape = column.type, column.shape
+    type = column.type
+    shape = column.shape
     document = type_of_kind(type, ValueKind.DOCUMENT) or type
     items = type_of_kind(type, ValueKind.ARRAY) or type
     steps: Steps
     if not isinstance(part, Subscript):
         if field := document.field(part):
-            steps, type, shape = field.path, field.type, shape.at(field.path)
+            steps = field.path
+            type = field.type
+            shape = shape.at(field.path)
         elif document.kind is Kind.MAP and document.element:
-            steps, type, shape = (part,), document.element, shape.at([part])
+            steps = (part,)
+            type = document.element
+            shape = shape.at([part])
         else:
             return None
     elif field := next((f for f in document.fields if list(map(literal, f.path)) == [part]), None):
         steps, type, shape = (Step.KEY,), field.type, shape.at(field.path)  # As in `a['b']`.
     elif items.kind is Kind.LIST and items.element:
         step = Step.POSITION if column.declared else Step.POSITION_OR_SELF
-        steps, type, shape = (step,), items.element, shape.items or Shape()
+        steps = (step,)
+        type = items.element
+        shape = shape.items or Shape()
     elif document.kind is Kind.MAP and document.element:
-        steps, type, shape = (Step.KEY,), document.element, shape.values or shape.others or Shape()
+        steps = (Step.KEY,)
+        type = document.element
+        shape = shape.values or shape.others or Shape()
     elif column.declared:
         return None
     else:  # The sample may have missed its arrays.
-        steps, type, shape = (Step.POSITION,), schema.VARCHAR.holding(()), Shape()
+        steps = (Step.POSITION,)
+        type = schema.VARCHAR.holding(())
+        shape = Shape()
     return replace(column, type=type, shape=shape, steps=column.steps + steps)

@@ -101,7 +101,8 @@ class TableChange:
 
     def _apply(self, steps: Sequence[Step]) -> Result:
         """Runs the steps in one transaction."""
-        write, visible = self._write, self._tables.frame(self._table).columns
+        write = self._write
+        visible = self._tables.frame(self._table).columns
         total = Result(rowcount=0)
         with self._context.duckdb_scope() as scope:
             scope.cursor.execute("BEGIN")
@@ -240,7 +241,8 @@ class TableChange:
     def _insertions(self, write: WriteStatement, frames: dict[str, Frame]) -> list[Step]:
         columns, traced = self._new_rows(write, frames)
         arrays = self._stored(columns, traced)
-        conflict, updates = self._write.conflict, []
+        conflict = self._write.conflict
+        updates = []
         clause = ""
         if conflict:
             key = f"({', '.join(map(quote, conflict.columns))})" if conflict.columns else ""
