@@ -36,6 +36,11 @@ class Aggregation:
             distinct and not has_only(distinct)
         ):
             raise Unpushable("it has a clause that needs every row")
+        group = select.args.get("group")
+        if group and group.args.get("all") and not self._calls():
+            keys = (key for key in self._key_nodes() if not key.find(exp.Window))
+            if not any(key.find(exp.Column) for key in keys):
+                raise Unpushable("its GROUP BY ALL has neither a key nor an aggregate")
         # Without a grouping below it, a window function reads the rows themselves.
         windows = not (self._scope.has("group", "having") or self._calls())
         for node in self._nodes():

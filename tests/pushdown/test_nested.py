@@ -146,6 +146,8 @@ def test_each_pair_of_tests_of_one_value_counts_duckdbs_rows(db, connect, value,
         "SELECT DISTINCT count(*) FILTER (true) OVER () FROM t",
         "SELECT sum(k) OVER () FROM (SELECT n + 1 AS k FROM t)",
         "SELECT sum(count(*)) OVER () FROM t",
+        "SELECT count(*) OVER () FROM t GROUP BY ALL",
+        "SELECT 1 FROM t GROUP BY ALL",
     ],
 )
 def test_an_aggregate_over_a_window_is_no_grouping(db, connect, mode, sql):
