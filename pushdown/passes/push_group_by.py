@@ -220,7 +220,8 @@ class _ServerGrouping(Aggregation):
         except Unpushable:
             if name not in _IGNORE_ORDER:
                 raise
-            self._repeats |= not (is_distinct or name in _IGNORE_REPEATS)
+            is_single = len(list(call.iter_expressions())) == 1  # max(x, 2) lists two values.
+            self._repeats |= not (is_distinct or (name in _IGNORE_REPEATS and is_single))
             self._same_groups = False
             for part in self._inputs.parts(Term(node, self._scope)):
                 assert isinstance(part, Term)

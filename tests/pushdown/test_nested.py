@@ -148,9 +148,10 @@ def test_each_pair_of_tests_of_one_value_counts_duckdbs_rows(db, connect, value,
         "SELECT sum(count(*)) OVER () FROM t",
         "SELECT count(*) OVER () FROM t GROUP BY ALL",
         "SELECT 1 FROM t GROUP BY ALL",
+        "SELECT max(n, 2), min(n, 3) FROM t",
     ],
 )
-def test_an_aggregate_over_a_window_is_no_grouping(db, connect, mode, sql):
+def test_what_only_resembles_a_plain_grouping(db, connect, mode, sql):
     rows = [{"_id": n, "n": n % 2} for n in range(20)]
     db.t.insert_many(rows)
     with duckdb.connect() as duck:
