@@ -75,7 +75,7 @@ def test_values_outside_filters_are_not_cached_over(con, tables):
 
 
 def test_a_cached_plan_has_the_time_of_each_run(connect, db):
-    con, now = connect(pushdown="max"), datetime.utcfromtimestamp(0)
+    con, now = connect(pushdown="max"), datetime(1970, 1, 1)
     for number, sql in enumerate(
         [
             "SELECT count(*) FROM t WHERE seen <= now()::TIMESTAMP",
