@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from mongosql import __version__, errors
-from mongosql.cli.printable import printable
+from mongosql.cli.error_text import error_text
 
 OPERATIONAL = 3  # The exit code where trying again may help.
 
@@ -46,7 +46,8 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except errors.Error as error:
-            failure = click.ClickException(printable(str(error)))
+            command = self.get_command(ctx, ctx.invoked_subcommand or "") or self
+            failure = click.ClickException(error_text(error, command))
             failure.exit_code = OPERATIONAL if isinstance(error, errors.OperationalError) else 1  # type: ignore[misc]
             raise failure from error
         except KeyboardInterrupt:

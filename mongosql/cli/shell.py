@@ -27,7 +27,7 @@ from mongosql.cli.connection import (
     showing_progress,
     split_uri,
 )
-from mongosql.cli.printable import printable
+from mongosql.cli.error_text import error_text
 from mongosql.cli.shell_commands import HELP, as_sql, is_command, is_help, is_leaving
 from mongosql.cli.tables import show
 from mongosql.engine.interface import Session, StatementContext, listings
@@ -70,7 +70,7 @@ def shell(arguments: tuple[str, ...], **options: Any) -> None:
                 except KeyboardInterrupt:
                     console.print("Cancelled.", style="dim")
                 except mongosql.Error as error:
-                    console.print(printable(str(error)), style="red")
+                    console.print(error_text(error, shell), style="red")
 
 
 def _run(console: Console, session: Session, text: str, pages: bool = False) -> None:

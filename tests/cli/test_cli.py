@@ -8,7 +8,9 @@ from datetime import datetime
 
 import pyarrow.parquet as pq
 import pytest
-from bson import Decimal128, Int64, ObjectId
+from bson import Decimal128, Int64, ObjectId, encode
+from bson.raw_bson import RawBSONDocument
+from servers import failing
 
 from mongosql import localserver
 
@@ -61,7 +63,39 @@ def test_namespaces_keep_sql_from_files_unless_asked(run, db, tmp_path, command)
     assert "sesame" in run(command, input=sql).stdout
     assert "sesame" in run(command, guard, "--external-access", input=sql).stdout
     for option in (guard, "--no-external-access"):
-        assert "external_access" in run(command, option, input=sql, code=1).stderr
+        assert "run with --external-access to" in run(command, option, input=sql, code=1).stderr
+
+
+def test_an_error_advises_the_options_that_the_command_has(run, uri, db):
+    db.t.insert_many([{"n": 1}, {"n": "x"}])
+    sql = "CREATE TEMPORARY MAPPING t (n BIGINT); SELECT sum(n) FROM t"
+    assert "run with --on-mismatch null" in run("query", sql, code=1).stderr
+    sql = f"CREATE DATA CONNECTION other TYPE MongoDB OPTIONS ('connectionString' = '{uri}')"
+    assert "needs --external-access." in run("query", "--no-external-access", sql, code=1).stderr
+    not_utf8 = encode({"_id": 1, "s": "word"}).replace(b"word", b"wor\xff")
+    db.u.insert_one(RawBSONDocument(not_utf8))
+    assert "connect with unicode_decode_error_handler=" in run("query", "FROM u", code=1).stderr
+
+
+def test_help_lists_the_commands(run):
+    listing = run("--help").stdout.partition("Commands:\n")[2]
+    names = [line.split()[0] for line in listing.splitlines()]
+    assert names == ["demo", "drdl", "export", "import", "query", "serve", "shell", "sync"]
+
+
+def test_a_terminal_shows_the_progress(run, client, db, tmp_path, monkeypatch):
+    monkeypatch.setattr("mongosql.engine.runtime.running_statement.TICK", 0.005)
+    monkeypatch.setattr("click.testing._NamedTextIOWrapper.isatty", lambda _: True)
+    monkeypatch.setenv("TERM", "xterm")
+    db.t.insert_many({"_id": n} for n in range(3))
+    (tmp_path / "u.csv").write_text("n\n1\n")
+    with failing(client, ["aggregate"], 99, blockConnection=True, blockTimeMS=30):
+        result = run("query", "SELECT median(_id) AS m FROM t", "-f", "csv")
+    assert "documents read" in result.stderr
+    assert result.stdout == "m\n1.0\n"
+    with failing(client, ["insert"], 99, blockConnection=True, blockTimeMS=30):
+        assert "rows written" in run("import", tmp_path / "u.csv").stderr
+    assert db.u.distinct("n") == [1]
 
 
 def test_a_closed_pipe_is_no_crash(address):
@@ -216,6 +250,7 @@ def test_the_shell(address, db, tmp_path):
             type_and_see(" + 2;\r", "1 row")
             type_and_see("", f"{db.name}>")
             type_and_see("SELECT 'mongodb://a:b@c', nothing;\r", "was not found")
+            type_and_see("SHOW CACHE;\r", "needs --cache")
             os.write(ours, b"exit\r")
             assert shell.wait(30) == 0
         finally:

@@ -163,6 +163,8 @@ def test_one_is_killed_and_one_paused(arguments, tmp_path, lease_table, killed, 
         assert dead.wait(60) == -signal.SIGKILL
         os.waitpid(stalled.pid, os.WUNTRACED)
         assert "held by" in run([*ours, "--status"])
+        jobs = run(["export", "--status", "--lease-table", lease_table, "--application", "a"])
+        assert [line.partition(",")[0] for line in jobs.splitlines()] == ["j: running"]
         other = start("-m", "mongosql", *theirs)
         run(ours)
         before = {path: path.read_bytes() for path in (tmp_path / "a").iterdir()}
