@@ -29,6 +29,29 @@ def test_module_attributes():
     assert mongosql.TimestampFromTicks(60) == datetime(1970, 1, 1, 0, 1)
 
 
+def test_type_objects_are_keys_and_show_their_names():
+    names = ["STRING", "BINARY", "NUMBER", "DATETIME", "ROWID"]
+    by_type = {getattr(mongosql, name): name for name in names}
+    assert by_type[mongosql.NUMBER] == "NUMBER"
+    assert list(map(repr, by_type)) == [f"mongosql.{name}" for name in names]
+
+
+def test_a_connection_shows_its_database_and_not_its_login(connect, uri, db):
+    db.command("createUser", "ann", pwd="sesame", roles=["read"], mechanisms=["SCRAM-SHA-1"])
+    try:
+        con = connect(uri=uri.replace("://", "://ann:sesame@"), authSource=db.name)
+        assert repr(con) == f"<mongosql.Connection to '{db.name}'>"
+    finally:
+        db.command("dropUser", "ann")
+
+
+def test_autocommit_is_off_until_it_is_set(con, db, numbers):
+    assert con.autocommit is False
+    con.autocommit = True
+    con.execute("DELETE FROM t")
+    assert (con.autocommit, db.t.count_documents({})) == (True, 0)
+
+
 def test_description(con):
     cursor = con.execute("SELECT 'a' s, 1.25 n, now() t, 'a'::BLOB b, [1] l")
     kinds = [mongosql.STRING, mongosql.NUMBER, mongosql.DATETIME, mongosql.BINARY]

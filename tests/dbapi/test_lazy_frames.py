@@ -143,6 +143,11 @@ def test_steps_keep_their_order_over_an_ordered_query(reader, steps, limit):
     assert_frame_equal(steps(reader.lazy_frame(sql, [50])).collect(), steps(whole.lazy()).collect())
 
 
+def test_a_text_that_reads_like_a_hint_of_polars_stays_in_the_filter(reader):
+    predicate = col("name").is_in(["n1", "n2"]) & (col("_id") > 1) & (col("name") != "dynamic_pred")
+    assert reader.lazy_frame("accounts").filter(predicate).collect()["_id"].to_list() == [2]
+
+
 def test_parameters_are_taken_when_the_frame_is_made(reader):
     given = {"ids": [1, 2, 3]}
     frame = reader.lazy_frame("SELECT _id FROM accounts WHERE _id IN :ids", given)

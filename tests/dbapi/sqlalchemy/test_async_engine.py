@@ -81,6 +81,38 @@ async def test_the_orm_and_reflection(new_engine, db):
     await engine.dispose()
 
 
+@in_event_loop
+async def test_rows_are_written_in_bulk_and_fetched_in_parts(new_engine, db):
+    db.t.insert_one({"_id": 0})
+    engine = new_engine()
+    async with engine.begin() as connection:
+        insert = sa.text("INSERT INTO t VALUES (:key)")
+        assert (await connection.execute(insert, [{"key": 1}, {"key": 2}])).rowcount == 2
+
+    def fetch_in_parts(connection):
+        cursor = connection.connection.cursor()
+        cursor.execute("SELECT _id FROM t ORDER BY _id")
+        return [cursor.fetchmany(), cursor.fetchmany(5), cursor.fetchmany()]
+
+    async with engine.connect() as connection:
+        assert await connection.run_sync(fetch_in_parts) == [[(0,)], [(1,), (2,)], []]
+    assert db.t.distinct("_id") == [0, 1, 2]
+    await engine.dispose()
+
+
+@pytest.mark.skipif(IS_OLD, reason="SQLAlchemy 1.4 has no skip_autocommit_rollback.")
+@pytest.mark.parametrize(("level", "kept"), [("AUTOCOMMIT", 0), ("READ COMMITTED", 1)])
+@in_event_loop
+async def test_only_autocommit_skips_a_rollback(new_engine, db, level, kept):
+    db.t.insert_one({"_id": 0})
+    engine = new_engine(isolation_level=level, skip_autocommit_rollback=True)
+    async with engine.connect() as connection:
+        await connection.execute(sa.text("DELETE FROM t"))
+        await connection.rollback()
+        assert await connection.scalar(sa.text("SELECT count(*) FROM t")) == kept
+    await engine.dispose()
+
+
 @pytest.mark.slow
 @in_event_loop
 async def test_a_stream_reads_as_it_goes(new_engine, db, monkeypatch):

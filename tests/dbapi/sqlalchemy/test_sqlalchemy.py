@@ -90,6 +90,35 @@ def test_reflection_and_core(engine, db):
         assert '{"n": {"$in": [2, 3, "2", "3"]}}' in explained.first()[1]
 
 
+def test_a_map_is_indexed_by_a_text_or_a_column(engine, db):
+    db.t.insert_one({"day": "2024-01-02", "by_day": {"2024-01-01": 2, "2024-01-02": 5}})
+    t = sa.Table("t", sa.MetaData(), autoload_with=engine)
+    with engine.connect() as connection:
+        for key, value in [("2024-01-01", 2), ("2024-01-02", 5), ("it's", None), (t.c.day, 5)]:
+            assert t.c.by_day[key].type.python_type is int
+            assert connection.scalar(sa.select(t.c.by_day[key])) == value
+
+
+def test_check_constraints_are_left_out_with_a_warning(engine, db):
+    column = sa.Column("n", sa.Integer, sa.CheckConstraint("n > 0"))
+    t = sa.Table("t", sa.MetaData(), column, sa.CheckConstraint("n > 1", name="large"))
+    with pytest.warns(mongosql.Warning, match="CHECK constraint is left out") as caught:
+        t.create(engine)
+    assert len(caught) == 2
+    with engine.begin() as connection:
+        connection.execute(t.insert().values(n=-1))
+    assert db.t.distinct("n") == [-1]
+
+
+def test_an_empty_list_expands_in_a_textual_query(engine, db):
+    db.t.insert_many([{"_id": 1, "n": "a"}, {"_id": 2, "n": None}])
+    with engine.connect() as connection:
+        for test, count in [("_id IN", 0), ("n IN", 0), ("n NOT IN", 2)]:
+            query = sa.text(f"SELECT count(*) FROM t WHERE {test} :given")
+            query = query.bindparams(sa.bindparam("given", [], expanding=True))
+            assert connection.scalar(query) == count
+
+
 def test_the_orm(engine, db):
     base = orm.declarative_base()
 
