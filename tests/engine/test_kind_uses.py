@@ -2,7 +2,9 @@
 
 from datetime import datetime
 
+import duckdb
 import pytest
+from answers import heading
 from differential.events import encoded
 from differential.oracle import UNDEFINED
 from odd_documents import COUNT, RARE, fill, outcome
@@ -174,3 +176,56 @@ def test_an_array_in_a_join_key_is_a_mismatch_only_with_a_match(db, connect, mod
     db.u.insert_one({"n": 8, "mixed": 8})
     with pytest.raises(mongosql.DataError, match="the array itself"):
         ids(connect(pushdown="off"), test, tables)
+
+
+def test_a_collation_applies_to_the_text_among_other_kinds(db, connect, mode):
+    store(db, "Red", "RED", "blue", 5, None)
+    assert ids(connect(pushdown=mode), "v COLLATE nocase = 'red'") == [0, 1]
+
+
+@pytest.mark.parametrize("use", ["v + 1", "v > 2", "ln(v)"])
+def test_try_reads_another_kind_as_null(db, connect, mode, use):
+    store(db, 5, "a", 0, [7])
+    sql = f"SELECT TRY({use}) FROM {{}} ORDER BY _id"
+    numbers = "(VALUES (0, 5), (1, NULL), (2, 0), (3, NULL)) t(_id, v)"
+    expected = duckdb.connect().execute(sql.format(numbers)).fetchall()
+    assert connect(pushdown=mode).execute(sql.format("t")).fetchall() == expected
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        "unnest(v, recursive := true)",
+        "unnest(v, recursive := false) AS x",
+        "unnest(v, max_depth := 1 + 1)",
+        "unnest(v, max_depth := 2, recursive := true)",
+        "unnest(v, recursive := true, max_depth := 2)",
+        "unnest(v, recursive := true, keep_parent_names := true)",
+        "unnest(v[1], recursive := true)",
+        "unnest(v[1], recursive := false)",
+        "unnest(v[1], keep_parent_names := true)",
+    ],
+)
+def test_a_recursive_unnest_keeps_a_mixed_member_whole(db, con, item):
+    store(db, [{"a": 1, "b": {"c": 2, "l": [3]}}, {"a": "x", "b": {"c": 4, "l": []}}])
+    table = (
+        "(SELECT [{a: '1', b: {c: 2::BIGINT, l: [3::BIGINT]}}, {a: 'x', b: {c: 4, l: []}}] AS v)"
+    )
+    duck = duckdb.connect()
+    names = [name for name, _ in heading(duck.execute(f"SELECT {item} FROM {table}"))]
+    columns = ", ".join(f'"{name}"' for name in names)
+    # The filter uses the member as one kind, without which the query is not rewritten.
+    sql = f"SELECT {columns} FROM (SELECT {item} FROM {{}} WHERE v[1].a = '1')"
+    ours = con.execute(sql.format("t"))
+    theirs = duck.execute(sql.format(table))
+    assert heading(ours) == heading(theirs)
+    assert ours.fetchall() == theirs.fetchall()
+
+
+def test_a_late_mismatch_reads_as_null_in_a_result_larger_than_the_buffer(db, connect):
+    store(db, *range(5000), "a")
+    con = connect(on_mismatch="null", buffer_size=0)
+    con.execute("ANALYZE t")
+    rows, warnings = outcome(con, "SELECT v + 1 FROM t")
+    assert rows == [*((n + 1,) for n in range(5000)), (None,)]
+    assert len(warnings) == 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,11 +10,11 @@ from typing import Any, NamedTuple
 from mongosql.engine.kinds.expressions import canonical, condition, sort_keys
 from mongosql.engine.kinds.places import Place, joined
 from mongosql.engine.kinds.values import Value, returned
-from mongosql.errors import ProgrammingError
+from mongosql.errors import NotSupportedError, ProgrammingError
 from mongosql.kinds import ValueKind
 from mongosql.schema import Kind
 from mongosql.sql import query_tree, syntax
-from mongosql.sql.duckdb_parser import functions
+from mongosql.sql.duckdb_parser import evaluate, functions
 from mongosql.sql.query_tree import filled
 from mongosql.sql.syntax import Syntax
 from mongosql.sql.text import fold
@@ -97,7 +98,13 @@ def _unnested(item: Syntax, place: Place) -> list[Output]:
     options = {fold(each["name"]): each["expression"] for each in item.get("arguments", ())[1:]}
     if not (is_unnest and options and place.scope.may_be_mixed(item)):
         return []
-    depth = int(options.get("max_depth", {}).get("literal", {}).get("text", 1000))
+    numbers = {name: _as_integer(option, place) for name, option in options.items()}
+    depth = 1
+    for option, number in numbers.items():  # The later of the two options wins.
+        if option == "max_depth":
+            depth = number
+        elif option == "recursive" and number:
+            depth = sys.maxsize
 
     def leaves(name: str, node: Syntax, depth: int, in_struct: bool) -> Iterator[Output]:
         value = place.value(node)
@@ -107,12 +114,24 @@ def _unnested(item: Syntax, place: Place) -> list[Output]:
         elif depth and value.type.fields and not value.is_mixed:
             for field in value.type.fields:
                 member = Value(node).member(field.name).node
-                yield from leaves(field.name, member, depth - 1, True)
+                parent = f"{name}." if in_struct and numbers.get("keep_parent_names") else ""
+                yield from leaves(parent + field.name, member, depth - 1, True)
         else:
             yield Output(name, node)
 
     first = item["arguments"][0]["expression"]
     return list(leaves(_name(item), first, depth, False)) if place.value(first).has_mixed else []
+
+
+def _as_integer(option: Syntax, place: Place) -> int:
+    """The value of an option of unnest, which DuckDB has already accepted as a constant."""
+    row = evaluate(query_tree.expression_sql(filled("CAST($1 AS BIGINT)", option)))
+    value = row[0] if row else place.constant(option)
+    if not isinstance(value, int):
+        raise NotSupportedError(
+            "An option of unnest on a field of several kinds must be a constant or one parameter."
+        )
+    return value
 
 
 def _name(item: Syntax) -> str:
