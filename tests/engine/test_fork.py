@@ -28,17 +28,17 @@ def show(sql, *parameters):
 """
 
 
+def printed_by(program, uri, db):
+    command = [sys.executable, "-c", START + textwrap.dedent(program), uri, db.name]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=200)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.splitlines()
+
+
 @pytest.fixture
 def run(uri, db):
     db.t.insert_many({"_id": n, "text": "x" * 2000} for n in range(COUNT))
-
-    def run(program):
-        command = [sys.executable, "-c", START + textwrap.dedent(program), uri, db.name]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=200)
-        assert (done.returncode, done.stderr) == (0, "")
-        return done.stdout.splitlines()
-
-    return run
+    return lambda program: printed_by(program, uri, db)
 
 
 def test_both_sides_go_on_with_all_that_the_connection_knew(run):
@@ -128,3 +128,20 @@ def test_a_fork_while_other_threads_run_statements(run):
             done.set()
     """)
     assert set(lines) == {"10"}
+
+
+def test_a_child_has_the_secrets_that_the_parent_has_left(uri, db):
+    program = """
+        con = mongosql.connect(uri, database, external_access=True)
+        for name in ("kept", "dropped", "renewed"):
+            con.execute(f"CREATE SECRET {name} (TYPE http, BEARER_TOKEN 'x')")
+        con.execute("DROP SECRET dropped; DROP SECRET renewed")
+        con.execute("CREATE SECRET renewed (TYPE http, BEARER_TOKEN 'x')")
+        con.execute("CREATE OR REPLACE SECRET kept (TYPE http, BEARER_TOKEN 'y')")
+        for scope in "aba":
+            con.execute(f"CREATE SECRET IF NOT EXISTS once (TYPE http, SCOPE '{scope}')")
+        names = "SELECT list(name || scope::TEXT ORDER BY name) FROM duckdb_secrets() WHERE NOT persistent"
+        show(names)
+        in_child(lambda: show(names))
+    """
+    assert printed_by(program, uri, db) == ["['kept[]', 'once[a]', 'renewed[]']"] * 2

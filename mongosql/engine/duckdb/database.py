@@ -119,10 +119,14 @@ class EmbeddedDuckDB:
         settings.apply(cursor)
         return cursor
 
-    def set_up(self, sql: str) -> None:
-        """Runs INSTALL, LOAD or a statement about secrets."""
+    def set_up(self, sql: str, if_absent: bool) -> None:
+        """Runs INSTALL, LOAD or a statement about secrets, which may say IF NOT EXISTS."""
+        count = "SELECT count(*) FROM duckdb_secrets()"
         with self.cursor(self.settings) as cursor:
+            before = cursor.execute(count).fetchone() if if_absent else None
             cursor.execute(sql)
+            if if_absent and cursor.execute(count).fetchone() == before:
+                return  # It had no effect here, so it must have none in a forked child.
         if sql in self._setup:
             self._setup.remove(sql)
         self._setup.append(sql)

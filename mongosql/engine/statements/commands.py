@@ -155,7 +155,8 @@ def _column_types(row: Type) -> dict[str, str]:
 def set_up(context: StatementContext) -> Result:
     """Runs INSTALL, LOAD, CREATE SECRET or DROP SECRET."""
     context.require_external_access(context.opening)
-    context.session.duck.set_up(context.statement.sql)
+    if_absent = bool(context.words.sees("IF NOT EXISTS"))
+    context.session.duck.set_up(context.statement.sql, if_absent)
     return Result()
 
 
