@@ -196,16 +196,6 @@ class Type:
         for field in self.fields:
             yield from field.type.paths((*steps, field.name))
 
-    def keys_of(self, steps: Steps) -> Steps:
-        """The same way in a document: with keys in place of names."""
-        keys: list[str | None] = []
-        type = self
-        for step in steps:
-            field = None if step is None else type.field(step)
-            keys += field.path if field else [None]
-            type = field.type if field else type.element or type
-        return tuple(keys)
-
     def changed(self, change: Callable[[Steps, Type], Type], steps: Steps = ()) -> Type:
         """With `change` applied to every type in it, from the inside out."""
         fields = tuple(

@@ -1,10 +1,12 @@
 """PyMongo's options that change what a query may send."""
 
+import json
 import os
 
 import odd_documents
 import pytest
 from bson import CodecOptions
+from long_statements import Commands
 from pymongo.encryption import Algorithm, ClientEncryption
 from pymongo.encryption_options import AutoEncryptionOpts
 from pymongo.server_api import ServerApi
@@ -116,3 +118,22 @@ def test_a_linearizable_read_is_not_cached(connect, db, tmp_path):
     connect(cache=tmp_path).execute("CACHE t")
     con = connect(cache=tmp_path, readConcernLevel="linearizable")
     assert "linearizable" in str(con.execute("EXPLAIN SELECT sum(n) FROM t").fetchall())
+
+
+def test_pymongos_log_of_commands_shows_the_reply_to_a_scan(con, db, caplog):
+    db.t.insert_one({"n": 1})
+    con.execute("DESCRIBE t")
+    with caplog.at_level("DEBUG", "pymongo.command"):
+        assert con.execute("SELECT median(n) FROM t").fetchall() == [(1,)]
+    entries = (json.loads(message) for message in caplog.messages)
+    replies = [e["reply"] for e in entries if e["commandName"] == "aggregate" and "reply" in e]
+    assert json.loads(replies[-1])["cursor"]["ns"] == f"{db.name}.t"
+
+
+def test_a_command_listener_can_copy_the_reply_to_a_scan(connect, db):
+    db.t.insert_one({"n": 1})
+    listener, replies = Commands(), {}
+    listener.succeeded = lambda event: replies.update({event.command_name: dict(event.reply)})
+    con = connect(event_listeners=[listener])
+    assert con.execute("SELECT median(n) FROM t").fetchall() == [(1,)]
+    assert replies["aggregate"]["cursor"]["ns"] == f"{db.name}.t"

@@ -1,3 +1,4 @@
+import dataclasses
 import traceback
 
 import pyarrow as pa
@@ -5,6 +6,7 @@ import pytest
 
 import mongosql
 from mongosql import DataError, InterfaceError, NotSupportedError, ProgrammingError, localserver
+from mongosql.engine.execute.executor import Executor
 
 
 @pytest.mark.parametrize(
@@ -141,3 +143,19 @@ def test_a_setting_that_changes_meaning_stops_pushdown(connect, db):
     con = connect(external_access=True)
     con.execute("SET default_collation = 'nocase'")
     assert con.execute("SELECT count(*) FROM t WHERE s = 'a'").fetchall() == [(2,)]
+
+
+@pytest.mark.parametrize("wrong", ["SELECT missing", "SELECT 'text'"])
+def test_a_faulty_plan_is_logged_and_replaced_by_full_scans(con, db, monkeypatch, caplog, wrong):
+    db.t.insert_many([{"n": 1}, {"n": 2}])
+    bind = Executor._relation
+
+    def with_a_fault(executor):
+        if executor.plan.scans:
+            executor.plan = dataclasses.replace(executor.plan, sql=wrong)
+        return bind(executor)
+
+    monkeypatch.setattr(Executor, "_relation", with_a_fault)
+    assert con.execute("SELECT median(n) FROM t").fetchall() == [(1.5,)]
+    assert "full scans, since the plan has failed" in caplog.text
+    caplog.clear()

@@ -4,6 +4,7 @@ import pytest
 from bson import json_util
 
 import mongosql
+from mongosql.pushdown.statistics import PipelineTrial
 
 
 @pytest.fixture(scope="module")
@@ -50,3 +51,20 @@ def test_explain_prints_the_pipeline_that_is_sent(con, client):
         client.plans.command("profile", 0)
     sent = client.plans.system.profile.find({"command.aggregate": "people"})
     assert json_util.loads(printed) in [entry["command"]["pipeline"] for entry in sent]
+
+
+def test_explain_says_that_a_table_is_hidden_from_the_planner(con):
+    text = explained(con, "ANALYZE SUMMARIZE people")
+    assert "pipeline: []" in text
+    assert "it is read whole, since the planner cannot see its use" in text
+
+
+def test_a_costly_grouping_is_divided_among_the_servers_cores(connect, db, monkeypatch):
+    """The trial is given, so that the speed of the machine decides nothing."""
+    db.t.insert_many({"k": n % 3, "s": "x" * 1000} for n in range(6000))
+    trial = PipelineTrial(6000, 0.13, 3, 3)
+    monkeypatch.setattr("mongosql.engine.scans.statistics.TableStatistics.trial", lambda *_: trial)
+    monkeypatch.setattr("os.cpu_count", lambda: 64)
+    con, sql = connect(), "SELECT k, sum(length(s)) FROM t GROUP BY k ORDER BY k"
+    assert re.search(r"readers: \d+, each with a range", explained(con, sql))
+    assert con.execute(sql).fetchall() == [(k, 2000 * 1000) for k in range(3)]

@@ -154,3 +154,10 @@ def test_sql_past_a_limit(con, db, sql, error, message):
 def test_what_cannot_spill_names_the_option(connect):
     with pytest.raises(OperationalError, match="memory_limit"):
         connect(memory_limit="50MB").execute("SELECT list(range) FROM range(100000000)")
+
+
+def test_a_chain_of_operators_too_deep_for_pythons_json(con, db):
+    db.t.insert_one({"n": 2})
+    con.execute("CREATE TEMPORARY MACRO twice(x) AS 2 * x")
+    sql = f"""SELECT twice(n){" + n" * 400} AS total, '}}"{{' AS braces FROM t"""
+    assert con.execute(sql).fetchall() == [(804, '}"{')]

@@ -190,3 +190,12 @@ def test_a_repeated_write_is_one_command(behind, db, monkeypatch, command, sql, 
         command
     ]
     assert db.t.with_options(DEFAULT_RAW_BSON_OPTIONS).find_one(4).raw == bson.encode(expected)
+
+
+def test_a_repeated_write_finds_a_lone_document_in_place_of_an_indexed_array(sampling, db):
+    fill(db.t, lambda n: {"n": 0, "items": [{"a": n, "b": 1}]}, {"items": {"a": -1, "b": 1}})
+    db.t.create_index(["items.a", "items.b"])
+    con = sampling()
+    sql = "UPDATE t SET n = 1 WHERE EXISTS (FROM unnest(items) u(i) WHERE i.a = ? AND i.b = 1)"
+    assert [con.execute(sql, [key]).rowcount for key in (1, 2, 3, -1)] == [1] * 4
+    assert db.t.distinct("_id", {"n": 1}) == [1, 2, 3, RARE]

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Set
 
 from mongosql.catalog.inferred_schema import InferredSchema
 from mongosql.engine.context.statement_context import StatementContext
-from mongosql.inference.shape import Shape
 from mongosql.scan.bson import reference
 from mongosql.scan.bson.layout import RowLayout
 from mongosql.schema import Table
@@ -31,10 +30,6 @@ class SchemaInference:
         """Whether a row fits the schema as that is now."""
         layout = RowLayout(self.schema.row, self._table.text_errors)
         return not reference.read(layout, document)[1].mismatches
-
-    def shape_at(self, path: tuple[str, ...]) -> Shape:
-        """What is known of the stored values at a path of a row."""
-        return self.schema.shape.at(path)
 
     def analyze(self) -> None:
         """Widen the schema until every row of the table fits, if the table can be read through."""

@@ -17,7 +17,6 @@ from mongosql.engine.sources.provider import ScanEnvironment, TableProvider, Tab
 from mongosql.engine.sources.stream_bounds import bounds, open_stream
 from mongosql.errors import NotSupportedError
 from mongosql.inference.events import DOCUMENT_KEYS, documents_in, parse_position
-from mongosql.inference.shape import Shape
 from mongosql.pushdown.cost.access_paths import AccessPath
 from mongosql.pushdown.event_requests import EventRequest, event_request
 from mongosql.pushdown.plan import Plan, Scan, whole_scan
@@ -101,9 +100,6 @@ class _EventInference(SchemaInference):
 
     def fits(self, document: bytes) -> bool:
         return all(map(super().fits, documents_in([document])))
-
-    def shape_at(self, path: tuple[str, ...]) -> Shape:
-        return super().shape_at(path[1:]) if path[0] in DOCUMENT_KEYS else Shape()
 
     def analyze(self) -> None:
         if self._table.source.stop and not self.schema.blank:

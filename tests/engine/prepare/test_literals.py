@@ -99,3 +99,13 @@ def test_a_long_list_is_neither_lexed_nor_bound_whole(con, db, monkeypatch):
 def test_the_names_of_lifted_literals_are_reserved(con):
     with pytest.raises(mongosql.ProgrammingError, match="may not start with __literal_"):
         con.execute("SELECT $__literal_1", {"__literal_1": 1})
+
+
+def test_a_list_is_held_to_the_limit_on_tokens_though_its_template_is_known(con, db, monkeypatch):
+    for module in ("literals", "statements"):
+        monkeypatch.setattr(f"mongosql.sql.{module}.MAX_TOKENS", 100)
+    db.t.insert_one({"n": 1})
+    sql = "SELECT n FROM t WHERE n IN ({})"
+    assert con.execute(sql.format("1, 2")).fetchall() == [(1,)]
+    with pytest.raises(mongosql.ProgrammingError, match="more than 100 words"):
+        con.execute(sql.format(", ".join("1" * 60)))

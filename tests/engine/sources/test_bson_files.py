@@ -173,3 +173,20 @@ def test_the_command_line_needs_no_uri_for_a_file(tmp_path):
         2,
         True,
     )
+
+
+def test_explain_counts_the_files(alone, tmp_path):
+    dump(tmp_path / "a.bson", [{"a": 1}])
+    dump(tmp_path / "b.bson", [{"a": 2}])
+    plan = alone.execute(f"EXPLAIN FROM read_bson('{tmp_path}/*')").fetchone()[1]
+    assert "files: 2 files of BSON, read whole" in plan
+
+
+def test_a_value_from_a_recursive_query_keeps_its_stored_type(connect, db, tmp_path):
+    values = [ObjectId("65" * 12), "66" * 12]
+    table = dump(tmp_path / "t.bson", [{"v": value} for value in values])
+    connect(external_access=True, autocommit=True).execute(
+        f"CREATE TABLE u AS WITH RECURSIVE r AS (SELECT v FROM {table} UNION SELECT v FROM r)"
+        " FROM r ORDER BY v"
+    )
+    assert [document["v"] for document in db.u.find()] == values

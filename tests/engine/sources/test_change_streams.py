@@ -254,3 +254,13 @@ def test_an_update_of_nine_megabytes_is_a_row(connect, live, db, mode):
     cursor = con.execute("FROM c")
     db.t.update_one({"_id": 0}, {"$set": {"s": "x" * 9_000_000}})
     assert len(cursor.fetchone()[-1]["s"]) == 9_000_000
+
+
+def test_a_mismatch_reads_as_null_without_ending_the_stream(connect, db):
+    db.t.insert_many([{"v": 1}, {"v": "a"}])
+    con = connect(on_mismatch="null", timeout=30)
+    con.execute("CREATE TEMPORARY MAPPING c EXTERNAL NAME t OBJECT TYPE ChangeStream")
+    with pytest.warns(mongosql.Warning, match="read as NULL"):
+        cursor = con.execute("SELECT fullDocument.v + 1 FROM c LIMIT 3")
+    db.t.insert_many([{"v": 2}, {"v": "b"}, {"v": 4}])
+    assert cursor.fetchall() == [(3,), (None,), (5,)]
