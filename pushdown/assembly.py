@@ -110,6 +110,7 @@ def _scan(state: PlannerState, scan: SharedScan) -> Scan:
         first.is_looked_up,
         bool(first.bounded),
         first.order,
+        tuple(warning for builder in scan.builders for warning in builder.warnings),
     )
 
 

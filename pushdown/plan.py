@@ -111,6 +111,7 @@ class Scan:
     is_looked_up: bool = False  # The command of its runtime filter's source may read it too.
     is_bounded: bool = False  # A filter stands in for a limit, and may leave too few rows.
     order: FirstRows | None = None  # Set whether or not an index serves it.
+    warnings: tuple[str, ...] = ()  # About costs that the user would not expect.
 
     @property
     def view(self) -> str:

@@ -66,6 +66,7 @@ class ScanBuilder:
     fills_vectors: bool = False
     is_read_twice: bool = False  # The edited SQL mentions its view once more than the user's.
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     runtime_filters: list[RuntimeFilter] = field(default_factory=list)
 
     @property

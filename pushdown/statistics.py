@@ -26,7 +26,7 @@ class IndexInfo(NamedTuple):
     keys: tuple[str, ...]
     ordered: bool  # It holds every document, in the order of its keys.
     partial: frozenset[str] = frozenset()  # It holds only documents with certain values there.
-    not_null: frozenset[str] = frozenset()  # Those paths, if CREATE UNIQUE INDEX has made it so.
+    not_null: frozenset[str] = frozenset()  # Those that CREATE UNIQUE INDEX tests only for null.
 
 
 class Statistics(NamedTuple):

@@ -371,7 +371,9 @@ def as_index(index: Mapping[str, Any]) -> IndexInfo:
     filter = index.get("partialFilterExpression", {})
     is_ordered = plain and not partial and not wild
     tested = frozenset(_tested_paths(filter))
-    return IndexInfo(index["name"], tuple(index["key"]), is_ordered, tested, keys_not_null(filter))
+    parts = (keys_not_null({"$and": [part]}) for part in filter.get("$and", ()))
+    not_null = frozenset[str]().union(*parts)
+    return IndexInfo(index["name"], tuple(index["key"]), is_ordered, tested, not_null)
 
 
 def _tested_paths(filter: Mapping[str, Any]) -> Iterator[str]:

@@ -50,7 +50,7 @@ class OtherTypes:
     casts: bool = False  # Any of them may come to cast every string that it can.
     unindexed: frozenset[str] = frozenset()
     is_encrypted: bool = False  # Any field may be stored as ciphertext.
-    unique: frozenset[str] = frozenset()  # The paths whose partial index leaves out only nulls.
+    unique: frozenset[str] = frozenset()  # Those that the index of a CREATE UNIQUE INDEX tests.
     is_collated: bool = False
     lone: frozenset[str] = frozenset()  # The arrays in whose place there may be a single value.
     zone: str = ""

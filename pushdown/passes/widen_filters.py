@@ -1,6 +1,6 @@
 """Marks the filtered fields whose type is inferred, so that values of other types are found too."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from mongosql.pushdown.analysis.expressions import (
     ColumnRef,
@@ -35,12 +35,10 @@ def widen_filters(state: PlannerState) -> None:
         types = by_path((key, column.type) for column in own if (key := dotted(column.path)))
         if not types:
             continue
-        for key in _fixed_by_partial_indexes(builder, types):
-            del types[key]
-            builder.notes.append(f"other types of {key} are not looked for, to use a partial index")
         listed = builder.costs.indexes is not None
         unindexed = frozenset(key for key in types if listed and not builder.costs.indexes_on(key))
-        unique = frozenset().union(*(index.not_null for index in builder.costs.indexes or ()))
+        ours = (index for index in builder.costs.indexes or () if index.not_null)
+        unique = frozenset().union(*(index.partial for index in ours))
         arrays = {element.array for column in own for element in column.elements}
         lone = frozenset(array.key for array in arrays if _may_be_lone(state, builder, array))
         builder.other_types = OtherTypes(
@@ -53,6 +51,14 @@ def widen_filters(state: PlannerState) -> None:
             zone=builder.table.zone,
             negated=_negated(builder, own, unindexed),
         )
+        for key in _leaving_partial_indexes(builder):
+            reason = f'"{key}" may hold other types; declare its type in a mapping or a validator'
+            builder.notes.append(f"no partial index is used, since {reason}")
+            if builder.costs.documents > SMALL:
+                source = builder.table.source
+                builder.warnings.append(
+                    f"The partial index of {source} is not used, since {reason}."
+                )
 
 
 def _negated(
@@ -100,13 +106,18 @@ def _may_be_other(type: Type) -> bool:
     return bool(type.decoding.unseen or type.decoding.casts) or has_other_forms(type)
 
 
-def _fixed_by_partial_indexes(builder: ScanBuilder, types: Mapping[str, Type]) -> list[str]:
-    """MongoDB uses a partial index only for a filter that passes nothing outside of it."""
+def _leaving_partial_indexes(builder: ScanBuilder) -> list[str]:
+    """The paths whose other types keep MongoDB from using the only index for the filter."""
+    others = builder.other_types
     needed = [
         index
         for index in builder.costs.indexes or ()
-        if index.keys[0] in types
-        and not index.not_null
-        and all(i.partial for i in builder.costs.indexes_on(index.keys[0]))
+        if index.keys[0] in others.types
+        and all(each.partial for each in builder.costs.indexes_on(index.keys[0]))
     ]
-    return [key for key in types if any(key in index.partial for index in needed)]
+    return [
+        key
+        for key in others.types
+        if any(key in index.partial - index.not_null for index in needed)
+        and others.widen(builder.filter) != others.widen(builder.filter, except_key=key)
+    ]

@@ -109,7 +109,7 @@ def test_a_field_that_another_client_has_migrated(sampling, mode, db):
         ("FROM t WHERE sparse > 397", 2),
         ("FROM t WHERE hashed = 7", 1),
         ("FROM t WHERE present = 7", 1),
-        ("FROM t WHERE live AND email = 's7'", 1),
+        ("FROM t WHERE state = 'open' AND email = 's7'", 1),
         ("FROM t WHERE own = 7", 1),
         ("FROM t WHERE own > 396", 3),
         ("FROM t WHERE own < 3", 3),
@@ -124,7 +124,7 @@ def test_indexed_filters_stay_indexed(sampling, db, sql, most):
             "s": f"s{n}",
             "email": f"s{n}",
             "shop": n % 2,
-            "live": True,
+            "state": "open",
         }
         for n in range(COUNT)
     )
@@ -132,7 +132,7 @@ def test_indexed_filters_stay_indexed(sampling, db, sql, most):
         db.t.create_index(key)
     db.t.create_index("sparse", sparse=True)
     db.t.create_index("present", partialFilterExpression={"present": {"$exists": True}})
-    db.t.create_index("email", partialFilterExpression={"live": True})
+    db.t.create_index("email", partialFilterExpression={"state": "open"})
     con = sampling()
     con.execute("CREATE UNIQUE INDEX ON t (own)")
     con.execute(sql)
@@ -321,6 +321,24 @@ def test_an_index_that_is_rebuilt_as_partial(connect, db):
     db.t.drop_index("by_k")
     db.t.create_index("k", name="by_k", partialFilterExpression={"live": True})
     assert con.execute(sql).fetchall() == [(0,), (1,)]
+
+
+def test_a_partial_index_hides_no_value_of_another_type(sampling, db, mode):
+    fill(db.t, lambda n: {"k": n, "live": True}, {"k": "5", "live": "true"})
+    db.t.create_index("k", partialFilterExpression={"k": {"$gt": 0}, "live": True})
+    sql = "SELECT _id FROM t WHERE k = 5 AND live = true ORDER BY _id"
+    assert outcome(sampling(pushdown=mode), sql)[0] == [(5,), (RARE,)]
+
+
+def test_a_declared_type_lets_a_partial_index_serve(con, db):
+    db.t.insert_many({"_id": n, "k": n, "live": True} for n in range(6000))
+    db.t.create_index("k", partialFilterExpression={"live": True})
+    sql = "SELECT _id FROM t WHERE k = 5 AND live"
+    with pytest.warns(mongosql.Warning, match='partial index .* "live" may hold other types'):
+        assert con.execute(sql).fetchall() == [(5,)]
+    con.execute("CREATE MAPPING t (*, live BOOLEAN)")
+    assert con.execute(sql).fetchall() == [(5,)]
+    assert examined(db, lambda: con.execute(sql)) == 1
 
 
 def test_a_rare_field_under_an_alias_of_its_own_name(sampling, db, mode):

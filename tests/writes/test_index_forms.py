@@ -79,6 +79,10 @@ def test_a_partial_index_serves_queries_and_is_unique_among_its_rows(t, db, con)
     con.execute("INSERT INTO t (n, state) VALUES (20, 'done'), (NULL, 'open'), (NULL, 'open')")
     with pytest.raises(mongosql.IntegrityError):
         con.execute("INSERT INTO t (n, state) VALUES (20, 'open')")
+    con.rollback()
+    db.t.insert_one({"_id": -1, "n": "20", "state": "open"})
+    sql = "SELECT _id FROM t WHERE state = 'open' AND n = 20 ORDER BY _id"
+    assert con.execute(sql).fetchall() == [(-1,), (20,)]
 
 
 @pytest.mark.parametrize(

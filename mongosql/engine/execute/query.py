@@ -22,6 +22,7 @@ from mongosql.engine.results.materialized import MaterializedResult
 from mongosql.engine.results.result import ResultSchema
 from mongosql.engine.runtime.replan import Replan, ReplanReason
 from mongosql.errors import NotSupportedError, ProgrammingError
+from mongosql.pushdown.plan import Plan
 from mongosql.sql import unsupported
 from mongosql.sql.statements import Statement
 
@@ -80,7 +81,7 @@ def run_query(
             hints.raise_with_hint(error, attempt)
             raise
         else:
-            _warn(attempt)
+            _warn(attempt, plan)
             return outcome
     raise AssertionError
 
@@ -94,8 +95,10 @@ def _with_pivot_values(
     return parse_query(context.session, with_pivot_values(parsed.statement, run))
 
 
-def _warn(attempt: QueryAttempt) -> None:
+def _warn(attempt: QueryAttempt, plan: Plan) -> None:
     notify = attempt.context.execution.notify
+    for warning in (warning for scan in plan.scans for warning in scan.warnings):
+        notify(warning)
     if notice := attempt.findings.kinds.notice:
         notify(notice)
     elif (report := attempt.findings.new_kind) and not attempt.checks:
