@@ -1,5 +1,6 @@
 """Keeps what the conversion of a parameter to a SQL value loses, where no field has a type yet."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
@@ -11,6 +12,9 @@ from mongosql.lazy import cached_property
 from mongosql.schema import BsonType, Kind, Type
 from mongosql.sql.statements import BoundValues
 
+_OF_INTEREST = (ObjectId, dict, list, tuple)
+_TEXT = {BsonType.STRING, BsonType.OBJECT_ID}
+
 
 class GivenParameters:
     """The parameters of a statement as its caller gave them."""
@@ -20,6 +24,10 @@ class GivenParameters:
 
     @cached_property
     def _parts(self) -> list[Any]:
+        """All values at any depth, unless none can matter. An executemany may have millions."""
+        values = itertools.chain.from_iterable(map(dict.values, self._given))
+        if not any(issubclass(each, _OF_INTEREST) for each in set(map(type, values))):
+            return []
         return [part for given in self._given for part in _parts(given)]
 
     def object_ids_for(self, type: Type, shape: Shape) -> frozenset[str]:
@@ -37,9 +45,6 @@ class GivenParameters:
                 f'A list parameter mixes text with other values, which "{name}" would get as text;'
                 " to keep their types, pass Extended JSON as ?::JSON."
             )
-
-
-_TEXT = {BsonType.STRING, BsonType.OBJECT_ID}
 
 
 def with_object_ids(value: Any, shape: Shape, ids: Set[str]) -> Any:
