@@ -228,29 +228,36 @@ def test_the_shell(address, db, tmp_path):
     }
     command = [sys.executable, "-m", "mongosql", "shell", address]
 
+    unread = ""
+
     def type_and_see(keys, expected):
+        """One read may go past the expected text, so the rest is kept for the next call."""
+        nonlocal unread
         os.write(ours, keys.encode())
-        seen = ""
-        while expected not in seen:
-            assert select.select([ours], [], [], 30)[0], seen
-            seen += os.read(ours, 4096).decode(errors="replace")
+        while expected not in unread:
+            assert select.select([ours], [], [], 30)[0], unread
+            unread += os.read(ours, 4096).decode(errors="replace")
+        unread = unread.partition(expected)[2]
+
+    def run_and_see(keys, expected):
+        type_and_see(keys + "\r", expected)
+        type_and_see("", f"{db.name}>")
 
     with subprocess.Popen(
         command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment
     ) as shell:
         try:
             type_and_see("", f"{db.name}>")
-            type_and_see("help\r", "List the tables")
-            type_and_see("\\dt\r", "orders")
-            type_and_see(".schema orders\r", "BIGINT")
-            type_and_see("\\x\r", "no such command")
-            type_and_see("FROM range(100);\r", "paged:")
+            run_and_see("help", "List the tables")
+            run_and_see("\\dt", "orders")
+            run_and_see(".schema orders", "BIGINT")
+            run_and_see("\\x", "no such command")
+            run_and_see("FROM range(100);", "paged:")
             type_and_see("FROM ord\t", "ers")
             type_and_see("\rSELECT quan\t", "tity")
-            type_and_see(" + 2;\r", "1 row")
-            type_and_see("", f"{db.name}>")
-            type_and_see("SELECT 'mongodb://a:b@c', nothing;\r", "was not found")
-            type_and_see("SHOW CACHE;\r", "needs --cache")
+            run_and_see(" + 2;", "1 row")
+            run_and_see("SELECT 'mongodb://a:b@c', nothing;", "was not found")
+            run_and_see("SHOW CACHE;", "needs --cache")
             os.write(ours, b"exit\r")
             assert shell.wait(30) == 0
         finally:
