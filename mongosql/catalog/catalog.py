@@ -65,8 +65,7 @@ class Catalog:
         stored_sample: StoredSample | None,
         schema_source: SchemaSource | None,
     ) -> None:
-        is_bridged = policy.databases is not None  # The bridge names each client as a principal.
-        self.names = NameResolver(server, policy, bool(options.principal) and not is_bridged)
+        self.names = NameResolver(server, policy, options.principal)
         self.transaction = transaction
         self.version = 0  # Counts the changes to this connection's schemas and mappings.
         self.zone = options.timezone or ""

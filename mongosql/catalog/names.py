@@ -44,15 +44,14 @@ class ResolvedName:
 class NameResolver:
     """Looks up names: temporary views and mappings first, then stored ones, then collections."""
 
-    def __init__(self, server: Server, policy: Policy, expects_owners: bool) -> None:
-        """`expects_owners` says that the program has named a principal."""
+    def __init__(self, server: Server, policy: Policy, principal: str | None) -> None:
         self.servers = {"": server}  # With the data connections, by folded name.
         self.database = server.database
         self.temporary: dict[str, TableMapping] = {}  # By folded name.
         self.temporary_definitions: dict[str, Definition] = {}  # By their keys.
         self.stored = StoredMappings(server, self._may_change)
         self._policy = policy
-        self._expects_owners = expects_owners
+        self._principal = principal
         self._used = {self.database}  # USE can return to these, even if they are still empty.
 
     def database_names(self) -> list[str]:
@@ -107,8 +106,7 @@ class NameResolver:
         found = self._look_up(name)
         if not isinstance(found, ResolvedName):
             return found
-        self._check_rules_are_known(found.source)
-        return self.with_ownership(found)
+        return self.with_ownership(found, needs_rules=self._principal is not None)
 
     def definitions(self, database: str | None) -> dict[str, Definition]:
         """The stored views and macros of a database, by their keys."""
@@ -228,45 +226,51 @@ class NameResolver:
             (each, each.identity) for each in listed if self._policy.is_served(database, each.name)
         ]
 
-    def with_ownership(self, resolved: ResolvedName) -> ResolvedName:
-        """Adds the ownership rule that any mapping of the same collection declares."""
-        source, rules = resolved.source, self._rules(resolved)
-        if not rules:
+    def with_ownership(self, resolved: ResolvedName, needs_rules: bool = False) -> ResolvedName:
+        """Adds the ownership rule that any mapping of the same collection declares.
+
+        With `needs_rules`, it refuses a collection whose rule the login cannot find out.
+        """
+        source = resolved.source
+        stored = StoredMappings(self.server(source.server)).with_owners(source.database)
+        rules = self._rules(resolved, stored or [])
+        # Ownership cannot restrict the MongoDB user, who has the credentials.
+        are_unknown = needs_rules and stored is None and self._principal != self.servers[""].user
+        if not (rules or are_unknown):
             return resolved
 
         def rule(collection: str) -> Ownership | None:
-            return owners.strictest(source, (r for name, r in rules if name == collection))
-
-        if hidden := {name for name, ownership in rules if ownership.hidden}:
-            if source.start and source.collection in {*hidden, WHOLE_DATABASE}:
+            found = owners.strictest(source, (r for name, r in rules if name == collection))
+            if are_unknown and not found:
                 raise ProgrammingError(
-                    f"A change stream of {source} would show documents that are hidden from all"
-                    " but their owners."
+                    f"The login may not read {source.database}.{CATALOG}, which says whose"
+                    f' documents of "{collection}" the principal may see. Grant it the privilege'
+                    " find there, even if that collection does not exist."
                 )
+            return found
+
+        own = rule(source.collection)
+        hidden = {name for name, ownership in rules if ownership.hidden}
+        if source.start and hidden and source.collection in {*hidden, WHOLE_DATABASE}:
+            raise ProgrammingError(
+                f"A change stream of {source} would show documents that are hidden from all"
+                " but their owners."
+            )
+        if hidden or are_unknown:
             owners.check_sources(
                 source,
                 [member.name for member in resolved.members],
                 rule,
                 lambda name: self.describe(replace(source, collection=name)),
             )
-        return replace(resolved, source=replace(source, ownership=rule(source.collection)))
+        return replace(resolved, source=replace(source, ownership=own))
 
-    def _check_rules_are_known(self, source: TableSource) -> None:
-        """A principal must not see all documents merely because the rules cannot be read."""
-        if not self._expects_owners or any(each.ownership for each in self.temporary.values()):
-            return
-        if StoredMappings(self.server(source.server)).is_forbidden(source.database):
-            raise ProgrammingError(
-                f"The login may not read {source.database}.{CATALOG}, which says whose documents"
-                " the principal may see. Grant it the privilege find there, or put the mappings in"
-                " a mappings file."
-            )
-
-    def _rules(self, resolved: ResolvedName) -> list[tuple[str, Ownership]]:
+    def _rules(
+        self, resolved: ResolvedName, stored: list[TableMapping]
+    ) -> list[tuple[str, Ownership]]:
         """Returns the ownership rules of the source's database, each with its collection."""
         source, own = resolved.source, resolved.mapping
         server = self.server(source.server)
-        stored = StoredMappings(server).with_owners(source.database)
         homes: list[tuple[TableMapping, str | None]] = [
             *((mapping, source.database) for mapping in stored),
             *(

@@ -46,13 +46,20 @@ class StoredMappings:
         return self._server.client.get_database(database, wire.VALUES)[CATALOG]
 
     def _find(self, database: str, filter: dict[str, Any]) -> list[dict[str, Any]]:
+        return self._find_if_allowed(database, filter) or []
+
+    def _find_if_allowed(
+        self, database: str, filter: dict[str, Any]
+    ) -> list[dict[str, Any]] | None:
         try:
             catalog = self.collection(database)
             return retried(lambda: list(catalog.find(filter, {"counters": False})))
         except InvalidName:
             return []
         except OperationFailure as failure:
-            if not (is_unauthorized(failure) or failure.code in NOT_THERE):
+            if is_unauthorized(failure):
+                return None
+            if failure.code not in NOT_THERE:
                 raise
             return []
 
@@ -76,22 +83,11 @@ class StoredMappings:
         found = self._find(database, _DEFINITIONS)
         return {document["_id"]: _definition(database, document) for document in found}
 
-    def with_owners(self, database: str) -> list[TableMapping]:
-        find = functools.partial(self._find, database, _WITH_OWNERS)
+    def with_owners(self, database: str) -> list[TableMapping] | None:
+        """None if the login may not read the catalog."""
+        find = functools.partial(self._find_if_allowed, database, _WITH_OWNERS)
         found = self._server.look_up_name(("owners", database), find)
-        return [self._read(database, document) for document in found]
-
-    def is_forbidden(self, database: str) -> bool:
-        """Whether the login may not read the catalog, which then reads as empty."""
-
-        def ask() -> bool:
-            try:
-                retried(lambda: self.collection(database).find_one({"_id": ""}))
-            except OperationFailure as failure:
-                return is_unauthorized(failure)
-            return False
-
-        return bool(self._server.user) and self._server.look_up_name(("forbidden", database), ask)
+        return None if found is None else [self._read(database, document) for document in found]
 
     def may_affect(self, database: str, names: list[str]) -> bool:
         """Whether a mapping has one of the names, or gives any collection owners."""

@@ -206,11 +206,16 @@ def test_the_principal_is_else_the_mongodb_user(owned, connect, db):
 def test_a_principal_sees_nothing_if_the_login_may_not_read_the_rules():
     mapping = "MAPPING t OPTIONS ('ownerColumn' = 'owner', 'visibility' = 'own')"
     with deployments.with_logins() as (server, root):
-        root.shop.t.insert_many([{"_id": 1, "owner": "alice"}, {"_id": 2, "owner": "bob"}])
+        for name in "tu":
+            root.shop[name].insert_many([{"_id": 1, "owner": "alice"}, {"_id": 2, "owner": "bob"}])
         with mongosql.connect(server.uri, "shop", username="root", password="root") as con:
             con.execute(f"CREATE {mapping}")
-        privilege = {"resource": {"db": "shop", "collection": "t"}, "actions": ["find", "remove"]}
-        root.admin.command("createRole", "narrow", privileges=[privilege], roles=[])
+            con.execute(f"CREATE {mapping.replace(' t ', ' u ')}")
+        privileges = [
+            {"resource": {"db": "shop", "collection": name}, "actions": ["find", "remove"]}
+            for name in "tu"
+        ]
+        root.admin.command("createRole", "narrow", privileges=privileges, roles=[])
         root.admin.command("createUser", "app", pwd="pw", roles=["narrow"])
         login = {"username": "app", "password": "pw", "autocommit": True}
         with mongosql.connect(server.uri, "shop", **login) as con:
@@ -222,6 +227,10 @@ def test_a_principal_sees_nothing_if_the_login_may_not_read_the_rules():
             con.execute("CREATE TEMPORARY MAPPING ids EXTERNAL NAME t (_id INTEGER)")
             con.execute(f"CREATE TEMPORARY {mapping}")
             assert con.execute("SELECT _id FROM t").fetchall() == [(1,)]
+            joined = """[{"$lookup": {"from": "u", "pipeline": [], "as": "all"}}]"""
+            for sql in ["FROM u", f"FROM read_pipeline('t', '{joined}')"]:
+                with pytest.raises(ProgrammingError, match='whose documents of "u"'):
+                    con.execute(sql)
 
 
 @pytest.mark.parametrize(
