@@ -31,6 +31,7 @@ class Partition:
     parameters: Mapping[str, Any] = field(repr=False)
     pinned: Pinned = field(repr=False)
     identity: str = field(repr=False)  # Of the collection that is split, if it may be known.
+    now: str = field(default="", repr=False)  # The query's current time. Format 1 lacks it.
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The pickle names `restore` and no class of the driver, so that those can change."""
@@ -42,6 +43,7 @@ class Partition:
             "tables": {name: encode_table(table) for name, table in self.pinned.tables.items()},
             "moment": moment and (moment.time, moment.inc),
             "identity": self.identity,
+            "now": self.now,
         }
         return restore, (stored,)
 
@@ -57,7 +59,7 @@ def restore(stored: dict[str, Any]) -> Partition:
     check_version("The partition", stored["format"], FORMAT)
     tables = {name: decode_table(table) for name, table in stored["tables"].items()}
     pinned = Pinned(tables, stored["moment"] and Timestamp(*stored["moment"]))
-    return Partition(stored["sql"], stored["parameters"], pinned, stored["identity"])
+    return Partition(stored["sql"], stored["parameters"], pinned, stored["identity"], stored["now"])
 
 
 def identity(session: SessionState, source: TableSource) -> str:
@@ -86,9 +88,9 @@ def read(session: SessionState, partition: Partition, execution: RunningStatemen
             name: replace(table, identity=partition.identity) if table.within else table
             for name, table in partition.pinned.tables.items()
         }
-        pinned = replace(context, pinned=replace(partition.pinned, tables=tables))
+        pinned = replace(partition.pinned, tables=tables)
         # Not the connection's own ParsedQuery, which would remember this range for the whole query.
-        return select(pinned, ParsedQuery(statement))
+        return select(replace(context, pinned=pinned, now=partition.now), ParsedQuery(statement))
 
     result = session.traced(
         outline(partition.sql, statement), execution, lambda: execution.call(work)

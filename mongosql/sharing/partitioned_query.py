@@ -19,9 +19,7 @@ from mongosql.pushdown.analysis.row_by_row import table_to_split
 from mongosql.scan.cursors.partitions import split_points
 from mongosql.schema import Range, Steps, Table, Type
 from mongosql.sharing.partition import Partition, identity
-from mongosql.sql.clock import at_time
 from mongosql.sql.names import Name
-from mongosql.sql.text import fold
 
 MAX_CELLS = 10_000
 KEPT = 10  # An exact schema stays cached for at least this many seconds, until it is pinned.
@@ -69,11 +67,7 @@ class PartitionedQuery:
     def _with(self, context: StatementContext, within: Range, pinned: Pinned) -> Partition:
         tables = {**pinned.tables, self.name: replace(pinned.tables[self.name], within=within)}
         pinned = replace(pinned, tables=tables)
-        statement = context.statement
-        if self.now:
-            columns = {fold(field.name) for table in tables.values() for field in table.row.fields}
-            statement = at_time(statement, self.now, columns)
-        return Partition(statement.sql, context.parameters, pinned, self.identity)
+        return Partition(context.statement.sql, context.parameters, pinned, self.identity, self.now)
 
 
 def check_count(count: object) -> None:

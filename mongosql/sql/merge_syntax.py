@@ -1,13 +1,12 @@
 """Parses MERGE INTO, and states each of its WHEN clauses as an INSERT, an UPDATE or a DELETE."""
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
 
 from mongosql.errors import ProgrammingError
 from mongosql.sql import query_tree, syntax
 from mongosql.sql.duckdb_parser import check_syntax, functions
-from mongosql.sql.edits import Edit, Span, edited
 from mongosql.sql.names import TARGET, Name
 from mongosql.sql.text import quote
 from mongosql.sql.tokens import Words, tokenize
@@ -28,7 +27,6 @@ ONLY_IN_SOURCE = "NOT MATCHED"
 
 _CLAUSE_STARTS = ("WHEN MATCHED", "WHEN NOT MATCHED")
 _CLAUSE_ENDS = (*_CLAUSE_STARTS, "RETURNING")
-_NOW = ("NOW ( )", "CURRENT_TIMESTAMP", "GET_CURRENT_TIMESTAMP ( )", "TRANSACTION_TIMESTAMP ( )")
 
 
 @dataclass
@@ -90,20 +88,6 @@ class MergeStatement:
         )
 
 
-def _at_one_time(sql: str, moment: datetime) -> str:
-    """The expression with a constant for the current time, which each query would read anew."""
-    edits = []
-    words = Words(sql, tokenize(sql))
-    while not words.done:
-        start = words.offset
-        if words.take(*_NOW):
-            edits.append(Edit(Span(start, words.consumed), f"(TIMESTAMPTZ '{moment}')"))
-        else:
-            words.take(".", "AS")  # A name follows.
-            words.skip()
-    return edited(sql, edits)
-
-
 def with_source_row(
     clause: WhenClause, write: WriteStatement, columns: list[Name] | None
 ) -> WriteStatement:
@@ -122,17 +106,12 @@ def parse_merge(opening: str, words: Words) -> MergeStatement:
     write = read_target(opening, words, "USING")
     words.expect("USING")
     source, on = _source_and_condition(words.text_until("a source", *_CLAUSE_STARTS))
-    now = datetime.now(UTC)
-
-    def prepared(sql: str) -> str:
-        return _at_one_time(by_alias(sql, write), now)
-
     clauses = []
     while words.take("WHEN"):
-        clauses.append(_clause(words, prepared))
+        clauses.append(_clause(words, functools.partial(by_alias, write=write)))
     for sql in (sql for clause in clauses for sql in clause.expressions):
         _check_is_of_one_row(sql)
-    return MergeStatement(read_returning(words, write), source, prepared(on), clauses)
+    return MergeStatement(read_returning(words, write), source, by_alias(on, write), clauses)
 
 
 def _without_assigned_paths(words: Words) -> str:

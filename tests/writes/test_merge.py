@@ -1,7 +1,6 @@
 """MERGE INTO does what DuckDB's does, keeps stored values, and takes effect whole or not at all."""
 
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
 
 import bson
 import duckdb
@@ -180,14 +179,23 @@ def test_a_merge_that_is_too_large_for_a_transaction_deletes_last(connect, db, m
     assert db.t.distinct("_id") == [1, 2, 3, 4]
 
 
-def test_all_clauses_see_one_time(connect, db):
-    db.t.insert_one({"_id": 1, "seen": {"at": datetime(2020, 1, 1)}})
-    connect(autocommit=True).execute(
-        "MERGE INTO t USING range(1, 3) ON _id = range WHEN MATCHED THEN UPDATE SET seen.at = now()"
-        " WHEN NOT MATCHED THEN INSERT (_id, seen.at) VALUES (range, current_timestamp)"
+@pytest.mark.parametrize("kind", ["", "TEMPORARY"])
+def test_all_parts_see_one_time(connect, kind):
+    con = connect(autocommit=True)
+    con.execute(
+        f"CREATE {kind} TABLE t (_id INTEGER PRIMARY KEY, a TIMESTAMP, b TIMESTAMP DEFAULT now())"
     )
-    first, second = db.t.find()
-    assert first["seen"]["at"] == second["seen"]["at"] > datetime(2021, 1, 1)
+    con.execute("CREATE MACRO stamp() AS current_timestamp")
+    con.execute("CREATE VIEW keys AS SELECT range AS k, now() AS seen FROM range(1, 3)")
+    con.execute("INSERT INTO t (_id, a) SELECT 1, stamp()")
+    [(given, default)] = con.execute("SELECT a, b FROM t").fetchall()
+    assert given == default
+    con.execute(
+        "MERGE INTO t USING keys ON _id = k WHEN MATCHED THEN UPDATE SET a = stamp(), b = seen"
+        " WHEN NOT MATCHED THEN INSERT (_id, a) VALUES (k, ago(INTERVAL 0 DAYS))"
+    )
+    [merged] = {time for row in con.execute("SELECT a, b FROM t").fetchall() for time in row}
+    assert merged > given
 
 
 def test_only_the_owners_rows_change(connect, db):

@@ -74,7 +74,8 @@ class QueryAttempt:
     def duckdb_scope(self) -> DuckDBScope:
         """The DuckDB cursor and views. They are opened lazily, since a lookup may need none."""
         if self._duckdb_scope is None:
-            self._duckdb_scope = DuckDBScope(self.context.session.duck, self.settings)
+            context = self.context
+            self._duckdb_scope = DuckDBScope(context.session.duck, self.settings, context.now)
             self.cancel_scope.on_stop(self._duckdb_scope.interrupt)
         return self._duckdb_scope
 

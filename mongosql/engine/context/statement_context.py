@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from bson import Timestamp
@@ -67,6 +68,7 @@ class StatementContext:
     awaits_fetch: bool = False  # Its caller says how it will read, with `Result.prepared_for`.
     new_definition: Definition | None = None  # It is being checked, and counts as saved already.
     own_settings: Settings | None = None  # They replace the connection's.
+    now: str = ""  # If set, all its queries take this instant for the current time.
     explain: ExplainOptions = ExplainOptions()  # They matter only to the handlers of EXPLAIN.
 
     @property
@@ -97,6 +99,10 @@ class StatementContext:
     def internal(self) -> "StatementContext":
         """The context for a query of the driver's own, which the user's options do not affect."""
         return replace(self, own_settings=self.settings.for_casts())
+
+    def at_one_time(self) -> "StatementContext":
+        """The context for a statement that runs as several queries."""
+        return replace(self, now=str(datetime.now(UTC)))
 
     def using(self, parameters: Mapping[str, Any]) -> "StatementContext":
         return replace(self, sets=[parameters])
@@ -129,6 +135,6 @@ class StatementContext:
     @contextlib.contextmanager
     def duckdb_scope(self) -> Iterator[DuckDBScope]:
         """A cursor with the user's settings, which is interrupted if the statement is stopped."""
-        with contextlib.closing(DuckDBScope(self.session.duck, self.settings)) as scope:
+        with contextlib.closing(DuckDBScope(self.session.duck, self.settings, self.now)) as scope:
             self.cancel_scope.on_stop(scope.interrupt)
             yield scope

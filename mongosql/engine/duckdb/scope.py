@@ -33,6 +33,15 @@ _serial = itertools.count()
 _CURRENT_NAME = re.compile(r"current_(schema|database|catalog)", re.IGNORECASE)
 _MAKES_DATES = re.compile(f"{AS_DATE}|objectid_timestamp", re.IGNORECASE)
 _AS_TEXT = ("uhugeint", "time with time zone", "bit")
+# The functions that read the clock, with the casts that give their values from an instant.
+_CLOCKS = {
+    **dict.fromkeys(["now", "get_current_timestamp", "transaction_timestamp"], ""),
+    **dict.fromkeys(["today", "current_date"], "::DATE"),
+    "current_localtimestamp": "::TIMESTAMP",
+    "current_localtime": "::TIMESTAMP::TIME",
+    "get_current_time": "::TIMETZ",
+}
+_READS_CLOCK = re.compile(r"\b(now|today|ago)\W*\(|current_|localtime|transaction_t", re.IGNORECASE)
 _TIMES = re.compile(r"DATE|TIMESTAMP.*")
 
 
@@ -71,14 +80,17 @@ class DuckDBScope:
     """A DuckDB cursor for the user's SQL. Its views and tables are dropped when it closes.
 
     It has the connection's settings, unless others are given. For its own SQL the driver uses
-    `EmbeddedDuckDB.cursor`, which has none.
+    `EmbeddedDuckDB.cursor`, which has none. If `now` is given, its clock stands at that instant.
     """
 
-    def __init__(self, duck: EmbeddedDuckDB, settings: Settings | None = None) -> None:
+    def __init__(
+        self, duck: EmbeddedDuckDB, settings: Settings | None = None, now: str = ""
+    ) -> None:
         settings = settings or duck.settings
         self.cursor = duck.cursor(settings)
         self._has_zone = bool(settings.zone)
         self._current_schema = duck.current_schema
+        self._now = now
         self._catalog = ""
         self._hidden: list[Name] = []
 
@@ -139,6 +151,8 @@ class DuckDBScope:
         """The SQL with its literals, and the parameters that it mentions. DuckDB refuses others."""
         if _CURRENT_NAME.search(sql):
             self._define_current_names()
+        if self._now and _READS_CLOCK.search(sql):
+            self._stop_clock()
         if self._has_zone and _MAKES_DATES.search(sql):
             self.cursor.execute(f"CREATE OR REPLACE TEMP MACRO {AS_DATE}(t) AS timezone('UTC', t)")
         if self._hidden:
@@ -159,6 +173,13 @@ class DuckDBScope:
         schema_sql = literal(schema) if schema else "NULL"
         for name, value in [("schema", schema_sql), ("database", catalog), ("catalog", catalog)]:
             self.cursor.execute(f"CREATE OR REPLACE TEMP MACRO current_{name}() AS {value}::TEXT")
+
+    def _stop_clock(self) -> None:
+        """Macros hide DuckDB's functions, which keywords such as `current_timestamp` also call."""
+        instant = f"{literal(self._now)}::TIMESTAMPTZ"
+        for name, cast in _CLOCKS.items():
+            self.cursor.execute(f"CREATE TEMP MACRO {quote(name)}() AS {instant}{cast}")
+        self._now = ""
 
     def values(self, sql: str, parameters: Mapping[str, Any]) -> FoldedConstants | None:
         """A query's one column, or None if DuckDB cannot compute it."""

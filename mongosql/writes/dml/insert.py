@@ -91,6 +91,7 @@ def insert_from(
     columns: list[TargetColumn] | None = None,
 ) -> Result:
     """Run an INSERT. If given, `source`, `target` and `columns` override those in the statement."""
+    context = context.at_one_time()
 
     def read(target: WriteTarget, reads: ReadSet) -> list[tuple[CastRows, int]]:
         """Batches of rows, each with the number of its columns that the statement gives."""

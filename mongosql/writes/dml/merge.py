@@ -35,6 +35,7 @@ _MAX_RACES = 2  # retries for one duplicate key; after that, the duplicate is no
 
 def merge(context: StatementContext) -> Result:
     statement = parse_merge(context.opening, context.words)
+    context = context.at_one_time()
 
     def body(writer: DocumentWriter) -> None:
         changes = any(clause.action in ("UPDATE", "DELETE") for clause in statement.clauses)

@@ -251,6 +251,9 @@ class TableChange:
                 updates.append(self._on_conflict(conflict, columns, traced, arrays))
         sources, frame = self._sources(columns, traced, arrays)
         verb = "INSERT OR REPLACE" if conflict and conflict.replaces else "INSERT"
+        if verb == "INSERT":  # A default that DuckDB fills in would read the clock anew.
+            omitted = (name for name in self._tables.writable(self._table) if name not in columns)
+            sources |= {quote(name): self._defaults[name] for name in omitted}
         query = f"SELECT {', '.join(sources.values())} FROM {ROWS} WHERE true"
         sql = f"{verb} INTO {self._table.sql} ({', '.join(sources)}) {query} {clause}"
         return [Step(sql, frame), *updates]

@@ -178,6 +178,7 @@ def _write(context: StatementContext, table: StoredTable, sql: str) -> Result:
     merge = parse_merge(context.opening, context.words) if context.opening == "MERGE" else None
     parse = parse_insert if context.opening == "INSERT" else parse_change
     write = merge.write if merge else parse(context.opening, context.words)
+    context = context.at_one_time()
     total = Result(rowcount=0)
     with _restored_on_failure(context, table) if context.sets[1:] else contextlib.nullcontext():
         for parameters in context.sets:
