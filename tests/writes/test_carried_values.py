@@ -57,6 +57,16 @@ QUERIES = [
     "SELECT k, 1 FROM (FROM s WHERE w <> $w) a RIGHT JOIN (FROM s WHERE w = $w) b USING (k)",
     "SELECT every[w + 1], 1 FROM s WHERE w = $w",
     "SELECT every[$w - 2], 1 FROM s LIMIT 1",
+    "SELECT unnest(every), 1 FROM s WHERE w = 0 LIMIT 1 OFFSET $w",
+    "SELECT (SELECT unnest(every) FROM s WHERE w = 0 LIMIT 1 OFFSET $w), 1",
+    "SELECT k, n FROM (SELECT unnest(every) AS k, unnest([0, 1, 2]) AS n FROM s WHERE w = 0)"
+    " WHERE n = $w",
+    "SELECT k, 1 FROM (SELECT box.*, w FROM s) WHERE w = $w",
+    "SELECT k, 1 FROM (SELECT unnest(box), w FROM s) WHERE w = $w",
+    "SELECT COLUMNS('^[kw]$') FROM s WHERE COLUMNS('w') = $w",
+    "SELECT k, 1 FROM (SELECT COLUMNS(lambda c: c < 'x') FROM s) WHERE w = $w",
+    "SELECT k, 1 FROM (SELECT * NOT LIKE 'box' FROM s) WHERE w = $w",
+    "SELECT #2, 1 FROM (SELECT box.k, k, w FROM s) WHERE w = $w",
 ]
 
 
@@ -128,6 +138,46 @@ def test_a_missing_field_stays_missing_unless_it_is_a_key(connect, db, sql, expe
     assert inserted(connect(autocommit=True), db, sql) == sorted(map(exact, expected))
 
 
+RECURSIVE = (
+    "WITH RECURSIVE r AS (SELECT w, box FROM s WHERE w = 0 UNION ALL"
+    " SELECT s.w, s.box FROM s JOIN r ON s.w = r.w + 1) SELECT box.k, w FROM r"
+)
+
+
+@pytest.mark.parametrize("value", [Int64(7), "text"])
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT box.* FROM s",
+        "SELECT unnest(box) FROM s",
+        "SELECT unnest(boxes, recursive := true) FROM s",
+        "SELECT item.* FROM s, unnest(boxes) AS u(item)",
+        "SELECT unnest(boxes).k, 1 FROM s",
+        "SELECT DISTINCT unnest(boxes, recursive := true) FROM s",
+        "SELECT COLUMNS('k|w') FROM spread",
+        "SELECT * LIKE '_' FROM spread",
+    ],
+)
+def test_a_star_keeps_a_missing_member_apart_from_a_null(connect, db, sql, value):
+    boxes = [{"k": value, "w": 0}, {"k": None, "w": 1}, {"w": 2}]
+    db.s.insert_many({"box": box, "boxes": [box]} for box in boxes)
+    con = connect(autocommit=True)
+    con.execute("CREATE VIEW spread AS SELECT box.* FROM s")
+    assert inserted(con, db, sql) == sorted(map(exact, [value, None, "missing"]))
+
+
+@pytest.mark.parametrize("value", [Int64(7), "text"])
+@pytest.mark.parametrize("without", [{}, {"k": None}])
+def test_a_recursive_query_keeps_how_a_field_holds_no_value(connect, db, value, without):
+    db.s.insert_many([{"w": 0, "box": {"k": value}}, {"w": 1, "box": without}])
+    con = connect(autocommit=True)
+    assert inserted(con, db, RECURSIVE) == sorted(map(exact, [value, without.get("k", "missing")]))
+    db.s.insert_one({"w": 2, "box": {} if without else {"k": None}})
+    with pytest.raises(mongosql.DataError, match=r'"box\.k" holds a null where'):
+        inserted(con, db, RECURSIVE)
+    assert stored(db) == []
+
+
 def test_the_items_of_a_list_come_from_their_own_rows(connect, db):
     """The order has ties, and the items mix a stored member with a computed one."""
     db.s.insert_many({"_id": n, "k": Int64(n // 2) if n % 2 else n // 2} for n in range(5000))
@@ -175,8 +225,8 @@ def test_the_first_of_equal_arguments_is_the_greatest(connect, db):
     "sql",
     [
         "WITH RECURSIVE r AS (SELECT k, w FROM s UNION SELECT k, w FROM r) FROM r",
-        "SELECT COLUMNS('^[kw]$') FROM s",
-        "SELECT unnest(every), 1 FROM s",
+        r"SELECT COLUMNS('^([kw])$') AS 'new_\1' FROM s",
+        "SELECT unnest(list_reverse(every)), 1 FROM s",
     ],
 )
 def test_what_cannot_be_carried_is_refused_if_it_is_in_doubt(connect, db, sql):

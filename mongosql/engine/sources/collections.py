@@ -22,9 +22,8 @@ from mongosql.pushdown.plan import Scan
 from mongosql.pushdown.selectivity import DocumentSample
 from mongosql.pushdown.statistics import Document, Statistics, Verdict
 from mongosql.scan.bson import elements
-from mongosql.scan.client.refusals import is_refusal, is_unindexed
 from mongosql.scan.cursors import partitions, wire
-from mongosql.schema import ANYTHING, BsonType, Origin, Table, TableSource, aliases, dotted
+from mongosql.schema import BsonType, Origin, Table, TableSource, dotted
 
 SAMPLED = 500
 SAMPLED_BYTES = 4 * 2**20
@@ -126,10 +125,7 @@ class CollectionProvider(TableProvider):
     def stored_documents(self, environment: ScanEnvironment, key: str | None) -> Iterator[bytes]:
         reader = self.reader(environment, self._table.source)
         reader = replace(reader, cancel_scope=self._context.cancel_scope)
-        if not (key and _has_only_strings(reader, key)):
-            yield from reader.documents(
-                wire.AggregateRequest([{"$project": {key: 1}}] if key else [])
-            )
+        yield from reader.documents(wire.AggregateRequest([{"$project": {key: 1}}] if key else []))
 
     def reader(self, environment: ScanEnvironment, source: TableSource) -> wire.CollectionReader:
         """A reader of the documents that this statement sees."""
@@ -167,17 +163,6 @@ def _needed_members(union: TableSource, scan: Scan) -> TableSource:
     ]
     # A pipeline needs a collection to start from, even if the filter passes nothing of it.
     return union_source(union, wanted or union.members[:1], union.member_column)
-
-
-def _has_only_strings(reader: wire.CollectionReader, key: str) -> bool:
-    """False if the server will not tell."""
-    others = {"$match": {key: {"$type": aliases(ANYTHING - {BsonType.STRING})}}}
-    try:
-        return not list(reader.documents(wire.AggregateRequest([others, {"$limit": 1}])))
-    except OperationFailure as failure:
-        if is_refusal(failure) or is_unindexed(failure):
-            return False
-        raise
 
 
 class CollectionInference(SchemaInference):

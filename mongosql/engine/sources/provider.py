@@ -81,10 +81,7 @@ class TableProvider(ABC):
         return None
 
     def stored_documents(self, environment: ScanEnvironment, key: str | None) -> Iterator[bytes]:
-        """Every document as BSON, with at least the top-level field `key`, for a copy's values.
-
-        It may give none if that field holds only strings.
-        """
+        """Every document as BSON, with at least the top-level field `key`, for a copy's values."""
         return iter(())
 
 

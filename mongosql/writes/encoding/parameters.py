@@ -30,11 +30,15 @@ class GivenParameters:
             return []
         return [part for given in self._given for part in _parts(given)]
 
+    @cached_property
+    def _object_ids(self) -> frozenset[str]:
+        return frozenset(str(part) for part in self._parts if isinstance(part, ObjectId))
+
     def object_ids_for(self, type: Type, shape: Shape) -> frozenset[str]:
         """The text of their ObjectIds, if the type has text where the shape has no values."""
         if not (self._given and any(not known.tags for _, known in _texts(type, shape))):
             return frozenset()
-        return frozenset(str(part) for part in self._parts if isinstance(part, ObjectId))
+        return self._object_ids
 
     def check_lists(self, name: str, type: Type, shape: Shape) -> None:
         """DuckDB gives a list's items one type. That is right only for an array of strings."""

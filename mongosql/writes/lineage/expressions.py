@@ -11,6 +11,7 @@ from mongosql.writes.lineage.origins import Carrier, Lineage, Operation, combine
 from mongosql.writes.lineage.picks import PICKING, picked
 from mongosql.writes.lineage.relations import Column, Scope, lineage_of
 
+UNNEST = ("unnest", "unlist")
 _MAX_NESTING = 16  # of choices, each of which repeats the tests of those around it
 _ITEM_NUMBER = (
     "CASE WHEN ($1)[$2] IS NULL THEN NULL"
@@ -22,22 +23,30 @@ _APPENDING = {"list_append", "array_append", "array_push_back"}
 _CONCATENATING = {"list_concat", "list_cat", "array_concat", "array_cat"}
 _FILTERING = {"list_filter", "array_filter", "filter"}
 _IN_ORDER = {"list_transform", "list_apply", "array_transform", "list_slice", "array_slice"}
-_IN_ORDER |= {"unnest", "unlist", "row", "apply", "element_at"}
+_IN_ORDER |= {*UNNEST, "row", "apply", "element_at"}
 _OF_CONTAINERS = ("list_", "array_", "struct_", "map", "flatten")
 
 
 class ExpressionTracer:
     """Traces the expressions of one SELECT. `of_subquery` traces a scalar subquery."""
 
-    def __init__(self, scope: Scope, of_subquery: Callable[[Syntax, Scope], Lineage]) -> None:
+    def __init__(
+        self,
+        scope: Scope,
+        of_subquery: Callable[[Syntax, Scope], Lineage],
+        is_grouped: bool = False,
+    ) -> None:
         self._scope = scope
         self._of_subquery = of_subquery
+        self._is_grouped = is_grouped
         self._nesting = 0
 
     def trace(self, node: Syntax) -> Lineage:
         match node:
             case {"type": "COLUMN_REF", "column_names": names}:
                 return lineage_of(self._scope.resolve(names))
+            case {"type": "POSITIONAL_REFERENCE", "index": int(number)} if self._scope.is_known:
+                return self._scope.by_position()[number - 1].lineage
             case {"type": "POSITIONAL_REFERENCE"} | {"type": "STAR"}:
                 return matched(column.lineage for column in self._scope.columns)
             case {"type": "CASE_EXPR", "case_checks": checks, "else_expr": otherwise}:
@@ -91,12 +100,15 @@ class ExpressionTracer:
             while values[0].get("function_name") == "||":
                 values[:1] = [argument["expression"] for argument in values[0]["arguments"]]
             return self._concatenated(values, may_be_text=True)
+        if name in UNNEST and len(values) == 1 and not (self._is_grouped or is_volatile(call)):
+            numbers = filled("unnest(range(1, array_length($1) + 1))", values[0])
+            return origins.unnested(self.trace(values[0]), lambda: numbers)
         if name in PICKING:
             value = self.trace(values[0])
             default = self.trace(values[2]) if values[2:] else None
             has_star = any(node.get("type") == "STAR" for node in nodes(call, in_subqueries=False))
             if has_star or is_volatile(call) or any(argument["name"] for argument in arguments):
-                return origins.detached(matched([value, default]))
+                return origins.merged(matched([value, default]))
             return picked(call, value, default)
         if name in ("greatest", "least"):
             return self._extreme(call, values)
@@ -133,7 +145,7 @@ class ExpressionTracer:
         self._nesting -= 1
         # A second evaluation of a volatile test may choose otherwise.
         if self._nesting >= _MAX_NESTING or is_volatile(*tests):
-            return matched(inputs)
+            return origins.one_of(inputs)
         if not (tests and any(inputs)):
             return inputs[0]
         numbers = " ".join(f"WHEN ${at + 1} THEN {at}" for at in range(len(tests)))

@@ -8,7 +8,7 @@ from mongosql.sql.duckdb_parser import functions
 from mongosql.sql.query_tree import filled
 from mongosql.sql.syntax import Syntax
 from mongosql.writes.lineage.expressions import ExpressionTracer
-from mongosql.writes.lineage.origins import Lineage, detached, needs_carrier, with_expressions
+from mongosql.writes.lineage.origins import Lineage, merged, needs_carrier, with_expressions
 from mongosql.writes.lineage.relations import Scope
 
 
@@ -16,21 +16,21 @@ class GroupTracer(ExpressionTracer):
     """A key gets the carriers of one row of its group."""
 
     def __init__(self, scope: Scope, of_subquery: Callable[[Syntax, Scope], Lineage]) -> None:
-        super().__init__(scope, of_subquery)
-        self._rows = ExpressionTracer(scope, of_subquery)
+        super().__init__(scope, of_subquery, is_grouped=True)
+        self._rows = ExpressionTracer(scope, of_subquery, is_grouped=True)
 
     def trace(self, node: Syntax) -> Lineage:
         is_of_groups = (_is_aggregate(n) or n["class"] == "WINDOW" for n in own_expressions(node))
         if not _is_aggregate(node) and any(is_of_groups):
             lineage = super().trace(node)
-            return detached(lineage) if node["type"] == "LAMBDA" else lineage
+            return merged(lineage) if node["type"] == "LAMBDA" else lineage
         lineage = self._rows.trace(node)
         if not self._reads_only_rows(node["arguments"][:1] if _is_aggregate(node) else node):
-            return lineage if node["type"] == "COLUMN_REF" else detached(lineage)
+            return lineage if node["type"] == "COLUMN_REF" else merged(lineage)
         if _is_aggregate(node):
             return lineage
         if not needs_carrier(lineage):
-            return detached(lineage)
+            return merged(lineage)
         if node["type"] != "COLUMN_REF":
             return self.starred(lineage)
         # A NULL key stands for null and missing fields alike, or for the total of a ROLLUP.

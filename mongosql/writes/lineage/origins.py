@@ -5,7 +5,7 @@ The parts of a lineage that differ from row to row are carried beside the query'
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -36,6 +36,10 @@ class Moved:
     element: Element | None = None  # Set inside a list that `unnest` has taken apart.
 
     @property
+    def field(self) -> Hashable:
+        return id(self.table), self.path
+
+    @property
     def inner_path(self) -> Path:
         """The way from the carrier's value to this one."""
         return self.path if isinstance(self.table, Table) else self.path[1:]
@@ -56,6 +60,7 @@ class Operation(Enum):
     LIST = auto()  # The inputs are its items.
     ITEMS = auto()  # The input is any item, and each of its carriers has a list of values.
     CONCAT = auto()  # The inputs are lists, and the carriers give their lengths.
+    ONE_OF = auto()  # It is NULL or a whole input, which can be found only by equality.
     # The value has some parts of the inputs, which can be found only by equality.
     MATCH = auto()
 
@@ -72,6 +77,7 @@ class Combined:
     edits_structs: bool = False  # A STRUCT may be a stored one with some members changed.
 
 
+_CHOICES = (Operation.CHOICE, Operation.ONE_OF)
 Lineage = Moved | Combined | None  # None is a value that the statement has computed.
 
 
@@ -102,7 +108,7 @@ def matched(inputs: Iterable[Lineage], reorders: bool = False) -> Lineage:
     every = [part for each in inputs for part in parts(each)]
     moved = tuple(_outermost(part) for part in every if isinstance(part, Moved))
     if len(every) > _MAX_PARTS:
-        moved = tuple({(id(m.table), m.path): replace(m, carrier=None) for m in moved}.values())
+        moved = tuple({m.field: replace(m, carrier=None) for m in moved}.values())
     inner = [part for part in every if isinstance(part, Combined)]
     reorders |= any(part.reorders or part.operation is Operation.CONCAT for part in inner)
     edits = any(p.edits_structs or (p.operation is Operation.STRUCT and p.inputs[0]) for p in inner)
@@ -132,20 +138,50 @@ def with_expressions(lineage: Lineage, change: Callable[[Syntax], Syntax]) -> Li
     return with_carriers(lineage, lambda carrier: lambda: change(expression_of(carrier)))
 
 
-def needs_carrier(lineage: Lineage) -> bool:
-    """False for a field whose SQL values say how they are stored, so that MongoDB may group it."""
-    if not (isinstance(lineage, Moved) and isinstance(lineage.table, Table)):
-        return True
-    decoding = lineage.type.decoding
+def is_shown_exactly(moved: Moved) -> bool:
+    """Whether the SQL values of a field say how they are stored."""
+    decoding = moved.type.decoding
     is_plain = len(decoding.holds) == 1 and decoding.holds <= _SHOWN_EXACTLY
-    return bool(not is_plain or decoding.kinds or decoding.casts)
+    return isinstance(moved.table, Table) and is_plain and not (decoding.kinds or decoding.casts)
+
+
+def needs_carrier(lineage: Lineage) -> bool:
+    """False if a group's value can do without its carriers, so that MongoDB may group it."""
+    if isinstance(lineage, Moved):
+        return not is_shown_exactly(lineage)
+    return any(moved.carrier for moved in moved_in(lineage))
+
+
+def chosen_in(lineage: Lineage) -> list[Moved]:
+    """The inputs of each ONE_OF."""
+    found = (p for p in parts(lineage) if isinstance(p, Combined))
+    return [m for part in found if part.operation is Operation.ONE_OF for m in moved_in(part)]
+
+
+def one_of(inputs: Iterable[Lineage]) -> Lineage:
+    """The lineage of a value that is any one of the inputs."""
+    inputs = list(inputs)
+    every = [part for each in inputs for part in parts(each)]
+    moved = tuple(part for part in every if isinstance(part, Moved) and not part.element)
+    choices = sum(isinstance(part, Combined) and part.operation in _CHOICES for part in every)
+    if moved and len(moved) + choices == len(every) <= _MAX_PARTS:
+        return Combined(Operation.ONE_OF, moved)
+    return matched(inputs)
 
 
 def detached(lineage: Lineage) -> Lineage:
     """The lineage of a value that has left its row without its carriers."""
-    if not isinstance(found := matched([lineage]), Combined):
+    match lineage:
+        case Combined(operation=Operation.STRUCT, inputs=[None, *_]):
+            return replace(lineage, inputs=tuple(map(detached, lineage.inputs)))
+    if not isinstance(found := one_of([lineage]), Combined):
         return None
     return replace(found, inputs=tuple(replace(each, carrier=None) for each in moved_in(found)))
+
+
+def merged(lineage: Lineage) -> Lineage:
+    """The lineage of a value that stands for several rows. Its NULL is a new value."""
+    return detached(matched([lineage]))
 
 
 def _as_kind(lineage: Lineage, kind: ValueKind) -> Lineage:
@@ -166,6 +202,8 @@ def member(lineage: Lineage, name: str) -> Lineage:
         case Combined(operation=Operation.CHOICE):
             inputs = (member(each, name) for each in lineage.inputs)
             return combined(Operation.CHOICE, inputs, lineage.carriers)
+        case Combined(operation=Operation.ONE_OF):
+            return one_of(member(each, name) for each in lineage.inputs)
         case Combined(operation=Operation.STRUCT, inputs=[start, *members]):
             given = dict(zip(lineage.names, members, strict=True))
             return given[fold(name)] if fold(name) in given else member(start, name)
@@ -208,7 +246,7 @@ def either(left: Lineage, right: Lineage) -> Lineage:
     """The lineage of a column in the USING of a FULL JOIN."""
     tests = [test for test in map(_row_carrier, (left, right)) if test]
     if len(tests) < 2:
-        return matched([left, right])
+        return one_of([left, right])
 
     def side() -> Syntax:
         template = "CASE WHEN $1 IS NOT NULL THEN 0 WHEN $2 IS NOT NULL THEN 1 END"
@@ -227,7 +265,7 @@ def _row_carrier(lineage: Lineage) -> Carrier | None:
 def is_list(lineage: Lineage) -> bool:
     """Whether the value is sure to be a list."""
     if isinstance(lineage, Combined):
-        if lineage.operation is Operation.CHOICE:
+        if lineage.operation in _CHOICES:
             return any(map(is_list, lineage.inputs))
         return lineage.operation in (Operation.LIST, Operation.ITEMS, Operation.CONCAT)
     items = _as_kind(lineage, ValueKind.ARRAY)

@@ -10,8 +10,8 @@ from mongosql.writes.lineage.origins import (
     Lineage,
     Operation,
     combined,
-    detached,
     matched,
+    merged,
     needs_carrier,
     with_expressions,
 )
@@ -31,7 +31,7 @@ def picked(call: Syntax, lineage: Lineage, default: Lineage) -> Lineage:
     name = call["function_name"].lower()
     value, *others = (argument["expression"] for argument in call["arguments"])
     if name in _EXTREMES | _LISTING | _BY_VALUES and not needs_carrier(lineage):
-        return detached(lineage)
+        return merged(lineage)
     gives_several = len(others) > (name not in _EXTREMES) and name not in _SHIFTING
     if name in _BY_VALUES or gives_several or call["distinct"]:
         return _among_all(call, lineage)
@@ -56,7 +56,7 @@ def picked(call: Syntax, lineage: Lineage, default: Lineage) -> Lineage:
 def _among_all(call: Syntax, lineage: Lineage) -> Lineage:
     """The function does not say which rows it has picked, so all rows of the group are carried."""
     if call["class"] == "WINDOW":
-        return detached(lineage)
+        return merged(lineage)
     unordered = call | {"distinct": False, "order_bys": {"type": "ORDER_MODIFIER"}}
     every = with_expressions(lineage, lambda carrier: _called(unordered, "list", carrier))
     return matched([every], reorders=True)

@@ -25,10 +25,12 @@ from mongosql.writes.lineage.origins import (
     either,
     matched,
     moved_in,
+    one_of,
     unnested,
     with_expressions,
 )
-from mongosql.writes.lineage.relations import Column, Relation, Scope, lineage_of
+from mongosql.writes.lineage.relations import Column, Relation, Scope
+from mongosql.writes.lineage.select_items import columns_of
 
 
 class QueryTracer:
@@ -65,11 +67,14 @@ class QueryTracer:
 
     def _select(self, select: Syntax, outer: Scope) -> Relation:
         scope = self._from(select["from_table"], outer.inside([], []))
+        # An alias such as 'new_\1' needs the pattern of its COLUMNS as it is.
+        renamed = (item for item in select["select_list"] if "\\" in item.get("alias", ""))
+        self.sees_added_columns |= any(node["type"] == "STAR" for node in own_expressions(*renamed))
         self._visit(_clauses(select), scope)
         items: list[Column] = []
         tracer_class = GroupTracer if is_grouped(select) else ExpressionTracer
         for item in select["select_list"]:
-            items += _item(item, scope, tracer_class(scope, self._scalar_subquery))
+            items += columns_of(item, scope, tracer_class(scope, self._scalar_subquery))
             if item.get("alias"):
                 scope.aliases.append(items[-1])
         self._items[id(select)] = items
@@ -112,7 +117,7 @@ class QueryTracer:
         lineages = self.trace(select, scope).lineages
         has_carriers = any(moved.carrier for moved in moved_in(lineages[0]))
         if len(lineages) > 1 or not has_carriers or is_volatile(select):
-            return detached(matched(lineages))
+            return detached(one_of(lineages))
         if _depends_on_items(select):
             select = subquery["subquery"]["node"] = syntax.select_all(syntax.subquery(select))
             self.trace(select, scope)
@@ -121,9 +126,9 @@ class QueryTracer:
             copy = select | {"select_list": [carrier]}
             return subquery | {"alias": "", "subquery": subquery["subquery"] | {"node": copy}}
 
-        item = self._items[id(select)][0]
-        self.carried_alone += moved_in(item.lineage)
-        return with_expressions(item.lineage, selecting)
+        lineage = Relation(self._items[id(select)]).lineages[0]
+        self.carried_alone += moved_in(lineage)
+        return with_expressions(lineage, selecting)
 
     def _set_operation(self, query: Syntax, scope: Scope) -> Relation:
         branches = _branches(query)
@@ -144,7 +149,7 @@ class QueryTracer:
         names = [name for name, _ in aligned]
         can_carry = kind and (keeps_rows or duplicates.orders_by_columns(query, names))
         if not can_carry or len(branches) > _MAX_BRANCHES:
-            return Relation([Column(name, detached(matched(inputs))) for name, inputs in aligned])
+            return Relation([Column(name, detached(one_of(inputs))) for name, inputs in aligned])
         rows, side = self._union_all(branches, aligned)
         if keeps_rows:
             return rows
@@ -188,7 +193,7 @@ class QueryTracer:
         cells = enumerate(zip(*rows, strict=True))
         aligned = [(f"col{at}", list(map(tracer.trace, column))) for at, column in cells]
         if len(rows) > _MAX_BRANCHES:
-            return Relation([Column(name, detached(matched(inputs))) for name, inputs in aligned])
+            return Relation([Column(name, detached(one_of(inputs))) for name, inputs in aligned])
         hidden: list[str] = []
 
         def added(values: list[Syntax]) -> Syntax:
@@ -262,7 +267,7 @@ class QueryTracer:
                 return self._values(rows, tracer)
             case {"type": "TABLE_FUNCTION", "function": call}:
                 self._visit(call, scope)
-                items = Column(table.get("alias", ""), tracer.trace(call), is_open=True)
+                items = Column(table.get("alias", ""), matched([tracer.trace(call)]), is_open=True)
                 if call.get("function_name") != "unnest" or not table.get("column_name_alias"):
                     return _Borrowed([items])
                 return self._unnested(table, items.lineage, tracer)
@@ -309,8 +314,14 @@ class QueryTracer:
         match node:
             case {"type": "POSITIONAL_REFERENCE"}:
                 self.sees_added_columns |= len(scope.relations) > 1
+            case {"type": "STAR", "expr": {"literal": {"kind": "STRING"}} as pattern}:
+                if not self.sees_added_columns:  # The star in this form can exclude the carriers.
+                    test = "COLUMNS(lambda __name: regexp_matches(__name, $1))"
+                    node["expr"] = query_tree.filled(test, pattern)["expr"]
+            case {"type": "STAR", "expr": picker}:
+                is_list = picker.get("function_name") in ("list_filter", "list_value")
+                self.sees_added_columns |= not is_list
             case {"type": "STAR"}:
-                self.sees_added_columns |= bool(node.get("expr"))
                 owner = scope.resolve([name]) if (name := node.get("relation_name")) else None
                 rows = scope.named(name or "") or ([owner] if isinstance(owner, Relation) else [])
                 self._row_uses.append((node, rows if name else scope.relations))
@@ -353,39 +364,6 @@ def _clauses(select: Syntax) -> list[object]:
     return [modifiers, *(part for key, part in select.items() if key not in others)]
 
 
-def _item(item: Syntax, scope: Scope, tracer: ExpressionTracer) -> list[Column]:
-    if item["type"] == "STAR" and not item.get("expr"):
-        return _starred(item, scope, tracer)
-    lineage = tracer.trace(item)
-    name = item.get("alias") or item.get("column_names", [""])[-1]
-    expands = any(
-        node["type"] == "STAR" or node.get("function_name") in functions().unnesting
-        for node in own_expressions(item)
-    )
-    return [Column(name, matched([lineage]) if expands else lineage, expands)]
-
-
-def _starred(star: Syntax, scope: Scope, tracer: ExpressionTracer) -> list[Column]:
-    columns = scope.columns
-    if name := star.get("relation_name"):
-        owner = next(iter(scope.named(name)), None) or scope.resolve([name])
-        if not isinstance(owner, Relation):  # The members of a STRUCT.
-            return [Column("", tracer.starred(matched([lineage_of(owner)])), is_open=True)]
-        columns = owner.columns
-    excluded = set(map(fold, star.get("exclude_list", ())))
-    columns = [column for column in columns if fold(column.name) not in excluded]
-    for each in star.get("qualified_exclude_list", ()):
-        owned = {id(c) for relation in scope.named(each["table"]) for c in relation.columns}
-        columns = [c for c in columns if id(c) not in owned or fold(c.name) != fold(each["column"])]
-    replaced = {fold(e["key"]): tracer.trace(e["value"]) for e in star.get("replace_list", ())}
-    renamed = {fold(e["key"]["column"]): e["value"] for e in star.get("rename_list", ())}
-    columns = [column._replace(lineage=tracer.starred(column.lineage)) for column in columns]
-    return [
-        Column(renamed.get(fold(name), name), replaced.get(fold(name), lineage), is_open)
-        for name, lineage, is_open in columns
-    ]
-
-
 def _aligned(relations: list[Relation], by_name: bool) -> list[tuple[str, list[Lineage]]]:
     """Each column of a set operation, with its lineage in every branch."""
     if not by_name:
@@ -425,6 +403,9 @@ def _append(query: Syntax, expression: Syntax, name: str) -> None:
 def _depends_on_items(select: Syntax) -> bool:
     """Whether another select list may give other rows, as under DISTINCT or ORDER BY 1."""
     if select["type"] != "SELECT_NODE" or is_grouped(select):
+        return True
+    calls = (node.get("function_name") for node in own_expressions(*select["select_list"]))
+    if not functions().unnesting.isdisjoint(calls):
         return True
     aliases = {fold(item["alias"]) for item in select["select_list"] if item.get("alias")}
     modifiers = select.get("modifiers", [])

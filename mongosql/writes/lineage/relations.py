@@ -11,22 +11,35 @@ from mongosql.sql import syntax
 from mongosql.sql.syntax import Syntax
 from mongosql.sql.text import fold
 from mongosql.writes.lineage.origins import (
+    Combined,
     Lineage,
     Operation,
     combined,
     detached,
     matched,
     member,
+    one_of,
     with_expressions,
 )
 
 
 class Column(NamedTuple):
-    """A column. If `is_open`, it stands for one or more whose names only DuckDB knows."""
+    """A column. If `is_open`, it stands for one or more whose names only DuckDB knows.
+
+    If those keep the names that they have in FROM, its lineage is a STRUCT of FROM's columns.
+    """
 
     name: str
     lineage: Lineage
     is_open: bool = False
+
+    def called(self, name: str) -> Lineage:
+        """The lineage of the one of its columns that may have the name."""
+        match self:
+            case Column(lineage=Combined(operation=Operation.STRUCT, names=names), is_open=True):
+                if fold(name) in names:
+                    return member(self.lineage, name)
+        return matched([self.lineage]) if self.is_open else self.lineage
 
 
 @dataclass(frozen=True)
@@ -48,7 +61,7 @@ class Relation:
 
     @property
     def lineages(self) -> list[Lineage]:
-        return [column.lineage for column in self.columns]
+        return [column.called("") for column in self.columns]
 
     def renamed(self, names: Sequence[str]) -> Relation:
         """With other names for its first columns."""
@@ -84,6 +97,15 @@ class Scope:
     def inside(self, relations: list[Relation], columns: list[Column]) -> Scope:
         return Scope(relations, columns, self, self.ctes)
 
+    def by_position(self) -> list[Column]:
+        """The columns as `#1` counts them, with both sides of a USING."""
+        return [column for relation in self.relations for column in relation.columns]
+
+    @property
+    def is_known(self) -> bool:
+        """Whether FROM has columns, and all of them are known."""
+        return bool(self.relations) and not any(relation.is_open for relation in self.relations)
+
     def resolve(self, names: Sequence[str]) -> Column | Relation | None:
         """A column or a member of one, or else the relation whose whole row the name means."""
         # DuckDB tries database.table.column, then table.column, then a column with members.
@@ -101,11 +123,14 @@ class Scope:
             other = self.outer.resolve(names)
         owners = self.named(names[0]) if len(names) > 1 else []
         columns = owners[0].columns if owners else self.columns
-        unknown = [column.lineage for column in columns if column.is_open or not column.name]
         is_elsewhere = len(names) > 1 and other and not owners
         if is_elsewhere or not any(column.is_open for column in columns):
             return other
-        return Column(names[-1], matched([*unknown, lineage_of(other)]))
+        name, *path = names[1:] if owners else names
+        unknown = [column.called(name) for column in columns if column.is_open or not column.name]
+        inner = [functools.reduce(member, path, lineage) for lineage in unknown]
+        is_sure = len(inner) == 1 and not other
+        return Column(names[-1], inner[0] if is_sure else one_of([*inner, lineage_of(other)]))
 
     def named(self, alias: str) -> list[Relation]:
         return [relation for relation in self.relations if relation.alias == fold(alias)]

@@ -44,6 +44,7 @@ from mongosql.writes.lineage.value_matcher import (
     StoredValuePool,
     carried_value,
     completed,
+    is_null,
 )
 
 if TYPE_CHECKING:
@@ -190,12 +191,27 @@ class _Restorer:
             chosen = None if number is None else lineage.inputs[number]
             return self.restored(chosen, type, shape, value)
         if value is None:
-            return None
+            return self._null(lineage) if lineage.operation is Operation.ONE_OF else None
         if lineage.operation is Operation.STRUCT and type.kind is Kind.STRUCT:
             return self._struct(lineage, type, shape, value)
         if type.kind is Kind.LIST and (items := self._items(lineage, type, shape, value)):
             return as_stored(items)
         return self._matched(lineage, type, shape, value)
+
+    def _null(self, lineage: Combined) -> Any:
+        """The stored form of a NULL, if the inputs that it may have come from agree on one."""
+        forms = set[StoredValue | None]()
+        for moved in moved_in(lineage):
+            if is_position(moved.path[-1]):
+                continue
+            if moved.carrier is None:
+                forms.update(self.pool.nulls.get(moved.field, ()) if self.pool else ())
+            elif self._carrier(moved.carrier) is not None and is_null(old := self._stored(moved)):
+                forms.add(old)
+        if len(forms) > 1:
+            raise AmbiguousValue("a null where another document has no value, and both are NULL")
+        [form] = forms or [NULL]
+        return None if form == NULL else form or MISSING
 
     def _carrier(self, position: object) -> Any:
         assert isinstance(position, int)

@@ -1,7 +1,7 @@
 """Runs a query so that each row also carries the stored values that it has only moved."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ from mongosql.writes.lineage.origins import Carrier, Lineage, Moved, Operation
 from mongosql.writes.lineage.queries import QueryTracer
 from mongosql.writes.lineage.relations import Column, Relation, Scope
 from mongosql.writes.lineage.secrets import decrypted_fields
-from mongosql.writes.lineage.value_matcher import StoredValuePool, carried_value
+from mongosql.writes.lineage.value_matcher import StoredValuePool, carried_value, is_null
 
 MAX_RUNS = 5  # of one query
 OBJECT_ID_TEXT = schema.VARCHAR.holding({BsonType.OBJECT_ID})
@@ -217,8 +217,9 @@ def _frame_relation(frame: Frame, row: Type, added: list[Field]) -> Relation:
 
 
 def _by_position(result: Relation, names: Sequence[str]) -> dict[int, Lineage]:
-    lineages = result.lineages
-    if len(lineages) != len(names):
+    if len(result.columns) == len(names):
+        lineages = list(map(Column.called, result.columns, names))
+    else:
         scope = Scope([], result.columns, None, {})
         found = (scope.resolve([name]) for name in names)
         lineages = [each.lineage if isinstance(each, Column) else None for each in found]
@@ -230,20 +231,27 @@ def _pools(executor: Executor, lineage: Mapping[int, Lineage]) -> dict[int, Stor
     pools = {}
     known: dict[tuple[object, ...], StoredValuePool] = {}
     for at, each in lineage.items():
-        apart = {(id(m.table), m.path): m for m in origins.moved_in(each) if m.carrier is None}
-        if fields := tuple(apart):
-            pools[at] = known[fields] = known.get(fields) or _pool(executor, apart.values())
+        apart = {m.field: m for m in origins.moved_in(each) if m.carrier is None}
+        whole = frozenset(moved.field for moved in origins.chosen_in(each))
+        if apart:
+            key = tuple(apart), whole
+            pools[at] = known[key] = known.get(key) or _pool(executor, apart.values(), whole)
     return pools
 
 
-def _pool(executor: Executor, fields: Iterable[Moved]) -> StoredValuePool:
+def _pool(executor: Executor, fields: Iterable[Moved], whole: Set[Hashable]) -> StoredValuePool:
+    """A NULL may be a copy of the fields in `whole`, so the pool notes how those hold no value."""
     pool = StoredValuePool()
     for moved in fields:
-        if origins.needs_carrier(moved):
-            found = (stored_at(value, moved.inner_path) for value in _every_row(executor, moved))
+        is_exact = origins.is_shown_exactly(moved)
+        pool.has_any_object_id |= is_exact and BsonType.OBJECT_ID in moved.type.decoding.holds
+        if is_exact and (moved.field not in whole or moved.path == ("_id",)):
+            continue
+        rows = _every_row(executor, moved)
+        found = dict.fromkeys(stored_at(value, moved.inner_path) for value in rows)
+        pool.nulls[moved.field] = set(filter(is_null, found))
+        if not is_exact:
             pool.add_all(moved.type, filter(None, found))
-        else:
-            pool.has_any_object_id |= BsonType.OBJECT_ID in moved.type.decoding.holds
     return pool
 
 
@@ -259,4 +267,5 @@ def _every_row(executor: Executor, moved: Moved) -> Iterator[StoredValue | None]
     with attempt.context.duckdb_scope() as scope:
         scope.define(("frame",), moved.table._replace(columns=moved.path[0]))
         for (data,) in scope.relation("SELECT DISTINCT * FROM frame", {}).fetchall():
-            yield carried_value(data) if data else None
+            if data is not None:  # Otherwise the row's value was computed.
+                yield carried_value(data) if data else None

@@ -41,6 +41,11 @@ def carried_value(data: bytes) -> StoredValue:
     return StoredValue(BsonType(data[0]), data[1:])
 
 
+def is_null(value: StoredValue | None) -> bool:
+    """Whether SQL reads the value as NULL. None is a missing field."""
+    return value is None or value.tag in (BsonType.NULL, BsonType.UNDEFINED)
+
+
 class StoredValuePool:
     """Stored values, and all values nested in them, indexed by their SQL view."""
 
@@ -49,6 +54,7 @@ class StoredValuePool:
         # Values are in document order, each with the name of the nearest member that holds it.
         self.values: dict[Hashable, list[tuple[str, StoredValue]]] = {}
         self.structs: dict[str, list[tuple[Type, StoredValue]]] = {}
+        self.nulls: dict[Hashable, set[StoredValue | None]] = {}  # What `is_null` in each field.
 
     def add_all(self, type: Type, values: Iterable[StoredValue]) -> None:
         for value in dict.fromkeys(values):
