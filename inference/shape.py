@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -109,8 +110,7 @@ class Shape:
         if not (values and self._count(tag, len(values), is_sample)):
             return
         if tag in NUMBERS:
-            for value in set(values):
-                self._observe_number(tag, value)
+            self._observe_numbers(tag, set(values))
         elif depth >= MAX_DEPTH:
             return
         elif tag is BsonType.OBJECT:
@@ -143,16 +143,25 @@ class Shape:
     def _child(self) -> Shape:
         return Shape(legacy_uuids=self.legacy_uuids)
 
-    def _observe_number(self, tag: BsonType, data: bytes) -> None:
+    def _observe_numbers(self, tag: BsonType, values: set[bytes]) -> None:
         if tag in INTEGERS:
-            size = abs(bson.integer(data))
-            before, after = len(str(size)), 0
+            size = max(map(abs, map(bson.integer, values)))
+            self.whole_digits = max(self.whole_digits, len(str(size)))
             self.large |= size > EXACT_IN_DOUBLE
-        else:
+            return
+        for data in values:
+            if tag is BsonType.DOUBLE and self._has_digits_for(*struct.unpack("<d", data)):
+                continue
             number = bson.number(tag, data)
             before, after = bson.digits(number) if number.is_finite() else (MAX_PRECISION + 1, 0)
-        self.whole_digits = max(self.whole_digits, before)
-        self.scale = max(self.scale, after)
+            self.whole_digits = max(self.whole_digits, before)
+            self.scale = max(self.scale, after)
+
+    def _has_digits_for(self, number: float) -> bool:
+        """It is several times quicker than counting the digits, and may be false in doubt."""
+        return (
+            abs(number) < 10 ** min(self.whole_digits, 15) and round(number, self.scale) == number
+        )
 
     def collapse_maps(self) -> None:
         """Turn this shape and those below it into MAPs where the keys are data, such as ids."""
