@@ -59,6 +59,7 @@ class WriteCommand(NamedTuple):
     may_cause_fault: bool  # The command's own changes can make `fault` true of a document.
     by_id: bool  # It names one `_id`.
     other_types: OtherTypes  # What has widened the filter.
+    warnings: Sequence[str] = ()
 
 
 def as_command(
@@ -95,8 +96,16 @@ def as_command(
     fault = translator.fault(joined("$or", others))
     may_cause_fault = bool(translator.hazards)
     by_id = "$eq" in builder.filter.get("_id", ()) and "_id" in filter
-    options = builder.options
-    return WriteCommand(filter, options, values, fault, may_cause_fault, by_id, builder.other_types)
+    return WriteCommand(
+        filter,
+        builder.options,
+        values,
+        fault,
+        may_cause_fault,
+        by_id,
+        builder.other_types,
+        builder.warnings,
+    )
 
 
 def _lists_ids(filter: Document) -> bool:

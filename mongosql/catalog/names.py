@@ -245,7 +245,7 @@ class NameResolver:
                 raise ProgrammingError(
                     f"The login may not read {source.database}.{CATALOG}, which says whose"
                     f' documents of "{collection}" the principal may see. Grant it the privilege'
-                    " find there, even if that collection does not exist."
+                    f" find on {CATALOG}, even if there is no such collection yet."
                 )
             return found
 

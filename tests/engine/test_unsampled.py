@@ -336,6 +336,9 @@ def test_a_declared_type_lets_a_partial_index_serve(con, db):
     sql = "SELECT _id FROM t WHERE k = 5 AND live"
     with pytest.warns(mongosql.Warning, match='partial index .* "live" may hold other types'):
         assert con.execute(sql).fetchall() == [(5,)]
+    with pytest.warns(mongosql.Warning, match="partial index"):
+        assert con.execute("DELETE FROM t WHERE k = 6 AND live").rowcount == 1
+    con.commit()
     con.execute("CREATE MAPPING t (*, live BOOLEAN)")
     assert con.execute(sql).fetchall() == [(5,)]
     assert examined(db, lambda: con.execute(sql)) == 1

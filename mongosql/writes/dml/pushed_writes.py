@@ -53,6 +53,8 @@ def as_commands(
         fields.start(target.source)
         changes = _changes(context, target, planned)
         fields.finish()
+        for warning in first.warnings:
+            context.execution.notify(warning)
         if changes and may_prepare(context, target):
             context.prepare(lambda: prepared_change(context, write, target, planned))
         return changes

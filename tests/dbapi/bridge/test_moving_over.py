@@ -250,6 +250,15 @@ def test_mongodb_accounts_see_what_their_roles_allow(tmp_path):
                 with pytest.raises(pymysql.OperationalError, match="1045"):
                     bridge.connect(user=user, password=password)
             assert "pass" not in str(bridge.logged())
+        # A login that clients share must be able to read whose documents they may see.
+        as_ann = server.uri.replace("//", "//ann:ann%27s%20pass@") + "&authSource=shop"
+        with serving(as_ann, "-d", "shop") as bridge, bridge.connect() as my:
+            with pytest.raises(pymysql.Error, match=r"may not read shop\._mongosql_catalog"):
+                rows(my, "SELECT * FROM orders")
+            right["resource"]["collection"] = "_mongosql_catalog"
+            root.shop.command("grantPrivilegesToRole", "clerk", privileges=[right])
+            with bridge.connect() as later:
+                assert rows(later, "SELECT * FROM orders") == [(1, "text")]
 
 
 @pytest.mark.parametrize("sample", [20, 10_000])
