@@ -33,15 +33,19 @@ _serial = itertools.count()
 _CURRENT_NAME = re.compile(r"current_(schema|database|catalog)", re.IGNORECASE)
 _MAKES_DATES = re.compile(f"{AS_DATE}|objectid_timestamp", re.IGNORECASE)
 _AS_TEXT = ("uhugeint", "time with time zone", "bit")
-# The functions that read the clock, with the casts that give their values from an instant.
+# The words that read the clock, each with the function that it calls and a cast for its value.
 _CLOCKS = {
-    **dict.fromkeys(["now", "get_current_timestamp", "transaction_timestamp"], ""),
-    **dict.fromkeys(["today", "current_date"], "::DATE"),
-    "current_localtimestamp": "::TIMESTAMP",
-    "current_localtime": "::TIMESTAMP::TIME",
-    "get_current_time": "::TIMETZ",
+    "now": ("now", ""),
+    "transaction_timestamp": ("transaction_timestamp", ""),
+    "current_timestamp": ("get_current_timestamp", ""),
+    "ago": ("get_current_timestamp", ""),
+    "today": ("today", "::DATE"),
+    "current_date": ("current_date", "::DATE"),
+    "localtimestamp": ("current_localtimestamp", "::TIMESTAMP"),
+    "localtime": ("current_localtime", "::TIMESTAMP::TIME"),
+    "current_time": ("get_current_time", "::TIMETZ"),
 }
-_READS_CLOCK = re.compile(r"\b(now|today|ago)\W*\(|current_|localtime|transaction_t", re.IGNORECASE)
+_CLOCK_WORD = re.compile(rf"(?<![a-z])({'|'.join(_CLOCKS)})\b")
 _TIMES = re.compile(r"DATE|TIMESTAMP.*")
 
 
@@ -91,6 +95,7 @@ class DuckDBScope:
         self._has_zone = bool(settings.zone)
         self._current_schema = duck.current_schema
         self._now = now
+        self._stopped_clocks: set[tuple[str, str]] = set()
         self._catalog = ""
         self._hidden: list[Name] = []
 
@@ -151,8 +156,8 @@ class DuckDBScope:
         """The SQL with its literals, and the parameters that it mentions. DuckDB refuses others."""
         if _CURRENT_NAME.search(sql):
             self._define_current_names()
-        if self._now and _READS_CLOCK.search(sql):
-            self._stop_clock()
+        if self._now:
+            self._stop_clock(sql)
         if self._has_zone and _MAKES_DATES.search(sql):
             self.cursor.execute(f"CREATE OR REPLACE TEMP MACRO {AS_DATE}(t) AS timezone('UTC', t)")
         if self._hidden:
@@ -174,12 +179,13 @@ class DuckDBScope:
         for name, value in [("schema", schema_sql), ("database", catalog), ("catalog", catalog)]:
             self.cursor.execute(f"CREATE OR REPLACE TEMP MACRO current_{name}() AS {value}::TEXT")
 
-    def _stop_clock(self) -> None:
-        """Macros hide DuckDB's functions, which keywords such as `current_timestamp` also call."""
+    def _stop_clock(self, sql: str) -> None:
+        """Hides each function with a macro, if the SQL may call it."""
+        clocks = {_CLOCKS[word] for word in _CLOCK_WORD.findall(sql.lower())}
         instant = f"{literal(self._now)}::TIMESTAMPTZ"
-        for name, cast in _CLOCKS.items():
+        for name, cast in clocks - self._stopped_clocks:
             self.cursor.execute(f"CREATE TEMP MACRO {quote(name)}() AS {instant}{cast}")
-        self._now = ""
+        self._stopped_clocks |= clocks
 
     def values(self, sql: str, parameters: Mapping[str, Any]) -> FoldedConstants | None:
         """A query's one column, or None if DuckDB cannot compute it."""

@@ -34,7 +34,7 @@ class Column(NamedTuple):
     is_open: bool = False
 
     def called(self, name: str) -> Lineage:
-        """The lineage of the one of its columns that may have the name."""
+        """The lineage of the column. If it is open, the name may tell which column is meant."""
         match self:
             case Column(lineage=Combined(operation=Operation.STRUCT, names=names), is_open=True):
                 if fold(name) in names:

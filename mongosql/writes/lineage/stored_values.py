@@ -202,7 +202,7 @@ class _Restorer:
         """The stored form of a NULL, if the inputs that it may have come from agree on one."""
         forms = set[StoredValue | None]()
         for moved in moved_in(lineage):
-            if is_position(moved.path[-1]):
+            if not moved.path or is_position(moved.path[-1]):
                 continue
             if moved.carrier is None:
                 forms.update(self.pool.nulls.get(moved.field, ()) if self.pool else ())

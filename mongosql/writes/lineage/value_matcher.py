@@ -54,7 +54,8 @@ class StoredValuePool:
         # Values are in document order, each with the name of the nearest member that holds it.
         self.values: dict[Hashable, list[tuple[str, StoredValue]]] = {}
         self.structs: dict[str, list[tuple[Type, StoredValue]]] = {}
-        self.nulls: dict[Hashable, set[StoredValue | None]] = {}  # What `is_null` in each field.
+        # For each field, the stored forms that SQL reads as NULL.
+        self.nulls: dict[Hashable, set[StoredValue | None]] = {}
 
     def add_all(self, type: Type, values: Iterable[StoredValue]) -> None:
         for value in dict.fromkeys(values):
