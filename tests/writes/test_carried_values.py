@@ -234,3 +234,14 @@ def test_what_cannot_be_carried_is_refused_if_it_is_in_doubt(connect, db, sql):
     with pytest.raises(mongosql.DataError, match=r'"(k|every)".* of the types int and long'):
         inserted(connect(autocommit=True), db, sql)
     assert stored(db) == []
+
+
+@pytest.mark.parametrize("odd", [[], [{"_id": 1, "v": Int64(7)}]], ids=["one kind", "two kinds"])
+@pytest.mark.parametrize("call", ["list_prepend(0.5::DOUBLE, v)", "array_push_front(v, 5e-1)"])
+def test_a_wider_item_leaves_the_others_as_they_are_stored(db, connect, odd, call):
+    documents = [{"_id": 0, "v": [Int64(2**60 + 1), 5]}, *odd]
+    db.t.insert_many(documents)
+    connect(autocommit=True).execute(f"CREATE TABLE u AS SELECT _id, {call} AS v FROM t")
+    items = [[Int64(2**60 + 1), 5], [Int64(7)]]
+    expected = [{"_id": id, "v": [0.5, *items[id]]} for id in range(len(documents))]
+    assert list(map(encode, db.u.find().sort("_id"))) == list(map(encode, expected))

@@ -114,7 +114,13 @@ def _unless_in_array(
     is_comparable = element.is_mixed or member in (_KEY, *_members_of(element.type))
     if element.type == NULL or not is_comparable or member == ValueKind.ARRAY.member:
         return reading, []
-    read = each_item(items, lambda i: equated(i, member, place) if i.is_mixed else returned(i))
+
+    def comparable(item: Value) -> Syntax:
+        if item.is_mixed:
+            return equated(item, member, place)
+        return filled("' ' || to_json($1)", returned(item)) if member == _KEY else returned(item)
+
+    read = each_item(items, comparable)
     holds = (
         filled("list_has_any($1, $2)", read, wanted)
         if wanted
@@ -286,7 +292,11 @@ def united(values: Sequence[Value], place: Place) -> list[Value]:
 
 
 def condition(value: Value, place: Place) -> Syntax:
-    """A value where a boolean is needed, which is to ask whether it equals true."""
+    """A value where a boolean is needed. A value that spells no boolean is a mismatch."""
     if not value.is_mixed:
         return returned(value)
-    return equals_any(value, [Value(filled("true"), schema.BOOLEAN)], place)
+    reading = place.read(value, ValueKind.BOOLEAN.spelled_member).node
+    if value.kinds[:1] == [ValueKind.NUMBER]:  # As before the field had a second kind.
+        number = place.read(value, ValueKind.NUMBER.member).node
+        reading = filled("coalesce($1, $2 <> 0)", reading, number)
+    return place.checked(reading, value, "needs a boolean")

@@ -116,14 +116,15 @@ def _member(mixed: Value, name: str, place: Place) -> Value:
     items = place.read(mixed, ValueKind.ARRAY.member)
     if items.type == NULL and not _has(mixed, name):
         return mixed.member(name)  # DuckDB's error starts the search for it.
-    # A constant would let a filter drop the documents that no scan has met yet.
-    absent = Value(filled("if($1 IS NULL, NULL, NULL)", place.read(mixed, STORED).node))
-    found = own(mixed) if _has(mixed, name) else absent
     if items.type == NULL:
-        return found
+        return own(mixed)
     if not _has(Value(items.node, items.type.element or NULL), name):
         return mixed.member(name)
-    holds = filled("list_count($1) > 0", each_item(items, lambda item: own(item).node))
+    in_items = each_item(items, lambda item: own(item).node)
+    # It is always NULL. DuckDB would drop a call on a NULL that has no type, and the check with it.
+    absent = filled("if($1 IS NULL, $2[1], NULL)", place.read(mixed, STORED).node, in_items)
+    found = own(mixed) if _has(mixed, name) else place.typed(Value(absent))
+    holds = filled("list_count($1) > 0", in_items)
     return found._replace(node=place.checked(found.node, mixed, _HAS_MEMBER, holds))
 
 
@@ -131,7 +132,10 @@ def _extracted(node: Syntax, place: Place) -> Value:
     operands = node.get("children") or [each["expression"] for each in node["arguments"]]
     container, *keys = map(place.value, operands)
     name = place.constant(keys[0].node) if keys[0].node["class"] == "CONSTANT" else None
-    if not container.has_mixed:
+    is_position = (
+        any(key.is_mixed for key in keys) and place.typed(container).type.kind is Kind.LIST
+    )
+    if not (container.has_mixed or is_position):
         return _other(node, place)
     if isinstance(name, str) and container.type.kind is not Kind.MAP:
         return _members(container, [name], place)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from mongosql import schema
 from mongosql.engine.kinds import comparisons
 from mongosql.engine.kinds.places import Place
-from mongosql.engine.kinds.values import NULL, Value, mapped, returned, without_kinds
+from mongosql.engine.kinds.values import NULL, Value, each_item, mapped, returned, without_kinds
 from mongosql.kinds import ITEMS, ValueKind
 from mongosql.schema import Kind
 from mongosql.sql import syntax
@@ -22,25 +22,28 @@ def _names(*groups: str) -> frozenset[str]:
 
 
 # They take the value as it is returned. So do all with "json" in their names.
-_RETURNING = _names("count approx_count_distinct typeof hash entropy histogram ->> row")
+_RETURNING = _names("count approx_count_distinct typeof hash entropy ->> row")
+_BY_KEY = _names(
+    "arg_min arg_max argmin argmax min_by max_by",
+    "arg_min_null arg_max_null arg_min_nulls_last arg_max_nulls_last",
+)
 # They return values of their first argument, or parts of it, without looking at them.
-_PICKING = _names(
-    "any_value arbitrary first last list array_agg first_value last_value nth_value",
-    "arg_min arg_max argmin argmax min_by max_by arg_min_null arg_max_null",
+_PICKING = _BY_KEY | _names(
+    "any_value arbitrary first last list array_agg first_value last_value nth_value"
 )
 _OF_CONTAINERS = _names(
     "unnest unlist flatten len length list_length list_reverse list_slice list_select list_where",
-    "list_first list_last list_count list_pop_back list_pop_front generate_subscripts cardinality",
-    "map_keys map_values map_entries map_extract map_contains element_at",
+    "list_first list_last list_any_value list_count list_pop_back list_pop_front cardinality",
+    "generate_subscripts map_keys map_values map_entries map_extract map_contains element_at",
 )
 _PACKING = _names("struct_pack struct_insert struct_update")
 _UNITING = _names("list_value list_pack list_concat list_cat")
-_MERGING = _names(
-    "mode approx_top_k list_distinct list_unique list_mode"
-)  # Equal text is one value.
-_ORDERING = _names(
+# They take values with equal text as one.
+_MERGING = _names("mode approx_top_k list_distinct list_unique list_mode")
+# They accept text, but give another result for a value's spelling than for the value.
+_OF_ONE_KIND = _BY_KEY | _names(
     "min max greatest least median quantile quantile_disc quantile_cont approx_quantile",
-    "reservoir_quantile arg_min arg_max argmin argmax min_by max_by arg_min_null arg_max_null",
+    "reservoir_quantile histogram histogram_exact hex to_hex bin to_binary",
     "list_min list_max list_median list_sort list_reverse_sort list_grade_up list_aggregate",
     "list_aggr",
 )
@@ -146,7 +149,7 @@ def _pattern(call: Syntax, values: Sequence[Value], place: Place) -> Syntax:
 
 def _arguments(call: Syntax, values: Sequence[Value], place: Place) -> list[Syntax]:
     name = name_of(call)
-    if name in _RETURNING or "json" in name:
+    if name in _RETURNING or "json" in name or (name == "histogram" and len(values) == 1):
         return list(map(returned, values))
     if name in _PACKING:
         return [value.node for value in values]
@@ -186,18 +189,20 @@ def _argument(
     ):
         is_list = not at or takes(filled("NULL::VARCHAR[]")) or takes(filled("NULL::DOUBLE[]"))
         value = place.as_list(value) if is_list else value
+    if name == "flatten" and Value({}, value.type.element or NULL).is_mixed:
+        return each_item(value, lambda item: place.as_list(item).node)
     if name in _MERGING:
         return without_kinds(value)
-    if not value.is_mixed and (name in _OF_CONTAINERS or not value.has_mixed):
+    if not value.is_mixed and ((name in _OF_CONTAINERS and not at) or not value.has_mixed):
         return value.node
     leaf = value if value.is_mixed else Value(value.node, value.type.element or value.type)
     if not leaf.is_mixed or value.type.kind is Kind.MAP:
-        return place.ordered(value) if name in _ORDERING else returned(value)
+        return place.ordered(value) if name in _OF_ONE_KIND else returned(value)
 
     def takes_kind(kind: ValueKind) -> bool:
         return takes(mapped(value, lambda mixed: returned(place.of_kind(mixed, kind))))
 
-    if name not in _ORDERING and takes_kind(ValueKind.TEXT):
+    if name not in _OF_ONE_KIND and takes_kind(ValueKind.TEXT):
         return mapped(value, place.as_text)
     absent = (kind for kind in _USUAL if kind not in leaf.kinds and takes_kind(kind))
     candidates = list(filter(takes_kind, leaf.kinds)) or list(absent)[:1]

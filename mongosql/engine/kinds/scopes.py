@@ -96,7 +96,9 @@ class Scope:
 
     def find(self, node: Syntax) -> Value | None:
         """None if the expression cannot be bound here."""
-        with contextlib.suppress(duckdb.BinderException, duckdb.NotImplementedException):
+        with contextlib.suppress(
+            duckdb.BinderException, duckdb.InvalidInputException, duckdb.NotImplementedException
+        ):
             return Value(node, self.type_of(node))
         return None
 

@@ -94,7 +94,7 @@ def _unpacked(part: Any, columns: Sequence[Output]) -> Any:
 
 def _unnested(item: Syntax, place: Place) -> list[Output]:
     """A column for each leaf of a recursive unnest, which must not take the readings apart."""
-    is_unnest = item.get("function_name") in functions().unnesting
+    is_unnest = item.get("function_name") in ("unnest", "unlist")
     options = {fold(each["name"]): each["expression"] for each in item.get("arguments", ())[1:]}
     if not (is_unnest and options and place.scope.may_be_mixed(item)):
         return []

@@ -138,7 +138,7 @@ def lifted(value: Value, others: Sequence[Type]) -> Syntax:
         members = {each.name: value.member(each.name).node for each in value.type.fields}
         return _struct(value.node, members | {JSON: filled("to_json($1)", returned(value))})
     if mixed and not value.is_mixed:
-        return _as_mixed(value, has_json)
+        return _as_mixed(value, mixed, has_json)
     if value.is_mixed or not (value.type.fields or value.type.element):
         return value.node
 
@@ -148,12 +148,12 @@ def lifted(value: Value, others: Sequence[Type]) -> Syntax:
     return with_parts(value, part)
 
 
-def _as_mixed(value: Value, has_json: bool) -> Syntax:
+def _as_mixed(value: Value, others: Sequence[Type], has_json: bool) -> Syntax:
     kind = ValueKind.of_type(value.type)
     node = value.node
     members = {STORED: filled(_tag(min(kind.value, default=BsonType.REGEX)))}
     if kind is not ValueKind.OTHER:
-        members[kind.member] = node
+        members[kind.member] = lifted(value, [_part_type(other, kind.member) for other in others])
     if kind in kinds.SPELLED and value.type.is_castable:
         members[kind.spelled_member] = node
     if not (has_json and kind in (ValueKind.ARRAY, ValueKind.DOCUMENT)):

@@ -92,8 +92,9 @@ class ExpressionTracer:
             return self._extracted(*values)
         if name in _APPENDING:
             return self._concatenated([values[0], filled("[$1]", values[1])])
-        if name in ("list_prepend", "array_prepend"):
-            return self._concatenated([filled("[$1]", values[0]), values[1]])
+        if name in ("list_prepend", "array_prepend", "array_push_front"):
+            item, items = values[::-1] if name == "array_push_front" else values
+            return self._concatenated([filled("[$1]", item), items])
         if name in _CONCATENATING:
             return self._concatenated(values)
         if name == "||":

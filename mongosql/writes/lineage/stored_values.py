@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ import pyarrow as pa
 from mongosql.errors import DataError
 from mongosql.inference.declared import epoch_unit
 from mongosql.inference.shape import Shape
+from mongosql.kinds import ValueKind, type_of_kind
 from mongosql.lazy import cached_property
 from mongosql.pushdown.plan import FAULT
 from mongosql.scan.bson import elements
@@ -73,7 +74,7 @@ class StoredValueKeeper:
         self.lineage = {at: each for at, each in traced.lineage.items() if at < len(columns)}
         given = traced.result_schema.types
         self._uncast = {at for at in self.lineage if columns[at].has_type(given[at])}
-        self._fitting: dict[tuple[int, Moved, str], bool] = {}
+        self._fitting: dict[Hashable, bool] = {}
 
     def plain(self, at: int) -> Moved | None:
         """The stored value that a column is in every row, with no change of its type."""
@@ -86,7 +87,7 @@ class StoredValueKeeper:
 
         A number stays what it is if an expression has only widened it to match another one.
         """
-        key = at, moved, type.sql
+        key = at, moved.field, moved.type.sql, type.sql
         if key not in self._fitting:
             is_widened = _NUMBER.sub("", moved.type.sql) == _NUMBER.sub("", type.sql)
             is_alike = moved.type.sql == type.sql or (is_widened and at in self._uncast)
@@ -242,6 +243,11 @@ class _Restorer:
             return MISSING if old is None and not is_position(moved.path[-1]) else None
         if old is None or self._is_converted(moved, shape, old):
             return value
+        items = type_of_kind(moved.type, ValueKind.ARRAY)
+        if items and type.kind is Kind.LIST and COMPUTED.data not in old.data:
+            as_list = old if old.tag is BsonType.ARRAY else as_stored([old])
+            if self.fits(replace(moved, type=items), type) and is_allowed(shape, as_list):
+                return as_list
         if self.fits(moved, type):
             old = completed(old, type, shape, value) if self.column.is_final else old
             if is_allowed(shape, old):
