@@ -56,8 +56,10 @@ def spelled(rows):
     return [re.sub(r"""["' \\]|\.0\b""", "", str(value)) for (value,) in rows]
 
 
-def query(expression):
-    return f"SELECT r::VARCHAR FROM (SELECT {expression} AS r FROM t WHERE _id < 9)"
+def query(expression, column="_id"):
+    """The comparison makes the driver read the column by its kinds, as other uses would."""
+    where = f"_id < 9 AND ({column} < {column}) IS NOT TRUE"
+    return f"SELECT r::VARCHAR FROM (SELECT {expression} AS r FROM t WHERE {where})"
 
 
 @pytest.mark.parametrize(
@@ -73,9 +75,17 @@ def query(expression):
         "list_sum(flatten([b, b]))",
         "['p', 'q'][n]",
         "list_select(['p', 'q'], [n])",
+        "list_max(list_select(b, [9, 2]))",
+        "list_max(list_zip(b, a))",
         "struct_keys(d)",
         "list_sum(CASE WHEN _id = 1 THEN [5] ELSE b END)",
         "if(n, 'set', 'zero')",
+        "list(DISTINCT n ORDER BY n)",
+        "string_agg(DISTINCT s, '-' ORDER BY s DESC)",
+        "max((n, _id))[2]",
+        "list(_id ORDER BY (n, s))",
+        "list_max(map_values(MAP {'p': n, 'q': 9}))",
+        "list_reduce(b, lambda x, y: x + y, n)",
     ],
 )
 def test_a_use_through_a_macro(duck, connect, mode, expression):
@@ -98,6 +108,35 @@ def test_arrays_of_documents_join_beside_single_documents(db, connect, mode):
     assert connect(pushdown=mode).execute(sql).fetchall() == [(0, 2)]
 
 
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT n FROM u INTERSECT SELECT _id * 2 FROM u",
+        "SELECT n, s FROM u EXCEPT SELECT 10, 'b c'",
+        "SELECT 10 EXCEPT SELECT n FROM u",
+        "SELECT count(*) FROM (SELECT b FROM u EXCEPT SELECT [100])",
+        "WITH RECURSIVE r(x) AS (SELECT n FROM u UNION SELECT 10 FROM r WHERE x > 5) FROM r",
+        "SELECT u._id FROM (SELECT 50 AS n) a ASOF JOIN u USING (n)",
+        "SELECT _id FROM u ORDER BY n LIMIT (SELECT min(n) FROM u)",
+        "SELECT _id, lag(_id, n) OVER (ORDER BY _id), lag(_id, 1, n) OVER (ORDER BY _id) + 1 FROM u",
+        "SELECT _id, count(*) OVER (ORDER BY _id * 3 RANGE n PRECEDING) FROM u",
+    ],
+)
+def test_a_clause_through_a_view(duck, connect, mode, sql):
+    con = connect(pushdown=mode)
+    for each in (con, duck):
+        each.execute("CREATE TEMPORARY VIEW u AS FROM t WHERE _id < 9")
+    given, expected = (sorted(spelled(zip(each.execute(sql).fetchall()))) for each in (con, duck))
+    assert given == expected
+
+
+def test_a_range_frame_over_times_beside_documents(db, con):
+    times = [datetime(2025, 1, 1), datetime(2025, 1, 2), datetime(2025, 1, 9), {"k": 1}]
+    db.t.insert_many({"_id": id, "v": value} for id, value in enumerate(times))
+    sql = "SELECT count(*) OVER (ORDER BY v RANGE INTERVAL 3 DAY PRECEDING) FROM t WHERE _id < 3"
+    assert con.execute(f"{sql} ORDER BY _id").fetchall() == [(1,), (2,), (1,)]
+
+
 def test_a_condition_takes_only_what_spells_a_boolean(db, connect, mode):
     values = [True, False, True, 1, 0, "true", "false", None, "yes"]
     db.t.insert_many({"_id": id, "v": value} for id, value in enumerate(values))
@@ -112,12 +151,12 @@ def calls(duck, name, count, column):
     for at in range(count):
         accepted = []
         for others in itertools.product([column, *CONSTANTS], repeat=count - 1):
-            call = f"{name}({', '.join([*others[:at], column, *others[at:]])})"
+            sql = query(f"{name}({', '.join([*others[:at], column, *others[at:]])})", column)
             is_tie = name.startswith("arg") or name.endswith("_by")
             if len(accepted) == 2 or (is_tie and others[:1] != (column,)):
                 continue
             try:
-                accepted.append((call, duck.execute(query(call)).fetchall()))
+                accepted.append((sql, duck.execute(sql).fetchall()))
             except duckdb.Error:
                 continue
         yield from accepted
@@ -131,13 +170,13 @@ def test_no_function_of_duckdb_gives_another_value(duck, con):
     for name, count in duck.execute(FUNCTIONS).fetchall():
         is_for_lists = name.startswith(("list_", "array_"))  # They take text as a list of one.
         columns = [] if NOT_COMPARABLE.search(name) else "nwabd" if is_for_lists else "nswabd"
-        for call, expected in (each for c in columns for each in calls(duck, name, count, c)):
+        for sql, expected in (each for c in columns for each in calls(duck, name, count, c)):
             try:
-                rows = con.execute(query(call)).fetchall()
+                rows = con.execute(sql).fetchall()
             except mongosql.DatabaseError:
                 continue
             compared += 1
             if spelled(rows) != spelled(expected):
-                wrong.append((call, rows, expected))
-    assert wrong == []
+                wrong.append((sql, rows, expected))
+    assert not wrong, "\n".join(map(str, wrong))
     assert compared > 800

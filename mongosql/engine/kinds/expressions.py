@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -47,6 +48,11 @@ def sort_keys(order: Syntax, value: Value, place: Place) -> list[Syntax]:
     if ValueKind.TIME in value.kinds and value.type.field(JSON):  # A BSON Timestamp has a counter.
         keys.append(filled("""($1 ->> '$."$timestamp".i')::BIGINT""", returned(value)))
     return [order | {"expression": key} for key in keys]
+
+
+def with_numbers(clause: Syntax, keys: Sequence[str], place: Place) -> Syntax:
+    """The clause with those of its parts rewritten that give a count or a distance."""
+    return clause | {k: place.at(k).ordered(place.value(clause[k])) for k in keys if clause.get(k)}
 
 
 def canonical(node: Syntax, place: Place) -> str:
@@ -151,7 +157,7 @@ def _extracted(node: Syntax, place: Place) -> Value:
     parts = [container.node, *(place.at("key").ordered(key) for key in keys)]
     new = filled("a[1]") | {"type": node["type"], "children": parts}
     if node["type"] != "ARRAY_SLICE":
-        return Value(new | {"type": "ARRAY_EXTRACT"}, container.type.element or NULL)
+        return place.typed(Value(new | {"type": "ARRAY_EXTRACT"}, container.type.element or NULL))
     return Value(new, container.type)
 
 
@@ -331,13 +337,22 @@ def _with_clauses(call: Syntax, place: Place) -> tuple[Syntax, Place]:
         pairs = zip(orders, values, strict=True)
         return [key for order, value in pairs for key in sort_keys(order, value, place)]
 
-    if orders := call.get("order_bys", {}).get("orders"):
+    orders = call.get("order_bys", {}).get("orders")
+    if orders and call.get("distinct"):  # DuckDB needs the same expression as key and as argument.
+        place = replace(place, bars_volatile=True)
+        keys = [order["expression"] for order in orders]
+        read = {canonical(key, place): Value(place.ordered(place.value(key))) for key in keys}
+        place = replace(place, keys=read)
+    if orders:
         call["order_bys"] = call["order_bys"] | {"orders": sorted_by(orders, place)}
     if call["class"] == "WINDOW":
-        place = replace(place, in_window=True)
+        place = replace(place, bars_volatile=True)
         window = replace(place, guards=())
         call["arg_orders"] = sorted_by(call.get("arg_orders", ()), place)
         call["orders"] = sorted_by(call.get("orders", ()), window)
+        if any(re.fullmatch("EXPR_.*_RANGE", call.get(end, "")) for end in ("start", "end")):
+            del call["orders"][1:]  # Such a frame takes one key.
+        call = with_numbers(call, ("start_expr", "end_expr"), window)
         call["partitions"] = [returned(window.value(key)) for key in call.get("partitions", ())]
     return call, place
 

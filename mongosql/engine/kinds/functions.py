@@ -22,7 +22,7 @@ def _names(*groups: str) -> frozenset[str]:
 
 
 # They take the value as it is returned. So do all with "json" in their names.
-_RETURNING = _names("count approx_count_distinct typeof hash entropy ->> row")
+_RETURNING = _names("count approx_count_distinct typeof hash entropy ->>")
 _BY_KEY = _names(
     "arg_min arg_max argmin argmax min_by max_by",
     "arg_min_null arg_max_null arg_min_nulls_last arg_max_nulls_last",
@@ -36,10 +36,15 @@ _OF_CONTAINERS = _names(
     "list_first list_last list_any_value list_count list_pop_back list_pop_front cardinality",
     "generate_subscripts map_keys map_values map_entries map_extract map_contains element_at",
 )
-_PACKING = _names("struct_pack struct_insert struct_update")
+_PACKING = _names("struct_pack struct_insert struct_update row")
 _UNITING = _names("list_value list_pack list_concat list_cat")
 # They take values with equal text as one.
 _MERGING = _names("mode approx_top_k list_distinct list_unique list_mode")
+_KEEPING = _PICKING | _OF_CONTAINERS | _PACKING | _UNITING | _MERGING | {"lag", "lead"}
+# They only move values, but need one type for all arguments, and so take text.
+_AS_TEXT = _names("list_intersect list_resize map_concat switch")
+# In DuckDB 2.0 they give a NULL STRUCT whose members are not NULL.
+_PADDING = _names("list_select list_zip")
 # They accept text, but give another result for a value's spelling than for the value.
 _OF_ONE_KIND = _BY_KEY | _names(
     "min max greatest least median quantile quantile_disc quantile_cont approx_quantile",
@@ -85,7 +90,7 @@ def call_with_lambda(call: Syntax, place: Place) -> Value:
     inside = replace(place.for_other_rows(), scope=scope, is_filter=is_filter)
     body = place.rewriting.expression(function["expr"], inside)
     node = comparisons.condition(body, inside) if is_filter else body.node
-    others = [returned(place.value(each)) for each in rest]
+    others = [place.at("initial").ordered(place.value(each)) for each in rest]
     new = with_arguments(call, [items.node, function | {"expr": node}, *others])
     return (
         Value(new, items.type if is_filter else schema.list_of(body.type))
@@ -117,14 +122,14 @@ def call_with(call: Syntax, values: Sequence[Value], place: Place) -> Value:
         lists = lists[::-1] if name == "list_push_front" else lists
         return call_with(filled("list_concat(a, b)"), lists, place)
     new = with_arguments(call, _arguments(call, values, place))
-    keeps_kinds = name in _PICKING | _OF_CONTAINERS | _PACKING | _UNITING | _MERGING | {
-        "lag",
-        "lead",
-    }
     if name in ("unnest", "unlist"):  # That of a STRUCT has no one type.
         items = place.typed(Value(new["arguments"][0]["expression"]))
         return Value(new, items.type.element or items.type)
-    return place.typed(Value(new)) if keeps_kinds else Value(new)
+    result = place.typed(Value(new)) if name in _KEEPING else place.scope.find(new) or Value(new)
+    if name in _PADDING:
+        node = mapped(result, lambda mixed: filled("if($1 IS NULL, NULL, $1)", mixed.node))
+        return result._replace(node=node)
+    return result
 
 
 def _comparable(mixed: Value, items: Value, wanted: Value) -> Value:
@@ -159,14 +164,12 @@ def _arguments(call: Syntax, values: Sequence[Value], place: Place) -> list[Synt
         return [value.node for value in comparisons.united(values, place)]
     if name in ("lag", "lead"):
         value, *default = comparisons.united(values[::2], place)
-        return [value.node, *map(returned, values[1:2]), *(each.node for each in default)]
+        return [value.node, *map(place.ordered, values[1:2]), *(each.node for each in default)]
     unknown = [filled("NULL") if value.has_mixed else value.node for value in values]
 
     def argument(at: int, value: Value) -> Syntax:
-        def takes(node: Syntax) -> bool:
-            return bool(
-                place.scope.find(with_arguments(call, [*unknown[:at], node, *unknown[at + 1 :]]))
-            )
+        def takes(node: Syntax) -> Value | None:
+            return place.scope.find(with_arguments(call, [*unknown[:at], node, *unknown[at + 1 :]]))
 
         return _argument(call, at, value, takes, place.at(at)) if value.has_mixed else value.node
 
@@ -174,9 +177,9 @@ def _arguments(call: Syntax, values: Sequence[Value], place: Place) -> list[Synt
 
 
 def _argument(
-    call: Syntax, at: int, value: Value, takes: Callable[[Syntax], bool], place: Place
+    call: Syntax, at: int, value: Value, takes: Callable[[Syntax], Value | None], place: Place
 ) -> Syntax:
-    """`takes` says whether the function can be bound with an expression as this argument."""
+    """`takes` binds the call with an expression as this argument, or gives None if it cannot."""
     name = name_of(call)
     if name in _PICKING and not at:
         return without_kinds(value) if call.get("distinct") else value.node
@@ -195,12 +198,14 @@ def _argument(
         return without_kinds(value)
     if not value.is_mixed and ((name in _OF_CONTAINERS and not at) or not value.has_mixed):
         return value.node
+    if name not in _OF_ONE_KIND | _AS_TEXT and (result := takes(value.node)) and result.has_mixed:
+        return value.node  # The function only moves it.
     leaf = value if value.is_mixed else Value(value.node, value.type.element or value.type)
     if not leaf.is_mixed or value.type.kind is Kind.MAP:
         return place.ordered(value) if name in _OF_ONE_KIND else returned(value)
 
     def takes_kind(kind: ValueKind) -> bool:
-        return takes(mapped(value, lambda mixed: returned(place.of_kind(mixed, kind))))
+        return bool(takes(mapped(value, lambda mixed: returned(place.of_kind(mixed, kind)))))
 
     if name not in _OF_ONE_KIND and takes_kind(ValueKind.TEXT):
         return mapped(value, place.as_text)

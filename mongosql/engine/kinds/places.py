@@ -44,7 +44,7 @@ class Place:
     scope: Scope
     use: str = ""  # It tells this use of a field from the others, in every attempt.
     is_filter: bool = False  # NULL has the same effect here as false.
-    in_window: bool = False
+    bars_volatile: bool = False  # As in a window, or in an aggregate of sorted, distinct values.
     guards: tuple[Syntax, ...] = ()  # A mismatch counts only in rows for which all are true.
     # If set, no checks are made, and the conditions under which they would fail are added to it.
     unchecked: list[Syntax] | None = None
@@ -173,8 +173,8 @@ class Place:
         fields = dict.fromkeys((*(before.fields if before else ()), *mixed.fields))
         self.rewriting.checks[number] = Check(tuple(fields), need, tuple(candidates), is_rough)
         message = f"'{MISMATCH} {number} ' || hex($1[1:{MAX_QUOTED}])"
-        # DuckDB evaluates a volatile call after other filters, but allows none in a window's order.
-        failing = "CASE WHEN ({})::BOOLEAN THEN $2 END" if self.in_window else "error({})"
+        # DuckDB evaluates a volatile call, such as error(), after other filters.
+        failing = "CASE WHEN ({})::BOOLEAN THEN $2 END" if self.bars_volatile else "error({})"
         failure = filled(failing.format(message), stored, reading)
         if self.guards:
             failure = filled("CASE WHEN $1 THEN $2 END", joined("AND", self.guards), failure)

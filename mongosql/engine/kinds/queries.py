@@ -81,14 +81,18 @@ def _set_operation(query: Syntax, place: Place, is_result: bool) -> Syntax:
             converted(b, place.scope.row_of(b), lambda _, v: without_kinds(v)) for b in branches
         )
         branches = list(bare)
-    if name:
-        return query | {"left": branches[0], "right": branches[1]}
-    if not is_mixed:
-        return query | {"children": branches}
+    operands = {"left": branches[0], "right": branches[1]} if name else {"children": branches}
+    query = query | operands
+    if not is_mixed or query.get("union_all") or query.get("key_targets"):
+        return query
     modifiers = query.get("modifiers", [])
     if operator.startswith("UNION") and not query.get("setop_all"):
         modifiers = [{"type": "DISTINCT_MODIFIER", "distinct_on_targets": []}, *modifiers]
-    table = syntax.subquery(query | {"children": branches, "modifiers": []}) | {"alias": "__united"}
+    united: Syntax = query | {"modifiers": []}
+    if name:  # The recursion takes values for distinct if they are stored differently.
+        united = syntax.select_all(syntax.table((name,)))
+        syntax.add_ctes(united, [syntax.cte(name, query, tuple(query.get("aliases", ())))])
+    table = syntax.subquery(united) | {"alias": "__united"}
     select = syntax.select_all(table) | {"modifiers": modifiers}
     relations = [("__united", place.scope.row_of(syntax.select_all(table)))]
     inside = replace(place, scope=place.scope.with_from(table, relations))
@@ -208,6 +212,8 @@ class _From:
             if join["join_type"] not in ("SEMI", "ANTI"):
                 owners.insert(0 if join["join_type"] == "RIGHT" else len(owners), second)
         tests = [filled("$1 = $2", a[1].node, b[1].node) for _, a, b in pairs]
+        if join["ref_type"] == "ASOF":
+            tests[-1] |= {"type": "COMPARE_GREATERTHANOREQUALTO"}
         kind = "REGULAR" if join["ref_type"] == "NATURAL" else join["ref_type"]
         return {"using_columns": [], "ref_type": kind, "condition": joined("AND", tests)}
 

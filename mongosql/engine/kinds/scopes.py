@@ -23,7 +23,7 @@ Enclosure = Callable[[Syntax], Syntax]
 
 def type_from(given: Any) -> Type:
     """A type of DuckDB's, at any depth and whatever its parts are."""
-    if given.id == "struct":
+    if given.id in ("struct", "tuple"):
         members = enumerate(given.children, 1)
         return schema.struct(
             Field(n or f"{UNNAMED}{at}", (), type_from(t)) for at, (n, t) in members

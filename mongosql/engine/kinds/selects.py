@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from mongosql.engine.kinds.expressions import canonical, condition, sort_keys
+from mongosql.engine.kinds.expressions import canonical, condition, sort_keys, with_numbers
 from mongosql.engine.kinds.places import Place, joined
 from mongosql.engine.kinds.values import Value, returned
 from mongosql.errors import NotSupportedError, ProgrammingError
@@ -268,7 +268,7 @@ class SelectRewriter:
             orders = [key for order in modifier["orders"] for key in self._order(order)]
             return modifier | {"orders": orders}
         if modifier["type"] != "DISTINCT_MODIFIER":
-            return modifier
+            return with_numbers(modifier, ("limit", "offset"), place)
         given = modifier.get("distinct_on_targets")
         values = [self._key(key, place) for key in given or self._positions()]
         if not (given or any(value.has_mixed for value in values)):

@@ -121,10 +121,14 @@ def without_kinds(value: Value) -> Syntax:
     def bare(mixed: Value) -> Syntax:
         names = dict.fromkeys([SPELLING, _returned_member(mixed)])
         members = {name: mixed.member(name).node for name in names}
-        markers = {f"{FIELD}{number}": filled("NULL::BLOB") for number in mixed.fields}
-        return _struct(returned(mixed), members | markers)
+        return _struct(returned(mixed), members | _markers(mixed))
 
     return mapped(value, bare)
+
+
+def _markers(mixed: Value) -> dict[str, Syntax]:
+    """The members by which a STRUCT is known to be a mixed value."""
+    return {f"{FIELD}{number}": filled("NULL::BLOB") for number in mixed.fields}
 
 
 def lifted(value: Value, others: Sequence[Type]) -> Syntax:
@@ -152,12 +156,13 @@ def _as_mixed(value: Value, others: Sequence[Type], has_json: bool) -> Syntax:
     kind = ValueKind.of_type(value.type)
     node = value.node
     members = {STORED: filled(_tag(min(kind.value, default=BsonType.REGEX)))}
+    members |= _markers(Value(node, others[0]))
     if kind is not ValueKind.OTHER:
         members[kind.member] = lifted(value, [_part_type(other, kind.member) for other in others])
     if kind in kinds.SPELLED and value.type.is_castable:
         members[kind.spelled_member] = node
-    if not (has_json and kind in (ValueKind.ARRAY, ValueKind.DOCUMENT)):
-        members[SPELLING] = filled("$1::VARCHAR", returned(value))
+    is_nested = has_json and kind in (ValueKind.ARRAY, ValueKind.DOCUMENT)
+    members[SPELLING] = filled("NULL::VARCHAR" if is_nested else "$1::VARCHAR", returned(value))
     if has_json:
         as_json = "coalesce(TRY_CAST($1 AS JSON), to_json($1))"
         members[JSON] = filled(as_json, returned(value))
