@@ -81,6 +81,7 @@ def query(expression, column="_id"):
         "list_sum(CASE WHEN _id = 1 THEN [5] ELSE b END)",
         "if(n, 'set', 'zero')",
         "list(DISTINCT n ORDER BY n)",
+        "list(DISTINCT n ORDER BY n) FILTER (n > 2)",
         "string_agg(DISTINCT s, '-' ORDER BY s DESC)",
         "max((n, _id))[2]",
         "list(_id ORDER BY (n, s))",
@@ -130,6 +131,12 @@ def test_a_clause_through_a_view(duck, connect, mode, sql):
     assert given == expected
 
 
+def test_a_pivot_finds_listed_text_beside_arrays(db, connect, mode):
+    db.t.insert_many({"_id": id, "v": v} for id, v in enumerate(["a", "b", "a", ["c"]]))
+    sql = "PIVOT (SELECT v FROM t) ON v IN ('a', 'b') USING count(*)"
+    assert connect(pushdown=mode).execute(sql).fetchall() == [(2, 1)]
+
+
 def test_a_range_frame_over_times_beside_documents(db, con):
     times = [datetime(2025, 1, 1), datetime(2025, 1, 2), datetime(2025, 1, 9), {"k": 1}]
     db.t.insert_many({"_id": id, "v": value} for id, value in enumerate(times))
@@ -141,7 +148,7 @@ def test_a_condition_takes_only_what_spells_a_boolean(db, connect, mode):
     values = [True, False, True, 1, 0, "true", "false", None, "yes"]
     db.t.insert_many({"_id": id, "v": value} for id, value in enumerate(values))
     sql = "SELECT _id FROM t WHERE NOT v ORDER BY _id"
-    with pytest.raises(mongosql.DataError, match="_id 8.*needs a boolean"):
+    with pytest.raises(mongosql.DataError, match=r"_id 8.*needs a boolean"):
         connect(pushdown="off").execute(sql).fetchall()
     assert outcome(connect(pushdown=mode, on_mismatch="null"), sql)[0] == [(1,), (4,), (6,)]
 

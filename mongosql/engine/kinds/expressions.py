@@ -328,6 +328,9 @@ def _call(node: Syntax, place: Place) -> Value:
 def _with_clauses(call: Syntax, place: Place) -> tuple[Syntax, Place]:
     """An aggregate or a window with its clauses rewritten, and the place of its arguments."""
     call = dict(call)
+    orders = call.get("order_bys", {}).get("orders")
+    sorts_distinct = bool(orders and call.get("distinct"))
+    place = replace(place, bars_volatile=place.bars_volatile or sorts_distinct)
     for key in call.keys() & {"filter", "filter_expr"}:
         call[key] = condition(call[key], place)
         place = replace(place, guards=(call[key],))
@@ -337,9 +340,7 @@ def _with_clauses(call: Syntax, place: Place) -> tuple[Syntax, Place]:
         pairs = zip(orders, values, strict=True)
         return [key for order, value in pairs for key in sort_keys(order, value, place)]
 
-    orders = call.get("order_bys", {}).get("orders")
-    if orders and call.get("distinct"):  # DuckDB needs the same expression as key and as argument.
-        place = replace(place, bars_volatile=True)
+    if sorts_distinct:  # DuckDB needs the same expression as key and as argument.
         keys = [order["expression"] for order in orders]
         read = {canonical(key, place): Value(place.ordered(place.value(key))) for key in keys}
         place = replace(place, keys=read)

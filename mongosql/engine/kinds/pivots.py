@@ -6,6 +6,7 @@ from mongosql.engine.kinds import comparisons
 from mongosql.engine.kinds.places import Place
 from mongosql.engine.kinds.values import Value, converted, returned, without_kinds
 from mongosql.engine.runtime.replan import Replan, ReplanReason
+from mongosql.kinds import SPELLING
 from mongosql.sql import query_tree, syntax
 from mongosql.sql.pivots import is_unlisted
 from mongosql.sql.query_tree import filled
@@ -57,6 +58,10 @@ def _pivot(pivot: Syntax, source: Syntax, names: list[str], alias: str, place: P
     def column(at: int, value: Value) -> Syntax:
         if names[at] in used:
             return value.node
+        if names[at] in keys and value.is_mixed and not place.rewriting.choices.has_listed_pivots:
+            # The statement's own values are text without JSON's quotes, as in an equality.
+            text = place.read(value, SPELLING).node
+            return filled("coalesce($1, $2::VARCHAR)", text, returned(value))
         return returned(value) if is_open or names[at] in keys else without_kinds(value)
 
     query = converted(source, place.scope.row_of(source), column)
