@@ -1,5 +1,7 @@
+import collections
 import contextlib
 import functools
+import gc
 import itertools
 import logging
 import os
@@ -30,6 +32,20 @@ os.environ.update(aws.environment("http://127.0.0.1:9"))
 
 collect_ignore = ["tools"]
 _numbers = itertools.count()
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects tests.
+def pytest_collection_modifyitems(items):
+    """Few parameters have five values, so every fifth case still varies each of them."""
+    cases = collections.defaultdict(itertools.count)
+    for item in items:
+        is_divided = item.get_closest_marker("mostly_slow") and not item.get_closest_marker("slow")
+        if is_divided and next(cases[item.function]) % 5:
+            item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise every full garbage collection visits all modules and tests.
 
 
 def pytest_runtest_setup(item):

@@ -44,6 +44,7 @@ def shop():
     "page", [page for page in PAGES if examples(page) and page not in WITH_OWN_TESTS], ids=page_id
 )
 @pytest.mark.filterwarnings("ignore::mongosql.Warning")  # Some examples show one.
+@pytest.mark.mostly_slow
 def test_the_examples_of_a_page(page, shop, tmp_path, request):
     if page.name == "sharing.md":
         request.getfixturevalue("lease_table")

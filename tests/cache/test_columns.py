@@ -115,6 +115,7 @@ def answer(connection, sql):
 
 @pytest.mark.parametrize("on_mismatch", ["error", "null"])
 @pytest.mark.parametrize(("odd", "comes_later"), [(odd, n % 2) for n, odd in enumerate(ODD * 2)])
+@pytest.mark.mostly_slow
 def test_an_odd_document_has_the_same_effect_as_without_the_cache(
     caching, sampling, db, odd, comes_later, on_mismatch, monkeypatch
 ):

@@ -99,6 +99,7 @@ def flip(path):
     "damage",
     [flip, os.unlink, lambda path: os.truncate(path, 0), lambda path: os.truncate(path, 100)],
 )
+@pytest.mark.mostly_slow
 def test_any_damaged_file_costs_only_a_reload(cached, t, folder, monkeypatch, damage, is_mapped):
     monkeypatch.setattr(copy_writer, "HELD_SECONDS", 0)
     for number in range(5):

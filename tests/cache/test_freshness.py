@@ -97,6 +97,7 @@ def test_ids_that_a_collation_takes_for_equal(cached, db):
 
 
 @pytest.mark.parametrize("held_bytes", [0, copy_writer.HELD_BYTES])
+@pytest.mark.mostly_slow
 def test_many_small_changes_leave_few_segments(cached, t, folder, monkeypatch, held_bytes):
     monkeypatch.setattr(copy_writer, "HELD_BYTES", held_bytes)
     monkeypatch.setattr("mongosql.cache.cached_copy.FILTERED_BYTES", held_bytes)

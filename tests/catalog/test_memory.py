@@ -64,6 +64,7 @@ def by_update(con, number):
         *(pytest.param(run, marks=pytest.mark.slow) for run in (by_parameter, by_literal)),
     ],
 )
+@pytest.mark.mostly_slow
 def test_large_values_do_not_pile_up(con, db, monkeypatch, run):
     monkeypatch.setattr(catalog, "PIPELINE_SCHEMA_BYTES", 5 * LARGE)
     monkeypatch.setattr(metadata, "_entries", ProcessCache(LRUCache(5 * LARGE, lambda e: e.size)))

@@ -89,6 +89,7 @@ def query(expression, column="_id"):
         "list_reduce(b, lambda x, y: x + y, n)",
     ],
 )
+@pytest.mark.mostly_slow
 def test_a_use_through_a_macro(duck, connect, mode, expression):
     con = connect(pushdown=mode)
     con.execute(f"CREATE TEMPORARY MACRO m() AS TABLE {query(expression)}")
@@ -123,6 +124,7 @@ def test_arrays_of_documents_join_beside_single_documents(db, connect, mode):
         "SELECT _id, count(*) OVER (ORDER BY _id * 3 RANGE n PRECEDING) FROM u",
     ],
 )
+@pytest.mark.mostly_slow
 def test_a_clause_through_a_view(duck, connect, mode, sql):
     con = connect(pushdown=mode)
     for each in (con, duck):

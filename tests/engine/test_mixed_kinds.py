@@ -59,6 +59,7 @@ def payments(db):
         "DELETE FROM t WHERE amount < 13",
     ],
 )
+@pytest.mark.mostly_slow
 def test_a_statement_that_text_would_change_is_refused(sampling, mode, payments, db, sql):
     with pytest.raises(mongosql.DataError, match=NAMED):
         sampling(pushdown=mode).execute(sql)

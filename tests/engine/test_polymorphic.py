@@ -12,6 +12,7 @@ def check(uri, seed, count):
 
 # They have odd kinds outside the sample, a collection that is read whole, and a time zone.
 @pytest.mark.parametrize("seed", [0, 3, 4])
+@pytest.mark.mostly_slow
 def test_every_mode_agrees_with_the_oracle(uri, seed):
     check(uri, seed, 10)
 

@@ -180,6 +180,7 @@ def compare(connect, twins, monkeypatch, sql, seed):
 
 
 @pytest.mark.parametrize(("seed", "sql"), list(enumerate(STATEMENTS)))
+@pytest.mark.mostly_slow
 def test_prepared_runs_are_alike(connect, twins, monkeypatch, seed, sql):
     assert compare(connect, twins, monkeypatch, sql, seed) >= 2
 

@@ -29,6 +29,7 @@ def client(uri):
 
 @pytest.mark.parametrize("name", [name for name in sizes.CASES if name not in REFUSALS])
 @pytest.mark.parametrize("part", [10, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.mostly_slow
 def test_a_size(connect, db, name, part):
     case = sizes.CASES[name]
     case.load(db, case.size // part)

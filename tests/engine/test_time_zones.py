@@ -44,6 +44,7 @@ def moments(start):
     ],
     ids=str,
 )
+@pytest.mark.mostly_slow
 def test_local_days(connect, db, mode, zone, day):
     times = moments(day)
     ids = [ObjectId.from_datetime(moment) for moment in times]

@@ -44,6 +44,7 @@ def load(duck, case):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.mostly_slow
 def test_the_answer_is_duckdbs(name, mode, db, connect, duck):
     case, con = CASES[name], None
     load(duck, case)

@@ -19,6 +19,7 @@ def check_nested(uri, seed, count, proxy=None):
 
 
 @pytest.mark.parametrize("seed", [0, 3, 1, 34, 64])
+@pytest.mark.mostly_slow
 def test_every_mode_agrees_with_duckdb(uri, seed):
     check(uri, seed, 20)
 
@@ -38,6 +39,7 @@ def test_every_mode_agrees_behind_a_service(uri, client, service, seed):
 
 
 @pytest.mark.parametrize("seed", [0, 5])
+@pytest.mark.mostly_slow
 def test_every_mode_agrees_on_nested_forms(uri, seed):
     check_nested(uri, seed, 20)
 

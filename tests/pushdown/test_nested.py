@@ -121,6 +121,7 @@ def test_the_work_reaches_the_server_and_gives_duckdbs_rows(db, connect, sql, se
         ("i", "EXISTS (FROM unnest(vs) u(i) WHERE {})"),
     ],
 )
+@pytest.mark.mostly_slow
 def test_each_pair_of_tests_of_one_value_counts_duckdbs_rows(db, connect, value, template):
     boxes = [{"v": 1}, {"v": 2}, {"v": 3}, {"v": None}, {"w": 1}, None]
     documents = [{"box": box, "items": [box], "vs": [(box or {}).get("v")]} for box in boxes]

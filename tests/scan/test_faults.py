@@ -248,6 +248,7 @@ WRITES = {
 
 @pytest.mark.parametrize("sql", WRITES)
 @pytest.mark.parametrize("setting", ["autocommit", "transaction", "standalone"])
+@pytest.mark.mostly_slow
 def test_a_write_whose_reply_is_lost_is_not_applied_twice(request, db, setting, sql):
     uri = request.getfixturevalue("standalone" if setting == "standalone" else "uri")
     with pymongo.MongoClient(uri) as client, Relay(client.address) as relay:

@@ -44,6 +44,7 @@ def rows(con, parts):
         "FROM people p JOIN (SELECT who, count(*) AS n FROM orders GROUP BY 1) ON who = p._id",
     ],
 )
+@pytest.mark.mostly_slow
 def test_the_parts_make_the_whole(connect, shop, mode, sql):
     with duckdb.connect() as duck:
         duck.register("orders", pa.Table.from_pylist(ORDERS))

@@ -38,6 +38,7 @@ FETCHES = {
 
 
 @pytest.mark.parametrize("fetch", FETCHES.values(), ids=FETCHES)
+@pytest.mark.mostly_slow
 def test_three_readers_share_the_rows(shared, fetch):
     cursors = [shared(lease_seconds=3) for _ in range(3)]
     firsts = [cursor.fetchone() for cursor in cursors]

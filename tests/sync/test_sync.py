@@ -142,6 +142,7 @@ def following(sync, store, sql, fails=False, **options):
         "SELECT _id FROM users u WHERE NOT EXISTS (FROM addresses WHERE user_id = u._id)",
     ],
 )
+@pytest.mark.mostly_slow
 def test_other_spellings_of_the_shapes(file, db, sync, sql):
     sync(file, sql)
     for number, change in enumerate(CHANGES):

@@ -100,6 +100,7 @@ def change(chance, db):
 @pytest.mark.parametrize(
     "name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in TOTALS]
 )
+@pytest.mark.mostly_slow
 def test_a_total_follows_each_change(request, db, con, kind, name):
     (sql, key), chance, store = TOTALS[name], random.Random(name), Store(kind, request)
     db.orders.insert_many(order(chance, id) for id in range(25))

@@ -41,6 +41,7 @@ def random_row(rng, number):
 
 @pytest.mark.parametrize("autocommit", [True, False])
 @pytest.mark.parametrize("index", INDEXES)
+@pytest.mark.mostly_slow
 def test_insert_or_ignore_leaves_what_the_server_would(connect, db, index, autocommit):
     rng, (keys, options) = random.Random(index), INDEXES[index]
     for collection in (db.t, db.reference):
@@ -120,6 +121,7 @@ def test_a_unique_index_of_sql_takes_any_number_of_nulls(connect, db):
         (lambda n: f"k{n}", ObjectId("ab" * 12), "ab" * 12),
     ],
 )
+@pytest.mark.mostly_slow
 def test_a_key_of_another_type_gets_no_twin(sampling, db, mode, usual, stored, given, indexed):
     fill(db.t, lambda n: {"k": usual(n), "n": 0}, {"k": stored, "n": 0})
     if indexed:

@@ -51,6 +51,7 @@ def changed(changes):
 
 
 @pytest.mark.parametrize(("assignments", "parameters", "changes"), CASES)
+@pytest.mark.mostly_slow
 def test_only_the_element_changes(connect, db, assignments, parameters, changes):
     con = connect(autocommit=True)
     statements = [

@@ -164,6 +164,7 @@ LEGACY = {
 
 @pytest.mark.parametrize("compiled", [True, False])
 @pytest.mark.parametrize("name", LEGACY)
+@pytest.mark.mostly_slow
 def test_legacy_uuids(sampling, db, mode, monkeypatch, name, compiled):
     def legacy(number):
         return Binary.from_uuid(uuid.UUID(int=KEY.int + number), LEGACY[name])
@@ -277,6 +278,7 @@ def test_fixed_size_lists(connect, db):
     ],
     ids=["coalesce", "case", "operators", "union", "ctes"],
 )
+@pytest.mark.mostly_slow
 def test_a_value_is_kept_through_long_generated_sql(con, db, query):
     stored = ObjectId()
     db.t.insert_one({"o": stored, "n": 1})

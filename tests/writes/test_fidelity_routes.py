@@ -115,6 +115,7 @@ class Lab:
     "seeds", [range(8), pytest.param(range(8, 200), marks=pytest.mark.slow)], ids=["few", "many"]
 )
 @pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.mostly_slow
 def test_what_arrives_is_what_was_stored(connect, db, uri, tmp_path, monkeypatch, route, seeds):
     if route is sync_into_mongodb and not has_snapshots():
         pytest.skip("Snapshot reads need MongoDB 5.0.")

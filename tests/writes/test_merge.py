@@ -64,6 +64,7 @@ def stored(collection):
 
 
 @pytest.mark.parametrize("sql", STATEMENTS)
+@pytest.mark.mostly_slow
 def test_every_form_gives_duckdbs_rows(connect, db, sql):
     load(db)
     con = connect(autocommit=True)

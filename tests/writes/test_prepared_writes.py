@@ -48,6 +48,7 @@ VALUES += [datetime(2024, 1, 1, tzinfo=zone) for zone in (UTC, timezone(timedelt
 @pytest.mark.parametrize(
     "column", [*STORED, *DECLARED], ids=lambda c: c if c in DECLARED else type(c).__name__
 )
+@pytest.mark.mostly_slow
 def test_a_plain_value_is_stored_as_duckdb_would_cast_it(connect, db, monkeypatch, column):
     """With pushdown off, DuckDB casts every value."""
     taken, call = [], PlainRow.__call__

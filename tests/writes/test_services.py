@@ -58,6 +58,7 @@ def test_other_peoples_change_streams_see_an_update(connect, db, mode, assignmen
         (f"ref = '{ID}'", {"ref": ID}, {"ref": str(ID)}, {"ref": ID}),
     ],
 )
+@pytest.mark.mostly_slow
 def test_updates_with_an_odd_document(
     behind, db, service, autocommit, assignment, rare, changed, changed_rare
 ):

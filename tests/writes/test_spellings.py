@@ -45,6 +45,7 @@ def stored(collection):
 
 @pytest.mark.parametrize("server", ["uri", pytest.param("standalone", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("spelling", INCREMENTS)
+@pytest.mark.mostly_slow
 def test_no_update_is_lost(connect, request, server, spelling):
     connections = [connect(uri=request.getfixturevalue(server), autocommit=True) for _ in range(4)]
     db = connections[0]._session.catalog.names.servers[""].client[connections[0]._session.database]

@@ -174,6 +174,7 @@ def rows(con, sql, parameters=()):
 
 
 @pytest.mark.parametrize("sql", QUERIES)
+@pytest.mark.mostly_slow
 def test_as_in_duckdb(reference, uri, sql):
     with mongosql.connect(uri, "views", pushdown="max", read_only=True) as con:
         ours, theirs = con.execute(sql), reference.execute(sql)

@@ -15,6 +15,7 @@ def outputs(*cells, **options):
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+@pytest.mark.mostly_slow
 def test_a_notebook_runs(path):
     notebook = NotebookClient(nbformat.read(path, 4)).execute()
     shown = [output for cell in notebook.cells for output in cell.get("outputs", ())]

@@ -85,6 +85,7 @@ def tasks(executor):
         ("SELECT count(*) FROM (SELECT t FROM t WHERE sqrt(x) > 1 GROUP BY t)", False),
     ],
 )  # fmt: skip
+@pytest.mark.mostly_slow
 def test_the_answers_are_the_local_ones(con, executor, sql, reduced):
     before = tasks(executor)
     assert same(con.execute(sql).fetchall(), expected(sql))

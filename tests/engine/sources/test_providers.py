@@ -53,6 +53,7 @@ def tables(db, tmp_path):
         ("SELECT _id FROM orders WHERE _id IN (SELECT id FROM {})", []),
     ],
 )
+@pytest.mark.mostly_slow
 def test_join_keys_reach_mongodb(connect, db, tables, kind, sql, parameters):
     con = connect(external_access=True)
     con.register("wanted", WANTED)

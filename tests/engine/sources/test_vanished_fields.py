@@ -33,6 +33,7 @@ def orders(db):
         ("ship.city", "SELECT ship.city, count(*) FROM orders GROUP BY 1"),
     ],
 )  # fmt: skip
+@pytest.mark.mostly_slow
 def test_a_statement_that_names_it_is_refused(sampling, db, orders, mode, field, sql):
     con = sampling(pushdown=mode)
     con.execute("""
