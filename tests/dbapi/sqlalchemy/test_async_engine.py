@@ -179,6 +179,7 @@ async def test_a_cancelled_task_gives_its_place_in_the_pool_back(new_engine, db)
     await cancel_when(lambda: operations(db), scalar(slow_query(db)))
     assert await scalar("SELECT count(*) FROM t") == 1000
     await engine.dispose()
+    await until(lambda: not operations(db))
 
 
 @pytest.mark.slow
@@ -263,3 +264,4 @@ async def test_a_service_whose_requests_are_cancelled_leaves_nothing_behind(
         {"$match": {"transaction": {"$exists": True}}},
     ]
     assert not list(client.admin.aggregate(stages))
+    await until(lambda: not operations(db))
