@@ -107,8 +107,8 @@ class Dialect(Reflection, default.DefaultDialect):
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        self._level = isolation_level
-        self._on_connect_isolation_level = isolation_level
+        self._level = isolation_level and isolation_level.replace("_", " ").upper()
+        self._on_connect_isolation_level = self._level
         self._json_serializer = json_serializer
         self._json_deserializer = json_deserializer
 

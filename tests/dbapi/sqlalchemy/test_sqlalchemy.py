@@ -172,6 +172,18 @@ def test_isolation_levels_and_disconnects(url, db):
     engine.dispose()
 
 
+@pytest.mark.parametrize(
+    ("written", "level"), [("autocommit", "AUTOCOMMIT"), ("read_committed", "READ COMMITTED")]
+)
+def test_an_isolation_level_has_sqlalchemys_other_spellings(url, written, level):
+    engine = sa.create_engine(url, isolation_level=written, future=True)
+    for _ in range(2):  # The pool restores the level in between.
+        with engine.connect() as connection:
+            assert connection.get_isolation_level() == level
+            connection.execution_options(isolation_level="SNAPSHOT")
+    engine.dispose()
+
+
 @needs_2
 def test_pandas(engine):
     frame = pd.DataFrame(
