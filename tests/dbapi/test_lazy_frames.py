@@ -279,6 +279,7 @@ def test_fields_outside_the_sample_are_left_out_with_a_warning(sampling, db):
 @pytest.mark.parametrize(
     ("new", "message"), [({"n": "9"}, "now reads as VARCHAR"), ({"m": 9}, "is gone")]
 )
+@pytest.mark.filterwarnings("ignore:.*does not fit BIGINT")  # The scan may meet the text first.
 def test_a_table_that_was_replaced(con, db, new, message):
     db.t.insert_one({"_id": 1, "n": 9})
     frame = con.lazy_frame("t")
