@@ -277,7 +277,8 @@ def test_fields_outside_the_sample_are_left_out_with_a_warning(sampling, db):
 
 
 @pytest.mark.parametrize(
-    ("new", "message"), [({"n": "9"}, "now reads as VARCHAR"), ({"m": 9}, "is gone")]
+    ("new", "message"),
+    [({"n": "9"}, '"n" (was BIGINT .* now reads as|holds the kinds)'), ({"m": 9}, "is gone")],
 )
 @pytest.mark.filterwarnings("ignore:.*does not fit BIGINT")  # The scan may meet the text first.
 def test_a_table_that_was_replaced(con, db, new, message):
