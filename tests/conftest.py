@@ -36,7 +36,10 @@ _numbers = itertools.count()
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects tests.
 def pytest_collection_modifyitems(items):
-    """Few parameters have five values, so every fifth case still varies each of them."""
+    """Marks four of every five cases of a `mostly_slow` test as slow.
+
+    A step of two, three or four would often pick the same value of a parameter each time.
+    """
     cases = collections.defaultdict(itertools.count)
     for item in items:
         is_divided = item.get_closest_marker("mostly_slow") and not item.get_closest_marker("slow")
